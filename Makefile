@@ -1,0 +1,70 @@
+# Each target sets up what it needs: Debian's packages, a virtual environment and the build.
+VENV := .venv
+PYTHON := $(VENV)/bin/python
+BUILD := build/release
+CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cc')
+
+.PHONY: build demo test test-cpp test-threads test-python lint format bench check-install clean
+.PRECIOUS: $(VENV)/has-%
+
+build: $(VENV)/has-build
+	$(PYTHON) -m pip install --no-build-isolation --no-deps --force-reinstall --verbose . \
+		-Cbuild-dir=$(BUILD) -Ccmake.define.HEADRACE_TESTS=ON -Cinstall.strip=false 2>&1 | $(PYTHON) tools/build_progress.py
+
+# make demo QUERY="..." FOLDER=...
+demo: build $(VENV)/has-demo
+	@$(PYTHON) examples/semantic_search.py $(if $(FOLDER),--folder "$$FOLDER") $(if $(QUERY),-- "$$QUERY")
+
+test: test-cpp test-threads test-python
+
+test-cpp: build
+	cmake --build $(BUILD) --target headrace_tests
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j 2 --progress
+
+# The tests of the pool, the engine and the flows again, under ThreadSanitizer.
+test-threads: $(VENV)/has-build
+	cmake -S . -B build/thread -G Ninja -DHEADRACE_TESTS=ON -DHEADRACE_SANITIZER=thread
+	cmake --build build/thread --target headrace_thread_tests
+	setarch -R build/thread/tests/headrace_thread_tests --gtest_brief=1
+
+test-python: build $(VENV)/has-test $(VENV)/has-demo
+	$(PYTHON) -m pytest -q
+
+lint: build $(VENV)/has-lint $(VENV)/has-demo
+	clang-format --dry-run --Werror $(CXX_FILES)
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(PYTHON) tools/check_layers.py
+	$(PYTHON) tools/tidy.py $(BUILD)
+
+format: $(VENV)/has-lint
+	clang-format -i $(CXX_FILES)
+	$(VENV)/bin/ruff check --select I --fix --quiet .
+	$(VENV)/bin/ruff format .
+
+# make bench ONLY=models (or flows, or texts)
+bench: build $(VENV)/has-bench $(VENV)/has-demo
+	cmake --build $(BUILD) --target flow_bench
+	$(PYTHON) bench/run.py --build $(BUILD) $(ONLY)
+
+# Installs the last commit from its git URL into an empty environment, and uses it from elsewhere.
+check-install: $(VENV)/has-build
+	tools/check_install.sh
+
+clean:
+	rm -rf build $(VENV)
+
+$(VENV)/has-pip: tools/system_packages.sh
+	tools/system_packages.sh
+	python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet "pip>=25.1"
+	touch $@
+
+$(VENV)/has-%: pyproject.toml $(VENV)/has-pip
+	@echo "Installing the Python packages for $*"
+	$(PYTHON) -m pip install --quiet --group $*
+	touch $@
+
+SHELL := /bin/bash
+.SHELLFLAGS := -o pipefail -c

@@ -1,0 +1,43 @@
+"""Measures Headrace beside its peers. Run it with nothing else running."""
+
+import argparse
+import os
+import re
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+PARTS = ["models", "flows", "texts"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help="the CMake build folder")
+    parser.add_argument("only", nargs="?", choices=PARTS)
+    arguments = parser.parse_args()
+    # Before NumPy loads: its BLAS threads spin, and would take a core from whatever is timed.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    import flows
+    import inference
+    import texts
+
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    processor = ", ".join(re.findall(r"(?:model name|cpu family)\s*: (.*)", cpuinfo)[1::-1])
+    vectors = "AVX-512" if "avx512bw" in cpuinfo else "AVX2" if "avx2" in cpuinfo else "no AVX2"
+    print(f"{processor.replace(', ', ', family ')}; {vectors}; {os.cpu_count()} cores")
+    print(f"Headrace {version('headrace')}, ONNX Runtime {version('onnxruntime')}", flush=True)
+
+    parts = [arguments.only] if arguments.only else PARTS
+    models = arguments.build.parent / "models"
+    models.mkdir(exist_ok=True)
+    matches = "models" not in parts or inference.measure(models)
+    if "flows" in parts:
+        flows.measure(arguments.build / "tests" / "flow_bench")
+    if "texts" in parts:
+        matches = texts.measure() and matches
+    if not matches:
+        sys.exit("Headrace's outputs differ from the peer's")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,197 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "headrace/error.h"
+#include "headrace/export.h"
+#include "headrace/flow_node.h"
+
+namespace hr {
+
+namespace flow {
+class Ports;
+struct Wiring;
+}  // namespace flow
+
+/// Absent means no limit. A wait that reaches it throws TimeoutError.
+using Timeout = std::optional<std::chrono::duration<double>>;
+
+/// The answer to one fed message, or to one of its parts.
+class HR_API Result {
+ public:
+  int64_t id = 0;
+  /// The members of the window that it came from, or else `id` alone.
+  std::vector<int64_t> ids;
+  /// Its index among the parts of each generator above it, outermost first.
+  std::vector<int64_t> path;
+  Header header;
+  /// It was filtered out or dropped on the way to every output.
+  bool skipped = false;
+  std::optional<NodeError> error;
+
+  /// One per output; empty where that output was skipped. Throws `error` if there is one.
+  const Messages& values() const;
+
+ private:
+  friend class flow::Ports;
+  Messages values_;
+};
+
+struct FlowOptions {
+  /// By default, the FlowData that the outputs depend on, in the order of their creation.
+  std::vector<FlowData> inputs;
+  int64_t queue_depth = 128;
+};
+
+struct FeedOptions {
+  Timeout timeout;
+  std::optional<Header> header;
+};
+
+struct FlowStats {
+  struct Node {
+    /// Messages that it ran on, that it failed on, and that were already skipped or failed.
+    int64_t processed = 0, failed = 0, skipped = 0;
+    double busy_s = 0;
+  };
+  struct Queue {
+    int64_t depth = 0, high_water = 0, dropped = 0;
+    /// The time that messages spent in it, summed.
+    double wait_s = 0;
+  };
+  std::map<std::string, Node> nodes;
+  /// Named for their reader: "node", "node:1" where it has several inputs, and "output:0".
+  std::map<std::string, Queue> queues;
+};
+
+/// A running pipeline. Any thread may call any method. It is used either whole or by ports.
+class HR_API FlowGraph {
+ public:
+  /// Checks the wiring, and throws ModelError if it could stall or mispair.
+  explicit FlowGraph(const std::vector<FlowOperator>& outputs, const FlowOptions& options = {});
+  /// Cancels, and waits for the calls in progress.
+  ~FlowGraph();
+  FlowGraph(FlowGraph&&) noexcept = default;
+  FlowGraph& operator=(FlowGraph&&) = delete;
+
+  /// Gives the function that a pipeline file names as "file.py:name" or "module:name".
+  using PythonLoader = std::function<FunctionPp(const std::string& name, const std::filesystem::path& folder,
+                                                const std::string& json_parameters)>;
+  /// Reads a pipeline file. That runs the code which the file names.
+  static FlowGraph load(const std::filesystem::path& path, const PythonLoader& python = {});
+
+  size_t input_count() const;
+  size_t output_count() const;
+
+  /// Starts the threads and builds stateful objects. The first feed does so if need be.
+  void start();
+
+  /// Takes one value per input, all or none, and gives their id. Waits while the flow is full.
+  int64_t feed(Messages values, const FeedOptions& options = {});
+  /// The next result in feed order, or nothing once the flow is closed and drained, or cancelled.
+  std::optional<Result> fetch(Timeout timeout = {});
+
+  class HR_API Mapping;
+  /// Feeds what `source` gives until it gives nothing, as the results are asked for.
+  Mapping map(std::function<std::optional<Messages>()> source);
+  /// The same over a range of values for one input, or of Messages. The range must outlive the mapping.
+  template <class Range>
+  requires requires(const Range& range) { range.begin(); }
+  Mapping map(const Range& range);
+  template <class Range>
+  requires requires(const Range& range) { range.begin(); }
+  void map(const Range&& range) = delete;
+
+  class HR_API Input {
+   public:
+    /// The n-th value fed to an input has id n.
+    int64_t feed(Message value, const FeedOptions& options = {}) const;
+    void close() const;
+
+   private:
+    friend class FlowGraph;
+    std::shared_ptr<flow::Ports> ports_;
+    size_t index_ = 0;
+  };
+  class HR_API Output {
+   public:
+    std::optional<Result> fetch(Timeout timeout = {}) const;
+
+   private:
+    friend class FlowGraph;
+    std::shared_ptr<flow::Ports> ports_;
+    size_t index_ = 0;
+  };
+  Input input(size_t index) const;
+  Output output(size_t index) const;
+
+  /// Ends the stream. Everything accepted is finished, part-filled batches and windows too.
+  void close();
+  /// Stops now, wakes all who wait, and gives the number of ids left unanswered. It does not wait
+  /// for calls in progress; `join` does.
+  int64_t cancel();
+  /// Whether the threads have ended, as they do after `cancel`, or after `close` once all is fetched.
+  bool join(Timeout timeout = {});
+
+  /// For event loops: calls `wake` once, when a feed or fetch that would wait may succeed, unless it
+  /// has expired by then. It runs under the flow's lock, so it must only signal.
+  void notify_once(std::weak_ptr<const std::function<void()>> wake);
+
+  FlowStats stats() const;
+
+ private:
+  friend struct flow::Access;
+  std::shared_ptr<const flow::Wiring> wiring_;
+  std::shared_ptr<flow::Ports> ports_;
+};
+
+/// The results of `FlowGraph::map`, as a range that can be read once. At the end of the source, batches
+/// and windows are flushed and the flow stays usable. Dropped early, it discards what it has in flight.
+class FlowGraph::Mapping {
+ public:
+  ~Mapping();
+  Mapping(Mapping&&) noexcept;
+  Mapping& operator=(Mapping&&) = delete;
+
+  /// If the source throws, the results of what it gave before come first.
+  std::optional<Result> next();
+
+  struct Iterator {
+    Mapping* mapping;
+    std::optional<Result> current;
+    Result& operator*() { return *current; }
+    void operator++() { current = mapping->next(); }
+    bool operator==(std::nullopt_t) const { return !current; }
+  };
+  Iterator begin() { return {this, next()}; }
+  static std::nullopt_t end() { return std::nullopt; }
+
+ private:
+  friend class FlowGraph;
+  struct State;
+  explicit Mapping(std::unique_ptr<State> state);
+  std::unique_ptr<State> state_;
+};
+
+template <class Range>
+requires requires(const Range& range) { range.begin(); }
+FlowGraph::Mapping FlowGraph::map(const Range& range) {
+  return map([at = range.begin(), end = range.end()]() mutable -> std::optional<Messages> {
+    if (at == end) return std::nullopt;
+    if constexpr (std::is_convertible_v<decltype(*at), const Messages&>) {
+      return *at++;
+    } else {
+      return Messages{Message::of(*at++)};
+    }
+  });
+}
+
+}  // namespace hr

@@ -1,0 +1,8 @@
+#pragma once
+
+#include "headrace/error.h"
+#include "headrace/flow.h"
+#include "headrace/graph.h"
+#include "headrace/interrupt.h"
+#include "headrace/model.h"
+#include "headrace/tensor.h"

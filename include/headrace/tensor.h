@@ -1,0 +1,150 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "headrace/export.h"
+
+namespace hr {
+
+enum class DType : uint8_t {
+  kFloat32,
+  kFloat64,
+  kFloat16,
+  kBFloat16,
+  kInt8,
+  kInt16,
+  kInt32,
+  kInt64,
+  kUInt8,
+  kUInt16,
+  kUInt32,
+  kUInt64,
+  kBool,
+};
+
+/// NumPy's name for the type, such as "float32".
+HR_API std::string_view name_of(DType dtype);
+/// The type with that name. Throws InputError if there is none.
+HR_API DType dtype_named(std::string_view name);
+HR_API size_t size_of(DType dtype);
+
+template <class T>
+constexpr DType dtype_of() {
+  if constexpr (std::is_same_v<T, bool>) {
+    return DType::kBool;
+  } else if constexpr (std::is_same_v<T, float>) {
+    return DType::kFloat32;
+  } else if constexpr (std::is_same_v<T, double>) {
+    return DType::kFloat64;
+  } else {
+    static_assert(std::is_integral_v<T>, "tensors hold bool, float, double or integers");
+    constexpr DType kSigned[] = {DType::kInt8, DType::kInt16, DType::kInt32, DType::kInt64};
+    constexpr DType kUnsigned[] = {DType::kUInt8, DType::kUInt16, DType::kUInt32, DType::kUInt64};
+    constexpr size_t kWidth = sizeof(T) == 8 ? 3 : sizeof(T) / 2;
+    return std::is_signed_v<T> ? kSigned[kWidth] : kUnsigned[kWidth];
+  }
+}
+
+using Shape = std::vector<int64_t>;
+
+/// A dense row-major array. Copies of a Tensor share its memory; `clone` copies the elements.
+class HR_API Tensor {
+ public:
+  /// A float32 tensor of shape [0].
+  Tensor() = default;
+
+  /// The elements are not initialised.
+  static Tensor empty(DType dtype, Shape shape);
+  static Tensor zeros(DType dtype, Shape shape);
+
+  /// Copies `values`, which must fill `shape`.
+  template <class T>
+  static Tensor of(const std::vector<T>& values, Shape shape) {
+    Tensor tensor = empty(dtype_of<T>(), std::move(shape));
+    tensor.expect_size(values.size());
+    std::copy(values.begin(), values.end(), static_cast<T*>(tensor.data_));
+    return tensor;
+  }
+  template <class T>
+  static Tensor of(const std::vector<T>& values) {
+    return of(values, {static_cast<int64_t>(values.size())});
+  }
+  template <class T>
+  static Tensor scalar(T value) {
+    return of(std::vector<T>{value}, {});
+  }
+
+  /// A read-only tensor over the caller's memory, which `owner` (or else the caller) keeps alive.
+  static Tensor view(DType dtype, Shape shape, const void* data, std::shared_ptr<const void> owner = {});
+
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  int64_t size() const { return size_; }
+  size_t byte_size() const { return static_cast<size_t>(size_) * size_of(dtype_); }
+
+  const void* data() const { return data_; }
+  /// Throws InputError on a read-only tensor.
+  void* mutable_data();
+
+  /// The elements. Throws InputError if `T` is not their type.
+  template <class T>
+  std::span<const T> values() const {
+    expect_dtype(dtype_of<T>());
+    return {static_cast<const T*>(data_), static_cast<size_t>(size_)};
+  }
+  template <class T>
+  std::span<T> mutable_values() {
+    expect_dtype(dtype_of<T>());
+    return {static_cast<T*>(mutable_data()), static_cast<size_t>(size_)};
+  }
+
+  Tensor clone() const;
+  /// The same memory under another shape.
+  Tensor reshaped(Shape shape) const;
+  /// The same memory, which cannot be written through the result.
+  Tensor read_only() const;
+
+ private:
+  void expect_dtype(DType dtype) const;
+  void expect_size(size_t size) const;
+
+  DType dtype_ = DType::kFloat32;
+  bool writable_ = true;
+  Shape shape_ = {0};
+  int64_t size_ = 0;
+  void* data_ = nullptr;
+  std::shared_ptr<const void> owner_;
+};
+
+/// One axis of a declared shape: a size, or an unknown size that may have a name.
+struct Dim {
+  Dim() = default;
+  Dim(int64_t size) : size(size < 0 ? std::nullopt : std::optional(size)) {}
+  Dim(int size) : Dim(int64_t{size}) {}
+  Dim(std::string name) : name(std::move(name)) {}
+  Dim(const char* name) : name(name) {}
+  bool operator==(const Dim&) const = default;
+
+  std::optional<int64_t> size;
+  std::string name;
+};
+
+/// What a model declares about one of its inputs or outputs.
+struct TensorSpec {
+  std::string name;
+  DType dtype = DType::kFloat32;
+  /// Absent where not even the rank is declared.
+  std::optional<std::vector<Dim>> shape;
+};
+
+}  // namespace hr

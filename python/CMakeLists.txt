@@ -1,0 +1,10 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cc)
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(_core PRIVATE headrace headrace_warnings)
+set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+install(TARGETS _core LIBRARY DESTINATION .)

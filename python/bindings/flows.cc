@@ -1,0 +1,208 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "headrace/flow.h"
+#include "module.h"
+#include "values.h"
+
+namespace hr::python {
+namespace {
+
+using Seconds = std::optional<double>;
+
+Timeout to_timeout(Seconds seconds) { return seconds ? Timeout(*seconds) : std::nullopt; }
+
+Window to_window(nb::handle window) {
+  if (window.is_none()) return {};
+  const auto optional = [&](const char* name) { return nb::cast<std::optional<int64_t>>(window.attr(name)); };
+  if (nb::hasattr(window, "span")) return TimeBatch{optional("span"), optional("axis")};
+  return CountBatch{*optional("size"), optional("stride"), nb::cast<Seconds>(window.attr("timeout_ms")),
+                    nb::cast<bool>(window.attr("pad"))};
+}
+
+NodeOptions to_options(const nb::dict& given) {
+  NodeOptions options = {
+      .name = to_bytes(given["name"]),
+      .outputs = nb::cast<std::optional<size_t>>(given["outputs"]),
+      .window = to_window(given["window"]),
+      .gather = nb::cast<bool>(given["gather"]),
+      .replicas = nb::cast<int>(given["replicas"]),
+      .queue_depth = nb::cast<std::optional<int64_t>>(given["queue_depth"]),
+      .overflow = nb::cast<bool>(given["drops"]) ? Overflow::kDropOldest : Overflow::kBlock};
+  for (const nb::handle window : nb::object(given["input_windows"]))
+    options.input_windows.push_back(to_window(window));
+  if (const nb::object batch = given["batch"]; !batch.is_none()) {
+    options.batch = Batch{nb::cast<int64_t>(batch.attr("max_size")),
+                          nb::cast<double>(batch.attr("timeout_ms")), nb::cast<Seconds>(batch.attr("pad"))};
+  }
+  return options;
+}
+
+nb::object from_result(const std::optional<Result>& result) {
+  if (!result) return nb::none();
+  nb::list values;
+  nb::object error = result->error ? to_exception(std::make_exception_ptr(*result->error)) : nb::none();
+  try {
+    for (size_t i = 0; !result->error && i < result->values().size(); ++i)
+      values.append(from_message(result->values()[i]));
+  } catch (const InputError&) {
+    error = to_exception(std::make_exception_ptr(NodeError("output", result->id, std::current_exception())));
+  }
+  return nb::make_tuple(result->id, values, error, result->skipped, result->ids, result->path,
+                        from_header(result->header));
+}
+
+Messages to_messages(const nb::tuple& values) {
+  Messages messages;
+  for (const nb::handle value : values) messages.push_back(to_message(value, 0));
+  return messages;
+}
+
+nb::dict from_stats(const FlowStats& stats) {
+  nb::dict nodes, queues, all;
+  for (const auto& [name, node] : stats.nodes)
+    nodes[to_str(name)] = nb::make_tuple(node.processed, node.failed, node.skipped, node.busy_s);
+  for (const auto& [name, queue] : stats.queues)
+    queues[to_str(name)] = nb::make_tuple(queue.depth, queue.high_water, queue.dropped, queue.wait_s);
+  all["nodes"] = nodes, all["queues"] = queues;
+  return all;
+}
+
+// A descriptor that an event loop can watch, and that becomes readable when the flow has news.
+class Waker {
+ public:
+  Waker() {
+    const std::shared_ptr<const int> owned(new int(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+                                           [](const int* fd) { close(*fd), delete fd; });
+    if (*owned < 0) throw FileError("cannot make a descriptor to wait on", {errno, std::generic_category()});
+    descriptor_ = *owned;
+    wake_ = std::make_shared<const std::function<void()>>([owned] { eventfd_write(*owned, 1); });
+  }
+  int descriptor() const { return descriptor_; }
+  void arm(FlowGraph& flow) const {
+    eventfd_t ignored = 0;
+    eventfd_read(descriptor_, &ignored);
+    flow.notify_once(wake_);
+  }
+
+ private:
+  int descriptor_;
+  std::shared_ptr<const std::function<void()>> wake_;
+};
+
+// Python may drop a flow at any moment, so its end waits only briefly for a function that is still busy.
+class Flow {
+ public:
+  explicit Flow(FlowGraph graph) : graph_(std::make_unique<FlowGraph>(std::move(graph))) {}
+  Flow(Flow&&) = default;
+  ~Flow() {
+    if (!graph_) return;
+    const InterruptScope sleeps_without_gil({}, without_gil);
+    graph_->cancel();
+    try {
+      if (graph_->join(std::chrono::seconds(1))) return;
+    } catch (const std::exception&) {
+    }
+    std::thread([graph = std::move(graph_)] {}).detach();
+  }
+  FlowGraph* operator->() const { return graph_.get(); }
+  FlowGraph& operator*() const { return *graph_; }
+
+ private:
+  std::unique_ptr<FlowGraph> graph_;
+};
+
+int64_t feed(const Flow& flow, std::optional<size_t> port, const nb::tuple& values, Seconds timeout,
+             const std::optional<nb::tuple>& header) {
+  const Blocking blocking;
+  const FeedOptions options = {to_timeout(timeout),
+                               header ? std::optional(to_header(*header)) : std::nullopt};
+  return port ? flow->input(*port).feed(to_messages(values).at(0), options)
+              : flow->feed(to_messages(values), options);
+}
+
+nb::object fetch(const Flow& flow, std::optional<size_t> port, Seconds timeout) {
+  const Blocking blocking;
+  return from_result(port ? flow->output(*port).fetch(to_timeout(timeout))
+                          : flow->fetch(to_timeout(timeout)));
+}
+
+// `items` is an iterator of tuples.
+FlowGraph::Mapping map(const Flow& flow, nb::handle items) {
+  return flow->map([items = hold(items)] {
+    std::optional<Messages> next;
+    with_gil([&] {
+      if (const nb::object item = checked([&] { return PyIter_Next(items.get()); }))
+        next = to_messages(nb::cast<nb::tuple>(item));
+      collect();
+    });
+    return next;
+  });
+}
+
+void bind_wiring(nb::module_& module) {
+  nb::class_<FlowOperator>(module, "FlowOperator")
+      .def("size", &FlowOperator::size)
+      .def("output", &FlowOperator::operator[]);
+  nb::class_<FlowData, FlowOperator>(module, "FlowData").def(nb::init<std::string>());
+  nb::class_<FlowNode, FlowOperator>(module, "FlowNode")
+      .def_static("of_function",
+                  [](const FunctionPp& function, const nb::dict& options) {
+                    return FlowNode(function, to_options(options));
+                  })
+      .def_static("of_model", [](const Model& model,
+                                 const nb::dict& options) { return FlowNode(model, to_options(options)); })
+      .def_static("of_flow", [](const Flow& nested,
+                                const nb::dict& options) { return FlowNode(*nested, to_options(options)); })
+      .def("wire", &FlowNode::wire);
+}
+
+}  // namespace
+
+void bind_flows(nb::module_& module) {
+  bind_wiring(module);
+  nb::class_<FlowGraph::Mapping>(module, "Mapping").def("next", [](FlowGraph::Mapping& mapping) {
+    const Blocking blocking;
+    return from_result(mapping.next());
+  });
+  nb::class_<Flow>(module, "FlowGraph", nb::is_weak_referenceable())
+      .def_static(
+          "build",
+          [](const std::vector<FlowOperator>& outputs, std::vector<FlowData> inputs, int64_t queue_depth) {
+            return Flow(FlowGraph(outputs, {std::move(inputs), queue_depth}));
+          })
+      .def_static(
+          "load",
+          [](const std::filesystem::path& path) { return Flow(FlowGraph::load(path, load_python_function)); })
+      .def("input_count", [](const Flow& flow) { return flow->input_count(); })
+      .def("output_count", [](const Flow& flow) { return flow->output_count(); })
+      .def("start", [](const Flow& flow) { Blocking(), flow->start(); })
+      .def("feed", feed, nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("fetch", fetch, nb::arg().none(), nb::arg().none())
+      .def("map", map)
+      .def(
+          "close",
+          [](const Flow& flow, std::optional<size_t> port) {
+            Blocking(), port ? flow->input(*port).close() : flow->close();
+          },
+          nb::arg().none())
+      .def("cancel", [](const Flow& flow) { return Blocking(), flow->cancel(); })
+      .def(
+          "join",
+          [](const Flow& flow, Seconds timeout) { return Blocking(), flow->join(to_timeout(timeout)); },
+          nb::arg().none())
+      .def("stats", [](const Flow& flow) { return from_stats(flow->stats()); });
+  nb::class_<Waker>(module, "Waker")
+      .def(nb::init<>())
+      .def("fileno", &Waker::descriptor)
+      .def("arm", [](const Waker& waker, const Flow& flow) { waker.arm(*flow); });
+}
+
+}  // namespace hr::python

@@ -1,0 +1,133 @@
+#include "interpreter.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <string>
+#include <utility>
+
+namespace hr::python {
+namespace {
+
+// Keeps a foreign thread's state between calls: making one is slow, and threading.local lives in it.
+class ThreadState {
+ public:
+  ThreadState() {
+    parking_at_exit([] { PyGILState_Ensure(); });
+    state_ = PyEval_SaveThread();
+  }
+  ~ThreadState() {
+    if (Py_IsInitialized() == 0) return;
+    parking_at_exit([&] {
+      PyEval_RestoreThread(state_);
+      PyGILState_Release(PyGILState_UNLOCKED);
+    });
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
+// A lock-free stack, so that it works in a forked child too.
+struct Garbage {
+  PyObject* object;
+  Garbage* next;
+};
+std::atomic<Garbage*> garbage = nullptr;
+
+std::string describe(nb::handle error) {
+  const std::string type = nb::type_name(error.type()).c_str();
+  const nb::object text = nb::steal(PyObject_Str(error.ptr()));
+  const nb::object bytes =
+      nb::steal(text ? PyUnicode_AsEncodedString(text.ptr(), "utf-8", "backslashreplace") : nullptr);
+  if (!bytes) PyErr_Clear();
+  return bytes && nb::len(bytes) > 0 ? type + ": " + PyBytes_AsString(bytes.ptr()) : type;
+}
+
+void check_signals() {
+  using Clock = std::chrono::steady_clock;
+  static thread_local Clock::time_point next_check;
+  const Clock::time_point now = Clock::now();
+  if (now < next_check) return;
+  next_check = now + std::chrono::milliseconds(90);
+  // Only the main thread runs signal handlers, so only it need wait for the GIL.
+  if (gettid() != getpid()) return;
+  with_gil([] {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+}
+
+}  // namespace
+
+void sleep_for_ever() {
+  while (true) pause();
+}
+
+void without_gil(const InterruptScope::Action& action) {
+  if (PyGILState_Check() == 0) return action();
+  PyThreadState* state = PyEval_SaveThread();
+  std::exception_ptr error;
+  try {
+    action();
+  } catch (...) {
+    error = std::current_exception();
+  }
+  parking_at_exit([&] { PyEval_RestoreThread(state); });
+  if (error) std::rethrow_exception(error);
+}
+
+void with_gil(const InterruptScope::Action& action) {
+  if (Py_IsInitialized() == 0 && gettid() != getpid()) sleep_for_ever();
+  if (PyGILState_GetThisThreadState() == nullptr) static thread_local const ThreadState kept;
+  PyGILState_STATE state = PyGILState_LOCKED;
+  std::exception_ptr failure;
+  parking_at_exit([&] {
+    state = PyGILState_Ensure();
+    try {
+      action();
+    } catch (const nb::python_error& error) {
+      failure = std::make_exception_ptr(PythonError(error));
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+  });
+  PyGILState_Release(state);
+  if (failure) std::rethrow_exception(failure);
+}
+
+void release_later(PyObject* object) {
+  auto* entry = new Garbage{object, garbage.load(std::memory_order_relaxed)};
+  while (!garbage.compare_exchange_weak(entry->next, entry)) {
+  }
+}
+
+Reference hold(nb::handle object) { return {object.inc_ref().ptr(), release_later}; }
+
+void collect() {
+  while (garbage.load(std::memory_order_relaxed) != nullptr) {
+    for (Garbage* entry = garbage.exchange(nullptr); entry != nullptr;) {
+      const std::unique_ptr<Garbage> done(std::exchange(entry, entry->next));
+      parking_at_exit([&] { Py_DECREF(done->object); });
+    }
+  }
+}
+
+PythonError::PythonError(const nb::python_error& error)
+    : std::runtime_error(describe(error.value())), value_(hold(error.value())) {}
+
+Blocking::Blocking() : scope_(check_signals, without_gil) {}
+
+nb::object from_package(const char* module, const char* name) {
+  return nb::module_::import_((std::string("headrace.") + module).c_str()).attr(name);
+}
+
+nb::str to_str(std::string_view text) {
+  PyObject* decoded =
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogateescape");
+  if (decoded == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(decoded);
+}
+
+}  // namespace hr::python

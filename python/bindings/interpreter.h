@@ -1,0 +1,75 @@
+// Living with the GIL, on any thread and while the interpreter shuts down.
+#pragma once
+
+#include <cxxabi.h>
+#include <nanobind/nanobind.h>
+
+#include <memory>
+#include <stdexcept>
+
+#include "headrace/interrupt.h"
+
+namespace hr::python {
+
+namespace nb = nanobind;
+
+/// Runs `action` without the GIL, which the caller holds.
+void without_gil(const InterruptScope::Action& action);
+/// Runs `action` with the GIL, whether the caller holds it or not. A Python exception leaves it as a
+/// PythonError.
+void with_gil(const InterruptScope::Action& action);
+
+[[noreturn]] void sleep_for_ever();
+
+/// Once it is shutting down, Python ends any other thread that asks for the GIL by unwinding its stack,
+/// which would run our destructors without the GIL. Such a thread sleeps instead, until the process exits.
+template <class Action>
+auto parking_at_exit(const Action& action) {
+  try {
+    return action();
+  } catch (const abi::__forced_unwind&) {
+    sleep_for_ever();
+  }
+}
+
+/// The new reference that `call` gives by running users' code. Null only if no exception is set.
+template <class Call>
+nb::object checked(const Call& call) {
+  PyObject* result = parking_at_exit(call);
+  if (result == nullptr && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+/// A reference that any thread may drop, even under a lock: the object is released later, by `collect`.
+using Reference = std::shared_ptr<PyObject>;
+Reference hold(nb::handle object);
+void release_later(PyObject* object);
+/// Needs the GIL, and may run any Python code.
+void collect();
+
+/// A Python exception that is safe to keep and to read without the GIL.
+class PythonError : public std::runtime_error {
+ public:
+  explicit PythonError(const nb::python_error& error);
+  nb::handle value() const { return value_.get(); }
+
+ private:
+  Reference value_;
+};
+
+/// For a call from Python that may wait: it lets go of the GIL while it sleeps, and hears Ctrl-C.
+class Blocking {
+ public:
+  Blocking();
+  ~Blocking() { collect(); }
+
+ private:
+  InterruptScope scope_;
+};
+
+/// Something defined in the Python package, such as ("errors", "NodeError").
+nb::object from_package(const char* module, const char* name);
+/// Text that may not be UTF-8.
+nb::str to_str(std::string_view text);
+
+}  // namespace hr::python

@@ -1,0 +1,140 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "headrace/model.h"
+#include "module.h"
+#include "values.h"
+
+namespace hr::python {
+namespace {
+
+template <class Function>
+auto released(Function function) {
+  const Blocking blocking;
+  std::optional<decltype(function())> result;
+  without_gil([&] { result.emplace(function()); });
+  return std::move(*result);
+}
+
+nb::list from_specs(const std::vector<TensorSpec>& specs) {
+  nb::list list;
+  for (const TensorSpec& spec : specs) {
+    nb::list shape;
+    for (const Dim& dim : spec.shape.value_or(std::vector<Dim>())) {
+      shape.append(dim.size           ? nb::object(nb::int_(*dim.size))
+                   : dim.name.empty() ? nb::none()
+                                      : nb::object(to_str(dim.name)));
+    }
+    list.append(
+        nb::make_tuple(to_str(spec.name), name_of(spec.dtype), spec.shape ? nb::object(shape) : nb::none()));
+  }
+  return list;
+}
+
+std::vector<Dim> to_dims(const nb::list& shape) {
+  std::vector<Dim> dims;
+  for (const nb::handle dim : shape)
+    dims.push_back(dim.is_none()                ? Dim()
+                   : PyUnicode_Check(dim.ptr()) ? Dim(to_bytes(dim))
+                                                : Dim(nb::cast<int64_t>(dim)));
+  return dims;
+}
+
+template <class Inputs>
+nb::list run(const Model& model, Inputs inputs) {
+  nb::list outputs;
+  // The inputs go first, so that their arrays are released before this call returns.
+  for (const Tensor& output : released([&] { return model.run(Inputs(std::move(inputs))); }))
+    outputs.append(to_array(output, true));
+  return outputs;
+}
+
+nb::list run_named(const Model& model, const nb::dict& given) {
+  NamedTensors inputs;
+  for (const auto [key, value] : given) {
+    const std::string name = to_bytes(nb::str(key));
+    inputs.emplace(name, to_tensor(value, "input \"" + name + "\""));
+  }
+  return run(model, std::move(inputs));
+}
+
+nb::list run_listed(const Model& model, const nb::sequence& given) {
+  std::vector<Tensor> inputs;
+  for (const nb::handle value : given) {
+    // Surplus values are only counted, for the error that follows.
+    const bool is_known = inputs.size() < model.inputs().size();
+    inputs.push_back(is_known ? to_tensor(value, "input \"" + model.inputs()[inputs.size()].name + "\"")
+                              : Tensor());
+  }
+  return run(model, std::move(inputs));
+}
+
+void bind_graph(nb::module_& module) {
+  nb::class_<Value>(module, "Value")
+      .def_prop_ro("name", &Value::name)
+      .def_prop_ro("dtype", [](const Value& value) { return name_of(value.dtype()); })
+      .def("constant_like", &Value::constant_like);
+
+  nb::class_<Graph>(module, "Graph")
+      .def(nb::init<int>())
+      .def_static(
+          "load",
+          [](const std::filesystem::path& path) { return released([&] { return Graph::load(path); }); })
+      .def_static("from_bytes",
+                  [](const nb::bytes& bytes) {
+                    const std::span view(static_cast<const std::byte*>(bytes.data()), bytes.size());
+                    return released([&] { return Graph::from_bytes(view); });
+                  })
+      .def("input",
+           [](Graph& graph, const std::string& name, const std::string& dtype, const nb::list& shape) {
+             return graph.input(name, dtype_named(dtype), to_dims(shape));
+           })
+      .def(
+          "constant",
+          [](Graph& graph, nb::handle array, const std::string& name) {
+            const Blocking collecting;
+            return graph.constant(to_tensor(array, "the constant"), name);
+          },
+          nb::arg().none(), nb::arg())
+      .def("op",
+           [](Graph& graph, const std::string& type, const std::vector<std::optional<Value>>& given,
+              size_t outputs, const nb::dict& attributes, const std::string& name) {
+             std::vector<Value> inputs;
+             for (const std::optional<Value>& input : given) inputs.push_back(input.value_or(Value()));
+             return graph.multi_op(type, inputs, outputs, to_attributes(attributes), name);
+           })
+      .def("output", &Graph::output)
+      .def("save", &Graph::save);
+  module.attr("DEFAULT_OPSET") = Graph::kDefaultOpset;
+}
+
+}  // namespace
+
+void bind_models(nb::module_& module) {
+  bind_graph(module);
+  nb::class_<Model>(module, "Model")
+      .def_static("from_path", [](const std::filesystem::path& path,
+                                  int threads) { return released([&] { return Model(path, {threads}); }); })
+      .def_static("from_graph", [](const Graph& graph, int threads) { return Model(graph, {threads}); })
+      .def("inputs", [](const Model& model) { return from_specs(model.inputs()); })
+      .def("outputs", [](const Model& model) { return from_specs(model.outputs()); })
+      .def("compile",
+           [](const Model& model, const NamedShapes& shapes) {
+             released([&] { return model.compile(shapes), true; });
+           })
+      .def("run_named", run_named)
+      .def("run_listed", run_listed)
+      .def("stats", [](const Model& model) {
+        const ModelStats stats = model.stats();
+        return std::map<std::string, size_t>{{"compiles", stats.compiles},
+                                             {"arena_bytes", stats.arena_bytes},
+                                             {"weight_bytes", stats.weight_bytes}};
+      });
+  module.def("devices", devices);
+}
+
+}  // namespace hr::python

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <exception>
+
+#include "headrace/function.h"
+#include "interpreter.h"
+
+namespace hr::python {
+
+void bind_models(nb::module_& module);
+void bind_functions(nb::module_& module);
+void bind_flows(nb::module_& module);
+
+/// The Python exception that stands for a C++ one.
+nb::object to_exception(const std::exception_ptr& error);
+
+/// The fields of a `headrace.Header`, in order.
+nb::tuple from_header(const Header& header);
+Header to_header(const nb::tuple& fields);
+
+/// Loads what a pipeline file names, through the Python package.
+FunctionPp load_python_function(const std::string& name, const std::filesystem::path& folder,
+                                const std::string& json_parameters);
+
+}  // namespace hr::python

@@ -1,0 +1,207 @@
+#include "values.h"
+
+#include <nanobind/ndarray.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "headrace/error.h"
+
+namespace hr::python {
+namespace {
+
+constexpr const char* kOwnerName = "headrace.Tensor";
+
+bool is_array(nb::handle value) {
+  static const nb::handle kType = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+  return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(kType.ptr())) != 0;
+}
+
+std::optional<DType> dtype_of_format(std::string_view format, Py_ssize_t size) {
+  if (format.size() != 1) return std::nullopt;
+  const int width = size == 8 ? 3 : static_cast<int>(size) / 2;
+  if (std::strchr("bhilq", format[0]) != nullptr)
+    return static_cast<DType>(static_cast<int>(DType::kInt8) + width);
+  if (std::strchr("BHILQ", format[0]) != nullptr)
+    return static_cast<DType>(static_cast<int>(DType::kUInt8) + width);
+  switch (format[0]) {
+    case 'f': return DType::kFloat32;
+    case 'd': return DType::kFloat64;
+    case 'e': return DType::kFloat16;
+    case '?': return DType::kBool;
+    default: return std::nullopt;
+  }
+}
+
+// Nothing unless it is a packed, aligned array of numbers in this machine's byte order.
+std::optional<Tensor> view_of(nb::handle value) {
+  Py_buffer buffer;
+  if (!is_array(value) || PyObject_GetBuffer(value.ptr(), &buffer, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&buffer, PyBuffer_Release);
+  const std::optional<DType> dtype = dtype_of_format(buffer.format, buffer.itemsize);
+  if (!dtype) return std::nullopt;
+  return Tensor::view(*dtype, Shape(buffer.shape, buffer.shape + buffer.ndim), buffer.buf, hold(value));
+}
+
+// Whether no other reference can write the array's memory.
+bool is_settled(nb::handle array, Py_ssize_t held) {
+  nb::object link = nb::borrow(array);
+  for (Py_ssize_t own = held + 1; is_array(link); link = link.attr("base"), own = 2) {
+    const bool is_shared = Py_REFCNT(link.ptr()) > own;
+    if (is_shared && nb::cast<bool>(link.attr("flags").attr("writeable"))) return false;
+  }
+  return link.is_none() || PyBytes_Check(link.ptr()) ||
+         nb::cast<bool>(from_package("_arrays", "is_own_memory")(link));
+}
+
+class PythonPayload final : public Payload {
+ public:
+  explicit PythonPayload(nb::handle object)
+      : object_(object.inc_ref().ptr()), is_text_(PyUnicode_Check(object_)), view_(view_of(object)) {}
+  ~PythonPayload() override { release_later(object_); }
+  PythonPayload(const PythonPayload&) = delete;
+  PythonPayload& operator=(const PythonPayload&) = delete;
+
+  nb::handle object() const { return object_; }
+
+  const void* find(const std::type_info& type) const override {
+    // A packed array is the usual case, and is read without the GIL.
+    if (type == typeid(Tensor) && view_) return &*view_;
+    const void* found = nullptr;
+    if (type == typeid(Tensor) && !is_text_) with_gil([&] { found = converted(); });
+    if (type == typeid(std::string) && is_text_) {
+      with_gil([&] {
+        found = text_ ? text_.get() : (text_ = std::make_unique<std::string>(to_bytes(object_))).get();
+      });
+    }
+    return found;
+  }
+
+  std::string type_name() const override { return std::string("a Python ") + Py_TYPE(object_)->tp_name; }
+
+ private:
+  const Tensor* converted() const {
+    if (converted_) return converted_.get();
+    try {
+      // Converting may let go of the GIL, so another thread may have got there first.
+      auto tensor = std::make_unique<Tensor>(to_tensor(object_, ""));
+      if (!converted_) converted_ = std::move(tensor);
+    } catch (const InputError&) {
+      return nullptr;
+    }
+    return converted_.get();
+  }
+
+  PyObject* object_;
+  bool is_text_;
+  std::optional<Tensor> view_;
+  mutable std::unique_ptr<Tensor> converted_;
+  mutable std::unique_ptr<std::string> text_;
+};
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  if (dtype == DType::kBFloat16)
+    throw InputError("NumPy has no bfloat16; cast the value to float32 in the model");
+  const Code code = dtype == DType::kBool      ? Code::Bool
+                    : dtype <= DType::kFloat16 ? Code::Float
+                    : dtype <= DType::kInt64   ? Code::Int
+                                               : Code::UInt;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+template <class T>
+std::vector<T> list_of(nb::handle values, T (*convert)(nb::handle)) {
+  std::vector<T> result;
+  for (const nb::handle value : values) result.push_back(convert(value));
+  return result;
+}
+
+template <class T>
+T cast_to(nb::handle value) {
+  return nb::cast<T>(value);
+}
+
+// `_arrays.to_attribute` has left only these kinds.
+Attribute to_attribute(nb::handle value) {
+  if (PyLong_Check(value.ptr())) return nb::cast<int64_t>(value);
+  if (PyFloat_Check(value.ptr())) return nb::cast<double>(value);
+  if (PyUnicode_Check(value.ptr())) return to_bytes(value);
+  if (is_array(value)) return to_tensor(value, "an attribute").clone();
+  const nb::object first = nb::len(value) > 0 ? nb::object(value[0]) : nb::object(nb::int_(0));
+  if (PyLong_Check(first.ptr())) return list_of(value, cast_to<int64_t>);
+  if (PyFloat_Check(first.ptr())) return list_of(value, cast_to<double>);
+  return list_of(value, to_bytes);
+}
+
+}  // namespace
+
+Tensor to_tensor(nb::handle value, const std::string& role) {
+  if (std::optional<Tensor> view = view_of(value)) return std::move(*view);
+  const nb::object packed = from_package("_arrays", "to_packed")(value);
+  if (std::optional<Tensor> view = view_of(packed)) return std::move(*view);
+  throw InputError(role + " " + to_bytes(packed));
+}
+
+nb::object to_array(const Tensor& tensor, bool writable) {
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  const nb::dlpack::dtype dtype = dlpack_type(tensor.dtype());
+  const nb::capsule owner(new Tensor(tensor), kOwnerName, [](void* held) noexcept {
+    delete static_cast<Tensor*>(held);
+    collect();
+  });
+  // An empty tensor may have no address, which NumPy would take as a request to allocate.
+  void* data = const_cast<void*>(tensor.data() != nullptr ? tensor.data() : kOwnerName);
+  if (writable) return nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), owner, nullptr, dtype).cast();
+  return nb::ndarray<nb::numpy, nb::ro>(data, shape.size(), shape.data(), owner, nullptr, dtype).cast();
+}
+
+Message to_message(nb::handle value, Py_ssize_t held) {
+  if (value.is_none()) return {};
+  if (!is_array(value)) return Message(std::make_shared<const PythonPayload>(value));
+  const nb::object array = is_settled(value, held) ? nb::borrow(value) : value.attr("copy")();
+  array.attr("setflags")(false);
+  return Message(std::make_shared<const PythonPayload>(array));
+}
+
+nb::handle object_in(const Message& message) {
+  const Payload* payload = message.payload();
+  return payload != nullptr && typeid(*payload) == typeid(PythonPayload)
+             ? static_cast<const PythonPayload*>(payload)->object()
+             : nb::handle();
+}
+
+nb::object from_message(const Message& message) {
+  if (message.empty()) return nb::none();
+  if (const nb::handle object = object_in(message)) return nb::borrow(object);
+  if (const auto* tensor = message.find<Tensor>()) return to_array(*tensor, false);
+  if (const auto* text = message.find<std::string>()) return to_str(*text);
+  if (const auto* number = message.find<int64_t>()) return nb::int_(*number);
+  if (const auto* number = message.find<double>()) return nb::float_(*number);
+  nb::list list;
+  if (message.find<Messages>() == nullptr)
+    throw InputError("Python cannot read " + message.payload()->type_name() +
+                     "; emit tensors, strings, int64_t or double");
+  for (const Message& part : message.as<Messages>()) list.append(from_message(part));
+  return list;
+}
+
+std::string to_bytes(nb::handle text) {
+  const nb::object bytes = nb::steal(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
+  if (!bytes) throw nb::python_error();
+  return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
+}
+
+Attributes to_attributes(const nb::dict& values) {
+  const nb::object plain = from_package("_arrays", "to_attribute");
+  Attributes attributes;
+  for (const auto [name, value] : values) {
+    if (!value.is_none()) attributes[to_bytes(name)] = to_attribute(plain(name, value));
+  }
+  return attributes;
+}
+
+}  // namespace hr::python

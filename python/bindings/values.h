@@ -1,0 +1,31 @@
+// Python's values as tensors and messages, and back.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "headrace/graph.h"
+#include "headrace/message.h"
+#include "interpreter.h"
+
+namespace hr::python {
+
+/// Shares the memory of a packed array. Anything else that NumPy reads as numbers is copied. `role`
+/// starts the message of the InputError otherwise.
+Tensor to_tensor(nb::handle value, const std::string& role);
+/// Shares the tensor's memory.
+nb::object to_array(const Tensor& tensor, bool writable);
+
+/// An array that somebody else could still write is copied. `held` is how many references to `value`
+/// the caller's own frames hold, or 0 if those are unknown.
+Message to_message(nb::handle value, Py_ssize_t held);
+/// None for an empty message.
+nb::object from_message(const Message& message);
+/// The Python object that `message` was made from, if any.
+nb::handle object_in(const Message& message);
+
+/// The inverse of `to_str`.
+std::string to_bytes(nb::handle text);
+Attributes to_attributes(const nb::dict& values);
+
+}  // namespace hr::python

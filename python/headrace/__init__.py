@@ -1,0 +1,52 @@
+"""Headrace compiles ONNX models to SIMD kernels and runs them in asynchronous pipelines."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from headrace._core import devices
+from headrace.errors import Error, InputError, ModelError, NodeError
+from headrace.flow import FlowGraph, Result
+from headrace.functions import FunctionPp, Header, Shared, header, message_id, set_header
+from headrace.graph import Graph, Value
+from headrace.model import Model, TensorSpec
+from headrace.nodes import Batch, CountBatch, FlowData, FlowNode, FlowOperator, GraphPp, TimeBatch
+
+__all__ = [
+    "Batch",
+    "CountBatch",
+    "Error",
+    "FlowData",
+    "FlowGraph",
+    "FlowNode",
+    "FlowOperator",
+    "FunctionPp",
+    "Graph",
+    "GraphPp",
+    "Header",
+    "InputError",
+    "Model",
+    "ModelError",
+    "NodeError",
+    "Result",
+    "Shared",
+    "TensorSpec",
+    "TimeBatch",
+    "Value",
+    "devices",
+    "get_include",
+    "get_library_dir",
+    "header",
+    "message_id",
+    "set_header",
+]
+__version__ = version("headrace")
+
+
+def get_include() -> str:
+    """The folder that holds `headrace/headrace.h`."""
+    return str(Path(__file__).parent / "include")
+
+
+def get_library_dir() -> str:
+    """The folder that holds `libheadrace.so`, and CMake's package files under `cmake/`."""
+    return str(Path(__file__).parent / "lib")

@@ -1,0 +1,69 @@
+"""The slow paths of turning Python's values into what the extension reads."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.errors import InputError
+
+
+def to_packed(value: Any) -> NDArray[Any] | str:
+    """A packed array in native byte order, or the end of a sentence that says why there is none."""
+    try:
+        if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
+            value = np.from_dlpack(value)
+        array = np.asarray(value)
+    except (ValueError, TypeError, BufferError, RuntimeError) as error:
+        return f"cannot be read as an array: {error}"
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        found = f"an array of {array.dtype}" if array is value else f"a {type(value).__name__}"
+        return f"is {found}, but must hold floats, integers or bools"
+    return np.require(array.view(np.dtype(array.dtype.str)), array.dtype.newbyteorder("="), "CAE")
+
+
+def is_own_memory(base: object) -> bool:
+    """Whether the last `base` of an array is memory that the extension gave out."""
+    owner = base.obj if isinstance(base, memoryview) else base
+    return type(owner).__name__ == "nb_ndarray"
+
+
+def to_attribute(name: str, value: Any) -> Any:
+    """An int, a float, a string, a list of one of those, or an array."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    if isinstance(value, int):
+        return whole_number(name, value)
+    if isinstance(value, float | str | np.ndarray):
+        return value
+    if isinstance(value, list | tuple | range):
+        items = [to_attribute(name, item) for item in value]
+        kinds = {type(item) for item in items}
+        if kinds == {int, float}:
+            return [float(item) for item in items]
+        if len(kinds) <= 1 and kinds <= {int, float, str}:
+            return items
+    raise InputError(f"{name} is {value!r}; give a number, a string, a list of either, or an array")
+
+
+def whole_number(name: str, value: Any, least: int = -(2**63), most: int = 2**63 - 1) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise InputError(f"{name} is {value!r}, but must be a whole number") from None
+    if not least <= number <= most:
+        raise InputError(f"{name} is {number}; it must be from {least} to {most}")
+    return int(number)
+
+
+def positive_count(name: str, value: Any) -> int:
+    return whole_number(name, value, 1, 2**30)
+
+
+def real_number(name: str, value: Any) -> float:
+    if not isinstance(value, int | float | np.integer | np.floating):
+        raise InputError(f"{name} is {value!r}, but must be a number")
+    return float(value)

@@ -1,0 +1,69 @@
+"""The `headrace` command lives in the library. This lends it Python, for pipeline files."""
+
+import functools
+import importlib
+import importlib.util
+import json
+import math
+import signal
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from headrace import _core
+from headrace.functions import FunctionPp
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Named for its whole path, so that two folders can each have a stages.py.
+    name = f"headrace_file:{path}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def load_function(name: str, folder: Path, parameters: str) -> _core.FunctionPp:
+    """Finds "file.py:name" or "module:name". Either can import from the pipeline file's folder."""
+    place, colon, attribute = name.rpartition(":")
+    if not colon:
+        raise ValueError('write it as "file.py:function" or "module:function"')
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    is_file = place.endswith(".py")
+    module = _import_file((folder / place).resolve()) if is_file else importlib.import_module(place)
+    function: Any = functools.reduce(getattr, attribute.split("."), module)
+    return FunctionPp(function, **json.loads(parameters))._core
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        # Through text, to get the shortest digits that give the same float32.
+        value = (value.astype(str).astype(float) if value.dtype.kind == "f" else value).tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(_plain(value), default=str)
+
+
+def main() -> int:
+    # Behave as any other command does on Ctrl-C and on a closed pipe.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # Standard output is for results, so what a pipeline's functions print goes beside the errors.
+    sys.stdout = sys.stderr
+    return _core.run_command(sys.argv[1:])

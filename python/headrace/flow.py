@@ -1,0 +1,240 @@
+"""Running a pipeline."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import time
+import weakref
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from typing import Any, Self, Unpack
+
+from headrace import _core
+from headrace._arrays import positive_count, real_number, whole_number
+from headrace.errors import InputError, ModelError, NodeError
+from headrace.functions import Header, HeaderFields, changed_header
+from headrace.nodes import FlowData, FlowOperator, cores_of
+
+_NODE_STATS = ("processed", "failed", "skipped", "busy_s")
+_QUEUE_STATS = ("depth", "high_water", "dropped", "wait_s")
+_SECONDS_TO_WAIT_AT_EXIT = 3
+
+
+class Result:
+    """The answer to one fed message, or to one of its parts."""
+
+    __slots__ = ("_header", "_values", "error", "id", "ids", "path", "skipped")
+
+    id: int
+    ids: list[int]
+    """The members of the window that it came from, or else `id` alone."""
+    path: list[int]
+    """Its index among the parts of each generator above it, outermost first."""
+    error: NodeError | None
+    skipped: bool
+    """It was filtered out or dropped on the way to every output."""
+
+    def __init__(self, row: _core.Row) -> None:
+        self.id, self._values, self.error, self.skipped, self.ids, self.path, self._header = row
+
+    @property
+    def values(self) -> list[Any]:
+        """One per output, `None` where that output was skipped. Raises `error` if there is one."""
+        if self.error is not None:
+            raise self.error
+        return self._values
+
+    @property
+    def header(self) -> Header:
+        return Header(*self._header)
+
+    def __repr__(self) -> str:
+        outcome = (
+            f"error={self.error!r}"
+            if self.error
+            else "skipped"
+            if self.skipped
+            else f"values={self._values!r}"
+        )
+        return f"Result(id={self.id}, {f'path={self.path}, ' if self.path else ''}{outcome})"
+
+
+def _seconds(timeout: float | None) -> float | None:
+    return None if timeout is None else real_number("timeout", timeout)
+
+
+class _Feeder:
+    _core: _core.FlowGraph
+    _port: int | None = None
+
+    def feed(
+        self, *values: Any, timeout: float | None = None, **header: Unpack[HeaderFields]
+    ) -> int:
+        """Takes one value per input, all or none, and gives their id. Waits while the flow is full.
+
+        An array is copied, unless it is read-only.
+        """
+        if self._port is not None and len(values) != 1:
+            raise InputError(f"one input takes one value, but got {len(values)}")
+        fields = changed_header(Header(), header) if header else None
+        return self._core.feed(self._port, values, _seconds(timeout), fields)
+
+    async def feed_async(
+        self, *values: Any, timeout: float | None = None, **header: Unpack[HeaderFields]
+    ) -> int:
+        """`feed` for asyncio. If it is cancelled, nothing was fed."""
+        from headrace._asyncio import retry
+
+        return await retry(
+            self._core, lambda: self.feed(*values, timeout=0, **header), _seconds(timeout)
+        )
+
+    def close(self) -> None:
+        """Ends the stream. Everything accepted is finished, part-filled batches and windows too."""
+        self._core.close(self._port)
+
+
+class _Fetcher:
+    _core: _core.FlowGraph
+    _port: int | None = None
+
+    def fetch(self, timeout: float | None = None) -> Result | None:
+        """The next result in feed order, or `None` once the flow is closed and drained, or cancelled."""
+        row = self._core.fetch(self._port, _seconds(timeout))
+        return None if row is None else Result(row)
+
+    async def fetch_async(self, timeout: float | None = None) -> Result | None:
+        """`fetch` for asyncio. If it is cancelled, no result is lost."""
+        from headrace._asyncio import retry
+
+        return await retry(self._core, lambda: self.fetch(0), _seconds(timeout))
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self.fetch, None)
+
+    async def __aiter__(self) -> AsyncIterator[Result]:
+        while (result := await self.fetch_async()) is not None:
+            yield result
+
+
+class Input(_Feeder):
+    """One input of a flow, fed on its own. Its n-th value has id n."""
+
+    def __init__(self, core: _core.FlowGraph, index: int) -> None:
+        self._core = core
+        self._port = whole_number("the input's index", index, 0, core.input_count() - 1)
+
+
+class Output(_Fetcher):
+    """One output of a flow, fetched on its own."""
+
+    def __init__(self, core: _core.FlowGraph, index: int) -> None:
+        self._core = core
+        self._port = whole_number("the output's index", index, 0, core.output_count() - 1)
+
+
+class FlowGraph(_Feeder, _Fetcher):
+    """A pipeline, used either whole or by ports. It starts on entering, or at the first feed.
+
+    Leaving the block cancels what was not fetched, and waits for the threads to end.
+    """
+
+    def __init__(
+        self,
+        outputs: FlowOperator | Sequence[FlowOperator],
+        *,
+        inputs: Sequence[FlowData] | None = None,
+        queue_depth: int = 128,
+    ) -> None:
+        listed = cores_of([inputs or []])
+        data = [core for core in listed if isinstance(core, _core.FlowData)]
+        if len(data) < len(listed):
+            raise ModelError("the inputs of a flow must all be FlowData")
+        self._core = _core.FlowGraph.build(
+            cores_of([outputs]), data, positive_count("queue_depth", queue_depth)
+        )
+        _alive.add(self._core)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Reads a pipeline file. That runs the code which the file names."""
+        flow = cls.__new__(cls)
+        flow._core = _core.FlowGraph.load(path)
+        _alive.add(flow._core)
+        return flow
+
+    def __enter__(self) -> Self:
+        try:
+            self._core.start()
+        except NodeError:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._core.cancel()
+        # After Ctrl-C, a function that is stuck must not need a second one.
+        self._core.join(1 if exception and exception[0] is KeyboardInterrupt else None)
+
+    async def __aenter__(self) -> Self:
+        import asyncio
+
+        return await asyncio.to_thread(self.__enter__)
+
+    async def __aexit__(self, *exception: object) -> None:
+        import asyncio
+
+        self._core.cancel()
+        await asyncio.to_thread(self.__exit__, *exception)
+
+    def _as_values(self, item: Any) -> tuple[Any, ...]:
+        if not isinstance(item, tuple | list):
+            found = type(item).__name__
+            raise InputError(f"with several inputs each item is a tuple, but this one is a {found}")
+        return tuple(item)
+
+    def map(self, items: Iterable[Any]) -> Iterator[Result]:
+        """Feeds `items` as the results are asked for. With several inputs, each item is a tuple.
+
+        At the end it flushes batches and windows, and the flow stays usable. If it is dropped
+        early, the results that it has in flight are discarded.
+        """
+        values = zip(items) if self._core.input_count() == 1 else map(self._as_values, items)
+        mapping = self._core.map(values)
+        try:
+            while (row := mapping.next()) is not None:
+                yield Result(row)
+        finally:
+            del mapping  # Now, and not when a traceback lets go of this frame.
+            _core.collect()
+
+    def input(self, index: int) -> Input:
+        return Input(self._core, index)
+
+    def output(self, index: int) -> Output:
+        return Output(self._core, index)
+
+    def cancel(self) -> int:
+        """Stops now, wakes all who wait, and gives the number of ids that stay unanswered."""
+        return self._core.cancel()
+
+    def stats(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """Counts and times for each node and each queue. A queue is named for its reader."""
+        rows = self._core.stats()
+        return {
+            kind: {name: dict(zip(keys, row, strict=True)) for name, row in rows[kind].items()}
+            for kind, keys in (("nodes", _NODE_STATS), ("queues", _QUEUE_STATS))
+        }
+
+
+_alive: weakref.WeakSet[_core.FlowGraph] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_all() -> None:
+    flows = list(_alive)
+    for flow in flows:
+        flow.cancel()
+    deadline = time.monotonic() + _SECONDS_TO_WAIT_AT_EXIT
+    for flow in flows:
+        flow.join(max(deadline - time.monotonic(), 0))

@@ -1,0 +1,141 @@
+"""Building a model by hand."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from headrace import _core
+from headrace._arrays import positive_count, whole_number
+from headrace.errors import InputError, ModelError
+
+
+class Value:
+    """A tensor inside a `Graph`. In arithmetic, a number or an array takes the value's type."""
+
+    __array_ufunc__ = None  # So that `array * value` is left to `__rmul__`.
+
+    def __init__(self, graph: Graph, core: _core.Value) -> None:
+        self._graph = graph
+        self._core = core
+
+    @property
+    def name(self) -> str:
+        return self._core.name
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self._core.dtype)
+
+    def __repr__(self) -> str:
+        return f"Value({self.name!r}, {self._core.dtype})"
+
+    def _like(self, other: Operand) -> Value:
+        if isinstance(other, Value):
+            return other
+        if isinstance(other, float):
+            return Value(self._graph, self._core.constant_like(other))
+        given = np.asarray(other)
+        converted = given.astype(self.dtype)
+        if self.dtype.kind != "f" and not np.array_equal(given, converted):
+            raise InputError(f"{self.name!r} is {self.dtype}, which cannot hold {other}")
+        return self._graph.constant(converted)
+
+    def _apply(self, op: str, *operands: Operand) -> Value:
+        return self._graph.op(op, *map(self._like, operands))
+
+    def __neg__(self) -> Value:
+        return self._apply("Neg", self)
+
+    def __add__(self, other: Operand) -> Value:
+        return self._apply("Add", self, other)
+
+    def __radd__(self, other: Operand) -> Value:
+        return self._apply("Add", other, self)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self._apply("Sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return self._apply("Sub", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self._apply("Mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Value:
+        return self._apply("Mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self._apply("Div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return self._apply("Div", other, self)
+
+    def __pow__(self, other: Operand) -> Value:
+        return self._apply("Pow", self, other)
+
+    def __rpow__(self, other: Operand) -> Value:
+        return self._apply("Pow", other, self)
+
+    def __matmul__(self, other: Operand) -> Value:
+        return self._apply("MatMul", self, other)
+
+    def __rmatmul__(self, other: Operand) -> Value:
+        return self._apply("MatMul", other, self)
+
+
+Operand = Value | ArrayLike
+
+
+class Graph:
+    """A model in ONNX's vocabulary. `Model` runs it, and `save` writes it as ONNX."""
+
+    def __init__(self, opset: int = _core.DEFAULT_OPSET) -> None:
+        self._core = _core.Graph(positive_count("opset", opset))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Graph:
+        graph = cls()
+        graph._core = _core.Graph.load(path)
+        return graph
+
+    def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str | None]) -> Value:
+        """Each axis has a size, or is unknown, with a name or without."""
+        dims = [d if d is None or isinstance(d, str) else whole_number("a size", d) for d in shape]
+        try:
+            type_name = np.dtype(dtype).name
+        except TypeError:
+            type_name = str(dtype)
+        return Value(self, self._core.input(name, type_name, dims))
+
+    def constant(self, array: ArrayLike, name: str = "") -> Value:
+        """Copies `array`. Python's floats become float32, and its integers int64."""
+        if not hasattr(array, "dtype") and np.asarray(array).dtype == np.float64:
+            array = np.asarray(array, np.float32)
+        return Value(self, self._core.constant(array, name))
+
+    def op(self, type: str, /, *inputs: Operand | None, name: str = "", **attributes: Any) -> Value:
+        """Applies an ONNX operator. `None` skips an optional input, and arrays become constants."""
+        return self.multi_op(type, *inputs, outputs=1, name=name, **attributes)[0]
+
+    def multi_op(
+        self, type: str, /, *inputs: Operand | None, outputs: int, name: str = "", **attributes: Any
+    ) -> list[Value]:
+        """The same as `op`, for an operator with several outputs."""
+        values = [x if x is None or isinstance(x, Value) else self.constant(x) for x in inputs]
+        cores = [None if value is None else value._core for value in values]
+        made = self._core.op(type, cores, positive_count("outputs", outputs), attributes, name)
+        return [Value(self, core) for core in made]
+
+    def output(self, value: Value, name: str = "") -> None:
+        if not isinstance(value, Value):
+            raise ModelError(f"an output must be a Value of this graph, but got {value!r}")
+        self._core.output(value._core, name)
+
+    def save(self, path: str | os.PathLike[str], *, external_data: bool = False) -> None:
+        """Writes an ONNX file, atomically. With `external_data`, weights go to `<path>.data`."""
+        self._core.save(path, external_data)

@@ -1,0 +1,174 @@
+"""Wiring a pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from headrace import _core
+from headrace._arrays import positive_count, real_number, whole_number
+from headrace.errors import InputError, ModelError
+from headrace.functions import FunctionPp
+from headrace.model import Model, ModelSource
+
+if TYPE_CHECKING:
+    from headrace.flow import FlowGraph
+
+
+def _check(options: object, **checks: Callable[[str, Any], Any]) -> None:
+    """Replaces each field that is not `None` by its checked form."""
+    for name, check in checks.items():
+        if (value := getattr(options, name)) is not None:
+            object.__setattr__(options, name, check(f"{type(options).__name__}'s {name}", value))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Invisible batching: waiting messages are joined along axis 0, run once and split again.
+
+    With `pad`, messages of similar size are padded to one shape. Without, unequal shapes run apart.
+    """
+
+    max_size: int
+    _: KW_ONLY
+    timeout_ms: float = 0
+    pad: float | None = None
+
+    def __post_init__(self) -> None:
+        positive_count("Batch's max_size", self.max_size)
+        real_number("Batch's timeout_ms", self.timeout_ms)
+        _check(self, max_size=positive_count, timeout_ms=real_number, pad=real_number)
+
+
+@dataclass(frozen=True)
+class CountBatch:
+    """A window of `size` messages, stacked on a new first axis. `pad` fills a short one with zeros."""
+
+    size: int
+    _: KW_ONLY
+    stride: int | None = None
+    timeout_ms: float | None = None
+    pad: bool = False
+
+    def __post_init__(self) -> None:
+        positive_count("CountBatch's size", self.size)
+        _check(self, size=positive_count, stride=positive_count, timeout_ms=real_number)
+        object.__setattr__(self, "pad", bool(self.pad))
+
+
+@dataclass(frozen=True)
+class TimeBatch:
+    """A window that closes once its time stamps cover `span`, or without one, only at a mark."""
+
+    span: int | None
+    _: KW_ONLY
+    axis: int | None = None
+
+    def __post_init__(self) -> None:
+        _check(self, span=whole_number, axis=whole_number)
+
+
+Window = CountBatch | TimeBatch | None
+
+
+class GraphPp:
+    """A model as a process point. Its inputs and outputs are the node's, in order."""
+
+    def __init__(self, source: Model | ModelSource, **model_options: Any) -> None:
+        if isinstance(source, Model) and model_options:
+            raise InputError("this Model is already built; give it the options when you build it")
+        self.model = source if isinstance(source, Model) else Model(source, **model_options)
+
+
+class FlowOperator:
+    """Something that a node can read: a `FlowData`, a `FlowNode`, or one output of a node."""
+
+    def __init__(self, core: _core.FlowOperator) -> None:
+        self._core = core
+
+
+def cores_of(operators: Iterable[Any]) -> list[_core.FlowOperator]:
+    """Flattens the tuples that nodes with several outputs give."""
+    cores = []
+    for operator in operators:
+        if isinstance(operator, tuple | list):
+            cores += cores_of(operator)
+        elif isinstance(operator, FlowOperator):
+            cores.append(operator._core)
+        else:
+            found = type(operator).__name__
+            raise ModelError(f"only a FlowData or a node's output can be wired, not this {found}")
+    return cores
+
+
+class FlowData(FlowOperator):
+    """An input of a flow."""
+
+    _core: _core.FlowData
+
+    def __init__(self, name: str = "") -> None:
+        super().__init__(_core.FlowData(str(name)))
+
+
+class FlowNode(FlowOperator):
+    """A process point and how it is run. Calling it with its inputs wires it.
+
+    A list of windows gives each input its own, for inputs that come from independent ports.
+    """
+
+    _core: _core.FlowNode
+
+    def __init__(
+        self,
+        pp: FunctionPp | GraphPp | Model | FlowGraph | Callable[..., Any],
+        *,
+        name: str | None = None,
+        outputs: int | None = None,
+        batch: Batch | None = None,
+        window: Window | Sequence[Window] = None,
+        gather: bool = False,
+        replicas: int = 1,
+        queue_depth: int | None = None,
+        overflow: Literal["block", "drop_oldest"] = "block",
+    ) -> None:
+        windows = list(window) if isinstance(window, Sequence) else []
+        window = None if isinstance(window, Sequence) else window
+        if not all(isinstance(each, Window) for each in [window, *windows]):
+            raise InputError("window takes a CountBatch or a TimeBatch; a Batch goes in batch=")
+        if not isinstance(batch, Batch | None):
+            raise InputError("batch takes a Batch; a CountBatch or a TimeBatch goes in window=")
+        if overflow not in ("block", "drop_oldest"):
+            raise InputError(f'overflow is {overflow!r}; use "block" or "drop_oldest"')
+        options = {
+            "name": str(name or ""),
+            "outputs": None if outputs is None else positive_count("outputs", outputs),
+            "batch": batch,
+            "window": window,
+            "input_windows": windows,
+            "gather": bool(gather),
+            "replicas": positive_count("replicas", replicas),
+            "queue_depth": None
+            if queue_depth is None
+            else positive_count("queue_depth", queue_depth),
+            "drops": overflow == "drop_oldest",
+        }
+        super().__init__(_make_node(pp, options))
+
+    def __call__(self, *inputs: FlowOperator | Sequence[FlowOperator]) -> Any:
+        """Gives the node's output, or a tuple of them if there are several."""
+        wired = self._core.wire(cores_of(inputs))
+        outputs = tuple(FlowOperator(wired.output(i)) for i in range(wired.size()))
+        return outputs if len(outputs) > 1 else outputs[0]
+
+
+def _make_node(pp: Any, options: dict[str, Any]) -> _core.FlowNode:
+    if isinstance(pp, GraphPp):
+        pp = pp.model
+    if isinstance(pp, Model):
+        return _core.FlowNode.of_model(pp._core, options)
+    if isinstance(nested := getattr(pp, "_core", None), _core.FlowGraph):
+        return _core.FlowNode.of_flow(nested, options)
+    return _core.FlowNode.of_function(
+        (pp if isinstance(pp, FunctionPp) else FunctionPp(pp))._core, options
+    )

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+namespace hr {
+
+/// 128 bits of XXH3: wide enough that equal digests are taken for equal contents.
+struct Digest {
+  uint64_t low = 0, high = 0;
+  bool operator==(const Digest&) const = default;
+
+  struct Hash {
+    size_t operator()(const Digest& digest) const { return digest.low; }
+  };
+};
+
+/// Collects fields and hashes them in one go. `finish` leaves it ready for reuse.
+class Hasher {
+ public:
+  void add_bytes(const void* data, size_t size) {
+    if (size > 0) bytes_.append(static_cast<const char*>(data), size);
+  }
+
+  template <class T>
+  requires std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_same_v<T, Digest>
+  void add(const T& value) { add_bytes(&value, sizeof(value)); }
+
+  void add(const std::vector<int64_t>& values) {
+    add(values.size());
+    add_bytes(values.data(), values.size() * sizeof(int64_t));
+  }
+
+  Digest finish();
+
+ private:
+  std::string bytes_;
+};
+
+}  // namespace hr

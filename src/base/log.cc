@@ -1,0 +1,37 @@
+#include "base/log.h"
+
+#include <strings.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/text.h"
+
+namespace hr {
+
+static constexpr const char* kLevelNames[] = {"debug", "info", "warning", "off"};
+
+static void write_line(LogLevel level, std::string_view message) {
+  std::fputs(join("headrace ", kLevelNames[static_cast<int>(level)], ": ", message, "\n").c_str(), stderr);
+}
+
+static LogLevel chosen_level() {
+  const char* name = std::getenv("HEADRACE_LOG");
+  if (name == nullptr || *name == '\0') return LogLevel::kWarning;
+  for (int level = 0; level <= static_cast<int>(LogLevel::kOff); ++level) {
+    if (strcasecmp(name, kLevelNames[level]) == 0) return static_cast<LogLevel>(level);
+  }
+  write_line(LogLevel::kWarning, join("HEADRACE_LOG is ", quote(name), "; use debug, info, warning or off"));
+  return LogLevel::kWarning;
+}
+
+bool log_enabled(LogLevel level) {
+  static const LogLevel kThreshold = chosen_level();
+  return level >= kThreshold;
+}
+
+void log(LogLevel level, std::string_view message) {
+  if (log_enabled(level)) write_line(level, message);
+}
+
+}  // namespace hr

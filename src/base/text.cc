@@ -1,0 +1,85 @@
+#include "base/text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cctype>
+#include <numeric>
+#include <utility>
+
+namespace hr {
+
+void append(std::string& text, double number) { text += fmt::format("{:.9g}", number); }
+
+// The length of the UTF-8 character that starts `text`, or 0 if there is none.
+static size_t character_length(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return 1;
+  const auto length = static_cast<size_t>(std::countl_one(lead));
+  if (length < 2 || length > 4 || length > text.size()) return 0;
+  uint32_t code = lead & (0x7FU >> length);
+  for (size_t i = 1; i < length; ++i) {
+    const auto next = static_cast<unsigned char>(text[i]);
+    if ((next & 0xC0) != 0x80) return 0;
+    code = code << 6 | (next & 0x3FU);
+  }
+  constexpr uint32_t kSmallest[] = {0, 0, 0x80, 0x800, 0x10000};
+  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
+  return code >= kSmallest[length] && code <= 0x10FFFF && !surrogate ? length : 0;
+}
+
+bool is_utf8(std::string_view text) {
+  while (!text.empty() && character_length(text) > 0) text.remove_prefix(character_length(text));
+  return text.empty();
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const std::string_view letter = text.substr(0, character_length(text));
+    const bool is_control = letter < " " || (letter >= "\x7F" && letter < "\xC2\xA0");
+    result += is_control ? fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0])) : letter;
+    text.remove_prefix(is_control ? 1 : letter.size());
+  }
+  return result;
+}
+
+std::string quote(std::string_view text) { return join("\"", printable(text), "\""); }
+
+std::string quote_all(std::span<const std::string> texts) {
+  std::string result;
+  for (const std::string& text : texts) result += join(result.empty() ? "" : ", ", quote(text));
+  return result;
+}
+
+static size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t replaced = diagonal + (std::tolower(letter) == std::tolower(b[j - 1]) ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+std::string suggest(std::string_view wrong, std::span<const std::string> known) {
+  const auto distance = [&](const std::string& name) { return edit_distance(wrong, name); };
+  const auto nearest = std::ranges::min_element(known, {}, distance);
+  if (nearest == known.end()) return "";
+  const bool is_near = 2 * distance(*nearest) <= std::max(wrong.size(), nearest->size());
+  return is_near ? join("; did you mean ", quote(*nearest), "?") : join("; use one of ", quote_all(known));
+}
+
+std::string count_of(size_t count, std::string_view noun) {
+  return join(count, " ", noun, count == 1 ? "" : "s");
+}
+
+std::string describe(const TensorSpec& spec) {
+  return spec.shape ? join(spec.dtype, " ", *spec.shape) : join(spec.dtype, " of any shape");
+}
+
+}  // namespace hr

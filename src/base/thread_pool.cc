@@ -1,0 +1,203 @@
+#include "base/thread_pool.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+#include <algorithm>
+#include <chrono>
+#include <climits>
+#include <csignal>
+#include <memory>
+#include <system_error>
+
+#include "base/cpu_budget.h"
+#include "base/log.h"
+#include "base/text.h"
+
+namespace hr {
+namespace {
+
+// Long enough to bridge the gap between two steps of a run, short enough to cost nothing when idle.
+constexpr auto kSpinTime = std::chrono::microseconds(200);
+constexpr int64_t kLargestJob = (1 << 24) - 1;
+// Set in `unfinished` by a caller that has gone to sleep on it.
+constexpr uint32_t kCallerSleeps = 1U << 31;
+
+#if defined(__x86_64__)
+constexpr uint64_t kFlushDenormals = 0x8040;
+uint64_t float_mode() { return _mm_getcsr(); }
+void set_float_mode(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
+void relax() { _mm_pause(); }
+#else
+constexpr uint64_t kFlushDenormals = 0;
+uint64_t float_mode() { return 0; }
+void set_float_mode(uint64_t) {}
+void relax() { std::this_thread::yield(); }
+#endif
+
+// std::atomic::wait would spin and yield once more, and shares state between unrelated addresses.
+void sleep_while_equal(std::atomic<uint32_t>& word, uint32_t value) {
+  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr, nullptr, 0);
+}
+
+void wake_all(std::atomic<uint32_t>& word) {
+  syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
+}
+
+// Whether `done` came true within the spin time.
+template <class Condition>
+bool spin_until(Condition done) {
+  if (done()) return true;
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  do {
+    for (int round = 0; round < 32; ++round) {
+      if (done()) return true;
+      relax();
+    }
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+std::atomic<ThreadPool*> shared_pool = nullptr;
+
+}  // namespace
+
+ThreadPool::ThreadPool(int size) : size_(size) {
+  // Workers inherit a full mask, so that signals go to the host's own threads.
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  try {
+    for (int worker = 1; worker < size; ++worker) workers_.emplace_back([this, worker] { work(worker); });
+  } catch (const std::system_error& error) {
+    log(LogLevel::kWarning,
+        join("only ", workers_.size() + 1, " of ", size, " threads started: ", error.what()));
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+ThreadPool::~ThreadPool() {
+  stopping_ = true;
+  ++wake_signal_;
+  wake_all(wake_signal_);
+  for (std::thread& worker : workers_) worker.join();
+}
+
+// Never destroyed: other threads may still be running models while the process exits.
+ThreadPool& ThreadPool::shared() {
+  ThreadPool* pool = shared_pool.load();
+  if (pool != nullptr) return *pool;
+  [[maybe_unused]] static const int kForkHandler =
+      pthread_atfork(nullptr, nullptr, [] { shared_pool = nullptr; });
+  auto fresh = std::make_unique<ThreadPool>(thread_budget());
+  return shared_pool.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
+}
+
+ThreadPool::Caller::Caller(ThreadPool& pool) : pool_(pool), float_mode_(float_mode()) {
+  ++pool_.callers_;
+  set_float_mode(float_mode_ | kFlushDenormals);
+}
+
+ThreadPool::Caller::~Caller() {
+  set_float_mode(float_mode_);
+  --pool_.callers_;
+}
+
+bool ThreadPool::has_core_for(int worker) const {
+  return worker + callers_.load(std::memory_order_relaxed) <= size_;
+}
+
+ThreadPool::Job* ThreadPool::take_job() {
+  for (int i = 0; i < std::ssize(jobs_); ++i) {
+    if (jobs_[i].taken.load(std::memory_order_relaxed) || jobs_[i].taken.exchange(true)) continue;
+    int used = jobs_ever_used_.load();
+    while (used <= i && !jobs_ever_used_.compare_exchange_weak(used, i + 1)) {
+    }
+    return &jobs_[i];
+  }
+  return nullptr;
+}
+
+void ThreadPool::run(int64_t count, int threads, const void* task, Invoke invoke) {
+  threads = std::min(threads, size_);
+  Job* job = count > 1 && threads > 1 && has_core_for(1) ? take_job() : nullptr;
+  if (job == nullptr) {
+    for (int64_t index = 0; index < count; ++index) invoke(task, index, 0);
+    return;
+  }
+  job->task = task;
+  job->invoke = invoke;
+  for (int64_t first = 0; first < count; first += kLargestJob) {
+    job->first = first;
+    share(*job, static_cast<uint32_t>(std::min(count - first, kLargestJob)), threads);
+  }
+  job->taken.store(false, std::memory_order_release);
+}
+
+void ThreadPool::share(Job& job, uint32_t count, int threads) {
+  job.unfinished.store(count, std::memory_order_relaxed);
+  Unclaimed left = {0, count, static_cast<uint64_t>(threads - 1)};
+  job.unclaimed.store(left);
+  if (parked_.load() > 0 && parked_.exchange(0) > 0) {
+    ++wake_signal_;
+    wake_all(wake_signal_);
+  }
+
+  uint32_t mine = 0;
+  while (left.front < left.back) {
+    const Unclaimed rest = {left.front + 1U, left.back, left.seats};
+    if (!job.unclaimed.compare_exchange_weak(left, rest)) continue;
+    job.invoke(job.task, job.first + left.front, 0);
+    ++mine;
+    left = job.unclaimed.load(std::memory_order_relaxed);
+  }
+  job.unfinished -= mine;
+
+  if (spin_until([&] { return job.unfinished.load(std::memory_order_acquire) == 0; })) return;
+  for (uint32_t seen = job.unfinished |= kCallerSleeps; seen != kCallerSleeps; seen = job.unfinished.load()) {
+    sleep_while_equal(job.unfinished, seen);
+  }
+}
+
+bool ThreadPool::help(Job& job) {
+  int seat = 0;
+  uint32_t mine = 0;
+  for (Unclaimed left = job.unclaimed.load(); left.front < left.back && (seat > 0 || left.seats > 0);) {
+    const Unclaimed rest = {left.front, left.back - 1U, left.seats - (seat == 0 ? 1U : 0U)};
+    if (!job.unclaimed.compare_exchange_weak(left, rest)) continue;
+    if (seat == 0) seat = left.seats;
+    job.invoke(job.task, job.first + rest.back, seat);
+    ++mine;
+    left = job.unclaimed.load(std::memory_order_relaxed);
+  }
+  if (mine > 0 && (job.unfinished -= mine) == kCallerSleeps) wake_all(job.unfinished);
+  return mine > 0;
+}
+
+bool ThreadPool::help_any() {
+  const int used = jobs_ever_used_.load();
+  return std::any_of(jobs_.begin(), jobs_.begin() + used, help);
+}
+
+void ThreadPool::work(int worker) {
+  pthread_setname_np(pthread_self(), "headrace-pool");
+  set_float_mode(float_mode() | kFlushDenormals);
+  while (true) {
+    bool helped = false;
+    spin_until([&] { return !has_core_for(worker) || (helped = help_any()); });
+    if (helped) continue;
+    // Announce first and look again after, so that a job posted in between is not slept through.
+    const uint32_t signal = wake_signal_.load();
+    ++parked_;
+    if (stopping_) return;
+    if (!has_core_for(worker) || !help_any()) sleep_while_equal(wake_signal_, signal);
+  }
+}
+
+}  // namespace hr

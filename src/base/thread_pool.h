@@ -1,0 +1,85 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+#include "base/memory.h"
+
+namespace hr {
+
+/// Shares loops between the calling thread and `size() - 1` workers. Any number of threads may call it.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int size);
+  ~ThreadPool();
+
+  /// The process's one pool. A forked child gets a new one.
+  static ThreadPool& shared();
+
+  int size() const { return size_; }
+
+  /// Calls `task(index, seat)` for each index below `count`, on at most `threads` threads, and returns
+  /// when all calls have. `seat` is below `threads` and differs between calls that overlap. The task
+  /// must neither throw nor block.
+  template <class Task>
+  void for_each(int64_t count, int threads, const Task& task) {
+    run(count, threads, &task, [](const void* erased, int64_t index, int seat) {
+      (*static_cast<const Task*>(erased))(index, seat);
+    });
+  }
+
+  /// Counts the calling thread against the pool's budget while it runs kernels, so that workers stand
+  /// back when callers alone fill the cores. It also flushes denormals, as the workers do.
+  class Caller {
+   public:
+    explicit Caller(ThreadPool& pool);
+    ~Caller();
+    Caller(const Caller&) = delete;
+    Caller& operator=(const Caller&) = delete;
+
+   private:
+    ThreadPool& pool_;
+    uint64_t float_mode_;
+  };
+
+ private:
+  using Invoke = void (*)(const void* task, int64_t index, int seat);
+
+  // The indexes that nobody has claimed, and the seats that are free. The caller claims from the
+  // front and workers from the back, so successive loops find their data in the same core's cache.
+  struct Unclaimed {
+    uint64_t front : 24, back : 24, seats : 16;
+  };
+
+  // A thread reads `task` only while it holds an unfinished index, which keeps the job alive.
+  struct alignas(kAlignment) Job {
+    std::atomic<Unclaimed> unclaimed = Unclaimed{0, 0, 0};
+    std::atomic<uint32_t> unfinished = 0;
+    std::atomic<bool> taken = false;
+    const void* task = nullptr;
+    Invoke invoke = nullptr;
+    int64_t first = 0;
+  };
+
+  void run(int64_t count, int threads, const void* task, Invoke invoke);
+  void share(Job& job, uint32_t count, int threads);
+  Job* take_job();
+  static bool help(Job& job);
+  bool help_any();
+  bool has_core_for(int worker) const;
+  void work(int worker);
+
+  const int size_;
+  std::array<Job, 64> jobs_;
+  alignas(kAlignment) std::atomic<int> jobs_ever_used_ = 0;
+  std::atomic<int> callers_ = 0;
+  std::atomic<bool> stopping_ = false;
+  alignas(kAlignment) std::atomic<int> parked_ = 0;
+  std::atomic<uint32_t> wake_signal_ = 0;
+  std::vector<std::thread> workers_;
+};
+
+}  // namespace hr

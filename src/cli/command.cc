@@ -1,0 +1,114 @@
+#include "cli/command.h"
+
+#include <strings.h>
+
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "base/fail.h"
+#include "base/file.h"
+#include "cli/commands.h"
+
+namespace hr::cli {
+namespace {
+
+void add_sizes(CLI::App& command, Arguments& arguments) {
+  command.add_option("--dim", arguments.dims, "The size of a named axis, such as batch=8")
+      ->allow_extra_args(false);
+  command.add_option("--shape", arguments.shapes, "The shape of an input, such as image=1x3x224x224")
+      ->allow_extra_args(false);
+}
+
+void add_threads(CLI::App& command, Arguments& arguments) {
+  command.add_option("--threads", arguments.threads, "The most threads to use")->check(CLI::Range(1, 1024));
+}
+
+void define(CLI::App& app, Arguments& arguments) {
+  app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
+  app.require_subcommand(1);
+
+  CLI::App& run =
+      *app.add_subcommand("run", "Run a model on arrays, or a pipeline over files or standard input");
+  run.add_option("file", arguments.file, "An ONNX model, or a pipeline's .json file")->required();
+  run.add_option("inputs,-i,--input", arguments.inputs,
+                 "For a model: x.npy, NAME=x.npy or all.npz. For a pipeline: files, or - for standard input");
+  run.add_option("-o,--output", arguments.output,
+                 "Where a model's outputs go: a .npz file, or .npy for a single one");
+  run.add_option(
+         "--as", arguments.read_as,
+         "What makes a pipeline's message: each line of text or of JSON, or each file's text, path or arrays")
+      ->check(CLI::IsMember({"lines", "json", "text", "path", "arrays"}));
+  add_threads(run, arguments);
+
+  CLI::App& inspect = *app.add_subcommand("inspect", "Show what a model or a pipeline holds");
+  inspect.add_option("file", arguments.file, "An ONNX model, or a pipeline's .json file")->required();
+  inspect.add_flag("--plan", arguments.plan, "Compile a model and list its steps");
+  inspect.add_flag("--dot", arguments.dot, "Draw a pipeline in Graphviz's language");
+  add_sizes(inspect, arguments);
+
+  CLI::App& bench = *app.add_subcommand("bench", "Time a model");
+  bench.add_option("file", arguments.file, "An ONNX model")->required();
+  bench.add_option("inputs,-i,--input", arguments.inputs,
+                   "As for run. By default, random floats and zero integers");
+  bench.add_option("--runs", arguments.runs, "How many runs to time. By default, about two seconds' worth")
+      ->check(CLI::PositiveNumber);
+  add_sizes(bench, arguments);
+  add_threads(bench, arguments);
+
+  CLI::App& ops = *app.add_subcommand("ops", "List the supported operators");
+  for (CLI::App* command : {&run, &inspect, &bench, &ops})
+    command->add_flag("--json", arguments.json, "Print JSON");
+}
+
+void refuse(const CLI::App& command, std::initializer_list<const char*> options, std::string_view reason) {
+  for (const char* name : options) {
+    const CLI::Option* option = command.get_option_no_throw(name);
+    if (option != nullptr && option->count() > 0) fail<UsageError>(name, " ", reason);
+  }
+}
+
+int dispatch(const CLI::App& command, const Arguments& arguments, const Host& host) {
+  const std::string& name = command.get_name();
+  if (name == "ops") return list_operators(arguments);
+  if (name == "bench") return bench_model(arguments);
+  if (has_extension(arguments.file, ".json")) {
+    refuse(command, {"--output", "--threads", "--plan", "--dim", "--shape"}, "is for models, not pipelines");
+    if (arguments.dot) refuse(command, {"--json"}, "does not go with --dot");
+    return name == "run" ? run_flow(arguments, host) : inspect_flow(arguments, host);
+  }
+  refuse(command, {"--as", "--dot"}, "is for pipelines, not models");
+  if (name == "inspect" && !arguments.plan) refuse(command, {"--dim", "--shape"}, "needs --plan");
+  return name == "run" ? run_model(arguments) : inspect_model(arguments);
+}
+
+}  // namespace
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+    fail_on_file("write", "standard output");
+}
+
+bool has_extension(const std::string& path, std::string_view lower_case) {
+  return path.size() >= lower_case.size() &&
+         strncasecmp(&path[path.size() - lower_case.size()], lower_case.data(), lower_case.size()) == 0;
+}
+
+int run_command(std::vector<std::string> arguments, const Host& host) {
+  CLI::App app("Runs, inspects and times models and pipelines.", "headrace");
+  Arguments parsed;
+  define(app, parsed);
+  try {
+    std::ranges::reverse(arguments);
+    app.parse(arguments);
+    return dispatch(*app.get_subcommands()[0], parsed, host);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  } catch (const std::exception& error) {
+    std::fputs(join("headrace: ", error.what(), "\n").c_str(), stderr);
+    return dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
+  }
+}
+
+}  // namespace hr::cli

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "headrace/flow.h"
+
+namespace hr::cli {
+
+/// What the Python package lends to the command. Either may be absent.
+struct Host {
+  FlowGraph::PythonLoader load_python;
+  /// JSON text for a value that C++ cannot read, or nothing if it is not the host's.
+  std::function<std::optional<std::string>(const Message&)> to_json;
+};
+
+/// The `headrace` command; gives its exit status. Exported for its two launchers, and not public API.
+HR_API int run_command(std::vector<std::string> arguments, const Host& host);
+
+}  // namespace hr::cli

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace hr::cli {
+
+/// A bar on standard error. Where that is not a terminal, it writes a line every few seconds.
+class Progress {
+ public:
+  explicit Progress(std::string unit);
+  ~Progress() { hide(); }
+
+  /// `share` is how much of the whole is done, if that is known.
+  void show(int64_t done, std::optional<double> share);
+  /// Clears the bar, so that other text can be written.
+  void hide();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  std::string unit_;
+  bool is_terminal_, is_shown_ = false;
+  Clock::time_point started_ = Clock::now(), drawn_ = started_;
+};
+
+}  // namespace hr::cli

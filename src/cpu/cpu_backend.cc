@@ -1,0 +1,39 @@
+#include "cpu/cpu_backend.h"
+
+#include "base/fail.h"
+#include "cpu/family.h"
+#include "cpu/prepare.h"
+
+namespace hr::cpu {
+
+static constexpr Family kReference = {"reference", nullptr,
+                                      [](const Job& job) { ir::evaluate(job.node, job.inputs, job.output); }};
+
+// A kernel's id is its place here.
+static constexpr const Family* kFamilies[] = {&kReference, &kProduct,   &kDepthwise, &kPool, &kFormula,
+                                              &kSoftmax,   &kLayerNorm, &kReduce,    &kCopy, &kPack,
+                                              &kPad,       &kConcat,    &kGather};
+
+CpuBackend::CpuBackend(Isa isa) : isa_(isa), simd_(simd_for(isa)) { HR_ASSERT(simd_ != nullptr); }
+
+ir::Program CpuBackend::prepare(ir::Program program) const {
+  return cpu::prepare(std::move(program), simd_->panel_width);
+}
+
+Kernel CpuBackend::compile(const ir::Program& program, const ir::Node& node, int threads) const {
+  for (size_t id = 1; id < std::size(kFamilies) && node.type.size() > 0; ++id) {
+    if (std::optional<Kernel> kernel = kFamilies[id]->compile({program, node, *simd_, threads})) {
+      kernel->id = static_cast<uint16_t>(id);
+      return std::move(*kernel);
+    }
+  }
+  return {};
+}
+
+void CpuBackend::launch(const Kernel& kernel, const Launch& launch) const {
+  kFamilies[kernel.id]->launch({launch, *simd_, kernel});
+}
+
+std::string_view CpuBackend::name_of(const Kernel& kernel) const { return kFamilies[kernel.id]->name; }
+
+}  // namespace hr::cpu

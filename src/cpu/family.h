@@ -1,0 +1,83 @@
+// A family of kernels: which nodes it serves, how it cuts them up, and how it runs the pieces.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <type_traits>
+
+#include "cpu/simd.h"
+#include "plan/backend.h"
+
+namespace hr::cpu {
+
+struct Request {
+  const ir::Program& program;
+  const ir::Node& node;
+  const Simd& simd;
+  int threads;
+
+  const ir::Type& input(size_t index) const { return program[node.inputs[index]].type; }
+  bool is_f32(ir::Op op) const { return node.op == op && node.type.dtype == DType::kFloat32; }
+};
+
+/// A launch, with what kernels need of it.
+struct Job : Launch {
+  const Simd& simd;
+  const Kernel& kernel;
+
+  template <class Params>
+  const Params& params() const {
+    return *reinterpret_cast<const Params*>(kernel.params.data());
+  }
+  template <class T = float>
+  const T* in(size_t index) const {
+    return static_cast<const T*>(inputs[index].data);
+  }
+  template <class T = float>
+  T* out() const {
+    return static_cast<T*>(output);
+  }
+
+  /// Calls `task(index, scratch)` for each index below `count`.
+  template <class Task>
+  void for_each(int64_t count, const Task& task) const {
+    threads.pool.for_each(count, threads.count, [&](int64_t index, int seat) {
+      task(index, scratch + seat * kernel.scratch_bytes);
+    });
+  }
+
+  /// Cuts `count` items into ranges that are worth a thread's while, and calls `task(begin, end, scratch)`
+  /// for each. `cost` is an item's work, in floats copied.
+  template <class Task>
+  void for_ranges(int64_t count, int64_t cost, const Task& task) const {
+    constexpr int64_t kSmallestShare = 8 << 10;
+    const int64_t most = threads.count == 1 ? 1 : std::min<int64_t>(count, int64_t{4} * threads.count);
+    const int64_t ranges = std::clamp<int64_t>(count / ceil_div(kSmallestShare, std::max<int64_t>(cost, 1)),
+                                               1, std::max<int64_t>(most, 1));
+    for_each(ranges, [&](int64_t i, std::byte* memory) {
+      task(count * i / ranges, count * (i + 1) / ranges, memory);
+    });
+  }
+};
+
+struct Family {
+  std::string_view name;
+  /// Nothing if the node is not for this family. It is asked only about nodes with a non-empty result.
+  std::optional<Kernel> (*compile)(const Request& request);
+  void (*launch)(const Job& job);
+};
+
+template <class Params>
+Kernel kernel_with(const Params& params, int64_t scratch_bytes = 0, uint32_t may_overwrite = 0) {
+  static_assert(std::is_trivially_copyable_v<Params> && alignof(Params) <= alignof(std::max_align_t));
+  Kernel kernel = {0, std::vector<std::byte>(sizeof(Params)), round_up(scratch_bytes, kAlignment),
+                   may_overwrite};
+  std::memcpy(kernel.params.data(), &params, sizeof(Params));
+  return kernel;
+}
+
+extern const Family kProduct, kDepthwise, kPool, kFormula, kSoftmax, kLayerNorm, kReduce, kCopy, kPack, kPad,
+    kConcat, kGather;
+
+}  // namespace hr::cpu

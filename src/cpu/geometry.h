@@ -1,0 +1,47 @@
+// Sliding windows over channels-last data of one to three spatial axes.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/family.h"
+
+namespace hr::cpu {
+
+/// Always depth, height and width; the leading ones have size 1 where the data has fewer.
+struct Geometry {
+  struct Axis {
+    int64_t input = 1, output = 1, taps = 1, stride = 1, dilation = 1, before = 0, after = 0;
+  };
+  static constexpr int64_t kAxes = 3;
+
+  Geometry() = default;
+  Geometry(const ir::Window& window, const Shape& x);
+
+  int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
+
+  Axis axes[kAxes];
+  int64_t channels = 0;
+};
+
+/// Steps through the pixels of the result, over all images.
+class PixelCursor {
+ public:
+  PixelCursor(const Geometry& geometry, int64_t pixel);
+  void advance();
+  int64_t at(int64_t axis) const { return at_[axis]; }
+
+  /// Writes where each tap's pixel starts in `x`, or `padding`, to every `step`-th entry of `table`.
+  void list_taps(const float* x, const float* padding, const float** table, int64_t step) const;
+
+ private:
+  const Geometry& geometry_;
+  int64_t image_ = 0;
+  int64_t at_[Geometry::kAxes] = {};
+};
+
+/// The epilogue of a kConv or kMatMul job, at a column and an offset into the result.
+Finish finish_at(const Job& job, int64_t column, int64_t offset);
+/// The bit of the residual, which a kernel reads just before it writes the same element.
+uint32_t residual_bit(const ir::Epilogue& epilogue);
+
+}  // namespace hr::cpu

@@ -1,0 +1,136 @@
+// Matrix products and convolutions over packed weights. A convolution's rows are its pixels, and each
+// row is read in place as one segment per tap, so there is no im2col copy.
+#include <utility>
+
+#include "cpu/geometry.h"
+
+namespace hr::cpu {
+namespace {
+
+// Half of a small L2, for the input rows that every panel passes over.
+constexpr int64_t kRowBlockFloats = (192 << 10) / sizeof(float);
+// Enough to pay for bringing a panel to L1, and few enough that their sums stay there.
+constexpr int64_t kFewestRows = 8 * kTileRows, kMostRows = 24 * kTileRows;
+// About two microseconds of multiplications.
+constexpr double kSmallestTask = 100e3;
+
+struct Params {
+  // A matrix is one of a batch, or one group of a convolution.
+  int64_t matrices, rows, segments, depth, columns;
+  int64_t x_matrix_stride, x_row_stride, out_matrix_stride, out_row_stride, bias_matrix_stride;
+  bool is_windowed;
+  Geometry geometry;
+  int64_t row_blocks, column_blocks;
+  // Threads take tasks from opposite ends, so the operand cut by the outer loop is not read twice.
+  bool columns_are_outer;
+};
+
+Params matmul_params(const Request& request) {
+  const Shape& a = request.input(0).shape;
+  const int64_t matrices = request.input(1).shape[0], rows = product(a, 0, std::ssize(a) - 1) / matrices;
+  const int64_t depth = a.back(), columns = request.node.type.shape.back();
+  return {matrices, rows, 1, depth, columns, rows * depth, depth, rows * columns, columns, 0};
+}
+
+Params conv_params(const Request& request) {
+  const auto& conv = request.node.get<ir::Conv>();
+  Geometry geometry(conv.window, request.input(0).shape);
+  const int64_t filters = request.node.type.shape.back(), columns = filters / conv.groups,
+                channels = geometry.channels / conv.groups;
+  int64_t depth = channels;
+  // Where a row of taps is one run of memory, it is one segment. This is what makes few channels fast.
+  if (Geometry::Axis& width = geometry.axes[2];
+      conv.groups == 1 && width.dilation == 1 && width.before == 0 &&
+      (width.output - 1) * width.stride + width.taps <= width.input) {
+    depth *= std::exchange(width.taps, 1);
+  }
+  const bool is_pointwise = std::ranges::all_of(geometry.axes, [](const Geometry::Axis& axis) {
+    return axis.taps == 1 && axis.stride == 1 && axis.before == 0 && axis.output == axis.input;
+  });
+  return {conv.groups,       request.node.type.size() / filters,
+          geometry.taps(),   depth,
+          columns,           channels,
+          geometry.channels, columns,
+          filters,           columns,
+          !is_pointwise,     geometry};
+}
+
+void choose_blocks(Params& p, int64_t panel_width, int threads) {
+  // Neighbouring windows overlap, so a row brings in little more than its own pixel.
+  const int64_t row_floats = std::max<int64_t>(p.depth * std::min<int64_t>(p.segments, 2), 1);
+  const int64_t block_rows = std::clamp(kRowBlockFloats / row_floats, kFewestRows, kMostRows);
+  const int64_t tiles = ceil_div(p.rows, kTileRows), panels = ceil_div(p.columns, panel_width);
+  p.row_blocks = ceil_div(tiles, ceil_div(block_rows, kTileRows));
+  p.column_blocks = 1;
+  p.columns_are_outer = p.columns * p.segments > p.rows;
+  if (threads == 1) return;
+  const double work =
+      static_cast<double>(p.matrices * p.rows * p.columns) * static_cast<double>(p.segments * p.depth);
+  const int64_t wanted =
+      ceil_div(static_cast<int64_t>(std::clamp(work / kSmallestTask, 1.0, 8.0 * threads)), p.matrices);
+  if (p.columns_are_outer)
+    p.column_blocks =
+        std::min(panels, round_up(ceil_div(wanted, p.row_blocks), std::min<int64_t>(wanted, threads)));
+  if (p.row_blocks * p.column_blocks < wanted) {
+    p.row_blocks = std::max(p.row_blocks, std::min(ceil_div(wanted, p.column_blocks), tiles / 4));
+    p.column_blocks = std::min(panels, ceil_div(wanted, p.row_blocks));
+  }
+  if (p.matrices * p.column_blocks == 1 && p.row_blocks > 1)
+    p.row_blocks = std::min(tiles, round_up(p.row_blocks, threads));
+}
+
+int64_t table_entries(const Params& p) {
+  return ceil_div(ceil_div(p.rows, kTileRows), p.row_blocks) * p.segments * kTileRows;
+}
+
+std::optional<Kernel> compile(const Request& request) {
+  const bool is_matmul = request.is_f32(ir::Op::kMatMul) && request.node.get<ir::MatMul>().packed_columns > 0;
+  const bool is_conv = request.is_f32(ir::Op::kConv) && request.node.get<ir::Conv>().packed_columns > 0;
+  if (!is_matmul && !is_conv) return std::nullopt;
+  Params p = is_matmul ? matmul_params(request) : conv_params(request);
+  choose_blocks(p, request.simd.panel_width, request.threads);
+  const int64_t scratch =
+      table_entries(p) * int64_t{sizeof(float*)} + (p.is_windowed ? p.depth * int64_t{sizeof(float)} : 0);
+  return kernel_with(p, scratch, residual_bit(*request.node.epilogue()));
+}
+
+void list_rows(const Params& p, const float* x, int64_t first, int64_t count, const float** table) {
+  if (!p.is_windowed) {
+    for (int64_t row = 0; row < count; ++row) table[row] = x + (first + row) * p.x_row_stride;
+    return;
+  }
+  auto* zeros = reinterpret_cast<float*>(table + table_entries(p));
+  std::fill_n(zeros, p.depth, 0.0F);
+  PixelCursor cursor(p.geometry, first);
+  for (int64_t row = 0; row < count; ++row, cursor.advance()) {
+    cursor.list_taps(x, zeros, table + row / kTileRows * p.segments * kTileRows + row % kTileRows, kTileRows);
+  }
+}
+
+void launch(const Job& job) {
+  const auto& p = job.params<Params>();
+  const int64_t width = job.simd.panel_width, blocks = p.row_blocks * p.column_blocks;
+  const int64_t tiles = ceil_div(p.rows, kTileRows), panels = ceil_div(p.columns, width);
+  job.for_each(p.matrices * blocks, [&](int64_t task, std::byte* scratch) {
+    const int64_t matrix = task / blocks, block = task % blocks;
+    const int64_t i = p.columns_are_outer ? block % p.row_blocks : block / p.column_blocks;
+    const int64_t j = p.columns_are_outer ? block / p.row_blocks : block % p.column_blocks;
+    const int64_t row = tiles * i / p.row_blocks * kTileRows,
+                  row_end = std::min(p.rows, tiles * (i + 1) / p.row_blocks * kTileRows);
+    const int64_t column = panels * j / p.column_blocks * width,
+                  column_end = std::min(p.columns, panels * (j + 1) / p.column_blocks * width);
+    const int64_t offset = matrix * p.out_matrix_stride + row * p.out_row_stride + column;
+    auto* table = reinterpret_cast<const float**>(scratch);
+    list_rows(p, job.in(0) + matrix * p.x_matrix_stride, row, row_end - row, table);
+    job.simd.product({table, row_end - row, p.segments, p.depth,
+                      job.in(1) + (matrix * panels * width + column) * p.segments * p.depth,
+                      column_end - column, job.out() + offset, p.out_row_stride,
+                      finish_at(job, matrix * p.bias_matrix_stride + column, offset)});
+  });
+}
+
+}  // namespace
+
+const Family kProduct = {"product", compile, launch};
+
+}  // namespace hr::cpu

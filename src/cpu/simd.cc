@@ -1,0 +1,60 @@
+// Highway includes this file again for each target.
+#include "cpu/simd.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd.cc"
+#include <hwy/foreach_target.h>
+
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+
+// These have no include guards, and each builds on those above it.
+// clang-format off
+#include "cpu/simd/vector-inl.h"
+#include "cpu/simd/math-inl.h"
+#include "cpu/simd/elementwise-inl.h"
+#include "cpu/simd/product-inl.h"
+#include "cpu/simd/window-inl.h"
+#include "cpu/simd/rows-inl.h"
+#include "cpu/simd/transpose-inl.h"
+// clang-format on
+
+namespace hr::cpu::HWY_NAMESPACE {
+
+static const Simd* table() {
+  static constexpr Simd kTable = {kPanelWidth, product,    depthwise,   pool,           instruction,
+                                  softmax,     layer_norm, reduce_rows, reduce_columns, transpose};
+  return &kTable;
+}
+
+}  // namespace hr::cpu::HWY_NAMESPACE
+
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace hr::cpu {
+
+static const Simd* if_supported([[maybe_unused]] int64_t target, const Simd* (*table)()) {
+  return table != nullptr && (hwy::SupportedTargets() & target) != 0 ? table() : nullptr;
+}
+
+const Simd* simd_for(Isa isa) {
+  switch (isa) {
+    case Isa::kAvx512: return if_supported(HWY_AVX3, HWY_CHOOSE_AVX3(table));
+    case Isa::kAvx2: return if_supported(HWY_AVX2, HWY_CHOOSE_AVX2(table));
+    case Isa::kNeon: return if_supported(HWY_NEON, HWY_CHOOSE_NEON(table));
+    case Isa::kScalar: break;
+  }
+  return (HWY_CHOOSE_FALLBACK(table))();
+}
+
+}  // namespace hr::cpu
+#endif

@@ -1,0 +1,81 @@
+// The inner loops, compiled once for each instruction set. Each runs on one thread and cannot fail;
+// how work is cut up and shared is decided outside. Vectors never touch memory past an operand's end.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/isa.h"
+#include "ir/op.h"
+
+namespace hr::cpu {
+
+/// The rows of a result that the product kernel holds in registers at once.
+inline constexpr int64_t kTileRows = 6;
+/// The neighbouring pixels that the depthwise kernel holds in registers at once.
+inline constexpr int64_t kDepthwisePixels = 8;
+
+/// An ir::Epilogue with its operands. `residual` is laid out like the result, and may be the result.
+struct Finish {
+  const float* bias;
+  const float* residual;
+  ir::Bounds bounds;
+  ir::Op activation;
+};
+
+/// out[r][c] = finish(sum over s and k of row(r, s)[k] * weights[s * depth + k][c])
+struct ProductBlock {
+  /// [tile][segment][kTileRows]: where each segment of each row starts.
+  const float* const* rows;
+  int64_t row_count, segments, depth;
+  /// [panel][segment * depth][panel width]
+  const float* weights;
+  int64_t columns;
+  float* out;
+  int64_t out_stride;
+  Finish finish;
+};
+
+/// One row of a depthwise convolution's result.
+struct DepthwiseRow {
+  /// [tap row][span]: the pixels of the padded input, enough for whole groups of kDepthwisePixels.
+  const float* const* pixels;
+  int64_t span, tap_rows, tap_columns, stride, dilation;
+  /// [tap row][tap column][channel]
+  const float* weights;
+  int64_t channels, width;
+  float* out;
+  Finish finish;
+};
+
+/// [rows][columns] elements, of any size.
+struct Grid {
+  int64_t rows, columns;
+  /// In elements.
+  int64_t source_row_stride, source_column_stride, target_row_stride;
+};
+
+struct Simd {
+  int64_t panel_width;
+  void (*product)(const ProductBlock& block);
+  void (*depthwise)(const DepthwiseRow& row);
+  /// out[c] = the maximum, or the sum times `scale`, of taps[t][c]
+  void (*pool)(const float* const* taps, int64_t tap_count, int64_t channels, bool is_max, float scale,
+               float* out);
+  void (*instruction)(const ir::Formula::Instruction& step, const float* const* operands, int64_t count,
+                      float* out);
+  void (*softmax)(const float* x, int64_t rows, int64_t count, bool log, float* out);
+  void (*layer_norm)(const float* x, int64_t rows, int64_t count, const float* scale, const float* shift,
+                     float epsilon, float* out);
+  /// out[r] combines x[r][0 .. count)
+  void (*reduce_rows)(ir::Reduction::Kind kind, const float* x, int64_t rows, int64_t count, float* out);
+  /// out[c] combines x[i * stride + c] for each i below `count`
+  void (*reduce_columns)(ir::Reduction::Kind kind, const float* x, int64_t count, int64_t stride,
+                         int64_t columns, float* out);
+  /// Copies a grid of four-byte elements whose source has a row stride of 1. They may be misaligned.
+  void (*transpose)(const void* source, const Grid& grid, void* target);
+};
+
+/// Null if this build or this processor lacks `isa`.
+const Simd* simd_for(Isa isa);
+
+}  // namespace hr::cpu

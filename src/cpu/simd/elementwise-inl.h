@@ -1,0 +1,91 @@
+// One instruction of a formula over a block of values, and the activations that epilogues share.
+namespace hr::cpu::HWY_NAMESPACE {
+namespace {
+
+using ir::Op;
+
+template <Vec (*kFunction)(Vec)>
+void map_rows(const float* x, int64_t rows, int64_t stride, int64_t count, float* out) {
+  for (; rows > 0; --rows, x += stride, out += stride) {
+    for_each_vector(
+        count, [&](int64_t i, auto lanes) HWY_ATTR { lanes.store(kFunction(lanes.load(x + i)), out + i); });
+  }
+}
+
+void activate(Op op, const float* x, int64_t rows, int64_t stride, int64_t count, float* out) {
+  switch (op) {
+    case Op::kTanh: return map_rows<vector_tanh>(x, rows, stride, count, out);
+    case Op::kSigmoid: return map_rows<sigmoid>(x, rows, stride, count, out);
+    case Op::kGelu: return map_rows<gelu>(x, rows, stride, count, out);
+    case Op::kGeluTanh: return map_rows<gelu_tanh>(x, rows, stride, count, out);
+    case Op::kSilu: return map_rows<silu>(x, rows, stride, count, out);
+    default: return map_rows<hard_swish>(x, rows, stride, count, out);
+  }
+}
+
+// Loads of the operands that `function` ignores are optimised away.
+template <class Function>
+HWY_INLINE void map(const float* const* operands, int64_t count, float* out, Function function) {
+  const float *a = operands[0], *b = operands[1], *c = operands[2];
+  for_each_vector(count, [&](int64_t i, auto lanes) HWY_ATTR {
+    lanes.store(function(lanes.load(a + i), lanes.load(b + i), lanes.load(c + i)), out + i);
+  });
+}
+
+// What is too rare in models to earn a vector form.
+void map_scalars(Op op, const float* a, const float* b, int64_t count, float* out) {
+  for (int64_t i = 0; i < count; ++i) {
+    switch (op) {
+      case Op::kLog: out[i] = std::log(a[i]); break;
+      case Op::kSin: out[i] = std::sin(a[i]); break;
+      case Op::kCos: out[i] = std::cos(a[i]); break;
+      case Op::kRemainder: out[i] = std::fmod(a[i], b[i]); break;
+      case Op::kFloor: out[i] = std::floor(a[i]); break;
+      case Op::kCeil: out[i] = std::ceil(a[i]); break;
+      case Op::kRound: out[i] = std::nearbyint(a[i]); break;
+      default: out[i] = std::pow(a[i], b[i]);
+    }
+  }
+}
+
+void instruction(const ir::Formula::Instruction& step, const float* const* operands, int64_t count,
+                 float* out) {
+  const Vec zero = splat(0), one = splat(1), low = splat(step.bounds.low), high = splat(step.bounds.high);
+#define HR_MAP(expression)         \
+  return map(operands, count, out, \
+             [&](Vec a, [[maybe_unused]] Vec b, [[maybe_unused]] Vec c) HWY_ATTR { return expression; })
+  switch (step.op) {
+    case Op::kCast:
+      if (step.dtype == DType::kBool) HR_MAP(hn::IfThenZeroElse(hn::Eq(a, zero), one));
+      HR_MAP(a);
+    case Op::kClamp: HR_MAP(clamp(a, low, high));
+    case Op::kNeg: HR_MAP(hn::Neg(a));
+    case Op::kAbs: HR_MAP(hn::Abs(a));
+    case Op::kSign: HR_MAP(hn::IfThenElse(hn::Gt(hn::Abs(a), zero), hn::CopySignToAbs(one, a), a));
+#if HWY_TARGET != HWY_SCALAR  // Its own rounding goes through a 32-bit integer.
+    case Op::kFloor: HR_MAP(hn::Floor(a));
+    case Op::kCeil: HR_MAP(hn::Ceil(a));
+    case Op::kRound: HR_MAP(hn::Round(a));
+#endif
+    case Op::kSqrt: HR_MAP(hn::Sqrt(a));
+    case Op::kExp: HR_MAP(vector_exp(a));
+    case Op::kErf: HR_MAP(vector_erf(a));
+    case Op::kAdd: HR_MAP(a + b);
+    case Op::kSub: HR_MAP(a - b);
+    case Op::kMul: HR_MAP(a * b);
+    case Op::kDiv: HR_MAP(a / b);
+    case Op::kMin: HR_MAP(minimum(a, b));
+    case Op::kMax: HR_MAP(maximum(a, b));
+    case Op::kEqual: HR_MAP(hn::IfThenElseZero(hn::Eq(a, b), one));
+    case Op::kLess: HR_MAP(hn::IfThenElseZero(hn::Lt(a, b), one));
+    case Op::kLessEqual: HR_MAP(hn::IfThenElseZero(hn::Le(a, b), one));
+    case Op::kSelect: HR_MAP(hn::IfThenElse(hn::Eq(a, zero), c, b));
+    default:
+      if (ir::is_activation(step.op)) return activate(step.op, operands[0], 1, 0, count, out);
+      return map_scalars(step.op, operands[0], operands[1], count, out);
+  }
+#undef HR_MAP
+}
+
+}  // namespace
+}  // namespace hr::cpu::HWY_NAMESPACE

@@ -1,0 +1,96 @@
+// Transcendental functions. The coefficients are minimax fits for relative error; the bounds below are
+// for float arithmetic, and a test holds them. NaN and the infinities give what the C library gives.
+namespace hr::cpu::HWY_NAMESPACE {
+namespace {
+
+// Highest power first.
+template <size_t kCount>
+HWY_INLINE Vec polynomial(Vec x, const float (&coefficients)[kCount]) {
+  Vec result = splat(coefficients[0]);
+#pragma GCC unroll 8
+  for (size_t i = 1; i < kCount; ++i) result = hn::MulAdd(result, x, splat(coefficients[i]));
+  return result;
+}
+
+// e^x = fraction * 2^n, with n in the low bits of `exponent`.
+struct SplitPower {
+  Vec fraction;
+  hn::Vec<hn::RebindToSigned<Tag>> exponent;
+};
+
+HWY_INLINE SplitPower split_exp(Vec x) {
+  // Adding 1.5 * 2^23 rounds to an integer. ln 2 comes in two parts, the first exact when multiplied by n.
+  const Vec rounder = splat(0x1.8p23F), biased = hn::MulAdd(x, splat(1.44269504F), rounder),
+            n = biased - rounder;
+  const Vec rest = hn::NegMulAdd(n, splat(1.42860682e-6F), hn::NegMulAdd(n, splat(0.693145752F), x));
+  constexpr float kSeries[] = {
+      0.00138145599F, 0.00836873567F, 0.0416683899F, 0.166665205F, 0.499999934F, 1, 1};
+  return {polynomial(rest, kSeries), hn::BitCast(hn::RebindToSigned<Tag>(), biased)};
+}
+
+template <class Integers>
+HWY_INLINE Vec power_of_two(Integers exponent) {
+  return hn::BitCast(kTag, hn::ShiftLeft<23>(exponent + hn::Set(hn::RebindToSigned<Tag>(), 127)));
+}
+
+// Relative error below 3e-7. At the lower limit the power of two becomes 0.
+HWY_INLINE Vec exp_of_nonpositive(Vec x) {
+  const SplitPower power = split_exp(hn::Max(splat(-88), x));
+  return power.fraction * power_of_two(power.exponent);
+}
+
+// Relative error below 3e-7. The power of two comes in halves, since 2^128 is not a float.
+HWY_INLINE Vec vector_exp(Vec x) {
+  const SplitPower power = split_exp(clamp(x, splat(-105), splat(89)));
+  const auto half = hn::ShiftRight<1>(power.exponent);
+  return power.fraction * power_of_two(half) * power_of_two(power.exponent - half);
+}
+
+// x P(x^2) / Q(x^2), and exactly 1 or -1 from `limit` on.
+template <size_t kCount>
+HWY_INLINE Vec saturating_odd(Vec x, float limit, const float (&above)[kCount],
+                              const float (&below)[kCount]) {
+  const Vec square = x * x, one = splat(1), ratio = x * polynomial(square, above) / polynomial(square, below);
+  return hn::IfThenElse(hn::Ge(square, splat(limit * limit)), hn::CopySignToAbs(one, x),
+                        clamp(ratio, hn::Neg(one), one));
+}
+
+// Relative error below 6e-7.
+HWY_INLINE Vec vector_erf(Vec x) {
+  constexpr float kAbove[] = {2.0500849e-06F, 0.000284883535F, 0.00376564467F,
+                              0.0527488091F,  0.190407087F,    1.12837915F};
+  constexpr float kBelow[] = {3.80917328e-05F, 0.00116254258F, 0.0149692719F, 0.114109372F, 0.502076628F, 1};
+  return saturating_odd(x, 3.92F, kAbove, kBelow);
+}
+
+// Relative error below 6e-7.
+HWY_INLINE Vec vector_tanh(Vec x) {
+  constexpr float kAbove[] = {1.33546798e-08F, 2.0609097e-05F, 0.00349558907F, 0.133810265F, 1};
+  constexpr float kBelow[] = {7.77656624e-07F, 0.000328563633F, 0.0258769859F, 0.46714342F, 1};
+  return saturating_odd(x, 9, kAbove, kBelow);
+}
+
+// Relative error below 6e-7, in the negative tail too.
+HWY_INLINE Vec sigmoid(Vec x) {
+  const Vec power = exp_of_nonpositive(hn::Neg(hn::Abs(x))), one = splat(1);
+  return hn::IfThenElse(hn::Lt(x, splat(0)), power, one) / (one + power);
+}
+
+HWY_INLINE Vec silu(Vec x) { return x * sigmoid(x); }
+
+HWY_INLINE Vec gelu(Vec x) {
+  const Vec half = x * splat(0.5F);
+  return hn::MulAdd(vector_erf(x * splat(0.707106781F)), half, half);
+}
+
+HWY_INLINE Vec gelu_tanh(Vec x) {
+  const Vec half = x * splat(0.5F), inner = x * hn::MulAdd(x * x, splat(0.0356774081F), splat(0.797884561F));
+  return hn::MulAdd(vector_tanh(inner), half, half);
+}
+
+HWY_INLINE Vec hard_swish(Vec x) {
+  return x * clamp(hn::MulAdd(x, splat(1.0F / 6), splat(0.5F)), splat(0), splat(1));
+}
+
+}  // namespace
+}  // namespace hr::cpu::HWY_NAMESPACE

@@ -1,0 +1,157 @@
+// The one kernel behind matrix products and convolutions.
+namespace hr::cpu::HWY_NAMESPACE {
+namespace {
+
+// With 16 registers: 6 x 2 sums, 2 weights and 1 broadcast. With 32: 6 x 4 sums.
+constexpr int kPanelVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
+constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
+// The part of a panel that stays in L1 while every tile of the block passes over it.
+constexpr int64_t kSliceDepth = (16 << 10) / (kPanelWidth * sizeof(float));
+constexpr int64_t kLineFloats = 16;
+
+// One pass of a tile over one slice of a panel.
+struct Tile {
+  const float* const* rows;
+  int64_t segments, first, depth;
+  const float* weights;
+  // Weights come from far away, so each pass fetches a share of the next slice.
+  const float* prefetch;
+  // The sums start from these two, either of which may be null.
+  const float *bias, *start;
+  float* out;
+  int64_t stride;
+  // Lanes in use in the last vector.
+  int64_t last_lanes;
+  ir::Bounds bounds;
+};
+
+template <int kRows, int kVectors>
+HWY_INLINE void accumulate(const float* const (&rows)[kRows], int64_t k, const float* weights,
+                           Vec (&sums)[kRows][kVectors]) {
+  Vec w[kVectors];
+#pragma GCC unroll 4
+  for (int v = 0; v < kVectors; ++v) w[v] = hn::LoadU(kTag, weights + v * kLanes);
+#pragma GCC unroll 6
+  for (int r = 0; r < kRows; ++r) {
+    const Vec a = splat(rows[r][k]);
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(a, w[v], sums[r][v]);
+  }
+}
+
+template <int kRows, int kVectors, bool kRagged>
+void multiply_tile(const Tile& tile) {
+  const Part last = {tile.last_lanes};
+  const auto load = [&](const float* row, int v) HWY_ATTR {
+    return kRagged && v == kVectors - 1 ? last.load(row + v * kLanes) : Whole::load(row + v * kLanes);
+  };
+  Vec sums[kRows][kVectors];
+#pragma GCC unroll 4
+  for (int v = 0; v < kVectors; ++v) {
+    const Vec bias = tile.bias != nullptr ? load(tile.bias, v) : splat(0);
+#pragma GCC unroll 6
+    for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
+  }
+  if (tile.start != nullptr) {
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kVectors; ++i)
+      sums[i / kVectors][i % kVectors] += load(tile.start + i / kVectors * tile.stride, i % kVectors);
+  }
+
+  const float *weights = tile.weights, *prefetch = tile.prefetch;
+  const int64_t end = tile.first + tile.depth;
+  for (int64_t segment = 0; segment < tile.segments; ++segment) {
+    const float* rows[kRows];
+#pragma GCC unroll 6
+    for (int r = 0; r < kRows; ++r) rows[r] = tile.rows[segment * kTileRows + r];
+    int64_t k = tile.first;
+    for (; k + 4 <= end; k += 4, weights += 4 * kPanelWidth, prefetch += kPanelWidth) {
+#pragma GCC unroll 4
+      for (int64_t line = 0; line < kPanelWidth; line += kLineFloats)
+        __builtin_prefetch(prefetch + line, 0, 2);
+#pragma GCC unroll 4
+      for (int step = 0; step < 4; ++step) accumulate(rows, k + step, weights + step * kPanelWidth, sums);
+    }
+#pragma GCC unroll 1
+    for (; k < end; ++k, weights += kPanelWidth) accumulate(rows, k, weights, sums);
+  }
+
+  const Vec low = splat(tile.bounds.low), high = splat(tile.bounds.high);
+  float* const out = tile.out;
+  const int64_t stride = tile.stride;
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    const int r = i / kVectors, v = i % kVectors;
+    const Vec result = clamp(sums[r][v], low, high);
+    if (kRagged && v == kVectors - 1) {
+      last.store(result, out + r * stride + v * kLanes);
+    } else {
+      Whole::store(result, out + r * stride + v * kLanes);
+    }
+  }
+}
+
+using TileFunction = void (*)(const Tile&);
+
+template <int... kIndex>
+constexpr std::array<TileFunction, sizeof...(kIndex)> tile_functions(std::integer_sequence<int, kIndex...>) {
+  return {multiply_tile < kIndex % kTileRows + 1, kIndex / kTileRows / 2 + 1,
+          kLanes != 1 && kIndex / kTileRows % 2 == 1 > ...};
+}
+
+// The functions for a panel of this many columns, by the number of rows less one.
+const TileFunction* tiles_for(int64_t columns) {
+  static constexpr auto kTable =
+      tile_functions(std::make_integer_sequence<int, kTileRows * kPanelVectors * 2>());
+  return &kTable[((columns - 1) / kLanes * 2 + (columns % kLanes != 0 ? 1 : 0)) * kTileRows];
+}
+
+// Takes every tile of the block over the slice that `tile` describes.
+void multiply_slice(const ProductBlock& block, Tile tile, int64_t columns, Op activation) {
+  const TileFunction* functions = tiles_for(columns);
+  const int64_t slice_floats = tile.segments * tile.depth * kPanelWidth;
+  for (int64_t row = 0, pass = 0; row < block.row_count; row += kTileRows, ++pass) {
+    const int64_t rows = std::min(kTileRows, block.row_count - row);
+    tile.prefetch = tile.weights + slice_floats + pass % 4 * (slice_floats / 4);
+    functions[rows - 1](tile);
+    if (activation != Op::kCast) activate(activation, tile.out, rows, tile.stride, columns, tile.out);
+    tile.rows += block.segments * kTileRows;
+    tile.out += kTileRows * tile.stride;
+    if (tile.start != nullptr) tile.start += kTileRows * tile.stride;
+  }
+}
+
+void product(const ProductBlock& block) {
+  const Finish& finish = block.finish;
+  // A slice is either several whole segments or a piece of one.
+  const int64_t pieces = std::max<int64_t>(ceil_div(block.depth, kSliceDepth * 3 / 2), 1);
+  const int64_t piece_depth = round_up(ceil_div(block.depth, pieces), 4);
+  const int64_t segments = std::max<int64_t>(kSliceDepth / std::max<int64_t>(block.depth, 1), 1);
+  const float* weights = block.weights;
+  for (int64_t column = 0; column < block.columns; column += kPanelWidth) {
+    const int64_t columns = std::min(kPanelWidth, block.columns - column);
+    Tile tile = {.bias = finish.bias != nullptr ? finish.bias + column : nullptr,
+                 .start = finish.residual != nullptr ? finish.residual + column : nullptr,
+                 .out = block.out + column,
+                 .stride = block.out_stride,
+                 .last_lanes = (columns - 1) % kLanes + 1};
+    for (int64_t segment = 0; segment < block.segments; segment += segments) {
+      tile.rows = block.rows + segment * kTileRows;
+      tile.segments = std::min(segments, block.segments - segment);
+      for (int64_t piece = 0; piece < pieces; ++piece) {
+        const bool is_last = segment + segments >= block.segments && piece == pieces - 1;
+        tile.first = std::min(piece * piece_depth, block.depth);
+        tile.depth = std::min(piece_depth, block.depth - tile.first);
+        tile.weights = weights;
+        tile.bounds = is_last ? finish.bounds : ir::Bounds();
+        multiply_slice(block, tile, columns, is_last ? finish.activation : Op::kCast);
+        weights += tile.segments * tile.depth * kPanelWidth;
+        tile.bias = nullptr;
+        tile.start = tile.out;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace hr::cpu::HWY_NAMESPACE

@@ -1,0 +1,65 @@
+// The vector type, and the ways around what Highway 1.0 lacks.
+namespace hr::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Tag = hn::ScalableTag<float>;
+using Vec = hn::Vec<Tag>;
+constexpr Tag kTag;
+constexpr int64_t kLanes = hn::MaxLanes(kTag);
+
+HWY_INLINE Vec splat(float value) { return hn::Set(kTag, value); }
+
+// Memory access to a whole vector, or to its first lanes. Loops are written once, for both.
+struct Whole {
+  static HWY_INLINE Vec load(const float* at) { return hn::LoadU(kTag, at); }
+  static HWY_INLINE Vec load_or(const float* at, Vec) { return load(at); }
+  static HWY_INLINE void store(Vec value, float* at) { hn::StoreU(value, kTag, at); }
+  static HWY_INLINE Vec zero_rest(Vec value) { return value; }
+};
+
+struct Part {
+  int64_t count;
+
+  HWY_INLINE Vec load(const float* at) const {
+#if HWY_TARGET <= HWY_AVX2
+    return hn::MaskedLoad(hn::FirstN(kTag, count), kTag, at);
+#else
+    float lanes[kLanes] = {};
+    std::memcpy(lanes, at, count * sizeof(float));
+    return hn::LoadU(kTag, lanes);
+#endif
+  }
+  HWY_INLINE Vec load_or(const float* at, Vec rest) const {
+    return hn::IfThenElse(hn::FirstN(kTag, count), load(at), rest);
+  }
+  HWY_INLINE void store(Vec value, float* at) const {
+#if HWY_TARGET <= HWY_AVX2
+    hn::BlendedStore(value, hn::FirstN(kTag, count), kTag, at);
+#else
+    float lanes[kLanes];
+    hn::StoreU(value, kTag, lanes);
+    std::memcpy(at, lanes, count * sizeof(float));
+#endif
+  }
+  HWY_INLINE Vec zero_rest(Vec value) const { return hn::IfThenElseZero(hn::FirstN(kTag, count), value); }
+};
+
+// Calls `body(index, lanes)` for each vector of `count` elements.
+template <class Body>
+HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) body(i, Whole());
+  if (i < count) body(i, Part{count - i});
+}
+
+// x86 gives the second operand if either is NaN, so in these a NaN always survives.
+HWY_INLINE Vec clamp(Vec x, Vec low, Vec high) { return hn::Min(high, hn::Max(low, x)); }
+HWY_INLINE Vec maximum(Vec a, Vec b) { return hn::IfThenElse(hn::Eq(a, a), hn::Max(a, b), a); }
+HWY_INLINE Vec minimum(Vec a, Vec b) { return hn::IfThenElse(hn::Eq(a, a), hn::Min(a, b), a); }
+
+HWY_INLINE float sum_of_lanes(Vec value) { return hn::GetLane(hn::SumOfLanes(kTag, value)); }
+
+}  // namespace
+}  // namespace hr::cpu::HWY_NAMESPACE

@@ -1,0 +1,97 @@
+// Depthwise convolution and pooling, with vectors along the channels.
+namespace hr::cpu::HWY_NAMESPACE {
+namespace {
+
+using PixelSums = Vec[kDepthwisePixels];
+
+// With the taps and the stride known, each pixel is loaded once for all the results that it is part of.
+template <int kTaps, int kStride, class Lanes>
+HWY_INLINE void add_tap_row(const DepthwiseRow& row, const float* const* pixels, const float* weights,
+                            int64_t channel, Lanes lanes, PixelSums& sums) {
+  if constexpr (kTaps == 0) {
+    for (int64_t tap = 0; tap < row.tap_columns; ++tap) {
+      const Vec w = lanes.load(weights + tap * row.channels);
+#pragma GCC unroll 8
+      for (int p = 0; p < kDepthwisePixels; ++p) {
+        sums[p] = hn::MulAdd(lanes.load(pixels[p * row.stride + tap * row.dilation] + channel), w, sums[p]);
+      }
+    }
+  } else {
+    Vec w[kTaps];
+#pragma GCC unroll 8
+    for (int tap = 0; tap < kTaps; ++tap) w[tap] = lanes.load(weights + tap * row.channels);
+#pragma GCC unroll 32
+    for (int at = 0; at < (kDepthwisePixels - 1) * kStride + kTaps; ++at) {
+      const Vec x = lanes.load(pixels[at] + channel);
+#pragma GCC unroll 8
+      for (int p = 0; p < kDepthwisePixels; ++p) {
+        if (const int tap = at - p * kStride; tap >= 0 && tap < kTaps)
+          sums[p] = hn::MulAdd(x, w[tap], sums[p]);
+      }
+    }
+  }
+}
+
+template <int kTaps, int kStride>
+void depthwise_row(const DepthwiseRow row) {
+  const Finish& finish = row.finish;
+  for (int64_t first = 0; first < row.width; first += kDepthwisePixels) {
+    const int64_t count = std::min(kDepthwisePixels, row.width - first), offset = first * row.channels;
+    for_each_vector(row.channels, [&](int64_t channel, auto lanes) HWY_ATTR {
+      PixelSums sums;
+      const Vec bias = finish.bias != nullptr ? lanes.load(finish.bias + channel) : splat(0);
+#pragma GCC unroll 8
+      for (Vec& sum : sums) sum = bias;
+      for (int64_t y = 0; y < row.tap_rows; ++y) {
+        add_tap_row<kTaps, kStride>(row, row.pixels + y * row.span + first * row.stride,
+                                    row.weights + y * row.tap_columns * row.channels + channel, channel,
+                                    lanes, sums);
+      }
+      const Vec low = splat(finish.bounds.low), high = splat(finish.bounds.high);
+#pragma GCC unroll 8
+      for (int p = 0; p < kDepthwisePixels; ++p) {
+        if (p >= count) break;
+        const int64_t at = offset + p * row.channels + channel;
+        if (finish.residual != nullptr) sums[p] += lanes.load(finish.residual + at);
+        lanes.store(clamp(sums[p], low, high), row.out + at);
+      }
+    });
+    if (finish.activation != Op::kCast)
+      activate(finish.activation, row.out + offset, 1, 0, count * row.channels, row.out + offset);
+  }
+}
+
+void depthwise(const DepthwiseRow& row) {
+  const auto is = [&](int64_t taps, int64_t stride) {
+    return row.tap_columns == taps && row.stride == stride && row.dilation == 1;
+  };
+  if (is(3, 1)) return depthwise_row<3, 1>(row);
+  if (is(3, 2)) return depthwise_row<3, 2>(row);
+  if (is(5, 1)) return depthwise_row<5, 1>(row);
+  if (is(5, 2)) return depthwise_row<5, 2>(row);
+  if (is(7, 1)) return depthwise_row<7, 1>(row);
+  return depthwise_row<0, 0>(row);
+}
+
+void pool(const float* const* taps, int64_t tap_count, int64_t channels, bool is_max, float scale,
+          float* out) {
+  for_each_vector(channels, [&](int64_t channel, auto lanes) HWY_ATTR {
+    Vec result = lanes.load(taps[0] + channel);
+    if (is_max) {
+      // Max alone drops a NaN, and a test for it in the chain would double its latency.
+      auto is_number = hn::Eq(result, result);
+      for (int64_t tap = 1; tap < tap_count; ++tap) {
+        const Vec x = lanes.load(taps[tap] + channel);
+        result = hn::Max(result, x);
+        is_number = hn::And(is_number, hn::Eq(x, x));
+      }
+      lanes.store(hn::IfThenElse(is_number, result, splat(NAN)), out + channel);
+    } else {
+      for (int64_t tap = 1; tap < tap_count; ++tap) result += lanes.load(taps[tap] + channel);
+      lanes.store(result * splat(scale), out + channel);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace hr::cpu::HWY_NAMESPACE

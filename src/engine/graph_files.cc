@@ -1,0 +1,28 @@
+// The parts of Graph that need the file formats, which lie below it in the layering.
+#include "base/fail.h"
+#include "engine/output_shapes.h"
+#include "formats/onnx.h"
+#include "graph/graph_builder.h"
+#include "lower/source.h"
+
+namespace hr {
+
+Graph Graph::load(const std::filesystem::path& path) {
+  GraphDef graph = read_onnx(path);
+  try {
+    return Graph(std::make_shared<GraphBuilder>(lower::Source(std::move(graph)).graph()));
+  } catch (const Error&) {
+    rethrow_at(quote(path.native()));
+  }
+}
+
+Graph Graph::from_bytes(std::span<const std::byte> bytes) {
+  const lower::Source checked(read_onnx_bytes({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
+  return Graph(std::make_shared<GraphBuilder>(checked.graph()));
+}
+
+void Graph::save(const std::filesystem::path& path, bool external_data) const {
+  write_onnx(with_output_shapes(builder_->graph()), path, external_data);
+}
+
+}  // namespace hr

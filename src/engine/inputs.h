@@ -1,0 +1,32 @@
+// Checking what a caller gives against what a model declares.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/graph_def.h"
+#include "headrace/tensor.h"
+
+namespace hr {
+
+/// Throws InputError if a name is not an input of `graph`.
+void check_input_name(const GraphDef& graph, const std::string& name);
+void check_input_shape(const TensorSpec& spec, const Shape& shape);
+
+std::vector<Tensor> in_declared_order(const GraphDef& graph, const std::map<std::string, Tensor>& named);
+
+/// Throws InputError if the inputs do not fit. Gives converted ones if a type differs harmlessly, and
+/// nothing if all are as declared.
+std::vector<Tensor> conform_inputs(const GraphDef& graph, std::span<const Tensor> inputs);
+
+/// Tensors with the right types and shapes but no contents, which is enough to compile for.
+std::vector<Tensor> placeholders(const GraphDef& graph, const std::map<std::string, Shape>& shapes);
+
+/// Whether the caller chooses any size.
+bool has_open_sizes(const TensorSpec& spec);
+/// `"ids" [2, 8], "mask" [2, 9]`, and a hint if one name stands for two sizes.
+std::string describe_sizes(const GraphDef& graph, std::span<const Tensor> inputs);
+
+}  // namespace hr

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+
+#include "lower/stage.h"
+#include "plan/plan.h"
+
+namespace hr {
+
+struct CompiledStage {
+  Plan plan;
+  std::optional<lower::Exit> exit;
+  /// The constants that only this plan holds.
+  int64_t own_bytes = 0;
+};
+
+/// The plans that were used last, bounded in number and in the memory that they hold. Not thread-safe.
+class PlanCache {
+ public:
+  static constexpr size_t kMostPlans = 128;
+  static constexpr int64_t kMostOwnBytes = int64_t{64} << 20;
+
+  /// Null on a miss.
+  std::shared_ptr<const CompiledStage> find(const Digest& key);
+  void add(const Digest& key, std::shared_ptr<const CompiledStage> stage);
+
+ private:
+  using Entries = std::list<std::pair<Digest, std::shared_ptr<const CompiledStage>>>;
+  Entries newest_first_;
+  std::unordered_map<Digest, Entries::iterator, Digest::Hash> index_;
+  int64_t own_bytes_ = 0;
+};
+
+}  // namespace hr

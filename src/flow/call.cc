@@ -1,0 +1,143 @@
+// Functions, generators and models, one message at a time.
+#include "flow/call.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+
+namespace hr::flow {
+
+void fail_tag(Tag& tag, const StageLayout& stage) {
+  // A thread that is being ended unwinds with a foreign exception, which must not be swallowed.
+  if (!std::current_exception()) throw;
+  tag.set_error(NodeError(stage.name, tag.id, std::current_exception()));
+}
+
+bool all_empty(std::span<const Message> messages) { return std::ranges::all_of(messages, &Message::empty); }
+
+void with_call_scope(const StageLayout& stage, const InterruptScope::Action& calls) {
+  const FunctionPp::Definition* function = stage.function();
+  return function != nullptr && function->around_calls ? function->around_calls(calls) : calls();
+}
+
+void Call::run(void* object) {
+  if (const FunctionPp::Definition* function = stage_.function()) return function->call(object, *this);
+  const auto& model = std::get<Model>(stage_.task);
+  std::vector<Tensor> tensors;
+  for (const Message& input : inputs_) {
+    try {
+      tensors.push_back(input.tensor());
+    } catch (const Error&) {
+      rethrow_at(join("input ", quote(model.inputs()[tensors.size()].name)));
+    }
+  }
+  std::ranges::copy(model.run(tensors), outputs_.begin());
+}
+
+void Call::set_header(Header header) {
+  if (stage_.batch)
+    fail<InputError>("a batched function serves several messages at once, so it cannot set a header");
+  tag_.edit().header = std::move(header);
+}
+
+void Call::check_count(std::span<const Message> outputs) const {
+  if (outputs.size() == stage_.outputs) return;
+  fail<InputError>("the function gave ", count_of(outputs.size(), "value"), ", but its node has ",
+                   count_of(stage_.outputs, "output"), "; set `outputs` on the FlowNode");
+}
+
+void Call::emit_all(std::span<Message> outputs) {
+  check_count(outputs);
+  if (std::exchange(has_emitted_, true))
+    fail<InputError>("the function emitted twice; make it with FunctionPp::generator");
+  std::ranges::move(outputs, outputs_.begin());
+}
+
+namespace {
+
+class GeneratorCall final : public Call {
+ public:
+  GeneratorCall(const StageLayout& stage, Tag& tag, std::span<const Message> inputs, Work& work,
+                Context& context)
+      : Call(stage, tag, inputs, {}), work_(work), context_(context) {}
+
+  void emit_all(std::span<Message> outputs) override {
+    check_count(outputs);
+    if (all_empty(outputs)) return;
+    Tag part = {.id = tag_.id, .depth = static_cast<uint8_t>(tag_.depth + 1), .shared = tag_.shared};
+    part.edit().path.push_back(parts_++);
+    context_.send_part(work_, std::move(part), outputs);
+    tag_.had_parts = true;
+  }
+
+ private:
+  Work& work_;
+  Context& context_;
+  int64_t parts_ = 0;
+};
+
+class CallProcessor final : public Processor {
+ public:
+  CallProcessor(const StageLayout& stage, void* object)
+      : stage_(stage), object_(object), depth_(stage.input_depth()), generates_(stage.generates()) {}
+
+  void process(Work& work, Context& context) override {
+    with_call_scope(stage_, [&] {
+      for (size_t row = 0; row < work.in.size() && !context.is_cancelled(); ++row) {
+        generates_ ? generate(work, row, context) : call(work, row);
+      }
+    });
+  }
+
+ private:
+  // Whether the call went through. The tag records why not.
+  bool attempt(Call& call, Tag& tag, FlowStats::Node& counts) const {
+    if (!tag.has_value_at(depth_)) {
+      counts.skipped += !tag.is_control() && tag.depth == depth_ ? 1 : 0;
+      return false;
+    }
+    try {
+      call.run(object_);
+      ++counts.processed;
+      return true;
+    } catch (...) {
+      fail_tag(tag, stage_);
+      ++counts.failed;
+      return false;
+    }
+  }
+
+  void call(Work& work, size_t row) const {
+    const std::span<Message> inputs = work.in.at(row), outputs = work.out.add(std::move(work.in.tags[row]));
+    Tag& tag = work.out.tags.back();
+    Call current(stage_, tag, inputs, outputs);
+    if (!attempt(current, tag, work.counts)) std::ranges::fill(outputs, Message());
+    std::ranges::fill(inputs, Message());
+    work.complete.store(work.out.size(), std::memory_order_release);
+  }
+
+  // The input's own tag follows its parts, and so ends them.
+  void generate(Work& work, size_t row, Context& context) const {
+    Tag& tag = work.in.tags[row];
+    GeneratorCall current(stage_, tag, work.in.at(row), work, context);
+    attempt(current, tag, work.counts);
+    try {
+      context.send_part(work, std::move(tag), {});
+    } catch (const Error&) {
+      HR_ASSERT(context.is_cancelled());
+    }
+  }
+
+  const StageLayout& stage_;
+  void* object_;
+  int depth_;
+  bool generates_;
+};
+
+}  // namespace
+
+std::unique_ptr<Processor> make_call_processor(const StageLayout& stage, void* object) {
+  return std::make_unique<CallProcessor>(stage, object);
+}
+
+}  // namespace hr::flow

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "flow/processor.h"
+
+namespace hr::flow {
+
+/// Calls a stage's function or model. What it emits lands in `outputs`.
+class Call : public FlowCall {
+ public:
+  Call(const StageLayout& stage, Tag& tag, std::span<const Message> inputs, std::span<Message> outputs)
+      : stage_(stage), tag_(tag), inputs_(inputs), outputs_(outputs) {}
+
+  void run(void* object);
+
+  int64_t id() const override { return tag_.id; }
+  std::span<const Message> inputs() const override { return inputs_; }
+  size_t output_count() const override { return stage_.outputs; }
+  const Header& header() const override { return tag_.details().header; }
+  void set_header(Header header) override;
+  void emit_all(std::span<Message> outputs) override;
+
+ protected:
+  void check_count(std::span<const Message> outputs) const;
+
+  const StageLayout& stage_;
+  Tag& tag_;
+
+ private:
+  std::span<const Message> inputs_;
+  std::span<Message> outputs_;
+  bool has_emitted_ = false;
+};
+
+/// Runs `calls` inside the function's `around_calls`, if it has one.
+void with_call_scope(const StageLayout& stage, const InterruptScope::Action& calls);
+
+bool all_empty(std::span<const Message> messages);
+
+}  // namespace hr::flow

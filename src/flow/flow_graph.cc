@@ -1,0 +1,109 @@
+#include <utility>
+
+#include "base/fail.h"
+#include "flow/ports.h"
+
+namespace hr {
+
+using flow::Ports;
+
+const Messages& Result::values() const {
+  if (error) throw NodeError(*error);
+  return values_;
+}
+
+FlowGraph::FlowGraph(const std::vector<FlowOperator>& outputs, const FlowOptions& options)
+    : wiring_(std::make_shared<const flow::Wiring>(flow::make_wiring(outputs, options))),
+      ports_(std::make_shared<Ports>(flow::make_layout(*wiring_))) {}
+
+FlowGraph::~FlowGraph() {
+  if (!ports_ || ports_->is_forked()) return;
+  ports_->cancel();
+  try {
+    ports_->join_threads(std::nullopt);
+  } catch (...) {
+    // The wait was interrupted. The threads own what they use, and end by themselves.
+  }
+}
+
+size_t FlowGraph::input_count() const { return wiring_->inputs.size(); }
+size_t FlowGraph::output_count() const { return wiring_->outputs.size(); }
+
+void FlowGraph::start() { ports_->start(); }
+int64_t FlowGraph::feed(Messages values, const FeedOptions& options) {
+  return ports_->feed(Ports::kWhole, values, options);
+}
+std::optional<Result> FlowGraph::fetch(Timeout timeout) { return ports_->fetch(Ports::kWhole, timeout); }
+void FlowGraph::close() { ports_->close(Ports::kWhole); }
+int64_t FlowGraph::cancel() { return ports_->is_forked() ? 0 : ports_->cancel(); }
+bool FlowGraph::join(Timeout timeout) { return ports_->is_forked() || ports_->join_threads(timeout); }
+void FlowGraph::notify_once(std::weak_ptr<const std::function<void()>> wake) {
+  ports_->notify_once(std::move(wake));
+}
+FlowStats FlowGraph::stats() const { return ports_->stats(); }
+
+FlowGraph::Input FlowGraph::input(size_t index) const {
+  if (index >= input_count())
+    fail<InputError>("the flow has ", count_of(input_count(), "input"), ", so there is no input ", index);
+  Input port;
+  port.ports_ = ports_, port.index_ = index;
+  return port;
+}
+
+FlowGraph::Output FlowGraph::output(size_t index) const {
+  if (index >= output_count())
+    fail<InputError>("the flow has ", count_of(output_count(), "output"), ", so there is no output ", index);
+  Output port;
+  port.ports_ = ports_, port.index_ = index;
+  return port;
+}
+
+int64_t FlowGraph::Input::feed(Message value, const FeedOptions& options) const {
+  return ports_->feed(index_, {&value, 1}, options);
+}
+void FlowGraph::Input::close() const { ports_->close(index_); }
+std::optional<Result> FlowGraph::Output::fetch(Timeout timeout) const {
+  return ports_->fetch(index_, timeout);
+}
+
+struct FlowGraph::Mapping::State {
+  std::shared_ptr<Ports> ports;
+  std::function<std::optional<Messages>()> source;
+  Ports::Pass pass;
+  std::exception_ptr source_error;
+
+  void refill() {
+    try {
+      pass.pending = source();
+      if (pass.pending) return ports->check_count(*pass.pending);
+    } catch (const std::exception&) {
+      source_error = std::current_exception();
+    }
+    pass.pending.reset();
+    ports->end_pass(pass, /*discard=*/false);
+  }
+};
+
+FlowGraph::Mapping FlowGraph::map(std::function<std::optional<Messages>()> source) {
+  return Mapping(std::make_unique<Mapping::State>(Mapping::State{ports_, std::move(source)}));
+}
+
+FlowGraph::Mapping::Mapping(std::unique_ptr<State> state) : state_(std::move(state)) {}
+FlowGraph::Mapping::Mapping(Mapping&&) noexcept = default;
+
+FlowGraph::Mapping::~Mapping() {
+  if (state_ && state_->pass.first_id > 0 && !state_->pass.has_ended && !state_->ports->is_forked())
+    state_->ports->end_pass(state_->pass, /*discard=*/true);
+}
+
+std::optional<Result> FlowGraph::Mapping::next() {
+  Ports::Pass& pass = state_->pass;
+  while (!pass.has_ended) {
+    if (std::optional<Result> result = state_->ports->exchange(pass)) return result;
+    if (!pass.has_ended && !pass.pending && pass.flush == 0) state_->refill();
+  }
+  if (state_->source_error) std::rethrow_exception(std::exchange(state_->source_error, nullptr));
+  return std::nullopt;
+}
+
+}  // namespace hr

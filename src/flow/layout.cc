@@ -1,0 +1,206 @@
+#include "flow/layout.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/fail.h"
+#include "flow/scopes.h"
+
+namespace hr::flow {
+namespace {
+
+using Outlets = std::vector<Outlet>;
+using Names = std::map<const Operator*, std::string>;
+
+// Between a window or a gather and its node. The node's own depth applies in front of them.
+constexpr int64_t kInnerCapacity = 2;
+
+Names unique_names(std::vector<std::shared_ptr<Operator>> operators) {
+  // Chosen names first, so that a default name never takes one away.
+  std::ranges::sort(operators, {}, [](const auto& target) {
+    return std::pair(target->options.name.empty(), target->serial);
+  });
+  Names names;
+  std::set<std::string> taken;
+  for (const auto& target : operators) {
+    std::string name = target->name();
+    for (int copy = 2; !taken.insert(name).second; ++copy) {
+      if (!target->options.name.empty())
+        fail<ModelError>("two nodes or inputs are named ", quote(name), "; give each its own name");
+      name = join(target->name(), "_", copy);
+    }
+    names[target.get()] = name;
+  }
+  return names;
+}
+
+void check_ports(const Operator& node, const std::string& name) {
+  size_t least = 0, most = 0, outputs = node.outputs;
+  if (const auto* function = std::get_if<FunctionPp>(&node.point)) {
+    least = function->definition().least_inputs, most = function->definition().most_inputs;
+  } else if (const auto* model = std::get_if<Model>(&node.point)) {
+    least = most = model->inputs().size(), outputs = model->outputs().size();
+  } else {
+    const Wiring& nested = *std::get<std::shared_ptr<const Wiring>>(node.point);
+    least = most = nested.inputs.size(), outputs = nested.outputs.size();
+  }
+  const size_t wired = node.inputs.size();
+  if (wired == 0) fail<ModelError>("node ", quote(name), " is not wired; call it with its inputs");
+  if (wired < least || wired > most) {
+    fail<ModelError>("node ", quote(name), " is wired to ", count_of(wired, "input"), ", but takes ",
+                     least == most   ? ""
+                     : wired < least ? "at least "
+                                     : "at most ",
+                     wired < least ? least : most);
+  }
+  if (outputs != node.outputs)
+    fail<ModelError>("node ", quote(name), " is declared with ", count_of(node.outputs, "output"),
+                     ", but has ", outputs);
+  if (const size_t windows = node.options.input_windows.size(); windows != 0 && windows != wired) {
+    fail<ModelError>("node ", quote(name), " has ", count_of(windows, "window"), " for ",
+                     count_of(wired, "input"));
+  }
+}
+
+void check_combination(const Operator& node, const std::string& name) {
+  const NodeOptions& options = node.options;
+  const auto refuse = [&](bool condition, std::string_view what) {
+    if (condition) fail<ModelError>("node ", quote(name), " ", what);
+  };
+  const auto* function = std::get_if<FunctionPp>(&node.point);
+  const bool generates = function != nullptr && function->definition().generates;
+  const bool shares = function != nullptr && function->definition().shares_object;
+  const bool has_window = options.window.index() != 0, has_windows = !options.input_windows.empty();
+  refuse(options.gather && (has_window || has_windows || options.batch),
+         "cannot both gather and batch; split it in two");
+  refuse(has_window && has_windows, "has both one window and a window per input");
+  refuse(generates && options.batch,
+         "is a generator, so its batch could not be split again; batch the node after it");
+  refuse(shares && options.replicas > 1, "shares one object, so it cannot have replicas");
+  refuse(shares && generates,
+         "shares its object's thread, so it cannot be a generator; return a list and generate from that");
+  refuse(std::holds_alternative<std::shared_ptr<const Wiring>>(node.point) &&
+             (options.batch || has_windows || options.replicas > 1 || options.queue_depth ||
+              options.overflow != Overflow::kBlock),
+         "is a nested flow; set batches, windows per input, replicas and queues on the nodes inside it");
+}
+
+class LayoutMaker {
+ public:
+  Layout run(const Wiring& wiring) && {
+    const Names names = unique_names(operators_in_order(wiring));
+    Outlets inputs;
+    for (const auto& input : wiring.inputs) {
+      inputs.push_back({Outlet::kFlowInput, inputs.size()});
+      layout_.inputs.push_back(names.at(input.get()));
+    }
+    for (const Outlet& outlet : add_flow(wiring, inputs, "")) {
+      layout_.outputs.push_back(
+          inlet(outlet, join("output:", layout_.outputs.size()), wiring.queue_depth, Overflow::kBlock));
+    }
+    scopes_.add_outputs();
+    return std::move(layout_);
+  }
+
+ private:
+  Inlet inlet(const Outlet& source, std::string name, int64_t capacity, Overflow overflow) {
+    while (!queue_names_.insert(name).second) name += '\'';
+    return {source, std::move(name), capacity, overflow, scopes_.depth_of(source)};
+  }
+
+  Outlets add_flow(const Wiring& wiring, const Outlets& inputs, const std::string& prefix) {
+    const std::vector<std::shared_ptr<Operator>> order = operators_in_order(wiring);
+    const Names names = unique_names(order);
+    std::map<const Operator*, Outlets> made;
+    for (size_t i = 0; i < inputs.size(); ++i) made[wiring.inputs[i].get()] = {inputs[i]};
+    const auto outlets_of = [&](const std::vector<Port>& ports) {
+      Outlets outlets;
+      for (const Port& port : ports) outlets.push_back(made.at(port.target.get())[port.index]);
+      return outlets;
+    };
+    for (const auto& node : order) {
+      if (node->is_data()) continue;
+      const std::string name = prefix + names.at(node.get());
+      if (!node_names_.insert(name).second)
+        fail<ModelError>("two nodes are named ", quote(name), "; give each its own name");
+      check_ports(*node, name);
+      check_combination(*node, name);
+      made[node.get()] = add_node(*node, name, outlets_of(node->inputs),
+                                  node->options.queue_depth.value_or(wiring.queue_depth));
+    }
+    return outlets_of(wiring.outputs);
+  }
+
+  Outlets add_stage(StageLayout stage) {
+    Outlets outlets;
+    for (size_t port = 0; port < stage.outputs; ++port)
+      outlets.push_back({static_cast<int>(layout_.stages.size()), port});
+    layout_.stages.push_back(std::move(stage));
+    scopes_.add_stage();
+    return outlets;
+  }
+
+  // Puts a window or a gather in front of some of a node's inlets.
+  void interpose(StageLayout stage, std::span<Inlet> inlets, std::string_view suffix, bool feeds_batch) {
+    stage.inlets.assign(inlets.begin(), inlets.end());
+    stage.outputs = inlets.size();
+    const Outlets outlets = add_stage(std::move(stage));
+    for (size_t i = 0; i < inlets.size(); ++i) {
+      const int64_t capacity =
+          feeds_batch ? inlets[i].capacity : std::min(inlets[i].capacity, kInnerCapacity);
+      inlets[i] = inlet(outlets[i], join(inlets[i].name, suffix), capacity, Overflow::kBlock);
+    }
+  }
+
+  Outlets add_node(const Operator& node, const std::string& name, const Outlets& sources, int64_t capacity) {
+    const NodeOptions& options = node.options;
+    StageLayout stage = {
+        name, {}, {}, node.outputs, options.batch, options.replicas, options.input_windows.size() > 1};
+    for (size_t i = 0; i < sources.size(); ++i) {
+      stage.inlets.push_back(
+          inlet(sources[i], sources.size() == 1 ? name : join(name, ":", i), capacity, options.overflow));
+    }
+    const int depth = stage.input_depth();
+    if (options.gather && depth == 0) {
+      fail<ModelError>(
+          "node ", quote(name),
+          " gathers, but there is no generator above it; a generator is a function with `yield`");
+    }
+    const bool batches = options.batch.has_value();
+    if (options.window.index() != 0) interpose({name, options.window}, stage.inlets, "/windows", batches);
+    for (size_t i = 0; i < sources.size(); ++i) {
+      const std::span<Inlet> one(&stage.inlets[i], 1);
+      if (options.gather && one[0].depth == depth) interpose({name, Gather()}, one, "/gathered", batches);
+      if (i < options.input_windows.size() && options.input_windows[i].index() != 0)
+        interpose({name, options.input_windows[i]}, one, "/windows", batches);
+    }
+
+    if (const auto* nested = std::get_if<std::shared_ptr<const Wiring>>(&node.point)) {
+      Outlets inputs;
+      for (const Inlet& each : stage.inlets) inputs.push_back(each.source);
+      return add_flow(**nested, inputs, name + "/");
+    }
+    if (const auto* function = std::get_if<FunctionPp>(&node.point)) stage.task = *function;
+    if (const auto* model = std::get_if<Model>(&node.point)) stage.task = *model;
+    return add_stage(std::move(stage));
+  }
+
+  Layout layout_;
+  Scopes scopes_{layout_};
+  std::set<std::string> node_names_, queue_names_;
+};
+
+}  // namespace
+
+int StageLayout::input_depth() const { return std::ranges::max_element(inlets, {}, &Inlet::depth)->depth; }
+
+std::string Layout::describe(const Outlet& outlet) const {
+  if (outlet.stage == Outlet::kFlowInput) return quote(inputs[outlet.port]);
+  const StageLayout& stage = stages[outlet.stage];
+  return join(quote(stage.name), stage.outputs > 1 ? join(":", outlet.port) : "");
+}
+
+Layout make_layout(const Wiring& wiring) { return LayoutMaker().run(wiring); }
+
+}  // namespace hr::flow

@@ -1,0 +1,76 @@
+// A flow as it runs: nested flows copied in, and each window and gather a stage of its own.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "flow/wiring.h"
+
+namespace hr::flow {
+
+/// One output of a stage, or an input of the flow.
+struct Outlet {
+  static constexpr int kFlowInput = -1;
+  int stage;
+  size_t port;
+  bool operator==(const Outlet&) const = default;
+};
+
+/// A queue, seen from its reader.
+struct Inlet {
+  Outlet source;
+  std::string name;
+  int64_t capacity;
+  Overflow overflow = Overflow::kBlock;
+  /// How many generators above it are not yet gathered.
+  int depth = 0;
+};
+
+struct Gather {};
+
+struct StageLayout {
+  /// That of the user's node, for a window or a gather too.
+  std::string name;
+  std::variant<Gather, Window, FunctionPp, Model> task;
+  std::vector<Inlet> inlets;
+  size_t outputs = 1;
+  std::optional<Batch> batch;
+  int replicas = 1;
+  /// Its inputs run at rates of their own, and are paired in order.
+  bool pairs_by_order = false;
+
+  const FunctionPp::Definition* function() const {
+    const auto* found = std::get_if<FunctionPp>(&task);
+    return found != nullptr ? &found->definition() : nullptr;
+  }
+  bool is_users() const { return function() != nullptr || std::holds_alternative<Model>(task); }
+  bool generates() const { return function() != nullptr && function()->generates; }
+  int input_depth() const;
+};
+
+struct Layout {
+  std::vector<std::string> inputs;
+  /// Each after those that it reads.
+  std::vector<StageLayout> stages;
+  std::vector<Inlet> outputs;
+  /// For each output, the inputs that it depends on.
+  std::vector<std::set<size_t>> inputs_behind;
+  /// If not empty, why the flow can only be used by ports.
+  std::string needs_ports;
+
+  /// `"tokenize":1`, for messages.
+  std::string describe(const Outlet& outlet) const;
+};
+
+/// Throws ModelError on wiring that is incomplete, or that could stall or mispair.
+Layout make_layout(const Wiring& wiring);
+
+/// "model, batches of 32"
+std::string describe_task(const StageLayout& stage);
+std::string to_text(const Layout& layout);
+std::string to_dot(const Layout& layout);
+
+}  // namespace hr::flow

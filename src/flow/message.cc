@@ -1,0 +1,30 @@
+#include "headrace/message.h"
+
+#include <cxxabi.h>
+
+#include <cstdlib>
+
+#include "base/fail.h"
+
+namespace hr {
+
+std::string Payload::readable(const std::type_info& type) {
+  if (type == typeid(Tensor)) return "a tensor";
+  if (type == typeid(std::string)) return "a string";
+  if (type == typeid(Messages)) return "a list";
+  const std::unique_ptr<char, void (*)(void*)> name(
+      abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), std::free);
+  return join("a C++ ", name ? name.get() : type.name());
+}
+
+Message::Message(const Tensor& tensor)
+    : payload_(std::make_shared<const Boxed<Tensor>>(tensor.read_only())) {}
+
+Message::Message(std::string text) : payload_(std::make_shared<const Boxed<std::string>>(std::move(text))) {}
+
+void Message::fail_to_be(const std::type_info& type) const {
+  fail<InputError>("expected ", Payload::readable(type), ", but the message holds ",
+                   payload_ ? payload_->type_name() : "nothing");
+}
+
+}  // namespace hr

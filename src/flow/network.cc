@@ -1,0 +1,197 @@
+#include "flow/network.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace hr::flow {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Cheap calls are taken many at a time, to pay once for the lock. A turn aims to last this long.
+constexpr Clock::duration kTurnTime = 100us;
+constexpr int64_t kMostRowsPerTurn = 64;
+// About the cost of waking another thread.
+constexpr Clock::duration kQuickTime = 40us;
+// With padding, a batch looks this many batches ahead for members of similar size.
+constexpr int64_t kLookAhead = 8;
+
+bool can_begin(const Stage& stage) {
+  // Replicas may run ahead of a slow one, but only so far.
+  const size_t most = stage.replicas.size() == 1 ? 1 : 2 * stage.replicas.size();
+  return stage.turns.size() < most &&
+         std::find(stage.is_busy.begin(), stage.is_busy.end(), false) != stage.is_busy.end();
+}
+
+bool is_formed(const Stage& stage, int64_t most) {
+  const size_t rows = stage.forming.size();
+  return stage.forming_values >= most || rows >= 4 * static_cast<size_t>(most) ||
+         (rows > 0 && stage.forming.tags.back().is_control());
+}
+
+}  // namespace
+
+int64_t room_in(std::span<const std::vector<Queue*>> fanout) {
+  int64_t room = INT64_MAX;
+  for (const std::vector<Queue*>& readers : fanout) {
+    for (const Queue* queue : readers) room = std::min(room, queue->room());
+  }
+  return room;
+}
+
+Network::Network(const Layout& layout) : inputs_(layout.inputs.size()), open_stages_(layout.stages.size()) {
+  const auto connect = [&](const Inlet& inlet, int reader) -> Queue& {
+    Fanout& fanout = inlet.source.stage == Outlet::kFlowInput ? inputs_ : stages_[inlet.source.stage].fanout;
+    return *fanout[inlet.source.port].emplace_back(&queues_.emplace_back(inlet, reader));
+  };
+  for (const StageLayout& each : layout.stages) {
+    Stage& stage = stages_.emplace_back();
+    stage.layout = &each;
+    stage.fanout.resize(each.outputs);
+    stage.replicas.resize(each.replicas);
+    stage.is_busy.resize(each.replicas);
+    stage.forming.width = each.inlets.size();
+    if (each.pairs_by_order) stage.join.pair_by_order();
+    for (const Inlet& inlet : each.inlets)
+      stage.join.add(connect(inlet, static_cast<int>(stages_.size()) - 1));
+  }
+  for (const Inlet& inlet : layout.outputs) outputs_.push_back(&connect(inlet, -1));
+}
+
+void Network::touch(Stage& stage) {
+  if (!std::exchange(stage.is_stale, true)) stale_.push_back(&stage);
+}
+
+void Network::send(std::span<const std::vector<Queue*>> fanout, Tag tag, std::span<Message> values,
+                   Time now) {
+  for (size_t port = 0; port < fanout.size(); ++port) {
+    for (Queue* queue : fanout[port]) {
+      // Only a queue that was empty can have kept its reader waiting.
+      if (queue->empty())
+        queue->reader() < 0 ? void(changes_.has_results = true) : touch(stages_[queue->reader()]);
+      queue->tick(now);
+      const bool is_last = queue == fanout[port].back();
+      queue->push(is_last && port + 1 == fanout.size() ? std::move(tag) : Tag(tag),
+                  is_last ? std::move(values[port]) : Message(values[port]));
+    }
+  }
+}
+
+void Network::before_reading(const Join& join, Time now) {
+  for (Queue* queue : join.queues()) {
+    queue->tick(now);
+    if (queue->room() > 0) continue;
+    const int writer = queue->inlet().source.stage;
+    writer == Outlet::kFlowInput ? void(changes_.has_room = true) : touch(stages_[writer]);
+  }
+}
+
+void Network::send_finished_rows(Stage& stage, Time now) {
+  while (!stage.turns.empty()) {
+    Turn& turn = *stage.turns.front();
+    const size_t complete = turn.complete.load(std::memory_order_acquire);
+    int64_t room = turn.sent < complete ? room_in(stage.fanout) : 0;
+    if (room > 0 && !turn.finished) changes_.sent_parts = true;
+    // Through data(), since the thread that fills the rows may be changing their count.
+    for (Tag* tags = turn.out.tags.data();
+         turn.sent < complete && (room > 0 || tags[turn.sent].kind == Tag::kClose); ++turn.sent, --room) {
+      if (tags[turn.sent].kind == Tag::kClose) --open_stages_;
+      send(stage.fanout, std::move(tags[turn.sent]), turn.out.at(turn.sent), now);
+    }
+    if (!turn.finished || turn.sent < complete) return;
+    turn.out.clear();
+    stage.spare_turns.push_back(std::move(stage.turns.front()));
+    stage.turns.pop_front();
+  }
+}
+
+void Network::form_batch(Stage& stage, int64_t most, Time now) {
+  if (!stage.join.ready()) return;
+  before_reading(stage.join, now);
+  const int depth = stage.layout->input_depth();
+  while (!is_formed(stage, most) && stage.join.ready()) {
+    stage.join.take(stage.forming);
+    if (stage.forming.tags.back().has_value_at(depth) && stage.forming_values++ == 0) {
+      stage.due = after(now, std::chrono::duration<double, std::milli>(stage.layout->batch->timeout_ms));
+    }
+  }
+}
+
+bool Network::is_runnable(const Stage& stage, Time now) {
+  if (!can_begin(stage)) return false;
+  if (now >= stage.due) return true;
+  if (!stage.layout->batch) return stage.join.ready();
+  return stage.forming.size() > 0 &&
+         (stage.forming_values == 0 || is_formed(stage, stage.layout->batch->max_size));
+}
+
+Network::Changes& Network::settle(Time now) {
+  while (!stale_.empty()) {
+    Stage& stage = *stale_.back();
+    stale_.pop_back();
+    stage.is_stale = false;
+    send_finished_rows(stage, now);
+    if (stage.layout->batch && can_begin(stage)) form_batch(stage, stage.layout->batch->max_size, now);
+    if (is_runnable(stage, now)) changes_.runnable.push_back(&stage);
+    if (stage.due > now) changes_.earliest_due = std::min(changes_.earliest_due, stage.due);
+  }
+  return changes_;
+}
+
+Turn& Network::begin_turn(Stage& stage, size_t replica, Time now) {
+  if (stage.spare_turns.empty()) stage.spare_turns.push_back(std::make_unique<Turn>());
+  Turn& turn = *stage.turns.emplace_back(std::move(stage.spare_turns.back()));
+  stage.spare_turns.pop_back();
+  const StageLayout& layout = *stage.layout;
+  turn.stage = &stage, turn.replica = replica, turn.started = now;
+  turn.sent = 0, turn.finished = false, turn.counts = {};
+  turn.complete.store(0, std::memory_order_relaxed);
+  turn.in.width = layout.inlets.size(), turn.out.width = layout.outputs;
+  stage.is_busy[replica] = true;
+
+  if (layout.batch) {
+    form_batch(stage, layout.batch->max_size * (layout.batch->pad && layout.replicas == 1 ? kLookAhead : 1),
+               now);
+    std::swap(turn.in, stage.forming);
+    stage.forming_values = 0;
+  } else {
+    // A queue that drops should hold what waits, so that the newest messages are the ones served.
+    const bool one_at_a_time = layout.generates() || layout.inlets[0].overflow == Overflow::kDropOldest;
+    const int64_t most = one_at_a_time
+                             ? 1
+                             : std::clamp<int64_t>(kTurnTime / std::max(stage.cost, Clock::duration(1)), 1,
+                                                   std::min(kMostRowsPerTurn, layout.inlets[0].capacity));
+    before_reading(stage.join, now);
+    while (std::cmp_less(turn.in.size(), most) && stage.join.ready()) stage.join.take(turn.in);
+  }
+  stage.due = Time::max();
+  turn.out.tags.reserve(turn.in.size());
+  turn.out.values.reserve(turn.in.size() * turn.out.width);
+  turn.is_quick =
+      !layout.generates() && stage.cost < kQuickTime / std::max<int64_t>(std::ssize(turn.in.tags), 1);
+  touch(stage);
+  return turn;
+}
+
+void Network::end_turn(Turn& turn, Time now) {
+  Stage& stage = *turn.stage;
+  turn.finished = true;
+  turn.complete.store(turn.out.size(), std::memory_order_relaxed);
+  stage.is_busy[turn.replica] = false;
+  if (!stage.layout->batch) stage.due = stage.replicas[turn.replica]->deadline();
+
+  const Clock::duration took = now - turn.started;
+  stage.counts.processed += turn.counts.processed;
+  stage.counts.failed += turn.counts.failed;
+  stage.counts.skipped += turn.counts.skipped;
+  stage.counts.busy_s += std::chrono::duration<double>(took).count();
+  // Quick to rise and slower to fall, because taking a slow stage for a quick one costs more.
+  const int64_t rows =
+      stage.layout->is_users() ? turn.counts.processed + turn.counts.failed : std::ssize(turn.out.tags);
+  const Clock::duration each = took / std::max<int64_t>(rows, 1);
+  if (rows > 0 || !stage.layout->is_users())
+    stage.cost = stage.cost == Clock::duration::max() ? each : std::max(each, (stage.cost + each) / 2);
+  touch(stage);
+}
+
+}  // namespace hr::flow

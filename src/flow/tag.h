@@ -1,0 +1,91 @@
+// Every message leaves a tag on every edge below it, even if it is skipped or fails. So queues can be
+// read in lock step, and every id is answered.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "headrace/error.h"
+#include "headrace/message.h"
+
+namespace hr::flow {
+
+using Clock = std::chrono::steady_clock;
+using Time = Clock::time_point;
+
+/// `span` after `start`. A span of years counts as for ever.
+inline Time after(Time start, std::chrono::duration<double> span) {
+  return span > std::chrono::hours(100000) ? Time::max() : start + std::chrono::ceil<Clock::duration>(span);
+}
+
+/// What most messages do without.
+struct Details {
+  std::vector<int64_t> path, members;
+  Header header;
+  std::optional<NodeError> error;
+};
+
+struct Tag {
+  /// A flush empties batches and windows on its way; a close does too, and is the last tag.
+  enum Kind : uint8_t { kValue, kSkipped, kFailed, kFlush, kClose };
+
+  int64_t id = 0;
+  Kind kind = kValue;
+  /// The length of its path. A tag that is shallower than its edge carries no value: it follows the
+  /// last part of the message that it names.
+  uint8_t depth = 0;
+  bool had_parts = false;
+  /// It went around a window instead of into one.
+  bool bypassed = false;
+  /// Further skipped ids that follow this one. Only in a queue that drops.
+  uint32_t repeats = 0;
+  std::shared_ptr<const Details> shared;
+
+  bool is_control() const { return kind >= kFlush; }
+  bool has_value_at(int edge_depth) const { return kind == kValue && depth == edge_depth; }
+
+  const Details& details() const {
+    static const auto& none = *new Details;  // Outlives threads at exit.
+    return shared ? *shared : none;
+  }
+  /// Gives this tag a copy of its own to change.
+  Details& edit() {
+    auto own = std::make_shared<Details>(details());
+    shared = own;
+    return *own;
+  }
+  void set_error(NodeError error) {
+    kind = kFailed;
+    edit().error = std::move(error);
+  }
+};
+
+/// A table with a tag and `width` messages in each row.
+struct Rows {
+  size_t width = 0;
+  std::vector<Tag> tags;
+  Messages values;
+
+  size_t size() const { return tags.size(); }
+  std::span<Message> at(size_t row) { return {values.data() + row * width, width}; }
+  /// Gives the row's messages, which are empty.
+  std::span<Message> add(Tag tag) {
+    tags.push_back(std::move(tag));
+    for (size_t i = 0; i < width; ++i) values.emplace_back();
+    return at(size() - 1);
+  }
+  void remove_first(size_t rows) {
+    tags.erase(tags.begin(), tags.begin() + static_cast<ptrdiff_t>(rows));
+    values.erase(values.begin(), values.begin() + static_cast<ptrdiff_t>(rows * width));
+  }
+  void clear() {
+    tags.clear();
+    values.clear();
+  }
+};
+
+}  // namespace hr::flow

@@ -1,0 +1,90 @@
+#include "formats/json.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/fail.h"
+
+namespace hr {
+
+static constexpr int kDeepestNesting = 64;
+
+Json parse_json(std::string_view text) {
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
+      text.substr(0, 2).find('\0') != std::string_view::npos) {
+    fail<InputError>("it is UTF-16; save it as UTF-8");
+  }
+  std::vector<std::set<std::string>> keys;
+  const auto check = [&](int depth, Json::parse_event_t event, const Json& value) {
+    if (depth > kDeepestNesting) fail<InputError>("it is nested more than ", kDeepestNesting, " deep");
+    if (event == Json::parse_event_t::object_start) keys.emplace_back();
+    if (event == Json::parse_event_t::object_end) keys.pop_back();
+    if (event == Json::parse_event_t::key && !keys.back().insert(value.get<std::string>()).second) {
+      fail<InputError>("the key ", quote(value.get<std::string>()), " appears twice in one object");
+    }
+    return true;
+  };
+  try {
+    return Json::parse(text, check, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    fail<InputError>("it is not valid JSON: ", printable(message.substr(message.find("] ") + 2)));
+  }
+}
+
+std::string to_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+JsonObject::JsonObject(const Json& json, const std::vector<std::string>& known_keys) : json_(json) {
+  if (!json.is_object())
+    fail<InputError>("expected an object in braces, but found ", printable(to_text(json).substr(0, 40)));
+  for (const auto& item : json.items()) {
+    if (std::ranges::count(known_keys, item.key()) == 0)
+      fail<InputError>("unknown key ", quote(item.key()), suggest(item.key(), known_keys));
+  }
+}
+
+const Json* JsonObject::find(const std::string& key) const {
+  const auto found = json_.find(key);
+  return found == json_.end() || found->is_null() ? nullptr : &*found;
+}
+
+const Json* JsonObject::find(const std::string& key, bool (Json::*has_type)() const noexcept,
+                             std::string_view type) const {
+  const Json* value = find(key);
+  if (value != nullptr && !(value->*has_type)())
+    fail<InputError>(quote(key), " is ", printable(to_text(*value).substr(0, 40)), ", but must be ", type);
+  return value;
+}
+
+std::optional<std::string> JsonObject::text(const std::string& key) const {
+  const Json* value = find(key, &Json::is_string, "a string");
+  return value != nullptr ? std::optional(value->get<std::string>()) : std::nullopt;
+}
+
+std::optional<int64_t> JsonObject::integer(const std::string& key) const {
+  const Json* value = find(key, &Json::is_number_integer, "a whole number");
+  return value != nullptr ? std::optional(value->get<int64_t>()) : std::nullopt;
+}
+
+std::optional<double> JsonObject::number(const std::string& key) const {
+  const Json* value = find(key, &Json::is_number, "a number");
+  return value != nullptr ? std::optional(value->get<double>()) : std::nullopt;
+}
+
+bool JsonObject::flag(const std::string& key) const {
+  const Json* value = find(key, &Json::is_boolean, "true or false");
+  return value != nullptr && value->get<bool>();
+}
+
+std::vector<std::string> JsonObject::texts(const std::string& key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return {};
+  if (value->is_string()) return {value->get<std::string>()};
+  if (!value->is_array() ||
+      !std::all_of(value->begin(), value->end(), [](const Json& item) { return item.is_string(); })) {
+    fail<InputError>(quote(key), " must be a list of strings");
+  }
+  return value->get<std::vector<std::string>>();
+}
+
+}  // namespace hr

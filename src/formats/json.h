@@ -1,0 +1,40 @@
+// Reading JSON that people write by hand: every mistake is named, with its place.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace hr {
+
+using Json = nlohmann::ordered_json;
+
+/// Throws InputError on bad syntax, a repeated key or deep nesting.
+Json parse_json(std::string_view text);
+/// On one line. Bytes that are not UTF-8 are replaced.
+std::string to_text(const Json& json);
+
+/// An object whose keys are all known. Its errors are InputErrors.
+class JsonObject {
+ public:
+  JsonObject(const Json& json, const std::vector<std::string>& known_keys);
+
+  /// Null if it is absent or null.
+  const Json* find(const std::string& key) const;
+  std::optional<std::string> text(const std::string& key) const;
+  std::optional<int64_t> integer(const std::string& key) const;
+  std::optional<double> number(const std::string& key) const;
+  bool flag(const std::string& key) const;
+  /// A lone string counts as a list of one.
+  std::vector<std::string> texts(const std::string& key) const;
+
+ private:
+  const Json* find(const std::string& key, bool (Json::*has_type)() const noexcept,
+                   std::string_view type) const;
+  const Json& json_;
+};
+
+}  // namespace hr

@@ -1,0 +1,107 @@
+#include "formats/npy.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "base/fail.h"
+#include "base/file.h"
+#include "ir/builder.h"
+
+namespace hr {
+namespace {
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+// In the order of DType. NumPy has no bfloat16.
+constexpr std::string_view kTypeCodes[] = {"f4", "f8", "f2", "",   "i1", "i2", "i4",
+                                           "i8", "u1", "u2", "u4", "u8", "b1"};
+
+// The text that follows `'key':` in the header, which is a Python dict.
+std::string_view after_key(std::string_view header, std::string_view key) {
+  const size_t start =
+      header.find_first_not_of(" :", std::min(header.find(key), header.size()) + key.size() + 1);
+  if (start == std::string_view::npos) fail<InputError>("its header has no ", key);
+  return header.substr(start);
+}
+
+Shape parse_shape(std::string_view text) {
+  if (!text.starts_with('(') || text.find(')') == std::string_view::npos)
+    fail<InputError>("its shape is not a tuple");
+  text = text.substr(1, text.find(')') - 1);
+  Shape shape;
+  for (size_t at = 0; (at = text.find_first_not_of(" ,L", at)) != std::string_view::npos;) {
+    const auto [end, error] = std::from_chars(text.begin() + at, text.end(), shape.emplace_back());
+    if (error != std::errc()) fail<InputError>("its shape (", printable(text), ") is not a list of sizes");
+    at = end - text.begin();
+  }
+  return shape;
+}
+
+Tensor reverse_axes(const Tensor& tensor) {
+  Axes order = axis_range(0, std::ssize(tensor.shape()));
+  std::ranges::reverse(order);
+  ir::Builder b;
+  return b.contents(b.transpose(b.constant(ir::Literal{tensor}), order));
+}
+
+}  // namespace
+
+Tensor decode_npy(std::string_view bytes) {
+  if (!bytes.starts_with(kMagic)) {
+    fail<InputError>("not a .npy or .npz file: ",
+                     bytes.empty() ? "it is empty" : "it starts with " + quote(bytes.substr(0, 16)),
+                     "; write it with numpy.save or numpy.savez");
+  }
+  const size_t start = bytes.size() > 6 && bytes[6] == 1 ? 10 : 12;
+  size_t length = 0;
+  if (bytes.size() >= start) std::memcpy(&length, bytes.data() + 8, start - 8);
+  if (bytes.size() < start + length) fail<InputError>("it is cut off inside its header");
+  const std::string_view header = bytes.substr(start, length), data = bytes.substr(start + length);
+
+  std::string_view type = after_key(header, "descr");
+  type = type.substr(1, type.find(type[0], 1) - 1);
+  const auto* code = type.size() == 3 ? std::ranges::find(kTypeCodes, type.substr(1)) : std::end(kTypeCodes);
+  if (code == std::end(kTypeCodes)) {
+    fail<InputError>("its elements have type ", quote(type.substr(0, 32)),
+                     "; save an array of floats, integers or bools");
+  }
+  const auto dtype = static_cast<DType>(code - kTypeCodes);
+  Shape shape = parse_shape(after_key(header, "shape"));
+  const bool column_major = after_key(header, "fortran_order").starts_with("True");
+  if (column_major) std::ranges::reverse(shape);
+
+  const Tensor stored = Tensor::view(dtype, shape, data.data());
+  if (data.size() < stored.byte_size()) {
+    fail<InputError>("it is cut off: ", stored.size(), " ", dtype, " values need ", stored.byte_size(),
+                     " bytes, but it has ", data.size());
+  }
+  Tensor tensor = stored.clone();
+  if (type[0] == '>') {
+    auto* first = static_cast<std::byte*>(tensor.mutable_data());
+    for (int64_t i = 0; i < tensor.size(); ++i)
+      std::reverse(first + i * size_of(dtype), first + (i + 1) * size_of(dtype));
+  }
+  return column_major ? reverse_axes(tensor) : tensor;
+}
+
+std::string encode_npy(const Tensor& tensor) {
+  const std::string_view code = kTypeCodes[static_cast<int>(tensor.dtype())];
+  if (code.empty()) fail<InputError>("NumPy's files cannot hold ", tensor.dtype());
+  std::string header = join("{'descr': '", size_of(tensor.dtype()) == 1 ? "|" : "<", code,
+                            "', 'fortran_order': False, 'shape': (");
+  for (const int64_t size : tensor.shape()) header += join(size, ", ");
+  header += "), }";
+  header.resize(round_up(std::ssize(header) + 11, 64) - 11, ' ');
+  header += '\n';
+  std::string bytes(kMagic);
+  bytes += {1, 0, static_cast<char>(header.size() & 0xFF), static_cast<char>(header.size() >> 8)};
+  return join(bytes, header, std::string_view(static_cast<const char*>(tensor.data()), tensor.byte_size()));
+}
+
+void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
+  AtomicFile file(path);
+  file.write(encode_npy(tensor));
+  file.commit();
+}
+
+}  // namespace hr

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "graph/graph_def.h"
+
+namespace hr {
+
+/// Large weights stay in the mapped file and its external data. Throws FileError or ModelError.
+GraphDef read_onnx(const std::filesystem::path& path);
+/// Copies what it needs from `bytes`.
+GraphDef read_onnx_bytes(std::string_view bytes);
+
+void write_onnx(const GraphDef& graph, const std::filesystem::path& path, bool external_data);
+
+}  // namespace hr

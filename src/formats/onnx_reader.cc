@@ -1,0 +1,222 @@
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/fail.h"
+#include "formats/onnx.h"
+#include "formats/onnx_fields.h"
+#include "formats/onnx_tensor.h"
+#include "formats/proto_reader.h"
+#include "formats/sniff.h"
+
+namespace hr::onnx {
+namespace {
+
+constexpr int kDeepestSubgraph = 32;
+
+std::string canonical_domain(std::string domain) { return domain == "ai.onnx" ? "" : std::move(domain); }
+
+Dim read_dim(ProtoReader in) {
+  Dim dim;
+  while (in.next()) {
+    if (in.field() == DimField::kValue) dim = Dim(in.number());
+    if (in.field() == DimField::kParam) dim = Dim(in.string());
+  }
+  return dim;
+}
+
+std::vector<Dim> read_shape(ProtoReader in) {
+  std::vector<Dim> shape;
+  while (in.next()) {
+    if (in.field() == ShapeField::kDim) shape.push_back(read_dim(ProtoReader(in.bytes())));
+  }
+  return shape;
+}
+
+// The value of a field that occurs once; the last one wins, as protobuf has it.
+std::optional<std::string_view> find_bytes(std::string_view message, uint32_t field) {
+  std::optional<std::string_view> found;
+  for (ProtoReader in(message); in.next();) {
+    if (in.field() == field) found = in.bytes();
+  }
+  return found;
+}
+
+class Reader {
+ public:
+  explicit Reader(TensorReader tensors) : tensors_(std::move(tensors)) {}
+
+  GraphDef read_model(ProtoReader in) {
+    std::optional<GraphDef> graph;
+    std::map<std::string, int64_t> opsets;
+    while (in.next()) {
+      if (in.field() == ModelField::kGraph) graph = read_graph(ProtoReader(in.bytes()), 0);
+      if (in.field() == ModelField::kOpsetImport) read_opset(ProtoReader(in.bytes()), opsets);
+    }
+    if (!graph) fail<ModelError>("it holds no graph, so it is cut off or not an ONNX model");
+    if (opsets.empty())
+      fail<ModelError>("it names no operator set, so it is cut off or predates ONNX 1.0; export it again");
+    graph->opsets = std::move(opsets);
+    graph->unsupported = std::move(unsupported_);
+    return std::move(*graph);
+  }
+
+ private:
+  static void read_opset(ProtoReader in, std::map<std::string, int64_t>& opsets) {
+    std::string domain;
+    int64_t version = 0;
+    while (in.next()) {
+      if (in.field() == OpsetField::kDomain) domain = canonical_domain(in.string());
+      if (in.field() == OpsetField::kVersion) version = in.number();
+    }
+    opsets[domain] = std::max(opsets[domain], version);
+  }
+
+  GraphDef read_graph(ProtoReader in, int depth) {
+    if (depth > kDeepestSubgraph)
+      fail<ModelError>("subgraphs are nested more than ", kDeepestSubgraph, " deep");
+    GraphDef graph;
+    while (in.next()) {
+      switch (in.field()) {
+        case GraphField::kName: graph.name = in.string(); break;
+        case GraphField::kNode: read_node(ProtoReader(in.bytes()), depth, graph); break;
+        case GraphField::kInitializer:
+          graph.weights.push_back(tensors_.read(in.bytes(), unsupported_));
+          break;
+        case GraphField::kInput: graph.inputs.push_back(read_spec(in.bytes(), depth)); break;
+        case GraphField::kOutput: graph.outputs.push_back(read_spec(in.bytes(), depth)); break;
+        case GraphField::kSparseInitializer: unsupported_.emplace_back("sparse weights"); break;
+        default: break;
+      }
+    }
+    // Older exporters list every weight as an input too.
+    std::unordered_set<std::string_view> weights;
+    for (const WeightDef& weight : graph.weights) weights.insert(weight.name);
+    std::erase_if(graph.inputs, [&](const TensorSpec& input) { return weights.contains(input.name); });
+    return graph;
+  }
+
+  TensorSpec read_spec(std::string_view message, int depth) {
+    TensorSpec spec = {std::string(find_bytes(message, ValueInfoField::kName).value_or(""))};
+    const auto tensor =
+        find_bytes(find_bytes(message, ValueInfoField::kType).value_or(""), TypeField::kTensorType);
+    int64_t code = 0;
+    for (ProtoReader in(tensor.value_or("")); in.next();) {
+      if (in.field() == TensorTypeField::kElemType) code = in.number();
+      if (in.field() == TensorTypeField::kShape) spec.shape = read_shape(ProtoReader(in.bytes()));
+    }
+    if (const std::optional<DType> dtype = dtype_from_onnx(code)) {
+      spec.dtype = *dtype;
+    } else if (depth == 0) {
+      unsupported_.push_back(join(quote(spec.name), tensor ? join(" of type ", onnx_type_name(code))
+                                                           : ", which is not declared as a tensor"));
+    }
+    return spec;
+  }
+
+  void read_node(ProtoReader in, int depth, GraphDef& graph) {
+    NodeDef node;
+    std::vector<std::string_view> attributes;
+    while (in.next()) {
+      switch (in.field()) {
+        case NodeField::kInput: node.inputs.push_back(in.string()); break;
+        case NodeField::kOutput: node.outputs.push_back(in.string()); break;
+        case NodeField::kName: node.name = in.string(); break;
+        case NodeField::kOpType: node.op = in.string(); break;
+        case NodeField::kDomain: node.domain = canonical_domain(in.string()); break;
+        case NodeField::kAttribute: attributes.push_back(in.bytes()); break;
+        default: break;
+      }
+    }
+    // A Constant may be as large as any weight, so it is read in place like one.
+    if (node.op == "Constant" && node.domain.empty() && attributes.size() == 1 && node.outputs.size() == 1) {
+      if (const auto tensor = find_bytes(attributes[0], AttributeField::kTensor)) {
+        graph.weights.push_back(tensors_.read(*tensor, unsupported_));
+        graph.weights.back().name = node.outputs[0];
+        return;
+      }
+    }
+    for (const std::string_view attribute : attributes) read_attribute(ProtoReader(attribute), depth, node);
+    graph.nodes.push_back(std::move(node));
+  }
+
+  void read_attribute(ProtoReader in, int depth, NodeDef& node) {
+    std::string name, text;
+    int64_t integer = 0;
+    float number = 0;
+    std::vector<int64_t> integers;
+    std::vector<float> numbers;
+    std::vector<std::string> texts;
+    std::string_view message;
+    int64_t declared = 0, present = 0;
+    while (in.next()) {
+      switch (in.field()) {
+        case AttributeField::kName: name = in.string(); continue;
+        case AttributeField::kType: declared = in.number() + 1; continue;
+        case AttributeField::kFloat: number = in.number<float>(); break;
+        case AttributeField::kInt: integer = in.number(); break;
+        case AttributeField::kString: text = in.string(); break;
+        case AttributeField::kTensor:
+        case AttributeField::kGraph: message = in.bytes(); break;
+        case AttributeField::kFloats: in.numbers(numbers); break;
+        case AttributeField::kInts: in.numbers(integers); break;
+        case AttributeField::kStrings: texts.push_back(in.string()); break;
+        default: continue;
+      }
+      present = in.field();
+    }
+    // Writers leave out zeros and empty lists, and the oldest leave out the type.
+    switch (declared > 1 ? declared : present) {
+      case AttributeField::kFloat: node.attributes[name] = double{number}; break;
+      case AttributeField::kInt: node.attributes[name] = integer; break;
+      case AttributeField::kString: node.attributes[name] = std::move(text); break;
+      case AttributeField::kFloats:
+        node.attributes[name] = std::vector<double>(numbers.begin(), numbers.end());
+        break;
+      case AttributeField::kInts: node.attributes[name] = std::move(integers); break;
+      case AttributeField::kStrings: node.attributes[name] = std::move(texts); break;
+      case AttributeField::kTensor:
+        node.attributes[name] = tensors_.read(message, unsupported_).tensor.clone();
+        break;
+      case AttributeField::kGraph:
+        node.subgraphs[name] = std::make_shared<GraphDef>(read_graph(ProtoReader(message), depth + 1));
+        break;
+      default: unsupported_.push_back(join("attribute ", quote(name), " of ", describe(node)));
+    }
+  }
+
+  TensorReader tensors_;
+  std::vector<std::string> unsupported_;
+};
+
+GraphDef read(std::string_view bytes, TensorReader tensors) {
+  if (const auto other = sniff_other_format(bytes)) fail<ModelError>("not an ONNX model: ", *other);
+  // Every exporter writes the IR version first.
+  const bool starts_well = bytes[0] == ModelField::kIrVersion << 3;
+  try {
+    return Reader(std::move(tensors)).read_model(ProtoReader(bytes));
+  } catch (const protozero::exception& error) {
+    if (!starts_well) fail<ModelError>("not an ONNX model: it starts with ", quote(bytes.substr(0, 16)));
+    const bool ends_early = dynamic_cast<const protozero::end_of_buffer_exception*>(&error) != nullptr;
+    fail<ModelError>("the ONNX model is ",
+                     ends_early ? join("cut off after ", bytes.size(), " bytes, or damaged") : "damaged",
+                     "; download or export it again");
+  }
+}
+
+}  // namespace
+}  // namespace hr::onnx
+
+namespace hr {
+
+GraphDef read_onnx(const std::filesystem::path& path) {
+  const auto file = std::make_shared<FileBytes>(path);
+  try {
+    return onnx::read(file->bytes(), onnx::TensorReader(file, path.parent_path()));
+  } catch (const Error&) {
+    rethrow_at(quote(path.native()));
+  }
+}
+
+GraphDef read_onnx_bytes(std::string_view bytes) { return onnx::read(bytes, {}); }
+
+}  // namespace hr

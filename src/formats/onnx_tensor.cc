@@ -1,0 +1,145 @@
+#include "formats/onnx_tensor.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "base/element.h"
+#include "base/fail.h"
+#include "base/shape.h"
+#include "formats/onnx_fields.h"
+#include "formats/proto_reader.h"
+
+namespace hr::onnx {
+namespace {
+
+// Lowering reads shapes and other small tensors at every new input size, long after the file may
+// have been overwritten, so those are copied.
+constexpr size_t kLargestCopied = 16 << 10;
+
+struct TensorProto {
+  std::string name;
+  Shape shape;
+  int64_t type = 0;
+  std::optional<std::string_view> raw;
+  std::vector<float> floats;
+  std::vector<double> doubles;
+  std::vector<int64_t> integers;
+  std::map<std::string, std::string> entries;
+  bool is_external = false;
+};
+
+void read_entry(ProtoReader entry, std::map<std::string, std::string>& entries) {
+  std::string key, value;
+  while (entry.next()) {
+    if (entry.field() == EntryField::kKey) key = entry.string();
+    if (entry.field() == EntryField::kValue) value = entry.string();
+  }
+  entries[key] = value;
+}
+
+TensorProto parse(ProtoReader in) {
+  TensorProto proto;
+  while (in.next()) {
+    switch (in.field()) {
+      case TensorField::kName: proto.name = in.string(); break;
+      case TensorField::kDims: in.numbers(proto.shape); break;
+      case TensorField::kDataType: proto.type = in.number(); break;
+      case TensorField::kRawData: proto.raw = in.bytes(); break;
+      case TensorField::kFloatData: in.numbers(proto.floats); break;
+      case TensorField::kDoubleData: in.numbers(proto.doubles); break;
+      case TensorField::kInt32Data:
+      case TensorField::kInt64Data:
+      case TensorField::kUInt64Data: in.numbers(proto.integers); break;
+      case TensorField::kExternalData: read_entry(ProtoReader(in.bytes()), proto.entries); break;
+      case TensorField::kDataLocation: proto.is_external = in.number() == 1; break;
+      default: break;
+    }
+  }
+  return proto;
+}
+
+Tensor from_typed_fields(const TensorProto& proto, DType dtype) {
+  if (dtype == DType::kFloat32) return Tensor::of(proto.floats, proto.shape);
+  if (dtype == DType::kFloat64) return Tensor::of(proto.doubles, proto.shape);
+  Tensor tensor = Tensor::empty(dtype, proto.shape);
+  // The 16-bit floats are listed by their bits.
+  convert(DType::kInt64, proto.integers.data(), is_float(dtype) ? DType::kUInt16 : dtype,
+          tensor.mutable_data(), tensor.size());
+  return tensor;
+}
+
+size_t number_in(const std::map<std::string, std::string>& entries, const std::string& key, size_t fallback) {
+  const auto found = entries.find(key);
+  if (found == entries.end()) return fallback;
+  const std::string_view text = found->second;
+  size_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end())
+    fail<ModelError>("its ", key, " is ", quote(text), ", not a number");
+  return number;
+}
+
+}  // namespace
+
+std::pair<std::string_view, std::shared_ptr<const FileBytes>> TensorReader::external(const Entries& entries,
+                                                                                     size_t size) {
+  const std::string location = entries.contains("location") ? entries.at("location") : "";
+  if (!model_)
+    fail<ModelError>("its data is in ", quote(location),
+                     "; open the model by its path, so that this can be found");
+  // Judged by its spelling, not by where links lead: download stores link both files to other folders.
+  const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
+      location.find('\0') != std::string::npos) {
+    fail<ModelError>(
+        "its data is at ", quote(location),
+        ", which is not a path inside the model's folder; save the model with its data beside it");
+  }
+  std::shared_ptr<const FileBytes>& file = data_files_[relative.native()];
+  if (!file) {
+    std::error_code ignored;
+    if (std::filesystem::is_other(folder_ / relative, ignored))
+      fail<ModelError>(quote(location), " is not an ordinary file");
+    file = std::make_shared<FileBytes>(folder_ / relative);
+  }
+  const size_t offset = number_in(entries, "offset", 0), length = number_in(entries, "length", size);
+  const std::string_view bytes = file->bytes();
+  if (offset > bytes.size() || length > bytes.size() - offset) {
+    fail<ModelError>("it needs ", length, " bytes at offset ", offset, " of ", quote(location),
+                     ", which has only ", bytes.size(), "; that file is cut off or belongs to another model");
+  }
+  return {bytes.substr(offset, length), file};
+}
+
+WeightDef TensorReader::read(std::string_view message, std::vector<std::string>& unsupported) {
+  const TensorProto proto = parse(ProtoReader(message));
+  const std::optional<DType> dtype = dtype_from_onnx(proto.type);
+  if (!dtype) {
+    unsupported.push_back(join("tensors of type ", onnx_type_name(proto.type)));
+    return {proto.name, Tensor(), nullptr};
+  }
+  try {
+    const auto count = static_cast<size_t>(checked_size(proto.shape));
+    if (!proto.raw && !proto.is_external) {
+      const size_t listed = *dtype == DType::kFloat32   ? proto.floats.size()
+                            : *dtype == DType::kFloat64 ? proto.doubles.size()
+                                                        : proto.integers.size();
+      if (listed != count)
+        fail<ModelError>("shape ", proto.shape, " needs ", count, " values, but it has ", listed);
+      return {proto.name, from_typed_fields(proto, *dtype), nullptr};
+    }
+    const size_t size = count * size_of(*dtype);
+    const auto [bytes, file] =
+        proto.is_external ? external(proto.entries, size) : std::pair(*proto.raw, model_);
+    if (bytes.size() != size)
+      fail<ModelError>(*dtype, " ", proto.shape, " needs ", size, " bytes, but it has ", bytes.size());
+    const Tensor in_place = Tensor::view(*dtype, proto.shape, bytes.data(), file);
+    const bool stays = file && file->is_mapped() && size > kLargestCopied;
+    return stays ? WeightDef{proto.name, in_place, file} : WeightDef{proto.name, in_place.clone(), nullptr};
+  } catch (const Error&) {
+    rethrow_at(join("tensor ", quote(proto.name)));
+  }
+}
+
+}  // namespace hr::onnx

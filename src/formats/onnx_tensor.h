@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph_def.h"
+
+namespace hr::onnx {
+
+/// Reads TensorProtos, wherever they keep their data.
+class TensorReader {
+ public:
+  /// For a model that is only in memory.
+  TensorReader() = default;
+  TensorReader(std::shared_ptr<const FileBytes> model, std::filesystem::path folder)
+      : model_(std::move(model)), folder_(std::move(folder)) {}
+
+  /// A tensor of an unknown element type is noted in `unsupported` and comes back empty.
+  WeightDef read(std::string_view message, std::vector<std::string>& unsupported);
+
+ private:
+  using Entries = std::map<std::string, std::string>;
+  std::pair<std::string_view, std::shared_ptr<const FileBytes>> external(const Entries& entries, size_t size);
+
+  std::shared_ptr<const FileBytes> model_;
+  std::filesystem::path folder_;
+  std::map<std::string, std::shared_ptr<const FileBytes>> data_files_;
+};
+
+}  // namespace hr::onnx

@@ -1,0 +1,184 @@
+#include <protozero/pbf_writer.hpp>
+
+#include <optional>
+
+#include "base/fail.h"
+#include "base/shape.h"
+#include "formats/onnx.h"
+#include "formats/onnx_fields.h"
+
+namespace hr::onnx {
+namespace {
+
+using protozero::pbf_writer;
+
+// Protobuf stops at 2 GiB; this leaves room for the nodes.
+constexpr size_t kMostInlineBytes = size_t{1900} << 20;
+constexpr size_t kSmallestExternal = 1024;
+constexpr int64_t kExternalAlignment = 4096;
+
+// The oldest IR version that has this opset, so that older runtimes can read the file.
+int64_t ir_version_for(int64_t opset) {
+  constexpr int64_t kFirstOpsetOfIr8Onward[] = {15, 19, 21, 23, 24, 25, 28};
+  int64_t version = 7;
+  for (const int64_t first : kFirstOpsetOfIr8Onward) version += opset >= first ? 1 : 0;
+  return version;
+}
+
+std::string_view bytes_of(const Tensor& tensor) {
+  return {static_cast<const char*>(tensor.data()), tensor.byte_size()};
+}
+
+void write_tensor_header(pbf_writer& out, const Tensor& tensor) {
+  for (const int64_t size : tensor.shape()) out.add_int64(TensorField::kDims, size);
+  out.add_int32(TensorField::kDataType, onnx_code_of(tensor.dtype()));
+}
+
+void write_raw_data(pbf_writer& out, const Tensor& tensor) {
+  out.add_bytes(TensorField::kRawData, std::string(bytes_of(tensor)));
+}
+
+struct AttributeWriter {
+  pbf_writer& out;
+
+  uint32_t operator()(int64_t value) const {
+    return out.add_int64(AttributeField::kInt, value), AttributeField::kInt;
+  }
+  uint32_t operator()(double value) const {
+    out.add_float(AttributeField::kFloat, static_cast<float>(value));
+    return AttributeField::kFloat;
+  }
+  uint32_t operator()(const std::string& value) const {
+    out.add_bytes(AttributeField::kString, value);
+    return AttributeField::kString;
+  }
+  uint32_t operator()(const Tensor& value) const {
+    pbf_writer tensor(out, AttributeField::kTensor);
+    write_tensor_header(tensor, value);
+    write_raw_data(tensor, value);
+    return AttributeField::kTensor;
+  }
+  uint32_t operator()(const std::vector<int64_t>& values) const {
+    for (const int64_t value : values) out.add_int64(AttributeField::kInts, value);
+    return AttributeField::kInts;
+  }
+  uint32_t operator()(const std::vector<double>& values) const {
+    for (const double value : values) out.add_float(AttributeField::kFloats, static_cast<float>(value));
+    return AttributeField::kFloats;
+  }
+  uint32_t operator()(const std::vector<std::string>& values) const {
+    for (const std::string& value : values) out.add_bytes(AttributeField::kStrings, value);
+    return AttributeField::kStrings;
+  }
+};
+
+void write_node(pbf_writer out, const NodeDef& node) {
+  HR_ASSERT(node.subgraphs.empty());
+  for (const std::string& input : node.inputs) out.add_string(NodeField::kInput, input);
+  for (const std::string& output : node.outputs) out.add_string(NodeField::kOutput, output);
+  if (!node.name.empty()) out.add_string(NodeField::kName, node.name);
+  out.add_string(NodeField::kOpType, node.op);
+  for (const auto& [name, value] : node.attributes) {
+    pbf_writer attribute(out, NodeField::kAttribute);
+    attribute.add_string(AttributeField::kName, name);
+    const uint32_t field = std::visit(AttributeWriter{attribute}, value);
+    attribute.add_int32(AttributeField::kType, attribute_type_of(field));
+  }
+  if (!node.domain.empty()) out.add_string(NodeField::kDomain, node.domain);
+}
+
+// Built from the inside out, because nested writers drop empty messages, and here those have a meaning.
+std::string encode_shape(const std::vector<Dim>& shape) {
+  std::string encoded;
+  for (const Dim& dim : shape) {
+    std::string field;
+    if (dim.size) pbf_writer(field).add_int64(DimField::kValue, *dim.size);
+    if (!dim.size && !dim.name.empty()) pbf_writer(field).add_string(DimField::kParam, dim.name);
+    pbf_writer(encoded).add_message(ShapeField::kDim, field);
+  }
+  return encoded;
+}
+
+void write_spec(pbf_writer out, const TensorSpec& spec) {
+  out.add_string(ValueInfoField::kName, spec.name);
+  pbf_writer type(out, ValueInfoField::kType);
+  pbf_writer tensor(type, TypeField::kTensorType);
+  tensor.add_int32(TensorTypeField::kElemType, onnx_code_of(spec.dtype));
+  if (spec.shape) tensor.add_message(TensorTypeField::kShape, encode_shape(*spec.shape));
+}
+
+class DataFile {
+ public:
+  explicit DataFile(const std::filesystem::path& path) : file_(path), location_(path.filename()) {}
+
+  void add(pbf_writer& out, const Tensor& tensor) {
+    const int64_t offset = round_up(size_, kExternalAlignment);
+    file_.write(std::string(offset - size_, '\0'));
+    file_.write(bytes_of(tensor));
+    size_ = offset + static_cast<int64_t>(tensor.byte_size());
+    const std::pair<const char*, std::string> entries[] = {
+        {"location", location_}, {"offset", join(offset)}, {"length", join(tensor.byte_size())}};
+    for (const auto& [key, value] : entries) {
+      pbf_writer entry(out, TensorField::kExternalData);
+      entry.add_string(EntryField::kKey, key);
+      entry.add_string(EntryField::kValue, value);
+    }
+    out.add_int32(TensorField::kDataLocation, 1);
+  }
+  void commit() { file_.commit(); }
+
+ private:
+  AtomicFile file_;
+  std::string location_;
+  int64_t size_ = 0;
+};
+
+void write_graph(pbf_writer out, const GraphDef& graph, std::optional<DataFile>& data) {
+  for (const NodeDef& node : graph.nodes) write_node(pbf_writer(out, GraphField::kNode), node);
+  out.add_string(GraphField::kName, graph.name.empty() ? "graph" : graph.name);
+  for (const WeightDef& weight : graph.weights) {
+    if (weight.file) weight.file->check_unchanged();
+    pbf_writer tensor(out, GraphField::kInitializer);
+    write_tensor_header(tensor, weight.tensor);
+    tensor.add_string(TensorField::kName, weight.name);
+    if (data && weight.tensor.byte_size() >= kSmallestExternal) {
+      data->add(tensor, weight.tensor);
+    } else {
+      write_raw_data(tensor, weight.tensor);
+    }
+  }
+  for (const TensorSpec& input : graph.inputs) write_spec(pbf_writer(out, GraphField::kInput), input);
+  for (const TensorSpec& output : graph.outputs) write_spec(pbf_writer(out, GraphField::kOutput), output);
+}
+
+std::string encode_model(const GraphDef& graph, std::optional<DataFile>& data) {
+  std::string encoded;
+  pbf_writer out(encoded);
+  out.add_int64(ModelField::kIrVersion, ir_version_for(graph.opsets.contains("") ? graph.opsets.at("") : 1));
+  out.add_string(ModelField::kProducerName, "headrace");
+  write_graph(pbf_writer(out, ModelField::kGraph), graph, data);
+  for (const auto& [domain, version] : graph.opsets) {
+    pbf_writer opset(out, ModelField::kOpsetImport);
+    opset.add_string(OpsetField::kDomain, domain);
+    opset.add_int64(OpsetField::kVersion, version);
+  }
+  return encoded;
+}
+
+}  // namespace
+}  // namespace hr::onnx
+
+namespace hr {
+
+void write_onnx(const GraphDef& graph, const std::filesystem::path& path, bool external_data) {
+  size_t weight_bytes = 0;
+  for (const WeightDef& weight : graph.weights) weight_bytes += weight.tensor.byte_size();
+  AtomicFile file(path);
+  std::optional<onnx::DataFile> data;
+  if (external_data || weight_bytes > onnx::kMostInlineBytes) data.emplace(path.native() + ".data");
+  file.write(onnx::encode_model(graph, data));
+  if (data) data->commit();
+  file.commit();
+}
+
+}  // namespace hr

@@ -1,0 +1,118 @@
+#include "graph/graph_builder.h"
+
+#include <algorithm>
+
+#include "base/element.h"
+#include "base/fail.h"
+
+namespace hr {
+
+GraphBuilder::GraphBuilder(GraphDef graph) : graph_(std::move(graph)) {
+  for (const TensorSpec& input : graph_.inputs) names_.insert(input.name);
+  for (const WeightDef& weight : graph_.weights) names_.insert(weight.name);
+  for (const NodeDef& node : graph_.nodes) names_.insert(node.outputs.begin(), node.outputs.end());
+}
+
+std::string GraphBuilder::unused_name(const std::string& stem) {
+  for (size_t serial = names_.size();; ++serial) {
+    if (std::string name = join(stem, "_", serial); !names_.contains(name)) return name;
+  }
+}
+
+Value GraphBuilder::new_value(std::string name, DType dtype) {
+  if (name.empty()) fail<ModelError>("an input needs a name");
+  if (!names_.insert(name).second)
+    fail<ModelError>("the graph already has a value named ", quote(name), "; choose another name");
+  Value value;
+  value.graph_ = shared_from_this();
+  value.name_ = std::move(name);
+  value.dtype_ = dtype;
+  return value;
+}
+
+void GraphBuilder::expect_own(const Value& value) const {
+  if (value.graph_.get() != this)
+    fail<ModelError>("value ", quote(value.name_), " is not part of this graph");
+}
+
+Value GraphBuilder::input(const std::string& name, DType dtype, std::vector<Dim> shape) {
+  Value value = new_value(name, dtype);
+  graph_.inputs.push_back({name, dtype, std::move(shape)});
+  return value;
+}
+
+Value GraphBuilder::constant(const Tensor& tensor, const std::string& name) {
+  Value value = new_value(name.empty() ? unused_name("constant") : name, tensor.dtype());
+  graph_.weights.push_back({value.name_, tensor.clone(), nullptr});
+  return value;
+}
+
+std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inputs, size_t outputs) {
+  if (outputs == 0) fail<ModelError>(printable(node.op), " needs at least one output");
+  for (const Value& input : inputs) {
+    if (input.graph_) expect_own(input);
+    node.inputs.push_back(input.name_);
+  }
+  for (auto& [name, attribute] : node.attributes) {
+    if (auto* tensor = std::get_if<Tensor>(&attribute)) *tensor = tensor->clone();
+  }
+  std::vector<Value> results;
+  for (size_t i = 0; i < outputs; ++i) {
+    results.push_back(new_value(unused_name(node.op), result_dtype(node, inputs, i)));
+    node.outputs.push_back(results.back().name_);
+  }
+  graph_.nodes.push_back(std::move(node));
+  return results;
+}
+
+void GraphBuilder::output(const Value& value, const std::string& name) {
+  expect_own(value);
+  const std::string& chosen = name.empty() ? value.name_ : name;
+  if (std::ranges::count(graph_.outputs, chosen, &TensorSpec::name) > 0) {
+    fail<ModelError>("the graph already has an output named ", quote(chosen), "; choose another name");
+  }
+  if (chosen != value.name_) {
+    new_value(chosen, value.dtype_);
+    graph_.nodes.push_back({.op = "Identity", .inputs = {value.name_}, .outputs = {chosen}});
+  }
+  graph_.outputs.push_back({chosen, value.dtype_, std::nullopt});
+}
+
+Value Value::constant_like(double number) const {
+  if (!graph_) fail<ModelError>("an empty Value cannot be used in arithmetic");
+  if (!is_float(dtype_) && first_inexact(Tensor::scalar(number), dtype_) >= 0) {
+    fail<InputError>(quote(name_), " is ", dtype_, ", which cannot hold ", number,
+                     "; cast it to a float type first");
+  }
+  return graph_->constant(scalar_of(dtype_, number), "");
+}
+
+Value Value::graph_op(const std::string& type, const std::vector<Value>& inputs) const {
+  if (!graph_) fail<ModelError>("an empty Value cannot be used in arithmetic");
+  return graph_->op({.op = type}, inputs, 1)[0];
+}
+
+Graph::Graph(int opset)
+    : builder_(std::make_shared<GraphBuilder>(GraphDef{.name = "graph", .opsets = {{"", opset}}})) {}
+
+Value Graph::input(const std::string& name, DType dtype, std::vector<Dim> shape) {
+  return builder_->input(name, dtype, std::move(shape));
+}
+
+Value Graph::constant(const Tensor& tensor, const std::string& name) {
+  return builder_->constant(tensor, name);
+}
+
+Value Graph::op(const std::string& type, const std::vector<Value>& inputs, const Attributes& attributes,
+                const std::string& name) {
+  return multi_op(type, inputs, 1, attributes, name)[0];
+}
+
+std::vector<Value> Graph::multi_op(const std::string& type, const std::vector<Value>& inputs, size_t outputs,
+                                   const Attributes& attributes, const std::string& name) {
+  return builder_->op({.op = type, .name = name, .attributes = attributes}, inputs, outputs);
+}
+
+void Graph::output(const Value& value, const std::string& name) { builder_->output(value, name); }
+
+}  // namespace hr

@@ -1,0 +1,102 @@
+#include "graph/graph_def.h"
+
+#include <algorithm>
+#include <queue>
+#include <unordered_map>
+
+#include "base/fail.h"
+
+namespace hr {
+
+// In the order of DType.
+static constexpr int32_t kOnnxCodes[] = {1, 11, 10, 16, 3, 5, 6, 7, 2, 4, 12, 13, 9};
+
+std::optional<DType> dtype_from_onnx(int64_t code) {
+  const auto* found = std::ranges::find(kOnnxCodes, code);
+  return found == std::end(kOnnxCodes) ? std::nullopt : std::optional(static_cast<DType>(found - kOnnxCodes));
+}
+
+int32_t onnx_code_of(DType dtype) { return kOnnxCodes[static_cast<int>(dtype)]; }
+
+std::string onnx_type_name(int64_t code) {
+  if (code == 0) return "undefined";
+  if (code == 8) return "string";
+  if (code == 14 || code == 15) return "complex";
+  if ((code >= 17 && code <= 20) || code == 24) return "float8";
+  if (code >= 21 && code <= 23) return code == 21 ? "uint4" : code == 22 ? "int4" : "float4";
+  return join("number ", code);
+}
+
+std::string describe(const NodeDef& node) {
+  const std::string op = printable(node.op);
+  if (!node.name.empty()) return join("node ", quote(node.name), " (", op, ")");
+  return node.outputs.empty() ? join("a ", op, " node")
+                              : join("the ", op, " node that makes ", quote(node.outputs[0]));
+}
+
+// For each node, the nodes that make its inputs.
+static std::vector<std::vector<int>> find_producers(const GraphDef& graph) {
+  constexpr int kGiven = -1;
+  std::unordered_map<std::string_view, int> made_by;
+  const auto define = [&](const std::string& name, int node) {
+    if (!name.empty() && !made_by.emplace(name, node).second)
+      fail<ModelError>("two values are named ", quote(name));
+  };
+  for (const TensorSpec& input : graph.inputs) define(input.name, kGiven);
+  for (const WeightDef& weight : graph.weights) define(weight.name, kGiven);
+  for (int i = 0; i < std::ssize(graph.nodes); ++i) {
+    for (const std::string& output : graph.nodes[i].outputs) define(output, i);
+  }
+  for (const TensorSpec& output : graph.outputs) {
+    if (!made_by.contains(output.name))
+      fail<ModelError>("nothing in the graph makes its output ", quote(output.name));
+  }
+  std::vector<std::vector<int>> producers(graph.nodes.size());
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    for (const std::string& input : graph.nodes[i].inputs) {
+      if (input.empty()) continue;
+      const auto found = made_by.find(input);
+      if (found == made_by.end()) {
+        fail<ModelError>(describe(graph.nodes[i]), " reads ", quote(input),
+                         ", which nothing in the graph makes");
+      }
+      if (found->second != kGiven) producers[i].push_back(found->second);
+    }
+  }
+  return producers;
+}
+
+void sort_nodes(GraphDef& graph) {
+  const std::vector<std::vector<int>> producers = find_producers(graph);
+  const int count = static_cast<int>(graph.nodes.size());
+  std::vector<std::vector<int>> readers(count);
+  std::vector<size_t> waiting(count);
+  std::priority_queue<int, std::vector<int>, std::greater<>> ready;
+  for (int i = 0; i < count; ++i) {
+    for (const int producer : producers[i]) readers[producer].push_back(i);
+    waiting[i] = producers[i].size();
+    if (waiting[i] == 0) ready.push(i);
+  }
+  std::vector<NodeDef> sorted;
+  while (!ready.empty()) {
+    const int next = ready.top();
+    ready.pop();
+    sorted.push_back(std::move(graph.nodes[next]));
+    for (const int reader : readers[next]) {
+      if (--waiting[reader] == 0) ready.push(reader);
+    }
+  }
+  if (std::ssize(sorted) < count) {
+    // A stuck node may only be downstream of the cycle. Walking back long enough ends inside it.
+    auto node = std::ranges::max_element(waiting) - waiting.begin();
+    std::vector<bool> seen(count);
+    while (!seen[node]) {
+      seen[node] = true;
+      node = *std::ranges::find_if(producers[node], [&](int producer) { return waiting[producer] > 0; });
+    }
+    fail<ModelError>("the graph has a cycle through ", describe(graph.nodes[node]));
+  }
+  graph.nodes = std::move(sorted);
+}
+
+}  // namespace hr

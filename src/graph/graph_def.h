@@ -1,0 +1,59 @@
+// The source form: a model as its file or its builder states it, in ONNX's vocabulary.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "headrace/graph.h"
+
+namespace hr {
+
+struct GraphDef;
+
+struct NodeDef {
+  std::string op;
+  /// Empty for ONNX's own operators.
+  std::string domain;
+  std::string name;
+  /// An empty name skips an optional input or output.
+  std::vector<std::string> inputs, outputs;
+  Attributes attributes;
+  std::map<std::string, std::shared_ptr<const GraphDef>> subgraphs;
+};
+
+struct WeightDef {
+  std::string name;
+  /// If `file` is set, this points into it and may be misaligned.
+  Tensor tensor;
+  std::shared_ptr<const FileBytes> file;
+};
+
+struct GraphDef {
+  std::string name;
+  /// The version of each operator domain.
+  std::map<std::string, int64_t> opsets;
+  std::vector<TensorSpec> inputs, outputs;
+  std::vector<WeightDef> weights;
+  std::vector<NodeDef> nodes;
+  /// What the reader met and could not represent. It is reported along with unknown operators.
+  std::vector<std::string> unsupported;
+};
+
+/// `node "conv1" (Conv)`, or `the Conv node that makes "y"` if it has no name.
+std::string describe(const NodeDef& node);
+
+/// Sorts nodes so that each follows those that it reads, keeping their order where it can. Throws
+/// ModelError on a cycle, or on a name that is defined twice or not at all.
+void sort_nodes(GraphDef& graph);
+
+/// ONNX's TensorProto.DataType, which attributes such as Cast's `to` hold.
+std::optional<DType> dtype_from_onnx(int64_t code);
+int32_t onnx_code_of(DType dtype);
+/// For a message about a type that has no DType.
+std::string onnx_type_name(int64_t code);
+
+}  // namespace hr

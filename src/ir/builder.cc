@@ -1,0 +1,180 @@
+#include "ir/builder.h"
+
+#include <algorithm>
+
+#include "base/element.h"
+#include "base/fail.h"
+#include "ir/reference.h"
+
+namespace hr::ir {
+
+Region whole(const Shape& shape) { return {Shape(shape.size(), 0), Shape(shape.size(), 1), shape}; }
+
+bool moves_no_data(const Shape& shape, const Axes& order) {
+  int64_t previous = -1;
+  for (const int64_t axis : order) {
+    if (shape[axis] == 1) continue;
+    if (axis < previous) return false;
+    previous = axis;
+  }
+  return true;
+}
+
+Program Builder::finish(Values outputs) && {
+  program_.outputs = std::move(outputs);
+  return std::move(program_);
+}
+
+Tensor Builder::contents(Value value) const {
+  HR_ASSERT(is_constant(value));
+  const auto* literal = std::get_if<Literal>(&node(value).attrs);
+  return literal != nullptr && literal->file == nullptr ? literal->tensor : evaluate(program_, {value})[0];
+}
+
+std::optional<double> Builder::number(Value value) const {
+  const auto* literal = std::get_if<Literal>(&node(value).attrs);
+  if (literal == nullptr || literal->tensor.size() != 1) return std::nullopt;
+  return loader<double>(dtype(value))(literal->tensor.data(), 0);
+}
+
+Value Builder::append(Node node) {
+  node.is_constant = node.op != Op::kInput &&
+                     std::ranges::all_of(node.inputs, [&](Value input) { return is_constant(input); });
+  program_.nodes.push_back(std::move(node));
+  return {program_.size() - 1};
+}
+
+std::optional<Tensor> Builder::fold(const Node& folded) const {
+  const int64_t size = folded.type.size();
+  if (size == 0) return Tensor::empty(folded.type.dtype, folded.type.shape);
+  const auto is_small_literal = [&](Value input) {
+    return node(input).op == Op::kConstant && type(input).size() <= kSmall;
+  };
+  if (size > kSmall || !std::ranges::all_of(folded.inputs, is_small_literal)) return std::nullopt;
+  std::vector<Operand> operands;
+  for (const Value input : folded.inputs)
+    operands.push_back({&type(input), node(input).get<Literal>().tensor.data()});
+  Tensor result = Tensor::empty(folded.type.dtype, folded.type.shape);
+  evaluate(folded, operands, result.mutable_data());
+  return result;
+}
+
+Value Builder::emit(Op op, Values inputs, Attrs attrs) {
+  Node fresh = {.op = op, .inputs = std::move(inputs), .attrs = std::move(attrs), .origin = origin_};
+  for (const Value input : fresh.inputs) HR_ASSERT(input && input.id < program_.size());
+  fresh.type = infer_type(program_, fresh);
+  if (std::optional<Tensor> folded = fold(fresh)) return constant(std::move(*folded));
+  return append(std::move(fresh));
+}
+
+Value Builder::input(int64_t index, Type type) {
+  checked_size(type.shape);
+  return append({.op = Op::kInput, .attrs = InputIndex{index}, .type = std::move(type)});
+}
+
+Value Builder::constant(Tensor tensor) {
+  hasher_.add(tensor.dtype());
+  hasher_.add(tensor.shape());
+  hasher_.add_bytes(tensor.data(), tensor.byte_size());
+  return constant(Literal{std::move(tensor), hasher_.finish()});
+}
+
+Value Builder::constant(Literal literal) {
+  Type type = {literal.tensor.dtype(), literal.tensor.shape()};
+  return append(
+      {.op = Op::kConstant, .attrs = std::move(literal), .type = std::move(type), .origin = origin_});
+}
+
+Value Builder::scalar(DType dtype, double number) { return constant(scalar_of(dtype, number)); }
+
+Value Builder::cast(Value x, DType to) { return dtype(x) == to ? x : emit(Op::kCast, {x}, Type{to, {}}); }
+
+Value Builder::reshape(Value x, Shape target) {
+  if (node(x).op == Op::kReshape) x = node(x).inputs[0];
+  return shape(x) == target ? x : emit(Op::kReshape, {x}, Type{dtype(x), std::move(target)});
+}
+
+Value Builder::broadcast(Value x, const Shape& target) {
+  if (checked_size(target) == type(x).size() && broadcast_shapes(shape(x), target) == target)
+    return reshape(x, target);
+  return emit(Op::kBroadcast, {x}, Type{dtype(x), target});
+}
+
+Value Builder::transpose(Value x, Axes order) {
+  if (!is_permutation_of_rank(order, rank(x)))
+    fail<ShapeError>(order, " is not an order of the axes of shape ", shape(x));
+  if (node(x).op == Op::kTranspose) {
+    order = permute(node(x).get<Order>().axes, order);
+    x = node(x).inputs[0];
+  }
+  return std::ranges::is_sorted(order) ? x : emit(Op::kTranspose, {x}, Order{std::move(order)});
+}
+
+Value Builder::move_axis(Value x, int64_t from, int64_t to) {
+  Axes order = axis_range(0, rank(x));
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return transpose(x, std::move(order));
+}
+
+Value Builder::slice(Value x, Region region) {
+  for (size_t axis = 0; axis < region.sizes.size(); ++axis) {
+    if (region.sizes[axis] <= 1) region.steps[axis] = 1;
+  }
+  const bool forward = std::ranges::all_of(region.steps, [](int64_t step) { return step == 1; });
+  return forward && region.sizes == shape(x) ? x : emit(Op::kSlice, {x}, std::move(region));
+}
+
+Value Builder::slice(Value x, int64_t axis, int64_t start, int64_t size, int64_t step) {
+  Region region = whole(shape(x));
+  region.starts[axis] = start;
+  region.sizes[axis] = size;
+  region.steps[axis] = step;
+  return slice(x, std::move(region));
+}
+
+Value Builder::pad(Value x, Margins margins, Value fill) {
+  const Shape none(rank(x), 0);
+  return margins.before == none && margins.after == none ? x : emit(Op::kPad, {x, fill}, std::move(margins));
+}
+
+Value Builder::concat(const Values& parts, int64_t axis) {
+  return parts.size() == 1 ? parts[0] : emit(Op::kConcat, parts, Along{axis});
+}
+
+Value Builder::gather(Value x, Value indices, int64_t axis) {
+  const Value gathered = emit(Op::kGather, {x, indices}, Along{axis});
+  const std::optional<double> only = number(indices);
+  if (!only || node(gathered).op != Op::kGather) return gathered;
+  const int64_t index = convert(contents(indices), DType::kInt64).values<int64_t>()[0];
+  return reshape(slice(x, axis, checked_index(index, shape(x)[axis]), 1), shape(gathered));
+}
+
+Value Builder::reduce(Reduction::Kind kind, Value x, Axes axes) {
+  std::ranges::sort(axes);
+  return axes.empty() ? x : emit(Op::kReduce, {x}, Reduction{kind, std::move(axes)});
+}
+
+Value Builder::matmul(Value a, Value b) {
+  if (rank(a) == 0 || rank(b) == 0)
+    fail<ShapeError>("shapes ", shape(a), " and ", shape(b), " cannot be multiplied");
+  if (rank(a) == 1 || rank(b) == 1) {
+    const bool row = rank(a) == 1;
+    const Value result =
+        row ? matmul(reshape(a, {1, shape(a)[0]}), b) : matmul(a, reshape(b, {shape(b)[0], 1}));
+    Shape squeezed = shape(result);
+    squeezed.erase(squeezed.end() - (row && rank(b) > 1 ? 2 : 1));
+    return reshape(result, squeezed);
+  }
+  const auto batch_of = [&](Value x) { return Shape(shape(x).begin(), shape(x).end() - 2); };
+  const auto with_batch = [&](Value x, Shape batch) {
+    batch.insert(batch.end(), shape(x).end() - 2, shape(x).end());
+    return batch;
+  };
+  const Shape batch = broadcast_shapes(batch_of(a), batch_of(b));
+  a = broadcast(a, with_batch(a, batch));
+  b = product(batch_of(b)) == 1 ? reshape(b, with_batch(b, {})) : broadcast(b, with_batch(b, batch));
+  return emit(Op::kMatMul, {a, b}, MatMul{});
+}
+
+}  // namespace hr::ir

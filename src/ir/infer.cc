@@ -1,0 +1,299 @@
+// The typing rule of each operation. Kernels trust whatever passes here.
+#include <algorithm>
+
+#include "base/element.h"
+#include "base/fail.h"
+#include "ir/program.h"
+
+namespace hr::ir {
+namespace {
+
+class Operands {
+ public:
+  Operands(const Program& program, const Node& node) : program_(program), node_(node) {}
+  size_t size() const { return node_.inputs.size(); }
+  const Type& operator[](size_t index) const {
+    HR_ASSERT(index < size());
+    return program_[node_.inputs[index]].type;
+  }
+
+ private:
+  const Program& program_;
+  const Node& node_;
+};
+
+void expect_same_dtype(const Type& a, const Type& b) {
+  if (a.dtype != b.dtype)
+    fail<ModelError>("its operands must have one type, but are ", a.dtype, " and ", b.dtype);
+}
+
+void expect_float(const Type& x) {
+  if (!is_float(x.dtype)) fail<ModelError>("it needs floating-point data, but got ", x.dtype);
+}
+
+void expect_indices(const Type& indices) {
+  if (!is_signed_integer(indices.dtype))
+    fail<ModelError>("indices must be int32 or int64, but are ", indices.dtype);
+}
+
+int64_t checked_axis(int64_t axis, const Type& x) {
+  HR_ASSERT(axis >= 0 && axis < x.rank());
+  return axis;
+}
+
+Shape broadcast_all(const Operands& in) {
+  Shape shape = in[0].shape;
+  for (size_t i = 1; i < in.size(); ++i) {
+    if (in[i].shape != shape) shape = broadcast_shapes(shape, in[i].shape);
+  }
+  return shape;
+}
+
+Type elementwise(const Node& node, const Operands& in) {
+  const Op op = node.op;
+  HR_ASSERT(static_cast<int>(in.size()) == arity(op));
+  if (op == Op::kCast) return {node.get<Type>().dtype, in[0].shape};
+  if (op == Op::kClamp || (op >= Op::kSqrt && op <= Op::kHardSwish)) expect_float(in[0]);
+  if (op == Op::kSelect && in[0].dtype != DType::kBool)
+    fail<ModelError>("the condition must be bool, but is ", in[0].dtype);
+  const Type& last = in[in.size() - 1];
+  if (in.size() > 1) expect_same_dtype(in[in.size() - 2], last);
+  return {is_comparison(op) ? DType::kBool : last.dtype, broadcast_all(in)};
+}
+
+Type fused(const Formula& formula, const Operands& in) {
+  const size_t count = formula.instructions.size();
+  HR_ASSERT(in.size() <= Formula::kMaxInputs && count > 0 && count <= Formula::kMaxInstructions);
+  for (size_t i = 0; i < count; ++i) {
+    for (const uint8_t operand : formula.instructions[i].operands) HR_ASSERT(operand < in.size() + i);
+  }
+  return {formula.instructions.back().dtype, broadcast_all(in)};
+}
+
+Type reshape(const Shape& shape, const Type& x) {
+  if (checked_size(shape) != x.size()) {
+    fail<ShapeError>("shape ", x.shape, " has ", x.size(), " elements and cannot become ", shape);
+  }
+  return {x.dtype, shape};
+}
+
+Type broadcast(const Shape& shape, const Type& x) {
+  if (broadcast_shapes(x.shape, shape) != shape)
+    fail<ShapeError>("shape ", x.shape, " does not broadcast to ", shape);
+  return {x.dtype, shape};
+}
+
+Type transpose(const Axes& order, const Type& x) {
+  if (!is_permutation_of_rank(order, x.rank())) {
+    fail<ShapeError>(order, " is not an order of the axes of shape ", x.shape);
+  }
+  return {x.dtype, permute(x.shape, order)};
+}
+
+Type slice(const Region& region, const Type& x) {
+  const size_t rank = x.shape.size();
+  HR_ASSERT(region.starts.size() == rank && region.steps.size() == rank && region.sizes.size() == rank);
+  for (size_t axis = 0; axis < rank; ++axis) {
+    if (region.sizes[axis] == 0) continue;
+    const int64_t first = region.starts[axis], last = first + (region.sizes[axis] - 1) * region.steps[axis];
+    HR_ASSERT(std::min(first, last) >= 0 && std::max(first, last) < x.shape[axis]);
+  }
+  return {x.dtype, region.sizes};
+}
+
+Type pad(const Margins& margins, const Type& x, const Type& fill) {
+  expect_same_dtype(x, fill);
+  if (fill.size() != 1) fail<ShapeError>("the padding value must be a scalar, but has shape ", fill.shape);
+  HR_ASSERT(margins.before.size() == x.shape.size() && margins.after.size() == x.shape.size());
+  Type result = x;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    HR_ASSERT(margins.before[axis] >= 0 && margins.after[axis] >= 0);
+    result.shape[axis] += margins.before[axis] + margins.after[axis];
+  }
+  return result;
+}
+
+Type concat(int64_t axis, const Operands& in) {
+  Type result = in[0];
+  checked_axis(axis, result);
+  for (size_t i = 1; i < in.size(); ++i) {
+    expect_same_dtype(in[0], in[i]);
+    bool fits = in[i].rank() == result.rank();
+    for (int64_t a = 0; fits && a < result.rank(); ++a) fits = a == axis || in[i].shape[a] == result.shape[a];
+    if (!fits)
+      fail<ShapeError>("shapes ", in[0].shape, " and ", in[i].shape, " cannot be joined along axis ", axis);
+    result.shape[axis] += in[i].shape[axis];
+    checked_size(result.shape);
+  }
+  return result;
+}
+
+Type gather(int64_t axis, const Type& x, const Type& indices) {
+  expect_indices(indices);
+  Type result = x;
+  const auto place = result.shape.erase(result.shape.begin() + checked_axis(axis, x));
+  result.shape.insert(place, indices.shape.begin(), indices.shape.end());
+  return result;
+}
+
+Type gather_elements(int64_t axis, const Type& x, const Type& indices) {
+  expect_indices(indices);
+  checked_axis(axis, x);
+  bool fits = indices.rank() == x.rank();
+  for (int64_t a = 0; fits && a < x.rank(); ++a) fits = a == axis || indices.shape[a] <= x.shape[a];
+  if (!fits) fail<ShapeError>("indices of shape ", indices.shape, " do not fit data of shape ", x.shape);
+  return {x.dtype, indices.shape};
+}
+
+Type gather_nd(int64_t batch, const Type& x, const Type& indices) {
+  expect_indices(indices);
+  if (batch < 0 || batch >= indices.rank() || batch + indices.shape.back() > x.rank() ||
+      !std::equal(x.shape.begin(), x.shape.begin() + batch, indices.shape.begin())) {
+    fail<ShapeError>("indices of shape ", indices.shape, " do not fit data of shape ", x.shape, " with ",
+                     batch, " batch axes");
+  }
+  Shape shape(indices.shape.begin(), indices.shape.end() - 1);
+  shape.insert(shape.end(), x.shape.begin() + batch + indices.shape.back(), x.shape.end());
+  return {x.dtype, shape};
+}
+
+Type reduce(const Reduction& reduction, Type x) {
+  HR_ASSERT(std::ranges::adjacent_find(reduction.axes, std::greater_equal<>()) == reduction.axes.end());
+  for (const int64_t axis : reduction.axes) x.shape[checked_axis(axis, x)] = 1;
+  return x;
+}
+
+Type arg_max(int64_t axis, Type x) {
+  if (x.shape[checked_axis(axis, x)] == 0)
+    fail<ShapeError>("axis ", axis, " of shape ", x.shape, " is empty");
+  x.shape[axis] = 1;
+  return {DType::kInt64, x.shape};
+}
+
+Type over_rows(const Operands& in) {
+  expect_float(in[0]);
+  HR_ASSERT(in[0].rank() > 0);
+  for (size_t i = 1; i < in.size(); ++i) {
+    expect_same_dtype(in[0], in[i]);
+    HR_ASSERT(in[i].shape == Shape{in[0].shape.back()});
+  }
+  return in[0];
+}
+
+Type slide(const Window& window, const Type& x, int64_t channels) {
+  expect_float(x);
+  for (const Shape* field :
+       {&window.taps, &window.strides, &window.dilations, &window.before, &window.after, &window.output}) {
+    HR_ASSERT(std::ssize(*field) == x.rank() - 2);
+  }
+  Shape shape = {x.shape[0]};
+  shape.insert(shape.end(), window.output.begin(), window.output.end());
+  shape.push_back(channels);
+  return {x.dtype, shape};
+}
+
+void check_packed(const Type& packed, int64_t matrices, int64_t depth, int64_t columns) {
+  HR_ASSERT(packed.rank() == 4 && packed.shape[0] == matrices && packed.shape[2] == depth);
+  HR_ASSERT(packed.shape[1] == ceil_div(columns, packed.shape[3]));
+}
+
+Type with_epilogue(Type result, const Epilogue& epilogue, const Operands& in) {
+  for (size_t i = 1; i < in.size(); ++i) expect_same_dtype(in[0], in[i]);
+  HR_ASSERT(in.size() == epilogue.residual_operand() + (epilogue.residual ? 1 : 0));
+  if (epilogue.bias && in[2].shape != Shape{result.shape.back()}) {
+    fail<ShapeError>("the bias has shape ", in[2].shape, ", but there are ", result.shape.back(),
+                     " output channels");
+  }
+  HR_ASSERT(!epilogue.residual || in[in.size() - 1] == result);
+  return result;
+}
+
+Type matmul(const MatMul& attrs, const Operands& in) {
+  const Type &a = in[0], &b = in[1];
+  HR_ASSERT(a.rank() >= 2 && b.rank() >= 2);
+  Type result = a;
+  if (attrs.packed_columns > 0) {
+    check_packed(b, b.shape[0] == 1 ? 1 : product(a.shape, 0, a.rank() - 2), a.shape.back(),
+                 attrs.packed_columns);
+    result.shape.back() = attrs.packed_columns;
+  } else {
+    HR_ASSERT(b.rank() == 2 ||
+              std::equal(a.shape.begin(), a.shape.end() - 2, b.shape.begin(), b.shape.end() - 2));
+    if (a.shape.back() != b.shape[b.rank() - 2]) {
+      fail<ShapeError>("shapes ", a.shape, " and ", b.shape, " cannot be multiplied: ", a.shape.back(),
+                       " is not ", b.shape[b.rank() - 2]);
+    }
+    result.shape.back() = b.shape.back();
+  }
+  return with_epilogue(result, attrs.epilogue, in);
+}
+
+Type conv(const Conv& attrs, const Operands& in) {
+  const Type &x = in[0], &w = in[1];
+  HR_ASSERT(x.rank() >= 3 && attrs.groups > 0);
+  const int64_t channels = x.shape.back(),
+                filters = attrs.packed_columns > 0 ? attrs.packed_columns : w.shape.back();
+  if (channels % attrs.groups != 0 || filters % attrs.groups != 0) {
+    fail<ShapeError>(channels, " input and ", filters, " output channels cannot form ", attrs.groups,
+                     " groups");
+  }
+  if (attrs.packed_columns > 0) {
+    check_packed(w, attrs.groups, product(attrs.window.taps) * (channels / attrs.groups),
+                 filters / attrs.groups);
+  } else {
+    HR_ASSERT(w.rank() == x.rank() &&
+              std::ranges::equal(std::span(w.shape).first(w.rank() - 2), attrs.window.taps));
+    if (w.shape[w.rank() - 2] != channels / attrs.groups) {
+      fail<ShapeError>("the input has ", channels, " channels, but the weights are for ",
+                       w.shape[w.rank() - 2] * attrs.groups);
+    }
+  }
+  return with_epilogue(slide(attrs.window, x, filters), attrs.epilogue, in);
+}
+
+Type pack(const Packing& packing, const Type& x) {
+  const Shape shape = transpose(packing.order, x).shape;
+  HR_ASSERT(packing.batch_rank + 2 <= x.rank() && shape.back() % packing.groups == 0 && packing.width > 0);
+  return {x.dtype,
+          {product(shape, 0, packing.batch_rank) * packing.groups,
+           ceil_div(shape.back() / packing.groups, packing.width),
+           product(shape, packing.batch_rank, x.rank() - 1), packing.width}};
+}
+
+Type unchecked_type(const Node& node, const Operands& in) {
+  switch (node.op) {
+    case Op::kInput: return node.type;
+    case Op::kConstant: return {node.get<Literal>().tensor.dtype(), node.get<Literal>().tensor.shape()};
+    case Op::kIota: return node.get<Type>();
+    case Op::kFused: return fused(node.get<Formula>(), in);
+    case Op::kReshape: return reshape(node.get<Type>().shape, in[0]);
+    case Op::kBroadcast: return broadcast(node.get<Type>().shape, in[0]);
+    case Op::kTranspose: return transpose(node.get<Order>().axes, in[0]);
+    case Op::kSlice: return slice(node.get<Region>(), in[0]);
+    case Op::kPad: return pad(node.get<Margins>(), in[0], in[1]);
+    case Op::kConcat: return concat(node.get<Along>().axis, in);
+    case Op::kGather: return gather(node.get<Along>().axis, in[0], in[1]);
+    case Op::kGatherElements: return gather_elements(node.get<Along>().axis, in[0], in[1]);
+    case Op::kGatherNd: return gather_nd(node.get<Along>().axis, in[0], in[1]);
+    case Op::kReduce: return reduce(node.get<Reduction>(), in[0]);
+    case Op::kArgMax: return arg_max(node.get<Search>().axis, in[0]);
+    case Op::kCumSum: return checked_axis(node.get<Along>().axis, in[0]), in[0];
+    case Op::kSoftmax:
+    case Op::kLayerNorm: return over_rows(in);
+    case Op::kPool: return slide(node.get<Pool>().window, in[0], in[0].shape.back());
+    case Op::kMatMul: return matmul(node.get<MatMul>(), in);
+    case Op::kConv: return conv(node.get<Conv>(), in);
+    case Op::kPack: return pack(node.get<Packing>(), in[0]);
+    default: return elementwise(node, in);
+  }
+}
+
+}  // namespace
+
+Type infer_type(const Program& program, const Node& node) {
+  Type type = unchecked_type(node, Operands(program, node));
+  checked_size(type.shape);
+  return type;
+}
+
+}  // namespace hr::ir

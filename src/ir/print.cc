@@ -1,0 +1,57 @@
+#include "base/element.h"
+#include "base/text.h"
+#include "ir/program.h"
+
+namespace hr::ir {
+
+std::string_view name_of(Op op) {
+  static constexpr std::string_view kNames[] = {"input",     "constant",   "iota",       "cast",
+                                                "clamp",     "neg",        "abs",        "sign",
+                                                "floor",     "ceil",       "round",      "sqrt",
+                                                "exp",       "log",        "sin",        "cos",
+                                                "erf",       "tanh",       "sigmoid",    "gelu",
+                                                "gelu_tanh", "silu",       "hard_swish", "add",
+                                                "sub",       "mul",        "div",        "remainder",
+                                                "pow",       "min",        "max",        "equal",
+                                                "less",      "less_equal", "select",     "fused",
+                                                "reshape",   "broadcast",  "transpose",  "slice",
+                                                "pad",       "concat",     "gather",     "gather_elements",
+                                                "gather_nd", "reduce",     "arg_max",    "cum_sum",
+                                                "softmax",   "layer_norm", "pool",       "matmul",
+                                                "conv",      "pack"};
+  static_assert(std::size(kNames) == static_cast<size_t>(Op::kPack) + 1);
+  return kNames[static_cast<int>(op)];
+}
+
+static std::string few_values(const Tensor& tensor) {
+  if (tensor.size() > 8) return "";
+  std::vector<double> values(tensor.size());
+  convert(tensor.dtype(), tensor.data(), DType::kFloat64, values.data(), tensor.size());
+  return join(" ", values);
+}
+
+std::string to_text(const Program& program, Value value) {
+  const Node& node = program[value];
+  std::string text = join("%", value.id, " = ", name_of(node.op));
+  for (size_t i = 0; i < node.inputs.size(); ++i) text += join(i == 0 ? "(%" : ", %", node.inputs[i].id);
+  if (!node.inputs.empty()) text += ')';
+  if (node.op == Op::kConstant) text += few_values(node.get<Literal>().tensor);
+  for_each_field(node.attrs, [&]<class T>(std::string_view name, const T& field) {
+    if constexpr (std::is_same_v<T, bool>) {
+      if (field) text += join(" ", name);
+    } else {
+      text += join(" ", name, "=", field);
+    }
+  });
+  return join(text, " : ", node.type.dtype, " ", node.type.shape);
+}
+
+std::string to_text(const Program& program) {
+  std::string text;
+  for (int32_t id = 0; id < program.size(); ++id) text += to_text(program, {id}) + '\n';
+  text += "return";
+  for (const Value output : program.outputs) text += join(" %", output.id);
+  return text + '\n';
+}
+
+}  // namespace hr::ir

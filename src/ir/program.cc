@@ -1,0 +1,51 @@
+#include "ir/program.h"
+
+#include "base/fail.h"
+
+namespace hr::ir {
+
+const Epilogue* Node::epilogue() const {
+  if (op == Op::kMatMul) return &get<MatMul>().epilogue;
+  return op == Op::kConv ? &get<Conv>().epilogue : nullptr;
+}
+
+void verify(const Program& program) {
+  for (int32_t id = 0; id < program.size(); ++id) {
+    const Node& node = program.nodes[id];
+    for (const Value input : node.inputs) {
+      if (!input || input.id >= id)
+        fail<Error>("%", id, " reads %", input.id, ", which is not defined before it");
+    }
+    if (const Type expected = infer_type(program, node); expected != node.type) {
+      fail<Error>(to_text(program, {id}), " should have type ", expected.dtype, " ", expected.shape);
+    }
+  }
+  for (const Value output : program.outputs) {
+    if (!output || output.id >= program.size()) fail<Error>("output %", output.id, " is not defined");
+  }
+}
+
+std::vector<int32_t> count_uses(const Program& program) {
+  std::vector<int32_t> uses(program.size());
+  for (const Value output : program.outputs) ++uses[output.id];
+  for (int32_t id = program.size() - 1; id >= 0; --id) {
+    if (uses[id] == 0) continue;
+    for (const Value input : program.nodes[id].inputs) ++uses[input.id];
+  }
+  return uses;
+}
+
+Digest digest_of(const Node& node, const std::vector<Digest>& earlier, Hasher& hasher) {
+  if (node.op == Op::kConstant) return node.get<Literal>().key;
+  hasher.add(node.op);
+  hasher.add(node.type.dtype);
+  hasher.add(node.type.shape);
+  for (const Value input : node.inputs) hasher.add(earlier[input.id]);
+  for_each_field(node.attrs, [&](std::string_view name, const auto& value) {
+    hasher.add_bytes(name.data(), name.size());
+    hasher.add(value);
+  });
+  return hasher.finish();
+}
+
+}  // namespace hr::ir

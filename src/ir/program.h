@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "ir/op.h"
+
+namespace hr::ir {
+
+/// The result of a node, named by the node's position.
+struct Value {
+  int32_t id = -1;
+  explicit operator bool() const { return id >= 0; }
+  bool operator==(const Value&) const = default;
+};
+using Values = std::vector<Value>;
+
+struct Node {
+  Op op = Op::kInput;
+  Values inputs;
+  Attrs attrs;
+  Type type;
+  /// The source node that this came from, for messages; -1 if none.
+  int32_t origin = -1;
+  /// Whether it depends on no input.
+  bool is_constant = false;
+
+  template <class T>
+  const T& get() const {
+    return std::get<T>(attrs);
+  }
+  /// Null unless this is a kMatMul or a kConv.
+  const Epilogue* epilogue() const;
+};
+
+/// Nodes in SSA form with known shapes. Each has one result and comes after its operands.
+struct Program {
+  /// A deque, so that a reference to a node survives the adding of others.
+  std::deque<Node> nodes;
+  Values outputs;
+
+  const Node& operator[](Value value) const { return nodes[value.id]; }
+  int32_t size() const { return static_cast<int32_t>(nodes.size()); }
+};
+
+/// The type that `node` must have. Throws ShapeError or ModelError if its operands do not fit.
+Type infer_type(const Program& program, const Node& node);
+
+/// Checks the order and the types of all nodes.
+void verify(const Program& program);
+
+/// How often each node is read by the nodes that an output needs, or as an output. 0 means dead.
+std::vector<int32_t> count_uses(const Program& program);
+
+/// A digest of what `node` computes, given those of all earlier nodes. It is the same in any program.
+Digest digest_of(const Node& node, const std::vector<Digest>& earlier, Hasher& hasher);
+
+/// `%3 = add(%1, %2) : float32 [2, 3]`
+std::string to_text(const Program& program, Value value);
+std::string to_text(const Program& program);
+
+}  // namespace hr::ir

@@ -1,0 +1,27 @@
+// The plain scalar meaning of every operation, for every element type. It folds small constants,
+// serves what has no fast kernel, and is the oracle for those that have one.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace hr::ir {
+
+struct Operand {
+  const Type* type;
+  const void* data;
+};
+
+/// Allocates nothing. Throws InputError on an index out of range or an integer division by zero.
+void evaluate(const Node& node, std::span<const Operand> inputs, void* output);
+
+/// Evaluates the nodes that `wanted` need.
+std::vector<Tensor> evaluate(const Program& program, const Values& wanted,
+                             std::span<const Tensor> inputs = {});
+
+/// Wraps a negative `index` around. Throws InputError unless it is then below `size`.
+int64_t checked_index(int64_t index, int64_t size);
+
+}  // namespace hr::ir

@@ -1,0 +1,148 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/element.h"
+#include "base/fail.h"
+#include "ir/reference_parts.h"
+
+namespace hr::ir::reference {
+namespace {
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+double arithmetic(Op op, double a, double b) {
+  using std::numbers::pi, std::numbers::sqrt2;
+  switch (op) {
+    case Op::kNeg: return -a;
+    case Op::kAbs: return std::abs(a);
+    case Op::kSign: return a > 0 ? 1 : a < 0 ? -1 : a;
+    case Op::kFloor: return std::floor(a);
+    case Op::kCeil: return std::ceil(a);
+    case Op::kRound: return std::nearbyint(a);
+    case Op::kSqrt: return std::sqrt(a);
+    case Op::kExp: return std::exp(a);
+    case Op::kLog: return std::log(a);
+    case Op::kSin: return std::sin(a);
+    case Op::kCos: return std::cos(a);
+    case Op::kErf: return std::erf(a);
+    case Op::kTanh: return std::tanh(a);
+    case Op::kSigmoid: return sigmoid(a);
+    case Op::kGelu: return a / 2 * std::erfc(-a / sqrt2);
+    case Op::kGeluTanh: return a / 2 * (1 + std::tanh(std::sqrt(2 / pi) * (a + 0.044715 * a * a * a)));
+    case Op::kSilu: return a * sigmoid(a);
+    case Op::kHardSwish: return a * std::clamp(a / 6 + 0.5, 0.0, 1.0);
+    case Op::kAdd: return a + b;
+    case Op::kSub: return a - b;
+    case Op::kMul: return a * b;
+    case Op::kDiv: return a / b;
+    case Op::kRemainder: return std::fmod(a, b);
+    case Op::kPow: return std::pow(a, b);
+    default: broken_invariant("an element-wise operation", __FILE_NAME__, __LINE__);
+  }
+}
+
+template <class Integer>
+uint64_t power(Integer base, Integer exponent) {
+  if (std::cmp_less(exponent, 0)) {
+    const bool is_unit = base == 1 || std::cmp_equal(base, -1);
+    return is_unit ? power<Integer>(base, exponent & 1) : 0;
+  }
+  uint64_t result = 1;
+  for (uint64_t square = base; exponent != 0; exponent >>= 1, square *= square) {
+    if ((exponent & 1) != 0) result *= square;
+  }
+  return result;
+}
+
+// In unsigned arithmetic, which wraps where signed arithmetic would be undefined.
+template <std::integral Integer>
+uint64_t arithmetic(Op op, Integer a, Integer b) {
+  const uint64_t x = a, y = b;
+  if ((op == Op::kDiv || op == Op::kRemainder) && b == 0) fail<InputError>("an integer was divided by zero");
+  switch (op) {
+    case Op::kNeg: return -x;
+    case Op::kAbs: return a > 0 ? x : -x;
+    case Op::kSign: return a > 0 ? 1 : a == 0 ? 0 : -1;
+    case Op::kAdd: return x + y;
+    case Op::kSub: return x - y;
+    case Op::kMul: return x * y;
+    case Op::kDiv: return std::cmp_equal(b, -1) ? -x : a / b;
+    case Op::kRemainder: return std::cmp_equal(b, -1) ? 0 : a % b;
+    case Op::kPow: return power(a, b);
+    default: return x;  // kFloor, kCeil and kRound; the typing rules keep integers from the rest.
+  }
+}
+
+double run(const Formula& formula, double* registers, size_t inputs) {
+  double* result = registers + inputs;
+  for (const Formula::Instruction& step : formula.instructions) {
+    double value = registers[step.operands[0]];
+    if (step.op == Op::kClamp) {
+      value = clamp(value, step.bounds);
+    } else if (step.op != Op::kCast) {
+      value = apply(step.op, value, registers[step.operands[1]], registers[step.operands[2]]);
+    }
+    *result++ = step.dtype == DType::kBool ? static_cast<float>(value != 0) : static_cast<float>(value);
+  }
+  return result[-1];
+}
+
+template <class Wide, class Compute>
+void map(const Node& node, Operands in, void* out, Compute compute) {
+  Load<Wide> read[Formula::kMaxInputs] = {};
+  bool is_whole[Formula::kMaxInputs] = {};
+  for (size_t i = 0; i < in.size(); ++i) {
+    read[i] = loader<Wide>(in[i].type->dtype);
+    is_whole[i] = in[i].type->size() == node.type.size();
+  }
+  const Store<Wide> write = storer<Wide>(node.type.dtype);
+  Wide values[Formula::kMaxInputs + Formula::kMaxInstructions] = {};
+  for_each_index(node.type.shape, [&](const Index& index, int64_t position) {
+    for (size_t i = 0; i < in.size(); ++i) {
+      values[i] = read[i](in[i].data,
+                          is_whole[i] ? position : position_in(in[i].type->shape, index, node.type.rank()));
+    }
+    write(out, position, compute(values));
+  });
+}
+
+}  // namespace
+
+double clamp(double x, const Bounds& bounds) {
+  return std::min<double>(std::max<double>(x, bounds.low), bounds.high);
+}
+
+template <class Wide>
+Wide apply(Op op, Wide a, Wide b, Wide c) {
+  switch (op) {
+    case Op::kMin: return a < b || std::isnan(a) ? a : b;
+    case Op::kMax: return a > b || std::isnan(a) ? a : b;
+    case Op::kEqual: return a == b;
+    case Op::kLess: return a < b;
+    case Op::kLessEqual: return a <= b;
+    case Op::kSelect: return a != 0 ? b : c;
+    default: return static_cast<Wide>(arithmetic(op, a, b));
+  }
+}
+
+template double apply(Op, double, double, double);
+template int64_t apply(Op, int64_t, int64_t, int64_t);
+template uint64_t apply(Op, uint64_t, uint64_t, uint64_t);
+
+void elementwise(const Node& node, Operands in, void* out) {
+  if (node.op == Op::kCast) {
+    convert(in[0].type->dtype, in[0].data, node.type.dtype, out, node.type.size());
+  } else if (node.op == Op::kClamp) {
+    map<double>(node, in, out, [&](const double* x) { return clamp(*x, node.get<Bounds>()); });
+  } else if (node.op == Op::kFused) {
+    map<double>(node, in, out,
+                [&](double* registers) { return run(node.get<Formula>(), registers, in.size()); });
+  } else {
+    with_wide_type(in.back().type->dtype, [&]<class Wide>(Wide) {
+      map<Wide>(node, in, out, [&](const Wide* x) { return apply(node.op, x[0], x[1], x[2]); });
+    });
+  }
+}
+
+}  // namespace hr::ir::reference

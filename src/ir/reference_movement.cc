@@ -1,0 +1,113 @@
+// Operations that only pick elements: each says where an element of its result comes from.
+#include <algorithm>
+#include <cstring>
+
+#include "base/element.h"
+#include "ir/reference_parts.h"
+
+namespace hr::ir::reference {
+namespace {
+
+struct Source {
+  const void* data;
+  int64_t position;
+};
+
+int64_t index_at(const Operand& indices, int64_t position, int64_t size) {
+  return checked_index(loader<int64_t>(indices.type->dtype)(indices.data, position), size);
+}
+
+Source in_first(Operands in, const Index& index) {
+  return {in[0].data, position_in(in[0].type->shape, index)};
+}
+
+Source from_transpose(const Axes& order, Operands in, const Index& index) {
+  Index from = {};
+  for (size_t axis = 0; axis < order.size(); ++axis) from[order[axis]] = index[axis];
+  return in_first(in, from);
+}
+
+Source from_slice(const Region& region, Operands in, Index index) {
+  for (size_t axis = 0; axis < region.starts.size(); ++axis) {
+    index[axis] = region.starts[axis] + index[axis] * region.steps[axis];
+  }
+  return in_first(in, index);
+}
+
+Source from_pad(const Margins& margins, Operands in, Index index) {
+  for (size_t axis = 0; axis < margins.before.size(); ++axis) {
+    index[axis] -= margins.before[axis];
+    if (index[axis] < 0 || index[axis] >= in[0].type->shape[axis]) return {in[1].data, 0};
+  }
+  return in_first(in, index);
+}
+
+Source from_concat(int64_t axis, Operands in, Index index) {
+  for (; index[axis] >= in[0].type->shape[axis]; in = in.subspan(1)) index[axis] -= in[0].type->shape[axis];
+  return in_first(in, index);
+}
+
+Source from_gather(int64_t axis, Operands in, int64_t position) {
+  const Shape& shape = in[0].type->shape;
+  const int64_t inner = product(shape, axis + 1, std::ssize(shape)), count = in[1].type->size();
+  const int64_t picked = index_at(in[1], position / inner % count, shape[axis]);
+  return {in[0].data, (position / inner / count * shape[axis] + picked) * inner + position % inner};
+}
+
+Source from_gather_elements(int64_t axis, Operands in, Index index, int64_t position) {
+  index[axis] = index_at(in[1], position, in[0].type->shape[axis]);
+  return in_first(in, index);
+}
+
+Source from_gather_nd(int64_t batch, Operands in, Index index, int64_t position) {
+  const Shape& shape = in[0].type->shape;
+  const int64_t depth = in[1].type->shape.back(), inner = product(shape, batch + depth, std::ssize(shape));
+  for (int64_t i = 0; i < depth; ++i)
+    index[batch + i] = index_at(in[1], position / inner * depth + i, shape[batch + i]);
+  std::fill(index.begin() + batch + depth, index.end(), 0);
+  return {in[0].data, position_in(shape, index) + position % inner};
+}
+
+Source from_pack(const Node& node, Operands in, const Index& index) {
+  static constexpr uint64_t kZero = 0;
+  const auto& packing = node.get<Packing>();
+  const Shape& shape = in[0].type->shape;
+  const int64_t columns = shape[packing.order.back()] / packing.groups,
+                column = index[1] * packing.width + index[3];
+  if (column >= columns) return {&kZero, 0};
+  Index transposed = {};
+  transposed[shape.size() - 1] = index[0] % packing.groups * columns + column;
+  int64_t row = index[0] / packing.groups * node.type.shape[2] + index[2];
+  for (size_t axis = shape.size() - 1; axis-- > 0; row /= shape[packing.order[axis]]) {
+    transposed[axis] = row % shape[packing.order[axis]];
+  }
+  return from_transpose(packing.order, in, transposed);
+}
+
+Source source_of(const Node& node, Operands in, const Index& index, int64_t position) {
+  switch (node.op) {
+    case Op::kBroadcast: return {in[0].data, position_in(in[0].type->shape, index, node.type.rank())};
+    case Op::kTranspose: return from_transpose(node.get<Order>().axes, in, index);
+    case Op::kSlice: return from_slice(node.get<Region>(), in, index);
+    case Op::kPad: return from_pad(node.get<Margins>(), in, index);
+    case Op::kConcat: return from_concat(node.get<Along>().axis, in, index);
+    case Op::kGather: return from_gather(node.get<Along>().axis, in, position);
+    case Op::kGatherElements: return from_gather_elements(node.get<Along>().axis, in, index, position);
+    case Op::kGatherNd: return from_gather_nd(node.get<Along>().axis, in, index, position);
+    case Op::kPack: return from_pack(node, in, index);
+    default: return {in[0].data, position};
+  }
+}
+
+}  // namespace
+
+void movement(const Node& node, Operands in, void* out) {
+  const size_t size = size_of(node.type.dtype);
+  for_each_index(node.type.shape, [&](const Index& index, int64_t position) {
+    const Source source = source_of(node, in, index, position);
+    std::memcpy(static_cast<std::byte*>(out) + position * size,
+                static_cast<const std::byte*>(source.data) + source.position * size, size);
+  });
+}
+
+}  // namespace hr::ir::reference

@@ -1,0 +1,48 @@
+// What the files of the reference evaluator share.
+#pragma once
+
+#include <array>
+
+#include "ir/reference.h"
+
+namespace hr::ir::reference {
+
+using Index = std::array<int64_t, kMaxRank>;
+using Operands = std::span<const Operand>;
+
+/// Calls `visit(index, position)` for each element, in row-major order.
+template <class Visit>
+void for_each_index(std::span<const int64_t> shape, Visit visit) {
+  Index index = {};
+  const int64_t size = product(shape);
+  for (int64_t position = 0; position < size; ++position) {
+    visit(index, position);
+    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+  }
+}
+
+/// Where `index`, of the given rank, falls in a dense tensor that is broadcast to that rank.
+inline int64_t position_in(const Shape& shape, const Index& index, int64_t rank) {
+  const int64_t* own = index.data() + (rank - std::ssize(shape));
+  int64_t position = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    position = position * shape[axis] + (shape[axis] == 1 ? 0 : own[axis]);
+  return position;
+}
+
+inline int64_t position_in(const Shape& shape, const Index& index) {
+  return position_in(shape, index, std::ssize(shape));
+}
+
+/// One element-wise operation, other than kCast and kClamp, on values of a wide type.
+template <class Wide>
+Wide apply(Op op, Wide a, Wide b = {}, Wide c = {});
+double clamp(double x, const Bounds& bounds);
+
+void elementwise(const Node& node, Operands in, void* out);
+void movement(const Node& node, Operands in, void* out);
+void reduction(const Node& node, Operands in, void* out);
+void multiply(const Node& node, Operands in, void* out);
+void pool(const Node& node, Operands in, void* out);
+
+}  // namespace hr::ir::reference

@@ -1,0 +1,110 @@
+// Matrix products, and the sliding windows of convolution and pooling.
+#include <cmath>
+
+#include "base/element.h"
+#include "ir/reference_parts.h"
+
+namespace hr::ir::reference {
+namespace {
+
+// Calls `visit(tap, position of the pixel's first channel)` for the taps that fall inside x. Returns how
+// many fall inside x or its declared padding.
+template <class Visit>
+int64_t for_each_tap(const Window& window, const Shape& x, const Index& output, Visit visit) {
+  int64_t within_padding = 0;
+  for_each_index(window.taps, [&](const Index& tap, int64_t number) {
+    Index pixel = {output[0]};
+    bool inside = true;
+    for (size_t axis = 0; axis < window.taps.size(); ++axis) {
+      const int64_t at =
+          output[axis + 1] * window.strides[axis] + tap[axis] * window.dilations[axis] - window.before[axis];
+      if (at >= x[axis + 1] + window.after[axis]) return;
+      inside = inside && at >= 0 && at < x[axis + 1];
+      pixel[axis + 1] = at;
+    }
+    ++within_padding;
+    if (inside) visit(number, position_in(x, pixel));
+  });
+  return within_padding;
+}
+
+int64_t packed_position(const Shape& packed, int64_t matrix, int64_t row, int64_t column) {
+  return position_in(packed, {matrix, column / packed[3], row, column % packed[3]});
+}
+
+template <class Wide>
+Wide matmul_element(const Node& node, Operands in, int64_t position) {
+  const Load<Wide> read = loader<Wide>(node.type.dtype);
+  const int64_t columns = node.type.shape.back(), depth = in[0].type->shape.back();
+  const int64_t row = position / columns, column = position % columns;
+  const int64_t matrix = in[1].type->rank() == 2 ? 0 : row / node.type.shape[node.type.rank() - 2];
+  const bool packed = node.get<MatMul>().packed_columns > 0;
+  Wide sum = 0;
+  for (int64_t k = 0; k < depth; ++k) {
+    const int64_t at = packed ? packed_position(in[1].type->shape, matrix, k, column)
+                              : (matrix * depth + k) * columns + column;
+    sum = apply(Op::kAdd, sum, apply(Op::kMul, read(in[0].data, row * depth + k), read(in[1].data, at)));
+  }
+  return sum;
+}
+
+double conv_element(const Node& node, Operands in, const Index& index) {
+  const auto& conv = node.get<Conv>();
+  const Load<double> read = loader<double>(node.type.dtype);
+  const int64_t filters = node.type.shape.back(), filter = index[node.type.rank() - 1];
+  const int64_t channels = in[0].type->shape.back() / conv.groups, columns = filters / conv.groups,
+                group = filter / columns;
+  double sum = 0;
+  for_each_tap(conv.window, in[0].type->shape, index, [&](int64_t tap, int64_t pixel) {
+    for (int64_t c = 0; c < channels; ++c) {
+      const int64_t row = tap * channels + c;
+      const int64_t at = conv.packed_columns > 0
+                             ? packed_position(in[1].type->shape, group, row, filter % columns)
+                             : row * filters + filter;
+      sum += read(in[0].data, pixel + group * channels + c) * read(in[1].data, at);
+    }
+  });
+  return sum;
+}
+
+template <class Wide>
+Wide finish(const Node& node, Operands in, int64_t position, Wide sum) {
+  const Epilogue& epilogue = *node.epilogue();
+  const Load<Wide> read = loader<Wide>(node.type.dtype);
+  if (epilogue.bias) sum = apply(Op::kAdd, sum, read(in[2].data, position % node.type.shape.back()));
+  if (epilogue.residual) sum = apply(Op::kAdd, sum, read(in.back().data, position));
+  if constexpr (std::is_floating_point_v<Wide>) sum = clamp(sum, epilogue.bounds);
+  return epilogue.activation == Op::kCast ? sum : apply(epilogue.activation, sum);
+}
+
+}  // namespace
+
+void multiply(const Node& node, Operands in, void* out) {
+  with_wide_type(node.type.dtype, [&]<class Wide>(Wide) {
+    for_each_index(node.type.shape, [&](const Index& index, int64_t position) {
+      const Wide sum = node.op == Op::kConv ? static_cast<Wide>(conv_element(node, in, index))
+                                            : matmul_element<Wide>(node, in, position);
+      storer<Wide>(node.type.dtype)(out, position, finish(node, in, position, sum));
+    });
+  });
+}
+
+void pool(const Node& node, Operands in, void* out) {
+  const auto& attrs = node.get<Pool>();
+  const Load<double> read = loader<double>(node.type.dtype);
+  const bool is_max = attrs.kind == Pool::kMax;
+  for_each_index(node.type.shape, [&](const Index& index, int64_t position) {
+    double result = is_max ? -INFINITY : 0;
+    int64_t inside = 0;
+    const int64_t within_padding =
+        for_each_tap(attrs.window, in[0].type->shape, index, [&](int64_t, int64_t pixel) {
+          result = apply(is_max ? Op::kMax : Op::kAdd, result,
+                         read(in[0].data, pixel + index[node.type.rank() - 1]));
+          ++inside;
+        });
+    if (!is_max) result /= static_cast<double>(attrs.kind == Pool::kMean ? inside : within_padding);
+    storer<double>(node.type.dtype)(out, position, result);
+  });
+}
+
+}  // namespace hr::ir::reference

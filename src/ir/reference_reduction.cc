@@ -1,0 +1,122 @@
+// Operations that combine elements along axes.
+#include <cmath>
+
+#include "base/element.h"
+#include "ir/reference_parts.h"
+
+namespace hr::ir::reference {
+namespace {
+
+// What reducing nothing gives.
+template <class Wide>
+Wide identity_of(Reduction::Kind kind, DType dtype) {
+  if (kind != Reduction::kMax && kind != Reduction::kMin) return kind == Reduction::kProduct ? 1 : 0;
+  if (dtype == DType::kBool) return kind == Reduction::kMin ? 1 : 0;
+  uint64_t stored = 0;
+  storer<double>(dtype)(&stored, 0, kind == Reduction::kMax ? -INFINITY : INFINITY);
+  return loader<Wide>(dtype)(&stored, 0);
+}
+
+template <class Wide>
+void reduce(const Node& node, const Operand& x, void* out) {
+  constexpr Op kCombine[] = {Op::kAdd, Op::kAdd, Op::kMul, Op::kMax, Op::kMin};
+  const auto& attrs = node.get<Reduction>();
+  const Load<Wide> read = loader<Wide>(node.type.dtype);
+  Index sizes = {};
+  for (size_t i = 0; i < attrs.axes.size(); ++i) sizes[i] = x.type->shape[attrs.axes[i]];
+  const std::span<const int64_t> reduced(sizes.data(), attrs.axes.size());
+  for_each_index(node.type.shape, [&](Index index, int64_t position) {
+    auto result = identity_of<Wide>(attrs.kind, node.type.dtype);
+    for_each_index(reduced, [&](const Index& inner, int64_t) {
+      for (size_t i = 0; i < reduced.size(); ++i) index[attrs.axes[i]] = inner[i];
+      result = apply(kCombine[attrs.kind], result, read(x.data, position_in(x.type->shape, index)));
+    });
+    if (attrs.kind == Reduction::kMean) result = apply(Op::kDiv, result, static_cast<Wide>(product(reduced)));
+    storer<Wide>(node.type.dtype)(out, position, result);
+  });
+}
+
+// Calls `visit(line, first position, step)` for each line of elements along `axis`.
+template <class Visit>
+void for_each_line(const Shape& shape, int64_t axis, Visit visit) {
+  const int64_t inner = product(shape, axis + 1, std::ssize(shape)), lines = product(shape, 0, axis) * inner;
+  for (int64_t line = 0; line < lines; ++line)
+    visit(line, line / inner * shape[axis] * inner + line % inner, inner);
+}
+
+template <class Wide>
+void arg_max(const Search& search, const Operand& x, int64_t* out) {
+  const Load<Wide> read = loader<Wide>(x.type->dtype);
+  for_each_line(x.type->shape, search.axis, [&](int64_t line, int64_t first, int64_t step) {
+    int64_t best = 0;
+    for (int64_t i = 1; i < x.type->shape[search.axis]; ++i) {
+      const Wide value = read(x.data, first + i * step), leader = read(x.data, first + best * step);
+      const bool wins =
+          (search.smallest ? value < leader : value > leader) || (std::isnan(value) && !std::isnan(leader));
+      if (wins || (search.last_of_equals && value == leader)) best = i;
+    }
+    out[line] = best;
+  });
+}
+
+template <class Wide>
+void cum_sum(int64_t axis, const Operand& x, void* out) {
+  const Load<Wide> read = loader<Wide>(x.type->dtype);
+  const Store<Wide> write = storer<Wide>(x.type->dtype);
+  for_each_line(x.type->shape, axis, [&](int64_t, int64_t first, int64_t step) {
+    Wide sum = 0;
+    for (int64_t i = 0; i < x.type->shape[axis]; ++i) {
+      sum = apply(Op::kAdd, sum, read(x.data, first + i * step));
+      write(out, first + i * step, sum);
+    }
+  });
+}
+
+void softmax(const Softmax& attrs, const Operand& x, void* out) {
+  const Load<double> read = loader<double>(x.type->dtype);
+  const Store<double> write = storer<double>(x.type->dtype);
+  for_each_line(x.type->shape, x.type->rank() - 1, [&](int64_t, int64_t first, int64_t) {
+    const int64_t end = first + x.type->shape.back();
+    double top = -INFINITY, sum = 0;
+    for (int64_t i = first; i < end; ++i) top = std::max(top, read(x.data, i));
+    for (int64_t i = first; i < end; ++i) sum += std::exp(read(x.data, i) - top);
+    for (int64_t i = first; i < end; ++i) {
+      const double shifted = read(x.data, i) - top;
+      write(out, i, attrs.log ? shifted - std::log(sum) : std::exp(shifted) / sum);
+    }
+  });
+}
+
+void layer_norm(const Norm& attrs, Operands in, void* out) {
+  const Type& type = *in[0].type;
+  const Load<double> read = loader<double>(type.dtype);
+  const Store<double> write = storer<double>(type.dtype);
+  const int64_t count = type.shape.back();
+  for_each_line(type.shape, type.rank() - 1, [&](int64_t, int64_t first, int64_t) {
+    double sum = 0, squares = 0;
+    for (int64_t i = 0; i < count; ++i) sum += read(in[0].data, first + i);
+    const double mean = sum / static_cast<double>(count);
+    for (int64_t i = 0; i < count; ++i) squares += std::pow(read(in[0].data, first + i) - mean, 2);
+    const double deviation = std::sqrt(squares / static_cast<double>(count) + attrs.epsilon);
+    for (int64_t i = 0; i < count; ++i) {
+      write(out, first + i,
+            (read(in[0].data, first + i) - mean) / deviation * read(in[1].data, i) + read(in[2].data, i));
+    }
+  });
+}
+
+}  // namespace
+
+void reduction(const Node& node, Operands in, void* out) {
+  with_wide_type(in[0].type->dtype, [&]<class Wide>(Wide) {
+    switch (node.op) {
+      case Op::kReduce: return reduce<Wide>(node, in[0], out);
+      case Op::kArgMax: return arg_max<Wide>(node.get<Search>(), in[0], static_cast<int64_t*>(out));
+      case Op::kCumSum: return cum_sum<Wide>(node.get<Along>().axis, in[0], out);
+      case Op::kSoftmax: return softmax(node.get<Softmax>(), in[0], out);
+      default: return layer_norm(node.get<Norm>(), in, out);
+    }
+  });
+}
+
+}  // namespace hr::ir::reference

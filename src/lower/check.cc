@@ -1,0 +1,118 @@
+#include "lower/check.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/fail.h"
+
+namespace hr::lower {
+namespace {
+
+int64_t opset_of(const GraphDef& model, const NodeDef& node) {
+  const auto found = model.opsets.find(node.domain);
+  return found == model.opsets.end() ? 0 : found->second;
+}
+
+using NodesByProblem = std::map<std::string, std::vector<const NodeDef*>>;
+
+void find_unsupported_nodes(const GraphDef& model, const GraphDef& graph, NodesByProblem& found) {
+  for (const NodeDef& node : graph.nodes) {
+    for (const auto& [name, subgraph] : node.subgraphs) find_unsupported_nodes(model, *subgraph, found);
+    if (find_lowering(model, node) != nullptr) continue;
+    const std::span<const Lowering> rows = lowerings_of(node.domain, node.op);
+    found[join("operator ", printable(node.domain), node.domain.empty() ? "" : ".", printable(node.op),
+               " at opset ", opset_of(model, node),
+               rows.empty() ? "" : join(" (it is supported from opset ", rows[0].since, ")"))]
+        .push_back(&node);
+  }
+}
+
+std::map<std::string_view, char> parse_signature(std::string_view signature) {
+  std::map<std::string_view, char> kinds;
+  while (!signature.empty()) {
+    const size_t colon = signature.find(':');
+    kinds[signature.substr(0, colon)] = signature[colon + 1];
+    signature.remove_prefix(std::min(colon + 3, signature.size()));
+  }
+  return kinds;
+}
+
+// Builders write 1 for 1.0 and cannot give an empty list a kind. Floats get the precision of a file.
+void coerce(Attribute& value, char kind) {
+  const auto* integers = std::get_if<std::vector<int64_t>>(&value);
+  if (kind == 'f' && std::holds_alternative<int64_t>(value))
+    value = static_cast<double>(std::get<int64_t>(value));
+  if (kind == 'F' && integers != nullptr) value = std::vector<double>(integers->begin(), integers->end());
+  if (kind == 'S' && integers != nullptr && integers->empty()) value = std::vector<std::string>();
+  if (auto* number = std::get_if<double>(&value)) *number = static_cast<float>(*number);
+}
+
+void conform_attributes(NodeDef& node, const Lowering& lowering) {
+  constexpr std::string_view kKinds = "ifstIFS";  // In the order of Attribute's alternatives.
+  constexpr std::string_view kKindNames[] = {
+      "an integer",         "a float",          "a string",         "a tensor",
+      "a list of integers", "a list of floats", "a list of strings"};
+  const std::map<std::string_view, char> kinds = parse_signature(lowering.attributes);
+  const auto kind_of = [&](const std::string& name) {
+    if (const auto found = kinds.find(name); found != kinds.end()) return found->second;
+    std::vector<std::string_view> names;
+    for (const auto& known : kinds) names.push_back(known.first);
+    fail<ModelError>("it has no attribute ", quote(name), " at this opset; its attributes are ", names);
+  };
+  for (const auto& [name, subgraph] : node.subgraphs) {
+    if (kind_of(name) != 'g') fail<ModelError>("attribute ", quote(name), " cannot be a graph");
+  }
+  for (auto& [name, value] : node.attributes) {
+    const char kind = kind_of(name);
+    coerce(value, kind);
+    if (kKinds[value.index()] == kind) continue;
+    fail<ModelError>("attribute ", quote(name), " is ", kKindNames[value.index()], ", but must be ",
+                     kind == 'g' ? "a graph" : kKindNames[kKinds.find(kind)]);
+  }
+}
+
+}  // namespace
+
+const Lowering* find_lowering(const GraphDef& model, const NodeDef& node) {
+  const Lowering* newest = nullptr;
+  for (const Lowering& row : lowerings_of(node.domain, node.op)) {
+    if (row.since <= opset_of(model, node)) newest = &row;
+  }
+  return newest;
+}
+
+std::vector<std::string> list_unsupported(const GraphDef& model) {
+  std::vector<std::string> lines;
+  if (const int64_t opset = opset_of(model, {}); opset > kNewestOpset) {
+    lines.push_back(join("opset ", opset, " (the newest known is ", kNewestOpset, "; export with that one)"));
+  }
+  NodesByProblem nodes;
+  find_unsupported_nodes(model, model, nodes);
+  for (const auto& [problem, users] : nodes) {
+    lines.push_back(join(problem, ", in ", describe(*users[0]),
+                         users.size() > 1 ? join(" and ", users.size() - 1, " more") : ""));
+  }
+  const std::set<std::string> features(model.unsupported.begin(), model.unsupported.end());
+  lines.insert(lines.end(), features.begin(), features.end());
+  return lines;
+}
+
+void conform(NodeDef& node, const Lowering& lowering) {
+  while (!node.inputs.empty() && node.inputs.back().empty()) node.inputs.pop_back();
+  while (std::ssize(node.outputs) > lowering.outputs && node.outputs.back().empty()) node.outputs.pop_back();
+  const auto [least, most] = lowering.inputs;
+  if (std::ssize(node.inputs) < least || std::ssize(node.inputs) > most) {
+    fail<ModelError>("it has ", count_of(node.inputs.size(), "input"), ", but takes ", least,
+                     most == least   ? ""
+                     : most == kMany ? " or more"
+                                     : join(" to ", most));
+  }
+  if (std::ssize(node.outputs) > lowering.outputs) {
+    fail<ModelError>("it has ", count_of(node.outputs.size(), "output"),
+                     ", but Headrace supports only the first ", lowering.outputs);
+  }
+  conform_attributes(node, lowering);
+}
+
+}  // namespace hr::lower

@@ -1,0 +1,35 @@
+#include "base/element.h"
+#include "base/fail.h"
+#include "lower/lowering.h"
+
+namespace hr::lower {
+namespace {
+
+Values lower_matmul(Builder& b, const Call& call) { return {b.matmul(call.input(0), call.input(1))}; }
+
+Values lower_gemm(Builder& b, const Call& call) {
+  const auto factor = [&](size_t i, std::string_view transposed) {
+    if (b.rank(call.input(i)) != 2)
+      fail<ShapeError>("it needs matrices, but got shape ", b.shape(call.input(i)));
+    return call.flag(transposed) ? b.transpose(call.input(i), {1, 0}) : call.input(i);
+  };
+  const double alpha = call.number("alpha", 1), beta = call.has(2) ? call.number("beta", 1) : 0;
+  const Value product = b.matmul(factor(0, "transA"), factor(1, "transB"));
+  const DType dtype = b.dtype(product);
+  const DType working = is_float(dtype) || (alpha == 1 && (beta == 0 || beta == 1)) ? dtype : DType::kFloat64;
+  Value y = b.mul(b.cast(product, working), alpha);
+  if (beta != 0) y = b.add(y, b.broadcast(b.mul(b.cast(call.input(2), working), beta), b.shape(y)));
+  return {b.cast(y, dtype)};
+}
+
+}  // namespace
+
+std::span<const Lowering> product_lowerings() {
+  static constexpr Lowering kTable[] = {
+      {"Gemm", 7, lower_gemm, {2, 3}, "alpha:f beta:f transA:i transB:i"},
+      {"MatMul", 1, lower_matmul, {2, 2}},
+  };
+  return kTable;
+}
+
+}  // namespace hr::lower

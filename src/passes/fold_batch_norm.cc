@@ -1,0 +1,50 @@
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace hr::ir {
+namespace {
+
+bool is_per_channel(const Type& operand) {
+  return operand.rank() == 0 || operand.size() == operand.shape.back();
+}
+
+// A node whose result is weights * something + bias, channel by channel, with nothing after that.
+bool is_affine(const Node& node) {
+  if (node.op == Op::kLayerNorm) return true;
+  const Epilogue* epilogue = node.epilogue();
+  return epilogue != nullptr && epilogue->is_linear() && !epilogue->residual;
+}
+
+Value with_operands(Rewriter& b, const Node& affine, Value weights, Value bias) {
+  if (!bias) return b.emit(affine.op, {affine.inputs[0], weights}, affine.attrs);
+  Attrs attrs = affine.attrs;
+  if (auto* conv = std::get_if<Conv>(&attrs)) conv->epilogue.bias = true;
+  if (auto* matmul = std::get_if<MatMul>(&attrs)) matmul->epilogue.bias = true;
+  return b.emit(affine.op, {affine.inputs[0], weights, bias}, std::move(attrs));
+}
+
+Replacement fold_into(Rewriter& b, const Node& node, Value target, Value operand) {
+  const Node& affine = b.node(target);
+  if (!is_affine(affine) || !b.used_once(target) || affine.type != node.type) return std::nullopt;
+  if (!b.is_constant(operand) || !is_per_channel(b.type(operand))) return std::nullopt;
+  const Value weights = affine.inputs[1], bias = affine.inputs.size() > 2 ? affine.inputs[2] : Value();
+  const bool scales = node.op == Op::kMul;
+  if (scales && !b.is_constant(weights)) return std::nullopt;
+
+  b.set_origin(affine.origin);
+  const Value row = b.broadcast(b.reshape(operand, {b.type(operand).size()}), {node.type.shape.back()});
+  if (scales) return with_operands(b, affine, b.mul(weights, row), bias ? b.mul(bias, row) : bias);
+  return with_operands(b, affine, weights, bias ? b.add(bias, row) : row);
+}
+
+Replacement fold(Rewriter& b, const Node& node) {
+  if ((node.op != Op::kMul && node.op != Op::kAdd) || node.type.dtype != DType::kFloat32) return std::nullopt;
+  const Replacement folded = fold_into(b, node, node.inputs[0], node.inputs[1]);
+  return folded ? folded : fold_into(b, node, node.inputs[1], node.inputs[0]);
+}
+
+}  // namespace
+
+Program fold_batch_norm(Program program) { return rewrite(std::move(program), fold); }
+
+}  // namespace hr::ir

@@ -1,0 +1,32 @@
+#include "passes/passes.h"
+
+#include "base/fail.h"
+
+namespace hr::ir {
+
+std::span<const Pass> standard_passes() {
+  static constexpr Pass kPasses[] = {
+      {"sink_transposes", sink_transposes},
+      {"simplify_movement", simplify_movement},
+      {"merge_common_subexpressions", merge_common_subexpressions},
+      {"recognise_composites", recognise_composites},
+      {"fold_batch_norm", fold_batch_norm},
+      {"fuse_epilogues", fuse_epilogues},
+      {"fuse_elementwise", fuse_elementwise},
+  };
+  return kPasses;
+}
+
+Program run_passes(Program program, std::span<const Pass> passes, bool verify_each) {
+  for (const Pass& pass : passes) {
+    try {
+      program = pass.run(std::move(program));
+      if (verify_each || &pass == &passes.back()) verify(program);
+    } catch (const Error&) {
+      rethrow_at(join("in pass ", pass.name));
+    }
+  }
+  return program;
+}
+
+}  // namespace hr::ir

@@ -1,0 +1,41 @@
+// The rewrites that serve every back end. Each is a function from program to program.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "ir/program.h"
+
+namespace hr::ir {
+
+struct Pass {
+  std::string_view name;
+  Program (*run)(Program);
+};
+
+/// In the order in which they should run.
+std::span<const Pass> standard_passes();
+
+/// Names the pass in any error. The result is verified; with `verify_each`, so is every stage.
+Program run_passes(Program program, std::span<const Pass> passes, bool verify_each = false);
+
+Program remove_dead_code(Program program);
+Program merge_common_subexpressions(Program program);
+/// Finds layer norm, GELU, SiLU and hard swish where exporters have spelled them out.
+Program recognise_composites(Program program);
+/// Lowering wraps each convolution and pool in transposes to and from channels-last. This pushes
+/// transposes downstream until they meet and cancel.
+Program sink_transposes(Program program);
+/// Turns transposes that move no data into reshapes, and drops broadcasts that operands imply.
+Program simplify_movement(Program program);
+/// Folds a per-channel scale and shift, such as a batch norm, into the product before it.
+Program fold_batch_norm(Program program);
+/// Moves residuals, clamps and activations into the product before them.
+Program fuse_epilogues(Program program);
+/// Joins element-wise operations into formulas that make one pass over memory.
+Program fuse_elementwise(Program program);
+
+/// Whether a Formula can hold `node`.
+bool fits_formula(const Program& program, const Node& node);
+
+}  // namespace hr::ir

@@ -1,0 +1,45 @@
+#include "passes/pattern.h"
+
+#include <cmath>
+
+namespace hr::ir {
+
+Pattern Pattern::variable(size_t slot) {
+  Pattern pattern(0);
+  pattern.slot_ = slot;
+  return pattern;
+}
+
+std::optional<Pattern::Bindings> Pattern::match(const Builder& b, const Node& node) const {
+  Bindings bound;
+  return match(b, node, bound) ? std::optional(bound) : std::nullopt;
+}
+
+bool Pattern::match(const Builder& b, Value value, Bindings& bound) const {
+  if (op_) return match(b, b.node(value), bound);
+  if (slot_) {
+    if (!bound[*slot_]) bound[*slot_] = value;
+    return bound[*slot_] == value;
+  }
+  const std::optional<double> number = b.number(value);
+  return number && std::abs(*number - number_) <= 1e-6 * std::abs(number_);
+}
+
+bool Pattern::match(const Builder& b, const Node& node, Bindings& bound) const {
+  if (node.op != op_ || node.inputs.size() != operands_.size() || (accept_ != nullptr && !accept_(node)))
+    return false;
+  const size_t orders = node.op == Op::kAdd || node.op == Op::kMul ? 2 : 1;
+  for (size_t swap = 0; swap < orders; ++swap) {
+    Bindings attempt = bound;
+    bool matches = true;
+    for (size_t i = 0; matches && i < operands_.size(); ++i)
+      matches = operands_[i].match(b, node.inputs[i ^ swap], attempt);
+    if (matches) {
+      bound = attempt;
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace hr::ir

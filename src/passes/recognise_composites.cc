@@ -1,0 +1,87 @@
+#include <numbers>
+
+#include "base/element.h"
+#include "passes/passes.h"
+#include "passes/pattern.h"
+#include "passes/rewrite.h"
+
+namespace hr::ir {
+namespace {
+
+struct Spelling {
+  Op op;
+  Pattern pattern;
+};
+
+template <int kHigh>
+bool clamps_from_zero_to(const Node& node) {
+  return node.get<Bounds>().low == 0 && node.get<Bounds>().high == kHigh;
+}
+
+std::vector<Spelling> activation_spellings() {
+  using std::numbers::pi, std::numbers::sqrt2;
+  const Pattern x = Pattern::variable(0);
+  const Pattern unit_ramp(Op::kClamp, {x * (1.0 / 6) + 0.5}, clamps_from_zero_to<1>);
+  const Pattern relu6(Op::kClamp, {x + 3}, clamps_from_zero_to<6>);
+  std::vector<Spelling> spellings = {
+      {Op::kSilu, x * Pattern(Op::kSigmoid, {x})},
+      {Op::kHardSwish, x * unit_ramp},
+      {Op::kHardSwish, x * (relu6 / 6)},
+      {Op::kHardSwish, x * relu6 / 6},
+  };
+  const Spelling gates[] = {
+      {Op::kGelu, Pattern(Op::kErf, {x / sqrt2}) + 1},
+      {Op::kGelu, Pattern(Op::kErf, {x * (1 / sqrt2)}) + 1},
+      {Op::kGeluTanh, Pattern(Op::kTanh, {(x + x * x * x * 0.044715) * std::sqrt(2 / pi)}) + 1},
+  };
+  for (const Spelling& gate : gates) {
+    spellings.push_back({gate.op, x * gate.pattern * 0.5});
+    spellings.push_back({gate.op, x * 0.5 * gate.pattern});
+    spellings.push_back({gate.op, x * (gate.pattern * 0.5)});
+  }
+  return spellings;
+}
+
+Replacement recognise_activation(Rewriter& b, const Node& node) {
+  static const auto& spellings = *new std::vector(activation_spellings());  // Outlives threads at exit.
+  for (const Spelling& spelling : spellings) {
+    const auto bound = spelling.pattern.match(b, node);
+    if (bound && b.type((*bound)[0]) == node.type) return b.unary(spelling.op, (*bound)[0]);
+  }
+  return std::nullopt;
+}
+
+bool is_mean_of_rows(const Node& node) {
+  const auto& reduction = node.get<Reduction>();
+  return reduction.kind == Reduction::kMean && reduction.axes == Axes{node.type.rank() - 1};
+}
+
+Pattern layer_norm_spelling() {
+  const auto mean = [](const Pattern& of) { return Pattern(Op::kReduce, {of}, is_mean_of_rows); };
+  const Pattern x = Pattern::variable(0), epsilon = Pattern::variable(1), centred = x - mean(x);
+  return centred / Pattern(Op::kSqrt, {mean(centred * centred) + epsilon});
+}
+
+Replacement recognise_layer_norm(Rewriter& b, const Node& node) {
+  static const auto& spelling = *new Pattern(layer_norm_spelling());
+  const auto bound = spelling.match(b, node);
+  if (!bound || b.type((*bound)[0]) != node.type || node.type.dtype == DType::kFloat64) return std::nullopt;
+  const std::optional<double> epsilon = b.number((*bound)[1]);
+  if (!epsilon) return std::nullopt;
+  const Shape row = {node.type.shape.back()};
+  return b.emit(Op::kLayerNorm,
+                {(*bound)[0], b.filled(node.type.dtype, row, 1), b.filled(node.type.dtype, row, 0)},
+                Norm{static_cast<float>(*epsilon)});
+}
+
+Replacement recognise(Rewriter& b, const Node& node) {
+  if ((node.op != Op::kMul && node.op != Op::kDiv) || !is_float(node.type.dtype)) return std::nullopt;
+  const Replacement activation = recognise_activation(b, node);
+  return activation ? activation : recognise_layer_norm(b, node);
+}
+
+}  // namespace
+
+Program recognise_composites(Program program) { return rewrite(std::move(program), recognise); }
+
+}  // namespace hr::ir

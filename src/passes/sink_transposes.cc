@@ -1,0 +1,78 @@
+#include <algorithm>
+
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace hr::ir {
+namespace {
+
+// The order of a transpose among the operands that is worth sinking through `node`.
+const Axes* order_to_sink(const Rewriter& b, const Node& node) {
+  const Axes* order = nullptr;
+  for (const Value input : node.inputs) {
+    const Node* transpose = b.made_by(Op::kTranspose, input);
+    if (transpose == nullptr || transpose->is_constant || transpose->type.rank() != node.type.rank())
+      continue;
+    // Below a broadcast, the transpose would have more data to move than it has now.
+    if (is_elementwise(node.op) && transpose->type.size() != node.type.size()) continue;
+    const Axes& axes = transpose->get<Order>().axes;
+    if (!moves_no_data(b.shape(transpose->inputs[0]), axes)) return &axes;
+    order = &axes;
+  }
+  return order;
+}
+
+Shape with_rank(Shape shape, size_t rank) {
+  shape.insert(shape.begin(), rank - shape.size(), 1);
+  return shape;
+}
+
+// Whether `operand` can be had in the source layout for much less than sinking saves.
+bool is_cheap_to_undo(const Rewriter& b, const Node& node, Value operand, const Axes& order) {
+  const Node* transpose = b.made_by(Op::kTranspose, operand);
+  return (transpose != nullptr && transpose->get<Order>().axes == order) || b.is_constant(operand) ||
+         2 * b.type(operand).size() < node.type.size() ||
+         moves_no_data(with_rank(b.shape(operand), order.size()), inverse(order));
+}
+
+Value undo(Rewriter& b, Value operand, const Axes& order) {
+  if (b.rank(operand) == 0) return operand;
+  return b.transpose(b.reshape(operand, with_rank(b.shape(operand), order.size())), inverse(order));
+}
+
+Attrs in_source_layout(const Node& node, const Axes& order) {
+  const auto back = [&](const Shape& values) { return permute(values, inverse(order)); };
+  if (node.op == Op::kConcat) return Along{order[node.get<Along>().axis]};
+  if (const auto* region = std::get_if<Region>(&node.attrs)) {
+    return Region{back(region->starts), back(region->steps), back(region->sizes)};
+  }
+  if (const auto* margins = std::get_if<Margins>(&node.attrs))
+    return Margins{back(margins->before), back(margins->after)};
+  if (const auto* reduction = std::get_if<Reduction>(&node.attrs)) {
+    Axes axes = permute(order, reduction->axes);
+    std::ranges::sort(axes);
+    return Reduction{reduction->kind, axes};
+  }
+  return node.attrs;
+}
+
+Replacement sink(Rewriter& b, const Node& node) {
+  if (node.op == Op::kTranspose) return b.transpose(node.inputs[0], node.get<Order>().axes);
+  const bool lets_through = is_elementwise(node.op) || node.op == Op::kConcat || node.op == Op::kSlice ||
+                            node.op == Op::kPad || node.op == Op::kReduce;
+  const Axes* order = lets_through ? order_to_sink(b, node) : nullptr;
+  if (order == nullptr) return std::nullopt;
+  if (!std::ranges::all_of(node.inputs,
+                           [&](Value input) { return is_cheap_to_undo(b, node, input, *order); })) {
+    return std::nullopt;
+  }
+  Values inputs;
+  for (const Value input : node.inputs) inputs.push_back(undo(b, input, *order));
+  return b.transpose(b.emit(node.op, std::move(inputs), in_source_layout(node, *order)), *order);
+}
+
+}  // namespace
+
+Program sink_transposes(Program program) { return rewrite(std::move(program), sink); }
+
+}  // namespace hr::ir

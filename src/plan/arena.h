@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+namespace hr {
+
+/// Lays out buffers in one block of memory as a walk through the steps takes and releases them.
+class ArenaPlanner {
+ public:
+  /// The offset of the smallest gap that fits, or else of the end.
+  int64_t take(int64_t bytes);
+  void release(int64_t offset, int64_t bytes);
+  int64_t size() const { return size_; }
+
+ private:
+  std::map<int64_t, int64_t> gaps_;  // offset to size; neighbours are merged
+  int64_t size_ = 0;
+};
+
+}  // namespace hr

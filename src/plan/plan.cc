@@ -1,0 +1,132 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/text.h"
+#include "plan/arena.h"
+
+namespace hr {
+namespace {
+
+using ir::Op;
+using ir::Value;
+
+// The node that owns the memory of `value`.
+Value owner_of(const ir::Program& program, Value value) {
+  while (program[value].op == Op::kReshape) value = program[value].inputs[0];
+  return value;
+}
+
+bool is_given(const ir::Node& node) { return node.op == Op::kInput || node.op == Op::kConstant; }
+
+// Each output must be memory of its own, so one that is an input, a constant or another output is copied.
+void separate_outputs(ir::Program& program) {
+  std::vector<bool> claimed(program.size());
+  for (Value& output : program.outputs) {
+    const Value owner = owner_of(program, output);
+    if (is_given(program[owner]) || claimed[owner.id]) {
+      const ir::Node& node = program[output];
+      program.nodes.push_back({Op::kBroadcast, {output}, node.type, node.type, node.origin});
+      output = {program.size() - 1};
+    }
+    claimed[owner.id] = true;
+  }
+}
+
+class MemoryPlanner {
+ public:
+  explicit MemoryPlanner(Plan& plan) : plan_(plan), program_(plan.program), last_use_(program_.size(), -1) {
+    plan_.places.resize(program_.size());
+    for (int32_t id = 0; id < program_.size(); ++id) {
+      const ir::Node& node = program_.nodes[id];
+      if (node.op == Op::kInput) plan_.places[id] = {Place::kInput, node.get<ir::InputIndex>().index};
+      if (node.op == Op::kConstant) plan_.places[id] = {Place::kConstant, id};
+    }
+    for (int64_t i = 0; i < std::ssize(program_.outputs); ++i) {
+      plan_.places[owner_of(program_, program_.outputs[i]).id] = {Place::kOutput, i};
+    }
+    for (const Step& step : plan_.steps) {
+      for (const Value input : program_[step.value].inputs)
+        last_use_[owner_of(program_, input).id] = step.value.id;
+    }
+  }
+
+  int64_t place_all() {
+    for (const Step& step : plan_.steps) place(step);
+    for (int32_t id = 0; id < program_.size(); ++id)
+      plan_.places[id] = plan_.places[owner_of(program_, {id}).id];
+    return arena_.size();
+  }
+
+ private:
+  bool dies_at(Value owner, const Step& step) const {
+    return plan_.places[owner.id].kind == Place::kArena && last_use_[owner.id] == step.value.id;
+  }
+
+  // Whether every way in which the step reads `owner` allows it to be overwritten.
+  bool can_overwrite(const Step& step, Value owner) const {
+    const ir::Node& node = program_[step.value];
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const bool allowed = i < 32 && (step.kernel.may_overwrite >> i & 1) != 0;
+      if (!allowed && owner_of(program_, node.inputs[i]) == owner) return false;
+    }
+    return true;
+  }
+
+  void place(const Step& step) {
+    const ir::Node& node = program_[step.value];
+    if (Place& place = plan_.places[step.value.id]; place.kind == Place::kArena) {
+      const auto reused = std::ranges::find_if(node.inputs, [&](Value input) {
+        const Value owner = owner_of(program_, input);
+        return step.kernel.may_overwrite != 0 && dies_at(owner, step) && can_overwrite(step, owner);
+      });
+      if (reused == node.inputs.end()) {
+        place.at = arena_.take(node.type.bytes());
+      } else {
+        place.at = plan_.places[owner_of(program_, *reused).id].at;
+        last_use_[owner_of(program_, *reused).id] = -1;
+      }
+    }
+    for (const Value input : node.inputs) {
+      const Value owner = owner_of(program_, input);
+      if (!dies_at(owner, step)) continue;
+      arena_.release(plan_.places[owner.id].at, program_[owner].type.bytes());
+      last_use_[owner.id] = -1;
+    }
+  }
+
+  Plan& plan_;
+  const ir::Program& program_;
+  std::vector<int32_t> last_use_;
+  ArenaPlanner arena_;
+};
+
+}  // namespace
+
+Plan make_plan(ir::Program program, const Backend& backend, int threads) {
+  separate_outputs(program);
+  Plan plan = {std::move(program)};
+  int64_t scratch = 0;
+  for (int32_t id = 0; id < plan.program.size(); ++id) {
+    const ir::Node& node = plan.program.nodes[id];
+    if (is_given(node) || node.op == Op::kReshape) continue;
+    plan.steps.push_back({{id}, backend.compile(plan.program, node, threads)});
+    scratch = std::max(scratch, plan.steps.back().kernel.scratch_bytes);
+  }
+  plan.scratch_offset = MemoryPlanner(plan).place_all();
+  plan.arena_bytes = plan.scratch_offset + scratch * threads;
+  return plan;
+}
+
+std::string to_text(const Plan& plan, const Backend& backend) {
+  std::string text;
+  for (const Step& step : plan.steps) {
+    const Place& place = plan.places[step.value.id];
+    text += join(backend.name_of(step.kernel), ": ", ir::to_text(plan.program, step.value),
+                 place.kind == Place::kOutput ? " -> output " : " -> arena+", place.at, "\n");
+  }
+  return text;
+}
+
+}  // namespace hr

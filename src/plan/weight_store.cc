@@ -1,0 +1,53 @@
+#include "plan/weight_store.h"
+
+#include <cstring>
+
+#include "base/file.h"
+#include "base/memory.h"
+
+namespace hr {
+
+Tensor allocate_constant(const ir::Type& type) {
+  const std::shared_ptr<std::byte> memory = allocate_pages(type.bytes());
+  return Tensor::view(type.dtype, type.shape, memory.get(), memory);
+}
+
+std::optional<Tensor> WeightStore::find(const Digest& key, const ir::Type& type) const {
+  const auto found = entries_.find(key);
+  const std::shared_ptr<const Tensor> held = found == entries_.end() ? nullptr : found->second.lock();
+  return held ? std::optional(Tensor::view(type.dtype, type.shape, held->data(), held)) : std::nullopt;
+}
+
+Tensor WeightStore::add(const Digest& key, Tensor tensor) {
+  const auto held = std::make_shared<const Tensor>(std::move(tensor));
+  entries_[key] = held;
+  return Tensor::view(held->dtype(), held->shape(), held->data(), held);
+}
+
+Tensor WeightStore::pin(const ir::Literal& weight) {
+  const ir::Type type = {weight.tensor.dtype(), weight.tensor.shape()};
+  if (std::optional<Tensor> known = find(weight.key, type)) return *known;
+  Tensor own = weight.tensor;
+  if (weight.file != nullptr) {
+    own = allocate_constant(type);
+    weight.file->check_unchanged();
+    std::memcpy(const_cast<void*>(own.data()), weight.tensor.data(), own.byte_size());
+    weight.file->check_unchanged();
+    weight.file->release_pages(weight.tensor.data(), own.byte_size());
+  }
+  return pinned_.emplace_back(add(weight.key, std::move(own)));
+}
+
+void WeightStore::sweep() {
+  std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });
+}
+
+size_t WeightStore::bytes() const {
+  size_t total = 0;
+  for (const auto& [key, entry] : entries_) {
+    if (const auto held = entry.lock()) total += held->byte_size();
+  }
+  return total;
+}
+
+}  // namespace hr

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <unordered_map>
+
+#include "ir/op.h"
+
+namespace hr {
+
+/// The constants of one model's plans, found by the digest of how they were made. An entry lasts as
+/// long as a plan holds it. Not thread-safe.
+class WeightStore {
+ public:
+  std::optional<Tensor> find(const Digest& key, const ir::Type& type) const;
+  /// Gives the tensor to hold in place of `tensor`.
+  Tensor add(const Digest& key, Tensor tensor);
+  /// A source weight, copied out of its file if it is mapped, and kept for the life of the store.
+  Tensor pin(const ir::Literal& weight);
+
+  /// Forgets the entries that no plan holds any longer.
+  void sweep();
+  size_t bytes() const;
+
+ private:
+  std::unordered_map<Digest, std::weak_ptr<const Tensor>, Digest::Hash> entries_;
+  std::vector<Tensor> pinned_;
+};
+
+/// Uninitialised memory for a constant that runs will read. It is read-only to all but its maker.
+Tensor allocate_constant(const ir::Type& type);
+
+}  // namespace hr

@@ -1,0 +1,25 @@
+# Nothing here is built by default, so that a build for the demo stays short.
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+function(add_test_program name)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_executable(${name} EXCLUDE_FROM_ALL ${sources})
+  target_include_directories(${name} PRIVATE .)
+  target_compile_options(${name} PRIVATE -O1)
+  target_link_libraries(${name} PRIVATE headrace_core headrace_warnings GTest::gmock_main)
+endfunction()
+
+if(HEADRACE_SANITIZER STREQUAL "thread")
+  add_test_program(headrace_thread_tests base/thread_pool_test.cc engine/*.cc flow/*.cc)
+  return()
+endif()
+add_test_program(headrace_tests */*.cc)
+gtest_discover_tests(headrace_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+
+find_package(TBB CONFIG REQUIRED)
+add_executable(flow_bench EXCLUDE_FROM_ALL ../bench/flow_bench.cc)
+target_link_libraries(flow_bench PRIVATE headrace TBB::tbb)
+
+# For the linter. The Python tests build the examples on their own, against the installed package.
+add_subdirectory(../examples/cpp examples EXCLUDE_FROM_ALL)

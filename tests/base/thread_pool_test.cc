@@ -1,0 +1,63 @@
+#include "base/thread_pool.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cfloat>
+#include <latch>
+
+namespace hr {
+
+TEST(ThreadPool, RunsEachIndexOnceForManyCallersAtOnce) {
+  ThreadPool pool(4);
+  std::vector<std::jthread> callers;
+  for (int caller = 0; caller < 3; ++caller) {
+    callers.emplace_back([&pool, caller] {
+      for (int count = 0; count < 300; ++count) {
+        const int threads = 2 + caller;
+        std::vector<int> calls(count), inside_seat(threads);
+        pool.for_each(count, threads, [&](int64_t index, int seat) {
+          EXPECT_EQ(++inside_seat.at(seat), 1);
+          ++calls[index];
+          --inside_seat[seat];
+        });
+        EXPECT_EQ(std::ranges::count(calls, 1), count);
+      }
+    });
+  }
+}
+
+TEST(ThreadPool, ParkedWorkersJoinIn) {
+  ThreadPool pool(3);
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  std::latch all_inside(3);
+  std::vector<std::thread::id> threads(3);
+  pool.for_each(3, 3, [&](int64_t, int seat) {
+    threads[seat] = std::this_thread::get_id();
+    all_inside.arrive_and_wait();
+  });
+  EXPECT_EQ(threads[0], std::this_thread::get_id());
+  EXPECT_NE(threads[1], threads[2]);
+}
+
+TEST(ThreadPool, WorkersStandBackWhenCallersFillTheBudget) {
+  ThreadPool pool(2);
+  const ThreadPool::Caller first(pool), second(pool);
+  pool.for_each(100, 2, [](int64_t, int seat) { EXPECT_EQ(seat, 0); });
+}
+
+#if defined(__x86_64__)
+TEST(ThreadPool, FlushesDenormalsOnlyWhileKernelsRun) {
+  ThreadPool pool(1);
+  volatile float tiny = FLT_MIN, half = 0;
+  {
+    const ThreadPool::Caller caller(pool);
+    half = tiny / 2;
+  }
+  EXPECT_EQ(half, 0);
+  half = tiny / 2;
+  EXPECT_GT(half, 0);
+}
+#endif
+
+}  // namespace hr

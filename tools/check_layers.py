@@ -1,0 +1,57 @@
+"""Checks that each folder includes only itself and the rows above it."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROWS = [
+    ["base"],
+    ["graph", "ir"],
+    ["formats", "lower", "passes"],
+    ["plan"],
+    ["cpu"],
+    ["engine"],
+    ["flow"],
+    ["cli"],
+]
+# The folder that each public header belongs to.
+PUBLIC = {
+    **dict.fromkeys(["export.h", "error.h", "interrupt.h", "tensor.h"], "base"),
+    "graph.h": "graph",
+    "model.h": "engine",
+    **dict.fromkeys(["message.h", "function.h", "flow_node.h", "flow.h", "headrace.h"], "flow"),
+}
+ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}
+
+
+def includes(path: Path) -> list[str]:
+    return re.findall(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', path.read_text(), re.MULTILINE)
+
+
+def folder_of(include: str) -> str | None:
+    first, _, rest = include.partition("/")
+    return PUBLIC[rest] if first == "headrace" else first if first in ROW_OF else None
+
+
+def violations(root: Path) -> Iterator[str]:
+    public = sorted(root.glob("include/headrace/*.h"))
+    owners = {path: PUBLIC[path.name] for path in public}
+    owners |= {path: path.relative_to(root).parts[1] for path in sorted(root.glob("src/*/**/*.*"))}
+    for path, own in owners.items():
+        for include in includes(path):
+            other = folder_of(include)
+            if other not in (None, own) and ROW_OF[str(other)] >= ROW_OF[own]:
+                yield f"{path.relative_to(root)} includes {include}, which is not in a row above"
+            is_standard = "." not in include and "/" not in include
+            if path in public and not is_standard and not include.startswith("headrace/"):
+                yield f"{path.relative_to(root)} is public, but includes {include}"
+    for path in sorted(root.glob("python/bindings/*")):
+        for include in includes(path):
+            if include.partition("/")[0] in ROW_OF and include != "cli/command.h":
+                yield f"{path.relative_to(root)} includes {include}, which is not public"
+
+
+if __name__ == "__main__":
+    root = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parents[1]
+    sys.exit("\n".join(violations(root)) or 0)

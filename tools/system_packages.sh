@@ -1,0 +1,25 @@
+#!/bin/bash
+# Installs those of Debian's packages that are needed and missing.
+set -euo pipefail
+
+packages=(
+  ca-certificates git g++ cmake ninja-build ccache python3-dev python3-venv
+  libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev libminizip-dev zlib1g-dev
+  libgtest-dev libgmock-dev libtbb-dev clang-format clang-tidy
+)
+
+if ! command -v apt-get >/dev/null; then
+  echo "This is not Debian. Install the equivalents of these yourself: ${packages[*]}" >&2
+  exit 0
+fi
+missing=()
+for package in "${packages[@]}"; do
+  [[ $(dpkg-query -W -f='${Status}' "$package" 2>/dev/null) == *"ok installed" ]] || missing+=("$package")
+done
+((${#missing[@]} > 0)) || exit 0
+
+as_root=()
+((EUID == 0)) || as_root=(sudo)
+echo "Installing ${missing[*]}"
+"${as_root[@]}" apt-get update -q
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -q --no-install-recommends "${missing[@]}"

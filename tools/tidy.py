@@ -1,0 +1,55 @@
+"""Runs clang-tidy on every source file of the project, and skips those that passed unchanged.
+
+A file counts as unchanged if its flags, the checks and all the project's files that it includes are.
+"""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "headrace-tidy"
+VERSION = subprocess.check_output(["clang-tidy", "--version"])
+
+
+def with_includes(source: Path) -> list[Path]:
+    found = [source]
+    for path in found:
+        for name in re.findall(r'#\s*include\s*[<"]([^>"]+)[>"]', path.read_text()):
+            places = (path.parent, ROOT / "include", ROOT / "src", ROOT / "tests")
+            found += [p / name for p in places if (p / name).is_file() and p / name not in found]
+    return found
+
+
+def tidy(build: Path, entry: dict[str, str]) -> str:
+    source = Path(entry["file"])
+    digest = hashlib.sha256(VERSION + entry["command"].replace(str(ROOT), "").encode())
+    for path in [ROOT / ".clang-tidy", *with_includes(source)]:
+        digest.update(path.read_bytes())
+    mark = PASSED / digest.hexdigest()
+    if mark.exists():
+        return ""
+    print("clang-tidy", source.relative_to(ROOT), flush=True)
+    command = ["clang-tidy", "--quiet", "-p", str(build), str(source)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        return done.stdout or done.stderr
+    mark.touch()
+    return ""
+
+
+def main(build: Path) -> str:
+    PASSED.mkdir(parents=True, exist_ok=True)
+    entries = json.loads((build / "compile_commands.json").read_text())
+    own = {e["file"]: e for e in entries if "site-packages" not in e["file"]}
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return "".join(pool.map(lambda entry: tidy(build, entry), own.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])) or 0)
