@@ -5,7 +5,8 @@
 namespace hr {
 
 /// Checks a graph, and declares a shape for each output that has none, by lowering the graph. Where
-/// inputs have open sizes, trial sizes give the rank alone; where they fail, the shape stays absent.
+/// inputs have open sizes, it is lowered at a few trial sizes: an axis that follows a named one in all
+/// of them gets its name. These are hints, like any declared output shape; runs never rely on them.
 GraphDef with_output_shapes(GraphDef graph);
 
 }  // namespace hr

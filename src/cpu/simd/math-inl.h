@@ -35,7 +35,7 @@ HWY_INLINE Vec power_of_two(Integers exponent) {
 
 // Relative error below 3e-7. At the lower limit the power of two becomes 0.
 HWY_INLINE Vec exp_of_nonpositive(Vec x) {
-  const SplitPower power = split_exp(hn::Max(splat(-88), x));
+  const SplitPower power = split_exp(larger(splat(-88), x));
   return power.fraction * power_of_two(power.exponent);
 }
 

@@ -54,10 +54,19 @@ HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
   if (i < count) body(i, Part{count - i});
 }
 
-// x86 gives the second operand if either is NaN, so in these a NaN always survives.
-HWY_INLINE Vec clamp(Vec x, Vec low, Vec high) { return hn::Min(high, hn::Max(low, x)); }
-HWY_INLINE Vec maximum(Vec a, Vec b) { return hn::IfThenElse(hn::Eq(a, a), hn::Max(a, b), a); }
-HWY_INLINE Vec minimum(Vec a, Vec b) { return hn::IfThenElse(hn::Eq(a, a), hn::Min(a, b), a); }
+// These give `b` if either is NaN, as x86's instructions do.
+#if HWY_TARGET <= HWY_AVX2
+HWY_INLINE Vec larger(Vec a, Vec b) { return hn::Max(a, b); }
+HWY_INLINE Vec smaller(Vec a, Vec b) { return hn::Min(a, b); }
+#else
+HWY_INLINE Vec larger(Vec a, Vec b) { return hn::IfThenElse(hn::Gt(a, b), a, b); }
+HWY_INLINE Vec smaller(Vec a, Vec b) { return hn::IfThenElse(hn::Lt(a, b), a, b); }
+#endif
+
+// In these a NaN always survives.
+HWY_INLINE Vec clamp(Vec x, Vec low, Vec high) { return smaller(high, larger(low, x)); }
+HWY_INLINE Vec maximum(Vec a, Vec b) { return hn::IfThenElse(hn::Eq(a, a), larger(a, b), a); }
+HWY_INLINE Vec minimum(Vec a, Vec b) { return hn::IfThenElse(hn::Eq(a, a), smaller(a, b), a); }
 
 HWY_INLINE float sum_of_lanes(Vec value) { return hn::GetLane(hn::SumOfLanes(kTag, value)); }
 

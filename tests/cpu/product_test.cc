@@ -1,0 +1,144 @@
+#include "cpu/harness.h"
+
+namespace hr::cpu {
+namespace {
+
+using ir::Op;
+using ir::Value;
+
+// Each of `depth` additions rounds a partial sum of about sqrt(depth), and the errors add at random.
+double dot_tolerance(int64_t depth) { return 3e-7 * static_cast<double>(depth + 8); }
+
+ir::Epilogue random_epilogue(Random& random) {
+  constexpr Op kActivations[] = {Op::kCast, Op::kCast,      Op::kCast, Op::kGelu,
+                                 Op::kSilu, Op::kHardSwish, Op::kTanh};
+  return {random.one_in(2), random.one_in(2), random.one_in(3) ? ir::Bounds{0, 6} : ir::Bounds(),
+          kActivations[random.between(0, 6)]};
+}
+
+Value with_epilogue(TestBuilder& b, Op op, ir::Values inputs, const ir::Attrs& attrs,
+                    const ir::Epilogue& epilogue, const Shape& result) {
+  if (epilogue.bias) inputs.push_back(b.next_input({result.back()}));
+  if (epilogue.residual) inputs.push_back(b.next_input(result));
+  return b.emit(op, std::move(inputs), attrs);
+}
+
+void check_matmul(int64_t m, int64_t n, int64_t k, const ir::Epilogue& epilogue) {
+  TestBuilder b;
+  const Value y = with_epilogue(b, Op::kMatMul, {b.next_input({m, k}), b.weights({k, n})},
+                                ir::MatMul{epilogue}, epilogue, {m, n});
+  expect_matches(b, y, "product", dot_tolerance(k));
+}
+
+TEST(Matmul, MatchesReferenceOnEveryTarget) {
+  struct Case {
+    std::string_view why;
+    int64_t m, n, k;
+  };
+  constexpr Case kCases[] = {
+      {"one row", 1, 200, 64},
+      {"one column", 50, 1, 33},
+      {"the bias is added once across depth slices", 8, 32, 1025},
+      {"the clamp waits for the last slice", 13, 70, 2000},
+      {"empty depth leaves only the epilogue", 3, 5, 0},
+      {"several blocks of rows", 401, 19, 40},
+      {"several blocks of columns", 7, 530, 100},
+  };
+  for (const Case& c : kCases) {
+    SCOPED_TRACE(c.why);
+    check_matmul(c.m, c.n, c.k, {true, true, {-1, 5}, Op::kCast});
+  }
+}
+
+TEST(Matmul, EveryTileShape) {
+  Random random(2);
+  for (int64_t m = 1; m <= 7; ++m) {
+    for (const int64_t n : {1, 3, 8, 9, 16, 17, 31, 32, 40, 48, 57, 64, 65})
+      check_matmul(m, n, random.between(1, 11), random_epilogue(random));
+  }
+}
+
+TEST(Matmul, BatchesWithASecondFactorThatIsPackedAtRunTime) {
+  for (const Axes& order : {Axes{0, 1, 2, 3}, {0, 2, 1, 3}, {0, 2, 3, 1}, {3, 2, 1, 0}}) {
+    TestBuilder b;
+    const Value left = b.next_input({2, 3, 11, 19}),
+                right = b.next_input(permute({2, 3, 19, 21}, inverse(order)));
+    expect_matches(b, b.matmul(left, b.transpose(right, order)), "product", dot_tolerance(19));
+  }
+}
+
+struct ConvCase {
+  std::string_view why;
+  Shape x;
+  int64_t filters, groups, taps, stride, dilation, before, after;
+};
+
+void check_conv(const ConvCase& c, const ir::Epilogue& epilogue) {
+  SCOPED_TRACE(c.why);
+  TestBuilder b;
+  const ir::Conv conv = {square_window(c.x, c.taps, c.stride, c.dilation, c.before, c.after), c.groups,
+                         epilogue};
+  Shape w = conv.window.taps, result = {c.x[0]};
+  w.insert(w.end(), {c.x.back() / c.groups, c.filters});
+  result.insert(result.end(), conv.window.output.begin(), conv.window.output.end());
+  result.push_back(c.filters);
+  const bool is_depthwise = c.groups > 1 && c.groups == c.filters && c.groups == c.x.back();
+  const Value y = with_epilogue(b, Op::kConv, {b.next_input(c.x), b.weights(w)}, conv, epilogue, result);
+  expect_matches(b, y, is_depthwise ? "depthwise" : "product", dot_tolerance(product(w) / c.filters));
+}
+
+TEST(Conv, MatchesReferenceOnEveryTarget) {
+  const ConvCase cases[] = {
+      {"a first layer reads rows of taps as one run", {2, 23, 21, 3}, 20, 1, 7, 2, 1, 3, 3},
+      {"pointwise", {2, 9, 7, 35}, 17, 1, 1, 1, 1, 0, 0},
+      {"pointwise with a stride", {1, 9, 7, 35}, 17, 1, 1, 2, 1, 0, 0},
+      {"pointwise with padding", {1, 4, 3, 20}, 5, 1, 1, 1, 1, 1, 0},
+      {"slices of several taps", {1, 9, 8, 40}, 33, 1, 3, 1, 1, 1, 1},
+      {"taps of several slices", {1, 4, 3, 450}, 9, 1, 3, 1, 1, 1, 1},
+      {"one window as large as the input", {3, 4, 4, 5}, 6, 1, 4, 1, 1, 0, 0},
+      {"groups", {2, 7, 6, 12}, 27, 3, 3, 1, 2, 2, 1},
+      {"a channel multiplier", {1, 6, 6, 4}, 8, 4, 3, 1, 1, 1, 1},
+      {"padding wider than the window", {1, 3, 3, 17}, 4, 1, 2, 1, 1, 4, 3},
+      {"one spatial axis", {2, 301, 5}, 7, 1, 5, 3, 1, 2, 2},
+      {"three spatial axes", {1, 5, 6, 7, 4}, 9, 1, 3, 2, 1, 1, 1},
+      {"depthwise over many rows", {2, 40, 37, 27}, 27, 27, 3, 1, 1, 1, 1},
+      {"depthwise in three axes", {1, 4, 5, 9, 10}, 10, 10, 3, 1, 1, 1, 1},
+  };
+  for (const ConvCase& c : cases) check_conv(c, {true, true, {0, 6}, Op::kCast});
+}
+
+TEST(Conv, RandomShapes) {
+  Random random(3);
+  for (int round = 0; round < 250; ++round) {
+    const bool is_depthwise = round % 2 == 0;
+    const int64_t groups = is_depthwise ? random.between(2, 37) : random.between(1, 2),
+                  taps = random.between(1, 7);
+    const int64_t dilation = random.one_in(5) ? 2 : 1, least = (taps - 1) * dilation + 1;
+    const Shape x = {random.between(1, 2), least + random.between(0, 3), least + random.between(0, 18),
+                     groups * (is_depthwise ? 1 : random.between(1, 20))};
+    check_conv({"random", x, groups * (is_depthwise ? 1 : random.between(1, 20)), groups, taps,
+                random.between(1, 3), dilation, random.between(0, 3), random.between(0, 3)},
+               random_epilogue(random));
+  }
+}
+
+TEST(Pool, RandomShapesWithANaN) {
+  Random random(4);
+  for (int round = 0; round < 120; ++round) {
+    const int64_t taps = random.between(1, 4), rank = random.between(1, 3);
+    Shape x = {random.between(1, 2)};
+    for (int axis = 0; axis < rank; ++axis) x.push_back(taps + random.between(0, 24 / rank));
+    x.push_back(random.between(1, 35));
+    TestBuilder b;
+    const ir::Pool pool = {
+        static_cast<ir::Pool::Kind>(round % 3),
+        square_window(x, taps, random.between(1, 3), 1, taps / 2, random.between(0, taps - 1))};
+    const Value y = b.emit(Op::kPool, {b.next_input(x)}, pool);
+    Tensor input = random.normal(x);
+    input.mutable_values<float>()[random.between(0, input.size() - 1)] = NAN;
+    expect_matches(std::move(b).finish({y}), {input}, "pool", 1e-6);
+  }
+}
+
+}  // namespace
+}  // namespace hr::cpu

@@ -1,0 +1,83 @@
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import assert_matches_onnxruntime
+
+
+def run(*command, cwd, **environment):
+    return subprocess.check_output(command, cwd=cwd, env={**os.environ, **environment}, text=True)
+
+
+def check_colours(output):
+    assert re.findall(r"-> (\w+)", output) == ["red", "blue", "node", "yellow"]
+    assert '"parse" failed on message 3' in output
+
+
+def test_python_pipeline(root, tmp_path):
+    check_colours(run(sys.executable, root / "examples/pipeline.py", cwd=tmp_path))
+
+
+def test_cpp_pipeline(cpp_examples, tmp_path):
+    check_colours(run(cpp_examples / "pipeline", cwd=tmp_path))
+
+
+def test_parts(root, tmp_path):
+    assert run(sys.executable, root / "examples/parts.py", cwd=tmp_path).splitlines() == [
+        "picture 1: 6 tiles, most edges in row 1, column 2",
+        "picture 2: 600 tiles, most edges in row 7, column 11",
+    ]
+
+
+@pytest.fixture
+def search(root, tmp_path):
+    (tmp_path / "notes.txt").write_text("Bake the loaf for forty minutes.\n\nThe puppy barked at the postman.\n")
+    script = root / "examples/semantic_search.py"
+    return lambda query, **environment: run(sys.executable, script, "--folder", ".", query, cwd=tmp_path, **environment)
+
+
+def test_search_without_the_hub(search, tmp_path):
+    output = search("barking puppies", HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path / "empty"))
+    assert "cannot be reached" in output
+    assert re.findall(r"notes.txt:(\d)", output) == ["3", "1"]
+
+
+@pytest.fixture
+def minilm():
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    except OSError as error:
+        pytest.skip(f"the hub cannot be reached: {error}")
+
+
+def test_search_by_meaning(search, minilm):
+    output = search("a noisy dog")
+    assert "cannot be reached" not in output
+    assert re.findall(r"notes.txt:(\d)", output) == ["3", "1"]
+
+
+def test_minilm_matches_onnxruntime(minilm):
+    def tokens(batch, length):
+        ids = np.random.default_rng(0).integers(0, 30522, (batch, length))
+        return {"input_ids": ids, "attention_mask": (ids > 3000) * 1, "token_type_ids": ids % 2}
+
+    assert_matches_onnxruntime(minilm, tokens(1, 128), tokens(32, 32), tokens(3, 1))
+
+
+def test_the_python_in_the_docs_runs(root, python):
+    for page in [root / "README.md", *sorted(root.glob("docs/*.md"))]:
+        blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+        python("\n".join(blocks))
+
+
+def test_the_layering_check_can_fail(root, tmp_path):
+    (tmp_path / "src/base").mkdir(parents=True)
+    (tmp_path / "src/base/a.cc").write_text('#include "engine/engine.h"\n')
+    check = [sys.executable, root / "tools/check_layers.py", tmp_path]
+    done = subprocess.run(check, capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and "src/base/a.cc includes engine/engine.h" in done.stderr

@@ -1,0 +1,149 @@
+"""Threads, signals, forks and exit. Each test has a process of its own."""
+
+import textwrap
+
+import pytest
+
+HELPERS = """
+def chain(layers, width=256):
+    graph = hr.Graph()
+    x, w = graph.input("x", np.float32, ["n", width]), graph.constant(np.eye(width, dtype=np.float32))
+    for _ in range(layers):
+        x = x @ w
+    graph.output(x)
+    return hr.Model(graph)
+
+def ones(rows):
+    return [np.ones((rows, 256), np.float32)]
+
+def single(function, **options):
+    return hr.FlowGraph([hr.FlowNode(function, **options)(hr.FlowData())], queue_depth=1)
+
+def tasks(kind):
+    found = [f"/proc/self/task/{task}" for task in os.listdir("/proc/self/task")]
+    return [task for task in found if open(f"{task}/comm").read().startswith(f"headrace-{kind}")]
+
+def settled():
+    time.sleep(0.3)
+"""
+
+
+@pytest.fixture
+def run(python):
+    return lambda script, **environment: python(HELPERS + textwrap.dedent(script), **environment)
+
+
+def test_all_models_share_one_pool(run):
+    script = """
+        models = [chain(2) for _ in range(5)]
+        assert all(model.run(ones(500))[0].min() == 1 for model in models)
+        settled()
+        print(len(tasks("pool")))
+    """
+    assert run(script, HEADRACE_THREADS="3") == "2"
+    assert run("        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})" + script, HEADRACE_THREADS="") == "0"
+
+
+@pytest.mark.parametrize("name", ["HEADRACE_THREADS", "HEADRACE_ISA"])
+def test_a_wrong_setting_is_named(run, name):
+    script = """
+        try:
+            chain(1)
+        except hr.Error as error:
+            print(error)
+    """
+    assert run(script, **{name: "lots"}).startswith(f'{name} is "lots"; set it to')
+
+
+def test_idle_threads_sleep_and_never_wake(run):
+    run("""
+        def activity():
+            lines = [line for task in tasks("") for line in open(f"{task}/status")]
+            return [line for line in lines if line.startswith(("State", "voluntary"))]
+
+        with single(chain(2), batch=hr.Batch(4, timeout_ms=1)) as flow:
+            list(flow.map(ones(300) * 20))
+            settled()
+            before = activity()
+            settled()
+            assert before and before == activity() and not any("running" in line for line in before)
+    """)
+
+
+def test_no_thread_outlives_its_flow(run):
+    run("""
+        with single(abs, replicas=3) as flow:
+            flow.feed(1)
+            settled()
+            assert tasks("flow")
+        single(abs).feed(1)
+        drained = single(abs)
+        drained.feed(1), drained.close(), list(drained)
+        settled()
+        assert not tasks("flow")
+    """)
+
+
+def test_a_forked_child_gets_results_or_an_error_and_exits(run):
+    run("""
+        import warnings
+        warnings.simplefilter("ignore")
+        model = chain(3)
+        with single(model) as flow:
+            list(flow.map(ones(300)))
+            if os.fork() == 0:
+                assert model.run(ones(301))[0].min() == 1
+                assert next(single(model).map(ones(5))).values[0].min() == 1
+                try:
+                    flow.feed(1)
+                except hr.Error as error:
+                    sys.exit(7 if "parent process" in str(error) else 1)
+            assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+            assert next(flow.map(ones(1))).values[0].min() == 1
+    """)
+
+
+@pytest.mark.parametrize("call", [
+    "flow.fetch()", "[flow.feed(n) for n in range(9)]", "list(flow.map(range(9)))", "model.run(ones(20000))",
+])
+def test_ctrl_c_interrupts_and_other_threads_run_meanwhile(run, call):
+    # The signal comes from a Python thread, so it only comes if the call lets go of the GIL.
+    run(f"""
+        import signal
+        release, model = threading.Event(), chain(5000)
+        with single(lambda _: release.wait()) as flow:
+            threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+            try:
+                {call}
+                sys.exit("not interrupted")
+            except KeyboardInterrupt:
+                release.set()
+        assert model.run(ones(1))[0].min() == 1
+    """)
+
+
+@pytest.mark.parametrize("busy", ["time.sleep(0.3)", "time.sleep(1000)", "while True: sum(range(99))", "while True: model.run(ones(99))"])
+@pytest.mark.parametrize("ending", ["del flow", "pass"])
+def test_a_clean_end_while_a_function_is_busy(run, busy, ending):
+    run(f"""
+        entered, model = threading.Event(), chain(3)
+        def work(_):
+            entered.set()
+            {busy}
+        flow = single(work)
+        flow.feed(1)
+        entered.wait()
+        {ending}
+    """)
+
+
+def test_a_clean_end_while_daemon_threads_wait_or_run(run):
+    run("""
+        flow, model = single(abs), chain(3)
+        def work():
+            while True:
+                model.run(ones(9))
+        for target in (flow.fetch, work):
+            threading.Thread(target=target, daemon=True).start()
+        settled()
+    """)
