@@ -9,7 +9,7 @@ from inference import THREADS, TOLERANCE, onnxruntime_session
 from models import MINILM
 from numpy.typing import NDArray
 from report import interleaved, print_table, seconds_of
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, Truncation
 
 import headrace as hr
 
@@ -61,16 +61,16 @@ def measure() -> bool:
     """Whether the vectors matched."""
     path = hf_hub_download(MINILM, "onnx/model.onnx")
     tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(256)
-    texts, session = make_texts(tokenizer), onnxruntime_session(path)
+    tokenizer.padding, tokenizer.truncation = None, Truncation(256)
+    compiled = tokenizer.compile()
+    texts, session = make_texts(compiled), onnxruntime_session(path)
     ways = {
-        "Headrace": lambda: with_flow(hr.Model(path, threads=THREADS), tokenizer, texts),
+        "Headrace": lambda: with_flow(hr.Model(path, threads=THREADS), compiled, texts),
         "ONNX Runtime, batches in arrival order": lambda: with_script(
-            session, tokenizer, texts, False
+            session, compiled, texts, False
         ),
         "ONNX Runtime, batches sorted by length": lambda: with_script(
-            session, tokenizer, texts, True
+            session, compiled, texts, True
         ),
     }
     vectors: dict[str, Array] = {}

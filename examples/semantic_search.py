@@ -50,11 +50,11 @@ def passages_in(folder: Path) -> Iterator[Passage]:
 
 class Tokenize:
     def __init__(self, path: str) -> None:
-        from tokenizers import Tokenizer
+        from tokenizers import Tokenizer, Truncation
 
-        self.tokenizer = Tokenizer.from_file(path)
-        self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(MOST_TOKENS)
+        tokenizer = Tokenizer.from_file(path)
+        tokenizer.padding, tokenizer.truncation = None, Truncation(MOST_TOKENS)
+        self.tokenizer = tokenizer.compile()
 
     def __call__(self, text: str) -> tuple[NDArray[np.int64], ...]:
         ids = np.array([self.tokenizer.encode(text).ids], np.int64)

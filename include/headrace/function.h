@@ -103,7 +103,9 @@ class HR_API FunctionPp {
     constexpr size_t kCount = sizeof...(kIndex);
     if constexpr (std::is_invocable_v<Function&, Input<kIndex>...>) {
       const auto call = [get](void* object, FlowCall& current) {
-        current.emit(get(object)(current.inputs()[kIndex]...));
+        const std::span<const Message> inputs = current.inputs();
+        Message output = Message::of(get(object)(inputs[kIndex]...));
+        current.emit_all({&output, 1});
       };
       return {.call = call, .least_inputs = kCount, .most_inputs = kCount};
     } else {

@@ -6,6 +6,9 @@
 
 namespace hr {
 
+/// For an exception that must reach the caller at once, even from the source of a `map`.
+class HR_API Interruption {};
+
 /// Makes this thread's long calls interruptible. While the scope lives, `check` is called between the
 /// steps of a run and about ten times a second during a wait. It stops the call by throwing, which
 /// leaves the model or flow usable. Scopes nest, and all their checks are asked.

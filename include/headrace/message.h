@@ -38,6 +38,7 @@ class HR_API Message {
   Message(const char* text) : Message(std::string(text)) {}
   explicit Message(std::shared_ptr<const Payload> payload) : payload_(std::move(payload)) {}
 
+  static Message of(Message&& message) { return std::move(message); }
   template <class T>
   static Message of(T value) {
     if constexpr (std::is_convertible_v<T, Message>) {

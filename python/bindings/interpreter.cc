@@ -88,7 +88,8 @@ void with_gil(const InterruptScope::Action& action) {
     try {
       action();
     } catch (const nb::python_error& error) {
-      failure = std::make_exception_ptr(PythonError(error));
+      failure = error.matches(PyExc_Exception) ? std::make_exception_ptr(PythonError(error))
+                                               : std::make_exception_ptr(PythonInterruption(error));
     } catch (const std::exception&) {
       failure = std::current_exception();
     }

@@ -57,6 +57,12 @@ class PythonError : public std::runtime_error {
   Reference value_;
 };
 
+/// Ctrl-C, or a call of sys.exit.
+class PythonInterruption : public PythonError, public Interruption {
+ public:
+  using PythonError::PythonError;
+};
+
 /// For a call from Python that may wait: it lets go of the GIL while it sleeps, and hears Ctrl-C.
 class Blocking {
  public:

@@ -1,6 +1,7 @@
 #include "base/element.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -28,13 +29,11 @@ struct SmallFloat {
     bits = static_cast<uint16_t>(magnitude | (std::signbit(value) ? 0x8000 : 0));
   }
 
-  double value() const {
-    const int magnitude = bits & 0x7FFF, exponent = magnitude / kOne, fraction = magnitude % kOne;
-    double size = magnitude == kInfinity ? INFINITY : NAN;
-    if (magnitude < kInfinity) {
-      size = std::ldexp(exponent == 0 ? fraction : kOne + fraction,
-                        std::max(exponent, 1) - kBias - kFractionBits);
-    }
+  float value() const {
+    const int32_t magnitude = bits & 0x7FFF, moved = magnitude << (23 - kFractionBits);
+    float size =
+        std::bit_cast<float>(magnitude >= kInfinity ? moved | 0x7F800000 : moved + ((127 - kBias) << 23));
+    if (kBias < 127 && magnitude < kOne) size = static_cast<float>(magnitude) * 0x1p-24F;
     return bits == magnitude ? size : -size;
   }
 

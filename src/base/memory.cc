@@ -1,9 +1,9 @@
 #include "base/memory.h"
 
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 
 #include <cstdlib>
+#include <fstream>
 
 #include "base/fail.h"
 #include "base/shape.h"
@@ -12,6 +12,7 @@ namespace hr {
 
 static constexpr int64_t kPage = 4096;
 static constexpr int64_t kHugePage = int64_t{2} << 20;
+static constexpr size_t kWorthChecking = size_t{256} << 20;
 
 [[noreturn]] static void out_of_memory(size_t bytes) {
   fail<Error>("out of memory: ", bytes >> 20, " MiB were needed in one piece; use smaller inputs");
@@ -19,11 +20,14 @@ static constexpr int64_t kHugePage = int64_t{2} << 20;
 
 // The kernel may grant more than it has and kill the process on first use, so refuse that here.
 static void check_available(size_t bytes) {
-  static const size_t kInstalled = [] {
-    struct sysinfo info = {};
-    return sysinfo(&info) == 0 ? (info.totalram + info.totalswap) * info.mem_unit : SIZE_MAX / 4;
-  }();
-  if (bytes > kInstalled) out_of_memory(bytes);
+  if (bytes < kWorthChecking) return;
+  size_t free_kib = 0;
+  std::ifstream facts("/proc/meminfo");
+  for (std::string line; std::getline(facts, line);) {
+    if (line.starts_with("MemAvailable:") || line.starts_with("SwapFree:"))
+      free_kib += std::stoull(line.substr(line.find(':') + 1));
+  }
+  if (free_kib > 0 && bytes / 1024 > free_kib) out_of_memory(bytes);
 }
 
 std::shared_ptr<std::byte> allocate(size_t bytes) {

@@ -18,6 +18,7 @@
 
 #include "base/cpu_budget.h"
 #include "base/log.h"
+#include "base/spin.h"
 #include "base/text.h"
 
 namespace hr {
@@ -33,12 +34,10 @@ constexpr uint32_t kCallerSleeps = 1U << 31;
 constexpr uint64_t kFlushDenormals = 0x8040;
 uint64_t float_mode() { return _mm_getcsr(); }
 void set_float_mode(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
-void relax() { _mm_pause(); }
 #else
 constexpr uint64_t kFlushDenormals = 0;
 uint64_t float_mode() { return 0; }
 void set_float_mode(uint64_t) {}
-void relax() { std::this_thread::yield(); }
 #endif
 
 // std::atomic::wait would spin and yield once more, and shares state between unrelated addresses.
@@ -48,20 +47,6 @@ void sleep_while_equal(std::atomic<uint32_t>& word, uint32_t value) {
 
 void wake_all(std::atomic<uint32_t>& word) {
   syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
-}
-
-// Whether `done` came true within the spin time.
-template <class Condition>
-bool spin_until(Condition done) {
-  if (done()) return true;
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  do {
-    for (int round = 0; round < 32; ++round) {
-      if (done()) return true;
-      relax();
-    }
-  } while (std::chrono::steady_clock::now() < deadline);
-  return false;
 }
 
 std::atomic<ThreadPool*> shared_pool = nullptr;
@@ -159,7 +144,7 @@ void ThreadPool::share(Job& job, uint32_t count, int threads) {
   }
   job.unfinished -= mine;
 
-  if (spin_until([&] { return job.unfinished.load(std::memory_order_acquire) == 0; })) return;
+  if (spin_until(kSpinTime, [&] { return job.unfinished.load(std::memory_order_acquire) == 0; })) return;
   for (uint32_t seen = job.unfinished |= kCallerSleeps; seen != kCallerSleeps; seen = job.unfinished.load()) {
     sleep_while_equal(job.unfinished, seen);
   }
@@ -190,7 +175,7 @@ void ThreadPool::work(int worker) {
   set_float_mode(float_mode() | kFlushDenormals);
   while (true) {
     bool helped = false;
-    spin_until([&] { return !has_core_for(worker) || (helped = help_any()); });
+    spin_until(kSpinTime, [&] { return !has_core_for(worker) || (helped = help_any()); });
     if (helped) continue;
     // Announce first and look again after, so that a job posted in between is not slept through.
     const uint32_t signal = wake_signal_.load();

@@ -20,8 +20,7 @@ void with_call_scope(const StageLayout& stage, const InterruptScope::Action& cal
   return function != nullptr && function->around_calls ? function->around_calls(calls) : calls();
 }
 
-void Call::run(void* object) {
-  if (const FunctionPp::Definition* function = stage_.function()) return function->call(object, *this);
+void Call::run_model() {
   const auto& model = std::get<Model>(stage_.task);
   std::vector<Tensor> tensors;
   for (const Message& input : inputs_) {
@@ -112,7 +111,7 @@ class CallProcessor final : public Processor {
     Tag& tag = work.out.tags.back();
     Call current(stage_, tag, inputs, outputs);
     if (!attempt(current, tag, work.counts)) std::ranges::fill(outputs, Message());
-    std::ranges::fill(inputs, Message());
+    for (Message& input : inputs) input = {};
     work.complete.store(work.out.size(), std::memory_order_release);
   }
 

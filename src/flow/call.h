@@ -10,7 +10,10 @@ class Call : public FlowCall {
   Call(const StageLayout& stage, Tag& tag, std::span<const Message> inputs, std::span<Message> outputs)
       : stage_(stage), tag_(tag), inputs_(inputs), outputs_(outputs) {}
 
-  void run(void* object);
+  void run(void* object) {
+    const FunctionPp::Definition* function = stage_.function();
+    return function != nullptr ? function->call(object, *this) : run_model();
+  }
 
   int64_t id() const override { return tag_.id; }
   std::span<const Message> inputs() const override { return inputs_; }
@@ -26,6 +29,8 @@ class Call : public FlowCall {
   Tag& tag_;
 
  private:
+  void run_model();
+
   std::span<const Message> inputs_;
   std::span<Message> outputs_;
   bool has_emitted_ = false;

@@ -70,17 +70,27 @@ struct FlowGraph::Mapping::State {
   std::shared_ptr<Ports> ports;
   std::function<std::optional<Messages>()> source;
   Ports::Pass pass;
+  size_t results_given = 0;
+  bool is_source_done = false;
   std::exception_ptr source_error;
 
+  // Takes several items only while they come at once, so that a slow source's are not kept waiting.
   void refill() {
+    const flow::Time deadline = flow::Clock::now() + std::chrono::microseconds(20);
     try {
-      pass.pending = source();
-      if (pass.pending) return ports->check_count(*pass.pending);
+      do {
+        std::optional<Messages> values = source();
+        is_source_done = !values;
+        if (is_source_done) return;
+        ports->check_count(*values);
+        pass.pending.push_back(std::move(*values));
+      } while (std::ssize(pass.pending) < pass.room && flow::Clock::now() < deadline);
+    } catch (const Interruption&) {
+      throw;
     } catch (const std::exception&) {
       source_error = std::current_exception();
+      is_source_done = true;
     }
-    pass.pending.reset();
-    ports->end_pass(pass, /*discard=*/false);
   }
 };
 
@@ -97,13 +107,21 @@ FlowGraph::Mapping::~Mapping() {
 }
 
 std::optional<Result> FlowGraph::Mapping::next() {
-  Ports::Pass& pass = state_->pass;
-  while (!pass.has_ended) {
-    if (std::optional<Result> result = state_->ports->exchange(pass)) return result;
-    if (!pass.has_ended && !pass.pending && pass.flush == 0) state_->refill();
+  State& state = *state_;
+  Ports::Pass& pass = state.pass;
+  while (state.results_given == pass.results.size()) {
+    const bool was_idle = pass.results.size() == 0;
+    pass.results.clear();
+    state.results_given = 0;
+    if (pass.has_ended && state.source_error)
+      std::rethrow_exception(std::exchange(state.source_error, nullptr));
+    if (pass.has_ended) return std::nullopt;
+    // The source may block, so it is asked only when no result is waiting.
+    if (was_idle && pass.pending.empty() && !state.is_source_done) state.refill();
+    if (pass.pending.empty() && state.is_source_done) state.ports->end_pass(pass, /*discard=*/false);
+    state.ports->exchange(pass);
   }
-  if (state_->source_error) std::rethrow_exception(std::exchange(state_->source_error, nullptr));
-  return std::nullopt;
+  return Ports::to_result(pass.results, state.results_given++);
 }
 
 }  // namespace hr

@@ -62,17 +62,24 @@ void Network::touch(Stage& stage) {
   if (!std::exchange(stage.is_stale, true)) stale_.push_back(&stage);
 }
 
-void Network::send(std::span<const std::vector<Queue*>> fanout, Tag tag, std::span<Message> values,
+void Network::send(std::span<const std::vector<Queue*>> fanout, std::span<Tag> tags, Message* values,
                    Time now) {
-  for (size_t port = 0; port < fanout.size(); ++port) {
+  const size_t width = fanout.size();
+  for (size_t port = 0; port < width; ++port) {
     for (Queue* queue : fanout[port]) {
       // Only a queue that was empty can have kept its reader waiting.
       if (queue->empty())
         queue->reader() < 0 ? void(changes_.has_results = true) : touch(stages_[queue->reader()]);
       queue->tick(now);
-      const bool is_last = queue == fanout[port].back();
-      queue->push(is_last && port + 1 == fanout.size() ? std::move(tag) : Tag(tag),
-                  is_last ? std::move(values[port]) : Message(values[port]));
+      const bool takes_values = queue == fanout[port].back(), takes_tags = takes_values && port + 1 == width;
+      for (size_t row = 0; row < tags.size(); ++row) {
+        Message& value = values[row * width + port];
+        if (takes_tags) {
+          queue->push(std::move(tags[row]), std::move(value));
+        } else {
+          queue->push(Tag(tags[row]), takes_values ? std::move(value) : Message(value));
+        }
+      }
     }
   }
 }
@@ -90,13 +97,19 @@ void Network::send_finished_rows(Stage& stage, Time now) {
   while (!stage.turns.empty()) {
     Turn& turn = *stage.turns.front();
     const size_t complete = turn.complete.load(std::memory_order_acquire);
-    int64_t room = turn.sent < complete ? room_in(stage.fanout) : 0;
-    if (room > 0 && !turn.finished) changes_.sent_parts = true;
-    // Through data(), since the thread that fills the rows may be changing their count.
-    for (Tag* tags = turn.out.tags.data();
-         turn.sent < complete && (room > 0 || tags[turn.sent].kind == Tag::kClose); ++turn.sent, --room) {
-      if (tags[turn.sent].kind == Tag::kClose) --open_stages_;
-      send(stage.fanout, std::move(tags[turn.sent]), turn.out.at(turn.sent), now);
+    if (turn.sent < complete) {
+      const int64_t room = room_in(stage.fanout);
+      // Through data(), since the thread that fills the rows may be changing their count.
+      std::span<Tag> tags(turn.out.tags.data() + turn.sent, complete - turn.sent);
+      // A close needs no room, so that the threads can end while results still wait.
+      const bool closes =
+          tags.back().kind == Tag::kClose && std::max<int64_t>(room, 0) + 1 >= std::ssize(tags);
+      if (!closes) tags = tags.first(std::clamp<int64_t>(room, 0, std::ssize(tags)));
+      if (tags.empty()) return;
+      send(stage.fanout, tags, turn.out.at(turn.sent).data(), now);
+      turn.sent += tags.size();
+      open_stages_ -= closes ? 1 : 0;
+      changes_.sent_parts |= !turn.finished;
     }
     if (!turn.finished || turn.sent < complete) return;
     turn.out.clear();
@@ -162,7 +175,7 @@ Turn& Network::begin_turn(Stage& stage, size_t replica, Time now) {
                              : std::clamp<int64_t>(kTurnTime / std::max(stage.cost, Clock::duration(1)), 1,
                                                    std::min(kMostRowsPerTurn, layout.inlets[0].capacity));
     before_reading(stage.join, now);
-    while (std::cmp_less(turn.in.size(), most) && stage.join.ready()) stage.join.take(turn.in);
+    stage.join.take_up_to(most, turn.in);
   }
   stage.due = Time::max();
   turn.out.tags.reserve(turn.in.size());

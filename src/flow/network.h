@@ -59,8 +59,11 @@ class Network {
   const Fanout& inputs() const { return inputs_; }
   const std::vector<Queue*>& outputs() const { return outputs_; }
 
-  /// Sends one row to every queue that reads it. The caller has checked for room.
-  void send(std::span<const std::vector<Queue*>> fanout, Tag tag, std::span<Message> values, Time now);
+  /// Moves rows to every queue that reads them. The caller has checked for room.
+  void send(std::span<const std::vector<Queue*>> fanout, std::span<Tag> tags, Message* values, Time now);
+  void send(std::span<const std::vector<Queue*>> fanout, Tag tag, std::span<Message> values, Time now) {
+    send(fanout, {&tag, 1}, values.data(), now);
+  }
   /// Call it before taking rows from `join`.
   void before_reading(const Join& join, Time now);
   void touch(Stage& stage);

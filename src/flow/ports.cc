@@ -106,16 +106,6 @@ void Ports::check_open(size_t input) const {
     fail<Error>("the flow is closed, so it takes no more messages");
 }
 
-int64_t Ports::accept(size_t input, std::span<Message> values, const std::optional<Header>& header) {
-  Tag tag = {.id = ++fed_[input == kWhole ? 0 : input]};
-  const int64_t id = tag.id;
-  if (header) tag.edit().header = *header;
-  const Time now = Clock::now();
-  network_.send(fanout_of(input), std::move(tag), values, now);
-  advance(now);
-  return id;
-}
-
 int64_t Ports::feed(size_t input, std::span<Message> values, const FeedOptions& options) {
   Wait state("the flow had no room", options.timeout);
   if (input == kWhole) check_count(values);
@@ -125,104 +115,131 @@ int64_t Ports::feed(size_t input, std::span<Message> values, const FeedOptions& 
   for (;; wait(held, discarded_.empty() ? room_ : room_or_results_, state)) {
     check_open(input);
     drop_discarded();
-    if (room_in(fanout_of(input)) > 0) return accept(input, values, options.header);
+    if (room_in(fanout_of(input)) > 0) break;
   }
+  const int64_t id = ++fed_[input == kWhole ? 0 : input];
+  Tag tag = {.id = id};
+  if (options.header) tag.edit().header = *options.header;
+  const Time now = Clock::now();
+  network_.send(fanout_of(input), std::move(tag), values, now);
+  advance(now);
+  return id;
 }
 
-std::optional<Result> Ports::to_result(size_t output) {
-  const Tag& tag = row_.tags[0];
-  const bool ends_parts = std::ranges::any_of(
-      joins_[output].queues(), [&](const Queue* queue) { return queue->inlet().depth > tag.depth; });
-  if (tag.depth == 0) answered_[output] = std::max(answered_[output], tag.id);
-  // The tag that follows a message's parts is news only if there were none, or if their generator failed.
-  if (ends_parts && tag.had_parts && tag.kind != Tag::kFailed) return std::nullopt;
-  while (!discarded_.empty() && tag.id > discarded_.front().second) discarded_.pop_front();
-  if (!discarded_.empty() && tag.id >= discarded_.front().first) return std::nullopt;
+Result Ports::to_result(Rows& rows, size_t row) {
+  const Tag& tag = rows.tags[row];
   const Details& details = tag.details();
+  const std::span<Message> values = rows.at(row);
   Result result;
   result.id = tag.id;
   result.ids = details.members.empty() ? std::vector{tag.id} : details.members;
   result.path = details.path;
   result.header = details.header;
   if (tag.kind == Tag::kFailed) result.error = details.error;
-  result.skipped = !result.error && all_empty(row_.values);
-  result.values_ = std::move(row_.values);
+  result.skipped = !result.error && all_empty(values);
+  result.values_.assign(std::make_move_iterator(values.begin()), std::make_move_iterator(values.end()));
   return result;
 }
 
-std::optional<Result> Ports::take_row(size_t output) {
-  Join& join = joins_[output];
-  const Time now = Clock::now();
-  row_.width = join.queues().size();
-  network_.before_reading(join, now);
-  join.take(row_);
-  const Tag& tag = row_.tags[0];
-  if (tag.kind == Tag::kClose) is_drained_[output] = true;
-  if (tag.kind == Tag::kFlush) ++flushes_seen_;
-  if (tag.is_control()) wake_callers();
-  std::optional<Result> result = tag.is_control() ? std::nullopt : to_result(output);
-  row_.clear();
-  advance(now);
-  return result;
-}
-
-std::optional<Result> Ports::take(size_t output, int64_t last_flush) {
-  while (joins_[output].ready() && flushes_seen_ < last_flush) {
-    if (std::optional<Result> result = take_row(output)) return result;
+// Notes what the tag tells, and says whether a caller should get it.
+bool Ports::is_result(size_t output, const Tag& tag) {
+  if (tag.is_control()) {
+    if (tag.kind == Tag::kClose) is_drained_[output] = true;
+    if (tag.kind == Tag::kFlush) ++flushes_seen_;
+    wake_callers();
+    return false;
   }
-  return std::nullopt;
+  if (tag.depth == 0) answered_[output] = std::max(answered_[output], tag.id);
+  // The tag that follows a message's parts is news only if there were none, or if their generator failed.
+  const auto is_deeper = [&](const Queue* queue) { return queue->inlet().depth > tag.depth; };
+  if (tag.had_parts && tag.kind != Tag::kFailed && std::ranges::any_of(joins_[output].queues(), is_deeper))
+    return false;
+  while (!discarded_.empty() && tag.id > discarded_.front().second) discarded_.pop_front();
+  return discarded_.empty() || tag.id < discarded_.front().first;
+}
+
+template <class Condition>
+void Ports::take_while(size_t output, Rows& rows, Condition wanted) {
+  Join& join = joins_[output];
+  rows.width = join.queues().size();
+  // Sending on what waited for room may make more rows ready.
+  while (join.ready() && wanted()) {
+    const Time now = Clock::now();
+    network_.before_reading(join, now);
+    do {
+      join.take(rows);
+      if (!is_result(output, rows.tags.back())) rows.remove_last();
+    } while (join.ready() && wanted());
+    advance(now);
+  }
 }
 
 // Results that nobody will fetch must not keep a feed waiting.
 void Ports::drop_discarded() {
-  while (!discarded_.empty() && joins_.back().ready()) {
+  Rows none;
+  take_while(joins_.size() - 1, none, [&] {
     const Tag& next = network_.outputs()[0]->front().tag;
-    if (next.kind != Tag::kFlush &&
-        (next.id < discarded_.front().first || next.id > discarded_.front().second))
-      return;
-    take_row(joins_.size() - 1);
-  }
+    return !discarded_.empty() && (next.kind == Tag::kFlush || (next.id >= discarded_.front().first &&
+                                                                next.id <= discarded_.front().second));
+  });
 }
 
 std::optional<Result> Ports::fetch(size_t output, Timeout timeout) {
   Wait state("no result came", timeout);
+  Rows rows;
   Lock held = lock();
   use_as(output == kWhole ? Use::kWhole : Use::kPorts);
   output = std::min(output, joins_.size() - 1);
   for (;; wait(held, results_, state)) {
-    if (std::optional<Result> result = take(output)) return result;
+    take_while(output, rows, [&] { return rows.size() == 0; });
+    if (rows.size() > 0) return held.unlock(), to_result(rows, 0);
     if (is_drained_[output] || is_cancelled()) return std::nullopt;
   }
 }
 
-std::optional<Result> Ports::exchange(Pass& pass) {
+void Ports::feed_pending(Pass& pass) {
+  if (pass.pending.empty() || (is_cancelled() && pass.first_id > 0)) return;
+  check_open(kWhole);
+  const Time now = Clock::now();
+  for (int64_t room = room_in(network_.inputs()); room > 0 && !pass.pending.empty();
+       --room, pass.pending.pop_front()) {
+    pass.last_id = ++fed_[0];
+    if (pass.first_id == 0) pass.first_id = pass.last_id;
+    network_.send(network_.inputs(), {.id = pass.last_id}, pass.pending.front(), now);
+  }
+  advance(now);
+  pass.room = room_in(network_.inputs());
+}
+
+void Ports::exchange(Pass& pass) {
+  constexpr size_t kMostResults = 64;
   Wait state("", std::nullopt);
   Lock held = lock();
   use_as(Use::kWhole);
   start(held);
   for (const size_t whole = joins_.size() - 1;;
-       wait(held, pass.pending ? room_or_results_ : results_, state)) {
-    if (pass.pending && !is_cancelled() && room_in(network_.inputs()) > 0) {
-      check_open(kWhole);
-      pass.last_id = accept(kWhole, *pass.pending, std::nullopt);
-      if (pass.first_id == 0) pass.first_id = pass.last_id;
-      pass.pending.reset();
-    }
-    if (std::optional<Result> result = take(whole, pass.flush > 0 ? pass.flush : INT64_MAX)) return result;
-    if (is_cancelled() && pass.first_id == 0 && pass.pending) check_open(kWhole);
-    pass.has_ended =
-        is_cancelled() || (pass.flush > 0 && (flushes_seen_ >= pass.flush || is_drained_[whole]));
-    if (pass.has_ended || (!pass.pending && pass.flush == 0)) return std::nullopt;
+       wait(held, pass.pending.empty() ? results_ : room_or_results_, state)) {
+    feed_pending(pass);
+    const auto is_flushed = [&] { return pass.flush > 0 && flushes_seen_ >= pass.flush; };
+    // The results of earlier feeds come one at a time, so that dropping the pass loses none of them.
+    take_while(whole, pass.results, [&] {
+      const size_t count = pass.results.size();
+      return !is_flushed() && (count == 0 || (count < kMostResults && pass.first_id > 0 &&
+                                              pass.results.tags[0].id >= pass.first_id));
+    });
+    pass.has_ended = is_flushed() || (is_cancelled() && (pass.first_id > 0 || pass.flush > 0)) ||
+                     (pass.flush > 0 && is_drained_[whole]);
+    if (pass.results.size() > 0 || pass.has_ended || (pass.pending.empty() && pass.flush == 0)) return;
   }
 }
 
 void Ports::end_pass(Pass& pass, bool discard) {
   const Lock held = lock();
   if (discard && pass.first_id > 0) discarded_.emplace_back(pass.first_id, pass.last_id);
-  if (pass.flush > 0 || is_cancelled()) return;
+  if (pass.flush > 0) return;
   use_as(Use::kWhole);
   pass.flush = ++flushes_sent_;
-  if (std::ranges::count(is_closed_, true) > 0) return;
+  if (is_cancelled() || std::ranges::count(is_closed_, true) > 0) return;
   Messages nothing(layout_.inputs.size());
   network_.send(network_.inputs(), {.kind = Tag::kFlush}, nothing, Clock::now());
   advance(Clock::now());

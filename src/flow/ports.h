@@ -21,18 +21,22 @@ class Ports final : public Scheduler {
   /// Throws InputError unless there is one value per input.
   void check_count(std::span<const Message> values) const;
 
-  /// One caller's pass over a source.
+  /// One caller's pass over a source. Messages cross in groups, to pay once for the lock.
   struct Pass {
     /// Fed at the next chance.
-    std::optional<Messages> pending;
+    std::deque<Messages> pending;
+    /// What was left after the last feed.
+    int64_t room = 0;
+    Rows results;
     int64_t first_id = 0, last_id = 0;
     /// The number of the flush that ends it, once that is sent.
     int64_t flush = 0;
     bool has_ended = false;
   };
-  /// Gives a result if one is there. Otherwise it feeds `pass.pending`, or after the flush waits for
-  /// the end; while neither can happen, it waits.
-  std::optional<Result> exchange(Pass& pass);
+  /// Feeds what it can and takes what is there. It waits until there are results, the pass has ended,
+  /// or the source is needed again.
+  void exchange(Pass& pass);
+  static Result to_result(Rows& rows, size_t row);
   /// With `discard`, nobody will get the results of the pass.
   void end_pass(Pass& pass, bool discard);
 
@@ -43,10 +47,10 @@ class Ports final : public Scheduler {
   void use_as(Use use);
   std::span<const std::vector<Queue*>> fanout_of(size_t input) const;
   void check_open(size_t input) const;
-  int64_t accept(size_t input, std::span<Message> values, const std::optional<Header>& header);
-  std::optional<Result> take(size_t output, int64_t last_flush = INT64_MAX);
-  std::optional<Result> take_row(size_t output);
-  std::optional<Result> to_result(size_t output);
+  void feed_pending(Pass& pass);
+  bool is_result(size_t output, const Tag& tag);
+  template <class Condition>
+  void take_while(size_t output, Rows& rows, Condition wanted);
   void drop_discarded();
   void wait(Lock& lock, Signal& signal, Wait& state);
   std::string describe_jam();
@@ -56,7 +60,6 @@ class Ports final : public Scheduler {
   std::vector<bool> is_closed_, is_drained_;
   /// One per output, and last the whole.
   std::vector<Join> joins_;
-  Rows row_;
   int64_t flushes_sent_ = 0, flushes_seen_ = 0;
   /// Ranges of ids, in order.
   std::deque<std::pair<int64_t, int64_t>> discarded_;

@@ -9,6 +9,7 @@ void Queue::grow() {
   std::vector<Entry> larger(std::max<size_t>(2 * ring_.size(), 4));
   for (int64_t i = 0; i < size_; ++i) larger[i] = std::move(at(i));
   ring_ = std::move(larger);
+  mask_ = ring_.size() - 1;
   head_ = 0;
 }
 
@@ -29,7 +30,7 @@ void Queue::drop_oldest() {
     return;
   ++before.repeats;
   for (; position > 0; --position) at(position) = std::move(at(position - 1));
-  head_ = (head_ + 1) & (ring_.size() - 1);
+  head_ = (head_ + 1) & mask_;
   --size_;
 }
 
@@ -53,6 +54,11 @@ Queue* Join::with_bypassed_front() const {
 
 bool Join::ready() const {
   return std::ranges::none_of(queues_, &Queue::empty) || with_bypassed_front() != nullptr;
+}
+
+void Join::take_up_to(int64_t count, Rows& rows) {
+  const Queue* only = queues_.size() == 1 ? queues_[0] : nullptr;
+  for (; count > 0 && (only != nullptr ? !only->empty() : ready()); --count) take(rows);
 }
 
 void Join::take_paired(Rows& rows) {

@@ -27,11 +27,14 @@ class Queue {
   const Entry& front() const { return ring_[head_]; }
 
   /// The caller checks `room`, except for a flush or a close, which always fit.
-  void push(Tag tag, Message value) {
-    if (tag.has_value_at(inlet_.depth) && value.empty()) tag.kind = Tag::kSkipped;
+  void push(Tag&& tag, Message&& value) {
     if (!value.empty() && ++values_ > inlet_.capacity) drop_oldest();
     if (size_ == std::ssize(ring_)) grow();
-    at(size_++) = {std::move(tag), std::move(value)};
+    Entry& entry = at(size_++);
+    const bool is_skipped = value.empty() && tag.has_value_at(inlet_.depth);
+    entry.tag = std::move(tag);
+    entry.value = std::move(value);
+    if (is_skipped) entry.tag.kind = Tag::kSkipped;
     high_water_ = std::max(high_water_, values_);
   }
 
@@ -41,7 +44,7 @@ class Queue {
     tag = std::move(first.tag);
     value = std::move(first.value);
     values_ -= value.empty() ? 0 : 1;
-    head_ = (head_ + 1) & (ring_.size() - 1);
+    head_ = (head_ + 1) & mask_;
     --size_;
   }
 
@@ -56,7 +59,7 @@ class Queue {
   FlowStats::Queue stats() const { return {values_, high_water_, dropped_, waited_.count()}; }
 
  private:
-  Entry& at(int64_t position) { return ring_[(head_ + position) & (ring_.size() - 1)]; }
+  Entry& at(int64_t position) { return ring_[(head_ + position) & mask_]; }
   void grow();
   void drop_oldest();
   void pop_repeat(Tag& tag);
@@ -65,7 +68,7 @@ class Queue {
   const int reader_;
   const bool drops_;
   std::vector<Entry> ring_;  // Its size is a power of two.
-  size_t head_ = 0;
+  size_t head_ = 0, mask_ = 0;
   int64_t size_ = 0, values_ = 0, high_water_ = 0, dropped_ = 0;
   Time ticked_;
   std::chrono::duration<double> waited_{};
@@ -86,6 +89,7 @@ class Join {
     queues_[0]->pop(rows.tags.emplace_back(), rows.values.emplace_back());
     rows.tags.back().bypassed = false;
   }
+  void take_up_to(int64_t count, Rows& rows);
 
  private:
   void take_paired(Rows& rows);

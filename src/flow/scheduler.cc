@@ -6,12 +6,14 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/spin.h"
 
 namespace hr::flow {
 namespace {
 
 using namespace std::chrono_literals;
 
+constexpr std::chrono::microseconds kSpinTime = 20us;
 constexpr Clock::duration kPatience = 1ms;
 constexpr Clock::duration kLongestNap = 100ms;
 
@@ -34,13 +36,7 @@ std::unique_ptr<Processor> make_processor(const StageLayout& stage, void* object
 
 // The lock is held for very short times, so trying again beats going to sleep on it.
 void acquire(std::unique_lock<std::mutex>& lock) {
-  for (int attempt = 0; attempt < 200; ++attempt) {
-    if (lock.try_lock()) return;
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#endif
-  }
-  lock.lock();
+  if (!spin_until(kSpinTime, [&] { return lock.try_lock(); })) lock.lock();
 }
 
 }  // namespace
@@ -129,6 +125,7 @@ void Scheduler::sleep(Lock& lock, Signal& signal, Time deadline) {
   const uint64_t seen = signal.changes;
   lock.unlock();
   InterruptScope::sleep([&] {
+    if (spin_until(kSpinTime, [&] { return signal.changes != seen; })) return;
     Lock held(mutex_);
     signal.changed.wait_until(held, std::min(deadline, Clock::now() + kLongestNap),
                               [&] { return signal.changes != seen; });
@@ -169,7 +166,7 @@ void Scheduler::call_watcher(Time when) {
 
 void Scheduler::list(Stage& stage) {
   if (!has_object(stage)) {
-    if (!std::exchange(stage.is_listed, true)) ready_.push_back(&stage);
+    if (!std::exchange(stage.is_listed, true)) ready_.push_back(&stage), ++times_listed_;
     return;
   }
   for (Host& host : hosts_) {
@@ -225,7 +222,18 @@ Time Scheduler::take_turn(Lock& lock, Stage& stage, size_t replica, bool is_shar
 }
 
 void Scheduler::work(Lock& lock) {
+  bool may_spin = false;
   for (Time now = Clock::now(); !has_ended();) {
+    if (ready_.empty() && attending_ == 1 && std::exchange(may_spin, false)) {
+      // The last thread awake lingers, since the next message often follows at once.
+      const uint64_t seen = times_listed_;
+      lock.unlock();
+      spin_until(kSpinTime, [&] { return times_listed_ != seen; });
+      acquire(lock);
+      now = Clock::now();
+      continue;
+    }
+    may_spin = true;
     if (ready_.empty()) {
       --attending_, ++idle_;
       work_ready_.wait(lock, [&] { return wake_ups_ > 0 || has_ended(); });

@@ -35,7 +35,7 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   /// Those who wait for one kind of change.
   struct Signal {
     std::condition_variable changed;
-    uint64_t changes = 0;
+    std::atomic<uint64_t> changes = 0;
     void notify() {
       ++changes;
       changed.notify_all();
@@ -97,6 +97,7 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   std::vector<std::weak_ptr<const std::function<void()>>> wake_once_;
 
   std::deque<Stage*> ready_;
+  std::atomic<uint64_t> times_listed_ = 0;
   std::condition_variable work_ready_;
   /// Shared threads that are asleep, that have been told to wake, and that will look at `ready_` soon.
   int idle_ = 0, wake_ups_ = 0, attending_ = 0;

@@ -73,10 +73,14 @@ struct Rows {
   size_t size() const { return tags.size(); }
   std::span<Message> at(size_t row) { return {values.data() + row * width, width}; }
   /// Gives the row's messages, which are empty.
-  std::span<Message> add(Tag tag) {
+  std::span<Message> add(Tag&& tag) {
     tags.push_back(std::move(tag));
     for (size_t i = 0; i < width; ++i) values.emplace_back();
-    return at(size() - 1);
+    return {values.data() + values.size() - width, width};
+  }
+  void remove_last() {
+    tags.pop_back();
+    values.resize(values.size() - width);
   }
   void remove_first(size_t rows) {
     tags.erase(tags.begin(), tags.begin() + static_cast<ptrdiff_t>(rows));

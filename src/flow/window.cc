@@ -158,7 +158,7 @@ class WindowProcessor final : public Processor {
   }
 
   void emit(Rows& out) {
-    const std::span<Message> values = out.add(members_.back().tag);
+    const std::span<Message> values = out.add(Tag(members_.back().tag));
     Details& details = out.tags.back().edit();
     details.members.clear();
     for (const Member& member : members_) {

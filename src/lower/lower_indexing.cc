@@ -64,15 +64,18 @@ Value pad_with_copies(Builder& b, Value x, int64_t axis, int64_t before, int64_t
   const int64_t size = b.shape(x)[axis];
   if (before == 0 && after == 0) return x;
   if (size == 0) fail<ShapeError>("axis ", axis, " is empty, so it has nothing to pad with");
-  Tensor indices = Tensor::empty(DType::kInt64, {before + size + after});
-  const int64_t period = mode == "wrap" ? size : std::max<int64_t>(2 * size - 2, 1);
-  int64_t at = -before;
-  for (int64_t& index : indices.mutable_values<int64_t>()) {
-    const int64_t phase = (at % period + period) % period;
-    index = mode == "edge" ? std::clamp<int64_t>(at, 0, size - 1) : phase < size ? phase : period - phase;
-    ++at;
+  const auto number = [&](int64_t value) { return b.constant(Tensor::scalar(value)); };
+  const Value counted = b.iota(DType::kInt64, before + size + after);
+  if (mode == "edge") {
+    return b.gather(
+        x,
+        b.binary(Op::kMin, b.binary(Op::kMax, b.sub(counted, number(before)), number(0)), number(size - 1)),
+        axis);
   }
-  return b.gather(x, b.constant(std::move(indices)), axis);
+  const int64_t period = mode == "wrap" ? size : std::max<int64_t>(2 * size - 2, 1);
+  const Value phase =
+      b.binary(Op::kRemainder, b.add(counted, number(period - before % period)), number(period));
+  return b.gather(x, mode == "wrap" ? phase : b.binary(Op::kMin, phase, b.sub(number(period), phase)), axis);
 }
 
 Values lower_pad(Builder& b, const Call& call) {
@@ -88,11 +91,12 @@ Values lower_pad(Builder& b, const Call& call) {
     const int64_t after = std::clamp(pads[i + axes.size()], -kMaxElements, kMaxElements);
     const int64_t cut = std::max<int64_t>(-before, 0),
                   kept = b.shape(x)[axis] - cut + std::min<int64_t>(after, 0);
-    if (kept < 0)
+    const int64_t total = b.shape(x)[axis] + before + after;
+    if (total < 0)
       fail<ShapeError>("pads ", pads, " cut more than there is of shape ", b.shape(call.input(0)));
-    x = b.slice(x, axis, cut, kept);
-    margins.before[axis] = std::max<int64_t>(before, 0);
-    margins.after[axis] = std::max<int64_t>(after, 0);
+    x = b.slice(x, axis, cut, std::max<int64_t>(kept, 0));
+    margins.before[axis] = std::clamp<int64_t>(before, 0, total);
+    margins.after[axis] = total - margins.before[axis] - b.shape(x)[axis];
     if (mode != "constant") x = pad_with_copies(b, x, axis, margins.before[axis], margins.after[axis], mode);
   }
   if (mode != "constant") return {x};

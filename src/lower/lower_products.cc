@@ -9,9 +9,11 @@ Values lower_matmul(Builder& b, const Call& call) { return {b.matmul(call.input(
 
 Values lower_gemm(Builder& b, const Call& call) {
   const auto factor = [&](size_t i, std::string_view transposed) {
-    if (b.rank(call.input(i)) != 2)
-      fail<ShapeError>("it needs matrices, but got shape ", b.shape(call.input(i)));
-    return call.flag(transposed) ? b.transpose(call.input(i), {1, 0}) : call.input(i);
+    const Value x = call.input(i);
+    const int64_t rank = b.rank(x);
+    if (rank != 2 && (i == 1 || call.opset() < 29))
+      fail<ShapeError>("it needs matrices, but got shape ", b.shape(x));
+    return call.flag(transposed) && rank > 1 ? b.move_axis(x, rank - 1, rank - 2) : x;
   };
   const double alpha = call.number("alpha", 1), beta = call.has(2) ? call.number("beta", 1) : 0;
   const Value product = b.matmul(factor(0, "transA"), factor(1, "transB"));

@@ -56,6 +56,13 @@ ir::Window window_of(const Call& call, const Shape& x, const Shape& taps) {
     int64_t output = size == 0 ? 0 : slack / stride + 1;
     // Rounding up must not start a window beyond the data.
     if (call.flag("ceil_mode") && output > 0 && (output - 1) * stride >= size + before) --output;
+    // PyTorch and ONNX Runtime never count what a rounded-up window overhangs. The standard's one case
+    // of this, which is dilated, does; so there, neither answer can be trusted to be the one meant.
+    const bool overhangs = (output - 1) * stride + extent > size + before + after;
+    if (overhangs && window.dilations[axis] > 1 && call.flag("count_include_pad")) {
+      fail<ModelError>(
+          "runtimes disagree on dilations with ceil_mode and count_include_pad; pad the input explicitly");
+    }
     window.before.push_back(before);
     window.after.push_back(after);
     window.output.push_back(output);

@@ -6,6 +6,7 @@ namespace hr::ir {
 
 std::span<const Pass> standard_passes() {
   static constexpr Pass kPasses[] = {
+      {"widen_halves", widen_halves},
       {"sink_transposes", sink_transposes},
       {"simplify_movement", simplify_movement},
       {"merge_common_subexpressions", merge_common_subexpressions},

@@ -20,6 +20,8 @@ std::span<const Pass> standard_passes();
 Program run_passes(Program program, std::span<const Pass> passes, bool verify_each = false);
 
 Program remove_dead_code(Program program);
+/// Computes float16 and bfloat16 in float32, which has the fast kernels.
+Program widen_halves(Program program);
 Program merge_common_subexpressions(Program program);
 /// Finds layer norm, GELU, SiLU and hard swish where exporters have spelled them out.
 Program recognise_composites(Program program);

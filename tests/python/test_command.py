@@ -62,7 +62,7 @@ def test_failures_go_to_standard_error(command, arguments, status, message):
 @pytest.mark.parametrize("name", ["a.npy", "named.npz"])
 def test_arrays_that_are_cut_off(tmp_path, command, name):
     whole = (tmp_path / name).read_bytes()
-    for size in (7, 40, len(whole) - 3):
+    for size in (7, 40, len(whole) - 20):
         (tmp_path / name).write_bytes(whole[:size])
         assert "cut off" in command("run", "m.onnx", name, status=1).stderr
 

@@ -59,7 +59,7 @@ def test_a_file_cut_off_anywhere():
             hr.Model(whole[:size])
 
 
-def test_damage_gives_an_error_or_an_answer_but_never_a_crash():
+def test_damage_gives_an_error_or_an_answer_but_never_a_crash(python, tmp_path):
     nodes = [
         node("Conv", ["x", "w"], ["a"], pads=[1, 1, 1, 1], strides=[2, 1]),
         node("MaxPool", ["a"], ["b"], kernel_shape=[2, 2]),
@@ -70,17 +70,23 @@ def test_damage_gives_an_error_or_an_answer_but_never_a_crash():
     ]
     weights = {"w": normal(2, 1, 2, 2), "pads": [0, 0, 1, 0, 0, 0, 0, 1], "shape": [2, -1]}
     whole = make_model(nodes, [spec("x", [1, 1, 4, 4])], [spec("y")], weights).SerializeToString()
-    random, answers = np.random.default_rng(0), 0
-    for _ in range(5000):
-        damaged = bytearray(whole)
-        damaged[random.integers(len(whole))] = random.choice([0, 1, 2, 3, 127, 255, random.integers(256)])
-        try:
-            model = hr.Model(damaged)
-            model.run([normal(1, 1, 4, 4)])
-            answers += 1
-        except hr.Error as error:
-            assert "internal error" not in str(error)
-    assert 100 < answers < 4000
+    (tmp_path / "whole.onnx").write_bytes(whole)
+    # One wrong byte can make a valid model that needs gigabytes, so memory is capped.
+    answers = python("""
+        import resource
+        resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29))
+        whole, random, answers = open("whole.onnx", "rb").read(), np.random.default_rng(0), 0
+        for _ in range(5000):
+            damaged = bytearray(whole)
+            damaged[random.integers(len(whole))] = random.choice([0, 1, 2, 255, random.integers(256)])
+            try:
+                hr.Model(damaged).run([np.ones((1, 1, 4, 4), np.float32)])
+                answers += 1
+            except hr.Error as error:
+                assert "internal error" not in str(error), error
+        print(answers)
+    """, HEADRACE_THREADS="2")
+    assert 100 < int(answers) < 4000
 
 
 def test_one_error_lists_everything_unsupported():

@@ -136,7 +136,8 @@ def test_windows_with_any_attributes(data, op, rank):
     elif padding == "NOTSET":
         attributes["ceil_mode"] = data.draw(st.integers(0, 1))
     if op == "AveragePool":
-        attributes["count_include_pad"] = data.draw(st.integers(0, 1))
+        is_disputed = attributes.get("ceil_mode") and max(attributes["dilations"]) > 1
+        attributes["count_include_pad"] = data.draw(st.integers(0, 0 if is_disputed else 1))
     model = make_model([node(op, ["x", *weights], ["y"], **attributes)], [spec("x")], [spec("y")], weights, opset=22)
     assert_matches_onnxruntime(model, {"x": normal(2, groups * channels, *some(7, 12))})
 

@@ -18,6 +18,7 @@ import headrace as hr
 # What a listed operator may still be refused for, by a part of the error's message.
 REFUSALS = {
     "type string|type float8|type u?int4|type float4|type number": "element types without a DType",
+    "runtimes disagree": "the standard's case differs from PyTorch and ONNX Runtime",
     "bfloat16": "NumPy has no such type",
     "not declared as a tensor": "sequences and optionals",
     "training mode|supports only the first": "training, and MaxPool's indices",
@@ -49,4 +50,6 @@ def test_case(case):
     for actual, expected in results:
         for got, wanted in zip(actual, as_arrays(expected), strict=True):
             assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-            np.testing.assert_allclose(got, wanted, case.rtol, max(case.atol, 1e-6))
+            # The standard rounds to float16 after each node, and Headrace only at the end.
+            rtol = max(case.rtol, 2e-3) if got.dtype == np.float16 else case.rtol
+            np.testing.assert_allclose(got, wanted, rtol, max(case.atol, 1e-6))
