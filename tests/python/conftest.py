@@ -23,7 +23,9 @@ def cpp_examples(root, tmp_path_factory):
     """The C++ examples, built against the installed package as a user would."""
     build = tmp_path_factory.mktemp("examples")
     package = f"-Dheadrace_DIR={hr.get_library_dir()}/cmake/headrace"
-    subprocess.run(["cmake", "-S", root / "examples/cpp", "-B", build, "-GNinja", package], check=True)
+    subprocess.run(
+        ["cmake", "-S", root / "examples/cpp", "-B", build, "-GNinja", package], check=True
+    )
     subprocess.run(["cmake", "--build", build], check=True)
     return build
 
@@ -36,8 +38,12 @@ def python(tmp_path):
         prelude = "import os, sys, threading, time\nimport numpy as np\nimport headrace as hr\n"
         done = subprocess.run(
             [sys.executable, "-c", prelude + textwrap.dedent(script)],
-            cwd=tmp_path, env={**os.environ, "OPENBLAS_NUM_THREADS": "1", **environment},
-            capture_output=True, text=True, timeout=60, check=False,
+            cwd=tmp_path,
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1", **environment},
+            capture_output=True,
+            text=True,
+            timeout=60,
+            check=False,
         )
         assert (done.returncode, done.stderr) == (0, "")
         return done.stdout.strip()
@@ -49,7 +55,14 @@ def python(tmp_path):
 def command(tmp_path):
     def run(*arguments, status=0, stdin=""):
         program = Path(sys.executable).with_name("headrace")
-        done = subprocess.run([program, *arguments], cwd=tmp_path, input=stdin, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            [program, *arguments],
+            cwd=tmp_path,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
         assert done.returncode == status, done.stderr
         return done
 

@@ -12,7 +12,9 @@ node = helper.make_node
 
 
 def spec(name, shape=None, dtype=np.float32):
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
+    )
 
 
 def make_model(nodes, inputs, outputs, weights=None, opset=17, **options):
@@ -32,8 +34,13 @@ def normal(*shape, seed=0):
 
 def dense_model(weights):
     """y = x @ weights"""
-    inputs, outputs = [spec("x", ["batch", weights.shape[0]])], [spec("y", ["batch", weights.shape[1]])]
-    return make_model([node("MatMul", ["x", "w"], ["y"], name="dense")], inputs, outputs, {"w": weights})
+    inputs, outputs = (
+        [spec("x", ["batch", weights.shape[0]])],
+        [spec("y", ["batch", weights.shape[1]])],
+    )
+    return make_model(
+        [node("MatMul", ["x", "w"], ["y"], name="dense")], inputs, outputs, {"w": weights}
+    )
 
 
 def assert_close(actual, expected, tolerance=1e-4):
@@ -62,7 +69,9 @@ def same(value):
 
 
 def single(function, *, flow_depth=128, **options):
-    return hr.FlowGraph([hr.FlowNode(function, **options)(hr.FlowData("x"))], queue_depth=flow_depth)
+    return hr.FlowGraph(
+        [hr.FlowNode(function, **options)(hr.FlowData("x"))], queue_depth=flow_depth
+    )
 
 
 def outcome(result):

@@ -34,9 +34,13 @@ def test_parts(root, tmp_path):
 
 @pytest.fixture
 def search(root, tmp_path):
-    (tmp_path / "notes.txt").write_text("Bake the loaf for forty minutes.\n\nThe puppy barked at the postman.\n")
+    (tmp_path / "notes.txt").write_text(
+        "Bake the loaf for forty minutes.\n\nThe puppy barked at the postman.\n"
+    )
     script = root / "examples/semantic_search.py"
-    return lambda query, **environment: run(sys.executable, script, "--folder", ".", query, cwd=tmp_path, **environment)
+    return lambda query, **environment: run(
+        sys.executable, script, "--folder", ".", query, cwd=tmp_path, **environment
+    )
 
 
 def test_search_without_the_hub(search, tmp_path):

@@ -8,7 +8,17 @@ import time
 
 import numpy as np
 import pytest
-from support import assert_close, dense_model, eventually, load, normal, outcome, outcomes, same, single
+from support import (
+    assert_close,
+    dense_model,
+    eventually,
+    load,
+    normal,
+    outcome,
+    outcomes,
+    same,
+    single,
+)
 
 import headrace as hr
 
@@ -57,20 +67,31 @@ def test_one_bad_message_costs_one_error():
         results = list(flow.map([1, 3, 5]))
         nodes = flow.stats()["nodes"]
     assert [outcome(result) for result in results] == [1, "failed in fussy", 5]
-    with pytest.raises(hr.NodeError, match="\"fussy\" failed on message 2: KeyError: 'three'") as caught:
+    with pytest.raises(
+        hr.NodeError, match="\"fussy\" failed on message 2: KeyError: 'three'"
+    ) as caught:
         _ = results[1].values
     assert (caught.value.id, type(caught.value.__cause__)) == (2, KeyError)
-    counts = {name: (row["processed"], row["failed"], row["skipped"]) for name, row in nodes.items()}
+    counts = {
+        name: (row["processed"], row["failed"], row["skipped"]) for name, row in nodes.items()
+    }
     assert counts == {"fussy": (2, 1, 0), "same": (2, 0, 1)}
 
 
-@pytest.mark.parametrize(("function", "options", "message"), [
-    (lambda _: 1, {"outputs": 2}, "must give a tuple"),
-    (lambda _: (1, 2, 3), {"outputs": 2}, "gave 3 values"),
-    (lambda n: (n for _ in "ab"), {}, "yield from"),
-    (lambda _: __import__("sys").exit(4), {}, "SystemExit"),
-    (load(dense_model(normal(2, 2))), {}, 'input "x": expected a tensor, but the message holds a Python str'),
-])
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (lambda _: 1, {"outputs": 2}, "must give a tuple"),
+        (lambda _: (1, 2, 3), {"outputs": 2}, "gave 3 values"),
+        (lambda n: (n for _ in "ab"), {}, "yield from"),
+        (lambda _: __import__("sys").exit(4), {}, "SystemExit"),
+        (
+            load(dense_model(normal(2, 2))),
+            {},
+            'input "x": expected a tensor, but the message holds a Python str',
+        ),
+    ],
+)
 def test_misbehaving_nodes(function, options, message):
     with single(function, **options) as flow:
         assert all(message in str(result.error) for result in flow.map("ab"))
@@ -114,7 +135,9 @@ def test_a_full_flow_waits_or_times_out_and_names_the_edge():
         with pytest.raises(hr.Error, match='"same" -> "output:0" is full'):
             flow.feed(0, timeout=0)
         flow.close()
-        assert [(result.id, outcome(result)) for result in flow] == [(n + 1, n) for n in range(count)]
+        assert [(result.id, outcome(result)) for result in flow] == [
+            (n + 1, n) for n in range(count)
+        ]
         assert {row["high_water"] for row in flow.stats()["queues"].values()} == {4}
 
 
@@ -258,13 +281,18 @@ def test_objects_are_set_up_called_and_torn_down_on_one_thread():
     assert outcomes(single(hr.FunctionPp(Counter, 10)), [1] * 300) == list(range(11, 311))
     outcomes(single(hr.FunctionPp(Counter, start=0), replicas=3), range(50))
     assert events == [1] * 4
-    with pytest.raises(hr.NodeError, match=r'"Counter" could not be set up.*start'), single(Counter):
+    with (
+        pytest.raises(hr.NodeError, match=r'"Counter" could not be set up.*start'),
+        single(Counter),
+    ):
         pass
 
 
 def test_headers_are_read_set_and_inherited():
     def stamp(n):
-        hr.set_header(end_time=hr.header().start_time + n, user_data=(hr.header().user_data, hr.message_id()))
+        hr.set_header(
+            end_time=hr.header().start_time + n, user_data=(hr.header().user_data, hr.message_id())
+        )
         return n
 
     with hr.FlowGraph([hr.FlowNode(same)(hr.FlowNode(stamp)(hr.FlowData()))]) as flow:
@@ -293,7 +321,11 @@ def test_nested_flows():
     inner = single(fussy)
     x = hr.FlowData()
     twice = hr.FlowNode(inner, name="second")(hr.FlowNode(lambda n: n + 1)(hr.FlowNode(inner)(x)))
-    assert outcomes(hr.FlowGraph([twice]), [1, 2, 3]) == [2, "failed in second/fussy", "failed in flow/fussy"]
+    assert outcomes(hr.FlowGraph([twice]), [1, 2, 3]) == [
+        2,
+        "failed in second/fussy",
+        "failed in flow/fussy",
+    ]
 
 
 def test_ports_with_a_shared_object():
@@ -310,7 +342,9 @@ def test_ports_with_a_shared_object():
 
     store = hr.Shared(Store)
     items, indexes = hr.FlowData(), hr.FlowData()
-    with hr.FlowGraph([hr.FlowNode(store.method("put"))(items), hr.FlowNode(store.method("get"))(indexes)]) as flow:
+    with hr.FlowGraph(
+        [hr.FlowNode(store.method("put"))(items), hr.FlowNode(store.method("get"))(indexes)]
+    ) as flow:
         assert [flow.input(0).feed(letter) for letter in "abc"] == [1, 2, 3]
         flow.input(0).close()
         assert [outcome(result) for result in flow.output(0)] == [1, 2, 3]
@@ -324,7 +358,9 @@ def test_ports_let_go_of_orphans_and_name_a_stuck_edge():
     a, b = hr.FlowData("a"), hr.FlowData("b")
     with hr.FlowGraph([hr.FlowNode(max)(a, b)], queue_depth=2) as flow:
         flow.input(1).feed(9)
-        with pytest.raises(hr.Error, match='stuck: the edge "a" -> "max" is full and waits for "b" -> "max"'):
+        with pytest.raises(
+            hr.Error, match='stuck: the edge "a" -> "max" is full and waits for "b" -> "max"'
+        ):
             for n in range(10):
                 flow.input(0).feed(n)
         flow.close()

@@ -37,7 +37,11 @@ def test_an_outer_value_pairs_with_each_part_and_gather_closes_one_level():
     place = hr.FlowNode(lambda t, w: t.index(w) if w != "skip" else None)(text, word)
     per_line = hr.FlowNode(lambda places, own: (own[0], places), gather=True)(place, line)
     flow = hr.FlowGraph([hr.FlowNode(same, gather=True)(per_line)], queue_depth=1)
-    assert outcomes(flow, ["a b\nc skip d", "", " "]) == [[("a", [0, 2]), ("c", [4, 11])], [], [(" ", [])]]
+    assert outcomes(flow, ["a b\nc skip d", "", " "]) == [
+        [("a", [0, 2]), ("c", [4, 11])],
+        [],
+        [(" ", [])],
+    ]
 
 
 def test_a_generator_is_held_back_while_its_queue_is_full():
@@ -82,22 +86,37 @@ def test_unequal_shapes_run_apart_or_are_grouped_by_size_and_padded():
     items = [np.ones((1, length)) for length in (500, 3, 490, 3, 5)]
     outcomes(single(apart := Recorder(), batch=hr.Batch(8, timeout_ms=FOR_EVER)), items)
     assert sorted(apart.shapes) == [(1, 5), (1, 490), (1, 500), (2, 3)]
-    results = outcomes(single(padded := Recorder(), batch=hr.Batch(8, timeout_ms=FOR_EVER, pad=-1)), items)
+    results = outcomes(
+        single(padded := Recorder(), batch=hr.Batch(8, timeout_ms=FOR_EVER, pad=-1)), items
+    )
     assert sorted(padded.shapes) == [(2, 500), (3, 5)]
     assert results[1] == [[2, 2, 2, -2, -2]]
 
 
 def test_a_models_padded_axes_are_cut_back_by_name():
     nodes = [node("Neg", ["x"], ["y"]), node("ReduceMax", ["x"], ["top"], axes=[1])]
-    model = load(make_model(nodes, [spec("x", ["n", "length"])], [spec("y", ["n", "length"]), spec("top", ["n", 1])]))
+    model = load(
+        make_model(
+            nodes, [spec("x", ["n", "length"])], [spec("y", ["n", "length"]), spec("top", ["n", 1])]
+        )
+    )
     flow = single(model, batch=hr.Batch(3, timeout_ms=FOR_EVER, pad=0))
-    assert outcomes(flow, [[[1, 2, 3]], [[4]], [[5, 6]]]) == [([[-1, -2, -3]], [[3]]), ([[-4]], [[4]]), ([[-5, -6]], [[6]])]
+    assert outcomes(flow, [[[1, 2, 3]], [[4]], [[5, 6]]]) == [
+        ([[-1, -2, -3]], [[3]]),
+        ([[-4]], [[4]]),
+        ([[-5, -6]], [[6]]),
+    ]
     assert model.stats()["compiles"] == 1
 
 
-@pytest.mark.parametrize("options", [
-    {"batch": hr.Batch(8)}, {"batch": hr.Batch(8, timeout_ms=20)}, {"window": hr.CountBatch(8, timeout_ms=20)},
-])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch": hr.Batch(8)},
+        {"batch": hr.Batch(8, timeout_ms=20)},
+        {"window": hr.CountBatch(8, timeout_ms=20)},
+    ],
+)
 def test_a_part_filled_group_leaves_on_time(options):
     with single(np.ravel, **options) as flow:
         for n in range(3):
@@ -114,13 +133,16 @@ def test_close_finishes_a_part_filled_batch():
         assert [outcome(result) for result in flow] == [[1]]
 
 
-@pytest.mark.parametrize(("window", "expected"), [
-    (hr.CountBatch(2), [[1, 2], [3, 4], [5]]),
-    (hr.CountBatch(3, stride=1), [[1, 2, 3], [2, 3, 4], [3, 4, 5]]),
-    (hr.CountBatch(4, stride=2), [[1, 2, 3, 4], [3, 4, 5]]),
-    (hr.CountBatch(3, pad=True), [[1, 2, 3], [4, 5, 0]]),
-    (hr.CountBatch(2, stride=3), [[1, 2], "skipped", [4, 5]]),
-])
+@pytest.mark.parametrize(
+    ("window", "expected"),
+    [
+        (hr.CountBatch(2), [[1, 2], [3, 4], [5]]),
+        (hr.CountBatch(3, stride=1), [[1, 2, 3], [2, 3, 4], [3, 4, 5]]),
+        (hr.CountBatch(4, stride=2), [[1, 2, 3, 4], [3, 4, 5]]),
+        (hr.CountBatch(3, pad=True), [[1, 2, 3], [4, 5, 0]]),
+        (hr.CountBatch(2, stride=3), [[1, 2], "skipped", [4, 5]]),
+    ],
+)
 def test_count_windows(window, expected):
     with single(same, window=window, flow_depth=1) as flow:
         results = list(flow.map(range(1, 6)))
@@ -132,7 +154,11 @@ def test_count_windows(window, expected):
 
 def test_a_misfit_costs_a_window_only_itself():
     flow = single(same, window=hr.CountBatch(3))
-    assert outcomes(flow, [[1], [2, 2], None, [3], [4]]) == ["failed in same", "skipped", [[1], [3], [4]]]
+    assert outcomes(flow, [[1], [2, 2], None, [3], [4]]) == [
+        "failed in same",
+        "skipped",
+        [[1], [3], [4]],
+    ]
     assert flow.stats()["nodes"]["same"]["failed"] == 1
     changed = outcomes(single(same, window=hr.CountBatch(2)), [[1], [2, 2], [3, 3], [4, 4]])
     assert changed == [[[1]], "failed in same", [[3, 3], [4, 4]]]
@@ -156,7 +182,12 @@ def test_time_windows_follow_stamps_and_marks():
         flow.feed([5], start_time=100)
         flow.close()
         results = [(outcome(r), r.header.start_time, r.header.end_time) for r in flow]
-    assert results == [([1, 1, 2], 0, 25), ([3], 25, 30), ("failed in same", None, None), ([5], 100, 100)]
+    assert results == [
+        ([1, 1, 2], 0, 25),
+        ([3], 25, 30),
+        ("failed in same", None, None),
+        ([5], 100, 100),
+    ]
 
 
 def test_a_window_on_one_input():
@@ -170,4 +201,8 @@ def test_a_window_on_one_input():
         for gain in (10, 100):
             flow.input(1).feed(gain)
         flow.close()
-        assert [(r.ids, outcome(r)) for r in flow.output(0)] == [([2], "skipped"), ([1, 3], [10, 20]), ([4, 5], [300, 400])]
+        assert [(r.ids, outcome(r)) for r in flow.output(0)] == [
+            ([2], "skipped"),
+            ([1, 3], [10, 20]),
+            ([4, 5], [300, 400]),
+        ]

@@ -8,7 +8,7 @@ import headrace as hr
 
 def test_arithmetic_reads_like_numpy():
     def formula(x, w):
-        return -(2 - x) ** 2 / 3 + 1 / (x * x + 1) @ w + w[0] * x - (w @ w)[0]
+        return -((2 - x) ** 2) / 3 + 1 / (x * x + 1) @ w + w[0] * x - (w @ w)[0]
 
     graph, w = hr.Graph(), normal(3, 3)
     graph.output(formula(graph.input("x", "float32", [2, 3]), w), "y")
@@ -23,7 +23,9 @@ def test_what_is_saved_is_valid_onnx_and_loads_again(tmp_path, external_data):
     x = graph.input("x", np.float32, ["n", None, 40])
     left, right = graph.multi_op("Split", x @ normal(40, 30), outputs=2, axis=-1, num_outputs=2)
     graph.output(graph.op("LeakyRelu", left, alpha=2), "leaky")
-    graph.output(graph.op("Where", graph.op("Less", left, right), graph.op("Clip", left, None, 0.5), right))
+    graph.output(
+        graph.op("Where", graph.op("Less", left, right), graph.op("Clip", left, None, 0.5), right)
+    )
     graph.output(graph.op("ArgMax", right, axis=1, keepdims=False))
     graph.output(graph.op("ConstantOfShape", graph.op("Shape", x), value=np.array([7], np.int8)))
     graph.output(graph.op("ReduceMax", x, keepdims=0), "scalar")

@@ -37,15 +37,19 @@ def zipped():
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize(("contents", "message"), [
-    (b"", "empty"),
-    (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS"),
-    (b"\n<!DOCTYPE html><html>", "HTML"),
-    (zipped(), "PyTorch"),
-    (pickle.dumps({}), "PyTorch"),
-    (b"\x02\0\0\0\0\0\0\0{}", "safetensors"),
-    (b"just some words", 'not an ONNX model: it starts with "just some'),
-], ids=range(7))
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"", "empty"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS"),
+        (b"\n<!DOCTYPE html><html>", "HTML"),
+        (zipped(), "PyTorch"),
+        (pickle.dumps({}), "PyTorch"),
+        (b"\x02\0\0\0\0\0\0\0{}", "safetensors"),
+        (b"just some words", 'not an ONNX model: it starts with "just some'),
+    ],
+    ids=range(7),
+)
 def test_other_kinds_of_file_are_named(tmp_path, contents, message):
     (path := tmp_path / "model.onnx").write_bytes(contents)
     with pytest.raises(hr.ModelError, match=rf"model\.onnx.*{message}"):
@@ -72,7 +76,8 @@ def test_damage_gives_an_error_or_an_answer_but_never_a_crash(python, tmp_path):
     whole = make_model(nodes, [spec("x", [1, 1, 4, 4])], [spec("y")], weights).SerializeToString()
     (tmp_path / "whole.onnx").write_bytes(whole)
     # One wrong byte can make a valid model that needs gigabytes, so memory is capped.
-    answers = python("""
+    answers = python(
+        """
         import resource
         resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29))
         whole, random, answers = open("whole.onnx", "rb").read(), np.random.default_rng(0), 0
@@ -85,7 +90,9 @@ def test_damage_gives_an_error_or_an_answer_but_never_a_crash(python, tmp_path):
             except hr.Error as error:
                 assert "internal error" not in str(error), error
         print(answers)
-    """, HEADRACE_THREADS="2")
+    """,
+        HEADRACE_THREADS="2",
+    )
     assert 100 < int(answers) < 4000
 
 
@@ -99,21 +106,33 @@ def test_one_error_lists_everything_unsupported():
     ]
     with pytest.raises(hr.ModelError) as caught:
         load(make_model(nodes, [spec("x")], [spec("y")]))
-    for part in ['Frobnicate at opset 17, in node "first"', "1 more", "com.example.Relu", "Choose", "Hidden"]:
+    for part in [
+        'Frobnicate at opset 17, in node "first"',
+        "1 more",
+        "com.example.Relu",
+        "Choose",
+        "Hidden",
+    ]:
         assert part in str(caught.value)
 
 
-@pytest.mark.parametrize(("nodes", "message"), [
-    ([node("Relu", ["nowhere"], ["y"])], 'reads "nowhere"'),
-    ([node("Relu", ["x"], ["z"])], 'output "y"'),
-    ([node("Relu", ["x"], ["y"]), node("Abs", ["x"], ["y"])], 'two values are named "y"'),
-    ([node("Abs", ["a"], ["y"]), node("Add", ["x", "a"], ["a"], name="loop")], 'cycle through node "loop"'),
-    ([node("Add", ["x"], ["y"])], "1 input, but takes 2"),
-    ([node("Softmax", ["x"], ["y"], axes=1)], 'no attribute "axes"'),
-    ([node("Softmax", ["x"], ["y"], axis="last")], "must be an integer"),
-    ([node("Softmax", ["x"], ["y"], axis=2)], "axis 2 is out of range"),
-    ([node("Shape", ["x"], ["y"])], "declared as float32"),
-])
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ([node("Relu", ["nowhere"], ["y"])], 'reads "nowhere"'),
+        ([node("Relu", ["x"], ["z"])], 'output "y"'),
+        ([node("Relu", ["x"], ["y"]), node("Abs", ["x"], ["y"])], 'two values are named "y"'),
+        (
+            [node("Abs", ["a"], ["y"]), node("Add", ["x", "a"], ["a"], name="loop")],
+            'cycle through node "loop"',
+        ),
+        ([node("Add", ["x"], ["y"])], "1 input, but takes 2"),
+        ([node("Softmax", ["x"], ["y"], axes=1)], 'no attribute "axes"'),
+        ([node("Softmax", ["x"], ["y"], axis="last")], "must be an integer"),
+        ([node("Softmax", ["x"], ["y"], axis=2)], "axis 2 is out of range"),
+        ([node("Shape", ["x"], ["y"])], "declared as float32"),
+    ],
+)
 def test_a_broken_graph(nodes, message):
     with pytest.raises(hr.ModelError, match=message):
         load(make_model(nodes, [spec("x", [2])], [spec("y")])).compile()
@@ -135,11 +154,15 @@ def test_weights_listed_as_inputs_are_not_inputs():
         model.run({"x": normal(1, 40), "w": SMALL})
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "int32", "int64", "uint32", "uint64", "bool"])
+@pytest.mark.parametrize(
+    "dtype", ["float16", "float32", "float64", "int8", "int32", "int64", "uint32", "uint64", "bool"]
+)
 def test_weights_in_typed_fields(dtype):
     values = np.array([0, 1, -3, 100]).astype(dtype)
     proto = make_model([node("Identity", ["w"], ["y"])], [], [spec("y", [4], dtype)])
-    proto.graph.initializer.append(helper.make_tensor("w", helper.np_dtype_to_tensor_dtype(values.dtype), [4], values))
+    proto.graph.initializer.append(
+        helper.make_tensor("w", helper.np_dtype_to_tensor_dtype(values.dtype), [4], values)
+    )
     assert_close(load(proto).run([])[0], values, 0)
 
 
@@ -155,7 +178,9 @@ def test_external_data_through_links_from_another_folder(tmp_path, monkeypatch, 
 
 
 def test_a_name_that_is_not_utf8(tmp_path):
-    (path := tmp_path / os.fsdecode(b"caf\xe9.onnx")).write_bytes(dense_model(SMALL).SerializeToString())
+    (path := tmp_path / os.fsdecode(b"caf\xe9.onnx")).write_bytes(
+        dense_model(SMALL).SerializeToString()
+    )
     check_dense(hr.Model(path), SMALL)
 
 
@@ -193,7 +218,11 @@ def test_a_file_that_is_overwritten_gives_the_old_answers_or_an_error(tmp_path):
 
 
 def test_a_weight_that_is_cut_to_the_input_survives_its_file(tmp_path):
-    nodes = [node("Shape", ["x"], ["n"], end=1), node("Slice", ["w", "zero", "n"], ["rows"]), node("Add", ["x", "rows"], ["y"])]
+    nodes = [
+        node("Shape", ["x"], ["n"], end=1),
+        node("Slice", ["w", "zero", "n"], ["rows"]),
+        node("Add", ["x", "rows"], ["y"]),
+    ]
     proto = make_model(nodes, [spec("x", ["n", 1001])], [spec("y")], {"w": LARGE, "zero": [0]})
     onnx.save(proto, path := tmp_path / "model.onnx")
     model = hr.Model(path)

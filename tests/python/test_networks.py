@@ -19,7 +19,9 @@ class Network(hr.Graph):
         return (self.random.standard_normal(shape) * scale).astype(np.float32)
 
     def conv_norm(self, x, channels, filters, taps, stride=1, group=1):
-        w = self.weights(filters, channels // group, taps, taps, scale=(taps * taps * channels / group) ** -0.5)
+        w = self.weights(
+            filters, channels // group, taps, taps, scale=(taps * taps * channels / group) ** -0.5
+        )
         y = self.op("Conv", x, w, strides=[stride] * 2, pads=[taps // 2] * 4, group=group)
         statistics = [self.weights(filters) for _ in range(3)]
         return self.op("BatchNormalization", y, *statistics, np.abs(self.weights(filters)) + 0.5)
@@ -57,7 +59,11 @@ def encoder():
     penalty = (1 - g.op("Cast", g.op("Unsqueeze", mask, axes=[1, 2]), to=1)) * -3.4e38
     for _ in range(2):
         q, k, v = (
-            g.op("Transpose", g.op("Reshape", g.dense(x, 36, 36), g.op("Concat", sizes, [3, 12], axis=0)), perm=order)
+            g.op(
+                "Transpose",
+                g.op("Reshape", g.dense(x, 36, 36), g.op("Concat", sizes, [3, 12], axis=0)),
+                perm=order,
+            )
             for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
         )
         heads = g.op("Softmax", q @ k / 12**0.5 + penalty, axis=3) @ v
@@ -71,7 +77,10 @@ def encoder():
 
 def tokens(batch, length):
     random = np.random.default_rng(length)
-    return {"ids": random.integers(0, 50, (batch, length)), "mask": random.integers(0, 2, (batch, length))}
+    return {
+        "ids": random.integers(0, 50, (batch, length)),
+        "mask": random.integers(0, 2, (batch, length)),
+    }
 
 
 @pytest.fixture(params=["scalar", "avx2", "avx512"])
@@ -89,12 +98,18 @@ def test_a_convolutional_network_large_then_small_then_large(tmp_path, isa):
 def test_an_encoder_at_many_lengths(tmp_path, isa):
     encoder().save(path := tmp_path / "encoder.onnx")
     onnx.checker.check_model(path, full_check=True)
-    assert_matches_onnxruntime(path, *(tokens(*shape) for shape in [(2, 64), (1, 1), (5, 17), (36, 36)]))
+    assert_matches_onnxruntime(
+        path, *(tokens(*shape) for shape in [(2, 64), (1, 1), (5, 17), (36, 36)])
+    )
 
 
-@pytest.mark.parametrize(("network", "shapes"), [
-    (convolutional, {"image": "1x3x224x224"}), (encoder, {"ids": "2x40", "mask": "2x40"}),
-])
+@pytest.mark.parametrize(
+    ("network", "shapes"),
+    [
+        (convolutional, {"image": "1x3x224x224"}),
+        (encoder, {"ids": "2x40", "mask": "2x40"}),
+    ],
+)
 def test_nothing_is_left_on_the_reference_path(tmp_path, command, network, shapes):
     network().save(tmp_path / "net.onnx")
     options = [f"--shape={name}={shape}" for name, shape in shapes.items()]
@@ -123,12 +138,16 @@ def test_windows_with_any_attributes(data, op, rank):
     attributes = {"kernel_shape": taps, "strides": some(1, 3)}
     padding = data.draw(st.sampled_from(["NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]))
     if padding == "NOTSET":
-        attributes["pads"] = [min(pad, size - 1) for pad, size in zip(some(0, 3, 2 * rank), taps * 2, strict=True)]
+        attributes["pads"] = [
+            min(pad, size - 1) for pad, size in zip(some(0, 3, 2 * rank), taps * 2, strict=True)
+        ]
         attributes["dilations"] = some(1, 2)
     else:
         attributes["auto_pad"] = padding
         # ONNX Runtime pads by a negative amount where the stride exceeds the window.
-        assume(all(stride <= size for stride, size in zip(attributes["strides"], taps, strict=True)))
+        assume(
+            all(stride <= size for stride, size in zip(attributes["strides"], taps, strict=True))
+        )
     groups, channels, filters = some(1, 5, 3)
     if op == "Conv":
         attributes["group"] = groups
@@ -138,7 +157,13 @@ def test_windows_with_any_attributes(data, op, rank):
     if op == "AveragePool":
         is_disputed = attributes.get("ceil_mode") and max(attributes["dilations"]) > 1
         attributes["count_include_pad"] = data.draw(st.integers(0, 0 if is_disputed else 1))
-    model = make_model([node(op, ["x", *weights], ["y"], **attributes)], [spec("x")], [spec("y")], weights, opset=22)
+    model = make_model(
+        [node(op, ["x", *weights], ["y"], **attributes)],
+        [spec("x")],
+        [spec("y")],
+        weights,
+        opset=22,
+    )
     assert_matches_onnxruntime(model, {"x": normal(2, groups * channels, *some(7, 12))})
 
 
@@ -161,13 +186,17 @@ def test_random_graphs_keep_their_meaning_through_the_passes(random):
 
     def operand():
         shape = random.choice([(), (6,), (6, 1), (6, 1, 1), (1, 6, 6, 1)])
-        return random.choice([pick(), weight(*shape), add("ReduceMean", pick(), axes=random.sample(range(4), 2))])
+        return random.choice(
+            [pick(), weight(*shape), add("ReduceMean", pick(), axes=random.sample(range(4), 2))]
+        )
 
     steps = [
         lambda: add("Conv", pick(), weight(6, 6, 3, 3), pads=[1] * 4),
         lambda: add("Conv", pick(), weight(6, 1, 3, 3), weight(6), pads=[1] * 4, group=6),
         lambda: add("MatMul", pick(), random.choice([weight(6, 6), add("Tanh", pick())])),
-        lambda: add(random.choice(["Add", "Mul", "Sub", "Max"]), *random.sample([pick(), operand()], 2)),
+        lambda: add(
+            random.choice(["Add", "Mul", "Sub", "Max"]), *random.sample([pick(), operand()], 2)
+        ),
         lambda: add(random.choice(["Add", "Mul"]), pick(), operand()),
         lambda: add(random.choice(["Relu", "Tanh", "HardSwish", "LeakyRelu", "Identity"]), pick()),
         lambda: add("Transpose", pick(), perm=[0, *random.sample([1, 2, 3], 3)]),
@@ -188,11 +217,18 @@ def test_softmax_has_the_meaning_of_its_opset(op, opset):
     assert_matches_onnxruntime(model, {"x": normal(2, 3, 4)})
 
 
-@pytest.mark.parametrize(("op", "attributes"), [
-    ("Clip", {"min": -0.5}), ("Pad", {"pads": [0, 1, -1, 0, 2, 1], "value": 1.5}),
-    ("Slice", {"starts": [1], "ends": [-1], "axes": [2]}), ("Squeeze", {"axes": [0]}),
-    ("Unsqueeze", {"axes": [0, 3]}), ("ReduceSum", {"axes": [1], "keepdims": 0}), ("Dropout", {"ratio": 0.3}),
-])
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        ("Clip", {"min": -0.5}),
+        ("Pad", {"pads": [0, 1, -1, 0, 2, 1], "value": 1.5}),
+        ("Slice", {"starts": [1], "ends": [-1], "axes": [2]}),
+        ("Squeeze", {"axes": [0]}),
+        ("Unsqueeze", {"axes": [0, 3]}),
+        ("ReduceSum", {"axes": [1], "keepdims": 0}),
+        ("Dropout", {"ratio": 0.3}),
+    ],
+)
 def test_operators_whose_inputs_used_to_be_attributes(op, attributes):
     model = make_model([node(op, ["x"], ["y"], **attributes)], [spec("x")], [spec("y")], opset=9)
     assert_matches_onnxruntime(model, {"x": normal(1, 3, 4)})

@@ -41,7 +41,13 @@ def test_all_models_share_one_pool(run):
         print(len(tasks("pool")))
     """
     assert run(script, HEADRACE_THREADS="3") == "2"
-    assert run("        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})" + script, HEADRACE_THREADS="") == "0"
+    assert (
+        run(
+            "        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})" + script,
+            HEADRACE_THREADS="",
+        )
+        == "0"
+    )
 
 
 @pytest.mark.parametrize("name", ["HEADRACE_THREADS", "HEADRACE_ISA"])
@@ -103,9 +109,15 @@ def test_a_forked_child_gets_results_or_an_error_and_exits(run):
     """)
 
 
-@pytest.mark.parametrize("call", [
-    "flow.fetch()", "[flow.feed(n) for n in range(9)]", "list(flow.map(range(9)))", "model.run(ones(20000))",
-])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "flow.fetch()",
+        "[flow.feed(n) for n in range(9)]",
+        "list(flow.map(range(9)))",
+        "model.run(ones(20000))",
+    ],
+)
 def test_ctrl_c_interrupts_and_other_threads_run_meanwhile(run, call):
     # The signal comes from a Python thread, so it only comes if the call lets go of the GIL.
     run(f"""
@@ -122,7 +134,15 @@ def test_ctrl_c_interrupts_and_other_threads_run_meanwhile(run, call):
     """)
 
 
-@pytest.mark.parametrize("busy", ["time.sleep(0.3)", "time.sleep(1000)", "while True: sum(range(99))", "while True: model.run(ones(99))"])
+@pytest.mark.parametrize(
+    "busy",
+    [
+        "time.sleep(0.3)",
+        "time.sleep(1000)",
+        "while True: sum(range(99))",
+        "while True: model.run(ones(99))",
+    ],
+)
 @pytest.mark.parametrize("ending", ["del flow", "pass"])
 def test_a_clean_end_while_a_function_is_busy(run, busy, ending):
     run(f"""

@@ -30,11 +30,15 @@ def cases():
     listed = subprocess.check_output([sys.executable, "-m", "headrace", "ops", "--json"])
     supported = {row["name"] for row in json.loads(listed)}
     with warnings.catch_warnings(action="ignore"):
-        return [c for c in collect_testcases() if {n.op_type for n in c.model.graph.node} <= supported]
+        return [
+            c for c in collect_testcases() if {n.op_type for n in c.model.graph.node} <= supported
+        ]
 
 
 def as_arrays(values):
-    return [numpy_helper.to_array(v) if isinstance(v, TensorProto) else np.asarray(v) for v in values]
+    return [
+        numpy_helper.to_array(v) if isinstance(v, TensorProto) else np.asarray(v) for v in values
+    ]
 
 
 @pytest.mark.parametrize("case", cases(), ids=lambda case: case.name)
