@@ -11,11 +11,11 @@ from tqdm import tqdm
 def interleaved(
     label: str, contenders: Mapping[str, Callable[[], float]], rounds: int
 ) -> dict[str, float]:
-    """Each contender's median over rounds in which they take turns, so that noise hits them alike."""
+    """Each contender's median over rounds in which they take turns, so noise hits them alike."""
     figures: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in tqdm(range(rounds), label, leave=False, file=sys.stderr, mininterval=2):
         for name, measure in contenders.items():
-            # ONNX Runtime's workers go on spinning after a run, and would take a core from the next.
+            # ONNX Runtime's workers go on spinning after a run, and would slow the next one.
             time.sleep(0.25)
             figures[name].append(measure())
     return {name: statistics.median(values) for name, values in figures.items()}

@@ -1,6 +1,6 @@
 """Runs clang-tidy on every source file of the project, and skips those that passed unchanged.
 
-A file counts as unchanged if its flags, the checks and all the project's files that it includes are.
+A file is unchanged if its flags, the checks and the project's files that it includes all are.
 """
 
 import hashlib

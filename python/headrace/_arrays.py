@@ -20,7 +20,7 @@ def to_packed(value: Any) -> NDArray[Any] | str:
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         found = f"an array of {array.dtype}" if array is value else f"a {type(value).__name__}"
         return f"is {found}, but must hold floats, integers or bools"
-    return np.require(array.view(np.dtype(array.dtype.str)), array.dtype.newbyteorder("="), "CAE")
+    return np.require(array.view(np.dtype(array.dtype.str)), array.dtype.newbyteorder("="), ["C", "A", "E"])
 
 
 def is_own_memory(base: object) -> bool:

@@ -99,7 +99,7 @@ class _Fetcher:
     _port: int | None = None
 
     def fetch(self, timeout: float | None = None) -> Result | None:
-        """The next result in feed order, or `None` once the flow is closed and drained, or cancelled."""
+        """The next result in feed order. `None` once the flow is drained or cancelled."""
         row = self._core.fetch(self._port, _seconds(timeout))
         return None if row is None else Result(row)
 

@@ -43,7 +43,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class CountBatch:
-    """A window of `size` messages, stacked on a new first axis. `pad` fills a short one with zeros."""
+    """A window of `size` messages, stacked on a new first axis. `pad` adds zeros if short."""
 
     size: int
     _: KW_ONLY

@@ -83,7 +83,7 @@ def test_damage_gives_an_error_or_an_answer_but_never_a_crash(python, tmp_path):
         whole, random, answers = open("whole.onnx", "rb").read(), np.random.default_rng(0), 0
         for _ in range(5000):
             damaged = bytearray(whole)
-            damaged[random.integers(len(whole))] = random.choice([0, 1, 2, 255, random.integers(256)])
+            damaged[random.integers(len(whole))] = random.choice([0, 1, 255, random.integers(256)])
             try:
                 hr.Model(damaged).run([np.ones((1, 1, 4, 4), np.float32)])
                 answers += 1

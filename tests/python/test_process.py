@@ -7,7 +7,8 @@ import pytest
 HELPERS = """
 def chain(layers, width=256):
     graph = hr.Graph()
-    x, w = graph.input("x", np.float32, ["n", width]), graph.constant(np.eye(width, dtype=np.float32))
+    x = graph.input("x", np.float32, ["n", width])
+    w = graph.constant(np.eye(width, dtype=np.float32))
     for _ in range(layers):
         x = x @ w
     graph.output(x)

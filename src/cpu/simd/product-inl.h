@@ -35,7 +35,7 @@ HWY_INLINE void accumulate(const float* const (&rows)[kRows], int64_t k, const f
   for (int r = 0; r < kRows; ++r) {
     const Vec a = splat(rows[r][k]);
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(a, w[v], sums[r][v]);
+    for (int v = 0; v < kVectors; ++v) add_product(sums[r][v], a, w[v]);
   }
 }
 

@@ -68,6 +68,15 @@ HWY_INLINE Vec clamp(Vec x, Vec low, Vec high) { return smaller(high, larger(low
 HWY_INLINE Vec maximum(Vec a, Vec b) { return hn::IfThenElse(hn::Eq(a, a), larger(a, b), a); }
 HWY_INLINE Vec minimum(Vec a, Vec b) { return hn::IfThenElse(hn::Eq(a, a), smaller(a, b), a); }
 
+// sum += a * b. Given MulAdd, g++ moves sums between registers in an unrolled loop, and spills some.
+HWY_INLINE void add_product(Vec& sum, Vec a, Vec b) {
+#if HWY_TARGET <= HWY_AVX2
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 HWY_INLINE float sum_of_lanes(Vec value) { return hn::GetLane(hn::SumOfLanes(kTag, value)); }
 
 }  // namespace

@@ -26,7 +26,7 @@ HWY_INLINE void add_tap_row(const DepthwiseRow& row, const float* const* pixels,
 #pragma GCC unroll 8
       for (int p = 0; p < kDepthwisePixels; ++p) {
         if (const int tap = at - p * kStride; tap >= 0 && tap < kTaps)
-          sums[p] = hn::MulAdd(x, w[tap], sums[p]);
+          add_product(sums[p], x, w[tap]);
       }
     }
   }
