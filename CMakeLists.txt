@@ -16,9 +16,9 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
-if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  unset(CMAKE_CXX_COMPILER_LAUNCHER CACHE)
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
 if(HEADRACE_SANITIZER)
   add_compile_options(-fsanitize=${HEADRACE_SANITIZER} -fno-sanitize-recover=all -O1 -g1)
@@ -37,7 +37,13 @@ add_library(headrace_core OBJECT ${core_sources})
 target_include_directories(headrace_core PUBLIC include src)
 target_compile_definitions(headrace_core PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_core PUBLIC headrace_dependencies PRIVATE headrace_warnings)
-set_source_files_properties(src/base/element.cc src/cpu/formula.cc src/cpu/strided_copy.cc PROPERTIES COMPILE_OPTIONS -O3)
+# Reading these is most of the time that a typical file takes to compile.
+target_precompile_headers(headrace_core PRIVATE
+  <algorithm> <chrono> <cmath> <deque> <filesystem> <functional> <map> <memory> <mutex> <optional> <set> <span>
+  <string> <thread> <unordered_map> <variant> <vector>)
+# These rely on the compiler to vectorise plain loops.
+set_source_files_properties(src/base/element.cc src/cpu/formula.cc src/cpu/typed.cc src/cpu/strided_copy.cc
+  PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
 add_library(headrace SHARED)
 add_library(headrace::headrace ALIAS headrace)

@@ -4,7 +4,7 @@ PYTHON := $(VENV)/bin/python
 BUILD := build/release
 CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cc')
 
-.PHONY: build demo test test-cpp test-threads test-python lint format bench check-install clean
+.PHONY: build demo test test-cpp test-threads test-python lint format bench check-models check-install clean
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/has-build
@@ -31,7 +31,7 @@ test-python: build $(VENV)/has-test $(VENV)/has-demo
 	$(PYTHON) -m pytest -q
 
 lint: build $(VENV)/has-lint $(VENV)/has-demo
-	clang-format --dry-run --Werror $(CXX_FILES)
+	@clang-format --dry-run --Werror $(CXX_FILES)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
@@ -39,7 +39,7 @@ lint: build $(VENV)/has-lint $(VENV)/has-demo
 	$(PYTHON) tools/tidy.py $(BUILD)
 
 format: $(VENV)/has-lint
-	clang-format -i $(CXX_FILES)
+	@clang-format -i $(CXX_FILES)
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
@@ -47,6 +47,10 @@ format: $(VENV)/has-lint
 bench: build $(VENV)/has-bench $(VENV)/has-demo
 	cmake --build $(BUILD) --target flow_bench
 	$(PYTHON) bench/run.py --build $(BUILD) $(ONLY)
+
+# Real models beside ONNX Runtime. make check-models ONLY=whisper
+check-models: build $(VENV)/has-models $(VENV)/has-demo
+	$(PYTHON) bench/check_models.py build/models $(ONLY)
 
 # Installs the last commit from its git URL into an empty environment, and uses it from elsewhere.
 check-install: $(VENV)/has-build

@@ -18,7 +18,7 @@ ROWS = [
 # The folder that each public header belongs to.
 PUBLIC = {
     **dict.fromkeys(["export.h", "error.h", "interrupt.h", "tensor.h"], "base"),
-    "graph.h": "graph",
+    **dict.fromkeys(["graph.h", "operator.h"], "graph"),
     "model.h": "engine",
     **dict.fromkeys(["message.h", "function.h", "flow_node.h", "flow.h", "headrace.h"], "flow"),
 }

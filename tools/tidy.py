@@ -7,6 +7,8 @@ import hashlib
 import json
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +16,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "headrace-tidy"
-VERSION = subprocess.check_output(["clang-tidy", "--version"])
+# From version 22 it passes over system headers, which makes it several times as fast.
+TIDY = shutil.which("clang-tidy-22") or "clang-tidy"
+VERSION = subprocess.check_output([TIDY, "--version"])
 
 
 def with_includes(source: Path) -> list[Path]:
@@ -26,7 +30,7 @@ def with_includes(source: Path) -> list[Path]:
     return found
 
 
-def tidy(build: Path, entry: dict[str, str]) -> str:
+def tidy(entry: dict[str, str]) -> str:
     source = Path(entry["file"])
     digest = hashlib.sha256(VERSION + entry["command"].replace(str(ROOT), "").encode())
     for path in [ROOT / ".clang-tidy", *with_includes(source)]:
@@ -35,7 +39,9 @@ def tidy(build: Path, entry: dict[str, str]) -> str:
     if mark.exists():
         return ""
     print("clang-tidy", source.relative_to(ROOT), flush=True)
-    command = ["clang-tidy", "--quiet", "-p", str(build), str(source)]
+    # Without g++'s precompiled header, which Clang cannot read and which hides missing includes.
+    flags = re.sub(r"-include \S+cmake_pch.hxx| -o \S+ -c \S+", "", entry["command"])
+    command = [TIDY, "--quiet", str(source), "--", *shlex.split(flags)[1:]]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         return done.stdout or done.stderr
@@ -46,9 +52,9 @@ def tidy(build: Path, entry: dict[str, str]) -> str:
 def main(build: Path) -> str:
     PASSED.mkdir(parents=True, exist_ok=True)
     entries = json.loads((build / "compile_commands.json").read_text())
-    own = {e["file"]: e for e in entries if "site-packages" not in e["file"]}
+    own = {e["file"]: e for e in entries if not re.search("site-packages|_pch", e["file"])}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return "".join(pool.map(lambda entry: tidy(build, entry), own.values()))
+        return "".join(pool.map(tidy, own.values()))
 
 
 if __name__ == "__main__":

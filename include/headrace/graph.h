@@ -38,6 +38,7 @@ class HR_API Value {
   std::shared_ptr<GraphBuilder> graph_;
   std::string name_;
   DType dtype_ = DType::kFloat32;
+  bool is_sequence_ = false;
 };
 
 /// A model in ONNX's vocabulary, built by hand or read from a file. Copies refer to the same graph.
@@ -53,12 +54,16 @@ class HR_API Graph {
   Value input(const std::string& name, DType dtype, std::vector<Dim> shape);
   /// Copies `tensor`.
   Value constant(const Tensor& tensor, const std::string& name = "");
-  /// Applies the ONNX operator `type`, as this graph's opset defines it.
+  /// Applies the ONNX operator `type`, as this graph's opset defines it. One of another domain is named
+  /// like "com.microsoft.Gelu".
   Value op(const std::string& type, const std::vector<Value>& inputs, const Attributes& attributes = {},
            const std::string& name = "");
-  /// The same for an operator with several outputs.
+  /// The same for an operator with several outputs, or with subgraphs.
   std::vector<Value> multi_op(const std::string& type, const std::vector<Value>& inputs, size_t outputs,
-                              const Attributes& attributes = {}, const std::string& name = "");
+                              const Attributes& attributes = {}, const std::string& name = "",
+                              const std::map<std::string, Graph>& subgraphs = {});
+  /// An empty graph for a branch or a loop's body. It can read this graph's values.
+  Graph subgraph();
   void output(const Value& value, const std::string& name = "");
 
   /// Writes an ONNX file, atomically. Weights go to `<path>.data` if `external_data` is set, or if

@@ -5,4 +5,5 @@
 #include "headrace/graph.h"
 #include "headrace/interrupt.h"
 #include "headrace/model.h"
+#include "headrace/operator.h"
 #include "headrace/tensor.h"

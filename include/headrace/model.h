@@ -32,6 +32,7 @@ struct ModelStats {
 };
 
 using NamedTensors = std::map<std::string, Tensor>;
+using NamedData = std::map<std::string, Datum>;
 using NamedShapes = std::map<std::string, Shape>;
 
 /// A graph that is ready to run, from any number of threads at once. Copies refer to the same model.
@@ -54,6 +55,10 @@ class HR_API Model {
   std::vector<Tensor> run(std::initializer_list<Tensor> inputs) const {
     return run(std::vector<Tensor>(inputs));
   }
+
+  /// The same, for a model whose inputs or outputs include sequences or optionals.
+  std::vector<Datum> run_any(std::vector<Datum> inputs) const;
+  std::vector<Datum> run_any(const NamedData& inputs) const;
 
   ModelStats stats() const;
 

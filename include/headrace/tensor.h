@@ -10,12 +10,14 @@
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "headrace/export.h"
 
 namespace hr {
 
+/// Types of fewer than 8 bits take a byte for each element, and use its low bits.
 enum class DType : uint8_t {
   kFloat32,
   kFloat64,
@@ -30,6 +32,18 @@ enum class DType : uint8_t {
   kUInt32,
   kUInt64,
   kBool,
+  kInt4,
+  kUInt4,
+  kInt2,
+  kUInt2,
+  kFloat8E4M3FN,
+  kFloat8E4M3FNUZ,
+  kFloat8E5M2,
+  kFloat8E5M2FNUZ,
+  kFloat8E8M0,
+  kFloat6E2M3,
+  kFloat6E3M2,
+  kFloat4E2M1,
 };
 
 /// NumPy's name for the type, such as "float32".
@@ -126,6 +140,9 @@ class HR_API Tensor {
   std::shared_ptr<const void> owner_;
 };
 
+/// Whatever ONNX can pass around: nothing (an empty optional), a tensor, or a sequence of tensors.
+using Datum = std::variant<std::monostate, Tensor, std::vector<Tensor>>;
+
 /// One axis of a declared shape: a size, or an unknown size that may have a name.
 struct Dim {
   Dim() = default;
@@ -145,6 +162,9 @@ struct TensorSpec {
   DType dtype = DType::kFloat32;
   /// Absent where not even the rank is declared.
   std::optional<std::vector<Dim>> shape;
+  /// Then `dtype` and `shape` describe each of its tensors.
+  bool is_sequence = false;
+  bool is_optional = false;
 };
 
 }  // namespace hr

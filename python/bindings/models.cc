@@ -8,6 +8,7 @@
 #include "headrace/model.h"
 #include "module.h"
 #include "values.h"
+#include "headrace/operator.h"
 
 namespace hr::python {
 namespace {
@@ -29,8 +30,9 @@ nb::list from_specs(const std::vector<TensorSpec>& specs) {
                    : dim.name.empty() ? nb::none()
                                       : nb::object(to_str(dim.name)));
     }
-    list.append(
-        nb::make_tuple(to_str(spec.name), name_of(spec.dtype), spec.shape ? nb::object(shape) : nb::none()));
+    list.append(nb::make_tuple(to_str(spec.name), name_of(spec.dtype),
+                               spec.shape ? nb::object(shape) : nb::none(), spec.is_sequence,
+                               spec.is_optional));
   }
   return list;
 }
@@ -48,29 +50,53 @@ template <class Inputs>
 nb::list run(const Model& model, Inputs inputs) {
   nb::list outputs;
   // The inputs go first, so that their arrays are released before this call returns.
-  for (const Tensor& output : released([&] { return model.run(Inputs(std::move(inputs))); }))
-    outputs.append(to_array(output, true));
+  for (const Datum& output : released([&] { return model.run_any(Inputs(std::move(inputs))); }))
+    outputs.append(from_datum(output, true));
   return outputs;
 }
 
 nb::list run_named(const Model& model, const nb::dict& given) {
-  NamedTensors inputs;
+  NamedData inputs;
   for (const auto [key, value] : given) {
     const std::string name = to_bytes(nb::str(key));
-    inputs.emplace(name, to_tensor(value, "input \"" + name + "\""));
+    const auto spec = std::ranges::find(model.inputs(), name, &TensorSpec::name);
+    inputs.emplace(
+        name, to_datum(value, spec != model.inputs().end() && spec->is_sequence, "input \"" + name + "\""));
   }
   return run(model, std::move(inputs));
 }
 
 nb::list run_listed(const Model& model, const nb::sequence& given) {
-  std::vector<Tensor> inputs;
+  std::vector<Datum> inputs;
   for (const nb::handle value : given) {
     // Surplus values are only counted, for the error that follows.
-    const bool is_known = inputs.size() < model.inputs().size();
-    inputs.push_back(is_known ? to_tensor(value, "input \"" + model.inputs()[inputs.size()].name + "\"")
-                              : Tensor());
+    const TensorSpec* spec = inputs.size() < model.inputs().size() ? &model.inputs()[inputs.size()] : nullptr;
+    inputs.push_back(spec != nullptr ? to_datum(value, spec->is_sequence, "input \"" + spec->name + "\"")
+                                     : Datum());
   }
   return run(model, std::move(inputs));
+}
+
+// `function` takes a list of inputs and a dict of attributes, and gives a list.
+void register_python_operator(const std::string& domain, const std::string& name, nb::handle function) {
+  register_operator(
+      domain, name, [held = hold(function)](const std::vector<Datum>& inputs, const Attributes& attributes) {
+        std::vector<Datum> outputs;
+        with_gil([&] {
+          nb::list arrays;
+          for (const Datum& input : inputs) arrays.append(from_datum(input, false));
+          const nb::dict named = from_attributes(attributes);
+          const nb::object results = checked(
+              [&] { return PyObject_CallFunctionObjArgs(held.get(), arrays.ptr(), named.ptr(), nullptr); });
+          for (const nb::handle result : results) {
+            // Copied, because the function may write its next result into the same array.
+            Datum& output = outputs.emplace_back(to_datum(result, true, "a result"));
+            if (auto* tensor = std::get_if<Tensor>(&output)) *tensor = tensor->clone();
+          }
+          collect();
+        });
+        return outputs;
+      });
 }
 
 void bind_graph(nb::module_& module) {
@@ -102,11 +128,13 @@ void bind_graph(nb::module_& module) {
           nb::arg().none(), nb::arg())
       .def("op",
            [](Graph& graph, const std::string& type, const std::vector<std::optional<Value>>& given,
-              size_t outputs, const nb::dict& attributes, const std::string& name) {
+              size_t outputs, const nb::dict& attributes, const std::string& name,
+              const std::map<std::string, Graph>& subgraphs) {
              std::vector<Value> inputs;
              for (const std::optional<Value>& input : given) inputs.push_back(input.value_or(Value()));
-             return graph.multi_op(type, inputs, outputs, to_attributes(attributes), name);
+             return graph.multi_op(type, inputs, outputs, to_attributes(attributes), name, subgraphs);
            })
+      .def("subgraph", &Graph::subgraph)
       .def("output", &Graph::output)
       .def("save", &Graph::save);
   module.attr("DEFAULT_OPSET") = Graph::kDefaultOpset;
@@ -135,6 +163,7 @@ void bind_models(nb::module_& module) {
                                              {"weight_bytes", stats.weight_bytes}};
       });
   module.def("devices", devices);
+  module.def("register_operator", register_python_operator);
 }
 
 }  // namespace hr::python

@@ -102,11 +102,13 @@ class PythonPayload final : public Payload {
   mutable std::unique_ptr<std::string> text_;
 };
 
+// The other types are those of the ml_dtypes package, and cross as unsigned integers.
+bool is_native(DType dtype) { return dtype != DType::kBFloat16 && dtype <= DType::kBool; }
+
 nb::dlpack::dtype dlpack_type(DType dtype) {
   using Code = nb::dlpack::dtype_code;
-  if (dtype == DType::kBFloat16)
-    throw InputError("NumPy has no bfloat16; cast the value to float32 in the model");
-  const Code code = dtype == DType::kBool      ? Code::Bool
+  const Code code = !is_native(dtype)          ? Code::UInt
+                    : dtype == DType::kBool    ? Code::Bool
                     : dtype <= DType::kFloat16 ? Code::Float
                     : dtype <= DType::kInt64   ? Code::Int
                                                : Code::UInt;
@@ -137,13 +139,28 @@ Attribute to_attribute(nb::handle value) {
   return list_of(value, to_bytes);
 }
 
+nb::object from_attribute(int64_t value) { return nb::int_(value); }
+nb::object from_attribute(double value) { return nb::float_(value); }
+nb::object from_attribute(const std::string& value) { return to_str(value); }
+nb::object from_attribute(const Tensor& value) { return to_array(value, false); }
+
+template <class T>
+nb::object from_attribute(const std::vector<T>& values) {
+  nb::list list;
+  for (const T& value : values) list.append(from_attribute(value));
+  return list;
+}
+
 }  // namespace
 
 Tensor to_tensor(nb::handle value, const std::string& role) {
   if (std::optional<Tensor> view = view_of(value)) return std::move(*view);
   const nb::object packed = from_package("_arrays", "to_packed")(value);
   if (std::optional<Tensor> view = view_of(packed)) return std::move(*view);
-  throw InputError(role + " " + to_bytes(packed));
+  if (!PyTuple_Check(packed.ptr())) throw InputError(role + " " + to_bytes(packed));
+  const nb::object bits = packed[0];
+  const Tensor plain = view_of(bits).value();
+  return Tensor::view(dtype_named(to_bytes(nb::object(packed[1]))), plain.shape(), plain.data(), hold(bits));
 }
 
 nb::object to_array(const Tensor& tensor, bool writable) {
@@ -155,8 +172,27 @@ nb::object to_array(const Tensor& tensor, bool writable) {
   });
   // An empty tensor may have no address, which NumPy would take as a request to allocate.
   void* data = const_cast<void*>(tensor.data() != nullptr ? tensor.data() : kOwnerName);
-  if (writable) return nb::ndarray<nb::numpy>(data, shape.size(), shape.data(), owner, nullptr, dtype).cast();
-  return nb::ndarray<nb::numpy, nb::ro>(data, shape.size(), shape.data(), owner, nullptr, dtype).cast();
+  const auto wrap = [&]<class... Access>(Access...) -> nb::object {
+return nb::ndarray<nb::numpy, Access...>(data, shape.size(), shape.data(), owner, nullptr, dtype).cast(); };
+nb::object array = writable ? wrap() : wrap(nb::ro());
+return is_native(tensor.dtype()) ? array : array.attr("view")(to_str(name_of(tensor.dtype())));
+}
+
+Datum to_datum(nb::handle value, bool is_sequence, const std::string& role) {
+  if (value.is_none()) return {};
+  if (!is_sequence || !(PyList_Check(value.ptr()) || PyTuple_Check(value.ptr())))
+    return to_tensor(value, role);
+  std::vector<Tensor> sequence;
+  for (const nb::handle item : value) sequence.push_back(to_tensor(item, "an item of " + role));
+  return sequence;
+}
+
+nb::object from_datum(const Datum& datum, bool writable) {
+  if (const auto* tensor = std::get_if<Tensor>(&datum)) return to_array(*tensor, writable);
+  if (std::holds_alternative<std::monostate>(datum)) return nb::none();
+  nb::list list;
+  for (const Tensor& item : std::get<std::vector<Tensor>>(datum)) list.append(to_array(item, writable));
+  return list;
 }
 
 Message to_message(nb::handle value, Py_ssize_t held) {
@@ -202,6 +238,13 @@ Attributes to_attributes(const nb::dict& values) {
     if (!value.is_none()) attributes[to_bytes(name)] = to_attribute(plain(name, value));
   }
   return attributes;
+}
+
+nb::dict from_attributes(const Attributes& attributes) {
+  nb::dict values;
+  for (const auto& [name, attribute] : attributes)
+    values[to_str(name)] = std::visit([](const auto& value) { return from_attribute(value); }, attribute);
+  return values;
 }
 
 }  // namespace hr::python

@@ -16,6 +16,10 @@ Tensor to_tensor(nb::handle value, const std::string& role);
 /// Shares the tensor's memory.
 nb::object to_array(const Tensor& tensor, bool writable);
 
+/// None is nothing, and with `is_sequence` a list is a sequence.
+Datum to_datum(nb::handle value, bool is_sequence, const std::string& role);
+nb::object from_datum(const Datum& datum, bool writable);
+
 /// An array that somebody else could still write is copied. `held` is how many references to `value`
 /// the caller's own frames hold, or 0 if those are unknown.
 Message to_message(nb::handle value, Py_ssize_t held);
@@ -27,5 +31,6 @@ nb::handle object_in(const Message& message);
 /// The inverse of `to_str`.
 std::string to_bytes(nb::handle text);
 Attributes to_attributes(const nb::dict& values);
+nb::dict from_attributes(const Attributes& attributes);
 
 }  // namespace hr::python

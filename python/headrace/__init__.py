@@ -10,6 +10,7 @@ from headrace.functions import FunctionPp, Header, Shared, header, message_id, s
 from headrace.graph import Graph, Value
 from headrace.model import Model, TensorSpec
 from headrace.nodes import Batch, CountBatch, FlowData, FlowNode, FlowOperator, GraphPp, TimeBatch
+from headrace.operators import register_operator
 
 __all__ = [
     "Batch",
@@ -37,6 +38,7 @@ __all__ = [
     "get_library_dir",
     "header",
     "message_id",
+    "register_operator",
     "set_header",
 ]
 __version__ = version("headrace")

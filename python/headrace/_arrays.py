@@ -3,24 +3,32 @@
 import operator
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from headrace.errors import InputError
 
 
-def to_packed(value: Any) -> NDArray[Any] | str:
-    """A packed array in native byte order, or the end of a sentence that says why there is none."""
+def to_packed(value: Any) -> NDArray[Any] | tuple[NDArray[Any], str] | str:
+    """A packed array in native byte order, or the end of a sentence that says why there is none.
+
+    A type that NumPy itself lacks comes as its bits and its name.
+    """
     try:
         if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
             value = np.from_dlpack(value)
         array = np.asarray(value)
     except (ValueError, TypeError, BufferError, RuntimeError) as error:
         return f"cannot be read as an array: {error}"
+    if array.dtype.type.__module__ == ml_dtypes.__name__:
+        return np.require(array.view(f"u{array.itemsize}"), None, ["C", "A", "E"]), array.dtype.name
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         found = f"an array of {array.dtype}" if array is value else f"a {type(value).__name__}"
         return f"is {found}, but must hold floats, integers or bools"
-    return np.require(array.view(np.dtype(array.dtype.str)), array.dtype.newbyteorder("="), ["C", "A", "E"])
+    return np.require(
+        array.view(np.dtype(array.dtype.str)), array.dtype.newbyteorder("="), ["C", "A", "E"]
+    )
 
 
 def is_own_memory(base: object) -> bool:

@@ -41,7 +41,7 @@ class Value:
             return Value(self._graph, self._core.constant_like(other))
         given = np.asarray(other)
         converted = given.astype(self.dtype)
-        if self.dtype.kind != "f" and not np.array_equal(given, converted):
+        if "float" not in self.dtype.name and not np.array_equal(given, converted):
             raise InputError(f"{self.name!r} is {self.dtype}, which cannot hold {other}")
         return self._graph.constant(converted)
 
@@ -128,8 +128,16 @@ class Graph:
         """The same as `op`, for an operator with several outputs."""
         values = [x if x is None or isinstance(x, Value) else self.constant(x) for x in inputs]
         cores = [None if value is None else value._core for value in values]
-        made = self._core.op(type, cores, positive_count("outputs", outputs), attributes, name)
+        inner = {key: value._core for key, value in attributes.items() if isinstance(value, Graph)}
+        plain = {key: value for key, value in attributes.items() if key not in inner}
+        made = self._core.op(type, cores, positive_count("outputs", outputs), plain, name, inner)
         return [Value(self, core) for core in made]
+
+    def subgraph(self) -> Graph:
+        """An empty graph for a branch or a loop's body. It can read this graph's values."""
+        graph = Graph()
+        graph._core = self._core.subgraph()
+        return graph
 
     def output(self, value: Value, name: str = "") -> None:
         if not isinstance(value, Value):

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from headrace import _core
 from headrace._arrays import positive_count, whole_number
-from headrace.errors import InputError, ModelError
+from headrace.errors import InputError
 from headrace.graph import Graph
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Graph
@@ -26,13 +25,14 @@ class TensorSpec:
     dtype: np.dtype[Any]
     shape: list[int | str | None] | None
     """Per axis a size, a name or `None`; `None` as a whole if not even the rank is declared."""
+    is_sequence: bool = False
+    """A list of arrays, each of which `dtype` and `shape` describe."""
+    is_optional: bool = False
+    """It may be `None`."""
 
 
 def _to_specs(rows: Sequence[_core.Spec]) -> list[TensorSpec]:
-    for name, dtype, _ in rows:
-        if dtype == "bfloat16":
-            raise ModelError(f"{name!r} is bfloat16, which NumPy lacks; cast it in the model")
-    return [TensorSpec(name, np.dtype(dtype), shape) for name, dtype, shape in rows]
+    return [TensorSpec(row[0], np.dtype(row[1]), *row[2:]) for row in rows]
 
 
 class Model:
@@ -69,13 +69,13 @@ class Model:
         }
         self._core.compile(sizes)
 
-    def run(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[NDArray[Any]]:
+    def run(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
         """Takes inputs by name or by position, and gives new arrays in the order of `outputs`."""
         if isinstance(inputs, (list, tuple)):
             return self._core.run_listed(inputs)
         if isinstance(inputs, Mapping):
             return self._core.run_named(dict(inputs))
-        names = ", ".join(f"{name!r}: ..." for name, _, _ in self._core.inputs())
+        names = ", ".join(f"{name!r}: ..." for name, *_ in self._core.inputs())
         found = type(inputs).__name__
         raise InputError(f"run takes a dict such as {{{names}}} or a list, not a {found}")
 

@@ -1,59 +1,25 @@
 #include "base/element.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
 
+#include "base/stored_types.h"
+
 namespace hr {
 namespace {
 
-// A 16-bit IEEE-style float with the given number of fraction bits.
-template <int kFractionBits>
-struct SmallFloat {
-  static constexpr int kBias = (1 << (14 - kFractionBits)) - 1;
-  static constexpr int kOne = 1 << kFractionBits;
-  static constexpr int kInfinity = 0x8000 - kOne;
-
-  SmallFloat() = default;
-  explicit SmallFloat(double value) {
-    const double size = std::abs(value);
-    int magnitude = std::isnan(value) ? kInfinity | kOne / 2 : kInfinity;
-    if (std::isfinite(value)) {
-      // A fraction that rounds up to the next power of two carries into the exponent by itself.
-      const int exponent = size == 0 ? 1 - kBias : std::max(std::ilogb(size), 1 - kBias);
-      const auto units = static_cast<int>(std::nearbyint(std::ldexp(size, kFractionBits - exponent)));
-      magnitude = std::min((exponent + kBias - 1) * kOne + units, kInfinity);
-    }
-    bits = static_cast<uint16_t>(magnitude | (std::signbit(value) ? 0x8000 : 0));
-  }
-
-  float value() const {
-    const int32_t magnitude = bits & 0x7FFF, moved = magnitude << (23 - kFractionBits);
-    float size =
-        std::bit_cast<float>(magnitude >= kInfinity ? moved | 0x7F800000 : moved + ((127 - kBias) << 23));
-    if (kBias < 127 && magnitude < kOne) size = static_cast<float>(magnitude) * 0x1p-24F;
-    return bits == magnitude ? size : -size;
-  }
-
-  uint16_t bits;
-};
-
-// Files may hold any non-zero byte for true, which C++'s bool may not.
-struct Boolean {
-  Boolean() = default;
-  explicit Boolean(double value) : byte(value != 0 ? 1 : 0) {}
-  int64_t value() const { return byte != 0 ? 1 : 0; }
-  uint8_t byte;
-};
+using stored::Specials, stored::TinyFloat, stored::TinyInteger;
 
 template <class To, class From>
 To cast(From value) {
-  if constexpr (std::is_class_v<From>) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (std::is_class_v<From>) {
     return cast<To>(value.value());
   } else if constexpr (std::is_class_v<To>) {
-    return To(static_cast<double>(value));
+    return To(static_cast<std::conditional_t<std::is_same_v<From, float>, float, double>>(value));
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     if (std::isnan(value)) return 0;
     if (value >= 0x1p63) {
@@ -71,8 +37,8 @@ auto with_stored_type(DType dtype, Function function) {
   switch (dtype) {
     case DType::kFloat32: return function(float{});
     case DType::kFloat64: return function(double{});
-    case DType::kFloat16: return function(SmallFloat<10>{});
-    case DType::kBFloat16: return function(SmallFloat<7>{});
+    case DType::kFloat16: return function(stored::Half<10>{});
+    case DType::kBFloat16: return function(stored::Half<7>{});
     case DType::kInt8: return function(int8_t{});
     case DType::kInt16: return function(int16_t{});
     case DType::kInt32: return function(int32_t{});
@@ -81,9 +47,21 @@ auto with_stored_type(DType dtype, Function function) {
     case DType::kUInt16: return function(uint16_t{});
     case DType::kUInt32: return function(uint32_t{});
     case DType::kUInt64: return function(uint64_t{});
+    case DType::kInt4: return function(TinyInteger<4, true>{});
+    case DType::kUInt4: return function(TinyInteger<4, false>{});
+    case DType::kInt2: return function(TinyInteger<2, true>{});
+    case DType::kUInt2: return function(TinyInteger<2, false>{});
+    case DType::kFloat8E4M3FN: return function(TinyFloat<8, 3, 7, Specials::kAllOnesIsNan>{});
+    case DType::kFloat8E4M3FNUZ: return function(TinyFloat<8, 3, 8, Specials::kMinusZeroIsNan>{});
+    case DType::kFloat8E5M2: return function(TinyFloat<8, 2, 15, Specials::kIeee>{});
+    case DType::kFloat8E5M2FNUZ: return function(TinyFloat<8, 2, 16, Specials::kMinusZeroIsNan>{});
+    case DType::kFloat8E8M0: return function(stored::PowerOfTwo{});
+    case DType::kFloat6E2M3: return function(TinyFloat<6, 3, 1, Specials::kNone>{});
+    case DType::kFloat6E3M2: return function(TinyFloat<6, 2, 3, Specials::kNone>{});
+    case DType::kFloat4E2M1: return function(TinyFloat<4, 1, 1, Specials::kNone>{});
     case DType::kBool: break;
   }
-  return function(Boolean{});
+  return function(stored::Boolean{});
 }
 
 template <class Wide, class Stored>
@@ -97,6 +75,32 @@ template <class Wide, class Stored>
 void store(void* data, int64_t index, Wide value) {
   const auto stored = cast<Stored>(value);
   std::memcpy(static_cast<std::byte*>(data) + index * sizeof(Stored), &stored, sizeof(Stored));
+}
+
+// One loop, which the compiler can vectorise.
+template <class From, class To>
+void convert_all(const void* source, void* target, int64_t count) {
+  if constexpr (std::is_same_v<From, float> && std::is_integral_v<To>) {
+    int outliers = 0;
+    for (int64_t i = 0; i < count; ++i) outliers |= !(std::abs(load<float, float>(source, i)) < 0x1p31F);
+    if (outliers == 0) {
+      for (int64_t i = 0; i < count; ++i)
+        store<int32_t, To>(target, i, static_cast<int32_t>(load<float, float>(source, i)));
+      return;
+    }
+  }
+  for (int64_t i = 0; i < count; ++i) store<To, To>(target, i, load<To, From>(source, i));
+}
+
+// Kernels compute in `Common`, so conversions to and from it are hot. Says whether this was one.
+template <class Common>
+bool convert_common(DType from, const void* source, DType to, void* target, int64_t count) {
+  if (to == dtype_of<Common>()) {
+    with_stored_type(from, [&]<class From>(From) { convert_all<From, Common>(source, target, count); });
+  } else if (from == dtype_of<Common>()) {
+    with_stored_type(to, [&]<class To>(To) { convert_all<Common, To>(source, target, count); });
+  }
+  return to == dtype_of<Common>() || from == dtype_of<Common>();
 }
 
 // On x86-64 and arm64 a long double holds every element type exactly.
@@ -125,11 +129,9 @@ template Store<int64_t> storer(DType);
 template Store<uint64_t> storer(DType);
 
 void convert(DType from, const void* source, DType to, void* target, int64_t count) {
-  if (to == DType::kFloat32) {  // The hot case, as one loop that the compiler can vectorise.
-    return with_stored_type(from, [&]<class Stored>(Stored) {
-      for (int64_t i = 0; i < count; ++i) store<float, float>(target, i, load<float, Stored>(source, i));
-    });
-  }
+  if (convert_common<float>(from, source, to, target, count) ||
+      convert_common<int64_t>(from, source, to, target, count))
+    return;
   with_wide_type(from, [&]<class Wide>(Wide) {
     const Load<Wide> read = loader<Wide>(from);
     const Store<Wide> write = storer<Wide>(to);
@@ -141,6 +143,29 @@ Tensor convert(const Tensor& tensor, DType to) {
   Tensor result = Tensor::empty(to, tensor.shape());
   convert(tensor.dtype(), tensor.data(), to, result.mutable_data(), tensor.size());
   return result;
+}
+
+int bits_of(DType dtype) {
+  if (dtype == DType::kInt2 || dtype == DType::kUInt2) return 2;
+  if (dtype == DType::kInt4 || dtype == DType::kUInt4 || dtype == DType::kFloat4E2M1) return 4;
+  return dtype == DType::kFloat6E2M3 || dtype == DType::kFloat6E3M2 ? 6
+                                                                    : 8 * static_cast<int>(size_of(dtype));
+}
+
+std::pair<double, double> range_of(DType dtype) {
+  return with_stored_type(dtype, [&]<class Stored>(Stored) -> std::pair<double, double> {
+    if constexpr (std::is_arithmetic_v<Stored>) {
+      return {static_cast<double>(std::numeric_limits<Stored>::lowest()),
+              static_cast<double>(std::numeric_limits<Stored>::max())};
+    } else {
+      double least = INFINITY, greatest = -INFINITY;
+      for (uint32_t bits = 0; bits < 1U << 8 * sizeof(Stored); ++bits) {
+        if (const double value = load<double, Stored>(&bits, 0); std::isfinite(value))
+          least = std::min(least, value), greatest = std::max(greatest, value);
+      }
+      return {least, greatest};
+    }
+  });
 }
 
 Tensor scalar_of(DType dtype, double value) {

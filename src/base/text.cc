@@ -79,6 +79,9 @@ std::string count_of(size_t count, std::string_view noun) {
 }
 
 std::string describe(const TensorSpec& spec) {
+  if (spec.is_optional || spec.is_sequence)
+    return join(spec.is_optional ? "optional " : "", spec.is_sequence ? "sequence of " : "",
+                describe({"", spec.dtype, spec.shape}));
   return spec.shape ? join(spec.dtype, " ", *spec.shape) : join(spec.dtype, " of any shape");
 }
 

@@ -12,16 +12,19 @@
 
 namespace hr::cli {
 
-static std::vector<Tensor> bench_inputs(const Arguments& arguments, const GraphDef& graph) {
+static std::vector<Datum> bench_inputs(const Arguments& arguments, const GraphDef& graph) {
   if (!arguments.inputs.empty()) {
     if (!arguments.dims.empty() || !arguments.shapes.empty())
       fail<UsageError>("give either input files, or --dim and --shape");
-    return in_declared_order(graph, read_inputs(arguments.inputs, names_of(graph.inputs)));
+    const NamedTensors given = read_inputs(arguments.inputs, names_of(graph.inputs));
+    return in_declared_order(graph, {given.begin(), given.end()});
   }
-  std::vector<Tensor> inputs = placeholders(graph, choose_shapes(arguments, graph.inputs));
+  std::vector<Datum> inputs = placeholders(graph, choose_shapes(arguments, graph.inputs));
   std::mt19937 random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same inputs every time.
   std::normal_distribution<double> normal;
-  for (Tensor& input : inputs) {
+  for (Datum& datum : inputs) {
+    if (!std::holds_alternative<Tensor>(datum)) continue;
+    Tensor& input = std::get<Tensor>(datum);
     input = Tensor::zeros(input.dtype(), input.shape());
     for (int64_t i = 0; is_float(input.dtype()) && i < input.size(); ++i)
       storer<double>(input.dtype())(input.mutable_data(), i, normal(random));
@@ -41,7 +44,7 @@ int bench_model(const Arguments& arguments) {
   std::shared_ptr<Engine> engine;
   const double open_ms =
       milliseconds_of([&] { engine = open_engine(arguments.file, {.threads = arguments.threads}); });
-  const std::vector<Tensor> inputs = bench_inputs(arguments, engine->graph());
+  const std::vector<Datum> inputs = bench_inputs(arguments, engine->graph());
   const auto run = [&] { engine->run(inputs); };
   const double first_ms = milliseconds_of(run);
 

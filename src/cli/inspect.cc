@@ -14,9 +14,10 @@ namespace {
 std::string plan_text(const Arguments& arguments, GraphDef graph) {
   Engine engine(std::move(graph), {});
   const auto stage = engine.compile(choose_shapes(arguments, engine.graph().inputs));
-  return join(to_text(stage->plan, engine.backend()),
-              stage->exit ? "(the rest is planned during a run, because its shapes depend on data)\n" : "",
-              "arena: ", stage->plan.arena_bytes, " bytes\n");
+  return join(
+      to_text(stage->plan, engine.backend()),
+      stage->exit.next ? "(the rest is planned during a run, because its shapes depend on data)\n" : "",
+      "arena: ", stage->plan.arena_bytes, " bytes\n");
 }
 
 Json specs_json(const std::vector<TensorSpec>& specs) {
@@ -95,9 +96,11 @@ int list_operators(const Arguments& arguments) {
   Json list = Json::array();
   for (const lower::Lowering& row : lower::all_lowerings()) {
     if (&row != lower::lowerings_of(row.domain, row.op).data()) continue;
-    list.push_back({{"name", row.op}, {"domain", row.domain}, {"since_opset", row.since}});
+    const bool on_host = row.code.host != nullptr;
+    list.push_back(
+        {{"name", row.op}, {"domain", row.domain}, {"since_opset", row.since}, {"ends_stage", on_host}});
     if (!arguments.json)
-      print(fmt::format("{:<42} from opset {}\n", join(row.domain, row.domain.empty() ? "" : ".", row.op),
+      print(fmt::format("{:<50} from opset {}\n", join(row.domain, row.domain.empty() ? "" : ".", row.op),
                         row.since));
   }
   if (arguments.json) print(to_text(list) + "\n");

@@ -144,7 +144,10 @@ Json to_json(const TensorSpec& spec) {
   Json shape = spec.shape ? Json::array() : Json();
   for (const Dim& dim : spec.shape.value_or(std::vector<Dim>()))
     shape.push_back(dim.size ? Json(*dim.size) : dim.name.empty() ? Json() : Json(dim.name));
-  return {{"name", spec.name}, {"dtype", name_of(spec.dtype)}, {"shape", shape}};
+  Json json = {{"name", spec.name}, {"dtype", name_of(spec.dtype)}, {"shape", shape}};
+  if (spec.is_sequence) json["sequence"] = true;
+  if (spec.is_optional) json["optional"] = true;
+  return json;
 }
 
 Tensor tensor_from_json(const Json& json) {

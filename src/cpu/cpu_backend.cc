@@ -10,9 +10,10 @@ static constexpr Family kReference = {"reference", nullptr,
                                       [](const Job& job) { ir::evaluate(job.node, job.inputs, job.output); }};
 
 // A kernel's id is its place here.
-static constexpr const Family* kFamilies[] = {&kReference, &kProduct,   &kDepthwise, &kPool, &kFormula,
-                                              &kSoftmax,   &kLayerNorm, &kReduce,    &kCopy, &kPack,
-                                              &kPad,       &kConcat,    &kGather};
+static constexpr const Family* kFamilies[] = {
+    &kReference,      &kProduct,  &kDepthwise, &kPool,     &kFormula,  &kSoftmax,  &kLayerNorm,
+    &kReduce,         &kCopy,     &kPack,      &kPad,      &kConcat,   &kGather,   &kTyped,
+    &kGatherElements, &kGatherNd, &kArgMax,    &kResample, &kRoiAlign, &kRecurrent};
 
 CpuBackend::CpuBackend(Isa isa) : isa_(isa), simd_(simd_for(isa)) { HR_ASSERT(simd_ != nullptr); }
 

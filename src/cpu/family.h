@@ -78,6 +78,6 @@ Kernel kernel_with(const Params& params, int64_t scratch_bytes = 0, uint32_t may
 }
 
 extern const Family kProduct, kDepthwise, kPool, kFormula, kSoftmax, kLayerNorm, kReduce, kCopy, kPack, kPad,
-    kConcat, kGather;
+    kConcat, kGather, kTyped, kGatherElements, kGatherNd, kArgMax, kResample, kRoiAlign, kRecurrent;
 
 }  // namespace hr::cpu

@@ -23,10 +23,37 @@ Value pack(Rewriter& b, Value x, int64_t batch_rank, int64_t groups, int64_t wid
                 ir::Packing{order, batch_rank, groups, width});
 }
 
+// Joins neighbours along `axis` into words, with a zero after each of `groups` that has an odd number.
+Value pair_up(Rewriter& b, Value x, int64_t axis, int64_t groups) {
+  Shape shape = b.shape(x);
+  const int64_t size = shape[axis] / groups, outer = product(shape, 0, axis) * groups,
+                inner = product(shape, axis + 1, b.rank(x));
+  x = b.pad(b.reshape(x, {outer, size, inner}), 1, 0, size % 2);
+  shape[axis] = groups * ceil_div(size, 2);
+  if (inner > 1) x = b.move_axis(b.reshape(x, {outer * ceil_div(size, 2), 2, inner}), 1, 2);
+  return b.emit(Op::kBitCast, {x}, ir::Type{DType::kInt32, shape});
+}
+
+ir::Values factors_of(Rewriter& b, const ir::Node& node, int64_t groups) {
+  ir::Values inputs = node.inputs;
+  if (b.dtype(inputs[0]) != DType::kInt16) return inputs;
+  inputs[0] = pair_up(b, inputs[0], b.rank(inputs[0]) - 1, groups);
+  inputs[1] = pair_up(b, inputs[1], b.rank(inputs[1]) - 2, 1);
+  return inputs;
+}
+
+Value prepare_recurrent(Rewriter& b, const ir::Node& node, int64_t width) {
+  ir::Recurrent attrs = node.get<ir::Recurrent>();
+  attrs.is_packed = true;
+  ir::Values inputs = node.inputs;
+  inputs[1] = pack(b, inputs[1], 1, attrs.gates(), width);
+  return b.emit(Op::kRecurrent, std::move(inputs), attrs);
+}
+
 Value prepare_matmul(Rewriter& b, const ir::Node& node, int64_t width) {
   ir::MatMul attrs = node.get<ir::MatMul>();
   attrs.packed_columns = node.type.shape.back();
-  ir::Values inputs = node.inputs;
+  ir::Values inputs = factors_of(b, node, 1);
   inputs[1] = pack(b, inputs[1], b.rank(inputs[1]) - 2, 1, width);
   return b.emit(Op::kMatMul, std::move(inputs), attrs);
 }
@@ -34,7 +61,7 @@ Value prepare_matmul(Rewriter& b, const ir::Node& node, int64_t width) {
 Value prepare_conv(Rewriter& b, const ir::Node& node, int64_t width) {
   ir::Conv attrs = node.get<ir::Conv>();
   attrs.packed_columns = node.type.shape.back();
-  ir::Values inputs = node.inputs;
+  ir::Values inputs = factors_of(b, node, attrs.groups);
   inputs[1] = pack(b, inputs[1], 0, attrs.groups, width);
   ir::Window& window = attrs.window;
   if (const Value x = inputs[0];
@@ -63,13 +90,15 @@ ir::Replacement split_reduction(Rewriter& b, const ir::Node& node) {
 
 bool is_depthwise(const ir::Node& node, const ir::Type& x) {
   const int64_t groups = node.get<ir::Conv>().groups;
-  return groups > 1 && groups == x.shape.back() && groups == node.type.shape.back() &&
-         x.rank() <= 2 + Geometry::kAxes;
+  return x.dtype == DType::kFloat32 && groups > 1 && groups == x.shape.back() &&
+         groups == node.type.shape.back() && x.rank() <= 2 + Geometry::kAxes;
 }
 
 ir::Program prepare(ir::Program program, int64_t panel_width) {
   return ir::rewrite(std::move(program), [=](Rewriter& b, const ir::Node& node) -> ir::Replacement {
-    if (node.type.dtype != DType::kFloat32 || node.type.size() == 0) return std::nullopt;
+    const bool is_paired = node.epilogue() != nullptr && b.dtype(node.inputs[0]) == DType::kInt16;
+    if ((node.type.dtype != DType::kFloat32 && !is_paired) || node.type.size() == 0) return std::nullopt;
+    if (node.op == Op::kRecurrent) return prepare_recurrent(b, node, panel_width);
     if (node.op == Op::kReduce) return split_reduction(b, node);
     if (node.op == Op::kMatMul) return prepare_matmul(b, node, panel_width);
     if (node.op != Op::kConv || node.type.rank() > 2 + Geometry::kAxes ||

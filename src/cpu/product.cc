@@ -84,8 +84,9 @@ int64_t table_entries(const Params& p) {
 }
 
 std::optional<Kernel> compile(const Request& request) {
-  const bool is_matmul = request.is_f32(ir::Op::kMatMul) && request.node.get<ir::MatMul>().packed_columns > 0;
-  const bool is_conv = request.is_f32(ir::Op::kConv) && request.node.get<ir::Conv>().packed_columns > 0;
+  const bool is_matmul =
+      request.node.op == ir::Op::kMatMul && request.node.get<ir::MatMul>().packed_columns > 0;
+  const bool is_conv = request.node.op == ir::Op::kConv && request.node.get<ir::Conv>().packed_columns > 0;
   if (!is_matmul && !is_conv) return std::nullopt;
   Params p = is_matmul ? matmul_params(request) : conv_params(request);
   choose_blocks(p, request.simd.panel_width, request.threads);
@@ -111,6 +112,7 @@ void launch(const Job& job) {
   const auto& p = job.params<Params>();
   const int64_t width = job.simd.panel_width, blocks = p.row_blocks * p.column_blocks;
   const int64_t tiles = ceil_div(p.rows, kTileRows), panels = ceil_div(p.columns, width);
+  const auto multiply = job.node.type.dtype == DType::kInt32 ? job.simd.paired_product : job.simd.product;
   job.for_each(p.matrices * blocks, [&](int64_t task, std::byte* scratch) {
     const int64_t matrix = task / blocks, block = task % blocks;
     const int64_t i = p.columns_are_outer ? block % p.row_blocks : block / p.column_blocks;
@@ -122,10 +124,10 @@ void launch(const Job& job) {
     const int64_t offset = matrix * p.out_matrix_stride + row * p.out_row_stride + column;
     auto* table = reinterpret_cast<const float**>(scratch);
     list_rows(p, job.in(0) + matrix * p.x_matrix_stride, row, row_end - row, table);
-    job.simd.product({table, row_end - row, p.segments, p.depth,
-                      job.in(1) + (matrix * panels * width + column) * p.segments * p.depth,
-                      column_end - column, job.out() + offset, p.out_row_stride,
-                      finish_at(job, matrix * p.bias_matrix_stride + column, offset)});
+    multiply({table, row_end - row, p.segments, p.depth,
+              job.in(1) + (matrix * panels * width + column) * p.segments * p.depth, column_end - column,
+              job.out() + offset, p.out_row_stride,
+              finish_at(job, matrix * p.bias_matrix_stride + column, offset)});
   });
 }
 

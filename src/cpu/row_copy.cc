@@ -1,4 +1,4 @@
-// Concatenation, gathering and padding: copies of whole rows.
+// Concatenation and padding: copies of whole rows.
 #include "base/element.h"
 #include "cpu/family.h"
 
@@ -38,30 +38,6 @@ void launch_concat(const Job& job) {
           }
         }
       });
-}
-
-std::optional<Kernel> compile_gather(const Request& request) {
-  if (request.node.op != ir::Op::kGather) return std::nullopt;
-  return kernel_with(
-      rows_before(request.node.type, request.node.get<ir::Along>().axis + request.input(1).rank()));
-}
-
-void launch_gather(const Job& job) {
-  const auto& rows = job.params<Rows>();
-  const ir::Operand& indices = job.inputs[1];
-  const Load<int64_t> read = loader<int64_t>(indices.type->dtype);
-  const int64_t count = indices.type->size(),
-                size = job.inputs[0].type->shape[job.node.get<ir::Along>().axis];
-  for (int64_t i = 0; i < count; ++i) ir::checked_index(read(indices.data, i), size);
-  job.for_ranges(rows.count, rows.bytes / 4 + 16, [&](int64_t begin, int64_t end, std::byte*) {
-    for (int64_t row = begin; row < end; ++row) {
-      // Clamped all the same, in case another thread changes the caller's array after the check.
-      const int64_t given = read(indices.data, row % count),
-                    index = std::clamp<int64_t>(given < 0 ? given + size : given, 0, size - 1);
-      std::memcpy(job.out<std::byte>() + row * rows.bytes,
-                  job.in<std::byte>(0) + (row / count * size + index) * rows.bytes, rows.bytes);
-    }
-  });
 }
 
 // Rows start at the last padded axis.
@@ -119,7 +95,6 @@ void launch_pad(const Job& job) {
 }  // namespace
 
 const Family kConcat = {"concat", compile_concat, launch_concat};
-const Family kGather = {"gather", compile_gather, launch_gather};
 const Family kPad = {"pad", compile_pad, launch_pad};
 
 }  // namespace hr::cpu

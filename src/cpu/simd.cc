@@ -7,12 +7,16 @@
 #include <cstring>
 #include <utility>
 
+#include "ir/reference_parts.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd.cc"
 #include <hwy/foreach_target.h>
 
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
+
+#include <hwy/contrib/math/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 
@@ -30,8 +34,9 @@ HWY_BEFORE_NAMESPACE();
 namespace hr::cpu::HWY_NAMESPACE {
 
 static const Simd* table() {
-  static constexpr Simd kTable = {kPanelWidth, product,    depthwise,   pool,           instruction,
-                                  softmax,     layer_norm, reduce_rows, reduce_columns, transpose};
+  static constexpr Simd kTable = {kPanelWidth, product<false>, product<true>,  depthwise,
+                                  pool,        blend,          instruction,    softmax,
+                                  layer_norm,  reduce_rows,    reduce_columns, transpose};
   return &kTable;
 }
 

@@ -57,10 +57,15 @@ struct Grid {
 struct Simd {
   int64_t panel_width;
   void (*product)(const ProductBlock& block);
+  /// Each 32-bit word of the factors is a pair of int16, and the bias and the result are int32.
+  void (*paired_product)(const ProductBlock& block);
   void (*depthwise)(const DepthwiseRow& row);
   /// out[c] = the maximum, or the sum times `scale`, of taps[t][c]
   void (*pool)(const float* const* taps, int64_t tap_count, int64_t channels, bool is_max, float scale,
                float* out);
+  /// out[c] = (out[c] if `adds`) + the sum of weights[t] * taps[t][c]
+  void (*blend)(const float* const* taps, const float* weights, int64_t tap_count, int64_t channels,
+                bool adds, float* out);
   void (*instruction)(const ir::Formula::Instruction& step, const float* const* operands, int64_t count,
                       float* out);
   void (*softmax)(const float* x, int64_t rows, int64_t count, bool log, float* out);

@@ -80,19 +80,20 @@ void launch_pool(const Job& job) {
   const ir::Pool::Kind kind = job.node.get<ir::Pool>().kind;
   const bool is_max = kind == ir::Pool::kMax;
   const int64_t channels = geometry.channels, taps = geometry.taps();
-  job.for_ranges(job.node.type.size() / channels, taps * (channels + 16) / 2,
-                 [&](int64_t begin, int64_t end, std::byte* scratch) {
-                   auto* table = reinterpret_cast<const float**>(scratch);
-                   const float* padding = make_padding(table, taps, channels, is_max ? -INFINITY : 0);
-                   PixelCursor cursor(geometry, begin);
-                   for (int64_t pixel = begin; pixel < end; ++pixel, cursor.advance()) {
-                     cursor.list_taps(job.in(0), padding, table, 1);
-                     const int64_t count =
-                         is_max ? 1 : counted_taps(geometry, cursor, kind == ir::Pool::kMeanWithPadding);
-                     job.simd.pool(table, taps, channels, is_max, 1 / static_cast<float>(count),
-                                   job.out() + pixel * channels);
-                   }
-                 });
+  job.for_ranges(
+      job.node.type.size() / channels, taps * (channels + 16) / 2,
+      [&](int64_t begin, int64_t end, std::byte* scratch) {
+        auto* table = reinterpret_cast<const float**>(scratch);
+        const float* padding = make_padding(table, taps, channels, is_max ? -INFINITY : 0);
+        PixelCursor cursor(geometry, begin);
+        for (int64_t pixel = begin; pixel < end; ++pixel, cursor.advance()) {
+          cursor.list_taps(job.in(0), padding, table, 1);
+          const int64_t count =
+              kind < ir::Pool::kMean ? 1 : counted_taps(geometry, cursor, kind == ir::Pool::kMeanWithPadding);
+          job.simd.pool(table, taps, channels, is_max, 1 / static_cast<float>(count),
+                        job.out() + pixel * channels);
+        }
+      });
 }
 
 }  // namespace

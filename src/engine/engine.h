@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -26,21 +28,28 @@ class Engine {
 
   /// The first stage, which is the whole model unless a shape depends on data.
   std::shared_ptr<const CompiledStage> compile(const NamedShapes& shapes);
-  std::vector<Tensor> run(std::span<const Tensor> inputs);
+  lower::Data run(lower::Data inputs);
   ModelStats stats();
 
  private:
-  std::vector<Tensor> run_stages(std::span<const Tensor> inputs, Executor& executor);
-  std::shared_ptr<const CompiledStage> stage_for(const lower::Entry& entry, std::span<const Tensor> inputs);
-  CompiledStage compile_stage(const lower::Entry& entry, std::span<const Tensor> inputs);
-  [[noreturn]] void blame(const ShapeError& error, std::span<const Tensor> inputs, bool is_first_stage) const;
+  std::shared_ptr<const CompiledStage> first_stage(std::span<const Datum> inputs);
+  /// From `stage` to the end of its block.
+  lower::Data run_stages(std::shared_ptr<const CompiledStage> stage, lower::Data live, Executor& executor);
+  std::vector<Tensor> run_plan(const CompiledStage& stage, const lower::Data& inputs, Executor& executor);
+  lower::Data run_host(const lower::Source::Node& node, lower::Data operands, Executor& executor);
+  std::shared_ptr<const CompiledStage> stage_for(const lower::Entry& entry, std::span<const Datum> inputs);
+  CompiledStage compile_stage(const lower::Entry& entry, std::span<const Datum> inputs);
+  [[noreturn]] void blame(const ShapeError& error, std::span<const Datum> inputs) const;
 
   const lower::Source source_;
-  const lower::Entry first_entry_;
+  /// Of each block.
+  const std::vector<lower::Entry> first_entries_;
   const std::unique_ptr<const Backend> backend_;
   const std::string label_;
   const Labels labels_;
   const int thread_cap_;
+  const uint32_t nonce_;
+  std::atomic<uint32_t> draws_ = 0;
 
   // Held while compiling, so that runs of known shapes go on meanwhile.
   std::mutex compile_mutex_;
@@ -48,7 +57,8 @@ class Engine {
 
   std::mutex mutex_;
   Hasher hasher_;
-  PlanCache plans_;
+  /// By block and place, so that a loop with ever new shapes cannot push out the plans around it.
+  std::map<std::pair<int32_t, int32_t>, PlanCache> plans_;
   std::vector<std::unique_ptr<Executor>> idle_executors_;
   ModelStats stats_;
 };

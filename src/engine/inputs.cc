@@ -57,40 +57,55 @@ void check_input_shape(const TensorSpec& spec, const Shape& shape) {
   }
 }
 
-std::vector<Tensor> in_declared_order(const GraphDef& graph, const std::map<std::string, Tensor>& named) {
-  for (const auto& [name, tensor] : named) check_input_name(graph, name);
-  std::vector<Tensor> ordered;
+std::vector<Datum> in_declared_order(const GraphDef& graph, const std::map<std::string, Datum>& named) {
+  for (const auto& [name, datum] : named) check_input_name(graph, name);
+  std::vector<Datum> ordered;
   for (const TensorSpec& spec : graph.inputs) {
     const auto found = named.find(spec.name);
-    if (found == named.end())
+    if (found == named.end() && !spec.is_optional)
       fail<InputError>("input ", quote(spec.name), " is missing; the model's inputs are ",
                        list_inputs(graph));
-    ordered.push_back(found->second);
+    ordered.push_back(found == named.end() ? Datum() : found->second);
   }
   return ordered;
 }
 
-std::vector<Tensor> conform_inputs(const GraphDef& graph, std::span<const Tensor> inputs) {
+void conform_inputs(const GraphDef& graph, std::vector<Datum>& inputs) {
   if (inputs.size() != graph.inputs.size()) {
     fail<InputError>("the model takes ", count_of(graph.inputs.size(), "input"), ", but got ", inputs.size(),
                      "; its inputs are ", list_inputs(graph));
   }
-  std::vector<Tensor> converted;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const TensorSpec& spec = graph.inputs[i];
-    check_input_shape(spec, inputs[i].shape());
-    if (inputs[i].dtype() == spec.dtype && is_aligned(inputs[i])) continue;
-    if (converted.empty()) converted.assign(inputs.begin(), inputs.end());
-    converted[i] = with_declared_type(spec, inputs[i]);
+    const auto conform = [&](Tensor& tensor) {
+      if (tensor.dtype() != spec.dtype || !is_aligned(tensor)) tensor = with_declared_type(spec, tensor);
+    };
+    auto* tensor = std::get_if<Tensor>(&inputs[i]);
+    auto* sequence = std::get_if<std::vector<Tensor>>(&inputs[i]);
+    if (tensor != nullptr && !spec.is_sequence) {
+      check_input_shape(spec, tensor->shape());
+      conform(*tensor);
+    } else if (sequence != nullptr && spec.is_sequence) {
+      std::ranges::for_each(*sequence, conform);
+    } else if (inputs[i].index() != 0 || !spec.is_optional) {
+      fail<InputError>("input ", quote(spec.name), " is ",
+                       tensor != nullptr     ? "a tensor"
+                       : sequence != nullptr ? "a sequence"
+                                             : "empty",
+                       ", but the model takes ", describe(spec));
+    }
   }
-  return converted;
 }
 
-std::vector<Tensor> placeholders(const GraphDef& graph, const std::map<std::string, Shape>& shapes) {
+std::vector<Datum> placeholders(const GraphDef& graph, const std::map<std::string, Shape>& shapes) {
   static constexpr int64_t kNeverRead = 0;
   for (const auto& [name, shape] : shapes) check_input_name(graph, name);
-  std::vector<Tensor> tensors;
+  std::vector<Datum> tensors;
   for (const TensorSpec& spec : graph.inputs) {
+    if (spec.is_sequence) {
+      tensors.emplace_back(std::vector<Tensor>());
+      continue;
+    }
     Shape shape;
     if (const auto found = shapes.find(spec.name); found != shapes.end()) {
       check_input_shape(spec, shape = found->second);
@@ -99,20 +114,22 @@ std::vector<Tensor> placeholders(const GraphDef& graph, const std::map<std::stri
     } else {
       for (const Dim& dim : *spec.shape) shape.push_back(*dim.size);
     }
-    tensors.push_back(Tensor::view(spec.dtype, std::move(shape), &kNeverRead));
+    tensors.emplace_back(Tensor::view(spec.dtype, std::move(shape), &kNeverRead));
   }
   return tensors;
 }
 
-std::string describe_sizes(const GraphDef& graph, std::span<const Tensor> inputs) {
+std::string describe_sizes(const GraphDef& graph, std::span<const Datum> inputs) {
   std::string text, hint;
   std::map<std::string, int64_t> named;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const TensorSpec& spec = graph.inputs[i];
-    text += join(i == 0 ? "" : ", ", quote(spec.name), " ", inputs[i].shape());
+    const auto* tensor = std::get_if<Tensor>(&inputs[i]);
+    if (tensor == nullptr) continue;
+    text += join(text.empty() ? "" : ", ", quote(spec.name), " ", tensor->shape());
     for (size_t axis = 0; spec.shape && axis < spec.shape->size(); ++axis) {
       const std::string& name = (*spec.shape)[axis].name;
-      const int64_t size = inputs[i].shape()[axis], first = named.try_emplace(name, size).first->second;
+      const int64_t size = tensor->shape()[axis], first = named.try_emplace(name, size).first->second;
       if (!name.empty() && first != size)
         hint = join(" (", quote(name), " is both ", first, " and ", size, ")");
     }

@@ -15,18 +15,17 @@ namespace hr {
 void check_input_name(const GraphDef& graph, const std::string& name);
 void check_input_shape(const TensorSpec& spec, const Shape& shape);
 
-std::vector<Tensor> in_declared_order(const GraphDef& graph, const std::map<std::string, Tensor>& named);
-
-/// Throws InputError if the inputs do not fit. Gives converted ones if a type differs harmlessly, and
-/// nothing if all are as declared.
-std::vector<Tensor> conform_inputs(const GraphDef& graph, std::span<const Tensor> inputs);
-
-/// Tensors with the right types and shapes but no contents, which is enough to compile for.
-std::vector<Tensor> placeholders(const GraphDef& graph, const std::map<std::string, Shape>& shapes);
+/// An optional input may be left out.
+std::vector<Datum> in_declared_order(const GraphDef& graph, const std::map<std::string, Datum>& named);
+/// Throws InputError if the inputs do not fit. Converts those whose type differs harmlessly.
+void conform_inputs(const GraphDef& graph, std::vector<Datum>& inputs);
+/// Tensors with the right types and shapes but no contents, which is enough to compile for. Sequences
+/// are empty.
+std::vector<Datum> placeholders(const GraphDef& graph, const std::map<std::string, Shape>& shapes);
 
 /// Whether the caller chooses any size.
 bool has_open_sizes(const TensorSpec& spec);
 /// `"ids" [2, 8], "mask" [2, 9]`, and a hint if one name stands for two sizes.
-std::string describe_sizes(const GraphDef& graph, std::span<const Tensor> inputs);
+std::string describe_sizes(const GraphDef& graph, std::span<const Datum> inputs);
 
 }  // namespace hr

@@ -18,7 +18,8 @@ static const ModelOptions& checked(const ModelOptions& options) {
 std::shared_ptr<Engine> open_engine(const std::filesystem::path& path, const ModelOptions& options) {
   GraphDef graph = read_onnx(path);
   try {
-    return std::make_shared<Engine>(std::move(graph), checked(options), quote(path.native()));
+    if (!graph.untyped.empty()) graph = with_output_shapes(std::move(graph));
+return std::make_shared<Engine>(std::move(graph), checked(options), quote(path.native()));
   } catch (const ModelError&) {
     rethrow_at(quote(path.native()));
   }
@@ -35,9 +36,30 @@ const std::vector<TensorSpec>& Model::outputs() const { return engine_->graph().
 
 void Model::compile(const NamedShapes& shapes) const { engine_->compile(shapes); }
 
-std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) const { return engine_->run(inputs); }
+static std::vector<Tensor> only_tensors(std::vector<Datum> outputs, const std::vector<TensorSpec>& specs) {
+  std::vector<Tensor> tensors;
+  for (Datum& output : outputs) {
+    if (!std::holds_alternative<Tensor>(output)) {
+      const TensorSpec& spec = specs[tensors.size()];
+      fail<ModelError>("output ", quote(spec.name), " (", describe(spec),
+                       ") is not a tensor, so only Model::run_any or Python's Model.run can give it");
+    }
+    tensors.push_back(std::get<Tensor>(std::move(output)));
+  }
+  return tensors;
+}
+
+std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) const {
+  return only_tensors(engine_->run({inputs.begin(), inputs.end()}), outputs());
+}
 
 std::vector<Tensor> Model::run(const NamedTensors& inputs) const {
+  return only_tensors(run_any(NamedData(inputs.begin(), inputs.end())), outputs());
+}
+
+std::vector<Datum> Model::run_any(std::vector<Datum> inputs) const { return engine_->run(std::move(inputs)); }
+
+std::vector<Datum> Model::run_any(const NamedData& inputs) const {
   return engine_->run(in_declared_order(engine_->graph(), inputs));
 }
 

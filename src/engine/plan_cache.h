@@ -12,7 +12,9 @@ namespace hr {
 
 struct CompiledStage {
   Plan plan;
-  std::optional<lower::Exit> exit;
+  lower::Exit exit;
+  /// It reads the entropy, which follows its inputs.
+  bool draws = false;
   /// The constants that only this plan holds.
   int64_t own_bytes = 0;
 };

@@ -12,7 +12,7 @@ namespace hr {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-// In the order of DType. NumPy has no bfloat16.
+// In the order of DType. NumPy has no bfloat16, nor the types after bool.
 constexpr std::string_view kTypeCodes[] = {"f4", "f8", "f2", "",   "i1", "i2", "i4",
                                            "i8", "u1", "u2", "u4", "u8", "b1"};
 
@@ -85,7 +85,8 @@ Tensor decode_npy(std::string_view bytes) {
 }
 
 std::string encode_npy(const Tensor& tensor) {
-  const std::string_view code = kTypeCodes[static_cast<int>(tensor.dtype())];
+  const std::string_view code =
+      tensor.dtype() > DType::kBool ? "" : kTypeCodes[static_cast<int>(tensor.dtype())];
   if (code.empty()) fail<InputError>("NumPy's files cannot hold ", tensor.dtype());
   std::string header = join("{'descr': '", size_of(tensor.dtype()) == 1 ? "|" : "<", code,
                             "', 'fortran_order': False, 'shape': (");

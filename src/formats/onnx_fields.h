@@ -6,7 +6,20 @@
 namespace hr::onnx {
 
 struct ModelField {
-  enum : uint32_t { kIrVersion = 1, kProducerName = 2, kGraph = 7, kOpsetImport = 8 };
+  enum : uint32_t { kIrVersion = 1, kProducerName = 2, kGraph = 7, kOpsetImport = 8, kFunctions = 25 };
+};
+
+struct FunctionField {
+  enum : uint32_t {
+    kName = 1,
+    kInput = 4,
+    kOutput = 5,
+    kNode = 7,
+    kOpsetImport = 9,
+    kDomain = 10,
+    kDefaults = 11,
+    kOverload = 13
+  };
 };
 struct OpsetField {
   enum : uint32_t { kDomain = 1, kVersion = 2 };
@@ -22,7 +35,15 @@ struct GraphField {
   };
 };
 struct NodeField {
-  enum : uint32_t { kInput = 1, kOutput = 2, kName = 3, kOpType = 4, kAttribute = 5, kDomain = 7 };
+  enum : uint32_t {
+    kInput = 1,
+    kOutput = 2,
+    kName = 3,
+    kOpType = 4,
+    kAttribute = 5,
+    kDomain = 7,
+    kOverload = 8
+  };
 };
 struct AttributeField {
   enum : uint32_t {
@@ -35,10 +56,14 @@ struct AttributeField {
     kFloats = 7,
     kInts = 8,
     kStrings = 9,
-    kType = 20
+    kTypeProto = 14,
+    kType = 20,
+    kReference = 21,
+    kSparseTensor = 22
   };
 };
-/// AttributeProto.AttributeType is one less than the field that holds such a value.
+/// AttributeProto.AttributeType is one less than the field that holds such a value, but for sparse tensors.
+inline constexpr int32_t kSparseAttributeType = 11;
 constexpr int32_t attribute_type_of(uint32_t field) { return static_cast<int32_t>(field) - 1; }
 
 struct TensorField {
@@ -56,6 +81,10 @@ struct TensorField {
     kDataLocation = 14,
   };
 };
+struct SparseField {
+  enum : uint32_t { kValues = 1, kIndices = 2, kDims = 3 };
+};
+
 struct EntryField {
   enum : uint32_t { kKey = 1, kValue = 2 };
 };
@@ -63,7 +92,9 @@ struct ValueInfoField {
   enum : uint32_t { kName = 1, kType = 2 };
 };
 struct TypeField {
-  enum : uint32_t { kTensorType = 1 };
+  enum : uint32_t { kTensorType = 1, kSequenceType = 4, kOptionalType = 9 };
+  /// In both a sequence's and an optional's type.
+  static constexpr uint32_t kInner = 1;
 };
 struct TensorTypeField {
   enum : uint32_t { kElemType = 1, kShape = 2 };

@@ -7,6 +7,7 @@
 #include "formats/onnx_tensor.h"
 #include "formats/proto_reader.h"
 #include "formats/sniff.h"
+#include "graph/functions.h"
 
 namespace hr::onnx {
 namespace {
@@ -47,14 +48,19 @@ class Reader {
 
   GraphDef read_model(ProtoReader in) {
     std::optional<GraphDef> graph;
-    std::map<std::string, int64_t> opsets;
+    std::map<std::string, int64_t> opsets, of_functions;
+    Functions functions;
     while (in.next()) {
+      if (in.field() == ModelField::kFunctions)
+        read_function(ProtoReader(in.bytes()), functions, of_functions);
       if (in.field() == ModelField::kGraph) graph = read_graph(ProtoReader(in.bytes()), 0);
       if (in.field() == ModelField::kOpsetImport) read_opset(ProtoReader(in.bytes()), opsets);
     }
     if (!graph) fail<ModelError>("it holds no graph, so it is cut off or not an ONNX model");
     if (opsets.empty())
       fail<ModelError>("it names no operator set, so it is cut off or predates ONNX 1.0; export it again");
+    inline_functions(*graph, functions);
+    opsets.merge(of_functions);
     graph->opsets = std::move(opsets);
     graph->unsupported = std::move(unsupported_);
     return std::move(*graph);
@@ -71,6 +77,26 @@ class Reader {
     opsets[domain] = std::max(opsets[domain], version);
   }
 
+  void read_function(ProtoReader in, Functions& functions, std::map<std::string, int64_t>& opsets) {
+    FunctionDef function;
+    NodeDef& head = function.defaults;
+    while (in.next()) {
+      switch (in.field()) {
+        case FunctionField::kName: head.op = in.string(); break;
+        case FunctionField::kDomain: head.domain = canonical_domain(in.string()); break;
+        case FunctionField::kOverload: head.overload = in.string(); break;
+        case FunctionField::kInput: function.body.inputs.push_back({in.string()}); break;
+        case FunctionField::kOutput: function.body.outputs.push_back({in.string()}); break;
+        case FunctionField::kNode: read_node(ProtoReader(in.bytes()), 1, function.body); break;
+        case FunctionField::kDefaults: read_attribute(ProtoReader(in.bytes()), 1, head); break;
+        case FunctionField::kOpsetImport: read_opset(ProtoReader(in.bytes()), opsets); break;
+        default: break;
+      }
+    }
+    const Functions::key_type key = {head.domain, head.op, head.overload};
+    functions[key] = std::move(function);
+  }
+
   GraphDef read_graph(ProtoReader in, int depth) {
     if (depth > kDeepestSubgraph)
       fail<ModelError>("subgraphs are nested more than ", kDeepestSubgraph, " deep");
@@ -82,9 +108,11 @@ class Reader {
         case GraphField::kInitializer:
           graph.weights.push_back(tensors_.read(in.bytes(), unsupported_));
           break;
-        case GraphField::kInput: graph.inputs.push_back(read_spec(in.bytes(), depth)); break;
-        case GraphField::kOutput: graph.outputs.push_back(read_spec(in.bytes(), depth)); break;
-        case GraphField::kSparseInitializer: unsupported_.emplace_back("sparse weights"); break;
+        case GraphField::kInput: graph.inputs.push_back(read_spec(in.bytes(), depth == 0, graph)); break;
+        case GraphField::kOutput: graph.outputs.push_back(read_spec(in.bytes(), false, graph)); break;
+        case GraphField::kSparseInitializer:
+          graph.weights.push_back(tensors_.read_sparse(in.bytes(), unsupported_));
+          break;
         default: break;
       }
     }
@@ -95,10 +123,17 @@ class Reader {
     return graph;
   }
 
-  TensorSpec read_spec(std::string_view message, int depth) {
+  TensorSpec read_spec(std::string_view message, bool needs_type, GraphDef& graph) {
     TensorSpec spec = {std::string(find_bytes(message, ValueInfoField::kName).value_or(""))};
-    const auto tensor =
-        find_bytes(find_bytes(message, ValueInfoField::kType).value_or(""), TypeField::kTensorType);
+    std::string_view type = find_bytes(message, ValueInfoField::kType).value_or("");
+    const auto unwrap = [&](uint32_t field) {
+      const auto wrapper = find_bytes(type, field);
+      if (wrapper) type = find_bytes(*wrapper, TypeField::kInner).value_or("");
+      return wrapper.has_value();
+    };
+    spec.is_optional = unwrap(TypeField::kOptionalType);
+    spec.is_sequence = unwrap(TypeField::kSequenceType);
+    const auto tensor = find_bytes(type, TypeField::kTensorType);
     int64_t code = 0;
     for (ProtoReader in(tensor.value_or("")); in.next();) {
       if (in.field() == TensorTypeField::kElemType) code = in.number();
@@ -106,9 +141,12 @@ class Reader {
     }
     if (const std::optional<DType> dtype = dtype_from_onnx(code)) {
       spec.dtype = *dtype;
-    } else if (depth == 0) {
-      unsupported_.push_back(join(quote(spec.name), tensor ? join(" of type ", onnx_type_name(code))
-                                                           : ", which is not declared as a tensor"));
+    } else if (!needs_type && code == 0 && (tensor || type.empty())) {
+      graph.untyped.insert(spec.name);
+    } else {
+      unsupported_.push_back(
+          join(quote(spec.name), tensor ? join(" of type ", onnx_type_name(code))
+                                        : ", which is not declared as a tensor or a sequence of tensors"));
     }
     return spec;
   }
@@ -123,6 +161,7 @@ class Reader {
         case NodeField::kName: node.name = in.string(); break;
         case NodeField::kOpType: node.op = in.string(); break;
         case NodeField::kDomain: node.domain = canonical_domain(in.string()); break;
+        case NodeField::kOverload: node.overload = in.string(); break;
         case NodeField::kAttribute: attributes.push_back(in.bytes()); break;
         default: break;
       }
@@ -136,11 +175,13 @@ class Reader {
       }
     }
     for (const std::string_view attribute : attributes) read_attribute(ProtoReader(attribute), depth, node);
+    if (auto sparse = node.attributes.extract("sparse_value"))
+      node.attributes[node.op == "Constant" ? "value" : sparse.key()] = sparse.mapped();
     graph.nodes.push_back(std::move(node));
   }
 
   void read_attribute(ProtoReader in, int depth, NodeDef& node) {
-    std::string name, text;
+    std::string name, text, reference;
     int64_t integer = 0;
     float number = 0;
     std::vector<int64_t> integers;
@@ -151,11 +192,14 @@ class Reader {
     while (in.next()) {
       switch (in.field()) {
         case AttributeField::kName: name = in.string(); continue;
-        case AttributeField::kType: declared = in.number() + 1; continue;
+        case AttributeField::kType: declared = in.number(); continue;
+        case AttributeField::kReference: reference = in.string(); continue;
         case AttributeField::kFloat: number = in.number<float>(); break;
         case AttributeField::kInt: integer = in.number(); break;
         case AttributeField::kString: text = in.string(); break;
         case AttributeField::kTensor:
+        case AttributeField::kSparseTensor:
+        case AttributeField::kTypeProto:
         case AttributeField::kGraph: message = in.bytes(); break;
         case AttributeField::kFloats: in.numbers(numbers); break;
         case AttributeField::kInts: in.numbers(integers); break;
@@ -164,8 +208,15 @@ class Reader {
       }
       present = in.field();
     }
+    if (!reference.empty()) return void(node.references[name] = reference);
     // Writers leave out zeros and empty lists, and the oldest leave out the type.
-    switch (declared > 1 ? declared : present) {
+    switch (declared == kSparseAttributeType ? int64_t{AttributeField::kSparseTensor}
+            : declared > 0 && declared < AttributeField::kType ? declared + 1
+                                                               : present) {
+      case AttributeField::kSparseTensor:
+        node.attributes[name] = tensors_.read_sparse(message, unsupported_).tensor;
+        break;
+      case AttributeField::kTypeProto: node.types[name] = message; break;
       case AttributeField::kFloat: node.attributes[name] = double{number}; break;
       case AttributeField::kInt: node.attributes[name] = integer; break;
       case AttributeField::kString: node.attributes[name] = std::move(text); break;

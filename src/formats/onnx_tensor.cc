@@ -7,6 +7,7 @@
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/shape.h"
+#include "formats/onnx_bits.h"
 #include "formats/onnx_fields.h"
 #include "formats/proto_reader.h"
 
@@ -59,13 +60,17 @@ TensorProto parse(ProtoReader in) {
   return proto;
 }
 
+bool lists_packed_bytes(DType dtype) { return bits_of(dtype) <= 4; }
+
 Tensor from_typed_fields(const TensorProto& proto, DType dtype) {
   if (dtype == DType::kFloat32) return Tensor::of(proto.floats, proto.shape);
   if (dtype == DType::kFloat64) return Tensor::of(proto.doubles, proto.shape);
+  if (lists_packed_bytes(dtype))
+    return unpack_bits(dtype, proto.shape, std::string(proto.integers.begin(), proto.integers.end()));
   Tensor tensor = Tensor::empty(dtype, proto.shape);
-  // The 16-bit floats are listed by their bits.
-  convert(DType::kInt64, proto.integers.data(), is_float(dtype) ? DType::kUInt16 : dtype,
-          tensor.mutable_data(), tensor.size());
+  // The smaller floats are listed by their bits.
+  const DType listed = is_half(dtype) ? DType::kUInt16 : is_float(dtype) ? DType::kUInt8 : dtype;
+  convert(DType::kInt64, proto.integers.data(), listed, tensor.mutable_data(), tensor.size());
   return tensor;
 }
 
@@ -125,21 +130,57 @@ WeightDef TensorReader::read(std::string_view message, std::vector<std::string>&
       const size_t listed = *dtype == DType::kFloat32   ? proto.floats.size()
                             : *dtype == DType::kFloat64 ? proto.doubles.size()
                                                         : proto.integers.size();
-      if (listed != count)
-        fail<ModelError>("shape ", proto.shape, " needs ", count, " values, but it has ", listed);
+      const size_t needed = lists_packed_bytes(*dtype) ? packed_size(*dtype, count) : count;
+      if (listed != needed)
+        fail<ModelError>("shape ", proto.shape, " needs ", needed, " values, but it has ", listed);
       return {proto.name, from_typed_fields(proto, *dtype), nullptr};
     }
-    const size_t size = count * size_of(*dtype);
+    const size_t size = packed_size(*dtype, count);
     const auto [bytes, file] =
         proto.is_external ? external(proto.entries, size) : std::pair(*proto.raw, model_);
     if (bytes.size() != size)
       fail<ModelError>(*dtype, " ", proto.shape, " needs ", size, " bytes, but it has ", bytes.size());
+    if (bits_of(*dtype) < 8) return {proto.name, unpack_bits(*dtype, proto.shape, bytes), nullptr};
     const Tensor in_place = Tensor::view(*dtype, proto.shape, bytes.data(), file);
     const bool stays = file && file->is_mapped() && size > kLargestCopied;
     return stays ? WeightDef{proto.name, in_place, file} : WeightDef{proto.name, in_place.clone(), nullptr};
   } catch (const Error&) {
     rethrow_at(join("tensor ", quote(proto.name)));
   }
+}
+
+WeightDef TensorReader::read_sparse(std::string_view message, std::vector<std::string>& unsupported) {
+  WeightDef values;
+  Tensor indices = Tensor::empty(DType::kInt64, {0});
+  Shape shape;
+  for (ProtoReader in(message); in.next();) {
+    if (in.field() == SparseField::kValues) values = read(in.bytes(), unsupported);
+    if (in.field() == SparseField::kIndices)
+      indices = convert(read(in.bytes(), unsupported).tensor, DType::kInt64);
+    if (in.field() == SparseField::kDims) in.numbers(shape);
+  }
+  // Each value has a position, or a row of coordinates.
+  const Shape limits = indices.shape().size() == 2 ? shape : Shape{checked_size(shape)};
+  const int64_t count = values.tensor.size(), depth = std::ssize(limits);
+  if (indices.size() != count * depth)
+    fail<ModelError>("sparse tensor ", quote(values.name), " has ", count, " values, but indices of shape ",
+                     indices.shape());
+  checked_size(shape);
+  Tensor dense = Tensor::zeros(values.tensor.dtype(), shape);
+  const size_t size = size_of(dense.dtype());
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t position = 0;
+    for (int64_t axis = 0; axis < depth; ++axis) {
+      const int64_t index = indices.values<int64_t>()[i * depth + axis];
+      if (index < 0 || index >= limits[axis])
+        fail<ModelError>("sparse tensor ", quote(values.name), " has index ", index, ", outside shape ",
+                         shape);
+      position = position * limits[axis] + index;
+    }
+    std::memcpy(static_cast<std::byte*>(dense.mutable_data()) + position * size,
+                static_cast<const std::byte*>(values.tensor.data()) + i * size, size);
+  }
+  return {values.name, dense, nullptr};
 }
 
 }  // namespace hr::onnx

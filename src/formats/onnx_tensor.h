@@ -23,6 +23,9 @@ class TensorReader {
   /// A tensor of an unknown element type is noted in `unsupported` and comes back empty.
   WeightDef read(std::string_view message, std::vector<std::string>& unsupported);
 
+  /// The same for a SparseTensorProto, which is made dense.
+  WeightDef read_sparse(std::string_view message, std::vector<std::string>& unsupported);
+
  private:
   using Entries = std::map<std::string, std::string>;
   std::pair<std::string_view, std::shared_ptr<const FileBytes>> external(const Entries& entries, size_t size);

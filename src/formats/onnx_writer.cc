@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/shape.h"
 #include "formats/onnx.h"
+#include "formats/onnx_bits.h"
 #include "formats/onnx_fields.h"
 
 namespace hr::onnx {
@@ -25,17 +26,13 @@ int64_t ir_version_for(int64_t opset) {
   return version;
 }
 
-std::string_view bytes_of(const Tensor& tensor) {
-  return {static_cast<const char*>(tensor.data()), tensor.byte_size()};
-}
-
 void write_tensor_header(pbf_writer& out, const Tensor& tensor) {
   for (const int64_t size : tensor.shape()) out.add_int64(TensorField::kDims, size);
   out.add_int32(TensorField::kDataType, onnx_code_of(tensor.dtype()));
 }
 
 void write_raw_data(pbf_writer& out, const Tensor& tensor) {
-  out.add_bytes(TensorField::kRawData, std::string(bytes_of(tensor)));
+  out.add_bytes(TensorField::kRawData, packed_bytes(tensor));
 }
 
 struct AttributeWriter {
@@ -72,17 +69,34 @@ struct AttributeWriter {
   }
 };
 
-void write_node(pbf_writer out, const NodeDef& node) {
-  HR_ASSERT(node.subgraphs.empty());
+class DataFile;
+void write_graph(pbf_writer out, const GraphDef& graph, DataFile* data);
+
+void write_node(pbf_writer out, const NodeDef& node, DataFile* data) {
   for (const std::string& input : node.inputs) out.add_string(NodeField::kInput, input);
   for (const std::string& output : node.outputs) out.add_string(NodeField::kOutput, output);
   if (!node.name.empty()) out.add_string(NodeField::kName, node.name);
   out.add_string(NodeField::kOpType, node.op);
-  for (const auto& [name, value] : node.attributes) {
+  // `write_value` gives the field that it wrote.
+  const auto write_attribute = [&](const std::string& name, const auto& write_value) {
     pbf_writer attribute(out, NodeField::kAttribute);
     attribute.add_string(AttributeField::kName, name);
-    const uint32_t field = std::visit(AttributeWriter{attribute}, value);
+    const uint32_t field = write_value(attribute);
     attribute.add_int32(AttributeField::kType, attribute_type_of(field));
+  };
+  for (const auto& named : node.attributes)
+    write_attribute(named.first,
+                    [&](pbf_writer& to) { return std::visit(AttributeWriter{to}, named.second); });
+  for (const auto& named : node.types) {
+    write_attribute(named.first, [&](pbf_writer& to) {
+      return to.add_message(AttributeField::kTypeProto, named.second), AttributeField::kTypeProto;
+    });
+  }
+  for (const auto& named : node.subgraphs) {
+    write_attribute(named.first, [&](pbf_writer& to) {
+      write_graph(pbf_writer(to, AttributeField::kGraph), *named.second, data);
+      return AttributeField::kGraph;
+    });
   }
   if (!node.domain.empty()) out.add_string(NodeField::kDomain, node.domain);
 }
@@ -99,12 +113,21 @@ std::string encode_shape(const std::vector<Dim>& shape) {
   return encoded;
 }
 
-void write_spec(pbf_writer out, const TensorSpec& spec) {
+void write_spec(pbf_writer out, const TensorSpec& spec, const GraphDef& graph) {
   out.add_string(ValueInfoField::kName, spec.name);
-  pbf_writer type(out, ValueInfoField::kType);
-  pbf_writer tensor(type, TypeField::kTensorType);
-  tensor.add_int32(TensorTypeField::kElemType, onnx_code_of(spec.dtype));
-  if (spec.shape) tensor.add_message(TensorTypeField::kShape, encode_shape(*spec.shape));
+  if (graph.untyped.contains(spec.name)) return;
+  const auto wrapped = [](uint32_t field, const std::string& message) {
+    std::string outer;
+    pbf_writer(outer).add_message(field, message);
+    return outer;
+  };
+  std::string type;
+  pbf_writer(type).add_int32(TensorTypeField::kElemType, onnx_code_of(spec.dtype));
+  if (spec.shape) pbf_writer(type).add_message(TensorTypeField::kShape, encode_shape(*spec.shape));
+  type = wrapped(TypeField::kTensorType, type);
+  if (spec.is_sequence) type = wrapped(TypeField::kSequenceType, wrapped(TypeField::kInner, type));
+  if (spec.is_optional) type = wrapped(TypeField::kOptionalType, wrapped(TypeField::kInner, type));
+  out.add_message(ValueInfoField::kType, type);
 }
 
 class DataFile {
@@ -114,10 +137,11 @@ class DataFile {
   void add(pbf_writer& out, const Tensor& tensor) {
     const int64_t offset = round_up(size_, kExternalAlignment);
     file_.write(std::string(offset - size_, '\0'));
-    file_.write(bytes_of(tensor));
-    size_ = offset + static_cast<int64_t>(tensor.byte_size());
+    const std::string bytes = packed_bytes(tensor);
+    file_.write(bytes);
+    size_ = offset + std::ssize(bytes);
     const std::pair<const char*, std::string> entries[] = {
-        {"location", location_}, {"offset", join(offset)}, {"length", join(tensor.byte_size())}};
+        {"location", location_}, {"offset", join(offset)}, {"length", join(bytes.size())}};
     for (const auto& [key, value] : entries) {
       pbf_writer entry(out, TensorField::kExternalData);
       entry.add_string(EntryField::kKey, key);
@@ -133,25 +157,35 @@ class DataFile {
   int64_t size_ = 0;
 };
 
-void write_graph(pbf_writer out, const GraphDef& graph, std::optional<DataFile>& data) {
-  for (const NodeDef& node : graph.nodes) write_node(pbf_writer(out, GraphField::kNode), node);
+void write_graph(pbf_writer out, const GraphDef& graph, DataFile* data) {
+  for (const NodeDef& node : graph.nodes) write_node(pbf_writer(out, GraphField::kNode), node, data);
   out.add_string(GraphField::kName, graph.name.empty() ? "graph" : graph.name);
   for (const WeightDef& weight : graph.weights) {
     if (weight.file) weight.file->check_unchanged();
     pbf_writer tensor(out, GraphField::kInitializer);
     write_tensor_header(tensor, weight.tensor);
     tensor.add_string(TensorField::kName, weight.name);
-    if (data && weight.tensor.byte_size() >= kSmallestExternal) {
+    if (data != nullptr && weight.tensor.byte_size() >= kSmallestExternal) {
       data->add(tensor, weight.tensor);
     } else {
       write_raw_data(tensor, weight.tensor);
     }
   }
-  for (const TensorSpec& input : graph.inputs) write_spec(pbf_writer(out, GraphField::kInput), input);
-  for (const TensorSpec& output : graph.outputs) write_spec(pbf_writer(out, GraphField::kOutput), output);
+  for (const TensorSpec& input : graph.inputs) write_spec(pbf_writer(out, GraphField::kInput), input, graph);
+  for (const TensorSpec& output : graph.outputs)
+    write_spec(pbf_writer(out, GraphField::kOutput), output, graph);
 }
 
-std::string encode_model(const GraphDef& graph, std::optional<DataFile>& data) {
+size_t weight_bytes(const GraphDef& graph) {
+  size_t bytes = 0;
+  for (const WeightDef& weight : graph.weights) bytes += weight.tensor.byte_size();
+  for (const NodeDef& node : graph.nodes) {
+    for (const auto& [name, subgraph] : node.subgraphs) bytes += weight_bytes(*subgraph);
+  }
+  return bytes;
+}
+
+std::string encode_model(const GraphDef& graph, DataFile* data) {
   std::string encoded;
   pbf_writer out(encoded);
   out.add_int64(ModelField::kIrVersion, ir_version_for(graph.opsets.contains("") ? graph.opsets.at("") : 1));
@@ -171,12 +205,11 @@ std::string encode_model(const GraphDef& graph, std::optional<DataFile>& data) {
 namespace hr {
 
 void write_onnx(const GraphDef& graph, const std::filesystem::path& path, bool external_data) {
-  size_t weight_bytes = 0;
-  for (const WeightDef& weight : graph.weights) weight_bytes += weight.tensor.byte_size();
   AtomicFile file(path);
   std::optional<onnx::DataFile> data;
-  if (external_data || weight_bytes > onnx::kMostInlineBytes) data.emplace(path.native() + ".data");
-  file.write(onnx::encode_model(graph, data));
+  if (external_data || onnx::weight_bytes(graph) > onnx::kMostInlineBytes)
+    data.emplace(path.native() + ".data");
+  file.write(onnx::encode_model(graph, data ? &*data : nullptr));
   if (data) data->commit();
   file.commit();
 }

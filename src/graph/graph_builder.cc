@@ -7,21 +7,23 @@
 
 namespace hr {
 
-GraphBuilder::GraphBuilder(GraphDef graph) : graph_(std::move(graph)) {
+GraphBuilder::GraphBuilder(GraphDef graph, std::shared_ptr<GraphBuilder> outer)
+    : graph_(std::move(graph)), outer_(std::move(outer)) {
   for (const TensorSpec& input : graph_.inputs) names_.insert(input.name);
   for (const WeightDef& weight : graph_.weights) names_.insert(weight.name);
   for (const NodeDef& node : graph_.nodes) names_.insert(node.outputs.begin(), node.outputs.end());
 }
 
 std::string GraphBuilder::unused_name(const std::string& stem) {
-  for (size_t serial = names_.size();; ++serial) {
-    if (std::string name = join(stem, "_", serial); !names_.contains(name)) return name;
+  const std::unordered_set<std::string>& names = outermost().names_;
+  for (size_t serial = names.size();; ++serial) {
+    if (std::string name = join(stem, "_", serial); !names.contains(name)) return name;
   }
 }
 
 Value GraphBuilder::new_value(std::string name, DType dtype) {
   if (name.empty()) fail<ModelError>("an input needs a name");
-  if (!names_.insert(name).second)
+  if (!outermost().names_.insert(name).second)
     fail<ModelError>("the graph already has a value named ", quote(name), "; choose another name");
   Value value;
   value.graph_ = shared_from_this();
@@ -30,9 +32,8 @@ Value GraphBuilder::new_value(std::string name, DType dtype) {
   return value;
 }
 
-void GraphBuilder::expect_own(const Value& value) const {
-  if (value.graph_.get() != this)
-    fail<ModelError>("value ", quote(value.name_), " is not part of this graph");
+void GraphBuilder::expect_visible(const Value& value) const {
+  if (!sees(value.graph_.get())) fail<ModelError>("value ", quote(value.name_), " is not part of this graph");
 }
 
 Value GraphBuilder::input(const std::string& name, DType dtype, std::vector<Dim> shape) {
@@ -50,7 +51,17 @@ Value GraphBuilder::constant(const Tensor& tensor, const std::string& name) {
 std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inputs, size_t outputs) {
   if (outputs == 0) fail<ModelError>(printable(node.op), " needs at least one output");
   for (const Value& input : inputs) {
-    if (input.graph_) expect_own(input);
+    // Arithmetic on an outer and an inner value belongs to the inner graph.
+    if (input.graph_ && input.graph_.get() != this && input.graph_->sees(this))
+      return input.graph_->op(std::move(node), inputs, outputs);
+  }
+  if (const size_t dot = node.op.rfind('.'); dot != std::string::npos) {
+    node.domain = node.op.starts_with("ai.onnx.") && dot == 7 ? "" : node.op.substr(0, dot);
+    node.op.erase(0, dot + 1);
+    outermost().graph_.opsets.try_emplace(node.domain, 1);
+  }
+  for (const Value& input : inputs) {
+    if (input.graph_) expect_visible(input);
     node.inputs.push_back(input.name_);
   }
   for (auto& [name, attribute] : node.attributes) {
@@ -58,7 +69,8 @@ std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inpu
   }
   std::vector<Value> results;
   for (size_t i = 0; i < outputs; ++i) {
-    results.push_back(new_value(unused_name(node.op), result_dtype(node, inputs, i)));
+    const TensorSpec type = result_type(node, inputs, i);
+    results.emplace_back(new_value(unused_name(node.op), type.dtype)).is_sequence_ = type.is_sequence;
     node.outputs.push_back(results.back().name_);
   }
   graph_.nodes.push_back(std::move(node));
@@ -66,8 +78,10 @@ std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inpu
 }
 
 void GraphBuilder::output(const Value& value, const std::string& name) {
-  expect_own(value);
-  const std::string& chosen = name.empty() ? value.name_ : name;
+  expect_visible(value);
+  const std::string chosen = !name.empty()                ? name
+                             : value.graph_.get() == this ? value.name_
+                                                          : unused_name("output");
   if (std::ranges::count(graph_.outputs, chosen, &TensorSpec::name) > 0) {
     fail<ModelError>("the graph already has an output named ", quote(chosen), "; choose another name");
   }
@@ -75,7 +89,7 @@ void GraphBuilder::output(const Value& value, const std::string& name) {
     new_value(chosen, value.dtype_);
     graph_.nodes.push_back({.op = "Identity", .inputs = {value.name_}, .outputs = {chosen}});
   }
-  graph_.outputs.push_back({chosen, value.dtype_, std::nullopt});
+  graph_.outputs.push_back({chosen, value.dtype_, std::nullopt, value.is_sequence_});
 }
 
 Value Value::constant_like(double number) const {
@@ -109,8 +123,19 @@ Value Graph::op(const std::string& type, const std::vector<Value>& inputs, const
 }
 
 std::vector<Value> Graph::multi_op(const std::string& type, const std::vector<Value>& inputs, size_t outputs,
-                                   const Attributes& attributes, const std::string& name) {
-  return builder_->op({.op = type, .name = name, .attributes = attributes}, inputs, outputs);
+                                   const Attributes& attributes, const std::string& name,
+                                   const std::map<std::string, Graph>& subgraphs) {
+  NodeDef node = {.op = type, .name = name, .attributes = attributes};
+  for (const auto& [role, inner] : subgraphs) {
+    if (inner.builder_->outer() != builder_.get())
+      fail<ModelError>(quote(role), " must be a graph that this graph's subgraph() made");
+    node.subgraphs[role] = std::make_shared<GraphDef>(inner.builder_->graph());
+  }
+  return builder_->op(std::move(node), inputs, outputs);
+}
+
+Graph Graph::subgraph() {
+  return Graph(std::make_shared<GraphBuilder>(GraphDef{.name = "subgraph"}, builder_));
 }
 
 void Graph::output(const Value& value, const std::string& name) { builder_->output(value, name); }

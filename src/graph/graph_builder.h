@@ -12,8 +12,9 @@ namespace hr {
 /// What stands behind the public Graph and Value.
 class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
  public:
-  explicit GraphBuilder(GraphDef graph);
+  explicit GraphBuilder(GraphDef graph, std::shared_ptr<GraphBuilder> outer = nullptr);
   const GraphDef& graph() const { return graph_; }
+  const GraphBuilder* outer() const { return outer_.get(); }
 
   Value input(const std::string& name, DType dtype, std::vector<Dim> shape);
   Value constant(const Tensor& tensor, const std::string& name);
@@ -23,13 +24,17 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
  private:
   Value new_value(std::string name, DType dtype);
   std::string unused_name(const std::string& stem);
-  void expect_own(const Value& value) const;
+  bool sees(const GraphBuilder* other) const { return other == this || (outer_ && outer_->sees(other)); }
+  GraphBuilder& outermost() { return outer_ ? outer_->outermost() : *this; }
+  void expect_visible(const Value& value) const;
 
   GraphDef graph_;
+  std::shared_ptr<GraphBuilder> outer_;
+  /// The outermost graph keeps those of its subgraphs too.
   std::unordered_set<std::string> names_;
 };
 
-/// The element type of one of a node's outputs. Sizes are left to lowering, which also checks this.
-DType result_dtype(const NodeDef& node, const std::vector<Value>& inputs, size_t output);
+/// The type of one of a node's outputs. Sizes are left to lowering, which also checks this.
+TensorSpec result_type(const NodeDef& node, const std::vector<Value>& inputs, size_t output);
 
 }  // namespace hr

@@ -9,7 +9,8 @@
 namespace hr {
 
 // In the order of DType.
-static constexpr int32_t kOnnxCodes[] = {1, 11, 10, 16, 3, 5, 6, 7, 2, 4, 12, 13, 9};
+static constexpr int32_t kOnnxCodes[] = {1,  11, 10, 16, 3,  5,  6,  7,  2,  4,  12, 13, 9,
+                                         22, 21, 26, 25, 17, 18, 19, 20, 24, 27, 28, 23};
 
 std::optional<DType> dtype_from_onnx(int64_t code) {
   const auto* found = std::ranges::find(kOnnxCodes, code);
@@ -22,8 +23,6 @@ std::string onnx_type_name(int64_t code) {
   if (code == 0) return "undefined";
   if (code == 8) return "string";
   if (code == 14 || code == 15) return "complex";
-  if ((code >= 17 && code <= 20) || code == 24) return "float8";
-  if (code >= 21 && code <= 23) return code == 21 ? "uint4" : code == 22 ? "int4" : "float4";
   return join("number ", code);
 }
 
@@ -34,8 +33,8 @@ std::string describe(const NodeDef& node) {
                               : join("the ", op, " node that makes ", quote(node.outputs[0]));
 }
 
-// For each node, the nodes that make its inputs.
-static std::vector<std::vector<int>> find_producers(const GraphDef& graph) {
+// For each node, the nodes that make what it or its subgraphs read.
+static std::vector<std::vector<int>> find_producers(GraphDef& graph, std::set<std::string>& undefined) {
   constexpr int kGiven = -1;
   std::unordered_map<std::string_view, int> made_by;
   const auto define = [&](const std::string& name, int node) {
@@ -48,26 +47,28 @@ static std::vector<std::vector<int>> find_producers(const GraphDef& graph) {
     for (const std::string& output : graph.nodes[i].outputs) define(output, i);
   }
   for (const TensorSpec& output : graph.outputs) {
-    if (!made_by.contains(output.name))
-      fail<ModelError>("nothing in the graph makes its output ", quote(output.name));
+    if (!made_by.contains(output.name)) undefined.insert(output.name);
   }
   std::vector<std::vector<int>> producers(graph.nodes.size());
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
-    for (const std::string& input : graph.nodes[i].inputs) {
-      if (input.empty()) continue;
-      const auto found = made_by.find(input);
-      if (found == made_by.end()) {
-        fail<ModelError>(describe(graph.nodes[i]), " reads ", quote(input),
-                         ", which nothing in the graph makes");
-      }
-      if (found->second != kGiven) producers[i].push_back(found->second);
+    const auto read = [&](const std::string& name) {
+      const auto found = made_by.find(name);
+      if (found == made_by.end() && !name.empty()) undefined.insert(name);
+      if (found != made_by.end() && found->second != kGiven) producers[i].push_back(found->second);
+    };
+    std::ranges::for_each(graph.nodes[i].inputs, read);
+    for (auto& [name, subgraph] : graph.nodes[i].subgraphs) {
+      const auto sorted = std::make_shared<GraphDef>(*subgraph);
+      std::ranges::for_each(sort_nodes(*sorted), read);
+      subgraph = sorted;
     }
   }
   return producers;
 }
 
-void sort_nodes(GraphDef& graph) {
-  const std::vector<std::vector<int>> producers = find_producers(graph);
+std::set<std::string> sort_nodes(GraphDef& graph) {
+  std::set<std::string> undefined;
+  const std::vector<std::vector<int>> producers = find_producers(graph, undefined);
   const int count = static_cast<int>(graph.nodes.size());
   std::vector<std::vector<int>> readers(count);
   std::vector<size_t> waiting(count);
@@ -97,6 +98,7 @@ void sort_nodes(GraphDef& graph) {
     fail<ModelError>("the graph has a cycle through ", describe(graph.nodes[node]));
   }
   graph.nodes = std::move(sorted);
+  return undefined;
 }
 
 }  // namespace hr

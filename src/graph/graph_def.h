@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,12 @@ struct NodeDef {
   std::vector<std::string> inputs, outputs;
   Attributes attributes;
   std::map<std::string, std::shared_ptr<const GraphDef>> subgraphs;
+  /// Attributes that hold a type, as encoded. They tell a run nothing, and are kept to be written again.
+  std::map<std::string, std::string> types;
+  /// Until functions are inlined: which function of its name it calls, and for each attribute that the
+  /// enclosing function forwards, that function's name for it.
+  std::string overload;
+  std::map<std::string, std::string> references;
 };
 
 struct WeightDef {
@@ -37,6 +44,8 @@ struct GraphDef {
   /// The version of each operator domain.
   std::map<std::string, int64_t> opsets;
   std::vector<TensorSpec> inputs, outputs;
+  /// The outputs, and a subgraph's inputs, that declare no type.
+  std::set<std::string> untyped;
   std::vector<WeightDef> weights;
   std::vector<NodeDef> nodes;
   /// What the reader met and could not represent. It is reported along with unknown operators.
@@ -46,9 +55,9 @@ struct GraphDef {
 /// `node "conv1" (Conv)`, or `the Conv node that makes "y"` if it has no name.
 std::string describe(const NodeDef& node);
 
-/// Sorts nodes so that each follows those that it reads, keeping their order where it can. Throws
-/// ModelError on a cycle, or on a name that is defined twice or not at all.
-void sort_nodes(GraphDef& graph);
+/// Sorts nodes, in subgraphs too, so that each follows those that it reads, keeping their order where it
+/// can. Gives the names that are read but not defined. Throws ModelError on a cycle or a repeated name.
+std::set<std::string> sort_nodes(GraphDef& graph);
 
 /// ONNX's TensorProto.DataType, which attributes such as Cast's `to` hold.
 std::optional<DType> dtype_from_onnx(int64_t code);

@@ -94,6 +94,25 @@ Value Builder::reshape(Value x, Shape target) {
   return shape(x) == target ? x : emit(Op::kReshape, {x}, Type{dtype(x), std::move(target)});
 }
 
+Value Builder::expand(Value x, int64_t axis) {
+  Shape target = shape(x);
+  target.insert(target.begin() + axis, 1);
+  return reshape(x, std::move(target));
+}
+
+Value Builder::pick(Value x, int64_t axis, int64_t index) {
+  Shape target = shape(x);
+  target.erase(target.begin() + axis);
+  return reshape(slice(x, axis, index, 1), std::move(target));
+}
+
+Value Builder::repeat(Value x, int64_t axis, int64_t times) {
+  Shape spread = shape(x), joined = spread;
+  spread.insert(spread.begin() + axis + 1, times);
+  joined[axis] = checked_size({joined[axis], times});
+  return reshape(broadcast(expand(x, axis + 1), spread), std::move(joined));
+}
+
 Value Builder::broadcast(Value x, const Shape& target) {
   if (checked_size(target) == type(x).size() && broadcast_shapes(shape(x), target) == target)
     return reshape(x, target);
@@ -136,6 +155,13 @@ Value Builder::slice(Value x, int64_t axis, int64_t start, int64_t size, int64_t
 Value Builder::pad(Value x, Margins margins, Value fill) {
   const Shape none(rank(x), 0);
   return margins.before == none && margins.after == none ? x : emit(Op::kPad, {x, fill}, std::move(margins));
+}
+
+Value Builder::pad(Value x, int64_t axis, int64_t before, int64_t after, double fill) {
+  Margins margins = {Shape(rank(x)), Shape(rank(x))};
+  margins.before[axis] = before;
+  margins.after[axis] = after;
+  return pad(x, std::move(margins), scalar_like(x, fill));
 }
 
 Value Builder::concat(const Values& parts, int64_t axis) {

@@ -42,6 +42,7 @@ class Builder {
   Value filled(DType dtype, const Shape& shape, double number) {
     return broadcast(scalar(dtype, number), shape);
   }
+  Value integer(int64_t number) { return constant(Tensor::scalar(number)); }
   Value iota(DType dtype, int64_t count) { return emit(Op::kIota, {}, Type{dtype, {count}}); }
 
   Value unary(Op op, Value x) { return emit(op, {x}); }
@@ -52,6 +53,10 @@ class Builder {
   Value div(Value a, Value b) { return binary(Op::kDiv, a, b); }
   Value add(Value a, double b) { return add(a, scalar_like(a, b)); }
   Value mul(Value a, double b) { return b == 1 ? a : mul(a, scalar_like(a, b)); }
+  Value div(Value a, double b) { return div(a, scalar_like(a, b)); }
+  Value min(Value a, Value b) { return binary(Op::kMin, a, b); }
+  Value max(Value a, Value b) { return binary(Op::kMax, a, b); }
+  Value less_equal(Value a, Value b) { return binary(Op::kLessEqual, a, b); }
   Value less(Value a, Value b) { return binary(Op::kLess, a, b); }
   Value equal(Value a, Value b) { return binary(Op::kEqual, a, b); }
   Value logical_not(Value x) { return equal(x, scalar(DType::kBool, 0)); }
@@ -60,6 +65,12 @@ class Builder {
   Value cast(Value x, DType to);
 
   Value reshape(Value x, Shape shape);
+  /// Adds an axis of size 1.
+  Value expand(Value x, int64_t axis);
+  /// Drops an axis, keeping the elements at `index` along it.
+  Value pick(Value x, int64_t axis, int64_t index);
+  /// Repeats each element along `axis`.
+  Value repeat(Value x, int64_t axis, int64_t times);
   Value broadcast(Value x, const Shape& shape);
   Value transpose(Value x, Axes order);
   /// Moves one axis and keeps the order of the others.
@@ -67,6 +78,7 @@ class Builder {
   Value slice(Value x, Region region);
   Value slice(Value x, int64_t axis, int64_t start, int64_t size, int64_t step = 1);
   Value pad(Value x, Margins margins, Value fill);
+  Value pad(Value x, int64_t axis, int64_t before, int64_t after, double fill = 0);
   Value concat(const Values& parts, int64_t axis);
   Value gather(Value x, Value indices, int64_t axis);
 

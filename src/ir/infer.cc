@@ -54,6 +54,8 @@ Type elementwise(const Node& node, const Operands& in) {
   HR_ASSERT(static_cast<int>(in.size()) == arity(op));
   if (op == Op::kCast) return {node.get<Type>().dtype, in[0].shape};
   if (op == Op::kClamp || (op >= Op::kSqrt && op <= Op::kHardSwish)) expect_float(in[0]);
+  if (op >= Op::kAnd && op <= Op::kShiftRight && !is_integer(in[0].dtype))
+    fail<ModelError>("it needs integers, but got ", in[0].dtype);
   if (op == Op::kSelect && in[0].dtype != DType::kBool)
     fail<ModelError>("the condition must be bool, but is ", in[0].dtype);
   const Type& last = in[in.size() - 1];
@@ -157,6 +159,38 @@ Type gather_nd(int64_t batch, const Type& x, const Type& indices) {
   return {x.dtype, shape};
 }
 
+Type bit_cast(const Type& to, const Type& x) {
+  checked_size(to.shape);
+  if (to.bytes() != x.bytes())
+    fail<ModelError>(x.dtype, " cannot be read as ", to.dtype, ", which has another size");
+  return to;
+}
+
+Type scatter(int64_t axis, const Operands& in) {
+  expect_same_dtype(in[0], in[2]);
+  const Type picked =
+      axis == Scatter::kByTuples ? gather_nd(0, in[0], in[1]) : gather_elements(axis, in[0], in[1]);
+  if (picked != in[2])
+    fail<ShapeError>("the updates have shape ", in[2].shape, ", but the indices pick ", picked.shape);
+  return in[0];
+}
+
+Type resample(int64_t axis, const Operands& in) {
+  expect_float(in[0]);
+  HR_ASSERT(in[1].rank() == 2 && in[1].dtype == DType::kInt64 && in[2] == (Type{in[0].dtype, in[1].shape}));
+  Type result = in[0];
+  result.shape[checked_axis(axis, result)] = in[1].shape[0];
+  return result;
+}
+
+Type top_k(const Ranking& ranking, Type x) {
+  int64_t& size = x.shape[checked_axis(ranking.axis, x)];
+  if (ranking.count < 0 || ranking.count > size)
+    fail<ShapeError>("it cannot pick ", ranking.count, " of ", size, " values");
+  size = ranking.count;
+  return {DType::kInt64, x.shape};
+}
+
 Type reduce(const Reduction& reduction, Type x) {
   HR_ASSERT(std::ranges::adjacent_find(reduction.axes, std::greater_equal<>()) == reduction.axes.end());
   for (const int64_t axis : reduction.axes) x.shape[checked_axis(axis, x)] = 1;
@@ -181,7 +215,6 @@ Type over_rows(const Operands& in) {
 }
 
 Type slide(const Window& window, const Type& x, int64_t channels) {
-  expect_float(x);
   for (const Shape* field :
        {&window.taps, &window.strides, &window.dilations, &window.before, &window.after, &window.output}) {
     HR_ASSERT(std::ssize(*field) == x.rank() - 2);
@@ -198,7 +231,9 @@ void check_packed(const Type& packed, int64_t matrices, int64_t depth, int64_t c
 }
 
 Type with_epilogue(Type result, const Epilogue& epilogue, const Operands& in) {
-  for (size_t i = 1; i < in.size(); ++i) expect_same_dtype(in[0], in[i]);
+  expect_same_dtype(in[0], in[1]);
+  if (result.dtype == DType::kInt16) result.dtype = DType::kInt32;
+  for (size_t i = 2; i < in.size(); ++i) expect_same_dtype(result, in[i]);
   HR_ASSERT(in.size() == epilogue.residual_operand() + (epilogue.residual ? 1 : 0));
   if (epilogue.bias && in[2].shape != Shape{result.shape.back()}) {
     fail<ShapeError>("the bias has shape ", in[2].shape, ", but there are ", result.shape.back(),
@@ -231,6 +266,7 @@ Type matmul(const MatMul& attrs, const Operands& in) {
 Type conv(const Conv& attrs, const Operands& in) {
   const Type &x = in[0], &w = in[1];
   HR_ASSERT(x.rank() >= 3 && attrs.groups > 0);
+  if (x.dtype != DType::kInt16 && attrs.packed_columns == 0) expect_float(x);
   const int64_t channels = x.shape.back(),
                 filters = attrs.packed_columns > 0 ? attrs.packed_columns : w.shape.back();
   if (channels % attrs.groups != 0 || filters % attrs.groups != 0) {
@@ -251,6 +287,35 @@ Type conv(const Conv& attrs, const Operands& in) {
   return with_epilogue(slide(attrs.window, x, filters), attrs.epilogue, in);
 }
 
+Type roi_align(const RoiAlign& attrs, const Operands& in) {
+  expect_float(in[0]);
+  expect_same_dtype(in[0], in[1]);
+  expect_indices(in[2]);
+  HR_ASSERT(in[0].rank() == 4);
+  if (in[1].shape != Shape{in[2].size(), 4})
+    fail<ShapeError>("the boxes have shape ", in[1].shape, ", but must be ", Shape{in[2].size(), 4});
+  return {in[0].dtype, {in[2].size(), attrs.height, attrs.width, in[0].shape[3]}};
+}
+
+Type recurrent(const Recurrent& attrs, const Operands& in) {
+  const Shape& x = in[0].shape;
+  expect_float(in[0]);
+  for (const size_t i : {1, 2, 4}) expect_same_dtype(in[0], in[i]);
+  HR_ASSERT(x.size() == 4 && x[3] % attrs.gates() == 0);
+  const int64_t batch = x[1], directions = x[2], size = x[3] / attrs.gates();
+  if (attrs.is_packed) check_packed(in[1], directions * attrs.gates(), size, size);
+  HR_ASSERT(attrs.is_packed || in[1].shape == (Shape{directions, size, x[3]}));
+  HR_ASSERT(in[2].shape == (Shape{2, directions, batch, size}) && in[3] == (Type{DType::kInt32, {batch}}));
+  HR_ASSERT(in[4].shape == (Shape{directions, size}));
+  return {in[0].dtype, {x[0] + 2, directions, batch, size}};
+}
+
+Type fourier(const Type& x) {
+  expect_float(x);
+  HR_ASSERT(x.rank() >= 2 && x.shape.back() == 2);
+  return x;
+}
+
 Type pack(const Packing& packing, const Type& x) {
   const Shape shape = transpose(packing.order, x).shape;
   HR_ASSERT(packing.batch_rank + 2 <= x.rank() && shape.back() % packing.groups == 0 && packing.width > 0);
@@ -267,6 +332,7 @@ Type unchecked_type(const Node& node, const Operands& in) {
     case Op::kIota: return node.get<Type>();
     case Op::kFused: return fused(node.get<Formula>(), in);
     case Op::kReshape: return reshape(node.get<Type>().shape, in[0]);
+    case Op::kBitCast: return bit_cast(node.get<Type>(), in[0]);
     case Op::kBroadcast: return broadcast(node.get<Type>().shape, in[0]);
     case Op::kTranspose: return transpose(node.get<Order>().axes, in[0]);
     case Op::kSlice: return slice(node.get<Region>(), in[0]);
@@ -275,14 +341,22 @@ Type unchecked_type(const Node& node, const Operands& in) {
     case Op::kGather: return gather(node.get<Along>().axis, in[0], in[1]);
     case Op::kGatherElements: return gather_elements(node.get<Along>().axis, in[0], in[1]);
     case Op::kGatherNd: return gather_nd(node.get<Along>().axis, in[0], in[1]);
+    case Op::kScatter: return scatter(node.get<Scatter>().axis, in);
+    case Op::kResample: return resample(node.get<Along>().axis, in);
     case Op::kReduce: return reduce(node.get<Reduction>(), in[0]);
     case Op::kArgMax: return arg_max(node.get<Search>().axis, in[0]);
-    case Op::kCumSum: return checked_axis(node.get<Along>().axis, in[0]), in[0];
+    case Op::kTopK: return top_k(node.get<Ranking>(), in[0]);
+    case Op::kCumulate: return checked_axis(node.get<Running>().axis, in[0]), in[0];
     case Op::kSoftmax:
     case Op::kLayerNorm: return over_rows(in);
-    case Op::kPool: return slide(node.get<Pool>().window, in[0], in[0].shape.back());
+    case Op::kPool: return expect_float(in[0]), slide(node.get<Pool>().window, in[0], in[0].shape.back());
     case Op::kMatMul: return matmul(node.get<MatMul>(), in);
     case Op::kConv: return conv(node.get<Conv>(), in);
+    case Op::kRoiAlign: return roi_align(node.get<RoiAlign>(), in);
+    case Op::kRecurrent: return recurrent(node.get<Recurrent>(), in);
+    case Op::kFourier: return fourier(in[0]);
+    case Op::kRandom:
+      return HR_ASSERT(in[0] == (Type{DType::kUInt32, {2}})), Type{DType::kFloat64, node.get<Random>().shape};
     case Op::kPack: return pack(node.get<Packing>(), in[0]);
     default: return elementwise(node, in);
   }

@@ -36,6 +36,17 @@ enum class Op : uint8_t {
   kLog,
   kSin,
   kCos,
+  kExpm1,
+  kLog1p,
+  kTan,
+  kAsin,
+  kAcos,
+  kAtan,
+  kSinh,
+  kCosh,
+  kAsinh,
+  kAcosh,
+  kAtanh,
   kErf,
   kTanh,
   kSigmoid,
@@ -49,8 +60,13 @@ enum class Op : uint8_t {
   kDiv,        // integers round toward zero
   kRemainder,  // has the sign of the dividend
   kPow,
-  kMin,  // also "and" on bool; NaN wins
-  kMax,  // also "or" on bool; NaN wins
+  kAnd,
+  kOr,
+  kXor,
+  kShiftLeft,
+  kShiftRight,  // by a negative amount, both shift everything out
+  kMin,         // also "and" on bool; NaN wins
+  kMax,         // also "or" on bool; NaN wins
   kEqual,
   kLess,
   kLessEqual,
@@ -58,6 +74,7 @@ enum class Op : uint8_t {
   kFused,   // Formula
 
   kReshape,         // Type
+  kBitCast,         // Type: the same bytes, read as another
   kBroadcast,       // Type
   kTranspose,       // Order
   kSlice,           // Region
@@ -67,14 +84,22 @@ enum class Op : uint8_t {
   kGatherElements,  // Along; x, indices
   kGatherNd,        // Along, where `axis` is the number of batch axes; x, indices
 
+  kScatter,   // Scatter; x, indices, updates
+  kResample,  // Along; x, indices [size, taps], weights [size, taps]. A tap of weight 0 is not read
+
   kReduce,     // Reduction; reduced axes keep size 1
   kArgMax,     // Search; the axis keeps size 1
-  kCumSum,     // Along
+  kTopK,       // Ranking; gives indices, the best first
+  kCumulate,   // Running
   kSoftmax,    // Softmax, over the last axis
   kLayerNorm,  // Norm, over the last axis; x, scale, shift
   kPool,       // Pool; x is [batch, spatial..., channels]
   kMatMul,     // MatMul; a [batch..., m, k], b [batch..., k, n] or [k, n], then the epilogue's
   kConv,       // Conv; x [batch, spatial..., channels], w [taps..., channels / groups, filters], the same
+  kRoiAlign,   // RoiAlign; x [batch, height, width, channels], boxes [n, 4], images [n]
+  kRecurrent,  // Recurrent
+  kFourier,    // Fourier; x [..., points, 2]
+  kRandom,     // Random; [draw, nonce], which the engine supplies
   kPack,       // Packing
 };
 
@@ -83,6 +108,8 @@ constexpr bool is_elementwise(Op op) { return op >= Op::kCast && op <= Op::kSele
 /// What an Epilogue can apply.
 constexpr bool is_activation(Op op) { return op >= Op::kTanh && op <= Op::kHardSwish; }
 constexpr bool is_comparison(Op op) { return op >= Op::kEqual && op <= Op::kLessEqual; }
+/// Whether the result is its operand's memory.
+constexpr bool is_view(Op op) { return op == Op::kReshape || op == Op::kBitCast; }
 /// The number of operands of an element-wise operation.
 constexpr int arity(Op op) { return op == Op::kSelect ? 3 : op >= Op::kAdd ? 2 : 1; }
 
@@ -110,6 +137,8 @@ struct Literal {
   Digest key;
   /// The mapped file that `tensor` points into, if any.
   const FileBytes* file = nullptr;
+  /// It is one of the model's own, rather than something made for one shape.
+  bool is_weight = false;
   void fields(auto&&) const {}
 };
 
@@ -120,7 +149,7 @@ struct Bounds {
 };
 
 /// A chain of element-wise operations on float32 and bool. Operands are numbered: the node's inputs
-/// first, then the results of the instructions. The last instruction gives the node's value.
+/// first, then the results of the instructions. The last gives the node's value, and may cast to any type.
 struct Formula {
   static constexpr size_t kMaxInputs = 8, kMaxInstructions = 24;
   struct Instruction {
@@ -175,6 +204,31 @@ struct Search {
   void fields(auto&& f) const { f("axis", axis), f("smallest", smallest), f("last", last_of_equals); }
 };
 
+/// NaN is the largest, and the first of equals wins.
+struct Ranking {
+  int64_t axis, count;
+  bool smallest;
+  void fields(auto&& f) const { f("axis", axis), f("smallest", smallest); }
+};
+
+struct Running {
+  enum Kind : uint8_t { kSum, kProduct, kLogSumExp };
+  Kind kind;
+  int64_t axis;
+  void fields(auto&& f) const {
+    f("product", kind == kProduct), f("log_sum_exp", kind == kLogSumExp), f("axis", axis);
+  }
+};
+
+/// The inverse of kGatherElements along `axis`, or of kGatherNd. Updates apply in order.
+struct Scatter {
+  static constexpr int64_t kByTuples = -1;
+  int64_t axis;
+  /// A binary operation on the old value and the update; kCast replaces it.
+  Op combine = Op::kCast;
+  void fields(auto&& f) const { f("axis", axis), f(name_of(combine), combine != Op::kCast); }
+};
+
 struct Softmax {
   bool log = false;
   void fields(auto&& f) const { f("log", log); }
@@ -194,11 +248,12 @@ struct Window {
 };
 
 struct Pool {
-  enum Kind : uint8_t { kMax, kMean, kMeanWithPadding };
+  enum Kind : uint8_t { kMax, kSum, kMean, kMeanWithPadding };
   Kind kind;
   Window window;
   void fields(auto&& f) const {
-    f("mean", kind != kMax), f("counts_padding", kind == kMeanWithPadding), window.fields(f);
+    f("sum", kind == kSum), f("mean", kind >= kMean), f("counts_padding", kind == kMeanWithPadding),
+        window.fields(f);
   }
 };
 
@@ -219,9 +274,11 @@ struct Epilogue {
   }
 };
 
+/// Factors of int16, here and in a Conv, give exact sums of int32, and then the epilogue has at most a bias.
 struct MatMul {
   Epilogue epilogue;
-  /// If not 0, the second operand comes from kPack and stands for this many columns.
+  /// If not 0, the second operand comes from kPack and stands for this many columns. Packed factors of
+  /// int32 are pairs of int16, neighbours in depth.
   int64_t packed_columns = 0;
   void fields(auto&& f) const { epilogue.fields(f), f("packed_columns", packed_columns); }
 };
@@ -236,6 +293,53 @@ struct Conv {
   }
 };
 
+/// Boxes are (left, top, right, bottom). The result is [n, height, width, channels].
+struct RoiAlign {
+  int64_t height, width;
+  /// Along each axis of a bin; 0 takes about one per pixel.
+  int64_t samples;
+  float scale;
+  bool is_max, half_pixel;
+  void fields(auto&& f) const {
+    f("samples", samples), f("scale", scale), f("max", is_max), f("half_pixel", half_pixel);
+  }
+};
+
+/// The usual cells, with their gates in ONNX's order. The operands are
+///   inputs   [steps, batch, directions, gates * size], already projected and with their biases
+///   weights  [directions, size, gates * size], or their kPack with a group for each gate
+///   state    [2, directions, batch, size]: hidden and cell
+///   lengths  [batch] of int32
+///   bias     [directions, size], which kGruResetLast adds before it resets
+/// The result is [steps + 2, directions, batch, size]: each step's hidden state, which is 0 past a
+/// sequence's length, and then the last state.
+struct Recurrent {
+  enum Cell : uint8_t { kTanh, kGru, kGruResetLast, kLstm };
+  Cell cell;
+  /// Directions from this one on run backward.
+  int64_t first_backward;
+  bool is_packed = false;
+  int64_t gates() const { return cell == kTanh ? 1 : cell == kLstm ? 4 : 3; }
+  void fields(auto&& f) const {
+    constexpr std::string_view kNames[] = {"tanh", "gru", "gru_reset_last", "lstm"};
+    f(kNames[cell], true), f("first_backward", first_backward), f("packed", is_packed);
+  }
+};
+
+/// The inverse divides by the number of points.
+struct Fourier {
+  bool inverse;
+  void fields(auto&& f) const { f("inverse", inverse); }
+};
+
+/// Standard normal float64, or uniform in [0, 1). The nonce is mixed in unless `is_seeded`.
+struct Random {
+  Shape shape;
+  bool normal, is_seeded;
+  uint32_t seed;
+  void fields(auto&& f) const { f("normal", normal), f("seeded", is_seeded), f("seed", seed); }
+};
+
 /// Reads x, transposed by `order`, as [batch axes..., depth axes..., groups * columns] and gives
 /// [batch * groups, panels, depth, width]: each group's columns cut into zero-padded panels.
 struct Packing {
@@ -245,7 +349,8 @@ struct Packing {
 };
 
 using Attrs = std::variant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Order, Region, Margins,
-                           Along, Reduction, Search, Softmax, Norm, Pool, MatMul, Conv, Packing>;
+                           Along, Reduction, Search, Ranking, Running, Scatter, Softmax, Norm, Pool, MatMul,
+                           Conv, RoiAlign, Recurrent, Fourier, Random, Packing>;
 
 /// Calls `f(name, value)` for each field.
 void for_each_field(const Attrs& attrs, auto&& f) {

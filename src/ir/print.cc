@@ -5,20 +5,18 @@
 namespace hr::ir {
 
 std::string_view name_of(Op op) {
-  static constexpr std::string_view kNames[] = {"input",     "constant",   "iota",       "cast",
-                                                "clamp",     "neg",        "abs",        "sign",
-                                                "floor",     "ceil",       "round",      "sqrt",
-                                                "exp",       "log",        "sin",        "cos",
-                                                "erf",       "tanh",       "sigmoid",    "gelu",
-                                                "gelu_tanh", "silu",       "hard_swish", "add",
-                                                "sub",       "mul",        "div",        "remainder",
-                                                "pow",       "min",        "max",        "equal",
-                                                "less",      "less_equal", "select",     "fused",
-                                                "reshape",   "broadcast",  "transpose",  "slice",
-                                                "pad",       "concat",     "gather",     "gather_elements",
-                                                "gather_nd", "reduce",     "arg_max",    "cum_sum",
-                                                "softmax",   "layer_norm", "pool",       "matmul",
-                                                "conv",      "pack"};
+  // clang-format off
+  static constexpr std::string_view kNames[] = {
+      "input", "constant", "iota", "cast", "clamp", "neg", "abs", "sign", "floor", "ceil", "round",
+      "sqrt", "exp", "log", "sin", "cos", "expm1", "log1p", "tan", "asin", "acos", "atan", "sinh", "cosh",
+      "asinh", "acosh", "atanh", "erf", "tanh", "sigmoid", "gelu", "gelu_tanh", "silu", "hard_swish",
+      "add", "sub", "mul", "div", "remainder", "pow", "and", "or", "xor", "shift_left", "shift_right",
+      "min", "max", "equal", "less", "less_equal", "select", "fused",
+      "reshape", "bit_cast", "broadcast", "transpose", "slice", "pad", "concat",
+      "gather", "gather_elements", "gather_nd", "scatter", "resample",
+      "reduce", "arg_max", "top_k", "cumulate", "softmax", "layer_norm",
+      "pool", "matmul", "conv", "roi_align", "recurrent", "fourier", "random", "pack"};
+  // clang-format on
   static_assert(std::size(kNames) == static_cast<size_t>(Op::kPack) + 1);
   return kNames[static_cast<int>(op)];
 }

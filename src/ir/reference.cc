@@ -1,5 +1,9 @@
 #include "ir/reference.h"
 
+#include <algorithm>
+#include <cstring>
+#include <random>
+
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/file.h"
@@ -13,23 +17,51 @@ int64_t checked_index(int64_t index, int64_t size) {
   return index < 0 ? index + size : index;
 }
 
+static void iota(const Type& type, void* out) {
+  const Store<int64_t> write = storer<int64_t>(type.dtype);
+  for (int64_t i = 0, size = type.size(); i < size; ++i) write(out, i, i);
+}
+
+// The first uniform draw from a seed is NumPy's RandomState(seed).rand(), as in ONNX's reference.
+static void random(const Random& attrs, const uint32_t* entropy, double* out) {
+  std::mt19937 bits(attrs.seed + entropy[0] * 0x9E3779B9U + (attrs.is_seeded ? 0 : entropy[1]));
+  const auto uniform = [&] {
+    const uint64_t high = bits() >> 5;
+    return static_cast<double>(high << 26 | bits() >> 6) * 0x1p-53;
+  };
+  const int64_t size = product(attrs.shape);
+  if (!attrs.normal) return void(std::generate_n(out, size, uniform));
+  for (int64_t i = 0; i < size;) {  // Marsaglia's polar method.
+    const double x = 2 * uniform() - 1, y = 2 * uniform() - 1, square = x * x + y * y;
+    if (square >= 1 || square == 0) continue;
+    const double factor = std::sqrt(-2 * std::log(square) / square);
+    out[i++] = y * factor;
+    if (i < size) out[i++] = x * factor;
+  }
+}
+
 void evaluate(const Node& node, std::span<const Operand> inputs, void* output) {
   HR_ASSERT(node.op != Op::kInput && node.op != Op::kConstant);
   if (node.type.size() == 0) return;
-  if (node.op == Op::kIota) {
-    const Store<int64_t> write = storer<int64_t>(node.type.dtype);
-    for (int64_t i = 0, size = node.type.size(); i < size; ++i) write(output, i, i);
-  } else if (node.op <= Op::kFused) {
-    reference::elementwise(node, inputs, output);
-  } else if (node.op <= Op::kGatherNd || node.op == Op::kPack) {
-    reference::movement(node, inputs, output);
-  } else if (node.op <= Op::kLayerNorm) {
-    reference::reduction(node, inputs, output);
-  } else if (node.op == Op::kPool) {
-    reference::pool(node, inputs, output);
-  } else {
-    reference::multiply(node, inputs, output);
+  switch (node.op) {
+    case Op::kIota: return iota(node.type, output);
+    case Op::kBitCast: return void(std::memcpy(output, inputs[0].data, node.type.bytes()));
+    case Op::kScatter: return reference::scatter(node, inputs, output);
+    case Op::kResample: return reference::resample(node, inputs, output);
+    case Op::kPool: return reference::pool(node, inputs, output);
+    case Op::kMatMul:
+    case Op::kConv: return reference::multiply(node, inputs, output);
+    case Op::kRoiAlign: return reference::roi_align(node, inputs, output);
+    case Op::kRecurrent: return reference::recurrent(node, inputs, output);
+    case Op::kFourier: return reference::fourier(node, inputs, output);
+    case Op::kRandom:
+      return random(node.get<Random>(), static_cast<const uint32_t*>(inputs[0].data),
+                    static_cast<double*>(output));
+    default: break;
   }
+  if (node.op <= Op::kFused) return reference::elementwise(node, inputs, output);
+  if (node.op <= Op::kGatherNd || node.op == Op::kPack) return reference::movement(node, inputs, output);
+  reference::reduction(node, inputs, output);
 }
 
 static Tensor evaluate_node(const Program& program, const Node& node, const std::vector<Tensor>& results) {

@@ -14,7 +14,7 @@ struct Operand {
   const void* data;
 };
 
-/// Allocates nothing. Throws InputError on an index out of range or an integer division by zero.
+/// Throws InputError on an index out of range or an integer division by zero.
 void evaluate(const Node& node, std::span<const Operand> inputs, void* output);
 
 /// Evaluates the nodes that `wanted` need.
@@ -23,5 +23,7 @@ std::vector<Tensor> evaluate(const Program& program, const Values& wanted,
 
 /// Wraps a negative `index` around. Throws InputError unless it is then below `size`.
 int64_t checked_index(int64_t index, int64_t size);
+/// Throws InputError unless the lengths of a kRecurrent are from 0 to `steps`.
+void check_lengths(const Operand& lengths, int64_t steps);
 
 }  // namespace hr::ir

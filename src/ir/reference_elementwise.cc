@@ -25,6 +25,17 @@ double arithmetic(Op op, double a, double b) {
     case Op::kLog: return std::log(a);
     case Op::kSin: return std::sin(a);
     case Op::kCos: return std::cos(a);
+    case Op::kExpm1: return std::expm1(a);
+    case Op::kLog1p: return std::log1p(a);
+    case Op::kTan: return std::tan(a);
+    case Op::kAsin: return std::asin(a);
+    case Op::kAcos: return std::acos(a);
+    case Op::kAtan: return std::atan(a);
+    case Op::kSinh: return std::sinh(a);
+    case Op::kCosh: return std::cosh(a);
+    case Op::kAsinh: return std::asinh(a);
+    case Op::kAcosh: return std::acosh(a);
+    case Op::kAtanh: return std::atanh(a);
     case Op::kErf: return std::erf(a);
     case Op::kTanh: return std::tanh(a);
     case Op::kSigmoid: return sigmoid(a);
@@ -70,6 +81,11 @@ uint64_t arithmetic(Op op, Integer a, Integer b) {
     case Op::kDiv: return std::cmp_equal(b, -1) ? -x : a / b;
     case Op::kRemainder: return std::cmp_equal(b, -1) ? 0 : a % b;
     case Op::kPow: return power(a, b);
+    case Op::kAnd: return x & y;
+    case Op::kOr: return x | y;
+    case Op::kXor: return x ^ y;
+    case Op::kShiftLeft: return y < 64 ? x << y : 0;
+    case Op::kShiftRight: return y < 64 ? a >> y : a >> 63 >> 1;
     default: return x;  // kFloor, kCeil and kRound; the typing rules keep integers from the rest.
   }
 }

@@ -101,6 +101,38 @@ Source source_of(const Node& node, Operands in, const Index& index, int64_t posi
 
 }  // namespace
 
+void scatter(const Node& node, Operands in, void* out) {
+  const auto& attrs = node.get<Scatter>();
+  const Shape& shape = node.type.shape;
+  const DType dtype = node.type.dtype;
+  std::memcpy(out, in[0].data, node.type.bytes());
+  const auto update = [&](int64_t to, int64_t from, int64_t count) {
+    const size_t size = size_of(dtype);
+    if (attrs.combine == Op::kCast) {
+      return void(std::memcpy(static_cast<std::byte*>(out) + to * size,
+                              static_cast<const std::byte*>(in[2].data) + from * size, count * size));
+    }
+    with_wide_type(dtype, [&]<class Wide>(Wide) {
+      const Load<Wide> read = loader<Wide>(dtype);
+      const Store<Wide> write = storer<Wide>(dtype);
+      for (int64_t i = 0; i < count; ++i)
+        write(out, to + i, apply(attrs.combine, read(out, to + i), read(in[2].data, from + i)));
+    });
+  };
+  if (attrs.axis != Scatter::kByTuples) {
+    return for_each_index(in[1].type->shape, [&](const Index& index, int64_t position) {
+      update(from_gather_elements(attrs.axis, in, index, position).position, position, 1);
+    });
+  }
+  const int64_t depth = in[1].type->shape.back(), inner = product(shape, depth, std::ssize(shape));
+  for (int64_t row = 0, rows = in[2].type->size() / inner; row < rows; ++row) {
+    int64_t to = 0;
+    for (int64_t axis = 0; axis < depth; ++axis)
+      to = to * shape[axis] + index_at(in[1], row * depth + axis, shape[axis]);
+    update(to * inner, row * inner, inner);
+  }
+}
+
 void movement(const Node& node, Operands in, void* out) {
   const size_t size = size_of(node.type.dtype);
   for_each_index(node.type.shape, [&](const Index& index, int64_t position) {

@@ -44,5 +44,10 @@ void movement(const Node& node, Operands in, void* out);
 void reduction(const Node& node, Operands in, void* out);
 void multiply(const Node& node, Operands in, void* out);
 void pool(const Node& node, Operands in, void* out);
+void scatter(const Node& node, Operands in, void* out);
+void resample(const Node& node, Operands in, void* out);
+void roi_align(const Node& node, Operands in, void* out);
+void recurrent(const Node& node, Operands in, void* out);
+void fourier(const Node& node, Operands in, void* out);
 
 }  // namespace hr::ir::reference

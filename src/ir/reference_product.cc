@@ -32,25 +32,37 @@ int64_t packed_position(const Shape& packed, int64_t matrix, int64_t row, int64_
   return position_in(packed, {matrix, column / packed[3], row, column % packed[3]});
 }
 
+// Multiplies an element of each factor, or a pair of each.
+template <class Wide>
+auto multiplier(Operands in, bool packed) {
+  const bool paired = packed && in[0].type->dtype == DType::kInt32;
+  return [=, read = loader<Wide>(paired ? DType::kInt16 : in[0].type->dtype)](int64_t i, int64_t j) {
+    const auto term = [&](int64_t a, int64_t b) {
+      return apply(Op::kMul, read(in[0].data, a), read(in[1].data, b));
+    };
+    return paired ? term(2 * i, 2 * j) + term(2 * i + 1, 2 * j + 1) : term(i, j);
+  };
+}
+
 template <class Wide>
 Wide matmul_element(const Node& node, Operands in, int64_t position) {
-  const Load<Wide> read = loader<Wide>(node.type.dtype);
   const int64_t columns = node.type.shape.back(), depth = in[0].type->shape.back();
   const int64_t row = position / columns, column = position % columns;
   const int64_t matrix = in[1].type->rank() == 2 ? 0 : row / node.type.shape[node.type.rank() - 2];
   const bool packed = node.get<MatMul>().packed_columns > 0;
+  const auto multiply = multiplier<Wide>(in, packed);
   Wide sum = 0;
   for (int64_t k = 0; k < depth; ++k) {
     const int64_t at = packed ? packed_position(in[1].type->shape, matrix, k, column)
                               : (matrix * depth + k) * columns + column;
-    sum = apply(Op::kAdd, sum, apply(Op::kMul, read(in[0].data, row * depth + k), read(in[1].data, at)));
+    sum = apply(Op::kAdd, sum, multiply(row * depth + k, at));
   }
   return sum;
 }
 
 double conv_element(const Node& node, Operands in, const Index& index) {
   const auto& conv = node.get<Conv>();
-  const Load<double> read = loader<double>(node.type.dtype);
+  const auto multiply = multiplier<double>(in, conv.packed_columns > 0);
   const int64_t filters = node.type.shape.back(), filter = index[node.type.rank() - 1];
   const int64_t channels = in[0].type->shape.back() / conv.groups, columns = filters / conv.groups,
                 group = filter / columns;
@@ -61,7 +73,7 @@ double conv_element(const Node& node, Operands in, const Index& index) {
       const int64_t at = conv.packed_columns > 0
                              ? packed_position(in[1].type->shape, group, row, filter % columns)
                              : row * filters + filter;
-      sum += read(in[0].data, pixel + group * channels + c) * read(in[1].data, at);
+      sum += multiply(pixel + group * channels + c, at);
     }
   });
   return sum;
@@ -102,7 +114,8 @@ void pool(const Node& node, Operands in, void* out) {
                          read(in[0].data, pixel + index[node.type.rank() - 1]));
           ++inside;
         });
-    if (!is_max) result /= static_cast<double>(attrs.kind == Pool::kMean ? inside : within_padding);
+    if (attrs.kind >= Pool::kMean)
+      result /= static_cast<double>(attrs.kind == Pool::kMean ? inside : within_padding);
     storer<double>(node.type.dtype)(out, position, result);
   });
 }

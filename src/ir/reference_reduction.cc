@@ -60,14 +60,42 @@ void arg_max(const Search& search, const Operand& x, int64_t* out) {
 }
 
 template <class Wide>
-void cum_sum(int64_t axis, const Operand& x, void* out) {
+void top_k(const Ranking& ranking, const Operand& x, int64_t* out) {
+  const Load<Wide> read = loader<Wide>(x.type->dtype);
+  using Entry = std::pair<Wide, int64_t>;
+  const auto is_less = [](Wide a, Wide b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
+  const auto is_better = [&](const Entry& a, const Entry& b) {
+    if (is_less(a.first, b.first)) return ranking.smallest;
+    return is_less(b.first, a.first) ? !ranking.smallest : a.second < b.second;
+  };
+  std::vector<Entry> entries(x.type->shape[ranking.axis]);
+  for_each_line(x.type->shape, ranking.axis, [&](int64_t line, int64_t first, int64_t step) {
+    for (int64_t i = 0; i < std::ssize(entries); ++i) entries[i] = {read(x.data, first + i * step), i};
+    std::partial_sort(entries.begin(), entries.begin() + ranking.count, entries.end(), is_better);
+    for (int64_t i = 0; i < ranking.count; ++i)
+      out[(line / step * ranking.count + i) * step + line % step] = entries[i].second;
+  });
+}
+
+double log_sum_exp(double a, double b) {
+  const double top = apply(Op::kMax, a, b);
+  return std::isfinite(top) ? top + std::log1p(std::exp(-std::abs(a - b))) : top;
+}
+
+template <class Wide>
+void cumulate(const Running& attrs, const Operand& x, void* out) {
   const Load<Wide> read = loader<Wide>(x.type->dtype);
   const Store<Wide> write = storer<Wide>(x.type->dtype);
-  for_each_line(x.type->shape, axis, [&](int64_t, int64_t first, int64_t step) {
-    Wide sum = 0;
-    for (int64_t i = 0; i < x.type->shape[axis]; ++i) {
-      sum = apply(Op::kAdd, sum, read(x.data, first + i * step));
-      write(out, first + i * step, sum);
+  const auto combine = [&](Wide a, Wide b) {
+    if (attrs.kind == Running::kLogSumExp) return static_cast<Wide>(log_sum_exp(a, b));
+    return apply(attrs.kind == Running::kSum ? Op::kAdd : Op::kMul, a, b);
+  };
+  for_each_line(x.type->shape, attrs.axis, [&](int64_t, int64_t first, int64_t step) {
+    Wide total = 0;
+    for (int64_t i = 0; i < x.type->shape[attrs.axis]; ++i) {
+      const Wide value = read(x.data, first + i * step);
+      total = i == 0 ? value : combine(total, value);
+      write(out, first + i * step, total);
     }
   });
 }
@@ -112,7 +140,8 @@ void reduction(const Node& node, Operands in, void* out) {
     switch (node.op) {
       case Op::kReduce: return reduce<Wide>(node, in[0], out);
       case Op::kArgMax: return arg_max<Wide>(node.get<Search>(), in[0], static_cast<int64_t*>(out));
-      case Op::kCumSum: return cum_sum<Wide>(node.get<Along>().axis, in[0], out);
+      case Op::kTopK: return top_k<Wide>(node.get<Ranking>(), in[0], static_cast<int64_t*>(out));
+      case Op::kCumulate: return cumulate<Wide>(node.get<Running>(), in[0], out);
       case Op::kSoftmax: return softmax(node.get<Softmax>(), in[0], out);
       default: return layer_norm(node.get<Norm>(), in, out);
     }

@@ -5,28 +5,10 @@
 #include <set>
 
 #include "base/fail.h"
+#include "lower/custom.h"
 
 namespace hr::lower {
 namespace {
-
-int64_t opset_of(const GraphDef& model, const NodeDef& node) {
-  const auto found = model.opsets.find(node.domain);
-  return found == model.opsets.end() ? 0 : found->second;
-}
-
-using NodesByProblem = std::map<std::string, std::vector<const NodeDef*>>;
-
-void find_unsupported_nodes(const GraphDef& model, const GraphDef& graph, NodesByProblem& found) {
-  for (const NodeDef& node : graph.nodes) {
-    for (const auto& [name, subgraph] : node.subgraphs) find_unsupported_nodes(model, *subgraph, found);
-    if (find_lowering(model, node) != nullptr) continue;
-    const std::span<const Lowering> rows = lowerings_of(node.domain, node.op);
-    found[join("operator ", printable(node.domain), node.domain.empty() ? "" : ".", printable(node.op),
-               " at opset ", opset_of(model, node),
-               rows.empty() ? "" : join(" (it is supported from opset ", rows[0].since, ")"))]
-        .push_back(&node);
-  }
-}
 
 std::map<std::string_view, char> parse_signature(std::string_view signature) {
   std::map<std::string_view, char> kinds;
@@ -53,7 +35,16 @@ void conform_attributes(NodeDef& node, const Lowering& lowering) {
   constexpr std::string_view kKindNames[] = {
       "an integer",         "a float",          "a string",         "a tensor",
       "a list of integers", "a list of floats", "a list of strings"};
+  if (lowering.attributes == kAnyAttributes) {
+    if (!node.subgraphs.empty()) fail<ModelError>("a custom operator cannot have a subgraph");
+    return;
+  }
   const std::map<std::string_view, char> kinds = parse_signature(lowering.attributes);
+  for (const auto& [name, kind] : kinds) {
+    if (kind == 'g' && !node.subgraphs.contains(std::string(name)))
+      fail<ModelError>("it needs a graph for attribute ", quote(name));
+  }
+  if (!node.references.empty()) fail<ModelError>("it forwards an attribute, but is not inside a function");
   const auto kind_of = [&](const std::string& name) {
     if (const auto found = kinds.find(name); found != kinds.end()) return found->second;
     std::vector<std::string_view> names;
@@ -64,22 +55,72 @@ void conform_attributes(NodeDef& node, const Lowering& lowering) {
     if (kind_of(name) != 'g') fail<ModelError>("attribute ", quote(name), " cannot be a graph");
   }
   for (auto& [name, value] : node.attributes) {
-    const char kind = kind_of(name);
+    const char kind = kind_of(name) == 'd' ? 'i' : kind_of(name);
     coerce(value, kind);
+    if (kind_of(name) == 'd' && std::holds_alternative<int64_t>(value))
+      NodeView(node, 0).dtype(name, DType::kFloat32);
     if (kKinds[value.index()] == kind) continue;
     fail<ModelError>("attribute ", quote(name), " is ", kKindNames[value.index()], ", but must be ",
                      kind == 'g' ? "a graph" : kKindNames[kKinds.find(kind)]);
   }
 }
 
+void conform_node(NodeDef& node, const Lowering& lowering) {
+  // A loop's inputs pair up with its body's, so there even the last ones that are left out count.
+  while (!node.inputs.empty() && node.inputs.back().empty() && node.subgraphs.empty()) node.inputs.pop_back();
+  while (std::ssize(node.outputs) > lowering.outputs && node.outputs.back().empty()) node.outputs.pop_back();
+  const auto [least, most] = lowering.inputs;
+  if (std::ssize(node.inputs) < least || std::ssize(node.inputs) > most) {
+    fail<ModelError>("it has ", count_of(node.inputs.size(), "input"), ", but takes ", least,
+                     most == least   ? ""
+                     : most == kMany ? " or more"
+                                     : join(" to ", most));
+  }
+  if (std::ssize(node.outputs) > lowering.outputs) {
+    fail<ModelError>("it has ", count_of(node.outputs.size(), "output"),
+                     ", but Headrace supports only the first ", lowering.outputs);
+  }
+  conform_attributes(node, lowering);
+}
+
+// What is wrong with the node, to follow its operator's name; nothing if it is supported.
+std::optional<std::string> problem_of(const GraphDef& model, NodeDef node) {
+  const Lowering* lowering = find_lowering(model, node);
+  if (lowering == nullptr) {
+    const std::span<const Lowering> rows = lowerings_of(node.domain, node.op);
+    return rows.empty() ? "" : join(" (it is supported from opset ", rows[0].since, ")");
+  }
+  try {
+    conform_node(node, *lowering);
+    return std::nullopt;
+  } catch (const ModelError& error) {
+    return join(" (", error.what(), ")");
+  }
+}
+
+using NodesByProblem = std::map<std::string, std::vector<const NodeDef*>>;
+
+void find_unsupported_nodes(const GraphDef& model, const GraphDef& graph, NodesByProblem& found) {
+  for (const NodeDef& node : graph.nodes) {
+    for (const auto& [name, subgraph] : node.subgraphs) find_unsupported_nodes(model, *subgraph, found);
+    if (const std::optional<std::string> problem = problem_of(model, node)) {
+      found[join("operator ", printable(node.domain), node.domain.empty() ? "" : ".", printable(node.op),
+                 " at opset ", opset_of(model, node), *problem)]
+          .push_back(&node);
+    }
+  }
+}
+
 }  // namespace
 
+int64_t opset_of(const GraphDef& model, const NodeDef& node) {
+  const auto found = model.opsets.find(node.domain);
+  return found == model.opsets.end() ? 0 : found->second;
+}
+
 const Lowering* find_lowering(const GraphDef& model, const NodeDef& node) {
-  const Lowering* newest = nullptr;
-  for (const Lowering& row : lowerings_of(node.domain, node.op)) {
-    if (row.since <= opset_of(model, node)) newest = &row;
-  }
-  return newest;
+  const Lowering* own = find_lowering(node.domain, node.op, opset_of(model, node));
+  return own == nullptr && find_custom(node) ? &custom_lowering() : own;
 }
 
 std::vector<std::string> list_unsupported(const GraphDef& model) {
@@ -98,21 +139,15 @@ std::vector<std::string> list_unsupported(const GraphDef& model) {
   return lines;
 }
 
-void conform(NodeDef& node, const Lowering& lowering) {
-  while (!node.inputs.empty() && node.inputs.back().empty()) node.inputs.pop_back();
-  while (std::ssize(node.outputs) > lowering.outputs && node.outputs.back().empty()) node.outputs.pop_back();
-  const auto [least, most] = lowering.inputs;
-  if (std::ssize(node.inputs) < least || std::ssize(node.inputs) > most) {
-    fail<ModelError>("it has ", count_of(node.inputs.size(), "input"), ", but takes ", least,
-                     most == least   ? ""
-                     : most == kMany ? " or more"
-                                     : join(" to ", most));
+void conform(const GraphDef& model, GraphDef& graph) {
+  for (NodeDef& node : graph.nodes) {
+    conform_node(node, *find_lowering(model, node));
+    for (auto& [name, subgraph] : node.subgraphs) {
+      const auto conformed = std::make_shared<GraphDef>(*subgraph);
+      conform(model, *conformed);
+      subgraph = conformed;
+    }
   }
-  if (std::ssize(node.outputs) > lowering.outputs) {
-    fail<ModelError>("it has ", count_of(node.outputs.size(), "output"),
-                     ", but Headrace supports only the first ", lowering.outputs);
-  }
-  conform_attributes(node, lowering);
 }
 
 }  // namespace hr::lower

@@ -8,13 +8,14 @@
 
 namespace hr::lower {
 
+int64_t opset_of(const GraphDef& model, const NodeDef& node);
 /// The row that serves `node`, or null.
 const Lowering* find_lowering(const GraphDef& model, const NodeDef& node);
 
 /// A line for each operator or feature of `model` that Headrace lacks, in subgraphs too.
 std::vector<std::string> list_unsupported(const GraphDef& model);
 
-/// Checks the node's inputs and attributes against its row, and gives attributes their declared kinds.
-void conform(NodeDef& node, const Lowering& lowering);
+/// Gives the attributes of a supported `graph`, which is or is inside `model`, their declared kinds.
+void conform(const GraphDef& model, GraphDef& graph);
 
 }  // namespace hr::lower

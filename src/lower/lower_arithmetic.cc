@@ -2,17 +2,10 @@
 
 #include "base/element.h"
 #include "base/fail.h"
-#include "lower/lowering.h"
+#include "lower/parts.h"
 
 namespace hr::lower {
 namespace {
-
-template <Op kOp>
-Values lower_chain(Builder& b, const Call& call) {
-  Value result = call.input(0);
-  for (size_t i = 1; i < call.inputs().size(); ++i) result = b.binary(kOp, result, call.input(i));
-  return {result};
-}
 
 template <Op kOp>
 Values lower_swapped(Builder& b, const Call& call) {
@@ -34,6 +27,8 @@ Values lower_pow(Builder& b, const Call& call) {
   if (known == 1) return {x};
   if (known == 2) return {b.mul(x, x)};
   if (known == 3) return {b.mul(b.mul(x, x), x)};
+  if (known == -1 && is_float(b.dtype(x))) return lower_reciprocal(b, call);
+  if (known == -0.5 && is_float(b.dtype(x))) return {b.div(b.scalar_like(x, 1), b.unary(Op::kSqrt, x))};
   if (known == 0.5 && is_float(b.dtype(x))) return {b.unary(Op::kSqrt, x)};
   const DType working = !is_float(b.dtype(x)) && is_float(b.dtype(power)) ? DType::kFloat64 : b.dtype(x);
   return {b.cast(b.binary(Op::kPow, b.cast(x, working), b.cast(power, working)), b.dtype(x))};
@@ -78,27 +73,58 @@ Values lower_is_inf(Builder& b, const Call& call) {
 Values lower_where(Builder& b, const Call& call) {
   return {b.select(call.input(0), call.input(1), call.input(2))};
 }
-Values lower_cast(Builder& b, const Call& call) { return {b.cast(call.input(0), call.dtype("to"))}; }
+Values lower_cast(Builder& b, const Call& call) {
+  return {cast_saturating(b, call, call.input(0), call.dtype("to"))};
+}
 Values lower_cast_like(Builder& b, const Call& call) {
-  return {b.cast(call.input(0), b.dtype(call.input(1)))};
+  return {cast_saturating(b, call, call.input(0), b.dtype(call.input(1)))};
+}
+
+// A cast to float8_e8m0fnu rounds down.
+Value cast_to_power(Builder& b, const Call& call, Value x) {
+  x = b.unary(Op::kAbs, b.cast(x, DType::kFloat64));
+  const Value below =
+      b.cast(b.cast(b.min(x, b.scalar_like(x, 0x1p127)), DType::kFloat8E8M0), DType::kFloat64);
+  const std::string_view mode = call.choice("round_mode", {"up", "down", "nearest"});
+  const Value rises =
+      mode == "up" ? b.less(below, x) : b.less_equal(b.mul(below, mode == "nearest" ? 1.5 : 2), x);
+  const Value power = b.select(rises, b.mul(below, 2), below);
+  return b.cast(call.flag("saturate", true) ? b.min(power, b.scalar_like(x, 0x1p127)) : power,
+                DType::kFloat8E8M0);
 }
 
 }  // namespace
 
+Value cast_saturating(Builder& b, const Call& call, Value x, DType to) {
+  if (!is_tiny_float(to) || b.dtype(x) == to) return b.cast(x, to);
+  if (to == DType::kFloat8E8M0) return cast_to_power(b, call, x);
+  if (!call.flag("saturate", true)) return b.cast(x, to);
+  const auto largest = static_cast<float>(range_of(to).second);
+  return b.cast(b.clamp(b.dtype(x) == DType::kFloat64 ? x : b.cast(x, DType::kFloat32), -largest, largest),
+                to);
+}
+
 std::span<const Lowering> arithmetic_lowerings() {
   static constexpr Lowering kTable[] = {
       {"Abs", 6, lower_unary<Op::kAbs>},
+      {"Acos", 7, lower_unary<Op::kAcos>},
+      {"Acosh", 9, lower_unary<Op::kAcosh>},
       {"Add", 7, lower_chain<Op::kAdd>, {2, 2}},
       {"And", 7, lower_logic<Op::kMin>, {2, 2}},
-      // `saturate` and `round_mode` concern only 8-bit float targets.
-      {"Cast", 6, lower_cast, {1, 1}, "to:i saturate:i round_mode:s"},
+      {"Asin", 7, lower_unary<Op::kAsin>},
+      {"Asinh", 9, lower_unary<Op::kAsinh>},
+      {"Atan", 7, lower_unary<Op::kAtan>},
+      {"Atanh", 9, lower_unary<Op::kAtanh>},
+      {"Cast", 6, lower_cast, {1, 1}, "to:d saturate:i round_mode:s"},
       {"CastLike", 15, lower_cast_like, {2, 2}, "saturate:i round_mode:s"},
       {"Ceil", 6, lower_unary<Op::kCeil>},
       {"Cos", 7, lower_unary<Op::kCos>},
+      {"Cosh", 9, lower_unary<Op::kCosh>},
       {"Div", 7, lower_chain<Op::kDiv>, {2, 2}},
       {"Equal", 7, lower_chain<Op::kEqual>, {2, 2}},
       {"Erf", 9, lower_unary<Op::kErf>},
       {"Exp", 6, lower_unary<Op::kExp>},
+      {"Expm1", 29, lower_unary<Op::kExpm1>},
       {"Floor", 6, lower_unary<Op::kFloor>},
       {"Greater", 7, lower_swapped<Op::kLess>, {2, 2}},
       {"GreaterOrEqual", 12, lower_swapped<Op::kLessEqual>, {2, 2}},
@@ -107,6 +133,7 @@ std::span<const Lowering> arithmetic_lowerings() {
       {"Less", 7, lower_chain<Op::kLess>, {2, 2}},
       {"LessOrEqual", 12, lower_chain<Op::kLessEqual>, {2, 2}},
       {"Log", 6, lower_unary<Op::kLog>},
+      {"Log1p", 29, lower_unary<Op::kLog1p>},
       {"Max", 6, lower_chain<Op::kMax>, {1, kMany}},
       {"Mean", 6, lower_mean, {1, kMany}},
       {"Min", 6, lower_chain<Op::kMin>, {1, kMany}},
@@ -120,9 +147,11 @@ std::span<const Lowering> arithmetic_lowerings() {
       {"Round", 11, lower_unary<Op::kRound>},
       {"Sign", 9, lower_unary<Op::kSign>},
       {"Sin", 7, lower_unary<Op::kSin>},
+      {"Sinh", 9, lower_unary<Op::kSinh>},
       {"Sqrt", 6, lower_unary<Op::kSqrt>},
       {"Sub", 7, lower_chain<Op::kSub>, {2, 2}},
       {"Sum", 6, lower_chain<Op::kAdd>, {1, kMany}},
+      {"Tan", 7, lower_unary<Op::kTan>},
       {"Where", 9, lower_where, {3, 3}},
       {"Xor", 7, lower_xor, {2, 2}},
   };

@@ -4,7 +4,7 @@
 
 #include "base/element.h"
 #include "base/fail.h"
-#include "lower/lowering.h"
+#include "lower/parts.h"
 
 namespace hr::lower {
 namespace {
@@ -55,6 +55,23 @@ Values lower_range(Builder& b, const Call& call) {
   return {b.cast(b.add(b.mul(counted, scalar(2)), scalar(0)), dtype)};
 }
 
+Values lower_eye_like(Builder& b, const Call& call) {
+  const Value x = call.input(0, {-1, -1});
+  const Value offset = b.sub(b.iota(DType::kInt64, b.shape(x)[1]), count_along(b, b.shape(x)[0], 0, 2));
+  return {b.cast(b.equal(offset, b.integer(call.integer("k", 0))), call.dtype("dtype", b.dtype(x)))};
+}
+
+Values lower_one_hot(Builder& b, const Call& call) {
+  const int64_t rank = b.rank(call.input(0)) + 1, axis = wrap_axis(call.integer("axis", -1), rank);
+  const auto depth = static_cast<int64_t>(std::fmin(std::fmax(call.number_in(1), -1), 0x1p60));
+  Value indices = b.expand(b.cast(call.input(0), DType::kInt64), axis);
+  if (call.opset() >= 11)
+    indices = b.select(b.less(indices, b.integer(0)), b.add(indices, b.integer(depth)), indices);
+  const Value values = b.reshape(call.input(2), {2});
+  return {b.select(b.equal(indices, count_along(b, depth, axis, rank)), b.pick(values, 0, 1),
+                   b.pick(values, 0, 0))};
+}
+
 }  // namespace
 
 std::span<const Lowering> constant_lowerings() {
@@ -65,6 +82,8 @@ std::span<const Lowering> constant_lowerings() {
        {0, 0},
        "value:t value_float:f value_floats:F value_int:i value_ints:I"},
       {"ConstantOfShape", 9, lower_constant_of_shape, {1, 1}, "value:t", only_input(0)},
+      {"EyeLike", 9, lower_eye_like, {1, 1}, "dtype:d k:i"},
+      {"OneHot", 9, lower_one_hot, {3, 3}, "axis:i", only_input(1)},
       {"Range", 11, lower_range, {3, 3}, "stash_type:i", inputs_from(0, 2)},
       {"Shape", 1, lower_shape, {1, 1}, "start:i end:i"},
       {"Size", 1, lower_size},

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "lower/lowering.h"
+#include "lower/parts.h"
 
 namespace hr::lower {
 namespace {
@@ -128,19 +128,54 @@ Values lower_trilu(Builder& b, const Call& call) {
   return {b.select(kept, x, b.scalar_like(x, 0))};
 }
 
+Values lower_centre_crop_pad(Builder& b, const Call& call) {
+  Value x = call.input(0);
+  const Axes axes = wrap_axes(call.integers("axes", axis_range(0, b.rank(x))), b.rank(x));
+  const Shape sizes = call.integers_in(1);
+  checked_size(sizes);
+  if (sizes.size() != axes.size()) fail<ShapeError>("sizes ", sizes, " do not fit axes ", axes);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t extra = sizes[i] - b.shape(x)[axes[i]];
+    x = extra < 0 ? b.slice(x, axes[i], -extra / 2, sizes[i])
+                  : b.pad(x, axes[i], extra / 2, extra - extra / 2);
+  }
+  return {x};
+}
+
+Values lower_reverse_sequence(Builder& b, const Call& call) {
+  const int64_t time = call.integer("time_axis", 0);
+  if ((time != 0 && time != 1) || call.integer("batch_axis", 1) != 1 - time)
+    fail<ModelError>("time_axis and batch_axis must be 0 and 1, in either order");
+  wrap_axis(1, b.rank(call.input(0)));
+  const Value x = b.move_axis(call.input(0), time, 0);
+  return {b.move_axis(reverse_sequences(b, x, call.input(1, {b.shape(x)[1]})), 0, time)};
+}
+
+// The results are sorted even where that is not asked for.
+Values lower_top_k(Builder& b, const Call& call) {
+  const ir::Ranking ranking = {call.axis(-1), call.has(1) ? call.integer_in(1) : call.integer("k"),
+                               !call.flag("largest", true)};
+  const Value indices = b.emit(Op::kTopK, {call.input(0)}, ranking);
+  return {b.emit(Op::kGatherElements, {call.input(0), indices}, ir::Along{ranking.axis}), indices};
+}
+
 }  // namespace
 
 std::span<const Lowering> indexing_lowerings() {
   static constexpr Lowering kTable[] = {
+      {"CenterCropPad", 18, lower_centre_crop_pad, {2, 2}, "axes:I", only_input(1)},
       {"Gather", 1, lower_gather, {2, 2}, "axis:i"},
       {"GatherElements", 11, lower_gather_elements, {2, 2}, "axis:i"},
       {"GatherND", 11, lower_gather_nd, {2, 2}, "batch_dims:i"},
       {"Pad", 2, lower_pad, {1, 1}, "mode:s pads:I value:f"},
       {"Pad", 11, lower_pad, {2, 4}, "mode:s", only_input(1) | only_input(3)},
+      {"ReverseSequence", 10, lower_reverse_sequence, {2, 2}, "batch_axis:i time_axis:i"},
       {"Slice", 1, lower_slice, {1, 1}, "starts:I ends:I axes:I"},
       {"Slice", 10, lower_slice, {3, 5}, "", inputs_from(1, 4)},
       {"Split", 2, lower_split, {1, 1}, "axis:i split:I", 0, kMany},
       {"Split", 13, lower_split, {1, 2}, "axis:i num_outputs:i", only_input(1), kMany},
+      {"TopK", 1, lower_top_k, {1, 1}, "axis:i k:i", 0, 2},
+      {"TopK", 10, lower_top_k, {2, 2}, "axis:i largest:i sorted:i", only_input(1), 2},
       {"Trilu", 14, lower_trilu, {1, 2}, "upper:i"},
   };
   return kTable;

@@ -1,18 +1,36 @@
+#include "base/element.h"
 #include "base/fail.h"
-#include "lower/lowering.h"
+#include "lower/parts.h"
 
 namespace hr::lower {
 namespace {
 
+Value mean_of(Builder& b, Value x, const Axes& axes) { return b.reduce(ir::Reduction::kMean, x, axes); }
+
+Value variance_of(Builder& b, Value x, Value mean, const Axes& axes) {
+  const Value centred = b.sub(x, mean);
+  return mean_of(b, b.mul(centred, centred), axes);
+}
+
+Value inverse_root(Builder& b, Value x, double epsilon) {
+  return b.div(b.scalar_like(x, 1), b.unary(Op::kSqrt, b.add(x, epsilon)));
+}
+
+// Nothing is computed in less than float32, so `stash_type` matters only if it asks for more.
+Value stashed(Builder& b, const Call& call) {
+  return call.dtype("stash_type", DType::kFloat32) == DType::kFloat64 ? b.cast(call.input(0), DType::kFloat64)
+                                                                      : call.input(0);
+}
+
 Values lower_batch_normalization(Builder& b, const Call& call) {
-  if (call.flag("training_mode"))
-    fail<ModelError>("it is in training mode; export the model in evaluation mode");
   const Value x = call.input(0);
   const Shape& shape = b.shape(x);
   // With spatial=0, each element of a sample has its own statistics.
-  Shape per_channel(shape.begin() + (shape.empty() ? 0 : 1), shape.end());
-  for (size_t axis = 1; axis < per_channel.size() && call.flag("spatial", true); ++axis)
-    per_channel[axis] = 1;
+  Shape per_channel = shape;
+  Axes pooled;
+  for (int64_t axis = 0; axis < b.rank(x); ++axis) {
+    if (axis == 0 || (axis > 1 && call.flag("spatial", true))) per_channel[axis] = 1, pooled.push_back(axis);
+  }
   const auto parameter = [&](size_t i) {
     if (b.type(call.input(i)).size() != product(per_channel)) {
       fail<ShapeError>("parameters of shape ", b.shape(call.input(i)), " do not fit the channels of shape ",
@@ -20,45 +38,125 @@ Values lower_batch_normalization(Builder& b, const Call& call) {
     }
     return b.cast(b.reshape(call.input(i), per_channel), b.dtype(x));
   };
-  const Value scale =
-      b.div(parameter(1), b.unary(Op::kSqrt, b.add(parameter(4), call.number("epsilon", 1e-5))));
-  return {b.add(b.mul(x, scale), b.sub(parameter(2), b.mul(parameter(3), scale)))};
+  const bool trains = call.flag("training_mode");
+  const Value mean = trains ? mean_of(b, x, pooled) : parameter(3),
+              variance = trains ? variance_of(b, x, mean, pooled) : parameter(4);
+  const Value scale = b.div(parameter(1), b.unary(Op::kSqrt, b.add(variance, call.number("epsilon", 1e-5))));
+  if (!trains) return {b.add(b.mul(x, scale), b.sub(parameter(2), b.mul(mean, scale)))};
+  const auto running = [&](size_t i, Value current) {
+    const double momentum = call.number("momentum", 0.9);
+    const Value updated = b.add(b.mul(parameter(i), momentum), b.mul(current, 1 - momentum));
+    return b.cast(b.reshape(updated, b.shape(call.input(i))), b.dtype(call.input(i)));
+  };
+  return {b.add(b.mul(b.sub(x, mean), scale), parameter(2)), running(3, mean), running(4, variance)};
+}
+
+// Scale and shift may broadcast in any way. In the usual way, a later pass folds them in.
+Value scaled(Builder& b, const Call& call, Value plain) {
+  Value y = b.mul(b.cast(plain, b.dtype(call.input(1))), call.input(1));
+  if (call.has(2)) y = b.add(y, call.input(2));
+  if (b.shape(y) != b.shape(plain))
+    fail<ShapeError>("its scale or shift does not fit shape ", b.shape(plain));
+  return y;
 }
 
 Values lower_layer_normalization(Builder& b, const Call& call) {
-  const Value x = call.input(0);
-  const Shape& shape = b.shape(x);
-  const int64_t axis = call.axis(-1), count = product(shape, axis, b.rank(x));
   const double epsilon = call.number("epsilon", 1e-5);
-  Shape rows(shape.begin(), shape.begin() + axis);
-  rows.push_back(count);
-  // Scale and shift may broadcast in any way. In the usual way, a later pass folds them in.
-  const Value plain =
-      b.emit(Op::kLayerNorm,
-             {b.reshape(x, rows), b.filled(b.dtype(x), {count}, 1), b.filled(b.dtype(x), {count}, 0)},
-             ir::Norm{static_cast<float>(epsilon)});
-  Value y = b.mul(b.reshape(plain, shape), call.input(1));
-  if (call.has(2)) y = b.add(y, call.input(2));
-  if (b.shape(y) != shape) fail<ShapeError>("its scale or shift does not fit shape ", shape);
+  const Value y = scaled(b, call, standardise(b, stashed(b, call), call.axis(-1), epsilon));
   if (call.output_count() == 1) return {y};
+  const Value x = b.cast(call.input(0), call.dtype("stash_type", DType::kFloat32));
+  const Axes axes = axis_range(call.axis(-1), b.rank(x));
+  const Value mean = mean_of(b, x, axes);
+  return {y, mean, inverse_root(b, variance_of(b, x, mean, axes), epsilon)};
+}
 
-  const Axes axes = axis_range(axis, b.rank(x));
-  const Value stashed = b.cast(x, call.dtype("stash_type", DType::kFloat32));
-  const Value mean = b.reduce(ir::Reduction::kMean, stashed, axes), centred = b.sub(stashed, mean);
-  const Value variance = b.reduce(ir::Reduction::kMean, b.mul(centred, centred), axes);
-  return {y, mean, b.div(b.scalar_like(mean, 1), b.unary(Op::kSqrt, b.add(variance, epsilon)))};
+Values lower_rms_normalization(Builder& b, const Call& call) {
+  return {scaled(b, call, normalise_rms(b, stashed(b, call), call.axis(-1), call.number("epsilon", 1e-5)))};
+}
+
+// In sums and arithmetic, which leave channels-last data as it is.
+Values lower_instance_normalization(Builder& b, const Call& call) {
+  const Value x = call.input(0);
+  const Axes axes = axis_range(2, 2 + spatial_rank(b.shape(x)));
+  const auto parameter = [&](size_t i) { return along(b, call.input(i, {b.shape(x)[1]}), 1, b.rank(x)); };
+  const Value mean = mean_of(b, x, axes);
+  const Value scale =
+      b.mul(inverse_root(b, variance_of(b, x, mean, axes), call.number("epsilon", 1e-5)), parameter(1));
+  return {b.add(b.mul(b.sub(x, mean), scale), parameter(2))};
+}
+
+// Before opset 21, scale and shift are per group.
+Values lower_group_normalization(Builder& b, const Call& call) {
+  const Value x = stashed(b, call);
+  const Shape& shape = b.shape(x);
+  const int64_t groups = call.count("num_groups"), channels = shape[wrap_axis(1, b.rank(x))];
+  if (channels % groups != 0) fail<ShapeError>(channels, " channels cannot form ", groups, " groups");
+  const auto parameter = [&](size_t i) {
+    return along(b,
+                 call.opset() < 21 ? b.repeat(call.input(i, {groups}), 0, channels / groups)
+                                   : call.input(i, {channels}),
+                 1, b.rank(x));
+  };
+  const Value rows = b.reshape(x, {shape[0], groups, product(shape, 1, b.rank(x)) / groups});
+  const Value plain =
+      b.cast(b.reshape(standardise(b, rows, 2, call.number("epsilon", 1e-5)), shape), b.dtype(call.input(0)));
+  return {b.add(b.mul(plain, parameter(1)), parameter(2))};
+}
+
+Values lower_mean_variance(Builder& b, const Call& call) {
+  const Value x = call.input(0);
+  const Axes axes = wrap_axes(call.integers("axes", Axes{0, 2, 3}), b.rank(x));
+  const Value mean = mean_of(b, x, axes);
+  return {b.div(b.sub(x, mean), b.add(b.unary(Op::kSqrt, variance_of(b, x, mean, axes)), 1e-9))};
+}
+
+Values lower_local_response(Builder& b, const Call& call) {
+  const Value x = call.input(0);
+  const int64_t channels = b.shape(x)[wrap_axis(1, b.rank(x))], size = call.count("size");
+  const int64_t before = std::min((size - 1) / 2, channels), after = std::min(size / 2, channels);
+  const Value squares = b.pad(b.mul(x, x), 1, before, after);
+  Value sum = b.slice(squares, 1, 0, channels);
+  for (int64_t i = 1; i <= before + after; ++i) sum = b.add(sum, b.slice(squares, 1, i, channels));
+  const Value base =
+      b.add(b.mul(sum, call.number("alpha", 1e-4) / static_cast<double>(size)), call.number("bias", 1));
+  return {b.mul(x, b.unary(Op::kExp, b.mul(b.unary(Op::kLog, base), -call.number("beta", 0.75))))};
 }
 
 }  // namespace
 
+Value standardise(Builder& b, Value x, int64_t axis, double epsilon) {
+  const Shape& shape = b.shape(x);
+  const int64_t count = product(shape, axis, b.rank(x));
+  const Values operands = {b.reshape(x, joined(part_of(shape, 0, axis), {count})),
+                           b.filled(b.dtype(x), {count}, 1), b.filled(b.dtype(x), {count}, 0)};
+  return b.reshape(b.emit(Op::kLayerNorm, operands, ir::Norm{static_cast<float>(epsilon)}), shape);
+}
+
+Value normalise_rms(Builder& b, Value x, int64_t axis, double epsilon) {
+  const Value wide = is_half(b.dtype(x)) ? b.cast(x, DType::kFloat32) : x;
+  return b.cast(
+      b.mul(wide, inverse_root(b, mean_of(b, b.mul(wide, wide), axis_range(axis, b.rank(x))), epsilon)),
+      b.dtype(x));
+}
+
 std::span<const Lowering> normalisation_lowerings() {
   static constexpr Lowering kTable[] = {
+      {"BatchNormalization", 7, lower_batch_normalization, {5, 5}, "epsilon:f momentum:f spatial:i"},
       {"BatchNormalization",
-       7,
+       14,
        lower_batch_normalization,
        {5, 5},
-       "epsilon:f momentum:f spatial:i training_mode:i"},
-      {"LayerNormalization", 17, lower_layer_normalization, {2, 3}, "axis:i epsilon:f stash_type:i", 0, 3},
+       "epsilon:f momentum:f training_mode:i",
+       0,
+       3},
+      {"GroupNormalization", 18, lower_group_normalization, {3, 3}, "epsilon:f num_groups:i stash_type:d"},
+      {"InstanceNormalization", 6, lower_instance_normalization, {3, 3}, "epsilon:f"},
+      {"LRN", 1, lower_local_response, {1, 1}, "alpha:f beta:f bias:f size:i"},
+      // ONNX Runtime's optimiser writes this one and the last at any opset.
+      {"LayerNormalization", 1, lower_layer_normalization, {2, 3}, "axis:i epsilon:f stash_type:d", 0, 3},
+      {"MeanVarianceNormalization", 9, lower_mean_variance, {1, 1}, "axes:I"},
+      {"RMSNormalization", 23, lower_rms_normalization, {2, 2}, "axis:i epsilon:f stash_type:d"},
+      {"SimplifiedLayerNormalization", 1, lower_rms_normalization, {2, 2}, "axis:i epsilon:f stash_type:d"},
   };
   return kTable;
 }

@@ -24,11 +24,25 @@ Values lower_gemm(Builder& b, const Call& call) {
   return {b.cast(y, dtype)};
 }
 
+// Every row meets every group, and the chosen results are kept. That reads each weight once.
+Values lower_grouped_matmul(Builder& b, const Call& call) {
+  const Value x = call.input(0, {-1, -1});
+  const Value w =
+      b.transpose(call.input(1, {-1, -1, -1}), call.flag("transB") ? Axes{2, 0, 1} : Axes{1, 0, 2});
+  const int64_t rows = b.shape(x)[0], groups = b.shape(w)[1], columns = b.shape(w)[2];
+  Value all = b.matmul(x, b.reshape(w, {b.shape(w)[0], groups * columns}));
+  if (call.has(3)) all = b.add(all, b.reshape(call.input(3, {groups, columns}), {groups * columns}));
+  return {b.emit(Op::kGatherNd,
+                 {b.reshape(all, {rows, groups, columns}), b.expand(call.input(2, {rows, -1}), 2)},
+                 ir::Along{1})};
+}
+
 }  // namespace
 
 std::span<const Lowering> product_lowerings() {
   static constexpr Lowering kTable[] = {
       {"Gemm", 7, lower_gemm, {2, 3}, "alpha:f beta:f transA:i transB:i"},
+      {"GroupedMatMul", 29, lower_grouped_matmul, {3, 4}, "transB:i"},
       {"MatMul", 1, lower_matmul, {2, 2}},
   };
   return kTable;

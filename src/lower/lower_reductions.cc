@@ -36,6 +36,19 @@ Value length(Builder& b, Value x, const Axes& axes) {
   return b.cast(b.unary(Op::kSqrt, sum_of_squares(b, real, axes)), b.dtype(x));
 }
 
+Value log_of_sum(Builder& b, Value x, const Axes& axes) {
+  const Value real = is_float(b.dtype(x)) ? x : b.cast(x, DType::kFloat64);
+  return b.cast(b.unary(Op::kLog, b.reduce(Reduction::kSum, real, axes)), b.dtype(x));
+}
+
+Value log_sum_exp(Builder& b, Value x, const Axes& axes) {
+  const Value real = is_float(b.dtype(x)) ? x : b.cast(x, DType::kFloat64),
+              top = b.reduce(Reduction::kMax, real, axes);
+  const Value shift =
+      b.select(b.less(b.unary(Op::kAbs, top), b.scalar_like(top, INFINITY)), top, b.scalar_like(top, 0));
+  return b.cast(b.add(log_of_sum(b, b.unary(Op::kExp, b.sub(real, shift)), axes), shift), b.dtype(x));
+}
+
 template <Reducer kReducer>
 Values lower_reduce(Builder& b, const Call& call) {
   const Value x = call.input(0);
@@ -50,19 +63,23 @@ Values lower_arg_max(Builder& b, const Call& call) {
   return {drop_unless_kept(b, call, b.emit(Op::kArgMax, {call.input(0)}, search), {search.axis})};
 }
 
-Values lower_cum_sum(Builder& b, const Call& call) {
+template <ir::Running::Kind kKind>
+Values lower_cumulate(Builder& b, const Call& call) {
   Value x = call.input(0);
   const int64_t axis = wrap_axis(call.integer_in(1), b.rank(x)), size = b.shape(x)[axis];
   const auto in_direction = [&](Value v) {
     return call.flag("reverse") ? b.slice(v, axis, size - 1, size, -1) : v;
   };
   x = in_direction(x);
-  if (call.flag("exclusive")) {
-    ir::Margins margins = {Shape(b.rank(x)), Shape(b.rank(x))};
-    margins.before[axis] = 1;
-    x = b.slice(b.pad(x, margins, b.scalar_like(x, 0)), axis, 0, size);
-  }
-  return {in_direction(b.emit(Op::kCumSum, {x}, ir::Along{axis}))};
+  if (call.flag("exclusive"))
+    x = b.slice(b.pad(x, axis, 1, 0, kKind == ir::Running::kSum ? 0 : 1), axis, 0, size);
+  return {in_direction(b.emit(Op::kCumulate, {x}, ir::Running{kKind, axis}))};
+}
+
+Values lower_log_cumulate(Builder& b, const Call& call) {
+  if (!is_float(b.dtype(call.input(0))))
+    fail<ModelError>("it needs floating-point data, but got ", b.dtype(call.input(0)));
+  return {b.emit(Op::kCumulate, {call.input(0)}, ir::Running{ir::Running::kLogSumExp, call.axis(0)})};
 }
 
 Values lower_lp_normalization(Builder& b, const Call& call) {
@@ -84,10 +101,14 @@ std::span<const Lowering> reduction_lowerings() {
   static constexpr Lowering kTable[] = {
       {"ArgMax", 1, lower_arg_max<false>, {1, 1}, "axis:i keepdims:i select_last_index:i"},
       {"ArgMin", 1, lower_arg_max<true>, {1, 1}, "axis:i keepdims:i select_last_index:i"},
-      {"CumSum", 11, lower_cum_sum, {2, 2}, "exclusive:i reverse:i", only_input(1)},
+      {"CumProd", 26, lower_cumulate<ir::Running::kProduct>, {2, 2}, "exclusive:i reverse:i", only_input(1)},
+      {"CumSum", 11, lower_cumulate<ir::Running::kSum>, {2, 2}, "exclusive:i reverse:i", only_input(1)},
+      {"LogCumSumExp", 29, lower_log_cumulate, {1, 1}, "axis:i"},
       {"LpNormalization", 1, lower_lp_normalization, {1, 1}, "axis:i p:i"},
       reduce_row<sum_of_sizes>("ReduceL1"),
       reduce_row<length>("ReduceL2"),
+      reduce_row<log_of_sum>("ReduceLogSum"),
+      reduce_row<log_sum_exp>("ReduceLogSumExp"),
       reduce_row<plain<Reduction::kMax>>("ReduceMax"),
       reduce_row<plain<Reduction::kMean>>("ReduceMean"),
       reduce_row<plain<Reduction::kMin>>("ReduceMin"),

@@ -94,15 +94,37 @@ Values lower_concat(Builder& b, const Call& call) {
   return {b.concat(parts, wrap_axis(call.integer("axis"), b.rank(parts[0])))};
 }
 
+// Both see the deep side as [batch, block row, block column, channels, height, width], or in CRD mode with
+// the channels before the block.
+template <bool kToSpace>
+Values lower_blocks(Builder& b, const Call& call) {
+  const Value x = call.input(0, {-1, -1, -1, -1});
+  const Shape& shape = b.shape(x);
+  const int64_t block = call.count("blocksize"), channels = shape[1] / (kToSpace ? block * block : 1);
+  const int64_t height = shape[2] / (kToSpace ? 1 : block), width = shape[3] / (kToSpace ? 1 : block);
+  const Shape wide = {shape[0], channels, height, block, width, block};
+  if (checked_size(wide) != b.type(x).size())
+    fail<ShapeError>("shape ", shape, " does not divide into blocks of ", block);
+  const Axes order =
+      call.choice("mode", {"DCR", "CRD"}) == "DCR" ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4};
+  if (!kToSpace)
+    return {b.reshape(b.transpose(b.reshape(x, wide), order),
+                      {shape[0], channels * block * block, height, width})};
+  return {b.reshape(b.transpose(b.reshape(x, permute(wide, order)), inverse(order)),
+                    {shape[0], channels, height * block, width * block})};
+}
+
 }  // namespace
 
 std::span<const Lowering> shape_lowerings() {
   static constexpr Lowering kTable[] = {
       {"Concat", 4, lower_concat, {1, kMany}, "axis:i"},
+      {"DepthToSpace", 1, lower_blocks<true>, {1, 1}, "blocksize:i mode:s"},
       {"Expand", 8, lower_expand, {2, 2}, "", only_input(1)},
       {"Flatten", 1, lower_flatten, {1, 1}, "axis:i"},
       {"Identity", 1, lower_identity},
       {"Reshape", 5, lower_reshape, {2, 2}, "allowzero:i", only_input(1)},
+      {"SpaceToDepth", 1, lower_blocks<false>, {1, 1}, "blocksize:i mode:s"},
       {"Squeeze", 1, lower_squeeze, {1, 1}, "axes:I"},
       {"Squeeze", 13, lower_squeeze, {1, 2}, "", only_input(1)},
       {"Tile", 6, lower_tile, {2, 2}, "", only_input(1)},

@@ -13,12 +13,33 @@ Value Call::input(size_t index) const {
   return inputs_[index];
 }
 
+Value Call::input(size_t index, const Shape& shape) const {
+  const Shape& found = b_.shape(input(index));
+  if (!std::ranges::equal(found, shape,
+                          [](int64_t size, int64_t wanted) { return wanted == -1 || size == wanted; })) {
+    fail<ShapeError>("input ", index, " has shape ", found, ", but must be ",
+                     std::vector<Dim>(shape.begin(), shape.end()));
+  }
+  return inputs_[index];
+}
+
+Values Call::as(Builder& b, std::string_view op, const Values& inputs, int64_t opset) const {
+  return find_lowering("", op, opset)->code.lower(b, Call(b, node(), opset, inputs, entropy_));
+}
+
 std::vector<int64_t> Call::integers_in(size_t input) const {
   const Tensor tensor = b_.contents(this->input(input));
   if (is_float(tensor.dtype()) && tensor.size() > 0)
     fail<ModelError>("input ", input, " must hold integers, but is ", tensor.dtype());
   std::vector<int64_t> values(tensor.size());
   convert(tensor.dtype(), tensor.data(), DType::kInt64, values.data(), tensor.size());
+  return values;
+}
+
+std::vector<double> Call::numbers_in(size_t input) const {
+  const Tensor tensor = b_.contents(this->input(input));
+  std::vector<double> values(tensor.size());
+  convert(tensor.dtype(), tensor.data(), DType::kFloat64, values.data(), tensor.size());
   return values;
 }
 
@@ -33,8 +54,7 @@ int64_t Call::integer_in(size_t input) const {
 
 double Call::number_in(size_t input) const {
   expect_scalar(b_.type(this->input(input)), input);
-  const Tensor tensor = b_.contents(this->input(input));
-  return loader<double>(tensor.dtype())(tensor.data(), 0);
+  return numbers_in(input)[0];
 }
 
 template <class T>
@@ -43,27 +63,38 @@ static T or_fallback(const T* found, std::string_view name, std::optional<T> fal
   return found != nullptr ? *found : std::move(*fallback);
 }
 
-int64_t Call::integer(std::string_view name, std::optional<int64_t> fallback) const {
+int64_t NodeView::integer(std::string_view name, std::optional<int64_t> fallback) const {
   return or_fallback(find<int64_t>(name), name, fallback);
 }
 
-std::vector<int64_t> Call::integers(std::string_view name,
-                                    std::optional<std::vector<int64_t>> fallback) const {
+std::vector<int64_t> NodeView::integers(std::string_view name,
+                                        std::optional<std::vector<int64_t>> fallback) const {
   return or_fallback(find<std::vector<int64_t>>(name), name, std::move(fallback));
 }
 
-double Call::number(std::string_view name, double fallback) const {
+double NodeView::number(std::string_view name, double fallback) const {
   return or_fallback<double>(find<double>(name), name, static_cast<float>(fallback));
 }
 
-DType Call::dtype(std::string_view name, std::optional<DType> fallback) const {
+std::vector<double> NodeView::numbers(std::string_view name) const {
+  return or_fallback<std::vector<double>>(find<std::vector<double>>(name), name, std::vector<double>());
+}
+
+int64_t NodeView::count(std::string_view name, std::optional<int64_t> fallback) const {
+  const int64_t value = integer(name, fallback);
+  if (value < 1 || value > 1 << 30) fail<ModelError>(name, " is ", value, ", but must be from 1 to 2^30");
+  return value;
+}
+
+DType NodeView::dtype(std::string_view name, std::optional<DType> fallback) const {
   if (fallback && integer(name, 0) == 0) return *fallback;
   const std::optional<DType> dtype = dtype_from_onnx(integer(name));
   if (!dtype) fail<ModelError>("the element type ", onnx_type_name(integer(name)), " is not supported");
   return *dtype;
 }
 
-std::string_view Call::choice(std::string_view name, std::initializer_list<std::string_view> choices) const {
+std::string_view NodeView::choice(std::string_view name,
+                                  std::initializer_list<std::string_view> choices) const {
   const auto* found = find<std::string>(name);
   if (found == nullptr || found->empty()) return *choices.begin();
   if (std::ranges::count(choices, *found) == 0) {
@@ -98,10 +129,15 @@ Axes wrap_axes(Axes axes, int64_t rank) {
 
 static std::vector<Lowering> collect_lowerings() {
   std::vector<Lowering> rows;
-  for (const auto table : {activation_lowerings(), arithmetic_lowerings(), constant_lowerings(),
-                           indexing_lowerings(), normalisation_lowerings(), product_lowerings(),
-                           reduction_lowerings(), shape_lowerings(), window_lowerings()}) {
-    rows.insert(rows.end(), table.begin(), table.end());
+  for (Table* table :
+       {activation_lowerings,        arithmetic_lowerings, attention_lowerings,   bit_lowerings,
+        constant_lowerings,          control_lowerings,    convolution_lowerings, einsum_lowerings,
+        fused_attention_lowerings,   fused_lowerings,      indexing_lowerings,    loss_lowerings,
+        normalisation_lowerings,     pool_lowerings,       product_lowerings,     quantisation_lowerings,
+        quantised_product_lowerings, random_lowerings,     rare_lowerings,        recurrent_lowerings,
+        reduction_lowerings,         resize_lowerings,     sampling_lowerings,    scatter_lowerings,
+        selection_lowerings,         sequence_lowerings,   shape_lowerings,       signal_lowerings}) {
+    std::ranges::copy(table(), std::back_inserter(rows));
   }
   std::ranges::sort(rows, {}, [](const Lowering& row) { return std::tuple(row.domain, row.op, row.since); });
   return rows;
@@ -119,6 +155,14 @@ std::span<const Lowering> lowerings_of(std::string_view domain, std::string_view
                                                 return std::tie(a.domain, a.op) < std::tie(b.domain, b.op);
                                               });
   return {first, last};
+}
+
+const Lowering* find_lowering(std::string_view domain, std::string_view op, int64_t opset) {
+  const Lowering* newest = nullptr;
+  for (const Lowering& row : lowerings_of(domain, op)) {
+    if (row.since <= opset) newest = &row;
+  }
+  return newest;
 }
 
 }  // namespace hr::lower

@@ -18,22 +18,17 @@ using ir::Values;
 
 inline constexpr int64_t kNewestOpset = 29;
 
-/// One node, as its lowering sees it. Counts of inputs and kinds of attributes are already checked.
-class Call {
+inline constexpr std::string_view kMicrosoft = "com.microsoft";
+
+/// A node's attributes, whose kinds are already checked.
+class NodeView {
  public:
-  Call(const Builder& b, const NodeDef& node, int64_t opset, const Values& inputs)
-      : b_(b), node_(node), opset_(opset), inputs_(inputs) {}
+  NodeView(const NodeDef& node, int64_t opset) : node_(node), opset_(opset) {}
 
+  const NodeDef& node() const { return node_; }
   int64_t opset() const { return opset_; }
-  const Values& inputs() const { return inputs_; }
-  bool has(size_t input) const { return input < inputs_.size() && inputs_[input]; }
-  Value input(size_t index) const;
   size_t output_count() const { return node_.outputs.size(); }
-
-  /// The contents of an input that the table row lists under `by_value`.
-  std::vector<int64_t> integers_in(size_t input) const;
-  int64_t integer_in(size_t input) const;
-  double number_in(size_t input) const;
+  bool wants(size_t output) const { return output < node_.outputs.size() && !node_.outputs[output].empty(); }
 
   /// Null if it is absent.
   template <class T>
@@ -43,26 +38,62 @@ class Call {
   }
   /// Without a fallback, the attribute is required.
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
+  /// The same for one that must be from 1 to 2^30.
+  int64_t count(std::string_view name, std::optional<int64_t> fallback = {}) const;
   std::vector<int64_t> integers(std::string_view name,
                                 std::optional<std::vector<int64_t>> fallback = {}) const;
   bool flag(std::string_view name, bool fallback = false) const {
     return integer(name, fallback ? 1 : 0) != 0;
   }
   double number(std::string_view name, double fallback) const;
+  /// Empty if it is absent.
+  std::vector<double> numbers(std::string_view name) const;
   DType dtype(std::string_view name, std::optional<DType> fallback = {}) const;
   /// One of `choices`; the first is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
+
+ private:
+  const NodeDef& node_;
+  int64_t opset_;
+};
+
+/// One node, as its lowering sees it. The count of its inputs is already checked.
+class Call : public NodeView {
+ public:
+  Call(const Builder& b, const NodeDef& node, int64_t opset, const Values& inputs, Value entropy = {})
+      : NodeView(node, opset), b_(b), inputs_(inputs), entropy_(entropy) {}
+
+  const Values& inputs() const { return inputs_; }
+  bool has(size_t input) const { return input < inputs_.size() && inputs_[input]; }
+  Value input(size_t index) const;
+  /// Throws ShapeError unless the input has `shape`, in which -1 stands for any size.
+  Value input(size_t index, const Shape& shape) const;
+  /// No value if it is left out.
+  Value optional(size_t input) const { return has(input) ? inputs_[input] : Value(); }
+  /// The operand of kRandom, for a row that `draws`.
+  Value entropy() const { return entropy_; }
+
+  /// The contents of an input that the table row lists under `by_value`.
+  std::vector<int64_t> integers_in(size_t input) const;
+  std::vector<double> numbers_in(size_t input) const;
+  int64_t integer_in(size_t input) const;
+  double number_in(size_t input) const;
   /// A list that older opsets give as an attribute and newer ones as an input.
   std::optional<std::vector<int64_t>> list(std::string_view attribute, size_t input) const;
   /// The attribute `axis`, as an axis of the first input.
   int64_t axis(std::optional<int64_t> fallback) const;
 
+  /// Lowers another operator of the standard, with this node's attributes and outputs.
+  Values as(Builder& b, std::string_view op, const Values& inputs, int64_t opset = kNewestOpset) const;
+
  private:
   const Builder& b_;
-  const NodeDef& node_;
-  int64_t opset_;
   const Values& inputs_;
+  Value entropy_;
 };
+
+class HostCall;
+using Data = std::vector<Datum>;
 
 /// Wraps a negative axis around. Throws ShapeError if it is out of range.
 int64_t wrap_axis(int64_t axis, int64_t rank);
@@ -70,23 +101,43 @@ int64_t wrap_axis(int64_t axis, int64_t rank);
 Axes wrap_axes(Axes axes, int64_t rank);
 
 inline constexpr int kMany = 1 << 20;
+inline constexpr std::string_view kAnyAttributes = "*";
+
+/// An operator becomes IR, or else runs on the host between two stages.
+struct Code {
+  constexpr Code() = default;
+  constexpr Code(Values (*lower)(Builder& b, const Call& call)) : lower(lower) {}
+  constexpr Code(Data (*host)(HostCall& call)) : host(host) {}
+
+  Values (*lower)(Builder& b, const Call& call) = nullptr;
+  Data (*host)(HostCall& call) = nullptr;
+};
 
 struct Lowering {
   std::string_view op;
   /// The row serves from this opset until the next row of the same operator.
   int64_t since;
-  Values (*lower)(Builder& b, const Call& call);
+  Code code;
   struct {
     int least, most;
   } inputs = {1, 1};
-  /// `name:kind` for each attribute. The kinds are i, f, s and t (tensor), and I, F and S for lists.
+  /// `name:kind` for each attribute. The kinds are i, f, s, t (tensor), d (element type) and g (graph,
+  /// which is required), and I, F and S for lists.
   std::string_view attributes = {};
   /// A bit for each input whose contents decide a shape or a choice. If they are not known when
   /// compiling, the model runs up to this node first.
   uint32_t by_value = 0;
   int outputs = 1;
   std::string_view domain = {};
+  /// It uses random numbers.
+  bool draws = false;
+  /// It runs on the host, but while compiling if its inputs are constant.
+  bool folds = false;
 };
+
+constexpr Lowering microsoft(Lowering row) { return row.domain = kMicrosoft, row; }
+constexpr Lowering drawing(Lowering row) { return row.draws = true, row; }
+constexpr Lowering foldable(Lowering row) { return row.folds = true, row; }
 
 constexpr uint32_t inputs_from(int first, int last) { return (2U << last) - (1U << first); }
 constexpr uint32_t only_input(int index) { return 1U << index; }
@@ -96,19 +147,28 @@ std::span<const Lowering> all_lowerings();
 /// The rows of one operator.
 std::span<const Lowering> lowerings_of(std::string_view domain, std::string_view op);
 
-std::span<const Lowering> activation_lowerings();
-std::span<const Lowering> arithmetic_lowerings();
-std::span<const Lowering> constant_lowerings();
-std::span<const Lowering> indexing_lowerings();
-std::span<const Lowering> normalisation_lowerings();
-std::span<const Lowering> product_lowerings();
-std::span<const Lowering> reduction_lowerings();
-std::span<const Lowering> shape_lowerings();
-std::span<const Lowering> window_lowerings();
+/// The one that serves at `opset`, or null.
+const Lowering* find_lowering(std::string_view domain, std::string_view op, int64_t opset);
+
+/// The rows of each file.
+using Table = std::span<const Lowering>();
+Table activation_lowerings, arithmetic_lowerings, attention_lowerings, bit_lowerings, constant_lowerings,
+    control_lowerings, convolution_lowerings, einsum_lowerings, fused_attention_lowerings, fused_lowerings,
+    indexing_lowerings, loss_lowerings, normalisation_lowerings, pool_lowerings, product_lowerings,
+    quantisation_lowerings, quantised_product_lowerings, random_lowerings, rare_lowerings,
+    recurrent_lowerings, reduction_lowerings, resize_lowerings, sampling_lowerings, scatter_lowerings,
+    selection_lowerings, sequence_lowerings, shape_lowerings, signal_lowerings;
 
 template <Op kOp>
 Values lower_unary(Builder& b, const Call& call) {
   return {b.unary(kOp, call.input(0))};
+}
+
+template <Op kOp>
+Values lower_chain(Builder& b, const Call& call) {
+  Value result = call.input(0);
+  for (size_t i = 1; i < call.inputs().size(); ++i) result = b.binary(kOp, result, call.input(i));
+  return {result};
 }
 
 }  // namespace hr::lower

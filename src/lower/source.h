@@ -1,33 +1,54 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "headrace/operator.h"
 #include "lower/lowering.h"
 
 namespace hr::lower {
 
 /// A checked graph with its names resolved: all that lowering needs and that no shape can change.
-/// The model's inputs are the first values.
 class Source {
  public:
-  static constexpr int32_t kSkipped = -1;
+  static constexpr int32_t kNone = -1;
 
   struct Node {
+    /// An If becomes a fork, the nodes of both branches, and a merge. The fork makes one of its two
+    /// outputs, which guard the branches. The merge reads the first of them, then each branch's results.
+    enum Role : uint8_t { kOperator, kFork, kMerge };
+
     const NodeDef* def;
     const Lowering* lowering;
     int64_t opset;
+    /// After the node's own inputs come the outer values that its body reads.
     std::vector<int32_t> inputs, outputs;
-    /// It depends on weights alone, so any stage can lower it again for itself.
-    bool is_static;
+    Role role = kOperator;
+    /// The node is skipped unless this value has been made.
+    int32_t guard = kNone;
+    /// The block of its subgraph.
+    int32_t body = kNone;
+    std::shared_ptr<const OperatorFunction> custom;
   };
 
   struct ValueInfo {
     std::optional<ir::Literal> weight;
-    bool is_static = false;
-    /// The last node that reads it: the number of nodes for an output, and -1 if it is never read.
-    int32_t last_use = -1;
+    /// If it depends on weights alone: the node that any stage of any block can lower to get it.
+    int32_t static_node = kNone;
+    /// The place in its block of the last node that reads it: the end for an output, or kNone.
+    int32_t last_use = kNone;
+
+    bool is_static() const { return weight || static_node != kNone; }
+  };
+
+  /// The model's own graph, which is the first block, or the body of a loop.
+  struct Block {
+    /// The declared inputs, and then the outer values that it reads.
+    std::vector<int32_t> inputs, outputs;
+    /// Those that an output needs, in order, apart from the static ones.
+    std::vector<int32_t> nodes;
   };
 
   /// Throws ModelError. One error lists everything that is unsupported.
@@ -36,19 +57,17 @@ class Source {
   Source& operator=(const Source&) = delete;
 
   const GraphDef& graph() const { return graph_; }
-  /// The nodes that an output needs, in order.
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::vector<ValueInfo>& values() const { return values_; }
-  const std::vector<int32_t>& outputs() const { return outputs_; }
+  const std::vector<Block>& blocks() const { return blocks_; }
 
  private:
-  void resolve_names();
-  void keep_live_nodes();
+  class Resolver;
 
   GraphDef graph_;
   std::vector<Node> nodes_;
   std::vector<ValueInfo> values_;
-  std::vector<int32_t> outputs_;
+  std::vector<Block> blocks_;
 };
 
 }  // namespace hr::lower

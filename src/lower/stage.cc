@@ -2,115 +2,222 @@
 
 #include <algorithm>
 
+#include "base/element.h"
 #include "base/fail.h"
+#include "lower/host.h"
 
 namespace hr::lower {
 namespace {
 
-bool needs_by_value(const Source::Node& node, size_t input) {
-  return input < 32 && (node.lowering->by_value >> input & 1) != 0 && node.inputs[input] != Source::kSkipped;
+using Node = Source::Node;
+constexpr int32_t kNone = Source::kNone;
+
+bool needs_by_value(const Node& node, size_t input) {
+  return node.role != Node::kMerge && input < 32 && (node.lowering->by_value >> input & 1) != 0 &&
+         node.inputs[input] != kNone;
 }
 
 class StageLowerer {
  public:
-  StageLowerer(const Source& source, const Entry& entry, std::span<const Tensor> inputs)
-      : source_(source), entry_(entry), lowered_(source.values().size()) {
+  StageLowerer(const Source& source, const Entry& entry, std::span<const Datum> inputs)
+      : source_(source),
+        block_(source.blocks()[entry.block]),
+        entry_(entry),
+        inputs_(inputs),
+        lowered_(source.values().size()) {
+    // So the first nodes of the program are the stage's inputs.
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
-      lowered_[entry.inputs[i].value] = entry.inputs[i].by_value
-                                            ? b_.constant(inputs[i].clone())
-                                            : b_.input(i, {inputs[i].dtype(), inputs[i].shape()});
+      const auto* tensor = std::get_if<Tensor>(&inputs[i]);
+      const ir::Type type =
+          tensor != nullptr ? ir::Type{tensor->dtype(), tensor->shape()} : ir::Type{DType::kBool, {0}};
+      lowered_[entry.inputs[i].value] =
+          tensor != nullptr && entry.inputs[i].by_value ? b_.constant(tensor->clone()) : b_.input(i, type);
     }
+    entropy_ = b_.input(std::ssize(inputs), {DType::kUInt32, {2}});
   }
 
   Stage run() && {
-    for (int32_t i = 0; i < std::ssize(source_.nodes()); ++i) {
-      const Source::Node& node = source_.nodes()[i];
-      if (i < entry_.first_node && !node.is_static) continue;
-      if (waits_for_data(node)) return std::move(*this).stop_before(i);
-      b_.set_origin(i);
-      try {
-        lower(node);
-      } catch (const Error&) {
-        rethrow_at(describe(*node.def));
+    for (int32_t place = entry_.place; place < std::ssize(block_.nodes); ++place) {
+      const int32_t id = block_.nodes[place];
+      const Node& node = source_.nodes()[id];
+      if (node.guard != kNone && !lowered_[node.guard]) continue;
+      if (node.role == Node::kMerge) {
+        merge(node);
+        continue;
       }
+      for (const int32_t input : node.inputs) get(input);
+      if (waits_for_data(node)) return std::move(*this).stop_before(place);
+      if (node.lowering->code.host != nullptr && !can_fold(node)) return std::move(*this).stop_at_host(place);
+      lower(id);
     }
-    Values outputs;
-    for (const TensorSpec& spec : source_.graph().outputs) {
-      const Value value = outputs.emplace_back(get(source_.outputs()[outputs.size()]));
-      if (b_.dtype(value) != spec.dtype) {
-        fail<ModelError>("output ", quote(spec.name), " is declared as ", spec.dtype, ", but its node makes ",
-                         b_.dtype(value));
-      }
-    }
-    return {std::move(b_).finish(std::move(outputs)), std::nullopt};
+    return std::move(*this).finish();
   }
 
  private:
-  Value get(int32_t value) {
-    if (value == Source::kSkipped) return {};
-    if (!lowered_[value]) {
-      const std::optional<ir::Literal>& weight = source_.values()[value].weight;
-      HR_ASSERT(weight.has_value());
-      lowered_[value] = b_.constant(*weight);
-    }
-    return lowered_[value];
+  bool is_given(Value value) const { return value.id < std::ssize(inputs_); }
+  bool is_opaque(Value value) const {
+    return value && is_given(value) && !std::holds_alternative<Tensor>(inputs_[value.id]);
   }
 
-  bool waits_for_data(const Source::Node& node) {
+  // Static values are lowered when they are first asked for.
+  Value get(int32_t wanted) {
+    if (wanted == kNone || lowered_[wanted]) return wanted == kNone ? Value() : lowered_[wanted];
+    for (std::vector<int32_t> pending = {wanted}; !pending.empty();) {
+      const int32_t value = pending.back();
+      const Source::ValueInfo& info = source_.values()[value];
+      HR_ASSERT(info.is_static());
+      if (!lowered_[value] && info.weight) lowered_[value] = b_.constant(*info.weight);
+      if (lowered_[value]) {
+        pending.pop_back();
+        continue;
+      }
+      const auto is_missing = [&](int32_t input) { return input != kNone && !lowered_[input]; };
+      std::ranges::copy_if(source_.nodes()[info.static_node].inputs, std::back_inserter(pending), is_missing);
+      if (pending.back() == value) lower(info.static_node);
+    }
+    return lowered_[wanted];
+  }
+
+  bool waits_for_data(const Node& node) const {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (needs_by_value(node, i) && !b_.is_constant(get(node.inputs[i]))) return true;
+      if (needs_by_value(node, i) && !b_.is_constant(lowered_[node.inputs[i]]) &&
+          !is_opaque(lowered_[node.inputs[i]]))
+        return true;
     }
     return false;
   }
 
-  void lower(const Source::Node& node) {
-    operands_.clear();
-    for (const int32_t input : node.inputs) operands_.push_back(get(input));
-    const Values results = node.lowering->lower(b_, Call(b_, *node.def, node.opset, operands_));
-    HR_ASSERT(results.size() >= node.outputs.size());
+  bool can_fold(const Node& node) const {
+    return node.lowering->folds && std::ranges::all_of(node.inputs, [&](int32_t input) {
+             return input == kNone || b_.is_constant(lowered_[input]);
+           });
+  }
+
+  void merge(const Node& node) {
+    const size_t first = lowered_[node.inputs[0]] ? 1 : 1 + node.outputs.size();
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (node.outputs[i] != Source::kSkipped) lowered_[node.outputs[i]] = results[i];
+      if (node.outputs[i] != kNone) lowered_[node.outputs[i]] = get(node.inputs[first + i]);
     }
   }
 
-  // Small constants are results of shape arithmetic, which later stages should not stop for again.
-  bool passes_by_value(int32_t value, const Source::Node& waiting) const {
-    for (size_t i = 0; i < waiting.inputs.size(); ++i) {
-      if (waiting.inputs[i] == value && needs_by_value(waiting, i)) return true;
+  Values results_of(const Node& node) {
+    const Call call(b_, *node.def, node.opset, operands_, entropy_);
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      if (is_opaque(operands_[i]) && node.def->op != "Identity")
+        as_tensor(inputs_[operands_[i].id], join("input ", i));
     }
-    return b_.is_constant(lowered_[value]) && b_.type(lowered_[value]).size() <= Builder::kSmall;
+    if (node.role == Node::kFork) {
+      const Value made = b_.scalar(DType::kBool, 1);
+      return call.number_in(0) != 0 ? Values{made, {}} : Values{{}, made};
+    }
+    if (node.lowering->code.lower != nullptr) return node.lowering->code.lower(b_, call);
+    HostCall folded(*node.def, node.opset, {});
+    for (const Value operand : operands_) folded.inputs.push_back(operand ? b_.contents(operand) : Datum());
+    Values results;
+    for (const Datum& result : node.lowering->code.host(folded))
+      results.push_back(b_.constant(std::get<Tensor>(result)));
+    return results;
   }
 
-  Stage stop_before(int32_t end) && {
-    Exit exit = {{end, {}}, {}};
-    Values outputs;
+  void lower(int32_t id) {
+    const Node& node = source_.nodes()[id];
+    operands_.clear();
+    for (const int32_t input : node.inputs) operands_.push_back(input == kNone ? Value() : lowered_[input]);
+    b_.set_origin(id);
+    try {
+      const Values results = results_of(node);
+      for (size_t i = 0; i < node.outputs.size(); ++i) {
+        if (node.outputs[i] == kNone) continue;
+        if (node.role == Node::kOperator && (i >= results.size() || !results[i]))
+          fail<ModelError>("it cannot make output ", i, " from these inputs and attributes");
+        lowered_[node.outputs[i]] = results[i];
+      }
+    } catch (const Error&) {
+      rethrow_at(describe(*node.def));
+    }
+  }
+
+  // The number by which the exit knows `value`.
+  int32_t hand_on(Value value) {
+    if (!value || is_given(value)) return value ? value.id : Exit::kNothing;
+    const auto known = std::ranges::find(outputs_, value) - outputs_.begin();
+    if (known == std::ssize(outputs_)) outputs_.push_back(value);
+    return static_cast<int32_t>(std::ssize(inputs_) + known);
+  }
+
+  // Carries what the nodes from `place` on will read. Small constants are results of shape arithmetic,
+  // which later stages should not stop for again.
+  void carry_to(int32_t place) {
+    exit_.next = {entry_.block, place, {}};
     for (int32_t value = 0; value < std::ssize(lowered_); ++value) {
       const Source::ValueInfo& info = source_.values()[value];
-      if (!lowered_[value] || info.is_static || info.last_use < end) continue;
-      exit.next.inputs.push_back({value, passes_by_value(value, source_.nodes()[end])});
-      const auto given = std::ranges::find(entry_.inputs, value, &Entry::Input::value);
-      const bool is_new = given == entry_.inputs.end();
-      exit.sources.push_back(given - entry_.inputs.begin() + (is_new ? outputs.size() : 0));
-      if (is_new) outputs.push_back(lowered_[value]);
+      if (!lowered_[value] || info.is_static() || info.last_use < place) continue;
+      exit_.next->inputs.push_back(
+          {value, b_.is_constant(lowered_[value]) && b_.type(lowered_[value]).size() <= Builder::kSmall});
+      exit_.carried.push_back(hand_on(lowered_[value]));
     }
-    return {std::move(b_).finish(std::move(outputs)), std::move(exit)};
+  }
+
+  Stage stop_before(int32_t place) && {
+    const Node& waiting = source_.nodes()[block_.nodes[place]];
+    carry_to(place);
+    for (Entry::Input& input : exit_.next->inputs) {
+      for (size_t i = 0; i < waiting.inputs.size(); ++i)
+        input.by_value |= waiting.inputs[i] == input.value && needs_by_value(waiting, i);
+    }
+    return {std::move(b_).finish(std::move(outputs_)), std::move(exit_)};
+  }
+
+  Stage stop_at_host(int32_t place) && {
+    exit_.host = block_.nodes[place];
+    const Node& node = source_.nodes()[exit_.host];
+    for (const int32_t input : node.inputs) exit_.operands.push_back(hand_on(get(input)));
+    carry_to(place + 1);
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i] == kNone || source_.values()[node.outputs[i]].last_use == kNone) continue;
+      exit_.next->inputs.push_back({node.outputs[i], false});
+      exit_.carried.push_back(static_cast<int32_t>(inputs_.size() + outputs_.size() + i));
+    }
+    return {std::move(b_).finish(std::move(outputs_)), std::move(exit_)};
+  }
+
+  Stage finish() && {
+    for (size_t i = 0; i < block_.outputs.size(); ++i) {
+      const Value value = get(block_.outputs[i]);
+      if (entry_.block != 0 || is_opaque(value)) {
+        exit_.carried.push_back(hand_on(value));
+        continue;
+      }
+      const TensorSpec& spec = source_.graph().outputs[i];
+      if (b_.dtype(value) != spec.dtype && !source_.graph().untyped.contains(spec.name))
+        fail<ModelError>("output ", quote(spec.name), " is declared as ", spec.dtype, ", but its node makes ",
+                         b_.dtype(value));
+      // Each of the model's outputs is memory of its own, even if it is an input or another output.
+      exit_.carried.push_back(static_cast<int32_t>(inputs_.size() + outputs_.size()));
+      outputs_.push_back(value);
+    }
+    return {std::move(b_).finish(std::move(outputs_)), std::move(exit_)};
   }
 
   const Source& source_;
+  const Source::Block& block_;
   const Entry& entry_;
+  std::span<const Datum> inputs_;
   Builder b_;
-  Values lowered_, operands_;
+  Value entropy_;
+  Values lowered_, operands_, outputs_;
+  Exit exit_;
 };
 
 }  // namespace
 
-Entry first_entry(const Source& source) {
-  Entry entry;
-  for (int32_t i = 0; i < std::ssize(source.graph().inputs); ++i) entry.inputs.push_back({i, false});
+Entry first_entry(const Source& source, int32_t block) {
+  Entry entry = {block};
+  for (const int32_t value : source.blocks()[block].inputs) entry.inputs.push_back({value, false});
   return entry;
 }
 
-Stage lower_stage(const Source& source, const Entry& entry, std::span<const Tensor> inputs) {
+Stage lower_stage(const Source& source, const Entry& entry, std::span<const Datum> inputs) {
   HR_ASSERT(inputs.size() == entry.inputs.size());
   return StageLowerer(source, entry, inputs).run();
 }

@@ -1,5 +1,6 @@
-// Lowering is partial evaluation with the real shapes. Where a shape depends on data that only a run
-// can supply, the stage ends, and the next one is lowered once that data is there.
+// Lowering is partial evaluation with the real shapes. A stage ends where a shape or a branch depends on
+// data that only a run can supply, or at an operator that runs on the host. The next one is lowered once
+// that data is there.
 #pragma once
 
 #include <optional>
@@ -17,26 +18,34 @@ struct Entry {
     /// Its contents, and not only its type, are compiled into the stage.
     bool by_value;
   };
-  int32_t first_node = 0;
+
+  int32_t block = 0;
+  /// Among the block's nodes.
+  int32_t place = 0;
   std::vector<Input> inputs;
 };
 
-/// How a stage leads to the next one.
+/// What follows a stage's program. Values are numbered: the stage's inputs, the program's outputs, and
+/// then the results of the host operator.
 struct Exit {
-  Entry next;
-  /// For each of the next stage's inputs: its place among this stage's inputs and then its outputs.
-  std::vector<size_t> sources;
+  static constexpr int32_t kNothing = -1;
+
+  /// The source node to run on the host, if any.
+  int32_t host = Source::kNone;
+  std::vector<int32_t> operands;
+  /// The next stage's inputs, or else the block's outputs.
+  std::vector<int32_t> carried;
+  std::optional<Entry> next;
 };
 
 struct Stage {
+  /// An input that is not a tensor stands in it as an empty one, which nothing reads.
   ir::Program program;
-  /// Absent from the last stage, whose outputs are the model's.
-  std::optional<Exit> exit;
+  Exit exit;
 };
 
-Entry first_entry(const Source& source);
-
+Entry first_entry(const Source& source, int32_t block = 0);
 /// Only the types of `inputs` are read, unless `entry` says otherwise.
-Stage lower_stage(const Source& source, const Entry& entry, std::span<const Tensor> inputs);
+Stage lower_stage(const Source& source, const Entry& entry, std::span<const Datum> inputs);
 
 }  // namespace hr::lower

@@ -25,7 +25,8 @@ Group grow(const Program& program, const std::vector<int32_t>& uses, Value root)
   note_inputs(program[root], group.inputs);
   const auto can_join = [&](Value value) {
     const Node& node = program[value];
-    if (node.is_constant || !fits_formula(program, node) || node.type.size() != program[root].type.size())
+    if (node.is_constant || !is_formula_type(node.type.dtype) || !fits_formula(program, node) ||
+        node.type.size() != program[root].type.size())
       return false;
     int64_t reads = 0;
     for (const Value member : group.members) reads += std::ranges::count(program[member].inputs, value);
@@ -64,8 +65,9 @@ Formula formula_of(const Program& program, const Group& group) {
 }  // namespace
 
 bool fits_formula(const Program& program, const Node& node) {
-  if (!is_elementwise(node.op) || !is_formula_type(node.type.dtype)) return false;
+  if (!is_elementwise(node.op)) return false;
   const DType operands = program[node.inputs.back()].type.dtype;
+  if (!is_formula_type(node.type.dtype)) return node.op == Op::kCast && is_formula_type(operands);
   // A formula turns its inputs into float32 as it reads them, and holds bool as 0 or 1.
   if (node.op == Op::kCast) return node.type.dtype == DType::kFloat32 || operands != DType::kFloat64;
   return operands == DType::kFloat32 || (operands == DType::kBool && node.op >= Op::kMin);

@@ -56,7 +56,19 @@ Attrs in_source_layout(const Node& node, const Axes& order) {
   return node.attrs;
 }
 
+// Both change the size of one axis, and their other operands know nothing of the layout.
+Replacement sink_through_picking(Rewriter& b, const Node& node) {
+  const Node* transpose = b.made_by(Op::kTranspose, node.inputs[0]);
+  if (transpose == nullptr || transpose->is_constant || transpose->type.rank() != node.type.rank())
+    return std::nullopt;
+  const Axes& order = transpose->get<Order>().axes;
+  Values inputs = node.inputs;
+  inputs[0] = transpose->inputs[0];
+  return b.transpose(b.emit(node.op, std::move(inputs), Along{order[node.get<Along>().axis]}), order);
+}
+
 Replacement sink(Rewriter& b, const Node& node) {
+  if (node.op == Op::kGather || node.op == Op::kResample) return sink_through_picking(b, node);
   if (node.op == Op::kTranspose) return b.transpose(node.inputs[0], node.get<Order>().axes);
   const bool lets_through = is_elementwise(node.op) || node.op == Op::kConcat || node.op == Op::kSlice ||
                             node.op == Op::kPad || node.op == Op::kReduce;

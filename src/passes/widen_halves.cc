@@ -1,11 +1,10 @@
 #include <algorithm>
 
+#include "base/element.h"
 #include "ir/builder.h"
 #include "passes/passes.h"
 
 namespace hr::ir {
-
-static bool is_half(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
 
 Program widen_halves(Program program) {
   if (std::ranges::none_of(program.nodes, [](const Node& node) { return is_half(node.type.dtype); }))
@@ -17,7 +16,9 @@ Program widen_halves(Program program) {
     b.set_origin(node.origin);
     for (Value& input : node.inputs) input = wide[input.id];
     // What the model is given or casts to keeps its type, and is widened after.
-    const bool keeps_type = node.op == Op::kInput || node.op == Op::kConstant || node.op == Op::kCast;
+    const bool keeps_type =
+        node.op == Op::kInput || node.op == Op::kConstant || node.op == Op::kCast || node.op == Op::kBitCast;
+    if (node.op == Op::kBitCast) node.inputs[0] = b.cast(node.inputs[0], program[old.inputs[0]].type.dtype);
     if (!keeps_type && is_half(node.type.dtype)) {
       node.type.dtype = DType::kFloat32;
       if (auto* type = std::get_if<Type>(&node.attrs)) type->dtype = DType::kFloat32;

@@ -9,7 +9,7 @@
 namespace hr {
 
 std::vector<Tensor> Executor::run(const Plan& plan, const Backend& backend, Threads threads,
-                                  std::span<const Tensor> inputs, const Labels& labels) {
+                                  std::span<const void* const> inputs, const Labels& labels) {
   if (!arena_ || plan.arena_bytes > arena_bytes_) {
     arena_.reset();
     arena_bytes_ = 0;
@@ -26,7 +26,7 @@ std::vector<Tensor> Executor::run(const Plan& plan, const Backend& backend, Thre
     const Place& place = plan.places[value.id];
     if (place.kind == Place::kArena) return arena_.get() + place.at;
     if (place.kind == Place::kConstant) return program.nodes[place.at].get<ir::Literal>().tensor.data();
-    return place.kind == Place::kInput ? inputs[place.at].data() : outputs[place.at].data();
+    return place.kind == Place::kInput ? inputs[place.at] : outputs[place.at].data();
   };
 
   for (const Step& step : plan.steps) {

@@ -12,7 +12,7 @@ namespace hr {
 class Executor {
  public:
   std::vector<Tensor> run(const Plan& plan, const Backend& backend, Threads threads,
-                          std::span<const Tensor> inputs, const Labels& labels);
+                          std::span<const void* const> inputs, const Labels& labels);
   int64_t arena_bytes() const { return arena_bytes_; }
 
  private:

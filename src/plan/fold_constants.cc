@@ -56,8 +56,12 @@ class Folder {
     /// when the file has changed, so a weight like this is copied.
     bool outlives_packing = false;
     int32_t readers = 0;
+    /// The largest source weight that it is made from.
+    Value root;
     std::optional<Tensor> tensor;
   };
+
+  int64_t weight_of(Value root) const { return root ? program_[root].type.bytes() : 0; }
 
   void choose() {
     const std::vector<int32_t> uses = ir::count_uses(program_);
@@ -66,9 +70,12 @@ class Folder {
       const ir::Node& node = program_.nodes[id];
       bool foldable = uses[id] > 0 && node.is_constant;
       int64_t source_bytes = 0;
+      if (node.op == Op::kConstant && node.get<ir::Literal>().is_weight) slots_[id].root = {id};
       for (const Value input : node.inputs) {
         foldable = foldable && slots_[input.id].foldable;
         source_bytes = std::max(source_bytes, program_[input].type.bytes());
+        if (weight_of(slots_[input.id].root) > weight_of(slots_[id].root))
+          slots_[id].root = slots_[input.id].root;
       }
       const int64_t limit = std::max(kAlwaysFoldedBytes, 8 * source_bytes * std::ssize(node.inputs));
       slots_[id].foldable =
@@ -134,7 +141,8 @@ class Folder {
       literal->file->release_pages(literal->tensor.data(), literal->tensor.byte_size());
     }
     slot.tensor = slot.kept ? store_.add(keys_[id], result) : result;
-    if (slot.kept && node.op != Op::kPack) own_bytes_ += node.type.bytes();
+    const bool is_retained = slot.kept && slot.root && store_.retain(keys_[slot.root.id], *slot.tensor);
+    if (slot.kept && !is_retained && node.op != Op::kPack) own_bytes_ += node.type.bytes();
     for (const Value input : node.inputs) {
       if (Slot& source = slots_[input.id]; --source.readers == 0 && !source.kept) source.tensor.reset();
     }

@@ -14,7 +14,7 @@ using ir::Value;
 
 // The node that owns the memory of `value`.
 Value owner_of(const ir::Program& program, Value value) {
-  while (program[value].op == Op::kReshape) value = program[value].inputs[0];
+  while (ir::is_view(program[value].op)) value = program[value].inputs[0];
   return value;
 }
 
@@ -110,7 +110,7 @@ Plan make_plan(ir::Program program, const Backend& backend, int threads) {
   int64_t scratch = 0;
   for (int32_t id = 0; id < plan.program.size(); ++id) {
     const ir::Node& node = plan.program.nodes[id];
-    if (is_given(node) || node.op == Op::kReshape) continue;
+    if (is_given(node) || ir::is_view(node.op)) continue;
     plan.steps.push_back({{id}, backend.compile(plan.program, node, threads)});
     scratch = std::max(scratch, plan.steps.back().kernel.scratch_bytes);
   }

@@ -18,6 +18,9 @@ class WeightStore {
   /// A source weight, copied out of its file if it is mapped, and kept for the life of the store.
   Tensor pin(const ir::Literal& weight);
 
+  /// Keeps `made` for the life of the store, if it is the first thing made from `weight`, and says so. A
+  /// branch that goes untaken for long then still finds its weights packed.
+  bool retain(const Digest& weight, const Tensor& made) { return retained_.try_emplace(weight, made).second; }
   /// Forgets the entries that no plan holds any longer.
   void sweep();
   size_t bytes() const;
@@ -25,6 +28,7 @@ class WeightStore {
  private:
   std::unordered_map<Digest, std::weak_ptr<const Tensor>, Digest::Hash> entries_;
   std::vector<Tensor> pinned_;
+  std::unordered_map<Digest, Tensor, Digest::Hash> retained_;
 };
 
 /// Uninitialised memory for a constant that runs will read. It is read-only to all but its maker.

@@ -40,8 +40,10 @@ inline Outcome run_on(Isa isa, int threads, const ir::Program& program, const st
                 backend, threads);
   ir::verify(plan.program);
   std::vector<Tensor> guarded;
-  for (const Tensor& input : inputs) guarded.push_back(before_guard_page(input));
-  Outcome outcome = {Executor().run(plan, backend, {pool, threads}, guarded, labels), {}};
+  std::vector<const void*> addresses;
+  for (const Tensor& input : inputs)
+    addresses.push_back(guarded.emplace_back(before_guard_page(input)).data());
+  Outcome outcome = {Executor().run(plan, backend, {pool, threads}, addresses, labels), {}};
   for (const Step& step : plan.steps) outcome.kernels.emplace_back(backend.name_of(step.kernel));
   return outcome;
 }

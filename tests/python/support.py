@@ -45,9 +45,15 @@ def dense_model(weights):
 
 def assert_close(actual, expected, tolerance=1e-4):
     """Relative to the largest expected value."""
+    if isinstance(expected, list):
+        for pair in zip(actual, expected, strict=True):
+            assert_close(*pair, tolerance)
+        return
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind != "f":
-        np.testing.assert_array_equal(actual, expected)
+        # A tolerance of 1 allows quantised values to round the other way.
+        difference = actual.astype(np.int64) - expected.astype(np.int64)
+        assert np.abs(difference).max(initial=0) <= int(tolerance), (actual, expected)
         return
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=1e-6)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * float(scale))
@@ -62,6 +68,36 @@ def assert_matches_onnxruntime(source, *feeds, tolerance=1e-4):
     for feed in feeds:
         for actual, expected in zip(model.run(feed), session.run(None, feed), strict=True):
             assert_close(actual, expected, tolerance)
+
+
+def operator_model(op, inputs, *, outputs=1, opset=21, constant=(), **attributes):
+    """One node, and its feed. The inputs at the positions in `constant` are weights."""
+    domain, _, op = op.rpartition(".")
+    names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
+    arrays = {name: np.asarray(x) for name, x in zip(names, inputs, strict=True) if name}
+    weights = {names[i]: arrays.pop(names[i]) for i in constant if i < len(names) and names[i]}
+    results = [f"y{i}" for i in range(outputs)] if isinstance(outputs, int) else outputs
+    model = make_model(
+        [node(op, names, results, domain=domain, **attributes)],
+        [spec(name, x.shape, x.dtype) for name, x in arrays.items()],
+        [helper.make_empty_tensor_value_info(name) for name in results if name],
+        weights,
+        opset_imports=[helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)],
+    )
+    return model, arrays
+
+
+def run_operator(op, *inputs, **options):
+    model, feed = operator_model(op, inputs, **options)
+    return load(model).run(feed)
+
+
+def check_operator(op, *inputs, tolerance=1e-4, **options):
+    assert_matches_onnxruntime(*operator_model(op, inputs, **options), tolerance=tolerance)
+
+
+def integers(low, high, *shape, dtype=np.int64, seed=0):
+    return np.random.default_rng(seed).integers(low, high, shape).astype(dtype)
 
 
 def same(value):

@@ -1,59 +1,109 @@
-"""The ONNX standard's own cases, for every operator that Headrace lists."""
+"""All the node cases of the ONNX standard, through the Backend API."""
 
+import contextlib
 import functools
-import json
 import re
-import subprocess
-import sys
 import warnings
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
-from onnx import TensorProto, numpy_helper
+from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
-from support import load
+from support import make_model, node, spec
 
 import headrace as hr
+import headrace.backend
 
-# What a listed operator may still be refused for, by a part of the error's message.
+# The groups that are refused, by a part of the error's message.
 REFUSALS = {
-    "type string|type float8|type u?int4|type float4|type number": "element types without a DType",
+    "type string": "text: tokenise in a function in front of the model",
+    "ImageDecoder": "it needs codecs: decode in a function in front of the model",
+    r"ai\.onnx\.ml": "classical machine learning, which is another operator set",
+    r"ai\.onnx\.preview": "previews, whose meaning may change",
+    "format is .*, but must be one of": "GGUF's block formats beyond the five plain ones",
     "runtimes disagree": "the standard's case differs from PyTorch and ONNX Runtime",
-    "bfloat16": "NumPy has no such type",
-    "not declared as a tensor": "sequences and optionals",
-    "training mode|supports only the first": "training, and MaxPool's indices",
 }
+# The standard does not say which numbers are drawn. test_operators.py checks their distribution.
+UNSPECIFIED = "test_bernoulli"
 
 
 @functools.cache
 def cases():
-    listed = subprocess.check_output([sys.executable, "-m", "headrace", "ops", "--json"])
-    supported = {row["name"] for row in json.loads(listed)}
     with warnings.catch_warnings(action="ignore"):
-        return [
-            c for c in collect_testcases() if {n.op_type for n in c.model.graph.node} <= supported
-        ]
+        return [case for case in collect_testcases() if not case.name.startswith(UNSPECIFIED)]
 
 
-def as_arrays(values):
-    return [
-        numpy_helper.to_array(v) if isinstance(v, TensorProto) else np.asarray(v) for v in values
-    ]
+def plain(value):
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    return value if value is None else np.asarray(value)
+
+
+def assert_same(got, wanted, case):
+    if not isinstance(wanted, np.ndarray):
+        assert (got is None) == (wanted is None)
+        for pair in zip(got or [], wanted or [], strict=True):
+            assert_same(*pair, case)
+        return
+    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+    if "float" not in got.dtype.name:
+        np.testing.assert_array_equal(got, wanted)
+        return
+    # ONNX's own runner allows bfloat16 two units in the last place.
+    rtol = max(case.rtol, 2**-6) if got.dtype.name == "bfloat16" else case.rtol
+    np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol, case.atol)
+
+
+def check(case, prepare):
+    run = prepare(case.model)
+    for inputs, outputs in case.data_sets:
+        assert_same(list(run(plain(list(inputs)))), plain(list(outputs)), case)
+
+
+def with_headrace(model):
+    return headrace.backend.prepare(model).run
+
+
+def with_onnxruntime(model):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    names = [each.name for each in model.graph.input]
+    return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
 
 
 @pytest.mark.parametrize("case", cases(), ids=lambda case: case.name)
 def test_case(case):
     try:
-        model = load(case.model)
-        assert model.inputs is not None and model.outputs
-        results = [(model.run(as_arrays(inputs)), outputs) for inputs, outputs in case.data_sets]
+        check(case, with_headrace)
     except hr.ModelError as error:
         reasons = [why for pattern, why in REFUSALS.items() if re.search(pattern, str(error))]
         assert reasons, error
         pytest.skip(reasons[0])
-    for actual, expected in results:
-        for got, wanted in zip(actual, as_arrays(expected), strict=True):
-            assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-            # The standard rounds to float16 after each node, and Headrace only at the end.
-            rtol = max(case.rtol, 2e-3) if got.dtype == np.float16 else case.rtol
-            np.testing.assert_allclose(got, wanted, rtol, max(case.atol, 1e-6))
+
+
+def test_at_least_as_many_are_right_as_with_onnxruntime():
+    right = {with_headrace: 0, with_onnxruntime: 0}
+    for prepare in right:
+        for case in cases():
+            with contextlib.suppress(Exception):
+                check(case, prepare)
+                right[prepare] += 1
+    print(f"Of {len(cases())}, Headrace and ONNX Runtime get right:", *right.values())
+    assert right[with_headrace] >= right[with_onnxruntime] > len(cases()) / 2
+
+
+def test_the_rest_of_the_backend_api():
+    backend, x = headrace.backend, np.array([-1, 2], np.float32)
+    relu = node("Relu", ["x"], ["y"])
+    model = make_model([relu], [spec("x")], [spec("y")])
+    assert backend.run_node(relu, [x])[0].tolist() == [0, 2]
+    assert backend.run_model(model, x, threads=1)["y"].tolist() == [0, 2]
+    assert backend.supports_device("CPU") and not backend.supports_device("CUDA")
+    assert backend.is_compatible(model)
+    model.graph.node[0].op_type = "Frobnicate"
+    assert not backend.is_compatible(model)

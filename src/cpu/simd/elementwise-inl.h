@@ -35,17 +35,20 @@ HWY_INLINE void map(const float* const* operands, int64_t count, float* out, Fun
 // What is too rare in models to earn a vector form.
 void map_scalars(Op op, const float* a, const float* b, int64_t count, float* out) {
   for (int64_t i = 0; i < count; ++i) {
-    switch (op) {
-      case Op::kLog: out[i] = std::log(a[i]); break;
-      case Op::kSin: out[i] = std::sin(a[i]); break;
-      case Op::kCos: out[i] = std::cos(a[i]); break;
-      case Op::kRemainder: out[i] = std::fmod(a[i], b[i]); break;
-      case Op::kFloor: out[i] = std::floor(a[i]); break;
-      case Op::kCeil: out[i] = std::ceil(a[i]); break;
-      case Op::kRound: out[i] = std::nearbyint(a[i]); break;
-      default: out[i] = std::pow(a[i], b[i]);
-    }
+    out[i] = op == Op::kPow ? std::pow(a[i], b[i])
+                            : static_cast<float>(ir::reference::apply<double>(op, a[i], b[i]));
   }
+}
+
+// Highway's functions hold to a few ulp, but only from `low` to `high`.
+template <Vec (*kFunction)(Tag, Vec)>
+void map_within(float low, float high, Op op, const float* x, int64_t count, float* out) {
+  for_each_vector(count, [&](int64_t i, auto lanes) HWY_ATTR {
+    const Vec a = lanes.load_or(x + i, splat(1));
+    if (hn::AllTrue(kTag, hn::And(hn::Ge(a, splat(low)), hn::Le(a, splat(high)))))
+      return lanes.store(kFunction(kTag, a), out + i);
+    map_scalars(op, x + i, x + i, std::min(kLanes, count - i), out + i);
+  });
 }
 
 void instruction(const ir::Formula::Instruction& step, const float* const* operands, int64_t count,
@@ -69,6 +72,11 @@ void instruction(const ir::Formula::Instruction& step, const float* const* opera
 #endif
     case Op::kSqrt: HR_MAP(hn::Sqrt(a));
     case Op::kExp: HR_MAP(vector_exp(a));
+    case Op::kSin: return map_within<hn::Sin>(-39000, 39000, step.op, operands[0], count, out);
+    case Op::kCos: return map_within<hn::Cos>(-39000, 39000, step.op, operands[0], count, out);
+    case Op::kLog: return map_within<hn::Log>(0x1p-126F, 0x1p127F, step.op, operands[0], count, out);
+    case Op::kLog1p: return map_within<hn::Log1p>(0, 0x1p127F, step.op, operands[0], count, out);
+    case Op::kExpm1: return map_within<hn::Expm1>(-80, 80, step.op, operands[0], count, out);
     case Op::kErf: HR_MAP(vector_erf(a));
     case Op::kAdd: HR_MAP(a + b);
     case Op::kSub: HR_MAP(a - b);

@@ -25,7 +25,7 @@ struct Tile {
   ir::Bounds bounds;
 };
 
-template <int kRows, int kVectors>
+template <bool kPaired, int kRows, int kVectors>
 HWY_INLINE void accumulate(const float* const (&rows)[kRows], int64_t k, const float* weights,
                            Vec (&sums)[kRows][kVectors]) {
   Vec w[kVectors];
@@ -35,11 +35,12 @@ HWY_INLINE void accumulate(const float* const (&rows)[kRows], int64_t k, const f
   for (int r = 0; r < kRows; ++r) {
     const Vec a = splat(rows[r][k]);
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) add_product(sums[r][v], a, w[v]);
+    for (int v = 0; v < kVectors; ++v)
+      kPaired ? add_pair_products(sums[r][v], a, w[v]) : add_product(sums[r][v], a, w[v]);
   }
 }
 
-template <int kRows, int kVectors, bool kRagged>
+template <bool kPaired, int kRows, int kVectors, bool kRagged>
 void multiply_tile(const Tile& tile) {
   const Part last = {tile.last_lanes};
   const auto load = [&](const float* row, int v) HWY_ATTR {
@@ -54,8 +55,11 @@ void multiply_tile(const Tile& tile) {
   }
   if (tile.start != nullptr) {
 #pragma GCC unroll 24
-    for (int i = 0; i < kRows * kVectors; ++i)
-      sums[i / kVectors][i % kVectors] += load(tile.start + i / kVectors * tile.stride, i % kVectors);
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      Vec& sum = sums[i / kVectors][i % kVectors];
+      const Vec start = load(tile.start + i / kVectors * tile.stride, i % kVectors);
+      sum = kPaired ? add_words(sum, start) : sum + start;
+    }
   }
 
   const float *weights = tile.weights, *prefetch = tile.prefetch;
@@ -70,10 +74,11 @@ void multiply_tile(const Tile& tile) {
       for (int64_t line = 0; line < kPanelWidth; line += kLineFloats)
         __builtin_prefetch(prefetch + line, 0, 2);
 #pragma GCC unroll 4
-      for (int step = 0; step < 4; ++step) accumulate(rows, k + step, weights + step * kPanelWidth, sums);
+      for (int step = 0; step < 4; ++step)
+        accumulate<kPaired>(rows, k + step, weights + step * kPanelWidth, sums);
     }
 #pragma GCC unroll 1
-    for (; k < end; ++k, weights += kPanelWidth) accumulate(rows, k, weights, sums);
+    for (; k < end; ++k, weights += kPanelWidth) accumulate<kPaired>(rows, k, weights, sums);
   }
 
   const Vec low = splat(tile.bounds.low), high = splat(tile.bounds.high);
@@ -82,7 +87,7 @@ void multiply_tile(const Tile& tile) {
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
     const int r = i / kVectors, v = i % kVectors;
-    const Vec result = clamp(sums[r][v], low, high);
+    const Vec result = kPaired ? sums[r][v] : clamp(sums[r][v], low, high);
     if (kRagged && v == kVectors - 1) {
       last.store(result, out + r * stride + v * kLanes);
     } else {
@@ -93,22 +98,24 @@ void multiply_tile(const Tile& tile) {
 
 using TileFunction = void (*)(const Tile&);
 
-template <int... kIndex>
+template <bool kPaired, int... kIndex>
 constexpr std::array<TileFunction, sizeof...(kIndex)> tile_functions(std::integer_sequence<int, kIndex...>) {
-  return {multiply_tile < kIndex % kTileRows + 1, kIndex / kTileRows / 2 + 1,
+  return {multiply_tile < kPaired, kIndex % kTileRows + 1, kIndex / kTileRows / 2 + 1,
           kLanes != 1 && kIndex / kTileRows % 2 == 1 > ...};
 }
 
 // The functions for a panel of this many columns, by the number of rows less one.
+template <bool kPaired>
 const TileFunction* tiles_for(int64_t columns) {
   static constexpr auto kTable =
-      tile_functions(std::make_integer_sequence<int, kTileRows * kPanelVectors * 2>());
+      tile_functions<kPaired>(std::make_integer_sequence<int, kTileRows * kPanelVectors * 2>());
   return &kTable[((columns - 1) / kLanes * 2 + (columns % kLanes != 0 ? 1 : 0)) * kTileRows];
 }
 
 // Takes every tile of the block over the slice that `tile` describes.
+template <bool kPaired>
 void multiply_slice(const ProductBlock& block, Tile tile, int64_t columns, Op activation) {
-  const TileFunction* functions = tiles_for(columns);
+  const TileFunction* functions = tiles_for<kPaired>(columns);
   const int64_t slice_floats = tile.segments * tile.depth * kPanelWidth;
   for (int64_t row = 0, pass = 0; row < block.row_count; row += kTileRows, ++pass) {
     const int64_t rows = std::min(kTileRows, block.row_count - row);
@@ -121,6 +128,7 @@ void multiply_slice(const ProductBlock& block, Tile tile, int64_t columns, Op ac
   }
 }
 
+template <bool kPaired>
 void product(const ProductBlock& block) {
   const Finish& finish = block.finish;
   // A slice is either several whole segments or a piece of one.
@@ -144,7 +152,7 @@ void product(const ProductBlock& block) {
         tile.depth = std::min(piece_depth, block.depth - tile.first);
         tile.weights = weights;
         tile.bounds = is_last ? finish.bounds : ir::Bounds();
-        multiply_slice(block, tile, columns, is_last ? finish.activation : Op::kCast);
+        multiply_slice<kPaired>(block, tile, columns, is_last ? finish.activation : Op::kCast);
         weights += tile.segments * tile.depth * kPanelWidth;
         tile.bias = nullptr;
         tile.start = tile.out;

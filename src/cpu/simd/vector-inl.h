@@ -77,6 +77,28 @@ HWY_INLINE void add_product(Vec& sum, Vec a, Vec b) {
 #endif
 }
 
+// The same where the lanes of `sum` hold int32, and those of the factors pairs of int16.
+HWY_INLINE void add_pair_products(Vec& sum, Vec a, Vec b) {
+#if HWY_TARGET <= HWY_AVX2
+  Vec products;
+  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+      : "+v"(sum.raw), "=&v"(products.raw)
+      : "v"(a.raw), "v"(b.raw));
+#else
+  const hn::RebindToSigned<Tag> words;
+  const hn::RebindToUnsigned<Tag> bits;
+  const auto high = [&](auto x)
+                        HWY_ATTR { return hn::BitCast(bits, hn::ShiftRight<16>(hn::BitCast(words, x))); };
+  const auto low = [&](Vec x) HWY_ATTR { return high(hn::ShiftLeft<16>(hn::BitCast(bits, x))); };
+  sum = hn::BitCast(kTag, hn::BitCast(bits, sum) + high(a) * high(b) + low(a) * low(b));
+#endif
+}
+
+HWY_INLINE Vec add_words(Vec a, Vec b) {
+  const hn::RebindToUnsigned<Tag> bits;
+  return hn::BitCast(kTag, hn::BitCast(bits, a) + hn::BitCast(bits, b));
+}
+
 HWY_INLINE float sum_of_lanes(Vec value) { return hn::GetLane(hn::SumOfLanes(kTag, value)); }
 
 }  // namespace

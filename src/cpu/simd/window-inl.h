@@ -25,8 +25,7 @@ HWY_INLINE void add_tap_row(const DepthwiseRow& row, const float* const* pixels,
       const Vec x = lanes.load(pixels[at] + channel);
 #pragma GCC unroll 8
       for (int p = 0; p < kDepthwisePixels; ++p) {
-        if (const int tap = at - p * kStride; tap >= 0 && tap < kTaps)
-          add_product(sums[p], x, w[tap]);
+        if (const int tap = at - p * kStride; tap >= 0 && tap < kTaps) add_product(sums[p], x, w[tap]);
       }
     }
   }
@@ -71,6 +70,16 @@ void depthwise(const DepthwiseRow& row) {
   if (is(5, 2)) return depthwise_row<5, 2>(row);
   if (is(7, 1)) return depthwise_row<7, 1>(row);
   return depthwise_row<0, 0>(row);
+}
+
+void blend(const float* const* taps, const float* weights, int64_t tap_count, int64_t channels, bool adds,
+           float* out) {
+  for_each_vector(channels, [&](int64_t channel, auto lanes) HWY_ATTR {
+    Vec sum = adds ? lanes.load(out + channel) : splat(0);
+    for (int64_t tap = 0; tap < tap_count; ++tap)
+      sum = hn::MulAdd(lanes.load(taps[tap] + channel), splat(weights[tap]), sum);
+    lanes.store(sum, out + channel);
+  });
 }
 
 void pool(const float* const* taps, int64_t tap_count, int64_t channels, bool is_max, float scale,

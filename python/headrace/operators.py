@@ -1,0 +1,27 @@
+"""Operators written in Python."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from headrace import _core
+from headrace.errors import InputError
+
+
+def register_operator(domain: str, name: str, function: Callable[..., Any]) -> None:
+    """Lets models that are opened from now on use the operator `name` of `domain`.
+
+    `function` gets a node's inputs as read-only arrays (`None` for one that is left out), and its
+    attributes as keywords. It returns an array of any shape, or a tuple with one for each output.
+    A list stands for a sequence.
+    """
+    if not (isinstance(domain, str) and isinstance(name, str) and callable(function)):
+        raise InputError("register_operator takes a domain, a name and a function")
+
+    def call(inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
+        results = function(*inputs, **attributes)
+        values = results if isinstance(results, tuple) else (results,)
+        return [[np.array(x) for x in v] if isinstance(v, list) else v for v in values]
+
+    _core.register_operator(domain, name, call)

@@ -1,0 +1,203 @@
+// The standard's attention operators.
+#include <cmath>
+
+#include "base/fail.h"
+#include "lower/attention.h"
+#include "lower/parts.h"
+
+namespace hr::lower {
+namespace {
+
+Value as_heads(Builder& b, const Call& call, size_t input, std::string_view count) {
+  return b.rank(call.input(input)) == 4 ? call.input(input)
+                                        : split_heads(b, call.input(input), call.count(count));
+}
+
+// The sum of the mask and of what causality, the window and the padding rule out. No value if nothing does.
+Value attention_bias(Builder& b, const Call& call, Value q, int64_t keys, int64_t past) {
+  const int64_t queries = b.shape(q)[2];
+  Value bias = b.scalar_like(q, 0);
+  const Value open = bias;
+  const auto allow = [&](Value allowed) { bias = b.select(allowed, bias, b.scalar_like(q, -INFINITY)); };
+  if (call.has(3)) {
+    const Value mask = call.input(3);
+    const int64_t last = wrap_axis(-1, b.rank(mask));
+    b.dtype(mask) == DType::kBool ? allow(mask) : void(bias = b.cast(mask, b.dtype(q)));
+    bias = b.pad(bias, last, 0, std::max<int64_t>(keys - b.shape(mask)[last], 0), -INFINITY);
+  }
+  Value offset = b.integer(past);
+  if (call.has(6)) {
+    const Value lengths = along(b, call.input(6, {b.shape(q)[0]}), 0, 4);
+    allow(b.less(b.iota(DType::kInt64, keys), lengths));
+    offset = b.sub(lengths, b.integer(queries));
+  }
+  const int64_t left = call.integer("left_window_size", -1),
+                right = call.flag("is_causal") ? 0 : call.integer("right_window_size", -1);
+  if (left >= 0 || right >= 0) allow(within_reach(b, queries, keys, offset, left, right));
+  return bias == open ? Value() : bias;
+}
+
+Values lower_attention(Builder& b, const Call& call) {
+  const Value q = as_heads(b, call, 0, "q_num_heads");
+  Value k = as_heads(b, call, 1, "kv_num_heads"), v = as_heads(b, call, 2, "kv_num_heads");
+  const int64_t fresh = b.shape(k)[2];
+  if (call.has(4) || call.has(5))
+    k = b.concat({call.input(4, {-1, -1, -1, -1}), k}, 2),
+    v = b.concat({call.input(5, {-1, -1, -1, -1}), v}, 2);
+  const Value bias = attention_bias(b, call, q, b.shape(k)[2], b.shape(k)[2] - fresh);
+  Attended made = attend(b, call, q, k, v, bias);
+  if (bias) {
+    const Value sees_nothing =
+        b.equal(b.reduce(ir::Reduction::kMax, bias, {b.rank(bias) - 1}), b.scalar_like(q, -INFINITY));
+    for (Value* x : {&made.result, &made.scores[3]}) *x = b.select(sees_nothing, b.scalar_like(q, 0), *x);
+  }
+  const int64_t shown = call.integer("qk_matmul_output_mode", 0);
+  if (shown < 0 || shown > 3)
+    fail<ModelError>("qk_matmul_output_mode is ", shown, ", but must be from 0 to 3");
+  return {b.rank(call.input(0)) == 3 ? join_heads(b, made.result) : made.result, k, v, made.scores[shown]};
+}
+
+Values lower_rotary_embedding(Builder& b, const Call& call) {
+  const Value heads = as_heads(b, call, 0, "num_heads");
+  const int64_t turned = call.integer("rotary_embedding_dim", 0),
+                pairs = (turned > 0 ? turned : b.shape(heads)[3]) / 2;
+  const auto angles = [&](size_t i) {
+    return call.has(3) ? b.gather(call.input(i, {-1, pairs}), call.input(3, {-1, -1}), 0)
+                       : call.input(i, {-1, -1, pairs});
+  };
+  const Value y = rotate(b, heads, angles(1), angles(2), call.flag("interleaved"));
+  return {b.rank(call.input(0)) == 3 ? join_heads(b, y) : y};
+}
+
+// Written out token by token, in float32. The state is [batch, heads, key size, value size].
+Values lower_linear_attention(Builder& b, const Call& call) {
+  const std::string_view rule = call.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  if (rule.starts_with("gated") != call.has(4) || rule.ends_with("delta") != call.has(5))
+    fail<ModelError>("its decay and beta inputs do not fit update_rule ", quote(rule));
+  const int64_t key_heads = call.count("kv_num_heads"),
+                heads = call.flag("v_num_heads") ? call.count("v_num_heads") : key_heads;
+  const auto split = [&](size_t i, int64_t count) {
+    return split_heads(b, b.cast(call.input(i), DType::kFloat32), count);
+  };
+  const Value q = b.repeat(split(0, call.count("q_num_heads")), 1, heads / key_heads),
+              k = b.repeat(split(1, key_heads), 1, heads / key_heads), v = split(2, heads);
+  const int64_t batch = b.shape(q)[0], length = b.shape(q)[2], size = b.shape(q)[3];
+  const Shape shape = {batch, heads, size, b.shape(v)[3]};
+  const auto per_token = [&](size_t i) { return call.input(i, {batch, length, -1}); };
+  per_token(1), per_token(2);
+  const Value decay = call.has(4) ? (per_token(4), b.unary(Op::kExp, split(4, heads))) : Value();
+  const Value rate = call.has(5) ? split(5, b.shape(per_token(5))[2] == 1 ? 1 : heads) : Value();
+  Value state =
+      call.has(3) ? b.cast(call.input(3, shape), DType::kFloat32) : b.filled(DType::kFloat32, shape, 0);
+  Values outputs = {b.filled(DType::kFloat32, {batch, b.shape(q)[1], 0, shape[3]}, 0)},
+         states = {b.slice(b.expand(state, 1), 1, 0, 0)};
+  for (int64_t t = 0; t < length; ++t) {
+    const auto row = [&](Value x) { return b.slice(x, 2, t, 1); };
+    const auto column = [&](Value x) { return b.transpose(row(x), {0, 1, 3, 2}); };
+    if (decay) state = b.mul(state, column(decay));
+    state = b.add(state,
+                  b.mul(column(k), rate ? b.mul(row(rate), b.sub(row(v), b.matmul(row(k), state))) : row(v)));
+    const Value read = b.matmul(b.reshape(row(q), {batch, heads, b.shape(q)[1] / heads, size}), state);
+    outputs.push_back(b.reshape(read, {batch, b.shape(q)[1], 1, shape[3]}));
+    states.push_back(b.expand(state, 1));
+  }
+  const double scale =
+      call.number("scale", 0) != 0 ? call.number("scale", 0) : 1 / std::sqrt(static_cast<double>(size));
+  const DType of_state = b.dtype(call.input(call.has(3) ? 3 : 0));
+  return {b.cast(join_heads(b, b.mul(b.concat(outputs, 2), scale)), b.dtype(call.input(0))),
+          b.cast(state, of_state), b.cast(b.concat(states, 1), of_state)};
+}
+
+}  // namespace
+
+Value split_heads(Builder& b, Value x, int64_t heads) {
+  const Shape& shape = b.shape(x);
+  if (shape.size() != 3 || heads < 1 || shape[2] % heads != 0)
+    fail<ShapeError>("shape ", shape, " is not [batch, length, size] with ", heads, " heads in the size");
+  return b.transpose(b.reshape(x, {shape[0], shape[1], heads, shape[2] / heads}), {0, 2, 1, 3});
+}
+
+Value join_heads(Builder& b, Value x) {
+  const Shape& shape = b.shape(x);
+  return b.reshape(b.transpose(x, {0, 2, 1, 3}), {shape[0], shape[2], shape[1] * shape[3]});
+}
+
+Value within_reach(Builder& b, int64_t queries, int64_t keys, Value offset, int64_t left, int64_t right) {
+  const Value place = b.add(count_along(b, queries, 0, 2), offset), key = b.iota(DType::kInt64, keys);
+  const Value not_late =
+      b.less_equal(key, b.add(place, b.integer(right < 0 ? kMaxElements : std::min(right, kMaxElements))));
+  return left < 0 ? not_late
+                  : b.min(not_late, b.less_equal(b.sub(place, b.integer(std::min(left, kMaxElements))), key));
+}
+
+Attended attend(Builder& b, const Call& call, Value q, Value k, Value v, Value bias) {
+  const Shape& shape = b.shape(q);
+  const int64_t groups = b.shape(k)[1], keys = b.shape(k)[2];
+  if (groups == 0 || shape[1] % groups != 0)
+    fail<ShapeError>(shape[1], " heads of queries cannot share ", groups, " heads of keys");
+  // The heads that share their keys are the rows of one product.
+  const auto multiply = [&](Value x, Value by) {
+    const Value y = b.matmul(b.reshape(x, {shape[0], groups, shape[1] / groups * shape[2], b.shape(x)[3]}),
+                             b.cast(by, b.dtype(q)));
+    return b.reshape(y, {shape[0], shape[1], shape[2], b.shape(y)[3]});
+  };
+  const double scale = call.number("scale", 0) != 0 ? call.number("scale", 0)
+                                                    : 1 / std::sqrt(static_cast<double>(shape[3])),
+               cap = call.number("softcap", 0);
+  Attended made;
+  Value* scores = made.scores;
+  scores[0] = multiply(b.mul(q, scale), b.transpose(k, {0, 1, 3, 2}));
+  scores[1] = cap > 0 ? b.mul(b.unary(Op::kTanh, b.div(scores[0], cap)), cap) : scores[0];
+  scores[2] = bias ? b.add(scores[1], b.broadcast(bias, {shape[0], shape[1], shape[2], keys})) : scores[1];
+  scores[3] = b.cast(
+      b.emit(Op::kSoftmax, {b.cast(scores[2], call.dtype("softmax_precision", b.dtype(q)))}, ir::Softmax{}),
+      b.dtype(q));
+  made.result = multiply(scores[3], v);
+  return made;
+}
+
+Value rotate(Builder& b, Value heads, Value cos, Value sin, bool interleaved) {
+  const Shape& shape = b.shape(heads);
+  const int64_t pairs = b.shape(cos).back();
+  if (2 * pairs > shape[3])
+    fail<ShapeError>("heads of size ", shape[3], " do not have ", pairs, " pairs to turn");
+  const Value x = b.slice(heads, 3, 0, pairs, interleaved ? 2 : 1),
+              y = b.slice(heads, 3, interleaved ? 1 : pairs, pairs, interleaved ? 2 : 1);
+  const Value c = b.expand(cos, 1), s = b.expand(sin, 1);
+  const int64_t axis = interleaved ? 4 : 3;
+  const Value turned = b.concat(
+      {b.expand(b.sub(b.mul(x, c), b.mul(y, s)), axis), b.expand(b.add(b.mul(x, s), b.mul(y, c)), axis)},
+      axis);
+  const Value front = b.reshape(turned, {shape[0], shape[1], shape[2], 2 * pairs});
+  return 2 * pairs == shape[3] ? front
+                               : b.concat({front, b.slice(heads, 3, 2 * pairs, shape[3] - 2 * pairs)}, 3);
+}
+
+std::span<const Lowering> attention_lowerings() {
+  static constexpr Lowering kTable[] = {
+      {"Attention",
+       23,
+       lower_attention,
+       {3, 7},
+       "is_causal:i kv_num_heads:i left_window_size:i q_num_heads:i qk_matmul_output_mode:i "
+       "right_window_size:i scale:f softcap:f softmax_precision:d",
+       0,
+       4},
+      // `chunk_size` is only a hint.
+      {"LinearAttention",
+       27,
+       lower_linear_attention,
+       {3, 6},
+       "chunk_size:i kv_num_heads:i q_num_heads:i scale:f update_rule:s v_num_heads:i",
+       0,
+       3},
+      {"RotaryEmbedding",
+       23,
+       lower_rotary_embedding,
+       {3, 4},
+       "interleaved:i num_heads:i rotary_embedding_dim:i"},
+  };
+  return kTable;
+}
+
+}  // namespace hr::lower

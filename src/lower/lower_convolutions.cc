@@ -1,0 +1,164 @@
+// Convolutions.
+#include <algorithm>
+#include <utility>
+
+#include "base/fail.h"
+#include "lower/parts.h"
+
+namespace hr::lower {
+namespace {
+
+Shape taps_of(const Builder& b, const Call& call, Value x, Value w) {
+  if (b.rank(w) != spatial_rank(b.shape(x)) + 2)
+    fail<ShapeError>("weights of shape ", b.shape(w), " do not fit data of shape ", b.shape(x));
+  Shape taps = part_of(b.shape(w), 2);
+  if (call.integers("kernel_shape", taps) != taps || product(taps) == 0)
+    fail<ModelError>("kernel_shape does not match weights of shape ", b.shape(w));
+  return taps;
+}
+
+// `x` is channels-last, and `w` is [taps..., channels / groups, filters].
+Value emit_conv(Builder& b, Value x, Value w, Value bias, const ir::Window& window, int64_t groups) {
+  const ir::Conv conv = {window, groups, {.bias = static_cast<bool>(bias)}};
+  return b.emit(Op::kConv, bias ? Values{x, w, bias} : Values{x, w}, conv);
+}
+
+Values lower_conv(Builder& b, const Call& call) {
+  return {convolve(b, call, call.input(0), call.input(1), call.optional(2))};
+}
+
+Values lower_fused_conv(Builder& b, const Call& call) {
+  const Value y = lower_conv(b, call)[0];
+  return {fused_activation(b, call, call.has(3) ? b.add(y, call.input(3)) : y)};
+}
+
+// What a transposed convolution keeps of its full result.
+ir::Region kept_region(const Call& call, const Shape& x, const Shape& taps) {
+  const int64_t rank = std::ssize(taps);
+  const Shape strides = window_attribute(call, "strides", rank, 1),
+              dilations = window_attribute(call, "dilations", rank, 1);
+  const Shape pads = window_attribute(call, "pads", 2 * rank, 0),
+              extra = window_attribute(call, "output_padding", rank, 0);
+  const int64_t given = std::ssize(call.integers("output_shape", Shape()));
+  const Shape asked = window_attribute(call, "output_shape", given == rank + 2 ? given : rank, 0);
+  const std::string_view padding = call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  ir::Region region;
+  for (int64_t i = 0; i < rank; ++i) {
+    const int64_t full = checked_size({x[i + 2], strides[i]}) - strides[i] + extra[i] +
+                         checked_size({taps[i] - 1, dilations[i]}) + 1;
+    int64_t before = padding == "NOTSET" ? pads[i] : 0,
+            size = full - before - (padding == "NOTSET" ? pads[i + rank] : 0);
+    if (given > 0 || padding.starts_with("SAME")) {
+      size = given > 0 ? asked.end()[i - rank] : x[i + 2] * strides[i];
+      const int64_t total = std::max<int64_t>(full - size, 0);
+      before = padding == "SAME_UPPER" ? total / 2 : total - total / 2;
+    }
+    if (size < 0) fail<ShapeError>("pads ", pads, " cut more than there is of the result");
+    region.starts.push_back(before);
+    region.sizes.push_back(size);
+  }
+  return region;
+}
+
+// Puts `step` - 1 zeros between neighbours.
+Value spread(Builder& b, Value w, int64_t axis, int64_t step) {
+  Shape shape = b.shape(w);
+  shape[axis] *= step;
+  return b.slice(b.reshape(b.pad(b.expand(w, axis + 1), axis + 1, 0, step - 1), shape), axis, 0,
+                 shape[axis] - step + 1);
+}
+
+// With stride s, each of the s phases of the result is an ordinary convolution with every s-th tap. One
+// convolution makes all phases as extra filters, and a transpose interleaves them.
+Values lower_conv_transpose(Builder& b, const Call& call) {
+  const Value x = call.input(0);
+  Value w = call.input(1);
+  const Shape taps = taps_of(b, call, x, w);
+  const int64_t rank = std::ssize(taps), groups = call.count("group", 1), channels = b.shape(x)[1],
+                filters = b.shape(w)[1];
+  if (b.shape(w)[0] != channels || channels % groups != 0)
+    fail<ShapeError>("weights of shape ", b.shape(w), " do not fit ", channels, " channels in ", groups,
+                     " groups");
+  const Shape strides = window_attribute(call, "strides", rank, 1);
+  const ir::Region kept = kept_region(call, b.shape(x), taps);
+  ir::Window window = {.strides = Shape(rank, 1), .dilations = window_attribute(call, "dilations", rank, 1)};
+  Shape split = {groups, channels / groups, filters}, crop, wide;
+  Axes tap_axes, phase_axes, interleaved = {0};
+  for (int64_t i = 0; i < rank; ++i) {
+    const int64_t stride = strides[i];
+    if (stride > 1) w = spread(b, w, i + 2, std::exchange(window.dilations[i], 1));
+    const int64_t count = ceil_div(b.shape(w)[i + 2], stride), reach = (count - 1) * window.dilations[i];
+    w = b.pad(w, i + 2, 0, count * stride - b.shape(w)[i + 2]);
+    const int64_t first = std::min(kept.starts[i] / stride, reach);
+    crop.push_back(kept.starts[i] - first * stride);
+    window.taps.push_back(count);
+    window.before.push_back(reach - first);
+    window.output.push_back(ceil_div(crop[i] + kept.sizes[i], stride));
+    window.after.push_back(std::max<int64_t>(window.output[i] + first - b.shape(x)[i + 2], 0));
+    wide.push_back(window.output[i] * stride);
+    tap_axes.push_back(3 + 2 * i), phase_axes.push_back(4 + 2 * i);
+    split.insert(split.end(), {count, stride});
+    interleaved.insert(interleaved.end(), {1 + i, rank + 2 + i});
+  }
+  w = b.reshape(w, split);
+  for (const int64_t axis : tap_axes) w = b.slice(w, axis, split[axis] - 1, split[axis], -1);
+  const Shape made = {groups, checked_size(strides), filters};
+  w = b.reshape(b.transpose(w, joined(joined(tap_axes, {1, 0}), joined(phase_axes, {2}))),
+                joined(window.taps, {channels / groups, checked_size(made)}));
+  const Value bias =
+      call.has(2)
+          ? b.reshape(b.broadcast(b.reshape(call.input(2), {groups, 1, filters}), made), {product(made)})
+          : Value();
+  Value y = emit_conv(b, channels_last(b, x), w, bias, window, groups);
+  y = b.reshape(y, joined(joined(part_of(b.shape(y), 0, rank + 1), {groups}), joined(strides, {filters})));
+  y = b.reshape(b.transpose(y, joined(interleaved, {rank + 1, 2 * rank + 2})),
+                joined(joined({b.shape(x)[0]}, wide), {groups * filters}));
+  ir::Region region = ir::whole(b.shape(y));
+  std::ranges::copy(crop, region.starts.begin() + 1);
+  std::ranges::copy(kept.sizes, region.sizes.begin() + 1);
+  return {channels_first(b, b.slice(y, std::move(region)))};
+}
+
+Values lower_causal_conv(Builder& b, const Call& call) {
+  const Value x = call.input(0, {-1, -1, -1});
+  const int64_t channels = b.shape(x)[1], length = b.shape(x)[2], dilation = call.count("dilation", 1);
+  const Value w = call.input(1, {channels, 1, -1});
+  const int64_t history = checked_size({b.shape(w)[2] - 1, dilation});
+  const Value all =
+      call.has(3) ? b.concat({call.input(3, {-1, channels, history}), x}, 2) : b.pad(x, 2, history, 0);
+  const ir::Window window = {{b.shape(w)[2]}, {1}, {dilation}, {0}, {0}, {length}};
+  Value y = emit_conv(b, channels_last(b, all), b.transpose(w, {2, 1, 0}), call.optional(2), window,
+                      std::max<int64_t>(channels, 1));
+  if (call.choice("activation", {"none", "silu", "swish"}) != "none") y = b.unary(Op::kSilu, y);
+  return {channels_first(b, y), b.slice(all, 2, length, history)};
+}
+
+}  // namespace
+
+Value convolve(Builder& b, const Call& call, Value x, Value w, Value bias) {
+  const ir::Window window = window_of(call, b.shape(x), taps_of(b, call, x, w));
+  const Value taps_first = b.transpose(w, joined(axis_range(2, b.rank(w)), {1, 0}));
+  return channels_first(b,
+                        emit_conv(b, channels_last(b, x), taps_first, bias, window, call.count("group", 1)));
+}
+
+std::span<const Lowering> convolution_lowerings() {
+  static constexpr Lowering kTable[] = {
+      {"CausalConvWithState", 27, lower_causal_conv, {2, 4}, "activation:s dilation:i", 0, 2},
+      {"Conv", 1, lower_conv, {2, 3}, "auto_pad:s dilations:I group:i kernel_shape:I pads:I strides:I"},
+      {"ConvTranspose",
+       1,
+       lower_conv_transpose,
+       {2, 3},
+       "auto_pad:s dilations:I group:i kernel_shape:I output_padding:I output_shape:I pads:I strides:I"},
+      microsoft({"FusedConv",
+                 1,
+                 lower_fused_conv,
+                 {2, 4},
+                 "activation:s activation_params:F auto_pad:s dilations:I group:i kernel_shape:I pads:I "
+                 "strides:I"}),
+  };
+  return kTable;
+}
+
+}  // namespace hr::lower

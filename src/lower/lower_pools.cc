@@ -1,0 +1,110 @@
+// Pooling.
+#include <algorithm>
+
+#include "base/element.h"
+#include "base/fail.h"
+#include "lower/parts.h"
+
+namespace hr::lower {
+namespace {
+
+using ir::Pool;
+
+ir::Window pool_window(const Builder& b, const Call& call) {
+  return window_of(call, b.shape(call.input(0)), call.integers("kernel_shape"));
+}
+
+Value pool(Builder& b, const Call& call, Value x, Pool::Kind kind) {
+  const Value real = is_float(b.dtype(x)) ? x : b.cast(x, DType::kFloat32);
+  return b.cast(
+      channels_first(b, b.emit(Op::kPool, {channels_last(b, real)}, Pool{kind, pool_window(b, call)})),
+      b.dtype(x));
+}
+
+// [batch, channels, output..., taps]. A tap in the padding repeats the nearest one that is not.
+Value windows_of(Builder& b, Value x, const ir::Window& window) {
+  const int64_t rank = std::ssize(window.taps);
+  for (int64_t i = rank - 1; i >= 0; --i) {
+    const int64_t size = b.shape(x)[i + 2], step = window.dilations[i];
+    Shape picked(checked_size({window.output[i], window.taps[i]}));
+    for (int64_t k = 0; k < std::ssize(picked); ++k) {
+      int64_t at = k / window.taps[i] * window.strides[i] + k % window.taps[i] * step - window.before[i];
+      at += at < 0 ? round_up(-at, step) : at >= size ? -round_up(at - size + 1, step) : 0;
+      picked[k] = std::clamp<int64_t>(at, 0, size - 1);
+    }
+    x = b.move_axis(b.gather(x, b.constant(Tensor::of(picked, {window.output[i], window.taps[i]})), i + 2),
+                    i + 3, rank + 2);
+  }
+  return b.reshape(x, joined(part_of(b.shape(x), 0, rank + 2), {product(window.taps)}));
+}
+
+Values lower_max_pool(Builder& b, const Call& call) {
+  const Value x = call.input(0), largest = pool(b, call, x, Pool::kMax);
+  if (!call.wants(1)) return {largest};
+  const int64_t rank = b.rank(x);
+  Axes order = axis_range(0, rank);
+  if (call.flag("storage_order")) std::reverse(order.begin() + 2, order.end());
+  const Value positions =
+      b.transpose(b.reshape(b.iota(DType::kInt64, b.type(x).size()), permute(b.shape(x), order)), order);
+  const ir::Window window = pool_window(b, call);
+  const Value best = b.emit(Op::kArgMax, {windows_of(b, x, window)}, ir::Search{rank, false, false});
+  return {largest,
+          b.reshape(b.emit(Op::kGatherElements, {windows_of(b, positions, window), best}, ir::Along{rank}),
+                    b.shape(largest))};
+}
+
+Values lower_average_pool(Builder& b, const Call& call) {
+  return {
+      pool(b, call, call.input(0), call.flag("count_include_pad") ? Pool::kMeanWithPadding : Pool::kMean)};
+}
+
+template <ir::Reduction::Kind kKind>
+Value over_image(Builder& b, Value x) {
+  return b.reduce(kKind, x, axis_range(2, 2 + spatial_rank(b.shape(x))));
+}
+
+template <ir::Reduction::Kind kKind>
+Values lower_global_pool(Builder& b, const Call& call) {
+  return {over_image<kKind>(b, call.input(0))};
+}
+
+template <bool kGlobal>
+Values lower_lp_pool(Builder& b, const Call& call) {
+  const auto power = [&](Value x, double exponent) {
+    return call.as(b, "Pow", {x, b.scalar(DType::kFloat64, exponent)})[0];
+  };
+  const auto p = static_cast<double>(call.count("p", 2));
+  const Value terms = power(b.unary(Op::kAbs, call.input(0)), p);
+  return {
+      power(kGlobal ? over_image<ir::Reduction::kSum>(b, terms) : pool(b, call, terms, Pool::kSum), 1 / p)};
+}
+
+}  // namespace
+
+std::span<const Lowering> pool_lowerings() {
+  static constexpr Lowering kTable[] = {
+      {"AveragePool",
+       1,
+       lower_average_pool,
+       {1, 1},
+       "auto_pad:s ceil_mode:i count_include_pad:i dilations:I kernel_shape:I pads:I strides:I"},
+      {"GlobalAveragePool", 1, lower_global_pool<ir::Reduction::kMean>},
+      {"GlobalLpPool", 2, lower_lp_pool<true>, {1, 1}, "p:i"},
+      {"GlobalMaxPool", 1, lower_global_pool<ir::Reduction::kMax>},
+      {"LpPool",
+       2,
+       lower_lp_pool<false>,
+       {1, 1},
+       "auto_pad:s ceil_mode:i dilations:I kernel_shape:I p:i pads:I strides:I"},
+      {"MaxPool",
+       1,
+       lower_max_pool,
+       {1, 1},
+       "auto_pad:s ceil_mode:i dilations:I kernel_shape:I pads:I storage_order:i strides:I",
+       0,
+       2},
+  };
+  return kTable;
+}
+
+}  // namespace hr::lower

@@ -1,0 +1,143 @@
+// Products and convolutions of quantised data.
+#include "base/element.h"
+#include "base/fail.h"
+#include "lower/parts.h"
+#include "lower/quantised.h"
+
+namespace hr::lower {
+namespace {
+
+// Up to this depth, sums of products of 9-bit integers stay below 2^24, where float32 is exact.
+constexpr int64_t kDeepestExactSum = 258;
+
+Value real(Builder& b, Value x) { return b.cast(x, DType::kFloat32); }
+
+Value centred(Builder& b, Value x, Value zero, DType to) {
+  if (size_of(b.dtype(x)) != 1) fail<ModelError>("it needs 8-bit data, but got ", b.dtype(x));
+  const Value moved = zero && b.number(zero) != 0 ? b.sub(real(b, x), real(b, zero)) : real(b, x);
+  if (b.shape(moved) != b.shape(x))
+    fail<ShapeError>("a zero point of shape ", b.shape(zero), " does not fit shape ", b.shape(x));
+  return b.cast(moved, to);
+}
+
+Value per_row(Builder& b, Value x) {
+  return !x || b.rank(x) != 1 ? x : b.type(x).size() == 1 ? b.reshape(x, {}) : b.expand(x, 1);
+}
+
+Value integer_conv(Builder& b, const Call& call, Value x, Value x_zero, Value w, Value w_zero) {
+  const int64_t rank = spatial_rank(b.shape(w)) + 2;
+  const DType working = product(b.shape(w), 1, rank) <= kDeepestExactSum ? DType::kFloat32 : DType::kInt16;
+  return convolve(b, call, centred(b, x, x_zero ? b.reshape(x_zero, {}) : x_zero, working),
+                  centred(b, w, w_zero ? along(b, w_zero, 0, rank) : w_zero, working));
+}
+
+Values lower_matmul_integer(Builder& b, const Call& call) {
+  return {b.cast(integer_matmul(b, call.input(0), call.optional(2), call.input(1), call.optional(3)),
+                 DType::kInt32)};
+}
+
+Values lower_conv_integer(Builder& b, const Call& call) {
+  return {b.cast(integer_conv(b, call, call.input(0), call.optional(2), call.input(1), call.optional(3)),
+                 DType::kInt32)};
+}
+
+// `sums` are in units of `scale`. The result's scale is input `first`, and its zero point the next.
+Values requantised(Builder& b, const Call& call, Value sums, Value scale, size_t first) {
+  const Value steps = b.mul(sums, b.div(scale, real(b, per_row(b, call.input(first))))),
+              zero = per_row(b, call.input(first + 1));
+  const DType to = b.dtype(zero);
+  return {is_float(to) ? cast_saturating(b, call, b.add(steps, real(b, zero)), to)
+                       : round_to(b, steps, zero, to)};
+}
+
+Values lower_quantised_matmul(Builder& b, const Call& call) {
+  const Value sums = real(b, integer_matmul(b, call.input(0), call.input(2), call.input(3), call.input(5)));
+  return requantised(b, call, sums, b.mul(real(b, per_row(b, call.input(1))), real(b, call.input(4))), 6);
+}
+
+Values lower_quantised_conv(Builder& b, const Call& call) {
+  Value sums = real(b, integer_conv(b, call, call.input(0), call.input(2), call.input(3), call.input(5)));
+  if (call.has(8)) sums = b.add(sums, along(b, real(b, call.input(8)), 1, b.rank(sums)));
+  return requantised(b, call, sums, along(b, b.mul(call.input(1), call.input(4)), 1, b.rank(sums)), 6);
+}
+
+Values lower_quantised_gemm(Builder& b, const Call& call) {
+  const auto factor = [&](size_t i, std::string_view transposed) {
+    return call.flag(transposed) ? b.transpose(call.input(i), {1, 0}) : call.input(i, {-1, -1});
+  };
+  Value sums =
+      real(b, integer_matmul(b, factor(0, "transA"), call.input(2), factor(3, "transB"), call.input(5)));
+  if (call.has(6)) sums = b.add(sums, real(b, call.input(6)));
+  const Value scale = b.mul(b.mul(call.input(1), call.number("alpha", 1)), call.input(4));
+  return call.has(7) ? requantised(b, call, sums, scale, 7) : Values{b.mul(sums, scale)};
+}
+
+// The inputs are those of MatMulIntegerToFloat.
+Values scaled_matmul(Builder& b, const Values& in) {
+  const Value sums = real(b, integer_matmul(b, in[0], in[4], in[1], in[5]));
+  const Value y = b.mul(sums, b.mul(real(b, per_row(b, in[2])), real(b, in[3])));
+  return {b.cast(in[6] ? b.add(y, real(b, in[6])) : y, b.dtype(in[2]))};
+}
+
+Values lower_matmul_to_float(Builder& b, const Call& call) {
+  return scaled_matmul(b, {call.input(0), call.input(1), call.input(2), call.input(3), call.optional(4),
+                           call.optional(5), call.optional(6)});
+}
+
+Values lower_dynamic_matmul(Builder& b, const Call& call) {
+  const Values a = quantise_dynamically(b, call.input(0));
+  return scaled_matmul(b,
+                       {a[0], call.input(1), a[1], call.input(2), a[2], call.optional(3), call.optional(4)});
+}
+
+// The weights are restored to float32 when the model is compiled.
+Values lower_matmul_n_bits(Builder& b, const Call& call) {
+  const int64_t depth = call.count("K"), columns = call.count("N"), bits = call.count("bits", 4),
+                block = call.count("block_size");
+  const int64_t blocks = ceil_div(depth, block);
+  const auto by_column = [&](Value x) { return b.reshape(x, {columns, b.type(x).size() / columns}); };
+  Value codes = b.reshape(unpack_fields(b, call.input(1), bits), {columns, blocks, block});
+  const auto per_code = [&](Value x) {
+    if (b.shape(x)[1] < blocks)
+      fail<ShapeError>("it has too few scales or zero points for ", blocks, " blocks");
+    x = b.slice(x, 1, 0, blocks);
+    if (!call.has(4)) return b.expand(x, 2);
+    const Value groups = call.input(4, {-1});
+    return b.reshape(
+        b.gather(x, b.pad(groups, 0, 0, std::max<int64_t>(blocks * block - b.shape(groups)[0], 0)), 1),
+        b.shape(codes));
+  };
+  Value zero = b.integer(int64_t{1} << (bits - 1));
+  if (call.has(3))
+    zero = per_code(is_float(b.dtype(call.input(3))) ? by_column(call.input(3))
+                                                     : unpack_fields(b, by_column(call.input(3)), bits));
+  codes = b.slice(by_column(dequantise(b, codes, per_code(by_column(call.input(2))), zero)), 1, 0, depth);
+  const Value y = b.matmul(real(b, call.input(0)), b.transpose(codes, {1, 0}));
+  return {b.cast(call.has(5) ? b.add(y, real(b, call.input(5))) : y, b.dtype(call.input(0)))};
+}
+
+}  // namespace
+
+Value integer_matmul(Builder& b, Value a, Value a_zero, Value w, Value w_zero) {
+  const DType working = is_float(b.dtype(a)) || is_float(b.dtype(w)) ? DType::kFloat32 : DType::kInt16;
+  return b.matmul(centred(b, a, per_row(b, a_zero), working), centred(b, w, w_zero, working));
+}
+
+std::span<const Lowering> quantised_product_lowerings() {
+  constexpr std::string_view kConv = "auto_pad:s dilations:I group:i kernel_shape:I pads:I strides:I";
+  static constexpr Lowering kTable[] = {
+      {"ConvInteger", 10, lower_conv_integer, {2, 4}, kConv},
+      {"MatMulInteger", 10, lower_matmul_integer, {2, 4}},
+      {"QLinearConv", 10, lower_quantised_conv, {8, 9}, kConv},
+      {"QLinearMatMul", 10, lower_quantised_matmul, {8, 8}},
+      microsoft({"DynamicQuantizeMatMul", 1, lower_dynamic_matmul, {3, 5}}),
+      microsoft({"MatMulIntegerToFloat", 1, lower_matmul_to_float, {4, 7}}),
+      // `accuracy_level` is the least precision that a runtime may use.
+      microsoft(
+          {"MatMulNBits", 1, lower_matmul_n_bits, {3, 6}, "K:i N:i accuracy_level:i bits:i block_size:i"}),
+      microsoft({"QGemm", 1, lower_quantised_gemm, {6, 9}, "alpha:f transA:i transB:i"}),
+  };
+  return kTable;
+}
+
+}  // namespace hr::lower

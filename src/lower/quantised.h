@@ -1,0 +1,18 @@
+// The arithmetic of quantised operators. Scales and zero points must already broadcast against the data,
+// and a zero point may be left out.
+#pragma once
+
+#include "lower/lowering.h"
+
+namespace hr::lower {
+
+/// Gives float32.
+Value dequantise(Builder& b, Value x, Value scale, Value zero);
+/// Rounds the float32 `steps` to even, adds the zero point and saturates.
+Value round_to(Builder& b, Value steps, Value zero, DType to);
+/// Gives uint8 data that spans `x` and 0, its scale and its zero point.
+Values quantise_dynamically(Builder& b, Value x);
+/// The exact sums of products of 8-bit integers. A zero point may be per row of `a` or per column of `w`.
+Value integer_matmul(Builder& b, Value a, Value a_zero, Value w, Value w_zero);
+
+}  // namespace hr::lower
