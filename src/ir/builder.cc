@@ -85,7 +85,11 @@ Value Builder::constant(Literal literal) {
       {.op = Op::kConstant, .attrs = std::move(literal), .type = std::move(type), .origin = origin_});
 }
 
-Value Builder::scalar(DType dtype, double number) { return constant(scalar_of(dtype, number)); }
+Value Builder::scalar(DType dtype, double number) {
+const Value made = constant(scalar_of(dtype, number));
+if (is_half(dtype)) std::get<Literal>(program_.nodes.back().attrs).unrounded = number;
+return made;
+}
 
 Value Builder::cast(Value x, DType to) { return dtype(x) == to ? x : emit(Op::kCast, {x}, Type{to, {}}); }
 

@@ -10,16 +10,6 @@
 namespace hr::lower {
 namespace {
 
-std::map<std::string_view, char> parse_signature(std::string_view signature) {
-  std::map<std::string_view, char> kinds;
-  while (!signature.empty()) {
-    const size_t colon = signature.find(':');
-    kinds[signature.substr(0, colon)] = signature[colon + 1];
-    signature.remove_prefix(std::min(colon + 3, signature.size()));
-  }
-  return kinds;
-}
-
 // Builders write 1 for 1.0 and cannot give an empty list a kind. Floats get the precision of a file.
 void coerce(Attribute& value, char kind) {
   const auto* integers = std::get_if<std::vector<int64_t>>(&value);
@@ -39,7 +29,7 @@ void conform_attributes(NodeDef& node, const Lowering& lowering) {
     if (!node.subgraphs.empty()) fail<ModelError>("a custom operator cannot have a subgraph");
     return;
   }
-  const std::map<std::string_view, char> kinds = parse_signature(lowering.attributes);
+  const std::map<std::string_view, char> kinds = attribute_kinds(lowering);
   for (const auto& [name, kind] : kinds) {
     if (kind == 'g' && !node.subgraphs.contains(std::string(name)))
       fail<ModelError>("it needs a graph for attribute ", quote(name));
@@ -112,6 +102,16 @@ void find_unsupported_nodes(const GraphDef& model, const GraphDef& graph, NodesB
 }
 
 }  // namespace
+
+std::map<std::string_view, char> attribute_kinds(const Lowering& lowering) {
+std::map<std::string_view, char> kinds;
+for (std::string_view rest = lowering.attributes; !rest.empty();) {
+const size_t colon = rest.find(':');
+kinds[rest.substr(0, colon)] = rest[colon + 1];
+rest.remove_prefix(std::min(colon + 3, rest.size()));
+}
+return kinds;
+}
 
 int64_t opset_of(const GraphDef& model, const NodeDef& node) {
   const auto found = model.opsets.find(node.domain);

@@ -8,6 +8,9 @@
 
 namespace hr::lower {
 
+/// What a built-in row lists under `attributes`.
+std::map<std::string_view, char> attribute_kinds(const Lowering& lowering);
+
 int64_t opset_of(const GraphDef& model, const NodeDef& node);
 /// The row that serves `node`, or null.
 const Lowering* find_lowering(const GraphDef& model, const NodeDef& node);

@@ -105,9 +105,10 @@ Values lower_group_normalization(Builder& b, const Call& call) {
 
 Values lower_mean_variance(Builder& b, const Call& call) {
   const Value x = call.input(0);
-  const Axes axes = wrap_axes(call.integers("axes", Axes{0, 2, 3}), b.rank(x));
+  Axes axes = wrap_axes(call.integers("axes", Axes{0, 2, 3}), b.rank(x));
+if (axes.empty()) axes = axis_range(0, b.rank(x));
   const Value mean = mean_of(b, x, axes);
-  return {b.div(b.sub(x, mean), b.add(b.unary(Op::kSqrt, variance_of(b, x, mean, axes)), 1e-9))};
+  return {b.div(b.sub(x, mean), b.add(b.unary(Op::kSqrt, variance_of(b, x, mean, axes)), call.number("epsilon", 1e-9)))};
 }
 
 Values lower_local_response(Builder& b, const Call& call) {
@@ -154,7 +155,7 @@ std::span<const Lowering> normalisation_lowerings() {
       {"LRN", 1, lower_local_response, {1, 1}, "alpha:f beta:f bias:f size:i"},
       // ONNX Runtime's optimiser writes this one and the last at any opset.
       {"LayerNormalization", 1, lower_layer_normalization, {2, 3}, "axis:i epsilon:f stash_type:d", 0, 3},
-      {"MeanVarianceNormalization", 9, lower_mean_variance, {1, 1}, "axes:I"},
+      {"MeanVarianceNormalization", 9, lower_mean_variance, {1, 1}, "axes:I epsilon:f"},
       {"RMSNormalization", 23, lower_rms_normalization, {2, 2}, "axis:i epsilon:f stash_type:d"},
       {"SimplifiedLayerNormalization", 1, lower_rms_normalization, {2, 2}, "axis:i epsilon:f stash_type:d"},
   };

@@ -23,7 +23,7 @@ Program remove_dead_code(Program program);
 /// Computes float16 and bfloat16 in float32, which has the fast kernels.
 Program widen_halves(Program program);
 Program merge_common_subexpressions(Program program);
-/// Finds layer norm, GELU, SiLU and hard swish where exporters have spelled them out.
+/// Finds softmax, layer norm, GELU, SiLU and hard swish where exporters have spelled them out.
 Program recognise_composites(Program program);
 /// Lowering wraps each convolution and pool in transposes to and from channels-last. This pushes
 /// transposes downstream until they meet and cancel.

@@ -329,3 +329,9 @@ def test_attention(causal, groups, past):
     cache = [normal(2, groups, past, 8, seed=3), normal(2, groups, past, 8, seed=4)] if past else []
     options = {"opset": 23, "is_causal": causal, "outputs": 3 if past else 1}
     check_operator("Attention", q, k, v, normal(2, 1, 9, 9 + past), *cache, **options)
+
+
+def test_half_precision_does_not_round_attributes():
+    x = np.array([[1e-4, -1e-4]], np.float16)
+    (y,) = run_operator("InstanceNormalization", x[None], x[0, :1] * 0 + 1, x[0, :1] * 0, epsilon=1e-8)
+    assert_close(y[0], np.array([[1, -1]], np.float16) * 0.5**0.5, 2e-3)

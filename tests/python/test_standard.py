@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import runpy
 import warnings
 
 import numpy as np
@@ -55,7 +56,9 @@ def assert_same(got, wanted, case):
         return
     # ONNX's own runner allows bfloat16 two units in the last place.
     rtol = max(case.rtol, 2**-6) if got.dtype.name == "bfloat16" else case.rtol
-    np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol, case.atol)
+    # This case expects 1.9e-7, its maker's rounding error, where the answer is 0.
+    atol = 1e-6 if case.name.startswith("test_dft_inverse") else case.atol
+    np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol, atol)
 
 
 def check(case, prepare):
@@ -107,3 +110,8 @@ def test_the_rest_of_the_backend_api():
     assert backend.is_compatible(model)
     model.graph.node[0].op_type = "Frobnicate"
     assert not backend.is_compatible(model)
+
+
+def test_the_operator_page_is_current(root):
+    tool = runpy.run_path(str(root / "tools/operator_page.py"))
+    assert tool["PAGE"].read_text() == tool["current_page"](), "run tools/operator_page.py"
