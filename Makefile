@@ -43,14 +43,14 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-# make bench ONLY=models (or flows, or texts)
+# make bench ONLY=models (or shapes, flows or texts)
 bench: build $(VENV)/has-bench $(VENV)/has-demo
 	cmake --build $(BUILD) --target flow_bench
 	$(PYTHON) bench/run.py --build $(BUILD) $(ONLY)
 
 # Real models beside ONNX Runtime. make check-models ONLY=whisper
-check-models: build $(VENV)/has-models $(VENV)/has-demo
-	$(PYTHON) bench/check_models.py build/models $(ONLY)
+check-models: build $(VENV)/has-models
+	$(VENV)/models/bin/python bench/check_models.py build/models $(ONLY)
 
 # Installs the last commit from its git URL into an empty environment, and uses it from elsewhere.
 check-install: $(VENV)/has-build
@@ -63,6 +63,14 @@ $(VENV)/has-pip: tools/system_packages.sh
 	tools/system_packages.sh
 	python3 -m venv $(VENV)
 	$(PYTHON) -m pip install --quiet "pip>=25.1"
+	touch $@
+
+# Transformers needs an older tokenizers than the demo, so it gets an environment on top of the main one.
+SITE := -c "import site; print(site.getsitepackages()[0])"
+$(VENV)/has-models: $(VENV)/has-bench $(VENV)/has-demo
+	python3 -m venv --without-pip $(VENV)/models
+	$(PYTHON) $(SITE) > "$$($(VENV)/models/bin/python $(SITE))/main.pth"
+	$(VENV)/models/bin/python -m pip install --quiet --group models
 	touch $@
 
 $(VENV)/has-%: pyproject.toml $(VENV)/has-pip

@@ -11,6 +11,7 @@ from pathlib import Path
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
+import onnx
 import zoo
 from inference import THREADS, TOLERANCE, onnxruntime_session
 from report import interleaved, print_table, seconds_of
@@ -19,6 +20,9 @@ from tqdm import tqdm
 import headrace as hr
 
 SLOWEST_RATIO = 0.5
+# One value that rounds the other way changes thousands after it. ONNX Runtime's own optimisation
+# levels differ by up to 0.06 on these models.
+QUANTISED_TOLERANCE = 0.06
 
 
 def largest_error(ours: zoo.Arrays, theirs: zoo.Arrays) -> float:
@@ -29,6 +33,25 @@ def largest_error(ours: zoo.Arrays, theirs: zoo.Arrays) -> float:
     return float(np.max(errors))
 
 
+def errors_between_cuts(entry: zoo.Entry, path: Path) -> list[float]:
+    """Each cut is an extra output, and what follows it reads ONNX Runtime's value."""
+    model, given = onnx.load(path), {cut: f"given {cut}" for cut in entry.cuts}
+    model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, given))
+    whole = onnxruntime_session(model.SerializeToString())
+    for node in model.graph.node:
+        node.input[:] = [given.get(name, name) for name in node.input]
+    for name in given.values():
+        model.graph.input.append(
+            onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+        )
+    parts, errors = hr.Model(model.SerializeToString()), []
+    for inputs in entry.inputs:
+        expected = whole.run(None, inputs)
+        feed = inputs | dict(zip(given.values(), expected[-len(given) :], strict=True))
+        errors.append(largest_error(parts.run(feed), expected))
+    return errors
+
+
 def check(entry: zoo.Entry, path: Path) -> list[str]:
     session = onnxruntime_session(path)
     runs: dict[str, zoo.Run] = {
@@ -36,13 +59,16 @@ def check(entry: zoo.Entry, path: Path) -> list[str]:
         "theirs": functools.partial(session.run, None),
     }
     errors = [largest_error(*(entry.task(run, x) for run in runs.values())) for x in entry.inputs]
+    tolerance = QUANTISED_TOLERANCE if entry.is_quantised else TOLERANCE
+    if entry.cuts:
+        errors = errors_between_cuts(entry, path)
 
     def seconds(run: zoo.Run) -> float:
         return seconds_of(lambda: [entry.task(run, inputs) for inputs in entry.inputs])
 
     timers = {name: functools.partial(seconds, run) for name, run in runs.items()}
     own, peer = interleaved(entry.name, timers, rounds=3).values()
-    is_right = all(error <= (entry.tolerance or TOLERANCE) for error in errors)
+    is_right = all(error <= tolerance for error in errors)
     is_quick = entry.is_quantised or peer / own >= SLOWEST_RATIO
     verdict = "WRONG" if not is_right else "ok" if is_quick else "SLOW"
     figures = [f"{own * 1e3:.0f}", f"{peer * 1e3:.0f}", f"{peer / own:.2f}", f"{max(errors):.0e}"]

@@ -91,7 +91,7 @@ def transduce(network: Any, inputs: dict[str, Any]) -> tuple[Any, ...]:
 
 
 def continue_text(network: Any, inputs: dict[str, Any]) -> tuple[Any, ...]:
-    """Takes ids, a mask, positions and each layer's keys and values. Gives logits and the new cache."""
+    """Takes ids, a mask, positions and each layer's keys and values. Gives logits and the cache."""
     import transformers
 
     ids, mask, positions, *past = inputs.values()

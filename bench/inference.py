@@ -17,7 +17,7 @@ THREADS = 2
 TOLERANCE = 1e-3
 
 
-def onnxruntime_session(path: Path | str) -> Any:
+def onnxruntime_session(path: Path | str | bytes) -> Any:
     """With every graph optimisation, and with workers that spin, which is its fastest setting."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS

@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-PARTS = ["models", "flows", "texts"]
+PARTS = ["models", "shapes", "flows", "texts"]
 
 
 def main() -> None:
@@ -19,6 +19,7 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     import flows
     import inference
+    import shapes
     import texts
 
     cpuinfo = Path("/proc/cpuinfo").read_text()
@@ -31,6 +32,8 @@ def main() -> None:
     models = arguments.build.parent / "models"
     models.mkdir(exist_ok=True)
     matches = "models" not in parts or inference.measure(models)
+    if "shapes" in parts:
+        shapes.measure(models)
     if "flows" in parts:
         flows.measure(arguments.build / "tests" / "flow_bench")
     if "texts" in parts:

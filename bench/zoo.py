@@ -33,7 +33,8 @@ class Entry:
     inputs: list[Inputs]
     task: Callable[[Run, Inputs], Arrays] = run_once
     is_quantised: bool = False
-    tolerance: float | None = None
+    cuts: tuple[str, ...] = ()
+    """Values whose rounding errors the model turns into large ones. It is checked between them."""
 
 
 def normal(*shape: int) -> NDArray[np.float32]:
@@ -155,7 +156,11 @@ def voices() -> Iterator[Entry]:
         {"input_ids": ids(1, n, below=150), "style": style, "speed": speed} for n in (12, 29)
     ]
     kokoro = functools.partial(download, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
-    yield Entry("Kokoro", kokoro, phonemes)
+    # It takes sines of angles in the thousands, and phases of bins that hold only rounding errors.
+    # ONNX Runtime's own waveform changes by a sixth or more with its optimisation level.
+    cuts = ["m_source/l_sin_gen/Resize_1", "STFT"]
+    names = tuple(f"/decoder/decoder/generator/{node}_output_0" for node in cuts)
+    yield Entry("Kokoro", kokoro, phonemes, cuts=names)
 
 
 class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]

@@ -13,7 +13,9 @@ def current_page() -> str:
     rows = json.loads(subprocess.check_output([sys.executable, "-m", "headrace", "ops", "--json"]))
     text = PAGE.read_text().partition(MARK)[0] + MARK
     for domain in sorted({row["domain"] for row in rows}):
-        text += f"\n## {domain or 'ai.onnx'}\n\n| Operator | From opset | Attributes |\n|---|---|---|\n"
+        text += (
+            f"\n## {domain or 'ai.onnx'}\n\n| Operator | From opset | Attributes |\n|---|---|---|\n"
+        )
         for row in (row for row in rows if row["domain"] == domain):
             name = row["name"] + (" †" if row["ends_stage"] else "")
             text += f"| {name} | {row['since_opset']} | {', '.join(row['attributes'])} |\n"

@@ -6,9 +6,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "headrace/model.h"
+#include "headrace/operator.h"
 #include "module.h"
 #include "values.h"
-#include "headrace/operator.h"
 
 namespace hr::python {
 namespace {

@@ -173,9 +173,10 @@ nb::object to_array(const Tensor& tensor, bool writable) {
   // An empty tensor may have no address, which NumPy would take as a request to allocate.
   void* data = const_cast<void*>(tensor.data() != nullptr ? tensor.data() : kOwnerName);
   const auto wrap = [&]<class... Access>(Access...) -> nb::object {
-return nb::ndarray<nb::numpy, Access...>(data, shape.size(), shape.data(), owner, nullptr, dtype).cast(); };
-nb::object array = writable ? wrap() : wrap(nb::ro());
-return is_native(tensor.dtype()) ? array : array.attr("view")(to_str(name_of(tensor.dtype())));
+    return nb::ndarray<nb::numpy, Access...>(data, shape.size(), shape.data(), owner, nullptr, dtype).cast();
+  };
+  nb::object array = writable ? wrap() : wrap(nb::ro());
+  return is_native(tensor.dtype()) ? array : array.attr("view")(to_str(name_of(tensor.dtype())));
 }
 
 Datum to_datum(nb::handle value, bool is_sequence, const std::string& role) {

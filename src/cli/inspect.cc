@@ -93,17 +93,23 @@ int inspect_flow(const Arguments& arguments, const Host& host) {
 }
 
 int list_operators(const Arguments& arguments) {
-Json list = Json::array();
-for (const lower::Lowering& row : lower::all_lowerings()) {
-const std::span<const lower::Lowering> rows = lower::lowerings_of(row.domain, row.op);
-if (&row != rows.data()) continue;
-std::vector<std::string_view> attributes;
-for (const auto& [name, kind] : lower::attribute_kinds(rows.back())) attributes.push_back(name);
-list.push_back({{"name", row.op}, {"domain", row.domain}, {"since_opset", row.since}, {"attributes", attributes}, {"ends_stage", row.code.host != nullptr}});
-if (!arguments.json) print(fmt::format("{:<50} from opset {}\n", join(row.domain, row.domain.empty() ? "" : ".", row.op), row.since));
-}
-if (arguments.json) print(to_text(list) + "\n");
-return 0;
+  Json list = Json::array();
+  for (const lower::Lowering& row : lower::all_lowerings()) {
+    const std::span<const lower::Lowering> rows = lower::lowerings_of(row.domain, row.op);
+    if (&row != rows.data()) continue;
+    std::vector<std::string_view> attributes;
+    for (const auto& [name, kind] : lower::attribute_kinds(rows.back())) attributes.push_back(name);
+    list.push_back({{"name", row.op},
+                    {"domain", row.domain},
+                    {"since_opset", row.since},
+                    {"attributes", attributes},
+                    {"ends_stage", row.code.host != nullptr}});
+    if (!arguments.json)
+      print(fmt::format("{:<50} from opset {}\n", join(row.domain, row.domain.empty() ? "" : ".", row.op),
+                        row.since));
+  }
+  if (arguments.json) print(to_text(list) + "\n");
+  return 0;
 }
 
 }  // namespace hr::cli

@@ -19,7 +19,7 @@ std::shared_ptr<Engine> open_engine(const std::filesystem::path& path, const Mod
   GraphDef graph = read_onnx(path);
   try {
     if (!graph.untyped.empty()) graph = with_output_shapes(std::move(graph));
-return std::make_shared<Engine>(std::move(graph), checked(options), quote(path.native()));
+    return std::make_shared<Engine>(std::move(graph), checked(options), quote(path.native()));
   } catch (const ModelError&) {
     rethrow_at(quote(path.native()));
   }

@@ -30,7 +30,9 @@ Trial try_sizes(const lower::Source& source, int64_t first, int64_t step) {
   try {
     const lower::Stage stage =
         lower::lower_stage(source, lower::first_entry(source), placeholders(graph, shapes));
-    for (size_t i = 0; i < graph.outputs.size() && stage.program.outputs.size() == graph.outputs.size() && !stage.exit.next; ++i)
+    for (size_t i = 0;
+         i < graph.outputs.size() && stage.program.outputs.size() == graph.outputs.size() && !stage.exit.next;
+         ++i)
       trial.outputs.push_back(stage.program[stage.program.outputs[i]].type);
   } catch (const ShapeError& error) {
     if (trial.sizes.empty()) throw ModelError(error.what());
@@ -75,8 +77,9 @@ GraphDef with_output_shapes(GraphDef graph) {
     if (trials.empty()) attempt(size, 0);
   }
   for (size_t i = 0; i < result.outputs.size() && !trials.empty(); ++i) {
-    if (result.untyped.erase(result.outputs[i].name) > 0) result.outputs[i].dtype = trials[0].outputs[i].dtype;
-const size_t rank = trials[0].outputs[i].shape.size();
+    if (result.untyped.erase(result.outputs[i].name) > 0)
+      result.outputs[i].dtype = trials[0].outputs[i].dtype;
+    const size_t rank = trials[0].outputs[i].shape.size();
     const auto has_other_rank = [&](const Trial& trial) { return trial.outputs[i].shape.size() != rank; };
     if (result.outputs[i].shape || std::ranges::any_of(trials, has_other_rank)) continue;
     std::vector<Dim>& shape = result.outputs[i].shape.emplace();

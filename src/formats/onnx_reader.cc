@@ -210,7 +210,7 @@ class Reader {
     }
     if (!reference.empty()) return void(node.references[name] = reference);
     // Writers leave out zeros and empty lists, and the oldest leave out the type.
-    switch (declared == kSparseAttributeType ? int64_t{AttributeField::kSparseTensor}
+    switch (declared == kSparseAttributeType                   ? int64_t{AttributeField::kSparseTensor}
             : declared > 0 && declared < AttributeField::kType ? declared + 1
                                                                : present) {
       case AttributeField::kSparseTensor:

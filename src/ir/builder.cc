@@ -86,9 +86,9 @@ Value Builder::constant(Literal literal) {
 }
 
 Value Builder::scalar(DType dtype, double number) {
-const Value made = constant(scalar_of(dtype, number));
-if (is_half(dtype)) std::get<Literal>(program_.nodes.back().attrs).unrounded = number;
-return made;
+  const Value made = constant(scalar_of(dtype, number));
+  if (is_half(dtype)) std::get<Literal>(program_.nodes.back().attrs).unrounded = number;
+  return made;
 }
 
 Value Builder::cast(Value x, DType to) { return dtype(x) == to ? x : emit(Op::kCast, {x}, Type{to, {}}); }

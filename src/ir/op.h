@@ -7,10 +7,10 @@
 #include <variant>
 #include <vector>
 
+#include <optional>
 #include "base/hash.h"
 #include "base/shape.h"
 #include "headrace/tensor.h"
-#include <optional>
 
 namespace hr {
 class FileBytes;
@@ -140,8 +140,8 @@ struct Literal {
   const FileBytes* file = nullptr;
   /// It is one of the model's own, rather than something made for one shape.
   bool is_weight = false;
-/// For a scalar of half precision that a lowering made: the number before it was rounded.
-std::optional<double> unrounded = {};
+  /// For a scalar of half precision that a lowering made: the number before it was rounded.
+  std::optional<double> unrounded = {};
   void fields(auto&&) const {}
 };
 

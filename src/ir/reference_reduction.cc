@@ -106,16 +106,16 @@ void softmax(const Softmax& attrs, const Operand& x, void* out) {
   for_each_line(x.type->shape, x.type->rank() - 1, [&](int64_t, int64_t first, int64_t) {
     const int64_t end = first + x.type->shape.back();
     int64_t best = first;
-for (int64_t i = first; i < end; ++i) best = read(x.data, i) > read(x.data, best) ? i : best;
-// The sum less 1, so that a logarithm near 0 keeps its digits.
-const double top = read(x.data, best);
-double rest = 0;
-for (int64_t i = first; i < end; ++i) rest += std::exp(read(x.data, i) - top) - (i == best ? 1 : 0);
-for (int64_t i = first; i < end; ++i) {
-const double shifted = read(x.data, i) - top;
-write(out, i, attrs.log ? shifted - std::log1p(rest) : std::exp(shifted) / (1 + rest));
-}
-});
+    for (int64_t i = first; i < end; ++i) best = read(x.data, i) > read(x.data, best) ? i : best;
+    // The sum less 1, so that a logarithm near 0 keeps its digits.
+    const double top = read(x.data, best);
+    double rest = 0;
+    for (int64_t i = first; i < end; ++i) rest += std::exp(read(x.data, i) - top) - (i == best ? 1 : 0);
+    for (int64_t i = first; i < end; ++i) {
+      const double shifted = read(x.data, i) - top;
+      write(out, i, attrs.log ? shifted - std::log1p(rest) : std::exp(shifted) / (1 + rest));
+    }
+  });
 }
 
 void layer_norm(const Norm& attrs, Operands in, void* out) {

@@ -104,13 +104,13 @@ void find_unsupported_nodes(const GraphDef& model, const GraphDef& graph, NodesB
 }  // namespace
 
 std::map<std::string_view, char> attribute_kinds(const Lowering& lowering) {
-std::map<std::string_view, char> kinds;
-for (std::string_view rest = lowering.attributes; !rest.empty();) {
-const size_t colon = rest.find(':');
-kinds[rest.substr(0, colon)] = rest[colon + 1];
-rest.remove_prefix(std::min(colon + 3, rest.size()));
-}
-return kinds;
+  std::map<std::string_view, char> kinds;
+  for (std::string_view rest = lowering.attributes; !rest.empty();) {
+    const size_t colon = rest.find(':');
+    kinds[rest.substr(0, colon)] = rest[colon + 1];
+    rest.remove_prefix(std::min(colon + 3, rest.size()));
+  }
+  return kinds;
 }
 
 int64_t opset_of(const GraphDef& model, const NodeDef& node) {

@@ -106,9 +106,10 @@ Values lower_group_normalization(Builder& b, const Call& call) {
 Values lower_mean_variance(Builder& b, const Call& call) {
   const Value x = call.input(0);
   Axes axes = wrap_axes(call.integers("axes", Axes{0, 2, 3}), b.rank(x));
-if (axes.empty()) axes = axis_range(0, b.rank(x));
+  if (axes.empty()) axes = axis_range(0, b.rank(x));
   const Value mean = mean_of(b, x, axes);
-  return {b.div(b.sub(x, mean), b.add(b.unary(Op::kSqrt, variance_of(b, x, mean, axes)), call.number("epsilon", 1e-9)))};
+  return {b.div(b.sub(x, mean),
+                b.add(b.unary(Op::kSqrt, variance_of(b, x, mean, axes)), call.number("epsilon", 1e-9)))};
 }
 
 Values lower_local_response(Builder& b, const Call& call) {

@@ -75,34 +75,39 @@ Replacement recognise_layer_norm(Rewriter& b, const Node& node) {
 }
 
 template <Reduction::Kind kKind>
-bool reduces_one_axis(const Node& node) { return node.get<Reduction>().kind == kKind && node.get<Reduction>().axes.size() == 1; }
+bool reduces_one_axis(const Node& node) {
+  return node.get<Reduction>().kind == kKind && node.get<Reduction>().axes.size() == 1;
+}
 
 std::array<Pattern, 2> softmax_spellings() {
-const Pattern x = Pattern::variable(0), shifted = x - Pattern(Op::kReduce, {x}, reduces_one_axis<Reduction::kMax>);
-const Pattern power(Op::kExp, {shifted}), sum(Op::kReduce, {power}, reduces_one_axis<Reduction::kSum>);
-return {power / sum, shifted - Pattern(Op::kLog, {sum})};
+  const Pattern x = Pattern::variable(0),
+                shifted = x - Pattern(Op::kReduce, {x}, reduces_one_axis<Reduction::kMax>);
+  const Pattern power(Op::kExp, {shifted}), sum(Op::kReduce, {power}, reduces_one_axis<Reduction::kSum>);
+  return {power / sum, shifted - Pattern(Op::kLog, {sum})};
 }
 
 Replacement recognise_softmax(Rewriter& b, const Node& node) {
-static const auto& spellings = *new std::array(softmax_spellings());
-const bool log = node.op == Op::kSub;
-const auto bound = spellings[log ? 1 : 0].match(b, node);
-if (!bound) return std::nullopt;
-const Node &left = b.node(node.inputs[0]), &right = b.node(node.inputs[1]);
-const Node& top = b.node((log ? left : b.node(left.inputs[0])).inputs[1]);
-const Node& sum = log ? b.node(right.inputs[0]) : right;
-const int64_t axis = sum.get<Reduction>().axes[0], last = node.type.rank() - 1;
-// Both sides must be shifted by the same maximum, along the axis of the sum.
-if (&b.node(b.node(b.node(sum.inputs[0]).inputs[0]).inputs[1]) != &top || top.get<Reduction>().axes[0] != axis) return std::nullopt;
-return b.move_axis(b.emit(Op::kSoftmax, {b.move_axis((*bound)[0], axis, last)}, Softmax{log}), last, axis);
+  static const auto& spellings = *new std::array(softmax_spellings());
+  const bool log = node.op == Op::kSub;
+  const auto bound = spellings[log ? 1 : 0].match(b, node);
+  if (!bound) return std::nullopt;
+  const Node &left = b.node(node.inputs[0]), &right = b.node(node.inputs[1]);
+  const Node& top = b.node((log ? left : b.node(left.inputs[0])).inputs[1]);
+  const Node& sum = log ? b.node(right.inputs[0]) : right;
+  const int64_t axis = sum.get<Reduction>().axes[0], last = node.type.rank() - 1;
+  // Both sides must be shifted by the same maximum, along the axis of the sum.
+  if (&b.node(b.node(b.node(sum.inputs[0]).inputs[0]).inputs[1]) != &top ||
+      top.get<Reduction>().axes[0] != axis)
+    return std::nullopt;
+  return b.move_axis(b.emit(Op::kSoftmax, {b.move_axis((*bound)[0], axis, last)}, Softmax{log}), last, axis);
 }
 
 Replacement recognise(Rewriter& b, const Node& node) {
-if (node.op < Op::kSub || node.op > Op::kDiv || !is_float(node.type.dtype)) return std::nullopt;
-for (const auto rule : {recognise_activation, recognise_layer_norm, recognise_softmax}) {
-if (const Replacement found = rule(b, node)) return found;
-}
-return std::nullopt;
+  if (node.op < Op::kSub || node.op > Op::kDiv || !is_float(node.type.dtype)) return std::nullopt;
+  for (const auto rule : {recognise_activation, recognise_layer_norm, recognise_softmax}) {
+    if (const Replacement found = rule(b, node)) return found;
+  }
+  return std::nullopt;
 }
 
 }  // namespace

@@ -12,11 +12,12 @@ Program widen_halves(Program program) {
   Builder b;
   Values wide;
   for (const Node& old : program.nodes) {
-    Node node = old; b.set_origin(node.origin);
-if (const auto* literal = std::get_if<Literal>(&node.attrs); literal != nullptr && literal->unrounded) {
-wide.push_back(b.scalar(DType::kFloat32, *literal->unrounded));
-continue;
-}
+    Node node = old;
+    b.set_origin(node.origin);
+    if (const auto* literal = std::get_if<Literal>(&node.attrs); literal != nullptr && literal->unrounded) {
+      wide.push_back(b.scalar(DType::kFloat32, *literal->unrounded));
+      continue;
+    }
     for (Value& input : node.inputs) input = wide[input.id];
     // What the model is given or casts to keeps its type, and is widened after.
     const bool keeps_type =

@@ -140,5 +140,14 @@ TEST(Pool, RandomShapesWithANaN) {
   }
 }
 
+TEST(Product, SumsOfInt16AreExact) {
+  for (const int64_t depth : {1, 6, 1301}) {
+    TestBuilder b;
+    const auto signed_codes = [&](ir::Value x) { return b.cast(b.mul(x, 64), DType::kInt16); };
+    const ir::Value a = signed_codes(b.next_input({13, depth}));
+    expect_matches(b, b.matmul(a, signed_codes(b.weights({depth, 75}))), "product", 0);
+  }
+}
+
 }  // namespace
 }  // namespace hr::cpu

@@ -105,5 +105,22 @@ TEST(Model, AnInterruptedRunLeavesItUsable) {
   }
 }
 
+TEST(Model, RunsACustomOperatorAndNamesItWhenItFails) {
+  register_operator("com.example", "Head",
+                    [](const std::vector<Datum>& inputs, const Attributes& attributes) {
+                      const std::span<const float> x = std::get<Tensor>(inputs[0]).values<float>();
+                      const int64_t count = std::get<int64_t>(attributes.at("count"));
+                      if (count > std::ssize(x)) throw std::length_error("too few values");
+                      return std::vector<Datum>{Tensor::of(std::vector(x.begin(), x.begin() + count))};
+                    });
+  Graph graph;
+  graph.output(graph.op("com.example.Head", {graph.input("x", DType::kFloat32, {"n"})},
+                        {{"count", int64_t{2}}}, "head") *
+               2);
+  const Model model(graph);
+  EXPECT_THAT(numbers_in(model.run({Tensor::of<float>({1, 2, 3})})[0]), ElementsAre(2, 4));
+  EXPECT_THAT([&] { model.run({Tensor::of<float>({1})}); }, throws<Error>("\"head\" (Head): too few values"));
+}
+
 }  // namespace
 }  // namespace hr

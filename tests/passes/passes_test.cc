@@ -14,7 +14,7 @@ using testing::ElementsAre;
 std::vector<std::string_view> optimise(TestBuilder& b, const Values& outputs) {
   const Program before = std::move(b).finish(outputs),
                 after = remove_dead_code(run_passes(before, standard_passes(), /*verify_each=*/true));
-  const std::vector<Tensor> inputs = Random(1).inputs_for(before);
+  const std::vector<Tensor> inputs = hr::Random(1).inputs_for(before);
   const std::vector<Tensor> expected = evaluate(before, before.outputs, inputs),
                             actual = evaluate(after, after.outputs, inputs);
   for (size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(all_close(actual[i], expected[i], 1e-4));

@@ -135,7 +135,8 @@ def test_an_endless_loop_yields_to_ctrl_c(python, tmp_path):
 
 DETECTOR = """
     g (float[n, 5] x) => (float[k, 4] kept, int64[k] steps) <float least = {1}, int64 four = {4},
-            int64[1] first = {0}, int64[1] end = {4}, int64[1] one = {1}, int64 z = {0}, int64 o = {1}> {
+            int64[1] first = {0}, int64[1] end = {4}, int64[1] one = {1},
+            int64 z = {0}, int64 o = {1}> {
         scores = Gather <axis = 1> (x, four)
         is_good = Greater(scores, least)
         found = NonZero(is_good)

@@ -20,7 +20,9 @@ def test_it_gets_attributes_and_chooses_its_shape():
 
 
 def test_several_outputs_and_a_skipped_input():
-    hr.register_operator("com.example", "Both", lambda x, skipped, y: (x + y, x * (skipped is None)))
+    hr.register_operator(
+        "com.example", "Both", lambda x, skipped, y: (x + y, x * (skipped is None))
+    )
     graph = hr.Graph()
     x = graph.input("x", np.float32, [1])
     for value in graph.multi_op("com.example.Both", x, None, [5.0], outputs=2):

@@ -333,5 +333,7 @@ def test_attention(causal, groups, past):
 
 def test_half_precision_does_not_round_attributes():
     x = np.array([[1e-4, -1e-4]], np.float16)
-    (y,) = run_operator("InstanceNormalization", x[None], x[0, :1] * 0 + 1, x[0, :1] * 0, epsilon=1e-8)
+    (y,) = run_operator(
+        "InstanceNormalization", x[None], x[0, :1] * 0 + 1, x[0, :1] * 0, epsilon=1e-8
+    )
     assert_close(y[0], np.array([[1, -1]], np.float16) * 0.5**0.5, 2e-3)

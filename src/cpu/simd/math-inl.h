@@ -81,15 +81,21 @@ HWY_INLINE Vec silu(Vec x) { return x * sigmoid(x); }
 // max(x, 0) - |x| P(normal < -|x|), with the logarithm of that tail fitted. The error is below 5e-7, and
 // down to -6 also below 2e-4 of the result, which a sum of 1 and erf would lose.
 HWY_INLINE Vec gelu(Vec x) {
-constexpr float kLogOfTail[] = {-7.70935418e-07F, 4.27346521e-05F, -0.000804307735F, 0.00810957236F, -0.0533504978F, -0.458883316F, -1.15114945F, -0.999999069F};
-constexpr float kPowerOfTwo[] = {0.00132764872F, 0.00967554668F, 0.0555071328F, 0.240221196F, 0.693146967F, 1.00000007F};
-const Vec size = hn::Abs(x), capped = smaller(size, splat(6)), log = polynomial(capped, kLogOfTail);
-const Vec rounder = splat(0x1.8p23F), biased = log + rounder;
-const Vec tail = add_words(polynomial(log - (biased - rounder), kPowerOfTwo), hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Tag>(), biased))));
-return hn::NegMulAdd(capped, tail, hn::MulAdd(size, splat(0.5F), x * splat(0.5F)));
+  constexpr float kLogOfTail[] = {-7.70935418e-07F, 4.27346521e-05F, -0.000804307735F, 0.00810957236F,
+                                  -0.0533504978F,   -0.458883316F,   -1.15114945F,     -0.999999069F};
+  constexpr float kPowerOfTwo[] = {0.00132764872F, 0.00967554668F, 0.0555071328F,
+                                   0.240221196F,   0.693146967F,   1.00000007F};
+  const Vec size = hn::Abs(x), capped = smaller(size, splat(6)), log = polynomial(capped, kLogOfTail);
+  const Vec rounder = splat(0x1.8p23F), biased = log + rounder;
+  const Vec tail =
+      add_words(polynomial(log - (biased - rounder), kPowerOfTwo),
+                hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Tag>(), biased))));
+  return hn::NegMulAdd(capped, tail, hn::MulAdd(size, splat(0.5F), x * splat(0.5F)));
 }
 
-HWY_INLINE Vec gelu_tanh(Vec x) { return x * sigmoid(x * hn::MulAdd(x * x, splat(0.0713548163F), splat(1.59576912F))); }
+HWY_INLINE Vec gelu_tanh(Vec x) {
+  return x * sigmoid(x * hn::MulAdd(x * x, splat(0.0713548163F), splat(1.59576912F)));
+}
 
 HWY_INLINE Vec hard_swish(Vec x) {
   return x * clamp(hn::MulAdd(x, splat(1.0F / 6), splat(0.5F)), splat(0), splat(1));

@@ -84,15 +84,16 @@ void reduce_columns(Kind kind, const float* x, int64_t count, int64_t stride, in
 
 // The largest terms are counted apart, so that a logarithm near 0 keeps its digits.
 void log_softmax_row(const float* x, int64_t count, Vec top, float* out) {
-Vec ties = splat(0);
-const float rest = sum_of_lanes(Sum::along(count, [&](int64_t i, auto lanes) HWY_ATTR {
-const Vec shifted = lanes.load_or(x + i, splat(-INFINITY)) - top;
-const auto is_top = hn::Eq(shifted, splat(0));
-ties += hn::IfThenElseZero(is_top, splat(1));
-return hn::IfThenZeroElse(is_top, exp_of_nonpositive(shifted));
-}));
-const Vec log = splat(std::log1p(sum_of_lanes(ties) - 1 + rest));
-for_each_vector(count, [&](int64_t i, auto lanes) HWY_ATTR { lanes.store(lanes.load(x + i) - top - log, out + i); });
+  Vec ties = splat(0);
+  const float rest = sum_of_lanes(Sum::along(count, [&](int64_t i, auto lanes) HWY_ATTR {
+    const Vec shifted = lanes.load_or(x + i, splat(-INFINITY)) - top;
+    const auto is_top = hn::Eq(shifted, splat(0));
+    ties += hn::IfThenElseZero(is_top, splat(1));
+    return hn::IfThenZeroElse(is_top, exp_of_nonpositive(shifted));
+  }));
+  const Vec log = splat(std::log1p(sum_of_lanes(ties) - 1 + rest));
+  for_each_vector(
+      count, [&](int64_t i, auto lanes) HWY_ATTR { lanes.store(lanes.load(x + i) - top - log, out + i); });
 }
 
 void softmax(const float* x, int64_t rows, int64_t count, bool log, float* out) {
@@ -102,18 +103,18 @@ void softmax(const float* x, int64_t rows, int64_t count, bool log, float* out) 
     for_each_vector(count,
                     [&](int64_t i, auto lanes) HWY_ATTR { top = hn::Max(top, lanes.load_or(x + i, top)); });
     top = hn::MaxOfLanes(kTag, top);
-if (log) {
-log_softmax_row(x, count, top, out);
-continue;
-}
+    if (log) {
+      log_softmax_row(x, count, top, out);
+      continue;
+    }
     const float sum = sum_of_lanes(Sum::along(count, [&](int64_t i, auto lanes) HWY_ATTR {
-      const Vec power = exp_of_nonpositive(lanes.load(x + i) - top); lanes.store(power, out + i);
+      const Vec power = exp_of_nonpositive(lanes.load(x + i) - top);
+      lanes.store(power, out + i);
       return lanes.zero_rest(power);
     }));
     const Vec factor = splat(1 / sum);
-    for_each_vector(count, [&](int64_t i, auto lanes) HWY_ATTR {
-      lanes.store(lanes.load(out + i) * factor, out + i);
-    });
+    for_each_vector(
+        count, [&](int64_t i, auto lanes) HWY_ATTR { lanes.store(lanes.load(out + i) * factor, out + i); });
   }
 }
 
