@@ -45,6 +45,9 @@ target_precompile_headers(headrace_core PRIVATE
 set_source_files_properties(src/base/element.cc src/cpu/formula.cc src/cpu/typed.cc src/cpu/strided_copy.cc
   PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
+# The compile cache tells builds apart by this.
+target_link_options(headrace_core INTERFACE LINKER:--build-id=sha1)
+
 add_library(headrace SHARED)
 add_library(headrace::headrace ALIAS headrace)
 target_link_libraries(headrace PRIVATE headrace_core)

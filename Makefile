@@ -43,9 +43,10 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-# make bench ONLY=models (or shapes, flows or texts)
-bench: build $(VENV)/has-bench $(VENV)/has-demo
+# make bench ONLY=models (or starts, shapes, flows or texts)
+bench: build $(VENV)/has-models
 	cmake --build $(BUILD) --target flow_bench
+	$(VENV)/models/bin/python bench/exported_models.py build/models
 	$(PYTHON) bench/run.py --build $(BUILD) $(ONLY)
 
 # Real models beside ONNX Runtime. make check-models ONLY=whisper

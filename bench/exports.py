@@ -75,6 +75,10 @@ def detect(network: Any, inputs: dict[str, Any]) -> tuple[Any, ...]:
     return found.logits, found.pred_boxes
 
 
+def embed(network: Any, inputs: dict[str, Any]) -> tuple[Any, ...]:
+    return (network(**inputs).last_hidden_state,)
+
+
 def encode(network: Any, inputs: dict[str, Any]) -> tuple[Any, ...]:
     return (network.get_encoder()(**inputs).last_hidden_state,)
 

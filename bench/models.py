@@ -1,11 +1,13 @@
 """The benchmark's models and their inputs. Each file is exported or downloaded once."""
 
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import exports
 import numpy as np
 from numpy.typing import NDArray
 
@@ -59,6 +61,14 @@ def download_minilm(_: Path) -> Path:
     return Path(hf_hub_download(MINILM, "onnx/model.onnx"))
 
 
+def export_from_hub(
+    kind: str, repository: str, forward: exports.Forward, example: Inputs, folder: Path
+) -> Path:
+    path = folder / repository.rpartition("/")[2] / "model.onnx"
+    load = functools.partial(exports.pretrained, kind, repository)
+    return exports.export(path, "torchscript", load, forward, example, {})
+
+
 def cases() -> Iterator[Case]:
     random = np.random.default_rng(0)
     image = {"image": random.standard_normal((1, 3, 224, 224), dtype=np.float32)}
@@ -73,3 +83,9 @@ def cases() -> Iterator[Case]:
             "token_type_ids": np.zeros_like(ids),
         }
         yield Case(f"MiniLM-L6 {batch}x{length}", download_minilm, tokens)
+        if batch == 1:
+            bert = "AutoModel", "google-bert/bert-base-uncased", exports.embed, tokens
+            yield Case(f"BERT-base 1x{length}", functools.partial(export_from_hub, *bert), tokens)
+    pixels = {"pixel_values": image["image"]}
+    vit = "AutoModelForImageClassification", "google/vit-base-patch16-224", exports.classify, pixels
+    yield Case("ViT-B/16", functools.partial(export_from_hub, *vit), pixels)

@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-PARTS = ["models", "shapes", "flows", "texts"]
+PARTS = ["models", "starts", "shapes", "flows", "texts"]
 
 
 def main() -> None:
@@ -20,18 +20,24 @@ def main() -> None:
     import flows
     import inference
     import shapes
+    import starts
     import texts
 
     cpuinfo = Path("/proc/cpuinfo").read_text()
     processor = ", ".join(re.findall(r"(?:model name|cpu family)\s*: (.*)", cpuinfo)[1::-1])
     vectors = "AVX-512" if "avx512bw" in cpuinfo else "AVX2" if "avx2" in cpuinfo else "no AVX2"
     print(f"{processor.replace(', ', ', family ')}; {vectors}; {os.cpu_count()} cores")
-    print(f"Headrace {version('headrace')}, ONNX Runtime {version('onnxruntime')}", flush=True)
+    print(
+        ", ".join(f"{name} {version(name)}" for name in ["headrace", "onnxruntime", "openvino"]),
+        flush=True,
+    )
 
     parts = [arguments.only] if arguments.only else PARTS
     models = arguments.build.parent / "models"
     models.mkdir(exist_ok=True)
     matches = "models" not in parts or inference.measure(models)
+    if "starts" in parts:
+        starts.measure(models)
     if "shapes" in parts:
         shapes.measure(models)
     if "flows" in parts:

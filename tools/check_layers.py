@@ -10,7 +10,7 @@ ROWS = [
     ["graph", "ir"],
     ["formats", "lower", "passes"],
     ["plan"],
-    ["cpu"],
+    ["cpu", "cache"],
     ["engine"],
     ["flow"],
     ["cli"],
@@ -19,7 +19,7 @@ ROWS = [
 PUBLIC = {
     **dict.fromkeys(["export.h", "error.h", "interrupt.h", "tensor.h"], "base"),
     **dict.fromkeys(["graph.h", "operator.h"], "graph"),
-    "model.h": "engine",
+    **dict.fromkeys(["model.h", "stream.h", "variable.h"], "engine"),
     **dict.fromkeys(["message.h", "function.h", "flow_node.h", "flow.h", "headrace.h"], "flow"),
 }
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}

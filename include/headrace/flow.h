@@ -21,9 +21,6 @@ class Ports;
 struct Wiring;
 }  // namespace flow
 
-/// Absent means no limit. A wait that reaches it throws TimeoutError.
-using Timeout = std::optional<std::chrono::duration<double>>;
-
 /// The answer to one fed message, or to one of its parts.
 class HR_API Result {
  public:
@@ -49,6 +46,9 @@ struct FlowOptions {
   /// By default, the FlowData that the outputs depend on, in the order of their creation.
   std::vector<FlowData> inputs;
   int64_t queue_depth = 128;
+  /// As for a Model. Each model node gets a folder inside the one that the key names.
+  std::filesystem::path cache_dir = {};
+  std::optional<std::string> key = {};
 };
 
 struct FeedOptions {
@@ -61,6 +61,8 @@ struct FlowStats {
     /// Messages that it ran on, that it failed on, and that were already skipped or failed.
     int64_t processed = 0, failed = 0, skipped = 0;
     double busy_s = 0;
+    /// "miss" if its model has compiled anything, "hit" if all came from the cache, or "off".
+    std::string_view cache = "off";
   };
   struct Queue {
     int64_t depth = 0, high_water = 0, dropped = 0;
@@ -86,12 +88,14 @@ class HR_API FlowGraph {
   using PythonLoader = std::function<FunctionPp(const std::string& name, const std::filesystem::path& folder,
                                                 const std::string& json_parameters)>;
   /// Reads a pipeline file. That runs the code which the file names.
-  static FlowGraph load(const std::filesystem::path& path, const PythonLoader& python = {});
+  static FlowGraph load(const std::filesystem::path& path, const PythonLoader& python = {},
+                        const std::filesystem::path& cache_dir = {},
+                        const std::optional<std::string>& key = {});
 
   size_t input_count() const;
   size_t output_count() const;
 
-  /// Starts the threads and builds stateful objects. The first feed does so if need be.
+  /// Starts the threads, builds stateful objects and consults the cache. The first feed does so if need be.
   void start();
 
   /// Takes one value per input, all or none, and gives their id. Waits while the flow is full.

@@ -54,6 +54,10 @@ class HR_API Graph {
   Value input(const std::string& name, DType dtype, std::vector<Dim> shape);
   /// Copies `tensor`.
   Value constant(const Tensor& tensor, const std::string& name = "");
+  /// State that lasts between the runs of a model, and starts as a copy of `initial`.
+  Value variable(const std::string& name, const Tensor& initial);
+  /// After each run, `variable` holds `value`, which must have its type and shape.
+  void assign(const Value& variable, const Value& value);
   /// Applies the ONNX operator `type`, as this graph's opset defines it. One of another domain is named
   /// like "com.microsoft.Gelu".
   Value op(const std::string& type, const std::vector<Value>& inputs, const Attributes& attributes = {},

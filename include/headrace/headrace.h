@@ -6,4 +6,6 @@
 #include "headrace/interrupt.h"
 #include "headrace/model.h"
 #include "headrace/operator.h"
+#include "headrace/stream.h"
 #include "headrace/tensor.h"
+#include "headrace/variable.h"

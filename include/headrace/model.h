@@ -11,7 +11,9 @@
 
 #include "headrace/export.h"
 #include "headrace/graph.h"
+#include "headrace/stream.h"
 #include "headrace/tensor.h"
+#include "headrace/variable.h"
 
 namespace hr {
 
@@ -20,11 +22,17 @@ class Engine;
 struct ModelOptions {
   /// The most threads that one run may use, the caller's included. 0 means the whole pool.
   int threads = 0;
+  /// Turns the compile cache on. By default, HEADRACE_CACHE_DIR.
+  std::filesystem::path cache_dir = {};
+  /// Names the model's entries for people: 1 to 128 letters, digits, `_` or `-`.
+  std::optional<std::string> key = {};
+  /// Used in place of the graph's own of those names, which is how models share state.
+  NamedVariables variables = {};
 };
 
 struct ModelStats {
-  /// Plans made so far: one per new set of input shapes.
-  int64_t compiles = 0;
+  /// Plans made so far, and plans taken from the compile cache: one per new set of input shapes.
+  int64_t compiles = 0, cache_hits = 0;
   /// Working memory held for runs.
   size_t arena_bytes = 0;
   /// Packed weights and other constants, shared by all plans.
@@ -34,6 +42,38 @@ struct ModelStats {
 using NamedTensors = std::map<std::string, Tensor>;
 using NamedData = std::map<std::string, Datum>;
 using NamedShapes = std::map<std::string, Shape>;
+
+/// A model compiled for one set of input shapes.
+struct ModelSummary {
+  /// Whether one plan covers it. If not, a shape or a branch depends on data, and the rest is only about
+  /// the first plan.
+  bool is_static = false;
+  /// Enough for `LoadOptions::arena`, at any address.
+  size_t arena_bytes = 0;
+  size_t weight_bytes = 0;
+  /// With their actual shapes, if it is static.
+  std::vector<TensorSpec> outputs;
+};
+
+struct LoadOptions {
+  /// The work is done there, and the call returns at once.
+  std::optional<Stream> stream = {};
+  /// Bound by address, read in place at every run, and left out of later calls.
+  NamedTensors frozen_inputs = {};
+  /// `run_async` copies these, so that the caller may reuse them at once.
+  std::vector<std::string> host_inputs = {};
+  /// The working memory of all runs, which then take turns. Any writable tensor will do.
+  std::optional<Tensor> arena = {};
+};
+
+struct RunOptions {
+  /// By default, one that belongs to the model.
+  std::optional<Stream> stream = {};
+  /// As for `run_into`.
+  std::vector<Tensor> outputs = {};
+  /// Called on the stream when the run has ended, well or not.
+  std::function<void(const Future&)> callback = {};
+};
 
 /// A graph that is ready to run, from any number of threads at once. Copies refer to the same model.
 class HR_API Model {
@@ -46,7 +86,14 @@ class HR_API Model {
   const std::vector<TensorSpec>& outputs() const;
 
   /// Compiles now what the first run at these shapes would. Inputs of fixed shape may be left out.
-  void compile(const NamedShapes& shapes = {}) const;
+  ModelSummary compile(const NamedShapes& shapes = {}) const;
+  /// Compiles if that has not been done, and takes the memory that runs at the compiled shapes need. Inputs
+  /// or an arena in `options` replace those of an earlier call.
+  void load(const LoadOptions& options = {}) const;
+  /// Waits for the runs in flight, and lets go of plans, packed weights and all that `load` bound.
+  void unload() const;
+  bool is_frozen(size_t input) const;
+  const NamedVariables& variables() const;
 
   /// Takes inputs by position or by name, never modifies them, and gives new tensors in the order of
   /// `outputs()`. Throws InputError if they do not fit.
@@ -56,13 +103,27 @@ class HR_API Model {
     return run(std::vector<Tensor>(inputs));
   }
 
-  /// The same, for a model whose inputs or outputs include sequences or optionals.
-  std::vector<Datum> run_any(std::vector<Datum> inputs) const;
-  std::vector<Datum> run_any(const NamedData& inputs) const;
+  /// Writes into the caller's tensors, which must have the outputs' types and shapes. After `load`, a
+  /// static model allocates nothing here.
+  void run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+  /// Like `run`, or with `outputs` like `run_into`, for a model that has sequences or optionals.
+  std::vector<Datum> run_any(std::vector<Datum> inputs, std::span<Tensor> outputs = {}) const;
+  std::vector<Datum> run_any(const NamedData& inputs, std::span<Tensor> outputs = {}) const;
+
+  /// Checks the inputs and returns at once. Apart from host inputs, they are read in place during the run.
+  Future run_async(const std::vector<Tensor>& inputs, RunOptions options = {}) const;
+  Future run_async(const NamedTensors& inputs, RunOptions options = {}) const;
+  Future run_async(std::initializer_list<Tensor> inputs, RunOptions options = {}) const {
+    return run_async(std::vector<Tensor>(inputs), std::move(options));
+  }
+  Future run_any_async(std::vector<Datum> inputs, RunOptions options = {}) const;
+  Future run_any_async(const NamedData& inputs, RunOptions options = {}) const;
 
   ModelStats stats() const;
 
  private:
+  friend class Engine;
+  explicit Model(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
   std::shared_ptr<Engine> engine_;
 };
 

@@ -101,6 +101,9 @@ class HR_API Tensor {
   /// A read-only tensor over the caller's memory, which `owner` (or else the caller) keeps alive.
   static Tensor view(DType dtype, Shape shape, const void* data, std::shared_ptr<const void> owner = {});
 
+  /// The same, for memory that may be written.
+  static Tensor writable_view(DType dtype, Shape shape, void* data, std::shared_ptr<const void> owner = {});
+
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   int64_t size() const { return size_; }

@@ -17,8 +17,6 @@ namespace {
 
 using Seconds = std::optional<double>;
 
-Timeout to_timeout(Seconds seconds) { return seconds ? Timeout(*seconds) : std::nullopt; }
-
 Window to_window(nb::handle window) {
   if (window.is_none()) return {};
   const auto optional = [&](const char* name) { return nb::cast<std::optional<int64_t>>(window.attr(name)); };
@@ -68,7 +66,8 @@ Messages to_messages(const nb::tuple& values) {
 nb::dict from_stats(const FlowStats& stats) {
   nb::dict nodes, queues, all;
   for (const auto& [name, node] : stats.nodes)
-    nodes[to_str(name)] = nb::make_tuple(node.processed, node.failed, node.skipped, node.busy_s);
+    nodes[to_str(name)] =
+        nb::make_tuple(node.processed, node.failed, node.skipped, node.busy_s, to_str(node.cache));
   for (const auto& [name, queue] : stats.queues)
     queues[to_str(name)] = nb::make_tuple(queue.depth, queue.high_water, queue.dropped, queue.wait_s);
   all["nodes"] = nodes, all["queues"] = queues;
@@ -175,12 +174,18 @@ void bind_flows(nb::module_& module) {
   nb::class_<Flow>(module, "FlowGraph", nb::is_weak_referenceable())
       .def_static(
           "build",
-          [](const std::vector<FlowOperator>& outputs, std::vector<FlowData> inputs, int64_t queue_depth) {
-            return Flow(FlowGraph(outputs, {std::move(inputs), queue_depth}));
-          })
+          [](const std::vector<FlowOperator>& outputs, std::vector<FlowData> inputs, int64_t queue_depth,
+             const std::filesystem::path& cache_dir, const std::optional<std::string>& key) {
+            return Flow(FlowGraph(outputs, {std::move(inputs), queue_depth, cache_dir, key}));
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def_static(
           "load",
-          [](const std::filesystem::path& path) { return Flow(FlowGraph::load(path, load_python_function)); })
+          [](const std::filesystem::path& path, const std::filesystem::path& cache_dir,
+             const std::optional<std::string>& key) {
+            return Flow(FlowGraph::load(path, load_python_function, cache_dir, key));
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
       .def("input_count", [](const Flow& flow) { return flow->input_count(); })
       .def("output_count", [](const Flow& flow) { return flow->output_count(); })
       .def("start", [](const Flow& flow) { Blocking(), flow->start(); })

@@ -7,6 +7,7 @@
 #include <memory>
 #include <stdexcept>
 
+#include <optional>
 #include "headrace/interrupt.h"
 
 namespace hr::python {
@@ -72,6 +73,15 @@ class Blocking {
  private:
   InterruptScope scope_;
 };
+
+/// Calls `function` without the GIL, and gives its result.
+template <class Function>
+auto released(Function function) {
+  const Blocking blocking;
+  std::optional<decltype(function())> result;
+  without_gil([&] { result.emplace(function()); });
+  return std::move(*result);
+}
 
 /// Something defined in the Python package, such as ("errors", "NodeError").
 nb::object from_package(const char* module, const char* name);

@@ -13,14 +13,6 @@
 namespace hr::python {
 namespace {
 
-template <class Function>
-auto released(Function function) {
-  const Blocking blocking;
-  std::optional<decltype(function())> result;
-  without_gil([&] { result.emplace(function()); });
-  return std::move(*result);
-}
-
 nb::list from_specs(const std::vector<TensorSpec>& specs) {
   nb::list list;
   for (const TensorSpec& spec : specs) {
@@ -46,37 +38,6 @@ std::vector<Dim> to_dims(const nb::list& shape) {
   return dims;
 }
 
-template <class Inputs>
-nb::list run(const Model& model, Inputs inputs) {
-  nb::list outputs;
-  // The inputs go first, so that their arrays are released before this call returns.
-  for (const Datum& output : released([&] { return model.run_any(Inputs(std::move(inputs))); }))
-    outputs.append(from_datum(output, true));
-  return outputs;
-}
-
-nb::list run_named(const Model& model, const nb::dict& given) {
-  NamedData inputs;
-  for (const auto [key, value] : given) {
-    const std::string name = to_bytes(nb::str(key));
-    const auto spec = std::ranges::find(model.inputs(), name, &TensorSpec::name);
-    inputs.emplace(
-        name, to_datum(value, spec != model.inputs().end() && spec->is_sequence, "input \"" + name + "\""));
-  }
-  return run(model, std::move(inputs));
-}
-
-nb::list run_listed(const Model& model, const nb::sequence& given) {
-  std::vector<Datum> inputs;
-  for (const nb::handle value : given) {
-    // Surplus values are only counted, for the error that follows.
-    const TensorSpec* spec = inputs.size() < model.inputs().size() ? &model.inputs()[inputs.size()] : nullptr;
-    inputs.push_back(spec != nullptr ? to_datum(value, spec->is_sequence, "input \"" + spec->name + "\"")
-                                     : Datum());
-  }
-  return run(model, std::move(inputs));
-}
-
 // `function` takes a list of inputs and a dict of attributes, and gives a list.
 void register_python_operator(const std::string& domain, const std::string& name, nb::handle function) {
   register_operator(
@@ -97,6 +58,15 @@ void register_python_operator(const std::string& domain, const std::string& name
         });
         return outputs;
       });
+}
+
+void load(const Model& model, std::optional<Stream> stream, const nb::dict& frozen,
+          std::vector<std::string> host, nb::handle arena) {
+  LoadOptions options = {std::move(stream), {}, std::move(host)};
+  for (const auto [name, buffer] : frozen)
+    options.frozen_inputs[to_bytes(name)] = to_tensor(buffer, "a frozen input");
+  if (!arena.is_none()) options.arena = to_writable_tensor(arena);
+  released([&] { return model.load(options), true; });
 }
 
 void bind_graph(nb::module_& module) {
@@ -134,6 +104,13 @@ void bind_graph(nb::module_& module) {
              for (const std::optional<Value>& input : given) inputs.push_back(input.value_or(Value()));
              return graph.multi_op(type, inputs, outputs, to_attributes(attributes), name, subgraphs);
            })
+      .def(
+          "variable",
+          [](Graph& graph, const std::string& name, nb::handle initial) {
+            return Blocking(), graph.variable(name, to_tensor(initial, "the initial value"));
+          },
+          nb::arg(), nb::arg().none())
+      .def("assign", &Graph::assign)
       .def("subgraph", &Graph::subgraph)
       .def("output", &Graph::output)
       .def("save", &Graph::save);
@@ -144,24 +121,53 @@ void bind_graph(nb::module_& module) {
 
 void bind_models(nb::module_& module) {
   bind_graph(module);
-  nb::class_<Model>(module, "Model")
-      .def_static("from_path", [](const std::filesystem::path& path,
-                                  int threads) { return released([&] { return Model(path, {threads}); }); })
-      .def_static("from_graph", [](const Graph& graph, int threads) { return Model(graph, {threads}); })
+  nb::class_<Variable>(module, "Variable")
+      .def(
+          "__init__",
+          [](Variable* self, nb::handle value) {
+            Blocking(), new (self) Variable(to_tensor(value, "the value"));
+          },
+          nb::arg().none())
+      .def("get",
+           [](const Variable& variable) { return to_array(released([&] { return variable.get(); }), true); })
+      .def(
+          "set",
+          [](const Variable& variable, nb::handle value) {
+            released([&, tensor = to_tensor(value, "the value")] { return variable.set(tensor), true; });
+          },
+          nb::arg().none());
+
+  nb::class_<ModelOptions>(module, "ModelOptions")
+      .def(nb::init<int, std::filesystem::path, std::optional<std::string>, NamedVariables>(), nb::arg(),
+           nb::arg(), nb::arg().none(), nb::arg());
+
+  nb::class_<Model> model_class(module, "Model");
+  model_class
+      .def_static("from_path",
+                  [](const std::filesystem::path& path, const ModelOptions& options) {
+                    return released([&] { return Model(path, options); });
+                  })
+      .def_static("from_graph",
+                  [](const Graph& graph, const ModelOptions& options) { return Model(graph, options); })
       .def("inputs", [](const Model& model) { return from_specs(model.inputs()); })
       .def("outputs", [](const Model& model) { return from_specs(model.outputs()); })
+      .def("variables", &Model::variables)
       .def("compile",
            [](const Model& model, const NamedShapes& shapes) {
-             released([&] { return model.compile(shapes), true; });
+             const ModelSummary summary = released([&] { return model.compile(shapes); });
+             return nb::make_tuple(summary.is_static, summary.arena_bytes, summary.weight_bytes,
+                                   from_specs(summary.outputs));
            })
-      .def("run_named", run_named)
-      .def("run_listed", run_listed)
+      .def("load", load, nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("unload", [](const Model& model) { released([&] { return model.unload(), true; }); })
       .def("stats", [](const Model& model) {
         const ModelStats stats = model.stats();
         return std::map<std::string, size_t>{{"compiles", stats.compiles},
+                                             {"cache_hits", stats.cache_hits},
                                              {"arena_bytes", stats.arena_bytes},
                                              {"weight_bytes", stats.weight_bytes}};
       });
+  bind_runs(module, model_class);
   module.def("devices", devices);
   module.def("register_operator", register_python_operator);
 }

@@ -3,13 +3,19 @@
 #include <exception>
 
 #include "headrace/function.h"
+#include "headrace/model.h"
 #include "interpreter.h"
 
 namespace hr::python {
 
 void bind_models(nb::module_& module);
+void bind_runs(nb::module_& module, nb::class_<Model>& model_class);
 void bind_functions(nb::module_& module);
 void bind_flows(nb::module_& module);
+
+inline Timeout to_timeout(std::optional<double> seconds) {
+  return seconds ? Timeout(*seconds) : std::nullopt;
+}
 
 /// The Python exception that stands for a C++ one.
 nb::object to_exception(const std::exception_ptr& error);

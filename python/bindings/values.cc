@@ -163,6 +163,11 @@ Tensor to_tensor(nb::handle value, const std::string& role) {
   return Tensor::view(dtype_named(to_bytes(nb::object(packed[1]))), plain.shape(), plain.data(), hold(bits));
 }
 
+Tensor to_writable_tensor(nb::handle buffer) {
+  const Tensor view = to_tensor(buffer, "a buffer");
+  return Tensor::writable_view(view.dtype(), view.shape(), const_cast<void*>(view.data()), hold(buffer));
+}
+
 nb::object to_array(const Tensor& tensor, bool writable) {
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const nb::dlpack::dtype dtype = dlpack_type(tensor.dtype());

@@ -13,6 +13,8 @@ namespace hr::python {
 /// Shares the memory of a packed array. Anything else that NumPy reads as numbers is copied. `role`
 /// starts the message of the InputError otherwise.
 Tensor to_tensor(nb::handle value, const std::string& role);
+/// For an array that `_arrays.as_buffer` has passed.
+Tensor to_writable_tensor(nb::handle buffer);
 /// Shares the tensor's memory.
 nb::object to_array(const Tensor& tensor, bool writable);
 

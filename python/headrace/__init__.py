@@ -8,14 +8,17 @@ from headrace.errors import Error, InputError, ModelError, NodeError
 from headrace.flow import FlowGraph, Result
 from headrace.functions import FunctionPp, Header, Shared, header, message_id, set_header
 from headrace.graph import Graph, Value
-from headrace.model import Model, TensorSpec
+from headrace.model import Model, Summary, TensorSpec
 from headrace.nodes import Batch, CountBatch, FlowData, FlowNode, FlowOperator, GraphPp, TimeBatch
 from headrace.operators import register_operator
+from headrace.streams import Event, Stream
+from headrace.variables import Variable
 
 __all__ = [
     "Batch",
     "CountBatch",
     "Error",
+    "Event",
     "FlowData",
     "FlowGraph",
     "FlowNode",
@@ -30,9 +33,12 @@ __all__ = [
     "NodeError",
     "Result",
     "Shared",
+    "Stream",
+    "Summary",
     "TensorSpec",
     "TimeBatch",
     "Value",
+    "Variable",
     "devices",
     "get_include",
     "get_library_dir",

@@ -1,7 +1,8 @@
 """The slow paths of turning Python's values into what the extension reads."""
 
 import operator
-from typing import Any
+import os
+from typing import Any, cast
 
 import ml_dtypes
 import numpy as np
@@ -29,6 +30,40 @@ def to_packed(value: Any) -> NDArray[Any] | tuple[NDArray[Any], str] | str:
     return np.require(
         array.view(np.dtype(array.dtype.str)), array.dtype.newbyteorder("="), ["C", "A", "E"]
     )
+
+
+def with_single_floats(value: Any) -> Any:
+    """Python's own floats become float32."""
+    is_plain = not hasattr(value, "dtype") and np.asarray(value).dtype == np.float64
+    return np.asarray(value, np.float32) if is_plain else value
+
+
+def as_buffer(role: str, value: Any, *, writable: bool) -> NDArray[Any]:
+    """An array over the very memory of `value`, which is used in place."""
+    try:
+        if not isinstance(value, np.ndarray):
+            shares = np.from_dlpack if hasattr(value, "__dlpack__") else memoryview
+            value = np.asarray(shares(value))
+    except (TypeError, BufferError, RuntimeError):
+        raise InputError(
+            f"{role} is used in place, so it cannot be a {type(value).__name__}"
+        ) from None
+    if not (value.flags.c_contiguous and value.flags.aligned and value.dtype.isnative):
+        raise InputError(
+            f"{role} is used in place, so it must be packed, aligned and in native byte order"
+        )
+    if writable and not value.flags.writeable:
+        raise InputError(f"{role} is read-only")
+    return cast(NDArray[Any], value)
+
+
+def cache_options(cache_dir: Any, key: Any) -> tuple[str, str | None]:
+    folder = os.fsdecode(cache_dir) if isinstance(cache_dir, str | bytes | os.PathLike) else None
+    if cache_dir is not None and (not folder or "\0" in folder):
+        raise InputError(f"cache_dir is {cache_dir!r}, but must be a folder's path")
+    if key is not None and not (isinstance(key, str) and key.isascii()):
+        raise InputError(f"the key is {key!r}, but must be 1 to 128 letters, digits, _ or -")
+    return folder or "", key
 
 
 def is_own_memory(base: object) -> bool:

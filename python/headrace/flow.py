@@ -10,12 +10,12 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any, Self, Unpack
 
 from headrace import _core
-from headrace._arrays import positive_count, real_number, whole_number
+from headrace._arrays import cache_options, positive_count, real_number, whole_number
 from headrace.errors import InputError, ModelError, NodeError
 from headrace.functions import Header, HeaderFields, changed_header
 from headrace.nodes import FlowData, FlowOperator, cores_of
 
-_NODE_STATS = ("processed", "failed", "skipped", "busy_s")
+_NODE_STATS = ("processed", "failed", "skipped", "busy_s", "cache")
 _QUEUE_STATS = ("depth", "high_water", "dropped", "wait_s")
 _SECONDS_TO_WAIT_AT_EXIT = 3
 
@@ -145,21 +145,32 @@ class FlowGraph(_Feeder, _Fetcher):
         *,
         inputs: Sequence[FlowData] | None = None,
         queue_depth: int = 128,
+        cache_dir: str | os.PathLike[str] | None = None,
+        key: str | None = None,
     ) -> None:
         listed = cores_of([inputs or []])
         data = [core for core in listed if isinstance(core, _core.FlowData)]
         if len(data) < len(listed):
             raise ModelError("the inputs of a flow must all be FlowData")
         self._core = _core.FlowGraph.build(
-            cores_of([outputs]), data, positive_count("queue_depth", queue_depth)
+            cores_of([outputs]),
+            data,
+            positive_count("queue_depth", queue_depth),
+            *cache_options(cache_dir, key),
         )
         _alive.add(self._core)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        cache_dir: str | os.PathLike[str] | None = None,
+        key: str | None = None,
+    ) -> Self:
         """Reads a pipeline file. That runs the code which the file names."""
         flow = cls.__new__(cls)
-        flow._core = _core.FlowGraph.load(path)
+        flow._core = _core.FlowGraph.load(path, *cache_options(cache_dir, key))
         _alive.add(flow._core)
         return flow
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from headrace import _core
-from headrace._arrays import positive_count, whole_number
+from headrace._arrays import positive_count, whole_number, with_single_floats
 from headrace.errors import InputError, ModelError
 
 
@@ -114,9 +114,17 @@ class Graph:
 
     def constant(self, array: ArrayLike, name: str = "") -> Value:
         """Copies `array`. Python's floats become float32, and its integers int64."""
-        if not hasattr(array, "dtype") and np.asarray(array).dtype == np.float64:
-            array = np.asarray(array, np.float32)
-        return Value(self, self._core.constant(array, name))
+        return Value(self, self._core.constant(with_single_floats(array), name))
+
+    def variable(self, name: str, initial: ArrayLike) -> Value:
+        """State that lasts between a model's runs, and starts as a copy of `initial`."""
+        return Value(self, self._core.variable(name, with_single_floats(initial)))
+
+    def assign(self, variable: Value, value: Operand) -> None:
+        """After each run, `variable` holds `value`, which must have its type and shape."""
+        if not isinstance(variable, Value):
+            raise ModelError(f"assign takes a Value that variable() made, but got {variable!r}")
+        self._core.assign(variable._core, variable._like(value)._core)
 
     def op(self, type: str, /, *inputs: Operand | None, name: str = "", **attributes: Any) -> Value:
         """Applies an ONNX operator. `None` skips an optional input, and arrays become constants."""

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from headrace import _core
-from headrace._arrays import positive_count, whole_number
+from headrace._arrays import as_buffer, cache_options, positive_count, whole_number
 from headrace.errors import InputError
 from headrace.graph import Graph
+from headrace.streams import Run, Stream, core_of
+from headrace.variables import Variable
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Graph
+Arrays = Mapping[str, Any] | Sequence[Any]
 
 
 @dataclass(frozen=True)
@@ -35,20 +39,50 @@ def _to_specs(rows: Sequence[_core.Spec]) -> list[TensorSpec]:
     return [TensorSpec(row[0], np.dtype(row[1]), *row[2:]) for row in rows]
 
 
+@dataclass(frozen=True)
+class Summary:
+    """A model compiled for one set of input shapes."""
+
+    is_static: bool
+    """Whether one plan covers it. If not, the rest is only about the first plan."""
+    arena_bytes: int
+    weight_bytes: int
+    outputs: list[TensorSpec]
+    """With their actual shapes, if it is static."""
+
+
 class Model:
     """A checked graph that any number of threads can run at once.
 
-    `threads` caps how much of the process's one pool a run may use.
+    `threads` caps how much of the process's one pool a run may use. `cache_dir` turns the compile
+    cache on, and `key` names the entries there. `variables` replace the graph's own of those names.
     """
 
-    def __init__(self, source: ModelSource, *, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        source: ModelSource,
+        *,
+        threads: int | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        key: str | None = None,
+        variables: Mapping[str, Variable] | None = None,
+    ) -> None:
         cap = 0 if threads is None else positive_count("threads", threads)
+        shared = {} if variables is None else variables
+        if not (
+            isinstance(shared, Mapping) and all(isinstance(v, Variable) for v in shared.values())
+        ):
+            raise InputError(
+                "variables maps names to Variables, as another model's `variables` does"
+            )
+        cores = {str(name): variable._core for name, variable in shared.items()}
+        options = _core.ModelOptions(cap, *cache_options(cache_dir, key), cores)
         if isinstance(source, Graph):
-            self._core = _core.Model.from_graph(source._core, cap)
+            self._core = _core.Model.from_graph(source._core, options)
         elif isinstance(source, bytes | bytearray | memoryview):
-            self._core = _core.Model.from_graph(_core.Graph.from_bytes(bytes(source)), cap)
+            self._core = _core.Model.from_graph(_core.Graph.from_bytes(bytes(source)), options)
         elif isinstance(source, str | os.PathLike) and "\0" not in os.fspath(source):
-            self._core = _core.Model.from_path(source, cap)
+            self._core = _core.Model.from_path(source, options)
         else:
             found = type(source).__name__
             raise InputError(f"a model is a path, the bytes of a file or a Graph, not this {found}")
@@ -61,24 +95,96 @@ class Model:
     def outputs(self) -> list[TensorSpec]:
         return _to_specs(self._core.outputs())
 
-    def compile(self, shapes: Mapping[str, Sequence[int]] | None = None) -> None:
+    @property
+    def variables(self) -> dict[str, Variable]:
+        return {name: Variable._wrap(core) for name, core in self._core.variables().items()}
+
+    def compile(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Summary:
         """Does now what the first run at these shapes would. Fixed inputs may be left out."""
         sizes = {
             name: [whole_number(f"a size of {name!r}", size) for size in shape]
             for name, shape in (shapes or {}).items()
         }
-        self._core.compile(sizes)
+        is_static, arena_bytes, weight_bytes, outputs = self._core.compile(sizes)
+        return Summary(is_static, arena_bytes, weight_bytes, _to_specs(outputs))
 
-    def run(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
-        """Takes inputs by name or by position, and gives new arrays in the order of `outputs`."""
+    def load(
+        self,
+        *,
+        stream: Stream | None = None,
+        frozen_inputs: Mapping[str, Any] | None = None,
+        host_inputs: Sequence[str] | None = None,
+        arena: Any = None,
+    ) -> None:
+        """Compiles if that has not been done, and takes the memory that runs need.
+
+        With `stream`, that work is done there. Frozen inputs are bound by address, read in place at
+        every run and left out of later calls. Host inputs are copied at launch even if the others
+        are shared. `arena` is a buffer of `Summary.arena_bytes` for runs to work in.
+        """
+        if frozen_inputs is not None and not isinstance(frozen_inputs, Mapping):
+            raise InputError("frozen_inputs maps the names of inputs to their buffers")
+        frozen = {
+            str(name): as_buffer(f"frozen input {name!r}", buffer, writable=False)
+            for name, buffer in (frozen_inputs or {}).items()
+        }
+        host = [host_inputs] if isinstance(host_inputs, str) else list(map(str, host_inputs or []))
+        memory = None if arena is None else as_buffer("the arena", arena, writable=True)
+        self._core.load(core_of(stream), frozen, host, memory)
+
+    def unload(self) -> None:
+        """Waits for the runs in flight, and frees plans, weights and all that `load` bound."""
+        self._core.unload()
+
+    def run(self, inputs: Arrays, *, outputs: Arrays | None = None) -> list[Any]:
+        """Takes inputs by name or by position, and gives new arrays in the order of `outputs`.
+
+        With `outputs`, it writes into those buffers and gives them.
+        """
+        buffers = [] if outputs is None else self._buffers(outputs)
         if isinstance(inputs, (list, tuple)):
-            return self._core.run_listed(inputs)
+            made = self._core.run_listed(inputs, buffers)
+        else:
+            made = self._core.run_named(self._named(inputs), buffers)
+        return buffers or made
+
+    def run_async(
+        self,
+        inputs: Arrays,
+        *,
+        stream: Stream | None = None,
+        outputs: Arrays | None = None,
+        share_inputs: bool = False,
+    ) -> Future[list[Any]]:
+        """Checks and copies the inputs, and returns at once. Without `stream`, the model has its own.
+
+        With `share_inputs`, only host inputs are copied, and the others are read during the run.
+        """
+        buffers = [] if outputs is None else self._buffers(outputs)
+        run = Run(buffers)
+        rest = buffers, core_of(stream), not share_inputs, run._finish
+        if isinstance(inputs, (list, tuple)):
+            run._track(self._core.launch_listed(inputs, *rest))
+        else:
+            run._track(self._core.launch_named(self._named(inputs), *rest))
+        return run
+
+    def _named(self, inputs: Any) -> dict[str, Any]:
         if isinstance(inputs, Mapping):
-            return self._core.run_named(dict(inputs))
+            return dict(inputs)
         names = ", ".join(f"{name!r}: ..." for name, *_ in self._core.inputs())
         found = type(inputs).__name__
         raise InputError(f"run takes a dict such as {{{names}}} or a list, not a {found}")
 
+    def _buffers(self, outputs: Arrays) -> list[Any]:
+        names = [name for name, *_ in self._core.outputs()]
+        if isinstance(outputs, Mapping) and set(outputs) == set(names):
+            outputs = [outputs[name] for name in names]
+        if not isinstance(outputs, list | tuple) or len(outputs) != len(names):
+            raise InputError(f"outputs must be a list or a dict with a buffer for each of {names}")
+        pairs = zip(names, outputs, strict=True)
+        return [as_buffer(f"the buffer for {n!r}", buffer, writable=True) for n, buffer in pairs]
+
     def stats(self) -> dict[str, int]:
-        """`compiles` (plans made so far), `arena_bytes` and `weight_bytes`."""
+        """`compiles` and `cache_hits` (both count plans), `arena_bytes` and `weight_bytes`."""
         return self._core.stats()

@@ -31,6 +31,7 @@ FileBytes::FileBytes(const std::filesystem::path& path)
     if (start == MAP_FAILED) fail_on_file("map", path);
     mapped_ = true;
     modified_ = status.st_mtim;
+    touched_ = status.st_ctim;
     bytes_ = {static_cast<const char*>(start), static_cast<size_t>(status.st_size)};
     return;
   }
@@ -61,6 +62,12 @@ void FileBytes::check_unchanged() const {
     fail<ModelError>(quote(path_),
                      " was changed after it was opened and before its weights were read; open it again");
   }
+}
+
+bool FileBytes::is_untouched() const {
+  struct stat status = {};
+  return !mapped_ || (fstat(fileno(file_.get()), &status) == 0 && status.st_ctim.tv_sec == touched_.tv_sec &&
+                      status.st_ctim.tv_nsec == touched_.tv_nsec);
 }
 
 bool FileBytes::contains(const void* data) const {

@@ -24,6 +24,8 @@ class FileBytes {
   /// Throws ModelError if the mapping no longer shows what was opened. Reading a mapped file that
   /// has been cut short raises SIGBUS, so ask before each late read.
   void check_unchanged() const;
+  /// Whether nothing at all has happened to the file. Unlike its date, this cannot be set back.
+  bool is_untouched() const;
   /// Lets the system take back the pages behind part of a mapping. They can still be read again.
   void release_pages(const void* data, size_t size) const;
   bool contains(const void* data) const;
@@ -31,7 +33,7 @@ class FileBytes {
  private:
   std::string path_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
-  std::timespec modified_ = {};
+  std::timespec modified_ = {}, touched_ = {};
   bool mapped_ = false;
   std::string copy_;
   std::string_view bytes_;

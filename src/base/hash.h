@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -17,6 +19,13 @@ struct Digest {
     size_t operator()(const Digest& digest) const { return digest.low; }
   };
 };
+
+/// 32 hexadecimal digits.
+std::string to_hex(const Digest& digest);
+
+/// A digest of each block, computed on the pool. It does not depend on the number of threads.
+std::vector<Digest> digests_of(std::span<const std::string_view> blocks, int threads);
+Digest digest_of(std::string_view block, int threads = 1);
 
 /// Collects fields and hashes them in one go. `finish` leaves it ready for reuse.
 class Hasher {
@@ -34,6 +43,10 @@ class Hasher {
     add_bytes(values.data(), values.size() * sizeof(int64_t));
   }
 
+  void add(std::string_view text) {
+    add(text.size());
+    add_bytes(text.data(), text.size());
+  }
   Digest finish();
 
  private:

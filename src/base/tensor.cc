@@ -72,6 +72,12 @@ Tensor Tensor::view(DType dtype, Shape shape, const void* data, std::shared_ptr<
   return tensor;
 }
 
+Tensor Tensor::writable_view(DType dtype, Shape shape, void* data, std::shared_ptr<const void> owner) {
+  Tensor tensor = view(dtype, std::move(shape), data, std::move(owner));
+  tensor.writable_ = true;
+  return tensor;
+}
+
 Tensor Tensor::empty(DType dtype, Shape shape) {
   Tensor tensor = view(dtype, std::move(shape), kDTypes);  // Any address will do until the size is checked.
   std::shared_ptr<std::byte> memory = allocate(tensor.byte_size());

@@ -20,6 +20,7 @@ static std::vector<Datum> bench_inputs(const Arguments& arguments, const GraphDe
     return in_declared_order(graph, {given.begin(), given.end()});
   }
   std::vector<Datum> inputs = placeholders(graph, choose_shapes(arguments, graph.inputs));
+  inputs.resize(graph.inputs.size());
   std::mt19937 random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same inputs every time.
   std::normal_distribution<double> normal;
   for (Datum& datum : inputs) {
@@ -43,9 +44,9 @@ int bench_model(const Arguments& arguments) {
   constexpr double kBudgetMs = 2000;
   std::shared_ptr<Engine> engine;
   const double open_ms =
-      milliseconds_of([&] { engine = open_engine(arguments.file, {.threads = arguments.threads}); });
-  const std::vector<Datum> inputs = bench_inputs(arguments, engine->graph());
-  const auto run = [&] { engine->run(inputs); };
+      milliseconds_of([&] { engine = open_engine(arguments.file, arguments.model_options()); });
+  const std::vector<Datum> inputs = engine->loading()->complete(bench_inputs(arguments, engine->graph()));
+  const auto run = [&] { engine->run(*engine->loading(), inputs); };
   const double first_ms = milliseconds_of(run);
 
   std::vector<double> times;
@@ -59,10 +60,10 @@ int bench_model(const Arguments& arguments) {
   std::ranges::sort(times);
   const double median = times[times.size() / 2], p90 = times[times.size() * 9 / 10];
   const ModelStats stats = engine->stats();
-  const std::string_view isa = engine->backend().target();
+  const std::string_view isa = engine->compiler().backend().target();
   if (arguments.json) {
     print(to_text({{"isa", isa},
-                   {"threads", engine->threads().count},
+                   {"threads", engine->compiler().threads().count},
                    {"runs", times.size()},
                    {"open_ms", open_ms},
                    {"first_run_ms", first_ms},
@@ -75,7 +76,7 @@ int bench_model(const Arguments& arguments) {
     return 0;
   }
   print(fmt::format("inputs     {}\n", describe_sizes(engine->graph(), inputs)));
-  print(fmt::format("machine    {}, {}\n", isa, count_of(engine->threads().count, "thread")));
+  print(fmt::format("machine    {}, {}\n", isa, count_of(engine->compiler().threads().count, "thread")));
   print(fmt::format("start      {:.1f} ms to open, {:.1f} ms to compile and run once\n", open_ms, first_ms));
   print(fmt::format("run        {:.3f} ms median ({:.3f} fastest, {:.3f} p90, {})\n", median, times[0], p90,
                     count_of(times.size(), "run")));

@@ -9,6 +9,7 @@
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "cache/index.h"
 #include "cli/commands.h"
 
 namespace hr::cli {
@@ -23,6 +24,38 @@ void add_sizes(CLI::App& command, Arguments& arguments) {
 
 void add_threads(CLI::App& command, Arguments& arguments) {
   command.add_option("--threads", arguments.threads, "The most threads to use")->check(CLI::Range(1, 1024));
+}
+
+void add_cache(CLI::App& command, Arguments& arguments,
+               const std::string& key_help = "A name for the entries") {
+  command.add_option("--cache-dir", arguments.cache_dir,
+                     "The compile cache's folder. By default, HEADRACE_CACHE_DIR");
+  command.add_option("--key", arguments.key, key_help)->check([](const std::string& key) {
+    return cache::is_valid_key(key) ? "" : "a key is 1 to 128 letters, digits, _ or -";
+  });
+}
+
+void define_cache_commands(CLI::App& app, Arguments& arguments) {
+  CLI::App& compile = *app.add_subcommand("compile", "Fill the compile cache ahead of time");
+  compile.add_option("file", arguments.file, "An ONNX model, or a pipeline's .json file")->required();
+  add_sizes(compile, arguments);
+  add_threads(compile, arguments);
+  add_cache(compile, arguments);
+
+  CLI::App& cache = *app.add_subcommand("cache", "Manage the compile cache")->require_subcommand(1);
+  CLI::App& list = *cache.add_subcommand("list", "Show what each entry belongs to");
+  CLI::App& prune =
+      *cache.add_subcommand("prune", "Remove what is damaged, and what was least recently used");
+  CLI::App& clear = *cache.add_subcommand("clear", "Remove all entries");
+  prune.add_option("--max-size", arguments.max_size,
+                   "The size to get under, such as 500M. By default, the cache's limit");
+  add_cache(list, arguments, "Only this key's entries");
+  add_cache(prune, arguments, "Remove all of this key's entries too");
+  add_cache(clear, arguments, "Only this key's entries");
+  for (CLI::App* command : {&list, &prune, &clear})
+    command->add_option("folder", arguments.cache_dir, "The same as --cache-dir")->excludes("--cache-dir");
+  for (CLI::App* command : {&compile, &list, &prune, &clear})
+    command->add_flag("--json", arguments.json, "Print JSON");
 }
 
 void define(CLI::App& app, Arguments& arguments) {
@@ -41,6 +74,7 @@ void define(CLI::App& app, Arguments& arguments) {
          "What makes a pipeline's message: each line of text or of JSON, or each file's text, path or arrays")
       ->check(CLI::IsMember({"lines", "json", "text", "path", "arrays"}));
   add_threads(run, arguments);
+  add_cache(run, arguments);
 
   CLI::App& inspect = *app.add_subcommand("inspect", "Show what a model or a pipeline holds");
   inspect.add_option("file", arguments.file, "An ONNX model, or a pipeline's .json file")->required();
@@ -56,6 +90,9 @@ void define(CLI::App& app, Arguments& arguments) {
       ->check(CLI::PositiveNumber);
   add_sizes(bench, arguments);
   add_threads(bench, arguments);
+  add_cache(bench, arguments);
+
+  define_cache_commands(app, arguments);
 
   CLI::App& ops = *app.add_subcommand("ops", "List the supported operators");
   for (CLI::App* command : {&run, &inspect, &bench, &ops})
@@ -73,6 +110,12 @@ int dispatch(const CLI::App& command, const Arguments& arguments, const Host& ho
   const std::string& name = command.get_name();
   if (name == "ops") return list_operators(arguments);
   if (name == "bench") return bench_model(arguments);
+  if (name == "cache") return manage_cache(arguments, command.get_subcommands()[0]->get_name());
+  if (name == "compile") {
+    if (has_extension(arguments.file, ".json"))
+      refuse(command, {"--threads"}, "is for models, not pipelines");
+    return compile_ahead(arguments, host);
+  }
   if (has_extension(arguments.file, ".json")) {
     refuse(command, {"--output", "--threads", "--plan", "--dim", "--shape"}, "is for models, not pipelines");
     if (arguments.dot) refuse(command, {"--json"}, "does not go with --dot");
@@ -96,7 +139,7 @@ bool has_extension(const std::string& path, std::string_view lower_case) {
 }
 
 int run_command(std::vector<std::string> arguments, const Host& host) {
-  CLI::App app("Runs, inspects and times models and pipelines.", "headrace");
+  CLI::App app("Runs, inspects, times and compiles models and pipelines.", "headrace");
   Arguments parsed;
   define(app, parsed);
   try {

@@ -14,8 +14,12 @@ struct Arguments {
   std::string file;
   std::vector<std::string> inputs, dims, shapes;
   std::string output, read_as;
+  std::string cache_dir, max_size;
+  std::optional<std::string> key;
   int threads = 0, runs = 0;
   bool json = false, plan = false, dot = false;
+
+  ModelOptions model_options() const { return {threads, cache_dir, key}; }
 };
 
 /// The command line is at fault.
@@ -30,6 +34,9 @@ int inspect_model(const Arguments& arguments);
 int inspect_flow(const Arguments& arguments, const Host& host);
 int bench_model(const Arguments& arguments);
 int list_operators(const Arguments& arguments);
+int compile_ahead(const Arguments& arguments, const Host& host);
+/// `action` is "list", "prune" or "clear".
+int manage_cache(const Arguments& arguments, const std::string& action);
 
 /// To standard output. Throws FileError if that cannot be written.
 void print(std::string_view text);

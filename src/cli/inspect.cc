@@ -15,7 +15,7 @@ std::string plan_text(const Arguments& arguments, GraphDef graph) {
   Engine engine(std::move(graph), {});
   const auto stage = engine.compile(choose_shapes(arguments, engine.graph().inputs));
   return join(
-      to_text(stage->plan, engine.backend()),
+      to_text(stage->plan, engine.compiler().backend()),
       stage->exit.next ? "(the rest is planned during a run, because its shapes depend on data)\n" : "",
       "arena: ", stage->plan.arena_bytes, " bytes\n");
 }

@@ -49,7 +49,7 @@ std::string result_line(const Result& result, bool as_json, const Host& host) {
 }  // namespace
 
 int run_flow(const Arguments& arguments, const Host& host) {
-  FlowGraph graph = FlowGraph::load(arguments.file, host.load_python);
+  FlowGraph graph = FlowGraph::load(arguments.file, host.load_python, arguments.cache_dir, arguments.key);
   MessageSource source(arguments, flow::Access::runtime_of(graph).layout().inputs);
   graph.start();
   // On a thread of its own, so that results appear while a pipe is silent.

@@ -9,7 +9,7 @@ int run_model(const Arguments& arguments) {
   const bool is_single = has_extension(path, ".npy");
   if (!path.empty() && !is_single && !has_extension(path, ".npz"))
     fail<UsageError>("--output ", quote(path), " must end in .npy or .npz");
-  const Model model(arguments.file, {.threads = arguments.threads});
+  const Model model(arguments.file, arguments.model_options());
   const std::vector<std::string> names = names_of(model.outputs());
   if (is_single && names.size() > 1)
     fail<UsageError>("the model has outputs ", quote_all(names),

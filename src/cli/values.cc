@@ -108,23 +108,44 @@ NamedTensors read_inputs(const std::vector<std::string>& arguments, const std::v
 }
 
 NamedShapes choose_shapes(const Arguments& arguments, const std::vector<TensorSpec>& inputs) {
-  NamedShapes shapes, dims;
-  for (const std::string& text : arguments.shapes) shapes.insert(parse_sizes("--shape", text));
+  return choose_shapes_for_each(arguments, {inputs})[0];
+}
+
+std::vector<NamedShapes> choose_shapes_for_each(const Arguments& arguments,
+                                                const std::vector<std::vector<TensorSpec>>& models) {
+  NamedShapes given, dims;
+  for (const std::string& text : arguments.shapes) given.insert(parse_sizes("--shape", text));
   for (const std::string& text : arguments.dims) dims.insert(parse_sizes("--dim", text));
-  std::set<std::string> used;
+  std::set<std::string> used, names;
   std::string notes;
-  for (const TensorSpec& input : inputs) {
-    if (shapes.contains(input.name) || !input.shape) continue;
-    Shape& shape = shapes[input.name];
-    for (const Dim& dim : *input.shape) {
-      shape.push_back(dim.size.value_or(dims.contains(dim.name) ? dims[dim.name][0] : 1));
-      if (dim.size || (!dim.name.empty() && !used.insert(dim.name).second) || dims.contains(dim.name))
-        continue;
+  const auto size_of_axis = [&](const Dim& dim, const TensorSpec& input) -> int64_t {
+    if (dim.size) return *dim.size;
+    const bool is_new = dim.name.empty() || used.insert(dim.name).second;
+    if (dims.contains(dim.name)) return dims[dim.name][0];
+    if (is_new)
       notes += dim.name.empty()
                    ? join("headrace: taking 1 for an axis of ", quote(input.name), "; set it with --shape\n")
                    : join("headrace: taking 1 for ", quote(dim.name), "; set it with --dim ",
                           printable(dim.name), "=N\n");
+    return 1;
+  };
+  std::vector<NamedShapes> chosen;
+  for (const std::vector<TensorSpec>& inputs : models) {
+    NamedShapes& shapes = chosen.emplace_back();
+    for (const TensorSpec& input : inputs) {
+      names.insert(input.name);
+      if (given.contains(input.name)) {
+        shapes[input.name] = given[input.name];
+      } else if (input.shape) {
+        Shape& shape = shapes[input.name];
+        for (const Dim& dim : *input.shape) shape.push_back(size_of_axis(dim, input));
+      }
     }
+  }
+  for (const auto& [name, shape] : given) {
+    if (!names.contains(name))
+      fail<InputError>("there is no input named ", quote(name),
+                       suggest(name, std::vector(names.begin(), names.end())));
   }
   for (const auto& [name, size] : dims) {
     if (!used.contains(name))
@@ -132,7 +153,7 @@ NamedShapes choose_shapes(const Arguments& arguments, const std::vector<TensorSp
                        suggest(name, std::vector(used.begin(), used.end())));
   }
   std::fputs(notes.c_str(), stderr);
-  return shapes;
+  return chosen;
 }
 
 Json to_json(const Tensor& tensor) {

@@ -13,6 +13,10 @@ std::vector<std::string> names_of(const std::vector<TensorSpec>& specs);
 /// From --shape and --dim. A size that is still open becomes 1, with a note on standard error.
 NamedShapes choose_shapes(const Arguments& arguments, const std::vector<TensorSpec>& inputs);
 
+/// The same for several models. Each option must fit at least one of them.
+std::vector<NamedShapes> choose_shapes_for_each(const Arguments& arguments,
+                                                const std::vector<std::vector<TensorSpec>>& models);
+
 /// Nested lists. JSON has no numbers for NaN and the infinities, so they become strings.
 Json to_json(const Tensor& tensor);
 Json to_json(const TensorSpec& spec);

@@ -1,66 +1,63 @@
 #pragma once
 
-#include <atomic>
-#include <map>
-#include <memory>
-#include <mutex>
-#include <span>
-#include <string>
-#include <vector>
-
 #include "base/fail.h"
-#include "engine/plan_cache.h"
-#include "headrace/model.h"
-#include "plan/executor.h"
-#include "plan/weight_store.h"
+#include "engine/loading.h"
+#include "engine/stage_runner.h"
+#include "engine/variables.h"
 
 namespace hr {
 
-/// What stands behind a Model: it compiles stages as their shapes turn up, and runs them.
-class Engine {
+/// What stands behind a Model: its life from compiling to unloading, and its runs.
+class Engine : public std::enable_shared_from_this<Engine> {
  public:
-  /// `label` names the model in messages; it may be empty.
-  Engine(GraphDef graph, const ModelOptions& options, std::string label = "");
+  /// `path` names the model in messages, and `node` in its pipeline. Either may be empty.
+  Engine(GraphDef graph, const ModelOptions& options, std::filesystem::path path = {},
+         const std::string& node = "");
 
-  const GraphDef& graph() const { return source_.graph(); }
-  const Backend& backend() const { return *backend_; }
-  Threads threads() const;
+  static Engine& of(const Model& model) { return *model.engine_; }
+  /// The model as a pipeline's node, with its entries under that pipeline's key. One that has a cache
+  /// folder of its own, or inputs or an arena bound, stays as it is.
+  Model as_node(const cache::Location& pipeline, const std::string& node);
 
-  /// The first stage, which is the whole model unless a shape depends on data.
-  std::shared_ptr<const CompiledStage> compile(const NamedShapes& shapes);
-  lower::Data run(lower::Data inputs);
+  const GraphDef& graph() const { return compiler_.source().graph(); }
+  Compiler& compiler() { return compiler_; }
+  const NamedVariables& variables() const { return variables_.named(); }
+  std::shared_ptr<Loading> loading();
   ModelStats stats();
 
+  /// The first stage, which is the whole model unless a shape depends on data.
+  StagePointer compile(const NamedShapes& shapes);
+  ModelSummary summarise(const CompiledStage& stage);
+  void load(const LoadOptions& options);
+  void unload();
+  /// If the cache is on: compiles a model of fixed shapes, or else sees whether the cache knows it.
+  void consult_cache();
+
+  /// `inputs` come from `loading.complete`. With `outputs`, it gives those.
+  lower::Data run(Loading& loading, lower::Data inputs, std::span<Tensor> outputs = {});
+  void run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+  Future launch(std::shared_ptr<Loading> loading, lower::Data inputs, RunOptions options);
+
  private:
-  std::shared_ptr<const CompiledStage> first_stage(std::span<const Datum> inputs);
-  /// From `stage` to the end of its block.
-  lower::Data run_stages(std::shared_ptr<const CompiledStage> stage, lower::Data live, Executor& executor);
-  std::vector<Tensor> run_plan(const CompiledStage& stage, const lower::Data& inputs, Executor& executor);
-  lower::Data run_host(const lower::Source::Node& node, lower::Data operands, Executor& executor);
-  std::shared_ptr<const CompiledStage> stage_for(const lower::Entry& entry, std::span<const Datum> inputs);
-  CompiledStage compile_stage(const lower::Entry& entry, std::span<const Datum> inputs);
+  StagePointer first_stage(std::span<const Datum> inputs);
+  void take_memory(Loading& loading);
+  void compile_for_load(const Loading& loading);
+  void replace_loading(std::shared_ptr<Loading> replacement, bool is_bound);
+  void check_buffers(std::span<Tensor> outputs) const;
+  bool run_in_place(Workspace& workspace, std::span<Tensor> outputs);
+  lower::Data run_stages(Workspace& workspace, lower::Data inputs, std::span<Tensor> outputs);
   [[noreturn]] void blame(const ShapeError& error, std::span<const Datum> inputs) const;
 
-  const lower::Source source_;
-  /// Of each block.
-  const std::vector<lower::Entry> first_entries_;
-  const std::unique_ptr<const Backend> backend_;
-  const std::string label_;
-  const Labels labels_;
-  const int thread_cap_;
-  const uint32_t nonce_;
-  std::atomic<uint32_t> draws_ = 0;
-
-  // Held while compiling, so that runs of known shapes go on meanwhile.
-  std::mutex compile_mutex_;
-  WeightStore weights_;
+  const ModelOptions options_;
+  const std::filesystem::path path_;
+  Compiler compiler_;
+  const Variables variables_;
+  Entropy entropy_;
 
   std::mutex mutex_;
-  Hasher hasher_;
-  /// By block and place, so that a loop with ever new shapes cannot push out the plans around it.
-  std::map<std::pair<int32_t, int32_t>, PlanCache> plans_;
-  std::vector<std::unique_ptr<Executor>> idle_executors_;
-  ModelStats stats_;
+  std::shared_ptr<Loading> loading_;
+  bool is_bound_ = false;
+  Stream own_stream_;
 };
 
 std::shared_ptr<Engine> open_engine(const std::filesystem::path& path, const ModelOptions& options);

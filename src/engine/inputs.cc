@@ -15,21 +15,22 @@ std::string list_inputs(const GraphDef& graph) {
   return text.empty() ? "none" : text;
 }
 
-Tensor with_declared_type(const TensorSpec& spec, const Tensor& tensor) {
-  const bool rounds_by_habit = tensor.dtype() == DType::kFloat64 && is_float(spec.dtype);
-  if (const int64_t changed = rounds_by_habit ? -1 : first_inexact(tensor, spec.dtype); changed >= 0) {
-    fail<InputError>("input ", quote(spec.name), " is ", tensor.dtype(), ", but the model takes ", spec.dtype,
+}  // namespace
+
+Tensor converted_harmlessly(const Tensor& tensor, DType to, std::string_view role, std::string_view taker) {
+  const bool rounds_by_habit = tensor.dtype() == DType::kFloat64 && is_float(to);
+  if (const int64_t changed = rounds_by_habit || tensor.dtype() == to ? -1 : first_inexact(tensor, to);
+      changed >= 0) {
+    fail<InputError>(role, " is ", tensor.dtype(), ", but ", taker, " takes ", to,
                      ", which cannot hold its value ", loader<double>(tensor.dtype())(tensor.data(), changed),
                      "; convert it yourself if that loss is intended");
   }
-  return convert(tensor, spec.dtype);
+  return tensor.dtype() == to ? tensor.clone() : convert(tensor, to);
 }
 
 bool is_aligned(const Tensor& tensor) {
   return reinterpret_cast<uintptr_t>(tensor.data()) % size_of(tensor.dtype()) == 0;
 }
-
-}  // namespace
 
 bool has_open_sizes(const TensorSpec& spec) {
   return !spec.shape || std::ranges::any_of(*spec.shape, [](const Dim& dim) { return !dim.size; });
@@ -78,7 +79,8 @@ void conform_inputs(const GraphDef& graph, std::vector<Datum>& inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const TensorSpec& spec = graph.inputs[i];
     const auto conform = [&](Tensor& tensor) {
-      if (tensor.dtype() != spec.dtype || !is_aligned(tensor)) tensor = with_declared_type(spec, tensor);
+      if (tensor.dtype() != spec.dtype || !is_aligned(tensor))
+        tensor = converted_harmlessly(tensor, spec.dtype, "input " + quote(spec.name), "the model");
     };
     auto* tensor = std::get_if<Tensor>(&inputs[i]);
     auto* sequence = std::get_if<std::vector<Tensor>>(&inputs[i]);
@@ -116,13 +118,14 @@ std::vector<Datum> placeholders(const GraphDef& graph, const std::map<std::strin
     }
     tensors.emplace_back(Tensor::view(spec.dtype, std::move(shape), &kNeverRead));
   }
+  for (const VariableDef& variable : graph.variables) tensors.emplace_back(variable.initial);
   return tensors;
 }
 
 std::string describe_sizes(const GraphDef& graph, std::span<const Datum> inputs) {
   std::string text, hint;
   std::map<std::string, int64_t> named;
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
     const TensorSpec& spec = graph.inputs[i];
     const auto* tensor = std::get_if<Tensor>(&inputs[i]);
     if (tensor == nullptr) continue;

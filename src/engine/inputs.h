@@ -20,8 +20,12 @@ std::vector<Datum> in_declared_order(const GraphDef& graph, const std::map<std::
 /// Throws InputError if the inputs do not fit. Converts those whose type differs harmlessly.
 void conform_inputs(const GraphDef& graph, std::vector<Datum>& inputs);
 /// Tensors with the right types and shapes but no contents, which is enough to compile for. Sequences
-/// are empty.
+/// are empty. The variables follow the inputs.
 std::vector<Datum> placeholders(const GraphDef& graph, const std::map<std::string, Shape>& shapes);
+
+/// A copy. Throws InputError if a value would change, unless from float64 to a float.
+Tensor converted_harmlessly(const Tensor& tensor, DType to, std::string_view role, std::string_view taker);
+bool is_aligned(const Tensor& tensor);
 
 /// Whether the caller chooses any size.
 bool has_open_sizes(const TensorSpec& spec);

@@ -8,18 +8,11 @@
 
 namespace hr {
 
-static const ModelOptions& checked(const ModelOptions& options) {
-  if (options.threads < 0)
-    fail<InputError>("threads is ", options.threads,
-                     "; give 1 or more, or leave it out to use the whole pool");
-  return options;
-}
-
 std::shared_ptr<Engine> open_engine(const std::filesystem::path& path, const ModelOptions& options) {
   GraphDef graph = read_onnx(path);
   try {
     if (!graph.untyped.empty()) graph = with_output_shapes(std::move(graph));
-    return std::make_shared<Engine>(std::move(graph), checked(options), quote(path.native()));
+    return std::make_shared<Engine>(std::move(graph), options, path);
   } catch (const ModelError&) {
     rethrow_at(quote(path.native()));
   }
@@ -29,12 +22,24 @@ Model::Model(const std::filesystem::path& path, const ModelOptions& options)
     : engine_(open_engine(path, options)) {}
 
 Model::Model(const Graph& graph, const ModelOptions& options)
-    : engine_(std::make_shared<Engine>(with_output_shapes(graph.builder_->graph()), checked(options))) {}
+    : engine_(std::make_shared<Engine>(with_output_shapes(graph.builder_->graph()), options)) {}
 
 const std::vector<TensorSpec>& Model::inputs() const { return engine_->graph().inputs; }
 const std::vector<TensorSpec>& Model::outputs() const { return engine_->graph().outputs; }
 
-void Model::compile(const NamedShapes& shapes) const { engine_->compile(shapes); }
+ModelSummary Model::compile(const NamedShapes& shapes) const {
+  return engine_->summarise(*engine_->compile(shapes));
+}
+
+void Model::load(const LoadOptions& options) const { engine_->load(options); }
+
+void Model::unload() const { engine_->unload(); }
+
+bool Model::is_frozen(size_t input) const {
+  return input < inputs().size() && engine_->loading()->frozen(input) != nullptr;
+}
+
+const NamedVariables& Model::variables() const { return engine_->variables(); }
 
 static std::vector<Tensor> only_tensors(std::vector<Datum> outputs, const std::vector<TensorSpec>& specs) {
   std::vector<Tensor> tensors;
@@ -50,17 +55,43 @@ static std::vector<Tensor> only_tensors(std::vector<Datum> outputs, const std::v
 }
 
 std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) const {
-  return only_tensors(engine_->run({inputs.begin(), inputs.end()}), outputs());
+  return only_tensors(run_any(std::vector<Datum>(inputs.begin(), inputs.end())), outputs());
 }
 
 std::vector<Tensor> Model::run(const NamedTensors& inputs) const {
   return only_tensors(run_any(NamedData(inputs.begin(), inputs.end())), outputs());
 }
 
-std::vector<Datum> Model::run_any(std::vector<Datum> inputs) const { return engine_->run(std::move(inputs)); }
+void Model::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
+  engine_->run_into(inputs, outputs);
+}
 
-std::vector<Datum> Model::run_any(const NamedData& inputs) const {
-  return engine_->run(in_declared_order(engine_->graph(), inputs));
+std::vector<Datum> Model::run_any(std::vector<Datum> inputs, std::span<Tensor> outputs) const {
+  const std::shared_ptr<Loading> bound = engine_->loading();
+  return engine_->run(*bound, bound->complete(std::move(inputs)), outputs);
+}
+
+std::vector<Datum> Model::run_any(const NamedData& inputs, std::span<Tensor> outputs) const {
+  const std::shared_ptr<Loading> bound = engine_->loading();
+  return engine_->run(*bound, bound->complete(inputs), outputs);
+}
+
+Future Model::run_async(const std::vector<Tensor>& inputs, RunOptions options) const {
+  return run_any_async(std::vector<Datum>(inputs.begin(), inputs.end()), std::move(options));
+}
+
+Future Model::run_async(const NamedTensors& inputs, RunOptions options) const {
+  return run_any_async(NamedData(inputs.begin(), inputs.end()), std::move(options));
+}
+
+Future Model::run_any_async(std::vector<Datum> inputs, RunOptions options) const {
+  const std::shared_ptr<Loading> bound = engine_->loading();
+  return engine_->launch(bound, bound->complete(std::move(inputs)), std::move(options));
+}
+
+Future Model::run_any_async(const NamedData& inputs, RunOptions options) const {
+  const std::shared_ptr<Loading> bound = engine_->loading();
+  return engine_->launch(bound, bound->complete(inputs), std::move(options));
 }
 
 ModelStats Model::stats() const { return engine_->stats(); }

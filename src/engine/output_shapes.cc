@@ -30,8 +30,8 @@ Trial try_sizes(const lower::Source& source, int64_t first, int64_t step) {
   try {
     const lower::Stage stage =
         lower::lower_stage(source, lower::first_entry(source), placeholders(graph, shapes));
-    for (size_t i = 0;
-         i < graph.outputs.size() && stage.program.outputs.size() == graph.outputs.size() && !stage.exit.next;
+    for (size_t i = 0; i < graph.outputs.size() &&
+                       stage.program.outputs.size() == source.blocks()[0].outputs.size() && !stage.exit.next;
          ++i)
       trial.outputs.push_back(stage.program[stage.program.outputs[i]].type);
   } catch (const ShapeError& error) {

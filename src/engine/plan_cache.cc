@@ -9,6 +9,12 @@ std::shared_ptr<const CompiledStage> PlanCache::find(const Digest& key) {
   return found->second->second;
 }
 
+std::vector<std::shared_ptr<const CompiledStage>> PlanCache::stages() const {
+  std::vector<std::shared_ptr<const CompiledStage>> all;
+  for (const auto& entry : newest_first_) all.push_back(entry.second);
+  return all;
+}
+
 void PlanCache::add(const Digest& key, std::shared_ptr<const CompiledStage> stage) {
   own_bytes_ += stage->own_bytes;
   newest_first_.emplace_front(key, std::move(stage));

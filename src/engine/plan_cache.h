@@ -5,19 +5,9 @@
 #include <optional>
 #include <unordered_map>
 
-#include "lower/stage.h"
-#include "plan/plan.h"
+#include "cache/compiled_stage.h"
 
 namespace hr {
-
-struct CompiledStage {
-  Plan plan;
-  lower::Exit exit;
-  /// It reads the entropy, which follows its inputs.
-  bool draws = false;
-  /// The constants that only this plan holds.
-  int64_t own_bytes = 0;
-};
 
 /// The plans that were used last, bounded in number and in the memory that they hold. Not thread-safe.
 class PlanCache {
@@ -28,6 +18,9 @@ class PlanCache {
   /// Null on a miss.
   std::shared_ptr<const CompiledStage> find(const Digest& key);
   void add(const Digest& key, std::shared_ptr<const CompiledStage> stage);
+
+  /// The most recently used first.
+  std::vector<std::shared_ptr<const CompiledStage>> stages() const;
 
  private:
   using Entries = std::list<std::pair<Digest, std::shared_ptr<const CompiledStage>>>;

@@ -168,7 +168,7 @@ class BatchProcessor final : public Processor {
     if (model == nullptr || !model->outputs()[output].shape) return shape;
     const std::vector<Dim>& declared = *model->outputs()[output].shape;
     for (size_t i = 0; i < joined.size(); ++i) {
-      const std::optional<std::vector<Dim>>& dims = model->inputs()[i].shape;
+      const std::optional<std::vector<Dim>>& dims = stage_.model_inputs[i].shape;
       for (size_t from = 1; dims && from < dims->size(); ++from) {
         for (size_t axis = 1; axis < std::min(shape.size(), declared.size()); ++axis) {
           const bool is_same = !declared[axis].name.empty() && declared[axis].name == (*dims)[from].name;

@@ -27,7 +27,7 @@ void Call::run_model() {
     try {
       tensors.push_back(input.tensor());
     } catch (const Error&) {
-      rethrow_at(join("input ", quote(model.inputs()[tensors.size()].name)));
+      rethrow_at(join("input ", quote(stage_.model_inputs[tensors.size()].name)));
     }
   }
   std::ranges::copy(model.run(tensors), outputs_.begin());

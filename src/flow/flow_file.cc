@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "cache/model_cache.h"
 #include "flow/wiring.h"
 #include "formats/json.h"
 
@@ -68,14 +69,15 @@ NodeOptions options_of(const JsonObject& node, const std::string& name) {
   return options;
 }
 
-FlowGraph load_file(const std::filesystem::path& path, const FlowGraph::PythonLoader& python, int depth);
+FlowGraph load_file(const std::filesystem::path& path, const FlowGraph::PythonLoader& python, int depth,
+                    const FlowOptions& options = {});
 
 class FlowReader {
  public:
   FlowReader(std::filesystem::path folder, const FlowGraph::PythonLoader& python, int depth)
       : folder_(std::move(folder)), python_(python), depth_(depth) {}
 
-  FlowGraph read(const Json& json) {
+  FlowGraph read(const Json& json, FlowOptions options) {
     // First, so that a newer file is not blamed for its newer keys.
     if (!json.is_object() || !json.contains("version"))
       fail<InputError>("a pipeline file is an object that starts with \"version\": ", kFormatVersion);
@@ -84,7 +86,6 @@ class FlowReader {
                        ", but this Headrace reads version ", kFormatVersion);
     }
     const JsonObject file(json, {"version", "inputs", "nodes", "outputs", "queue_depth"});
-    FlowOptions options;
     options.queue_depth = file.integer("queue_depth").value_or(options.queue_depth);
     for (const std::string& name : file.texts("inputs")) declare(name, options.inputs.emplace_back(name));
 
@@ -186,13 +187,14 @@ class FlowReader {
   std::map<std::string, FlowOperator> named_;
 };
 
-FlowGraph load_file(const std::filesystem::path& path, const FlowGraph::PythonLoader& python, int depth) {
+FlowGraph load_file(const std::filesystem::path& path, const FlowGraph::PythonLoader& python, int depth,
+                    const FlowOptions& options) {
   if (depth > kDeepestNesting)
     fail<ModelError>("pipeline files are nested more than ", kDeepestNesting, " deep; does one name itself?");
   const FileBytes file(path);
   try {
     return FlowReader(std::filesystem::absolute(path).parent_path(), python, depth)
-        .read(parse_json(file.bytes()));
+        .read(parse_json(file.bytes()), options);
   } catch (const InputError& error) {
     fail<ModelError>(quote(path.native()), ": ", error.what());
   } catch (const Error&) {
@@ -202,8 +204,10 @@ FlowGraph load_file(const std::filesystem::path& path, const FlowGraph::PythonLo
 
 }  // namespace
 
-FlowGraph FlowGraph::load(const std::filesystem::path& path, const PythonLoader& python) {
-  return load_file(path, python, 0);
+FlowGraph FlowGraph::load(const std::filesystem::path& path, const PythonLoader& python,
+                          const std::filesystem::path& cache_dir, const std::optional<std::string>& key) {
+  return load_file(path, python, 0,
+                   {.cache_dir = cache_dir, .key = cache::locate(cache_dir, key, path.stem().native()).key});
 }
 
 }  // namespace hr

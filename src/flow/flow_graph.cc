@@ -14,7 +14,8 @@ const Messages& Result::values() const {
 
 FlowGraph::FlowGraph(const std::vector<FlowOperator>& outputs, const FlowOptions& options)
     : wiring_(std::make_shared<const flow::Wiring>(flow::make_wiring(outputs, options))),
-      ports_(std::make_shared<Ports>(flow::make_layout(*wiring_))) {}
+      ports_(std::make_shared<Ports>(
+          flow::make_layout(*wiring_, cache::locate(options.cache_dir, options.key, "flow")))) {}
 
 FlowGraph::~FlowGraph() {
   if (!ports_ || ports_->is_forked()) return;

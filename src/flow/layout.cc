@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "engine/engine.h"
 #include "flow/scopes.h"
 
 namespace hr::flow {
@@ -35,12 +36,20 @@ Names unique_names(std::vector<std::shared_ptr<Operator>> operators) {
   return names;
 }
 
+std::vector<TensorSpec> open_inputs(const Model& model) {
+  std::vector<TensorSpec> specs;
+  for (size_t i = 0; i < model.inputs().size(); ++i) {
+    if (!model.is_frozen(i)) specs.push_back(model.inputs()[i]);
+  }
+  return specs;
+}
+
 void check_ports(const Operator& node, const std::string& name) {
   size_t least = 0, most = 0, outputs = node.outputs;
   if (const auto* function = std::get_if<FunctionPp>(&node.point)) {
     least = function->definition().least_inputs, most = function->definition().most_inputs;
   } else if (const auto* model = std::get_if<Model>(&node.point)) {
-    least = most = model->inputs().size(), outputs = model->outputs().size();
+    least = most = open_inputs(*model).size(), outputs = model->outputs().size();
   } else {
     const Wiring& nested = *std::get<std::shared_ptr<const Wiring>>(node.point);
     least = most = nested.inputs.size(), outputs = nested.outputs.size();
@@ -182,7 +191,8 @@ class LayoutMaker {
       return add_flow(**nested, inputs, name + "/");
     }
     if (const auto* function = std::get_if<FunctionPp>(&node.point)) stage.task = *function;
-    if (const auto* model = std::get_if<Model>(&node.point)) stage.task = *model;
+    if (const auto* model = std::get_if<Model>(&node.point))
+      stage.task = *model, stage.model_inputs = open_inputs(*model);
     return add_stage(std::move(stage));
   }
 
@@ -201,6 +211,18 @@ std::string Layout::describe(const Outlet& outlet) const {
   return join(quote(stage.name), stage.outputs > 1 ? join(":", outlet.port) : "");
 }
 
-Layout make_layout(const Wiring& wiring) { return LayoutMaker().run(wiring); }
+Layout make_layout(const Wiring& wiring, const cache::Location& cache) {
+  Layout layout = LayoutMaker().run(wiring);
+  // Nodes that run one model go on sharing its weights.
+  std::map<const Engine*, Model> cached;
+  for (StageLayout& stage : layout.stages) {
+    auto* model = std::get_if<Model>(&stage.task);
+    if (model == nullptr) continue;
+    Engine& engine = Engine::of(*model);
+    if (!cached.contains(&engine)) cached.emplace(&engine, engine.as_node(cache, stage.name));
+    *model = cached.at(&engine);
+  }
+  return layout;
+}
 
 }  // namespace hr::flow

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "cache/model_cache.h"
 #include "flow/wiring.h"
 
 namespace hr::flow {
@@ -41,6 +42,8 @@ struct StageLayout {
   int replicas = 1;
   /// Its inputs run at rates of their own, and are paired in order.
   bool pairs_by_order = false;
+  /// Those of a model's inputs that are not frozen.
+  std::vector<TensorSpec> model_inputs = {};
 
   const FunctionPp::Definition* function() const {
     const auto* found = std::get_if<FunctionPp>(&task);
@@ -66,7 +69,7 @@ struct Layout {
 };
 
 /// Throws ModelError on wiring that is incomplete, or that could stall or mispair.
-Layout make_layout(const Wiring& wiring);
+Layout make_layout(const Wiring& wiring, const cache::Location& cache);
 
 /// "model, batches of 32"
 std::string describe_task(const StageLayout& stage);

@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "base/spin.h"
+#include "engine/engine.h"
 
 namespace hr::flow {
 namespace {
@@ -95,6 +96,16 @@ void Scheduler::spawn(std::function<void(Lock&)> body) {
   ++live_threads_;
 }
 
+void Scheduler::consult_caches(Lock& lock) {
+  for (const StageLayout& stage : layout_.stages) {
+    const auto* model = std::get_if<Model>(&stage.task);
+    if (model == nullptr) continue;
+    lock.unlock();
+    InterruptScope::sleep([&] { Engine::of(*model).consult_cache(); });
+    lock.lock();
+  }
+}
+
 void Scheduler::start() {
   Lock held = lock();
   start(held);
@@ -114,6 +125,7 @@ void Scheduler::start(Lock& lock) {
       stop(lock);
       fail<Error>("the flow's threads could not start (", error.what(), "); use fewer replicas");
     }
+    consult_caches(lock);
   }
   while (hosts_in_setup_ > 0 && !is_cancelled()) sleep(lock, lifecycle_, Time::max());
   if (setup_error_) throw NodeError(*setup_error_);
@@ -375,6 +387,8 @@ FlowStats Scheduler::stats() {
   for (const Stage& stage : network_.stages()) {
     if (!stage.layout->is_users()) continue;
     FlowStats::Node& counts = stats.nodes[stage.layout->name] = stage.counts;
+    if (const auto* model = std::get_if<Model>(&stage.layout->task))
+      counts.cache = Engine::of(*model).compiler().cache_state();
     for (const Queue* queue : stage.join.queues()) {
       // What a node's own window refused is the node's failure, not something that it skipped.
       const int writer = queue->inlet().source.stage;

@@ -75,6 +75,7 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   void send_part(Work& work, Tag tag, std::span<Message> values) override;
   bool has_ended() const { return is_cancelled() || network_.has_closed(); }
   size_t plan_threads();
+  void consult_caches(Lock& lock);
   void spawn(std::function<void(Lock&)> body);
   void work(Lock& lock);
   void serve(Lock& lock, Host& host);

@@ -8,6 +8,7 @@
 #include "formats/proto_reader.h"
 #include "formats/sniff.h"
 #include "graph/functions.h"
+#include "graph/variables.h"
 
 namespace hr::onnx {
 namespace {
@@ -63,6 +64,7 @@ class Reader {
     opsets.merge(of_functions);
     graph->opsets = std::move(opsets);
     graph->unsupported = std::move(unsupported_);
+    variables_from_nodes(*graph);
     return std::move(*graph);
   }
 

@@ -7,6 +7,7 @@
 #include "formats/onnx.h"
 #include "formats/onnx_bits.h"
 #include "formats/onnx_fields.h"
+#include "graph/variables.h"
 
 namespace hr::onnx {
 namespace {
@@ -209,7 +210,7 @@ void write_onnx(const GraphDef& graph, const std::filesystem::path& path, bool e
   std::optional<onnx::DataFile> data;
   if (external_data || onnx::weight_bytes(graph) > onnx::kMostInlineBytes)
     data.emplace(path.native() + ".data");
-  file.write(onnx::encode_model(graph, data ? &*data : nullptr));
+  file.write(onnx::encode_model(with_variables_as_nodes(graph), data ? &*data : nullptr));
   if (data) data->commit();
   file.commit();
 }

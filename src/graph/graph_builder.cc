@@ -4,6 +4,7 @@
 
 #include "base/element.h"
 #include "base/fail.h"
+#include "graph/variables.h"
 
 namespace hr {
 
@@ -11,6 +12,7 @@ GraphBuilder::GraphBuilder(GraphDef graph, std::shared_ptr<GraphBuilder> outer)
     : graph_(std::move(graph)), outer_(std::move(outer)) {
   for (const TensorSpec& input : graph_.inputs) names_.insert(input.name);
   for (const WeightDef& weight : graph_.weights) names_.insert(weight.name);
+  for (const VariableDef& variable : graph_.variables) names_.insert(variable.name);
   for (const NodeDef& node : graph_.nodes) names_.insert(node.outputs.begin(), node.outputs.end());
 }
 
@@ -22,7 +24,7 @@ std::string GraphBuilder::unused_name(const std::string& stem) {
 }
 
 Value GraphBuilder::new_value(std::string name, DType dtype) {
-  if (name.empty()) fail<ModelError>("an input needs a name");
+  if (name.empty()) fail<ModelError>("an input or a variable needs a name");
   if (!outermost().names_.insert(name).second)
     fail<ModelError>("the graph already has a value named ", quote(name), "; choose another name");
   Value value;
@@ -46,6 +48,20 @@ Value GraphBuilder::constant(const Tensor& tensor, const std::string& name) {
   Value value = new_value(name.empty() ? unused_name("constant") : name, tensor.dtype());
   graph_.weights.push_back({value.name_, tensor.clone(), nullptr});
   return value;
+}
+
+Value GraphBuilder::variable(const std::string& name, const Tensor& initial) {
+  if (outer_)
+    fail<ModelError>("a subgraph cannot have variables; make ", quote(name), " in the outermost graph");
+  Value value = new_value(name, initial.dtype());
+  graph_.variables.push_back({name, initial.clone()});
+  return value;
+}
+
+void GraphBuilder::assign(const Value& variable, const Value& value) {
+  expect_visible(variable);
+  expect_visible(value);
+  assign_variable(graph_, variable.name_, value.name_);
 }
 
 std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inputs, size_t outputs) {
@@ -116,6 +132,12 @@ Value Graph::input(const std::string& name, DType dtype, std::vector<Dim> shape)
 Value Graph::constant(const Tensor& tensor, const std::string& name) {
   return builder_->constant(tensor, name);
 }
+
+Value Graph::variable(const std::string& name, const Tensor& initial) {
+  return builder_->variable(name, initial);
+}
+
+void Graph::assign(const Value& variable, const Value& value) { builder_->assign(variable, value); }
 
 Value Graph::op(const std::string& type, const std::vector<Value>& inputs, const Attributes& attributes,
                 const std::string& name) {

@@ -18,6 +18,8 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
 
   Value input(const std::string& name, DType dtype, std::vector<Dim> shape);
   Value constant(const Tensor& tensor, const std::string& name);
+  Value variable(const std::string& name, const Tensor& initial);
+  void assign(const Value& variable, const Value& value);
   std::vector<Value> op(NodeDef node, const std::vector<Value>& inputs, size_t outputs);
   void output(const Value& value, const std::string& name);
 

@@ -43,6 +43,7 @@ static std::vector<std::vector<int>> find_producers(GraphDef& graph, std::set<st
   };
   for (const TensorSpec& input : graph.inputs) define(input.name, kGiven);
   for (const WeightDef& weight : graph.weights) define(weight.name, kGiven);
+  for (const VariableDef& variable : graph.variables) define(variable.name, kGiven);
   for (int i = 0; i < std::ssize(graph.nodes); ++i) {
     for (const std::string& output : graph.nodes[i].outputs) define(output, i);
   }

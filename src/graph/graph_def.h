@@ -39,6 +39,14 @@ struct WeightDef {
   std::shared_ptr<const FileBytes> file;
 };
 
+/// State that lasts between runs. A run reads it like an input.
+struct VariableDef {
+  std::string name;
+  Tensor initial;
+  /// The value that replaces it after each run, if any.
+  std::string next;
+};
+
 struct GraphDef {
   std::string name;
   /// The version of each operator domain.
@@ -47,6 +55,8 @@ struct GraphDef {
   /// The outputs, and a subgraph's inputs, that declare no type.
   std::set<std::string> untyped;
   std::vector<WeightDef> weights;
+  /// Only the outermost graph has any.
+  std::vector<VariableDef> variables;
   std::vector<NodeDef> nodes;
   /// What the reader met and could not represent. It is reported along with unknown operators.
   std::vector<std::string> unsupported;

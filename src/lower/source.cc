@@ -44,7 +44,14 @@ class Source::Resolver {
     Scope scope = {outer, static_cast<int32_t>(source_.blocks_.size())};
     source_.blocks_.emplace_back();
     for (const TensorSpec& input : graph.inputs) block_of(scope).inputs.push_back(define(scope, input.name));
+    for (const VariableDef& variable : graph.variables)
+      block_of(scope).inputs.push_back(define(scope, variable.name));
     std::vector<int32_t> outputs = add_graph(graph, scope);
+    for (const VariableDef& variable : graph.variables) {
+      if (!variable.next.empty() && outputs.emplace_back(find(scope, variable.next)) == kNone)
+        fail<ModelError>("variable ", quote(variable.name), " is assigned ", quote(variable.next),
+                         ", which nothing in the graph makes");
+    }
     block_of(scope).outputs = std::move(outputs);
     keep_live_nodes(block_of(scope));
     return scope;
@@ -165,9 +172,17 @@ class Source::Resolver {
   Source& source_;
 };
 
+void Source::key_weights(const std::function<Digest(const Tensor&)>& key_of) {
+  for (ValueInfo& value : values_) {
+    if (value.weight && value.weight->is_weight) value.weight->key = key_of(value.weight->tensor);
+  }
+}
+
 Source::Source(GraphDef graph) : graph_(std::move(graph)) {
   refuse_unsupported(graph_);
-  if (graph_.outputs.empty()) fail<ModelError>("the graph has no outputs");
+  if (graph_.outputs.empty() &&
+      std::ranges::all_of(graph_.variables, &std::string::empty, &VariableDef::next))
+    fail<ModelError>("the graph has no outputs");
   conform(graph_, graph_);
   sort_nodes(graph_);
   Resolver(*this).add_block(graph_, nullptr);

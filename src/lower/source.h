@@ -45,7 +45,8 @@ class Source {
 
   /// The model's own graph, which is the first block, or the body of a loop.
   struct Block {
-    /// The declared inputs, and then the outer values that it reads.
+    /// After the declared inputs come the outer values that it reads, or in the first block the variables.
+    /// After its declared outputs come the new values of those that it assigns.
     std::vector<int32_t> inputs, outputs;
     /// Those that an output needs, in order, apart from the static ones.
     std::vector<int32_t> nodes;
@@ -60,6 +61,9 @@ class Source {
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::vector<ValueInfo>& values() const { return values_; }
   const std::vector<Block>& blocks() const { return blocks_; }
+
+  /// Large weights are keyed by their place in the graph, unless this gives them other keys.
+  void key_weights(const std::function<Digest(const Tensor&)>& key_of);
 
  private:
   class Resolver;

@@ -181,6 +181,12 @@ class StageLowerer {
     return {std::move(b_).finish(std::move(outputs_)), std::move(exit_)};
   }
 
+  void check_declaration(const TensorSpec& spec, Value output) const {
+    if (b_.dtype(output) == spec.dtype || source_.graph().untyped.contains(spec.name)) return;
+    fail<ModelError>("output ", quote(spec.name), " is declared as ", spec.dtype, ", but its node makes ",
+                     b_.dtype(output));
+  }
+
   Stage finish() && {
     for (size_t i = 0; i < block_.outputs.size(); ++i) {
       const Value value = get(block_.outputs[i]);
@@ -188,10 +194,7 @@ class StageLowerer {
         exit_.carried.push_back(hand_on(value));
         continue;
       }
-      const TensorSpec& spec = source_.graph().outputs[i];
-      if (b_.dtype(value) != spec.dtype && !source_.graph().untyped.contains(spec.name))
-        fail<ModelError>("output ", quote(spec.name), " is declared as ", spec.dtype, ", but its node makes ",
-                         b_.dtype(value));
+      if (i < source_.graph().outputs.size()) check_declaration(source_.graph().outputs[i], value);
       // Each of the model's outputs is memory of its own, even if it is an input or another output.
       exit_.carried.push_back(static_cast<int32_t>(inputs_.size() + outputs_.size()));
       outputs_.push_back(value);

@@ -8,25 +8,49 @@
 
 namespace hr {
 
+void Executor::use_arena(std::span<std::byte> memory) {
+  const auto skip = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(memory.data()) % kAlignment);
+  arena_ = {memory.data() + skip, [](std::byte*) {}};
+  arena_bytes_ = std::max<int64_t>(std::ssize(memory) - skip, 0);
+  is_borrowed_ = true;
+}
+
+void Executor::reserve(const Plan& plan) {
+  operands_.reserve(plan.most_operands);
+  if (arena_ && plan.arena_bytes <= arena_bytes_) return;
+  if (is_borrowed_)
+    fail<InputError>("these shapes need an arena of ", plan.arena_bytes + kAlignment,
+                     " bytes, which is more than was given; load the model with a larger one");
+  arena_.reset();
+  arena_bytes_ = 0;
+  arena_ = allocate_pages(plan.arena_bytes);
+  arena_bytes_ = plan.arena_bytes;
+}
+
+void Executor::touch_arena() { std::fill_n(arena_.get(), arena_bytes_, std::byte{}); }
+
 std::vector<Tensor> Executor::run(const Plan& plan, const Backend& backend, Threads threads,
                                   std::span<const void* const> inputs, const Labels& labels) {
-  if (!arena_ || plan.arena_bytes > arena_bytes_) {
-    arena_.reset();
-    arena_bytes_ = 0;
-    arena_ = allocate_pages(plan.arena_bytes);
-    arena_bytes_ = plan.arena_bytes;
-  }
-  const ir::Program& program = plan.program;
   std::vector<Tensor> outputs;
-  outputs.reserve(program.outputs.size());
-  for (const ir::Value output : program.outputs) {
-    outputs.push_back(Tensor::empty(program[output].type.dtype, program[output].type.shape));
+  std::vector<void*> addresses;
+  for (const ir::Value output : plan.program.outputs) {
+    const ir::Type& type = plan.program[output].type;
+    addresses.push_back(outputs.emplace_back(Tensor::empty(type.dtype, type.shape)).mutable_data());
   }
+  run_into(plan, backend, threads, inputs, addresses, labels);
+  return outputs;
+}
+
+void Executor::run_into(const Plan& plan, const Backend& backend, Threads threads,
+                        std::span<const void* const> inputs, std::span<void* const> outputs,
+                        const Labels& labels) {
+  reserve(plan);
+  const ir::Program& program = plan.program;
   const auto address_of = [&](ir::Value value) -> const void* {
     const Place& place = plan.places[value.id];
     if (place.kind == Place::kArena) return arena_.get() + place.at;
     if (place.kind == Place::kConstant) return program.nodes[place.at].get<ir::Literal>().tensor.data();
-    return place.kind == Place::kInput ? inputs[place.at] : outputs[place.at].data();
+    return place.kind == Place::kInput ? inputs[place.at] : outputs[place.at];
   };
 
   for (const Step& step : plan.steps) {
@@ -41,7 +65,6 @@ std::vector<Tensor> Executor::run(const Plan& plan, const Backend& backend, Thre
       rethrow_at(labels(node.origin));
     }
   }
-  return outputs;
 }
 
 void run_node(const ir::Program& program, const ir::Node& node, std::span<const ir::Operand> inputs,

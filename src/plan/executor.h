@@ -13,11 +13,22 @@ class Executor {
  public:
   std::vector<Tensor> run(const Plan& plan, const Backend& backend, Threads threads,
                           std::span<const void* const> inputs, const Labels& labels);
+  /// The same, into memory of the right sizes. After `reserve` it allocates nothing itself.
+  void run_into(const Plan& plan, const Backend& backend, Threads threads,
+                std::span<const void* const> inputs, std::span<void* const> outputs, const Labels& labels);
+
+  /// Takes now what running `plan` needs.
+  void reserve(const Plan& plan);
+  /// Makes the system supply the arena's pages.
+  void touch_arena();
+  /// Works in `memory`, which the caller keeps alive, and refuses plans that need more.
+  void use_arena(std::span<std::byte> memory);
   int64_t arena_bytes() const { return arena_bytes_; }
 
  private:
   std::shared_ptr<std::byte> arena_;
   int64_t arena_bytes_ = 0;
+  bool is_borrowed_ = false;
   std::vector<ir::Operand> operands_;
 };
 

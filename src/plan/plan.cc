@@ -112,6 +112,7 @@ Plan make_plan(ir::Program program, const Backend& backend, int threads) {
     const ir::Node& node = plan.program.nodes[id];
     if (is_given(node) || ir::is_view(node.op)) continue;
     plan.steps.push_back({{id}, backend.compile(plan.program, node, threads)});
+    plan.most_operands = std::max(plan.most_operands, node.inputs.size());
     scratch = std::max(scratch, plan.steps.back().kernel.scratch_bytes);
   }
   plan.scratch_offset = MemoryPlanner(plan).place_all();

@@ -35,6 +35,7 @@ struct Plan {
   int64_t scratch_offset = 0;
   /// The scratch included.
   int64_t arena_bytes = 0;
+  size_t most_operands = 0;
 };
 
 /// `program` must have no dead nodes, and no constants in mapped files.

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include <algorithm>
 #include "base/file.h"
 #include "base/memory.h"
 
@@ -12,10 +13,12 @@ Tensor allocate_constant(const ir::Type& type) {
   return Tensor::view(type.dtype, type.shape, memory.get(), memory);
 }
 
-std::optional<Tensor> WeightStore::find(const Digest& key, const ir::Type& type) const {
+std::optional<Tensor> WeightStore::find(const Digest& key, const ir::Type& type) {
   const auto found = entries_.find(key);
   const std::shared_ptr<const Tensor> held = found == entries_.end() ? nullptr : found->second.lock();
-  return held ? std::optional(Tensor::view(type.dtype, type.shape, held->data(), held)) : std::nullopt;
+  if (held) return Tensor::view(type.dtype, type.shape, held->data(), held);
+  std::optional<Tensor> backed = backing_ ? backing_(key, type) : std::nullopt;
+  return backed ? std::optional(add(key, std::move(*backed))) : std::nullopt;
 }
 
 Tensor WeightStore::add(const Digest& key, Tensor tensor) {
@@ -26,7 +29,11 @@ Tensor WeightStore::add(const Digest& key, Tensor tensor) {
 
 Tensor WeightStore::pin(const ir::Literal& weight) {
   const ir::Type type = {weight.tensor.dtype(), weight.tensor.shape()};
-  if (std::optional<Tensor> known = find(weight.key, type)) return *known;
+  if (std::optional<Tensor> known = find(weight.key, type)) {
+    if (std::ranges::count(pinned_, weight.key, &ir::Literal::key) == 0)
+      pinned_.push_back({*known, weight.key});
+    return *known;
+  }
   Tensor own = weight.tensor;
   if (weight.file != nullptr) {
     own = allocate_constant(type);
@@ -35,7 +42,8 @@ Tensor WeightStore::pin(const ir::Literal& weight) {
     weight.file->check_unchanged();
     weight.file->release_pages(weight.tensor.data(), own.byte_size());
   }
-  return pinned_.emplace_back(add(weight.key, std::move(own)));
+  pinned_.push_back({add(weight.key, std::move(own)), weight.key});
+  return pinned_.back().tensor;
 }
 
 void WeightStore::sweep() {

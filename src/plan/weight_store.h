@@ -4,6 +4,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include <functional>
 #include "ir/op.h"
 
 namespace hr {
@@ -12,11 +13,16 @@ namespace hr {
 /// long as a plan holds it. Not thread-safe.
 class WeightStore {
  public:
-  std::optional<Tensor> find(const Digest& key, const ir::Type& type) const;
+  /// Where to look for what the store lacks.
+  using Backing = std::function<std::optional<Tensor>(const Digest& key, const ir::Type& type)>;
+  explicit WeightStore(Backing backing = {}) : backing_(std::move(backing)) {}
+
+  std::optional<Tensor> find(const Digest& key, const ir::Type& type);
   /// Gives the tensor to hold in place of `tensor`.
   Tensor add(const Digest& key, Tensor tensor);
   /// A source weight, copied out of its file if it is mapped, and kept for the life of the store.
   Tensor pin(const ir::Literal& weight);
+  const std::vector<ir::Literal>& pinned() const { return pinned_; }
 
   /// Keeps `made` for the life of the store, if it is the first thing made from `weight`, and says so. A
   /// branch that goes untaken for long then still finds its weights packed.
@@ -27,7 +33,8 @@ class WeightStore {
 
  private:
   std::unordered_map<Digest, std::weak_ptr<const Tensor>, Digest::Hash> entries_;
-  std::vector<Tensor> pinned_;
+  std::vector<ir::Literal> pinned_;
+  Backing backing_;
   std::unordered_map<Digest, Tensor, Digest::Hash> retained_;
 };
 

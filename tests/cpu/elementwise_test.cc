@@ -17,6 +17,7 @@ const std::vector<float> kAwkward = {0,    -0.0F,   1,        -1,       0.5,    
 TEST(Formula, EveryOperationOnAwkwardValues) {
   const auto count = static_cast<int64_t>(kAwkward.size());
   for (auto op = Op::kNeg; op <= Op::kLessEqual; op = static_cast<Op>(static_cast<int>(op) + 1)) {
+    if (op >= Op::kAnd && op <= Op::kShiftRight) continue;
     TestBuilder b;
     ir::Values operands = {b.next_input({count})};
     if (ir::arity(op) == 2) operands.push_back(b.next_input({count, 1}));

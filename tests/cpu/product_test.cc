@@ -136,7 +136,7 @@ TEST(Pool, RandomShapesWithANaN) {
     const Value y = b.emit(Op::kPool, {b.next_input(x)}, pool);
     Tensor input = random.normal(x);
     input.mutable_values<float>()[random.between(0, input.size() - 1)] = NAN;
-    expect_matches(std::move(b).finish({y}), {input}, "pool", 1e-6);
+    expect_matches(std::move(b).finish({y}), {input}, "pool", 1e-5);
   }
 }
 

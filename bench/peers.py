@@ -1,0 +1,22 @@
+"""OpenVINO, at its best settings for one request at a time."""
+
+import sys
+from typing import Any
+
+# Its model converter reports usage over the network when it is imported, and is not needed.
+sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+
+import openvino  # noqa: E402
+
+
+def openvino_model(path: str, threads: int, cache: str | None = None) -> Any:
+    """Held to float32, since it picks bfloat16 by itself where the processor has it."""
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "ENABLE_HYPER_THREADING": True,
+    }
+    return openvino.Core().compile_model(
+        path, "CPU", settings | ({"CACHE_DIR": cache} if cache else {})
+    )

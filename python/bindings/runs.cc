@@ -1,0 +1,107 @@
+// Running a model, at once or on a stream.
+#include <nanobind/stl/optional.h>
+
+#include "module.h"
+#include "values.h"
+
+namespace hr::python {
+namespace {
+
+Datum to_input(nb::handle value, const std::string& name, bool is_sequence, bool copies) {
+  Datum datum = to_datum(value, is_sequence, "input \"" + name + "\"");
+  if (!copies) return datum;
+  if (auto* tensor = std::get_if<Tensor>(&datum)) *tensor = tensor->clone();
+  if (auto* sequence = std::get_if<std::vector<Tensor>>(&datum))
+    std::ranges::transform(*sequence, sequence->begin(), &Tensor::clone);
+  return datum;
+}
+
+NamedData to_inputs(const Model& model, const nb::dict& given, bool copies) {
+  NamedData inputs;
+  for (const auto [key, value] : given) {
+    const std::string name = to_bytes(nb::str(key));
+    const auto spec = std::ranges::find(model.inputs(), name, &TensorSpec::name);
+    inputs.emplace(name, to_input(value, name, spec != model.inputs().end() && spec->is_sequence, copies));
+  }
+  return inputs;
+}
+
+std::vector<Datum> to_inputs(const Model& model, const nb::sequence& given, bool copies) {
+  std::vector<Datum> inputs;
+  size_t next = 0;
+  for (const nb::handle value : given) {
+    while (model.is_frozen(next)) ++next;
+    // Surplus values are only counted, for the error that follows.
+    const TensorSpec* spec = next < model.inputs().size() ? &model.inputs()[next++] : nullptr;
+    inputs.push_back(spec != nullptr ? to_input(value, spec->name, spec->is_sequence, copies) : Datum());
+  }
+  return inputs;
+}
+
+std::vector<Tensor> to_buffers(const nb::sequence& arrays) {
+  std::vector<Tensor> buffers;
+  for (const nb::handle array : arrays) buffers.push_back(to_writable_tensor(array));
+  return buffers;
+}
+
+nb::list from_outputs(const std::vector<Datum>& outputs) {
+  nb::list list;
+  for (const Datum& output : outputs) list.append(from_datum(output, true));
+  return list;
+}
+
+template <class Given>
+nb::list run(const Model& model, const Given& given, const nb::sequence& outputs) {
+  auto inputs = to_inputs(model, given, false);
+  std::vector<Tensor> buffers = to_buffers(outputs);
+  // The inputs go first, so that their arrays are released before this call returns.
+  return from_outputs(released([&] { return model.run_any(decltype(inputs)(std::move(inputs)), buffers); }));
+}
+
+// `finish` takes the outputs and the error, one of which is None.
+template <class Given>
+Future launch(const Model& model, const Given& given, const nb::sequence& outputs,
+              std::optional<Stream> stream, bool copies, nb::handle finish) {
+  const Blocking collecting;
+  const auto callback = [finish = hold(finish)](const Future& done) {
+    with_gil([&] {
+      const nb::object error = done.error() ? to_exception(done.error()) : nb::none();
+      const nb::object values = done.error() ? nb::none() : nb::object(from_outputs(done.get_any()));
+      checked([&] { return PyObject_CallFunctionObjArgs(finish.get(), values.ptr(), error.ptr(), nullptr); });
+      collect();
+    });
+  };
+  return model.run_any_async(to_inputs(model, given, copies),
+                             {std::move(stream), to_buffers(outputs), callback});
+}
+
+}  // namespace
+
+void bind_runs(nb::module_& module, nb::class_<Model>& model_class) {
+  nb::class_<Event>(module, "Event")
+      .def("is_done", &Event::is_done)
+      .def(
+          "synchronize",
+          [](const Event& event, std::optional<double> seconds) {
+            Blocking(), event.synchronize(to_timeout(seconds));
+          },
+          nb::arg().none());
+  nb::class_<Future>(module, "Future").def("get", [](const Future& future) { Blocking(), future.get_any(); });
+  nb::class_<Stream>(module, "Stream")
+      .def(nb::init<>())
+      .def("record", &Stream::record)
+      .def("wait", &Stream::wait)
+      .def(
+          "synchronize",
+          [](const Stream& stream, std::optional<double> seconds) {
+            Blocking(), stream.synchronize(to_timeout(seconds));
+          },
+          nb::arg().none());
+  model_class.def("run_named", run<nb::dict>)
+      .def("run_listed", run<nb::sequence>)
+      .def("launch_named", launch<nb::dict>, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("launch_listed", launch<nb::sequence>, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+           nb::arg());
+}
+
+}  // namespace hr::python

@@ -1,0 +1,97 @@
+"""Work that runs in order, beside the caller."""
+
+from __future__ import annotations
+
+import atexit
+import concurrent.futures
+import contextlib
+import os
+from typing import Any
+
+from headrace import _core
+from headrace._arrays import real_number
+from headrace.errors import InputError
+
+_SECONDS_TO_WAIT_AT_EXIT = 5
+
+
+def _seconds(timeout: float | None) -> float | None:
+    return None if timeout is None else real_number("timeout", timeout)
+
+
+class Event:
+    """A point in a stream's work, from `Stream.record`."""
+
+    def __init__(self, core: _core.Event) -> None:
+        self._core = core
+
+    def done(self) -> bool:
+        return self._core.is_done()
+
+    def synchronize(self, timeout: float | None = None) -> None:
+        """Waits until all that came before it has ended, well or not."""
+        self._core.synchronize(_seconds(timeout))
+
+
+class Stream:
+    """Runs what it is given in order. A failure does not hold up the work behind it."""
+
+    def __init__(self) -> None:
+        self._core = _core.Stream()
+
+    def synchronize(self, timeout: float | None = None) -> None:
+        """Waits for all work so far, and raises the first failure that no future has reported."""
+        self._core.synchronize(_seconds(timeout))
+
+    def record(self) -> Event:
+        """Marks the end of the work so far."""
+        return Event(self._core.record())
+
+    def wait(self, event: Event) -> None:
+        """Later work on this stream waits for `event`. The caller does not."""
+        if not isinstance(event, Event):
+            raise InputError(f"a stream waits for an Event from record(), not for {event!r}")
+        self._core.wait(event._core)
+
+
+def core_of(stream: Stream | None) -> _core.Stream | None:
+    if stream is not None and not isinstance(stream, Stream):
+        raise InputError(f"stream is {stream!r}, but must be a Stream")
+    return stream and stream._core
+
+
+class Run(concurrent.futures.Future[list[Any]]):
+    """It counts as running from its launch, so it cannot be cancelled."""
+
+    def __init__(self, buffers: list[Any]) -> None:
+        super().__init__()
+        self._buffers = buffers
+        self._core: _core.Future | None = None
+        self.set_running_or_notify_cancel()
+
+    def _track(self, core: _core.Future) -> None:
+        self._core = core
+        _in_flight.add(self)
+        self.add_done_callback(_in_flight.discard)
+
+    def _finish(self, outputs: list[Any] | None, error: BaseException | None) -> None:
+        if outputs is None:
+            self.set_exception(error)
+        else:
+            self.set_result(self._buffers or outputs)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error = super().exception(timeout)
+        if error and self._core:
+            with contextlib.suppress(type(error)):
+                self._core.get()  # So that the stream does not report it again.
+        return error
+
+    def result(self, timeout: float | None = None) -> list[Any]:
+        self.exception(timeout)
+        return super().result()
+
+
+_in_flight: set[concurrent.futures.Future[list[Any]]] = set()
+os.register_at_fork(after_in_child=_in_flight.clear)
+atexit.register(lambda: concurrent.futures.wait(_in_flight.copy(), _SECONDS_TO_WAIT_AT_EXIT))

@@ -1,0 +1,159 @@
+#include "cache/entry_file.h"
+
+#include <cstring>
+
+#include "base/fail.h"
+
+namespace hr::cache {
+namespace {
+
+// Each lists all the members of a struct, and stops compiling when the struct gains one.
+#define HR_MEMBERS(Struct, ...)   \
+  auto members(Struct& value) {   \
+    auto& [__VA_ARGS__] = value;  \
+    return std::tie(__VA_ARGS__); \
+  }
+// clang-format off
+HR_MEMBERS(ir::Type, dtype, shape)
+HR_MEMBERS(ir::Formula, instructions)
+HR_MEMBERS(ir::Order, axes)
+HR_MEMBERS(ir::Region, starts, steps, sizes)
+HR_MEMBERS(ir::Margins, before, after)
+HR_MEMBERS(ir::Reduction, kind, axes)
+HR_MEMBERS(ir::Window, taps, strides, dilations, before, after, output)
+HR_MEMBERS(ir::Pool, kind, window)
+HR_MEMBERS(ir::Conv, window, groups, epilogue, packed_columns)
+HR_MEMBERS(ir::Random, shape, normal, is_seeded, seed)
+HR_MEMBERS(ir::Packing, order, batch_rank, groups, width)
+HR_MEMBERS(ir::Node, op, inputs, attrs, type, origin, is_constant)
+HR_MEMBERS(ir::Program, nodes, outputs)
+HR_MEMBERS(Kernel, id, params, scratch_bytes, may_overwrite)
+HR_MEMBERS(Step, result, kernel)
+HR_MEMBERS(Plan, program, places, steps, scratch_offset, arena_bytes, most_operands)
+HR_MEMBERS(lower::Entry, block, place, inputs)
+HR_MEMBERS(lower::Exit, host, operands, carried, next)
+HR_MEMBERS(CompiledStage, plan, exit, draws, own_bytes)
+HR_MEMBERS(Entry, stage, pinned)
+// clang-format on
+#undef HR_MEMBERS
+
+template <class... Kinds>
+void choose(std::variant<Kinds...>& value, size_t index) {
+  size_t at = 0;
+  if (index != value.index()) ((at++ == index ? void(value = Kinds{}) : void()), ...);
+}
+
+// One description serves both directions: a Writer leaves values as they are, and a Reader sets them.
+template <class Archive, class T>
+void transfer(Archive& archive, T& value) {
+  if constexpr (std::is_trivially_copyable_v<T>) {
+    archive.bytes(&value, sizeof(value));
+  } else if constexpr (std::is_same_v<T, ir::Literal>) {
+    archive.constant(value);
+  } else if constexpr (requires { value.resize(0); }) {
+    value.resize(archive.count(value.size()));
+    if constexpr (std::is_trivially_copyable_v<typename T::value_type>) {
+      archive.bytes(value.data(), value.size() * sizeof(value[0]));
+    } else {
+      for (auto& item : value) transfer(archive, item);
+    }
+  } else if constexpr (requires { value.has_value(); }) {
+    if (archive.count(value ? 1 : 0) > 0) transfer(archive, value ? *value : value.emplace());
+  } else if constexpr (requires { value.index(); }) {
+    choose(value, archive.count(value.index()));
+    std::visit([&](auto& kind) { transfer(archive, kind); }, value);
+  } else {
+    std::apply([&](auto&... member) { (transfer(archive, member), ...); }, members(value));
+  }
+}
+
+struct Writer {
+  Encoded out;
+
+  void bytes(const void* data, size_t size) {
+    if (size > 0) out.bytes.append(static_cast<const char*>(data), size);
+  }
+  size_t count(size_t number) { return bytes(&number, sizeof(number)), number; }
+  void constant(ir::Literal& literal) {
+    ir::Type type = {literal.tensor.dtype(), literal.tensor.shape()};
+    transfer(*this, literal.key);
+    transfer(*this, type);
+    type.bytes() < kSmallestWeightFile ? bytes(literal.tensor.data(), type.bytes())
+                                       : out.weights.push_back(literal);
+  }
+};
+
+struct Reader {
+  std::string_view rest;
+  WeightStore* store = nullptr;
+
+  const char* take(size_t size) {
+    if (size > rest.size()) fail<Error>("it is cut off");
+    return std::exchange(rest, rest.substr(size)).data();
+  }
+  void bytes(void* data, size_t size) {
+    if (size > 0) std::memcpy(data, take(size), size);
+  }
+  size_t count(size_t number) {
+    bytes(&number, sizeof(number));
+    if (number > rest.size() + std::variant_size_v<ir::Attrs>) fail<Error>("it is damaged");
+    return number;
+  }
+  void constant(ir::Literal& literal) {
+    ir::Type type;
+    transfer(*this, literal.key);
+    transfer(*this, type);
+    const char* data = type.bytes() < kSmallestWeightFile ? take(type.bytes()) : nullptr;
+    const std::optional<Tensor> known = store->find(literal.key, type);
+    if (!known && data == nullptr) fail<Error>("one of its weights is missing or damaged");
+    literal.tensor =
+        known ? *known : store->add(literal.key, Tensor::view(type.dtype, type.shape, data).clone());
+  }
+
+  std::vector<std::string> header() {
+    if (!rest.starts_with(kEntryMark)) fail<Error>("it is not one of this version's entries");
+    take(kEntryMark.size());
+    Digest checksum;
+    transfer(*this, checksum);
+    if (checksum != digest_of(rest)) fail<Error>("it is damaged or cut off");
+    std::vector<std::string> names;
+    transfer(*this, names);
+    return names;
+  }
+};
+
+}  // namespace
+
+Encoded encode(Entry entry, const Digest& content, const WeightName& name_of) {
+  Writer body, checked, whole = {{std::string(kEntryMark)}};
+  body.bytes(&content, sizeof(content));
+  transfer(body, entry);
+  std::vector<std::string> names;
+  for (const ir::Literal& weight : body.out.weights) names.push_back(name_of(weight.key));
+  transfer(checked, names);
+  checked.out.bytes += body.out.bytes;
+  Digest checksum = digest_of(checked.out.bytes);
+  transfer(whole, checksum);
+  return {whole.out.bytes + checked.out.bytes, std::move(body.out.weights)};
+}
+
+Entry decode(std::string_view bytes, const Digest& content, WeightStore& store) {
+  Reader reader = {bytes, &store};
+  reader.header();
+  Digest found;
+  transfer(reader, found);
+  if (found != content) fail<Error>("it holds another model's plan");
+  Entry entry;
+  transfer(reader, entry);
+  return entry;
+}
+
+std::optional<std::vector<std::string>> weight_names_in(std::string_view bytes) {
+  try {
+    return Reader{bytes}.header();
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace hr::cache

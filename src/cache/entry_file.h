@@ -1,0 +1,35 @@
+// The format of an .om file: a mark, a checksum, the names of its weight files, and one compiled stage.
+// Only the build that wrote a stage reads it, so the stage's layout is simply that of its structs.
+#pragma once
+
+#include "cache/compiled_stage.h"
+#include "plan/weight_store.h"
+
+namespace hr::cache {
+
+inline constexpr std::string_view kEntryMark = "headrace plan 1\n";
+/// Smaller constants stay inside the entry.
+inline constexpr int64_t kSmallestWeightFile = 32 << 10;
+
+struct Entry {
+  CompiledStage stage;
+  /// Source weights that plans for other shapes may be made from, after the model's file has changed.
+  std::vector<ir::Literal> pinned;
+};
+
+struct Encoded {
+  std::string bytes;
+  /// The constants that it expects to find in files.
+  std::vector<ir::Literal> weights;
+};
+
+using WeightName = std::function<std::string(const Digest& key)>;
+Encoded encode(Entry entry, const Digest& content, const WeightName& name_of);
+
+/// Takes constants from `store`, and adds the others to it. Throws Error, saying what is wrong.
+Entry decode(std::string_view bytes, const Digest& content, WeightStore& store);
+
+/// Nothing if the entry is damaged.
+std::optional<std::vector<std::string>> weight_names_in(std::string_view bytes);
+
+}  // namespace hr::cache

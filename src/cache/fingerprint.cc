@@ -1,0 +1,120 @@
+#include "cache/fingerprint.h"
+
+#include <link.h>
+
+#include <algorithm>
+#include "base/file.h"
+#include "base/shape.h"
+
+namespace hr::cache {
+namespace {
+
+// Names of nodes and the declared shapes of outputs are left out, since no plan depends on them.
+class Describer {
+ public:
+  Hasher hasher;
+  std::vector<const WeightDef*> weights;
+
+  void add(const GraphDef& graph) {
+    add(graph.opsets, graph.inputs, graph.outputs, graph.untyped, graph.weights, graph.variables,
+        graph.nodes);
+  }
+
+ private:
+  template <class First, class Second, class... Rest>
+  void add(const First& first, const Second& second, const Rest&... rest) {
+    add(first), add(second), (add(rest), ...);
+  }
+  template <class T>
+  void add(const T& value) {
+    if constexpr (requires { hasher.add(value); }) {
+      hasher.add(value);
+    } else if constexpr (requires { value.second; }) {
+      add(value.first, value.second);
+    } else {
+      add(value.size());
+      for (const auto& item : value) add(item);
+    }
+  }
+  void add(const std::shared_ptr<const GraphDef>& graph) { add(*graph); }
+  void add(const TensorSpec& spec) { add(spec.name, spec.dtype, spec.is_sequence, spec.is_optional); }
+  void add(const VariableDef& variable) {
+    add(variable.name, variable.initial.dtype(), variable.initial.shape(), variable.next);
+  }
+  void add(const NodeDef& node) {
+    add(node.op, node.domain, node.inputs, node.outputs, node.attributes, node.subgraphs);
+  }
+  void add(const WeightDef& weight) {
+    add(weight.name, weight.tensor.dtype(), weight.tensor.shape());
+    weights.push_back(&weight);
+  }
+  void add(const Tensor& tensor) {
+    add(tensor.dtype(), tensor.shape());
+    hasher.add_bytes(tensor.data(), tensor.byte_size());
+  }
+  void add(const Attribute& attribute) {
+    add(attribute.index());
+    std::visit([this](const auto& value) { this->add(value); }, attribute);
+  }
+};
+
+// Adds the build id in one segment of notes to `id`.
+void read_notes(const char* notes, size_t size, std::string& id) {
+  for (const char* at = notes; at + sizeof(ElfW(Nhdr)) <= notes + size;) {
+    const auto* note = reinterpret_cast<const ElfW(Nhdr)*>(at);
+    const char* contents = at + sizeof(*note) + round_up(note->n_namesz, 4);
+    if (note->n_type == NT_GNU_BUILD_ID) id = to_hex(digest_of({contents, note->n_descsz}));
+    at = contents + round_up(note->n_descsz, 4);
+  }
+}
+
+}  // namespace
+
+Fingerprint fingerprint_of(const GraphDef& graph, int threads) {
+  Describer describer;
+  describer.add(graph);
+  Fingerprint print = {describer.hasher.finish()};
+  std::vector<std::string_view> blocks;
+  for (const WeightDef* weight : describer.weights) {
+    blocks.emplace_back(static_cast<const char*>(weight->tensor.data()), weight->tensor.byte_size());
+    if (weight->file) print.files.insert(weight->file);
+  }
+  for (const auto& file : print.files) file->check_unchanged();
+  const std::vector<Digest> digests = digests_of(blocks, threads);
+  for (const auto& file : print.files) file->release_pages(file->bytes().data(), file->bytes().size());
+
+  Hasher all, one;
+  for (size_t i = 0; i < digests.size(); ++i) {
+    const Tensor& tensor = describer.weights[i]->tensor;
+    all.add(digests[i]);
+    one.add(digests[i]), one.add(tensor.dtype()), one.add(tensor.shape());
+    print.keys[{tensor.data(), tensor.dtype(), tensor.shape()}] = one.finish();
+  }
+  print.weights = all.finish();
+  return print;
+}
+
+std::string build_id() {
+  std::string id;
+  dl_iterate_phdr(
+      [](dl_phdr_info* module, size_t, void* found) {
+        const std::span<const ElfW(Phdr)> segments(module->dlpi_phdr, module->dlpi_phnum);
+        const auto holds_this_code = [&](const ElfW(Phdr) & segment) {
+          return segment.p_type == PT_LOAD &&
+                 reinterpret_cast<uintptr_t>(&read_notes) - module->dlpi_addr - segment.p_vaddr <
+                     segment.p_memsz;
+        };
+        if (std::ranges::none_of(segments, holds_this_code)) return 0;
+        for (const ElfW(Phdr) & segment : segments) {
+          if (segment.p_type != PT_NOTE || segment.p_align > 4) continue;
+          // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers.
+          read_notes(reinterpret_cast<const char*>(module->dlpi_addr + segment.p_vaddr), segment.p_memsz,
+                     *static_cast<std::string*>(found));
+        }
+        return 1;
+      },
+      &id);
+  return id;
+}
+
+}  // namespace hr::cache

@@ -1,0 +1,44 @@
+// Listing a cache, and keeping it small. Nothing here touches a file that the cache did not write.
+#pragma once
+
+#include <chrono>
+#include <map>
+
+#include "cache/index.h"
+
+namespace hr::cache {
+
+inline constexpr std::string_view kVariablesMark = R"({"headrace_variables":)";
+
+/// From text such as "500M" or "8G", in powers of 1024. `role` names it in the InputError.
+int64_t parse_size(std::string_view text, std::string_view role);
+/// HEADRACE_CACHE_LIMIT, or 8 GiB.
+int64_t size_limit();
+
+struct Listed {
+  std::string key;
+  Record record;
+  /// Of its own files, without the weights that it shares.
+  int64_t bytes = 0;
+  std::chrono::system_clock::time_point used;
+  /// Nothing if the entry is damaged or lacks one. Filled only by a thorough survey.
+  std::optional<std::vector<std::string>> weights;
+};
+
+struct Survey {
+  /// The most recently used first.
+  std::vector<Listed> entries;
+  /// The sizes of the weight files, and of what a killed process left out of the indexes.
+  std::map<std::string, int64_t> weights, strays;
+  int64_t bytes = 0;
+};
+
+Survey survey(const Path& folder, bool is_thorough = true);
+
+/// Removes what is damaged or unneeded, and then the least recently used until `limit` is met. With
+/// `key`, it removes all of that key's entries first.
+void prune(const Writer& writer, int64_t limit, const std::optional<std::string>& key = {});
+/// Prunes only if the cache is over `limit`, or a model has too many plans.
+void trim(const Writer& writer, int64_t limit);
+
+}  // namespace hr::cache

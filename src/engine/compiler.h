@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "cache/model_cache.h"
+#include "engine/plan_cache.h"
+#include "headrace/model.h"
+
+namespace hr {
+
+using StagePointer = std::shared_ptr<const CompiledStage>;
+
+/// Finds the plan of a stage: in memory, in the compile cache, or by compiling it.
+class Compiler {
+ public:
+  /// `name` is the model's for people, and may be empty.
+  Compiler(GraphDef graph, int threads, cache::Location location, std::string name);
+
+  const lower::Source& source() const { return source_; }
+  const Backend& backend() const { return *backend_; }
+  Threads threads() const { return {ThreadPool::shared(), thread_cap_}; }
+  const Labels& labels() const { return labels_; }
+  const lower::Entry& first_entry(int32_t block) const { return first_entries_[block]; }
+
+  StagePointer stage_for(const lower::Entry& entry, std::span<const Datum> inputs);
+  /// The model's first stage for these tensors, if it is in memory. It allocates nothing.
+  StagePointer known_stage(std::span<const Tensor* const> inputs);
+  /// Those in memory, the most recently used first.
+  std::vector<StagePointer> first_stages();
+  /// Drops the plans and the weights that they hold.
+  void forget();
+
+  /// Whether the cache has any plan of this model.
+  bool probe_cache();
+  /// "off", "hit" or "miss". Before the first plan, it goes by `probe_cache`.
+  std::string_view cache_state();
+  ModelStats stats();
+
+ private:
+  void add_to_key(const lower::Entry::Input& input, const Tensor& tensor);
+  void open_cache();
+  WeightStore empty_store();
+  std::string describe(const lower::Entry& entry, std::span<const Datum> inputs) const;
+  CompiledStage compile(const lower::Entry& entry, std::span<const Datum> inputs);
+
+  lower::Source source_;
+  const std::vector<lower::Entry> first_entries_;
+  const std::unique_ptr<const Backend> backend_;
+  const Labels labels_;
+  const int thread_cap_;
+  const cache::Location location_;
+  const std::string name_;
+
+  // Held while compiling, so that runs of known shapes go on meanwhile. It also guards the weights' keys.
+  std::mutex compile_mutex_;
+  std::optional<cache::ModelCache> cache_;
+  WeightStore weights_;
+
+  std::mutex mutex_;
+  Hasher hasher_;
+  /// By block and place, so that a loop with ever new shapes cannot push out the plans around it.
+  std::map<std::pair<int32_t, int32_t>, PlanCache> plans_;
+  ModelStats stats_;
+  bool is_in_cache_ = false;
+};
+
+}  // namespace hr

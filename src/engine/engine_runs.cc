@@ -1,0 +1,147 @@
+// The ways to run a model.
+#include <algorithm>
+#include <cstring>
+
+#include "engine/engine.h"
+#include "engine/inputs.h"
+#include "engine/task_queue.h"
+
+namespace hr {
+
+using lower::Data;
+
+static bool overlap(const Tensor& a, const Tensor& b) {
+  const auto first = reinterpret_cast<uintptr_t>(a.data()), second = reinterpret_cast<uintptr_t>(b.data());
+  return a.size() > 0 && b.size() > 0 && first < second + b.byte_size() && second < first + a.byte_size();
+}
+
+static bool has_type(const Tensor& tensor, const ir::Type& type) {
+  return tensor.dtype() == type.dtype && tensor.shape() == type.shape;
+}
+
+void Engine::check_buffers(std::span<Tensor> outputs) const {
+  const std::vector<TensorSpec>& specs = graph().outputs;
+  if (outputs.size() != specs.size())
+    fail<InputError>("the model has ", count_of(specs.size(), "output"), ", but got ",
+                     count_of(outputs.size(), "buffer"));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    outputs[i].mutable_data();
+    for (size_t j = 0; j < i; ++j) {
+      if (overlap(outputs[i], outputs[j]))
+        fail<InputError>("the buffers for outputs ", quote(specs[j].name), " and ", quote(specs[i].name),
+                         " overlap");
+    }
+  }
+}
+
+// The way that allocates nothing, from `workspace.tensors`. It declines whatever is out of the ordinary.
+bool Engine::run_in_place(Workspace& workspace, std::span<Tensor> outputs) {
+  for (const VariableState* state : variables_.all()) workspace.tensors.push_back(&state->value);
+  const StagePointer stage = compiler_.known_stage(workspace.tensors);
+  if (!stage || !is_whole(*stage)) return false;
+
+  workspace.inputs.clear();
+  for (const Tensor* input : workspace.tensors) {
+    if (!is_aligned(*input) ||
+        std::ranges::any_of(outputs, [&](const Tensor& output) { return overlap(*input, output); }))
+      return false;
+    workspace.inputs.push_back(input->data());
+  }
+  workspace.outputs.clear();
+  for (const ir::Value made : stage->plan.program.outputs) {
+    const size_t index = workspace.outputs.size();
+    Tensor& buffer =
+        index < outputs.size() ? outputs[index] : variables_.assigned()[index - outputs.size()]->spare;
+    if (!has_type(buffer, stage->plan.program[made].type) || !is_aligned(buffer)) return false;
+    workspace.outputs.push_back(buffer.mutable_data());
+  }
+  const std::array<uint32_t, 2> seed = entropy_.for_stage(*stage);
+  workspace.inputs.push_back(seed.data());
+  workspace.executor.run_into(stage->plan, compiler_.backend(), compiler_.threads(), workspace.inputs,
+                              workspace.outputs, compiler_.labels());
+  for (VariableState* state : variables_.assigned()) std::swap(state->value, state->spare);
+  return true;
+}
+
+Data Engine::run_stages(Workspace& workspace, Data inputs, std::span<Tensor> outputs) {
+  for (const VariableState* state : variables_.all()) inputs.emplace_back(state->value);
+  StagePointer stage = first_stage(inputs);
+  Data results;
+  try {
+    results = StageRunner{compiler_, workspace.executor, entropy_}.run(std::move(stage), inputs);
+  } catch (const ShapeError& error) {
+    blame(error, inputs);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const auto* made = std::get_if<Tensor>(&results[i]);
+    if (made != nullptr && has_type(outputs[i], {made->dtype(), made->shape()})) continue;
+    fail<InputError>("output ", quote(graph().outputs[i].name), " is ",
+                     made != nullptr ? join(made->dtype(), " ", made->shape()) : "not a tensor",
+                     ", but its buffer is ", outputs[i].dtype(), " ", outputs[i].shape());
+  }
+  variables_.assign(std::span(results).subspan(graph().outputs.size()));
+  results.resize(graph().outputs.size());
+
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].size() > 0)
+      std::memcpy(outputs[i].mutable_data(), std::get<Tensor>(results[i]).data(), outputs[i].byte_size());
+    results[i] = outputs[i];
+  }
+  // A plan's outputs are new, but a sequence may still hold the caller's tensors.
+  for (Datum& result : results) {
+    if (auto* sequence = std::get_if<lower::Sequence>(&result))
+      std::ranges::transform(*sequence, sequence->begin(), &Tensor::clone);
+  }
+  return results;
+}
+
+Data Engine::run(Loading& loading, Data inputs, std::span<Tensor> outputs) {
+  if (!outputs.empty()) check_buffers(outputs);
+  const Loading::Lease workspace(loading);
+  const std::lock_guard lock(variables_);
+  const ThreadPool::Caller caller(ThreadPool::shared());
+  if (!outputs.empty()) {
+    workspace->tensors.clear();
+    for (const Datum& input : inputs) workspace->tensors.push_back(std::get_if<Tensor>(&input));
+    if (std::ranges::count(workspace->tensors, nullptr) == 0 && run_in_place(*workspace, outputs))
+      return {outputs.begin(), outputs.end()};
+  }
+  return run_stages(*workspace, std::move(inputs), outputs);
+}
+
+// Inputs need no check on the short way, since a plan exists only for those that passed one.
+void Engine::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  check_buffers(outputs);
+  const std::shared_ptr<Loading> bound = loading();
+  {
+    const Loading::Lease workspace(*bound);
+    const std::lock_guard lock(variables_);
+    const ThreadPool::Caller caller(ThreadPool::shared());
+    workspace->tensors.clear();
+    auto next = inputs.begin();
+    for (size_t i = 0; i < graph().inputs.size() && (bound->frozen(i) != nullptr || next != inputs.end());
+         ++i)
+      workspace->tensors.push_back(bound->frozen(i) != nullptr ? bound->frozen(i) : &*next++);
+    if (next == inputs.end() && workspace->tensors.size() == graph().inputs.size() &&
+        run_in_place(*workspace, outputs))
+      return;
+  }
+  run(*bound, bound->complete(Data(inputs.begin(), inputs.end())), outputs);
+}
+
+Future Engine::launch(std::shared_ptr<Loading> loading, Data inputs, RunOptions options) {
+  if (!options.outputs.empty()) check_buffers(options.outputs);
+  loading->copy_host_inputs(inputs);
+  if (!options.stream) {
+    const std::lock_guard lock(mutex_);
+    if (TaskQueue::of(own_stream_).is_forked()) own_stream_ = Stream();
+    options.stream = own_stream_;
+  }
+  auto work = [self = shared_from_this(), loading = std::move(loading), inputs = std::move(inputs),
+               outputs = std::move(options.outputs)]() mutable {
+    return self->run(*loading, std::move(inputs), outputs);
+  };
+  return TaskQueue::of(*options.stream).push(std::move(work), std::move(options.callback));
+}
+
+}  // namespace hr

@@ -1,0 +1,133 @@
+#include "engine/task_queue.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "base/fail.h"
+#include "base/spin.h"
+#include "headrace/interrupt.h"
+
+namespace hr {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr Clock::duration kLongestNap = 100ms, kIdleLife = 500ms;
+// Only the first is ever thrown, so a stream that nobody waits for need not keep them all.
+constexpr size_t kMostFailures = 64;
+
+thread_local const TaskQueue* served = nullptr;
+
+[[noreturn]] void refuse_forked() {
+  fail<Error>("this stream belongs to the parent process; make a new Stream after the fork");
+}
+
+template <class Action>
+std::exception_ptr error_of(const Action& action) {
+  try {
+    action();
+    return nullptr;
+  } catch (...) {
+    // A thread that is being ended unwinds with a foreign exception, which must not be swallowed.
+    if (!std::current_exception()) throw;
+    return std::current_exception();
+  }
+}
+
+}  // namespace
+
+Task::Task(const TaskQueue* queue) : queue_(queue), process_(getpid()) {}
+
+void Task::finish() {
+  const std::lock_guard lock(mutex_);
+  is_done_.store(true, std::memory_order_release);
+  changed_.notify_all();
+}
+
+void Task::wait(Timeout timeout) {
+  if (timeout && !(timeout->count() >= 0))
+    fail<InputError>("the timeout is ", timeout->count(), "; it must be 0 or more seconds");
+  if (is_done()) return;
+  if (process_ != getpid()) refuse_forked();
+  if (served == queue_) fail<Error>("work on a stream cannot wait for later work on the same stream");
+  for (const Clock::time_point started = Clock::now(); !is_done(); InterruptScope::poll()) {
+    const std::chrono::duration<double> left = timeout ? *timeout - (Clock::now() - started) : kLongestNap;
+    if (left <= 0s)
+      fail<TimeoutError>("the stream's work did not end within ", timeout.value_or(0s).count(), " s");
+    InterruptScope::sleep([&] {
+      if (spin_until(20us, [&] { return is_done(); })) return;
+      std::unique_lock lock(mutex_);
+      changed_.wait_for(lock, std::min<std::chrono::duration<double>>(left, kLongestNap),
+                        [&] { return is_done(); });
+    });
+  }
+}
+
+TaskQueue::TaskQueue() : process_(getpid()) {}
+
+bool TaskQueue::is_on_a_stream() { return served != nullptr; }
+
+bool TaskQueue::is_forked() const { return process_ != getpid(); }
+
+Future TaskQueue::push(Work work, Callback callback) {
+  if (is_forked()) refuse_forked();
+  const auto task = std::make_shared<Task>(this);
+  const std::lock_guard lock(mutex_);
+  // Nothing is in front of it, so a mere mark is reached already.
+  if (!work && !has_thread_) return task->finish(), Future(task);
+  try {
+    if (!has_thread_) std::thread([self = shared_from_this()] { self->serve(); }).detach();
+  } catch (const std::system_error& error) {
+    fail<Error>("the stream's thread could not start (", error.what(), "); use fewer streams");
+  }
+  has_thread_ = true;
+  items_.push_back({task, std::move(work), std::move(callback)});
+  has_work_.notify_one();
+  return Future(task);
+}
+
+void TaskQueue::note_failure(std::shared_ptr<Task> task) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(failures_, [](const auto& earlier) { return earlier->is_reported.load(); });
+  if (failures_.size() < kMostFailures) failures_.push_back(std::move(task));
+}
+
+void TaskQueue::perform(Item item) {
+  if (item.work) item.task->error = error_of([&] { item.task->outputs = item.work(); });
+  item.work = nullptr;
+  if (item.task->error) note_failure(item.task);
+  item.task->finish();
+  if (!item.callback) return;
+  const auto called = std::make_shared<Task>(this);
+  called->error = error_of([&] { item.callback(Future(item.task)); });
+  if (called->error) note_failure(called);
+}
+
+void TaskQueue::serve() {
+  pthread_setname_np(pthread_self(), "headrace-stream");
+  served = this;
+  std::unique_lock lock(mutex_);
+  while (has_work_.wait_for(lock, kIdleLife, [&] { return !items_.empty(); })) {
+    Item item = std::move(items_.front());
+    items_.pop_front();
+    lock.unlock();
+    perform(std::move(item));
+    lock.lock();
+  }
+  has_thread_ = false;
+}
+
+void TaskQueue::synchronize(Timeout timeout) {
+  push({}).synchronize(timeout);
+  std::unique_lock lock(mutex_);
+  const std::deque<std::shared_ptr<Task>> failures = std::exchange(failures_, {});
+  lock.unlock();
+  for (const auto& task : failures) {
+    if (!task->is_reported) std::rethrow_exception(task->error);
+  }
+}
+
+}  // namespace hr

@@ -1,0 +1,70 @@
+// What stands behind Stream, Event and Future.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+
+#include "headrace/stream.h"
+
+namespace hr {
+
+class Task {
+ public:
+  explicit Task(const TaskQueue* queue);
+
+  bool is_done() const { return is_done_.load(std::memory_order_acquire); }
+  void wait(Timeout timeout);
+  void finish();
+
+  /// Both are set before `finish`.
+  std::vector<Datum> outputs;
+  std::exception_ptr error;
+  std::atomic<bool> is_reported = false;
+
+ private:
+  /// Only compared.
+  const TaskQueue* const queue_;
+  const int process_;
+  std::atomic<bool> is_done_ = false;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+};
+
+/// Its thread starts with the first task, and ends after a while without any.
+class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
+ public:
+  using Work = std::function<std::vector<Datum>()>;
+  using Callback = std::function<void(const Future&)>;
+
+  TaskQueue();
+  static TaskQueue& of(const Stream& stream) { return *stream.queue_; }
+  static bool is_on_a_stream();
+  /// Whether this is a forked child, which lacks the thread.
+  bool is_forked() const;
+
+  /// `work` is destroyed before its task is done.
+  Future push(Work work, Callback callback = {});
+  void synchronize(Timeout timeout);
+
+ private:
+  struct Item {
+    std::shared_ptr<Task> task;
+    Work work;
+    Callback callback;
+  };
+
+  void serve();
+  void perform(Item item);
+  void note_failure(std::shared_ptr<Task> task);
+
+  const int process_;
+  std::mutex mutex_;
+  std::condition_variable has_work_;
+  std::deque<Item> items_;
+  bool has_thread_ = false;
+  std::deque<std::shared_ptr<Task>> failures_;
+};
+
+}  // namespace hr

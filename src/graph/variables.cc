@@ -1,0 +1,62 @@
+#include "graph/variables.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+
+namespace hr {
+
+static constexpr const char* kDomain = "headrace";
+static constexpr int64_t kVersion = 1;
+
+void assign_variable(GraphDef& graph, const std::string& name, const std::string& next) {
+  const auto found = std::ranges::find(graph.variables, name, &VariableDef::name);
+  if (found == graph.variables.end())
+    fail<ModelError>(quote(name), " is not a variable of this graph, so it cannot be assigned");
+  if (!found->next.empty())
+    fail<ModelError>("variable ", quote(name), " is assigned twice; a run can give it one new value");
+  found->next = next;
+}
+
+void variables_from_nodes(GraphDef& graph) {
+  const auto version = graph.opsets.find(kDomain);
+  if (version == graph.opsets.end()) return;
+  if (version->second > kVersion)
+    fail<ModelError>("it uses version ", version->second,
+                     " of Headrace's operators, but this Headrace reads version ", kVersion);
+  const auto declares = [](const NodeDef& node) {
+    const auto value = node.attributes.find("value");
+    return node.domain == kDomain && node.op == "Variable" && node.outputs.size() == 1 &&
+           value != node.attributes.end() && std::holds_alternative<Tensor>(value->second);
+  };
+  const auto assigns = [](const NodeDef& node) {
+    return node.domain == kDomain && node.op == "Assign" && node.inputs.size() == 2;
+  };
+  for (const NodeDef& node : graph.nodes) {
+    if (declares(node))
+      graph.variables.push_back({node.outputs[0], std::get<Tensor>(node.attributes.at("value"))});
+  }
+  for (const NodeDef& node : graph.nodes) {
+    if (assigns(node)) assign_variable(graph, node.inputs[0], node.inputs[1]);
+  }
+  std::erase_if(graph.nodes, [&](const NodeDef& node) { return declares(node) || assigns(node); });
+  graph.opsets.erase(version);
+}
+
+GraphDef with_variables_as_nodes(GraphDef graph) {
+  std::vector<NodeDef> declarations;
+  for (const VariableDef& variable : graph.variables) {
+    graph.opsets[kDomain] = kVersion;
+    declarations.push_back({.op = "Variable",
+                            .domain = kDomain,
+                            .outputs = {variable.name},
+                            .attributes = {{"value", variable.initial}}});
+    if (!variable.next.empty())
+      graph.nodes.push_back({.op = "Assign", .domain = kDomain, .inputs = {variable.name, variable.next}});
+  }
+  graph.nodes.insert(graph.nodes.begin(), declarations.begin(), declarations.end());
+  graph.variables.clear();
+  return graph;
+}
+
+}  // namespace hr
