@@ -13,7 +13,8 @@ build: $(VENV)/has-build
 
 # make demo QUERY="..." FOLDER=...
 demo: build $(VENV)/has-demo
-	@$(PYTHON) examples/semantic_search.py $(if $(FOLDER),--folder "$$FOLDER") $(if $(QUERY),-- "$$QUERY")
+	@rm -rf build/demo-profile
+	@$(PYTHON) examples/semantic_search.py --profile build/demo-profile $(if $(FOLDER),--folder "$$FOLDER") $(if $(QUERY),-- "$$QUERY")
 
 test: test-cpp test-threads test-python
 
@@ -28,6 +29,7 @@ test-threads: $(VENV)/has-build
 	setarch -R build/thread/tests/headrace_thread_tests --gtest_brief=1
 
 test-python: build $(VENV)/has-test $(VENV)/has-demo
+	tools/system_packages.sh chromium fonts-dejavu-core
 	$(PYTHON) -m pytest -q
 
 lint: build $(VENV)/has-lint $(VENV)/has-demo
@@ -43,7 +45,7 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-# make bench ONLY=models (or starts, shapes, flows or texts)
+# make bench ONLY=models (or starts, shapes, profiling, flows or texts)
 bench: build $(VENV)/has-models
 	cmake --build $(BUILD) --target flow_bench
 	$(VENV)/models/bin/python bench/exported_models.py build/models

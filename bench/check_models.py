@@ -13,16 +13,13 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import numpy as np
 import onnx
 import zoo
-from inference import THREADS, TOLERANCE, onnxruntime_session
+from inference import QUANTISED_TOLERANCE, THREADS, TOLERANCE, onnxruntime_session
 from report import interleaved, print_table, seconds_of
 from tqdm import tqdm
 
 import headrace as hr
 
 SLOWEST_RATIO = 0.5
-# One value that rounds the other way changes thousands after it. ONNX Runtime's own optimisation
-# levels differ by up to 0.06 on these models.
-QUANTISED_TOLERANCE = 0.06
 
 
 def largest_error(ours: zoo.Arrays, theirs: zoo.Arrays) -> float:

@@ -1,4 +1,4 @@
-"""Opens a model with one engine, runs it once, and prints the seconds and the peak MiB that took."""
+"""Opens a model with one engine, runs it once, and prints the seconds  and the peak MiB."""
 
 import re
 import sys

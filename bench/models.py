@@ -10,6 +10,9 @@ from typing import Any
 import exports
 import numpy as np
 from numpy.typing import NDArray
+from quantiser import quantise
+
+import headrace as hr
 
 Inputs = dict[str, NDArray[Any]]
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -20,9 +23,10 @@ class Case:
     name: str
     model: Callable[[Path], Path]
     inputs: Inputs
+    group: str = "float32"
 
 
-def export_classifier(architecture: str, folder: Path) -> Path:
+def export_vision(architecture: str, folder: Path, size: tuple[int, int] = (224, 224)) -> Path:
     """Speed does not depend on trained weights, so these are seeded random ones."""
     path = folder / f"{architecture}.onnx"
     if path.exists():
@@ -31,7 +35,10 @@ def export_classifier(architecture: str, folder: Path) -> Path:
     import torchvision
 
     torch.manual_seed(0)
-    network = torchvision.models.get_model(architecture)
+    segments = architecture in torchvision.models.list_models(torchvision.models.segmentation)
+    network = torchvision.models.get_model(
+        architecture, **({"weights_backbone": None} if segments else {})
+    )
     # Fresh batch norms are the identity. With real statistics the activations keep a usable
     # scale through every layer, so that comparing the outputs means something.
     for layer in network.modules():
@@ -40,12 +47,12 @@ def export_classifier(architecture: str, folder: Path) -> Path:
             torch.nn.init.uniform_(layer.weight, 0.5, 1.5)
             torch.nn.init.normal_(layer.bias, std=0.1)
     with torch.no_grad():
-        network(torch.randn(8, 3, 224, 224))
+        network(torch.randn(4, 3, *size))
     partial = path.with_suffix(".partial")
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             network.eval(),
-            (torch.randn(1, 3, 224, 224),),
+            (torch.randn(1, 3, *size),),
             partial,
             input_names=["image"],
             output_names=["logits"],
@@ -69,12 +76,69 @@ def export_from_hub(
     return exports.export(path, "torchscript", load, forward, example, {})
 
 
+def build_perceptron(folder: Path) -> Path:
+    graph, random = hr.Graph(), np.random.default_rng(0)
+    x = graph.input("x", np.float32, [1, 64])
+    for rows, columns in [(64, 128), (128, 128), (128, 10)]:
+        weights = random.standard_normal((rows + 1, columns), np.float32) / rows**0.5
+        x = graph.op("Gemm", x, weights[1:], weights[0])
+        x = graph.op("Relu", x) if columns > 10 else x
+    graph.output(x)
+    graph.save(folder / "perceptron.onnx")
+    return folder / "perceptron.onnx"
+
+
+def export_recurrent(kind: str, example: Inputs, folder: Path) -> Path:
+    def load() -> Any:
+        import torch
+
+        torch.manual_seed(0)
+        return getattr(torch.nn, kind)(example["x"].shape[2], 256, 2, bidirectional=kind == "LSTM")
+
+    def forward(network: Any, inputs: dict[str, Any]) -> tuple[Any, ...]:
+        return (network(inputs["x"])[0],)
+
+    return exports.export(folder / kind / "model.onnx", "torchscript", load, forward, example, {})
+
+
+def quantised(case: Case, is_dynamic: bool) -> Case:
+    def make(folder: Path) -> Path:
+        path = folder / f"{case.name.split()[0]}-int8.onnx"
+        return quantise(case.model(folder), path, None if is_dynamic else [case.inputs])
+
+    return Case(
+        f"{case.name}, {'dynamic' if is_dynamic else 'QDQ'} int8", make, case.inputs, "int8"
+    )
+
+
+def other_cases(random: np.random.Generator) -> Iterator[Case]:
+    """Other kinds of network, at odd sizes."""
+    for name, architecture, size in [
+        ("EfficientNet-B0", "efficientnet_b0", (241, 233)),
+        ("MobileNetV3", "mobilenet_v3_large", (199, 257)),
+        ("ShuffleNetV2", "shufflenet_v2_x1_0", (227, 227)),
+        ("SqueezeNet", "squeezenet1_1", (231, 201)),
+        ("DenseNet-121", "densenet121", (193, 211)),
+        ("RegNetY-800MF", "regnet_y_800mf", (215, 229)),
+        ("ConvNeXt-T", "convnext_tiny", (200, 168)),
+        ("LR-ASPP", "lraspp_mobilenet_v3_large", (321, 433)),
+    ]:
+        image = {"image": random.standard_normal((1, 3, *size), dtype=np.float32)}
+        make = functools.partial(export_vision, architecture, size=size)
+        yield Case(f"{name} {size[0]}x{size[1]}", make, image, "other")
+    for kind, batch in [("LSTM", 1), ("GRU", 7)]:
+        steps = {"x": random.standard_normal((97, batch, 80), dtype=np.float32)}
+        make = functools.partial(export_recurrent, kind, steps)
+        yield Case(f"{kind} 97x{batch}", make, steps, "other")
+
+
 def cases() -> Iterator[Case]:
     random = np.random.default_rng(0)
     image = {"image": random.standard_normal((1, 3, 224, 224), dtype=np.float32)}
-    yield Case("ResNet-18", lambda folder: export_classifier("resnet18", folder), image)
-    yield Case("ResNet-50", lambda folder: export_classifier("resnet50", folder), image)
-    yield Case("MobileNetV2", lambda folder: export_classifier("mobilenet_v2", folder), image)
+    yield Case("ResNet-18", lambda folder: export_vision("resnet18", folder), image)
+    yield (resnet := Case("ResNet-50", lambda folder: export_vision("resnet50", folder), image))
+    yield quantised(resnet, is_dynamic=False)
+    yield Case("MobileNetV2", lambda folder: export_vision("mobilenet_v2", folder), image)
     for batch, length in [(1, 128), (32, 32)]:
         ids = random.integers(1000, 30000, (batch, length))
         tokens = {
@@ -82,10 +146,14 @@ def cases() -> Iterator[Case]:
             "attention_mask": np.ones_like(ids),
             "token_type_ids": np.zeros_like(ids),
         }
-        yield Case(f"MiniLM-L6 {batch}x{length}", download_minilm, tokens)
+        yield (minilm := Case(f"MiniLM-L6 {batch}x{length}", download_minilm, tokens))
         if batch == 1:
+            yield quantised(minilm, is_dynamic=True)
             bert = "AutoModel", "google-bert/bert-base-uncased", exports.embed, tokens
             yield Case(f"BERT-base 1x{length}", functools.partial(export_from_hub, *bert), tokens)
     pixels = {"pixel_values": image["image"]}
     vit = "AutoModelForImageClassification", "google/vit-base-patch16-224", exports.classify, pixels
     yield Case("ViT-B/16", functools.partial(export_from_hub, *vit), pixels)
+    row = {"x": random.standard_normal((1, 64), dtype=np.float32)}
+    yield Case("MLP 64-128-128-10", build_perceptron, row, "small")
+    yield from other_cases(random)

@@ -9,14 +9,21 @@ sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 import openvino  # noqa: E402
 
 
-def openvino_model(path: str, threads: int, cache: str | None = None) -> Any:
-    """Held to float32, since it picks bfloat16 by itself where the processor has it."""
+def openvino_model(
+    path: str, threads: int, cache: str | None = None, shapes: dict[str, Any] | None = None
+) -> Any:
+    """Held to float32, since it picks bfloat16 by itself where the processor has it.
+
+    It is faster if it is told the shapes, which it takes from the arrays in `shapes`.
+    """
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": "f32",
         "ENABLE_HYPER_THREADING": True,
     }
-    return openvino.Core().compile_model(
-        path, "CPU", settings | ({"CACHE_DIR": cache} if cache else {})
-    )
+    core = openvino.Core()
+    model = core.read_model(path) if shapes else path
+    if shapes:
+        model.reshape({name: list(array.shape) for name, array in shapes.items()})
+    return core.compile_model(model, "CPU", settings | ({"CACHE_DIR": cache} if cache else {}))

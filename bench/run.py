@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-PARTS = ["models", "starts", "shapes", "flows", "texts"]
+PARTS = ["models", "starts", "shapes", "profiling", "flows", "texts"]
 
 
 def main() -> None:
@@ -19,6 +19,7 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     import flows
     import inference
+    import profiling
     import shapes
     import starts
     import texts
@@ -40,6 +41,8 @@ def main() -> None:
         starts.measure(models)
     if "shapes" in parts:
         shapes.measure(models)
+    if "profiling" in parts:
+        profiling.measure(models)
     if "flows" in parts:
         flows.measure(arguments.build / "tests" / "flow_bench")
     if "texts" in parts:

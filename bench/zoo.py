@@ -1,7 +1,6 @@
 """The real models that `make check-models` runs, and their inputs."""
 
 import functools
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +8,11 @@ from typing import Any
 
 import exports
 import numpy as np
-import onnx
 from exports import EXPORTERS, Inputs
 from huggingface_hub import hf_hub_download
-from models import MINILM
+from models import download_minilm
 from numpy.typing import NDArray
-from onnxruntime import quantization
+from quantiser import quantise
 
 Arrays = list[NDArray[Any]]
 Run = Callable[[Inputs], Arrays]
@@ -131,18 +129,6 @@ def download(repository: str, name: str, _: Path) -> Path:
     return Path(hf_hub_download(repository, name))
 
 
-def derived(make: Callable[[Path], None]) -> Callable[[Path], Path]:
-    def once(folder: Path) -> Path:
-        if not (folder / "model.onnx").exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            logging.disable(logging.WARNING)
-            make(folder / "partial.onnx")
-            (folder / "partial.onnx").rename(folder / "model.onnx")
-        return folder / "model.onnx"
-
-    return once
-
-
 def voices() -> Iterator[Entry]:
     file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     scales = np.array([0, 1, 0], np.float32)  # noise, length, and noise of the durations
@@ -163,42 +149,30 @@ def voices() -> Iterator[Entry]:
     yield Entry("Kokoro", kokoro, phonemes, cuts=names)
 
 
-class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, inputs: list[Inputs]) -> None:
-        self.rest = iter(inputs)
-
-    def get_next(self) -> Inputs | None:
-        return next(self.rest, None)
-
-
 def quantised() -> Iterator[Entry]:
-    """Weights have 7 bits, because with 8 ONNX Runtime's sums saturate on AVX2."""
     tokens = [ids(1, 128), ids(8, 20)]
     texts: list[Inputs] = [
         {"input_ids": x, "attention_mask": np.ones_like(x), "token_type_ids": np.zeros_like(x)}
         for x in tokens
     ]
 
-    def dynamic(path: Path) -> None:
-        source = onnx.load(hf_hub_download(MINILM, "onnx/model.onnx"))
-        quantization.quantize_dynamic(source, path, per_channel=True, reduce_range=True)
+    def dynamic(folder: Path) -> Path:
+        return quantise(download_minilm(folder), folder / "model.onnx", None)
 
-    yield Entry("MiniLM-L6, dynamic int8", derived(dynamic), texts, is_quantised=True)
+    yield Entry("MiniLM-L6, dynamic int8", dynamic, texts, is_quantised=True)
 
     images = [{"pixel_values": normal(*shape)} for shape in [(1, 3, 224, 224), (2, 3, 161, 190)]]
     resnet = hub("AutoModelForImageClassification", "microsoft/resnet-50")
     axes = {"pixel_values": {0: "batch", 2: "h", 3: "w"}}
 
-    def static(form: Any, path: Path) -> None:
-        source = path.parents[1] / "resnet-50" / "model.onnx"
+    def static(form: str, folder: Path) -> Path:
+        source = folder.parent / "resnet-50" / "model.onnx"
         exports.export(source, "torchscript", resnet, exports.classify, images[-1], axes)
-        options = {"activation_type": quantization.QuantType.QUInt8, "reduce_range": True}
-        samples = Samples(images[:1])
-        quantization.quantize_static(source, path, samples, form, per_channel=True, **options)
+        return quantise(source, folder / "model.onnx", images[:1], form)
 
-    for form in quantization.QuantFormat:
-        make = derived(functools.partial(static, form))
-        yield Entry(f"ResNet-50, {form.name} int8", make, images, is_quantised=True)
+    for form in ["QOperator", "QDQ"]:
+        make = functools.partial(static, form)
+        yield Entry(f"ResNet-50, {form} int8", make, images, is_quantised=True)
 
 
 def entries() -> list[Entry]:

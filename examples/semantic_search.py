@@ -1,6 +1,7 @@
 """Semantic search over a folder of text files: tokenizer, MiniLM and pooling as one pipeline."""
 
 import argparse
+import contextlib
 import os
 import re
 import sys
@@ -101,6 +102,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("query", nargs="?", default="What happens if one message is bad?")
     parser.add_argument("--folder", type=Path, default=Path(__file__).parents[1] / "docs")
+    parser.add_argument("--profile", type=Path, help="a folder to leave a profile in")
     arguments = parser.parse_args()
     passages = list(passages_in(arguments.folder))
     if not passages:
@@ -121,11 +123,12 @@ def main() -> None:
         flow = spelling_flow(texts)
 
     started = time.perf_counter()
-    with flow:
+    recording = hr.profile(arguments.profile) if arguments.profile else None
+    with flow, recording or contextlib.nullcontext():
         results = tqdm(flow.map(texts), "Embedding", len(texts), unit=" passages")
         vectors = np.stack([result.values[0] for result in results])
         (query,) = flow.map([arguments.query])
-    print(f"Embedded {len(texts)} passages in {time.perf_counter() - started:.1f} s\n")
+        print(f"Embedded {len(texts)} passages in {time.perf_counter() - started:.1f} s\n")
 
     print(f"Best passages for: {arguments.query}")
     scores = vectors @ query.values[0]
@@ -135,6 +138,8 @@ def main() -> None:
         print(
             f"\n{scores[index]:.2f}  {place}\n{textwrap.indent(textwrap.fill(shown, 90), ' ' * 6)}"
         )
+    if recording:
+        print(f"\n{recording.findings[0]}\nThe profile's report is {recording.report}")
 
 
 if __name__ == "__main__":

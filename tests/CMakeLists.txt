@@ -11,7 +11,7 @@ function(add_test_program name)
 endfunction()
 
 if(HEADRACE_SANITIZER STREQUAL "thread")
-  add_test_program(headrace_thread_tests base/thread_pool_test.cc engine/*.cc flow/*.cc)
+  add_test_program(headrace_thread_tests base/thread_pool_test.cc base/trace_test.cc engine/*.cc flow/*.cc)
   return()
 endif()
 add_test_program(headrace_tests */*.cc)

@@ -11,6 +11,7 @@ ROWS = [
     ["formats", "lower", "passes"],
     ["plan"],
     ["cpu", "cache"],
+    ["profile"],
     ["engine"],
     ["flow"],
     ["cli"],
@@ -19,6 +20,7 @@ ROWS = [
 PUBLIC = {
     **dict.fromkeys(["export.h", "error.h", "interrupt.h", "tensor.h"], "base"),
     **dict.fromkeys(["graph.h", "operator.h"], "graph"),
+    "profile.h": "profile",
     **dict.fromkeys(["model.h", "stream.h", "variable.h"], "engine"),
     **dict.fromkeys(["message.h", "function.h", "flow_node.h", "flow.h", "headrace.h"], "flow"),
 }

@@ -52,7 +52,7 @@ def tidy(entry: dict[str, str]) -> str:
 def main(build: Path) -> str:
     PASSED.mkdir(parents=True, exist_ok=True)
     entries = json.loads((build / "compile_commands.json").read_text())
-    own = {e["file"]: e for e in entries if not re.search("site-packages|_pch", e["file"])}
+    own = {e["file"]: e for e in entries if not re.search("site-packages|/build/", e["file"])}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return "".join(pool.map(tidy, own.values()))
 

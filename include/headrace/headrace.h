@@ -6,6 +6,7 @@
 #include "headrace/interrupt.h"
 #include "headrace/model.h"
 #include "headrace/operator.h"
+#include "headrace/profile.h"
 #include "headrace/stream.h"
 #include "headrace/tensor.h"
 #include "headrace/variable.h"

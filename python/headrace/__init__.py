@@ -11,6 +11,7 @@ from headrace.graph import Graph, Value
 from headrace.model import Model, Summary, TensorSpec
 from headrace.nodes import Batch, CountBatch, FlowData, FlowNode, FlowOperator, GraphPp, TimeBatch
 from headrace.operators import register_operator
+from headrace.profiling import profile, profile_range
 from headrace.streams import Event, Stream
 from headrace.variables import Variable
 
@@ -44,6 +45,8 @@ __all__ = [
     "get_library_dir",
     "header",
     "message_id",
+    "profile",
+    "profile_range",
     "register_operator",
     "set_header",
 ]

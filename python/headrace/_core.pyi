@@ -1,6 +1,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -111,6 +112,13 @@ class Model:
         /,
     ) -> Future: ...
     def stats(self) -> dict[str, int]: ...
+
+class Profile:
+    def __init__(self, folder: _Path, options: str, /) -> None: ...
+    def stop(self) -> tuple[Path, list[str]]: ...
+
+class ProfileRange:
+    def __init__(self, name: str, /) -> None: ...
 
 class ObjectMaker:
     def __init__(self, manager: Callable[[], AbstractContextManager[Any]], /) -> None: ...

@@ -156,7 +156,7 @@ class Model:
         outputs: Arrays | None = None,
         share_inputs: bool = False,
     ) -> Future[list[Any]]:
-        """Checks and copies the inputs, and returns at once. Without `stream`, the model has its own.
+        """Checks and copies the inputs, and returns at once. The model has a stream of its own.
 
         With `share_inputs`, only host inputs are copied, and the others are read during the run.
         """

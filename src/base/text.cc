@@ -5,8 +5,11 @@
 #include <algorithm>
 #include <bit>
 #include <cctype>
+#include <charconv>
+#include <cmath>
 #include <numeric>
 #include <utility>
+#include "base/fail.h"
 
 namespace hr {
 
@@ -72,6 +75,16 @@ std::string suggest(std::string_view wrong, std::span<const std::string> known) 
   if (nearest == known.end()) return "";
   const bool is_near = 2 * distance(*nearest) <= std::max(wrong.size(), nearest->size());
   return is_near ? join("; did you mean ", quote(*nearest), "?") : join("; use one of ", quote_all(known));
+}
+
+int64_t parse_size(std::string_view text, std::string_view role) {
+  double number = -1;
+  const char* end = std::from_chars(text.begin(), text.end(), number).ptr;
+  const std::string_view unit(end, text.end());
+  const size_t power = unit.empty() ? 0 : std::string_view("BKMGT").find(static_cast<char>(unit[0] & ~32));
+  if (!(number >= 0) || power > 4 || (unit.size() > 1 && unit.substr(1) != "B" && unit.substr(1) != "iB"))
+    fail<InputError>(role, " is ", quote(text), ", but must be a size such as 500M or 8G");
+  return static_cast<int64_t>(std::min(std::ldexp(number, 10 * static_cast<int>(power)), 0x1p62));
 }
 
 std::string count_of(size_t count, std::string_view noun) {

@@ -52,6 +52,9 @@ std::string quote(std::string_view text);
 std::string quote_all(std::span<const std::string> texts);
 /// `; did you mean "size"?` with the nearest of `known`, or all of them if none is near.
 std::string suggest(std::string_view wrong, std::span<const std::string> known);
+/// From text such as "500M" or "8GB", in powers of 1024. `role` names it in the InputError.
+int64_t parse_size(std::string_view text, std::string_view role);
+
 /// "1 input", "2 inputs"
 std::string count_of(size_t count, std::string_view noun);
 /// "float32 [batch, 3]"

@@ -16,6 +16,7 @@
 #include <memory>
 #include <system_error>
 
+#include "base/counters.h"
 #include "base/cpu_budget.h"
 #include "base/log.h"
 #include "base/spin.h"
@@ -118,6 +119,7 @@ void ThreadPool::run(int64_t count, int threads, const void* task, Invoke invoke
   }
   job->task = task;
   job->invoke = invoke;
+  job->label = trace::is_on(trace::kKernels) ? trace::current_kernel : trace::KernelLabel();
   for (int64_t first = 0; first < count; first += kLargestJob) {
     job->first = first;
     share(*job, static_cast<uint32_t>(std::min(count - first, kLargestJob)), threads);
@@ -153,14 +155,23 @@ void ThreadPool::share(Job& job, uint32_t count, int threads) {
 bool ThreadPool::help(Job& job) {
   int seat = 0;
   uint32_t mine = 0;
+  std::optional<trace::Span> span;
+  std::optional<trace::CounterSpan> counted;
   for (Unclaimed left = job.unclaimed.load(); left.front < left.back && (seat > 0 || left.seats > 0);) {
     const Unclaimed rest = {left.front, left.back - 1U, left.seats - (seat == 0 ? 1U : 0U)};
     if (!job.unclaimed.compare_exchange_weak(left, rest)) continue;
+    if (seat == 0 && job.label.plan != 0) {
+      span.emplace(trace::kKernels, [&] {
+        return trace::Event{trace::Kind::kShare, job.label.step, "", job.label.plan, job.label.start};
+      });
+      counted.emplace(job.label);
+    }
     if (seat == 0) seat = left.seats;
     job.invoke(job.task, job.first + rest.back, seat);
     ++mine;
     left = job.unclaimed.load(std::memory_order_relaxed);
   }
+  counted.reset(), span.reset();
   if (mine > 0 && (job.unfinished -= mine) == kCallerSleeps) wake_all(job.unfinished);
   return mine > 0;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/memory.h"
+#include "base/trace.h"
 
 namespace hr {
 
@@ -62,6 +63,7 @@ class ThreadPool {
     const void* task = nullptr;
     Invoke invoke = nullptr;
     int64_t first = 0;
+    trace::KernelLabel label;
   };
 
   void run(int64_t count, int threads, const void* task, Invoke invoke);

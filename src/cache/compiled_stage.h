@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/trace.h"
 #include "lower/stage.h"
 #include "plan/plan.h"
 
@@ -13,6 +14,7 @@ struct CompiledStage {
   bool draws = false;
   /// The constants that only this plan holds.
   int64_t own_bytes = 0;
+  trace::Handle handle = {};
 };
 
 /// Whether the plan's outputs are all of its block's.

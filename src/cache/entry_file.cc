@@ -25,14 +25,14 @@ HR_MEMBERS(ir::Pool, kind, window)
 HR_MEMBERS(ir::Conv, window, groups, epilogue, packed_columns)
 HR_MEMBERS(ir::Random, shape, normal, is_seeded, seed)
 HR_MEMBERS(ir::Packing, order, batch_rank, groups, width)
-HR_MEMBERS(ir::Node, op, inputs, attrs, type, origin, is_constant)
+HR_MEMBERS(ir::Node, op, inputs, attrs, type, origin, is_constant, absorbed)
 HR_MEMBERS(ir::Program, nodes, outputs)
 HR_MEMBERS(Kernel, id, params, scratch_bytes, may_overwrite)
 HR_MEMBERS(Step, result, kernel)
 HR_MEMBERS(Plan, program, places, steps, scratch_offset, arena_bytes, most_operands)
 HR_MEMBERS(lower::Entry, block, place, inputs)
 HR_MEMBERS(lower::Exit, host, operands, carried, next)
-HR_MEMBERS(CompiledStage, plan, exit, draws, own_bytes)
+HR_MEMBERS(CompiledStage, plan, exit, draws, own_bytes, handle)
 HR_MEMBERS(Entry, stage, pinned)
 // clang-format on
 #undef HR_MEMBERS
@@ -48,6 +48,8 @@ template <class Archive, class T>
 void transfer(Archive& archive, T& value) {
   if constexpr (std::is_trivially_copyable_v<T>) {
     archive.bytes(&value, sizeof(value));
+  } else if constexpr (std::is_same_v<T, trace::Handle>) {
+    return;
   } else if constexpr (std::is_same_v<T, ir::Literal>) {
     archive.constant(value);
   } else if constexpr (requires { value.resize(0); }) {

@@ -3,10 +3,8 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 
-#include <cmath>
 #include "base/fail.h"
 #include "cache/entry_file.h"
 
@@ -56,16 +54,6 @@ class Quota {
 };
 
 }  // namespace
-
-int64_t parse_size(std::string_view text, std::string_view role) {
-  double number = -1;
-  const char* end = std::from_chars(text.begin(), text.end(), number).ptr;
-  const std::string_view unit(end, text.end());
-  const size_t power = unit.empty() ? 0 : std::string_view("BKMGT").find(static_cast<char>(unit[0] & ~32));
-  if (!(number >= 0) || power > 4 || (unit.size() > 1 && unit.substr(1) != "B" && unit.substr(1) != "iB"))
-    fail<InputError>(role, " is ", quote(text), ", but must be a size such as 500M or 8G");
-  return static_cast<int64_t>(std::min(std::ldexp(number, 10 * static_cast<int>(power)), 0x1p62));
-}
 
 int64_t size_limit() {
   const char* text = std::getenv("HEADRACE_CACHE_LIMIT");

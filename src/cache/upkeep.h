@@ -10,8 +10,6 @@ namespace hr::cache {
 
 inline constexpr std::string_view kVariablesMark = R"({"headrace_variables":)";
 
-/// From text such as "500M" or "8G", in powers of 1024. `role` names it in the InputError.
-int64_t parse_size(std::string_view text, std::string_view role);
 /// HEADRACE_CACHE_LIMIT, or 8 GiB.
 int64_t size_limit();
 

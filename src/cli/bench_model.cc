@@ -40,7 +40,7 @@ static double milliseconds_of(Action action) {
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - started).count();
 }
 
-int bench_model(const Arguments& arguments) {
+int bench_model(const Arguments& arguments, bool prints_times) {
   constexpr double kBudgetMs = 2000;
   std::shared_ptr<Engine> engine;
   const double open_ms =
@@ -57,6 +57,7 @@ int bench_model(const Arguments& arguments) {
     share = arguments.runs > 0 ? runs / arguments.runs : std::min(spent / kBudgetMs, runs / 3);
   }
   progress.hide();
+  if (!prints_times) return 0;
   std::ranges::sort(times);
   const double median = times[times.size() / 2], p90 = times[times.size() * 9 / 10];
   const ModelStats stats = engine->stats();

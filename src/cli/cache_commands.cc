@@ -105,7 +105,7 @@ int manage_cache(const Arguments& arguments, const std::string& action) {
   const std::filesystem::path folder = folder_of(arguments);
   int64_t limit = action == "clear" ? (arguments.key ? INT64_MAX : 0) : cache::size_limit();
   try {
-    if (!arguments.max_size.empty()) limit = cache::parse_size(arguments.max_size, "--max-size");
+    if (!arguments.max_size.empty()) limit = parse_size(arguments.max_size, "--max-size");
   } catch (const InputError& error) {
     throw UsageError(error.what());
   }

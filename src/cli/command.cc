@@ -22,6 +22,14 @@ void add_sizes(CLI::App& command, Arguments& arguments) {
       ->allow_extra_args(false);
 }
 
+void add_read_as(CLI::App& command, Arguments& arguments) {
+  command
+      .add_option("--as", arguments.read_as,
+                  "What makes a pipeline's message: each line of text or of JSON, or each file's text, path "
+                  "or arrays")
+      ->check(CLI::IsMember({"lines", "json", "text", "path", "arrays"}));
+}
+
 void add_threads(CLI::App& command, Arguments& arguments) {
   command.add_option("--threads", arguments.threads, "The most threads to use")->check(CLI::Range(1, 1024));
 }
@@ -58,6 +66,29 @@ void define_cache_commands(CLI::App& app, Arguments& arguments) {
     command->add_flag("--json", arguments.json, "Print JSON");
 }
 
+void define_profile_command(CLI::App& app, Arguments& arguments) {
+  CLI::App& profile =
+      *app.add_subcommand("profile", "Profile a model or a pipeline, or compare two profiles");
+  profile.add_option("file", arguments.file, "An ONNX model, or a pipeline's .json file");
+  profile.add_option("inputs,-i,--input", arguments.inputs,
+                     "As for bench with a model, and as for run with a pipeline");
+  profile.add_option("-o,--output", arguments.output, "The folder for the profile. By default, ./profile");
+  profile.add_option("--options", arguments.profile_options, R"(JSON, such as {"task_time": "l0"})");
+  profile.add_option("--runs", arguments.runs, "How often to run a model after its warm-up. By default, 20")
+      ->check(CLI::PositiveNumber);
+  add_read_as(profile, arguments);
+  add_sizes(profile, arguments);
+  add_threads(profile, arguments);
+  add_cache(profile, arguments);
+  CLI::Option* compare =
+      profile.add_option("--compare", arguments.compared, "Two profiles' folders: before and after")
+          ->expected(2);
+  for (CLI::Option* other : profile.get_options(
+           [&](CLI::Option* option) { return option != compare && option != profile.get_help_ptr(); }))
+    compare->excludes(other);
+  profile.add_flag("--json", arguments.json, "Print JSON");
+}
+
 void define(CLI::App& app, Arguments& arguments) {
   app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
   app.require_subcommand(1);
@@ -69,10 +100,7 @@ void define(CLI::App& app, Arguments& arguments) {
                  "For a model: x.npy, NAME=x.npy or all.npz. For a pipeline: files, or - for standard input");
   run.add_option("-o,--output", arguments.output,
                  "Where a model's outputs go: a .npz file, or .npy for a single one");
-  run.add_option(
-         "--as", arguments.read_as,
-         "What makes a pipeline's message: each line of text or of JSON, or each file's text, path or arrays")
-      ->check(CLI::IsMember({"lines", "json", "text", "path", "arrays"}));
+  add_read_as(run, arguments);
   add_threads(run, arguments);
   add_cache(run, arguments);
 
@@ -93,6 +121,7 @@ void define(CLI::App& app, Arguments& arguments) {
   add_cache(bench, arguments);
 
   define_cache_commands(app, arguments);
+  define_profile_command(app, arguments);
 
   CLI::App& ops = *app.add_subcommand("ops", "List the supported operators");
   for (CLI::App* command : {&run, &inspect, &bench, &ops})
@@ -111,6 +140,14 @@ int dispatch(const CLI::App& command, const Arguments& arguments, const Host& ho
   if (name == "ops") return list_operators(arguments);
   if (name == "bench") return bench_model(arguments);
   if (name == "cache") return manage_cache(arguments, command.get_subcommands()[0]->get_name());
+  if (name == "profile") {
+    if (!arguments.compared.empty()) return compare_profiles(arguments);
+    if (arguments.file.empty()) fail<UsageError>("profile needs a file, or --compare with two folders");
+    has_extension(arguments.file, ".json")
+        ? refuse(command, {"--runs", "--threads", "--dim", "--shape"}, "is for models, not pipelines")
+        : refuse(command, {"--as"}, "is for pipelines, not models");
+    return record_profile(arguments, host);
+  }
   if (name == "compile") {
     if (has_extension(arguments.file, ".json"))
       refuse(command, {"--threads"}, "is for models, not pipelines");
@@ -139,7 +176,7 @@ bool has_extension(const std::string& path, std::string_view lower_case) {
 }
 
 int run_command(std::vector<std::string> arguments, const Host& host) {
-  CLI::App app("Runs, inspects, times and compiles models and pipelines.", "headrace");
+  CLI::App app("Runs, inspects, profiles and compiles models and pipelines.", "headrace");
   Arguments parsed;
   define(app, parsed);
   try {

@@ -14,7 +14,8 @@ struct Arguments {
   std::string file;
   std::vector<std::string> inputs, dims, shapes;
   std::string output, read_as;
-  std::string cache_dir, max_size;
+  std::string cache_dir, max_size, profile_options = "{}";
+  std::vector<std::string> compared;
   std::optional<std::string> key;
   int threads = 0, runs = 0;
   bool json = false, plan = false, dot = false;
@@ -29,10 +30,12 @@ class UsageError : public Error {
 };
 
 int run_model(const Arguments& arguments);
-int run_flow(const Arguments& arguments, const Host& host);
+int run_flow(const Arguments& arguments, const Host& host, bool prints_results = true);
 int inspect_model(const Arguments& arguments);
 int inspect_flow(const Arguments& arguments, const Host& host);
-int bench_model(const Arguments& arguments);
+int bench_model(const Arguments& arguments, bool prints_times = true);
+int record_profile(const Arguments& arguments, const Host& host);
+int compare_profiles(const Arguments& arguments);
 int list_operators(const Arguments& arguments);
 int compile_ahead(const Arguments& arguments, const Host& host);
 /// `action` is "list", "prune" or "clear".

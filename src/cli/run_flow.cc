@@ -48,7 +48,7 @@ std::string result_line(const Result& result, bool as_json, const Host& host) {
 
 }  // namespace
 
-int run_flow(const Arguments& arguments, const Host& host) {
+int run_flow(const Arguments& arguments, const Host& host, bool prints_results) {
   FlowGraph graph = FlowGraph::load(arguments.file, host.load_python, arguments.cache_dir, arguments.key);
   MessageSource source(arguments, flow::Access::runtime_of(graph).layout().inputs);
   graph.start();
@@ -69,7 +69,7 @@ int run_flow(const Arguments& arguments, const Host& host) {
     const bool shares_terminal = isatty(STDOUT_FILENO) != 0;
     while (const std::optional<Result> result = graph.fetch()) {
       if (shares_terminal || result->error) progress.hide();
-      print(result_line(*result, arguments.json, host));
+      if (prints_results) print(result_line(*result, arguments.json, host));
       if (result->error)
         ++failures, std::fputs(join("headrace: ", printable(result->error->what()), "\n").c_str(), stderr);
       const std::optional<double> expected = source.expected_messages();

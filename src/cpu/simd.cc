@@ -34,9 +34,9 @@ HWY_BEFORE_NAMESPACE();
 namespace hr::cpu::HWY_NAMESPACE {
 
 static const Simd* table() {
-  static constexpr Simd kTable = {kPanelWidth, product<false>, product<true>,  depthwise,
-                                  pool,        blend,          instruction,    softmax,
-                                  layer_norm,  reduce_rows,    reduce_columns, transpose};
+  static constexpr Simd kTable = {kPanelWidth,    product<false>, product<true>, depthwise,  pool,
+                                  blend,          instruction,    softmax,       layer_norm, reduce_rows,
+                                  reduce_columns, transpose,      spin};
   return &kTable;
 }
 

@@ -78,6 +78,8 @@ struct Simd {
                          int64_t columns, float* out);
   /// Copies a grid of four-byte elements whose source has a row stride of 1. They may be misaligned.
   void (*transpose)(const void* source, const Grid& grid, void* target);
+  /// Does nothing but multiply-adds, as fast as they go, and gives the number of FLOPs.
+  float (*spin)(int64_t rounds);
 };
 
 /// Null if this build or this processor lacks `isa`.

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "cpu/cpu_backend.h"
 #include "engine/inputs.h"
+#include "engine/plan_info.h"
 #include "passes/passes.h"
 #include "plan/fold_constants.h"
 
@@ -52,7 +53,40 @@ std::string Compiler::describe(const lower::Entry& entry, std::span<const Datum>
                                          : join("graph ", entry.block, " from node ", entry.place);
 }
 
+trace::Subject Compiler::subject() const {
+  return handle_.get([&] { return name_.empty() ? location_.key : name_; });
+}
+
+Tracing Compiler::tracing_for(const CompiledStage& stage) const {
+  const bool is_first_run = stage.handle.is_first_use();
+  if (!trace::is_on(trace::kKernels)) return {};
+  const auto describe_plan = [&] {
+    return trace::PlanInfo{subject(), thread_cap_,
+                           std::ranges::none_of(source_.graph().inputs, has_open_sizes) && is_whole(stage),
+                           describe_steps(stage, source_, *backend_)};
+  };
+  return {stage.handle.get(describe_plan), is_first_run, true};
+}
+
+trace::Event Compiler::event_for(trace::Kind kind, const lower::Entry& entry,
+                                 std::span<const Datum> inputs) const {
+  const auto model = static_cast<int64_t>(subject());
+  return {kind, 0, kind == trace::Kind::kCompile ? "compile" : "cache look-up",
+          trace::subject_for(describe(entry, inputs)), model};
+}
+
+std::optional<CompiledStage> Compiler::look_up(const Digest& key, const lower::Entry& entry,
+                                               std::span<const Datum> inputs) {
+  if (location_.folder.empty()) return std::nullopt;
+  trace::Span span(trace::kCalls, [&] { return event_for(trace::Kind::kCacheLookup, entry, inputs); });
+  open_cache();
+  std::optional<CompiledStage> found = cache_->find(key, describe(entry, inputs), weights_);
+  if (trace::Event* event = span.event()) event->b = found ? 1 : 0;
+  return found;
+}
+
 CompiledStage Compiler::compile(const lower::Entry& entry, std::span<const Datum> inputs) {
+  const trace::Span span(trace::kCalls, [&] { return event_for(trace::Kind::kCompile, entry, inputs); });
   const auto started = std::chrono::steady_clock::now();
   lower::Stage stage = lower::lower_stage(source_, entry, inputs);
   ir::Program program = backend_->prepare(ir::run_passes(std::move(stage.program), ir::standard_passes()));
@@ -104,11 +138,12 @@ StagePointer Compiler::stage_for(const lower::Entry& entry, std::span<const Datu
   if (auto known = plans.find(key)) return known;
   lock.unlock();
 
-  open_cache();
-  std::optional<CompiledStage> cached =
-      cache_ ? cache_->find(key, describe(entry, inputs), weights_) : std::nullopt;
+  std::optional<CompiledStage> cached = look_up(key, entry, inputs);
   auto stage = std::make_shared<const CompiledStage>(cached ? std::move(*cached) : compile(entry, inputs));
-  if (cache_ && !cached) cache_->save(key, describe(entry, inputs), *stage, weights_);
+  if (cache_ && !cached) {
+    const trace::Span span(trace::kCalls, "cache write");
+    cache_->save(key, describe(entry, inputs), *stage, weights_);
+  }
 
   lock.lock();
   plans.add(key, stage);

@@ -6,6 +6,7 @@
 #include "cache/model_cache.h"
 #include "engine/plan_cache.h"
 #include "headrace/model.h"
+#include "plan/executor.h"
 
 namespace hr {
 
@@ -37,11 +38,19 @@ class Compiler {
   std::string_view cache_state();
   ModelStats stats();
 
+  /// The model, for the profiler.
+  trace::Subject subject() const;
+  /// Call it once for each run of `stage`.
+  Tracing tracing_for(const CompiledStage& stage) const;
+
  private:
   void add_to_key(const lower::Entry::Input& input, const Tensor& tensor);
   void open_cache();
   WeightStore empty_store();
   std::string describe(const lower::Entry& entry, std::span<const Datum> inputs) const;
+  trace::Event event_for(trace::Kind kind, const lower::Entry& entry, std::span<const Datum> inputs) const;
+  std::optional<CompiledStage> look_up(const Digest& key, const lower::Entry& entry,
+                                       std::span<const Datum> inputs);
   CompiledStage compile(const lower::Entry& entry, std::span<const Datum> inputs);
 
   lower::Source source_;
@@ -51,6 +60,7 @@ class Compiler {
   const int thread_cap_;
   const cache::Location location_;
   const std::string name_;
+  const trace::Handle handle_;
 
   // Held while compiling, so that runs of known shapes go on meanwhile. It also guards the weights' keys.
   std::mutex compile_mutex_;

@@ -72,6 +72,7 @@ StagePointer Engine::first_stage(std::span<const Datum> inputs) {
 }
 
 StagePointer Engine::compile(const NamedShapes& shapes) {
+  const trace::Span compiling = span("Model.compile");
   NamedShapes all = shapes;
   const std::shared_ptr<Loading> bound = loading();
   for (size_t i = 0; i < graph().inputs.size(); ++i) {
@@ -118,6 +119,7 @@ void Engine::compile_for_load(const Loading& loading) {
 }
 
 void Engine::take_memory(Loading& loading) {
+  const trace::Span taking = span("Model.load");
   compile_for_load(loading);
   const Loading::Lease workspace(loading);
   for (const StagePointer& stage : compiler_.first_stages()) {
@@ -160,6 +162,7 @@ void Engine::load(const LoadOptions& options) {
 }
 
 void Engine::unload() {
+  const trace::Span unloading = span("Model.unload");
   replace_loading(std::make_shared<Loading>(graph(), LoadOptions()), false);
   compiler_.forget();
 }

@@ -39,6 +39,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Future launch(std::shared_ptr<Loading> loading, lower::Data inputs, RunOptions options);
 
  private:
+  trace::Span span(const char* call) const;
+  trace::Span run_span() const;
   StagePointer first_stage(std::span<const Datum> inputs);
   void take_memory(Loading& loading);
   void compile_for_load(const Loading& loading);

@@ -58,7 +58,7 @@ bool Engine::run_in_place(Workspace& workspace, std::span<Tensor> outputs) {
   const std::array<uint32_t, 2> seed = entropy_.for_stage(*stage);
   workspace.inputs.push_back(seed.data());
   workspace.executor.run_into(stage->plan, compiler_.backend(), compiler_.threads(), workspace.inputs,
-                              workspace.outputs, compiler_.labels());
+                              workspace.outputs, compiler_.labels(), compiler_.tracing_for(*stage));
   for (VariableState* state : variables_.assigned()) std::swap(state->value, state->spare);
   return true;
 }
@@ -95,7 +95,16 @@ Data Engine::run_stages(Workspace& workspace, Data inputs, std::span<Tensor> out
   return results;
 }
 
+trace::Span Engine::span(const char* call) const {
+  return {trace::kCalls, [&] { return trace::Event{trace::Kind::kCall, 0, call, compiler_.subject()}; }};
+}
+
+trace::Span Engine::run_span() const {
+  return {trace::kRuns, [&] { return trace::Event{trace::Kind::kRun, 0, "Model.run", compiler_.subject()}; }};
+}
+
 Data Engine::run(Loading& loading, Data inputs, std::span<Tensor> outputs) {
+  const trace::Span running = run_span();
   if (!outputs.empty()) check_buffers(outputs);
   const Loading::Lease workspace(loading);
   const std::lock_guard lock(variables_);
@@ -113,23 +122,22 @@ Data Engine::run(Loading& loading, Data inputs, std::span<Tensor> outputs) {
 void Engine::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   check_buffers(outputs);
   const std::shared_ptr<Loading> bound = loading();
-  {
-    const Loading::Lease workspace(*bound);
-    const std::lock_guard lock(variables_);
-    const ThreadPool::Caller caller(ThreadPool::shared());
-    workspace->tensors.clear();
-    auto next = inputs.begin();
-    for (size_t i = 0; i < graph().inputs.size() && (bound->frozen(i) != nullptr || next != inputs.end());
-         ++i)
-      workspace->tensors.push_back(bound->frozen(i) != nullptr ? bound->frozen(i) : &*next++);
-    if (next == inputs.end() && workspace->tensors.size() == graph().inputs.size() &&
-        run_in_place(*workspace, outputs))
-      return;
-  }
-  run(*bound, bound->complete(Data(inputs.begin(), inputs.end())), outputs);
+  const trace::Span running = run_span();
+  const Loading::Lease workspace(*bound);
+  const std::lock_guard lock(variables_);
+  const ThreadPool::Caller caller(ThreadPool::shared());
+  workspace->tensors.clear();
+  auto next = inputs.begin();
+  for (size_t i = 0; i < graph().inputs.size() && (bound->frozen(i) != nullptr || next != inputs.end()); ++i)
+    workspace->tensors.push_back(bound->frozen(i) != nullptr ? bound->frozen(i) : &*next++);
+  if (next == inputs.end() && workspace->tensors.size() == graph().inputs.size() &&
+      run_in_place(*workspace, outputs))
+    return;
+  run_stages(*workspace, bound->complete(Data(inputs.begin(), inputs.end())), outputs);
 }
 
 Future Engine::launch(std::shared_ptr<Loading> loading, Data inputs, RunOptions options) {
+  const trace::Span launching = span("Model.run_async");
   if (!options.outputs.empty()) check_buffers(options.outputs);
   loading->copy_host_inputs(inputs);
   if (!options.stream) {

@@ -5,10 +5,13 @@
 #include "engine/output_shapes.h"
 #include "formats/onnx.h"
 #include "graph/graph_builder.h"
+#include "profile/session.h"
 
 namespace hr {
 
 std::shared_ptr<Engine> open_engine(const std::filesystem::path& path, const ModelOptions& options) {
+  profile::start_from_environment();
+  const trace::Span span(trace::kCalls, "Model.open");
   GraphDef graph = read_onnx(path);
   try {
     if (!graph.untyped.empty()) graph = with_output_shapes(std::move(graph));
@@ -21,8 +24,11 @@ std::shared_ptr<Engine> open_engine(const std::filesystem::path& path, const Mod
 Model::Model(const std::filesystem::path& path, const ModelOptions& options)
     : engine_(open_engine(path, options)) {}
 
-Model::Model(const Graph& graph, const ModelOptions& options)
-    : engine_(std::make_shared<Engine>(with_output_shapes(graph.builder_->graph()), options)) {}
+Model::Model(const Graph& graph, const ModelOptions& options) {
+  profile::start_from_environment();
+  const trace::Span span(trace::kCalls, "Model.open");
+  engine_ = std::make_shared<Engine>(with_output_shapes(graph.builder_->graph()), options);
+}
 
 const std::vector<TensorSpec>& Model::inputs() const { return engine_->graph().inputs; }
 const std::vector<TensorSpec>& Model::outputs() const { return engine_->graph().outputs; }

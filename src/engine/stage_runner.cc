@@ -26,7 +26,8 @@ static Data pick(Data& values, std::span<const int32_t> numbers, std::span<const
   return picked;
 }
 
-std::vector<Tensor> StageRunner::run_plan(const CompiledStage& stage, const Data& inputs) {
+std::vector<Tensor> StageRunner::run_plan(const CompiledStage& stage, const Data& inputs,
+                                          const Tracing& tracing) {
   if (stage.plan.steps.empty()) return {};
   std::vector<const void*> addresses;
   addresses.reserve(inputs.size() + 1);
@@ -34,7 +35,8 @@ std::vector<Tensor> StageRunner::run_plan(const CompiledStage& stage, const Data
     addresses.push_back(std::holds_alternative<Tensor>(input) ? std::get<Tensor>(input).data() : nullptr);
   const std::array<uint32_t, 2> seed = entropy.for_stage(stage);
   addresses.push_back(seed.data());
-  return executor.run(stage.plan, compiler.backend(), compiler.threads(), addresses, compiler.labels());
+  return executor.run(stage.plan, compiler.backend(), compiler.threads(), addresses, compiler.labels(),
+                      tracing);
 }
 
 Data StageRunner::run_host(const lower::Source::Node& node, Data operands) {
@@ -65,8 +67,14 @@ Data StageRunner::run_host(const lower::Source::Node& node, Data operands) {
 Data StageRunner::run(StagePointer stage, Data live) {
   for (;; stage = compiler.stage_for(*stage->exit.next, live)) {
     const lower::Exit& exit = stage->exit;
-    std::ranges::move(run_plan(*stage, live), std::back_inserter(live));
+    const Tracing tracing = compiler.tracing_for(*stage);
+    std::ranges::move(run_plan(*stage, live, tracing), std::back_inserter(live));
     if (exit.host != lower::Source::kNone) {
+      // A loop's time is that of its body's kernels.
+      std::optional<trace::Span> span;
+      if (tracing.is_on && compiler.source().nodes()[exit.host].body == lower::Source::kNone)
+        span.emplace(trace::kKernels,
+                     [&] { return tracing.event(static_cast<int32_t>(stage->plan.steps.size())); });
       std::ranges::move(
           run_host(compiler.source().nodes()[exit.host], pick(live, exit.operands, exit.carried)),
           std::back_inserter(live));

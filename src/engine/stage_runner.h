@@ -27,7 +27,7 @@ struct StageRunner {
   lower::Data run(StagePointer stage, lower::Data live);
 
   lower::Data run_host(const lower::Source::Node& node, lower::Data operands);
-  std::vector<Tensor> run_plan(const CompiledStage& stage, const lower::Data& inputs);
+  std::vector<Tensor> run_plan(const CompiledStage& stage, const lower::Data& inputs, const Tracing& tracing);
 };
 
 }  // namespace hr

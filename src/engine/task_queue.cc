@@ -20,6 +20,7 @@ constexpr Clock::duration kLongestNap = 100ms, kIdleLife = 500ms;
 constexpr size_t kMostFailures = 64;
 
 thread_local const TaskQueue* served = nullptr;
+std::atomic<int> streams_made = 0;
 
 [[noreturn]] void refuse_forked() {
   fail<Error>("this stream belongs to the parent process; make a new Stream after the fork");
@@ -66,7 +67,7 @@ void Task::wait(Timeout timeout) {
   }
 }
 
-TaskQueue::TaskQueue() : process_(getpid()) {}
+TaskQueue::TaskQueue() : process_(getpid()), number_(++streams_made) {}
 
 bool TaskQueue::is_on_a_stream() { return served != nullptr; }
 
@@ -84,7 +85,9 @@ Future TaskQueue::push(Work work, Callback callback) {
     fail<Error>("the stream's thread could not start (", error.what(), "); use fewer streams");
   }
   has_thread_ = true;
-  items_.push_back({task, std::move(work), std::move(callback)});
+  trace::Event launch = {trace::Kind::kLaunch, number_, "launch", 0, ++pushed_};
+  if (work && trace::is_on(trace::kStreams)) launch.start = launch.end = trace::now(), trace::record(launch);
+  items_.push_back({task, std::move(work), std::move(callback), launch});
   has_work_.notify_one();
   return Future(task);
 }
@@ -96,7 +99,13 @@ void TaskQueue::note_failure(std::shared_ptr<Task> task) {
 }
 
 void TaskQueue::perform(Item item) {
-  if (item.work) item.task->error = error_of([&] { item.task->outputs = item.work(); });
+  if (item.work) {
+    const trace::Span span(trace::kStreams, [&] {
+      return trace::Event{trace::Kind::kStreamTask, number_, "stream task", 0, item.launch.a,
+                          item.launch.start};
+    });
+    item.task->error = error_of([&] { item.task->outputs = item.work(); });
+  }
   item.work = nullptr;
   if (item.task->error) note_failure(item.task);
   item.task->finish();
@@ -121,6 +130,7 @@ void TaskQueue::serve() {
 }
 
 void TaskQueue::synchronize(Timeout timeout) {
+  const trace::Span span(trace::kStreams, "Stream.synchronize");
   push({}).synchronize(timeout);
   std::unique_lock lock(mutex_);
   const std::deque<std::shared_ptr<Task>> failures = std::exchange(failures_, {});

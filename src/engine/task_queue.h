@@ -6,6 +6,7 @@
 #include <deque>
 #include <mutex>
 
+#include "base/trace.h"
 #include "headrace/stream.h"
 
 namespace hr {
@@ -53,13 +54,16 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
     std::shared_ptr<Task> task;
     Work work;
     Callback callback;
+    /// Its launch, if that was recorded.
+    trace::Event launch;
   };
 
   void serve();
   void perform(Item item);
   void note_failure(std::shared_ptr<Task> task);
 
-  const int process_;
+  const int process_, number_;
+  int64_t pushed_ = 0;
   std::mutex mutex_;
   std::condition_variable has_work_;
   std::deque<Item> items_;

@@ -132,14 +132,26 @@ class BatchProcessor final : public Processor {
     run_or_halve(group.subspan(group.size() / 2), work, context);
   }
 
+  void record_members(Group group, const Work& work, trace::Event call) const {
+    call.kind = trace::Kind::kMember, call.end = call.start;
+    for (const Member& member : group.subspan(1)) call.a = work.out.tags[member.row].id, trace::record(call);
+  }
+
   void run(Group group, Work& work) const {
+    trace::Span span(trace::kNodes, [&] {
+      return stage_.site.event(trace::Kind::kNodeCall, "call", work.out.tags[group[0].row].id);
+    });
+    trace::Event* const event = span.event();
+    if (event != nullptr) event->b = std::ssize(group), event->c = -1, record_members(group, work, *event);
     Messages inputs, outputs(stage_.outputs);
     for (size_t i = 0; i < group[0].inputs.size(); ++i) {
       std::vector<Tensor> parts;
       for (const Member& member : group) parts.push_back(member.inputs[i]);
       inputs.emplace_back(join_along(parts, 0, batch_.pad.value_or(0)));
     }
+    const trace::Time joined = event != nullptr ? trace::now() : 0;
     Call(stage_, work.out.tags[group[0].row], inputs, outputs).run(object_);
+    const trace::Time returned = event != nullptr ? trace::now() : 0;
 
     const int64_t rows = inputs[0].tensor().shape()[0];
     for (size_t o = 0; o < outputs.size(); ++o) {
@@ -159,6 +171,7 @@ class BatchProcessor final : public Processor {
         first += member.count();
       }
     }
+    if (event != nullptr) event->c = joined - event->start + trace::now() - returned;
   }
 
   // A model's output axis is cut back if it bears the name of an input axis that was padded.

@@ -65,6 +65,8 @@ class GeneratorCall final : public Call {
     if (all_empty(outputs)) return;
     Tag part = {.id = tag_.id, .depth = static_cast<uint8_t>(tag_.depth + 1), .shared = tag_.shared};
     part.edit().path.push_back(parts_++);
+    const trace::Span span(trace::kNodes,
+                           [&] { return stage_.site.event(trace::Kind::kBlocked, "send part", tag_.id); });
     context_.send_part(work_, std::move(part), outputs);
     tag_.had_parts = true;
   }
@@ -95,6 +97,10 @@ class CallProcessor final : public Processor {
       counts.skipped += !tag.is_control() && tag.depth == depth_ ? 1 : 0;
       return false;
     }
+    const trace::Span span(trace::kNodes, [&] {
+      trace::Event event = stage_.site.event(trace::Kind::kNodeCall, "call", tag.id);
+      return event.b = 1, event.c = -1, event;
+    });
     try {
       call.run(object_);
       ++counts.processed;

@@ -77,6 +77,8 @@ struct FlowGraph::Mapping::State {
 
   // Takes several items only while they come at once, so that a slow source's are not kept waiting.
   void refill() {
+    const trace::Span span(trace::kQueues,
+                           [&] { return ports->layout().site.event(trace::Kind::kSource, "source"); });
     const flow::Time deadline = flow::Clock::now() + std::chrono::microseconds(20);
     try {
       do {
@@ -110,6 +112,8 @@ FlowGraph::Mapping::~Mapping() {
 std::optional<Result> FlowGraph::Mapping::next() {
   State& state = *state_;
   Ports::Pass& pass = state.pass;
+  trace::Span span(trace::kQueues,
+                   [&] { return state.ports->layout().site.event(trace::Kind::kFetch, "FlowGraph.map"); });
   while (state.results_given == pass.results.size()) {
     const bool was_idle = pass.results.size() == 0;
     pass.results.clear();
@@ -122,6 +126,7 @@ std::optional<Result> FlowGraph::Mapping::next() {
     if (pass.pending.empty() && state.is_source_done) state.ports->end_pass(pass, /*discard=*/false);
     state.ports->exchange(pass);
   }
+  if (trace::Event* event = span.event()) event->a = pass.results.tags[state.results_given].id;
   return Ports::to_result(pass.results, state.results_given++);
 }
 

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "engine/engine.h"
 #include "flow/scopes.h"
+#include "profile/session.h"
 
 namespace hr::flow {
 namespace {
@@ -93,6 +94,23 @@ void check_combination(const Operator& node, const std::string& name) {
              (options.batch || has_windows || options.replicas > 1 || options.queue_depth ||
               options.overflow != Overflow::kBlock),
          "is a nested flow; set batches, windows per input, replicas and queues on the nodes inside it");
+}
+
+void add_sites(Layout& layout) {
+  const auto flow = std::make_shared<Site::Flow>();
+  trace::FlowInfo& info = flow->info;
+  const auto add_queue = [&](Inlet& inlet, int reader) {
+    inlet.site = {flow, static_cast<int32_t>(info.queues.size())};
+    info.queues.push_back({inlet.name, inlet.source.stage, reader, inlet.capacity});
+  };
+  layout.site = {flow};
+  for (StageLayout& stage : layout.stages) {
+    stage.site = {flow, static_cast<int32_t>(info.nodes.size())};
+    info.nodes.push_back({stage.name, describe_task(stage), stage.replicas, stage.function() != nullptr,
+                          std::holds_alternative<Model>(stage.task), stage.batch.has_value()});
+    for (Inlet& inlet : stage.inlets) add_queue(inlet, stage.site.index);
+  }
+  for (Inlet& inlet : layout.outputs) add_queue(inlet, trace::FlowInfo::kCaller);
 }
 
 class LayoutMaker {
@@ -212,7 +230,9 @@ std::string Layout::describe(const Outlet& outlet) const {
 }
 
 Layout make_layout(const Wiring& wiring, const cache::Location& cache) {
+  profile::start_from_environment();
   Layout layout = LayoutMaker().run(wiring);
+  add_sites(layout);
   // Nodes that run one model go on sharing its weights.
   std::map<const Engine*, Model> cached;
   for (StageLayout& stage : layout.stages) {

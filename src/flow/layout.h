@@ -7,10 +7,25 @@
 #include <variant>
 #include <vector>
 
+#include "base/trace.h"
 #include "cache/model_cache.h"
 #include "flow/wiring.h"
 
 namespace hr::flow {
+
+/// A flow, or one of its stages or queues, for the profiler.
+struct Site {
+  struct Flow {
+    trace::FlowInfo info;
+    trace::Handle handle;
+  };
+  std::shared_ptr<const Flow> flow;
+  int32_t index = 0;
+
+  trace::Event event(trace::Kind kind, const char* name, int64_t id = 0) const {
+    return {kind, index, name, flow->handle.get([&] { return flow->info; }), id};
+  }
+};
 
 /// One output of a stage, or an input of the flow.
 struct Outlet {
@@ -28,6 +43,7 @@ struct Inlet {
   Overflow overflow = Overflow::kBlock;
   /// How many generators above it are not yet gathered.
   int depth = 0;
+  Site site = {};
 };
 
 struct Gather {};
@@ -44,6 +60,7 @@ struct StageLayout {
   bool pairs_by_order = false;
   /// Those of a model's inputs that are not frozen.
   std::vector<TensorSpec> model_inputs = {};
+  Site site = {};
 
   const FunctionPp::Definition* function() const {
     const auto* found = std::get_if<FunctionPp>(&task);
@@ -63,6 +80,7 @@ struct Layout {
   std::vector<std::set<size_t>> inputs_behind;
   /// If not empty, why the flow can only be used by ports.
   std::string needs_ports;
+  Site site;
 
   /// `"tokenize":1`, for messages.
   std::string describe(const Outlet& outlet) const;

@@ -107,6 +107,7 @@ void Ports::check_open(size_t input) const {
 }
 
 int64_t Ports::feed(size_t input, std::span<Message> values, const FeedOptions& options) {
+  trace::Span span(trace::kQueues, [&] { return layout_.site.event(trace::Kind::kFeed, "FlowGraph.feed"); });
   Wait state("the flow had no room", options.timeout);
   if (input == kWhole) check_count(values);
   Lock held = lock();
@@ -118,6 +119,7 @@ int64_t Ports::feed(size_t input, std::span<Message> values, const FeedOptions& 
     if (room_in(fanout_of(input)) > 0) break;
   }
   const int64_t id = ++fed_[input == kWhole ? 0 : input];
+  if (trace::Event* event = span.event()) event->a = id;
   Tag tag = {.id = id};
   if (options.header) tag.edit().header = *options.header;
   const Time now = Clock::now();
@@ -185,6 +187,8 @@ void Ports::drop_discarded() {
 }
 
 std::optional<Result> Ports::fetch(size_t output, Timeout timeout) {
+  trace::Span span(trace::kQueues,
+                   [&] { return layout_.site.event(trace::Kind::kFetch, "FlowGraph.fetch"); });
   Wait state("no result came", timeout);
   Rows rows;
   Lock held = lock();
@@ -192,6 +196,7 @@ std::optional<Result> Ports::fetch(size_t output, Timeout timeout) {
   output = std::min(output, joins_.size() - 1);
   for (;; wait(held, results_, state)) {
     take_while(output, rows, [&] { return rows.size() == 0; });
+    if (trace::Event* event = span.event(); event != nullptr && rows.size() > 0) event->a = rows.tags[0].id;
     if (rows.size() > 0) return held.unlock(), to_result(rows, 0);
     if (is_drained_[output] || is_cancelled()) return std::nullopt;
   }
@@ -204,6 +209,9 @@ void Ports::feed_pending(Pass& pass) {
   for (int64_t room = room_in(network_.inputs()); room > 0 && !pass.pending.empty();
        --room, pass.pending.pop_front()) {
     pass.last_id = ++fed_[0];
+    const trace::Span span(trace::kQueues, [&] {
+      return layout_.site.event(trace::Kind::kFeed, "FlowGraph.feed", pass.last_id);
+    });
     if (pass.first_id == 0) pass.first_id = pass.last_id;
     network_.send(network_.inputs(), {.id = pass.last_id}, pass.pending.front(), now);
   }

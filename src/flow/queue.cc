@@ -5,6 +5,13 @@
 
 namespace hr::flow {
 
+void Queue::record_wait(const Entry& entry, int64_t id) const {
+  trace::Event event = inlet_.site.event(trace::Kind::kQueueWait, "queue wait", id);
+  event.b = entry.depth, event.c = values_;
+  event.start = trace::time_of(entry.since), event.end = trace::time_of(ticked_);
+  trace::record(event);
+}
+
 void Queue::grow() {
   std::vector<Entry> larger(std::max<size_t>(2 * ring_.size(), 4));
   for (int64_t i = 0; i < size_; ++i) larger[i] = std::move(at(i));

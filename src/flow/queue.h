@@ -13,6 +13,9 @@ class Queue {
   struct Entry {
     Tag tag;
     Message value;
+    /// When it came, and the depth that it made.
+    Time since;
+    int64_t depth;
   };
 
   /// `reader` is a stage's index, or -1 for an output of the flow.
@@ -34,6 +37,7 @@ class Queue {
     const bool is_skipped = value.empty() && tag.has_value_at(inlet_.depth);
     entry.tag = std::move(tag);
     entry.value = std::move(value);
+    entry.since = ticked_, entry.depth = values_;
     if (is_skipped) entry.tag.kind = Tag::kSkipped;
     high_water_ = std::max(high_water_, values_);
   }
@@ -44,6 +48,7 @@ class Queue {
     tag = std::move(first.tag);
     value = std::move(first.value);
     values_ -= value.empty() ? 0 : 1;
+    if (trace::is_on(trace::kQueues) && !value.empty()) record_wait(first, tag.id);
     head_ = (head_ + 1) & mask_;
     --size_;
   }
@@ -60,6 +65,7 @@ class Queue {
 
  private:
   Entry& at(int64_t position) { return ring_[(head_ + position) & mask_]; }
+  void record_wait(const Entry& entry, int64_t id) const;
   void grow();
   void drop_oldest();
   void pop_repeat(Tag& tag);

@@ -31,6 +31,7 @@ class Builder {
   /// New nodes are attributed to this source node.
   void set_origin(int32_t origin) { origin_ = origin; }
   Value emit(Op op, Values inputs, Attrs attrs = {});
+  void absorb(Value value, const Node& other) { program_.nodes[value.id].absorb(other); }
   /// Appends a node whose type is already known.
   Value append(Node node);
 

@@ -1,5 +1,6 @@
 #include "ir/program.h"
 
+#include <algorithm>
 #include "base/fail.h"
 
 namespace hr::ir {
@@ -7,6 +8,15 @@ namespace hr::ir {
 const Epilogue* Node::epilogue() const {
   if (op == Op::kMatMul) return &get<MatMul>().epilogue;
   return op == Op::kConv ? &get<Conv>().epilogue : nullptr;
+}
+
+void Node::absorb(const Node& other) {
+  const auto add = [&](int32_t source) {
+    if (source >= 0 && source != origin && std::ranges::count(absorbed, source) == 0)
+      absorbed.push_back(source);
+  };
+  add(other.origin);
+  std::ranges::for_each(other.absorbed, add);
 }
 
 void verify(const Program& program) {

@@ -26,6 +26,10 @@ struct Node {
   int32_t origin = -1;
   /// Whether it depends on no input.
   bool is_constant = false;
+  /// The other source nodes that passes have fused into it.
+  std::vector<int32_t> absorbed = {};
+
+  void absorb(const Node& other);
 
   template <class T>
   const T& get() const {

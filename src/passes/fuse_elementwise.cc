@@ -81,7 +81,7 @@ Program fuse_elementwise(Program program) {
     if (uses[id] == 0 || absorbed[id] || !fits_formula(program, root)) continue;
     Group group = grow(program, uses, {id});
     if (group.members.size() == 1) continue;
-    for (const Value member : group.members) absorbed[member.id] = true;
+    for (const Value member : group.members) absorbed[member.id] = true, root.absorb(program[member]);
     root.attrs = formula_of(program, group);
     root.op = Op::kFused;
     root.inputs = std::move(group.inputs);

@@ -1,9 +1,34 @@
 #include "passes/rewrite.h"
 
+#include <algorithm>
 #include "base/fail.h"
 #include "passes/passes.h"
 
 namespace hr::ir {
+
+static bool only_moves_data(Op op) { return is_view(op) || op == Op::kTranspose || op == Op::kBroadcast; }
+
+// The nodes from `first_new` on replace `old`. The last that computes anything stands for all the nodes
+// between their operands and `old`.
+static void hand_on_origins(Rewriter& b, const Node& old, int32_t first_new) {
+  constexpr size_t kMostVisited = 48;
+  Value heir = {b.program().size() - 1};
+  while (heir.id >= first_new && (b.is_constant(heir) || only_moves_data(b.node(heir).op))) --heir.id;
+  if (heir.id < first_new) return;
+  Values visited;
+  for (int32_t id = first_new; id < b.program().size(); ++id)
+    std::ranges::copy(b.node({id}).inputs, std::back_inserter(visited));
+  for (std::vector<const Node*> pending = {&old}; !pending.empty() && visited.size() < kMostVisited;) {
+    const Node& node = *pending.back();
+    pending.pop_back();
+    if (!only_moves_data(node.op)) b.absorb(heir, node);
+    for (const Value input : node.inputs) {
+      if (b.is_constant(input) || std::ranges::count(visited, input) > 0) continue;
+      visited.push_back(input);
+      pending.push_back(&b.node(input));
+    }
+  }
+}
 
 Program rewrite(Program program, const Rule& rule) {
   const std::vector<int32_t> uses = count_uses(program);
@@ -14,8 +39,10 @@ Program rewrite(Program program, const Rule& rule) {
     Node& node = program.nodes[id];
     for (Value& input : node.inputs) input = renamed[input.id];
     b.set_origin(node.origin);
+    const int32_t first_new = b.program().size();
     const Replacement replacement = node.inputs.empty() ? std::nullopt : rule(b, node);
     HR_ASSERT(!replacement || b.type(*replacement) == node.type);
+    if (replacement && replacement->id >= first_new) hand_on_origins(b, node, first_new);
     renamed[id] = replacement ? *replacement : b.append(std::move(node));
     b.add_uses(renamed[id], uses[id]);
   }

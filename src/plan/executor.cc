@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/counters.h"
 #include "base/fail.h"
 #include "base/memory.h"
 #include "headrace/interrupt.h"
@@ -30,20 +31,21 @@ void Executor::reserve(const Plan& plan) {
 void Executor::touch_arena() { std::fill_n(arena_.get(), arena_bytes_, std::byte{}); }
 
 std::vector<Tensor> Executor::run(const Plan& plan, const Backend& backend, Threads threads,
-                                  std::span<const void* const> inputs, const Labels& labels) {
+                                  std::span<const void* const> inputs, const Labels& labels,
+                                  const Tracing& tracing) {
   std::vector<Tensor> outputs;
   std::vector<void*> addresses;
   for (const ir::Value output : plan.program.outputs) {
     const ir::Type& type = plan.program[output].type;
     addresses.push_back(outputs.emplace_back(Tensor::empty(type.dtype, type.shape)).mutable_data());
   }
-  run_into(plan, backend, threads, inputs, addresses, labels);
+  run_into(plan, backend, threads, inputs, addresses, labels, tracing);
   return outputs;
 }
 
 void Executor::run_into(const Plan& plan, const Backend& backend, Threads threads,
                         std::span<const void* const> inputs, std::span<void* const> outputs,
-                        const Labels& labels) {
+                        const Labels& labels, const Tracing& tracing) {
   reserve(plan);
   const ir::Program& program = plan.program;
   const auto address_of = [&](ir::Value value) -> const void* {
@@ -53,7 +55,7 @@ void Executor::run_into(const Plan& plan, const Backend& backend, Threads thread
     return place.kind == Place::kInput ? inputs[place.at] : outputs[place.at];
   };
 
-  for (const Step& step : plan.steps) {
+  const auto run_step = [&](const Step& step) {
     InterruptScope::poll();
     const ir::Node& node = program[step.value];
     operands_.clear();
@@ -64,6 +66,20 @@ void Executor::run_into(const Plan& plan, const Backend& backend, Threads thread
     } catch (const Error&) {
       rethrow_at(labels(node.origin));
     }
+  };
+  if (!tracing.is_on) return void(std::ranges::for_each(plan.steps, run_step));
+
+  const std::unique_ptr<trace::KernelLabel, void (*)(trace::KernelLabel*)> label(
+      &trace::current_kernel, [](trace::KernelLabel* left) { *left = {}; });
+  // One reading of the clock ends a step and starts the next.
+  trace::Event event = tracing.event(0);
+  for (event.start = trace::now(); event.index < std::ssize(plan.steps);
+       ++event.index, event.start = event.end) {
+    *label = {tracing.plan, event.index, event.start};
+    const trace::CounterSpan counted(*label);
+    run_step(plan.steps[event.index]);
+    event.end = trace::now();
+    trace::record(event);
   }
 }
 

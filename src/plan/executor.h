@@ -4,18 +4,32 @@
 #include <span>
 #include <vector>
 
+#include "base/trace.h"
 #include "plan/plan.h"
 
 namespace hr {
+
+/// How a run's steps are recorded.
+struct Tracing {
+  trace::Subject plan = 0;
+  bool is_first_run = false;
+  bool is_on = false;
+
+  trace::Event event(int32_t step) const {
+    return {trace::Kind::kKernel, step, "", plan, is_first_run ? 1 : 0};
+  }
+};
 
 /// Runs plans step by step. It holds the working memory of one run at a time, and keeps it for the next.
 class Executor {
  public:
   std::vector<Tensor> run(const Plan& plan, const Backend& backend, Threads threads,
-                          std::span<const void* const> inputs, const Labels& labels);
+                          std::span<const void* const> inputs, const Labels& labels,
+                          const Tracing& tracing = {});
   /// The same, into memory of the right sizes. After `reserve` it allocates nothing itself.
   void run_into(const Plan& plan, const Backend& backend, Threads threads,
-                std::span<const void* const> inputs, std::span<void* const> outputs, const Labels& labels);
+                std::span<const void* const> inputs, std::span<void* const> outputs, const Labels& labels,
+                const Tracing& tracing = {});
 
   /// Takes now what running `plan` needs.
   void reserve(const Plan& plan);

@@ -128,6 +128,20 @@ void multiply_slice(const ProductBlock& block, Tile tile, int64_t columns, Op ac
   }
 }
 
+float spin(int64_t rounds) {
+  Vec sums[12];
+  std::fill_n(sums, 12, splat(0));
+  const Vec one = splat(1), two = splat(2);
+  for (; rounds > 0; --rounds) {
+#pragma GCC unroll 12
+    for (Vec& sum : sums) add_product(sum, one, two);
+  }
+  float flops = 0;
+#pragma GCC unroll 12
+  for (const Vec sum : sums) flops += sum_of_lanes(sum);
+  return flops;
+}
+
 template <bool kPaired>
 void product(const ProductBlock& block) {
   const Finish& finish = block.finish;

@@ -1,0 +1,115 @@
+// What the recorder holds: events, and descriptions of what they are about.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "headrace/tensor.h"
+
+namespace hr::trace {
+
+/// Nanoseconds on the steady clock.
+using Time = int64_t;
+/// Names a Description within one recording. 0 is none.
+using Subject = uint64_t;
+
+/// Beside each: its subject; its index; and a, b and c.
+enum class Kind : uint8_t {
+  kCall,         // a model's name, if any
+  kRun,          // a model's name
+  kCompile,      // shapes; -; the model's subject
+  kCacheLookup,  // shapes; -; the model's subject, whether it hit
+  kLaunch,       // -; the stream; the task
+  kStreamTask,   // the same, and when it was launched
+  kKernel,       // a plan; the step; whether this is the plan's first run
+  kShare,        // another thread's part of a kernel: a plan; the step; the kernel's start
+  kCounters,     // a plan; the step; cycles, cache requests, cache misses. It starts when its kernel does
+  kNodeCall,     // a flow; the node; the id, the size of the batch, the time spent copying or -1
+  kMember,       // the same call, for each further member of a batch: a flow; the node; the id
+  kBlocked,      // a generator's wait for room: a flow; the node
+  kQueueWait,    // a flow; the queue; the id, the depth after it came, the depth after it left
+  kFeed,         // a flow; -; the id
+  kFetch,        // a flow; -; the id, or 0 if there was no result
+  kSource,       // a map's call of its source: a flow
+  kRange,        // the user's name
+};
+
+struct Event {
+  Kind kind;
+  int32_t index = 0;
+  /// A literal.
+  const char* name = "";
+  Subject subject = 0;
+  int64_t a = 0, b = 0, c = 0;
+  Time start = 0, end = 0;
+
+  Time duration() const { return end - start; }
+};
+
+struct StepInfo {
+  struct Operand {
+    DType dtype;
+    Shape shape;
+    const char* format;
+    bool is_weight;
+    int64_t bytes;
+  };
+  /// Of the source nodes behind it.
+  std::vector<std::string> names;
+  std::string type, kernel;
+  /// Both are empty for an operator that runs between plans.
+  std::vector<Operand> inputs, outputs;
+  bool is_product = false;
+  int64_t flops = 0, bytes = 0, scratch_bytes = 0;
+};
+
+struct PlanInfo {
+  Subject model;
+  int threads;
+  bool has_fixed_shapes;
+  std::vector<StepInfo> steps;
+};
+
+struct FlowInfo {
+  static constexpr int kCaller = -1;
+  struct Node {
+    std::string name, task;
+    int replicas;
+    bool is_function, is_model, batches;
+  };
+  struct Queue {
+    std::string name;
+    int writer, reader;
+    int64_t capacity;
+  };
+  std::vector<Node> nodes;
+  std::vector<Queue> queues;
+};
+
+using Description = std::variant<std::string, PlanInfo, FlowInfo>;
+
+/// One thread's events, in the order in which they ended.
+struct Lane {
+  int thread;
+  std::string name;
+  std::vector<Event> events;
+};
+
+struct Recording {
+  /// It ends early if it became full.
+  Time start = 0, end = 0;
+  std::vector<Lane> lanes;
+  std::vector<Description> descriptions;
+  int64_t lost = 0;
+  int cores_touched = 0;
+
+  static uint32_t number_of(Subject subject) { return static_cast<uint32_t>(subject); }
+  template <class T>
+  const T& about(Subject subject) const {
+    return std::get<T>(descriptions[number_of(subject) - 1]);
+  }
+};
+
+}  // namespace hr::trace

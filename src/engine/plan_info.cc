@@ -1,0 +1,92 @@
+#include "engine/plan_info.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace hr {
+namespace {
+
+using ir::Op;
+
+std::string name_in(const lower::Source& source, int32_t origin) {
+  const NodeDef& node = *source.nodes()[origin].def;
+  return node.name.empty() ? join(node.op, "#", origin) : node.name;
+}
+
+// A multiply-add counts as two, and any function of one value as one.
+int64_t flops_of(const ir::Program& program, const ir::Node& node) {
+  const int64_t size = node.type.size();
+  const auto input = [&](size_t i) -> const ir::Type& { return program[node.inputs[i]].type; };
+  const int64_t paired = node.type.dtype == DType::kInt32 && node.epilogue() != nullptr &&
+                                 program[node.inputs[0]].op == Op::kBitCast
+                             ? 2
+                             : 1;
+  switch (node.op) {
+    case Op::kMatMul: return 2 * size * input(0).shape.back() * paired;
+    case Op::kConv:
+      return 2 * size * product(node.get<ir::Conv>().window.taps) *
+             (input(0).shape.back() / node.get<ir::Conv>().groups) * paired;
+    case Op::kRecurrent: return 2 * input(0).size() * node.type.shape.back();
+    case Op::kPool: return size * product(node.get<ir::Pool>().window.taps);
+    case Op::kFused: return size * std::ssize(node.get<ir::Formula>().instructions);
+    case Op::kResample: return 2 * size * input(1).shape[1];
+    case Op::kReduce:
+    case Op::kArgMax:
+    case Op::kCumulate: return input(0).size();
+    case Op::kSoftmax: return 5 * size;
+    case Op::kLayerNorm: return 8 * size;
+    default: return ir::is_elementwise(node.op) ? size : 0;
+  }
+}
+
+trace::StepInfo::Operand operand_of(const ir::Node& value, bool is_image, bool is_packed) {
+  return {value.type.dtype, value.type.shape,
+          is_packed                            ? "PACKED"
+          : is_image && value.type.rank() == 4 ? "NHWC"
+                                               : "ND",
+          value.is_constant, value.type.bytes()};
+}
+
+trace::StepInfo describe(const Plan& plan, const Step& step, const lower::Source& source,
+                         const Backend& backend) {
+  const ir::Node& node = plan.program[step.value];
+  trace::StepInfo info = {.kernel = std::string(backend.name_of(step.kernel)),
+                          .is_product = node.epilogue() != nullptr || node.op == Op::kRecurrent,
+                          .flops = flops_of(plan.program, node),
+                          .bytes = node.type.bytes(),
+                          .scratch_bytes = step.kernel.scratch_bytes};
+  std::vector<int32_t> origins = node.absorbed;
+  if (node.origin >= 0) origins.push_back(node.origin);
+  std::ranges::sort(origins);
+  for (const int32_t origin : origins) info.names.push_back(name_in(source, origin));
+  if (origins.empty()) info.names.emplace_back("(output)");
+  info.type = node.origin >= 0 && (origins.size() == 1 || info.is_product)
+                  ? source.nodes()[node.origin].def->op
+                  : std::string(name_of(node.op));
+
+  const bool is_image = node.op == Op::kConv || node.op == Op::kPool;
+  const bool picks = node.op == Op::kSlice || (node.op >= Op::kGather && node.op <= Op::kGatherNd);
+  for (const ir::Value input : node.inputs) {
+    const size_t i = info.inputs.size();
+    info.inputs.push_back(
+        operand_of(plan.program[input], is_image && i == 0,
+                   info.is_product && i == 1 && info.kernel != "depthwise" && info.kernel != "reference"));
+    info.bytes += picks && i == 0 ? node.type.bytes() : info.inputs.back().bytes;
+  }
+  info.outputs = {operand_of(node, is_image, node.op == Op::kPack)};
+  return info;
+}
+
+}  // namespace
+
+std::vector<trace::StepInfo> describe_steps(const CompiledStage& stage, const lower::Source& source,
+                                            const Backend& backend) {
+  std::vector<trace::StepInfo> steps;
+  for (const Step& step : stage.plan.steps) steps.push_back(describe(stage.plan, step, source, backend));
+  if (const int32_t host = stage.exit.host; host != lower::Source::kNone)
+    steps.push_back({{name_in(source, host)}, source.nodes()[host].def->op, "host"});
+  return steps;
+}
+
+}  // namespace hr

@@ -1,0 +1,20 @@
+// Events as bars on a timeline, for the trace and for the report.
+#pragma once
+
+#include "formats/json.h"
+#include "profile/analysis.h"
+
+namespace hr::profile {
+
+/// In the order in which they are shown. The numbers are the trace's process ids.
+enum Layer { kApplication = 1, kCalls, kKernels, kQueues, kCpu, kMemory };
+
+/// Nothing if the event is not a bar.
+std::optional<Layer> layer_of(const Event& event);
+/// "kernel", "warm-up", "compile", "function", "model", "queue", "range" or "api".
+const char* category_of(const Analysis& analysis, const Event& event);
+Json details_of(const Analysis& analysis, const Event& event);
+/// The message that it is about, or 0.
+int64_t message_of(const Event& event);
+
+}  // namespace hr::profile
