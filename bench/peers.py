@@ -23,7 +23,7 @@ def openvino_model(
         "ENABLE_HYPER_THREADING": True,
     }
     core = openvino.Core()
-    model = core.read_model(path) if shapes else path
+    model: Any = core.read_model(path) if shapes else path
     if shapes:
         model.reshape({name: list(array.shape) for name, array in shapes.items()})
     return core.compile_model(model, "CPU", settings | ({"CACHE_DIR": cache} if cache else {}))
