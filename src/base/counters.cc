@@ -1,6 +1,7 @@
 #include "base/counters.h"
 
 #include <linux/perf_event.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -17,6 +18,8 @@ Counters::Counters(uint32_t type, const std::array<uint64_t, 3>& events) {
     perf_event_attr wanted = {.type = type, .size = sizeof(wanted), .config = events[i]};
     wanted.read_format = PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
     wanted.exclude_kernel = wanted.exclude_hv = 1;
+    // Members that join a running group may count only from the thread's next switch.
+    wanted.disabled = i == 0 ? 1 : 0;
     descriptors_[i] =
         static_cast<int>(syscall(SYS_perf_event_open, &wanted, 0, -1, descriptors_[0], PERF_FLAG_FD_CLOEXEC));
     if (descriptors_[i] >= 0) continue;
@@ -24,6 +27,7 @@ Counters::Counters(uint32_t type, const std::array<uint64_t, 3>& events) {
                                : "perf_event_open failed (" + std::generic_category().message(errno) +
                                      "); see kernel.perf_event_paranoid";
   }
+  if (refusal_.empty()) ioctl(descriptors_[0], PERF_EVENT_IOC_ENABLE, PERF_IOC_FLAG_GROUP);
 }
 
 Counters::~Counters() {
