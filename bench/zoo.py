@@ -78,7 +78,9 @@ def speech() -> Iterator[Entry]:
     features = [{"input_features": normal(batch, 80, 3000)} for batch in (1, 2)]
     axes = {"input_features": {0: "batch"}}
     yield from exported("Whisper-tiny encoder", whisper, exports.encode, features, axes)
-    tokens = [{"ids": ids(b, n), "encoded": normal(b, 1500, 384)} for b, n in [(1, 4), (2, 21)]]
+    tokens: list[Inputs] = [
+        {"ids": ids(b, n), "encoded": normal(b, 1500, 384)} for b, n in [(1, 4), (2, 21)]
+    ]
     axes = {"ids": {0: "batch", 1: "length"}, "encoded": {0: "batch"}}
     yield from exported("Whisper-tiny decoder", whisper, exports.decode, tokens, axes)
     wav2vec2 = hub("AutoModelForCTC", "facebook/wav2vec2-base-960h")

@@ -19,6 +19,9 @@ namespace hr {
 
 class Engine;
 
+/// kBFloat16 rounds the factors of products with weights to 8 significant bits, for speed.
+enum class Precision { kFloat32, kBFloat16 };
+
 struct ModelOptions {
   /// The most threads that one run may use, the caller's included. 0 means the whole pool.
   int threads = 0;
@@ -28,6 +31,7 @@ struct ModelOptions {
   std::optional<std::string> key = {};
   /// Used in place of the graph's own of those names, which is how models share state.
   NamedVariables variables = {};
+  Precision precision = Precision::kFloat32;
 };
 
 struct ModelStats {

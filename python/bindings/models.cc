@@ -137,9 +137,12 @@ void bind_models(nb::module_& module) {
           },
           nb::arg().none());
 
+  nb::enum_<Precision>(module, "Precision")
+      .value("f32", Precision::kFloat32)
+      .value("bf16", Precision::kBFloat16);
   nb::class_<ModelOptions>(module, "ModelOptions")
-      .def(nb::init<int, std::filesystem::path, std::optional<std::string>, NamedVariables>(), nb::arg(),
-           nb::arg(), nb::arg().none(), nb::arg());
+      .def(nb::init<int, std::filesystem::path, std::optional<std::string>, NamedVariables, Precision>(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
 
   nb::class_<Model> model_class(module, "Model");
   model_class

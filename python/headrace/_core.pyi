@@ -1,3 +1,4 @@
+import enum
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -71,9 +72,19 @@ class Stream:
     def wait(self, event: Event, /) -> None: ...
     def synchronize(self, seconds: float | None, /) -> None: ...
 
+class Precision(enum.Enum):
+    f32 = 0
+    bf16 = 1
+
 class ModelOptions:
     def __init__(
-        self, threads: int, cache_dir: str, key: str | None, variables: dict[str, Variable], /
+        self,
+        threads: int,
+        cache_dir: str,
+        key: str | None,
+        variables: dict[str, Variable],
+        precision: Precision,
+        /,
     ) -> None: ...
 
 _Finish: TypeAlias = Callable[[list[Any] | None, BaseException | None], None]

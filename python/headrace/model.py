@@ -56,6 +56,7 @@ class Model:
 
     `threads` caps how much of the process's one pool a run may use. `cache_dir` turns the compile
     cache on, and `key` names the entries there. `variables` replace the graph's own of those names.
+    `precision="bf16"` trades accuracy for speed, on a processor that has such instructions.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Model:
         source: ModelSource,
         *,
         threads: int | None = None,
+        precision: str = "f32",
         cache_dir: str | os.PathLike[str] | None = None,
         key: str | None = None,
         variables: Mapping[str, Variable] | None = None,
@@ -76,7 +78,10 @@ class Model:
                 "variables maps names to Variables, as another model's `variables` does"
             )
         cores = {str(name): variable._core for name, variable in shared.items()}
-        options = _core.ModelOptions(cap, *cache_options(cache_dir, key), cores)
+        if precision not in ("f32", "bf16"):
+            raise InputError(f"precision is {precision!r}, but must be 'f32' or 'bf16'")
+        cache = cache_options(cache_dir, key)
+        options = _core.ModelOptions(cap, *cache, cores, _core.Precision[precision])
         if isinstance(source, Graph):
             self._core = _core.Model.from_graph(source._core, options)
         elif isinstance(source, bytes | bytearray | memoryview):

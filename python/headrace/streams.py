@@ -57,7 +57,7 @@ class Stream:
 def core_of(stream: Stream | None) -> _core.Stream | None:
     if stream is not None and not isinstance(stream, Stream):
         raise InputError(f"stream is {stream!r}, but must be a Stream")
-    return stream and stream._core
+    return None if stream is None else stream._core
 
 
 class Run(concurrent.futures.Future[list[Any]]):

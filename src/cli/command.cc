@@ -30,8 +30,10 @@ void add_read_as(CLI::App& command, Arguments& arguments) {
       ->check(CLI::IsMember({"lines", "json", "text", "path", "arrays"}));
 }
 
-void add_threads(CLI::App& command, Arguments& arguments) {
+void add_model_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--threads", arguments.threads, "The most threads to use")->check(CLI::Range(1, 1024));
+  command.add_option("--precision", arguments.precision, "bf16 trades accuracy for speed")
+      ->check(CLI::IsMember({"f32", "bf16"}));
 }
 
 void add_cache(CLI::App& command, Arguments& arguments,
@@ -47,7 +49,7 @@ void define_cache_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& compile = *app.add_subcommand("compile", "Fill the compile cache ahead of time");
   compile.add_option("file", arguments.file, "An ONNX model, or a pipeline's .json file")->required();
   add_sizes(compile, arguments);
-  add_threads(compile, arguments);
+  add_model_options(compile, arguments);
   add_cache(compile, arguments);
 
   CLI::App& cache = *app.add_subcommand("cache", "Manage the compile cache")->require_subcommand(1);
@@ -78,7 +80,7 @@ void define_profile_command(CLI::App& app, Arguments& arguments) {
       ->check(CLI::PositiveNumber);
   add_read_as(profile, arguments);
   add_sizes(profile, arguments);
-  add_threads(profile, arguments);
+  add_model_options(profile, arguments);
   add_cache(profile, arguments);
   CLI::Option* compare =
       profile.add_option("--compare", arguments.compared, "Two profiles' folders: before and after")
@@ -101,7 +103,7 @@ void define(CLI::App& app, Arguments& arguments) {
   run.add_option("-o,--output", arguments.output,
                  "Where a model's outputs go: a .npz file, or .npy for a single one");
   add_read_as(run, arguments);
-  add_threads(run, arguments);
+  add_model_options(run, arguments);
   add_cache(run, arguments);
 
   CLI::App& inspect = *app.add_subcommand("inspect", "Show what a model or a pipeline holds");
@@ -117,7 +119,7 @@ void define(CLI::App& app, Arguments& arguments) {
   bench.add_option("--runs", arguments.runs, "How many runs to time. By default, about two seconds' worth")
       ->check(CLI::PositiveNumber);
   add_sizes(bench, arguments);
-  add_threads(bench, arguments);
+  add_model_options(bench, arguments);
   add_cache(bench, arguments);
 
   define_cache_commands(app, arguments);
@@ -144,17 +146,19 @@ int dispatch(const CLI::App& command, const Arguments& arguments, const Host& ho
     if (!arguments.compared.empty()) return compare_profiles(arguments);
     if (arguments.file.empty()) fail<UsageError>("profile needs a file, or --compare with two folders");
     has_extension(arguments.file, ".json")
-        ? refuse(command, {"--runs", "--threads", "--dim", "--shape"}, "is for models, not pipelines")
+        ? refuse(command, {"--runs", "--threads", "--precision", "--dim", "--shape"},
+                 "is for models, not pipelines")
         : refuse(command, {"--as"}, "is for pipelines, not models");
     return record_profile(arguments, host);
   }
   if (name == "compile") {
     if (has_extension(arguments.file, ".json"))
-      refuse(command, {"--threads"}, "is for models, not pipelines");
+      refuse(command, {"--threads", "--precision"}, "is for models, not pipelines");
     return compile_ahead(arguments, host);
   }
   if (has_extension(arguments.file, ".json")) {
-    refuse(command, {"--output", "--threads", "--plan", "--dim", "--shape"}, "is for models, not pipelines");
+    refuse(command, {"--output", "--threads", "--precision", "--plan", "--dim", "--shape"},
+           "is for models, not pipelines");
     if (arguments.dot) refuse(command, {"--json"}, "does not go with --dot");
     return name == "run" ? run_flow(arguments, host) : inspect_flow(arguments, host);
   }

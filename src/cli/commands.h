@@ -13,14 +13,16 @@ namespace hr::cli {
 struct Arguments {
   std::string file;
   std::vector<std::string> inputs, dims, shapes;
-  std::string output, read_as;
+  std::string output, read_as, precision;
   std::string cache_dir, max_size, profile_options = "{}";
   std::vector<std::string> compared;
   std::optional<std::string> key;
   int threads = 0, runs = 0;
   bool json = false, plan = false, dot = false;
 
-  ModelOptions model_options() const { return {threads, cache_dir, key}; }
+  ModelOptions model_options() const {
+    return {threads, cache_dir, key, {}, precision == "bf16" ? Precision::kBFloat16 : Precision::kFloat32};
+  }
 };
 
 /// The command line is at fault.

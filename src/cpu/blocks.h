@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/element.h"
+#include "cpu/simd.h"
 #include "cpu/walk.h"
 #include "ir/reference.h"
 
@@ -21,7 +22,8 @@ struct Access {
 
   /// `count` values from `position` on, as `T`: in place if they lie in a row, and else in `buffer`.
   template <class T>
-  const T* read(const ir::Operand& input, int64_t position, int64_t count, T* buffer) const {
+  const T* read(const Simd& simd, const ir::Operand& input, int64_t position, int64_t count,
+                T* buffer) const {
     const DType dtype = input.type->dtype;
     int64_t filled = 0;
     for (const int64_t distinct = std::min(count, period); filled < distinct;) {
@@ -32,7 +34,9 @@ struct Access {
         convert(dtype, source, dtype_of<T>(), buffer + filled, 1);
         std::fill_n(buffer + filled, run, T{buffer[filled]});
       } else if (dtype != dtype_of<T>()) {
-        convert(dtype, source, dtype_of<T>(), buffer + filled, run);
+        if (!std::is_same_v<T, float> ||
+            !simd.widen(dtype, source, run, reinterpret_cast<float*>(buffer + filled)))
+          convert(dtype, source, dtype_of<T>(), buffer + filled, run);
       } else if (run == count) {
         return static_cast<const T*>(source);
       } else {

@@ -11,14 +11,20 @@ static constexpr Family kReference = {"reference", nullptr,
 
 // A kernel's id is its place here.
 static constexpr const Family* kFamilies[] = {
-    &kReference,      &kProduct,  &kDepthwise, &kPool,     &kFormula,  &kSoftmax,  &kLayerNorm,
-    &kReduce,         &kCopy,     &kPack,      &kPad,      &kConcat,   &kGather,   &kTyped,
-    &kGatherElements, &kGatherNd, &kArgMax,    &kResample, &kRoiAlign, &kRecurrent};
+    &kReference,      &kWinograd, &kAttention, &kProduct,  &kDepthwise, &kPool,     &kFormula, &kSoftmax,
+    &kLayerNorm,      &kReduce,   &kCopy,      &kPack,     &kPad,       &kConcat,   &kGather,  &kTyped,
+    &kGatherElements, &kGatherNd, &kArgMax,    &kResample, &kRoiAlign,  &kRecurrent};
 
-CpuBackend::CpuBackend(Isa isa) : isa_(isa), simd_(simd_for(isa)) { HR_ASSERT(simd_ != nullptr); }
+CpuBackend::CpuBackend(Isa isa, bool uses_bf16) : simd_(simd_for(isa)), uses_bf16_(uses_bf16) {
+  HR_ASSERT(simd_ != nullptr && (!uses_bf16 || has_bf16(isa)));
+  target_ = join(cpu::name_of(isa), isa == Isa::kAvx512 && simd_->has_exact_quads ? "+vnni" : "",
+                 uses_bf16 ? "+bf16" : "");
+}
 
-ir::Program CpuBackend::prepare(ir::Program program) const {
-  return cpu::prepare(std::move(program), simd_->panel_width);
+bool CpuBackend::has_bf16(Isa isa) { return simd_for(isa)->product_of(ir::Words::kBFloat16Pairs) != nullptr; }
+
+ir::Program CpuBackend::prepare(ir::Program program, bool are_shapes_final) const {
+  return cpu::prepare(std::move(program), {*simd_, are_shapes_final, uses_bf16_});
 }
 
 Kernel CpuBackend::compile(const ir::Program& program, const ir::Node& node, int threads) const {

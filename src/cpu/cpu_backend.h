@@ -8,17 +8,20 @@ namespace hr::cpu {
 class CpuBackend final : public Backend {
  public:
   /// `isa` must be one of `supported_isas()`.
-  explicit CpuBackend(Isa isa);
+  /// `uses_bf16` needs `has_bf16(isa)`.
+  explicit CpuBackend(Isa isa, bool uses_bf16 = false);
+  static bool has_bf16(Isa isa);
 
-  std::string_view target() const override { return cpu::name_of(isa_); }
-  ir::Program prepare(ir::Program program) const override;
+  std::string_view target() const override { return target_; }
+  ir::Program prepare(ir::Program program, bool are_shapes_final) const override;
   Kernel compile(const ir::Program& program, const ir::Node& node, int threads) const override;
   void launch(const Kernel& kernel, const Launch& launch) const override;
   std::string_view name_of(const Kernel& kernel) const override;
 
  private:
-  Isa isa_;
   const Simd* simd_;
+  bool uses_bf16_;
+  std::string target_;
 };
 
 }  // namespace hr::cpu

@@ -47,6 +47,22 @@ struct Job : Launch {
     });
   }
 
+  /// The same, for tasks that gain from following their neighbour. Workers take indexes from the back, so
+  /// the second half is turned round, and both sides go forward.
+  template <class Task>
+  void for_each_forward(int64_t count, const Task& task) const {
+    const int64_t half = threads.count > 1 ? count / 2 : count;
+    for_each(count, [&](int64_t index, std::byte* memory) {
+      task(index < half ? index : half + count - 1 - index, memory);
+    });
+  }
+
+  /// For tasks that leave something in their scratch for the next. Its first word says what, or is -1.
+  static int64_t& held_in(std::byte* memory) { return *reinterpret_cast<int64_t*>(memory); }
+  void clear_held() const {
+    for (int seat = 0; seat < threads.count; ++seat) held_in(scratch + seat * kernel.scratch_bytes) = -1;
+  }
+
   /// Cuts `count` items into ranges that are worth a thread's while, and calls `task(begin, end, scratch)`
   /// for each. `cost` is an item's work, in floats copied.
   template <class Task>
@@ -77,7 +93,8 @@ Kernel kernel_with(const Params& params, int64_t scratch_bytes = 0, uint32_t may
   return kernel;
 }
 
-extern const Family kProduct, kDepthwise, kPool, kFormula, kSoftmax, kLayerNorm, kReduce, kCopy, kPack, kPad,
-    kConcat, kGather, kTyped, kGatherElements, kGatherNd, kArgMax, kResample, kRoiAlign, kRecurrent;
+extern const Family kWinograd, kAttention, kProduct, kDepthwise, kPool, kFormula, kSoftmax, kLayerNorm,
+    kReduce, kCopy, kPack, kPad, kConcat, kGather, kTyped, kGatherElements, kGatherNd, kArgMax, kResample,
+    kRoiAlign, kRecurrent;
 
 }  // namespace hr::cpu

@@ -11,9 +11,24 @@ using ir::Formula;
 
 struct Params {
   int64_t cost, instruction_count;
+  // Its type can hold whatever the last instruction gets.
+  bool fits_result;
   Formula::Instruction instructions[Formula::kMaxInstructions];
   Access inputs[Formula::kMaxInputs];
 };
+
+bool fits_result(const Request& request, const Params& p) {
+  const DType to = request.node.type.dtype;
+  if (!is_integer(to) || size_of(to) > 2) return to == DType::kBFloat16;
+  const auto inputs = static_cast<int64_t>(request.node.inputs.size()),
+             source = int64_t{p.instructions[p.instruction_count - 1].operands[0]};
+  if (source < inputs)
+    return to == DType::kInt16 && is_integer(request.input(source).dtype) &&
+           size_of(request.input(source).dtype) == 1;
+  const Formula::Instruction& before = p.instructions[source - inputs];
+  return before.op == ir::Op::kClamp && before.bounds.low >= range_of(to).first &&
+         before.bounds.high <= range_of(to).second;
+}
 
 std::optional<Kernel> compile(const Request& request) {
   const ir::Node& node = request.node;
@@ -32,11 +47,14 @@ std::optional<Kernel> compile(const Request& request) {
   for (const Formula::Instruction& step : std::span(p.instructions, p.instruction_count)) {
     p.cost += step.op >= ir::Op::kSqrt && step.op <= ir::Op::kHardSwish ? 4 : 1;
   }
+  p.fits_result = fits_result(request, p);
   uint32_t may_overwrite = 0;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const ir::Type& input = request.input(i);
     p.inputs[i] = Access(input.shape, node.type.shape);
-    if (input.dtype == node.type.dtype && input.size() == node.type.size()) may_overwrite |= 1U << i;
+    if (size_of(input.dtype) == size_of(node.type.dtype) &&
+        (input.dtype == node.type.dtype || input.dtype == DType::kInt32) && input.size() == node.type.size())
+      may_overwrite |= 1U << i;
   }
   return kernel_with(p, (std::ssize(node.inputs) + p.instruction_count) * kBlock * int64_t{sizeof(float)},
                      may_overwrite);
@@ -57,19 +75,23 @@ void launch(const Job& job) {
           const int64_t position = block * kBlock, count = std::min(kBlock, size - position);
           for (int64_t i = 0; i < inputs; ++i) {
             const bool is_same_as_before = block > begin && kBlock % p.inputs[i].period == 0;
-            if (!is_same_as_before) values[i] = p.inputs[i].read(job.inputs[i], position, count, buffer(i));
+            if (!is_same_as_before)
+              values[i] = p.inputs[i].read(job.simd, job.inputs[i], position, count, buffer(i));
           }
-          float* result = nullptr;
+          const float* result = nullptr;
           for (int64_t i = 0; i < p.instruction_count; ++i) {
             const Formula::Instruction& step = p.instructions[i];
             const float* operands[] = {values[step.operands[0]], values[step.operands[1]],
                                        values[step.operands[2]]};
-            result = is_float && i == p.instruction_count - 1 ? job.out() + position : buffer(inputs + i);
-            job.simd.instruction(step, operands, count, result);
-            values[inputs + i] = result;
+            const bool is_output = is_float && i == p.instruction_count - 1;
+            float* const target = is_output ? job.out() + position : buffer(inputs + i);
+            const bool changes_nothing = step.op == ir::Op::kCast && step.dtype != DType::kBool && !is_output;
+            if (!changes_nothing) job.simd.instruction(step, operands, count, target);
+            values[inputs + i] = result = changes_nothing ? operands[0] : target;
           }
-          if (!is_float)
-            convert(DType::kFloat32, result, dtype, job.out<std::byte>() + position * size_of(dtype), count);
+          std::byte* const target = job.out<std::byte>() + position * size_of(dtype);
+          if (!is_float && !(p.fits_result && job.simd.narrow(result, count, dtype, target)))
+            convert(DType::kFloat32, result, dtype, target, count);
         }
       });
 }

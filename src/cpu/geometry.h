@@ -28,6 +28,7 @@ class PixelCursor {
  public:
   PixelCursor(const Geometry& geometry, int64_t pixel);
   void advance();
+  int64_t image() const { return image_; }
   int64_t at(int64_t axis) const { return at_[axis]; }
 
   /// Writes where each tap's pixel starts in `x`, or `padding`, to every `step`-th entry of `table`.

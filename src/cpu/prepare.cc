@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "cpu/geometry.h"
+#include "cpu/winograd.h"
 #include "passes/rewrite.h"
 
 namespace hr::cpu {
@@ -23,22 +24,44 @@ Value pack(Rewriter& b, Value x, int64_t batch_rank, int64_t groups, int64_t wid
                 ir::Packing{order, batch_rank, groups, width});
 }
 
-// Joins neighbours along `axis` into words, with a zero after each of `groups` that has an odd number.
-Value pair_up(Rewriter& b, Value x, int64_t axis, int64_t groups) {
+// Joins neighbours along `axis` into words, with zeros after each of `groups` that does not fill its last.
+Value as_words(Rewriter& b, Value x, int64_t axis, int64_t groups) {
   Shape shape = b.shape(x);
-  const int64_t size = shape[axis] / groups, outer = product(shape, 0, axis) * groups,
-                inner = product(shape, axis + 1, b.rank(x));
-  x = b.pad(b.reshape(x, {outer, size, inner}), 1, 0, size % 2);
-  shape[axis] = groups * ceil_div(size, 2);
-  if (inner > 1) x = b.move_axis(b.reshape(x, {outer * ceil_div(size, 2), 2, inner}), 1, 2);
+  const int64_t parts = 4 / static_cast<int64_t>(size_of(b.dtype(x))), size = shape[axis] / groups,
+                words = ceil_div(size, parts);
+  const int64_t outer = product(shape, 0, axis) * groups, inner = product(shape, axis + 1, b.rank(x));
+  x = b.pad(b.reshape(x, {outer, size, inner}), 1, 0, words * parts - size);
+  shape[axis] = groups * words;
+  if (inner > 1) x = b.move_axis(b.reshape(x, {outer * words, parts, inner}), 1, 2);
   return b.emit(Op::kBitCast, {x}, ir::Type{DType::kInt32, shape});
 }
 
-ir::Values factors_of(Rewriter& b, const ir::Node& node, int64_t groups) {
+bool has_seven_bits(const Rewriter& b, Value x) {
+  while (b.node(x).op == Op::kTranspose || b.node(x).op == Op::kReshape) x = b.node(x).inputs[0];
+  const auto* literal = std::get_if<ir::Literal>(&b.node(x).attrs);
+  return literal != nullptr && literal->has_seven_bits;
+}
+
+ir::Words words_for(const Rewriter& b, const ir::Node& node, const Preparation& how) {
+  const Value w = node.inputs[1];
+  if (b.dtype(w) == DType::kFloat32)
+    return how.uses_bf16 && b.is_constant(w) && b.shape(node.inputs[0]).back() >= kFewChannels
+               ? ir::Words::kBFloat16Pairs
+               : ir::Words::kFloats;
+  return b.dtype(w) == DType::kInt8 && (how.simd.has_exact_quads || has_seven_bits(b, w))
+             ? ir::Words::kByteQuads
+             : ir::Words::kInt16Pairs;
+}
+
+ir::Values factors_of(Rewriter& b, const ir::Node& node, ir::Words words, int64_t groups) {
   ir::Values inputs = node.inputs;
-  if (b.dtype(inputs[0]) != DType::kInt16) return inputs;
-  inputs[0] = pair_up(b, inputs[0], b.rank(inputs[0]) - 1, groups);
-  inputs[1] = pair_up(b, inputs[1], b.rank(inputs[1]) - 2, 1);
+  if (words == ir::Words::kFloats) return inputs;
+  for (const size_t i : {0, 1}) {
+    if (words != ir::Words::kByteQuads)
+      inputs[i] = b.cast(inputs[i], words == ir::Words::kInt16Pairs ? DType::kInt16 : DType::kBFloat16);
+  }
+  inputs[0] = as_words(b, inputs[0], b.rank(inputs[0]) - 1, groups);
+  inputs[1] = as_words(b, inputs[1], b.rank(inputs[1]) - 2, 1);
   return inputs;
 }
 
@@ -50,22 +73,36 @@ Value prepare_recurrent(Rewriter& b, const ir::Node& node, int64_t width) {
   return b.emit(Op::kRecurrent, std::move(inputs), attrs);
 }
 
-Value prepare_matmul(Rewriter& b, const ir::Node& node, int64_t width) {
+Value prepare_matmul(Rewriter& b, const ir::Node& node, const Preparation& how) {
+  const int64_t width = how.simd.panel_width;
   ir::MatMul attrs = node.get<ir::MatMul>();
   attrs.packed_columns = node.type.shape.back();
-  ir::Values inputs = factors_of(b, node, 1);
+  ir::Values inputs = factors_of(b, node, attrs.words = words_for(b, node, how), 1);
   inputs[1] = pack(b, inputs[1], b.rank(inputs[1]) - 2, 1, width);
   return b.emit(Op::kMatMul, std::move(inputs), attrs);
 }
 
-Value prepare_conv(Rewriter& b, const ir::Node& node, int64_t width) {
+// [3, 3, channels, filters] becomes [points, channels, filters].
+Value transformed(Rewriter& b, Value w, int64_t tile, int64_t width) {
+  const Shape& shape = b.shape(w);
+  const Value matrix = b.constant(winograd_weight_matrix(tile)),
+              taps = pack(b, b.reshape(w, {9, shape[2] * shape[3]}), 0, 1, width);
+  return b.reshape(b.emit(Op::kMatMul, {matrix, taps}, ir::MatMul{{}, shape[2] * shape[3]}),
+                   {b.shape(matrix)[0], shape[2], shape[3]});
+}
+
+Value prepare_conv(Rewriter& b, const ir::Node& node, const Preparation& how) {
+  const int64_t width = how.simd.panel_width;
   ir::Conv attrs = node.get<ir::Conv>();
   attrs.packed_columns = node.type.shape.back();
-  ir::Values inputs = factors_of(b, node, attrs.groups);
+  ir::Values inputs = factors_of(b, node, attrs.words = words_for(b, node, how), attrs.groups);
+  if (attrs.words == ir::Words::kFloats && b.is_constant(inputs[1]))
+    attrs.tile = choose_winograd_tile(node, b.shape(inputs[0]).back(), how.are_shapes_final);
+  if (attrs.tile > 0) inputs[1] = transformed(b, inputs[1], attrs.tile, width);
   inputs[1] = pack(b, inputs[1], 0, attrs.groups, width);
   ir::Window& window = attrs.window;
-  if (const Value x = inputs[0];
-      b.shape(x).back() < kFewChannels && attrs.groups == 1 && window.dilations.back() == 1) {
+  if (const Value x = inputs[0]; b.shape(x).back() < kFewChannels && attrs.tile == 0 && attrs.groups == 1 &&
+                                 window.dilations.back() == 1) {
     ir::Margins margins = {Shape(b.rank(x)), Shape(b.rank(x))};
     margins.before[b.rank(x) - 2] = std::exchange(window.before.back(), 0);
     margins.after[b.rank(x) - 2] = std::exchange(window.after.back(), 0);
@@ -94,17 +131,17 @@ bool is_depthwise(const ir::Node& node, const ir::Type& x) {
          groups == node.type.shape.back() && x.rank() <= 2 + Geometry::kAxes;
 }
 
-ir::Program prepare(ir::Program program, int64_t panel_width) {
-  return ir::rewrite(std::move(program), [=](Rewriter& b, const ir::Node& node) -> ir::Replacement {
-    const bool is_paired = node.epilogue() != nullptr && b.dtype(node.inputs[0]) == DType::kInt16;
-    if ((node.type.dtype != DType::kFloat32 && !is_paired) || node.type.size() == 0) return std::nullopt;
-    if (node.op == Op::kRecurrent) return prepare_recurrent(b, node, panel_width);
+ir::Program prepare(ir::Program program, const Preparation& how) {
+  return ir::rewrite(std::move(program), [&](Rewriter& b, const ir::Node& node) -> ir::Replacement {
+    const bool widens = node.epilogue() != nullptr && b.dtype(node.inputs[0]) != node.type.dtype;
+    if ((node.type.dtype != DType::kFloat32 && !widens) || node.type.size() == 0) return std::nullopt;
+    if (node.op == Op::kRecurrent) return prepare_recurrent(b, node, how.simd.panel_width);
     if (node.op == Op::kReduce) return split_reduction(b, node);
-    if (node.op == Op::kMatMul) return prepare_matmul(b, node, panel_width);
+    if (node.op == Op::kMatMul) return prepare_matmul(b, node, how);
     if (node.op != Op::kConv || node.type.rank() > 2 + Geometry::kAxes ||
         is_depthwise(node, b.type(node.inputs[0])))
       return std::nullopt;
-    return prepare_conv(b, node, panel_width);
+    return prepare_conv(b, node, how);
   });
 }
 

@@ -1,12 +1,18 @@
 #pragma once
 
+#include "cpu/simd.h"
 #include "ir/program.h"
 
 namespace hr::cpu {
 
+struct Preparation {
+  const Simd& simd;
+  bool are_shapes_final, uses_bf16;
+};
+
 /// Puts nodes in the forms that the fast kernels take. Whether a weight is packed, and how, never
-/// depends on the size of the data, so that all plans share one packing.
-ir::Program prepare(ir::Program program, int64_t panel_width);
+/// depends on sizes that can change, so that all plans share one packing.
+ir::Program prepare(ir::Program program, const Preparation& how);
 
 /// Whether the convolution `node` filters each channel of `x` on its own.
 bool is_depthwise(const ir::Node& node, const ir::Type& x);

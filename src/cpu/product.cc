@@ -112,8 +112,9 @@ void launch(const Job& job) {
   const auto& p = job.params<Params>();
   const int64_t width = job.simd.panel_width, blocks = p.row_blocks * p.column_blocks;
   const int64_t tiles = ceil_div(p.rows, kTileRows), panels = ceil_div(p.columns, width);
-  const auto multiply = job.node.type.dtype == DType::kInt32 ? job.simd.paired_product : job.simd.product;
-  job.for_each(p.matrices * blocks, [&](int64_t task, std::byte* scratch) {
+  const auto multiply = job.simd.product_of(job.node.op == ir::Op::kConv ? job.node.get<ir::Conv>().words
+                                                                         : job.node.get<ir::MatMul>().words);
+  job.for_each_forward(p.matrices * blocks, [&](int64_t task, std::byte* scratch) {
     const int64_t matrix = task / blocks, block = task % blocks;
     const int64_t i = p.columns_are_outer ? block % p.row_blocks : block / p.column_blocks;
     const int64_t j = p.columns_are_outer ? block / p.row_blocks : block % p.column_blocks;

@@ -63,15 +63,15 @@ class Block {
     for (int64_t row = 0; row < rows_; ++row) table[row] = from + row * stride;
     const float* weights =
         job_.in(1) + (direction_ * attrs_.gates() + gate) * size_ * round_up(size_, job_.simd.panel_width);
-    job_.simd.product({table,
-                       rows_,
-                       1,
-                       size_,
-                       weights,
-                       size_,
-                       sums_ + gate * size_,
-                       width_,
-                       {bias, nullptr, {}, Op::kCast}});
+    job_.simd.product_of(ir::Words::kFloats)({table,
+                                              rows_,
+                                              1,
+                                              size_,
+                                              weights,
+                                              size_,
+                                              sums_ + gate * size_,
+                                              width_,
+                                              {bias, nullptr, {}, Op::kCast}});
   }
 
   // Calls `visit(sums, inputs, row, time)` for each sequence that has not ended.

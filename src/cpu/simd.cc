@@ -25,18 +25,39 @@ HWY_BEFORE_NAMESPACE();
 #include "cpu/simd/vector-inl.h"
 #include "cpu/simd/math-inl.h"
 #include "cpu/simd/elementwise-inl.h"
+#include "cpu/simd/convert-inl.h"
+#include "cpu/simd/multiply-inl.h"
 #include "cpu/simd/product-inl.h"
+#include "cpu/simd/winograd-inl.h"
 #include "cpu/simd/window-inl.h"
 #include "cpu/simd/rows-inl.h"
+#include "cpu/simd/attention-inl.h"
 #include "cpu/simd/transpose-inl.h"
 // clang-format on
 
 namespace hr::cpu::HWY_NAMESPACE {
 
 static const Simd* table() {
-  static constexpr Simd kTable = {kPanelWidth,    product<false>, product<true>, depthwise,  pool,
-                                  blend,          instruction,    softmax,       layer_norm, reduce_rows,
-                                  reduce_columns, transpose,      spin};
+  static const Simd kTable = {kPanelWidth,
+                              products(),
+                              has_exact_quads(),
+                              winograd_input,
+                              winograd_output,
+                              attention_weights,
+                              dots,
+                              scale_rows,
+                              widen,
+                              narrow,
+                              depthwise,
+                              pool,
+                              blend,
+                              instruction,
+                              softmax,
+                              layer_norm,
+                              reduce_rows,
+                              reduce_columns,
+                              transpose,
+                              spin};
   return &kTable;
 }
 

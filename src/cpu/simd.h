@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include <array>
 #include "cpu/isa.h"
 #include "ir/op.h"
 
@@ -47,6 +48,27 @@ struct DepthwiseRow {
   Finish finish;
 };
 
+/// The products of one tile of Winograd's method, for some channels, and where its pixels go.
+struct WinogradTile {
+  const float* points;
+  int64_t point_stride, channels;
+  /// Those inside the image.
+  int64_t rows, columns;
+  float* out;
+  int64_t row_stride, column_stride;
+  Finish finish;
+};
+
+struct ScoreBlock {
+  /// `stride` is whole vectors.
+  float* scores;
+  int64_t rows, stride, keys;
+  float scale;
+  /// May be null.
+  const float* bias;
+  int64_t bias_stride;
+};
+
 /// [rows][columns] elements, of any size.
 struct Grid {
   int64_t rows, columns;
@@ -56,9 +78,24 @@ struct Grid {
 
 struct Simd {
   int64_t panel_width;
-  void (*product)(const ProductBlock& block);
-  /// Each 32-bit word of the factors is a pair of int16, and the bias and the result are int32.
-  void (*paired_product)(const ProductBlock& block);
+  /// By ir::Words. With integers, the bias and the result are int32. That for bfloat16 may be null.
+  std::array<void (*)(const ProductBlock& block), 4> products;
+  auto product_of(ir::Words words) const { return products[static_cast<size_t>(words)]; }
+  /// If not, kByteQuads saturates unless the weights are from -64 to 64.
+  bool has_exact_quads;
+  /// From the (tile + 2)^2 `pixels` to as many rows of `channels`, `stride` apart.
+  void (*winograd_input)(int64_t tile, const float* const* pixels, int64_t channels, float* out,
+                         int64_t stride);
+  void (*winograd_output)(int64_t tile, const WinogradTile& points);
+  /// Turns rows of scores into unscaled softmax weights, and gives each row's sum.
+  void (*attention_weights)(const ScoreBlock& block, float* sums);
+  /// out[r] = the sum over k of x[k] * rows[r * stride + k]
+  void (*dots)(const float* x, const float* rows, int64_t stride, int64_t count, int64_t depth, float* out);
+  /// Multiplies each row by its factor.
+  void (*scale_rows)(float* x, int64_t rows, int64_t stride, int64_t count, const float* factors);
+  /// Both say whether they serve the type. `narrow` needs values that are within its range, or NaN.
+  bool (*widen)(DType from, const void* x, int64_t count, float* out);
+  bool (*narrow)(const float* x, int64_t count, DType to, void* out);
   void (*depthwise)(const DepthwiseRow& row);
   /// out[c] = the maximum, or the sum times `scale`, of taps[t][c]
   void (*pool)(const float* const* taps, int64_t tap_count, int64_t channels, bool is_max, float scale,

@@ -56,7 +56,7 @@ void launch_as(const Job& job) {
       const T* values[3] = {};
       for (size_t i = 0; i < 3; ++i) {
         values[i] = i < job.inputs.size()
-                        ? p.inputs[i].read(job.inputs[i], position, count, buffers + i * kBlock)
+                        ? p.inputs[i].read(job.simd, job.inputs[i], position, count, buffers + i * kBlock)
                         : values[0];
       }
       const T* result = values[0];

@@ -20,10 +20,22 @@ static std::vector<lower::Entry> first_entries(const lower::Source& source) {
   return entries;
 }
 
-Compiler::Compiler(GraphDef graph, int threads, cache::Location location, std::string name)
+static std::unique_ptr<Backend> backend_for(Precision precision) {
+  const cpu::Isa isa = cpu::chosen_isa();
+  const bool is_asked = precision == Precision::kBFloat16,
+             uses_bf16 = is_asked && cpu::CpuBackend::has_bf16(isa);
+  if (static std::atomic<bool> has_warned = false; is_asked && !uses_bf16 && !has_warned.exchange(true))
+    log(LogLevel::kWarning,
+        "this processor has no bfloat16 instructions, so precision bf16 computes in float32, which is faster "
+        "here");
+  return std::make_unique<cpu::CpuBackend>(isa, uses_bf16);
+}
+
+Compiler::Compiler(GraphDef graph, int threads, Precision precision, cache::Location location,
+                   std::string name)
     : source_(std::move(graph)),
       first_entries_(first_entries(source_)),
-      backend_(std::make_unique<cpu::CpuBackend>(cpu::chosen_isa())),
+      backend_(backend_for(precision)),
       labels_([this](int32_t origin) {
         return origin < 0 ? "an output" : hr::describe(*source_.nodes()[origin].def);
       }),
@@ -89,7 +101,10 @@ CompiledStage Compiler::compile(const lower::Entry& entry, std::span<const Datum
   const trace::Span span(trace::kCalls, [&] { return event_for(trace::Kind::kCompile, entry, inputs); });
   const auto started = std::chrono::steady_clock::now();
   lower::Stage stage = lower::lower_stage(source_, entry, inputs);
-  ir::Program program = backend_->prepare(ir::run_passes(std::move(stage.program), ir::standard_passes()));
+  const bool are_shapes_final =
+      &entry == first_entries_.data() && std::ranges::none_of(source_.graph().inputs, has_open_sizes);
+  ir::Program program =
+      backend_->prepare(ir::run_passes(std::move(stage.program), ir::standard_passes()), are_shapes_final);
   Folded folded = fold_constants(std::move(program), weights_, *backend_, threads(), labels_);
   Plan plan = make_plan(std::move(folded.program), *backend_, thread_cap_);
   if (log_enabled(LogLevel::kInfo)) {

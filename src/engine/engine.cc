@@ -33,8 +33,8 @@ Engine::Engine(GraphDef graph, const ModelOptions& options, std::filesystem::pat
                const std::string& node)
     : options_(options),
       path_(std::move(path)),
-      compiler_(std::move(graph), checked_threads(options.threads), location_of(options, path_, node),
-                path_.filename()),
+      compiler_(std::move(graph), checked_threads(options.threads), options.precision,
+                location_of(options, path_, node), path_.filename()),
       variables_(this->graph(), options.variables),
       entropy_{std::random_device()()},
       loading_(std::make_shared<Loading>(this->graph(), LoadOptions())) {}
@@ -43,7 +43,7 @@ Model Engine::as_node(const cache::Location& pipeline, const std::string& node) 
   if (const std::lock_guard lock(mutex_); pipeline.folder.empty() || !options_.cache_dir.empty() || is_bound_)
     return Model(shared_from_this());
   const ModelOptions options = {options_.threads, pipeline.folder, options_.key.value_or(pipeline.key),
-                                variables()};
+                                variables(), options_.precision};
   return Model(std::make_shared<Engine>(graph(), options, path_, options_.key ? "" : node));
 }
 

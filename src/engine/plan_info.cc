@@ -18,15 +18,17 @@ std::string name_in(const lower::Source& source, int32_t origin) {
 int64_t flops_of(const ir::Program& program, const ir::Node& node) {
   const int64_t size = node.type.size();
   const auto input = [&](size_t i) -> const ir::Type& { return program[node.inputs[i]].type; };
-  const int64_t paired = node.type.dtype == DType::kInt32 && node.epilogue() != nullptr &&
-                                 program[node.inputs[0]].op == Op::kBitCast
-                             ? 2
-                             : 1;
+  const auto parts = [](ir::Words words) {
+    return words == ir::Words::kFloats ? 1 : words == ir::Words::kByteQuads ? 4 : 2;
+  };
   switch (node.op) {
-    case Op::kMatMul: return 2 * size * input(0).shape.back() * paired;
+    case Op::kMatMul: return 2 * size * input(0).shape.back() * parts(node.get<ir::MatMul>().words);
     case Op::kConv:
       return 2 * size * product(node.get<ir::Conv>().window.taps) *
-             (input(0).shape.back() / node.get<ir::Conv>().groups) * paired;
+             (input(0).shape.back() / node.get<ir::Conv>().groups) * parts(node.get<ir::Conv>().words);
+    case Op::kAttention:
+      return 2 * (size + product(node.get<ir::Attention>().q.shape)) *
+             node.get<ir::Attention>().k.shape.back();
     case Op::kRecurrent: return 2 * input(0).size() * node.type.shape.back();
     case Op::kPool: return size * product(node.get<ir::Pool>().window.taps);
     case Op::kFused: return size * std::ssize(node.get<ir::Formula>().instructions);
@@ -51,17 +53,18 @@ trace::StepInfo::Operand operand_of(const ir::Node& value, bool is_image, bool i
 trace::StepInfo describe(const Plan& plan, const Step& step, const lower::Source& source,
                          const Backend& backend) {
   const ir::Node& node = plan.program[step.value];
-  trace::StepInfo info = {.kernel = std::string(backend.name_of(step.kernel)),
-                          .is_product = node.epilogue() != nullptr || node.op == Op::kRecurrent,
-                          .flops = flops_of(plan.program, node),
-                          .bytes = node.type.bytes(),
-                          .scratch_bytes = step.kernel.scratch_bytes};
+  trace::StepInfo info = {
+      .kernel = std::string(backend.name_of(step.kernel)),
+      .is_product = node.epilogue() != nullptr || node.op == Op::kRecurrent || node.op == Op::kAttention,
+      .flops = flops_of(plan.program, node),
+      .bytes = node.type.bytes(),
+      .scratch_bytes = step.kernel.scratch_bytes};
   std::vector<int32_t> origins = node.absorbed;
   if (node.origin >= 0) origins.push_back(node.origin);
   std::ranges::sort(origins);
   for (const int32_t origin : origins) info.names.push_back(name_in(source, origin));
   if (origins.empty()) info.names.emplace_back("(output)");
-  info.type = node.origin >= 0 && (origins.size() == 1 || info.is_product)
+  info.type = node.origin >= 0 && (origins.size() == 1 || node.epilogue() != nullptr)
                   ? source.nodes()[node.origin].def->op
                   : std::string(name_of(node.op));
 
@@ -69,9 +72,9 @@ trace::StepInfo describe(const Plan& plan, const Step& step, const lower::Source
   const bool picks = node.op == Op::kSlice || (node.op >= Op::kGather && node.op <= Op::kGatherNd);
   for (const ir::Value input : node.inputs) {
     const size_t i = info.inputs.size();
-    info.inputs.push_back(
-        operand_of(plan.program[input], is_image && i == 0,
-                   info.is_product && i == 1 && info.kernel != "depthwise" && info.kernel != "reference"));
+    info.inputs.push_back(operand_of(
+        plan.program[input], is_image && i == 0,
+        i == 1 && (info.kernel == "product" || info.kernel == "winograd" || info.kernel == "recurrent")));
     info.bytes += picks && i == 0 ? node.type.bytes() : info.inputs.back().bytes;
   }
   info.outputs = {operand_of(node, is_image, node.op == Op::kPack)};

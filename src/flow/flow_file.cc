@@ -45,6 +45,14 @@ Window window_of(const Json& json) {
                     window.flag("pad")};
 }
 
+ModelOptions model_options_of(const JsonObject& node) {
+  const std::string precision = node.text("precision").value_or("f32");
+  if (precision != "f32" && precision != "bf16")
+    fail<InputError>("\"precision\" is ", quote(precision), ", but must be f32 or bf16");
+  return {.threads = small(node.integer("threads").value_or(0)),
+          .precision = precision == "f32" ? Precision::kFloat32 : Precision::kBFloat16};
+}
+
 NodeOptions options_of(const JsonObject& node, const std::string& name) {
   NodeOptions options = {.name = name,
                          .outputs = node.integer("outputs"),
@@ -115,9 +123,9 @@ class FlowReader {
       const bool is_named = nodes[i].contains("name") && nodes[i]["name"].is_string();
       const std::string name = is_named ? nodes[i]["name"].get<std::string>() : "";
       try {
-        const JsonObject node(nodes[i], {"name", "inputs", "outputs", "model", "threads", "python", "library",
-                                         "function", "parameters", "flow", "batch", "window", "gather",
-                                         "replicas", "queue_depth", "overflow"});
+        const JsonObject node(nodes[i], {"name", "inputs", "outputs", "model", "threads", "precision",
+                                         "python", "library", "function", "parameters", "flow", "batch",
+                                         "window", "gather", "replicas", "queue_depth", "overflow"});
         if (name.empty()) fail<InputError>("it needs a \"name\"");
         visit(node, name);
       } catch (const Error&) {
@@ -155,7 +163,9 @@ class FlowReader {
     if (std::ranges::count_if(std::array{"model", "python", "library", "flow"}, has) != 1) {
       fail<InputError>("it needs exactly one of \"model\", \"python\", \"library\" and \"flow\"");
     }
-    if (has("threads") && !has("model")) fail<InputError>("\"threads\" goes only with \"model\"");
+    for (const char* option : {"threads", "precision"}) {
+      if (has(option) && !has("model")) fail<InputError>(quote(option), " goes only with \"model\"");
+    }
     if (has("function") != has("library")) fail<InputError>("\"library\" and \"function\" go together");
     if (has("parameters") && (has("model") || has("flow")))
       fail<InputError>("only functions take \"parameters\"");
@@ -164,9 +174,7 @@ class FlowReader {
 
     const NodeOptions options = options_of(node, name);
     if (has("model"))
-      return FlowNode(
-          GraphPp(folder_ / *node.text("model"), {.threads = small(node.integer("threads").value_or(0))}),
-          options);
+      return FlowNode(GraphPp(folder_ / *node.text("model"), model_options_of(node)), options);
     if (has("flow")) return FlowNode(load_file(folder_ / *node.text("flow"), python_, depth_ + 1), options);
     if (has("python")) {
       if (!python_)

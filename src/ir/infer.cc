@@ -230,9 +230,12 @@ void check_packed(const Type& packed, int64_t matrices, int64_t depth, int64_t c
   HR_ASSERT(packed.shape[1] == ceil_div(columns, packed.shape[3]));
 }
 
-Type with_epilogue(Type result, const Epilogue& epilogue, const Operands& in) {
-  expect_same_dtype(in[0], in[1]);
-  if (result.dtype == DType::kInt16) result.dtype = DType::kInt32;
+bool are_bytes(const Operands& in) { return in[0].dtype == DType::kUInt8 && in[1].dtype == DType::kInt8; }
+
+Type with_epilogue(Type result, const Epilogue& epilogue, Words words, const Operands& in) {
+  if (!are_bytes(in)) expect_same_dtype(in[0], in[1]);
+  if (result.dtype == DType::kInt16 || are_bytes(in)) result.dtype = DType::kInt32;
+  if (words == Words::kBFloat16Pairs) result.dtype = DType::kFloat32;
   for (size_t i = 2; i < in.size(); ++i) expect_same_dtype(result, in[i]);
   HR_ASSERT(in.size() == epilogue.residual_operand() + (epilogue.residual ? 1 : 0));
   if (epilogue.bias && in[2].shape != Shape{result.shape.back()}) {
@@ -260,13 +263,13 @@ Type matmul(const MatMul& attrs, const Operands& in) {
     }
     result.shape.back() = b.shape.back();
   }
-  return with_epilogue(result, attrs.epilogue, in);
+  return with_epilogue(result, attrs.epilogue, attrs.words, in);
 }
 
 Type conv(const Conv& attrs, const Operands& in) {
   const Type &x = in[0], &w = in[1];
   HR_ASSERT(x.rank() >= 3 && attrs.groups > 0);
-  if (x.dtype != DType::kInt16 && attrs.packed_columns == 0) expect_float(x);
+  if (x.dtype != DType::kInt16 && !are_bytes(in) && attrs.packed_columns == 0) expect_float(x);
   const int64_t channels = x.shape.back(),
                 filters = attrs.packed_columns > 0 ? attrs.packed_columns : w.shape.back();
   if (channels % attrs.groups != 0 || filters % attrs.groups != 0) {
@@ -274,8 +277,8 @@ Type conv(const Conv& attrs, const Operands& in) {
                      " groups");
   }
   if (attrs.packed_columns > 0) {
-    check_packed(w, attrs.groups, product(attrs.window.taps) * (channels / attrs.groups),
-                 filters / attrs.groups);
+    const int64_t taps = attrs.tile > 0 ? (attrs.tile + 2) * (attrs.tile + 2) : product(attrs.window.taps);
+    check_packed(w, attrs.groups, taps * (channels / attrs.groups), filters / attrs.groups);
   } else {
     HR_ASSERT(w.rank() == x.rank() &&
               std::ranges::equal(std::span(w.shape).first(w.rank() - 2), attrs.window.taps));
@@ -284,7 +287,29 @@ Type conv(const Conv& attrs, const Operands& in) {
                        w.shape[w.rank() - 2] * attrs.groups);
     }
   }
-  return with_epilogue(slide(attrs.window, x, filters), attrs.epilogue, in);
+  return with_epilogue(slide(attrs.window, x, filters), attrs.epilogue, attrs.words, in);
+}
+
+Type attention(const Attention& attrs, const Operands& in) {
+  const int64_t rank = std::ssize(attrs.q.shape);
+  for (size_t i = 0; const Attention::View* view : {&attrs.q, &attrs.k, &attrs.v}) {
+    HR_ASSERT(rank >= 2 && std::ssize(view->shape) == rank && std::ssize(view->strides) == rank &&
+              std::equal(view->shape.begin(), view->shape.end() - 2, attrs.q.shape.begin()));
+    int64_t last = view->offset;
+    for (int64_t axis = 0; axis < rank; ++axis)
+      HR_ASSERT(view->shape[axis] > 0 && view->strides[axis] >= 0),
+          last += (view->shape[axis] - 1) * view->strides[axis];
+    HR_ASSERT(in[i].dtype == DType::kFloat32 && view->offset >= 0 && last < in[i].size());
+    ++i;
+  }
+  Shape scores = attrs.q.shape, result = scores;
+  scores.back() = attrs.k.shape.back(), result.back() = attrs.v.shape.back();
+  HR_ASSERT(attrs.q.shape.back() == attrs.k.shape[rank - 2] && scores.back() == attrs.v.shape[rank - 2]);
+  HR_ASSERT(attrs.q.strides.back() == 1 && attrs.v.strides.back() == 1 && attrs.order.back() == rank - 1);
+  HR_ASSERT(in.size() == 3 ||
+            (in[3].dtype == DType::kFloat32 && broadcast_shapes(in[3].shape, scores) == scores &&
+             in[3].rank() > 0 && in[3].shape.back() == scores.back()));
+  return transpose(attrs.order, {DType::kFloat32, result});
 }
 
 Type roi_align(const RoiAlign& attrs, const Operands& in) {
@@ -352,6 +377,7 @@ Type unchecked_type(const Node& node, const Operands& in) {
     case Op::kPool: return expect_float(in[0]), slide(node.get<Pool>().window, in[0], in[0].shape.back());
     case Op::kMatMul: return matmul(node.get<MatMul>(), in);
     case Op::kConv: return conv(node.get<Conv>(), in);
+    case Op::kAttention: return attention(node.get<Attention>(), in);
     case Op::kRoiAlign: return roi_align(node.get<RoiAlign>(), in);
     case Op::kRecurrent: return recurrent(node.get<Recurrent>(), in);
     case Op::kFourier: return fourier(in[0]);

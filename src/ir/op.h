@@ -97,6 +97,7 @@ enum class Op : uint8_t {
   kPool,       // Pool; x is [batch, spatial..., channels]
   kMatMul,     // MatMul; a [batch..., m, k], b [batch..., k, n] or [k, n], then the epilogue's
   kConv,       // Conv; x [batch, spatial..., channels], w [taps..., channels / groups, filters], the same
+  kAttention,  // Attention
   kRoiAlign,   // RoiAlign; x [batch, height, width, channels], boxes [n, 4], images [n]
   kRecurrent,  // Recurrent
   kFourier,    // Fourier; x [..., points, 2]
@@ -140,6 +141,8 @@ struct Literal {
   const FileBytes* file = nullptr;
   /// It is one of the model's own, rather than something made for one shape.
   bool is_weight = false;
+  /// It is int8, and from -64 to 64.
+  bool has_seven_bits = false;
   /// For a scalar of half precision that a lowering made: the number before it was rounded.
   std::optional<double> unrounded = {};
   void fields(auto&&) const {}
@@ -277,13 +280,19 @@ struct Epilogue {
   }
 };
 
-/// Factors of int16, here and in a Conv, give exact sums of int32, and then the epilogue has at most a bias.
+/// What each word of packed factors holds. Its parts are neighbours in depth.
+enum class Words : uint8_t { kFloats, kInt16Pairs, kBFloat16Pairs, kByteQuads };
+
+/// Factors of int16, or of uint8 by int8, give exact sums of int32, here and in a Conv. The epilogue then
+/// has at most a bias.
 struct MatMul {
   Epilogue epilogue;
-  /// If not 0, the second operand comes from kPack and stands for this many columns. Packed factors of
-  /// int32 are pairs of int16, neighbours in depth.
+  /// If not 0, the second operand comes from kPack and stands for this many columns.
   int64_t packed_columns = 0;
-  void fields(auto&& f) const { epilogue.fields(f), f("packed_columns", packed_columns); }
+  Words words = Words::kFloats;
+  void fields(auto&& f) const {
+    epilogue.fields(f), f("packed_columns", packed_columns), f("words", static_cast<int>(words));
+  }
 };
 
 struct Conv {
@@ -291,8 +300,33 @@ struct Conv {
   int64_t groups = 1;
   Epilogue epilogue;
   int64_t packed_columns = 0;
+  Words words = Words::kFloats;
+  /// If not 0, the packed weights are transformed for Winograd's method, with tiles of this size.
+  int64_t tile = 0;
   void fields(auto&& f) const {
-    window.fields(f), f("groups", groups), epilogue.fields(f), f("packed_columns", packed_columns);
+    window.fields(f), f("groups", groups), epilogue.fields(f), f("packed_columns", packed_columns),
+        f("words", static_cast<int>(words)), f("tile", tile);
+  }
+};
+
+/// softmax(scale * q k + bias) v. The operands are q, k, v and maybe a bias, which broadcasts.
+struct Attention {
+  /// How one is read from its operand, in elements.
+  struct View {
+    Shape shape, strides;
+    int64_t offset;
+  };
+  /// [batch..., queries, depth], [batch..., depth, keys] and [batch..., keys, width].
+  View q, k, v;
+  float scale;
+  /// Whether a row of weights that would be NaN is 0 instead.
+  bool zeroes_nans;
+  /// The result is [batch..., queries, width], transposed by this. The last axis stays.
+  Axes order;
+  void fields(auto&& f) const {
+    for (const View* view : {&q, &k, &v})
+      f("shape", view->shape), f("strides", view->strides), f("offset", view->offset);
+    f("scale", scale), f("zeroes_nans", zeroes_nans), f("order", order);
   }
 };
 
@@ -353,7 +387,7 @@ struct Packing {
 
 using Attrs = std::variant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Order, Region, Margins,
                            Along, Reduction, Search, Ranking, Running, Scatter, Softmax, Norm, Pool, MatMul,
-                           Conv, RoiAlign, Recurrent, Fourier, Random, Packing>;
+                           Conv, Attention, RoiAlign, Recurrent, Fourier, Random, Packing>;
 
 /// Calls `f(name, value)` for each field.
 void for_each_field(const Attrs& attrs, auto&& f) {

@@ -51,6 +51,7 @@ void evaluate(const Node& node, std::span<const Operand> inputs, void* output) {
     case Op::kPool: return reference::pool(node, inputs, output);
     case Op::kMatMul:
     case Op::kConv: return reference::multiply(node, inputs, output);
+    case Op::kAttention: return reference::attention(node, inputs, output);
     case Op::kRoiAlign: return reference::roi_align(node, inputs, output);
     case Op::kRecurrent: return reference::recurrent(node, inputs, output);
     case Op::kFourier: return reference::fourier(node, inputs, output);

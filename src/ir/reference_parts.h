@@ -43,6 +43,7 @@ void elementwise(const Node& node, Operands in, void* out);
 void movement(const Node& node, Operands in, void* out);
 void reduction(const Node& node, Operands in, void* out);
 void multiply(const Node& node, Operands in, void* out);
+void attention(const Node& node, Operands in, void* out);
 void pool(const Node& node, Operands in, void* out);
 void scatter(const Node& node, Operands in, void* out);
 void resample(const Node& node, Operands in, void* out);

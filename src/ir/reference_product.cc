@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/element.h"
+#include "base/fail.h"
 #include "ir/reference_parts.h"
 
 namespace hr::ir::reference {
@@ -28,20 +29,11 @@ int64_t for_each_tap(const Window& window, const Shape& x, const Index& output, 
   return within_padding;
 }
 
-int64_t packed_position(const Shape& packed, int64_t matrix, int64_t row, int64_t column) {
-  return position_in(packed, {matrix, column / packed[3], row, column % packed[3]});
-}
-
-// Multiplies an element of each factor, or a pair of each.
+// Multiplies an element of each factor.
 template <class Wide>
-auto multiplier(Operands in, bool packed) {
-  const bool paired = packed && in[0].type->dtype == DType::kInt32;
-  return [=, read = loader<Wide>(paired ? DType::kInt16 : in[0].type->dtype)](int64_t i, int64_t j) {
-    const auto term = [&](int64_t a, int64_t b) {
-      return apply(Op::kMul, read(in[0].data, a), read(in[1].data, b));
-    };
-    return paired ? term(2 * i, 2 * j) + term(2 * i + 1, 2 * j + 1) : term(i, j);
-  };
+auto multiplier(Operands in) {
+  return [=, left = loader<Wide>(in[0].type->dtype), right = loader<Wide>(in[1].type->dtype)](
+             int64_t i, int64_t j) { return apply(Op::kMul, left(in[0].data, i), right(in[1].data, j)); };
 }
 
 template <class Wide>
@@ -49,32 +41,25 @@ Wide matmul_element(const Node& node, Operands in, int64_t position) {
   const int64_t columns = node.type.shape.back(), depth = in[0].type->shape.back();
   const int64_t row = position / columns, column = position % columns;
   const int64_t matrix = in[1].type->rank() == 2 ? 0 : row / node.type.shape[node.type.rank() - 2];
-  const bool packed = node.get<MatMul>().packed_columns > 0;
-  const auto multiply = multiplier<Wide>(in, packed);
+  HR_ASSERT(node.get<MatMul>().packed_columns == 0);
+  const auto multiply = multiplier<Wide>(in);
   Wide sum = 0;
-  for (int64_t k = 0; k < depth; ++k) {
-    const int64_t at = packed ? packed_position(in[1].type->shape, matrix, k, column)
-                              : (matrix * depth + k) * columns + column;
-    sum = apply(Op::kAdd, sum, multiply(row * depth + k, at));
-  }
+  for (int64_t k = 0; k < depth; ++k)
+    sum = apply(Op::kAdd, sum, multiply(row * depth + k, (matrix * depth + k) * columns + column));
   return sum;
 }
 
 double conv_element(const Node& node, Operands in, const Index& index) {
   const auto& conv = node.get<Conv>();
-  const auto multiply = multiplier<double>(in, conv.packed_columns > 0);
+  HR_ASSERT(conv.packed_columns == 0);
+  const auto multiply = multiplier<double>(in);
   const int64_t filters = node.type.shape.back(), filter = index[node.type.rank() - 1];
   const int64_t channels = in[0].type->shape.back() / conv.groups, columns = filters / conv.groups,
                 group = filter / columns;
   double sum = 0;
   for_each_tap(conv.window, in[0].type->shape, index, [&](int64_t tap, int64_t pixel) {
-    for (int64_t c = 0; c < channels; ++c) {
-      const int64_t row = tap * channels + c;
-      const int64_t at = conv.packed_columns > 0
-                             ? packed_position(in[1].type->shape, group, row, filter % columns)
-                             : row * filters + filter;
-      sum += multiply(pixel + group * channels + c, at);
-    }
+    for (int64_t c = 0; c < channels; ++c)
+      sum += multiply(pixel + group * channels + c, (tap * channels + c) * filters + filter);
   });
   return sum;
 }

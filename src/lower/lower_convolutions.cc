@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "lower/parts.h"
+#include "lower/quantised.h"
 
 namespace hr::lower {
 namespace {
@@ -24,7 +25,8 @@ Value emit_conv(Builder& b, Value x, Value w, Value bias, const ir::Window& wind
 }
 
 Values lower_conv(Builder& b, const Call& call) {
-  return {convolve(b, call, call.input(0), call.input(1), call.optional(2))};
+  const Value quantised = convolve_codes(b, call);
+  return {quantised ? quantised : convolve(b, call, call.input(0), call.input(1), call.optional(2))};
 }
 
 Values lower_fused_conv(Builder& b, const Call& call) {
@@ -135,11 +137,17 @@ Values lower_causal_conv(Builder& b, const Call& call) {
 
 }  // namespace
 
-Value convolve(Builder& b, const Call& call, Value x, Value w, Value bias) {
-  const ir::Window window = window_of(call, b.shape(x), taps_of(b, call, x, w));
+Value convolve(Builder& b, const Call& call, Value x, Value w, Value bias, Value fill) {
+  ir::Window window = window_of(call, b.shape(x), taps_of(b, call, x, w));
+  x = channels_last(b, x);
+  if (fill && b.number(fill) != 0) {
+    const auto take = [](Shape& margin) {
+      return joined(joined({0}, std::exchange(margin, Shape(margin.size()))), {0});
+    };
+    x = b.pad(x, {take(window.before), take(window.after)}, fill);
+  }
   const Value taps_first = b.transpose(w, joined(axis_range(2, b.rank(w)), {1, 0}));
-  return channels_first(b,
-                        emit_conv(b, channels_last(b, x), taps_first, bias, window, call.count("group", 1)));
+  return channels_first(b, emit_conv(b, x, taps_first, bias, window, call.count("group", 1)));
 }
 
 std::span<const Lowering> convolution_lowerings() {

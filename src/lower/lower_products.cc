@@ -1,11 +1,15 @@
 #include "base/element.h"
 #include "base/fail.h"
 #include "lower/lowering.h"
+#include "lower/quantised.h"
 
 namespace hr::lower {
 namespace {
 
-Values lower_matmul(Builder& b, const Call& call) { return {b.matmul(call.input(0), call.input(1))}; }
+Values lower_matmul(Builder& b, const Call& call) {
+  const Value quantised = multiply_codes(b, call.input(0), call.input(1), false);
+  return {quantised ? quantised : b.matmul(call.input(0), call.input(1))};
+}
 
 Values lower_gemm(Builder& b, const Call& call) {
   const auto factor = [&](size_t i, std::string_view transposed) {
@@ -16,7 +20,8 @@ Values lower_gemm(Builder& b, const Call& call) {
     return call.flag(transposed) && rank > 1 ? b.move_axis(x, rank - 1, rank - 2) : x;
   };
   const double alpha = call.number("alpha", 1), beta = call.has(2) ? call.number("beta", 1) : 0;
-  const Value product = b.matmul(factor(0, "transA"), factor(1, "transB"));
+  Value product = multiply_codes(b, factor(0, "transA"), call.input(1), call.flag("transB"));
+  if (!product) product = b.matmul(factor(0, "transA"), factor(1, "transB"));
   const DType dtype = b.dtype(product);
   const DType working = is_float(dtype) || (alpha == 1 && (beta == 0 || beta == 1)) ? dtype : DType::kFloat64;
   Value y = b.mul(b.cast(product, working), alpha);

@@ -7,7 +7,8 @@
 namespace hr::lower {
 namespace {
 
-// Up to this depth, sums of products of 9-bit integers stay below 2^24, where float32 is exact.
+// A depthwise convolution has no integer kernel. Up to this depth, sums of products of 9-bit integers stay
+// below 2^24, where float32 is exact.
 constexpr int64_t kDeepestExactSum = 258;
 
 Value real(Builder& b, Value x) { return b.cast(x, DType::kFloat32); }
@@ -24,12 +25,88 @@ Value per_row(Builder& b, Value x) {
   return !x || b.rank(x) != 1 ? x : b.type(x).size() == 1 ? b.reshape(x, {}) : b.expand(x, 1);
 }
 
+bool is_all_zero(const Builder& b, Value x) {
+  if (!x || !b.is_constant(x) || b.type(x).size() > 1 << 16) return !x;
+  const Tensor tensor = b.contents(x);
+  return std::ranges::all_of(std::string_view(static_cast<const char*>(tensor.data()), tensor.byte_size()),
+                             [](char byte) { return byte == 0; });
+}
+
+// The usual case, for which there are the fastest instructions: symmetric int8 weights, and one zero point
+// for the data. The bytes are multiplied as they are, and a bias takes out what that zero point adds.
+struct ByteFactors {
+  Value x, zero;
+
+  static std::optional<ByteFactors> from(Builder& b, Value x, Value x_zero, Value w, Value w_zero) {
+    const DType dtype = b.dtype(x);
+    if ((dtype != DType::kUInt8 && dtype != DType::kInt8) || b.dtype(w) != DType::kInt8 ||
+        !b.is_constant(w) || (x_zero && b.type(x_zero).size() != 1) || !is_all_zero(b, w_zero))
+      return std::nullopt;
+    const auto as_unsigned = [&](Value v) {
+      return dtype == DType::kUInt8 ? b.cast(v, dtype)
+                                    : b.cast(b.clamp(b.add(real(b, v), 128), 0, 255), DType::kUInt8);
+    };
+    return ByteFactors{as_unsigned(x), as_unsigned(x_zero ? b.reshape(x_zero, {}) : b.scalar(dtype, 0))};
+  }
+
+  Value bias(Builder& b, Value w, const Axes& depth) const {
+    if (b.number(zero) == 0) return {};
+    const Value sums = b.reduce(ir::Reduction::kSum, real(b, w), depth);
+    return b.mul(b.cast(b.reshape(sums, {b.type(sums).size()}), DType::kInt32),
+                 b.unary(Op::kNeg, b.cast(zero, DType::kInt32)));
+  }
+};
+
+// Up to this depth, the sums of int8 weights are exact in float32.
+constexpr int64_t kDeepestBytes = 1 << 17;
+
 Value integer_conv(Builder& b, const Call& call, Value x, Value x_zero, Value w, Value w_zero) {
-  const int64_t rank = spatial_rank(b.shape(w)) + 2;
-  const DType working = product(b.shape(w), 1, rank) <= kDeepestExactSum ? DType::kFloat32 : DType::kInt16;
+  const int64_t rank = spatial_rank(b.shape(w)) + 2, depth = product(b.shape(w), 1, rank);
+  const bool is_depthwise = b.shape(w)[1] == 1 && call.count("group", 1) > 1;
+  if (const auto bytes =
+          is_depthwise || depth > kDeepestBytes ? std::nullopt : ByteFactors::from(b, x, x_zero, w, w_zero))
+    return convolve(b, call, bytes->x, w, bytes->bias(b, w, axis_range(1, rank)), bytes->zero);
+  const DType working = is_depthwise && depth <= kDeepestExactSum ? DType::kFloat32 : DType::kInt16;
   return convolve(b, call, centred(b, x, x_zero ? b.reshape(x_zero, {}) : x_zero, working),
                   centred(b, w, w_zero ? along(b, w_zero, 0, rank) : w_zero, working));
 }
+
+// What `dequantise` made a value from.
+struct Quantised {
+  Value codes, scale, zero;
+
+  /// Its scale and zero point must be scalars, or lie along `axis`.
+  static std::optional<Quantised> behind(const Builder& b, Value x, std::optional<int64_t> axis) {
+    const ir::Node& scaled = b.node(x);
+    if (scaled.op != Op::kMul || scaled.type.dtype != DType::kFloat32) return std::nullopt;
+    const ir::Node& moved = b.node(scaled.inputs[0]);
+    const ir::Node& cast = moved.op == Op::kSub ? b.node(moved.inputs[0]) : moved;
+    if (cast.op != Op::kCast || cast.type != scaled.type) return std::nullopt;
+    const Quantised found = {cast.inputs[0], scaled.inputs[1],
+                             moved.op == Op::kSub ? moved.inputs[1] : Value()};
+    const auto fits = [&](Value v) {
+      return b.rank(v) == 0 || (axis && b.rank(v) == b.rank(x) && b.type(v).size() == b.shape(v)[*axis]);
+    };
+    const bool is_bytes = b.dtype(found.codes) == DType::kUInt8 || b.dtype(found.codes) == DType::kInt8;
+    return is_bytes && fits(found.scale) &&
+                   (!found.zero || (fits(found.zero) && is_code(b, found.zero, b.dtype(found.codes))))
+               ? std::optional(found)
+               : std::nullopt;
+  }
+
+  static bool is_code(const Builder& b, Value zero, DType dtype) {
+    const ir::Node& node = b.node(zero);
+    if (node.op == Op::kCast) return b.dtype(node.inputs[0]) == dtype;
+    return node.op == Op::kConstant && b.type(zero).size() <= Builder::kSmall &&
+           first_inexact(b.contents(zero), dtype) < 0;
+  }
+
+  Value zero_code(Builder& b) const {
+    return !zero                          ? zero
+           : b.node(zero).op == Op::kCast ? b.node(zero).inputs[0]
+                                          : b.cast(zero, b.dtype(codes));
+  }
+};
 
 Values lower_matmul_integer(Builder& b, const Call& call) {
   return {b.cast(integer_matmul(b, call.input(0), call.optional(2), call.input(1), call.optional(3)),
@@ -118,7 +195,35 @@ Values lower_matmul_n_bits(Builder& b, const Call& call) {
 
 }  // namespace
 
+Value convolve_codes(Builder& b, const Call& call) {
+  if (b.rank(call.input(1)) < 3 || b.shape(call.input(1))[1] == 1) return {};
+  const auto x = Quantised::behind(b, call.input(0), std::nullopt),
+             w = Quantised::behind(b, call.input(1), 0);
+  if (!x || !w) return {};
+  const Value sums = real(b, integer_conv(b, call, x->codes, x->zero_code(b), w->codes, w->zero_code(b)));
+  const Value y = b.mul(sums, along(b, b.mul(x->scale, w->scale), 1, b.rank(sums)));
+  return call.has(2) ? b.add(y, along(b, call.input(2, {b.shape(y)[1]}), 1, b.rank(y))) : y;
+}
+
+Value multiply_codes(Builder& b, Value a, Value w, bool is_transposed) {
+  if (b.rank(w) != 2 || b.rank(a) < 2) return {};
+  const auto left = Quantised::behind(b, a, std::nullopt),
+             right = Quantised::behind(b, w, is_transposed ? 0 : 1);
+  if (!left || !right) return {};
+  const auto by_column = [&](Value v) { return v ? b.reshape(v, {b.type(v).size()}) : v; };
+  const Value sums = integer_matmul(b, left->codes, left->zero_code(b),
+                                    is_transposed ? b.transpose(right->codes, {1, 0}) : right->codes,
+                                    by_column(right->zero_code(b)));
+  return b.mul(real(b, sums), by_column(b.mul(left->scale, right->scale)));
+}
+
 Value integer_matmul(Builder& b, Value a, Value a_zero, Value w, Value w_zero) {
+  const bool are_matrices = b.rank(a) >= 2 && b.rank(w) == 2 && b.shape(w)[0] <= kDeepestBytes;
+  if (const auto bytes = are_matrices ? ByteFactors::from(b, a, a_zero, w, w_zero) : std::nullopt) {
+    const Value bias = bytes->bias(b, w, {0});
+    return b.emit(Op::kMatMul, bias ? Values{bytes->x, w, bias} : Values{bytes->x, w},
+                  ir::MatMul{{.bias = static_cast<bool>(bias)}});
+  }
   const DType working = is_float(b.dtype(a)) || is_float(b.dtype(w)) ? DType::kFloat32 : DType::kInt16;
   return b.matmul(centred(b, a, per_row(b, a_zero), working), centred(b, w, w_zero, working));
 }

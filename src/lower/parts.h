@@ -14,8 +14,8 @@ int64_t spatial_rank(const Shape& shape);
 Shape window_attribute(const Call& call, std::string_view name, int64_t count, int64_t least);
 /// From the attributes that convolution and pooling have in common.
 ir::Window window_of(const Call& call, const Shape& x, const Shape& taps);
-/// ONNX's Conv. There may be no bias.
-Value convolve(Builder& b, const Call& call, Value x, Value w, Value bias = {});
+/// ONNX's Conv. There may be no bias. With `fill`, the padding is that instead of 0.
+Value convolve(Builder& b, const Call& call, Value x, Value w, Value bias = {}, Value fill = {});
 
 /// `shape`, with those of `rest` after it.
 Shape joined(Shape shape, const Shape& rest);

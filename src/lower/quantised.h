@@ -15,4 +15,9 @@ Values quantise_dynamically(Builder& b, Value x);
 /// The exact sums of products of 8-bit integers. A zero point may be per row of `a` or per column of `w`.
 Value integer_matmul(Builder& b, Value a, Value a_zero, Value w, Value w_zero);
 
+/// A Conv, and a matrix product, computed on the 8-bit data behind two dequantised factors. No value if
+/// they are not such.
+Value convolve_codes(Builder& b, const Call& call);
+Value multiply_codes(Builder& b, Value a, Value w, bool is_transposed);
+
 }  // namespace hr::lower

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/fail.h"
+#include "base/file.h"
 #include "lower/check.h"
 #include "lower/custom.h"
 
@@ -18,13 +19,31 @@ static void refuse_unsupported(const GraphDef& graph) {
   fail<ModelError>(message, "\n`headrace ops` lists the supported operators");
 }
 
+static bool has_seven_bits(const WeightDef& weight) {
+  if (weight.tensor.dtype() != DType::kInt8) return false;
+  if (weight.file) weight.file->check_unchanged();
+  const std::span<const int8_t> values = weight.tensor.values<int8_t>();
+  // In blocks of one size, which the compiler vectorises.
+  constexpr size_t kBlock = 256;
+  const auto is_wide = [](int8_t value) {
+    return static_cast<uint8_t>(static_cast<uint8_t>(value + 64) > 128);
+  };
+  size_t at = 0;
+  for (; at + kBlock <= values.size(); at += kBlock) {
+    uint8_t wide = 0;
+    for (size_t i = 0; i < kBlock; ++i) wide |= is_wide(values[at + i]);
+    if (wide != 0) return false;
+  }
+  return std::ranges::none_of(values.subspan(at), is_wide);
+}
+
 static ir::Literal literal_of(const WeightDef& weight, size_t index) {
   const bool is_small = weight.tensor.size() <= Builder::kSmall;
   Hasher hasher;
   hasher.add(weight.tensor.dtype());
   hasher.add(weight.tensor.shape());
   is_small ? hasher.add_bytes(weight.tensor.data(), weight.tensor.byte_size()) : hasher.add(index);
-  return {weight.tensor, hasher.finish(), weight.file.get(), !is_small};
+  return {weight.tensor, hasher.finish(), weight.file.get(), !is_small, has_seven_bits(weight)};
 }
 
 class Source::Resolver {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/element.h"
 #include "passes/passes.h"
 
 namespace hr::ir {
@@ -67,7 +68,10 @@ Formula formula_of(const Program& program, const Group& group) {
 bool fits_formula(const Program& program, const Node& node) {
   if (!is_elementwise(node.op)) return false;
   const DType operands = program[node.inputs.back()].type.dtype;
-  if (!is_formula_type(node.type.dtype)) return node.op == Op::kCast && is_formula_type(operands);
+  if (!is_formula_type(node.type.dtype))
+    return node.op == Op::kCast &&
+           (is_formula_type(operands) ||
+            (node.type.dtype == DType::kInt16 && size_of(operands) == 1 && is_integer(operands)));
   // A formula turns its inputs into float32 as it reads them, and holds bool as 0 or 1.
   if (node.op == Op::kCast) return node.type.dtype == DType::kFloat32 || operands != DType::kFloat64;
   return operands == DType::kFloat32 || (operands == DType::kBool && node.op >= Op::kMin);

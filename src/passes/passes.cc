@@ -11,6 +11,7 @@ std::span<const Pass> standard_passes() {
       {"simplify_movement", simplify_movement},
       {"merge_common_subexpressions", merge_common_subexpressions},
       {"recognise_composites", recognise_composites},
+      {"fuse_attention", fuse_attention},
       {"fold_batch_norm", fold_batch_norm},
       {"fuse_epilogues", fuse_epilogues},
       {"fuse_elementwise", fuse_elementwise},

@@ -25,10 +25,13 @@ Program widen_halves(Program program);
 Program merge_common_subexpressions(Program program);
 /// Finds softmax, layer norm, GELU, SiLU and hard swish where exporters have spelled them out.
 Program recognise_composites(Program program);
+/// Finds softmax(q k + mask) v, and reads its heads by stride instead of transposing them.
+Program fuse_attention(Program program);
 /// Lowering wraps each convolution and pool in transposes to and from channels-last. This pushes
 /// transposes downstream until they meet and cancel.
 Program sink_transposes(Program program);
-/// Turns transposes that move no data into reshapes, and drops broadcasts that operands imply.
+/// Turns transposes that move no data into reshapes, and drops broadcasts that operands imply and casts
+/// that change nothing.
 Program simplify_movement(Program program);
 /// Folds a per-channel scale and shift, such as a batch norm, into the product before it.
 Program fold_batch_norm(Program program);

@@ -47,7 +47,7 @@ Program rewrite(Program program, const Rule& rule) {
     b.add_uses(renamed[id], uses[id]);
   }
   for (Value& output : program.outputs) output = renamed[output.id];
-  return std::move(b).finish(std::move(program.outputs));
+  return std::move(b).finish(program.outputs);
 }
 
 Program remove_dead_code(Program program) {

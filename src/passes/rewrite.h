@@ -12,7 +12,8 @@ namespace hr::ir {
 class Rewriter : public Builder {
  public:
   /// Whether the node being rewritten is the only reader of `value`, so that absorbing it repeats no work.
-  bool used_once(Value value) const { return value.id >= std::ssize(uses_) || uses_[value.id] <= 1; }
+  bool used_once(Value value) const { return use_count(value) <= 1; }
+  int32_t use_count(Value value) const { return value.id < std::ssize(uses_) ? uses_[value.id] : 0; }
   /// The node behind `value`, if it is an `op`.
   const Node* made_by(Op op, Value value) const { return node(value).op == op ? &node(value) : nullptr; }
 

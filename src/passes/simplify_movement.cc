@@ -1,3 +1,4 @@
+#include "base/element.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -14,12 +15,32 @@ Replacement broadcast_later(Rewriter& b, const Node& node) {
   return b.broadcast(b.emit(node.op, std::move(inputs), node.attrs), node.type.shape);
 }
 
+// Whole numbers that a cast to an integer type and back leaves as they are, as in a quantiser's output.
+Replacement skip_round_trip(Rewriter& b, const Node& node) {
+  const Node* narrow = b.made_by(Op::kCast, node.inputs[0]);
+  if (narrow == nullptr || !b.used_once(node.inputs[0]) || size_of(narrow->type.dtype) != 1 ||
+      !is_integer(narrow->type.dtype))
+    return std::nullopt;
+  const Node* clamp = b.made_by(Op::kClamp, narrow->inputs[0]);
+  if (clamp == nullptr || clamp->type != node.type) return std::nullopt;
+  const auto [least, greatest] = range_of(narrow->type.dtype);
+  const Node* whole = &b.node(clamp->inputs[0]);
+  if (const double shift = whole->op == Op::kAdd ? b.number(whole->inputs[1]).value_or(NAN) : NAN;
+      shift == std::floor(shift))
+    whole = &b.node(whole->inputs[0]);
+  const Bounds& bounds = clamp->get<Bounds>();
+  return whole->op == Op::kRound && bounds.low == least && bounds.high == greatest
+             ? Replacement(narrow->inputs[0])
+             : std::nullopt;
+}
+
 Replacement simplify(Rewriter& b, const Node& node) {
   const Value x = node.inputs[0];
   if (node.op == Op::kReshape ||
       (node.op == Op::kTranspose && moves_no_data(b.shape(x), node.get<Order>().axes))) {
     return b.reshape(x, node.type.shape);
   }
+  if (const Replacement same = node.op == Op::kCast ? skip_round_trip(b, node) : std::nullopt) return same;
   return is_elementwise(node.op) ? broadcast_later(b, node) : std::nullopt;
 }
 

@@ -43,7 +43,8 @@ class Backend {
   /// Such as "avx2".
   virtual std::string_view target() const = 0;
   /// The back end's own rewrites, such as packing, which come after the standard passes.
-  virtual ir::Program prepare(ir::Program program) const = 0;
+  /// `are_shapes_final` if the model can have no others, so that a packing may be chosen by them.
+  virtual ir::Program prepare(ir::Program program, bool are_shapes_final) const = 0;
   virtual Kernel compile(const ir::Program& program, const ir::Node& node, int threads) const = 0;
   /// Throws InputError if the data is bad, such as an index out of range.
   virtual void launch(const Kernel& kernel, const Launch& launch) const = 0;

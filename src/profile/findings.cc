@@ -187,7 +187,8 @@ std::vector<std::string> notes_of(const Analysis& analysis) {
   notes.insert(
       notes.end(),
       {"FLOPs and bytes are counted from shapes, not measured: two FLOPs for a multiply-add and one for any "
-       "function of a value. The main_mem bandwidths are estimates, those bytes over the time, whichever "
+       "function of a value. A convolution counts as if it were done directly, so with Winograd's method it "
+       "can exceed the peak. The main_mem bandwidths are estimates, those bytes over the time, whichever "
        "cache held them. For operators that run between plans they are N/A.",
        "The peaks were measured when the profile stopped: multiply-adds in registers, and "
        "reading 128 MiB. A kernel whose data is in a cache can lie above the memory roof.",

@@ -35,9 +35,9 @@ inline Outcome run_on(Isa isa, int threads, const ir::Program& program, const st
   const CpuBackend backend(isa);
   const Labels labels = [](int32_t) { return "the node"; };
   WeightStore store;
-  const Plan plan =
-      make_plan(fold_constants(backend.prepare(program), store, backend, {pool, threads}, labels).program,
-                backend, threads);
+  const Plan plan = make_plan(
+      fold_constants(backend.prepare(program, true), store, backend, {pool, threads}, labels).program,
+      backend, threads);
   ir::verify(plan.program);
   std::vector<Tensor> guarded;
   std::vector<const void*> addresses;

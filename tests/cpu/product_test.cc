@@ -1,4 +1,6 @@
+#include <set>
 #include "cpu/harness.h"
+#include "cpu/winograd.h"
 
 namespace hr::cpu {
 namespace {
@@ -84,7 +86,12 @@ void check_conv(const ConvCase& c, const ir::Epilogue& epilogue) {
   result.push_back(c.filters);
   const bool is_depthwise = c.groups > 1 && c.groups == c.filters && c.groups == c.x.back();
   const Value y = with_epilogue(b, Op::kConv, {b.next_input(c.x), b.weights(w)}, conv, epilogue, result);
-  expect_matches(b, y, is_depthwise ? "depthwise" : "product", dot_tolerance(product(w) / c.filters));
+  const bool is_winograd = choose_winograd_tile(b.node(y), c.x.back(), true) > 0;
+  expect_matches(b, y,
+                 is_depthwise  ? "depthwise"
+                 : is_winograd ? "winograd"
+                               : "product",
+                 (is_winograd ? 3 : 1) * dot_tolerance(product(w) / c.filters));
 }
 
 TEST(Conv, MatchesReferenceOnEveryTarget) {
@@ -93,7 +100,7 @@ TEST(Conv, MatchesReferenceOnEveryTarget) {
       {"pointwise", {2, 9, 7, 35}, 17, 1, 1, 1, 1, 0, 0},
       {"pointwise with a stride", {1, 9, 7, 35}, 17, 1, 1, 2, 1, 0, 0},
       {"pointwise with padding", {1, 4, 3, 20}, 5, 1, 1, 1, 1, 1, 0},
-      {"slices of several taps", {1, 9, 8, 40}, 33, 1, 3, 1, 1, 1, 1},
+      {"slices of several taps", {1, 9, 8, 40}, 33, 1, 3, 2, 1, 1, 1},
       {"taps of several slices", {1, 4, 3, 450}, 9, 1, 3, 1, 1, 1, 1},
       {"one window as large as the input", {3, 4, 4, 5}, 6, 1, 4, 1, 1, 0, 0},
       {"groups", {2, 7, 6, 12}, 27, 3, 3, 1, 2, 2, 1},
@@ -122,6 +129,31 @@ TEST(Conv, RandomShapes) {
   }
 }
 
+// Within three times the bound of a direct sum, with both sizes of tile and every kind of border.
+TEST(Conv, WinogradsErrorIsBounded) {
+  Random random(5);
+  std::set<int64_t> tiles;
+  for (int round = 0; round < 16; ++round) {
+    const int64_t side = round % 2 == 0 ? 7 : 19;
+    const ConvCase c = {"random",
+                        {random.between(1, 2), side + random.between(0, 3), side + random.between(0, 3),
+                         random.between(48, 70)},
+                        random.between(48, 70),
+                        1,
+                        3,
+                        1,
+                        1,
+                        random.between(0, 2),
+                        random.between(0, 2)};
+    check_conv(c, random_epilogue(random));
+    TestBuilder b;
+    const Value y = b.emit(Op::kConv, {b.next_input(c.x), b.weights({3, 3, c.x.back(), c.filters})},
+                           ir::Conv{square_window(c.x, 3, 1, 1, c.before, c.after)});
+    tiles.insert(choose_winograd_tile(b.node(y), c.x.back(), true));
+  }
+  EXPECT_THAT(tiles, testing::IsSupersetOf({2, 4}));
+}
+
 TEST(Pool, RandomShapesWithANaN) {
   Random random(4);
   for (int round = 0; round < 120; ++round) {
@@ -137,6 +169,15 @@ TEST(Pool, RandomShapesWithANaN) {
     Tensor input = random.normal(x);
     input.mutable_values<float>()[random.between(0, input.size() - 1)] = NAN;
     expect_matches(std::move(b).finish({y}), {input}, "pool", 1e-5);
+  }
+}
+
+TEST(Product, SumsOfBytesAreExact) {
+  for (const int64_t depth : {1, 6, 1301}) {
+    TestBuilder b;
+    const Value a = b.cast(b.clamp(b.mul(b.next_input({13, depth}), 200), 0, 255), DType::kUInt8);
+    const Value w = b.cast(b.clamp(b.mul(b.weights({depth, 75}), 200), -128, 127), DType::kInt8);
+    expect_matches(b, b.emit(Op::kMatMul, {a, w}, ir::MatMul()), "product", 0);
   }
 }
 

@@ -147,7 +147,10 @@ def test_a_cache_from_a_cpu_with_more_instructions(command):
     if best == "scalar":
         pytest.skip("this processor has only one instruction set")
     counts()
-    assert why_missed(HEADRACE_ISA="scalar") == f"it was compiled for the instruction set {best}"
+    assert (
+        why_missed(HEADRACE_ISA="scalar")
+        == f"it was compiled for the instruction set and precision {best}"
+    )
     assert counts() == HIT
 
 

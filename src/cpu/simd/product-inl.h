@@ -25,7 +25,7 @@ struct Tile {
   ir::Bounds bounds;
 };
 
-template <bool kPaired, int kRows, int kVectors>
+template <class Way, int kRows, int kVectors>
 HWY_INLINE void accumulate(const float* const (&rows)[kRows], int64_t k, const float* weights,
                            Vec (&sums)[kRows][kVectors]) {
   Vec w[kVectors];
@@ -35,12 +35,11 @@ HWY_INLINE void accumulate(const float* const (&rows)[kRows], int64_t k, const f
   for (int r = 0; r < kRows; ++r) {
     const Vec a = splat(rows[r][k]);
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v)
-      kPaired ? add_pair_products(sums[r][v], a, w[v]) : add_product(sums[r][v], a, w[v]);
+    for (int v = 0; v < kVectors; ++v) Way::add(sums[r][v], a, w[v]);
   }
 }
 
-template <bool kPaired, int kRows, int kVectors, bool kRagged>
+template <class Way, int kRows, int kVectors, bool kRagged>
 void multiply_tile(const Tile& tile) {
   const Part last = {tile.last_lanes};
   const auto load = [&](const float* row, int v) HWY_ATTR {
@@ -58,10 +57,16 @@ void multiply_tile(const Tile& tile) {
     for (int i = 0; i < kRows * kVectors; ++i) {
       Vec& sum = sums[i / kVectors][i % kVectors];
       const Vec start = load(tile.start + i / kVectors * tile.stride, i % kVectors);
-      sum = kPaired ? add_words(sum, start) : sum + start;
+      sum = Way::kIsInteger ? add_words(sum, start) : sum + start;
     }
   }
 
+  // The lines of the result are far apart and cold, and a store that waits for one holds up the next tile.
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    if (i % kVectors * kLanes % kLineFloats == 0)
+      __builtin_prefetch(tile.out + i / kVectors * tile.stride + i % kVectors * kLanes, 1);
+  }
   const float *weights = tile.weights, *prefetch = tile.prefetch;
   const int64_t end = tile.first + tile.depth;
   for (int64_t segment = 0; segment < tile.segments; ++segment) {
@@ -75,10 +80,10 @@ void multiply_tile(const Tile& tile) {
         __builtin_prefetch(prefetch + line, 0, 2);
 #pragma GCC unroll 4
       for (int step = 0; step < 4; ++step)
-        accumulate<kPaired>(rows, k + step, weights + step * kPanelWidth, sums);
+        accumulate<Way>(rows, k + step, weights + step * kPanelWidth, sums);
     }
 #pragma GCC unroll 1
-    for (; k < end; ++k, weights += kPanelWidth) accumulate<kPaired>(rows, k, weights, sums);
+    for (; k < end; ++k, weights += kPanelWidth) accumulate<Way>(rows, k, weights, sums);
   }
 
   const Vec low = splat(tile.bounds.low), high = splat(tile.bounds.high);
@@ -87,7 +92,7 @@ void multiply_tile(const Tile& tile) {
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
     const int r = i / kVectors, v = i % kVectors;
-    const Vec result = kPaired ? sums[r][v] : clamp(sums[r][v], low, high);
+    const Vec result = Way::kIsInteger ? sums[r][v] : clamp(sums[r][v], low, high);
     if (kRagged && v == kVectors - 1) {
       last.store(result, out + r * stride + v * kLanes);
     } else {
@@ -98,24 +103,24 @@ void multiply_tile(const Tile& tile) {
 
 using TileFunction = void (*)(const Tile&);
 
-template <bool kPaired, int... kIndex>
+template <class Way, int... kIndex>
 constexpr std::array<TileFunction, sizeof...(kIndex)> tile_functions(std::integer_sequence<int, kIndex...>) {
-  return {multiply_tile < kPaired, kIndex % kTileRows + 1, kIndex / kTileRows / 2 + 1,
+  return {multiply_tile < Way, kIndex % kTileRows + 1, kIndex / kTileRows / 2 + 1,
           kLanes != 1 && kIndex / kTileRows % 2 == 1 > ...};
 }
 
 // The functions for a panel of this many columns, by the number of rows less one.
-template <bool kPaired>
+template <class Way>
 const TileFunction* tiles_for(int64_t columns) {
   static constexpr auto kTable =
-      tile_functions<kPaired>(std::make_integer_sequence<int, kTileRows * kPanelVectors * 2>());
+      tile_functions<Way>(std::make_integer_sequence<int, kTileRows * kPanelVectors * 2>());
   return &kTable[((columns - 1) / kLanes * 2 + (columns % kLanes != 0 ? 1 : 0)) * kTileRows];
 }
 
 // Takes every tile of the block over the slice that `tile` describes.
-template <bool kPaired>
+template <class Way>
 void multiply_slice(const ProductBlock& block, Tile tile, int64_t columns, Op activation) {
-  const TileFunction* functions = tiles_for<kPaired>(columns);
+  const TileFunction* functions = tiles_for<Way>(columns);
   const int64_t slice_floats = tile.segments * tile.depth * kPanelWidth;
   for (int64_t row = 0, pass = 0; row < block.row_count; row += kTileRows, ++pass) {
     const int64_t rows = std::min(kTileRows, block.row_count - row);
@@ -142,7 +147,7 @@ float spin(int64_t rounds) {
   return flops;
 }
 
-template <bool kPaired>
+template <class Way>
 void product(const ProductBlock& block) {
   const Finish& finish = block.finish;
   // A slice is either several whole segments or a piece of one.
@@ -166,13 +171,34 @@ void product(const ProductBlock& block) {
         tile.depth = std::min(piece_depth, block.depth - tile.first);
         tile.weights = weights;
         tile.bounds = is_last ? finish.bounds : ir::Bounds();
-        multiply_slice<kPaired>(block, tile, columns, is_last ? finish.activation : Op::kCast);
+        multiply_slice<Way>(block, tile, columns, is_last ? finish.activation : Op::kCast);
         weights += tile.segments * tile.depth * kPanelWidth;
         tile.bias = nullptr;
         tile.start = tile.out;
       }
     }
   }
+}
+
+bool has_exact_quads() {
+#if HWY_TARGET == HWY_AVX3
+  return __builtin_cpu_supports("avx512vnni") != 0;
+#else
+  return HWY_TARGET > HWY_AVX2;
+#endif
+}
+
+// Without its instruction, bfloat16 is slower than float32. The scalar target has it all the same, to show
+// on any machine what it does to a model's results.
+decltype(Simd::products) products() {
+  decltype(Simd::products) chosen = {product<Floats>, product<Int16Pairs>, nullptr, product<ByteQuads>};
+#if HWY_TARGET == HWY_AVX3
+  if (has_exact_quads()) chosen[1] = product<VnniPairs>, chosen[3] = product<VnniQuads>;
+  if (__builtin_cpu_supports("avx512bf16") != 0) chosen[2] = product<BFloat16Pairs>;
+#elif HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  chosen[2] = product<BFloat16Pairs>;
+#endif
+  return chosen;
 }
 
 }  // namespace

@@ -4,7 +4,7 @@ namespace {
 
 using Kind = ir::Reduction::Kind;
 
-template <Kind kKind>
+template <Kind kKind, bool kMayDropNan = false>
 struct Combiner {
   static constexpr float kIdentity = kKind == Kind::kMax       ? -INFINITY
                                      : kKind == Kind::kMin     ? INFINITY
@@ -12,7 +12,7 @@ struct Combiner {
                                                                : 0;
 
   static HWY_INLINE Vec combine(Vec a, Vec b) {
-    if constexpr (kKind == Kind::kMax) return maximum(a, b);
+    if constexpr (kKind == Kind::kMax) return kMayDropNan ? hn::Max(a, b) : maximum(a, b);
     if constexpr (kKind == Kind::kMin) return minimum(a, b);
     return kKind == Kind::kProduct ? a * b : a + b;
   }

@@ -13,6 +13,7 @@ HWY_INLINE Vec splat(float value) { return hn::Set(kTag, value); }
 
 // Memory access to a whole vector, or to its first lanes. Loops are written once, for both.
 struct Whole {
+  static constexpr int64_t size() { return kLanes; }
   static HWY_INLINE Vec load(const float* at) { return hn::LoadU(kTag, at); }
   static HWY_INLINE Vec load_or(const float* at, Vec) { return load(at); }
   static HWY_INLINE void store(Vec value, float* at) { hn::StoreU(value, kTag, at); }
@@ -21,6 +22,7 @@ struct Whole {
 
 struct Part {
   int64_t count;
+  int64_t size() const { return count; }
 
   HWY_INLINE Vec load(const float* at) const {
 #if HWY_TARGET <= HWY_AVX2
@@ -74,23 +76,6 @@ HWY_INLINE void add_product(Vec& sum, Vec a, Vec b) {
   asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
 #else
   sum = hn::MulAdd(a, b, sum);
-#endif
-}
-
-// The same where the lanes of `sum` hold int32, and those of the factors pairs of int16.
-HWY_INLINE void add_pair_products(Vec& sum, Vec a, Vec b) {
-#if HWY_TARGET <= HWY_AVX2
-  Vec products;
-  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-      : "+v"(sum.raw), "=&v"(products.raw)
-      : "v"(a.raw), "v"(b.raw));
-#else
-  const hn::RebindToSigned<Tag> words;
-  const hn::RebindToUnsigned<Tag> bits;
-  const auto high = [&](auto x)
-                        HWY_ATTR { return hn::BitCast(bits, hn::ShiftRight<16>(hn::BitCast(words, x))); };
-  const auto low = [&](Vec x) HWY_ATTR { return high(hn::ShiftLeft<16>(hn::BitCast(bits, x))); };
-  sum = hn::BitCast(kTag, hn::BitCast(bits, sum) + high(a) * high(b) + low(a) * low(b));
 #endif
 }
 

@@ -1,0 +1,55 @@
+// The parts of attention between and around its two products.
+
+namespace hr::cpu::HWY_NAMESPACE {
+namespace {
+
+// Each pass goes over the whole block, so that short rows do not wait for their own maximum and sum.
+void attention_weights(const ScoreBlock& block, float* sums) {
+  const Vec scale = splat(block.scale), nothing = splat(-INFINITY);
+  const int64_t stride = block.stride;
+  for (int64_t row = 0; row < block.rows; ++row) {
+    float* const x = block.scores + row * stride;
+    const float* const bias = block.bias != nullptr ? block.bias + row * block.bias_stride : nullptr;
+    sums[row] = hn::GetLane(hn::MaxOfLanes(
+        kTag, Combiner<Kind::kMax, true>::along(block.keys, [&](int64_t i, auto lanes) HWY_ATTR {
+          const Vec score =
+              hn::MulAdd(Whole::load(x + i), scale, bias != nullptr ? lanes.load(bias + i) : splat(0));
+          const Vec kept =
+              lanes.size() == kLanes ? score : hn::IfThenElse(hn::FirstN(kTag, lanes.size()), score, nothing);
+          Whole::store(kept, x + i);
+          return kept;
+        })));
+  }
+  const int64_t count = round_up(block.keys, kLanes);
+  for (int64_t row = 0; row < block.rows; ++row) {
+    float* const x = block.scores + row * stride;
+    const Vec top = splat(sums[row]);
+    Vec sum = splat(0);
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const Vec power = exp_of_nonpositive(Whole::load(x + i) - top);
+      Whole::store(power, x + i);
+      sum += power;
+    }
+    sums[row] = sum_of_lanes(sum);
+  }
+}
+
+void dots(const float* x, const float* rows, int64_t stride, int64_t count, int64_t depth, float* out) {
+  for (int64_t row = 0; row < count; ++row, rows += stride) {
+    Vec sum = splat(0);
+    for_each_vector(depth, [&](int64_t i, auto lanes)
+                               HWY_ATTR { sum = hn::MulAdd(lanes.load(x + i), lanes.load(rows + i), sum); });
+    out[row] = sum_of_lanes(sum);
+  }
+}
+
+void scale_rows(float* x, int64_t rows, int64_t stride, int64_t count, const float* factors) {
+  for (int64_t row = 0; row < rows; ++row, x += stride) {
+    const Vec factor = splat(factors[row]);
+    for_each_vector(count,
+                    [&](int64_t i, auto lanes) HWY_ATTR { lanes.store(lanes.load(x + i) * factor, x + i); });
+  }
+}
+
+}  // namespace
+}  // namespace hr::cpu::HWY_NAMESPACE

@@ -1,0 +1,130 @@
+"""Forms that get a faster kernel must get it, and keep their meaning."""
+
+import json
+import os
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import (
+    assert_close,
+    assert_matches_onnxruntime,
+    dense_model,
+    integers,
+    load,
+    make_model,
+    node,
+    normal,
+    run_operator,
+    spec,
+)
+
+import headrace as hr
+
+
+def kernels_of(model, feed, folder):
+    loaded = load(model)
+    with hr.profile(folder):
+        loaded.run(feed)
+    summary = json.loads(next(folder.glob("summary_*")).read_text())
+    return [row["kernel"] for row in summary["operators"]]
+
+
+MASKINGS = {
+    "none": [node("Identity", ["scaled"], ["scores"])],
+    "added": [
+        node("Where", ["mask", "zero", "least"], ["bias"]),
+        node("Add", ["bias", "scaled"], ["scores"]),
+    ],
+    "least": [node("Where", ["mask", "scaled", "least"], ["scores"])],
+    "infinite": [node("Where", ["mask", "scaled", "infinite"], ["scores"])],
+}
+
+
+@pytest.mark.parametrize("length", [1, 3, 53])
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_attention_as_exporters_write_it(tmp_path, masking, length):
+    orders = {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}
+    nodes = [node("Split", ["x"], ["q0", "k0", "v0"], axis=2)]
+    for name, order in orders.items():
+        nodes.append(node("Reshape", [f"{name}0", "heads"], [f"{name}1"]))
+        nodes.append(node("Transpose", [f"{name}1"], [name], perm=order))
+    nodes += [
+        node("MatMul", ["q", "k"], ["product"]),
+        node("Div", ["product", "root"], ["scaled"]),
+        *MASKINGS[masking],
+        node("Softmax", ["scores"], ["p"]),
+        node("IsNaN", ["p"], ["is_nan"]),
+        node("Where", ["is_nan", "zero", "p"], ["guarded"]),
+        node("MatMul", ["guarded", "v"], ["mixed"]),
+        node("Transpose", ["mixed"], ["y"], perm=[0, 2, 1, 3]),
+    ]
+    numbers = {"zero": 0, "root": 20**0.5, "least": np.finfo(np.float32).min, "infinite": -np.inf}
+    weights = {name: np.float32(value) for name, value in numbers.items()}
+    feed = {"x": normal(2, length, 180), "mask": normal(2, 1, length, length) > 0}
+    feed["mask"][1, 0, 0] = False  # A query that sees no key.
+    inputs = [spec(name, x.shape, x.dtype) for name, x in feed.items()]
+    model = make_model(nodes, inputs, [spec("y")], weights | {"heads": [0, 0, 3, 20]})
+    assert_matches_onnxruntime(model, feed)
+    assert set(kernels_of(model, feed, tmp_path)) - {"formula", "typed"} == {"attention"}
+
+
+@pytest.mark.parametrize("size", [[1, 64, 19, 23], ["n", 64, "h", "w"]])
+def test_winograd_with_fixed_and_open_sizes(tmp_path, size):
+    convolution = node("Conv", ["x", "w", "b"], ["y"], pads=[1, 0, 2, 1])
+    weights = {"w": normal(70, 64, 3, 3), "b": normal(70)}
+    model = make_model([convolution], [spec("x", size)], [spec("y")], weights)
+    feeds = [{"x": normal(1, 64, 19, 23)}]
+    feeds += [{"x": normal(3, 64, 1, 2)}, {"x": normal(0, 64, 5, 5)}] if size[0] == "n" else []
+    assert_matches_onnxruntime(model, *feeds, tolerance=1e-5)
+    assert "winograd" in kernels_of(model, feeds[0], tmp_path)
+
+
+@pytest.mark.parametrize("limit", [64, 65, 127])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_byte_products_never_saturate(limit, dtype):
+    a = np.full((7, 37), np.iinfo(dtype).max, dtype)
+    w = np.tile(np.array([limit, -limit], np.int8), (37, 11))
+    (y,) = run_operator("MatMulInteger", a, w, dtype(3), constant=[1])
+    assert_close(y, (a.astype(np.int32) - 3) @ w.astype(np.int32), 0)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("constant", [[1], [1, 2]])
+def test_byte_convolutions_pad_with_the_zero_point(dtype, constant):
+    x, w = integers(0, 127, 2, 10, 6, 7, dtype=dtype), integers(-64, 64, 6, 5, 3, 2, dtype=np.int8)
+    attributes = {"pads": [1, 2, 0, 1], "strides": [2, 1], "group": 2}
+    (y,) = run_operator("ConvInteger", x, w, dtype(9), constant=constant, **attributes)
+    (exact,) = run_operator("Conv", x.astype(np.float64) - 9, w.astype(np.float64), **attributes)
+    assert_close(y, exact.astype(np.int32), 0)
+
+
+def test_bf16_rounds_the_factors_and_sums_in_float32(tmp_path):
+    x, w = normal(5, 77), normal(77, 19, seed=1)
+    (tmp_path / "m.onnx").write_bytes(dense_model(w).SerializeToString())
+    np.save(tmp_path / "x.npy", x)
+    script = (
+        "import headrace as hr, numpy as np\n"
+        "np.save('y', hr.Model('m.onnx', precision='bf16').run([np.load('x.npy')])[0])"
+    )
+
+    def run(isa):
+        environment = os.environ | {"HEADRACE_ISA": isa}
+        command = [sys.executable, "-c", script]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True
+        )
+        return np.load(tmp_path / "y.npy"), "no bfloat16 instructions" in done.stderr
+
+    left, right = (each.astype(ml_dtypes.bfloat16).astype(np.float32) for each in (x, w))
+    for isa in ("scalar", "avx2", "avx512"):
+        y, has_warned = run(isa)
+        assert_close(y, x @ w if has_warned else left @ right, 1e-6)
+        assert isa != "scalar" or not has_warned
+
+
+def test_an_unknown_precision_is_refused():
+    with pytest.raises(hr.InputError, match="'f32' or 'bf16'"):
+        load(dense_model(normal(2, 2)), precision="fp16")
