@@ -2,6 +2,7 @@
 // still in L1, so a chain costs one trip to memory.
 #include "cpu/blocks.h"
 #include "cpu/family.h"
+#include "cpu/formula_steps.h"
 #include "passes/passes.h"
 
 namespace hr::cpu {
@@ -10,44 +11,44 @@ namespace {
 using ir::Formula;
 
 struct Params {
-  int64_t cost, instruction_count;
+  int64_t cost, step_count;
   // Its type can hold whatever the last instruction gets.
   bool fits_result;
-  Formula::Instruction instructions[Formula::kMaxInstructions];
+  FormulaStep steps[Formula::kMaxInstructions];
   Access inputs[Formula::kMaxInputs];
 };
 
-bool fits_result(const Request& request, const Params& p) {
+bool fits_result(const Request& request, std::span<const Formula::Instruction> instructions) {
   const DType to = request.node.type.dtype;
   if (!is_integer(to) || size_of(to) > 2) return to == DType::kBFloat16;
   const auto inputs = static_cast<int64_t>(request.node.inputs.size()),
-             source = int64_t{p.instructions[p.instruction_count - 1].operands[0]};
+             source = int64_t{instructions.back().operands[0]};
   if (source < inputs)
     return to == DType::kInt16 && is_integer(request.input(source).dtype) &&
            size_of(request.input(source).dtype) == 1;
-  const Formula::Instruction& before = p.instructions[source - inputs];
+  const Formula::Instruction& before = instructions[source - inputs];
   return before.op == ir::Op::kClamp && before.bounds.low >= range_of(to).first &&
          before.bounds.high <= range_of(to).second;
 }
 
 std::optional<Kernel> compile(const Request& request) {
   const ir::Node& node = request.node;
-  Params p = {};
+  std::vector<Formula::Instruction> instructions;
   if (node.op == ir::Op::kFused) {
-    const auto& instructions = node.get<Formula>().instructions;
-    p.instruction_count = std::ranges::copy(instructions, p.instructions).out - p.instructions;
+    instructions = node.get<Formula>().instructions;
   } else if (ir::fits_formula(request.program, node)) {
     const auto last = static_cast<uint8_t>(node.inputs.size() - 1);
     const ir::Bounds bounds = node.op == ir::Op::kClamp ? node.get<ir::Bounds>() : ir::Bounds();
-    p.instructions[p.instruction_count++] = {
-        node.op, node.type.dtype, {0, std::min<uint8_t>(1, last), last}, bounds};
+    instructions.push_back({node.op, node.type.dtype, {0, std::min<uint8_t>(1, last), last}, bounds});
   } else {
     return std::nullopt;
   }
-  for (const Formula::Instruction& step : std::span(p.instructions, p.instruction_count)) {
+  Params p = {};
+  p.step_count = std::ranges::copy(steps_of(instructions, node.inputs.size()), p.steps).out - p.steps;
+  for (const Formula::Instruction& step : instructions) {
     p.cost += step.op >= ir::Op::kSqrt && step.op <= ir::Op::kHardSwish ? 4 : 1;
   }
-  p.fits_result = fits_result(request, p);
+  p.fits_result = fits_result(request, instructions);
   uint32_t may_overwrite = 0;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const ir::Type& input = request.input(i);
@@ -56,7 +57,7 @@ std::optional<Kernel> compile(const Request& request) {
         (input.dtype == node.type.dtype || input.dtype == DType::kInt32) && input.size() == node.type.size())
       may_overwrite |= 1U << i;
   }
-  return kernel_with(p, (std::ssize(node.inputs) + p.instruction_count) * kBlock * int64_t{sizeof(float)},
+  return kernel_with(p, (std::ssize(node.inputs) + p.step_count) * kBlock * int64_t{sizeof(float)},
                      may_overwrite);
 }
 
@@ -79,15 +80,19 @@ void launch(const Job& job) {
               values[i] = p.inputs[i].read(job.simd, job.inputs[i], position, count, buffer(i));
           }
           const float* result = nullptr;
-          for (int64_t i = 0; i < p.instruction_count; ++i) {
-            const Formula::Instruction& step = p.instructions[i];
+          for (int64_t i = 0; i < p.step_count; ++i) {
+            const auto& [step, chain, value, place] = p.steps[i];
             const float* operands[] = {values[step.operands[0]], values[step.operands[1]],
                                        values[step.operands[2]]};
-            const bool is_output = is_float && i == p.instruction_count - 1;
-            float* const target = is_output ? job.out() + position : buffer(inputs + i);
+            const bool is_output = is_float && i == p.step_count - 1;
+            float* const target = is_output ? job.out() + position : buffer(inputs + place);
             const bool changes_nothing = step.op == ir::Op::kCast && step.dtype != DType::kBool && !is_output;
-            if (!changes_nothing) job.simd.instruction(step, operands, count, target);
-            values[inputs + i] = result = changes_nothing ? operands[0] : target;
+            if (chain != Chain::kNone) {
+              job.simd.chain(chain, step.bounds, operands, count, target);
+            } else if (!changes_nothing) {
+              job.simd.instruction(step, operands, count, target);
+            }
+            values[value] = result = changes_nothing ? operands[0] : target;
           }
           std::byte* const target = job.out<std::byte>() + position * size_of(dtype);
           if (!is_float && !(p.fits_result && job.simd.narrow(result, count, dtype, target)))

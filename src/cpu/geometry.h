@@ -33,6 +33,16 @@ class PixelCursor {
 
   /// Writes where each tap's pixel starts in `x`, or `padding`, to every `step`-th entry of `table`.
   void list_taps(const float* x, const float* padding, const float** table, int64_t step) const;
+  /// The same, and faster away from the borders. `before` is the last pixel's list, which may be `table`.
+  void list_next_taps(const float* x, const float* padding, const float* const* before, const float** table,
+                      int64_t step) const {
+    const Geometry::Axis& width = geometry_.axes[2];
+    const int64_t left = at_[2] * width.stride - width.before, shift = width.stride * geometry_.channels;
+    if (before == nullptr || left < width.stride || left + (width.taps - 1) * width.dilation >= width.input)
+      return list_taps(x, padding, table, step);
+    for (int64_t at = 0, end = geometry_.taps() * step; at < end; at += step)
+      table[at] = before[at] == padding ? padding : before[at] + shift;
+  }
 
  private:
   const Geometry& geometry_;

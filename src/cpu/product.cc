@@ -83,6 +83,8 @@ int64_t table_entries(const Params& p) {
   return ceil_div(ceil_div(p.rows, kTileRows), p.row_blocks) * p.segments * kTileRows;
 }
 
+int64_t padding_floats(const Params& p) { return p.is_windowed ? p.matrices * p.depth : 0; }
+
 std::optional<Kernel> compile(const Request& request) {
   const bool is_matmul =
       request.node.op == ir::Op::kMatMul && request.node.get<ir::MatMul>().packed_columns > 0;
@@ -91,7 +93,7 @@ std::optional<Kernel> compile(const Request& request) {
   Params p = is_matmul ? matmul_params(request) : conv_params(request);
   choose_blocks(p, request.simd.panel_width, request.threads);
   const int64_t scratch =
-      table_entries(p) * int64_t{sizeof(float*)} + (p.is_windowed ? p.depth * int64_t{sizeof(float)} : 0);
+      kAlignment + table_entries(p) * int64_t{sizeof(float*)} + padding_floats(p) * int64_t{sizeof(float)};
   return kernel_with(p, scratch, residual_bit(*request.node.epilogue()));
 }
 
@@ -101,10 +103,12 @@ void list_rows(const Params& p, const float* x, int64_t first, int64_t count, co
     return;
   }
   auto* zeros = reinterpret_cast<float*>(table + table_entries(p));
-  std::fill_n(zeros, p.depth, 0.0F);
+  std::fill_n(zeros, padding_floats(p), 0.0F);
   PixelCursor cursor(p.geometry, first);
+  const float** before = nullptr;
   for (int64_t row = 0; row < count; ++row, cursor.advance()) {
-    cursor.list_taps(x, zeros, table + row / kTileRows * p.segments * kTileRows + row % kTileRows, kTileRows);
+    const float** const entry = table + row / kTileRows * p.segments * kTileRows + row % kTileRows;
+    cursor.list_next_taps(x, zeros, std::exchange(before, entry), entry, kTileRows);
   }
 }
 
@@ -114,8 +118,11 @@ void launch(const Job& job) {
   const int64_t tiles = ceil_div(p.rows, kTileRows), panels = ceil_div(p.columns, width);
   const auto multiply = job.simd.product_of(job.node.op == ir::Op::kConv ? job.node.get<ir::Conv>().words
                                                                          : job.node.get<ir::MatMul>().words);
+  job.clear_held();
   job.for_each_forward(p.matrices * blocks, [&](int64_t task, std::byte* scratch) {
-    const int64_t matrix = task / blocks, block = task % blocks;
+    // The groups of a convolution follow each other, because they share pixels and the table of them.
+    const int64_t matrix = p.is_windowed ? task % p.matrices : task / blocks,
+                  block = p.is_windowed ? task / p.matrices : task % blocks;
     const int64_t i = p.columns_are_outer ? block % p.row_blocks : block / p.column_blocks;
     const int64_t j = p.columns_are_outer ? block / p.row_blocks : block % p.column_blocks;
     const int64_t row = tiles * i / p.row_blocks * kTileRows,
@@ -123,12 +130,12 @@ void launch(const Job& job) {
     const int64_t column = panels * j / p.column_blocks * width,
                   column_end = std::min(p.columns, panels * (j + 1) / p.column_blocks * width);
     const int64_t offset = matrix * p.out_matrix_stride + row * p.out_row_stride + column;
-    auto* table = reinterpret_cast<const float**>(scratch);
-    list_rows(p, job.in(0) + matrix * p.x_matrix_stride, row, row_end - row, table);
+    auto* table = reinterpret_cast<const float**>(scratch + kAlignment);
+    if (std::exchange(Job::held_in(scratch), i) != i) list_rows(p, job.in(0), row, row_end - row, table);
     multiply({table, row_end - row, p.segments, p.depth,
               job.in(1) + (matrix * panels * width + column) * p.segments * p.depth, column_end - column,
               job.out() + offset, p.out_row_stride,
-              finish_at(job, matrix * p.bias_matrix_stride + column, offset)});
+              finish_at(job, matrix * p.bias_matrix_stride + column, offset), matrix * p.x_matrix_stride});
   });
 }
 

@@ -38,26 +38,13 @@ HWY_BEFORE_NAMESPACE();
 namespace hr::cpu::HWY_NAMESPACE {
 
 static const Simd* table() {
-  static const Simd kTable = {kPanelWidth,
-                              products(),
-                              has_exact_quads(),
-                              winograd_input,
-                              winograd_output,
-                              attention_weights,
-                              dots,
-                              scale_rows,
-                              widen,
-                              narrow,
-                              depthwise,
-                              pool,
-                              blend,
-                              instruction,
-                              softmax,
-                              layer_norm,
-                              reduce_rows,
-                              reduce_columns,
-                              transpose,
-                              spin};
+  static const Simd kTable = {kPanelWidth,    products(),      has_exact_quads(),
+                              winograd_input, winograd_output, attention_weights,
+                              dots,           scale_rows,      widen,
+                              narrow,         depthwise,       pool,
+                              blend,          chain,           instruction,
+                              softmax,        layer_norm,      reduce_rows,
+                              reduce_columns, transpose,       spin};
   return &kTable;
 }
 

@@ -2,9 +2,9 @@
 // how work is cut up and shared is decided outside. Vectors never touch memory past an operand's end.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
-#include <array>
 #include "cpu/isa.h"
 #include "ir/op.h"
 
@@ -34,6 +34,8 @@ struct ProductBlock {
   float* out;
   int64_t out_stride;
   Finish finish;
+  /// Added to each of `rows`.
+  int64_t row_offset = 0;
 };
 
 /// One row of a depthwise convolution's result.
@@ -57,6 +59,15 @@ struct WinogradTile {
   float* out;
   int64_t row_stride, column_stride;
   Finish finish;
+};
+
+/// Runs of a formula's instructions that take one pass. Each operation still rounds on its own.
+enum class Chain : uint8_t {
+  kNone,
+  kScaleThenShift,  // a * b + c
+  kShiftThenScale,  // (a - b) * c
+  kQuantise,        // clamp(round(a / b))
+  kQuantiseAround,  // clamp(round(a / b) + c)
 };
 
 struct ScoreBlock {
@@ -103,6 +114,7 @@ struct Simd {
   /// out[c] = (out[c] if `adds`) + the sum of weights[t] * taps[t][c]
   void (*blend)(const float* const* taps, const float* weights, int64_t tap_count, int64_t channels,
                 bool adds, float* out);
+  void (*chain)(Chain chain, ir::Bounds bounds, const float* const* operands, int64_t count, float* out);
   void (*instruction)(const ir::Formula::Instruction& step, const float* const* operands, int64_t count,
                       float* out);
   void (*softmax)(const float* x, int64_t rows, int64_t count, bool log, float* out);

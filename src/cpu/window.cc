@@ -87,7 +87,7 @@ void launch_pool(const Job& job) {
         const float* padding = make_padding(table, taps, channels, is_max ? -INFINITY : 0);
         PixelCursor cursor(geometry, begin);
         for (int64_t pixel = begin; pixel < end; ++pixel, cursor.advance()) {
-          cursor.list_taps(job.in(0), padding, table, 1);
+          cursor.list_next_taps(job.in(0), padding, pixel > begin ? table : nullptr, table, 1);
           const int64_t count =
               kind < ir::Pool::kMean ? 1 : counted_taps(geometry, cursor, kind == ir::Pool::kMeanWithPadding);
           job.simd.pool(table, taps, channels, is_max, 1 / static_cast<float>(count),

@@ -57,6 +57,36 @@ TEST(Math, RelativeErrorStaysWithinItsBound) {
   }
 }
 
+// Joined instructions and reused buffers change no bit, whichever values are read again later.
+TEST(Formula, RandomArithmeticIsExact) {
+  Random random(2);
+  for (int round = 0; round < 200; ++round) {
+    TestBuilder b;
+    ir::Values made = {b.next_input({3, 211}), b.next_input({211}),
+                       b.cast(b.next_input({3, 211}, DType::kUInt8), DType::kFloat32)};
+    Value x = made[0];
+    for (int64_t left = random.between(2, 7); left > 0; --left) {
+      const auto any = [&] { return made[random.between(0, std::ssize(made) - 1)]; };
+      const auto kept = [&](Value value) { return made.emplace_back(value); };
+      const int64_t kind = random.between(0, 3);
+      if (kind < 2) {
+        x = kept(b.binary(kind == 0 ? Op::kMul : Op::kSub, x, any()));
+        x = kept(b.binary(kind == 0 ? Op::kAdd : Op::kMul, x, any()));
+      } else {
+        x = kept(b.unary(Op::kRound, kept(b.div(x, made[1]))));
+        x = kept(b.clamp(kind == 2 ? x : b.add(x, any()), -9, 7));
+      }
+    }
+    const ir::Program program = std::move(b).finish({x});
+    const std::vector<Tensor> inputs = random.inputs_for(program);
+    for (const Isa isa : supported_isas()) {
+      EXPECT_TRUE(all_close(run_on(isa, 1, ir::fuse_elementwise(program), inputs).outputs[0],
+                            run_on(isa, 1, program, inputs).outputs[0], 0))
+          << ir::to_text(program);
+    }
+  }
+}
+
 TEST(Formula, ChainsWithAnyBroadcastAndMixedTypes) {
   Random random(1);
   for (int round = 0; round < 80; ++round) {

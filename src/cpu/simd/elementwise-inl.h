@@ -27,9 +27,12 @@ void activate(Op op, const float* x, int64_t rows, int64_t stride, int64_t count
 template <class Function>
 HWY_INLINE void map(const float* const* operands, int64_t count, float* out, Function function) {
   const float *a = operands[0], *b = operands[1], *c = operands[2];
-  for_each_vector(count, [&](int64_t i, auto lanes) HWY_ATTR {
+  const auto apply = [&](int64_t i, auto lanes) HWY_ATTR {
     lanes.store(function(lanes.load(a + i), lanes.load(b + i), lanes.load(c + i)), out + i);
-  });
+  };
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) apply(i, Whole()), apply(i + kLanes, Whole());
+  for (; i < count; i += kLanes) apply(i, Part{std::min(kLanes, count - i)});
 }
 
 // What is too rare in models to earn a vector form.
@@ -92,8 +95,34 @@ void instruction(const ir::Formula::Instruction& step, const float* const* opera
       if (ir::is_activation(step.op)) return activate(step.op, operands[0], 1, 0, count, out);
       return map_scalars(step.op, operands[0], operands[1], count, out);
   }
-#undef HR_MAP
 }
+
+// Keeps the compiler from fusing a product with the sum after it.
+HWY_INLINE Vec rounded(Vec x) {
+#if HWY_TARGET <= HWY_AVX2
+  asm("" : "+v"(x.raw));
+#endif
+  return x;
+}
+
+HWY_INLINE Vec nearest(Vec x) {
+#if HWY_TARGET == HWY_SCALAR
+  return splat(std::nearbyint(x.raw));
+#else
+  return hn::Round(x);
+#endif
+}
+
+void chain(Chain kind, ir::Bounds bounds, const float* const* operands, int64_t count, float* out) {
+  const Vec low = splat(bounds.low), high = splat(bounds.high);
+  switch (kind) {
+    case Chain::kScaleThenShift: HR_MAP(rounded(a * b) + c);
+    case Chain::kShiftThenScale: HR_MAP((a - b) * c);
+    case Chain::kQuantise: HR_MAP(clamp(nearest(a / b), low, high));
+    default: HR_MAP(clamp(nearest(a / b) + c, low, high));
+  }
+}
+#undef HR_MAP
 
 }  // namespace
 }  // namespace hr::cpu::HWY_NAMESPACE

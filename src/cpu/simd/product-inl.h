@@ -169,6 +169,7 @@ void product(const ProductBlock& block) {
         const bool is_last = segment + segments >= block.segments && piece == pieces - 1;
         tile.first = std::min(piece * piece_depth, block.depth);
         tile.depth = std::min(piece_depth, block.depth - tile.first);
+        tile.first += block.row_offset;
         tile.weights = weights;
         tile.bounds = is_last ? finish.bounds : ir::Bounds();
         multiply_slice<Way>(block, tile, columns, is_last ? finish.activation : Op::kCast);
