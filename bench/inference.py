@@ -18,8 +18,8 @@ import headrace as hr
 
 THREADS = 2
 TOLERANCE = 1e-3
-# One value that rounds the other way changes thousands after it. ONNX Runtime's own optimisation
-# levels differ by up to 0.06 on these models.
+# One value that rounds the other way changes thousands after it, so ONNX Runtime's own optimisation
+# levels differ by this much. Where the two peers are further apart, that distance is the limit.
 QUANTISED_TOLERANCE = 0.06
 
 
@@ -46,8 +46,12 @@ def share_of_peak(run: Callable[[], object], threads: int) -> float:
     return float(sum(row["flops"] for row in summary["operators"]) / median_seconds(run) / peak)
 
 
-def compare(case: Case, path: Path, threads: int) -> tuple[list[str], float, float]:
-    """A row of the table, the speed ratio and the error."""
+def error_of(actual: Any, expected: Any) -> float:
+    return float(np.abs(actual - expected).max() / np.abs(expected).max())
+
+
+def compare(case: Case, path: Path, threads: int) -> tuple[list[str], float, bool]:
+    """A row of the table, the speed ratio, and whether the output matched."""
     request = openvino_model(str(path), threads, shapes=case.inputs).create_infer_request()
     ours = functools.partial(hr.Model(path, threads=threads).run, case.inputs)
     runs: dict[str, Callable[[], Any]] = {
@@ -58,12 +62,46 @@ def compare(case: Case, path: Path, threads: int) -> tuple[list[str], float, flo
         "OpenVINO": functools.partial(request.infer, case.inputs, share_inputs=True),
     }
     expected = runs["ONNX Runtime"]()[0]
-    error = np.abs(ours()[0] - expected).max() / np.abs(expected).max()
+    error, peers_error = (error_of(runs[name]()[0], expected) for name in ("Headrace", "OpenVINO"))
+    limit = max(QUANTISED_TOLERANCE, peers_error) if case.group == "int8" else TOLERANCE
     timers = {name: functools.partial(median_seconds, run) for name, run in runs.items()}
     own, *peers = times = interleaved(case.name, timers, rounds=5).values()
     figures = [*(f"{1e3 * time:.3g}" for time in times), f"{min(peers) / own:.2f}"]
     peak = "" if case.group == "int8" else f"{share_of_peak(ours, threads):.0%}"
-    return [case.name, *figures, peak, f"{error:.0e}"], min(peers) / own, error
+    return [case.name, *figures, peak, f"{error:.0e}"], min(peers) / own, error <= limit
+
+
+def compare_bf16(case: Case, path: Path) -> tuple[list[str], bool]:
+    """Errors are from float32, and Headrace's may be twice OpenVINO's."""
+    peer = openvino_model(str(path), THREADS, shapes=case.inputs, precision="bf16")
+    runs: dict[str, Callable[[], Any]] = {
+        "Headrace": functools.partial(
+            hr.Model(path, threads=THREADS, precision="bf16").run, case.inputs
+        ),
+        "OpenVINO": functools.partial(
+            peer.create_infer_request().infer, case.inputs, share_inputs=True
+        ),
+    }
+    expected = onnxruntime_session(path).run(None, case.inputs)[0]
+    errors = [error_of(run()[0], expected) for run in runs.values()]
+    timers = {name: functools.partial(median_seconds, run) for name, run in runs.items()}
+    own, other = interleaved(case.name, timers, rounds=5).values()
+    figures = [f"{1e3 * own:.3g}", f"{1e3 * other:.3g}", f"{other / own:.2f}"]
+    return [case.name, *figures, *(f"{e:.0e}" for e in errors)], errors[0] <= 2 * max(
+        errors[1], TOLERANCE
+    )
+
+
+def measure_bf16(folder: Path) -> bool:
+    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+        print("\nbfloat16 is not measured: this processor has no instructions for it.")
+        return True
+    results = [
+        compare_bf16(case, case.model(folder)) for case in cases() if case.group == "float32"
+    ]
+    head = ["Model", "Headrace ms", "OpenVINO ms", "Ratio", "Error", "OpenVINO's error"]
+    print_table("Models in bfloat16.", [head, *(row for row, _ in results)])
+    return all(matches for _, matches in results)
 
 
 def measure(folder: Path) -> bool:
@@ -76,21 +114,12 @@ def measure(folder: Path) -> bool:
         for group in groups:
             ratios = []
             for case in (case for case in cases() if case.group == group):
-                row, ratio, error = compare(case, case.model(folder), threads)
-                matches &= bool(error <= (QUANTISED_TOLERANCE if group == "int8" else TOLERANCE))
+                row, ratio, is_right = compare(case, case.model(folder), threads)
+                matches &= is_right
                 rows.append(row)
                 ratios.append(ratio)
             if len(ratios) > 2:
-                rows.append(
-                    [
-                        "Geometric mean",
-                        "",
-                        "",
-                        "",
-                        f"{statistics.geometric_mean(ratios):.2f}",
-                        "",
-                        "",
-                    ]
-                )
+                mean = f"{statistics.geometric_mean(ratios):.2f}"
+                rows.append(["Geometric mean", "", "", "", mean, "", ""])
         print_table(f"Models on {threads} of the cores. The ratio is to the faster peer.", rows)
-    return matches
+    return measure_bf16(folder) and matches

@@ -10,16 +10,20 @@ import openvino  # noqa: E402
 
 
 def openvino_model(
-    path: str, threads: int, cache: str | None = None, shapes: dict[str, Any] | None = None
+    path: str,
+    threads: int,
+    cache: str | None = None,
+    shapes: dict[str, Any] | None = None,
+    precision: str = "f32",
 ) -> Any:
-    """Held to float32, since it picks bfloat16 by itself where the processor has it.
+    """Held to `precision`, since it picks bfloat16 by itself where the processor has it.
 
     It is faster if it is told the shapes, which it takes from the arrays in `shapes`.
     """
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "ENABLE_HYPER_THREADING": True,
     }
     core = openvino.Core()

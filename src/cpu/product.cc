@@ -68,6 +68,15 @@ void choose_blocks(Params& p, int64_t panel_width, int threads) {
       static_cast<double>(p.matrices * p.rows * p.columns) * static_cast<double>(p.segments * p.depth);
   const int64_t wanted =
       ceil_div(static_cast<int64_t>(std::clamp(work / kSmallestTask, 1.0, 8.0 * threads)), p.matrices);
+  // With rows enough for each, threads keep to their own from step to step. Reading another core's results
+  // costs more than both reading the weights, which are prefetched.
+  if (p.columns_are_outer && p.segments == 1 && p.matrices == 1 && wanted > 1 &&
+      p.rows >= threads * kFewestRows) {
+    p.columns_are_outer = false;
+    p.row_blocks = std::min(tiles, round_up(p.row_blocks, threads));
+    p.column_blocks = std::min(panels, ceil_div(wanted, p.row_blocks));
+    return;
+  }
   if (p.columns_are_outer)
     p.column_blocks =
         std::min(panels, round_up(ceil_div(wanted, p.row_blocks), std::min<int64_t>(wanted, threads)));
