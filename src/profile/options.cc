@@ -17,7 +17,7 @@ constexpr int64_t kBytesPerEvent = 1024;
 std::optional<std::string> choice(const JsonObject& given, const std::string& key, const Words& allowed) {
   const Json* value = given.find(key);
   if (value == nullptr) return std::nullopt;
-  const std::string text = value->is_boolean()  ? (*value == true ? "on" : "off")
+  std::string text = value->is_boolean()  ? (*value == true ? "on" : "off")
                            : value->is_string() ? value->get<std::string>()
                                                 : to_text(*value);
   if (std::ranges::count(allowed, text) == 0)
