@@ -18,8 +18,8 @@ std::optional<std::string> choice(const JsonObject& given, const std::string& ke
   const Json* value = given.find(key);
   if (value == nullptr) return std::nullopt;
   std::string text = value->is_boolean()  ? (*value == true ? "on" : "off")
-                           : value->is_string() ? value->get<std::string>()
-                                                : to_text(*value);
+                     : value->is_string() ? value->get<std::string>()
+                                          : to_text(*value);
   if (std::ranges::count(allowed, text) == 0)
     fail<InputError>(quote(key), " is ", quote(text), ", but must be one of ", quote_all(allowed));
   return text;
