@@ -32,7 +32,7 @@ test-python: build $(VENV)/has-test $(VENV)/has-demo
 	tools/system_packages.sh chromium fonts-dejavu-core
 	$(PYTHON) -m pytest -q
 
-lint: build $(VENV)/has-lint $(VENV)/has-demo
+lint: build $(VENV)/has-lint $(VENV)/has-test $(VENV)/has-demo
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .

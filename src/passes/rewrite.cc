@@ -43,7 +43,8 @@ Program rewrite(Program program, const Rule& rule) {
     const Replacement replacement = node.inputs.empty() ? std::nullopt : rule(b, node);
     HR_ASSERT(!replacement || b.type(*replacement) == node.type);
     if (replacement && replacement->id >= first_new) hand_on_origins(b, node, first_new);
-    renamed[id] = replacement ? *replacement : b.append(node);
+    // NOLINTNEXTLINE(performance-move-const-arg): append takes the node by value.
+    renamed[id] = replacement ? *replacement : b.append(std::move(node));
     b.add_uses(renamed[id], uses[id]);
   }
   for (Value& output : program.outputs) output = renamed[output.id];
