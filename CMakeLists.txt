@@ -32,9 +32,10 @@ target_compile_options(headrace_warnings INTERFACE -Wall -Wextra -Wno-missing-fi
 
 # The tests link these objects directly, to reach what the library hides.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cc)
-list(FILTER core_sources EXCLUDE REGEX "/src/cli/main.cc$")
+list(FILTER core_sources EXCLUDE REGEX "/src/cli/main.cc$|/src/cuda/module/")
 include(cmake/report_page.cmake)
-add_library(headrace_core OBJECT ${core_sources} ${report_page})
+include(cmake/cuda.cmake)
+add_library(headrace_core OBJECT ${core_sources} ${report_page} ${cuda_kernels})
 target_include_directories(headrace_core PUBLIC include src)
 target_compile_definitions(headrace_core PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_core PUBLIC headrace_dependencies PRIVATE headrace_warnings)

@@ -1,10 +1,11 @@
 # Each target sets up what it needs: Debian's packages, a virtual environment and the build.
 VENV := .venv
 PYTHON := $(VENV)/bin/python
+MODELS_PYTHON := $(VENV)/models/bin/python
 BUILD := build/release
-CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cc')
+CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cc' -o -name '*.cuh')
 
-.PHONY: build demo test test-cpp test-threads test-python lint format bench check-models check-install clean
+.PHONY: build demo test test-programs test-cpp test-threads test-python test-gpu lint format bench bench-gpu check-models check-install clean
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/has-build
@@ -18,8 +19,10 @@ demo: build $(VENV)/has-demo
 
 test: test-cpp test-threads test-python
 
-test-cpp: build
+test-programs: build
 	cmake --build $(BUILD) --target headrace_tests
+
+test-cpp: test-programs
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j 2 --progress
 
 # The tests of the pool, the engine and the flows again, under ThreadSanitizer.
@@ -30,7 +33,15 @@ test-threads: $(VENV)/has-build
 
 test-python: build $(VENV)/has-test $(VENV)/has-demo
 	tools/system_packages.sh chromium fonts-dejavu-core
+	cmake --build $(BUILD) --target headrace_cuda_emulator
 	$(PYTHON) -m pytest -q
+
+# On a real GPU: the tests that otherwise use its emulator, and then those of operators and networks.
+# Once the set-up is done, this and bench-gpu need no network.
+GPU_SUITES := cuda standard operators fused_operators fast_paths quantised networks control_flow
+test-gpu: test-programs $(VENV)/has-test
+	HEADRACE_CUDA_MODULE=$(BUILD)/libheadrace_cuda.so $(BUILD)/tests/headrace_tests --gtest_filter='Cuda*' --gtest_brief=1
+	$(PYTHON) -m pytest -q --gpu --device cuda $(GPU_SUITES:%=tests/python/test_%.py)
 
 lint: build $(VENV)/has-lint $(VENV)/has-test $(VENV)/has-demo
 	@clang-format --dry-run --Werror $(CXX_FILES)
@@ -48,12 +59,15 @@ format: $(VENV)/has-lint
 # make bench ONLY=models (or starts, shapes, profiling, flows or texts)
 bench: build $(VENV)/has-models
 	cmake --build $(BUILD) --target flow_bench
-	$(VENV)/models/bin/python bench/exported_models.py build/models
+	$(MODELS_PYTHON) bench/exported_models.py build/models
 	$(PYTHON) bench/run.py --build $(BUILD) $(ONLY)
+
+bench-gpu: build $(VENV)/has-models
+	$(MODELS_PYTHON) bench/gpu.py build/models
 
 # Real models beside ONNX Runtime. make check-models ONLY=whisper
 check-models: build $(VENV)/has-models
-	$(VENV)/models/bin/python bench/check_models.py build/models $(ONLY)
+	$(MODELS_PYTHON) bench/check_models.py build/models $(ONLY)
 
 # Installs the last commit from its git URL into an empty environment, and uses it from elsewhere.
 check-install: $(VENV)/has-build
@@ -72,8 +86,8 @@ $(VENV)/has-pip: tools/system_packages.sh
 SITE := -c "import site; print(site.getsitepackages()[0])"
 $(VENV)/has-models: $(VENV)/has-bench $(VENV)/has-demo
 	python3 -m venv --without-pip $(VENV)/models
-	$(PYTHON) $(SITE) > "$$($(VENV)/models/bin/python $(SITE))/main.pth"
-	$(VENV)/models/bin/python -m pip install --quiet --group models
+	$(PYTHON) $(SITE) > "$$($(MODELS_PYTHON) $(SITE))/main.pth"
+	$(MODELS_PYTHON) -m pip install --quiet --group models
 	touch $@
 
 $(VENV)/has-%: pyproject.toml $(VENV)/has-pip

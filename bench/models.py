@@ -26,11 +26,8 @@ class Case:
     group: str = "float32"
 
 
-def export_vision(architecture: str, folder: Path, size: tuple[int, int] = (224, 224)) -> Path:
+def vision_network(architecture: str, size: tuple[int, int] = (224, 224)) -> Any:
     """Speed does not depend on trained weights, so these are seeded random ones."""
-    path = folder / f"{architecture}.onnx"
-    if path.exists():
-        return path
     import torch
     import torchvision
 
@@ -48,10 +45,19 @@ def export_vision(architecture: str, folder: Path, size: tuple[int, int] = (224,
             torch.nn.init.normal_(layer.bias, std=0.1)
     with torch.no_grad():
         network(torch.randn(4, 3, *size))
+    return network.eval()
+
+
+def export_vision(architecture: str, folder: Path, size: tuple[int, int] = (224, 224)) -> Path:
+    path = folder / f"{architecture}.onnx"
+    if path.exists():
+        return path
+    import torch
+
     partial = path.with_suffix(".partial")
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            network.eval(),
+            vision_network(architecture, size),
             (torch.randn(1, 3, *size),),
             partial,
             input_names=["image"],

@@ -9,14 +9,14 @@ from tqdm import tqdm
 
 
 def interleaved(
-    label: str, contenders: Mapping[str, Callable[[], float]], rounds: int
+    label: str, contenders: Mapping[str, Callable[[], float]], rounds: int, pause: float = 0.25
 ) -> dict[str, float]:
     """Each contender's median over rounds in which they take turns, so noise hits them alike."""
     figures: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in tqdm(range(rounds), label, leave=False, file=sys.stderr, mininterval=2):
         for name, measure in contenders.items():
             # ONNX Runtime's workers go on spinning after a run, and would slow the next one.
-            time.sleep(0.25)
+            time.sleep(pause)
             figures[name].append(measure())
     return {name: statistics.median(values) for name, values in figures.items()}
 

@@ -10,7 +10,7 @@ ROWS = [
     ["graph", "ir"],
     ["formats", "lower", "passes"],
     ["plan"],
-    ["cpu", "cache"],
+    ["cpu", "cuda", "cache"],
     ["profile"],
     ["engine"],
     ["flow"],

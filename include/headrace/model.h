@@ -32,6 +32,10 @@ struct ModelOptions {
   /// Used in place of the graph's own of those names, which is how models share state.
   NamedVariables variables = {};
   Precision precision = Precision::kFloat32;
+  /// One of `devices()`. What it cannot run, the CPU does.
+  std::string device = "cpu";
+  /// Other devices for some nodes, by their name or else their operator type.
+  std::map<std::string, std::string> placement = {};
 };
 
 struct ModelStats {
@@ -100,7 +104,8 @@ class HR_API Model {
   const NamedVariables& variables() const;
 
   /// Takes inputs by position or by name, never modifies them, and gives new tensors in the order of
-  /// `outputs()`. Throws InputError if they do not fit.
+  /// `outputs()`. Throws InputError if they do not fit. The outputs are on the model's GPU if one of the
+  /// inputs passed is, and otherwise on the host.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
   std::vector<Tensor> run(const NamedTensors& inputs) const;
   std::vector<Tensor> run(std::initializer_list<Tensor> inputs) const {

@@ -71,6 +71,8 @@ constexpr DType dtype_of() {
 
 using Shape = std::vector<int64_t>;
 
+class DeviceMemory;
+
 /// A dense row-major array. Copies of a Tensor share its memory; `clone` copies the elements.
 class HR_API Tensor {
  public:
@@ -109,7 +111,8 @@ class HR_API Tensor {
   int64_t size() const { return size_; }
   size_t byte_size() const { return static_cast<size_t>(size_) * size_of(dtype_); }
 
-  const void* data() const { return data_; }
+  /// Throws InputError unless it is on the host, as does all else that reads or writes elements.
+  const void* data() const { return expect_host(), data_; }
   /// Throws InputError on a read-only tensor.
   void* mutable_data();
 
@@ -117,13 +120,23 @@ class HR_API Tensor {
   template <class T>
   std::span<const T> values() const {
     expect_dtype(dtype_of<T>());
-    return {static_cast<const T*>(data_), static_cast<size_t>(size_)};
+    return {static_cast<const T*>(data()), static_cast<size_t>(size_)};
   }
   template <class T>
   std::span<T> mutable_values() {
     expect_dtype(dtype_of<T>());
     return {static_cast<T*>(mutable_data()), static_cast<size_t>(size_)};
   }
+
+  /// "cpu", or another of `devices()`.
+  std::string_view device() const;
+  bool is_on_host() const { return device_ == nullptr; }
+  /// Where it starts in its device's memory.
+  const void* address() const { return data_; }
+  /// A copy on that device, or itself if it is there already.
+  Tensor to(std::string_view device) const;
+  /// For a view that was made over a device's memory: the same, known to be on that device.
+  Tensor located_on(std::string_view device) const;
 
   Tensor clone() const;
   /// The same memory under another shape.
@@ -132,6 +145,11 @@ class HR_API Tensor {
   Tensor read_only() const;
 
  private:
+  friend class DeviceMemory;
+  void expect_host() const {
+    if (device_ != nullptr) refuse_access();
+  }
+  [[noreturn]] void refuse_access() const;
   void expect_dtype(DType dtype) const;
   void expect_size(size_t size) const;
 
@@ -141,6 +159,7 @@ class HR_API Tensor {
   int64_t size_ = 0;
   void* data_ = nullptr;
   std::shared_ptr<const void> owner_;
+  DeviceMemory* device_ = nullptr;
 };
 
 /// Whatever ONNX can pass around: nothing (an empty optional), a tensor, or a sequence of tensors.

@@ -52,7 +52,7 @@ void register_python_operator(const std::string& domain, const std::string& name
           for (const nb::handle result : results) {
             // Copied, because the function may write its next result into the same array.
             Datum& output = outputs.emplace_back(to_datum(result, true, "a result"));
-            if (auto* tensor = std::get_if<Tensor>(&output)) *tensor = tensor->clone();
+            if (auto* tensor = std::get_if<Tensor>(&output)) *tensor = tensor->to("cpu").clone();
           }
           collect();
         });
@@ -93,7 +93,7 @@ void bind_graph(nb::module_& module) {
           "constant",
           [](Graph& graph, nb::handle array, const std::string& name) {
             const Blocking collecting;
-            return graph.constant(to_tensor(array, "the constant"), name);
+            return graph.constant(to_tensor(array, "the constant").to("cpu"), name);
           },
           nb::arg().none(), nb::arg())
       .def("op",
@@ -107,7 +107,7 @@ void bind_graph(nb::module_& module) {
       .def(
           "variable",
           [](Graph& graph, const std::string& name, nb::handle initial) {
-            return Blocking(), graph.variable(name, to_tensor(initial, "the initial value"));
+            return Blocking(), graph.variable(name, to_tensor(initial, "the initial value").to("cpu"));
           },
           nb::arg(), nb::arg().none())
       .def("assign", &Graph::assign)
@@ -141,8 +141,9 @@ void bind_models(nb::module_& module) {
       .value("f32", Precision::kFloat32)
       .value("bf16", Precision::kBFloat16);
   nb::class_<ModelOptions>(module, "ModelOptions")
-      .def(nb::init<int, std::filesystem::path, std::optional<std::string>, NamedVariables, Precision>(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+      .def(nb::init<int, std::filesystem::path, std::optional<std::string>, NamedVariables, Precision,
+                    std::string, std::map<std::string, std::string>>(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
 
   nb::class_<Model> model_class(module, "Model");
   model_class
@@ -171,7 +172,7 @@ void bind_models(nb::module_& module) {
                                              {"weight_bytes", stats.weight_bytes}};
       });
   bind_runs(module, model_class);
-  module.def("devices", devices);
+
   module.def("register_operator", register_python_operator);
 }
 

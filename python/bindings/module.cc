@@ -86,6 +86,7 @@ NB_MODULE(_core, module) {
   // A flow whose function never returns is left behind on purpose.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
+  bind_devices(module);
   bind_models(module);
   bind_functions(module);
   bind_flows(module);

@@ -8,6 +8,7 @@
 
 namespace hr::python {
 
+void bind_devices(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_runs(nb::module_& module, nb::class_<Model>& model_class);
 void bind_profiles(nb::module_& module);

@@ -75,28 +75,23 @@ Future launch(const Model& model, const Given& given, const nb::sequence& output
                              {std::move(stream), to_buffers(outputs), callback});
 }
 
+template <class Waited>
+void synchronize(const Waited& waited, std::optional<double> seconds) {
+  Blocking(), waited.synchronize(to_timeout(seconds));
+}
+
 }  // namespace
 
 void bind_runs(nb::module_& module, nb::class_<Model>& model_class) {
   nb::class_<Event>(module, "Event")
       .def("is_done", &Event::is_done)
-      .def(
-          "synchronize",
-          [](const Event& event, std::optional<double> seconds) {
-            Blocking(), event.synchronize(to_timeout(seconds));
-          },
-          nb::arg().none());
+      .def("synchronize", synchronize<Event>, nb::arg().none());
   nb::class_<Future>(module, "Future").def("get", [](const Future& future) { Blocking(), future.get_any(); });
   nb::class_<Stream>(module, "Stream")
       .def(nb::init<>())
       .def("record", &Stream::record)
       .def("wait", &Stream::wait)
-      .def(
-          "synchronize",
-          [](const Stream& stream, std::optional<double> seconds) {
-            Blocking(), stream.synchronize(to_timeout(seconds));
-          },
-          nb::arg().none());
+      .def("synchronize", synchronize<Stream>, nb::arg().none());
   model_class.def("run_named", run<nb::dict>)
       .def("run_listed", run<nb::sequence>)
       .def("launch_named", launch<nb::dict>, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())

@@ -105,16 +105,6 @@ class PythonPayload final : public Payload {
 // The other types are those of the ml_dtypes package, and cross as unsigned integers.
 bool is_native(DType dtype) { return dtype != DType::kBFloat16 && dtype <= DType::kBool; }
 
-nb::dlpack::dtype dlpack_type(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  const Code code = !is_native(dtype)          ? Code::UInt
-                    : dtype == DType::kBool    ? Code::Bool
-                    : dtype <= DType::kFloat16 ? Code::Float
-                    : dtype <= DType::kInt64   ? Code::Int
-                                               : Code::UInt;
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
-}
-
 template <class T>
 std::vector<T> list_of(nb::handle values, T (*convert)(nb::handle)) {
   std::vector<T> result;
@@ -153,8 +143,26 @@ nb::object from_attribute(const std::vector<T>& values) {
 
 }  // namespace
 
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  const Code code = !is_native(dtype)          ? Code::UInt
+                    : dtype == DType::kBool    ? Code::Bool
+                    : dtype <= DType::kFloat16 ? Code::Float
+                    : dtype <= DType::kInt64   ? Code::Int
+                                               : Code::UInt;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+nb::capsule owner_of(const Tensor& tensor) {
+  return {new Tensor(tensor), kOwnerName, [](void* held) noexcept {
+            delete static_cast<Tensor*>(held);
+            collect();
+          }};
+}
+
 Tensor to_tensor(nb::handle value, const std::string& role) {
   if (std::optional<Tensor> view = view_of(value)) return std::move(*view);
+  if (std::optional<Tensor> lent = device_tensor_in(value, role, false)) return std::move(*lent);
   const nb::object packed = from_package("_arrays", "to_packed")(value);
   if (std::optional<Tensor> view = view_of(packed)) return std::move(*view);
   if (!PyTuple_Check(packed.ptr())) throw InputError(role + " " + to_bytes(packed));
@@ -164,17 +172,17 @@ Tensor to_tensor(nb::handle value, const std::string& role) {
 }
 
 Tensor to_writable_tensor(nb::handle buffer) {
+  if (auto lent = is_array(buffer) ? std::nullopt : device_tensor_in(buffer, "a buffer", true))
+    return std::move(*lent);
   const Tensor view = to_tensor(buffer, "a buffer");
   return Tensor::writable_view(view.dtype(), view.shape(), const_cast<void*>(view.data()), hold(buffer));
 }
 
 nb::object to_array(const Tensor& tensor, bool writable) {
+  if (!tensor.is_on_host()) return from_device_tensor(tensor);
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const nb::dlpack::dtype dtype = dlpack_type(tensor.dtype());
-  const nb::capsule owner(new Tensor(tensor), kOwnerName, [](void* held) noexcept {
-    delete static_cast<Tensor*>(held);
-    collect();
-  });
+  const nb::capsule owner = owner_of(tensor);
   // An empty tensor may have no address, which NumPy would take as a request to allocate.
   void* data = const_cast<void*>(tensor.data() != nullptr ? tensor.data() : kOwnerName);
   const auto wrap = [&]<class... Access>(Access...) -> nb::object {

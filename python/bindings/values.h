@@ -1,6 +1,8 @@
 // Python's values as tensors and messages, and back.
 #pragma once
 
+#include <nanobind/ndarray.h>
+
 #include <optional>
 #include <string>
 
@@ -17,6 +19,14 @@ Tensor to_tensor(nb::handle value, const std::string& role);
 Tensor to_writable_tensor(nb::handle buffer);
 /// Shares the tensor's memory.
 nb::object to_array(const Tensor& tensor, bool writable);
+
+/// Nothing unless `value` is on a GPU.
+std::optional<Tensor> device_tensor_in(nb::handle value, const std::string& role, bool writable);
+nb::object from_device_tensor(const Tensor& tensor);
+/// The types that NumPy lacks cross as unsigned integers.
+nb::dlpack::dtype dlpack_type(DType dtype);
+/// Keeps the tensor's memory alive.
+nb::capsule owner_of(const Tensor& tensor);
 
 /// None is nothing, and with `is_sequence` a list is a sequence.
 Datum to_datum(nb::handle value, bool is_sequence, const std::string& role);

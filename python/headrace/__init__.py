@@ -13,11 +13,13 @@ from headrace.nodes import Batch, CountBatch, FlowData, FlowNode, FlowOperator, 
 from headrace.operators import register_operator
 from headrace.profiling import profile, profile_range
 from headrace.streams import Event, Stream
+from headrace.tensors import DeviceTensor
 from headrace.variables import Variable
 
 __all__ = [
     "Batch",
     "CountBatch",
+    "DeviceTensor",
     "Error",
     "Event",
     "FlowData",

@@ -2,13 +2,19 @@
 
 import operator
 import os
-from typing import Any, cast
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from headrace.errors import InputError
+
+DLPACK_CUDA = 2
+
+
+def is_on_gpu(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == DLPACK_CUDA
 
 
 def to_packed(value: Any) -> NDArray[Any] | tuple[NDArray[Any], str] | str:
@@ -38,8 +44,10 @@ def with_single_floats(value: Any) -> Any:
     return np.asarray(value, np.float32) if is_plain else value
 
 
-def as_buffer(role: str, value: Any, *, writable: bool) -> NDArray[Any]:
+def as_buffer(role: str, value: Any, *, writable: bool) -> Any:
     """An array over the very memory of `value`, which is used in place."""
+    if is_on_gpu(value):
+        return value
     try:
         if not isinstance(value, np.ndarray):
             shares = np.from_dlpack if hasattr(value, "__dlpack__") else memoryview
@@ -54,7 +62,7 @@ def as_buffer(role: str, value: Any, *, writable: bool) -> NDArray[Any]:
         )
     if writable and not value.flags.writeable:
         raise InputError(f"{role} is read-only")
-    return cast(NDArray[Any], value)
+    return value
 
 
 def cache_options(cache_dir: Any, key: Any) -> tuple[str, str | None]:

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
+from headrace._core import devices
 from headrace.errors import InputError, ModelError
 from headrace.model import Model
 
@@ -29,7 +30,7 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.partition(":")[0] == "CPU"
+        return device.partition(":")[0] == "CPU" or device.lower().removesuffix(":0") in devices()
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
@@ -41,8 +42,9 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> BackendRep:
         if not cls.supports_device(device):
-            raise InputError(f"the device is {device!r}, but must be 'CPU'")
-        return BackendRep(Model(model.SerializeToString(), **options))
+            raise InputError(f"the device is {device!r}, but only {devices()} can be used")
+        name = "cpu" if device.startswith("CPU") else device.lower()
+        return BackendRep(Model(model.SerializeToString(), device=name, **options))
 
     @classmethod
     def run_node(

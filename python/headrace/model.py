@@ -57,6 +57,7 @@ class Model:
     `threads` caps how much of the process's one pool a run may use. `cache_dir` turns the compile
     cache on, and `key` names the entries there. `variables` replace the graph's own of those names.
     `precision="bf16"` trades accuracy for speed, on a processor that has such instructions.
+    `device` is one of `devices()`, and `placement` gives other ones to nodes or operator types.
     """
 
     def __init__(
@@ -65,6 +66,8 @@ class Model:
         *,
         threads: int | None = None,
         precision: str = "f32",
+        device: str = "cpu",
+        placement: Mapping[str, str] | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         key: str | None = None,
         variables: Mapping[str, Variable] | None = None,
@@ -81,7 +84,16 @@ class Model:
         if precision not in ("f32", "bf16"):
             raise InputError(f"precision is {precision!r}, but must be 'f32' or 'bf16'")
         cache = cache_options(cache_dir, key)
-        options = _core.ModelOptions(cap, *cache, cores, _core.Precision[precision])
+        places = {} if placement is None else placement
+        if not isinstance(device, str):
+            raise InputError(f"the device is {device!r}, but must be 'cpu', 'cuda' or 'cuda:N'")
+        if not isinstance(places, Mapping) or not all(
+            isinstance(text, str) for text in [*places, *places.values()]
+        ):
+            raise InputError("placement maps the names or operator types of nodes to devices")
+        options = _core.ModelOptions(
+            cap, *cache, cores, _core.Precision[precision], device, dict(places)
+        )
         if isinstance(source, Graph):
             self._core = _core.Model.from_graph(source._core, options)
         elif isinstance(source, bytes | bytearray | memoryview):
@@ -144,7 +156,8 @@ class Model:
     def run(self, inputs: Arrays, *, outputs: Arrays | None = None) -> list[Any]:
         """Takes inputs by name or by position, and gives new arrays in the order of `outputs`.
 
-        With `outputs`, it writes into those buffers and gives them.
+        With `outputs`, it writes into those buffers and gives them. Otherwise, if an input is on
+        the model's GPU, the outputs are `DeviceTensor`s there.
         """
         buffers = [] if outputs is None else self._buffers(outputs)
         if isinstance(inputs, (list, tuple)):

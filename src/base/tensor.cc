@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/device_memory.h"
 #include "base/fail.h"
 #include "base/memory.h"
 #include "base/shape.h"
@@ -95,12 +96,19 @@ Tensor Tensor::zeros(DType dtype, Shape shape) {
 
 void* Tensor::mutable_data() {
   if (!writable_) fail<InputError>("this tensor is read-only; clone() it to get one that can be written");
-  return data_;
+  return expect_host(), data_;
+}
+
+std::string_view Tensor::device() const { return device_ == nullptr ? "cpu" : device_->name(); }
+
+void Tensor::refuse_access() const {
+  fail<InputError>("this tensor is on ", quote(device()),
+                   R"(; to("cpu") gives a copy that can be read here)");
 }
 
 Tensor Tensor::clone() const {
-  Tensor copy = empty(dtype_, shape_);
-  if (size_ > 0) std::memcpy(copy.data_, data_, byte_size());
+  Tensor copy = DeviceMemory::empty(device_, dtype_, shape_);
+  copy_elements(copy, *this);
   return copy;
 }
 
@@ -108,6 +116,7 @@ Tensor Tensor::reshaped(Shape shape) const {
   Tensor result = view(dtype_, std::move(shape), data_, owner_);
   result.expect_size(size_);
   result.writable_ = writable_;
+  result.device_ = device_;
   return result;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -48,6 +49,11 @@ struct Event {
   Time duration() const { return end - start; }
 };
 
+/// What a processor can do at best.
+struct Peak {
+  double flops_per_second, bytes_per_second;
+};
+
 struct StepInfo {
   struct Operand {
     DType dtype;
@@ -63,6 +69,8 @@ struct StepInfo {
   std::vector<Operand> inputs, outputs;
   bool is_product = false;
   int64_t flops = 0, bytes = 0, scratch_bytes = 0;
+  /// Of the device that it runs on, unless that is the CPU.
+  std::optional<Peak> device_peak = {};
 };
 
 struct PlanInfo {

@@ -22,16 +22,17 @@ HR_MEMBERS(ir::Margins, before, after)
 HR_MEMBERS(ir::Reduction, kind, axes)
 HR_MEMBERS(ir::Window, taps, strides, dilations, before, after, output)
 HR_MEMBERS(ir::Pool, kind, window)
-HR_MEMBERS(ir::Conv, window, groups, epilogue, packed_columns, words, tile)
+HR_MEMBERS(ir::Conv, window, groups, epilogue, packed_columns, words, tile, filters_first)
 HR_MEMBERS(ir::Attention::View, shape, strides, offset)
 HR_MEMBERS(ir::Attention, q, k, v, scale, zeroes_nans, order)
 HR_MEMBERS(ir::Random, shape, normal, is_seeded, seed)
 HR_MEMBERS(ir::Packing, order, batch_rank, groups, width)
 HR_MEMBERS(ir::Node, op, inputs, attrs, type, origin, is_constant, absorbed)
 HR_MEMBERS(ir::Program, nodes, outputs)
-HR_MEMBERS(Kernel, id, params, scratch_bytes, may_overwrite)
+HR_MEMBERS(Kernel, id, params, scratch_bytes, may_overwrite, on_device)
 HR_MEMBERS(Step, result, kernel)
-HR_MEMBERS(Plan, program, places, steps, scratch_offset, arena_bytes, most_operands)
+HR_MEMBERS(DeviceCode, binaries, routines)
+HR_MEMBERS(Plan, program, places, steps, arena, device_arena, most_operands, device_code, loaded)
 HR_MEMBERS(lower::Entry, block, place, inputs)
 HR_MEMBERS(lower::Exit, host, operands, carried, next)
 HR_MEMBERS(CompiledStage, plan, exit, draws, own_bytes, handle)
@@ -50,7 +51,7 @@ template <class Archive, class T>
 void transfer(Archive& archive, T& value) {
   if constexpr (std::is_trivially_copyable_v<T>) {
     archive.bytes(&value, sizeof(value));
-  } else if constexpr (std::is_same_v<T, trace::Handle>) {
+  } else if constexpr (std::is_same_v<T, trace::Handle> || std::is_same_v<T, decltype(Plan::loaded)>) {
     return;
   } else if constexpr (std::is_same_v<T, ir::Literal>) {
     archive.constant(value);

@@ -92,7 +92,7 @@ std::vector<std::string> ModelCache::differences_from(const Record& record) cons
   }
   if (record.build != common_.build) found.emplace_back("it was compiled by another build of Headrace");
   if (record.target != common_.target)
-    found.push_back(join("it was compiled for the instruction set and precision ", printable(record.target)));
+    found.push_back(join("it was compiled for the processor and precision ", printable(record.target)));
   if (record.threads != common_.threads)
     found.push_back(join("it was compiled with the option threads=", printable(record.threads)));
   return found;

@@ -30,12 +30,6 @@ void add_read_as(CLI::App& command, Arguments& arguments) {
       ->check(CLI::IsMember({"lines", "json", "text", "path", "arrays"}));
 }
 
-void add_model_options(CLI::App& command, Arguments& arguments) {
-  command.add_option("--threads", arguments.threads, "The most threads to use")->check(CLI::Range(1, 1024));
-  command.add_option("--precision", arguments.precision, "bf16 trades accuracy for speed")
-      ->check(CLI::IsMember({"f32", "bf16"}));
-}
-
 void add_cache(CLI::App& command, Arguments& arguments,
                const std::string& key_help = "A name for the entries") {
   command.add_option("--cache-dir", arguments.cache_dir,
@@ -45,12 +39,23 @@ void add_cache(CLI::App& command, Arguments& arguments,
   });
 }
 
+void add_device(CLI::App& command, Arguments& arguments) {
+  command.add_option("--device", arguments.device, "cpu, cuda or cuda:N");
+}
+
+void add_model_options(CLI::App& command, Arguments& arguments) {
+  command.add_option("--threads", arguments.threads, "The most threads to use")->check(CLI::Range(1, 1024));
+  command.add_option("--precision", arguments.precision, "bf16 trades accuracy for speed")
+      ->check(CLI::IsMember({"f32", "bf16"}));
+  add_device(command, arguments);
+  add_cache(command, arguments);
+}
+
 void define_cache_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& compile = *app.add_subcommand("compile", "Fill the compile cache ahead of time");
   compile.add_option("file", arguments.file, "An ONNX model, or a pipeline's .json file")->required();
   add_sizes(compile, arguments);
   add_model_options(compile, arguments);
-  add_cache(compile, arguments);
 
   CLI::App& cache = *app.add_subcommand("cache", "Manage the compile cache")->require_subcommand(1);
   CLI::App& list = *cache.add_subcommand("list", "Show what each entry belongs to");
@@ -81,7 +86,6 @@ void define_profile_command(CLI::App& app, Arguments& arguments) {
   add_read_as(profile, arguments);
   add_sizes(profile, arguments);
   add_model_options(profile, arguments);
-  add_cache(profile, arguments);
   CLI::Option* compare =
       profile.add_option("--compare", arguments.compared, "Two profiles' folders: before and after")
           ->expected(2);
@@ -104,13 +108,13 @@ void define(CLI::App& app, Arguments& arguments) {
                  "Where a model's outputs go: a .npz file, or .npy for a single one");
   add_read_as(run, arguments);
   add_model_options(run, arguments);
-  add_cache(run, arguments);
 
   CLI::App& inspect = *app.add_subcommand("inspect", "Show what a model or a pipeline holds");
   inspect.add_option("file", arguments.file, "An ONNX model, or a pipeline's .json file")->required();
   inspect.add_flag("--plan", arguments.plan, "Compile a model and list its steps");
   inspect.add_flag("--dot", arguments.dot, "Draw a pipeline in Graphviz's language");
   add_sizes(inspect, arguments);
+  add_device(inspect, arguments);
 
   CLI::App& bench = *app.add_subcommand("bench", "Time a model");
   bench.add_option("file", arguments.file, "An ONNX model")->required();
@@ -120,7 +124,6 @@ void define(CLI::App& app, Arguments& arguments) {
       ->check(CLI::PositiveNumber);
   add_sizes(bench, arguments);
   add_model_options(bench, arguments);
-  add_cache(bench, arguments);
 
   define_cache_commands(app, arguments);
   define_profile_command(app, arguments);
@@ -146,24 +149,24 @@ int dispatch(const CLI::App& command, const Arguments& arguments, const Host& ho
     if (!arguments.compared.empty()) return compare_profiles(arguments);
     if (arguments.file.empty()) fail<UsageError>("profile needs a file, or --compare with two folders");
     has_extension(arguments.file, ".json")
-        ? refuse(command, {"--runs", "--threads", "--precision", "--dim", "--shape"},
+        ? refuse(command, {"--runs", "--threads", "--precision", "--device", "--dim", "--shape"},
                  "is for models, not pipelines")
         : refuse(command, {"--as"}, "is for pipelines, not models");
     return record_profile(arguments, host);
   }
   if (name == "compile") {
     if (has_extension(arguments.file, ".json"))
-      refuse(command, {"--threads", "--precision"}, "is for models, not pipelines");
+      refuse(command, {"--threads", "--precision", "--device"}, "is for models, not pipelines");
     return compile_ahead(arguments, host);
   }
   if (has_extension(arguments.file, ".json")) {
-    refuse(command, {"--output", "--threads", "--precision", "--plan", "--dim", "--shape"},
+    refuse(command, {"--output", "--threads", "--precision", "--device", "--plan", "--dim", "--shape"},
            "is for models, not pipelines");
     if (arguments.dot) refuse(command, {"--json"}, "does not go with --dot");
     return name == "run" ? run_flow(arguments, host) : inspect_flow(arguments, host);
   }
   refuse(command, {"--as", "--dot"}, "is for pipelines, not models");
-  if (name == "inspect" && !arguments.plan) refuse(command, {"--dim", "--shape"}, "needs --plan");
+  if (name == "inspect" && !arguments.plan) refuse(command, {"--dim", "--shape", "--device"}, "needs --plan");
   return name == "run" ? run_model(arguments) : inspect_model(arguments);
 }
 

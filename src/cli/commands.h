@@ -13,7 +13,7 @@ namespace hr::cli {
 struct Arguments {
   std::string file;
   std::vector<std::string> inputs, dims, shapes;
-  std::string output, read_as, precision;
+  std::string output, read_as, precision, device = "cpu";
   std::string cache_dir, max_size, profile_options = "{}";
   std::vector<std::string> compared;
   std::optional<std::string> key;
@@ -21,7 +21,8 @@ struct Arguments {
   bool json = false, plan = false, dot = false;
 
   ModelOptions model_options() const {
-    return {threads, cache_dir, key, {}, precision == "bf16" ? Precision::kBFloat16 : Precision::kFloat32};
+    return {threads, cache_dir, key, {}, precision == "bf16" ? Precision::kBFloat16 : Precision::kFloat32,
+            device};
   }
 };
 

@@ -12,12 +12,12 @@ namespace hr::cli {
 namespace {
 
 std::string plan_text(const Arguments& arguments, GraphDef graph) {
-  Engine engine(std::move(graph), {});
+  Engine engine(std::move(graph), arguments.model_options());
   const auto stage = engine.compile(choose_shapes(arguments, engine.graph().inputs));
   return join(
       to_text(stage->plan, engine.compiler().backend()),
       stage->exit.next ? "(the rest is planned during a run, because its shapes depend on data)\n" : "",
-      "arena: ", stage->plan.arena_bytes, " bytes\n");
+      "arena: ", stage->plan.arena_bytes(), " bytes\n");
 }
 
 Json specs_json(const std::vector<TensorSpec>& specs) {

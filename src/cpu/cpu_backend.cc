@@ -23,8 +23,8 @@ CpuBackend::CpuBackend(Isa isa, bool uses_bf16) : simd_(simd_for(isa)), uses_bf1
 
 bool CpuBackend::has_bf16(Isa isa) { return simd_for(isa)->product_of(ir::Words::kBFloat16Pairs) != nullptr; }
 
-ir::Program CpuBackend::prepare(ir::Program program, bool are_shapes_final) const {
-  return cpu::prepare(std::move(program), {*simd_, are_shapes_final, uses_bf16_});
+ir::Program CpuBackend::prepare(ir::Program program, bool are_shapes_final, const NodeFilter& is_own) const {
+  return cpu::prepare(std::move(program), {*simd_, is_own, are_shapes_final, uses_bf16_});
 }
 
 Kernel CpuBackend::compile(const ir::Program& program, const ir::Node& node, int threads) const {

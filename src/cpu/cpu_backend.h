@@ -13,7 +13,7 @@ class CpuBackend final : public Backend {
   static bool has_bf16(Isa isa);
 
   std::string_view target() const override { return target_; }
-  ir::Program prepare(ir::Program program, bool are_shapes_final) const override;
+  ir::Program prepare(ir::Program program, bool are_shapes_final, const NodeFilter& is_own) const override;
   Kernel compile(const ir::Program& program, const ir::Node& node, int threads) const override;
   void launch(const Kernel& kernel, const Launch& launch) const override;
   std::string_view name_of(const Kernel& kernel) const override;

@@ -5,6 +5,7 @@
 #include "cpu/geometry.h"
 #include "cpu/winograd.h"
 #include "passes/rewrite.h"
+#include "plan/winograd_weights.h"
 
 namespace hr::cpu {
 namespace {
@@ -134,7 +135,9 @@ bool is_depthwise(const ir::Node& node, const ir::Type& x) {
 ir::Program prepare(ir::Program program, const Preparation& how) {
   return ir::rewrite(std::move(program), [&](Rewriter& b, const ir::Node& node) -> ir::Replacement {
     const bool widens = node.epilogue() != nullptr && b.dtype(node.inputs[0]) != node.type.dtype;
-    if ((node.type.dtype != DType::kFloat32 && !widens) || node.type.size() == 0) return std::nullopt;
+    if ((node.type.dtype != DType::kFloat32 && !widens) || node.type.size() == 0 ||
+        !how.is_own(b.program(), node))
+      return std::nullopt;
     if (node.op == Op::kRecurrent) return prepare_recurrent(b, node, how.simd.panel_width);
     if (node.op == Op::kReduce) return split_reduction(b, node);
     if (node.op == Op::kMatMul) return prepare_matmul(b, node, how);

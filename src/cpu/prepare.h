@@ -1,12 +1,13 @@
 #pragma once
 
 #include "cpu/simd.h"
-#include "ir/program.h"
+#include "plan/backend.h"
 
 namespace hr::cpu {
 
 struct Preparation {
   const Simd& simd;
+  const NodeFilter& is_own;
   bool are_shapes_final, uses_bf16;
 };
 

@@ -2,8 +2,6 @@
 // transforms back. So the weights are read once, in order, and the products never leave the cache.
 #include "cpu/winograd.h"
 
-#include <numbers>
-
 #include "cpu/geometry.h"
 
 namespace hr::cpu {
@@ -152,26 +150,6 @@ int64_t choose_winograd_tile(const ir::Node& node, int64_t channels, bool are_sh
   };
   const int64_t best = cost(4) < cost(2) ? 4 : 2;
   return cost(best) < 0.85 * cost(1) ? best : 0;
-}
-
-// With the roots of 2 and 1/2, the error is half of that with the usual 1 and 2. The last point is infinity.
-Tensor winograd_weight_matrix(int64_t tile) {
-  using std::numbers::sqrt2;
-  const std::vector<double> points = tile == 2 ? std::vector<double>{0, 1, -1}
-                                               : std::vector<double>{0, 1 / sqrt2, -1 / sqrt2, sqrt2, -sqrt2};
-  std::vector<std::array<double, 3>> line;
-  for (const double point : points) {
-    double divisor = 1;
-    for (const double other : points) divisor *= other == point ? 1 : point - other;
-    line.push_back({1 / divisor, point / divisor, point * point / divisor});
-  }
-  line.push_back({0, 0, 1});
-  std::vector<float> square;
-  for (size_t i = 0; i < line.size() * line.size(); ++i) {
-    for (size_t tap = 0; tap < 9; ++tap)
-      square.push_back(static_cast<float>(line[i / line.size()][tap / 3] * line[i % line.size()][tap % 3]));
-  }
-  return Tensor::of(square, {std::ssize(square) / 9, 9});
 }
 
 }  // namespace hr::cpu

@@ -8,7 +8,4 @@ namespace hr::cpu {
 /// 2 or 4; or 0 if the convolution is better done directly.
 int64_t choose_winograd_tile(const ir::Node& node, int64_t channels, bool are_shapes_final);
 
-/// [(tile + 2)^2, 9]: from a filter's taps to its points.
-Tensor winograd_weight_matrix(int64_t tile);
-
 }  // namespace hr::cpu

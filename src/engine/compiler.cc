@@ -5,7 +5,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "cpu/cpu_backend.h"
+#include "engine/devices.h"
 #include "engine/inputs.h"
 #include "engine/plan_info.h"
 #include "passes/passes.h"
@@ -20,27 +20,15 @@ static std::vector<lower::Entry> first_entries(const lower::Source& source) {
   return entries;
 }
 
-static std::unique_ptr<Backend> backend_for(Precision precision) {
-  const cpu::Isa isa = cpu::chosen_isa();
-  const bool is_asked = precision == Precision::kBFloat16,
-             uses_bf16 = is_asked && cpu::CpuBackend::has_bf16(isa);
-  if (static std::atomic<bool> has_warned = false; is_asked && !uses_bf16 && !has_warned.exchange(true))
-    log(LogLevel::kWarning,
-        "this processor has no bfloat16 instructions, so precision bf16 computes in float32, which is faster "
-        "here");
-  return std::make_unique<cpu::CpuBackend>(isa, uses_bf16);
-}
-
-Compiler::Compiler(GraphDef graph, int threads, Precision precision, cache::Location location,
-                   std::string name)
+Compiler::Compiler(GraphDef graph, const ModelOptions& options, cache::Location location, std::string name)
     : source_(std::move(graph)),
       first_entries_(first_entries(source_)),
-      backend_(backend_for(precision)),
+      backend_(backend_for(options, source_)),
       labels_([this](int32_t origin) {
         return origin < 0 ? "an output" : hr::describe(*source_.nodes()[origin].def);
       }),
-      thread_cap_(threads == 0 ? ThreadPool::shared().size()
-                               : std::min(threads, ThreadPool::shared().size())),
+      thread_cap_(options.threads == 0 ? ThreadPool::shared().size()
+                                       : std::min(options.threads, ThreadPool::shared().size())),
       location_(std::move(location)),
       name_(std::move(name)),
       weights_(empty_store()) {
@@ -93,6 +81,7 @@ std::optional<CompiledStage> Compiler::look_up(const Digest& key, const lower::E
   trace::Span span(trace::kCalls, [&] { return event_for(trace::Kind::kCacheLookup, entry, inputs); });
   open_cache();
   std::optional<CompiledStage> found = cache_->find(key, describe(entry, inputs), weights_);
+  if (found) backend_->load(found->plan, labels_);
   if (trace::Event* event = span.event()) event->b = found ? 1 : 0;
   return found;
 }
@@ -103,10 +92,11 @@ CompiledStage Compiler::compile(const lower::Entry& entry, std::span<const Datum
   lower::Stage stage = lower::lower_stage(source_, entry, inputs);
   const bool are_shapes_final =
       &entry == first_entries_.data() && std::ranges::none_of(source_.graph().inputs, has_open_sizes);
-  ir::Program program =
-      backend_->prepare(ir::run_passes(std::move(stage.program), ir::standard_passes()), are_shapes_final);
-  Folded folded = fold_constants(std::move(program), weights_, *backend_, threads(), labels_);
+  ir::Program program = backend_->prepare(ir::run_passes(std::move(stage.program), ir::standard_passes()),
+                                          are_shapes_final, every_node);
+  Folded folded = fold_constants(std::move(program), weights_, backend_->host(), threads(), labels_);
   Plan plan = make_plan(std::move(folded.program), *backend_, thread_cap_);
+  backend_->load(plan, labels_);
   if (log_enabled(LogLevel::kInfo)) {
     const auto took =
         std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now() - started);

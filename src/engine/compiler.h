@@ -16,7 +16,7 @@ using StagePointer = std::shared_ptr<const CompiledStage>;
 class Compiler {
  public:
   /// `name` is the model's for people, and may be empty.
-  Compiler(GraphDef graph, int threads, Precision precision, cache::Location location, std::string name);
+  Compiler(GraphDef graph, const ModelOptions& options, cache::Location location, std::string name);
 
   const lower::Source& source() const { return source_; }
   const Backend& backend() const { return *backend_; }

@@ -12,10 +12,11 @@
 
 namespace hr {
 
-static int checked_threads(int threads) {
-  if (threads < 0)
-    fail<InputError>("threads is ", threads, "; give 1 or more, or leave it out to use the whole pool");
-  return threads;
+static const ModelOptions& checked(const ModelOptions& options) {
+  if (options.threads < 0)
+    fail<InputError>("threads is ", options.threads,
+                     "; give 1 or more, or leave it out to use the whole pool");
+  return options;
 }
 
 static cache::Location location_of(const ModelOptions& options, const std::filesystem::path& path,
@@ -33,8 +34,7 @@ Engine::Engine(GraphDef graph, const ModelOptions& options, std::filesystem::pat
                const std::string& node)
     : options_(options),
       path_(std::move(path)),
-      compiler_(std::move(graph), checked_threads(options.threads), options.precision,
-                location_of(options, path_, node), path_.filename()),
+      compiler_(std::move(graph), checked(options), location_of(options, path_, node), path_.filename()),
       variables_(this->graph(), options.variables),
       entropy_{std::random_device()()},
       loading_(std::make_shared<Loading>(this->graph(), LoadOptions())) {}
@@ -42,8 +42,9 @@ Engine::Engine(GraphDef graph, const ModelOptions& options, std::filesystem::pat
 Model Engine::as_node(const cache::Location& pipeline, const std::string& node) {
   if (const std::lock_guard lock(mutex_); pipeline.folder.empty() || !options_.cache_dir.empty() || is_bound_)
     return Model(shared_from_this());
-  const ModelOptions options = {options_.threads, pipeline.folder, options_.key.value_or(pipeline.key),
-                                variables(), options_.precision};
+  ModelOptions options = options_;
+  options.cache_dir = pipeline.folder, options.key = options_.key.value_or(pipeline.key),
+  options.variables = variables();
   return Model(std::make_shared<Engine>(graph(), options, path_, options_.key ? "" : node));
 }
 
@@ -85,7 +86,7 @@ StagePointer Engine::compile(const NamedShapes& shapes) {
 
 ModelSummary Engine::summarise(const CompiledStage& stage) {
   const ir::Program& program = stage.plan.program;
-  ModelSummary summary = {is_whole(stage), static_cast<size_t>(stage.plan.arena_bytes + kAlignment),
+  ModelSummary summary = {is_whole(stage), static_cast<size_t>(stage.plan.arena_bytes() + kAlignment),
                           compiler_.stats().weight_bytes, graph().outputs};
   for (size_t i = 0; summary.is_static && i < summary.outputs.size(); ++i) {
     const ir::Type& type = program[program.outputs[i]].type;
@@ -150,6 +151,9 @@ void Engine::replace_loading(std::shared_ptr<Loading> replacement, bool is_bound
 }
 
 void Engine::load(const LoadOptions& options) {
+  if (options.arena && device() != nullptr)
+    fail<InputError>("a model on ", quote(device()->name()),
+                     " works in memory of its own, so it takes no arena");
   const std::shared_ptr<Loading> bound =
       binds(options) ? std::make_shared<Loading>(graph(), options) : loading();
   // Before it is bound, so that a refusal changes nothing.

@@ -21,6 +21,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   const GraphDef& graph() const { return compiler_.source().graph(); }
   Compiler& compiler() { return compiler_; }
+  /// Null if it runs on the CPU alone.
+  DeviceMemory* device() const { return compiler_.backend().device(); }
   const NamedVariables& variables() const { return variables_.named(); }
   std::shared_ptr<Loading> loading();
   ModelStats stats();
@@ -33,8 +35,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// If the cache is on: compiles a model of fixed shapes, or else sees whether the cache knows it.
   void consult_cache();
 
-  /// `inputs` come from `loading.complete`. With `outputs`, it gives those.
-  lower::Data run(Loading& loading, lower::Data inputs, std::span<Tensor> outputs = {});
+  /// `inputs` come from `loading.complete`. With `outputs`, it gives those. `stays` says which
+  /// outputs stay on the device; by default all do if an input that is not frozen is there.
+  lower::Data run(Loading& loading, lower::Data inputs, std::span<Tensor> outputs = {},
+                  const std::vector<bool>& stays = {});
+  std::vector<Tensor> run_tensors(const std::vector<Tensor>& inputs, const std::vector<bool>& stays = {});
   void run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs);
   Future launch(std::shared_ptr<Loading> loading, lower::Data inputs, RunOptions options);
 
@@ -47,7 +52,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void replace_loading(std::shared_ptr<Loading> replacement, bool is_bound);
   void check_buffers(std::span<Tensor> outputs) const;
   bool run_in_place(Workspace& workspace, std::span<Tensor> outputs);
-  lower::Data run_stages(Workspace& workspace, lower::Data inputs, std::span<Tensor> outputs);
+  lower::Data run_stages(Workspace& workspace, lower::Data inputs, std::span<Tensor> outputs,
+                         const std::vector<bool>& stays = {});
+  lower::Data run_whole(const CompiledStage& stage, Workspace& workspace, const lower::Data& inputs,
+                        const std::vector<bool>& stays);
   [[noreturn]] void blame(const ShapeError& error, std::span<const Datum> inputs) const;
 
   const ModelOptions options_;

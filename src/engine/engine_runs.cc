@@ -1,6 +1,6 @@
 // The ways to run a model.
 #include <algorithm>
-#include <cstring>
+#include <functional>
 
 #include "engine/engine.h"
 #include "engine/inputs.h"
@@ -11,12 +11,27 @@ namespace hr {
 using lower::Data;
 
 static bool overlap(const Tensor& a, const Tensor& b) {
-  const auto first = reinterpret_cast<uintptr_t>(a.data()), second = reinterpret_cast<uintptr_t>(b.data());
+  const auto first = reinterpret_cast<uintptr_t>(a.address()),
+             second = reinterpret_cast<uintptr_t>(b.address());
   return a.size() > 0 && b.size() > 0 && first < second + b.byte_size() && second < first + a.byte_size();
 }
 
 static bool has_type(const Tensor& tensor, const ir::Type& type) {
   return tensor.dtype() == type.dtype && tensor.shape() == type.shape;
+}
+
+// Takes each tensor in `datum` to `device`, or to the host if that is null.
+static void bring(DeviceMemory* device, Datum& datum) {
+  const auto move = [&](Tensor& tensor) {
+    if (DeviceMemory::of(tensor) != device) tensor = DeviceMemory::bring(device, tensor);
+  };
+  if (auto* tensor = std::get_if<Tensor>(&datum)) move(*tensor);
+  if (auto* sequence = std::get_if<lower::Sequence>(&datum)) std::ranges::for_each(*sequence, move);
+}
+
+static bool is_on(const DeviceMemory* device, const Datum& datum) {
+  const auto* tensor = std::get_if<Tensor>(&datum);
+  return tensor != nullptr && DeviceMemory::of(*tensor) == device;
 }
 
 void Engine::check_buffers(std::span<Tensor> outputs) const {
@@ -25,7 +40,7 @@ void Engine::check_buffers(std::span<Tensor> outputs) const {
     fail<InputError>("the model has ", count_of(specs.size(), "output"), ", but got ",
                      count_of(outputs.size(), "buffer"));
   for (size_t i = 0; i < outputs.size(); ++i) {
-    outputs[i].mutable_data();
+    writable_address(outputs[i]);
     for (size_t j = 0; j < i; ++j) {
       if (overlap(outputs[i], outputs[j]))
         fail<InputError>("the buffers for outputs ", quote(specs[j].name), " and ", quote(specs[i].name),
@@ -36,39 +51,82 @@ void Engine::check_buffers(std::span<Tensor> outputs) const {
 
 // The way that allocates nothing, from `workspace.tensors`. It declines whatever is out of the ordinary.
 bool Engine::run_in_place(Workspace& workspace, std::span<Tensor> outputs) {
+  bool has_device_tensors = false;
+  const auto is_in_reach = [&](const Tensor& tensor) {
+    has_device_tensors = has_device_tensors || !tensor.is_on_host();
+    return is_aligned(tensor) && (tensor.is_on_host() || DeviceMemory::of(tensor) == device());
+  };
+  for (size_t i = 0; i < workspace.tensors.size(); ++i) {
+    if (compiler_.first_entry(0).inputs[i].by_value && !workspace.tensors[i]->is_on_host()) return false;
+  }
   for (const VariableState* state : variables_.all()) workspace.tensors.push_back(&state->value);
   const StagePointer stage = compiler_.known_stage(workspace.tensors);
   if (!stage || !is_whole(*stage)) return false;
 
   workspace.inputs.clear();
   for (const Tensor* input : workspace.tensors) {
-    if (!is_aligned(*input) ||
+    if (!is_in_reach(*input) ||
         std::ranges::any_of(outputs, [&](const Tensor& output) { return overlap(*input, output); }))
       return false;
-    workspace.inputs.push_back(input->data());
+    workspace.inputs.push_back(input->address());
   }
   workspace.outputs.clear();
   for (const ir::Value made : stage->plan.program.outputs) {
     const size_t index = workspace.outputs.size();
     Tensor& buffer =
         index < outputs.size() ? outputs[index] : variables_.assigned()[index - outputs.size()]->spare;
-    if (!has_type(buffer, stage->plan.program[made].type) || !is_aligned(buffer)) return false;
-    workspace.outputs.push_back(buffer.mutable_data());
+    if (!has_type(buffer, stage->plan.program[made].type) || !is_in_reach(buffer)) return false;
+    workspace.outputs.push_back(writable_address(buffer));
   }
   const std::array<uint32_t, 2> seed = entropy_.for_stage(*stage);
   workspace.inputs.push_back(seed.data());
-  workspace.executor.run_into(stage->plan, compiler_.backend(), compiler_.threads(), workspace.inputs,
-                              workspace.outputs, compiler_.labels(), compiler_.tracing_for(*stage));
+  workspace.executor.run_into(stage->plan, compiler_.backend(), compiler_.threads(),
+                              {workspace.inputs, workspace.outputs, has_device_tensors}, compiler_.labels(),
+                              compiler_.tracing_for(*stage));
   for (VariableState* state : variables_.assigned()) std::swap(state->value, state->spare);
   return true;
 }
 
-Data Engine::run_stages(Workspace& workspace, Data inputs, std::span<Tensor> outputs) {
+// One plan on the device, which reads and writes tensors wherever they are.
+Data Engine::run_whole(const CompiledStage& stage, Workspace& workspace, const Data& inputs,
+                       const std::vector<bool>& stays) {
+  workspace.inputs.clear(), workspace.outputs.clear();
+  for (const Datum& input : inputs)
+    workspace.inputs.push_back(std::holds_alternative<Tensor>(input) ? std::get<Tensor>(input).address()
+                                                                     : nullptr);
+  const std::array<uint32_t, 2> seed = entropy_.for_stage(stage);
+  workspace.inputs.push_back(seed.data());
+  Data results;
+  for (const ir::Value made : stage.plan.program.outputs) {
+    const ir::Type& type = stage.plan.program[made].type;
+    const bool stays_there = results.size() < stays.size() && stays[results.size()];
+    Tensor result = DeviceMemory::empty(stays_there ? device() : nullptr, type.dtype, type.shape);
+    workspace.outputs.push_back(const_cast<void*>(result.address()));
+    results.emplace_back(std::move(result));
+  }
+  const bool has_device_tensors = std::ranges::any_of(inputs, std::bind_front(is_on, device()));
+  workspace.executor.run_into(stage.plan, compiler_.backend(), compiler_.threads(),
+                              {workspace.inputs, workspace.outputs, has_device_tensors}, compiler_.labels(),
+                              compiler_.tracing_for(stage));
+  return results;
+}
+
+Data Engine::run_stages(Workspace& workspace, Data inputs, std::span<Tensor> outputs,
+                        const std::vector<bool>& stays) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (compiler_.first_entry(0).inputs[i].by_value || !is_on(device(), inputs[i])) bring(nullptr, inputs[i]);
+  }
   for (const VariableState* state : variables_.all()) inputs.emplace_back(state->value);
   StagePointer stage = first_stage(inputs);
   Data results;
   try {
-    results = StageRunner{compiler_, workspace.executor, entropy_}.run(std::move(stage), inputs);
+    if (device() != nullptr && is_whole(*stage)) {
+      results = run_whole(*stage, workspace, inputs, stays);
+    } else {
+      for (Datum& input : inputs) bring(nullptr, input);
+      results = StageRunner{compiler_, workspace.executor, entropy_}.run(std::move(stage), inputs);
+      for (size_t i = 0; i < stays.size(); ++i) bring(stays[i] ? device() : nullptr, results[i]);
+    }
   } catch (const ShapeError& error) {
     blame(error, inputs);
   }
@@ -83,8 +141,7 @@ Data Engine::run_stages(Workspace& workspace, Data inputs, std::span<Tensor> out
   results.resize(graph().outputs.size());
 
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].size() > 0)
-      std::memcpy(outputs[i].mutable_data(), std::get<Tensor>(results[i]).data(), outputs[i].byte_size());
+    copy_elements(outputs[i], std::get<Tensor>(results[i]));
     results[i] = outputs[i];
   }
   // A plan's outputs are new, but a sequence may still hold the caller's tensors.
@@ -103,7 +160,7 @@ trace::Span Engine::run_span() const {
   return {trace::kRuns, [&] { return trace::Event{trace::Kind::kRun, 0, "Model.run", compiler_.subject()}; }};
 }
 
-Data Engine::run(Loading& loading, Data inputs, std::span<Tensor> outputs) {
+Data Engine::run(Loading& loading, Data inputs, std::span<Tensor> outputs, const std::vector<bool>& stays) {
   const trace::Span running = run_span();
   if (!outputs.empty()) check_buffers(outputs);
   const Loading::Lease workspace(loading);
@@ -115,7 +172,11 @@ Data Engine::run(Loading& loading, Data inputs, std::span<Tensor> outputs) {
     if (std::ranges::count(workspace->tensors, nullptr) == 0 && run_in_place(*workspace, outputs))
       return {outputs.begin(), outputs.end()};
   }
-  return run_stages(*workspace, std::move(inputs), outputs);
+  for (size_t i = 0; device() != nullptr && stays.empty() && i < inputs.size(); ++i) {
+    if (loading.frozen(i) == nullptr && is_on(device(), inputs[i]))
+      return run_stages(*workspace, std::move(inputs), outputs, std::vector(graph().outputs.size(), true));
+  }
+  return run_stages(*workspace, std::move(inputs), outputs, stays);
 }
 
 // Inputs need no check on the short way, since a plan exists only for those that passed one.

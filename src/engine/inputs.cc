@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/device_memory.h"
 #include "base/element.h"
 #include "base/fail.h"
 
@@ -17,7 +18,8 @@ std::string list_inputs(const GraphDef& graph) {
 
 }  // namespace
 
-Tensor converted_harmlessly(const Tensor& tensor, DType to, std::string_view role, std::string_view taker) {
+Tensor converted_harmlessly(const Tensor& given, DType to, std::string_view role, std::string_view taker) {
+  const Tensor tensor = DeviceMemory::bring(nullptr, given);
   const bool rounds_by_habit = tensor.dtype() == DType::kFloat64 && is_float(to);
   if (const int64_t changed = rounds_by_habit || tensor.dtype() == to ? -1 : first_inexact(tensor, to);
       changed >= 0) {
@@ -29,7 +31,7 @@ Tensor converted_harmlessly(const Tensor& tensor, DType to, std::string_view rol
 }
 
 bool is_aligned(const Tensor& tensor) {
-  return reinterpret_cast<uintptr_t>(tensor.data()) % size_of(tensor.dtype()) == 0;
+  return reinterpret_cast<uintptr_t>(tensor.address()) % size_of(tensor.dtype()) == 0;
 }
 
 bool has_open_sizes(const TensorSpec& spec) {
@@ -80,7 +82,9 @@ void conform_inputs(const GraphDef& graph, std::vector<Datum>& inputs) {
     const TensorSpec& spec = graph.inputs[i];
     const auto conform = [&](Tensor& tensor) {
       if (tensor.dtype() != spec.dtype || !is_aligned(tensor))
-        tensor = converted_harmlessly(tensor, spec.dtype, "input " + quote(spec.name), "the model");
+        tensor = DeviceMemory::bring(
+            DeviceMemory::of(tensor),
+            converted_harmlessly(tensor, spec.dtype, "input " + quote(spec.name), "the model"));
     };
     auto* tensor = std::get_if<Tensor>(&inputs[i]);
     auto* sequence = std::get_if<std::vector<Tensor>>(&inputs[i]);

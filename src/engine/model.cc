@@ -60,8 +60,14 @@ static std::vector<Tensor> only_tensors(std::vector<Datum> outputs, const std::v
   return tensors;
 }
 
+std::vector<Tensor> Engine::run_tensors(const std::vector<Tensor>& inputs, const std::vector<bool>& stays) {
+  const std::shared_ptr<Loading> bound = loading();
+  return only_tensors(run(*bound, bound->complete(lower::Data(inputs.begin(), inputs.end())), {}, stays),
+                      graph().outputs);
+}
+
 std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) const {
-  return only_tensors(run_any(std::vector<Datum>(inputs.begin(), inputs.end())), outputs());
+  return engine_->run_tensors(inputs);
 }
 
 std::vector<Tensor> Model::run(const NamedTensors& inputs) const {
@@ -101,7 +107,5 @@ Future Model::run_any_async(const NamedData& inputs, RunOptions options) const {
 }
 
 ModelStats Model::stats() const { return engine_->stats(); }
-
-std::vector<std::string> devices() { return {"cpu"}; }
 
 }  // namespace hr

@@ -18,8 +18,10 @@ std::string name_in(const lower::Source& source, int32_t origin) {
 int64_t flops_of(const ir::Program& program, const ir::Node& node) {
   const int64_t size = node.type.size();
   const auto input = [&](size_t i) -> const ir::Type& { return program[node.inputs[i]].type; };
-  const auto parts = [](ir::Words words) {
-    return words == ir::Words::kFloats ? 1 : words == ir::Words::kByteQuads ? 4 : 2;
+  const auto parts = [&](ir::Words words) {
+    return words == ir::Words::kFloats || input(0).dtype != DType::kInt32 ? 1
+           : words == ir::Words::kByteQuads                               ? 4
+                                                                          : 2;
   };
   switch (node.op) {
     case Op::kMatMul: return 2 * size * input(0).shape.back() * parts(node.get<ir::MatMul>().words);
@@ -58,12 +60,15 @@ trace::StepInfo describe(const Plan& plan, const Step& step, const lower::Source
       .is_product = node.epilogue() != nullptr || node.op == Op::kRecurrent || node.op == Op::kAttention,
       .flops = flops_of(plan.program, node),
       .bytes = node.type.bytes(),
-      .scratch_bytes = step.kernel.scratch_bytes};
+      .scratch_bytes = step.kernel.scratch_bytes,
+      .device_peak = step.kernel.on_device ? backend.device_peak() : std::nullopt};
   std::vector<int32_t> origins = node.absorbed;
   if (node.origin >= 0) origins.push_back(node.origin);
   std::ranges::sort(origins);
   for (const int32_t origin : origins) info.names.push_back(name_in(source, origin));
   if (origins.empty()) info.names.emplace_back("(output)");
+  if (node.op == Op::kTransfer)
+    return {info.names, "transfer", node.get<ir::Transfer>().to_device ? "to device" : "to host or output"};
   info.type = node.origin >= 0 && (origins.size() == 1 || node.epilogue() != nullptr)
                   ? source.nodes()[node.origin].def->op
                   : std::string(name_of(node.op));

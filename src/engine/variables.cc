@@ -32,7 +32,8 @@ void VariableState::lock(bool writes) {
 
 void VariableState::unlock(bool writes) { writes ? mutex.unlock() : mutex.unlock_shared(); }
 
-Variable::Variable(const Tensor& value) : state_(new VariableState{type_of(value), value.clone()}) {}
+Variable::Variable(const Tensor& value)
+    : state_(new VariableState{type_of(value), value.to("cpu").clone()}) {}
 
 Tensor Variable::get() const {
   const Held held(*state_, false);

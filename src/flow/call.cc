@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "engine/engine.h"
 
 namespace hr::flow {
 
@@ -30,7 +31,7 @@ void Call::run_model() {
       rethrow_at(join("input ", quote(stage_.model_inputs[tensors.size()].name)));
     }
   }
-  std::ranges::copy(model.run(tensors), outputs_.begin());
+  std::ranges::copy(Engine::of(model).run_tensors(tensors, stage_.stays_on_device), outputs_.begin());
 }
 
 void Call::set_header(Header header) {

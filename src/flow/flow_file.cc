@@ -50,7 +50,8 @@ ModelOptions model_options_of(const JsonObject& node) {
   if (precision != "f32" && precision != "bf16")
     fail<InputError>("\"precision\" is ", quote(precision), ", but must be f32 or bf16");
   return {.threads = small(node.integer("threads").value_or(0)),
-          .precision = precision == "f32" ? Precision::kFloat32 : Precision::kBFloat16};
+          .precision = precision == "f32" ? Precision::kFloat32 : Precision::kBFloat16,
+          .device = node.text("device").value_or("cpu")};
 }
 
 NodeOptions options_of(const JsonObject& node, const std::string& name) {
@@ -124,8 +125,8 @@ class FlowReader {
       const std::string name = is_named ? nodes[i]["name"].get<std::string>() : "";
       try {
         const JsonObject node(nodes[i], {"name", "inputs", "outputs", "model", "threads", "precision",
-                                         "python", "library", "function", "parameters", "flow", "batch",
-                                         "window", "gather", "replicas", "queue_depth", "overflow"});
+                                         "device", "python", "library", "function", "parameters", "flow",
+                                         "batch", "window", "gather", "replicas", "queue_depth", "overflow"});
         if (name.empty()) fail<InputError>("it needs a \"name\"");
         visit(node, name);
       } catch (const Error&) {
@@ -163,7 +164,7 @@ class FlowReader {
     if (std::ranges::count_if(std::array{"model", "python", "library", "flow"}, has) != 1) {
       fail<InputError>("it needs exactly one of \"model\", \"python\", \"library\" and \"flow\"");
     }
-    for (const char* option : {"threads", "precision"}) {
+    for (const char* option : {"threads", "precision", "device"}) {
       if (has(option) && !has("model")) fail<InputError>(quote(option), " goes only with \"model\"");
     }
     if (has("function") != has("library")) fail<InputError>("\"library\" and \"function\" go together");

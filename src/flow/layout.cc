@@ -219,6 +219,26 @@ class LayoutMaker {
   std::set<std::string> node_names_, queue_names_;
 };
 
+DeviceMemory* device_of(const StageLayout& stage) {
+  const auto* model = std::get_if<Model>(&stage.task);
+  return model != nullptr ? Engine::of(*model).device() : nullptr;
+}
+
+// Batches are put together and taken apart on the host.
+void keep_on_devices(Layout& layout) {
+  const auto read = [&](const Inlet& inlet, const DeviceMemory* reader) {
+    if (inlet.source.stage == Outlet::kFlowInput) return;
+    StageLayout& writer = layout.stages[inlet.source.stage];
+    if (device_of(writer) != nullptr && device_of(writer) != reader)
+      writer.stays_on_device[inlet.source.port] = false;
+  };
+  for (StageLayout& stage : layout.stages) {
+    if (device_of(stage) != nullptr) stage.stays_on_device.assign(stage.outputs, !stage.batch);
+    for (const Inlet& inlet : stage.inlets) read(inlet, stage.batch ? nullptr : device_of(stage));
+  }
+  for (const Inlet& inlet : layout.outputs) read(inlet, nullptr);
+}
+
 }  // namespace
 
 int StageLayout::input_depth() const { return std::ranges::max_element(inlets, {}, &Inlet::depth)->depth; }
@@ -233,6 +253,7 @@ Layout make_layout(const Wiring& wiring, const cache::Location& cache) {
   profile::start_from_environment();
   Layout layout = LayoutMaker().run(wiring);
   add_sites(layout);
+  keep_on_devices(layout);
   // Nodes that run one model go on sharing its weights.
   std::map<const Engine*, Model> cached;
   for (StageLayout& stage : layout.stages) {

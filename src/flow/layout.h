@@ -60,6 +60,8 @@ struct StageLayout {
   bool pairs_by_order = false;
   /// Those of a model's inputs that are not frozen.
   std::vector<TensorSpec> model_inputs = {};
+  /// For a model on a device, the outputs that only models there read.
+  std::vector<bool> stays_on_device = {};
   Site site = {};
 
   const FunctionPp::Definition* function() const {

@@ -267,7 +267,9 @@ Type matmul(const MatMul& attrs, const Operands& in) {
 }
 
 Type conv(const Conv& attrs, const Operands& in) {
-  const Type &x = in[0], &w = in[1];
+  const Type& x = in[0];
+  Type w = in[1];
+  if (attrs.filters_first) std::ranges::rotate(w.shape, w.shape.begin() + 1);
   HR_ASSERT(x.rank() >= 3 && attrs.groups > 0);
   if (x.dtype != DType::kInt16 && !are_bytes(in) && attrs.packed_columns == 0) expect_float(x);
   const int64_t channels = x.shape.back(),
@@ -276,9 +278,11 @@ Type conv(const Conv& attrs, const Operands& in) {
     fail<ShapeError>(channels, " input and ", filters, " output channels cannot form ", attrs.groups,
                      " groups");
   }
+  const int64_t taps = attrs.tile > 0 ? (attrs.tile + 2) * (attrs.tile + 2) : product(attrs.window.taps);
   if (attrs.packed_columns > 0) {
-    const int64_t taps = attrs.tile > 0 ? (attrs.tile + 2) * (attrs.tile + 2) : product(attrs.window.taps);
     check_packed(w, attrs.groups, taps * (channels / attrs.groups), filters / attrs.groups);
+  } else if (attrs.tile > 0) {
+    HR_ASSERT(w.shape == (Shape{taps, channels, filters}));
   } else {
     HR_ASSERT(w.rank() == x.rank() &&
               std::ranges::equal(std::span(w.shape).first(w.rank() - 2), attrs.window.taps));
@@ -384,6 +388,7 @@ Type unchecked_type(const Node& node, const Operands& in) {
     case Op::kRandom:
       return HR_ASSERT(in[0] == (Type{DType::kUInt32, {2}})), Type{DType::kFloat64, node.get<Random>().shape};
     case Op::kPack: return pack(node.get<Packing>(), in[0]);
+    case Op::kTransfer: return in[0];
     default: return elementwise(node, in);
   }
 }

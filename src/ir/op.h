@@ -103,6 +103,7 @@ enum class Op : uint8_t {
   kFourier,    // Fourier; x [..., points, 2]
   kRandom,     // Random; [draw, nonce], which the engine supplies
   kPack,       // Packing
+  kTransfer,   // Transfer
 };
 
 std::string_view name_of(Op op);
@@ -302,10 +303,13 @@ struct Conv {
   int64_t packed_columns = 0;
   Words words = Words::kFloats;
   /// If not 0, the packed weights are transformed for Winograd's method, with tiles of this size.
+  /// Weights that are transformed but not packed are [points, channels, filters].
   int64_t tile = 0;
+  /// The weights are [filters, taps..., channels].
+  bool filters_first = false;
   void fields(auto&& f) const {
     window.fields(f), f("groups", groups), epilogue.fields(f), f("packed_columns", packed_columns),
-        f("words", static_cast<int>(words)), f("tile", tile);
+        f("words", static_cast<int>(words)), f("tile", tile), f("filters_first", filters_first);
   }
 };
 
@@ -385,9 +389,15 @@ struct Packing {
   void fields(auto&& f) const { f("order", order), f("batch_rank", batch_rank), f("groups", groups); }
 };
 
+/// A copy into a device's working memory, or else into the host's or an output.
+struct Transfer {
+  bool to_device;
+  void fields(auto&& f) const { f("to_device", to_device); }
+};
+
 using Attrs = std::variant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Order, Region, Margins,
                            Along, Reduction, Search, Ranking, Running, Scatter, Softmax, Norm, Pool, MatMul,
-                           Conv, Attention, RoiAlign, Recurrent, Fourier, Random, Packing>;
+                           Conv, Attention, RoiAlign, Recurrent, Fourier, Random, Packing, Transfer>;
 
 /// Calls `f(name, value)` for each field.
 void for_each_field(const Attrs& attrs, auto&& f) {

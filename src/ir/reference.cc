@@ -17,6 +17,8 @@ int64_t checked_index(int64_t index, int64_t size) {
   return index < 0 ? index + size : index;
 }
 
+void fail_on_zero_divisor() { fail<InputError>("an integer was divided by zero"); }
+
 static void iota(const Type& type, void* out) {
   const Store<int64_t> write = storer<int64_t>(type.dtype);
   for (int64_t i = 0, size = type.size(); i < size; ++i) write(out, i, i);
@@ -45,6 +47,7 @@ void evaluate(const Node& node, std::span<const Operand> inputs, void* output) {
   if (node.type.size() == 0) return;
   switch (node.op) {
     case Op::kIota: return iota(node.type, output);
+    case Op::kTransfer:
     case Op::kBitCast: return void(std::memcpy(output, inputs[0].data, node.type.bytes()));
     case Op::kScatter: return reference::scatter(node, inputs, output);
     case Op::kResample: return reference::resample(node, inputs, output);

@@ -23,6 +23,7 @@ std::vector<Tensor> evaluate(const Program& program, const Values& wanted,
 
 /// Wraps a negative `index` around. Throws InputError unless it is then below `size`.
 int64_t checked_index(int64_t index, int64_t size);
+[[noreturn]] void fail_on_zero_divisor();
 /// Throws InputError unless the lengths of a kRecurrent are from 0 to `steps`.
 void check_lengths(const Operand& lengths, int64_t steps);
 

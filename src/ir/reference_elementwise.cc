@@ -70,7 +70,7 @@ uint64_t power(Integer base, Integer exponent) {
 template <std::integral Integer>
 uint64_t arithmetic(Op op, Integer a, Integer b) {
   const uint64_t x = a, y = b;
-  if ((op == Op::kDiv || op == Op::kRemainder) && b == 0) fail<InputError>("an integer was divided by zero");
+  if ((op == Op::kDiv || op == Op::kRemainder) && b == 0) fail_on_zero_divisor();
   switch (op) {
     case Op::kNeg: return -x;
     case Op::kAbs: return a > 0 ? x : -x;

@@ -51,7 +51,7 @@ Wide matmul_element(const Node& node, Operands in, int64_t position) {
 
 double conv_element(const Node& node, Operands in, const Index& index) {
   const auto& conv = node.get<Conv>();
-  HR_ASSERT(conv.packed_columns == 0);
+  HR_ASSERT(conv.packed_columns == 0 && conv.tile == 0 && !conv.filters_first);
   const auto multiply = multiplier<double>(in);
   const int64_t filters = node.type.shape.back(), filter = index[node.type.rank() - 1];
   const int64_t channels = in[0].type->shape.back() / conv.groups, columns = filters / conv.groups,

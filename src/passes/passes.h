@@ -40,6 +40,9 @@ Program fuse_epilogues(Program program);
 /// Joins element-wise operations into formulas that make one pass over memory.
 Program fuse_elementwise(Program program);
 
+/// Makes one product of those that give an attention its queries, keys and values from the same input.
+Program merge_projections(Program program);
+
 /// Whether a Formula can hold `node`.
 bool fits_formula(const Program& program, const Node& node);
 

@@ -3,13 +3,13 @@
 #include <iterator>
 
 #include "base/fail.h"
-#include "base/memory.h"
+
 #include "base/shape.h"
 
 namespace hr {
 
 int64_t ArenaPlanner::take(int64_t bytes) {
-  bytes = round_up(bytes, kAlignment);
+  bytes = round_up(bytes, alignment_);
   if (bytes == 0) return 0;
   auto best = gaps_.end();
   for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
@@ -32,7 +32,7 @@ int64_t ArenaPlanner::take(int64_t bytes) {
 }
 
 void ArenaPlanner::release(int64_t offset, int64_t bytes) {
-  bytes = round_up(bytes, kAlignment);
+  bytes = round_up(bytes, alignment_);
   if (bytes == 0) return;
   auto gap = gaps_.emplace(offset, bytes).first;
   if (gap != gaps_.begin() && std::prev(gap)->first + std::prev(gap)->second == offset) --gap;

@@ -3,17 +3,22 @@
 #include <cstdint>
 #include <map>
 
+#include "base/memory.h"
+
 namespace hr {
 
 /// Lays out buffers in one block of memory as a walk through the steps takes and releases them.
 class ArenaPlanner {
  public:
+  explicit ArenaPlanner(int64_t alignment = kAlignment) : alignment_(alignment) {}
+
   /// The offset of the smallest gap that fits, or else of the end.
   int64_t take(int64_t bytes);
   void release(int64_t offset, int64_t bytes);
   int64_t size() const { return size_; }
 
  private:
+  int64_t alignment_;
   std::map<int64_t, int64_t> gaps_;  // offset to size; neighbours are merged
   int64_t size_ = 0;
 };

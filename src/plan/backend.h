@@ -3,23 +3,36 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/device_memory.h"
 #include "base/thread_pool.h"
 #include "ir/reference.h"
 
 namespace hr {
 
+struct Plan;
+
+/// Describes the source node that an IR node's `origin` stands for.
+using Labels = std::function<std::string(int32_t origin)>;
+using NodeFilter = std::function<bool(const ir::Program& program, const ir::Node& node)>;
+inline bool every_node(const ir::Program&, const ir::Node&) { return true; }
+
 /// A back end's choice for one node. It is plain data, and means something only to that back end.
 struct Kernel {
   uint16_t id = 0;
   std::vector<std::byte> params;
-  /// Working memory for each thread.
+  /// Working memory for each thread, or for the device.
   int64_t scratch_bytes = 0;
   /// A bit for each operand whose memory may also be the result's.
   uint32_t may_overwrite = 0;
+  /// Its result is there. Unless it is a transfer, so are its operands and its work.
+  bool on_device = false;
 };
 
 struct Threads {
@@ -44,11 +57,24 @@ class Backend {
   virtual std::string_view target() const = 0;
   /// The back end's own rewrites, such as packing, which come after the standard passes.
   /// `are_shapes_final` if the model can have no others, so that a packing may be chosen by them.
-  virtual ir::Program prepare(ir::Program program, bool are_shapes_final) const = 0;
+  virtual ir::Program prepare(ir::Program program, bool are_shapes_final, const NodeFilter& is_own) const = 0;
   virtual Kernel compile(const ir::Program& program, const ir::Node& node, int threads) const = 0;
   /// Throws InputError if the data is bad, such as an index out of range.
   virtual void launch(const Kernel& kernel, const Launch& launch) const = 0;
   virtual std::string_view name_of(const Kernel& kernel) const = 0;
+
+  // The rest matters to a back end with a device.
+
+  /// What runs the steps that the device does not, and folds constants.
+  virtual const Backend& host() const { return *this; }
+  virtual DeviceMemory* device() const { return nullptr; }
+  virtual std::optional<trace::Peak> device_peak() const { return std::nullopt; }
+  /// Adds the transfers to a folded program.
+  virtual ir::Program place(ir::Program program) const { return program; }
+  /// Sets `plan.loaded`. It is called once in each process, and not by two threads at once.
+  virtual void load(Plan&, const Labels&) const {}
+  /// Empty if the node runs on the device, or if there is none.
+  virtual std::string_view why_on_host(const ir::Program&, const ir::Node&) const { return ""; }
 };
 
 }  // namespace hr

@@ -20,16 +20,43 @@ struct Tracing {
   }
 };
 
+/// A device's part of an Executor.
+class DeviceRunner {
+ public:
+  struct Run {
+    const Plan& plan;
+    /// Of a value that is not in the device's arena.
+    std::function<const void*(ir::Value)> address_of;
+    std::function<void(size_t step)> run_on_host;
+    const Labels& labels;
+    const Tracing& tracing;
+    bool has_device_tensors;
+  };
+  virtual ~DeviceRunner() = default;
+  virtual void reserve(const Plan& plan) = 0;
+  virtual int64_t arena_bytes() const = 0;
+  /// Nothing is left on the device when it returns or throws.
+  virtual void run(const Run& run) = 0;
+};
+
+/// A plan's inputs and outputs.
+struct Addresses {
+  std::span<const void* const> inputs;
+  std::span<void* const> outputs;
+  /// Only a plan with a device may be given any that are there.
+  bool has_device_tensors = false;
+};
+
 /// Runs plans step by step. It holds the working memory of one run at a time, and keeps it for the next.
 class Executor {
  public:
+  /// With inputs and outputs on the host.
   std::vector<Tensor> run(const Plan& plan, const Backend& backend, Threads threads,
                           std::span<const void* const> inputs, const Labels& labels,
                           const Tracing& tracing = {});
-  /// The same, into memory of the right sizes. After `reserve` it allocates nothing itself.
-  void run_into(const Plan& plan, const Backend& backend, Threads threads,
-                std::span<const void* const> inputs, std::span<void* const> outputs, const Labels& labels,
-                const Tracing& tracing = {});
+  /// Into memory of the right sizes. After `reserve` it allocates nothing itself.
+  void run_into(const Plan& plan, const Backend& backend, Threads threads, const Addresses& addresses,
+                const Labels& labels, const Tracing& tracing = {});
 
   /// Takes now what running `plan` needs.
   void reserve(const Plan& plan);
@@ -37,13 +64,14 @@ class Executor {
   void touch_arena();
   /// Works in `memory`, which the caller keeps alive, and refuses plans that need more.
   void use_arena(std::span<std::byte> memory);
-  int64_t arena_bytes() const { return arena_bytes_; }
+  int64_t arena_bytes() const { return arena_bytes_ + (device_ ? device_->arena_bytes() : 0); }
 
  private:
   std::shared_ptr<std::byte> arena_;
   int64_t arena_bytes_ = 0;
   bool is_borrowed_ = false;
   std::vector<ir::Operand> operands_;
+  std::unique_ptr<DeviceRunner> device_;
 };
 
 /// Compiles and runs one node on its own, into `output`.

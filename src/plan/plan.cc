@@ -47,21 +47,24 @@ class MemoryPlanner {
       plan_.places[owner_of(program_, program_.outputs[i]).id] = {Place::kOutput, i};
     }
     for (const Step& step : plan_.steps) {
+      if (step.kernel.on_device) plan_.places[step.value.id].kind = Place::kDeviceArena;
       for (const Value input : program_[step.value].inputs)
         last_use_[owner_of(program_, input).id] = step.value.id;
     }
   }
 
-  int64_t place_all() {
+  void place_all() {
     for (const Step& step : plan_.steps) place(step);
     for (int32_t id = 0; id < program_.size(); ++id)
       plan_.places[id] = plan_.places[owner_of(program_, {id}).id];
-    return arena_.size();
+    plan_.arena.scratch_offset = host_.size(), plan_.device_arena.scratch_offset = device_.size();
   }
 
  private:
+  ArenaPlanner& arena_of(const Place& place) { return place.kind == Place::kArena ? host_ : device_; }
+
   bool dies_at(Value owner, const Step& step) const {
-    return plan_.places[owner.id].kind == Place::kArena && last_use_[owner.id] == step.value.id;
+    return plan_.places[owner.id].kind >= Place::kArena && last_use_[owner.id] == step.value.id;
   }
 
   // Whether every way in which the step reads `owner` allows it to be overwritten.
@@ -76,13 +79,13 @@ class MemoryPlanner {
 
   void place(const Step& step) {
     const ir::Node& node = program_[step.value];
-    if (Place& place = plan_.places[step.value.id]; place.kind == Place::kArena) {
+    if (Place& place = plan_.places[step.value.id]; place.kind >= Place::kArena) {
       const auto reused = std::ranges::find_if(node.inputs, [&](Value input) {
         const Value owner = owner_of(program_, input);
         return step.kernel.may_overwrite != 0 && dies_at(owner, step) && can_overwrite(step, owner);
       });
       if (reused == node.inputs.end()) {
-        place.at = arena_.take(node.type.bytes());
+        place.at = arena_of(place).take(node.type.bytes());
       } else {
         place.at = plan_.places[owner_of(program_, *reused).id].at;
         last_use_[owner_of(program_, *reused).id] = -1;
@@ -91,7 +94,7 @@ class MemoryPlanner {
     for (const Value input : node.inputs) {
       const Value owner = owner_of(program_, input);
       if (!dies_at(owner, step)) continue;
-      arena_.release(plan_.places[owner.id].at, program_[owner].type.bytes());
+      arena_of(plan_.places[owner.id]).release(plan_.places[owner.id].at, program_[owner].type.bytes());
       last_use_[owner.id] = -1;
     }
   }
@@ -99,24 +102,26 @@ class MemoryPlanner {
   Plan& plan_;
   const ir::Program& program_;
   std::vector<int32_t> last_use_;
-  ArenaPlanner arena_;
+  ArenaPlanner host_, device_{kDeviceAlignment};
 };
 
 }  // namespace
 
 Plan make_plan(ir::Program program, const Backend& backend, int threads) {
-  separate_outputs(program);
-  Plan plan = {std::move(program)};
-  int64_t scratch = 0;
+  Plan plan = {backend.place(std::move(program))};
+  separate_outputs(plan.program);
+  int64_t scratch = 0, device_scratch = 0;
   for (int32_t id = 0; id < plan.program.size(); ++id) {
     const ir::Node& node = plan.program.nodes[id];
     if (is_given(node) || ir::is_view(node.op)) continue;
     plan.steps.push_back({{id}, backend.compile(plan.program, node, threads)});
     plan.most_operands = std::max(plan.most_operands, node.inputs.size());
-    scratch = std::max(scratch, plan.steps.back().kernel.scratch_bytes);
+    int64_t& most = plan.steps.back().kernel.on_device ? device_scratch : scratch;
+    most = std::max(most, plan.steps.back().kernel.scratch_bytes);
   }
-  plan.scratch_offset = MemoryPlanner(plan).place_all();
-  plan.arena_bytes = plan.scratch_offset + scratch * threads;
+  MemoryPlanner(plan).place_all();
+  plan.arena.bytes = plan.arena.scratch_offset + scratch * threads;
+  plan.device_arena.bytes = plan.device_arena.scratch_offset + round_up(device_scratch, kDeviceAlignment);
   return plan;
 }
 
@@ -125,7 +130,12 @@ std::string to_text(const Plan& plan, const Backend& backend) {
   for (const Step& step : plan.steps) {
     const Place& place = plan.places[step.value.id];
     text += join(backend.name_of(step.kernel), ": ", ir::to_text(plan.program, step.value),
-                 place.kind == Place::kOutput ? " -> output " : " -> arena+", place.at, "\n");
+                 place.kind == Place::kOutput ? " -> output "
+                 : step.kernel.on_device      ? " -> device+"
+                                              : " -> arena+",
+                 place.at);
+    const std::string_view why = backend.why_on_host(plan.program, plan.program[step.value]);
+    text += why.empty() ? "\n" : join(" (on the CPU: ", why, ")\n");
   }
   return text;
 }

@@ -9,20 +9,40 @@
 
 namespace hr {
 
-/// Describes the source node that an IR node's `origin` stands for.
-using Labels = std::function<std::string(int32_t origin)>;
+class DeviceRunner;
 
 /// Where a value lives during a run.
 struct Place {
-  enum Kind : uint8_t { kInput, kConstant, kOutput, kArena };
+  enum Kind : uint8_t { kInput, kConstant, kOutput, kArena, kDeviceArena };
   Kind kind = kArena;
-  /// The input's, constant node's or output's index, or an offset into the arena.
+  /// The input's, constant node's or output's index, or an offset into an arena.
   int64_t at = 0;
 };
 
 struct Step {
   ir::Value value;
   Kernel kernel;
+};
+
+struct ArenaLayout {
+  int64_t scratch_offset = 0;
+  /// The scratch included.
+  int64_t bytes = 0;
+};
+
+/// What loading a plan on a device took long to make or find out, so that the compile cache keeps it too.
+struct DeviceCode {
+  std::vector<std::string> binaries;
+  std::vector<int32_t> routines;
+};
+
+/// A plan's code and constants on a device, in this process.
+class DevicePlan {
+ public:
+  virtual ~DevicePlan() = default;
+  virtual std::unique_ptr<DeviceRunner> make_runner() const = 0;
+  /// With what the device's libraries need to work in.
+  virtual int64_t arena_bytes() const = 0;
 };
 
 /// How to run one program. It is immutable, so any number of runs can share it.
@@ -32,10 +52,14 @@ struct Plan {
   std::vector<Place> places;
   /// Reshapes have no step: they share their operand's place.
   std::vector<Step> steps;
-  int64_t scratch_offset = 0;
-  /// The scratch included.
-  int64_t arena_bytes = 0;
+  ArenaLayout arena, device_arena;
   size_t most_operands = 0;
+  DeviceCode device_code;
+  /// Null without a device.
+  std::shared_ptr<const DevicePlan> loaded;
+
+  /// On the host and on the device.
+  int64_t arena_bytes() const { return arena.bytes + (loaded ? loaded->arena_bytes() : 0); }
 };
 
 /// `program` must have no dead nodes, and no constants in mapped files.

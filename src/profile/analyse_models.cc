@@ -91,8 +91,9 @@ void sum_up_operators(Analysis& analysis) {
       const auto flops = static_cast<double>(run->step->flops), bytes = static_cast<double>(run->step->bytes);
       sum.times.add(run->event->duration());
       sum.flops += flops, sum.bytes += bytes;
-      sum.at_best += static_cast<Time>(
-          1e9 * std::max(flops / analysis.peak_flops(*run->plan), bytes / analysis.peak.bytes_per_second));
+      const trace::Peak peak = analysis.peak_for(*run);
+      sum.at_best +=
+          static_cast<Time>(1e9 * std::max(flops / peak.flops_per_second, bytes / peak.bytes_per_second));
     }
   }
   std::ranges::stable_sort(analysis.operators, std::greater(),

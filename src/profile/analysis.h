@@ -104,8 +104,9 @@ struct Analysis {
   const std::string& model_name(trace::Subject model) const { return models.at(model).name; }
   /// For example "Model.run", a node's name, or the names behind a kernel.
   std::string name_of(const Event& event) const;
-  double peak_flops(const trace::PlanInfo& plan) const {
-    return peak.flops_per_second * plan.threads / peak.threads;
+  trace::Peak peak_for(const KernelRun& run) const {
+    return run.step->device_peak.value_or(
+        trace::Peak{peak.flops_per_second * run.plan->threads / peak.threads, peak.bytes_per_second});
   }
 
   /// Each lane's events are by their start, an outer one first.

@@ -27,6 +27,7 @@ Json operator_json(const Analysis& analysis, const Operator& sum) {
           {"name", joined(step.names)},
           {"type", step.type},
           {"kernel", step.kernel},
+          {"on_gpu", step.device_peak.has_value()},
           {"output", analysis.options.shapes && is_counted ? Json(shapes_of(step.outputs)) : Json()},
           {"calls", sum.times.count()},
           {"total_us", microseconds(sum.times.total())},
@@ -96,6 +97,12 @@ Json summary_of(const Analysis& analysis) {
     add_latency(latencies, join("run of ", model.name), model.steady_runs);
   for (const Operator& sum : analysis.operators) operators.push_back(operator_json(analysis, sum));
   const cpu::Peak& peak = analysis.peak;
+  Json gpu_peak;
+  for (const Operator& sum : analysis.operators) {
+    if (const std::optional<trace::Peak>& gpu = sum.first->step->device_peak; gpu && gpu_peak.is_null())
+      gpu_peak = {{"gflops", gpu->flops_per_second / 1e9},
+                  {"gigabytes_per_second", gpu->bytes_per_second / 1e9}};
+  }
   return {{"format_version", kFormatVersion},
           {"program", program_invocation_short_name},
           {"duration_us", analysis.at(analysis.recording.end)},
@@ -106,6 +113,7 @@ Json summary_of(const Analysis& analysis) {
                                      : Json{{"gflops", peak.flops_per_second / 1e9},
                                             {"gigabytes_per_second", peak.bytes_per_second / 1e9},
                                             {"threads", peak.threads}}},
+          {"gpu_peak", gpu_peak},
           {"latencies", latencies},
           {"flows", flows},
           {"operators", operators}};

@@ -37,7 +37,7 @@ void add_metrics(Csv& table, const Analysis& analysis, const KernelRun& run) {
         : table.not_measured(6).more(step.is_product ? step.flops : 0, step.is_product ? 0 : step.flops);
   if (options.pipe)
     table.not_measured(14).more(step.is_product ? 1e11 * static_cast<double>(step.flops) / nanoseconds /
-                                                      analysis.peak_flops(*run.plan)
+                                                      analysis.peak_for(run).flops_per_second
                                                 : NAN);
   if (options.memory)
     table.not_measured(4).more(static_cast<double>(step.bytes - written) / nanoseconds,

@@ -36,7 +36,8 @@ inline Outcome run_on(Isa isa, int threads, const ir::Program& program, const st
   const Labels labels = [](int32_t) { return "the node"; };
   WeightStore store;
   const Plan plan = make_plan(
-      fold_constants(backend.prepare(program, true), store, backend, {pool, threads}, labels).program,
+      fold_constants(backend.prepare(program, true, every_node), store, backend, {pool, threads}, labels)
+          .program,
       backend, threads);
   ir::verify(plan.program);
   std::vector<Tensor> guarded;

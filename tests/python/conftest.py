@@ -13,6 +13,17 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use a real GPU, not the emulator")
+    parser.addoption("--device", default="cpu", help="for the models of tests that name none")
+
+
+def pytest_configure(config):
+    emulator = config.rootpath / "build/release/tests/libheadrace_cuda_emulator.so"
+    os.environ["HEADRACE_CUDA_MODULE"] = "" if config.getoption("--gpu") else str(emulator)
+    hr.Model.__init__.__kwdefaults__["device"] = config.getoption("--device")
+
+
 @pytest.fixture(scope="session")
 def root():
     return Path(__file__).parents[2]

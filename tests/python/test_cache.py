@@ -149,7 +149,7 @@ def test_a_cache_from_a_cpu_with_more_instructions(command):
     counts()
     assert (
         why_missed(HEADRACE_ISA="scalar")
-        == f"it was compiled for the instruction set and precision {best}"
+        == f"it was compiled for the processor and precision {best}"
     )
     assert counts() == HIT
 

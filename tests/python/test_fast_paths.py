@@ -29,7 +29,8 @@ def kernels_of(model, feed, folder):
     with hr.profile(folder):
         loaded.run(feed)
     summary = json.loads(next(folder.glob("summary_*")).read_text())
-    return [row["kernel"] for row in summary["operators"]]
+    steps = [row for row in summary["operators"] if row["type"] != "transfer"]
+    return [row["kernel"].removeprefix("cuda ") for row in steps]
 
 
 MASKINGS = {

@@ -67,8 +67,8 @@ def check(case, prepare):
         assert_same(list(run(plain(list(inputs)))), plain(list(outputs)), case)
 
 
-def with_headrace(model):
-    return headrace.backend.prepare(model).run
+def with_headrace(model, device="cpu"):
+    return headrace.backend.prepare(model, device.upper()).run
 
 
 def with_onnxruntime(model):
@@ -80,9 +80,9 @@ def with_onnxruntime(model):
 
 
 @pytest.mark.parametrize("case", cases(), ids=lambda case: case.name)
-def test_case(case):
+def test_case(case, request):
     try:
-        check(case, with_headrace)
+        check(case, functools.partial(with_headrace, device=request.config.getoption("--device")))
     except hr.ModelError as error:
         reasons = [why for pattern, why in REFUSALS.items() if re.search(pattern, str(error))]
         assert reasons, error
@@ -106,7 +106,8 @@ def test_the_rest_of_the_backend_api():
     model = make_model([relu], [spec("x")], [spec("y")])
     assert backend.run_node(relu, [x])[0].tolist() == [0, 2]
     assert backend.run_model(model, x, threads=1)["y"].tolist() == [0, 2]
-    assert backend.supports_device("CPU") and not backend.supports_device("CUDA")
+    assert backend.supports_device("CPU") and backend.supports_device("CUDA:0")
+    assert not backend.supports_device("CUDA:99")
     assert backend.is_compatible(model)
     model.graph.node[0].op_type = "Frobnicate"
     assert not backend.is_compatible(model)

@@ -1,4 +1,4 @@
-// The transforms of Winograd's method. cpu/winograd.cc has the points that they are made from.
+// The transforms of Winograd's method. plan/winograd_weights.cc has the points that they are made from.
 
 namespace hr::cpu::HWY_NAMESPACE {
 namespace {

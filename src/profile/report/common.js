@@ -27,5 +27,8 @@ find("#facts").textContent = [
   summary.peak &&
     `peak on ${summary.peak.threads} threads: ${digits(summary.peak.gflops)} GFLOP/s and ` +
       `${digits(summary.peak.gigabytes_per_second)} GB/s`,
+  summary.gpu_peak &&
+    `on the GPU: ${digits(summary.gpu_peak.gflops)} GFLOP/s and ` +
+      `${digits(summary.gpu_peak.gigabytes_per_second)} GB/s`,
   `${summary.lost_events} events lost`,
 ].filter(Boolean).join(" · ");

@@ -33,8 +33,10 @@ function drawRoofline(dots, { gflops, gigabytes_per_second: bandwidth }) {
   }
 }
 
+// There is one roof, so a profile with a GPU shows only its kernels.
 const dots = summary.operators
+  .filter((row) => row.on_gpu || !summary.gpu_peak)
   .filter((row) => row.flops > 0 && row.bytes > 0 && row.total_us > kernelTime / 2000)
   .map((row) => ({ row, intensity: row.flops / row.bytes, rate: perNanosecond(row.flops, row) }));
 find("#roofline").hidden = dots.length === 0;
-if (dots.length > 0) drawRoofline(dots, summary.peak);
+if (dots.length > 0) drawRoofline(dots, summary.gpu_peak ?? summary.peak);

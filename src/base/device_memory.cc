@@ -1,0 +1,34 @@
+#include "base/device_memory.h"
+
+#include <cstring>
+
+namespace hr {
+
+Tensor DeviceMemory::empty(DeviceMemory* device, DType dtype, Shape shape) {
+  if (device == nullptr) return Tensor::empty(dtype, std::move(shape));
+  // Any address will do until the size is checked.
+  const std::shared_ptr<void> memory = device->allocate(Tensor::view(dtype, shape, device).byte_size());
+  return adopt(device, Tensor::writable_view(dtype, std::move(shape), memory.get(), memory));
+}
+
+Tensor DeviceMemory::bring(DeviceMemory* device, const Tensor& tensor) {
+  if (of(tensor) == device) return tensor;
+  Tensor copy = empty(device, tensor.dtype(), tensor.shape());
+  copy_elements(copy, tensor);
+  return copy;
+}
+
+void* writable_address(Tensor& tensor) {
+  DeviceMemory* const device = DeviceMemory::of(tensor);
+  return device == nullptr ? tensor.mutable_data() : DeviceMemory::adopt(nullptr, tensor).mutable_data();
+}
+
+void copy_elements(Tensor& to, const Tensor& from) {
+  void* const address = writable_address(to);
+  DeviceMemory* const device = DeviceMemory::of(to.is_on_host() ? from : to);
+  if (from.size() == 0) return;
+  device == nullptr ? void(std::memcpy(address, from.data(), from.byte_size()))
+                    : device->copy(address, from.address(), from.byte_size());
+}
+
+}  // namespace hr

@@ -1,0 +1,123 @@
+// All that the back end asks of CUDA. A module supplies it, so that the library itself needs no CUDA.
+// Everything here throws Error, and may be called from any thread.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/trace_events.h"
+#include "headrace/tensor.h"
+
+namespace hr::cuda {
+
+/// Something that only the driver can look into.
+using Handle = std::shared_ptr<void>;
+
+/// A generated kernel takes one struct: its pointers, and then its numbers.
+struct Call {
+  uint32_t blocks, threads;
+  std::span<void* const> pointers;
+  std::span<const int32_t> numbers;
+};
+
+/// One stream's work, for one thread at a time. Calls return before the work is done.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+
+  virtual void launch(const Handle& function, const Call& call) = 0;
+  /// Either side may be on the host.
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  /// Later work waits for what the process has put on CUDA's default stream.
+  virtual void follow_default_stream() = 0;
+  virtual void wait() = 0;
+
+  /// Records what `enqueue` launches as a graph, instead of running it.
+  virtual Handle capture(const std::function<void()>& enqueue) = 0;
+  virtual void replay(const Handle& graph) = 0;
+
+  /// Notes when the work so far ends.
+  virtual void mark() = 0;
+  /// After `wait`: the nanoseconds from the first mark to each. It drops the marks.
+  virtual std::vector<int64_t> take_marks() = 0;
+};
+
+/// result = relu(a b + bias + residual) in float32, on a batch of row-major matrices.
+struct Product {
+  int64_t batch, rows, columns, depth;
+  /// float32 or bfloat16.
+  DType factors = DType::kFloat32;
+  bool bias = false, residual = false, relu = false;
+  auto operator<=>(const Product&) const = default;
+};
+
+/// A float32 convolution over two or three axes. All three tensors are channels-last, and the weights
+/// have the filters first.
+struct Convolution {
+  Shape x, weights, result;
+  Shape strides, dilations, padding;
+  /// Whether tensor cores may round the factors.
+  bool may_round = false;
+  auto operator<=>(const Convolution&) const = default;
+};
+
+using Problem = std::variant<Product, Convolution>;
+
+/// One of the ways in which cuBLAS or cuDNN can do a Problem.
+class Routine {
+ public:
+  struct Operands {
+    void *a, *b, *bias, *residual, *result, *workspace;
+  };
+  Routine(int32_t number, int64_t workspace_bytes) : number(number), workspace_bytes(workspace_bytes) {}
+  virtual ~Routine() = default;
+  virtual void enqueue(Queue& queue, const Operands& operands) const = 0;
+
+  /// Its place in the library's list, which is the same wherever `Driver::target` is.
+  const int32_t number;
+  const int64_t workspace_bytes;
+};
+using Routines = std::vector<std::shared_ptr<const Routine>>;
+
+/// One GPU. It is never destroyed.
+class Driver {
+ public:
+  static constexpr int32_t kEveryRoutine = -1;
+
+  /// The GPU's model and the libraries' versions.
+  virtual std::string target() const = 0;
+  /// From its clocks, in float32.
+  virtual trace::Peak peak() const = 0;
+
+  /// Letting go waits for no Queue, only for CUDA's default stream.
+  virtual Handle allocate(size_t bytes) = 0;
+  /// Host memory that kernels can write.
+  virtual Handle allocate_mapped(size_t bytes) = 0;
+  virtual std::unique_ptr<Queue> make_queue() = 0;
+
+  /// From source text to machine code.
+  virtual std::string compile(const std::string& source) = 0;
+  virtual Handle load(const std::string& binary, const std::string& name) = 0;
+  /// The most promising first, or only the one with this number.
+  virtual Routines routines(const Problem& problem, int32_t number) = 0;
+
+ protected:
+  ~Driver() = default;
+};
+
+/// What the module exports as `hr_cuda_module`.
+struct Module {
+  static constexpr int kVersion = 1;
+  int version;
+  /// Above 0, or else it throws what is missing.
+  int (*count_gpus)();
+  Driver* (*open)(int index);
+};
+
+}  // namespace hr::cuda

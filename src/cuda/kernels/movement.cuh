@@ -1,0 +1,78 @@
+// Kernels that only pick elements. T is any type of the right size, and may span several elements.
+
+/// The last two axes of `tiles` count tiles of 32 by 32: x is dense along the first, and y along the second.
+template <class T, int kRank>
+void transpose(const T* x, T* y, Sizes<kRank> tiles, Ints<kRank> x_strides, Ints<kRank> y_strides, int rows,
+               int columns) {
+  __shared__ T tile[32][33];
+  Ints<kRank> at = locate(blockIdx.x, tiles);
+  const int top = at.item[kRank - 2] *= 32, left = at.item[kRank - 1] *= 32;
+  x += offset_of(at, x_strides), y += offset_of(at, y_strides);
+  const int near = threadIdx.x % 32;
+  for (int far = threadIdx.x / 32; far < 32; far += kThreads / 32) {
+    if (top + near < rows && left + far < columns) tile[far][near] = x[near + far * x_strides[kRank - 1]];
+  }
+  __syncthreads();
+  for (int far = threadIdx.x / 32; far < 32; far += kThreads / 32) {
+    if (top + far < rows && left + near < columns) y[near + far * y_strides[kRank - 2]] = tile[near][far];
+  }
+}
+
+template <class T, int kRank>
+void pad(int position, const T* x, const T* fill, T* y, Sizes<kRank> sizes, Ints<kRank> before,
+         Ints<kRank> x_sizes) {
+  const Ints<kRank> at = locate(position, sizes);
+  unsigned offset = 0;
+  bool is_inside = true;
+#pragma unroll
+  for (int axis = 0; axis < kRank; ++axis) {
+    const unsigned from = at[axis] - before[axis];
+    is_inside = is_inside && from < static_cast<unsigned>(x_sizes[axis]);
+    offset = offset * x_sizes[axis] + from;
+  }
+  y[position] = is_inside ? x[offset] : *fill;
+}
+
+/// Fills `sizes[1]` columns of each row of y.
+template <class T, int kParts>
+void concat(int position, List<const T*, kParts> parts, Ints<kParts> widths, T* y, Sizes<2> sizes,
+            int row_stride) {
+  const Ints<2> at = locate(position, sizes);
+  const T* from = nullptr;
+  int column = at[1];
+#pragma unroll
+  for (int part = 0; part < kParts; ++part) {
+    if (column >= 0 && column < widths[part]) from = parts[part] + at[0] * widths[part] + column;
+    column -= widths[part];
+  }
+  y[at[0] * row_stride + at[1]] = *from;
+}
+
+/// `sizes` are y's: what comes before the axis, the indices, and what comes after.
+template <class T, class Index>
+void gather(int position, const T* x, const Index* indices, T* y, Sizes<3> sizes, int size,
+            Reporter reporter) {
+  const Ints<3> at = locate(position, sizes);
+  y[position] = x[(at[0] * size + reporter.checked_index(indices[at[1]], size)) * sizes[2].value + at[2]];
+}
+
+template <int kAxis, class T, class Index, int kRank>
+void gather_elements(int position, const T* x, const Index* indices, T* y, Sizes<kRank> sizes,
+                     Ints<kRank> strides, int size, Reporter reporter) {
+  Ints<kRank> at = locate(position, sizes);
+  at.item[kAxis] = reporter.checked_index(indices[position], size);
+  y[position] = x[offset_of(at, strides)];
+}
+
+/// `sizes` are y's: the batch, the tuples of each, and what a tuple picks.
+template <class T, class Index, int kDepth>
+void gather_nd(int position, const T* x, const Index* indices, T* y, Sizes<3> sizes, Ints<kDepth> limits,
+               Reporter reporter) {
+  const Ints<3> at = locate(position, sizes);
+  indices += (at[0] * sizes[1].value + at[1]) * kDepth;
+  int offset = at[0];
+#pragma unroll
+  for (int i = 0; i < kDepth; ++i)
+    offset = offset * limits[i] + reporter.checked_index(indices[i], limits[i]);
+  y[position] = x[offset * sizes[2].value + at[2]];
+}

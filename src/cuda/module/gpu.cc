@@ -1,0 +1,134 @@
+// The module's entry, and a GPU's memory and code.
+#include <mutex>
+
+#include "cuda/module/compiler.h"
+#include "cuda/module/libraries.h"
+#include "cuda/module/stream.h"
+
+namespace hr::cuda {
+namespace {
+
+// Freed memory up to this much is kept for the next outputs, since asking the driver takes long.
+constexpr uint64_t kKeptBytes = 256 << 20;
+
+std::string mebibytes(size_t bytes) { return std::to_string(((bytes - 1) >> 20) + 1) + " MiB"; }
+
+class Gpu final : public Driver {
+ public:
+  explicit Gpu(int index) : index_(index), allocations_(index) {
+    const OnGpu on(index_);
+    HR_CHECK(cudaGetDeviceProperties(&properties_, index_));
+    cudaMemPoolProps pool = {};
+    pool.allocType = cudaMemAllocationTypePinned;
+    pool.location = {cudaMemLocationTypeDevice, index_};
+    HR_CHECK(cudaMemPoolCreate(&pool_, &pool));
+    uint64_t kept = kKeptBytes;
+    HR_CHECK(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept));
+  }
+
+  std::string target() const override {
+    return std::string(properties_.name) + " (NVRTC " + compiler_version() + ", cuBLAS " + blas_version() +
+           ", cuDNN " + dnn_version() + ")";
+  }
+
+  trace::Peak peak() const override {
+    const auto attribute = [&](cudaDeviceAttr name) {
+      int value = 0;
+      HR_CHECK(cudaDeviceGetAttribute(&value, name, index_));
+      return static_cast<double>(value);
+    };
+    // Clocks are in kHz. A lane multiplies and adds in each cycle, and memory moves data twice in one.
+    const int lanes = capability() <= 80 ? 64 : 128;
+    return {2e3 * attribute(cudaDevAttrClockRate) * properties_.multiProcessorCount * lanes,
+            2e3 * attribute(cudaDevAttrMemoryClockRate) * properties_.memoryBusWidth / 8};
+  }
+
+  Handle allocate(size_t bytes) override {
+    const OnGpu on(index_);
+    void* memory = nullptr;
+    const cudaError_t status =
+        cudaMallocFromPoolAsync(&memory, std::max<size_t>(bytes, 1), pool_, allocations_.stream());
+    if (status == cudaErrorMemoryAllocation) refuse(bytes);
+    check(status, "cudaMallocFromPoolAsync");
+    // On the default stream, because a framework that was lent the memory may still be reading it there.
+    Handle owner(memory, [this](void* done) {
+      releasing([&] {
+        const OnGpu again(index_);
+        HR_CHECK(cudaFreeAsync(done, cudaStreamLegacy));
+      });
+    });
+    allocations_.wait();
+    return owner;
+  }
+
+  Handle allocate_mapped(size_t bytes) override {
+    const OnGpu on(index_);
+    void* memory = nullptr;
+    HR_CHECK(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped));
+    return {memory, [](void* done) { releasing([&] { HR_CHECK(cudaFreeHost(done)); }); }};
+  }
+
+  std::unique_ptr<Queue> make_queue() override { return std::make_unique<StreamQueue>(index_); }
+
+  std::string compile(const std::string& source) override { return compile_for(capability(), source); }
+
+  Handle load(const std::string& binary, const std::string& name) override {
+    const OnGpu on(index_);
+    cudaLibrary_t library = nullptr;
+    HR_CHECK(cudaLibraryLoadData(&library, binary.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+    const Handle owner(library,
+                       [](cudaLibrary_t done) { releasing([&] { HR_CHECK(cudaLibraryUnload(done)); }); });
+    cudaKernel_t kernel = nullptr;
+    HR_CHECK(cudaLibraryGetKernel(&kernel, library, name.c_str()));
+    return {owner, kernel};
+  }
+
+  Routines routines(const Problem& problem, int32_t number) override {
+    const OnGpu on(index_);
+    const std::lock_guard lock(mutex_);
+    if (const auto* product = std::get_if<Product>(&problem))
+      return blas_routines(blas_ ? blas_ : blas_ = open_blas(), *product, number);
+    return dnn_routines(dnn_ ? dnn_ : dnn_ = open_dnn(), std::get<Convolution>(problem), number);
+  }
+
+ private:
+  int capability() const { return 10 * properties_.major + properties_.minor; }
+
+  [[noreturn]] void refuse(size_t bytes) const {
+    cudaGetLastError();
+    HR_CHECK(cudaMemPoolTrimTo(pool_, 0));
+    size_t free = 0, total = 0;
+    HR_CHECK(cudaMemGetInfo(&free, &total));
+    throw Error("the GPU is out of memory: " + mebibytes(bytes) + " are needed, and " + mebibytes(free + 1) +
+                " of " + mebibytes(total) + " are free; use smaller inputs, or unload other models");
+  }
+
+  const int index_;
+  cudaDeviceProp properties_ = {};
+  cudaMemPool_t pool_ = nullptr;
+  StreamQueue allocations_;
+  std::mutex mutex_;
+  Handle blas_, dnn_;
+};
+
+int count_gpus() {
+  int driver = 0, count = 0;
+  HR_CHECK(cudaDriverGetVersion(&driver));
+  if (driver == 0)
+    throw Error("NVIDIA's driver is missing; install it, or start the container with its GPUs");
+  if (driver / 1000 < CUDART_VERSION / 1000)
+    throw Error("NVIDIA's driver is for CUDA " + std::to_string(driver / 1000) +
+                "; update it to one for CUDA " + std::to_string(CUDART_VERSION / 1000));
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaErrorNoDevice)
+    throw Error("NVIDIA's driver finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES");
+  check(status, "cudaGetDeviceCount");
+  return count;
+}
+
+}  // namespace
+}  // namespace hr::cuda
+
+extern "C" HR_API const hr::cuda::Module hr_cuda_module = {
+    hr::cuda::Module::kVersion, hr::cuda::count_gpus,
+    [](int index) -> hr::cuda::Driver* { return new hr::cuda::Gpu(index); }};

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "cuda/driver.h"
+#include "cuda/module/status.h"
+
+namespace hr::cuda {
+
+class StreamQueue final : public Queue {
+ public:
+  explicit StreamQueue(int gpu);
+  ~StreamQueue() override;
+
+  void launch(const Handle& function, const Call& call) override;
+  void copy(void* to, const void* from, size_t bytes) override;
+  void follow_default_stream() override;
+  void wait() override;
+  Handle capture(const std::function<void()>& enqueue) override;
+  void replay(const Handle& graph) override;
+  void mark() override;
+  std::vector<int64_t> take_marks() override;
+
+  int gpu() const { return gpu_; }
+  cudaStream_t stream() const { return stream_; }
+  /// cuDNN's handle for this stream, once a convolution has needed one.
+  Handle dnn;
+
+ private:
+  const int gpu_;
+  cudaStream_t stream_ = nullptr;
+  cudaEvent_t handover_ = nullptr;
+  std::vector<cudaEvent_t> marks_;
+  size_t marks_used_ = 0;
+  std::vector<std::byte> arguments_;
+};
+
+}  // namespace hr::cuda

@@ -1,0 +1,118 @@
+#include "cuda/prepare.h"
+
+#include <algorithm>
+
+#include "cuda/recipe.h"
+#include "passes/rewrite.h"
+#include "plan/winograd_weights.h"
+
+namespace hr::cuda {
+namespace {
+
+using ir::Op;
+using ir::Rewriter;
+using ir::Value;
+
+// With fewer channels, neither tensor cores nor Winograd's transforms pay.
+constexpr int64_t kFewChannels = 32;
+
+bool all_are(const Shape& values, int64_t wanted) {
+  return std::ranges::count(values, wanted) == std::ssize(values);
+}
+
+Value multiply(Rewriter& b, ir::Values inputs, const ir::Epilogue& epilogue, bool uses_bf16) {
+  if (!uses_bf16 || !b.is_constant(inputs[1]) || b.shape(inputs[0]).back() < kFewChannels)
+    return b.emit(Op::kMatMul, std::move(inputs), ir::MatMul{epilogue});
+  for (const size_t i : {0, 1}) inputs[i] = b.cast(inputs[i], DType::kBFloat16);
+  return b.emit(Op::kMatMul, std::move(inputs), ir::MatMul{epilogue, 0, ir::Words::kBFloat16Pairs});
+}
+
+bool is_pointwise(const ir::Window& window, const Shape& x) {
+  for (size_t i = 0; i < window.taps.size(); ++i) {
+    if ((window.output[i] - 1) * window.strides[i] >= x[i + 1]) return false;
+  }
+  return all_are(window.taps, 1) && all_are(window.before, 0);
+}
+
+Value as_product(Rewriter& b, const ir::Node& node, bool uses_bf16) {
+  const auto& conv = node.get<ir::Conv>();
+  ir::Values inputs = node.inputs;
+  ir::Region pixels = ir::whole(b.shape(inputs[0]));
+  std::ranges::copy(conv.window.strides, pixels.steps.begin() + 1);
+  std::ranges::copy(conv.window.output, pixels.sizes.begin() + 1);
+  inputs[1] = b.reshape(inputs[1], {pixels.sizes.back(), node.type.shape.back()});
+  if (pixels.sizes != b.shape(inputs[0])) inputs[0] = b.slice(inputs[0], std::move(pixels));
+  return multiply(b, std::move(inputs), conv.epilogue, uses_bf16);
+}
+
+bool suits_winograd(const Rewriter& b, const ir::Node& node) {
+  const ir::Window& window = node.get<ir::Conv>().window;
+  const Shape& w = b.shape(node.inputs[1]);
+  return window.taps == Shape{3, 3} && all_are(window.strides, 1) && all_are(window.dilations, 1) &&
+         b.is_constant(node.inputs[1]) && std::min(w[2], w[3]) >= kFewChannels &&
+         node.type.shape[0] * ceil_div(window.output[0], 4) * ceil_div(window.output[1], 4) * 36 *
+                 std::max(w[2], w[3]) <=
+             kMostElements;
+}
+
+Value as_winograd(Rewriter& b, const ir::Node& node) {
+  ir::Conv conv = node.get<ir::Conv>();
+  ir::Values inputs = node.inputs;
+  const Shape& w = b.shape(inputs[1]);
+  const Value matrix = b.constant(winograd_weight_matrix(conv.tile = 4));
+  inputs[1] =
+      b.reshape(b.matmul(matrix, b.reshape(inputs[1], {9, w[2] * w[3]})), {b.shape(matrix)[0], w[2], w[3]});
+  return b.emit(Op::kConv, std::move(inputs), std::move(conv));
+}
+
+// cuDNN pads both ends alike, by less than a window, and works out the result's size itself.
+ir::Replacement for_library(Rewriter& b, const ir::Node& node) {
+  ir::Conv conv = node.get<ir::Conv>();
+  ir::Window& window = conv.window;
+  ir::Values inputs = node.inputs;
+  const Shape& x = b.shape(inputs[0]);
+  ir::Margins margins = {Shape(x.size()), Shape(x.size())};
+  for (size_t i = 0; i < window.taps.size(); ++i) {
+    const int64_t reach = (window.taps[i] - 1) * window.dilations[i] + 1;
+    const auto fits = [&](int64_t padding) {
+      const int64_t room = x[i + 1] + padding - reach;
+      return room >= 0 && room / window.strides[i] + 1 == window.output[i];
+    };
+    if (window.before[i] < 0 || window.after[i] < 0) return std::nullopt;
+    if (window.before[i] < reach && fits(2 * window.before[i])) continue;
+    if (!fits(window.before[i] + window.after[i])) return std::nullopt;
+    margins.before[i + 1] = std::exchange(window.before[i], 0),
+                       margins.after[i + 1] = std::exchange(window.after[i], 0);
+  }
+  inputs[0] = b.pad(inputs[0], std::move(margins), b.scalar_like(inputs[0], 0));
+  if (b.type(inputs[0]).size() > kMostElements) return std::nullopt;
+  inputs[1] = b.move_axis(inputs[1], node.type.rank() - 1, 0);
+  conv.filters_first = true;
+  return b.emit(Op::kConv, std::move(inputs), std::move(conv));
+}
+
+}  // namespace
+
+bool is_prepared(const ir::Node& node) {
+  if (const auto* conv = std::get_if<ir::Conv>(&node.attrs))
+    return conv->filters_first || (conv->tile > 0 && conv->packed_columns == 0);
+  const auto* matmul = std::get_if<ir::MatMul>(&node.attrs);
+  return matmul != nullptr && matmul->words != ir::Words::kFloats && matmul->packed_columns == 0;
+}
+
+ir::Program prepare(ir::Program program, const NodeFilter& is_chosen, bool uses_bf16) {
+  return ir::rewrite(std::move(program), [&](Rewriter& b, const ir::Node& node) -> ir::Replacement {
+    if (node.epilogue() == nullptr || node.type.dtype != DType::kFloat32 || node.type.size() == 0 ||
+        !is_chosen(b.program(), node))
+      return std::nullopt;
+    if (node.op == Op::kMatMul)
+      return uses_bf16 ? ir::Replacement(multiply(b, node.inputs, *node.epilogue(), true)) : std::nullopt;
+    const auto& conv = node.get<ir::Conv>();
+    if (conv.groups > 1) return std::nullopt;
+    if (is_pointwise(conv.window, b.shape(node.inputs[0]))) return as_product(b, node, uses_bf16);
+    if (!uses_bf16 && suits_winograd(b, node)) return as_winograd(b, node);
+    return conv.window.taps.size() <= 3 ? for_library(b, node) : std::nullopt;
+  });
+}
+
+}  // namespace hr::cuda

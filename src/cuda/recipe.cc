@@ -1,0 +1,91 @@
+#include "cuda/recipe.h"
+
+#include <algorithm>
+
+#include "base/element.h"
+#include "base/fail.h"
+
+namespace hr::cuda {
+namespace {
+
+using ir::Op;
+using Cook = Recipe (*)(const Request&);
+
+Cook cook_for(Op op) {
+  switch (op) {
+    case Op::kBroadcast:
+    case Op::kTranspose:
+    case Op::kSlice: return strided_copy;
+    case Op::kPad: return pad;
+    case Op::kConcat: return concat;
+    case Op::kGather:
+    case Op::kGatherElements:
+    case Op::kGatherNd: return gather;
+    case Op::kResample: return resample;
+    case Op::kReduce:
+    case Op::kArgMax: return reduce;
+    case Op::kCumulate: return cumulate;
+    case Op::kSoftmax:
+    case Op::kLayerNorm: return over_rows;
+    case Op::kPool: return pool;
+    case Op::kMatMul: return matmul;
+    case Op::kConv: return convolution;
+    case Op::kAttention: return attention;
+    default: return op >= Op::kIota && op <= Op::kFused ? elementwise : nullptr;
+  }
+}
+
+bool has_type_for(const ir::Node& node, DType dtype) {
+  if (node.op >= Op::kBroadcast && node.op <= Op::kGatherNd) return true;
+  if (dtype == DType::kBool) return node.epilogue() == nullptr;
+  if (!is_half(dtype)) return dtype < DType::kBool;
+  return node.op == Op::kCast || node.op == Op::kFused ||
+         (node.op == Op::kMatMul && node.type.dtype == DType::kFloat32);
+}
+
+bool is_packed(const ir::Node& node) {
+  return std::visit(
+      [](const auto& attrs) {
+        if constexpr (requires { attrs.packed_columns; }) return attrs.packed_columns > 0;
+        return false;
+      },
+      node.attrs);
+}
+
+// Positions in the padded input must fit in an int too.
+bool is_too_wide(const ir::Node& node) {
+  if (node.op != Op::kPool && node.op != Op::kConv) return false;
+  const ir::Window& w = node.op == Op::kPool ? node.get<ir::Pool>().window : node.get<ir::Conv>().window;
+  for (size_t i = 0; i < w.taps.size(); ++i) {
+    if (std::max({w.taps[i], w.strides[i], w.dilations[i], w.before[i], w.after[i]}) > 1 << 20 ||
+        w.output[i] * w.strides[i] + w.taps[i] * w.dilations[i] > 1 << 30)
+      return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::string_view objection_to(const Request& request) {
+  const ir::Node& node = request.node;
+  if (node.op == Op::kPack || is_packed(node)) return "it is in the CPU's packed form";
+  if (cook_for(node.op) == nullptr ||
+      (node.op == Op::kCumulate && node.get<ir::Running>().kind == ir::Running::kLogSumExp) ||
+      (node.op == Op::kGatherNd && request.input(1).shape.back() == 0))
+    return "CUDA has no kernel for this operation";
+  for (size_t i = 0; i <= node.inputs.size(); ++i) {
+    const ir::Type& type = i < node.inputs.size() ? request.input(i) : node.type;
+    // A half made from a float64 would be rounded twice.
+    if (!has_type_for(node, type.dtype) || (type.dtype == DType::kFloat64 && is_half(node.type.dtype)))
+      return "CUDA has no kernel for this element type";
+    if (type.size() > kMostElements) return "a tensor has 2^31 elements or more";
+    if (type.size() == 0 && node.type.size() > 0 && node.op != Op::kConcat) return "an operand is empty";
+  }
+  return is_too_wide(node) ? "its window is too wide" : "";
+}
+
+Recipe recipe_for(const Request& request) {
+  return request.node.type.size() == 0 ? Recipe{"empty"} : cook_for(request.node.op)(request);
+}
+
+}  // namespace hr::cuda

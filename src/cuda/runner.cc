@@ -1,0 +1,117 @@
+#include "cuda/runner.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "headrace/interrupt.h"
+
+namespace hr::cuda {
+
+Runner::Runner(Driver& driver)
+    : driver_(driver), fault_(driver.allocate_mapped(sizeof(Fault))), queue_(driver.make_queue()) {
+  *fault() = {};
+}
+
+void Runner::reserve(const Plan& plan) {
+  if (arena_ && plan.loaded->arena_bytes() <= arena_bytes_) return;
+  graphs_.clear();
+  arena_.reset();
+  arena_bytes_ = 0;
+  arena_ = driver_.allocate(plan.loaded->arena_bytes());
+  arena_bytes_ = plan.loaded->arena_bytes();
+}
+
+void Runner::transfer(const Run& run, const Step& step) {
+  const auto address_of = [&](ir::Value value) {
+    const Place& place = run.plan.places[value.id];
+    return place.kind == Place::kDeviceArena ? static_cast<std::byte*>(arena_.get()) + place.at
+                                             : run.address_of(value);
+  };
+  const ir::Node& node = run.plan.program[step.value];
+  if (node.type.size() > 0)
+    queue_->copy(const_cast<void*>(address_of(step.value)), address_of(node.inputs[0]), node.type.bytes());
+}
+
+void Runner::launch(const Plan& plan, size_t first, size_t end) {
+  for (size_t step = first; step < end; ++step)
+    static_cast<const LoadedPlan&>(*plan.loaded)
+        .enqueue(plan, step, {*queue_, static_cast<std::byte*>(arena_.get()), fault()});
+}
+
+void Runner::settle(const Run& run) {
+  if (first_pending_ == end_pending_) return;
+  const size_t first = std::exchange(first_pending_, end_pending_);
+  queue_->wait();
+  if (run.tracing.is_on) {
+    const trace::Time now = trace::now();
+    const std::vector<int64_t> marks = queue_->take_marks();
+    for (size_t i = 1; i < marks.size(); ++i) {
+      trace::Event event = run.tracing.event(static_cast<int32_t>(first + i - 1));
+      event.start = std::min(pending_since_ + marks[i - 1], now),
+      event.end = std::min(pending_since_ + marks[i], now);
+      trace::record(event);
+    }
+  }
+  const Fault found = std::exchange(*fault(), {});
+  try {
+    if (found.marker != 0)
+      found.size < 0 ? ir::fail_on_zero_divisor() : void(ir::checked_index(found.index, found.size));
+  } catch (const Error&) {
+    rethrow_at(run.labels(found.origin()));
+  }
+}
+
+void Runner::run_steps(const Run& run) {
+  const Plan& plan = run.plan;
+  const auto is_transfer = [&](size_t step) {
+    return plan.program[plan.steps[step].value].op == ir::Op::kTransfer;
+  };
+  const auto is_kernel = [&](size_t step) {
+    return step < plan.steps.size() && plan.steps[step].kernel.on_device && !is_transfer(step);
+  };
+  const auto [graphs, is_first_run] = graphs_.try_emplace(plan.loaded);
+  if (is_first_run) std::erase_if(graphs_, [](const auto& entry) { return entry.first.expired(); });
+
+  for (size_t first = 0, end = 1; first < plan.steps.size(); first = end++) {
+    InterruptScope::poll();
+    if (!is_kernel(first) && !is_transfer(first)) {
+      settle(run);
+      run.run_on_host(first);
+      continue;
+    }
+    if (first_pending_ == end_pending_) {
+      first_pending_ = first;
+      if (run.tracing.is_on) pending_since_ = trace::now(), queue_->mark();
+    }
+    if (is_transfer(first)) {
+      transfer(run, plan.steps[first]);
+    } else if (is_first_run || run.tracing.is_on) {
+      launch(plan, first, end);
+    } else {
+      while (is_kernel(end)) ++end;
+      Handle& graph = graphs->second[first];
+      if (!graph) graph = queue_->capture([&] { launch(plan, first, end); });
+      queue_->replay(graph);
+    }
+    end_pending_ = end;
+    if (run.tracing.is_on) queue_->mark();
+  }
+  settle(run);
+}
+
+void Runner::run(const Run& run) {
+  first_pending_ = end_pending_ = 0;
+  try {
+    if (run.has_device_tensors) queue_->follow_default_stream();
+    run_steps(run);
+  } catch (...) {
+    // The stream must not go on using memory that the caller is about to free.
+    graphs_.erase(run.plan.loaded);
+    queue_->wait();
+    queue_->take_marks();
+    *fault() = {};
+    throw;
+  }
+}
+
+}  // namespace hr::cuda

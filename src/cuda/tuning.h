@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cuda/driver.h"
+
+namespace hr::cuda {
+
+/// Times each on the GPU. Those that fail are passed over, unless all do.
+std::shared_ptr<const Routine> fastest_of(const Routines& routines, const Problem& problem, Driver& driver);
+
+}  // namespace hr::cuda

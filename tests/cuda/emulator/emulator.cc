@@ -1,0 +1,114 @@
+#include "cuda/emulator/emulator.h"
+
+#include <atomic>
+#include <chrono>
+#include <cstring>
+#include <utility>
+
+#include "base/memory.h"
+#include "headrace/error.h"
+
+namespace hr::cuda {
+namespace {
+
+// No address with this bit can be read.
+constexpr uintptr_t kDeviceBit = uintptr_t{1} << 52;
+constexpr size_t kMemoryBytes = size_t{1} << 30;
+
+void* anywhere(const void* address) {
+  return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) & ~kDeviceBit);
+}
+
+using Works = std::vector<std::function<void()>>;
+
+class HostQueue final : public LateQueue {
+ public:
+  void defer(std::function<void()> work) override { pending_.push_back(std::move(work)); }
+
+  void launch(const Handle& function, const Call& call) override {
+    std::vector<void*> arguments(call.pointers.size() + call.numbers.size());
+    for (size_t i = 0; i < call.pointers.size(); ++i) {
+      void* const pointer = call.pointers[i];
+      arguments[i] = pointer == nullptr || is_mapped(pointer) ? pointer : behind(pointer);
+    }
+    std::memcpy(&arguments[call.pointers.size()], call.numbers.data(), call.numbers.size_bytes());
+    defer([=] { run_on_host(function, call.blocks, call.threads, arguments.data()); });
+  }
+
+  void copy(void* to, const void* from, size_t bytes) override {
+    defer([=] { std::memcpy(anywhere(to), anywhere(from), bytes); });
+  }
+  void follow_default_stream() override {}
+  void wait() override {
+    for (const std::function<void()>& work : std::exchange(pending_, {})) work();
+  }
+
+  Handle capture(const std::function<void()>& enqueue) override {
+    Works earlier = std::exchange(pending_, {});
+    enqueue();
+    return std::make_shared<Works>(std::exchange(pending_, std::move(earlier)));
+  }
+  void replay(const Handle& graph) override {
+    for (const std::function<void()>& work : *static_cast<Works*>(graph.get())) defer(work);
+  }
+
+  void mark() override {
+    defer([this] { marks_.push_back(std::chrono::steady_clock::now().time_since_epoch().count()); });
+  }
+  std::vector<int64_t> take_marks() override {
+    for (size_t i = marks_.size(); i-- > 0;) marks_[i] -= marks_[0];
+    return std::exchange(marks_, {});
+  }
+
+  /// Mapped memory starts at an odd multiple of this, which tells it from a tensor on the host.
+  static constexpr uintptr_t kMappedSkew = 8;
+  static bool is_mapped(void* pointer) { return reinterpret_cast<uintptr_t>(pointer) % 16 == kMappedSkew; }
+
+ private:
+  Works pending_;
+  std::vector<int64_t> marks_;
+};
+
+class Emulator final : public Driver {
+ public:
+  std::string target() const override { return "emulated GPU"; }
+  trace::Peak peak() const override { return {1e10, 1e10}; }
+
+  // It starts full of NaNs, so that reading what was never written shows.
+  Handle allocate(size_t bytes) override {
+    if (used_ + bytes > kMemoryBytes) throw Error("the GPU is out of memory");
+    used_ += bytes;
+    void* memory = std::memset(operator new (bytes, std::align_val_t{kDeviceAlignment}), 0xFF, bytes);
+    return {static_cast<char*>(memory) + kDeviceBit, [this, memory, bytes](void*) {
+              operator delete (memory, std::align_val_t{kDeviceAlignment});
+              used_ -= bytes;
+            }};
+  }
+  Handle allocate_mapped(size_t bytes) override {
+    const std::shared_ptr<char[]> memory(new char[bytes + HostQueue::kMappedSkew]);
+    return {memory, memory.get() + HostQueue::kMappedSkew};
+  }
+  std::unique_ptr<Queue> make_queue() override { return std::make_unique<HostQueue>(); }
+
+  std::string compile(const std::string& source) override { return compile_for_host(source); }
+  Handle load(const std::string& binary, const std::string&) override { return load_on_host(binary); }
+  Routines routines(const Problem& problem, int32_t number) override {
+    return plain_routines(problem, number);
+  }
+
+ private:
+  std::atomic<size_t> used_ = 0;
+};
+
+}  // namespace
+
+void* behind(const void* device_address) {
+  if (anywhere(device_address) == device_address) throw Error("the GPU was given an address on the host");
+  return anywhere(device_address);
+}
+
+}  // namespace hr::cuda
+
+extern "C" HR_API const hr::cuda::Module hr_cuda_module = {
+    hr::cuda::Module::kVersion, [] { return 2; },
+    [](int) -> hr::cuda::Driver* { return new hr::cuda::Emulator; }};

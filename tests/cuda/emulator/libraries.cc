@@ -1,0 +1,97 @@
+// What cuBLAS and cuDNN are asked to do, in plain loops.
+#include <bit>
+#include <cstring>
+
+#include "cuda/emulator/emulator.h"
+#include "headrace/error.h"
+
+namespace hr::cuda {
+namespace {
+
+using Operands = Routine::Operands;
+
+float* floats(void* address) { return static_cast<float*>(behind(address)); }
+
+void compute(const Product& p, const Operands& in) {
+  const auto reader = [&](void* address) {
+    return [&p, data = behind(address)](int64_t i) {
+      return p.factors == DType::kFloat32
+                 ? static_cast<float*>(data)[i]
+                 : std::bit_cast<float>(uint32_t{static_cast<uint16_t*>(data)[i]} << 16);
+    };
+  };
+  const auto a = reader(in.a), b = reader(in.b);
+  for (int64_t i = 0; i < p.batch * p.rows * p.columns; ++i) {
+    const int64_t row = i / p.columns, column = i % p.columns;
+    double sum = double{p.bias ? floats(in.bias)[column] : 0} + (p.residual ? floats(in.residual)[i] : 0);
+    for (int64_t k = 0; k < p.depth; ++k)
+      sum += double{a(row * p.depth + k)} * b((row / p.rows * p.depth + k) * p.columns + column);
+    floats(in.result)[i] = static_cast<float>(p.relu && sum < 0 ? 0 : sum);
+  }
+}
+
+void compute(const Convolution& c, const Operands& in) {
+  const size_t axes = c.strides.size();
+  const int64_t channels = c.x.back(), filters = c.weights[0];
+  int64_t pixels = 1, taps = 1;
+  for (size_t i = 1; i <= axes; ++i) {
+    const int64_t reach = (c.weights[i] - 1) * c.dilations[i - 1] + 1;
+    if (c.result[i] != (c.x[i] + 2 * c.padding[i - 1] - reach) / c.strides[i - 1] + 1 || axes < 2 || axes > 3)
+      throw Error("cuDNN would refuse these sizes");
+    pixels *= c.result[i], taps *= c.weights[i];
+  }
+  for (int64_t position = 0; position < c.x[0] * pixels * filters; ++position) {
+    double sum = 0;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      int64_t pixel = position / filters, rest = tap, offset = 0, stride = channels;
+      bool is_inside = true;
+      for (size_t i = axes; i > 0; pixel /= c.result[i], rest /= c.weights[i], stride *= c.x[i--]) {
+        const int64_t at = pixel % c.result[i] * c.strides[i - 1] + rest % c.weights[i] * c.dilations[i - 1] -
+                           c.padding[i - 1];
+        is_inside = is_inside && at >= 0 && at < c.x[i];
+        offset += at * stride;
+      }
+      const float *x = floats(in.a), *w = floats(in.b) + (position % filters * taps + tap) * channels;
+      for (int64_t k = 0; k < channels && is_inside; ++k)
+        sum += double{x[pixel * stride + offset + k]} * w[k];
+    }
+    floats(in.result)[position] = static_cast<float>(sum);
+  }
+}
+
+// The first of them always fails, as some of cuDNN's do, and the others spoil their workspace.
+class PlainRoutine final : public Routine {
+ public:
+  PlainRoutine(int32_t number, Problem problem)
+      : Routine(number, int64_t{1000} * number), problem_(std::move(problem)) {}
+
+  void enqueue(Queue& queue, const Operands& in) const override {
+    if (number == 0) throw Error("this routine is not supported after all");
+    static_cast<LateQueue&>(queue).defer([this, in] {
+      std::memset(behind(in.workspace), 0xFF, workspace_bytes);
+      std::visit([&](const auto& problem) { compute(problem, in); }, problem_);
+    });
+  }
+
+ private:
+  Problem problem_;
+};
+
+// Only a small problem gets a choice, because timing one takes a dozen runs.
+bool is_small(const Problem& problem) {
+  const auto* p = std::get_if<Product>(&problem);
+  return p != nullptr && p->batch * p->rows * p->columns * p->depth < 1 << 14;
+}
+
+}  // namespace
+
+Routines plain_routines(const Problem& problem, int32_t number) {
+  Routines routines;
+  for (int32_t i = is_small(problem) ? 0 : 2; i < 3; ++i) {
+    if (number == Driver::kEveryRoutine || number == i)
+      routines.push_back(std::make_shared<PlainRoutine>(i, problem));
+  }
+  return routines;
+}
+
+}  // namespace hr::cuda

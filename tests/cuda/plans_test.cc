@@ -1,0 +1,93 @@
+// Placement, transfers, and the order of work between the host and the device.
+#include "cuda/harness.h"
+
+namespace hr::cuda {
+namespace {
+
+using ir::Op;
+using ir::Value;
+using testing::ElementsAre;
+
+TEST(CudaPlans, WhatTheGpuLacksRunsOnTheHostBetweenTwoTransfers) {
+  TestBuilder b;
+  const Value x = b.unary(Op::kNeg, b.next_input({4, 30}));
+  const Value best = b.emit(Op::kTopK, {b.reshape(x, {2, 60})}, ir::Ranking{1, 3, false});
+  const Value picked = b.emit(Op::kGatherElements, {b.reshape(x, {2, 60}), best}, ir::Along{1});
+  const ir::Program program = std::move(b).finish({picked});
+  Compiled compiled(program);
+  EXPECT_THAT(compiled.kernels(), ElementsAre("transfer", "cuda formula", "transfer", "reference", "transfer",
+                                              "cuda gather", "transfer"));
+  for (uint32_t seed = 0; seed < 3; ++seed) {
+    const std::vector<Tensor> inputs = Random(seed).inputs_for(program);
+    EXPECT_TRUE(all_close(compiled.run(inputs)[0], ir::evaluate(program, program.outputs, inputs)[0], 0));
+  }
+}
+
+TEST(CudaPlans, AnyPlacementOfARandomGraphGivesTheSameResults) {
+  for (uint32_t seed = 0; seed < 30; ++seed) {
+    Random random(seed);
+    TestBuilder b;
+    ir::Values values = {b.next_input({12, 12}), b.next_input({12, 12}), b.weights({12, 12})};
+    const auto any = [&] { return values[random.between(0, std::ssize(values) - 1)]; };
+    Wishes wishes;
+    for (int32_t origin = 0; origin < 16; ++origin) {
+      b.set_origin(origin);
+      wishes.on_device[origin] = !random.one_in(3);
+      const Value x = any(), y = any();
+      const int64_t kind = random.between(0, 3);
+      values.push_back(kind == 0   ? b.unary(Op::kTanh, b.matmul(x, y))
+                       : kind == 1 ? b.transpose(x, {1, 0})
+                       : kind == 2 ? b.reshape(b.unary(Op::kNeg, b.reshape(x, {144})), {12, 12})
+                                   : b.sub(x, y));
+    }
+    const ir::Program program = std::move(b).finish({values.back(), any(), any(), values.back()});
+    Compiled compiled(program, wishes);
+    for (int run = 0; run < 3; ++run) {
+      const std::vector<Tensor> inputs = random.inputs_for(program), got = compiled.run(inputs),
+                                expected = ir::evaluate(program, program.outputs, inputs);
+      for (size_t i = 0; i < got.size(); ++i)
+        ASSERT_TRUE(all_close(got[i], expected[i], 1e-3)) << "seed " << seed;
+    }
+  }
+}
+
+TEST(CudaPlans, BadDataNamesItsNodeAndCostsOnlyThatRun) {
+  TestBuilder b;
+  const Value numbers = b.next_input({2}, DType::kInt64);
+  b.set_origin(4);
+  const Value picked = b.gather(b.constant(Tensor::of<int64_t>({10, 20, 30})), numbers, 0);
+  b.set_origin(7);
+  Compiled compiled(std::move(b).finish({b.div(picked, numbers)}));
+  const auto run = [&](int64_t second) { return compiled.run({Tensor::of<int64_t>({1, second})})[0]; };
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_THAT([&] { run(int64_t{1} << 32); },
+                throws<InputError>("node 4: index 4294967296 is out of range for an axis of size 3"));
+    EXPECT_THAT([&] { run(0); }, throws<InputError>("node 7: an integer was divided by zero"));
+    EXPECT_THAT(numbers_in(run(2)), ElementsAre(20, 15));
+    EXPECT_THAT(numbers_in(run(-1)), ElementsAre(20, -30));
+  }
+}
+
+TEST(CudaPlans, OtherSizesUseTheSameMachineCode) {
+  const auto binaries_for = [](int64_t length) {
+    TestBuilder b;
+    const Value x = b.add(b.next_input({3, length, 8}), b.weights({8}));
+    return Compiled(std::move(b).finish({b.emit(Op::kSoftmax, {x}, ir::Softmax{})}))
+        .plan()
+        .device_code.binaries;
+  };
+  EXPECT_EQ(binaries_for(5).size(), 2);
+  EXPECT_EQ(binaries_for(5), binaries_for(1234));
+}
+
+TEST(CudaTensors, CannotBeReadUntilTheyAreBroughtBack) {
+  test_device();
+  const Tensor given = Random(1).normal({3, 4}), there = given.to("cuda");
+  EXPECT_EQ(there.device(), "cuda");
+  EXPECT_THAT([&] { there.values<float>(); }, throws<InputError>("this tensor is on \"cuda\""));
+  EXPECT_NE(there.clone().address(), there.address());
+  EXPECT_TRUE(all_close(there.clone().reshaped({12}).to("cpu"), given.reshaped({12}), 0));
+}
+
+}  // namespace
+}  // namespace hr::cuda
