@@ -45,7 +45,8 @@ add_library(headrace_cuda MODULE ${module_sources})
 target_include_directories(headrace_cuda PRIVATE include src)
 target_include_directories(headrace_cuda SYSTEM PRIVATE ${cuda_includes})
 target_link_libraries(headrace_cuda PRIVATE ${cuda_libraries} headrace_warnings)
-target_link_options(headrace_cuda PRIVATE LINKER:--no-undefined)
+# NVRTC opens a library of its own by name, and only the older kind of run path is searched for that.
+target_link_options(headrace_cuda PRIVATE LINKER:--no-undefined LINKER:--disable-new-dtags)
 # NVIDIA's wheels come first, so that a process with PyTorch in it has one copy of each library.
 set_target_properties(headrace_cuda PROPERTIES
   INSTALL_RPATH "$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/cudnn/lib" INSTALL_RPATH_USE_LINK_PATH ON)

@@ -26,6 +26,7 @@ if(TARGET headrace_cuda)
   target_include_directories(headrace_cuda_emulator SYSTEM PRIVATE ${cuda_includes})
   target_link_libraries(headrace_cuda_emulator PRIVATE ${CUDA_libnvrtc.so.13})
   target_compile_definitions(headrace_cuda_emulator PRIVATE HAS_NVRTC)
+  target_link_options(headrace_cuda_emulator PRIVATE LINKER:--disable-new-dtags)
 endif()
 
 add_test_program(headrace_tests */*.cc)

@@ -77,8 +77,11 @@ void bind_devices(nb::module_& module) {
       "move_to",
       [](nb::handle value, const std::string& device) {
         const Tensor tensor = to_tensor(value, "the array");
-        return to_array(
-            released([&] { return tensor.device() == device ? tensor.clone() : tensor.to(device); }), true);
+        return to_array(released([&] {
+                          const Tensor moved = tensor.to(device);
+                          return moved.device() == tensor.device() ? moved.clone() : moved;
+                        }),
+                        true);
       },
       nb::arg().none(), nb::arg());
   module.def("devices", [] { return released(devices); });

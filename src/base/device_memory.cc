@@ -27,6 +27,9 @@ void copy_elements(Tensor& to, const Tensor& from) {
   void* const address = writable_address(to);
   DeviceMemory* const device = DeviceMemory::of(to.is_on_host() ? from : to);
   if (from.size() == 0) return;
+  // Each device waits only for its own work.
+  if (!from.is_on_host() && DeviceMemory::of(from) != device)
+    return copy_elements(to, DeviceMemory::bring(nullptr, from));
   device == nullptr ? void(std::memcpy(address, from.data(), from.byte_size()))
                     : device->copy(address, from.address(), from.byte_size());
 }

@@ -82,7 +82,11 @@ std::vector<const Device::Function*> Device::functions_for(std::span<const Kerne
     if (error) std::rethrow_exception(error);
   }
   for (size_t i = 0; i < kernels.size(); ++i) {
-    if (!found[i]->handle) found[i]->handle = driver_.load(found[i]->binary, kernels[i]->name);
+    if (found[i]->handle) continue;
+    // Machine code that does not load is not kept.
+    std::string binary = std::exchange(found[i]->binary, {});
+    found[i]->handle = driver_.load(binary, kernels[i]->name);
+    found[i]->binary = std::move(binary);
   }
   return {found.begin(), found.end()};
 }
@@ -94,9 +98,7 @@ std::shared_ptr<const Routine> Device::routine_for(const Problem& problem, int32
   Routines offered = driver_.routines(problem, number);
   if (offered.empty() && number != Driver::kEveryRoutine)
     offered = driver_.routines(problem, Driver::kEveryRoutine);
-  if (offered.empty())
-    fail<ModelError>(problem.index() == 0 ? "cuBLAS" : "cuDNN",
-                     R"( has no way to do it; put it on "cpu" with the option placement)");
+  if (offered.empty()) return nullptr;
   routine = offered.size() == 1 ? offered[0] : fastest_of(offered, problem, driver_);
   std::erase_if(routines_, [](const auto& entry) { return entry.second.expired(); });
   return routines_[problem] = routine, routine;

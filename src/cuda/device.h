@@ -30,7 +30,7 @@ class Device final : public DeviceMemory {
   /// Loads each once in the process. It compiles those that `binaries`, which may be empty, lacks.
   std::vector<const Function*> functions_for(std::span<const KernelLaunch* const> kernels,
                                              std::span<const std::string> binaries);
-  /// The one with this number, or else the fastest.
+  /// The one with this number, or else the fastest. Null if the library has none.
   std::shared_ptr<const Routine> routine_for(const Problem& problem, int32_t number = Driver::kEveryRoutine);
 
  private:

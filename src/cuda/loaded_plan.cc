@@ -20,8 +20,8 @@ LoadedPlan::LoadedPlan(Plan& plan, Device& device, Uploads& uploads, bool may_ro
     for (auto& work : recipe_for({plan.program, node, may_round}).actions)
       actions.push_back({std::move(work)});
   }
-  load_functions(plan.device_code.binaries);
   choose_routines(plan, labels);
+  load_functions(plan.device_code.binaries);
 }
 
 void LoadedPlan::upload_constants(const Plan& plan, const ir::Node& node, Uploads& uploads) {
@@ -51,7 +51,8 @@ void LoadedPlan::load_functions(std::vector<std::string>& binaries) {
       uses.emplace_back(&action, found->second);
     }
   }
-  HR_ASSERT(binaries.empty() || binaries.size() == distinct.size());
+  // A library may have dropped a routine since they were stored.
+  if (binaries.size() != distinct.size()) binaries.clear();
   const std::vector<const Device::Function*> functions = device_.functions_for(distinct, binaries);
   for (const auto& [action, number] : uses) {
     action->function = functions[number]->handle;
@@ -61,19 +62,23 @@ void LoadedPlan::load_functions(std::vector<std::string>& binaries) {
 }
 
 void LoadedPlan::choose_routines(Plan& plan, const Labels& labels) {
+  constexpr int32_t kNoRoutine = -2;
   std::vector<int32_t>& chosen = plan.device_code.routines;
   for (size_t step = 0, next = 0; step < steps_.size(); ++step) {
     for (Action& action : steps_[step]) {
       const auto* call = std::get_if<LibraryCall>(&action.work);
       if (call == nullptr) continue;
-      if (next == chosen.size()) chosen.push_back(Driver::kEveryRoutine);
+      const ir::Node& node = plan.program[plan.steps[step].value];
+      int32_t& number = next < chosen.size() ? chosen[next] : chosen.emplace_back(Driver::kEveryRoutine);
+      ++next;
       try {
-        action.routine = device_.routine_for(call->problem, chosen[next]);
+        if (number != kNoRoutine) action.routine = device_.routine_for(call->problem, number);
       } catch (const Error&) {
-        rethrow_at(labels(plan.program[plan.steps[step].value].origin));
+        rethrow_at(labels(node.origin));
       }
-      chosen[next++] = action.routine->number;
-      workspace_bytes_ = std::max(workspace_bytes_, action.routine->workspace_bytes);
+      number = action.routine ? action.routine->number : kNoRoutine;
+      if (!action.routine) action.work = stand_in_for({plan.program, node}, *call);
+      if (action.routine) workspace_bytes_ = std::max(workspace_bytes_, action.routine->workspace_bytes);
     }
   }
 }

@@ -26,11 +26,12 @@ uint32_t residual_bit(const ir::Epilogue& epilogue) {
   return epilogue.residual ? 1U << epilogue.residual_operand() : 0;
 }
 
-Code finish_of(KernelWriter& writer, const Request& request, const ir::Epilogue& epilogue) {
+Code finish_of(KernelWriter& writer, const Request& request, const ir::Epilogue& epilogue,
+               Location result = kResult) {
   const Code type = join("const ", type_of(request.node.type.dtype));
   return join("epilogue_of<", listed(epilogue.bias, epilogue.residual), ">(",
               listed(writer.pointer(bias_of(epilogue), type), writer.pointer(residual_of(epilogue), type),
-                     writer.result()),
+                     writer.pointer(result, type_of(request.node.type.dtype))),
               ", [&](auto x) { return ", activated(writer, "x", epilogue.bounds, epilogue.activation),
               "; })");
 }
@@ -63,23 +64,38 @@ Code window_of(KernelWriter& writer, const Request& request, const ir::Window& w
   return listed(writer.sizes(packs), join("List<Axis, ", axes.size(), ">{{", listed(axes), "}}"));
 }
 
-Recipe direct_convolution(const Request& request, const ir::Conv& conv) {
+bool is_depthwise(const Request& request) {
+  const int64_t groups = request.node.get<ir::Conv>().groups;
+  return groups == request.input(0).shape.back() && groups == request.node.type.shape.back();
+}
+
+KernelLaunch plain_convolution(const Request& request, const ir::Epilogue& epilogue) {
+  const auto& conv = request.node.get<ir::Conv>();
   const ir::Type& type = request.node.type;
-  const int64_t channels = request.input(0).shape.back(), depth = channels / conv.groups,
-                group = type.shape.back() / conv.groups;
-  const bool is_depthwise = depth == 1 && group == 1;
-  const int64_t lanes = lanes_for(is_depthwise ? channels : group);
+  const int64_t channels = request.input(0).shape.back(), filters = type.shape.back(),
+                group = filters / conv.groups;
+  const int64_t lanes = conv.filters_first ? 1 : lanes_for(is_depthwise(request) ? channels : group);
   KernelWriter writer(request, "convolve", {text::windows});
-  const Code arguments =
-      listed(writer.input(0), writer.input(1), window_of(writer, request, conv.window, lanes),
-             writer.number(channels), writer.number(depth), writer.divisor(group),
-             finish_of(writer, request, conv.epilogue));
-  const Code call =
-      join("convolve<", listed(type_of(type.dtype), lanes, is_depthwise), ">(index, ", arguments, ")");
-  return {is_depthwise ? "depthwise" : "direct",
-          {writer.for_each(type.size() / lanes, call)},
-          0,
-          residual_bit(conv.epilogue)};
+  const Code arguments = listed(
+      writer.input(0), writer.input(1), window_of(writer, request, conv.window, lanes),
+      writer.number(channels), writer.number(channels / conv.groups), writer.divisor(group),
+      writer.ints(conv.filters_first ? Shape{1, request.input(1).size() / filters} : Shape{filters, 1}),
+      finish_of(writer, request, epilogue));
+  return writer.for_each(type.size() / lanes,
+                         join("convolve<", listed(type_of(type.dtype), lanes, is_depthwise(request)),
+                              ">(index, ", arguments, ")"));
+}
+
+KernelLaunch plain_product(const Request& request, const LibraryCall& call, const ir::Epilogue& epilogue) {
+  const auto& p = std::get<Product>(call.problem);
+  const int64_t lanes = lanes_for(p.columns);
+  KernelWriter writer(request, "matmul", {text::windows});
+  const Code arguments = listed(writer.pointer(call.a, type_of(request.input(0).dtype)), writer.input(1),
+                                writer.sizes({p.batch, p.rows, p.columns / lanes}), writer.number(p.depth),
+                                finish_of(writer, request, epilogue, call.result));
+  return writer.for_each(
+      p.batch * p.rows * p.columns / lanes,
+      join("matmul<", listed(type_of(request.node.type.dtype), lanes), ">(index, ", arguments, ")"));
 }
 
 Recipe winograd(const Request& request, const ir::Conv& conv) {
@@ -128,21 +144,12 @@ Recipe matmul(const Request& request) {
   const int64_t depth = a.shape.back(), columns = type.shape.back(), batch = b.size() / depth / columns,
                 rows = a.size() / depth / batch;
   const ir::Epilogue& epilogue = *request.node.epilogue();
-  if (type.dtype != DType::kFloat32) {
-    const int64_t lanes = lanes_for(columns);
-    KernelWriter writer(request, "matmul", {text::windows});
-    const Code arguments =
-        listed(writer.input(0), writer.input(1), writer.sizes({batch, rows, columns / lanes}),
-               writer.number(depth), finish_of(writer, request, epilogue));
-    const Code call = join("matmul<", listed(type_of(type.dtype), lanes), ">(index, ", arguments, ")");
-    return {"direct", {writer.for_each(type.size() / lanes, call)}, 0, residual_bit(epilogue)};
-  }
   const bool relu = epilogue.bounds.low == 0 && epilogue.bounds.high == INFINITY;
   const Product product = {batch, rows, columns, depth, a.dtype, epilogue.bias, epilogue.residual, relu};
-  Recipe recipe = {"cublas",
-                   {LibraryCall{product, kFirst, kSecond, bias_of(epilogue), residual_of(epilogue), kResult}},
-                   0,
-                   residual_bit(epilogue)};
+  const LibraryCall call = {product, kFirst, kSecond, bias_of(epilogue), residual_of(epilogue), kResult};
+  if (type.dtype != DType::kFloat32)
+    return {"direct", {plain_product(request, call, epilogue)}, 0, residual_bit(epilogue)};
+  Recipe recipe = {"cublas", {call}, 0, residual_bit(epilogue)};
   finish_in_place(recipe, request,
                   {false, false, relu ? ir::Bounds() : epilogue.bounds, epilogue.activation});
   return recipe;
@@ -150,9 +157,18 @@ Recipe matmul(const Request& request) {
 
 Recipe convolution(const Request& request) {
   const auto& conv = request.node.get<ir::Conv>();
-  return conv.tile > 0        ? winograd(request, conv)
-         : conv.filters_first ? library_convolution(request, conv)
-                              : direct_convolution(request, conv);
+  if (conv.tile > 0) return winograd(request, conv);
+  if (conv.filters_first) return library_convolution(request, conv);
+  return {is_depthwise(request) ? "depthwise" : "direct",
+          {plain_convolution(request, conv.epilogue)},
+          0,
+          residual_bit(conv.epilogue)};
+}
+
+KernelLaunch stand_in_for(const Request& request, const LibraryCall& call) {
+  const auto* p = std::get_if<Product>(&call.problem);
+  if (p == nullptr) return plain_convolution(request, {});
+  return plain_product(request, call, {p->bias, p->residual, {p->relu ? 0 : -INFINITY, INFINITY}});
 }
 
 Recipe pool(const Request& request) {

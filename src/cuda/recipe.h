@@ -70,6 +70,8 @@ struct Request {
 /// Why the GPU cannot run the node. Empty if it can.
 std::string_view objection_to(const Request& request);
 Recipe recipe_for(const Request& request);
+/// A plain kernel that does the same, for when the library will not.
+KernelLaunch stand_in_for(const Request& request, const LibraryCall& call);
 
 Recipe elementwise(const Request& request);
 /// Broadcasts, transposes and slices.

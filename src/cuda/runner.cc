@@ -38,6 +38,16 @@ void Runner::launch(const Plan& plan, size_t first, size_t end) {
         .enqueue(plan, step, {*queue_, static_cast<std::byte*>(arena_.get()), fault()});
 }
 
+void Runner::replay(const Plan& plan, size_t first, size_t end, Handle& graph) {
+  try {
+    if (!graph) graph = queue_->capture([&] { launch(plan, first, end); });
+  } catch (const Error&) {
+    // Another thread spoils a capture by synchronising the whole GPU. Any other failure comes again here.
+    return launch(plan, first, end);
+  }
+  queue_->replay(graph);
+}
+
 void Runner::settle(const Run& run) {
   if (first_pending_ == end_pending_) return;
   const size_t first = std::exchange(first_pending_, end_pending_);
@@ -89,9 +99,7 @@ void Runner::run_steps(const Run& run) {
       launch(plan, first, end);
     } else {
       while (is_kernel(end)) ++end;
-      Handle& graph = graphs->second[first];
-      if (!graph) graph = queue_->capture([&] { launch(plan, first, end); });
-      queue_->replay(graph);
+      replay(plan, first, end, graphs->second[first]);
     }
     end_pending_ = end;
     if (run.tracing.is_on) queue_->mark();

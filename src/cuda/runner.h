@@ -21,6 +21,7 @@ class Runner final : public DeviceRunner {
   void run_steps(const Run& run);
   void transfer(const Run& run, const Step& step);
   void launch(const Plan& plan, size_t first, size_t end);
+  void replay(const Plan& plan, size_t first, size_t end, Handle& graph);
   /// Waits for the stream, and throws what its kernels reported.
   void settle(const Run& run);
   Fault* fault() const { return static_cast<Fault*>(fault_.get()); }

@@ -60,7 +60,6 @@ std::shared_ptr<const Routine> fastest_of(const Routines& routines, const Proble
         least = time, best = routine;
     } catch (const Error&) {
       std::exchange(queue, nullptr)->wait();
-      if (!best && routine == routines.back()) throw;
     }
   }
   return best;

@@ -4,7 +4,7 @@
 
 namespace hr::cuda {
 
-/// Times each on the GPU. Those that fail are passed over, unless all do.
+/// Times each on the GPU. Those that fail are passed over, so it may give null.
 std::shared_ptr<const Routine> fastest_of(const Routines& routines, const Problem& problem, Driver& driver);
 
 }  // namespace hr::cuda

@@ -22,6 +22,9 @@ Value product_of(TestBuilder& b, Op op, ir::Values inputs, const Attrs& attrs, c
 // The tolerance is far below the 1e-3 of TF32.
 TEST(CudaProducts, MatricesWithEachEpilogue) {
   for (const auto& [a, w] : std::vector<std::pair<Shape, Shape>>{{{1, 1}, {1, 1}},
+                                                                 {{9, 40}, {40, 1}},
+                                                                 {{9, 1}, {1, 40}},
+                                                                 {{70'000, 2, 1}, {70'000, 1, 2}},
                                                                  {{1, 70}, {70, 33}},
                                                                  {{2, 13, 7}, {7, 36}},
                                                                  {{3, 5, 9}, {3, 9, 2}},
@@ -38,7 +41,7 @@ TEST(CudaProducts, MatricesWithEachEpilogue) {
 }
 
 TEST(CudaProducts, ANanPassesThroughAFusedRelu) {
-  for (const int64_t rows : {1, 200}) {
+  for (const int64_t rows : {1, 17, 200, 3000}) {
     TestBuilder b;
     const Value y = product_of(b, Op::kMatMul, {b.next_input({rows, 64}), b.weights({64, 96})},
                                ir::MatMul{{true, false, {0, INFINITY}}}, {rows, 96});
@@ -67,8 +70,8 @@ TEST(CudaProducts, Bf16RoundsBothFactors) {
     const auto factor = [&](Value x) {
       return rounds ? b.cast(b.cast(x, DType::kBFloat16), DType::kFloat32) : x;
     };
-    const Value y = product_of(b, Op::kMatMul, {factor(b.next_input({40, 72})), factor(b.weights({72, 24}))},
-                               ir::MatMul{kEpilogues[1]}, {40, 24});
+    const Value y = product_of(b, Op::kMatMul, {factor(b.next_input({41, 71})), factor(b.weights({71, 23}))},
+                               ir::MatMul{kEpilogues[1]}, {41, 23});
     return std::move(b).finish({y});
   };
   const ir::Program rounded = program(true);

@@ -41,12 +41,13 @@ T multiply_add(T a, T b, T sum) {
 
 /// sums += the `depth` values of x times as many rows of w.
 template <class T, int kLanes, class X, class W>
-void add_products(Pack<T, kLanes>& sums, const X* x, const W* w, int depth, int columns) {
+void add_products(Pack<T, kLanes>& sums, const X* x, const W* w, int depth, int row_stride) {
 #pragma unroll 4
   for (int k = 0; k < depth; ++k) {
-    const Pack<W, kLanes> row = read<kLanes>(w + k * columns);
-    sums =
-        make_pack<kLanes>([&](int lane) { return multiply_add<T>(x[k], row.lane[lane], sums.lane[lane]); });
+    const Pack<W, kLanes> row = read<kLanes>(w + k * row_stride);
+    sums = make_pack<kLanes>([&](int lane) {
+      return multiply_add(convert<T>(x[k]), convert<T>(row.lane[lane]), sums.lane[lane]);
+    });
   }
 }
 
@@ -87,7 +88,7 @@ template <int kKind, int kLanes, class T, int kRank>
 void pool(int index, const T* x, T* y, Sizes<kRank + 2> sizes, List<Axis, kRank> axes) {
   const Ints<kRank + 2> at = locate(index, sizes);
   Pack<T, kLanes> result = make_pack<kLanes>([](int) { return T(kKind == kMax ? -infinity() : 0); });
-  int count = 0;
+  Int64 count = 0;
   const auto add = [&](int, int pixel) {
     const Pack<T, kLanes> values =
         read<kLanes>(x + (pixel * sizes[kRank + 1].value + at[kRank + 1]) * kLanes);
@@ -111,22 +112,23 @@ void pool(int index, const T* x, T* y, Sizes<kRank + 2> sizes, List<Axis, kRank>
         }));
 }
 
-/// `depth` is the channels, and `group` the filters, of one group.
+/// `depth` is the channels, and `group` the filters, of one group. `strides` are w's, for a channel and a
+/// filter.
 template <class T, int kLanes, bool kIsDepthwise, class X, class W, int kRank, class Finish>
 void convolve(int index, const X* x, const W* w, Sizes<kRank + 2> sizes, List<Axis, kRank> axes, int channels,
-              int depth, Divisor group, const Finish& finish) {
+              int depth, Divisor group, Ints<2> strides, const Finish& finish) {
   const Ints<kRank + 2> at = locate(index, sizes);
-  const int filters = sizes[kRank + 1].value * kLanes, filter = at[kRank + 1] * kLanes;
-  x += kIsDepthwise ? filter : group.quotient(filter) * depth, w += filter;
+  const int filter = at[kRank + 1] * kLanes;
+  x += kIsDepthwise ? filter : group.quotient(filter) * depth, w += filter * strides[1];
   Pack<T, kLanes> sums = {};
   const auto add = [&](int tap, int pixel) {
     if constexpr (kIsDepthwise) {
       const Pack<X, kLanes> values = read<kLanes>(x + pixel * channels);
-      const Pack<W, kLanes> weights = read<kLanes>(w + tap * filters);
+      const Pack<W, kLanes> weights = read<kLanes>(w + tap * strides[0]);
       sums = make_pack<kLanes>(
           [&](int lane) { return multiply_add<T>(values.lane[lane], weights.lane[lane], sums.lane[lane]); });
     } else {
-      add_products(sums, x + pixel * channels, w + tap * depth * filters, depth, filters);
+      add_products(sums, x + pixel * channels, w + tap * depth * strides[0], depth, strides[0]);
     }
   };
   for_each_tap(axes, at, add, 0, at[0]);

@@ -81,7 +81,7 @@ class BlasRoutine final : public Routine {
 Handle open_blas() {
   cublasLtHandle_t handle = nullptr;
   HR_CHECK(cublasLtCreate(&handle));
-  return {handle, [](cublasLtHandle_t done) { releasing([&] { HR_CHECK(cublasLtDestroy(done)); }); }};
+  return {handle, [](cublasLtHandle_t) {}};
 }
 
 std::string blas_version() { return std::to_string(cublasLtGetVersion()); }
@@ -100,8 +100,12 @@ Routines blas_routines(const Handle& blas, const Product& product, int32_t numbe
 
   cublasLtMatmulHeuristicResult_t found[kMostRoutines];
   int count = 0;
-  HR_CHECK(cublasLtMatmulAlgoGetHeuristic(static_cast<cublasLtHandle_t>(blas.get()), &d.operation, &d.b, &d.a,
-                                          &d.result, &d.result, &preference, kMostRoutines, found, &count));
+  const cublasStatus_t status =
+      cublasLtMatmulAlgoGetHeuristic(static_cast<cublasLtHandle_t>(blas.get()), &d.operation, &d.b, &d.a,
+                                     &d.result, &d.result, &preference, kMostRoutines, found, &count);
+  // It also calls some shapes with one row or column invalid.
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return {};
+  check(status, "cublasLtMatmulAlgoGetHeuristic");
   Routines routines;
   for (int32_t i = 0; i < count; ++i) {
     if (found[i].state == CUBLAS_STATUS_SUCCESS && (number == Driver::kEveryRoutine || number == i))

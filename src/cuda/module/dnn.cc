@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <mutex>
 
 #include "cuda/module/libraries.h"
@@ -11,7 +12,10 @@
 namespace hr::cuda {
 
 static void check(cudnnStatus_t status, const char* call) {
-  if (status != CUDNN_STATUS_SUCCESS) fail_call(call, cudnnGetErrorString(status));
+  if (status == CUDNN_STATUS_SUCCESS) return;
+  std::array<char, 400> details = {};
+  cudnnGetLastErrorString(details.data(), details.size());
+  fail_call(call, std::string(cudnnGetErrorString(status)) + ": " + details.data());
 }
 
 namespace {
@@ -20,12 +24,41 @@ constexpr size_t kMostRoutines = 10;
 constexpr int64_t kMostWorkspaceBytes = 256 << 20;
 constexpr std::array<int64_t, 3> kIds = {1, 2, 3};
 
+int current_gpu() {
+  int gpu = 0;
+  HR_CHECK(cudaGetDevice(&gpu));
+  return gpu;
+}
+
+// For one thread at a time. Handles are lent again instead of destroyed, which would synchronise the whole
+// GPU and so spoil another thread's capture.
+Handle borrow_handle(int gpu) {
+  static auto& mutex = *new std::mutex;  // Both outlive threads at exit.
+  static auto& idle = *new std::map<int, std::vector<cudnnHandle_t>>;
+  const std::lock_guard lock(mutex);
+  cudnnHandle_t handle = nullptr;
+  if (idle[gpu].empty()) {
+    HR_CHECK(cudnnCreate(&handle));
+  } else {
+    handle = idle[gpu].back();
+    idle[gpu].pop_back();
+    // Its last stream is gone.
+    HR_CHECK(cudnnSetStream(handle, nullptr));
+  }
+  return {handle, [gpu](cudnnHandle_t done) {
+            const std::lock_guard again(mutex);
+            idle[gpu].push_back(done);
+          }};
+}
+
 class Descriptor {
  public:
   explicit Descriptor(cudnnBackendDescriptorType_t type) {
     cudnnBackendDescriptor_t made = nullptr;
     HR_CHECK(cudnnBackendCreateDescriptor(type, &made));
-    handle_ = {made, [](void* done) { releasing([&] { HR_CHECK(cudnnBackendDestroyDescriptor(done)); }); }};
+    handle_ = {made, [gpu = current_gpu()](void* done) {
+                 releasing(gpu, [&] { HR_CHECK(cudnnBackendDestroyDescriptor(done)); });
+               }};
   }
   cudnnBackendDescriptor_t get() const { return handle_.get(); }
 
@@ -50,12 +83,8 @@ class Descriptor {
     HR_CHECK(cudnnBackendFinalize(get()));
     return *this;
   }
-  /// False if cuDNN has no way to do what it describes.
-  bool try_to_finish() {
-    const cudnnStatus_t status = cudnnBackendFinalize(get());
-    if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return false;
-    return check(status, "cudnnBackendFinalize"), true;
-  }
+  /// An engine has many reasons to refuse, and others may not.
+  bool try_to_finish() { return cudnnBackendFinalize(get()) == CUDNN_STATUS_SUCCESS; }
   /// Gives the number of values.
   int64_t read(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, void* values,
                int64_t room) const {
@@ -126,7 +155,7 @@ void add_configurations(const Descriptor& graph, cudnnBackendHeurMode_t mode, st
   list.erase(list.begin() + before + std::min(count, std::ssize(slots)), list.end());
 }
 
-// A Fourier transform is refused because it spreads one NaN or huge value over a whole image.
+// Fourier transforms and large tiles are refused because they spread one NaN or huge value far.
 bool is_acceptable(const Descriptor& configuration, bool may_round) {
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t slot = engine.get();
@@ -139,7 +168,7 @@ bool is_acceptable(const Descriptor& configuration, bool may_round) {
                         note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
                         note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
     return (rounds && !may_round) || note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
-           note == CUDNN_NUMERICAL_NOTE_FFT;
+           note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13;
   });
 }
 
@@ -151,7 +180,7 @@ class DnnRoutine final : public Routine {
   void enqueue(Queue& queue, const Operands& in) const override {
     auto& stream = static_cast<StreamQueue&>(queue);
     const OnGpu on(stream.gpu());
-    if (!stream.dnn) stream.dnn = open_dnn();
+    if (!stream.dnn) stream.dnn = borrow_handle(stream.gpu());
     auto* const dnn = static_cast<cudnnHandle_t>(stream.dnn.get());
     HR_CHECK(cudnnSetStream(dnn, stream.stream()));
     const std::array<void*, 3> pointers = {in.a, in.b, in.result};
@@ -173,15 +202,10 @@ class DnnRoutine final : public Routine {
 
 }  // namespace
 
-Handle open_dnn() {
-  cudnnHandle_t handle = nullptr;
-  HR_CHECK(cudnnCreate(&handle));
-  return {handle, [](cudnnHandle_t done) { releasing([&] { HR_CHECK(cudnnDestroy(done)); }); }};
-}
-
 std::string dnn_version() { return std::to_string(cudnnGetVersion()); }
 
-Routines dnn_routines(const Handle& dnn, const Convolution& convolution, int32_t number) {
+Routines dnn_routines(int gpu, const Convolution& convolution, int32_t number) {
+  const Handle dnn = borrow_handle(gpu);
   const Descriptor graph = graph_of(dnn, convolution);
   std::vector<Descriptor> configurations;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK})

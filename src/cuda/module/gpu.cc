@@ -52,10 +52,7 @@ class Gpu final : public Driver {
     check(status, "cudaMallocFromPoolAsync");
     // On the default stream, because a framework that was lent the memory may still be reading it there.
     Handle owner(memory, [this](void* done) {
-      releasing([&] {
-        const OnGpu again(index_);
-        HR_CHECK(cudaFreeAsync(done, cudaStreamLegacy));
-      });
+      releasing(index_, [&] { HR_CHECK(cudaFreeAsync(done, cudaStreamLegacy)); });
     });
     allocations_.wait();
     return owner;
@@ -65,7 +62,7 @@ class Gpu final : public Driver {
     const OnGpu on(index_);
     void* memory = nullptr;
     HR_CHECK(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped));
-    return {memory, [](void* done) { releasing([&] { HR_CHECK(cudaFreeHost(done)); }); }};
+    return {memory, [this](void* done) { releasing(index_, [&] { HR_CHECK(cudaFreeHost(done)); }); }};
   }
 
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<StreamQueue>(index_); }
@@ -76,8 +73,9 @@ class Gpu final : public Driver {
     const OnGpu on(index_);
     cudaLibrary_t library = nullptr;
     HR_CHECK(cudaLibraryLoadData(&library, binary.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
-    const Handle owner(library,
-                       [](cudaLibrary_t done) { releasing([&] { HR_CHECK(cudaLibraryUnload(done)); }); });
+    const Handle owner(library, [this](cudaLibrary_t done) {
+      releasing(index_, [&] { HR_CHECK(cudaLibraryUnload(done)); });
+    });
     cudaKernel_t kernel = nullptr;
     HR_CHECK(cudaLibraryGetKernel(&kernel, library, name.c_str()));
     return {owner, kernel};
@@ -88,7 +86,7 @@ class Gpu final : public Driver {
     const std::lock_guard lock(mutex_);
     if (const auto* product = std::get_if<Product>(&problem))
       return blas_routines(blas_ ? blas_ : blas_ = open_blas(), *product, number);
-    return dnn_routines(dnn_ ? dnn_ : dnn_ = open_dnn(), std::get<Convolution>(problem), number);
+    return dnn_routines(index_, std::get<Convolution>(problem), number);
   }
 
  private:
@@ -108,7 +106,7 @@ class Gpu final : public Driver {
   cudaMemPool_t pool_ = nullptr;
   StreamQueue allocations_;
   std::mutex mutex_;
-  Handle blas_, dnn_;
+  Handle blas_;
 };
 
 int count_gpus() {

@@ -5,14 +5,12 @@
 
 namespace hr::cuda {
 
-/// A handle that all threads share.
+/// A handle that all threads share, and that is never destroyed.
 Handle open_blas();
 std::string blas_version();
 Routines blas_routines(const Handle& blas, const Product& product, int32_t number);
 
-/// A handle for one thread at a time.
-Handle open_dnn();
 std::string dnn_version();
-Routines dnn_routines(const Handle& dnn, const Convolution& convolution, int32_t number);
+Routines dnn_routines(int gpu, const Convolution& convolution, int32_t number);
 
 }  // namespace hr::cuda

@@ -3,7 +3,6 @@
 
 #include <cuda_runtime_api.h>
 
-#include <cstdio>
 #include <string>
 
 #include "headrace/error.h"
@@ -21,32 +20,5 @@ inline void check(cudaError_t status, const char* call) {
 }
 
 #define HR_CHECK(call) check(call, #call)
-
-/// For destructors. CUDA ends before some of them do, and is absent in a forked child.
-template <class Release>
-void releasing(const Release& release) noexcept {
-  try {
-    if (int count = 0; cudaGetDeviceCount(&count) == cudaSuccess) release();
-  } catch (const Error& error) {
-    std::fprintf(stderr, "headrace: warning: %s\n", error.what());
-  }
-}
-
-/// Makes a GPU the thread's current one, and then gives the caller's back.
-class OnGpu {
- public:
-  explicit OnGpu(int index) : index_(index) {
-    HR_CHECK(cudaGetDevice(&previous_));
-    HR_CHECK(cudaSetDevice(index));
-  }
-  ~OnGpu() {
-    if (previous_ != index_) releasing([&] { HR_CHECK(cudaSetDevice(previous_)); });
-  }
-  OnGpu(const OnGpu&) = delete;
-  OnGpu& operator=(const OnGpu&) = delete;
-
- private:
-  int index_, previous_ = 0;
-};
 
 }  // namespace hr::cuda

@@ -12,9 +12,7 @@ StreamQueue::StreamQueue(int gpu) : gpu_(gpu) {
 }
 
 StreamQueue::~StreamQueue() {
-  dnn.reset();
-  releasing([&] {
-    const OnGpu on(gpu_);
+  releasing(gpu_, [&] {
     for (cudaEvent_t event : marks_) HR_CHECK(cudaEventDestroy(event));
     if (handover_ != nullptr) HR_CHECK(cudaEventDestroy(handover_));
     HR_CHECK(cudaStreamDestroy(stream_));
@@ -56,17 +54,23 @@ Handle StreamQueue::capture(const std::function<void()>& enqueue) {
     cudaGraph_t graph = nullptr;
     HR_CHECK(cudaStreamEndCapture(stream_, &graph));
     return std::shared_ptr<CUgraph_st>(
-        graph, [](cudaGraph_t done) { releasing([&] { HR_CHECK(cudaGraphDestroy(done)); }); });
+        graph, [&](cudaGraph_t done) { releasing(gpu_, [&] { HR_CHECK(cudaGraphDestroy(done)); }); });
   };
   try {
     enqueue();
   } catch (...) {
-    releasing(end);
+    // Ending a spoiled capture fails too, for the reason that is already on its way.
+    try {
+      end();
+    } catch (const Error&) {
+    }
     throw;
   }
   cudaGraphExec_t executable = nullptr;
   HR_CHECK(cudaGraphInstantiate(&executable, end().get(), 0));
-  return {executable, [](cudaGraphExec_t done) { releasing([&] { HR_CHECK(cudaGraphExecDestroy(done)); }); }};
+  return {executable, [gpu = gpu_](cudaGraphExec_t done) {
+            releasing(gpu, [&] { HR_CHECK(cudaGraphExecDestroy(done)); });
+          }};
 }
 
 void StreamQueue::replay(const Handle& graph) {

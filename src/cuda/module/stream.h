@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/driver.h"
-#include "cuda/module/status.h"
+#include "cuda/module/context.h"
 
 namespace hr::cuda {
 

@@ -86,6 +86,9 @@ bool is_small(const Problem& problem) {
 }  // namespace
 
 Routines plain_routines(const Problem& problem, int32_t number) {
+  // As the libraries may, it refuses some.
+  const auto* p = std::get_if<Product>(&problem);
+  if (p != nullptr ? p->columns == 1 : std::get<Convolution>(problem).strides.size() == 3) return {};
   Routines routines;
   for (int32_t i = is_small(problem) ? 0 : 2; i < 3; ++i) {
     if (number == Driver::kEveryRoutine || number == i)
