@@ -66,39 +66,39 @@ void launch(const Job& job) {
   const int64_t size = job.node.type.size(), inputs = std::ssize(job.inputs);
   const DType dtype = job.node.type.dtype;
   const bool is_float = dtype == DType::kFloat32;
-  job.for_ranges(
-      ceil_div(size, kBlock), kBlock * p.cost, [&](int64_t begin, int64_t end, std::byte* scratch) {
-        const auto buffer = [&](int64_t number) {
-          return reinterpret_cast<float*>(scratch) + number * kBlock;
-        };
-        const float* values[Formula::kMaxInputs + Formula::kMaxInstructions] = {};
-        for (int64_t block = begin; block < end; ++block) {
-          const int64_t position = block * kBlock, count = std::min(kBlock, size - position);
-          for (int64_t i = 0; i < inputs; ++i) {
-            const bool is_same_as_before = block > begin && kBlock % p.inputs[i].period == 0;
-            if (!is_same_as_before)
-              values[i] = p.inputs[i].read(job.simd, job.inputs[i], position, count, buffer(i));
-          }
-          const float* result = nullptr;
-          for (int64_t i = 0; i < p.step_count; ++i) {
-            const auto& [step, chain, value, place] = p.steps[i];
-            const float* operands[] = {values[step.operands[0]], values[step.operands[1]],
-                                       values[step.operands[2]]};
-            const bool is_output = is_float && i == p.step_count - 1;
-            float* const target = is_output ? job.out() + position : buffer(inputs + place);
-            const bool changes_nothing = step.op == ir::Op::kCast && step.dtype != DType::kBool && !is_output;
-            if (chain != Chain::kNone) {
-              job.simd.chain(chain, step.bounds, operands, count, target);
-            } else if (!changes_nothing) {
-              job.simd.instruction(step, operands, count, target);
-            }
-            values[value] = result = changes_nothing ? operands[0] : target;
-          }
-          std::byte* const target = job.out<std::byte>() + position * size_of(dtype);
-          if (!is_float && !(p.fits_result && job.simd.narrow(result, count, dtype, target)))
-            convert(DType::kFloat32, result, dtype, target, count);
-        }
-      });
+  job.for_ranges(ceil_div(size, kBlock), kBlock * p.cost,
+                 [&](int64_t begin, int64_t end, std::byte* scratch) {
+                   const auto buffer = [&](int64_t number) {
+                     return reinterpret_cast<float*>(scratch) + number * kBlock;
+                   };
+                   const float* values[Formula::kMaxInputs + Formula::kMaxInstructions] = {};
+                   for (int64_t block = begin; block < end; ++block) {
+                     const int64_t position = block * kBlock, count = std::min(kBlock, size - position);
+                     for (int64_t i = 0; i < inputs; ++i) {
+                       const bool is_same_as_before = block > begin && kBlock % p.inputs[i].period == 0;
+                       if (!is_same_as_before)
+                         values[i] = p.inputs[i].read(job.simd, job.inputs[i], position, count, buffer(i));
+                     }
+                     const float* result = nullptr;
+                     for (int64_t i = 0; i < p.step_count; ++i) {
+                       const auto& [step, chain, value, place] = p.steps[i];
+                       const float* operands[] = {values[step.operands[0]], values[step.operands[1]],
+                                                  values[step.operands[2]]};
+                       const bool is_output = is_float && i == p.step_count - 1;
+                       float* const target = is_output ? job.out() + position : buffer(inputs + place);
+                       const bool changes_nothing = keeps_its_value(step) && !is_output;
+                       if (chain != Chain::kNone) {
+                         job.simd.chain(chain, step.bounds, operands, count, target);
+                       } else if (!changes_nothing) {
+                         job.simd.instruction(step, operands, count, target);
+                       }
+                       values[value] = result = changes_nothing ? operands[0] : target;
+                     }
+                     std::byte* const target = job.out<std::byte>() + position * size_of(dtype);
+                     if (!is_float && !(p.fits_result && job.simd.narrow(result, count, dtype, target)))
+                       convert(DType::kFloat32, result, dtype, target, count);
+                   }
+                 });
 }
 
 }  // namespace

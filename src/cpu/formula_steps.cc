@@ -44,11 +44,8 @@ FormulaStep first_step(std::span<const Instruction> rest, uint8_t value, const C
 }  // namespace
 
 std::vector<FormulaStep> steps_of(std::span<const Instruction> instructions, size_t inputs) {
-  // Values are all floats already, so readers of most casts can read the cast's operand.
   std::vector<Instruction> plain(instructions.begin(), instructions.end());
-  const auto changes_nothing = [&](size_t i) {
-    return plain[i].op == Op::kCast && plain[i].dtype != DType::kBool && i + 1 < plain.size();
-  };
+  const auto changes_nothing = [&](size_t i) { return keeps_its_value(plain[i]) && i + 1 < plain.size(); };
   Counts uses = {};
   for (size_t i = 0; i < plain.size(); ++i) {
     for (uint8_t& operand : std::span(plain[i].operands, ir::arity(plain[i].op))) {

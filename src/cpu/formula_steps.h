@@ -18,4 +18,9 @@ struct FormulaStep {
 
 std::vector<FormulaStep> steps_of(std::span<const ir::Formula::Instruction> instructions, size_t inputs);
 
+/// Values are all floats already, so readers of most casts can read the cast's operand.
+inline bool keeps_its_value(const ir::Formula::Instruction& step) {
+  return step.op == ir::Op::kCast && step.dtype != DType::kBool;
+}
+
 }  // namespace hr::cpu

@@ -50,6 +50,12 @@ class PixelCursor {
   int64_t at_[Geometry::kAxes] = {};
 };
 
+/// The pixels of one padded input row that the depthwise kernel can touch.
+inline int64_t depthwise_span(const Geometry::Axis& width) {
+  return (round_up(width.output, kDepthwisePixels) - 1) * width.stride + (width.taps - 1) * width.dilation +
+         1;
+}
+
 /// The epilogue of a kConv or kMatMul job, at a column and an offset into the result.
 Finish finish_at(const Job& job, int64_t column, int64_t offset);
 /// The bit of the residual, which a kernel reads just before it writes the same element.

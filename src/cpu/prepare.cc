@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "cpu/fusions.h"
 #include "cpu/geometry.h"
 #include "cpu/winograd.h"
 #include "passes/rewrite.h"
@@ -57,6 +58,8 @@ ir::Words words_for(const Rewriter& b, const ir::Node& node, const Preparation& 
 ir::Values factors_of(Rewriter& b, const ir::Node& node, ir::Words words, int64_t groups) {
   ir::Values inputs = node.inputs;
   if (words == ir::Words::kFloats) return inputs;
+  for (size_t i = node.epilogue()->scale_operand(); i < node.epilogue()->residual_operand(); ++i)
+    inputs[i] = b.broadcast(inputs[i], {node.type.shape.back()});
   for (const size_t i : {0, 1}) {
     if (words != ir::Words::kByteQuads)
       inputs[i] = b.cast(inputs[i], words == ir::Words::kInt16Pairs ? DType::kInt16 : DType::kBFloat16);
@@ -133,19 +136,24 @@ bool is_depthwise(const ir::Node& node, const ir::Type& x) {
 }
 
 ir::Program prepare(ir::Program program, const Preparation& how) {
-  return ir::rewrite(std::move(program), [&](Rewriter& b, const ir::Node& node) -> ir::Replacement {
-    const bool widens = node.epilogue() != nullptr && b.dtype(node.inputs[0]) != node.type.dtype;
-    if ((node.type.dtype != DType::kFloat32 && !widens) || node.type.size() == 0 ||
-        !how.is_own(b.program(), node))
-      return std::nullopt;
-    if (node.op == Op::kRecurrent) return prepare_recurrent(b, node, how.simd.panel_width);
-    if (node.op == Op::kReduce) return split_reduction(b, node);
-    if (node.op == Op::kMatMul) return prepare_matmul(b, node, how);
-    if (node.op != Op::kConv || node.type.rank() > 2 + Geometry::kAxes ||
-        is_depthwise(node, b.type(node.inputs[0])))
-      return std::nullopt;
-    return prepare_conv(b, node, how);
-  });
+  program = ir::rewrite(fuse_rescales(std::move(program), how.is_own),
+                        [&](Rewriter& b, const ir::Node& node) -> ir::Replacement {
+                          const bool widens =
+                              node.epilogue() != nullptr &&
+                              (b.dtype(node.inputs[0]) != node.type.dtype || node.epilogue()->rescale);
+                          if ((node.type.dtype != DType::kFloat32 && !widens) || node.type.size() == 0 ||
+                              !how.is_own(b.program(), node))
+                            return std::nullopt;
+                          if (node.op == Op::kRecurrent)
+                            return prepare_recurrent(b, node, how.simd.panel_width);
+                          if (node.op == Op::kReduce) return split_reduction(b, node);
+                          if (node.op == Op::kMatMul) return prepare_matmul(b, node, how);
+                          if (node.op != Op::kConv || node.type.rank() > 2 + Geometry::kAxes ||
+                              is_depthwise(node, b.type(node.inputs[0])))
+                            return std::nullopt;
+                          return prepare_conv(b, node, how);
+                        });
+  return fuse_bottlenecks(std::move(program), how.is_own);
 }
 
 }  // namespace hr::cpu

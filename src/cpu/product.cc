@@ -13,6 +13,8 @@ constexpr int64_t kRowBlockFloats = (192 << 10) / sizeof(float);
 constexpr int64_t kFewestRows = 8 * kTileRows, kMostRows = 24 * kTileRows;
 // About two microseconds of multiplications.
 constexpr double kSmallestTask = 100e3;
+// Sums that are rescaled wait in the scratch, this many columns at a time: a line of bytes, and whole panels.
+constexpr int64_t kRescaledColumns = 64;
 
 struct Params {
   // A matrix is one of a batch, or one group of a convolution.
@@ -94,6 +96,12 @@ int64_t table_entries(const Params& p) {
 
 int64_t padding_floats(const Params& p) { return p.is_windowed ? p.matrices * p.depth : 0; }
 
+int64_t sums_offset(const Params& p) {
+  return round_up(
+      kAlignment + table_entries(p) * int64_t{sizeof(float*)} + padding_floats(p) * int64_t{sizeof(float)},
+      kAlignment);
+}
+
 std::optional<Kernel> compile(const Request& request) {
   const bool is_matmul =
       request.node.op == ir::Op::kMatMul && request.node.get<ir::MatMul>().packed_columns > 0;
@@ -101,8 +109,9 @@ std::optional<Kernel> compile(const Request& request) {
   if (!is_matmul && !is_conv) return std::nullopt;
   Params p = is_matmul ? matmul_params(request) : conv_params(request);
   choose_blocks(p, request.simd.panel_width, request.threads);
-  const int64_t scratch =
-      kAlignment + table_entries(p) * int64_t{sizeof(float*)} + padding_floats(p) * int64_t{sizeof(float)};
+  const int64_t sums =
+      request.node.epilogue()->rescale ? table_entries(p) / p.segments * kRescaledColumns : 0;
+  const int64_t scratch = sums_offset(p) + sums * int64_t{sizeof(int32_t)};
   return kernel_with(p, scratch, residual_bit(*request.node.epilogue()));
 }
 
@@ -118,6 +127,27 @@ void list_rows(const Params& p, const float* x, int64_t first, int64_t count, co
   for (int64_t row = 0; row < count; ++row, cursor.advance()) {
     const float** const entry = table + row / kTileRows * p.segments * kTileRows + row % kTileRows;
     cursor.list_next_taps(x, zeros, std::exchange(before, entry), entry, kTileRows);
+  }
+}
+
+// `block` is as it would be without the rescaling. It starts at this column and this offset into the result.
+void multiply_and_rescale(const Job& job, void (*multiply)(const ProductBlock&), ProductBlock block,
+                          int64_t column, int64_t offset, std::byte* sums) {
+  const ir::Epilogue& epilogue = *job.node.epilogue();
+  const size_t scale = epilogue.scale_operand(), size = size_of(job.node.type.dtype);
+  const int64_t end = column + block.columns, stride = std::exchange(block.out_stride, kRescaledColumns);
+  block.out = reinterpret_cast<float*>(sums);
+  for (; column < end; column += kRescaledColumns, offset += kRescaledColumns) {
+    block.columns = std::min(kRescaledColumns, end - column);
+    block.finish = {epilogue.bias ? job.in(2) + column : nullptr, nullptr, {}, ir::Op::kCast};
+    multiply(block);
+    block.weights += block.columns * block.segments * block.depth;
+    job.simd.rescale(
+        {reinterpret_cast<const int32_t*>(sums), block.row_count, block.columns, kRescaledColumns,
+         job.in(scale) + column, job.in(scale + 1) + column,
+         epilogue.residual ? job.in<std::byte>(scale + 2) + offset * size : nullptr,
+         job.inputs.back().type->dtype == DType::kInt8, job.out<std::byte>() + offset * size, stride},
+        epilogue);
   }
 }
 
@@ -141,10 +171,21 @@ void launch(const Job& job) {
     const int64_t offset = matrix * p.out_matrix_stride + row * p.out_row_stride + column;
     auto* table = reinterpret_cast<const float**>(scratch + kAlignment);
     if (std::exchange(Job::held_in(scratch), i) != i) list_rows(p, job.in(0), row, row_end - row, table);
-    multiply({table, row_end - row, p.segments, p.depth,
-              job.in(1) + (matrix * panels * width + column) * p.segments * p.depth, column_end - column,
-              job.out() + offset, p.out_row_stride,
-              finish_at(job, matrix * p.bias_matrix_stride + column, offset), matrix * p.x_matrix_stride});
+    const int64_t first_column = matrix * p.bias_matrix_stride + column;
+    ProductBlock whole = {table,
+                          row_end - row,
+                          p.segments,
+                          p.depth,
+                          job.in(1) + (matrix * panels * width + column) * p.segments * p.depth,
+                          column_end - column,
+                          nullptr,
+                          p.out_row_stride,
+                          {},
+                          matrix * p.x_matrix_stride};
+    if (job.node.epilogue()->rescale)
+      return multiply_and_rescale(job, multiply, whole, first_column, offset, scratch + sums_offset(p));
+    whole.out = job.out() + offset, whole.finish = finish_at(job, first_column, offset);
+    multiply(whole);
   });
 }
 

@@ -26,6 +26,7 @@ HWY_BEFORE_NAMESPACE();
 #include "cpu/simd/math-inl.h"
 #include "cpu/simd/elementwise-inl.h"
 #include "cpu/simd/convert-inl.h"
+#include "cpu/simd/rescale-inl.h"
 #include "cpu/simd/multiply-inl.h"
 #include "cpu/simd/product-inl.h"
 #include "cpu/simd/winograd-inl.h"
@@ -38,13 +39,28 @@ HWY_BEFORE_NAMESPACE();
 namespace hr::cpu::HWY_NAMESPACE {
 
 static const Simd* table() {
-  static const Simd kTable = {kPanelWidth,    products(),      has_exact_quads(),
-                              winograd_input, winograd_output, attention_weights,
-                              dots,           scale_rows,      widen,
-                              narrow,         depthwise,       pool,
-                              blend,          chain,           instruction,
-                              softmax,        layer_norm,      reduce_rows,
-                              reduce_columns, transpose,       spin};
+  static const Simd kTable = {kPanelWidth,
+                              products(),
+                              has_exact_quads(),
+                              rescale,
+                              winograd_input,
+                              winograd_output,
+                              attention_weights,
+                              dots,
+                              scale_rows,
+                              widen,
+                              narrow,
+                              depthwise,
+                              pool,
+                              blend,
+                              chain,
+                              instruction,
+                              softmax,
+                              layer_norm,
+                              reduce_rows,
+                              reduce_columns,
+                              transpose,
+                              spin};
   return &kTable;
 }
 

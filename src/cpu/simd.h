@@ -38,6 +38,18 @@ struct ProductBlock {
   int64_t row_offset = 0;
 };
 
+/// A block of an integer product's sums, and where their ir::Rescale puts them.
+struct RescaledBlock {
+  const int32_t* sums;
+  int64_t rows, columns, sums_stride;
+  const float *scale, *shift;
+  /// May be null. It is laid out like the result, and may be the result.
+  const void* residual;
+  bool is_residual_signed;
+  void* out;
+  int64_t out_stride;
+};
+
 /// One row of a depthwise convolution's result.
 struct DepthwiseRow {
   /// [tap row][span]: the pixels of the padded input, enough for whole groups of kDepthwisePixels.
@@ -94,6 +106,7 @@ struct Simd {
   auto product_of(ir::Words words) const { return products[static_cast<size_t>(words)]; }
   /// If not, kByteQuads saturates unless the weights are from -64 to 64.
   bool has_exact_quads;
+  void (*rescale)(const RescaledBlock& block, const ir::Epilogue& epilogue);
   /// From the (tile + 2)^2 `pixels` to as many rows of `channels`, `stride` apart.
   void (*winograd_input)(int64_t tile, const float* const* pixels, int64_t channels, float* out,
                          int64_t stride);

@@ -7,12 +7,6 @@
 namespace hr::cpu {
 namespace {
 
-// The pixels of one padded input row that a row of the result can touch.
-int64_t span_of(const Geometry::Axis& width) {
-  return (round_up(width.output, kDepthwisePixels) - 1) * width.stride + (width.taps - 1) * width.dilation +
-         1;
-}
-
 // The scratch holds a table of pointers, and after it the pixel that stands for the padding.
 int64_t scratch_bytes(int64_t entries, int64_t channels) {
   return entries * int64_t{sizeof(float*)} + channels * int64_t{sizeof(float)};
@@ -30,7 +24,7 @@ std::optional<Kernel> compile_depthwise(const Request& request) {
   // Seen as one window per row of the result, as wide as the whole padded row.
   Geometry rows(conv.window, request.input(0).shape);
   Geometry::Axis& width = rows.axes[2];
-  width = {.input = width.input, .taps = span_of(width), .before = width.before};
+  width = {.input = width.input, .taps = depthwise_span(width), .before = width.before};
   return kernel_with(rows, scratch_bytes(rows.taps(), rows.channels), residual_bit(conv.epilogue));
 }
 

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "base/fail.h"
+#include "base/log.h"
 #include "base/thread_pool.h"
 #include "cuda/open_module.h"
 #include "cuda/tuning.h"
@@ -42,6 +43,7 @@ Device& Device::named(std::string_view name) {
     if (device != nullptr) return *device;
     if (index >= static_cast<unsigned>(open_module().count_gpus()))
       fail<InputError>("there is no such GPU; use one of ", quote_all(names()));
+    if (open_module().caution != nullptr) log(LogLevel::kWarning, open_module().caution);
     const auto number = static_cast<int>(index);
     return *(device = new Device(name_of_gpu(number), *open_module().open(number)));
   } catch (const Error&) {

@@ -118,6 +118,8 @@ struct Module {
   /// Above 0, or else it throws what is missing.
   int (*count_gpus)();
   Driver* (*open)(int index);
+  /// Logged when a GPU is opened, unless it is null.
+  const char* caution = nullptr;
 };
 
 }  // namespace hr::cuda

@@ -46,7 +46,8 @@ bool has_type_for(const ir::Node& node, DType dtype) {
 bool is_packed(const ir::Node& node) {
   return std::visit(
       [](const auto& attrs) {
-        if constexpr (requires { attrs.packed_columns; }) return attrs.packed_columns > 0;
+        if constexpr (requires { attrs.packed_columns; })
+          return attrs.packed_columns > 0 || attrs.epilogue.rescale;
         return false;
       },
       node.attrs);
@@ -68,7 +69,8 @@ bool is_too_wide(const ir::Node& node) {
 
 std::string_view objection_to(const Request& request) {
   const ir::Node& node = request.node;
-  if (node.op == Op::kPack || is_packed(node)) return "it is in the CPU's packed form";
+  if (node.op == Op::kPack || node.op == Op::kBottleneck || is_packed(node))
+    return "it was prepared for the CPU";
   if (cook_for(node.op) == nullptr ||
       (node.op == Op::kCumulate && node.get<ir::Running>().kind == ir::Running::kLogSumExp) ||
       (node.op == Op::kGatherNd && request.input(1).shape.back() == 0))

@@ -94,7 +94,8 @@ CompiledStage Compiler::compile(const lower::Entry& entry, std::span<const Datum
       &entry == first_entries_.data() && std::ranges::none_of(source_.graph().inputs, has_open_sizes);
   ir::Program program = backend_->prepare(ir::run_passes(std::move(stage.program), ir::standard_passes()),
                                           are_shapes_final, every_node);
-  Folded folded = fold_constants(std::move(program), weights_, backend_->host(), threads(), labels_);
+  Folded folded = fold_constants(ir::fuse_elementwise(std::move(program)), weights_, backend_->host(),
+                                 threads(), labels_);
   Plan plan = make_plan(std::move(folded.program), *backend_, thread_cap_);
   backend_->load(plan, labels_);
   if (log_enabled(LogLevel::kInfo)) {

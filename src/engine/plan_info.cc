@@ -31,6 +31,13 @@ int64_t flops_of(const ir::Program& program, const ir::Node& node) {
     case Op::kAttention:
       return 2 * (size + product(node.get<ir::Attention>().q.shape)) *
              node.get<ir::Attention>().k.shape.back();
+    case Op::kBottleneck: {
+      const auto& attrs = node.get<ir::Bottleneck>();
+      const int64_t channels = input(attrs.expansion ? 4 : 2).size(), columns = node.type.shape.back();
+      return 2 * channels *
+             ((attrs.expansion ? input(0).size() : 0) +
+              size / columns * (product(attrs.window.taps) + (attrs.projection ? columns : 0)));
+    }
     case Op::kRecurrent: return 2 * input(0).size() * node.type.shape.back();
     case Op::kPool: return size * product(node.get<ir::Pool>().window.taps);
     case Op::kFused: return size * std::ssize(node.get<ir::Formula>().instructions);
@@ -55,13 +62,13 @@ trace::StepInfo::Operand operand_of(const ir::Node& value, bool is_image, bool i
 trace::StepInfo describe(const Plan& plan, const Step& step, const lower::Source& source,
                          const Backend& backend) {
   const ir::Node& node = plan.program[step.value];
-  trace::StepInfo info = {
-      .kernel = std::string(backend.name_of(step.kernel)),
-      .is_product = node.epilogue() != nullptr || node.op == Op::kRecurrent || node.op == Op::kAttention,
-      .flops = flops_of(plan.program, node),
-      .bytes = node.type.bytes(),
-      .scratch_bytes = step.kernel.scratch_bytes,
-      .device_peak = step.kernel.on_device ? backend.device_peak() : std::nullopt};
+  trace::StepInfo info = {.kernel = std::string(backend.name_of(step.kernel)),
+                          .is_product = node.epilogue() != nullptr || node.op == Op::kBottleneck ||
+                                        node.op == Op::kRecurrent || node.op == Op::kAttention,
+                          .flops = flops_of(plan.program, node),
+                          .bytes = node.type.bytes(),
+                          .scratch_bytes = step.kernel.scratch_bytes,
+                          .device_peak = step.kernel.on_device ? backend.device_peak() : std::nullopt};
   std::vector<int32_t> origins = node.absorbed;
   if (node.origin >= 0) origins.push_back(node.origin);
   std::ranges::sort(origins);
@@ -73,7 +80,7 @@ trace::StepInfo describe(const Plan& plan, const Step& step, const lower::Source
                   ? source.nodes()[node.origin].def->op
                   : std::string(name_of(node.op));
 
-  const bool is_image = node.op == Op::kConv || node.op == Op::kPool;
+  const bool is_image = node.op == Op::kConv || node.op == Op::kBottleneck || node.op == Op::kPool;
   const bool picks = node.op == Op::kSlice || (node.op >= Op::kGather && node.op <= Op::kGatherNd);
   for (const ir::Value input : node.inputs) {
     const size_t i = info.inputs.size();

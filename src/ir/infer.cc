@@ -236,13 +236,18 @@ Type with_epilogue(Type result, const Epilogue& epilogue, Words words, const Ope
   if (!are_bytes(in)) expect_same_dtype(in[0], in[1]);
   if (result.dtype == DType::kInt16 || are_bytes(in)) result.dtype = DType::kInt32;
   if (words == Words::kBFloat16Pairs) result.dtype = DType::kFloat32;
-  for (size_t i = 2; i < in.size(); ++i) expect_same_dtype(result, in[i]);
+  if (epilogue.bias) expect_same_dtype(result, in[2]);
+  if (epilogue.rescale) result.dtype = epilogue.rescale.to;
+  for (size_t i = epilogue.scale_operand(); i < epilogue.residual_operand(); ++i)
+    HR_ASSERT(in[i].dtype == DType::kFloat32 && (in[i].size() == 1 || in[i].size() == result.shape.back()));
   HR_ASSERT(in.size() == epilogue.residual_operand() + (epilogue.residual ? 1 : 0));
   if (epilogue.bias && in[2].shape != Shape{result.shape.back()}) {
     fail<ShapeError>("the bias has shape ", in[2].shape, ", but there are ", result.shape.back(),
                      " output channels");
   }
-  HR_ASSERT(!epilogue.residual || in[in.size() - 1] == result);
+  const Type& last = in[in.size() - 1];
+  if (epilogue.residual && size_of(result.dtype) != 1) expect_same_dtype(result, last);
+  HR_ASSERT(!epilogue.residual || (last.shape == result.shape && last.bytes() == result.bytes()));
   return result;
 }
 
@@ -292,6 +297,24 @@ Type conv(const Conv& attrs, const Operands& in) {
     }
   }
   return with_epilogue(slide(attrs.window, x, filters), attrs.epilogue, attrs.words, in);
+}
+
+Type bottleneck(const Bottleneck& attrs, const Operands& in) {
+  Type result = in[0];
+  size_t next = 1;
+  const auto pointwise = [&] {
+    check_packed(in[next], 1, result.shape.back(), in[next + 1].size());
+    result.shape.back() = in[next + 1].size();
+    next += 2;
+  };
+  if (attrs.expansion) pointwise();
+  HR_ASSERT(result.rank() == 4 && in[next + 1].size() == result.shape[3] &&
+            in[next].size() == product(attrs.window.taps) * result.shape[3]);
+  result = slide(attrs.window, result, result.shape[3]);
+  next += 2;
+  if (attrs.projection) pointwise();
+  HR_ASSERT(attrs.projection.value_or(attrs.epilogue).residual ? in[next] == result : next == in.size());
+  return result;
 }
 
 Type attention(const Attention& attrs, const Operands& in) {
@@ -389,6 +412,7 @@ Type unchecked_type(const Node& node, const Operands& in) {
       return HR_ASSERT(in[0] == (Type{DType::kUInt32, {2}})), Type{DType::kFloat64, node.get<Random>().shape};
     case Op::kPack: return pack(node.get<Packing>(), in[0]);
     case Op::kTransfer: return in[0];
+    case Op::kBottleneck: return bottleneck(node.get<Bottleneck>(), in);
     default: return elementwise(node, in);
   }
 }

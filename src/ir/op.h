@@ -88,22 +88,23 @@ enum class Op : uint8_t {
   kScatter,   // Scatter; x, indices, updates
   kResample,  // Along; x, indices [size, taps], weights [size, taps]. A tap of weight 0 is not read
 
-  kReduce,     // Reduction; reduced axes keep size 1
-  kArgMax,     // Search; the axis keeps size 1
-  kTopK,       // Ranking; gives indices, the best first
-  kCumulate,   // Running
-  kSoftmax,    // Softmax, over the last axis
-  kLayerNorm,  // Norm, over the last axis; x, scale, shift
-  kPool,       // Pool; x is [batch, spatial..., channels]
-  kMatMul,     // MatMul; a [batch..., m, k], b [batch..., k, n] or [k, n], then the epilogue's
-  kConv,       // Conv; x [batch, spatial..., channels], w [taps..., channels / groups, filters], the same
-  kAttention,  // Attention
-  kRoiAlign,   // RoiAlign; x [batch, height, width, channels], boxes [n, 4], images [n]
-  kRecurrent,  // Recurrent
-  kFourier,    // Fourier; x [..., points, 2]
-  kRandom,     // Random; [draw, nonce], which the engine supplies
-  kPack,       // Packing
-  kTransfer,   // Transfer
+  kReduce,      // Reduction; reduced axes keep size 1
+  kArgMax,      // Search; the axis keeps size 1
+  kTopK,        // Ranking; gives indices, the best first
+  kCumulate,    // Running
+  kSoftmax,     // Softmax, over the last axis
+  kLayerNorm,   // Norm, over the last axis; x, scale, shift
+  kPool,        // Pool; x is [batch, spatial..., channels]
+  kMatMul,      // MatMul; a [batch..., m, k], b [batch..., k, n] or [k, n], then the epilogue's
+  kConv,        // Conv; x [batch, spatial..., channels], w [taps..., channels / groups, filters], the same
+  kAttention,   // Attention
+  kRoiAlign,    // RoiAlign; x [batch, height, width, channels], boxes [n, 4], images [n]
+  kRecurrent,   // Recurrent
+  kFourier,     // Fourier; x [..., points, 2]
+  kRandom,      // Random; [draw, nonce], which the engine supplies
+  kPack,        // Packing
+  kTransfer,    // Transfer
+  kBottleneck,  // Bottleneck
 };
 
 std::string_view name_of(Op op);
@@ -264,6 +265,24 @@ struct Pool {
   }
 };
 
+/// How a back end may end a product of integers. Two operands after the bias give each column's scale and
+/// shift: v = sum * scale + shift.
+///   To float32, the rest of the epilogue follows.
+///   To bytes, the result is round(clamp(v)) + zero. With a residual, of bytes too, v first becomes
+///   round(first clamp(v)) * own + residual * other + offset.
+struct Rescale {
+  /// int32 means that there is none.
+  DType to = DType::kInt32;
+  Bounds first;
+  float own = 0, other = 0, offset = 0, zero = 0;
+
+  explicit operator bool() const { return to != DType::kInt32; }
+  void fields(auto&& f) const {
+    f("rescaled_to", to), first.fields(f), f("own", own), f("other", other), f("offset", offset),
+        f("zero", zero);
+  }
+};
+
 /// result = activation(clamp(product + bias + residual)). The bias has one value per column and the
 /// residual has the result's shape. Those that are present follow the two factors as operands.
 struct Epilogue {
@@ -271,13 +290,16 @@ struct Epilogue {
   Bounds bounds;
   /// A unary operation; kCast means none.
   Op activation = Op::kCast;
+  Rescale rescale = {};
 
   bool is_linear() const { return bounds.is_open() && activation == Op::kCast; }
-  size_t residual_operand() const { return bias ? 3 : 2; }
+  size_t scale_operand() const { return bias ? 3 : 2; }
+  size_t residual_operand() const { return scale_operand() + (rescale ? 2 : 0); }
   void fields(auto&& f) const {
     f("bias", bias), f("residual", residual);
     if (!bounds.is_open()) bounds.fields(f);
     if (activation != Op::kCast) f(name_of(activation), true);
+    if (rescale) rescale.fields(f);
   }
 };
 
@@ -389,15 +411,31 @@ struct Packing {
   void fields(auto&& f) const { f("order", order), f("batch_rank", batch_rank), f("groups", groups); }
 };
 
+/// A depthwise convolution with a pointwise one before it, after it, or both. The operands are x, then the
+/// weights and the bias of each, and then the last one's residual. Pointwise weights come from kPack.
+struct Bottleneck {
+  std::optional<Epilogue> expansion;
+  Window window;
+  Epilogue epilogue;
+  std::optional<Epilogue> projection;
+  void fields(auto&& f) const {
+    f("expands", expansion.has_value()), window.fields(f), f("projects", projection.has_value());
+    for (const std::optional<Epilogue>& each : {expansion, {epilogue}, projection}) {
+      if (each) each->fields(f);
+    }
+  }
+};
+
 /// A copy into a device's working memory, or else into the host's or an output.
 struct Transfer {
   bool to_device;
   void fields(auto&& f) const { f("to_device", to_device); }
 };
 
-using Attrs = std::variant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Order, Region, Margins,
-                           Along, Reduction, Search, Ranking, Running, Scatter, Softmax, Norm, Pool, MatMul,
-                           Conv, Attention, RoiAlign, Recurrent, Fourier, Random, Packing, Transfer>;
+using Attrs =
+    std::variant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Order, Region, Margins, Along,
+                 Reduction, Search, Ranking, Running, Scatter, Softmax, Norm, Pool, MatMul, Conv, Attention,
+                 RoiAlign, Recurrent, Fourier, Random, Packing, Transfer, Bottleneck>;
 
 /// Calls `f(name, value)` for each field.
 void for_each_field(const Attrs& attrs, auto&& f) {

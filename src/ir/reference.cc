@@ -43,7 +43,7 @@ static void random(const Random& attrs, const uint32_t* entropy, double* out) {
 }
 
 void evaluate(const Node& node, std::span<const Operand> inputs, void* output) {
-  HR_ASSERT(node.op != Op::kInput && node.op != Op::kConstant);
+  HR_ASSERT(node.op != Op::kInput && node.op != Op::kConstant && node.op != Op::kBottleneck);
   if (node.type.size() == 0) return;
   switch (node.op) {
     case Op::kIota: return iota(node.type, output);

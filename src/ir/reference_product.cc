@@ -77,6 +77,7 @@ Wide finish(const Node& node, Operands in, int64_t position, Wide sum) {
 }  // namespace
 
 void multiply(const Node& node, Operands in, void* out) {
+  HR_ASSERT(!node.epilogue()->rescale);
   with_wide_type(node.type.dtype, [&]<class Wide>(Wide) {
     for_each_index(node.type.shape, [&](const Index& index, int64_t position) {
       const Wide sum = node.op == Op::kConv ? static_cast<Wide>(conv_element(node, in, index))

@@ -14,7 +14,7 @@ std::span<const Pass> standard_passes() {
       {"fuse_attention", fuse_attention},
       {"fold_batch_norm", fold_batch_norm},
       {"fuse_epilogues", fuse_epilogues},
-      {"fuse_elementwise", fuse_elementwise},
+
   };
   return kPasses;
 }

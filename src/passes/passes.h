@@ -13,7 +13,7 @@ struct Pass {
   Program (*run)(Program);
 };
 
-/// In the order in which they should run.
+/// In the order in which they should run. A back end's own follow, and then `fuse_elementwise`.
 std::span<const Pass> standard_passes();
 
 /// Names the pass in any error. The result is verified; with `verify_each`, so is every stage.

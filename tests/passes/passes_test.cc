@@ -12,8 +12,8 @@ using testing::ElementsAre;
 
 // Checks that the passes keep the meaning, and gives the operations that a run would be left with.
 std::vector<std::string_view> optimise(TestBuilder& b, const Values& outputs) {
-  const Program before = std::move(b).finish(outputs),
-                after = remove_dead_code(run_passes(before, standard_passes(), /*verify_each=*/true));
+  const Program before = std::move(b).finish(outputs), after = remove_dead_code(fuse_elementwise(run_passes(
+                                                           before, standard_passes(), /*verify_each=*/true)));
   const std::vector<Tensor> inputs = hr::Random(1).inputs_for(before);
   const std::vector<Tensor> expected = evaluate(before, before.outputs, inputs),
                             actual = evaluate(after, after.outputs, inputs);

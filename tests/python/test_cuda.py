@@ -202,10 +202,13 @@ def test_the_cache_keeps_machine_code_apart_from_the_cpus_plans(python, tmp_path
         print(model.stats()["cache_hits"])
     """
     np.save(tmp_path / "x.npy", x := normal(1, 3, 9, 9))
-    assert [python(script.format(device)) for device in ["cpu", "cuda"]] == ["0", "0"]
+    assert [python(script.format(device), HEADRACE_LOG="off") for device in ["cpu", "cuda"]] == [
+        "0",
+        "0",
+    ]
     first = np.load(tmp_path / "y.npy")
     # Without a PATH, the emulator cannot compile.
-    assert python(script.format("cuda"), PATH="/nowhere") == "1"
+    assert python(script.format("cuda"), PATH="/nowhere", HEADRACE_LOG="off") == "1"
     assert np.array_equal(np.load(tmp_path / "y.npy"), first)
     assert_close([first], expected_of(network(), x))
 

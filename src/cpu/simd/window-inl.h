@@ -60,10 +60,56 @@ void depthwise_row(const DepthwiseRow row) {
   }
 }
 
+// Nine weights fit in registers, so a 3x3 window slides along the row and loads each column once.
+template <int kStride>
+void slide_three_by_three(const DepthwiseRow row) {
+  // Short enough that a line is still in L1 for the next vector of channels.
+  const int64_t stretch = ceil_div(row.width, ceil_div(row.width, kStride == 1 ? 28 : 28 / 2));
+  const Vec low = splat(row.finish.bounds.low), high = splat(row.finish.bounds.high);
+  for (int64_t first = 0; first < row.width; first += stretch) {
+    const int64_t count = std::min(stretch, row.width - first);
+    float* const start = row.out + first * row.channels;
+    for_each_vector(row.channels, [&](int64_t channel, auto lanes) HWY_ATTR {
+      Vec w[9];
+#pragma GCC unroll 9
+      for (int tap = 0; tap < 9; ++tap) w[tap] = lanes.load(row.weights + tap * row.channels + channel);
+      const Vec bias = row.finish.bias != nullptr ? lanes.load(row.finish.bias + channel) : splat(0);
+      const float* const* pixels = row.pixels + first * kStride;
+      // Adds the next column to the windows for which it is the first, the second and the third.
+      const auto add_column = [&](Vec* as_first, Vec* as_second, Vec* as_third) HWY_ATTR {
+#pragma GCC unroll 3
+        for (int y = 0; y < 3; ++y) {
+          const Vec x = lanes.load(pixels[y * row.span] + channel);
+          if (as_first != nullptr) add_product(*as_first, x, w[3 * y]);
+          if (as_second != nullptr) add_product(*as_second, x, w[3 * y + 1]);
+          if (as_third != nullptr) add_product(*as_third, x, w[3 * y + 2]);
+        }
+        ++pixels;
+      };
+      Vec sum = bias, next = bias;
+      add_column(&sum, nullptr, nullptr);
+      if constexpr (kStride == 1) add_column(&next, &sum, nullptr);
+      float* out = start + channel;
+      for (int64_t left = count; left > 0; --left, out += row.channels) {
+        Vec fresh = bias;
+        if constexpr (kStride == 2) add_column(nullptr, &sum, nullptr);
+        add_column(&fresh, kStride == 1 ? &next : nullptr, &sum);
+        lanes.store(clamp(sum, low, high), out);
+        sum = kStride == 1 ? next : fresh, next = fresh;
+      }
+    });
+    if (row.finish.activation != Op::kCast)
+      activate(row.finish.activation, start, 1, 0, count * row.channels, start);
+  }
+}
+
 void depthwise(const DepthwiseRow& row) {
   const auto is = [&](int64_t taps, int64_t stride) {
     return row.tap_columns == taps && row.stride == stride && row.dilation == 1;
   };
+  const bool slides = row.tap_rows == 3 && row.finish.residual == nullptr;
+  if (is(3, 1) && slides) return slide_three_by_three<1>(row);
+  if (is(3, 2) && slides) return slide_three_by_three<2>(row);
   if (is(3, 1)) return depthwise_row<3, 1>(row);
   if (is(3, 2)) return depthwise_row<3, 2>(row);
   if (is(5, 1)) return depthwise_row<5, 1>(row);

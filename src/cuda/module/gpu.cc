@@ -129,4 +129,5 @@ int count_gpus() {
 
 extern "C" HR_API const hr::cuda::Module hr_cuda_module = {
     hr::cuda::Module::kVersion, hr::cuda::count_gpus,
-    [](int index) -> hr::cuda::Driver* { return new hr::cuda::Gpu(index); }};
+    [](int index) -> hr::cuda::Driver* { return new hr::cuda::Gpu(index); },
+    "the CUDA back end is untested on hardware; run `make test-gpu` before you rely on it"};
