@@ -46,14 +46,14 @@ def with_script(session: Any, tokenizer: Any, texts: list[str], by_length: bool)
     return vectors
 
 
-def with_flow(model: hr.Model, tokenizer: Any, texts: list[str]) -> Array:
+def with_flow(model: hr.Model, tokenizer: Any, texts: list[str], **options: Any) -> Array:
     def tokenize(text: str) -> tuple[Array, ...]:
         ids = np.array([tokenizer.encode(text).ids], np.int64)
         return ids, np.ones_like(ids), np.zeros_like(ids)
 
     ids, mask, types = hr.FlowNode(tokenize, outputs=3)(hr.FlowData("texts"))
     hidden = hr.FlowNode(model, batch=hr.Batch(BATCH, timeout_ms=2, pad=0))(ids, mask, types)
-    with hr.FlowGraph([hr.FlowNode(mean_pool)(hidden, mask)]) as flow:
+    with hr.FlowGraph([hr.FlowNode(mean_pool)(hidden, mask)], **options) as flow:
         return np.concatenate([result.values[0] for result in flow.map(texts)])
 
 
@@ -66,6 +66,10 @@ def measure() -> bool:
     texts, session = make_texts(compiled), onnxruntime_session(path)
     ways = {
         "Headrace": lambda: with_flow(hr.Model(path, threads=THREADS), compiled, texts),
+        # Like the sorted script, this one has all the texts to choose from.
+        "Headrace, with queues that hold all texts": lambda: with_flow(
+            hr.Model(path, threads=THREADS), compiled, texts, queue_depth=COUNT
+        ),
         "ONNX Runtime, batches in arrival order": lambda: with_script(
             session, compiled, texts, False
         ),
@@ -79,9 +83,11 @@ def measure() -> bool:
         return seconds_of(lambda: vectors.update({name: ways[name]()}))
 
     seconds = interleaved("texts", {name: functools.partial(timed, name) for name in ways}, 3)
-    own, expected = seconds["Headrace"], vectors["ONNX Runtime, batches in arrival order"]
-    error = np.abs(vectors["Headrace"] - expected).max() / np.abs(expected).max()
-    rows = [[name, f"{took:.2f}", f"{took / own:.2f}"] for name, took in seconds.items()]
+    expected = vectors["ONNX Runtime, batches in arrival order"]
+    own = [name for name in ways if name.startswith("Headrace")]
+    error = max(np.abs(vectors[name] - expected).max() for name in own) / np.abs(expected).max()
+    peer = seconds["ONNX Runtime, batches sorted by length"]
+    rows = [[name, f"{took:.2f}", f"{peer / took:.2f}"] for name, took in seconds.items()]
     title = f"Embedding {COUNT} texts with MiniLM-L6. Largest relative error: {error:.0e}."
-    print_table(title, [["Way", "Seconds", "Headrace's speed ratio"], *rows])
+    print_table(title, [["Way", "Seconds", "Speed beside the sorted script"], *rows])
     return bool(error <= TOLERANCE)

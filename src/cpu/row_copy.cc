@@ -75,10 +75,24 @@ int64_t source_row(const Job& job, int64_t axes, int64_t row) {
   return source;
 }
 
+// Such as a pixel's three bytes that become a word. Calls of memcpy would cost ten times as much.
+void pad_short_rows(const Job& job, const PadParams p, int64_t begin, int64_t end) {
+  std::byte* const target = job.out<std::byte>();
+  const std::byte* const source = job.in<std::byte>(0);
+  fill(target + begin * p.rows.bytes, (end - begin) * p.rows.bytes, job.inputs[1].data,
+       job.inputs[1].type->bytes());
+  for (int64_t byte = 0; byte < p.source_bytes; ++byte) {
+    for (int64_t row = begin; row < end; ++row)
+      target[row * p.rows.bytes + p.margin_bytes + byte] = source[row * p.source_bytes + byte];
+  }
+}
+
 void launch_pad(const Job& job) {
   const auto& p = job.params<PadParams>();
   const auto size = static_cast<int64_t>(size_of(job.node.type.dtype));
+  const bool are_short = p.source_bytes <= 8 && p.rows.count * p.source_bytes == job.inputs[0].type->bytes();
   job.for_ranges(p.rows.count, p.rows.bytes / 4 + 32, [&](int64_t begin, int64_t end, std::byte*) {
+    if (are_short) return pad_short_rows(job, p, begin, end);
     for (int64_t row = begin; row < end; ++row) {
       std::byte* target = job.out<std::byte>() + row * p.rows.bytes;
       int64_t done = 0;

@@ -13,7 +13,7 @@ constexpr Clock::duration kTurnTime = 100us;
 constexpr int64_t kMostRowsPerTurn = 64;
 // About the cost of waking another thread.
 constexpr Clock::duration kQuickTime = 40us;
-// With padding, a batch looks this many batches ahead for members of similar size.
+// With padding, a batch looks this many batches ahead for members of similar size, or half of its queue.
 constexpr int64_t kLookAhead = 8;
 
 bool can_begin(const Stage& stage) {
@@ -163,8 +163,9 @@ Turn& Network::begin_turn(Stage& stage, size_t replica, Time now) {
   stage.is_busy[replica] = true;
 
   if (layout.batch) {
-    form_batch(stage, layout.batch->max_size * (layout.batch->pad && layout.replicas == 1 ? kLookAhead : 1),
-               now);
+    const int64_t size = layout.batch->max_size;
+    const bool looks_ahead = layout.batch->pad && layout.replicas == 1;
+    form_batch(stage, looks_ahead ? std::max(size * kLookAhead, layout.inlets[0].capacity / 2) : size, now);
     std::swap(turn.in, stage.forming);
     stage.forming_values = 0;
   } else {

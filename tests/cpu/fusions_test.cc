@@ -19,20 +19,24 @@ TEST(Bottleneck, RandomWindowsWithEitherNeighbourOrBoth) {
   Random random(5);
   for (int round = 0; round < 45; ++round) {
     const bool expands = round % 3 != 0, projects = round % 3 != 1;
-    const int64_t taps = random.one_in(2) ? 3 : random.between(1, 5), stride = random.between(1, 3), dilation = random.one_in(4) ? 2 : 1;
+    const int64_t taps = random.one_in(2) ? 3 : random.between(1, 5), stride = random.between(1, 3),
+                  dilation = random.one_in(4) ? 2 : 1;
     const int64_t reach = (taps - 1) * dilation + 1, channels = random.between(2, 20);
     const auto epilogue = [&](bool residual) {
       return ir::Epilogue{random.one_in(2), residual, random.one_in(2) ? ir::Bounds{0, 6} : ir::Bounds(),
                           random.one_in(3) ? Op::kSilu : Op::kCast};
     };
     TestBuilder b;
-    Value x = b.next_input({random.between(1, 3), reach + random.between(0, 9), 24 * stride + reach + random.between(0, 9), expands ? 5 : channels});
+    Value x = b.next_input({random.between(1, 3), reach + random.between(0, 9),
+                            24 * stride + reach + random.between(0, 9), expands ? 5 : channels});
     const auto pointwise = [&] { return square_window(b.shape(x), 1, 1, 1, 0, 0); };
     if (expands) x = convolve(b, x, channels, {pointwise(), 1, epilogue(false)});
-    const ir::Window window = square_window(b.shape(x), taps, stride, dilation, random.between(0, reach), random.between(0, reach));
+    const ir::Window window =
+        square_window(b.shape(x), taps, stride, dilation, random.between(0, reach), random.between(0, reach));
     const int64_t filters = projects ? random.between(1, 18) : channels;
     // Made by a step, so that it may be overwritten.
-    const Value residual = b.unary(Op::kNeg, b.next_input({b.shape(x)[0], window.output[0], window.output[1], filters}));
+    const Value residual =
+        b.unary(Op::kNeg, b.next_input({b.shape(x)[0], window.output[0], window.output[1], filters}));
     x = convolve(b, x, channels, {window, channels, epilogue(!projects && random.one_in(2))}, residual);
     if (projects) x = convolve(b, x, filters, {pointwise(), 1, epilogue(random.one_in(2))}, residual);
     expect_matches(b, x, "bottleneck", 1e-5);
@@ -56,9 +60,13 @@ class Rescales : public testing::Test {
 
   Value quantised(Value x, double scale, double zero, DType to) {
     const auto [low, high] = range_of(to);
-    return b.cast(b.clamp(b.add(b.unary(Op::kRound, b.div(x, scale)), zero), static_cast<float>(low), static_cast<float>(high)), to);
+    return b.cast(b.clamp(b.add(b.unary(Op::kRound, b.div(x, scale)), zero), static_cast<float>(low),
+                          static_cast<float>(high)),
+                  to);
   }
-  Value restored(Value codes, double scale, double zero) { return b.mul(b.sub(real(codes), b.scalar(DType::kFloat32, zero)), scale); }
+  Value restored(Value codes, double scale, double zero) {
+    return b.mul(b.sub(real(codes), b.scalar(DType::kFloat32, zero)), scale);
+  }
 
   void expect_last(Value result, std::string_view kernel, double tolerance = 0) {
     expect_matches(b, result, kernel, tolerance);
@@ -71,7 +79,9 @@ class Rescales : public testing::Test {
 TEST_F(Rescales, ToEitherKindOfByte) {
   for (const int64_t columns : {1, 13, 64, 150}) {
     expect_last(quantised(scaled_sums(170, columns), 2, 77, DType::kUInt8), "product");
-    expect_last(quantised(b.clamp(scaled_sums(5, columns, b.next_input({columns}, DType::kInt32)), 0, 51), 2, -3, DType::kInt8), "product");
+    expect_last(quantised(b.clamp(scaled_sums(5, columns, b.next_input({columns}, DType::kInt32)), 0, 51), 2,
+                          -3, DType::kInt8),
+                "product");
     const Value moved = b.add(real(quantised(scaled_sums(7, columns), 1, 5, DType::kInt8)), 128);
     expect_last(b.cast(b.clamp(moved, 0, 255), DType::kUInt8), "product");
   }

@@ -92,6 +92,22 @@ def test_byte_products_never_saturate(limit, dtype):
     assert_close(y, (a.astype(np.int32) - 3) @ w.astype(np.int32), 0)
 
 
+@pytest.mark.parametrize("depth", [16, 67, 2100])
+@pytest.mark.parametrize("rows", [18, 19, 23, 160])
+def test_small_weights_that_are_added_in_pairs_never_overflow(rows, depth):
+    """255 times 128 is the most that fits. The columns' sums lie on either side of that."""
+    a = np.where(normal(rows, depth) > -1, 255, 7).astype(np.uint8)
+    for w in [
+        integers(-20, 21, depth, 40, dtype=np.int8),
+        integers(-64, 65, depth, 40, dtype=np.int8),
+        *(np.full((depth, 40), weight, np.int8) for weight in (32, -32, 64, -64)),
+    ]:
+        for nudge in (0, 1):
+            w[depth // 2 + 1, 5] += nudge * np.sign(w[0, 0]) * (abs(w).max() < 64)
+            (y,) = run_operator("MatMulInteger", a, w, constant=[1])
+            assert_close(y, a.astype(np.int32) @ w.astype(np.int32), 0)
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize("constant", [[1], [1, 2]])
 def test_byte_convolutions_pad_with_the_zero_point(dtype, constant):

@@ -23,17 +23,45 @@ struct Int16Pairs {
 // The first instruction saturates its sums of two products to int16.
 struct ByteQuads {
   static constexpr bool kIsInteger = true;
+  alignas(64) static constexpr auto kOnes = [] {
+    std::array<int16_t, 2 * kLanes> ones;
+    return ones.fill(1), ones;
+  }();
+
   static HWY_INLINE void add(Vec& sum, Vec a, Vec b) {
-    alignas(64) static constexpr auto kOnes = [] {
-      std::array<int16_t, 2 * kLanes> ones;
-      return ones.fill(1), ones;
-    }();
     Vec products;
     asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
         : "+v"(sum.raw), "=&v"(products.raw)
         : "v"(a.raw), "v"(b.raw), "m"(kOnes));
   }
 };
+
+#if HWY_TARGET == HWY_AVX2
+// Widening takes the same units as multiplying. Nearly all weights are small enough for the products of two
+// words to be added in int16 first, which saves a quarter of that work.
+struct PairedByteQuads : ByteQuads {
+  static constexpr int kRows = 3;
+
+  /// Whether some bytes could make these two words' sums overflow: 255 times the positive weights, or the
+  /// negative ones, must fit.
+  static HWY_INLINE bool could_overflow(Vec first, Vec second) {
+    const __m256i a = _mm256_castps_si256(first.raw), b = _mm256_castps_si256(second.raw),
+                  ones = _mm256_set1_epi8(1);
+    const __m256i size = _mm256_maddubs_epi16(_mm256_add_epi8(_mm256_abs_epi8(a), _mm256_abs_epi8(b)), ones);
+    const __m256i sum = _mm256_add_epi16(_mm256_maddubs_epi16(ones, a), _mm256_maddubs_epi16(ones, b));
+    const __m256i twice_larger = _mm256_add_epi16(size, _mm256_abs_epi16(sum));
+    return _mm256_movemask_epi8(_mm256_cmpgt_epi16(twice_larger, _mm256_set1_epi16(256))) != 0;
+  }
+
+  static HWY_INLINE void add_pair(Vec& sum, Vec a, Vec b, Vec next_a, Vec next_b) {
+    Vec products, more;
+    asm("vpmaddubsw %4, %3, %1\n\tvpmaddubsw %6, %5, %2\n\tvpaddw %2, %1, %1\n\tvpmaddwd %7, %1, "
+        "%1\n\tvpaddd %1, %0, %0"
+        : "+v"(sum.raw), "=&v"(products.raw), "=&v"(more.raw)
+        : "v"(a.raw), "v"(b.raw), "v"(next_a.raw), "v"(next_b.raw), "m"(kOnes));
+  }
+};
+#endif
 
 #else
 
@@ -100,6 +128,11 @@ struct BFloat16Pairs {
 };
 
 #endif
+
+template <class Way>
+concept PairsWords = requires {
+  Way::add_pair;
+};
 
 }  // namespace
 }  // namespace hr::cpu::HWY_NAMESPACE

@@ -23,6 +23,8 @@ struct Tile {
   // Lanes in use in the last vector.
   int64_t last_lanes;
   ir::Bounds bounds;
+  // For a way that pairs words: whether each pair must be added one by one.
+  const bool* could_overflow;
 };
 
 template <class Way, int kRows, int kVectors>
@@ -36,6 +38,23 @@ HWY_INLINE void accumulate(const float* const (&rows)[kRows], int64_t k, const f
     const Vec a = splat(rows[r][k]);
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) Way::add(sums[r][v], a, w[v]);
+  }
+}
+
+template <class Way, int kRows, int kVectors>
+HWY_INLINE void accumulate_pair(const float* const (&rows)[kRows], int64_t k, const float* weights,
+                                bool could_overflow, Vec (&sums)[kRows][kVectors]) {
+  if (HWY_UNLIKELY(could_overflow))
+    return accumulate<Way>(rows, k, weights, sums), accumulate<Way>(rows, k + 1, weights + kPanelWidth, sums);
+  Vec w[2][kVectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < 2 * kVectors; ++i)
+    w[i / kVectors][i % kVectors] = hn::LoadU(kTag, weights + i * kLanes);
+#pragma GCC unroll 6
+  for (int r = 0; r < kRows; ++r) {
+    const Vec a = splat(rows[r][k]), next = splat(rows[r][k + 1]);
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) Way::add_pair(sums[r][v], a, w[0][v], next, w[1][v]);
   }
 }
 
@@ -69,6 +88,7 @@ void multiply_tile(const Tile& tile) {
   }
   const float *weights = tile.weights, *prefetch = tile.prefetch;
   const int64_t end = tile.first + tile.depth;
+  const bool* could_overflow = tile.could_overflow;
   for (int64_t segment = 0; segment < tile.segments; ++segment) {
     const float* rows[kRows];
 #pragma GCC unroll 6
@@ -79,8 +99,17 @@ void multiply_tile(const Tile& tile) {
       for (int64_t line = 0; line < kPanelWidth; line += kLineFloats)
         __builtin_prefetch(prefetch + line, 0, 2);
 #pragma GCC unroll 4
-      for (int step = 0; step < 4; ++step)
-        accumulate<Way>(rows, k + step, weights + step * kPanelWidth, sums);
+      for (int step = 0; step < 4; step += PairsWords<Way> ? 2 : 1) {
+        if constexpr (PairsWords<Way>) {
+          accumulate_pair<Way>(rows, k + step, weights + step * kPanelWidth, *could_overflow++, sums);
+        } else {
+          accumulate<Way>(rows, k + step, weights + step * kPanelWidth, sums);
+        }
+      }
+    }
+    if constexpr (PairsWords<Way>) {
+      if (k + 2 <= end)
+        accumulate_pair<Way>(rows, k, weights, *could_overflow++, sums), k += 2, weights += 2 * kPanelWidth;
     }
 #pragma GCC unroll 1
     for (; k < end; ++k, weights += kPanelWidth) accumulate<Way>(rows, k, weights, sums);
@@ -117,9 +146,41 @@ const TileFunction* tiles_for(int64_t columns) {
   return &kTable[((columns - 1) / kLanes * 2 + (columns % kLanes != 0 ? 1 : 0)) * kTileRows];
 }
 
+// Takes the block over a slice of a whole panel, by a way that pairs words. Its registers hold half a tile.
+template <class Way>
+void multiply_slice_in_pairs(const ProductBlock& block, Tile tile) {
+  static constexpr TileFunction kFunctions[] = {multiply_tile<Way, 1, kPanelVectors, false>,
+                                                multiply_tile<Way, 2, kPanelVectors, false>,
+                                                multiply_tile<Way, 3, kPanelVectors, false>};
+  bool could_overflow[kSliceDepth];
+  bool* next = could_overflow;
+  for (int64_t segment = 0; segment < tile.segments; ++segment) {
+    for (int64_t k = 0; k + 2 <= tile.depth; k += 2) {
+      const auto w = [&](int i) HWY_ATTR {
+        return Whole::load(tile.weights + (segment * tile.depth + k) * kPanelWidth + i * kLanes);
+      };
+      *next++ = Way::could_overflow(w(0), w(2)) || Way::could_overflow(w(1), w(3));
+    }
+  }
+  tile.could_overflow = could_overflow;
+  const int64_t slice_floats = tile.segments * tile.depth * kPanelWidth;
+  for (int64_t row = 0, pass = 0; row < block.row_count; row += Way::kRows, ++pass) {
+    tile.prefetch = tile.weights + slice_floats + pass % 4 * (slice_floats / 4);
+    kFunctions[std::min<int64_t>(Way::kRows, block.row_count - row) - 1](tile);
+    tile.rows += pass % 2 == 0 ? Way::kRows : block.segments * kTileRows - Way::kRows;
+    tile.out += Way::kRows * tile.stride;
+    if (tile.start != nullptr) tile.start += Way::kRows * tile.stride;
+  }
+}
+
 // Takes every tile of the block over the slice that `tile` describes.
 template <class Way>
 void multiply_slice(const ProductBlock& block, Tile tile, int64_t columns, Op activation) {
+#if HWY_TARGET == HWY_AVX2
+  // Few rows would not pay for looking through the weights.
+  if (std::is_same_v<Way, ByteQuads> && columns == kPanelWidth && block.row_count >= 3 * kTileRows)
+    return multiply_slice_in_pairs<PairedByteQuads>(block, tile);
+#endif
   const TileFunction* functions = tiles_for<Way>(columns);
   const int64_t slice_floats = tile.segments * tile.depth * kPanelWidth;
   for (int64_t row = 0, pass = 0; row < block.row_count; row += kTileRows, ++pass) {

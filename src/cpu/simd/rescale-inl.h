@@ -16,34 +16,30 @@ HWY_INLINE void for_each_scaled(const RescaledBlock block, const Body& body) {
   }
 }
 
-// Signed bytes are unsigned ones with their top bit flipped, so one loop serves both.
+// A signed residual is an unsigned one with its top bit flipped, so one loop serves both.
 template <bool kHasResidual>
 void rescale_to_bytes(const RescaledBlock& block, const ir::Epilogue& epilogue) {
   const ir::Rescale& r = epilogue.rescale;
   const hn::Rebind<uint8_t, Tag> bytes;
-  const bool is_signed = r.to == DType::kInt8;
-  const auto flip = hn::Set(bytes, is_signed ? 128 : 0),
-             residual_flip = hn::Set(bytes, block.is_residual_signed ? 128 : 0);
+  const auto flip = hn::Set(bytes, block.is_residual_signed ? 128 : 0);
   const Vec low = splat(epilogue.bounds.low), high = splat(epilogue.bounds.high),
             first_low = splat(r.first.low), first_high = splat(r.first.high), own = splat(r.own),
             other = splat(r.other),
             offset = splat(block.is_residual_signed ? r.offset - 128 * r.other : r.offset);
   // Adding this rounds to a whole number, and leaves that in the low bits.
   const Vec rounder = splat(0x1.8p23F);
-  const auto base =
-      hn::BitCast(Words(), rounder) - hn::Set(Words(), static_cast<int32_t>(r.zero) + (is_signed ? 128 : 0));
+  const hn::RebindToUnsigned<Tag> bits;
+  const auto zero = hn::Set(bits, static_cast<uint8_t>(static_cast<int>(r.zero)));
   const auto* const residual = static_cast<const uint8_t*>(block.residual);
   auto* const out = static_cast<uint8_t*>(block.out);
   for_each_scaled(block, [&](Vec v, int64_t at, auto lanes) HWY_ATTR {
     uint8_t codes[kLanes] = {};
     if constexpr (kHasResidual) {
       std::memcpy(codes, residual + at, lanes.size());
-      const Vec added =
-          hn::ConvertTo(kTag, hn::PromoteTo(Words(), hn::Xor(hn::LoadU(bytes, codes), residual_flip)));
+      const Vec added = hn::ConvertTo(kTag, hn::PromoteTo(Words(), hn::Xor(hn::LoadU(bytes, codes), flip)));
       v = hn::MulAdd(nearest(clamp(v, first_low, first_high)), own, hn::MulAdd(added, other, offset));
     }
-    const auto whole = hn::BitCast(Words(), clamp(v, low, high) + rounder) - base;
-    hn::StoreU(hn::Xor(hn::DemoteTo(bytes, whole), flip), bytes, codes);
+    hn::StoreU(hn::TruncateTo(bytes, hn::BitCast(bits, clamp(v, low, high) + rounder) + zero), bytes, codes);
     std::memcpy(out + at, codes, lanes.size());
   });
 }
