@@ -18,6 +18,12 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
+#if HWY_COMPILER_CLANG
+#define HR_INTERLEAVED
+#else
+#define HR_INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure")))
+#endif
+
 HWY_BEFORE_NAMESPACE();
 
 // These have no include guards, and each builds on those above it.

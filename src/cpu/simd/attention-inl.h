@@ -4,7 +4,7 @@ namespace hr::cpu::HWY_NAMESPACE {
 namespace {
 
 // Each pass goes over the whole block, so that short rows do not wait for their own maximum and sum.
-void attention_weights(const ScoreBlock& block, float* sums) {
+HR_INTERLEAVED void attention_weights(const ScoreBlock& block, float* sums) {
   const Vec scale = splat(block.scale), nothing = splat(-INFINITY);
   const int64_t stride = block.stride;
   for (int64_t row = 0; row < block.rows; ++row) {
@@ -25,7 +25,16 @@ void attention_weights(const ScoreBlock& block, float* sums) {
     float* const x = block.scores + row * stride;
     const Vec top = splat(sums[row]);
     Vec sum = splat(0);
-    for (int64_t i = 0; i < count; i += kLanes) {
+    int64_t i = 0;
+    for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+      Vec powers[4];
+#pragma GCC unroll 4
+      for (int v = 0; v < 4; ++v) powers[v] = exp_of_nonpositive(Whole::load(x + i + v * kLanes) - top);
+#pragma GCC unroll 4
+      for (int v = 0; v < 4; ++v) Whole::store(powers[v], x + i + v * kLanes);
+      sum += (powers[0] + powers[1]) + (powers[2] + powers[3]);
+    }
+    for (; i < count; i += kLanes) {
       const Vec power = exp_of_nonpositive(Whole::load(x + i) - top);
       Whole::store(power, x + i);
       sum += power;

@@ -4,11 +4,27 @@ namespace {
 
 using ir::Op;
 
+// A function is one long chain of operations, and the processor does not look far enough ahead to overlap
+// several. So four vectors go together, and the compiler is asked to interleave them.
 template <Vec (*kFunction)(Vec)>
-void map_rows(const float* x, int64_t rows, int64_t stride, int64_t count, float* out) {
+HR_INTERLEAVED void map_rows(const float* x, int64_t rows, int64_t stride, int64_t count, float* out) {
+  const auto map_four =
+      [](const float* from, int64_t half, float* to) HWY_ATTR __attribute__((always_inline)) {
+    const int64_t places[] = {0, kLanes, half, half + kLanes};
+    Vec values[4];
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) values[i] = kFunction(Whole::load(from + places[i]));
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) Whole::store(values[i], to + places[i]);
+  };
+  for (; rows >= 2 && count == 2 * kLanes; rows -= 2, x += 2 * stride, out += 2 * stride)
+    map_four(x, stride, out);
   for (; rows > 0; --rows, x += stride, out += stride) {
-    for_each_vector(
-        count, [&](int64_t i, auto lanes) HWY_ATTR { lanes.store(kFunction(lanes.load(x + i)), out + i); });
+    int64_t done = 0;
+    for (; done + 4 * kLanes <= count; done += 4 * kLanes) map_four(x + done, 2 * kLanes, out + done);
+    for_each_vector(count - done, [&](int64_t i, auto lanes) HWY_ATTR {
+      lanes.store(kFunction(lanes.load(x + done + i)), out + done + i);
+    });
   }
 }
 

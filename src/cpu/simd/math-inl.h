@@ -70,13 +70,15 @@ HWY_INLINE Vec vector_tanh(Vec x) {
   return saturating_odd(x, 9, kAbove, kBelow);
 }
 
-// Relative error below 6e-7, in the negative tail too.
-HWY_INLINE Vec sigmoid(Vec x) {
-  const Vec power = exp_of_nonpositive(hn::Neg(hn::Abs(x))), one = splat(1);
-  return hn::IfThenElse(hn::Lt(x, splat(0)), power, one) / (one + power);
+// numerator / (1 + e^-x). Relative error below 6e-7, in the negative tail too. At the upper limit the power
+// of two becomes infinite.
+HWY_INLINE Vec times_sigmoid(Vec numerator, Vec x) {
+  const SplitPower power = split_exp(clamp(hn::Neg(x), splat(-88), splat(88.8F)));
+  return numerator / hn::MulAdd(power.fraction, power_of_two(power.exponent), splat(1));
 }
 
-HWY_INLINE Vec silu(Vec x) { return x * sigmoid(x); }
+HWY_INLINE Vec sigmoid(Vec x) { return times_sigmoid(splat(1), x); }
+HWY_INLINE Vec silu(Vec x) { return times_sigmoid(x, x); }
 
 // max(x, 0) - |x| P(normal < -|x|), with the logarithm of that tail fitted. The error is below 5e-7, and
 // down to -6 also below 2e-4 of the result, which a sum of 1 and erf would lose.
@@ -94,7 +96,7 @@ HWY_INLINE Vec gelu(Vec x) {
 }
 
 HWY_INLINE Vec gelu_tanh(Vec x) {
-  return x * sigmoid(x * hn::MulAdd(x * x, splat(0.0713548163F), splat(1.59576912F)));
+  return times_sigmoid(x, x * hn::MulAdd(x * x, splat(0.0713548163F), splat(1.59576912F)));
 }
 
 HWY_INLINE Vec hard_swish(Vec x) {
