@@ -47,9 +47,10 @@ class HR_API Graph {
   static constexpr int kDefaultOpset = 21;
 
   explicit Graph(int opset = kDefaultOpset);
-  static Graph load(const std::filesystem::path& path);
+  /// Reads an ONNX, TFLite or circle file, or an nnpackage. `signature` is as in ModelOptions.
+  static Graph load(const std::filesystem::path& path, const std::string& signature = "");
   /// Copies `bytes`. Such a model cannot refer to external data.
-  static Graph from_bytes(std::span<const std::byte> bytes);
+  static Graph from_bytes(std::span<const std::byte> bytes, const std::string& signature = "");
 
   Value input(const std::string& name, DType dtype, std::vector<Dim> shape);
   /// Copies `tensor`.

@@ -36,6 +36,8 @@ struct ModelOptions {
   std::string device = "cpu";
   /// Other devices for some nodes, by their name or else their operator type.
   std::map<std::string, std::string> placement = {};
+  /// Which of a TFLite or circle file's signatures to run, under that signature's names.
+  std::string signature = {};
 };
 
 struct ModelStats {
@@ -86,7 +88,7 @@ struct RunOptions {
 /// A graph that is ready to run, from any number of threads at once. Copies refer to the same model.
 class HR_API Model {
  public:
-  /// Reads and checks the graph. Throws FileError or ModelError.
+  /// Reads and checks an ONNX, TFLite or circle file, or an nnpackage. Throws FileError or ModelError.
   explicit Model(const std::filesystem::path& path, const ModelOptions& options = {});
   explicit Model(const Graph& graph, const ModelOptions& options = {});
 

@@ -178,6 +178,15 @@ struct Dim {
   std::string name;
 };
 
+/// An integer code stands for (code - zero point) * scale.
+struct Quantisation {
+  /// One of each, or one for each place along `axis`.
+  std::vector<float> scales;
+  std::vector<int64_t> zero_points;
+  int64_t axis = 0;
+  bool operator==(const Quantisation&) const = default;
+};
+
 /// What a model declares about one of its inputs or outputs.
 struct TensorSpec {
   std::string name;
@@ -187,6 +196,8 @@ struct TensorSpec {
   /// Then `dtype` and `shape` describe each of its tensors.
   bool is_sequence = false;
   bool is_optional = false;
+  /// Only TFLite and circle files declare one.
+  std::optional<Quantisation> quantisation = {};
 };
 
 }  // namespace hr

@@ -22,9 +22,10 @@ nb::list from_specs(const std::vector<TensorSpec>& specs) {
                    : dim.name.empty() ? nb::none()
                                       : nb::object(to_str(dim.name)));
     }
+    const Quantisation grid = spec.quantisation.value_or(Quantisation());
     list.append(nb::make_tuple(to_str(spec.name), name_of(spec.dtype),
                                spec.shape ? nb::object(shape) : nb::none(), spec.is_sequence,
-                               spec.is_optional));
+                               spec.is_optional, grid.scales, grid.zero_points, grid.axis));
   }
   return list;
 }
@@ -77,13 +78,14 @@ void bind_graph(nb::module_& module) {
 
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<int>())
-      .def_static(
-          "load",
-          [](const std::filesystem::path& path) { return released([&] { return Graph::load(path); }); })
+      .def_static("load",
+                  [](const std::filesystem::path& path, const std::string& signature) {
+                    return released([&] { return Graph::load(path, signature); });
+                  })
       .def_static("from_bytes",
-                  [](const nb::bytes& bytes) {
+                  [](const nb::bytes& bytes, const std::string& signature) {
                     const std::span view(static_cast<const std::byte*>(bytes.data()), bytes.size());
-                    return released([&] { return Graph::from_bytes(view); });
+                    return released([&] { return Graph::from_bytes(view, signature); });
                   })
       .def("input",
            [](Graph& graph, const std::string& name, const std::string& dtype, const nb::list& shape) {
@@ -142,8 +144,8 @@ void bind_models(nb::module_& module) {
       .value("bf16", Precision::kBFloat16);
   nb::class_<ModelOptions>(module, "ModelOptions")
       .def(nb::init<int, std::filesystem::path, std::optional<std::string>, NamedVariables, Precision,
-                    std::string, std::map<std::string, std::string>>(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+                    std::string, std::map<std::string, std::string>, std::string>(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
 
   nb::class_<Model> model_class(module, "Model");
   model_class

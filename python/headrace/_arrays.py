@@ -118,3 +118,9 @@ def real_number(name: str, value: Any) -> float:
     if not isinstance(value, int | float | np.integer | np.floating):
         raise InputError(f"{name} is {value!r}, but must be a number")
     return float(value)
+
+
+def signature_key(signature: object) -> str:
+    if signature is not None and not isinstance(signature, str):
+        raise InputError(f"the signature is {signature!r}, but must be a name")
+    return signature or ""

@@ -11,7 +11,9 @@ from headrace.errors import NodeError
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Header: TypeAlias = tuple[int | None, int | None, bool, bool, int, Any]
-Spec: TypeAlias = tuple[str, str, list[int | str | None] | None, bool, bool]
+Spec: TypeAlias = tuple[
+    str, str, list[int | str | None] | None, bool, bool, list[float], list[int], int
+]
 Row: TypeAlias = tuple[int, list[Any], NodeError | None, bool, list[int], list[int], _Header]
 
 DEFAULT_OPSET: int
@@ -34,9 +36,9 @@ class Value:
 class Graph:
     def __init__(self, opset: int, /) -> None: ...
     @staticmethod
-    def load(path: _Path, /) -> Graph: ...
+    def load(path: _Path, signature: str, /) -> Graph: ...
     @staticmethod
-    def from_bytes(data: bytes, /) -> Graph: ...
+    def from_bytes(data: bytes, signature: str, /) -> Graph: ...
     def input(self, name: str, dtype: str, shape: list[int | str | None], /) -> Value: ...
     def constant(self, array: Any, name: str, /) -> Value: ...
     def op(
@@ -94,6 +96,7 @@ class ModelOptions:
         precision: Precision,
         device: str,
         placement: dict[str, str],
+        signature: str,
         /,
     ) -> None: ...
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from headrace import _core
-from headrace._arrays import positive_count, whole_number, with_single_floats
+from headrace._arrays import positive_count, signature_key, whole_number, with_single_floats
 from headrace.errors import InputError, ModelError
 
 
@@ -98,9 +98,10 @@ class Graph:
         self._core = _core.Graph(positive_count("opset", opset))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Graph:
+    def load(cls, path: str | os.PathLike[str], *, signature: str | None = None) -> Graph:
+        """Reads an ONNX, TFLite or circle file, or an nnpackage."""
         graph = cls()
-        graph._core = _core.Graph.load(path)
+        graph._core = _core.Graph.load(path, signature_key(signature))
         return graph
 
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str | None]) -> Value:

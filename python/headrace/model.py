@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from headrace import _core
-from headrace._arrays import as_buffer, cache_options, positive_count, whole_number
+from headrace._arrays import as_buffer, cache_options, positive_count, signature_key, whole_number
 from headrace.errors import InputError
 from headrace.graph import Graph
 from headrace.streams import Run, Stream, core_of
@@ -33,10 +33,22 @@ class TensorSpec:
     """A list of arrays, each of which `dtype` and `shape` describe."""
     is_optional: bool = False
     """It may be `None`."""
+    scale: float | list[float] | None = None
+    """Of quantised data: a code stands for `(code - zero_point) * scale`."""
+    zero_point: int | list[int] | None = None
+    quantised_axis: int | None = None
+    """If there is one, the scale and the zero point are lists along it."""
+
+
+def _to_spec(row: _core.Spec) -> TensorSpec:
+    plain, (scales, zeros, axis) = (row[0], np.dtype(row[1]), *row[2:5]), row[5:]
+    if len(scales) > 1:
+        return TensorSpec(*plain, scales, zeros, axis)
+    return TensorSpec(*plain, scales[0], zeros[0]) if scales else TensorSpec(*plain)
 
 
 def _to_specs(rows: Sequence[_core.Spec]) -> list[TensorSpec]:
-    return [TensorSpec(row[0], np.dtype(row[1]), *row[2:]) for row in rows]
+    return [_to_spec(row) for row in rows]
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,7 @@ class Model:
     cache on, and `key` names the entries there. `variables` replace the graph's own of those names.
     `precision="bf16"` trades accuracy for speed, on a processor that has such instructions.
     `device` is one of `devices()`, and `placement` gives other ones to nodes or operator types.
+    `signature` picks one of a TFLite or circle file's, and its names for the inputs and outputs.
     """
 
     def __init__(
@@ -71,6 +84,7 @@ class Model:
         cache_dir: str | os.PathLike[str] | None = None,
         key: str | None = None,
         variables: Mapping[str, Variable] | None = None,
+        signature: str | None = None,
     ) -> None:
         cap = 0 if threads is None else positive_count("threads", threads)
         shared = {} if variables is None else variables
@@ -91,13 +105,15 @@ class Model:
             isinstance(text, str) for text in [*places, *places.values()]
         ):
             raise InputError("placement maps the names or operator types of nodes to devices")
+        entry = signature_key(signature)
+        if isinstance(source, bytes | bytearray | memoryview):
+            source, data = Graph(), bytes(source)
+            source._core, entry = _core.Graph.from_bytes(data, entry), ""
         options = _core.ModelOptions(
-            cap, *cache, cores, _core.Precision[precision], device, dict(places)
+            cap, *cache, cores, _core.Precision[precision], device, dict(places), entry
         )
         if isinstance(source, Graph):
             self._core = _core.Model.from_graph(source._core, options)
-        elif isinstance(source, bytes | bytearray | memoryview):
-            self._core = _core.Model.from_graph(_core.Graph.from_bytes(bytes(source)), options)
         elif isinstance(source, str | os.PathLike) and "\0" not in os.fspath(source):
             self._core = _core.Model.from_path(source, options)
         else:

@@ -91,10 +91,23 @@ std::string count_of(size_t count, std::string_view noun) {
   return join(count, " ", noun, count == 1 ? "" : "s");
 }
 
+double as_written(float number) {
+  char text[32] = {};
+  std::to_chars(text, text + sizeof(text) - 1, number);
+  double wide = 0;
+  std::from_chars(text, text + sizeof(text), wide);
+  return wide;
+}
+
 std::string describe(const TensorSpec& spec) {
   if (spec.is_optional || spec.is_sequence)
     return join(spec.is_optional ? "optional " : "", spec.is_sequence ? "sequence of " : "",
                 describe({"", spec.dtype, spec.shape}));
+  if (const std::optional<Quantisation>& grid = spec.quantisation) {
+    const std::string plain = describe({"", spec.dtype, spec.shape});
+    if (grid->scales.size() > 1) return join(plain, ", with a scale for each place on axis ", grid->axis);
+    return join(plain, ", scale ", as_written(grid->scales[0]), ", zero point ", grid->zero_points[0]);
+  }
   return spec.shape ? join(spec.dtype, " ", *spec.shape) : join(spec.dtype, " of any shape");
 }
 

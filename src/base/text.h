@@ -55,6 +55,8 @@ std::string suggest(std::string_view wrong, std::span<const std::string> known);
 /// From text such as "500M" or "8GB", in powers of 1024. `role` names it in the InputError.
 int64_t parse_size(std::string_view text, std::string_view role);
 
+/// The number with the fewest digits that rounds to this float.
+double as_written(float number);
 /// "1 input", "2 inputs"
 std::string count_of(size_t count, std::string_view noun);
 /// "float32 [batch, 3]"

@@ -39,7 +39,8 @@ void add_cache(CLI::App& command, Arguments& arguments,
   });
 }
 
-void add_device(CLI::App& command, Arguments& arguments) {
+void add_device_and_signature(CLI::App& command, Arguments& arguments) {
+  command.add_option("--signature", arguments.signature, "Which of a TFLite or circle model's signatures");
   command.add_option("--device", arguments.device, "cpu, cuda or cuda:N");
 }
 
@@ -47,13 +48,13 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--threads", arguments.threads, "The most threads to use")->check(CLI::Range(1, 1024));
   command.add_option("--precision", arguments.precision, "bf16 trades accuracy for speed")
       ->check(CLI::IsMember({"f32", "bf16"}));
-  add_device(command, arguments);
+  add_device_and_signature(command, arguments);
   add_cache(command, arguments);
 }
 
 void define_cache_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& compile = *app.add_subcommand("compile", "Fill the compile cache ahead of time");
-  compile.add_option("file", arguments.file, "An ONNX model, or a pipeline's .json file")->required();
+  compile.add_option("file", arguments.file, "A model, or a pipeline's .json file")->required();
   add_sizes(compile, arguments);
   add_model_options(compile, arguments);
 
@@ -76,7 +77,7 @@ void define_cache_commands(CLI::App& app, Arguments& arguments) {
 void define_profile_command(CLI::App& app, Arguments& arguments) {
   CLI::App& profile =
       *app.add_subcommand("profile", "Profile a model or a pipeline, or compare two profiles");
-  profile.add_option("file", arguments.file, "An ONNX model, or a pipeline's .json file");
+  profile.add_option("file", arguments.file, "A model, or a pipeline's .json file");
   profile.add_option("inputs,-i,--input", arguments.inputs,
                      "As for bench with a model, and as for run with a pipeline");
   profile.add_option("-o,--output", arguments.output, "The folder for the profile. By default, ./profile");
@@ -101,7 +102,7 @@ void define(CLI::App& app, Arguments& arguments) {
 
   CLI::App& run =
       *app.add_subcommand("run", "Run a model on arrays, or a pipeline over files or standard input");
-  run.add_option("file", arguments.file, "An ONNX model, or a pipeline's .json file")->required();
+  run.add_option("file", arguments.file, "A model, or a pipeline's .json file")->required();
   run.add_option("inputs,-i,--input", arguments.inputs,
                  "For a model: x.npy, NAME=x.npy or all.npz. For a pipeline: files, or - for standard input");
   run.add_option("-o,--output", arguments.output,
@@ -110,14 +111,14 @@ void define(CLI::App& app, Arguments& arguments) {
   add_model_options(run, arguments);
 
   CLI::App& inspect = *app.add_subcommand("inspect", "Show what a model or a pipeline holds");
-  inspect.add_option("file", arguments.file, "An ONNX model, or a pipeline's .json file")->required();
+  inspect.add_option("file", arguments.file, "A model, or a pipeline's .json file")->required();
   inspect.add_flag("--plan", arguments.plan, "Compile a model and list its steps");
   inspect.add_flag("--dot", arguments.dot, "Draw a pipeline in Graphviz's language");
   add_sizes(inspect, arguments);
-  add_device(inspect, arguments);
+  add_device_and_signature(inspect, arguments);
 
   CLI::App& bench = *app.add_subcommand("bench", "Time a model");
-  bench.add_option("file", arguments.file, "An ONNX model")->required();
+  bench.add_option("file", arguments.file, "A model")->required();
   bench.add_option("inputs,-i,--input", arguments.inputs,
                    "As for run. By default, random floats and zero integers");
   bench.add_option("--runs", arguments.runs, "How many runs to time. By default, about two seconds' worth")
@@ -149,18 +150,21 @@ int dispatch(const CLI::App& command, const Arguments& arguments, const Host& ho
     if (!arguments.compared.empty()) return compare_profiles(arguments);
     if (arguments.file.empty()) fail<UsageError>("profile needs a file, or --compare with two folders");
     has_extension(arguments.file, ".json")
-        ? refuse(command, {"--runs", "--threads", "--precision", "--device", "--dim", "--shape"},
+        ? refuse(command,
+                 {"--runs", "--threads", "--precision", "--device", "--signature", "--dim", "--shape"},
                  "is for models, not pipelines")
         : refuse(command, {"--as"}, "is for pipelines, not models");
     return record_profile(arguments, host);
   }
   if (name == "compile") {
     if (has_extension(arguments.file, ".json"))
-      refuse(command, {"--threads", "--precision", "--device"}, "is for models, not pipelines");
+      refuse(command, {"--threads", "--precision", "--device", "--signature"},
+             "is for models, not pipelines");
     return compile_ahead(arguments, host);
   }
   if (has_extension(arguments.file, ".json")) {
-    refuse(command, {"--output", "--threads", "--precision", "--device", "--plan", "--dim", "--shape"},
+    refuse(command,
+           {"--output", "--threads", "--precision", "--device", "--signature", "--plan", "--dim", "--shape"},
            "is for models, not pipelines");
     if (arguments.dot) refuse(command, {"--json"}, "does not go with --dot");
     return name == "run" ? run_flow(arguments, host) : inspect_flow(arguments, host);

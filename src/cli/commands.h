@@ -13,7 +13,7 @@ namespace hr::cli {
 struct Arguments {
   std::string file;
   std::vector<std::string> inputs, dims, shapes;
-  std::string output, read_as, precision, device = "cpu";
+  std::string output, read_as, signature, precision, device = "cpu";
   std::string cache_dir, max_size, profile_options = "{}";
   std::vector<std::string> compared;
   std::optional<std::string> key;
@@ -21,8 +21,12 @@ struct Arguments {
   bool json = false, plan = false, dot = false;
 
   ModelOptions model_options() const {
-    return {threads, cache_dir, key, {}, precision == "bf16" ? Precision::kBFloat16 : Precision::kFloat32,
-            device};
+    return {.threads = threads,
+            .cache_dir = cache_dir,
+            .key = key,
+            .precision = precision == "bf16" ? Precision::kBFloat16 : Precision::kFloat32,
+            .device = device,
+            .signature = signature};
   }
 };
 

@@ -1,11 +1,12 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 
 #include "cli/values.h"
 #include "engine/engine.h"
 #include "flow/ports.h"
-#include "formats/onnx.h"
+#include "formats/model_file.h"
 #include "lower/check.h"
 
 namespace hr::cli {
@@ -26,10 +27,29 @@ Json specs_json(const std::vector<TensorSpec>& specs) {
   return list;
 }
 
+// What a TFLite or circle file or a package says of itself.
+void print_details(const Json& details) {
+  for (const auto& [key, value] : details.items()) {
+    if (key == "models") {
+      std::ranges::for_each(value, print_details);
+    } else if (!value.empty() && value != "") {
+      const auto plain = [](const Json& json) {
+        return printable(json.is_string() ? json.get<std::string>() : to_text(json));
+      };
+      std::string text;
+      for (const auto& [name, item] : value.items())
+        text += join(text.empty() ? "" : ", ", value.is_object() ? printable(name) + " " : "", plain(item));
+      print(fmt::format("{:<13}{}\n", key, text));
+    }
+  }
+}
+
 }  // namespace
 
 int inspect_model(const Arguments& arguments) {
-  const GraphDef graph = read_onnx(arguments.file);
+  Json details = {{"format", "onnx"}};
+  const GraphDef graph = read_model(arguments.file, arguments.signature, &details);
+  const bool is_onnx = details["format"] == "onnx";
   std::map<std::string, int64_t> operators;
   for (const NodeDef& node : graph.nodes)
     ++operators[node.domain.empty() ? node.op : join(node.domain, ".", node.op)];
@@ -48,19 +68,31 @@ int inspect_model(const Arguments& arguments) {
                  {"parameters", parameters},
                  {"weight_bytes", bytes},
                  {"unsupported", unsupported}};
+    json.update(details);
+    if (!is_onnx) json.erase("opsets");
+    if (details.contains("models")) json.erase("operators");
     if (arguments.plan) json["plan"] = plan;
     print(to_text(json) + "\n");
     return 0;
   }
-  for (const auto& [domain, version] : graph.opsets)
-    print(join("opset        ", domain.empty() ? "ai.onnx" : printable(domain), " ", version, "\n"));
+  print_details(details);
+  for (const auto& [domain, version] : graph.opsets) {
+    if (is_onnx)
+      print(join("opset        ", domain.empty() ? "ai.onnx" : printable(domain), " ", version, "\n"));
+  }
   for (const TensorSpec& spec : graph.inputs)
     print(join("input        ", printable(spec.name), ": ", describe(spec), "\n"));
   for (const TensorSpec& spec : graph.outputs)
     print(join("output       ", printable(spec.name), ": ", describe(spec), "\n"));
-  print(fmt::format("weights      {} values, {:.1f} MiB\nnodes        {}\n", parameters,
-                    static_cast<double>(bytes) / 0x1p20, graph.nodes.size()));
-  for (const auto& [name, count] : operators) print(fmt::format("  {:>6}     {}\n", count, printable(name)));
+  for (const VariableDef& variable : graph.variables)
+    print(join("variable     ", printable(variable.name), ": ", variable.initial.dtype(), " ",
+               variable.initial.shape(), "\n"));
+  print(fmt::format("weights      {} values, {:.1f} MiB\n", parameters, static_cast<double>(bytes) / 0x1p20));
+  if (is_onnx) {
+    print(join("nodes        ", graph.nodes.size(), "\n"));
+    for (const auto& [name, count] : operators)
+      print(fmt::format("  {:>6}     {}\n", count, printable(name)));
+  }
   for (const std::string& line : unsupported) print(join("unsupported  ", line, "\n"));
   if (arguments.plan) print("\n" + plan);
   return 0;

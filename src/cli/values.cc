@@ -168,6 +168,12 @@ Json to_json(const TensorSpec& spec) {
   Json json = {{"name", spec.name}, {"dtype", name_of(spec.dtype)}, {"shape", shape}};
   if (spec.is_sequence) json["sequence"] = true;
   if (spec.is_optional) json["optional"] = true;
+  if (const std::optional<Quantisation>& grid = spec.quantisation) {
+    const bool is_per_tensor = grid->scales.size() == 1;
+    json["scale"] = is_per_tensor ? Json(grid->scales[0]) : Json(grid->scales);
+    json["zero_point"] = is_per_tensor ? Json(grid->zero_points[0]) : Json(grid->zero_points);
+    if (!is_per_tensor) json["quantised_axis"] = grid->axis;
+  }
   return json;
 }
 

@@ -36,8 +36,8 @@ ir::Epilogue take_operands(Rewriter& b, const ir::Node& conv, ir::Values& operan
 }
 
 bool is_flat_depthwise(const Rewriter& b, const ir::Node& node) {
-  return node.op == Op::kConv && node.type.rank() == 4 && b.type(node.inputs[0]).size() > 0 &&
-         is_depthwise(node, b.type(node.inputs[0]));
+  return node.op == Op::kConv && node.type.dtype == DType::kFloat32 && node.type.rank() == 4 &&
+         b.type(node.inputs[0]).size() > 0 && is_depthwise(node, b.type(node.inputs[0]));
 }
 
 Replacement with_expansion(Rewriter& b, const ir::Node& depthwise) {

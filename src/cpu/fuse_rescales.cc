@@ -16,20 +16,11 @@ using ir::Value;
 
 bool is_bytes(DType dtype) { return dtype == DType::kUInt8 || dtype == DType::kInt8; }
 
-bool is_integer_product(const ir::Program& program, const ir::Node& node) {
-  return node.epilogue() != nullptr && node.type.dtype == DType::kInt32 &&
-         program[node.inputs[0]].type.dtype != DType::kInt32 &&
-         (node.op == Op::kMatMul || node.type.rank() <= 2 + Geometry::kAxes);
-}
-
 // A copy of a product's node, to be changed and emitted.
 struct Product {
   ir::Node node;
 
-  ir::Epilogue& epilogue() {
-    return node.op == Op::kConv ? std::get<ir::Conv>(node.attrs).epilogue
-                                : std::get<ir::MatMul>(node.attrs).epilogue;
-  }
+  ir::Epilogue& epilogue() { return *node.epilogue(); }
   Value& scale() { return node.inputs[epilogue().scale_operand()]; }
   Value& shift() { return node.inputs[epilogue().scale_operand() + 1]; }
 
@@ -48,8 +39,8 @@ std::optional<Product> product_in(const Rewriter& b, Value x, bool as_bytes) {
   const ir::Node* cast = as_bytes ? b.made_by(Op::kCast, x) : nullptr;
   if (cast != nullptr && b.used_once(x)) x = cast->inputs[0];
   const ir::Epilogue* epilogue = b.node(x).epilogue();
-  const bool fits =
-      epilogue != nullptr && epilogue->rescale && is_bytes(b.dtype(x)) == as_bytes && b.used_once(x);
+  const bool fits = epilogue != nullptr && epilogue->rescale && !epilogue->rescale.exact &&
+                    is_bytes(b.dtype(x)) == as_bytes && b.used_once(x);
   return fits ? std::optional(Product{b.node(x)}) : std::nullopt;
 }
 
@@ -173,6 +164,12 @@ Replacement absorb_cast(Rewriter& b, const ir::Node& node, const NodeFilter& is_
 }
 
 }  // namespace
+
+bool is_integer_product(const ir::Program& program, const ir::Node& node) {
+  return node.epilogue() != nullptr && node.type.dtype == DType::kInt32 &&
+         program[node.inputs[0]].type.dtype != DType::kInt32 &&
+         (node.op == Op::kMatMul || node.type.rank() <= 2 + Geometry::kAxes);
+}
 
 ir::Program fuse_rescales(ir::Program program, const NodeFilter& is_own) {
   if (std::ranges::none_of(program.nodes,

@@ -131,12 +131,12 @@ ir::Replacement split_reduction(Rewriter& b, const ir::Node& node) {
 
 bool is_depthwise(const ir::Node& node, const ir::Type& x) {
   const int64_t groups = node.get<ir::Conv>().groups;
-  return x.dtype == DType::kFloat32 && groups > 1 && groups == x.shape.back() &&
-         groups == node.type.shape.back() && x.rank() <= 2 + Geometry::kAxes;
+  return (x.dtype == DType::kFloat32 || node.get<ir::Conv>().zero_code) && groups > 1 &&
+         groups == x.shape.back() && groups == node.type.shape.back() && x.rank() <= 2 + Geometry::kAxes;
 }
 
 ir::Program prepare(ir::Program program, const Preparation& how) {
-  program = ir::rewrite(fuse_rescales(std::move(program), how.is_own),
+  program = ir::rewrite(fuse_rescales(fuse_requantising(std::move(program), how.is_own), how.is_own),
                         [&](Rewriter& b, const ir::Node& node) -> ir::Replacement {
                           const bool widens =
                               node.epilogue() != nullptr &&

@@ -32,6 +32,7 @@ HWY_BEFORE_NAMESPACE();
 #include "cpu/simd/math-inl.h"
 #include "cpu/simd/elementwise-inl.h"
 #include "cpu/simd/convert-inl.h"
+#include "cpu/simd/codes-inl.h"
 #include "cpu/simd/rescale-inl.h"
 #include "cpu/simd/multiply-inl.h"
 #include "cpu/simd/product-inl.h"
@@ -49,6 +50,7 @@ static const Simd* table() {
                               products(),
                               has_exact_quads(),
                               rescale,
+                              look_up,
                               winograd_input,
                               winograd_output,
                               attention_weights,

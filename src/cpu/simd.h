@@ -42,6 +42,7 @@ struct ProductBlock {
 struct RescaledBlock {
   const int32_t* sums;
   int64_t rows, columns, sums_stride;
+  /// If it is exact, these hold int32.
   const float *scale, *shift;
   /// May be null. It is laid out like the result, and may be the result.
   const void* residual;
@@ -60,6 +61,8 @@ struct DepthwiseRow {
   int64_t channels, width;
   float* out;
   Finish finish;
+  /// As in ir::Conv. With one, the pixels hold bytes, and the bias and the result int32.
+  std::optional<uint8_t> zero_code = {};
 };
 
 /// The products of one tile of Winograd's method, for some channels, and where its pixels go.
@@ -107,6 +110,8 @@ struct Simd {
   /// If not, kByteQuads saturates unless the weights are from -64 to 64.
   bool has_exact_quads;
   void (*rescale)(const RescaledBlock& block, const ir::Epilogue& epilogue);
+  /// out[i] = table[codes[i]]
+  void (*look_up)(const uint8_t* table, const uint8_t* codes, int64_t count, uint8_t* out);
   /// From the (tile + 2)^2 `pixels` to as many rows of `channels`, `stride` apart.
   void (*winograd_input)(int64_t tile, const float* const* pixels, int64_t channels, float* out,
                          int64_t stride);

@@ -12,10 +12,11 @@
 
 namespace hr {
 
-static const ModelOptions& checked(const ModelOptions& options) {
+static ModelOptions completed(ModelOptions options, const GraphDef& graph) {
   if (options.threads < 0)
     fail<InputError>("threads is ", options.threads,
                      "; give 1 or more, or leave it out to use the whole pool");
+  if (options.threads == 0) options.threads = graph.threads;
   return options;
 }
 
@@ -32,9 +33,9 @@ static bool binds(const LoadOptions& options) {
 
 Engine::Engine(GraphDef graph, const ModelOptions& options, std::filesystem::path path,
                const std::string& node)
-    : options_(options),
+    : options_(completed(options, graph)),
       path_(std::move(path)),
-      compiler_(std::move(graph), checked(options), location_of(options, path_, node), path_.filename()),
+      compiler_(std::move(graph), options_, location_of(options, path_, node), path_.filename()),
       variables_(this->graph(), options.variables),
       entropy_{std::random_device()()},
       loading_(std::make_shared<Loading>(this->graph(), LoadOptions())) {}

@@ -1,14 +1,15 @@
 // The parts of Graph that need the file formats, which lie below it in the layering.
 #include "base/fail.h"
 #include "engine/output_shapes.h"
+#include "formats/model_file.h"
 #include "formats/onnx.h"
 #include "graph/graph_builder.h"
 #include "lower/source.h"
 
 namespace hr {
 
-Graph Graph::load(const std::filesystem::path& path) {
-  GraphDef graph = read_onnx(path);
+Graph Graph::load(const std::filesystem::path& path, const std::string& signature) {
+  GraphDef graph = read_model(path, signature);
   try {
     return Graph(std::make_shared<GraphBuilder>(lower::Source(std::move(graph)).graph()));
   } catch (const Error&) {
@@ -16,8 +17,9 @@ Graph Graph::load(const std::filesystem::path& path) {
   }
 }
 
-Graph Graph::from_bytes(std::span<const std::byte> bytes) {
-  const lower::Source checked(read_onnx_bytes({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
+Graph Graph::from_bytes(std::span<const std::byte> bytes, const std::string& signature) {
+  const lower::Source checked(
+      read_model_bytes({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, signature));
   return Graph(std::make_shared<GraphBuilder>(checked.graph()));
 }
 

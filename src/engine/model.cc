@@ -1,9 +1,11 @@
 #include "headrace/model.h"
 
+#include <algorithm>
+
 #include "engine/engine.h"
 #include "engine/inputs.h"
 #include "engine/output_shapes.h"
-#include "formats/onnx.h"
+#include "formats/model_file.h"
 #include "graph/graph_builder.h"
 #include "profile/session.h"
 
@@ -12,9 +14,11 @@ namespace hr {
 std::shared_ptr<Engine> open_engine(const std::filesystem::path& path, const ModelOptions& options) {
   profile::start_from_environment();
   const trace::Span span(trace::kCalls, "Model.open");
-  GraphDef graph = read_onnx(path);
+  GraphDef graph = read_model(path, options.signature);
   try {
-    if (!graph.untyped.empty()) graph = with_output_shapes(std::move(graph));
+    const auto has_rank = [](const TensorSpec& spec) { return spec.shape.has_value(); };
+    if (!graph.untyped.empty() || !std::ranges::all_of(graph.outputs, has_rank))
+      graph = with_output_shapes(std::move(graph));
     return std::make_shared<Engine>(std::move(graph), options, path);
   } catch (const ModelError&) {
     rethrow_at(quote(path.native()));
@@ -27,6 +31,7 @@ Model::Model(const std::filesystem::path& path, const ModelOptions& options)
 Model::Model(const Graph& graph, const ModelOptions& options) {
   profile::start_from_environment();
   const trace::Span span(trace::kCalls, "Model.open");
+  if (!options.signature.empty()) fail<InputError>("a Graph has no signatures; choose one in Graph::load");
   engine_ = std::make_shared<Engine>(with_output_shapes(graph.builder_->graph()), options);
 }
 

@@ -51,7 +51,8 @@ ModelOptions model_options_of(const JsonObject& node) {
     fail<InputError>("\"precision\" is ", quote(precision), ", but must be f32 or bf16");
   return {.threads = small(node.integer("threads").value_or(0)),
           .precision = precision == "f32" ? Precision::kFloat32 : Precision::kBFloat16,
-          .device = node.text("device").value_or("cpu")};
+          .device = node.text("device").value_or("cpu"),
+          .signature = node.text("signature").value_or("")};
 }
 
 NodeOptions options_of(const JsonObject& node, const std::string& name) {
@@ -124,9 +125,10 @@ class FlowReader {
       const bool is_named = nodes[i].contains("name") && nodes[i]["name"].is_string();
       const std::string name = is_named ? nodes[i]["name"].get<std::string>() : "";
       try {
-        const JsonObject node(nodes[i], {"name", "inputs", "outputs", "model", "threads", "precision",
-                                         "device", "python", "library", "function", "parameters", "flow",
-                                         "batch", "window", "gather", "replicas", "queue_depth", "overflow"});
+        const JsonObject node(
+            nodes[i], {"name", "inputs", "outputs", "model", "threads", "precision", "device", "signature",
+                       "python", "library", "function", "parameters", "flow", "batch", "window", "gather",
+                       "replicas", "queue_depth", "overflow"});
         if (name.empty()) fail<InputError>("it needs a \"name\"");
         visit(node, name);
       } catch (const Error&) {
@@ -164,7 +166,7 @@ class FlowReader {
     if (std::ranges::count_if(std::array{"model", "python", "library", "flow"}, has) != 1) {
       fail<InputError>("it needs exactly one of \"model\", \"python\", \"library\" and \"flow\"");
     }
-    for (const char* option : {"threads", "precision", "device"}) {
+    for (const char* option : {"threads", "precision", "device", "signature"}) {
       if (has(option) && !has("model")) fail<InputError>(quote(option), " goes only with \"model\"");
     }
     if (has("function") != has("library")) fail<InputError>("\"library\" and \"function\" go together");

@@ -7,50 +7,20 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "formats/npy.h"
+#include "formats/zip_reader.h"
 
 namespace hr {
 namespace {
 
-constexpr size_t kLargestEntry = size_t{16} << 30;
 constexpr size_t kBlock = size_t{1} << 20;
 
-[[noreturn]] void damaged() {
-  fail<InputError>("the archive is cut off or damaged; write it again with numpy.savez");
-}
-
-std::string entry_name(unzFile archive) {
-  unz_file_info64 info = {};
-  std::string name(UINT16_MAX, '\0');
-  if (unzGetCurrentFileInfo64(archive, &info, name.data(), name.size(), nullptr, 0, nullptr, 0) != UNZ_OK)
-    damaged();
-  name.resize(info.size_filename);
-  return name;
-}
-
-std::string entry_bytes(unzFile archive) {
-  if (unzOpenCurrentFile(archive) != UNZ_OK) damaged();
-  std::string bytes, block(kBlock, '\0');
-  while (const int count = unzReadCurrentFile(archive, block.data(), kBlock)) {
-    if (count < 0) damaged();
-    bytes.append(block.data(), count);
-    if (bytes.size() > kLargestEntry)
-      fail<InputError>("it unpacks to more than ", kLargestEntry >> 30, " GiB");
-  }
-  if (unzCloseCurrentFile(archive) != UNZ_OK) damaged();
-  return bytes;
-}
-
-NamedArrays read_npz(const std::filesystem::path& path) {
-  const std::unique_ptr<void, int (*)(unzFile)> archive(unzOpen64(path.c_str()), unzClose);
-  if (!archive) damaged();
+NamedArrays read_npz(std::string_view bytes) {
+  const ZipReader archive(bytes, "write it again with numpy.savez");
   NamedArrays arrays;
-  for (int status = unzGoToFirstFile(archive.get()); status != UNZ_END_OF_LIST_OF_FILE;
-       status = unzGoToNextFile(archive.get())) {
-    if (status != UNZ_OK) damaged();
-    std::string name = entry_name(archive.get());
+  for (std::string name : archive.names()) {
     if (name.ends_with(".npy")) name.resize(name.size() - 4);
     try {
-      arrays.emplace_back(name, decode_npy(entry_bytes(archive.get())));
+      arrays.emplace_back(name, decode_npy(archive.read(arrays.size())));
     } catch (const Error&) {
       rethrow_at(join("array ", quote(name)));
     }
@@ -81,7 +51,8 @@ bool add_entry(zipFile archive, const std::string& name, std::string_view bytes)
 NamedArrays read_arrays(const std::filesystem::path& path) {
   const FileBytes file(path);
   try {
-    return file.bytes().starts_with("PK") ? read_npz(path) : NamedArrays{{"", decode_npy(file.bytes())}};
+    return file.bytes().starts_with("PK") ? read_npz(file.bytes())
+                                          : NamedArrays{{"", decode_npy(file.bytes())}};
   } catch (const Error&) {
     rethrow_at(quote(path.native()));
   }

@@ -7,8 +7,9 @@
 
 namespace hr {
 
-/// Large weights stay in the mapped file and its external data. Throws FileError or ModelError.
-GraphDef read_onnx(const std::filesystem::path& path);
+/// Large weights stay in the mapped file and its external data, which is in `folder`. Throws FileError or
+/// ModelError.
+GraphDef read_onnx(const std::shared_ptr<const FileBytes>& file, const std::filesystem::path& folder);
 /// Copies what it needs from `bytes`.
 GraphDef read_onnx_bytes(std::string_view bytes);
 

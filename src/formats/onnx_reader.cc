@@ -242,13 +242,15 @@ class Reader {
 };
 
 GraphDef read(std::string_view bytes, TensorReader tensors) {
-  if (const auto other = sniff_other_format(bytes)) fail<ModelError>("not an ONNX model: ", *other);
+  if (const auto other = sniff_other_format(bytes))
+    fail<ModelError>("not an ONNX, TFLite or circle model: ", *other);
   // Every exporter writes the IR version first.
   const bool starts_well = bytes[0] == ModelField::kIrVersion << 3;
   try {
     return Reader(std::move(tensors)).read_model(ProtoReader(bytes));
   } catch (const protozero::exception& error) {
-    if (!starts_well) fail<ModelError>("not an ONNX model: it starts with ", quote(bytes.substr(0, 16)));
+    if (!starts_well)
+      fail<ModelError>("not an ONNX, TFLite or circle model: it starts with ", quote(bytes.substr(0, 16)));
     const bool ends_early = dynamic_cast<const protozero::end_of_buffer_exception*>(&error) != nullptr;
     fail<ModelError>("the ONNX model is ",
                      ends_early ? join("cut off after ", bytes.size(), " bytes, or damaged") : "damaged",
@@ -261,13 +263,8 @@ GraphDef read(std::string_view bytes, TensorReader tensors) {
 
 namespace hr {
 
-GraphDef read_onnx(const std::filesystem::path& path) {
-  const auto file = std::make_shared<FileBytes>(path);
-  try {
-    return onnx::read(file->bytes(), onnx::TensorReader(file, path.parent_path()));
-  } catch (const Error&) {
-    rethrow_at(quote(path.native()));
-  }
+GraphDef read_onnx(const std::shared_ptr<const FileBytes>& file, const std::filesystem::path& folder) {
+  return onnx::read(file->bytes(), onnx::TensorReader(file, folder));
 }
 
 GraphDef read_onnx_bytes(std::string_view bytes) { return onnx::read(bytes, {}); }

@@ -16,13 +16,13 @@ std::optional<std::string_view> sniff_other_format(std::string_view bytes) {
   if (text.starts_with("<"))
     return "it is an HTML page; download the file itself, not the page that shows it";
   if (has(0, "PK\x03\x04"))
-    return "it is a zip archive, such as a PyTorch checkpoint; export the model with torch.onnx.export";
+    return "it is a zip archive with no metadata/MANIFEST, such as a PyTorch checkpoint; export the model "
+           "with torch.onnx.export";
   if (has(0, "\x80\x02") || has(0, "\x80\x04") || has(0, "\x80\x05")) {
     return "it is a pickle, such as a PyTorch checkpoint; export the model with torch.onnx.export";
   }
   if (has(4, std::string_view("\0\0\0\0{", 5)))
     return "it is a safetensors file, which has weights but no graph; export the model to ONNX";
-  if (has(4, "TFL3") || has(4, "CIR0")) return "it is a TFLite or circle model; convert it to ONNX";
   if (has(0, "\x93NUMPY")) return "it is a NumPy array";
   if (has(0, "\x1F\x8B")) return "it is compressed with gzip; unpack it first";
   if (text.starts_with("{")) return "it is JSON text";

@@ -23,6 +23,10 @@ std::string GraphBuilder::unused_name(const std::string& stem) {
   }
 }
 
+std::string GraphBuilder::free_name(const std::string& wanted) {
+  return outermost().names_.contains(wanted) ? unused_name(wanted) : wanted;
+}
+
 Value GraphBuilder::new_value(std::string name, DType dtype) {
   if (name.empty()) fail<ModelError>("an input or a variable needs a name");
   if (!outermost().names_.insert(name).second)
@@ -38,16 +42,20 @@ void GraphBuilder::expect_visible(const Value& value) const {
   if (!sees(value.graph_.get())) fail<ModelError>("value ", quote(value.name_), " is not part of this graph");
 }
 
-Value GraphBuilder::input(const std::string& name, DType dtype, std::vector<Dim> shape) {
-  Value value = new_value(name, dtype);
-  graph_.inputs.push_back({name, dtype, std::move(shape)});
+Value GraphBuilder::input(TensorSpec spec) {
+  Value value = new_value(spec.name, spec.dtype);
+  graph_.inputs.push_back(std::move(spec));
+  return value;
+}
+
+Value GraphBuilder::weight(WeightDef weight) {
+  Value value = new_value(weight.name, weight.tensor.dtype());
+  graph_.weights.push_back(std::move(weight));
   return value;
 }
 
 Value GraphBuilder::constant(const Tensor& tensor, const std::string& name) {
-  Value value = new_value(name.empty() ? unused_name("constant") : name, tensor.dtype());
-  graph_.weights.push_back({value.name_, tensor.clone(), nullptr});
-  return value;
+  return weight({name.empty() ? unused_name("constant") : name, tensor.clone()});
 }
 
 Value GraphBuilder::variable(const std::string& name, const Tensor& initial) {
@@ -71,11 +79,11 @@ std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inpu
     if (input.graph_ && input.graph_.get() != this && input.graph_->sees(this))
       return input.graph_->op(std::move(node), inputs, outputs);
   }
-  if (const size_t dot = node.op.rfind('.'); dot != std::string::npos) {
+  if (const size_t dot = node.op.rfind('.'); dot != std::string::npos && node.domain.empty()) {
     node.domain = node.op.starts_with("ai.onnx.") && dot == 7 ? "" : node.op.substr(0, dot);
     node.op.erase(0, dot + 1);
-    outermost().graph_.opsets.try_emplace(node.domain, 1);
   }
+  if (!node.domain.empty()) outermost().graph_.opsets.try_emplace(node.domain, 1);
   for (const Value& input : inputs) {
     if (input.graph_) expect_visible(input);
     node.inputs.push_back(input.name_);
@@ -89,6 +97,7 @@ std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inpu
     results.emplace_back(new_value(unused_name(node.op), type.dtype)).is_sequence_ = type.is_sequence;
     node.outputs.push_back(results.back().name_);
   }
+  if (!outermost().label_.empty()) node.name = join(outermost().label_, "/", node.outputs[0]);
   graph_.nodes.push_back(std::move(node));
   return results;
 }
@@ -126,7 +135,7 @@ Graph::Graph(int opset)
     : builder_(std::make_shared<GraphBuilder>(GraphDef{.name = "graph", .opsets = {{"", opset}}})) {}
 
 Value Graph::input(const std::string& name, DType dtype, std::vector<Dim> shape) {
-  return builder_->input(name, dtype, std::move(shape));
+  return builder_->input({name, dtype, std::move(shape)});
 }
 
 Value Graph::constant(const Tensor& tensor, const std::string& name) {

@@ -16,7 +16,18 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   const GraphDef& graph() const { return graph_; }
   const GraphBuilder* outer() const { return outer_.get(); }
 
-  Value input(const std::string& name, DType dtype, std::vector<Dim> shape);
+  static GraphBuilder& of(const Value& value) { return *value.graph_; }
+
+  /// `wanted`, or a name like it if that is taken.
+  std::string free_name(const std::string& wanted);
+  /// Keeps new values from taking `name`.
+  void reserve(const std::string& name) { outermost().names_.insert(name); }
+  /// Until the next call, nodes are named after `label`, in subgraphs too.
+  void set_label(std::string label) { outermost().label_ = std::move(label); }
+
+  Value input(TensorSpec spec);
+  /// Does not copy its data.
+  Value weight(WeightDef weight);
   Value constant(const Tensor& tensor, const std::string& name);
   Value variable(const std::string& name, const Tensor& initial);
   void assign(const Value& variable, const Value& value);
@@ -34,6 +45,7 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   std::shared_ptr<GraphBuilder> outer_;
   /// The outermost graph keeps those of its subgraphs too.
   std::unordered_set<std::string> names_;
+  std::string label_;
 };
 
 /// The type of one of a node's outputs. Sizes are left to lowering, which also checks this.

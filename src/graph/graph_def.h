@@ -60,7 +60,12 @@ struct GraphDef {
   std::vector<NodeDef> nodes;
   /// What the reader met and could not represent. It is reported along with unknown operators.
   std::vector<std::string> unsupported;
+  /// What a package's configuration asks for; 0 if nothing.
+  int threads = 0;
 };
+
+/// The domain of the operators that say what ONNX cannot.
+inline constexpr const char* kOwnDomain = "headrace";
 
 /// `node "conv1" (Conv)`, or `the Conv node that makes "y"` if it has no name.
 std::string describe(const NodeDef& node);

@@ -6,7 +6,6 @@
 
 namespace hr {
 
-static constexpr const char* kDomain = "headrace";
 static constexpr int64_t kVersion = 1;
 
 void assign_variable(GraphDef& graph, const std::string& name, const std::string& next) {
@@ -19,18 +18,18 @@ void assign_variable(GraphDef& graph, const std::string& name, const std::string
 }
 
 void variables_from_nodes(GraphDef& graph) {
-  const auto version = graph.opsets.find(kDomain);
+  const auto version = graph.opsets.find(kOwnDomain);
   if (version == graph.opsets.end()) return;
   if (version->second > kVersion)
     fail<ModelError>("it uses version ", version->second,
                      " of Headrace's operators, but this Headrace reads version ", kVersion);
   const auto declares = [](const NodeDef& node) {
     const auto value = node.attributes.find("value");
-    return node.domain == kDomain && node.op == "Variable" && node.outputs.size() == 1 &&
+    return node.domain == kOwnDomain && node.op == "Variable" && node.outputs.size() == 1 &&
            value != node.attributes.end() && std::holds_alternative<Tensor>(value->second);
   };
   const auto assigns = [](const NodeDef& node) {
-    return node.domain == kDomain && node.op == "Assign" && node.inputs.size() == 2;
+    return node.domain == kOwnDomain && node.op == "Assign" && node.inputs.size() == 2;
   };
   for (const NodeDef& node : graph.nodes) {
     if (declares(node))
@@ -40,19 +39,18 @@ void variables_from_nodes(GraphDef& graph) {
     if (assigns(node)) assign_variable(graph, node.inputs[0], node.inputs[1]);
   }
   std::erase_if(graph.nodes, [&](const NodeDef& node) { return declares(node) || assigns(node); });
-  graph.opsets.erase(version);
 }
 
 GraphDef with_variables_as_nodes(GraphDef graph) {
   std::vector<NodeDef> declarations;
   for (const VariableDef& variable : graph.variables) {
-    graph.opsets[kDomain] = kVersion;
+    graph.opsets[kOwnDomain] = kVersion;
     declarations.push_back({.op = "Variable",
-                            .domain = kDomain,
+                            .domain = kOwnDomain,
                             .outputs = {variable.name},
                             .attributes = {{"value", variable.initial}}});
     if (!variable.next.empty())
-      graph.nodes.push_back({.op = "Assign", .domain = kDomain, .inputs = {variable.name, variable.next}});
+      graph.nodes.push_back({.op = "Assign", .domain = kOwnDomain, .inputs = {variable.name, variable.next}});
   }
   graph.nodes.insert(graph.nodes.begin(), declarations.begin(), declarations.end());
   graph.variables.clear();

@@ -233,13 +233,14 @@ void check_packed(const Type& packed, int64_t matrices, int64_t depth, int64_t c
 bool are_bytes(const Operands& in) { return in[0].dtype == DType::kUInt8 && in[1].dtype == DType::kInt8; }
 
 Type with_epilogue(Type result, const Epilogue& epilogue, Words words, const Operands& in) {
-  if (!are_bytes(in)) expect_same_dtype(in[0], in[1]);
+  if (!are_bytes(in) && result.dtype == in[0].dtype) expect_same_dtype(in[0], in[1]);
   if (result.dtype == DType::kInt16 || are_bytes(in)) result.dtype = DType::kInt32;
   if (words == Words::kBFloat16Pairs) result.dtype = DType::kFloat32;
   if (epilogue.bias) expect_same_dtype(result, in[2]);
   if (epilogue.rescale) result.dtype = epilogue.rescale.to;
   for (size_t i = epilogue.scale_operand(); i < epilogue.residual_operand(); ++i)
-    HR_ASSERT(in[i].dtype == DType::kFloat32 && (in[i].size() == 1 || in[i].size() == result.shape.back()));
+    HR_ASSERT(in[i].dtype == (epilogue.rescale.exact ? DType::kInt32 : DType::kFloat32) &&
+              (in[i].size() == 1 || in[i].size() == result.shape.back()));
   HR_ASSERT(in.size() == epilogue.residual_operand() + (epilogue.residual ? 1 : 0));
   if (epilogue.bias && in[2].shape != Shape{result.shape.back()}) {
     fail<ShapeError>("the bias has shape ", in[2].shape, ", but there are ", result.shape.back(),
@@ -276,7 +277,8 @@ Type conv(const Conv& attrs, const Operands& in) {
   Type w = in[1];
   if (attrs.filters_first) std::ranges::rotate(w.shape, w.shape.begin() + 1);
   HR_ASSERT(x.rank() >= 3 && attrs.groups > 0);
-  if (x.dtype != DType::kInt16 && !are_bytes(in) && attrs.packed_columns == 0) expect_float(x);
+  if (x.dtype != DType::kInt16 && !are_bytes(in) && attrs.packed_columns == 0 && !attrs.zero_code)
+    expect_float(x);
   const int64_t channels = x.shape.back(),
                 filters = attrs.packed_columns > 0 ? attrs.packed_columns : w.shape.back();
   if (channels % attrs.groups != 0 || filters % attrs.groups != 0) {
@@ -296,7 +298,8 @@ Type conv(const Conv& attrs, const Operands& in) {
                        w.shape[w.rank() - 2] * attrs.groups);
     }
   }
-  return with_epilogue(slide(attrs.window, x, filters), attrs.epilogue, attrs.words, in);
+  const Type read = {attrs.zero_code ? DType::kInt32 : x.dtype, x.shape};
+  return with_epilogue(slide(attrs.window, read, filters), attrs.epilogue, attrs.words, in);
 }
 
 Type bottleneck(const Bottleneck& attrs, const Operands& in) {
@@ -377,6 +380,22 @@ Type pack(const Packing& packing, const Type& x) {
            product(shape, packing.batch_rank, x.rank() - 1), packing.width}};
 }
 
+Type requantise(const Requantising& attrs, const Operands& in) {
+  HR_ASSERT(in[0].rank() > 0 && in[1].shape == Shape{in[0].shape.back()} && in[2].shape == in[1].shape);
+  for (const size_t i : {0, 1, 2}) expect_same_dtype(in[i], {DType::kInt32});
+  return {attrs.to, in[0].shape};
+}
+
+Type lookup(const Operands& in) {
+  if (in[0].shape != Shape(in.size() - 1, 256))
+    fail<ModelError>("its table has shape ", in[0].shape, ", but needs an axis of 256 for each operand");
+  for (size_t i = 0; i < in.size(); ++i) {
+    if (size_of(in[i].dtype) != 1) fail<ModelError>("it needs bytes, but got ", in[i].dtype);
+  }
+  HR_ASSERT(in[in.size() - 1].shape == in[1].shape);
+  return {in[0].dtype, in[1].shape};
+}
+
 Type unchecked_type(const Node& node, const Operands& in) {
   switch (node.op) {
     case Op::kInput: return node.type;
@@ -413,6 +432,8 @@ Type unchecked_type(const Node& node, const Operands& in) {
     case Op::kPack: return pack(node.get<Packing>(), in[0]);
     case Op::kTransfer: return in[0];
     case Op::kBottleneck: return bottleneck(node.get<Bottleneck>(), in);
+    case Op::kRequantise: return requantise(node.get<Requantising>(), in);
+    case Op::kLookup: return lookup(in);
     default: return elementwise(node, in);
   }
 }

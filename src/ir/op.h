@@ -105,6 +105,8 @@ enum class Op : uint8_t {
   kPack,        // Packing
   kTransfer,    // Transfer
   kBottleneck,  // Bottleneck
+  kRequantise,  // Requantising; sums [..., n], multipliers [n] and shifts [n], all int32
+  kLookup,      // table [256], a; or table [256, 256], a, b. All are bytes, and a and b have one shape
 };
 
 std::string_view name_of(Op op);
@@ -250,6 +252,13 @@ struct Norm {
 /// One entry per spatial axis. `output` is explicit, because formats round it in different ways.
 struct Window {
   Shape taps, strides, dilations, before, after, output;
+  /// Adds those of a channels-last tensor to its own, if they are all around the image.
+  bool absorb(const Margins& margins) {
+    if (margins.before[0] + margins.after[0] + margins.before.back() + margins.after.back() > 0) return false;
+    for (size_t i = 0; i < taps.size(); ++i)
+      before[i] += margins.before[i + 1], after[i] += margins.after[i + 1];
+    return true;
+  }
   void fields(auto&& f) const {
     f("taps", taps), f("strides", strides), f("dilations", dilations), f("before", before), f("after", after);
   }
@@ -265,19 +274,34 @@ struct Pool {
   }
 };
 
+/// TFLite's way from sums to codes: clamp(round(sum * multiplier * 2^(shift - 31)) + zero). Ties go away from
+/// 0.
+struct Requantising {
+  DType to;
+  int64_t zero, low, high;
+  /// The product is first rounded to 31 bits fewer, with ties going up.
+  bool rounds_twice;
+  void fields(auto&& f) const {
+    f("zero", zero), f("low", low), f("high", high), f("rounds_twice", rounds_twice);
+  }
+};
+
 /// How a back end may end a product of integers. Two operands after the bias give each column's scale and
 /// shift: v = sum * scale + shift.
 ///   To float32, the rest of the epilogue follows.
 ///   To bytes, the result is round(clamp(v)) + zero. With a residual, of bytes too, v first becomes
 ///   round(first clamp(v)) * own + residual * other + offset.
+///   With `exact`, the two operands are a kRequantise's instead.
 struct Rescale {
   /// int32 means that there is none.
   DType to = DType::kInt32;
   Bounds first;
   float own = 0, other = 0, offset = 0, zero = 0;
+  std::optional<Requantising> exact = {};
 
   explicit operator bool() const { return to != DType::kInt32; }
   void fields(auto&& f) const {
+    if (exact) return f("requantised_to", to), exact->fields(f);
     f("rescaled_to", to), first.fields(f), f("own", own), f("other", other), f("offset", offset),
         f("zero", zero);
   }
@@ -329,9 +353,12 @@ struct Conv {
   int64_t tile = 0;
   /// The weights are [filters, taps..., channels].
   bool filters_first = false;
+  /// Of a depthwise one with float weights: x is uint8 and stands for x less this, and the sums become int32.
+  std::optional<uint8_t> zero_code = {};
   void fields(auto&& f) const {
     window.fields(f), f("groups", groups), epilogue.fields(f), f("packed_columns", packed_columns),
         f("words", static_cast<int>(words)), f("tile", tile), f("filters_first", filters_first);
+    if (zero_code) f("zero_code", int64_t{*zero_code});
   }
 };
 
@@ -435,7 +462,7 @@ struct Transfer {
 using Attrs =
     std::variant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Order, Region, Margins, Along,
                  Reduction, Search, Ranking, Running, Scatter, Softmax, Norm, Pool, MatMul, Conv, Attention,
-                 RoiAlign, Recurrent, Fourier, Random, Packing, Transfer, Bottleneck>;
+                 RoiAlign, Recurrent, Fourier, Random, Packing, Transfer, Bottleneck, Requantising>;
 
 /// Calls `f(name, value)` for each field.
 void for_each_field(const Attrs& attrs, auto&& f) {

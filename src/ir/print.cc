@@ -16,9 +16,9 @@ std::string_view name_of(Op op) {
       "gather", "gather_elements", "gather_nd", "scatter", "resample",
       "reduce", "arg_max", "top_k", "cumulate", "softmax", "layer_norm",
       "pool", "matmul", "conv", "attention", "roi_align", "recurrent", "fourier", "random", "pack",
-      "transfer", "bottleneck"};
+      "transfer", "bottleneck", "requantise", "lookup"};
   // clang-format on
-  static_assert(std::size(kNames) == static_cast<size_t>(Op::kBottleneck) + 1);
+  static_assert(std::size(kNames) == static_cast<size_t>(Op::kLookup) + 1);
   return kNames[static_cast<int>(op)];
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ir/op.h"
@@ -37,6 +38,7 @@ struct Node {
   }
   /// Null unless this is a kMatMul or a kConv.
   const Epilogue* epilogue() const;
+  Epilogue* epilogue() { return const_cast<Epilogue*>(std::as_const(*this).epilogue()); }
 };
 
 /// Nodes in SSA form with known shapes. Each has one result and comes after its operands.

@@ -58,6 +58,8 @@ void evaluate(const Node& node, std::span<const Operand> inputs, void* output) {
     case Op::kRoiAlign: return reference::roi_align(node, inputs, output);
     case Op::kRecurrent: return reference::recurrent(node, inputs, output);
     case Op::kFourier: return reference::fourier(node, inputs, output);
+    case Op::kRequantise: return reference::requantise(node, inputs, output);
+    case Op::kLookup: return reference::lookup(node, inputs, output);
     case Op::kRandom:
       return random(node.get<Random>(), static_cast<const uint32_t*>(inputs[0].data),
                     static_cast<double*>(output));

@@ -38,6 +38,7 @@ inline int64_t position_in(const Shape& shape, const Index& index) {
 template <class Wide>
 Wide apply(Op op, Wide a, Wide b = {}, Wide c = {});
 double clamp(double x, const Bounds& bounds);
+int32_t requantised(int32_t sum, int32_t multiplier, int32_t shift, const Requantising& how);
 
 void elementwise(const Node& node, Operands in, void* out);
 void movement(const Node& node, Operands in, void* out);
@@ -50,5 +51,7 @@ void resample(const Node& node, Operands in, void* out);
 void roi_align(const Node& node, Operands in, void* out);
 void recurrent(const Node& node, Operands in, void* out);
 void fourier(const Node& node, Operands in, void* out);
+void requantise(const Node& node, Operands in, void* out);
+void lookup(const Node& node, Operands in, void* out);
 
 }  // namespace hr::ir::reference

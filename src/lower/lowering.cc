@@ -130,13 +130,14 @@ Axes wrap_axes(Axes axes, int64_t rank) {
 static std::vector<Lowering> collect_lowerings() {
   std::vector<Lowering> rows;
   for (Table* table :
-       {activation_lowerings,        arithmetic_lowerings, attention_lowerings,   bit_lowerings,
-        constant_lowerings,          control_lowerings,    convolution_lowerings, einsum_lowerings,
-        fused_attention_lowerings,   fused_lowerings,      indexing_lowerings,    loss_lowerings,
-        normalisation_lowerings,     pool_lowerings,       product_lowerings,     quantisation_lowerings,
-        quantised_product_lowerings, random_lowerings,     rare_lowerings,        recurrent_lowerings,
-        reduction_lowerings,         resize_lowerings,     sampling_lowerings,    scatter_lowerings,
-        selection_lowerings,         sequence_lowerings,   shape_lowerings,       signal_lowerings}) {
+       {activation_lowerings,   arithmetic_lowerings,        attention_lowerings, bit_lowerings,
+        code_lowerings,         constant_lowerings,          control_lowerings,   convolution_lowerings,
+        einsum_lowerings,       fused_attention_lowerings,   fused_lowerings,     indexing_lowerings,
+        loss_lowerings,         normalisation_lowerings,     pool_lowerings,      product_lowerings,
+        quantisation_lowerings, quantised_product_lowerings, random_lowerings,    rare_lowerings,
+        recurrent_lowerings,    reduction_lowerings,         resize_lowerings,    sampling_lowerings,
+        scatter_lowerings,      selection_lowerings,         sequence_lowerings,  shape_lowerings,
+        signal_lowerings}) {
     std::ranges::copy(table(), std::back_inserter(rows));
   }
   std::ranges::sort(rows, {}, [](const Lowering& row) { return std::tuple(row.domain, row.op, row.since); });

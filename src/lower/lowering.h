@@ -152,10 +152,10 @@ const Lowering* find_lowering(std::string_view domain, std::string_view op, int6
 
 /// The rows of each file.
 using Table = std::span<const Lowering>();
-Table activation_lowerings, arithmetic_lowerings, attention_lowerings, bit_lowerings, constant_lowerings,
-    control_lowerings, convolution_lowerings, einsum_lowerings, fused_attention_lowerings, fused_lowerings,
-    indexing_lowerings, loss_lowerings, normalisation_lowerings, pool_lowerings, product_lowerings,
-    quantisation_lowerings, quantised_product_lowerings, random_lowerings, rare_lowerings,
+Table activation_lowerings, arithmetic_lowerings, attention_lowerings, bit_lowerings, code_lowerings,
+    constant_lowerings, control_lowerings, convolution_lowerings, einsum_lowerings, fused_attention_lowerings,
+    fused_lowerings, indexing_lowerings, loss_lowerings, normalisation_lowerings, pool_lowerings,
+    product_lowerings, quantisation_lowerings, quantised_product_lowerings, random_lowerings, rare_lowerings,
     recurrent_lowerings, reduction_lowerings, resize_lowerings, sampling_lowerings, scatter_lowerings,
     selection_lowerings, sequence_lowerings, shape_lowerings, signal_lowerings;
 

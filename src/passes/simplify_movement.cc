@@ -34,12 +34,25 @@ Replacement skip_round_trip(Rewriter& b, const Node& node) {
              : std::nullopt;
 }
 
+// Zeros around an image are a window's own padding.
+Replacement absorb_padding(Rewriter& b, const Node& node) {
+  const Node* pad = b.made_by(Op::kPad, node.inputs[0]);
+  if (pad == nullptr || b.number(pad->inputs[1]) != 0 || b.type(pad->inputs[0]).size() == 0)
+    return std::nullopt;
+  Conv conv = node.get<Conv>();
+  if (!conv.window.absorb(pad->get<Margins>())) return std::nullopt;
+  Values inputs = node.inputs;
+  inputs[0] = pad->inputs[0];
+  return b.emit(Op::kConv, std::move(inputs), std::move(conv));
+}
+
 Replacement simplify(Rewriter& b, const Node& node) {
   const Value x = node.inputs[0];
   if (node.op == Op::kReshape ||
       (node.op == Op::kTranspose && moves_no_data(b.shape(x), node.get<Order>().axes))) {
     return b.reshape(x, node.type.shape);
   }
+  if (node.op == Op::kConv) return absorb_padding(b, node);
   if (const Replacement same = node.op == Op::kCast ? skip_round_trip(b, node) : std::nullopt) return same;
   return is_elementwise(node.op) ? broadcast_later(b, node) : std::nullopt;
 }

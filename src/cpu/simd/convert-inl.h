@@ -3,8 +3,6 @@
 namespace hr::cpu::HWY_NAMESPACE {
 namespace {
 
-using Words = hn::RebindToSigned<Tag>;
-
 template <class T>
 bool widen_from(const void* source, int64_t count, float* out) {
   const auto* x = static_cast<const T*>(source);

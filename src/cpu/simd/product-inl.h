@@ -194,18 +194,20 @@ void multiply_slice(const ProductBlock& block, Tile tile, int64_t columns, Op ac
   }
 }
 
+// By index, because a loop over references keeps the sums in memory.
 float spin(int64_t rounds) {
   Vec sums[12];
-  std::fill_n(sums, 12, splat(0));
+#pragma GCC unroll 12
+  for (int i = 0; i < 12; ++i) sums[i] = splat(0);
   const Vec one = splat(1), two = splat(2);
   for (; rounds > 0; --rounds) {
 #pragma GCC unroll 12
-    for (Vec& sum : sums) add_product(sum, one, two);
+    for (int i = 0; i < 12; ++i) add_product(sums[i], one, two);
   }
-  float flops = 0;
+  Vec total = splat(0);
 #pragma GCC unroll 12
-  for (const Vec sum : sums) flops += sum_of_lanes(sum);
-  return flops;
+  for (int i = 0; i < 12; ++i) total += sums[i];
+  return sum_of_lanes(total);
 }
 
 template <class Way>

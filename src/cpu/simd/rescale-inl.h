@@ -20,7 +20,7 @@ HWY_INLINE void for_each_scaled(const RescaledBlock block, const Body& body) {
 template <bool kHasResidual>
 void rescale_to_bytes(const RescaledBlock& block, const ir::Epilogue& epilogue) {
   const ir::Rescale& r = epilogue.rescale;
-  const hn::Rebind<uint8_t, Tag> bytes;
+  const Bytes bytes;
   const auto flip = hn::Set(bytes, block.is_residual_signed ? 128 : 0);
   const Vec low = splat(epilogue.bounds.low), high = splat(epilogue.bounds.high),
             first_low = splat(r.first.low), first_high = splat(r.first.high), own = splat(r.own),
@@ -33,18 +33,16 @@ void rescale_to_bytes(const RescaledBlock& block, const ir::Epilogue& epilogue) 
   const auto* const residual = static_cast<const uint8_t*>(block.residual);
   auto* const out = static_cast<uint8_t*>(block.out);
   for_each_scaled(block, [&](Vec v, int64_t at, auto lanes) HWY_ATTR {
-    uint8_t codes[kLanes] = {};
     if constexpr (kHasResidual) {
-      std::memcpy(codes, residual + at, lanes.size());
-      const Vec added = hn::ConvertTo(kTag, hn::PromoteTo(Words(), hn::Xor(hn::LoadU(bytes, codes), flip)));
+      const Vec added = hn::ConvertTo(kTag, hn::PromoteTo(Words(), hn::Xor(lanes.load(residual + at), flip)));
       v = hn::MulAdd(nearest(clamp(v, first_low, first_high)), own, hn::MulAdd(added, other, offset));
     }
-    hn::StoreU(hn::TruncateTo(bytes, hn::BitCast(bits, clamp(v, low, high) + rounder) + zero), bytes, codes);
-    std::memcpy(out + at, codes, lanes.size());
+    lanes.store(hn::TruncateTo(bytes, hn::BitCast(bits, clamp(v, low, high) + rounder) + zero), out + at);
   });
 }
 
 void rescale(const RescaledBlock& block, const ir::Epilogue& epilogue) {
+  if (epilogue.rescale.exact) return requantise(block, *epilogue.rescale.exact);
   if (epilogue.rescale.to != DType::kFloat32)
     return (block.residual != nullptr ? rescale_to_bytes<true> : rescale_to_bytes<false>)(block, epilogue);
   const auto* const residual = static_cast<const float*>(block.residual);

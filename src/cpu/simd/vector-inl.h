@@ -6,6 +6,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Tag = hn::ScalableTag<float>;
 using Vec = hn::Vec<Tag>;
+// As many integers and bytes as there are floats.
+using Words = hn::RebindToSigned<Tag>;
+using Bytes = hn::Rebind<uint8_t, Tag>;
 constexpr Tag kTag;
 constexpr int64_t kLanes = hn::MaxLanes(kTag);
 
@@ -18,6 +21,8 @@ struct Whole {
   static HWY_INLINE Vec load_or(const float* at, Vec) { return load(at); }
   static HWY_INLINE void store(Vec value, float* at) { hn::StoreU(value, kTag, at); }
   static HWY_INLINE Vec zero_rest(Vec value) { return value; }
+  static HWY_INLINE hn::Vec<Bytes> load(const uint8_t* at) { return hn::LoadU(Bytes(), at); }
+  static HWY_INLINE void store(hn::Vec<Bytes> value, uint8_t* at) { hn::StoreU(value, Bytes(), at); }
 };
 
 struct Part {
@@ -46,6 +51,24 @@ struct Part {
 #endif
   }
   HWY_INLINE Vec zero_rest(Vec value) const { return hn::IfThenElseZero(hn::FirstN(kTag, count), value); }
+  HWY_INLINE hn::Vec<Bytes> load(const uint8_t* at) const {
+#if HWY_TARGET <= HWY_AVX3
+    return hn::MaskedLoad(hn::FirstN(Bytes(), count), Bytes(), at);
+#else
+    uint8_t lanes[kLanes] = {};
+    std::memcpy(lanes, at, count);
+    return Whole::load(lanes);
+#endif
+  }
+  HWY_INLINE void store(hn::Vec<Bytes> value, uint8_t* at) const {
+#if HWY_TARGET <= HWY_AVX3
+    hn::BlendedStore(value, hn::FirstN(Bytes(), count), Bytes(), at);
+#else
+    uint8_t lanes[kLanes];
+    Whole::store(value, lanes);
+    std::memcpy(at, lanes, count);
+#endif
+  }
 };
 
 // Calls `body(index, lanes)` for each vector of `count` elements.

@@ -1,0 +1,17 @@
+// Reads a model in any of the formats, which its contents tell apart.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "graph/graph_def.h"
+
+namespace hr {
+
+/// `details` gets what a TFLite or circle file or a package holds besides its graph. Throws FileError or
+/// ModelError, and InputError for an unknown signature.
+GraphDef read_model(const std::filesystem::path& path, const std::string& signature,
+                    nlohmann::ordered_json* details = nullptr);
+/// Copies what it needs from `bytes`.
+GraphDef read_model_bytes(std::string_view bytes, const std::string& signature);
+
+}  // namespace hr

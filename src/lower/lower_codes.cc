@@ -1,0 +1,63 @@
+// Headrace's own operators, for TFLite's arithmetic on quantised data.
+#include "base/element.h"
+#include "base/fail.h"
+#include "lower/lowering.h"
+
+namespace hr::lower {
+namespace {
+
+ir::Requantising requantising_of(const Call& call) {
+  const DType to = call.dtype("to");
+  if (!is_integer(to) || bits_of(to) < 8 || bits_of(to) > 32 || to == DType::kUInt32)
+    fail<ModelError>("it cannot give ", to);
+  const auto least = static_cast<int64_t>(range_of(to).first),
+             greatest = static_cast<int64_t>(range_of(to).second);
+  const Shape range = call.integers("range", Shape{least, greatest});
+  const int64_t zero = call.integer("zero_point", 0);
+  if (range.size() != 2 || range[0] < least || range[0] > range[1] || range[1] > greatest || zero < least ||
+      zero > greatest)
+    fail<ModelError>("range ", range, " and zero point ", zero, " do not suit ", to);
+  return {to, zero, range[0], range[1], call.flag("rounds_twice")};
+}
+
+Values lower_requantise(Builder& b, const Call& call) {
+  const Shape shape = b.shape(call.input(0));
+  const Value sums = shape.empty() ? b.expand(call.input(0), 0) : call.input(0);
+  const auto by_column = [&](size_t input) {
+    return b.broadcast(call.input(input, {-1}), {b.shape(sums).back()});
+  };
+  const Values operands = {call.has(3) ? b.add(sums, by_column(3)) : sums, by_column(1), by_column(2)};
+  return {b.reshape(b.emit(Op::kRequantise, operands, requantising_of(call)), shape)};
+}
+
+Values lower_lookup(Builder& b, const Call& call) {
+  const Value table = call.input(0), x = call.input(1);
+  if (!call.has(2)) return {b.emit(Op::kLookup, {table, x})};
+  const Value y = call.input(2);
+  const Shape shape = broadcast_shapes(b.shape(x), b.shape(y));
+  // One number leaves one row or column of the table.
+  for (const int64_t axis : {0, 1}) {
+    const Value single = axis == 0 ? x : y;
+    if (b.type(single).size() != 1 || b.dtype(single) != DType::kUInt8 || b.rank(table) != 2) continue;
+    const Value line = b.gather(table, b.cast(b.reshape(single, {}), DType::kInt64), axis);
+    return {b.reshape(b.emit(Op::kLookup, {line, axis == 0 ? y : x}), shape)};
+  }
+  return {b.emit(Op::kLookup, {table, b.broadcast(x, shape), b.broadcast(y, shape)})};
+}
+
+}  // namespace
+
+std::span<const Lowering> code_lowerings() {
+  static constexpr Lowering kTable[] = {
+      {.op = "Lookup", .since = 1, .code = lower_lookup, .inputs = {2, 3}, .domain = kOwnDomain},
+      {.op = "Requantise",
+       .since = 1,
+       .code = lower_requantise,
+       .inputs = {3, 4},
+       .attributes = "range:I rounds_twice:i to:d zero_point:i",
+       .domain = kOwnDomain},
+  };
+  return kTable;
+}
+
+}  // namespace hr::lower
