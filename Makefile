@@ -56,10 +56,11 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-# make bench ONLY=models (or starts, shapes, profiling, flows or texts)
+# make bench ONLY=models (or tflite, starts, shapes, profiling, flows or texts)
 bench: build $(VENV)/has-models
 	cmake --build $(BUILD) --target flow_bench
 	$(MODELS_PYTHON) bench/exported_models.py build/models
+	$(MODELS_PYTHON) bench/keras_models.py build/models
 	$(PYTHON) bench/run.py --build $(BUILD) $(ONLY)
 
 bench-gpu: build $(VENV)/has-models

@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-PARTS = ["models", "starts", "shapes", "profiling", "flows", "texts"]
+PARTS = ["models", "tflite", "starts", "shapes", "profiling", "flows", "texts"]
 
 
 def main() -> None:
@@ -19,6 +19,7 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     import flows
     import inference
+    import litert
     import profiling
     import shapes
     import starts
@@ -29,7 +30,7 @@ def main() -> None:
     vectors = "AVX-512" if "avx512bw" in cpuinfo else "AVX2" if "avx2" in cpuinfo else "no AVX2"
     print(f"{processor.replace(', ', ', family ')}; {vectors}; {os.cpu_count()} cores")
     print(
-        ", ".join(f"{name} {version(name)}" for name in ["headrace", "onnxruntime", "openvino"]),
+        ", ".join(f"{name} {version(name)}" for name in ["headrace", "onnxruntime", "openvino", "ai-edge-litert"]),
         flush=True,
     )
 
@@ -37,6 +38,8 @@ def main() -> None:
     models = arguments.build.parent / "models"
     models.mkdir(exist_ok=True)
     matches = "models" not in parts or inference.measure(models)
+    if "tflite" in parts:
+        matches = litert.measure(models) and matches
     if "starts" in parts:
         starts.measure(models)
     if "shapes" in parts:
