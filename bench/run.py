@@ -30,7 +30,10 @@ def main() -> None:
     vectors = "AVX-512" if "avx512bw" in cpuinfo else "AVX2" if "avx2" in cpuinfo else "no AVX2"
     print(f"{processor.replace(', ', ', family ')}; {vectors}; {os.cpu_count()} cores")
     print(
-        ", ".join(f"{name} {version(name)}" for name in ["headrace", "onnxruntime", "openvino", "ai-edge-litert"]),
+        ", ".join(
+            f"{name} {version(name)}"
+            for name in ["headrace", "onnxruntime", "openvino", "ai-edge-litert"]
+        ),
         flush=True,
     )
 

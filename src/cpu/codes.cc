@@ -31,18 +31,13 @@ std::optional<Kernel> compile_lookup(const Request& request) {
   return kernel;
 }
 
-void look_up_pairs(const uint8_t* table, const uint8_t* a, const uint8_t* b, int64_t count, uint8_t* out) {
-#pragma GCC unroll 8
-  for (int64_t i = 0; i < count; ++i) out[i] = table[256 * size_t{a[i]} + b[i]];
-}
-
 void launch_lookup(const Job& job) {
   const uint8_t *table = job.in<uint8_t>(0), *a = job.in<uint8_t>(1),
                 *b = job.in<uint8_t>(job.inputs.size() - 1);
   uint8_t* const out = job.out<uint8_t>();
   job.for_ranges(job.node.type.size(), 1, [&](int64_t begin, int64_t end, std::byte*) {
     if (job.inputs.size() == 2) return job.simd.look_up(table, a + begin, end - begin, out + begin);
-    look_up_pairs(table, a + begin, b + begin, end - begin, out + begin);
+    job.simd.look_up_pairs(table, a + begin, b + begin, end - begin, out + begin);
   });
 }
 

@@ -1,7 +1,7 @@
 // Rewrites for kernels that only the CPU has.
 #pragma once
 
-#include "plan/backend.h"
+#include "cpu/prepare.h"
 
 namespace hr::cpu {
 
@@ -12,7 +12,7 @@ bool is_integer_product(const ir::Program& program, const ir::Node& node);
 ir::Program fuse_rescales(ir::Program program, const NodeFilter& is_own);
 
 /// The same for a kRequantise to bytes, which also lets a depthwise convolution read bytes.
-ir::Program fuse_requantising(ir::Program program, const NodeFilter& is_own);
+ir::Program fuse_requantising(ir::Program program, const Preparation& how);
 
 /// Joins depthwise convolutions on large images with the packed pointwise ones around them.
 ir::Program fuse_bottlenecks(ir::Program program, const NodeFilter& is_own);

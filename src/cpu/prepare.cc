@@ -26,30 +26,26 @@ Value pack(Rewriter& b, Value x, int64_t batch_rank, int64_t groups, int64_t wid
                 ir::Packing{order, batch_rank, groups, width});
 }
 
-// Joins neighbours along `axis` into words, with zeros after each of `groups` that does not fill its last.
-Value as_words(Rewriter& b, Value x, int64_t axis, int64_t groups) {
-  Shape shape = b.shape(x);
-  const int64_t parts = 4 / static_cast<int64_t>(size_of(b.dtype(x))), size = shape[axis] / groups,
-                words = ceil_div(size, parts);
-  const int64_t outer = product(shape, 0, axis) * groups, inner = product(shape, axis + 1, b.rank(x));
-  x = b.pad(b.reshape(x, {outer, size, inner}), 1, 0, words * parts - size);
-  shape[axis] = groups * words;
-  if (inner > 1) x = b.move_axis(b.reshape(x, {outer * words, parts, inner}), 1, 2);
-  return b.emit(Op::kBitCast, {x}, ir::Type{DType::kInt32, shape});
-}
-
 bool has_seven_bits(const Rewriter& b, Value x) {
   while (b.node(x).op == Op::kTranspose || b.node(x).op == Op::kReshape) x = b.node(x).inputs[0];
   const auto* literal = std::get_if<ir::Literal>(&b.node(x).attrs);
   return literal != nullptr && literal->has_seven_bits;
 }
 
+// bfloat16 halves the multiplications, but costs a pass over the input. Winograd's larger tiles save more,
+// and a convolution with few weights does too little with each pixel.
+bool gains_from_bf16(const Rewriter& b, const ir::Node& node, const Preparation& how) {
+  constexpr int64_t kFewWeights = 8 << 10;
+  const int64_t channels = b.shape(node.inputs[0]).back();
+  if (!b.is_constant(node.inputs[1]) || channels < kFewChannels) return false;
+  return node.op == Op::kMatMul || (b.type(node.inputs[1]).size() > kFewWeights &&
+                                    choose_winograd_tile(node, channels, how.are_shapes_final) < 4);
+}
+
 ir::Words words_for(const Rewriter& b, const ir::Node& node, const Preparation& how) {
   const Value w = node.inputs[1];
   if (b.dtype(w) == DType::kFloat32)
-    return how.uses_bf16 && b.is_constant(w) && b.shape(node.inputs[0]).back() >= kFewChannels
-               ? ir::Words::kBFloat16Pairs
-               : ir::Words::kFloats;
+    return how.uses_bf16 && gains_from_bf16(b, node, how) ? ir::Words::kBFloat16Pairs : ir::Words::kFloats;
   return b.dtype(w) == DType::kInt8 && (how.simd.has_exact_quads || has_seven_bits(b, w))
              ? ir::Words::kByteQuads
              : ir::Words::kInt16Pairs;
@@ -129,6 +125,17 @@ ir::Replacement split_reduction(Rewriter& b, const ir::Node& node) {
 
 }  // namespace
 
+Value as_words(ir::Builder& b, Value x, int64_t axis, int64_t groups) {
+  Shape shape = b.shape(x);
+  const int64_t parts = 4 / static_cast<int64_t>(size_of(b.dtype(x))), size = shape[axis] / groups,
+                words = ceil_div(size, parts);
+  const int64_t outer = product(shape, 0, axis) * groups, inner = product(shape, axis + 1, b.rank(x));
+  x = b.pad(b.reshape(x, {outer, size, inner}), 1, 0, words * parts - size);
+  shape[axis] = groups * words;
+  if (inner > 1) x = b.move_axis(b.reshape(x, {outer * words, parts, inner}), 1, 2);
+  return b.emit(Op::kBitCast, {x}, ir::Type{DType::kInt32, shape});
+}
+
 bool is_depthwise(const ir::Node& node, const ir::Type& x) {
   const int64_t groups = node.get<ir::Conv>().groups;
   return (x.dtype == DType::kFloat32 || node.get<ir::Conv>().zero_code) && groups > 1 &&
@@ -136,7 +143,7 @@ bool is_depthwise(const ir::Node& node, const ir::Type& x) {
 }
 
 ir::Program prepare(ir::Program program, const Preparation& how) {
-  program = ir::rewrite(fuse_rescales(fuse_requantising(std::move(program), how.is_own), how.is_own),
+  program = ir::rewrite(fuse_rescales(fuse_requantising(std::move(program), how), how.is_own),
                         [&](Rewriter& b, const ir::Node& node) -> ir::Replacement {
                           const bool widens =
                               node.epilogue() != nullptr &&

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/simd.h"
+#include "ir/builder.h"
 #include "plan/backend.h"
 
 namespace hr::cpu {
@@ -17,5 +18,8 @@ ir::Program prepare(ir::Program program, const Preparation& how);
 
 /// Whether the convolution `node` filters each channel of `x` on its own.
 bool is_depthwise(const ir::Node& node, const ir::Type& x);
+
+/// Joins neighbours along `axis` into words, with zeros after each of `groups` that does not fill its last.
+ir::Value as_words(ir::Builder& b, ir::Value x, int64_t axis, int64_t groups);
 
 }  // namespace hr::cpu

@@ -13,8 +13,6 @@ constexpr int64_t kRowBlockFloats = (192 << 10) / sizeof(float);
 constexpr int64_t kFewestRows = 8 * kTileRows, kMostRows = 24 * kTileRows;
 // About two microseconds of multiplications.
 constexpr double kSmallestTask = 100e3;
-// Sums that are rescaled wait in the scratch, this many columns at a time: a line of bytes, and whole panels.
-constexpr int64_t kRescaledColumns = 64;
 
 struct Params {
   // A matrix is one of a batch, or one group of a convolution.
@@ -110,7 +108,7 @@ std::optional<Kernel> compile(const Request& request) {
   Params p = is_matmul ? matmul_params(request) : conv_params(request);
   choose_blocks(p, request.simd.panel_width, request.threads);
   const int64_t sums =
-      request.node.epilogue()->rescale ? table_entries(p) / p.segments * kRescaledColumns : 0;
+      request.node.epilogue()->rescale ? table_entries(p) / p.segments * request.simd.panel_width : 0;
   const int64_t scratch = sums_offset(p) + sums * int64_t{sizeof(int32_t)};
   return kernel_with(p, scratch, residual_bit(*request.node.epilogue()));
 }
@@ -135,20 +133,18 @@ void multiply_and_rescale(const Job& job, void (*multiply)(const ProductBlock&),
                           int64_t column, int64_t offset, std::byte* sums) {
   const ir::Epilogue& epilogue = *job.node.epilogue();
   const size_t scale = epilogue.scale_operand(), size = size_of(job.node.type.dtype);
-  const int64_t end = column + block.columns, stride = std::exchange(block.out_stride, kRescaledColumns);
+  const RescaledBlock rescaled = {
+      .sums_stride = job.simd.panel_width,
+      .scale = job.in(scale) + column,
+      .shift = job.in(scale + 1) + column,
+      .residual = epilogue.residual ? job.in<std::byte>(scale + 2) + offset * size : nullptr,
+      .is_residual_signed = job.inputs.back().type->dtype == DType::kInt8,
+      .out = job.out<std::byte>() + offset * size,
+      .out_stride = std::exchange(block.out_stride, job.simd.panel_width)};
   block.out = reinterpret_cast<float*>(sums);
-  for (; column < end; column += kRescaledColumns, offset += kRescaledColumns) {
-    block.columns = std::min(kRescaledColumns, end - column);
-    block.finish = {epilogue.bias ? job.in(2) + column : nullptr, nullptr, {}, ir::Op::kCast};
-    multiply(block);
-    block.weights += block.columns * block.segments * block.depth;
-    job.simd.rescale(
-        {reinterpret_cast<const int32_t*>(sums), block.row_count, block.columns, kRescaledColumns,
-         job.in(scale) + column, job.in(scale + 1) + column,
-         epilogue.residual ? job.in<std::byte>(scale + 2) + offset * size : nullptr,
-         job.inputs.back().type->dtype == DType::kInt8, job.out<std::byte>() + offset * size, stride},
-        epilogue);
-  }
+  block.finish = {epilogue.bias ? job.in(2) + column : nullptr, nullptr, {}, ir::Op::kCast};
+  block.epilogue = &epilogue, block.rescaled = &rescaled;
+  multiply(block);
 }
 
 void launch(const Job& job) {

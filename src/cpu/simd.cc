@@ -37,6 +37,7 @@ HWY_BEFORE_NAMESPACE();
 #include "cpu/simd/multiply-inl.h"
 #include "cpu/simd/product-inl.h"
 #include "cpu/simd/winograd-inl.h"
+#include "cpu/simd/depthwise-inl.h"
 #include "cpu/simd/window-inl.h"
 #include "cpu/simd/rows-inl.h"
 #include "cpu/simd/attention-inl.h"
@@ -49,8 +50,10 @@ static const Simd* table() {
   static const Simd kTable = {kPanelWidth,
                               products(),
                               has_exact_quads(),
+                              HWY_TARGET == HWY_AVX3 && has_exact_quads(),
                               rescale,
                               look_up,
+                              look_up_pairs,
                               winograd_input,
                               winograd_output,
                               attention_weights,

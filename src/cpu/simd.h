@@ -23,21 +23,6 @@ struct Finish {
   ir::Op activation;
 };
 
-/// out[r][c] = finish(sum over s and k of row(r, s)[k] * weights[s * depth + k][c])
-struct ProductBlock {
-  /// [tile][segment][kTileRows]: where each segment of each row starts.
-  const float* const* rows;
-  int64_t row_count, segments, depth;
-  /// [panel][segment * depth][panel width]
-  const float* weights;
-  int64_t columns;
-  float* out;
-  int64_t out_stride;
-  Finish finish;
-  /// Added to each of `rows`.
-  int64_t row_offset = 0;
-};
-
 /// A block of an integer product's sums, and where their ir::Rescale puts them.
 struct RescaledBlock {
   const int32_t* sums;
@@ -51,6 +36,31 @@ struct RescaledBlock {
   int64_t out_stride;
 };
 
+/// Whether they are all below 1/2, as nearly all are. Only such are requantised in an epilogue.
+inline bool are_small_factors(const int32_t* multipliers, const int32_t* shifts, int64_t count) {
+  bool are_small = true;
+  for (int64_t i = 0; i < count; ++i) are_small &= multipliers[i] >= 0 && shifts[i] >= -31 && shifts[i] < 0;
+  return are_small;
+}
+
+/// out[r][c] = finish(sum over s and k of row(r, s)[k] * weights[s * depth + k][c])
+struct ProductBlock {
+  /// [tile][segment][kTileRows]: where each segment of each row starts.
+  const float* const* rows;
+  int64_t row_count, segments, depth;
+  /// [panel][segment * depth][panel width]
+  const float* weights;
+  int64_t columns;
+  float* out;
+  int64_t out_stride;
+  Finish finish;
+  /// Added to each of `rows`.
+  int64_t row_offset = 0;
+  /// With these, `out` only holds one panel's sums until they are rescaled.
+  const ir::Epilogue* epilogue = nullptr;
+  const RescaledBlock* rescaled = nullptr;
+};
+
 /// One row of a depthwise convolution's result.
 struct DepthwiseRow {
   /// [tap row][span]: the pixels of the padded input, enough for whole groups of kDepthwisePixels.
@@ -61,8 +71,9 @@ struct DepthwiseRow {
   int64_t channels, width;
   float* out;
   Finish finish;
-  /// As in ir::Conv. With one, the pixels hold bytes, and the bias and the result int32.
-  std::optional<uint8_t> zero_code = {};
+  /// Set if the pixels and the result are bytes. The bias, the multipliers and the shifts are then int32.
+  const ir::Conv* of_bytes = nullptr;
+  const float *multipliers = nullptr, *shifts = nullptr;
 };
 
 /// The products of one tile of Winograd's method, for some channels, and where its pixels go.
@@ -109,9 +120,14 @@ struct Simd {
   auto product_of(ir::Words words) const { return products[static_cast<size_t>(words)]; }
   /// If not, kByteQuads saturates unless the weights are from -64 to 64.
   bool has_exact_quads;
+  /// Whether `depthwise` takes kByteQuads: words that hold the weights of four rows of taps.
+  bool has_depthwise_quads;
   void (*rescale)(const RescaledBlock& block, const ir::Epilogue& epilogue);
   /// out[i] = table[codes[i]]
   void (*look_up)(const uint8_t* table, const uint8_t* codes, int64_t count, uint8_t* out);
+  /// out[i] = table[a[i]][b[i]]
+  void (*look_up_pairs)(const uint8_t* table, const uint8_t* a, const uint8_t* b, int64_t count,
+                        uint8_t* out);
   /// From the (tile + 2)^2 `pixels` to as many rows of `channels`, `stride` apart.
   void (*winograd_input)(int64_t tile, const float* const* pixels, int64_t channels, float* out,
                          int64_t stride);

@@ -18,13 +18,6 @@ const float* make_padding(const float** table, int64_t entries, int64_t channels
   return padding;
 }
 
-// Sums that are requantised wait in the scratch, for whole groups of pixels. About this many stay in L1.
-constexpr int64_t kWaitingSums = 2 << 10;
-
-int64_t pixels_at_once(int64_t channels) {
-  return round_up(ceil_div(kWaitingSums, channels), 2 * kDepthwisePixels);
-}
-
 std::optional<Kernel> compile_depthwise(const Request& request) {
   if (request.node.op != ir::Op::kConv || !is_depthwise(request.node, request.input(0))) return std::nullopt;
   const auto& conv = request.node.get<ir::Conv>();
@@ -32,56 +25,38 @@ std::optional<Kernel> compile_depthwise(const Request& request) {
   Geometry rows(conv.window, request.input(0).shape);
   Geometry::Axis& width = rows.axes[2];
   width = {.input = width.input, .taps = depthwise_span(width), .before = width.before};
-  const int64_t sums = conv.zero_code ? pixels_at_once(rows.channels) * rows.channels : 0;
   if (conv.zero_code) rows.channels /= sizeof(float);
-  return kernel_with(
-      rows, round_up(scratch_bytes(rows.taps(), rows.channels), kAlignment) + sums * int64_t{sizeof(int32_t)},
-      residual_bit(conv.epilogue));
-}
-
-void filter_and_requantise(const Job& job, DepthwiseRow row, int64_t offset) {
-  const ir::Epilogue& epilogue = *job.node.epilogue();
-  const int64_t step = pixels_at_once(row.channels);
-  for (int64_t left = row.width; left > 0;
-       left -= step, offset += step * row.channels, row.pixels += step * row.stride) {
-    row.width = std::min(left, step);
-    job.simd.depthwise(row);
-    job.simd.rescale({reinterpret_cast<const int32_t*>(row.out), row.width, row.channels, row.channels,
-                      job.in(epilogue.scale_operand()), job.in(epilogue.scale_operand() + 1), nullptr, false,
-                      job.out<uint8_t>() + offset, row.channels},
-                     epilogue);
-  }
+  return kernel_with(rows, scratch_bytes(rows.taps(), rows.channels), residual_bit(conv.epilogue));
 }
 
 void launch_depthwise(const Job& job) {
   const auto& rows = job.params<Geometry>();
   const auto& conv = job.node.get<ir::Conv>();
   const ir::Window& window = conv.window;
-  const int64_t width = window.output.back(), row_size = width * conv.groups, span = rows.axes[2].taps;
-  job.for_ranges(job.node.type.size() / row_size, row_size * product(window.taps) / 4,
+  const int64_t width = window.output.back(), row_floats = width * rows.channels, span = rows.axes[2].taps;
+  job.for_ranges(job.node.type.size() / (width * conv.groups), width * conv.groups * product(window.taps) / 4,
                  [&](int64_t begin, int64_t end, std::byte* scratch) {
                    auto* table = reinterpret_cast<const float**>(scratch);
-                   float* const zeros = reinterpret_cast<float*>(table + rows.taps());
+                   auto* const zeros = reinterpret_cast<float*>(table + rows.taps());
                    std::memset(zeros, conv.zero_code.value_or(0), rows.channels * sizeof(float));
-                   auto* sums = reinterpret_cast<float*>(
-                       scratch + round_up(scratch_bytes(rows.taps(), rows.channels), kAlignment));
+                   DepthwiseRow row = {table,
+                                       span,
+                                       rows.taps() / span,
+                                       window.taps.back(),
+                                       window.strides.back(),
+                                       window.dilations.back(),
+                                       job.in(1),
+                                       conv.groups,
+                                       width};
+                   if (const size_t factors = conv.epilogue.scale_operand(); conv.zero_code)
+                     row.of_bytes = &conv, row.multipliers = job.in(factors),
+                     row.shifts = job.in(factors + 1);
                    PixelCursor cursor(rows, begin);
-                   for (int64_t offset = begin * row_size; offset < end * row_size;
-                        offset += row_size, cursor.advance()) {
+                   for (int64_t offset = begin * row_floats; offset < end * row_floats;
+                        offset += row_floats, cursor.advance()) {
                      cursor.list_taps(job.in(0), zeros, table, 1);
-                     const DepthwiseRow row = {table,
-                                               span,
-                                               rows.taps() / span,
-                                               window.taps.back(),
-                                               window.strides.back(),
-                                               window.dilations.back(),
-                                               job.in(1),
-                                               conv.groups,
-                                               width,
-                                               conv.zero_code ? sums : job.out() + offset,
-                                               finish_at(job, 0, offset),
-                                               conv.zero_code};
-                     conv.zero_code ? filter_and_requantise(job, row, offset) : job.simd.depthwise(row);
+                     row.out = job.out() + offset, row.finish = finish_at(job, 0, offset);
+                     job.simd.depthwise(row);
                    }
                  });
 }

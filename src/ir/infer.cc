@@ -288,6 +288,8 @@ Type conv(const Conv& attrs, const Operands& in) {
   const int64_t taps = attrs.tile > 0 ? (attrs.tile + 2) * (attrs.tile + 2) : product(attrs.window.taps);
   if (attrs.packed_columns > 0) {
     check_packed(w, attrs.groups, taps * (channels / attrs.groups), filters / attrs.groups);
+  } else if (attrs.words == Words::kByteQuads) {
+    HR_ASSERT(w.shape == (Shape{ceil_div(attrs.window.taps[0], 4), attrs.window.taps[1], 1, channels}));
   } else if (attrs.tile > 0) {
     HR_ASSERT(w.shape == (Shape{taps, channels, filters}));
   } else {

@@ -353,7 +353,8 @@ struct Conv {
   int64_t tile = 0;
   /// The weights are [filters, taps..., channels].
   bool filters_first = false;
-  /// Of a depthwise one with float weights: x is uint8 and stands for x less this, and the sums become int32.
+  /// Of a depthwise one that is requantised: x is uint8, padded with this. With float weights it is
+  /// subtracted.
   std::optional<uint8_t> zero_code = {};
   void fields(auto&& f) const {
     window.fields(f), f("groups", groups), epilogue.fields(f), f("packed_columns", packed_columns),

@@ -30,17 +30,35 @@ Values lower_requantise(Builder& b, const Call& call) {
   return {b.reshape(b.emit(Op::kRequantise, operands, requantising_of(call)), shape)};
 }
 
+// The table that makes `x` from other bytes, if it is one of a single operand.
+const ir::Node* made_by_table(const Builder& b, Value x) {
+  return b.node(x).op == Op::kLookup && b.node(x).inputs.size() == 2 ? &b.node(x) : nullptr;
+}
+
+// Tables that follow each other are one.
+Value look_up(Builder& b, Value table, Value x) {
+  const ir::Node* inner = made_by_table(b, x);
+  return b.emit(Op::kLookup, inner != nullptr ? Values{look_up(b, table, inner->inputs[0]), inner->inputs[1]}
+                                              : Values{table, x});
+}
+
 Values lower_lookup(Builder& b, const Call& call) {
   const Value table = call.input(0), x = call.input(1);
-  if (!call.has(2)) return {b.emit(Op::kLookup, {table, x})};
+  if (!call.has(2)) return {look_up(b, table, x)};
   const Value y = call.input(2);
   const Shape shape = broadcast_shapes(b.shape(x), b.shape(y));
+  // Both may be functions of the same bytes, as in x * sigmoid(x).
+  const auto split = [&](Value v) {
+    return made_by_table(b, v) != nullptr ? b.node(v).inputs : Values{b.iota(DType::kUInt8, 256), v};
+  };
+  if (const Values first = split(x), second = split(y); first[1] == second[1])
+    return {b.emit(Op::kLookup, {b.emit(Op::kLookup, {table, first[0], second[0]}), first[1]})};
   // One number leaves one row or column of the table.
   for (const int64_t axis : {0, 1}) {
     const Value single = axis == 0 ? x : y;
     if (b.type(single).size() != 1 || b.dtype(single) != DType::kUInt8 || b.rank(table) != 2) continue;
     const Value line = b.gather(table, b.cast(b.reshape(single, {}), DType::kInt64), axis);
-    return {b.reshape(b.emit(Op::kLookup, {line, axis == 0 ? y : x}), shape)};
+    return {b.reshape(look_up(b, line, axis == 0 ? y : x), shape)};
   }
   return {b.emit(Op::kLookup, {table, b.broadcast(x, shape), b.broadcast(y, shape)})};
 }

@@ -25,6 +25,11 @@ Value per_row(Builder& b, Value x) {
   return !x || b.rank(x) != 1 ? x : b.type(x).size() == 1 ? b.reshape(x, {}) : b.expand(x, 1);
 }
 
+// ONNX has one zero point for all images. TFLite's dynamic quantisation has one for each.
+Value per_image(Builder& b, Value zero, int64_t rank) {
+  return b.type(zero).size() == 1 ? b.reshape(zero, {}) : along(b, zero, 0, rank);
+}
+
 bool is_all_zero(const Builder& b, Value x) {
   if (!x || !b.is_constant(x) || b.type(x).size() > 1 << 16) return !x;
   const Tensor tensor = b.contents(x);
@@ -67,7 +72,7 @@ Value integer_conv(Builder& b, const Call& call, Value x, Value x_zero, Value w,
           is_depthwise || depth > kDeepestBytes ? std::nullopt : ByteFactors::from(b, x, x_zero, w, w_zero))
     return convolve(b, call, bytes->x, w, bytes->bias(b, w, axis_range(1, rank)), bytes->zero);
   const DType working = is_depthwise && depth <= kDeepestExactSum ? DType::kFloat32 : DType::kInt16;
-  return convolve(b, call, centred(b, x, x_zero ? b.reshape(x_zero, {}) : x_zero, working),
+  return convolve(b, call, centred(b, x, x_zero ? per_image(b, x_zero, rank) : x_zero, working),
                   centred(b, w, w_zero ? along(b, w_zero, 0, rank) : w_zero, working));
 }
 

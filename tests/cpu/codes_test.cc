@@ -83,8 +83,10 @@ TEST_F(Codes, DepthwiseConvolutionsReadBytes) {
         square_window(b.shape(x), taps, random.between(1, 2), 1, random.between(0, 2), 1);
     x = b.cast(x, DType::kFloat32);
     if (zero != 0) x = b.sub(x, b.scalar_like(x, zero));
-    const Value sums = b.emit(Op::kConv, {x, numbers({taps, taps, 1, channels}, DType::kFloat32, -255, 255)},
-                              ir::Conv{window, channels});
+    const Value w =
+        b.cast(numbers({taps, taps, 1, channels}, round % 3 == 0 ? DType::kInt16 : DType::kInt8, -128, 127),
+               DType::kFloat32);
+    const Value sums = b.emit(Op::kConv, {x, w}, ir::Conv{window, channels});
     expect_last(requantised(biased(b.cast(sums, DType::kInt32)), -11, -8), "depthwise");
   }
 }

@@ -27,7 +27,7 @@ def test_a_missing_file(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"nothing\.onnx") as caught:
         hr.Model(tmp_path / "nothing.onnx")
     assert isinstance(caught.value, hr.Error)
-    with pytest.raises(hr.Error, match="Is a directory"):
+    with pytest.raises(hr.Error, match="it is a folder"):
         hr.Model(tmp_path)
 
 
@@ -46,7 +46,7 @@ def zipped():
         (zipped(), "PyTorch"),
         (pickle.dumps({}), "PyTorch"),
         (b"\x02\0\0\0\0\0\0\0{}", "safetensors"),
-        (b"just some words", 'not an ONNX model: it starts with "just some'),
+        (b"just some words", 'not an ONNX, TFLite or circle model: it starts with "just some'),
     ],
     ids=range(7),
 )

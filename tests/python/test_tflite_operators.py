@@ -209,7 +209,7 @@ def test_shapes(x):
     check("PADV2", fed(x), fed(margins), x.dtype.type([7]))
     check("MIRROR_PAD", fed(x), margins, mode=0)
     check("MIRROR_PAD", fed(x), margins + 1, mode=1)
-    check("SLICE", fed(x), i32(1, 0, 1), i32(1, -1, 2))
+    check("SLICE", fed(x), i32(1, 0, 1), i32(1, -1, 2), out=made(**like))
     check("MATRIX_DIAG", fed(x))
     check("MATRIX_SET_DIAG", fed(x), fed(-x[..., 0]))
 

@@ -155,6 +155,16 @@ def test_functions(dtype):
             check("RSQRT", codes(dtype, scale=scale, offset=-128), out=result(dtype), tolerance=1)
 
 
+@bytes_types
+def test_functions_of_one_tensor_share_a_table(dtype, tmp_path, command):
+    file, x = File(), codes(dtype)
+    gate = file.op("LOGISTIC", x, out=result(dtype, 1 / 256, -128))
+    y = file.op("MUL", x, gate, out=result(dtype))
+    assert_matches_litert(file.outputs(file.op("SUB", y, file.op("RELU", x), out=result(dtype))))
+    (tmp_path / "model").write_bytes(file.bytes())
+    assert command("inspect", "model", "--plan").stdout.count("lookup:") == 1
+
+
 @all_types
 def test_conversions(dtype):
     check("DEQUANTIZE", codes(dtype), out=made())
@@ -213,7 +223,8 @@ def test_int8_weights_in_float_models(asymmetric):
 
     check("FULLY_CONNECTED", x, weights(5, 16), normal(5), **option)
     check("BATCH_MATMUL", fed(x.data[0]), weights(16, 5, scales=False), **option)
-    check("CONV_2D", x, weights(5, 3, 3, 16), normal(5), **window())
+    for images in [x, fed(x.data[:1] + 1)]:
+        check("CONV_2D", images, weights(5, 3, 3, 16), normal(5), **window())
     check(
         "DEPTHWISE_CONV_2D",
         x,

@@ -83,7 +83,7 @@ void multiply_tile(const Tile& tile) {
   // The lines of the result are far apart and cold, and a store that waits for one holds up the next tile.
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
-    if (i % kVectors * kLanes % kLineFloats == 0)
+    if (!Way::kIsInteger && i % kVectors * kLanes % kLineFloats == 0)
       __builtin_prefetch(tile.out + i / kVectors * tile.stride + i % kVectors * kLanes, 1);
   }
   const float *weights = tile.weights, *prefetch = tile.prefetch;
@@ -146,9 +146,65 @@ const TileFunction* tiles_for(int64_t columns) {
   return &kTable[((columns - 1) / kLanes * 2 + (columns % kLanes != 0 ? 1 : 0)) * kTileRows];
 }
 
+// Ends each tile of a panel of integer sums, while it is in L1.
+class PanelRescaler {
+ public:
+  PanelRescaler(const ProductBlock& block, int64_t column, int64_t columns)
+      : epilogue_(*block.epilogue),
+        rest_(*block.rescaled),
+        size_(epilogue_.rescale.to == DType::kFloat32 ? sizeof(float) : 1) {
+    rest_.columns = columns, rest_.scale += column, rest_.shift += column;
+    advance(column);
+    if (!epilogue_.rescale.exact) return;
+    for_each_vector(columns, [&](int64_t i, auto lanes) HWY_ATTR {
+      requantisers_[i / kLanes] = {*epilogue_.rescale.exact, lanes.load(rest_.scale + i),
+                                   lanes.load(rest_.shift + i)};
+    });
+  }
+
+  /// The lines of the next tile's result are far apart and cold.
+  void prefetch() const {
+    for (int64_t at = 0, row = 0; row < kTileRows; ++row, at += rest_.out_stride * size_) {
+      __builtin_prefetch(static_cast<const char*>(rest_.out) + at, 1);
+      if (rest_.residual != nullptr) __builtin_prefetch(static_cast<const char*>(rest_.residual) + at);
+    }
+  }
+
+  HWY_NOINLINE void operator()(const float* sums, int64_t rows) {
+    rest_.sums = reinterpret_cast<const int32_t*>(sums), rest_.rows = rows;
+    if (epilogue_.rescale.exact) {
+      for_each_vector(rest_.columns, [&](int64_t i, auto lanes) HWY_ATTR {
+        requantise_columns(rest_, requantisers_[i / kLanes], i, lanes);
+      });
+    } else {
+      rescale(rest_, epilogue_);
+    }
+    advance(rows * rest_.out_stride);
+    prefetch();
+  }
+
+ private:
+  void advance(int64_t count) {
+    rest_.out = static_cast<char*>(rest_.out) + count * size_;
+    if (rest_.residual != nullptr) rest_.residual = static_cast<const char*>(rest_.residual) + count * size_;
+  }
+
+  Requantiser requantisers_[kPanelVectors];
+  const ir::Epilogue& epilogue_;
+  RescaledBlock rest_;
+  int64_t size_;
+};
+
+// Goes on to the next tile. Sums that are done with in one slice all take the same place.
+HWY_INLINE void end_tile(Tile& tile, int64_t rows, PanelRescaler* rescaler) {
+  if (rescaler != nullptr) (*rescaler)(tile.out, rows);
+  if (rescaler == nullptr || tile.start != nullptr) tile.out += rows * tile.stride;
+  if (tile.start != nullptr) tile.start += rows * tile.stride;
+}
+
 // Takes the block over a slice of a whole panel, by a way that pairs words. Its registers hold half a tile.
 template <class Way>
-void multiply_slice_in_pairs(const ProductBlock& block, Tile tile) {
+void multiply_slice_in_pairs(const ProductBlock& block, Tile tile, PanelRescaler* rescaler) {
   static constexpr TileFunction kFunctions[] = {multiply_tile<Way, 1, kPanelVectors, false>,
                                                 multiply_tile<Way, 2, kPanelVectors, false>,
                                                 multiply_tile<Way, 3, kPanelVectors, false>};
@@ -166,20 +222,21 @@ void multiply_slice_in_pairs(const ProductBlock& block, Tile tile) {
   const int64_t slice_floats = tile.segments * tile.depth * kPanelWidth;
   for (int64_t row = 0, pass = 0; row < block.row_count; row += Way::kRows, ++pass) {
     tile.prefetch = tile.weights + slice_floats + pass % 4 * (slice_floats / 4);
-    kFunctions[std::min<int64_t>(Way::kRows, block.row_count - row) - 1](tile);
+    const int64_t rows = std::min<int64_t>(Way::kRows, block.row_count - row);
+    kFunctions[rows - 1](tile);
     tile.rows += pass % 2 == 0 ? Way::kRows : block.segments * kTileRows - Way::kRows;
-    tile.out += Way::kRows * tile.stride;
-    if (tile.start != nullptr) tile.start += Way::kRows * tile.stride;
+    end_tile(tile, rows, rescaler);
   }
 }
 
 // Takes every tile of the block over the slice that `tile` describes.
 template <class Way>
-void multiply_slice(const ProductBlock& block, Tile tile, int64_t columns, Op activation) {
+void multiply_slice(const ProductBlock& block, Tile tile, int64_t columns, Op activation,
+                    PanelRescaler* rescaler) {
 #if HWY_TARGET == HWY_AVX2
   // Few rows would not pay for looking through the weights.
   if (std::is_same_v<Way, ByteQuads> && columns == kPanelWidth && block.row_count >= 3 * kTileRows)
-    return multiply_slice_in_pairs<PairedByteQuads>(block, tile);
+    return multiply_slice_in_pairs<PairedByteQuads>(block, tile, rescaler);
 #endif
   const TileFunction* functions = tiles_for<Way>(columns);
   const int64_t slice_floats = tile.segments * tile.depth * kPanelWidth;
@@ -189,8 +246,7 @@ void multiply_slice(const ProductBlock& block, Tile tile, int64_t columns, Op ac
     functions[rows - 1](tile);
     if (activation != Op::kCast) activate(activation, tile.out, rows, tile.stride, columns, tile.out);
     tile.rows += block.segments * kTileRows;
-    tile.out += kTileRows * tile.stride;
-    if (tile.start != nullptr) tile.start += kTileRows * tile.stride;
+    end_tile(tile, rows, rescaler);
   }
 }
 
@@ -222,7 +278,7 @@ void product(const ProductBlock& block) {
     const int64_t columns = std::min(kPanelWidth, block.columns - column);
     Tile tile = {.bias = finish.bias != nullptr ? finish.bias + column : nullptr,
                  .start = finish.residual != nullptr ? finish.residual + column : nullptr,
-                 .out = block.out + column,
+                 .out = block.rescaled != nullptr ? block.out : block.out + column,
                  .stride = block.out_stride,
                  .last_lanes = (columns - 1) % kLanes + 1};
     for (int64_t segment = 0; segment < block.segments; segment += segments) {
@@ -235,7 +291,12 @@ void product(const ProductBlock& block) {
         tile.first += block.row_offset;
         tile.weights = weights;
         tile.bounds = is_last ? finish.bounds : ir::Bounds();
-        multiply_slice<Way>(block, tile, columns, is_last ? finish.activation : Op::kCast);
+        if (Way::kIsInteger && is_last && block.rescaled != nullptr) {
+          PanelRescaler rescaler(block, column, columns);
+          multiply_slice<Way>(block, tile, columns, Op::kCast, &rescaler);
+        } else {
+          multiply_slice<Way>(block, tile, columns, is_last ? finish.activation : Op::kCast, nullptr);
+        }
         weights += tile.segments * tile.depth * kPanelWidth;
         tile.bias = nullptr;
         tile.start = tile.out;

@@ -28,8 +28,7 @@ void rescale_to_bytes(const RescaledBlock& block, const ir::Epilogue& epilogue) 
             offset = splat(block.is_residual_signed ? r.offset - 128 * r.other : r.offset);
   // Adding this rounds to a whole number, and leaves that in the low bits.
   const Vec rounder = splat(0x1.8p23F);
-  const hn::RebindToUnsigned<Tag> bits;
-  const auto zero = hn::Set(bits, static_cast<uint8_t>(static_cast<int>(r.zero)));
+  const auto zero = hn::Set(bytes, static_cast<uint8_t>(static_cast<int>(r.zero)));
   const auto* const residual = static_cast<const uint8_t*>(block.residual);
   auto* const out = static_cast<uint8_t*>(block.out);
   for_each_scaled(block, [&](Vec v, int64_t at, auto lanes) HWY_ATTR {
@@ -37,7 +36,7 @@ void rescale_to_bytes(const RescaledBlock& block, const ir::Epilogue& epilogue) 
       const Vec added = hn::ConvertTo(kTag, hn::PromoteTo(Words(), hn::Xor(lanes.load(residual + at), flip)));
       v = hn::MulAdd(nearest(clamp(v, first_low, first_high)), own, hn::MulAdd(added, other, offset));
     }
-    lanes.store(hn::TruncateTo(bytes, hn::BitCast(bits, clamp(v, low, high) + rounder) + zero), out + at);
+    lanes.store(low_bytes(hn::BitCast(Words(), clamp(v, low, high) + rounder)) + zero, out + at);
   });
 }
 

@@ -89,7 +89,7 @@ FixedPoint::FixedPoint(double factor) {
   if (!std::isfinite(factor)) fail<ModelError>("its scales are out of range");
   int64_t rounded = std::llround(std::frexp(factor, &shift) * 0x1p31);
   if (rounded == int64_t{1} << 31) rounded /= 2, ++shift;
-  if (shift < -31) rounded = shift = 0;
+  if (shift < -31) rounded = 0, shift = -31;
   if (shift > 30) rounded = INT32_MAX, shift = 30;
   multiplier = static_cast<int32_t>(rounded);
 }
@@ -143,20 +143,20 @@ Value map_real(const Call& call, size_t count, const Pointwise& function) {
 
 DynamicCodes::DynamicCodes(const Value& x, const Axes& axes, bool is_asymmetric) {
   // A row of zeros gets any scale.
-  const auto or_one = [](const Value& range) {
-    return where(less(range.constant_like(0), range), range, range.constant_like(1));
+  const auto or_one = [](const Value& end, const Value& range) {
+    return where(less(range.constant_like(0), range), end, range.constant_like(1));
   };
   if (!is_asymmetric) {
-    const Value range = or_one(reduce("Max", op("Abs", {x}), axes));
+    const Value largest = reduce("Max", op("Abs", {x}), axes), range = or_one(largest, largest);
     scale = range / 127;
     steps = clamp(round_away(x * (127 / range)), -127, 127);
     return;
   }
-  const Value below = cast(at_least(-reduce("Min", x, axes), 0), DType::kFloat64),
-              above = cast(at_least(reduce("Max", x, axes), 0), DType::kFloat64);
-  const Value exact = or_one(above + below) / 255;
+  const Value below = at_least(-reduce("Min", x, axes), 0), above = at_least(reduce("Max", x, axes), 0);
+  const Value wide = cast(below, DType::kFloat64),
+              exact = (cast(or_one(above, above + below), DType::kFloat64) + wide) / 255;
   scale = cast(exact, DType::kFloat32);
-  zero = cast(clamp(round_away(below / exact - 128), -128, 127), DType::kFloat32);
+  zero = -cast(op("Floor", {128.5 - wide / exact}), DType::kFloat32);
   steps = clamp(round_away(zero + x * (1 / scale)), -128, 127);
 }
 
@@ -184,8 +184,7 @@ Value project(const Call& call, const Value& x, size_t weights, bool is_asymmetr
   const DynamicCodes codes(x, {-1}, is_asymmetric);
   // Old converters call these weights uint8, but store int8.
   const Value matrix = transpose(cast(call.stored(weights), DType::kInt8), {1, 0});
-  Value sums =
-      op("MatMulInteger", {cast(codes.steps + 128, DType::kUInt8), matrix, Tensor::scalar<uint8_t>(128)});
+  Value sums = op("MatMulInteger", {codes.bytes(), matrix, Tensor::scalar<uint8_t>(128)});
   sums = cast(sums, DType::kFloat32);
   if (is_asymmetric) sums = sums - codes.zero * pick(reduce("Sum", cast(matrix, DType::kFloat32), {0}), 0);
   return sums * codes.scale * constant(x, Tensor::of(quantisation_of(w).scales));

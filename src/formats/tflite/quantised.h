@@ -65,6 +65,8 @@ Value map_real(const Call& call, size_t count, const Pointwise& function);
 struct DynamicCodes {
   DynamicCodes(const Value& x, const Axes& axes, bool is_asymmetric);
   Value real() const { return (is_given(zero) ? steps - zero : steps) * scale; }
+  /// The steps as uint8, 128 larger. The clamp changes nothing, but shows that the cast is safe.
+  Value bytes() const { return cast(clamp(steps + 128, 0, 255), DType::kUInt8); }
 
   /// All are float32. There may be no zero point.
   Value steps, zero, scale;

@@ -25,8 +25,10 @@ struct Factors {
            Grid(call.tensor(x)).scale;
   }
 
-  std::vector<float> scales(const Call& call) const {
-    return call.tensor(weights).spec.quantisation.value_or(Quantisation{{1}}).scales;
+  const std::vector<float>& scales(const Call& call) const {
+    static const std::vector<float> kPlain = {1};
+    const std::optional<Quantisation>& grid = call.tensor(weights).spec.quantisation;
+    return grid ? grid->scales : kPlain;
   }
 
   Value finish_real(const Call& call, const Value& y, Activation activation) const {
@@ -83,12 +85,24 @@ Attributes attributes_of(const Call& call, const Convolution& conv) {
 Values convolve(const Call& call, const Convolution& conv) {
   const Factors factors;
   const int64_t rank = std::ssize(conv.order);
-  if (factors.are_bytes(call)) {
-    const Value sums = op("ConvInteger",
-                          {channels_first(call[0], rank), transpose(call.stored(1), conv.order),
-                           Grid(call.tensor(0)).zero_code(), zero_of_weights(call.tensor(1))},
-                          attributes_of(call, conv));
-    return {factors.finish_convolution(call, channels_last(sums, rank), conv.activation)};
+  const auto integer_sums = [&](const Value& x, const Argument& zero) {
+    const Value w = transpose(call.stored(1), conv.order);
+    return channels_last(
+        op("ConvInteger", {channels_first(x, rank), w, zero, zero_of_weights(call.tensor(1))},
+           attributes_of(call, conv)),
+        rank);
+  };
+  if (factors.are_bytes(call))
+    return {factors.finish_convolution(call, integer_sums(call[0], Grid(call.tensor(0)).zero_code()),
+                                       conv.activation)};
+  if (is_hybrid(call, 0, 1) && conv.groups == 1 && call.tensor(1).spec.dtype == DType::kInt8) {
+    const DynamicCodes codes(call[0], axis_range(1, rank), conv.quantises_asymmetrically);
+    const Value sums = is_given(codes.zero)
+                           ? integer_sums(codes.bytes(), flat(cast(codes.zero + 128, DType::kUInt8)))
+                           : integer_sums(codes.bytes(), Tensor::scalar<uint8_t>(128));
+    const Value scaled =
+        cast(sums, DType::kFloat32) * constant(sums, Tensor::of(factors.scales(call))) * codes.scale;
+    return {factors.finish_real(call, scaled, conv.activation)};
   }
   const Value x = factors.real_images(call, conv.quantises_asymmetrically);
   const Value y = op("Conv",
