@@ -72,7 +72,8 @@ Attributes attributes_of(const Call& call, const Convolution& conv) {
   Attributes attributes = {{"strides", conv.strides}, {"dilations", conv.dilations}, {"group", conv.groups}};
   const size_t count = conv.strides.size();
   if (!keeps_size(call)) return attributes;
-  if (conv.dilations == Shape(count, 1) || conv.strides != Shape(count, 1))
+  const auto are_ones = [](const Shape& steps) { return std::ranges::count(steps, 1) == std::ssize(steps); };
+  if (are_ones(conv.dilations) || !are_ones(conv.strides))
     return attributes["auto_pad"] = "SAME_UPPER", attributes;
   Shape pads(2 * count);
   for (size_t i = 0; i < count; ++i) {
