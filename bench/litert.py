@@ -37,7 +37,7 @@ def compare(path: Path) -> tuple[list[str], bool]:
     exact = litert_runner(path, x, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)()
     (actual,), row = hr.Model(path).run([x]), []
     for threads in [1, THREADS]:
-        runs = {
+        runs: dict[str, Callable[[], Any]] = {
             "Headrace": functools.partial(hr.Model(path, threads=threads).run, [x]),
             "LiteRT": litert_runner(path, x, num_threads=threads),
         }

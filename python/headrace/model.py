@@ -107,7 +107,7 @@ class Model:
             raise InputError("placement maps the names or operator types of nodes to devices")
         entry = signature_key(signature)
         if isinstance(source, bytes | bytearray | memoryview):
-            source, data = Graph(), bytes(source)
+            data, source = bytes(source), Graph()
             source._core, entry = _core.Graph.from_bytes(data, entry), ""
         options = _core.ModelOptions(
             cap, *cache, cores, _core.Precision[precision], device, dict(places), entry

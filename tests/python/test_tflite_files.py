@@ -41,8 +41,15 @@ def network():
     x = file.op(
         "CONV_2D", x, normal(40, 3, 3, 3), normal(40), out=made(**like), **window(SAME, (2, 2))
     )
-    y = file.op("DEPTHWISE_CONV_2D", x, normal(1, 3, 3, 40), normal(40), out=made(**like), **window(SAME, (1, 1), (2, 2)),
-                fused_activation_function=RELU)  # fmt: skip
+    y = file.op(
+        "DEPTHWISE_CONV_2D",
+        x,
+        normal(1, 3, 3, 40),
+        normal(40),
+        out=made(**like),
+        **window(SAME, (1, 1), (2, 2)),
+        fused_activation_function=RELU,
+    )
     y = file.op(
         "MAX_POOL_2D",
         file.op("ADD", x, y),
@@ -163,8 +170,19 @@ def test_circles_gru(time_major):
 
 def test_inspect_shows_training_metadata(tmp_path, command):
     adam = Table(*np.float32([0.01, 0.9, 0.999, 1e-7]))
-    training = Table(np.int32(1), np.int8(1), np.int8(2), adam, np.int8(1), np.int8(2), Table(np.int8(1)),
-                     np.int32(5), np.int32(32), np.int8(1), i32(4, 6))  # fmt: skip
+    training = Table(
+        np.int32(1),
+        np.int8(1),
+        np.int8(2),
+        adam,
+        np.int8(1),
+        np.int8(2),
+        Table(np.int8(1)),
+        np.int32(5),
+        np.int32(32),
+        np.int8(1),
+        i32(4, 6),
+    )
     builder, file = flatbuffers.Builder(0), network()
     builder.Finish(training.Pack(builder), b"CTR0")
     file.model.metadata = [schema.MetadataT("CIRCLE_TRAINING", len(file.model.buffers))]
@@ -173,10 +191,18 @@ def test_inspect_shows_training_metadata(tmp_path, command):
     shown = json.loads(command("inspect", "model", "--json").stdout)
     assert shown["format"] == "circle"
     assert shown["training"] == {
-        "optimizer": "adam", "learning_rate": 0.01, "beta_1": 0.9, "beta_2": 0.999, "epsilon": 1e-7,
-        "loss": "categorical_crossentropy", "from_logits": True, "loss_reduction": "sum",
-        "epochs": 5, "batch_size": 32, "trainable_ops": [4, 6],
-    }  # fmt: skip
+        "optimizer": "adam",
+        "learning_rate": 0.01,
+        "beta_1": 0.9,
+        "beta_2": 0.999,
+        "epsilon": 1e-7,
+        "loss": "categorical_crossentropy",
+        "from_logits": True,
+        "loss_reduction": "sum",
+        "epochs": 5,
+        "batch_size": 32,
+        "trainable_ops": [4, 6],
+    }
     assert "training     optimizer adam, learning_rate 0.01" in command("inspect", "model").stdout
 
 

@@ -32,8 +32,30 @@ each = pytest.mark.parametrize
 
 @each(
     "op",
-    "ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH L2_NORMALIZATION LOGISTIC LOG_SOFTMAX NEG RELU "
-    "RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND SIGN SIN SQUARE TANH ZEROS_LIKE".split(),
+    [
+        "ABS",
+        "CEIL",
+        "COS",
+        "ELU",
+        "EXP",
+        "FLOOR",
+        "GELU",
+        "HARD_SWISH",
+        "L2_NORMALIZATION",
+        "LOGISTIC",
+        "LOG_SOFTMAX",
+        "NEG",
+        "RELU",
+        "RELU6",
+        "RELU_0_TO_1",
+        "RELU_N1_TO_1",
+        "ROUND",
+        "SIGN",
+        "SIN",
+        "SQUARE",
+        "TANH",
+        "ZEROS_LIKE",
+    ],
 )
 def test_functions(op):
     check(op, fed(X * 4))
@@ -65,7 +87,7 @@ def test_arithmetic(op, activation):
     check(op, fed(WHOLE), DIVISORS, fused_activation_function=activation)
 
 
-@each("op", "MAXIMUM MINIMUM FLOOR_DIV FLOOR_MOD SQUARED_DIFFERENCE".split())
+@each("op", ["MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD", "SQUARED_DIFFERENCE"])
 def test_other_arithmetic(op):
     check(op, fed(X), fed(Y))
     check(op, fed(WHOLE), fed(DIVISORS))
@@ -81,7 +103,7 @@ def test_powers_angles_and_bits():
         check("RIGHT_SHIFT", fed(WHOLE.astype(dtype)), fed(np.array([0, 1, 3, 99], dtype)))
 
 
-@each("op", "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL".split())
+@each("op", ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"])
 def test_comparisons(op):
     check(op, fed(np.round(X)), fed(np.round(Y)), out=made(bool))
     check(op, fed(WHOLE.astype(np.int64)), DIVISORS.astype(np.int64), out=made(bool))
@@ -166,7 +188,7 @@ def test_blocks():
     check("BATCH_TO_SPACE_ND", fed(x), i32(2, 2), margins)
 
 
-@each("op", "SUM MEAN REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL".split())
+@each("op", ["SUM", "MEAN", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ANY", "REDUCE_ALL"])
 @each("keep", [False, True])
 def test_reductions(op, keep):
     for x in [FLAGS] if op[-3:] in ("ANY", "ALL") else [X, WHOLE % 3]:

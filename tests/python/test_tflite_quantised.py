@@ -122,7 +122,7 @@ def test_arithmetic(dtype, op, activation):
 @bytes_types
 def test_other_pairs(dtype):
     x, y = codes(dtype, 30, 40), codes(dtype, 30, 40, scale=0.02, offset=30, seed=1)
-    for op in "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL".split():
+    for op in ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]:
         check(op, x, y, out=made(bool))
     for op in ["MAXIMUM", "MINIMUM"]:
         check(op, x, codes(dtype, 40, seed=1))

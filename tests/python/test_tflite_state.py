@@ -1,6 +1,6 @@
 """TFLite's recurrent operators, control flow, variables and signatures, beside LiteRT."""
 
-from itertools import count, product
+from itertools import count
 
 import numpy as np
 import pytest
@@ -135,8 +135,18 @@ def test_an_integer_lstm_gives_the_same_codes(features):
         state(BATCH, CELLS, dtype=np.int16, scale=2**-12),
     )
     inner = [*(made(np.int16, 2**-12) for _ in range(4)), made(np.int8, **grid)]
-    check("UNIDIRECTIONAL_SEQUENCE_LSTM", x, *lstm_weights(make, features), *states, *[None] * 4, intermediates=inner,
-          out=made(np.int8, **grid), fused_activation_function=TANH, cell_clip=3.0, runs=2)  # fmt: skip
+    check(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        x,
+        *lstm_weights(make, features),
+        *states,
+        *[None] * 4,
+        intermediates=inner,
+        out=made(np.int8, **grid),
+        fused_activation_function=TANH,
+        cell_clip=3.0,
+        runs=2,
+    )
 
 
 def test_an_integer_svdf_gives_the_same_codes():
