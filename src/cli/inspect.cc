@@ -32,7 +32,7 @@ void print_details(const Json& details) {
   for (const auto& [key, value] : details.items()) {
     if (key == "models") {
       std::ranges::for_each(value, print_details);
-    } else if (!value.empty() && value != "") {
+    } else if (!value.empty() && value.dump() != R"("")") {
       const auto plain = [](const Json& json) {
         return printable(json.is_string() ? json.get<std::string>() : to_text(json));
       };

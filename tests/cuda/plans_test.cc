@@ -57,7 +57,8 @@ TEST(CudaPlans, BadDataNamesItsNodeAndCostsOnlyThatRun) {
   b.set_origin(4);
   const Value picked = b.gather(b.constant(Tensor::of<int64_t>({10, 20, 30})), numbers, 0);
   b.set_origin(7);
-  Compiled compiled(std::move(b).finish({b.div(picked, numbers)}));
+  const ir::Value quotient = b.div(picked, numbers);
+  Compiled compiled(std::move(b).finish({quotient}));
   const auto run = [&](int64_t second) { return compiled.run({Tensor::of<int64_t>({1, second})})[0]; };
   for (int round = 0; round < 2; ++round) {
     EXPECT_THAT([&] { run(int64_t{1} << 32); },
@@ -72,9 +73,8 @@ TEST(CudaPlans, OtherSizesUseTheSameMachineCode) {
   const auto binaries_for = [](int64_t length) {
     TestBuilder b;
     const Value x = b.add(b.next_input({3, length, 8}), b.weights({8}));
-    return Compiled(std::move(b).finish({b.emit(Op::kSoftmax, {x}, ir::Softmax{})}))
-        .plan()
-        .device_code.binaries;
+    const ir::Value y = b.emit(Op::kSoftmax, {x}, ir::Softmax{});
+    return Compiled(std::move(b).finish({y})).plan().device_code.binaries;
   };
   EXPECT_EQ(binaries_for(5).size(), 2);
   EXPECT_EQ(binaries_for(5), binaries_for(1234));

@@ -150,7 +150,8 @@ ir::Program attention_of(const Heads& h, bool is_masked) {
                                     b.scalar(DType::kFloat32, -INFINITY)));
   }
   const Value y = b.matmul(b.emit(Op::kSoftmax, {scores}, ir::Softmax{}), project(x, h.width, {0, 2, 1, 3}));
-  return ir::run_passes(std::move(b).finish({b.transpose(y, {0, 2, 1, 3})}), ir::standard_passes());
+  const ir::Value by_token = b.transpose(y, {0, 2, 1, 3});
+  return ir::run_passes(std::move(b).finish({by_token}), ir::standard_passes());
 }
 
 TEST(CudaAttention, MatchesAtRaggedSizes) {

@@ -73,7 +73,7 @@ class Gpu final : public Driver {
     const OnGpu on(index_);
     cudaLibrary_t library = nullptr;
     HR_CHECK(cudaLibraryLoadData(&library, binary.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
-    const Handle owner(library, [this](cudaLibrary_t done) {
+    Handle owner(library, [this](cudaLibrary_t done) {
       releasing(index_, [&] { HR_CHECK(cudaLibraryUnload(done)); });
     });
     cudaKernel_t kernel = nullptr;

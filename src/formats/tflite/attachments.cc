@@ -74,7 +74,7 @@ Json describe_training(const std::string& bytes) {
 Attributes custom_attributes(std::string_view options) {
   if (options.empty()) return {};
   const Tensor aligned = bytes_tensor(options.data(), options.size());
-  const Attributes whole = {{"options", aligned}};
+  Attributes whole = {{"options", aligned}};
   const uint8_t* start = aligned.values<uint8_t>().data();
   std::vector<uint8_t> visited;
   // A map's entries can share their data, so a large one could expand without measure.

@@ -134,7 +134,7 @@ class IntegerCell {
 
   Value output(const Value& product) const {
     const Grid hidden(call_.intermediate(4));
-    const Value codes = requantise(product, {static_cast<float>(0x1p-30 / hidden.scale)}, hidden);
+    Value codes = requantise(product, {static_cast<float>(0x1p-30 / hidden.scale)}, hidden);
     if (!call_.has(at_.projection())) return codes;
     Grid to(call_.tensor(at_.state));
     // TFLite clips the codes around 0, not around the zero point.

@@ -146,7 +146,7 @@ Tensor read_values(const File& file, const FlatTable& table, const StoredType& t
   if (bytes.size() < needed)
     fail<ModelError>("it has ", bytes.size(), " bytes of data, but needs ", needed,
                      "; convert the model again");
-  const Tensor view = Tensor::view(type.dtype, {count}, bytes.data(), file.contents.owner);
+  Tensor view = Tensor::view(type.dtype, {count}, bytes.data(), file.contents.owner);
   // Small weights are read at every compile, when a mapped file may have changed.
   const bool stays = needed > 1024 && reinterpret_cast<uintptr_t>(bytes.data()) % size == 0;
   if (stays && type.bits == 0 && type.dtype != DType::kBool) return view;
