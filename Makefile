@@ -56,19 +56,21 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-# make bench ONLY=models (or tflite, starts, shapes, profiling, flows or texts)
+# make bench ONLY=models (or tflite, training, starts, shapes, profiling, flows or texts)
 bench: build $(VENV)/has-models
 	cmake --build $(BUILD) --target flow_bench
 	$(MODELS_PYTHON) bench/exported_models.py build/models
 	$(MODELS_PYTHON) bench/keras_models.py build/models
+	$(MODELS_PYTHON) bench/trained_models.py build/models
 	$(PYTHON) bench/run.py --build $(BUILD) $(ONLY)
 
 bench-gpu: build $(VENV)/has-models
 	$(MODELS_PYTHON) bench/gpu.py build/models
 
-# Real models beside ONNX Runtime. make check-models ONLY=whisper
+# Real models beside ONNX Runtime, and training beside PyTorch. make check-models ONLY=whisper (or training)
 check-models: build $(VENV)/has-models
-	$(MODELS_PYTHON) bench/check_models.py build/models $(ONLY)
+	$(if $(filter-out training,$(ONLY)),,$(MODELS_PYTHON) bench/check_training.py build/models)
+	$(if $(filter training,$(ONLY)),,$(MODELS_PYTHON) bench/check_models.py build/models $(ONLY))
 
 # Installs the last commit from its git URL into an empty environment, and uses it from elsewhere.
 check-install: $(VENV)/has-build

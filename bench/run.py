@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-PARTS = ["models", "tflite", "starts", "shapes", "profiling", "flows", "texts"]
+PARTS = ["models", "tflite", "training", "starts", "shapes", "profiling", "flows", "texts"]
 
 
 def main() -> None:
@@ -24,6 +24,7 @@ def main() -> None:
     import shapes
     import starts
     import texts
+    import training
 
     cpuinfo = Path("/proc/cpuinfo").read_text()
     processor = ", ".join(re.findall(r"(?:model name|cpu family)\s*: (.*)", cpuinfo)[1::-1])
@@ -32,7 +33,7 @@ def main() -> None:
     print(
         ", ".join(
             f"{name} {version(name)}"
-            for name in ["headrace", "onnxruntime", "openvino", "ai-edge-litert"]
+            for name in ["headrace", "onnxruntime", "openvino", "ai-edge-litert", "torch"]
         ),
         flush=True,
     )
@@ -43,6 +44,8 @@ def main() -> None:
     matches = "models" not in parts or inference.measure(models)
     if "tflite" in parts:
         matches = litert.measure(models) and matches
+    if "training" in parts:
+        matches = training.measure(models) and matches
     if "starts" in parts:
         starts.measure(models)
     if "shapes" in parts:

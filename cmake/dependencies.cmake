@@ -11,19 +11,20 @@ find_library(MINIZIP_LIBRARY minizip)
 find_path(FLATBUFFERS_INCLUDE flatbuffers/flexbuffers.h)
 find_library(FLATBUFFERS_LIBRARY flatbuffers)
 find_path(GEMMLOWP_INCLUDE fixedpoint/fixedpoint.h PATH_SUFFIXES gemmlowp)
+find_path(STB_INCLUDE stb/stb_image.h)
 
 foreach(needed hwy_FOUND fmt_FOUND nlohmann_json_FOUND CLI11_FOUND PROTOZERO_INCLUDE XXHASH_INCLUDE MINIZIP_INCLUDE MINIZIP_LIBRARY
-    FLATBUFFERS_INCLUDE FLATBUFFERS_LIBRARY GEMMLOWP_INCLUDE)
+    FLATBUFFERS_INCLUDE FLATBUFFERS_LIBRARY GEMMLOWP_INCLUDE STB_INCLUDE)
   if(NOT ${needed})
     message(FATAL_ERROR "A C++ library is missing (${needed}). On Debian or Ubuntu, run:\n"
       "  sudo apt-get install libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev libminizip-dev"
-      " libflatbuffers-dev libgemmlowp-dev")
+      " libflatbuffers-dev libgemmlowp-dev libstb-dev")
   endif()
 endforeach()
 
 add_library(headrace_dependencies INTERFACE)
 target_include_directories(headrace_dependencies SYSTEM INTERFACE ${PROTOZERO_INCLUDE} ${XXHASH_INCLUDE} ${MINIZIP_INCLUDE}
-  ${FLATBUFFERS_INCLUDE} ${GEMMLOWP_INCLUDE})
+  ${FLATBUFFERS_INCLUDE} ${GEMMLOWP_INCLUDE} ${STB_INCLUDE})
 target_link_libraries(headrace_dependencies INTERFACE
   hwy::hwy fmt::fmt-header-only nlohmann_json::nlohmann_json CLI11::CLI11 ${MINIZIP_LIBRARY} ${FLATBUFFERS_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 # Processors without AVX2 get the scalar kernels, which keeps the build short.

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import digits
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
@@ -20,7 +21,6 @@ import headrace as hr
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 MOST_TOKENS = 256
 MOST_WORDS = 150
-BUCKETS = 4096
 
 
 class Passage(NamedTuple):
@@ -80,24 +80,6 @@ def minilm_flow() -> hr.FlowGraph:
     return hr.FlowGraph([hr.FlowNode(mean_pool)(hidden)])
 
 
-def count_trigrams(text: str) -> NDArray[np.float32]:
-    codes = np.frombuffer(f"  {text.lower()} ".encode(errors="replace"), np.uint8).astype(np.int64)
-    buckets = (codes[:-2] * 961 + codes[1:-1] * 31 + codes[2:]) % BUCKETS
-    return np.bincount(buckets, minlength=BUCKETS).astype(np.float32)[None]
-
-
-def spelling_flow(texts: list[str]) -> hr.FlowGraph:
-    """TF-IDF over letter trigrams. It needs no download, and matches spelling, not meaning."""
-    seen_in = sum(count_trigrams(text) > 0 for text in texts)
-    graph = hr.Graph()
-    counts = graph.input("counts", np.float32, ["batch", BUCKETS])
-    weights = graph.op("Log", counts + 1) * np.log((2 + len(texts)) / (1 + seen_in))
-    graph.output(graph.op("Unsqueeze", weights, [1]))
-    trigrams = hr.FlowNode(count_trigrams)(hr.FlowData("texts"))
-    vectors = hr.FlowNode(hr.GraphPp(graph), batch=hr.Batch(32))(trigrams)
-    return hr.FlowGraph([hr.FlowNode(mean_pool)(vectors)])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("query", nargs="?", default="What happens if one message is bad?")
@@ -119,8 +101,9 @@ def main() -> None:
         raise
     except Exception as error:  # The hub's client has no one type for "cannot be reached".
         reason = type(error).__name__
-        print(f"The hub cannot be reached ({reason}), so this searches by spelling instead.")
-        flow = spelling_flow(texts)
+        print(f"The hub cannot be reached ({reason}), so this learns to read digits instead.")
+        digits.main(arguments.profile)
+        return
 
     started = time.perf_counter()
     recording = hr.profile(arguments.profile) if arguments.profile else None

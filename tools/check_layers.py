@@ -9,11 +9,12 @@ ROWS = [
     ["base"],
     ["graph", "ir"],
     ["formats", "lower", "passes"],
-    ["plan"],
+    ["plan", "autodiff"],
     ["cpu", "cuda", "cache"],
     ["profile"],
     ["engine"],
     ["flow"],
+    ["train"],
     ["cli"],
 ]
 # The folder that each public header belongs to.
@@ -22,7 +23,8 @@ PUBLIC = {
     **dict.fromkeys(["graph.h", "operator.h"], "graph"),
     "profile.h": "profile",
     **dict.fromkeys(["model.h", "stream.h", "variable.h"], "engine"),
-    **dict.fromkeys(["message.h", "function.h", "flow_node.h", "flow.h", "headrace.h"], "flow"),
+    **dict.fromkeys(["message.h", "function.h", "flow_node.h", "flow.h"], "flow"),
+    **dict.fromkeys(["trainer.h", "headrace.h"], "train"),
 }
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}
 

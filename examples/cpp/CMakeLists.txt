@@ -13,3 +13,6 @@ target_link_libraries(pipeline PRIVATE headrace::headrace)
 # Functions that a pipeline loads by name.
 add_library(text_functions MODULE text_functions.cc)
 target_link_libraries(text_functions PRIVATE headrace::headrace)
+
+add_executable(training training.cc)
+target_link_libraries(training PRIVATE headrace::headrace)

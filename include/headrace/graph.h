@@ -76,6 +76,7 @@ class HR_API Graph {
   void save(const std::filesystem::path& path, bool external_data = false) const;
 
  private:
+  friend class GraphBuilder;
   friend class Model;
   explicit Graph(std::shared_ptr<GraphBuilder> builder) : builder_(std::move(builder)) {}
   std::shared_ptr<GraphBuilder> builder_;

@@ -9,4 +9,5 @@
 #include "headrace/profile.h"
 #include "headrace/stream.h"
 #include "headrace/tensor.h"
+#include "headrace/trainer.h"
 #include "headrace/variable.h"

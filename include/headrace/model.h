@@ -38,6 +38,9 @@ struct ModelOptions {
   std::map<std::string, std::string> placement = {};
   /// Which of a TFLite or circle file's signatures to run, under that signature's names.
   std::string signature = {};
+  /// At 1, compiling writes its stages to `dump_dir` as Graphviz files; at 2, with their constants.
+  int dump_level = 0;
+  std::filesystem::path dump_dir = {};
 };
 
 struct ModelStats {

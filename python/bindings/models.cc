@@ -13,23 +13,6 @@
 namespace hr::python {
 namespace {
 
-nb::list from_specs(const std::vector<TensorSpec>& specs) {
-  nb::list list;
-  for (const TensorSpec& spec : specs) {
-    nb::list shape;
-    for (const Dim& dim : spec.shape.value_or(std::vector<Dim>())) {
-      shape.append(dim.size           ? nb::object(nb::int_(*dim.size))
-                   : dim.name.empty() ? nb::none()
-                                      : nb::object(to_str(dim.name)));
-    }
-    const Quantisation grid = spec.quantisation.value_or(Quantisation());
-    list.append(nb::make_tuple(to_str(spec.name), name_of(spec.dtype),
-                               spec.shape ? nb::object(shape) : nb::none(), spec.is_sequence,
-                               spec.is_optional, grid.scales, grid.zero_points, grid.axis));
-  }
-  return list;
-}
-
 std::vector<Dim> to_dims(const nb::list& shape) {
   std::vector<Dim> dims;
   for (const nb::handle dim : shape)
@@ -121,6 +104,35 @@ void bind_graph(nb::module_& module) {
 
 }  // namespace
 
+nb::list from_specs(const std::vector<TensorSpec>& specs) {
+  nb::list list;
+  for (const TensorSpec& spec : specs) {
+    nb::list shape;
+    for (const Dim& dim : spec.shape.value_or(std::vector<Dim>())) {
+      shape.append(dim.size           ? nb::object(nb::int_(*dim.size))
+                   : dim.name.empty() ? nb::none()
+                                      : nb::object(to_str(dim.name)));
+    }
+    const Quantisation grid = spec.quantisation.value_or(Quantisation());
+    list.append(nb::make_tuple(to_str(spec.name), name_of(spec.dtype),
+                               spec.shape ? nb::object(shape) : nb::none(), spec.is_sequence,
+                               spec.is_optional, grid.scales, grid.zero_points, grid.axis));
+  }
+  return list;
+}
+
+nb::tuple from_summary(const ModelSummary& summary) {
+  return nb::make_tuple(summary.is_static, summary.arena_bytes, summary.weight_bytes,
+                        from_specs(summary.outputs));
+}
+
+nb::object from_stats(const ModelStats& stats) {
+  return nb::cast(std::map<std::string, size_t>{{"compiles", stats.compiles},
+                                                {"cache_hits", stats.cache_hits},
+                                                {"arena_bytes", stats.arena_bytes},
+                                                {"weight_bytes", stats.weight_bytes}});
+}
+
 void bind_models(nb::module_& module) {
   bind_graph(module);
   nb::class_<Variable>(module, "Variable")
@@ -144,8 +156,10 @@ void bind_models(nb::module_& module) {
       .value("bf16", Precision::kBFloat16);
   nb::class_<ModelOptions>(module, "ModelOptions")
       .def(nb::init<int, std::filesystem::path, std::optional<std::string>, NamedVariables, Precision,
-                    std::string, std::map<std::string, std::string>, std::string>(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+                    std::string, std::map<std::string, std::string>, std::string, int,
+                    std::filesystem::path>(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg());
 
   nb::class_<Model> model_class(module, "Model");
   model_class
@@ -160,19 +174,11 @@ void bind_models(nb::module_& module) {
       .def("variables", &Model::variables)
       .def("compile",
            [](const Model& model, const NamedShapes& shapes) {
-             const ModelSummary summary = released([&] { return model.compile(shapes); });
-             return nb::make_tuple(summary.is_static, summary.arena_bytes, summary.weight_bytes,
-                                   from_specs(summary.outputs));
+             return from_summary(released([&] { return model.compile(shapes); }));
            })
       .def("load", load, nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none())
       .def("unload", [](const Model& model) { released([&] { return model.unload(), true; }); })
-      .def("stats", [](const Model& model) {
-        const ModelStats stats = model.stats();
-        return std::map<std::string, size_t>{{"compiles", stats.compiles},
-                                             {"cache_hits", stats.cache_hits},
-                                             {"arena_bytes", stats.arena_bytes},
-                                             {"weight_bytes", stats.weight_bytes}};
-      });
+      .def("stats", [](const Model& model) { return from_stats(model.stats()); });
   bind_runs(module, model_class);
 
   module.def("register_operator", register_python_operator);

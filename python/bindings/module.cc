@@ -90,6 +90,7 @@ NB_MODULE(_core, module) {
   bind_models(module);
   bind_functions(module);
   bind_flows(module);
+  bind_trainers(module);
   bind_profiles(module);
   module.def("run_command", run_command);
   module.def("collect", collect);

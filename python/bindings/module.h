@@ -14,6 +14,11 @@ void bind_runs(nb::module_& module, nb::class_<Model>& model_class);
 void bind_profiles(nb::module_& module);
 void bind_functions(nb::module_& module);
 void bind_flows(nb::module_& module);
+void bind_trainers(nb::module_& module);
+
+nb::list from_specs(const std::vector<TensorSpec>& specs);
+nb::tuple from_summary(const ModelSummary& summary);
+nb::object from_stats(const ModelStats& stats);
 
 inline Timeout to_timeout(std::optional<double> seconds) {
   return seconds ? Timeout(*seconds) : std::nullopt;

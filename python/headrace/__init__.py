@@ -11,12 +11,17 @@ from headrace.graph import Graph, Value
 from headrace.model import Model, Summary, TensorSpec
 from headrace.nodes import Batch, CountBatch, FlowData, FlowNode, FlowOperator, GraphPp, TimeBatch
 from headrace.operators import register_operator
+from headrace.optimizers import SGD, Adam, AdamW, LoRA, Schedule
 from headrace.profiling import profile, profile_range
 from headrace.streams import Event, Stream
 from headrace.tensors import DeviceTensor
+from headrace.trainer import Trainer
 from headrace.variables import Variable
 
 __all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
     "Batch",
     "CountBatch",
     "DeviceTensor",
@@ -31,15 +36,18 @@ __all__ = [
     "GraphPp",
     "Header",
     "InputError",
+    "LoRA",
     "Model",
     "ModelError",
     "NodeError",
     "Result",
+    "Schedule",
     "Shared",
     "Stream",
     "Summary",
     "TensorSpec",
     "TimeBatch",
+    "Trainer",
     "Value",
     "Variable",
     "devices",

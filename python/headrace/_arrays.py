@@ -114,6 +114,13 @@ def positive_count(name: str, value: Any) -> int:
     return whole_number(name, value, 1, 2**30)
 
 
+def named_shapes(shapes: Any) -> dict[str, list[int]]:
+    return {
+        name: [whole_number(f"a size of {name!r}", size) for size in shape]
+        for name, shape in (shapes or {}).items()
+    }
+
+
 def real_number(name: str, value: Any) -> float:
     if not isinstance(value, int | float | np.integer | np.floating):
         raise InputError(f"{name} is {value!r}, but must be a number")

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from headrace import _core
-from headrace._arrays import as_buffer, cache_options, positive_count, signature_key, whole_number
+from headrace._arrays import as_buffer, named_shapes
+from headrace._opening import open_source
 from headrace.errors import InputError
 from headrace.graph import Graph
 from headrace.streams import Run, Stream, core_of
@@ -71,6 +72,7 @@ class Model:
     `precision="bf16"` trades accuracy for speed, on a processor that has such instructions.
     `device` is one of `devices()`, and `placement` gives other ones to nodes or operator types.
     `signature` picks one of a TFLite or circle file's, and its names for the inputs and outputs.
+    A `dump_level` of 1 or 2 writes the stages of compiling to `dump_dir`, as Graphviz files.
     """
 
     def __init__(
@@ -85,40 +87,26 @@ class Model:
         key: str | None = None,
         variables: Mapping[str, Variable] | None = None,
         signature: str | None = None,
+        dump_level: int = 0,
+        dump_dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        cap = 0 if threads is None else positive_count("threads", threads)
-        shared = {} if variables is None else variables
-        if not (
-            isinstance(shared, Mapping) and all(isinstance(v, Variable) for v in shared.values())
-        ):
-            raise InputError(
-                "variables maps names to Variables, as another model's `variables` does"
-            )
-        cores = {str(name): variable._core for name, variable in shared.items()}
-        if precision not in ("f32", "bf16"):
-            raise InputError(f"precision is {precision!r}, but must be 'f32' or 'bf16'")
-        cache = cache_options(cache_dir, key)
-        places = {} if placement is None else placement
-        if not isinstance(device, str):
-            raise InputError(f"the device is {device!r}, but must be 'cpu', 'cuda' or 'cuda:N'")
-        if not isinstance(places, Mapping) or not all(
-            isinstance(text, str) for text in [*places, *places.values()]
-        ):
-            raise InputError("placement maps the names or operator types of nodes to devices")
-        entry = signature_key(signature)
-        if isinstance(source, bytes | bytearray | memoryview):
-            data, source = bytes(source), Graph()
-            source._core, entry = _core.Graph.from_bytes(data, entry), ""
-        options = _core.ModelOptions(
-            cap, *cache, cores, _core.Precision[precision], device, dict(places), entry
+        opened, options = open_source(
+            source,
+            threads=threads,
+            precision=precision,
+            device=device,
+            placement=placement,
+            cache_dir=cache_dir,
+            key=key,
+            variables=variables,
+            signature=signature,
+            dump_level=dump_level,
+            dump_dir=dump_dir,
         )
-        if isinstance(source, Graph):
-            self._core = _core.Model.from_graph(source._core, options)
-        elif isinstance(source, str | os.PathLike) and "\0" not in os.fspath(source):
-            self._core = _core.Model.from_path(source, options)
+        if isinstance(opened, _core.Graph):
+            self._core = _core.Model.from_graph(opened, options)
         else:
-            found = type(source).__name__
-            raise InputError(f"a model is a path, the bytes of a file or a Graph, not this {found}")
+            self._core = _core.Model.from_path(opened, options)
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -134,11 +122,7 @@ class Model:
 
     def compile(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Summary:
         """Does now what the first run at these shapes would. Fixed inputs may be left out."""
-        sizes = {
-            name: [whole_number(f"a size of {name!r}", size) for size in shape]
-            for name, shape in (shapes or {}).items()
-        }
-        is_static, arena_bytes, weight_bytes, outputs = self._core.compile(sizes)
+        is_static, arena_bytes, weight_bytes, outputs = self._core.compile(named_shapes(shapes))
         return Summary(is_static, arena_bytes, weight_bytes, _to_specs(outputs))
 
     def load(

@@ -11,6 +11,7 @@ from headrace._arrays import positive_count, real_number, whole_number
 from headrace.errors import InputError, ModelError
 from headrace.functions import FunctionPp
 from headrace.model import Model, ModelSource
+from headrace.trainer import Trainer
 
 if TYPE_CHECKING:
     from headrace.flow import FlowGraph
@@ -121,7 +122,7 @@ class FlowNode(FlowOperator):
 
     def __init__(
         self,
-        pp: FunctionPp | GraphPp | Model | FlowGraph | Callable[..., Any],
+        pp: FunctionPp | GraphPp | Model | Trainer | FlowGraph | Callable[..., Any],
         *,
         name: str | None = None,
         outputs: int | None = None,
@@ -167,6 +168,8 @@ def _make_node(pp: Any, options: dict[str, Any]) -> _core.FlowNode:
         pp = pp.model
     if isinstance(pp, Model):
         return _core.FlowNode.of_model(pp._core, options)
+    if isinstance(pp, Trainer):
+        return _core.FlowNode.of_function(pp._core.as_function(), options)
     if isinstance(nested := getattr(pp, "_core", None), _core.FlowGraph):
         return _core.FlowNode.of_flow(nested, options)
     return _core.FlowNode.of_function(

@@ -74,7 +74,10 @@ std::string suggest(std::string_view wrong, std::span<const std::string> known) 
   const auto nearest = std::ranges::min_element(known, {}, distance);
   if (nearest == known.end()) return "";
   const bool is_near = 2 * distance(*nearest) <= std::max(wrong.size(), nearest->size());
-  return is_near ? join("; did you mean ", quote(*nearest), "?") : join("; use one of ", quote_all(known));
+  if (is_near) return join("; did you mean ", quote(*nearest), "?");
+  constexpr size_t kMostListed = 40;
+  return join("; use one of ", quote_all(known.first(std::min(known.size(), kMostListed))),
+              known.size() > kMostListed ? join(" and ", known.size() - kMostListed, " more") : "");
 }
 
 int64_t parse_size(std::string_view text, std::string_view role) {

@@ -71,6 +71,8 @@ struct StepInfo {
   int64_t flops = 0, bytes = 0, scratch_bytes = 0;
   /// Of the device that it runs on, unless that is the CPU.
   std::optional<Peak> device_peak = {};
+  enum Phase : uint8_t { kForward, kBackward, kUpdate };
+  Phase phase = kForward;
 };
 
 struct PlanInfo {

@@ -14,6 +14,8 @@ struct CompiledStage {
   bool draws = false;
   /// The constants that only this plan holds.
   int64_t own_bytes = 0;
+  /// Its first output is a loss, and the steps that this does not need are the backward pass.
+  bool has_gradients = false;
   trace::Handle handle = {};
 };
 

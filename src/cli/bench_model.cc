@@ -5,7 +5,7 @@
 #include <random>
 
 #include "base/element.h"
-#include "cli/progress.h"
+#include "base/progress.h"
 #include "cli/values.h"
 #include "engine/engine.h"
 #include "engine/inputs.h"

@@ -2,8 +2,8 @@
 #include <fmt/chrono.h>
 #include <fmt/format.h>
 
+#include "base/progress.h"
 #include "cache/upkeep.h"
-#include "cli/progress.h"
 #include "cli/values.h"
 #include "engine/engine.h"
 #include "flow/ports.h"

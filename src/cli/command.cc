@@ -44,12 +44,73 @@ void add_device_and_signature(CLI::App& command, Arguments& arguments) {
   command.add_option("--device", arguments.device, "cpu, cuda or cuda:N");
 }
 
-void add_model_options(CLI::App& command, Arguments& arguments) {
+void add_engine_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--threads", arguments.threads, "The most threads to use")->check(CLI::Range(1, 1024));
-  command.add_option("--precision", arguments.precision, "bf16 trades accuracy for speed")
-      ->check(CLI::IsMember({"f32", "bf16"}));
   add_device_and_signature(command, arguments);
   add_cache(command, arguments);
+  CLI::Option* level =
+      command.add_option("--dump-level", arguments.dump_level,
+                         "1 draws the stages of compiling as .dot files, and 2 their constants too");
+  command.add_option("--dump-dir", arguments.dump_dir, "Where those go")
+      ->needs(level->check(CLI::Range(0, 2)));
+}
+
+void add_model_options(CLI::App& command, Arguments& arguments) {
+  command.add_option("--precision", arguments.precision, "bf16 trades accuracy for speed")
+      ->check(CLI::IsMember({"f32", "bf16"}));
+  add_engine_options(command, arguments);
+}
+
+void define_train_command(CLI::App& app, Arguments& arguments) {
+  CLI::App& train = *app.add_subcommand("train", "Fine-tune a model");
+  TrainingArguments& own = arguments.training;
+  const auto add = [&](const char* name, auto& value, const char* help) {
+    return train.add_option(name, value, help)->allow_extra_args(false);
+  };
+  train.add_option("file", arguments.file, "A model")->required();
+  train
+      .add_option("inputs,-i,--input", arguments.inputs,
+                  "x.npy, NAME=x.npy, all.npz, a .csv table, a raw file, or a folder with a folder of images "
+                  "for each class")
+      ->required();
+  add("-o,--output", arguments.output, "The trained model: .onnx, or in the source's format")->required();
+  add("-t,--targets", own.targets, "A file of targets, unless the inputs hold them");
+  add("--target-column", own.target_columns,
+      "A table's column, by its name or its number from 1. By default, the last");
+  add("--mean", own.mean, "Subtracted from images, which are from 0 to 1, such as 0.485,0.456,0.406")
+      ->delimiter(',');
+  add("--std", own.deviation, "What they are then divided by")->delimiter(',')->check(CLI::PositiveNumber);
+  CLI::Option* epochs =
+      add("--epochs", own.epochs, "In all, with those of a checkpoint")->check(CLI::Range(1, 1 << 30));
+  add("--batch-size", own.options.batch_size, "By default, 32");
+  add("--loss", own.losses, "mse, cross_entropy or binary_cross_entropy; once, or for each output");
+  add("--reduction", own.options.reduction, "mean or sum");
+  add("--optimizer", own.optimizer, "By default, adam")->check(CLI::IsMember({"sgd", "adam", "adamw"}));
+  add("--lr", own.rate, "The learning rate. By default, 0.001");
+  add("--momentum", own.momentum, "For sgd");
+  add("--weight-decay", own.weight_decay, "By default 0, or 0.01 for adamw");
+  add("--schedule", own.schedule, "How the rate falls to 0")
+      ->check(CLI::IsMember({"constant", "linear", "cosine"}))
+      ->needs(epochs);
+  add("--warmup", own.warmup, "The updates over which the rate rises first");
+  add("--clip-norm", own.options.clip_norm, "The most that the gradients' norm may be");
+  add("--accumulate", own.options.accumulate, "The batches that make one update");
+  add("--trainable", own.trainable, "all, the last N operators with weights, or a name with * patterns");
+  add("--classes", own.options.classes, "A new head with this many outputs");
+  add("--lora-rank", own.lora_rank, "By default, 8")
+      ->needs(add("--lora", own.lora, "Matrix products to adapt, by name with * patterns"));
+  add("--memory-budget", own.memory_budget, "The most working memory for a step, such as 500M");
+  add("--validation", own.validation, "The share of the samples to hold out")->check(CLI::Range(0.0, 1.0));
+  add("--patience", own.patience, "Stop after this many epochs that are no better, and keep the best");
+  add("--seed", own.options.seed, "For shuffling, dropout and new weights");
+  train.add_flag("--no-shuffle", own.keeps_order, "Take the samples in order");
+  train.add_flag("--drop-last", own.drops_last, "Leave out a last batch that is short");
+  train.add_flag("--resume", own.resumes, "Go on from the checkpoint, if it exists")
+      ->needs(add("--checkpoint", own.checkpoint, "A file to save after each epoch"));
+  add("--plot", own.plot, "An SVG file for the losses. By default, beside the output");
+  add_sizes(train, arguments);
+  add_engine_options(train, arguments);
+  train.add_flag("--json", arguments.json, "Print JSON");
 }
 
 void define_cache_commands(CLI::App& app, Arguments& arguments) {
@@ -126,6 +187,7 @@ void define(CLI::App& app, Arguments& arguments) {
   add_sizes(bench, arguments);
   add_model_options(bench, arguments);
 
+  define_train_command(app, arguments);
   define_cache_commands(app, arguments);
   define_profile_command(app, arguments);
 
@@ -144,6 +206,9 @@ void refuse(const CLI::App& command, std::initializer_list<const char*> options,
 int dispatch(const CLI::App& command, const Arguments& arguments, const Host& host) {
   const std::string& name = command.get_name();
   if (name == "ops") return list_operators(arguments);
+  if (name == "train") return train_model(arguments);
+  if (has_extension(arguments.file, ".json"))
+    refuse(command, {"--dump-level"}, "is for models, not pipelines");
   if (name == "bench") return bench_model(arguments);
   if (name == "cache") return manage_cache(arguments, command.get_subcommands()[0]->get_name());
   if (name == "profile") {
@@ -187,7 +252,7 @@ bool has_extension(const std::string& path, std::string_view lower_case) {
 }
 
 int run_command(std::vector<std::string> arguments, const Host& host) {
-  CLI::App app("Runs, inspects, profiles and compiles models and pipelines.", "headrace");
+  CLI::App app("Runs, inspects, profiles, compiles and trains models and pipelines.", "headrace");
   Arguments parsed;
   define(app, parsed);
   try {

@@ -7,18 +7,33 @@
 
 #include "cli/command.h"
 #include "formats/json.h"
+#include "headrace/trainer.h"
 
 namespace hr::cli {
+
+struct TrainingArguments {
+  /// Those that need no translating.
+  TrainerOptions options;
+  std::vector<std::string> targets, target_columns, losses, trainable, lora;
+  std::string optimizer, schedule = "constant", memory_budget, checkpoint, plot;
+  std::optional<double> rate, momentum, weight_decay;
+  std::optional<int64_t> epochs, patience;
+  int64_t warmup = 0, lora_rank = 8;
+  double validation = 0;
+  std::vector<double> mean, deviation;
+  bool resumes = false, keeps_order = false, drops_last = false;
+};
 
 struct Arguments {
   std::string file;
   std::vector<std::string> inputs, dims, shapes;
   std::string output, read_as, signature, precision, device = "cpu";
-  std::string cache_dir, max_size, profile_options = "{}";
+  std::string cache_dir, max_size, dump_dir, profile_options = "{}";
   std::vector<std::string> compared;
   std::optional<std::string> key;
-  int threads = 0, runs = 0;
+  int threads = 0, runs = 0, dump_level = 0;
   bool json = false, plan = false, dot = false;
+  TrainingArguments training;
 
   ModelOptions model_options() const {
     return {.threads = threads,
@@ -26,7 +41,9 @@ struct Arguments {
             .key = key,
             .precision = precision == "bf16" ? Precision::kBFloat16 : Precision::kFloat32,
             .device = device,
-            .signature = signature};
+            .signature = signature,
+            .dump_level = dump_level,
+            .dump_dir = dump_dir};
   }
 };
 
@@ -43,6 +60,7 @@ int inspect_flow(const Arguments& arguments, const Host& host);
 int bench_model(const Arguments& arguments, bool prints_times = true);
 int record_profile(const Arguments& arguments, const Host& host);
 int compare_profiles(const Arguments& arguments);
+int train_model(const Arguments& arguments);
 int list_operators(const Arguments& arguments);
 int compile_ahead(const Arguments& arguments, const Host& host);
 /// `action` is "list", "prune" or "clear".

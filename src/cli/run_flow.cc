@@ -4,8 +4,8 @@
 #include <future>
 
 #include "base/fail.h"
+#include "base/progress.h"
 #include "cli/message_source.h"
-#include "cli/progress.h"
 #include "cli/values.h"
 #include "flow/ports.h"
 

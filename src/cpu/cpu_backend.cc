@@ -10,11 +10,17 @@ static constexpr Family kReference = {"reference", nullptr,
                                       [](const Job& job) { ir::evaluate(job.node, job.inputs, job.output); }};
 
 // A kernel's id is its place here.
-static constexpr const Family* kFamilies[] = {
-    &kReference, &kWinograd,   &kAttention,      &kProduct,  &kDepthwise, &kPool,     &kFormula,
-    &kSoftmax,   &kLayerNorm,  &kReduce,         &kCopy,     &kPack,      &kPad,      &kConcat,
-    &kGather,    &kTyped,      &kGatherElements, &kGatherNd, &kArgMax,    &kResample, &kRoiAlign,
-    &kRecurrent, &kBottleneck, &kRequantise,     &kLookup};
+static constexpr const Family* kFamilies[] = {&kReference,  &kWinograd,       &kAttention,
+                                              &kProduct,    &kDepthwise,      &kPool,
+                                              &kFormula,    &kSoftmax,        &kLayerNorm,
+                                              &kReduce,     &kCopy,           &kPack,
+                                              &kPad,        &kConcat,         &kGather,
+                                              &kTyped,      &kGatherElements, &kGatherNd,
+                                              &kArgMax,     &kResample,       &kRoiAlign,
+                                              &kRecurrent,  &kBottleneck,     &kRequantise,
+                                              &kLookup,     &kWeightGradient, &kDepthwiseGradient,
+                                              &kColumnSums, &kSpread,         &kNoise,
+                                              &kUpdate,     &kAddRows};
 
 CpuBackend::CpuBackend(Isa isa, bool uses_bf16) : simd_(simd_for(isa)), uses_bf16_(uses_bf16) {
   HR_ASSERT(simd_ != nullptr && (!uses_bf16 || has_bf16(isa)));

@@ -95,6 +95,7 @@ Kernel kernel_with(const Params& params, int64_t scratch_bytes = 0, uint32_t may
 
 extern const Family kWinograd, kAttention, kProduct, kDepthwise, kPool, kFormula, kSoftmax, kLayerNorm,
     kReduce, kCopy, kPack, kPad, kConcat, kGather, kTyped, kGatherElements, kGatherNd, kArgMax, kResample,
-    kRoiAlign, kRecurrent, kBottleneck, kRequantise, kLookup;
+    kRoiAlign, kRecurrent, kBottleneck, kRequantise, kLookup, kWeightGradient, kDepthwiseGradient,
+    kColumnSums, kSpread, kNoise, kUpdate, kAddRows;
 
 }  // namespace hr::cpu

@@ -1,5 +1,7 @@
 #include "cpu/geometry.h"
 
+#include <utility>
+
 namespace hr::cpu {
 
 Geometry::Geometry(const ir::Window& window, const Shape& x) : channels(x.back()) {
@@ -9,6 +11,13 @@ Geometry::Geometry(const ir::Window& window, const Shape& x) : channels(x.back()
                               window.strides[i], window.dilations[i], window.before[i],
                               window.after[i]};
   }
+}
+
+int64_t Geometry::merge_row_of_taps() {
+  Axis& width = axes[2];
+  const bool is_one_run = width.dilation == 1 && width.before == 0 &&
+                          (width.output - 1) * width.stride + width.taps <= width.input;
+  return is_one_run ? std::exchange(width.taps, 1) : 1;
 }
 
 PixelCursor::PixelCursor(const Geometry& geometry, int64_t pixel) : geometry_(geometry) {

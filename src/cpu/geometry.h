@@ -18,6 +18,8 @@ struct Geometry {
   Geometry(const ir::Window& window, const Shape& x);
 
   int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
+  /// Where a row of taps is one run of memory, it becomes one tap. Gives how many that stands for.
+  int64_t merge_row_of_taps();
 
   Axis axes[kAxes];
   int64_t channels = 0;

@@ -39,7 +39,7 @@ bool gains_from_bf16(const Rewriter& b, const ir::Node& node, const Preparation&
   const int64_t channels = b.shape(node.inputs[0]).back();
   if (!b.is_constant(node.inputs[1]) || channels < kFewChannels) return false;
   return node.op == Op::kMatMul || (b.type(node.inputs[1]).size() > kFewWeights &&
-                                    choose_winograd_tile(node, channels, how.are_shapes_final) < 4);
+                                    choose_winograd_tile(node, channels, how.are_shapes_final, true) < 4);
 }
 
 ir::Words words_for(const Rewriter& b, const ir::Node& node, const Preparation& how) {
@@ -91,23 +91,32 @@ Value transformed(Rewriter& b, Value w, int64_t tile, int64_t width) {
                    {b.shape(matrix)[0], shape[2], shape[3]});
 }
 
+// Takes the padding of the last axis out of `window`, if there are few channels.
+Value with_padded_rows(Rewriter& b, Value x, ir::Window& window) {
+  if (b.shape(x).back() >= kFewChannels || window.dilations.back() != 1) return x;
+  ir::Margins margins = {Shape(b.rank(x)), Shape(b.rank(x))};
+  margins.before[b.rank(x) - 2] = std::exchange(window.before.back(), 0);
+  margins.after[b.rank(x) - 2] = std::exchange(window.after.back(), 0);
+  return b.pad(x, std::move(margins), b.scalar_like(x, 0));
+}
+
+Value prepare_weight_gradient(Rewriter& b, const ir::Node& node) {
+  ir::Correlation attrs = node.get<ir::Correlation>();
+  const Value x = attrs.groups == 1 ? with_padded_rows(b, node.inputs[0], attrs.window) : node.inputs[0];
+  return b.emit(node.op, {x, node.inputs[1]}, std::move(attrs));
+}
+
 Value prepare_conv(Rewriter& b, const ir::Node& node, const Preparation& how) {
   const int64_t width = how.simd.panel_width;
   ir::Conv attrs = node.get<ir::Conv>();
   attrs.packed_columns = node.type.shape.back();
   ir::Values inputs = factors_of(b, node, attrs.words = words_for(b, node, how), attrs.groups);
-  if (attrs.words == ir::Words::kFloats && b.is_constant(inputs[1]))
-    attrs.tile = choose_winograd_tile(node, b.shape(inputs[0]).back(), how.are_shapes_final);
+  if (attrs.words == ir::Words::kFloats)
+    attrs.tile =
+        choose_winograd_tile(node, b.shape(inputs[0]).back(), how.are_shapes_final, b.is_constant(inputs[1]));
   if (attrs.tile > 0) inputs[1] = transformed(b, inputs[1], attrs.tile, width);
   inputs[1] = pack(b, inputs[1], 0, attrs.groups, width);
-  ir::Window& window = attrs.window;
-  if (const Value x = inputs[0]; b.shape(x).back() < kFewChannels && attrs.tile == 0 && attrs.groups == 1 &&
-                                 window.dilations.back() == 1) {
-    ir::Margins margins = {Shape(b.rank(x)), Shape(b.rank(x))};
-    margins.before[b.rank(x) - 2] = std::exchange(window.before.back(), 0);
-    margins.after[b.rank(x) - 2] = std::exchange(window.after.back(), 0);
-    inputs[0] = b.pad(x, std::move(margins), b.scalar_like(x, 0));
-  }
+  if (attrs.tile == 0 && attrs.groups == 1) inputs[0] = with_padded_rows(b, inputs[0], attrs.window);
   return b.emit(Op::kConv, std::move(inputs), std::move(attrs));
 }
 
@@ -153,6 +162,7 @@ ir::Program prepare(ir::Program program, const Preparation& how) {
                             return std::nullopt;
                           if (node.op == Op::kRecurrent)
                             return prepare_recurrent(b, node, how.simd.panel_width);
+                          if (node.op == Op::kWeightGradient) return prepare_weight_gradient(b, node);
                           if (node.op == Op::kReduce) return split_reduction(b, node);
                           if (node.op == Op::kMatMul) return prepare_matmul(b, node, how);
                           if (node.op != Op::kConv || node.type.rank() > 2 + Geometry::kAxes ||

@@ -37,13 +37,8 @@ Params conv_params(const Request& request) {
   Geometry geometry(conv.window, request.input(0).shape);
   const int64_t filters = request.node.type.shape.back(), columns = filters / conv.groups,
                 channels = geometry.channels / conv.groups;
-  int64_t depth = channels;
-  // Where a row of taps is one run of memory, it is one segment. This is what makes few channels fast.
-  if (Geometry::Axis& width = geometry.axes[2];
-      conv.groups == 1 && width.dilation == 1 && width.before == 0 &&
-      (width.output - 1) * width.stride + width.taps <= width.input) {
-    depth *= std::exchange(width.taps, 1);
-  }
+  // This is what makes few channels fast.
+  const int64_t depth = channels * (conv.groups == 1 ? geometry.merge_row_of_taps() : 1);
   const bool is_pointwise = std::ranges::all_of(geometry.axes, [](const Geometry::Axis& axis) {
     return axis.taps == 1 && axis.stride == 1 && axis.before == 0 && axis.output == axis.input;
   });

@@ -42,6 +42,8 @@ HWY_BEFORE_NAMESPACE();
 #include "cpu/simd/rows-inl.h"
 #include "cpu/simd/attention-inl.h"
 #include "cpu/simd/transpose-inl.h"
+#include "cpu/simd/gradient-inl.h"
+#include "cpu/simd/update-inl.h"
 // clang-format on
 
 namespace hr::cpu::HWY_NAMESPACE {
@@ -71,7 +73,8 @@ static const Simd* table() {
                               reduce_rows,
                               reduce_columns,
                               transpose,
-                              spin};
+                              spin,
+                              {outer, correlate, column_sums, winners, spread, noise, update}};
   return &kTable;
 }
 

@@ -113,6 +113,49 @@ struct Grid {
   int64_t source_row_stride, source_column_stride, target_row_stride;
 };
 
+/// out[r][c] (+)= the sum over k of pixels[k][first + r] * panel[k][c]
+struct OuterBlock {
+  const float* const* pixels;
+  int64_t count, first, rows;
+  /// Its rows are a panel's width apart.
+  const float* panel;
+  int64_t columns;
+  float* out;
+  int64_t out_stride;
+  bool adds;
+};
+
+/// One tap of a kSpread, for a row of pixels: out[i] += x[i] * weights, or x[i] where winners[i] is `tap`.
+struct SpreadRow {
+  const float *x, *weights, *winners;
+  float tap;
+  int64_t count, channels;
+  float* out;
+  int64_t out_stride;
+};
+
+/// Part of a kUpdate. Either moment may be null.
+struct UpdateBlock {
+  float *weights, *first, *second;
+  const float* gradient;
+  int64_t count;
+  float scale;
+};
+
+struct TrainingSimd {
+  void (*outer)(const OuterBlock& block);
+  /// out[t][c] += the sum over k of pixels[k][t][c] * gradient[k][c]
+  void (*correlate)(const float* const* pixels, int64_t taps, const float* gradient, int64_t count,
+                    int64_t channels, float* out);
+  /// Adds some rows' share of a kColumnSums to `out`.
+  void (*column_sums)(const std::array<const float*, 4>& operands, int64_t rows, int64_t columns, float* out);
+  void (*winners)(const float* const* taps, int64_t tap_count, int64_t channels, float* out);
+  void (*spread)(const SpreadRow& row);
+  void (*noise)(const std::array<uint32_t, 2>& keys, int64_t first, int64_t count, float* out);
+  /// Says whether all of it was finite.
+  bool (*update)(const UpdateBlock& block, const ir::Coefficients& coefficients);
+};
+
 struct Simd {
   int64_t panel_width;
   /// By ir::Words. With integers, the bias and the result are int32. That for bfloat16 may be null.
@@ -163,6 +206,7 @@ struct Simd {
   void (*transpose)(const void* source, const Grid& grid, void* target);
   /// Does nothing but multiply-adds, as fast as they go, and gives the number of FLOPs.
   float (*spin)(int64_t rounds);
+  TrainingSimd training;
 };
 
 /// Null if this build or this processor lacks `isa`.

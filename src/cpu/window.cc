@@ -62,7 +62,9 @@ void launch_depthwise(const Job& job) {
 }
 
 std::optional<Kernel> compile_pool(const Request& request) {
-  if (!request.is_f32(ir::Op::kPool) || request.node.type.rank() > 2 + Geometry::kAxes) return std::nullopt;
+  if (!(request.is_f32(ir::Op::kPool) || request.is_f32(ir::Op::kWinners)) ||
+      request.node.type.rank() > 2 + Geometry::kAxes)
+    return std::nullopt;
   const Geometry geometry(request.node.get<ir::Pool>().window, request.input(0).shape);
   return kernel_with(geometry, scratch_bytes(geometry.taps(), geometry.channels));
 }
@@ -96,6 +98,10 @@ void launch_pool(const Job& job) {
         PixelCursor cursor(geometry, begin);
         for (int64_t pixel = begin; pixel < end; ++pixel, cursor.advance()) {
           cursor.list_next_taps(job.in(0), padding, pixel > begin ? table : nullptr, table, 1);
+          if (job.node.op == ir::Op::kWinners) {
+            job.simd.training.winners(table, taps, channels, job.out() + pixel * channels);
+            continue;
+          }
           const int64_t count =
               kind < ir::Pool::kMean ? 1 : counted_taps(geometry, cursor, kind == ir::Pool::kMeanWithPadding);
           job.simd.pool(table, taps, channels, is_max, 1 / static_cast<float>(count),

@@ -130,7 +130,8 @@ void launch(const Job& job) {
 const Family kWinograd = {"winograd", compile, launch};
 
 // Costs are in multiply-adds.
-int64_t choose_winograd_tile(const ir::Node& node, int64_t channels, bool are_shapes_final) {
+int64_t choose_winograd_tile(const ir::Node& node, int64_t channels, bool are_shapes_final,
+                             bool are_weights_constant) {
   const auto& conv = node.get<ir::Conv>();
   const ir::Window& window = conv.window;
   if (window.taps != Shape{3, 3} || window.strides != Shape{1, 1} || window.dilations != Shape{1, 1} ||
@@ -139,16 +140,20 @@ int64_t choose_winograd_tile(const ir::Node& node, int64_t channels, bool are_sh
   const int64_t filters = node.type.shape.back();
   // Where the size can change, go by the habit of halving it as the channels double.
   const int64_t usual = std::clamp<int64_t>(3584 / std::max(channels, filters), 7, 56);
-  const Shape size = are_shapes_final ? node.type.shape : Shape{1, usual, usual};
+  const Shape size = are_shapes_final || !are_weights_constant ? node.type.shape : Shape{1, usual, usual};
   const auto cost = [&](int64_t tile) {
     // Bringing in a weight costs like a few rows more, and like a dozen if there is little to hide it behind.
     constexpr double kWeight = 4, kLoneWeight = 13, kTransform = 14;
+    // Weights that change are transformed and packed at every run.
+    const double remaking = are_weights_constant ? 0 : tile > 1 ? 64 : 24;
     const auto rows = static_cast<double>(size[0] * ceil_div(size[1], tile) * ceil_div(size[2], tile));
-    const double products = static_cast<double>(channels * filters) * std::max(rows + kWeight, kLoneWeight);
+    const double products =
+        static_cast<double>(channels * filters) * std::max(rows + kWeight + remaking, kLoneWeight);
     return static_cast<double>((tile + 2) * (tile + 2)) *
            (products + (tile > 1 ? kTransform * rows * static_cast<double>(channels + filters) : 0));
   };
-  const int64_t best = cost(4) < cost(2) ? 4 : 2;
+  // And they then take room in the arena.
+  const int64_t best = cost(4) < cost(2) && (are_weights_constant || channels * filters <= 128 << 10) ? 4 : 2;
   return cost(best) < 0.85 * cost(1) ? best : 0;
 }
 

@@ -6,6 +6,7 @@
 namespace hr::cpu {
 
 /// 2 or 4; or 0 if the convolution is better done directly.
-int64_t choose_winograd_tile(const ir::Node& node, int64_t channels, bool are_shapes_final);
+int64_t choose_winograd_tile(const ir::Node& node, int64_t channels, bool are_shapes_final,
+                             bool are_weights_constant);
 
 }  // namespace hr::cpu

@@ -1,15 +1,14 @@
 #include "engine/compiler.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "base/fail.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "engine/devices.h"
 #include "engine/inputs.h"
 #include "engine/plan_info.h"
 #include "passes/passes.h"
-#include "plan/fold_constants.h"
 
 namespace hr {
 
@@ -31,8 +30,15 @@ Compiler::Compiler(GraphDef graph, const ModelOptions& options, cache::Location 
                                        : std::min(options.threads, ThreadPool::shared().size())),
       location_(std::move(location)),
       name_(std::move(name)),
+      dump_level_(options.dump_level),
+      dump_dir_(options.dump_dir),
       weights_(empty_store()) {
-  HR_ASSERT(thread_cap_ > 0);
+  if (options.threads < 0)
+    fail<InputError>("threads is ", options.threads,
+                     "; give 1 or more, or leave it out to use the whole pool");
+  if (dump_level_ < 0 || dump_level_ > 2)
+    fail<InputError>("dump_level is ", dump_level_, ", but must be 0, 1 or 2");
+  if (dump_level_ == 0 && !dump_dir_.empty()) fail<InputError>("dump_dir needs a dump_level of 1 or 2");
 }
 
 WeightStore Compiler::empty_store() {
@@ -68,45 +74,59 @@ Tracing Compiler::tracing_for(const CompiledStage& stage) const {
   return {stage.handle.get(describe_plan), is_first_run, true};
 }
 
-trace::Event Compiler::event_for(trace::Kind kind, const lower::Entry& entry,
-                                 std::span<const Datum> inputs) const {
+trace::Event Compiler::event_for(trace::Kind kind, const std::string& shapes) const {
   const auto model = static_cast<int64_t>(subject());
-  return {kind, 0, kind == trace::Kind::kCompile ? "compile" : "cache look-up",
-          trace::subject_for(describe(entry, inputs)), model};
+  return {kind, 0, kind == trace::Kind::kCompile ? "compile" : "cache look-up", trace::subject_for(shapes),
+          model};
 }
 
-std::optional<CompiledStage> Compiler::look_up(const Digest& key, const lower::Entry& entry,
-                                               std::span<const Datum> inputs) {
+void Compiler::dump(std::string_view tag, const ir::Program& program, int32_t block) const {
+  if (dump_level_ == 0) return;
+  std::error_code ignored;
+  std::filesystem::create_directories(dump_dir_, ignored);
+  AtomicFile file(dump_dir_ / join(tag, "-", block, ".dot"));
+  file.write(to_dot(program, dump_level_ > 1, [&](const ir::Node& node) {
+    return node.origin < 0 ? "" : source_.nodes()[node.origin].def->name;
+  }));
+  file.commit();
+}
+
+std::optional<CompiledStage> Compiler::look_up(const Digest& key, const std::string& shapes) {
   if (location_.folder.empty()) return std::nullopt;
-  trace::Span span(trace::kCalls, [&] { return event_for(trace::Kind::kCacheLookup, entry, inputs); });
+  trace::Span span(trace::kCalls, [&] { return event_for(trace::Kind::kCacheLookup, shapes); });
   open_cache();
-  std::optional<CompiledStage> found = cache_->find(key, describe(entry, inputs), weights_);
+  std::optional<CompiledStage> found = dump_level_ == 0 ? cache_->find(key, shapes, weights_) : std::nullopt;
   if (found) backend_->load(found->plan, labels_);
   if (trace::Event* event = span.event()) event->b = found ? 1 : 0;
   return found;
 }
 
+Folded Compiler::optimise(ir::Program program, bool are_shapes_final) {
+  program = backend_->prepare(ir::run_passes(std::move(program), ir::standard_passes()), are_shapes_final,
+                              every_node);
+  return fold_constants(ir::fuse_elementwise(std::move(program)), weights_, backend_->host(), threads(),
+                        labels_);
+}
+
 CompiledStage Compiler::compile(const lower::Entry& entry, std::span<const Datum> inputs) {
-  const trace::Span span(trace::kCalls, [&] { return event_for(trace::Kind::kCompile, entry, inputs); });
-  const auto started = std::chrono::steady_clock::now();
   lower::Stage stage = lower::lower_stage(source_, entry, inputs);
-  const bool are_shapes_final =
-      &entry == first_entries_.data() && std::ranges::none_of(source_.graph().inputs, has_open_sizes);
-  ir::Program program = backend_->prepare(ir::run_passes(std::move(stage.program), ir::standard_passes()),
-                                          are_shapes_final, every_node);
-  Folded folded = fold_constants(ir::fuse_elementwise(std::move(program)), weights_, backend_->host(),
-                                 threads(), labels_);
+  dump("before_passes", stage.program, entry.block);
+  Folded folded =
+      optimise(std::move(stage.program), &entry == first_entries_.data() &&
+                                             std::ranges::none_of(source_.graph().inputs, has_open_sizes));
   Plan plan = make_plan(std::move(folded.program), *backend_, thread_cap_);
-  backend_->load(plan, labels_);
-  if (log_enabled(LogLevel::kInfo)) {
-    const auto took =
-        std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now() - started);
-    log(LogLevel::kInfo, join("compiled ", count_of(plan.steps.size(), "step"), " for ",
-                              describe(entry, inputs), " in ", took.count(), " us"));
-  }
-  if (log_enabled(LogLevel::kDebug)) log(LogLevel::kDebug, "plan:\n" + to_text(plan, *backend_));
+  dump("after_lower_subg", plan.program, entry.block);
   const bool draws = std::ranges::count(plan.program.nodes, ir::Op::kRandom, &ir::Node::op) > 0;
   return {std::move(plan), std::move(stage.exit), draws, folded.own_bytes};
+}
+
+CompiledStage Compiler::compile(const Derivation& derivation) {
+  Folded folded = optimise(derivation.lower(), false);
+  Plan plan = derivation.finish(std::move(folded.program), [&](ir::Program program) {
+    return make_plan(std::move(program), *backend_, thread_cap_);
+  });
+  if (derivation.has_gradients) dump("after_lower_subg", plan.program);
+  return {std::move(plan), {}, true, folded.own_bytes, derivation.has_gradients};
 }
 
 void Compiler::add_to_key(const lower::Entry::Input& input, const Tensor& tensor) {
@@ -137,18 +157,40 @@ StagePointer Compiler::stage_for(const lower::Entry& entry, std::span<const Datu
   }
   const Digest key = hasher_.finish();
   if (auto known = plans.find(key)) return known;
-
   lock.unlock();
+  return add_stage(plans, key, describe(entry, inputs), [&] { return compile(entry, inputs); });
+}
+
+StagePointer Compiler::stage_for(const Derivation& derivation) {
+  std::unique_lock lock(mutex_);
+  PlanCache& plans = plans_[{0, 0}];
+  if (auto known = plans.find(derivation.key)) return known;
+  lock.unlock();
+  return add_stage(plans, derivation.key, derivation.describe(), [&] { return compile(derivation); });
+}
+
+StagePointer Compiler::add_stage(PlanCache& plans, const Digest& key, const std::string& shapes,
+                                 const std::function<CompiledStage()>& compile) {
   const std::lock_guard compiling(compile_mutex_);
-  lock.lock();
+  std::unique_lock lock(mutex_);
   if (auto known = plans.find(key)) return known;
   lock.unlock();
 
-  std::optional<CompiledStage> cached = look_up(key, entry, inputs);
-  auto stage = std::make_shared<const CompiledStage>(cached ? std::move(*cached) : compile(entry, inputs));
+  std::optional<CompiledStage> found = look_up(key, shapes);
+  const bool cached = found.has_value();
+  if (!cached) {
+    const trace::Span span(trace::kCalls, [&] { return event_for(trace::Kind::kCompile, shapes); });
+    const trace::Time started = trace::now();
+    Plan& plan = found.emplace(compile()).plan;
+    backend_->load(plan, labels_);
+    log(LogLevel::kInfo, join("compiled ", count_of(plan.steps.size(), "step"), " for ", shapes, " in ",
+                              (trace::now() - started) / 1000, " us"));
+    if (log_enabled(LogLevel::kDebug)) log(LogLevel::kDebug, "plan:\n" + to_text(plan, *backend_));
+  }
+  auto stage = std::make_shared<const CompiledStage>(std::move(*found));
   if (cache_ && !cached) {
     const trace::Span span(trace::kCalls, "cache write");
-    cache_->save(key, describe(entry, inputs), *stage, weights_);
+    cache_->save(key, shapes, *stage, weights_);
   }
 
   lock.lock();

@@ -7,10 +7,24 @@
 #include "engine/plan_cache.h"
 #include "headrace/model.h"
 #include "plan/executor.h"
+#include "plan/fold_constants.h"
 
 namespace hr {
 
 using StagePointer = std::shared_ptr<const CompiledStage>;
+
+/// A program that is derived from the model, such as a step of training.
+struct Derivation {
+  using Planner = std::function<Plan(ir::Program)>;
+
+  /// Of all that it depends on, apart from the model.
+  Digest key;
+  std::function<std::string()> describe;
+  /// The passes come between these two.
+  std::function<ir::Program()> lower;
+  std::function<Plan(ir::Program, const Planner&)> finish;
+  bool has_gradients = false;
+};
 
 /// Finds the plan of a stage: in memory, in the compile cache, or by compiling it.
 class Compiler {
@@ -25,6 +39,7 @@ class Compiler {
   const lower::Entry& first_entry(int32_t block) const { return first_entries_[block]; }
 
   StagePointer stage_for(const lower::Entry& entry, std::span<const Datum> inputs);
+  StagePointer stage_for(const Derivation& derivation);
   /// The model's first stage for these tensors, if it is in memory. It allocates nothing.
   StagePointer known_stage(std::span<const Tensor* const> inputs);
   /// Those in memory, the most recently used first.
@@ -38,6 +53,9 @@ class Compiler {
   std::string_view cache_state();
   ModelStats stats();
 
+  /// Writes `<tag>-<block>.dot`, if the options ask for it.
+  void dump(std::string_view tag, const ir::Program& program, int32_t block = 0) const;
+
   /// The model, for the profiler.
   trace::Subject subject() const;
   /// Call it once for each run of `stage`.
@@ -48,10 +66,13 @@ class Compiler {
   void open_cache();
   WeightStore empty_store();
   std::string describe(const lower::Entry& entry, std::span<const Datum> inputs) const;
-  trace::Event event_for(trace::Kind kind, const lower::Entry& entry, std::span<const Datum> inputs) const;
-  std::optional<CompiledStage> look_up(const Digest& key, const lower::Entry& entry,
-                                       std::span<const Datum> inputs);
+  trace::Event event_for(trace::Kind kind, const std::string& shapes) const;
+  std::optional<CompiledStage> look_up(const Digest& key, const std::string& shapes);
+  Folded optimise(ir::Program program, bool are_shapes_final);
   CompiledStage compile(const lower::Entry& entry, std::span<const Datum> inputs);
+  CompiledStage compile(const Derivation& derivation);
+  StagePointer add_stage(PlanCache& plans, const Digest& key, const std::string& shapes,
+                         const std::function<CompiledStage()>& compile);
 
   lower::Source source_;
   const std::vector<lower::Entry> first_entries_;
@@ -61,6 +82,8 @@ class Compiler {
   const cache::Location location_;
   const std::string name_;
   const trace::Handle handle_;
+  const int dump_level_;
+  const std::filesystem::path dump_dir_;
 
   // Held while compiling, so that runs of known shapes go on meanwhile. It also guards the weights' keys.
   std::mutex compile_mutex_;

@@ -13,9 +13,6 @@
 namespace hr {
 
 static ModelOptions completed(ModelOptions options, const GraphDef& graph) {
-  if (options.threads < 0)
-    fail<InputError>("threads is ", options.threads,
-                     "; give 1 or more, or leave it out to use the whole pool");
   if (options.threads == 0) options.threads = graph.threads;
   return options;
 }

@@ -38,6 +38,11 @@ int64_t flops_of(const ir::Program& program, const ir::Node& node) {
              ((attrs.expansion ? input(0).size() : 0) +
               size / columns * (product(attrs.window.taps) + (attrs.projection ? columns : 0)));
     }
+    case Op::kWeightGradient: return 2 * size / node.type.shape.back() * input(1).size();
+    case Op::kSpread: return 2 * input(0).size() * product(node.get<ir::Spread>().window.taps);
+    case Op::kColumnSums: return 5 * input(0).size();
+    case Op::kUpdate:
+      return 5 * input(0).size() * (std::ssize(node.inputs) - ir::UpdateOperand::kMoments + 1);
     case Op::kRecurrent: return 2 * input(0).size() * node.type.shape.back();
     case Op::kPool: return size * product(node.get<ir::Pool>().window.taps);
     case Op::kFused: return size * std::ssize(node.get<ir::Formula>().instructions);
@@ -64,7 +69,8 @@ trace::StepInfo describe(const Plan& plan, const Step& step, const lower::Source
   const ir::Node& node = plan.program[step.value];
   trace::StepInfo info = {.kernel = std::string(backend.name_of(step.kernel)),
                           .is_product = node.epilogue() != nullptr || node.op == Op::kBottleneck ||
-                                        node.op == Op::kRecurrent || node.op == Op::kAttention,
+                                        node.op == Op::kWeightGradient || node.op == Op::kRecurrent ||
+                                        node.op == Op::kAttention,
                           .flops = flops_of(plan.program, node),
                           .bytes = node.type.bytes(),
                           .scratch_bytes = step.kernel.scratch_bytes,
@@ -93,12 +99,28 @@ trace::StepInfo describe(const Plan& plan, const Step& step, const lower::Source
   return info;
 }
 
+void mark_phases(const Plan& plan, std::vector<trace::StepInfo>& steps) {
+  const std::vector<bool> is_forward = ancestors_of(plan.program, plan.program.outputs[0]);
+  // Values that are made again were copied, so the loss does not need those.
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const ir::Node& node = plan.program[plan.steps[i].value];
+    if (node.origin < 0 && node.absorbed.empty())
+      steps[i].names = {node.op == Op::kUpdate ? "(update)" : "(loss)"};
+    if (is_forward[plan.steps[i].value.id]) continue;
+    const bool is_update = node.op == Op::kUpdate ||
+                           ir::owner_of(plan.program, plan.program.outputs.back()) == plan.steps[i].value;
+    steps[i].phase = is_update ? trace::StepInfo::kUpdate : trace::StepInfo::kBackward;
+    if (!is_update) steps[i].type += " (backward)";
+  }
+}
+
 }  // namespace
 
 std::vector<trace::StepInfo> describe_steps(const CompiledStage& stage, const lower::Source& source,
                                             const Backend& backend) {
   std::vector<trace::StepInfo> steps;
   for (const Step& step : stage.plan.steps) steps.push_back(describe(stage.plan, step, source, backend));
+  if (stage.has_gradients) mark_phases(stage.plan, steps);
   if (const int32_t host = stage.exit.host; host != lower::Source::kNone)
     steps.push_back({{name_in(source, host)}, source.nodes()[host].def->op, "host"});
   return steps;

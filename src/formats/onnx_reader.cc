@@ -172,7 +172,7 @@ class Reader {
     if (node.op == "Constant" && node.domain.empty() && attributes.size() == 1 && node.outputs.size() == 1) {
       if (const auto tensor = find_bytes(attributes[0], AttributeField::kTensor)) {
         graph.weights.push_back(tensors_.read(*tensor, unsupported_));
-        graph.weights.back().name = node.outputs[0];
+        graph.weights.back().name = node.outputs[0], graph.weights.back().is_inline = true;
         return;
       }
     }

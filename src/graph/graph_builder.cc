@@ -45,6 +45,7 @@ void GraphBuilder::expect_visible(const Value& value) const {
 Value GraphBuilder::input(TensorSpec spec) {
   Value value = new_value(spec.name, spec.dtype);
   graph_.inputs.push_back(std::move(spec));
+  graph_.flatbuffer.reset();
   return value;
 }
 
@@ -70,6 +71,7 @@ void GraphBuilder::assign(const Value& variable, const Value& value) {
   expect_visible(variable);
   expect_visible(value);
   assign_variable(graph_, variable.name_, value.name_);
+  graph_.flatbuffer.reset();
 }
 
 std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inputs, size_t outputs) {
@@ -104,6 +106,7 @@ std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inpu
 
 void GraphBuilder::output(const Value& value, const std::string& name) {
   expect_visible(value);
+  graph_.flatbuffer.reset();
   const std::string chosen = !name.empty()                ? name
                              : value.graph_.get() == this ? value.name_
                                                           : unused_name("output");

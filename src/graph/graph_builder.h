@@ -17,6 +17,7 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   const GraphBuilder* outer() const { return outer_.get(); }
 
   static GraphBuilder& of(const Value& value) { return *value.graph_; }
+  static GraphBuilder& of(const Graph& graph) { return *graph.builder_; }
 
   /// `wanted`, or a name like it if that is taken.
   std::string free_name(const std::string& wanted);

@@ -37,6 +37,10 @@ struct WeightDef {
   /// If `file` is set, this points into it and may be misaligned.
   Tensor tensor;
   std::shared_ptr<const FileBytes> file;
+  /// An ONNX file holds it in a Constant node.
+  bool is_inline = false;
+  /// The subgraph and the tensor of a TFLite or circle file that it is.
+  std::optional<std::pair<size_t, size_t>> stored_as = {};
 };
 
 /// State that lasts between runs. A run reads it like an input.
@@ -62,6 +66,8 @@ struct GraphDef {
   std::vector<std::string> unsupported;
   /// What a package's configuration asks for; 0 if nothing.
   int threads = 0;
+  /// The bytes of the TFLite or circle file, if the graph is one and nothing else.
+  std::optional<WeightDef> flatbuffer;
 };
 
 /// The domain of the operators that say what ONNX cannot.

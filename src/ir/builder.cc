@@ -156,6 +156,19 @@ Value Builder::slice(Value x, int64_t axis, int64_t start, int64_t size, int64_t
   return slice(x, std::move(region));
 }
 
+Value Builder::reverse(Value x, const Axes& axes) {
+  Region region = whole(shape(x));
+  for (const int64_t axis : axes) region.starts[axis] = shape(x)[axis] - 1, region.steps[axis] = -1;
+  return slice(x, std::move(region));
+}
+
+Value Builder::dilate(Value x, int64_t axis, int64_t step) {
+  Shape wide = shape(x);
+  wide[axis] *= step;
+  return slice(reshape(pad(expand(x, axis + 1), axis + 1, 0, step - 1), wide), axis, 0,
+               wide[axis] - step + 1);
+}
+
 Value Builder::pad(Value x, Margins margins, Value fill) {
   const Shape none(rank(x), 0);
   return margins.before == none && margins.after == none ? x : emit(Op::kPad, {x, fill}, std::move(margins));

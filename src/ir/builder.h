@@ -14,6 +14,10 @@ class Builder {
   /// Up to this many elements, a constant is computed at once and keyed by its contents.
   static constexpr int64_t kSmall = 64;
 
+  Builder() = default;
+  /// Goes on after the nodes of `program`.
+  explicit Builder(Program program) : program_(std::move(program)) {}
+
   const Program& program() const { return program_; }
   Program finish(Values outputs) &&;
 
@@ -78,6 +82,9 @@ class Builder {
   Value move_axis(Value x, int64_t from, int64_t to);
   Value slice(Value x, Region region);
   Value slice(Value x, int64_t axis, int64_t start, int64_t size, int64_t step = 1);
+  Value reverse(Value x, const Axes& axes);
+  /// Puts `step` - 1 zeros between neighbours.
+  Value dilate(Value x, int64_t axis, int64_t step);
   Value pad(Value x, Margins margins, Value fill);
   Value pad(Value x, int64_t axis, int64_t before, int64_t after, double fill = 0);
   Value concat(const Values& parts, int64_t axis);

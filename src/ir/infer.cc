@@ -398,6 +398,36 @@ Type lookup(const Operands& in) {
   return {in[0].dtype, in[1].shape};
 }
 
+Type column_sums(const Operands& in) {
+  expect_float(in[0]);
+  const Type row = {in[0].dtype, {in[0].shape.back()}};
+  HR_ASSERT(in[1] == in[0] && in[2] == row && in[3] == row);
+  return {row.dtype, {2, row.size()}};
+}
+
+Type weight_gradient(const Correlation& attrs, const Type& x, const Type& gradient) {
+  HR_ASSERT(gradient == slide(attrs.window, x, gradient.shape.back()));
+  Shape shape = attrs.window.taps;
+  shape.insert(shape.end(), {x.shape.back() / attrs.groups, gradient.shape.back()});
+  return {x.dtype, shape};
+}
+
+Type spread(const Spread& attrs, const Operands& in) {
+  const Type image = {in[0].dtype, attrs.image};
+  HR_ASSERT(in[0] == slide(attrs.window, image, image.shape.back()) && in[1].dtype == image.dtype);
+  HR_ASSERT(attrs.to_winners ? in[1] == in[0]
+                             : in[1].size() == product(attrs.window.taps) * image.shape.back());
+  return image;
+}
+
+Type update(const Operands& in) {
+  HR_ASSERT(in[UpdateOperand::kGradient] == in[0] &&
+            in[UpdateOperand::kScale] == (Type{DType::kFloat64, {}}));
+  HR_ASSERT(in[UpdateOperand::kCoefficients] == (Type{DType::kFloat64, {Coefficients::kCount}}));
+  for (size_t i = UpdateOperand::kMoments; i < in.size(); ++i) HR_ASSERT(in[i] == in[0]);
+  return {DType::kFloat32, {1}};
+}
+
 Type unchecked_type(const Node& node, const Operands& in) {
   switch (node.op) {
     case Op::kInput: return node.type;
@@ -421,7 +451,9 @@ Type unchecked_type(const Node& node, const Operands& in) {
     case Op::kTopK: return top_k(node.get<Ranking>(), in[0]);
     case Op::kCumulate: return checked_axis(node.get<Running>().axis, in[0]), in[0];
     case Op::kSoftmax:
+    case Op::kBatchNorm:
     case Op::kLayerNorm: return over_rows(in);
+    case Op::kWinners:
     case Op::kPool: return expect_float(in[0]), slide(node.get<Pool>().window, in[0], in[0].shape.back());
     case Op::kMatMul: return matmul(node.get<MatMul>(), in);
     case Op::kConv: return conv(node.get<Conv>(), in);
@@ -429,13 +461,20 @@ Type unchecked_type(const Node& node, const Operands& in) {
     case Op::kRoiAlign: return roi_align(node.get<RoiAlign>(), in);
     case Op::kRecurrent: return recurrent(node.get<Recurrent>(), in);
     case Op::kFourier: return fourier(in[0]);
+    case Op::kNoise:
     case Op::kRandom:
-      return HR_ASSERT(in[0] == (Type{DType::kUInt32, {2}})), Type{DType::kFloat64, node.get<Random>().shape};
+      HR_ASSERT(in[0] == (Type{DType::kUInt32, {2}}));
+      return {node.op == Op::kNoise ? DType::kFloat32 : DType::kFloat64, node.get<Random>().shape};
     case Op::kPack: return pack(node.get<Packing>(), in[0]);
     case Op::kTransfer: return in[0];
     case Op::kBottleneck: return bottleneck(node.get<Bottleneck>(), in);
     case Op::kRequantise: return requantise(node.get<Requantising>(), in);
     case Op::kLookup: return lookup(in);
+    case Op::kColumnSums: return column_sums(in);
+    case Op::kWeightGradient: return weight_gradient(node.get<Correlation>(), in[0], in[1]);
+    case Op::kSpread: return spread(node.get<Spread>(), in);
+    case Op::kRoiSpread: return HR_ASSERT(in[3] == roi_align(node.get<RoiAlign>(), in)), in[0];
+    case Op::kUpdate: return update(in);
     default: return elementwise(node, in);
   }
 }

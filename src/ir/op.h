@@ -107,6 +107,16 @@ enum class Op : uint8_t {
   kBottleneck,  // Bottleneck
   kRequantise,  // Requantising; sums [..., n], multipliers [n] and shifts [n], all int32
   kLookup,      // table [256], a; or table [256, 256], a, b. All are bytes, and a and b have one shape
+
+  // For training. Images are channels-last.
+  kBatchNorm,       // Norm, by the statistics of each column; x, scale, shift
+  kColumnSums,      // a, b, and a centre for each: [2, columns], the sums of a and of a * b, once centred
+  kWeightGradient,  // Correlation; x, and the gradient of a kConv's result
+  kWinners,         // Pool; for each maximum the number of its first tap, in x's type
+  kSpread,          // Spread
+  kRoiSpread,       // RoiAlign; its operands, and the gradient of its result. Gives that of x
+  kNoise,           // Random; like kRandom, but uniform float32 from a hash, which is far quicker
+  kUpdate,          // see UpdateOperand
 };
 
 std::string_view name_of(Op op);
@@ -454,16 +464,48 @@ struct Bottleneck {
   }
 };
 
+/// The gradient of a convolution's weights: [taps..., channels / groups, filters].
+struct Correlation {
+  Window window;
+  int64_t groups = 1;
+  void fields(auto&& f) const { window.fields(f), f("groups", groups); }
+};
+
+/// The reverse of a window that keeps channels apart: each pixel of the first operand is added to those
+/// under its taps. The second holds weights [taps..., 1, channels], or kWinners.
+struct Spread {
+  Window window;
+  Shape image;
+  bool to_winners;
+  void fields(auto&& f) const { window.fields(f), f("to_winners", to_winners); }
+};
+
+/// kUpdate is the one operation that writes to its operands: the weight, and the 0, 1 or 2 moments that
+/// follow these. So it is added after the passes. With g = gradient * scale + penalty * weight,
+///   first  = first_decay * first + first_share * g
+///   second = second_decay * second + second_share * g^2
+///   weight = keep * weight - rate * (g, first, or first / (sqrt(second) * correction + epsilon))
+/// An element is left alone if any of that is not finite. The result, [1], is not 0 if one was.
+struct UpdateOperand {
+  enum : uint8_t { kWeight, kGradient, kScale, kCoefficients, kMoments };
+};
+/// The operand is these, as float64.
+struct Coefficients {
+  static constexpr int64_t kCount = 9;
+  double rate = 0, keep = 1, penalty = 0;
+  double first_decay = 0, first_share = 1, second_decay = 0, second_share = 0, correction = 1, epsilon = 0;
+};
+
 /// A copy into a device's working memory, or else into the host's or an output.
 struct Transfer {
   bool to_device;
   void fields(auto&& f) const { f("to_device", to_device); }
 };
 
-using Attrs =
-    std::variant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Order, Region, Margins, Along,
-                 Reduction, Search, Ranking, Running, Scatter, Softmax, Norm, Pool, MatMul, Conv, Attention,
-                 RoiAlign, Recurrent, Fourier, Random, Packing, Transfer, Bottleneck, Requantising>;
+using Attrs = std::variant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Order, Region, Margins,
+                           Along, Reduction, Search, Ranking, Running, Scatter, Softmax, Norm, Pool, MatMul,
+                           Conv, Attention, RoiAlign, Recurrent, Fourier, Random, Packing, Transfer,
+                           Bottleneck, Requantising, Correlation, Spread>;
 
 /// Calls `f(name, value)` for each field.
 void for_each_field(const Attrs& attrs, auto&& f) {

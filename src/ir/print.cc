@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/element.h"
 #include "base/text.h"
 #include "ir/program.h"
@@ -16,9 +18,10 @@ std::string_view name_of(Op op) {
       "gather", "gather_elements", "gather_nd", "scatter", "resample",
       "reduce", "arg_max", "top_k", "cumulate", "softmax", "layer_norm",
       "pool", "matmul", "conv", "attention", "roi_align", "recurrent", "fourier", "random", "pack",
-      "transfer", "bottleneck", "requantise", "lookup"};
+      "transfer", "bottleneck", "requantise", "lookup",
+      "batch_norm", "column_sums", "weight_gradient", "winners", "spread", "roi_spread", "noise", "update"};
   // clang-format on
-  static_assert(std::size(kNames) == static_cast<size_t>(Op::kLookup) + 1);
+  static_assert(std::size(kNames) == static_cast<size_t>(Op::kUpdate) + 1);
   return kNames[static_cast<int>(op)];
 }
 
@@ -51,6 +54,27 @@ std::string to_text(const Program& program) {
   text += "return";
   for (const Value output : program.outputs) text += join(" %", output.id);
   return text + '\n';
+}
+
+std::string to_dot(const Program& program, bool with_constants,
+                   const std::function<std::string(const Node&)>& note) {
+  const std::vector<int32_t> uses = count_uses(program);
+  const auto is_shown = [&](int32_t id) {
+    return uses[id] > 0 && (with_constants || !program.nodes[id].is_constant);
+  };
+  std::string text = "digraph program {\n  node [shape=box];\n";
+  for (int32_t id = 0; id < program.size(); ++id) {
+    if (!is_shown(id)) continue;
+    const Node& node = program.nodes[id];
+    text +=
+        join("  n", id, " [label=\"", name_of(node.op), "\\n", node.type.dtype, " ", node.type.shape, "\\n");
+    for (const char letter : printable(note(node)))
+      text += letter == '&' ? "&amp;" : std::string(letter == '"' || letter == '\\' ? "\\" : "") + letter;
+    text += join("\"", std::ranges::count(program.outputs, Value{id}) > 0 ? ", peripheries=2" : "", "];\n");
+    for (const Value input : node.inputs)
+      text += is_shown(input.id) ? join("  n", input.id, " -> n", id, ";\n") : "";
+  }
+  return text + "}\n";
 }
 
 }  // namespace hr::ir

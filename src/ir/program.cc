@@ -45,6 +45,21 @@ std::vector<int32_t> count_uses(const Program& program) {
   return uses;
 }
 
+Value owner_of(const Program& program, Value value) {
+  while (is_view(program[value].op)) value = program[value].inputs[0];
+  return value;
+}
+
+std::vector<bool> ancestors_of(const Program& program, Value value) {
+  std::vector<bool> needed(program.size());
+  needed[value.id] = true;
+  for (int32_t id = value.id; id >= 0; --id) {
+    if (!needed[id]) continue;
+    for (const Value input : program.nodes[id].inputs) needed[input.id] = true;
+  }
+  return needed;
+}
+
 Digest digest_of(const Node& node, const std::vector<Digest>& earlier, Hasher& hasher) {
   if (node.op == Op::kConstant) return node.get<Literal>().key;
   hasher.add(node.op);

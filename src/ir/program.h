@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -60,11 +61,20 @@ void verify(const Program& program);
 /// How often each node is read by the nodes that an output needs, or as an output. 0 means dead.
 std::vector<int32_t> count_uses(const Program& program);
 
+/// The node that owns the memory of `value`.
+Value owner_of(const Program& program, Value value);
+/// For each node, whether `value` is made from it or is it.
+std::vector<bool> ancestors_of(const Program& program, Value value);
+
 /// A digest of what `node` computes, given those of all earlier nodes. It is the same in any program.
 Digest digest_of(const Node& node, const std::vector<Digest>& earlier, Hasher& hasher);
 
 /// `%3 = add(%1, %2) : float32 [2, 3]`
 std::string to_text(const Program& program, Value value);
 std::string to_text(const Program& program);
+
+/// In Graphviz's language. `note` may give a node a further line.
+std::string to_dot(const Program& program, bool with_constants,
+                   const std::function<std::string(const Node&)>& note);
 
 }  // namespace hr::ir

@@ -56,6 +56,7 @@ void evaluate(const Node& node, std::span<const Operand> inputs, void* output) {
     case Op::kConv: return reference::multiply(node, inputs, output);
     case Op::kAttention: return reference::attention(node, inputs, output);
     case Op::kRoiAlign: return reference::roi_align(node, inputs, output);
+    case Op::kRoiSpread: return reference::roi_spread(node, inputs, output);
     case Op::kRecurrent: return reference::recurrent(node, inputs, output);
     case Op::kFourier: return reference::fourier(node, inputs, output);
     case Op::kRequantise: return reference::requantise(node, inputs, output);
@@ -65,6 +66,7 @@ void evaluate(const Node& node, std::span<const Operand> inputs, void* output) {
                     static_cast<double*>(output));
     default: break;
   }
+  if (node.op >= Op::kBatchNorm) return reference::training(node, inputs, output);
   if (node.op <= Op::kFused) return reference::elementwise(node, inputs, output);
   if (node.op <= Op::kGatherNd || node.op == Op::kPack) return reference::movement(node, inputs, output);
   reference::reduction(node, inputs, output);

@@ -2,6 +2,7 @@
 // serves what has no fast kernel, and is the oracle for those that have one.
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -23,6 +24,9 @@ std::vector<Tensor> evaluate(const Program& program, const Values& wanted,
 
 /// Wraps a negative `index` around. Throws InputError unless it is then below `size`.
 int64_t checked_index(int64_t index, int64_t size);
+/// kNoise hashes the position of each element with these two words.
+std::array<uint32_t, 2> noise_keys(const Random& attrs, const uint32_t* entropy);
+inline constexpr uint32_t kNoiseFactors[] = {0x9E3779B1, 0x7FEB352D, 0x846CA68B};
 [[noreturn]] void fail_on_zero_divisor();
 /// Throws InputError unless the lengths of a kRecurrent are from 0 to `steps`.
 void check_lengths(const Operand& lengths, int64_t steps);

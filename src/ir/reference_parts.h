@@ -34,6 +34,27 @@ inline int64_t position_in(const Shape& shape, const Index& index) {
   return position_in(shape, index, std::ssize(shape));
 }
 
+/// Calls `visit(tap, position of the pixel's first channel)` for the taps that fall inside x. Returns how
+/// many fall inside x or its declared padding.
+template <class Visit>
+int64_t for_each_tap(const Window& window, const Shape& x, const Index& output, Visit visit) {
+  int64_t within_padding = 0;
+  for_each_index(window.taps, [&](const Index& tap, int64_t number) {
+    Index pixel = {output[0]};
+    bool inside = true;
+    for (size_t axis = 0; axis < window.taps.size(); ++axis) {
+      const int64_t at =
+          output[axis + 1] * window.strides[axis] + tap[axis] * window.dilations[axis] - window.before[axis];
+      if (at >= x[axis + 1] + window.after[axis]) return;
+      inside = inside && at >= 0 && at < x[axis + 1];
+      pixel[axis + 1] = at;
+    }
+    ++within_padding;
+    if (inside) visit(number, position_in(x, pixel));
+  });
+  return within_padding;
+}
+
 /// One element-wise operation, other than kCast and kClamp, on values of a wide type.
 template <class Wide>
 Wide apply(Op op, Wide a, Wide b = {}, Wide c = {});
@@ -49,6 +70,8 @@ void pool(const Node& node, Operands in, void* out);
 void scatter(const Node& node, Operands in, void* out);
 void resample(const Node& node, Operands in, void* out);
 void roi_align(const Node& node, Operands in, void* out);
+void roi_spread(const Node& node, Operands in, void* out);
+void training(const Node& node, Operands in, void* out);
 void recurrent(const Node& node, Operands in, void* out);
 void fourier(const Node& node, Operands in, void* out);
 void requantise(const Node& node, Operands in, void* out);

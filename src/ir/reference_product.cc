@@ -8,27 +8,6 @@
 namespace hr::ir::reference {
 namespace {
 
-// Calls `visit(tap, position of the pixel's first channel)` for the taps that fall inside x. Returns how
-// many fall inside x or its declared padding.
-template <class Visit>
-int64_t for_each_tap(const Window& window, const Shape& x, const Index& output, Visit visit) {
-  int64_t within_padding = 0;
-  for_each_index(window.taps, [&](const Index& tap, int64_t number) {
-    Index pixel = {output[0]};
-    bool inside = true;
-    for (size_t axis = 0; axis < window.taps.size(); ++axis) {
-      const int64_t at =
-          output[axis + 1] * window.strides[axis] + tap[axis] * window.dilations[axis] - window.before[axis];
-      if (at >= x[axis + 1] + window.after[axis]) return;
-      inside = inside && at >= 0 && at < x[axis + 1];
-      pixel[axis + 1] = at;
-    }
-    ++within_padding;
-    if (inside) visit(number, position_in(x, pixel));
-  });
-  return within_padding;
-}
-
 // Multiplies an element of each factor.
 template <class Wide>
 auto multiplier(Operands in) {

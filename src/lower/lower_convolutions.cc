@@ -24,6 +24,8 @@ Value emit_conv(Builder& b, Value x, Value w, Value bias, const ir::Window& wind
   return b.emit(Op::kConv, bias ? Values{x, w, bias} : Values{x, w}, conv);
 }
 
+Value taps_first(Builder& b, Value w) { return b.transpose(w, joined(axis_range(2, b.rank(w)), {1, 0})); }
+
 Values lower_conv(Builder& b, const Call& call) {
   const Value quantised = convolve_codes(b, call);
   return {quantised ? quantised : convolve(b, call, call.input(0), call.input(1), call.optional(2))};
@@ -62,63 +64,18 @@ ir::Region kept_region(const Call& call, const Shape& x, const Shape& taps) {
   return region;
 }
 
-// Puts `step` - 1 zeros between neighbours.
-Value spread(Builder& b, Value w, int64_t axis, int64_t step) {
-  Shape shape = b.shape(w);
-  shape[axis] *= step;
-  return b.slice(b.reshape(b.pad(b.expand(w, axis + 1), axis + 1, 0, step - 1), shape), axis, 0,
-                 shape[axis] - step + 1);
-}
-
-// With stride s, each of the s phases of the result is an ordinary convolution with every s-th tap. One
-// convolution makes all phases as extra filters, and a transpose interleaves them.
 Values lower_conv_transpose(Builder& b, const Call& call) {
-  const Value x = call.input(0);
-  Value w = call.input(1);
+  const Value x = call.input(0), w = call.input(1);
   const Shape taps = taps_of(b, call, x, w);
-  const int64_t rank = std::ssize(taps), groups = call.count("group", 1), channels = b.shape(x)[1],
-                filters = b.shape(w)[1];
+  const int64_t rank = std::ssize(taps), groups = call.count("group", 1), channels = b.shape(x)[1];
   if (b.shape(w)[0] != channels || channels % groups != 0)
     fail<ShapeError>("weights of shape ", b.shape(w), " do not fit ", channels, " channels in ", groups,
                      " groups");
   const Shape strides = window_attribute(call, "strides", rank, 1);
   const ir::Region kept = kept_region(call, b.shape(x), taps);
-  ir::Window window = {.strides = Shape(rank, 1), .dilations = window_attribute(call, "dilations", rank, 1)};
-  Shape split = {groups, channels / groups, filters}, crop, wide;
-  Axes tap_axes, phase_axes, interleaved = {0};
-  for (int64_t i = 0; i < rank; ++i) {
-    const int64_t stride = strides[i];
-    if (stride > 1) w = spread(b, w, i + 2, std::exchange(window.dilations[i], 1));
-    const int64_t count = ceil_div(b.shape(w)[i + 2], stride), reach = (count - 1) * window.dilations[i];
-    w = b.pad(w, i + 2, 0, count * stride - b.shape(w)[i + 2]);
-    const int64_t first = std::min(kept.starts[i] / stride, reach);
-    crop.push_back(kept.starts[i] - first * stride);
-    window.taps.push_back(count);
-    window.before.push_back(reach - first);
-    window.output.push_back(ceil_div(crop[i] + kept.sizes[i], stride));
-    window.after.push_back(std::max<int64_t>(window.output[i] + first - b.shape(x)[i + 2], 0));
-    wide.push_back(window.output[i] * stride);
-    tap_axes.push_back(3 + 2 * i), phase_axes.push_back(4 + 2 * i);
-    split.insert(split.end(), {count, stride});
-    interleaved.insert(interleaved.end(), {1 + i, rank + 2 + i});
-  }
-  w = b.reshape(w, split);
-  for (const int64_t axis : tap_axes) w = b.slice(w, axis, split[axis] - 1, split[axis], -1);
-  const Shape made = {groups, checked_size(strides), filters};
-  w = b.reshape(b.transpose(w, joined(joined(tap_axes, {1, 0}), joined(phase_axes, {2}))),
-                joined(window.taps, {channels / groups, checked_size(made)}));
-  const Value bias =
-      call.has(2)
-          ? b.reshape(b.broadcast(b.reshape(call.input(2), {groups, 1, filters}), made), {product(made)})
-          : Value();
-  Value y = emit_conv(b, channels_last(b, x), w, bias, window, groups);
-  y = b.reshape(y, joined(joined(part_of(b.shape(y), 0, rank + 1), {groups}), joined(strides, {filters})));
-  y = b.reshape(b.transpose(y, joined(interleaved, {rank + 1, 2 * rank + 2})),
-                joined(joined({b.shape(x)[0]}, wide), {groups * filters}));
-  ir::Region region = ir::whole(b.shape(y));
-  std::ranges::copy(crop, region.starts.begin() + 1);
-  std::ranges::copy(kept.sizes, region.sizes.begin() + 1);
-  return {channels_first(b, b.slice(y, std::move(region)))};
+  const ir::Window window = {taps, strides, window_attribute(call, "dilations", rank, 1), kept.starts};
+  return {channels_first(b, convolve_back(b, channels_last(b, x), taps_first(b, w), call.optional(2), window,
+                                          groups, kept.sizes))};
 }
 
 Values lower_causal_conv(Builder& b, const Call& call) {
@@ -146,8 +103,54 @@ Value convolve(Builder& b, const Call& call, Value x, Value w, Value bias, Value
     };
     x = b.pad(x, {take(window.before), take(window.after)}, fill);
   }
-  const Value taps_first = b.transpose(w, joined(axis_range(2, b.rank(w)), {1, 0}));
-  return channels_first(b, emit_conv(b, x, taps_first, bias, window, call.count("group", 1)));
+  return channels_first(b, emit_conv(b, x, taps_first(b, w), bias, window, call.count("group", 1)));
+}
+
+// With stride s, each of the s phases of the result is an ordinary convolution with every s-th tap. One
+// convolution makes all phases as extra filters, and a transpose interleaves them.
+Value convolve_back(Builder& b, Value x, Value w, Value bias, const ir::Window& forward, int64_t groups,
+                    const Shape& sizes) {
+  const int64_t rank = std::ssize(sizes), channels = b.shape(x).back(), filters = b.shape(w)[rank];
+  ir::Window window = {.strides = Shape(rank, 1), .dilations = forward.dilations};
+  Shape split, crop, wide;
+  Axes tap_axes, phase_axes, interleaved = {0};
+  for (int64_t i = 0; i < rank; ++i) {
+    const int64_t stride = forward.strides[i];
+    if (stride > 1) w = b.dilate(w, i, std::exchange(window.dilations[i], 1));
+    const int64_t count = ceil_div(b.shape(w)[i], stride), reach = (count - 1) * window.dilations[i];
+    w = b.pad(w, i, 0, count * stride - b.shape(w)[i]);
+    const int64_t first = std::min(forward.before[i] / stride, reach);
+    crop.push_back(forward.before[i] - first * stride);
+    window.taps.push_back(count);
+    window.before.push_back(reach - first);
+    window.output.push_back(ceil_div(crop[i] + sizes[i], stride));
+    window.after.push_back(std::max<int64_t>(window.output[i] + first - b.shape(x)[i + 1], 0));
+    wide.push_back(window.output[i] * stride);
+    tap_axes.push_back(2 * i), phase_axes.push_back(2 * i + 1);
+    split.insert(split.end(), {count, stride});
+    interleaved.insert(interleaved.end(), {1 + i, rank + 2 + i});
+  }
+  const Shape made = {groups, checked_size(forward.strides), filters};
+  if (product(made) == filters) {
+    w = b.move_axis(b.reverse(w, axis_range(0, rank)), rank, rank + 1);
+  } else {
+    w = b.reverse(b.reshape(w, joined(split, {filters, groups, channels / groups})), tap_axes);
+    w = b.transpose(w,
+                    joined(joined(tap_axes, {2 * rank + 2, 2 * rank + 1}), joined(phase_axes, {2 * rank})));
+  }
+  w = b.reshape(w, joined(window.taps, {channels / groups, checked_size(made)}));
+  if (bias) bias = b.reshape(b.broadcast(b.reshape(bias, {groups, 1, filters}), made), {product(made)});
+  Value y = emit_conv(b, x, w, bias, window, groups);
+  if (made[1] > 1) {
+    y = b.reshape(
+        y, joined(joined(part_of(b.shape(y), 0, rank + 1), {groups}), joined(forward.strides, {filters})));
+    y = b.reshape(b.transpose(y, joined(interleaved, {rank + 1, 2 * rank + 2})),
+                  joined(joined({b.shape(x)[0]}, wide), {groups * filters}));
+  }
+  ir::Region region = ir::whole(b.shape(y));
+  std::ranges::copy(crop, region.starts.begin() + 1);
+  std::ranges::copy(sizes, region.sizes.begin() + 1);
+  return b.slice(y, std::move(region));
 }
 
 std::span<const Lowering> convolution_lowerings() {

@@ -38,6 +38,16 @@ Values lower_batch_normalization(Builder& b, const Call& call) {
     }
     return b.cast(b.reshape(call.input(i), per_channel), b.dtype(x));
   };
+  // A trainer makes the statistics of the layers that it trains inputs.
+  if (call.trains() && !b.is_constant(call.input(3))) {
+    const int64_t columns = product(per_channel);
+    const bool is_spatial = b.rank(x) > 1 && call.flag("spatial", true);
+    const Value y = b.emit(Op::kBatchNorm,
+                           {is_spatial ? channels_last(b, x) : b.reshape(x, {shape[0], columns}),
+                            b.reshape(parameter(1), {columns}), b.reshape(parameter(2), {columns})},
+                           ir::Norm{static_cast<float>(call.number("epsilon", 1e-5))});
+    return {is_spatial ? channels_first(b, y) : b.reshape(y, shape)};
+  }
   const bool trains = call.flag("training_mode");
   const Value mean = trains ? mean_of(b, x, pooled) : parameter(3),
               variance = trains ? variance_of(b, x, mean, pooled) : parameter(4);

@@ -40,12 +40,18 @@ Values lower_multinomial(Builder& b, const Call& call) {
 
 Values lower_dropout(Builder& b, const Call& call) {
   const Value x = call.input(0);
-  const double ratio = !call.has(2) || call.integer_in(2) == 0 ? 0 : call.has(1) ? call.number_in(1) : 0.5;
+  const bool drops = call.trains() || (call.has(2) && call.integer_in(2) != 0);
+  const double ratio = !drops ? 0 : call.has(1) ? call.number_in(1) : call.number("ratio", 0.5);
   if (ratio == 0) return {x, b.filled(call.opset() < 10 ? b.dtype(x) : DType::kBool, b.shape(x), 1)};
   if (!(ratio > 0 && ratio < 1))
     fail<ModelError>("its ratio is ", ratio, ", but must be at least 0 and below 1");
-  const Value kept = b.less_equal(b.scalar(DType::kFloat64, ratio), draw(b, call, b.shape(x), false));
-  return {b.select(kept, b.mul(x, 1 / (1 - ratio)), b.scalar_like(x, 0)), kept};
+  // By its place in the program, since each turn of a loop needs a mask of its own.
+  const ir::Random noise = {b.shape(x), false, false, static_cast<uint32_t>(b.program().size())};
+  const Value drawn =
+      call.trains() ? b.emit(Op::kNoise, {call.entropy()}, noise) : draw(b, call, b.shape(x), false);
+  const Value kept = b.less_equal(b.scalar_like(drawn, ratio), drawn);
+  return {b.select(kept, b.mul(x, 1 / (1 - ratio)), b.scalar_like(x, 0)),
+          call.opset() < 10 ? b.cast(kept, b.dtype(x)) : kept};
 }
 
 }  // namespace

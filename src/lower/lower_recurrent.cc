@@ -81,8 +81,8 @@ class Layer {
     const auto same = [](const std::string& a, const std::string& b) {
       return strcasecmp(a.c_str(), b.c_str()) == 0;
     };
-    return !call_.has(7) && call_.find<double>("clip") == nullptr && !call_.flag("input_forget") &&
-           std::ranges::equal(names_for(0), usual_names(), same) &&
+    return !call_.trains() && !call_.has(7) && call_.find<double>("clip") == nullptr &&
+           !call_.flag("input_forget") && std::ranges::equal(names_for(0), usual_names(), same) &&
            std::ranges::equal(names_for(directions_ - 1), usual_names(), same);
   }
 
@@ -93,8 +93,8 @@ class Layer {
 
   Value apply(Activation activation, Value x, bool clips = true) const {
     const auto limit = static_cast<float>(call_.number("clip", INFINITY));
-    return activate(b_, activation.name, clips ? b_.clamp(x, -limit, limit) : x, activation.alphas,
-                    activation.betas);
+    return activate(b_, activation.name, clips && limit < INFINITY ? b_.clamp(x, -limit, limit) : x,
+                    activation.alphas, activation.betas);
   }
 
   // The next hidden and cell states.
@@ -135,7 +135,8 @@ class Layer {
         activate(b_, name, in[4], alphas_, betas_);  // Only to pass over the parameters that it takes.
       }
       const auto in_order = [&](Value x) {
-        return d >= attrs_.first_backward ? reverse_sequences(b_, x, in[3]) : x;
+        if (d < attrs_.first_backward) return x;
+        return call_.has(4) ? reverse_sequences(b_, x, in[3]) : b_.reverse(x, {0});
       };
       const Value inputs = in_order(b_.pick(in[0], 2, d)), weights = b_.pick(in[1], 0, d),
                   start = b_.pick(in[2], 1, d);
@@ -144,8 +145,11 @@ class Layer {
         const Values next =
             step(functions, d, b_.pick(inputs, 0, t), weights, b_.pick(in[4], 0, d), state[0], state[1]);
         const Value goes_on = b_.less(b_.scalar(DType::kInt32, static_cast<double>(t)), b_.expand(in[3], 1));
-        for (const int i : {0, 1}) state[i] = b_.select(goes_on, next[i], state[i]);
-        outputs.push_back(b_.expand(b_.select(goes_on, next[0], b_.scalar_like(inputs, 0)), 0));
+        const auto until_end = [&](Value x, Value after) {
+          return call_.has(4) ? b_.select(goes_on, x, after) : x;
+        };
+        for (const int i : {0, 1}) state[i] = until_end(next[i], state[i]);
+        outputs.push_back(b_.expand(until_end(next[0], b_.scalar_like(inputs, 0)), 0));
       }
       results.push_back(b_.expand(
           b_.concat({in_order(b_.concat(outputs, 0)), b_.expand(state[0], 0), b_.expand(state[1], 0)}, 0),

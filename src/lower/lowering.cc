@@ -24,7 +24,7 @@ Value Call::input(size_t index, const Shape& shape) const {
 }
 
 Values Call::as(Builder& b, std::string_view op, const Values& inputs, int64_t opset) const {
-  return find_lowering("", op, opset)->code.lower(b, Call(b, node(), opset, inputs, entropy_));
+  return find_lowering("", op, opset)->code.lower(b, Call(b, node(), opset, inputs, entropy_, mode_));
 }
 
 std::vector<int64_t> Call::integers_in(size_t input) const {

@@ -57,11 +57,18 @@ class NodeView {
   int64_t opset_;
 };
 
+/// A trainer needs one program, so its loops are unrolled. Only kTrain drops out and uses a batch's
+/// statistics.
+enum class Mode : uint8_t { kRun, kEvaluate, kTrain };
+
 /// One node, as its lowering sees it. The count of its inputs is already checked.
 class Call : public NodeView {
  public:
-  Call(const Builder& b, const NodeDef& node, int64_t opset, const Values& inputs, Value entropy = {})
-      : NodeView(node, opset), b_(b), inputs_(inputs), entropy_(entropy) {}
+  Call(const Builder& b, const NodeDef& node, int64_t opset, const Values& inputs, Value entropy = {},
+       Mode mode = Mode::kRun)
+      : NodeView(node, opset), b_(b), inputs_(inputs), entropy_(entropy), mode_(mode) {}
+
+  bool trains() const { return mode_ == Mode::kTrain; }
 
   const Values& inputs() const { return inputs_; }
   bool has(size_t input) const { return input < inputs_.size() && inputs_[input]; }
@@ -90,6 +97,7 @@ class Call : public NodeView {
   const Builder& b_;
   const Values& inputs_;
   Value entropy_;
+  Mode mode_;
 };
 
 class HostCall;

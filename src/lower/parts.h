@@ -16,6 +16,9 @@ Shape window_attribute(const Call& call, std::string_view name, int64_t count, i
 ir::Window window_of(const Call& call, const Shape& x, const Shape& taps);
 /// ONNX's Conv. There may be no bias. With `fill`, the padding is that instead of 0.
 Value convolve(Builder& b, const Call& call, Value x, Value w, Value bias = {}, Value fill = {});
+/// The transpose of the kConv that has `w`, `forward` and `groups`, and reads images of `sizes`.
+Value convolve_back(Builder& b, Value x, Value w, Value bias, const ir::Window& forward, int64_t groups,
+                    const Shape& sizes);
 
 /// `shape`, with those of `rest` after it.
 Shape joined(Shape shape, const Shape& rest);

@@ -5,6 +5,7 @@
 #include "base/element.h"
 #include "base/fail.h"
 #include "lower/host.h"
+#include "lower/unroll.h"
 
 namespace hr::lower {
 namespace {
@@ -19,8 +20,9 @@ bool needs_by_value(const Node& node, size_t input) {
 
 class StageLowerer {
  public:
-  StageLowerer(const Source& source, const Entry& entry, std::span<const Datum> inputs)
+  StageLowerer(const Source& source, const Entry& entry, std::span<const Datum> inputs, Mode mode)
       : source_(source),
+        mode_(mode),
         block_(source.blocks()[entry.block]),
         entry_(entry),
         inputs_(inputs),
@@ -38,22 +40,59 @@ class StageLowerer {
 
   Stage run() && {
     for (int32_t place = entry_.place; place < std::ssize(block_.nodes); ++place) {
-      const int32_t id = block_.nodes[place];
-      const Node& node = source_.nodes()[id];
-      if (node.guard != kNone && !lowered_[node.guard]) continue;
-      if (node.role == Node::kMerge) {
-        merge(node);
-        continue;
-      }
-      for (const int32_t input : node.inputs) get(input);
-      if (waits_for_data(node)) return std::move(*this).stop_before(place);
-      if (node.lowering->code.host != nullptr && !can_fold(node)) return std::move(*this).stop_at_host(place);
-      lower(id);
+      const Obstacle obstacle = take(block_.nodes[place]);
+      if (obstacle == Obstacle::kData) return std::move(*this).stop_before(place);
+      if (obstacle == Obstacle::kHost) return std::move(*this).stop_at_host(place);
     }
     return std::move(*this).finish();
   }
 
  private:
+  enum class Obstacle : uint8_t { kNone, kData, kHost };
+
+  Obstacle take(int32_t id) {
+    const Node& node = source_.nodes()[id];
+    if (node.guard != kNone && !lowered_[node.guard]) return Obstacle::kNone;
+    if (node.role == Node::kMerge) return merge(node), Obstacle::kNone;
+    for (const int32_t input : node.inputs) get(input);
+    if (waits_for_data(node)) return Obstacle::kData;
+    if (node.lowering->code.host != nullptr && !can_fold(node) && !unrolls(node)) return Obstacle::kHost;
+    return lower(id), Obstacle::kNone;
+  }
+
+  bool unrolls(const Node& node) const {
+    return mode_ != Mode::kRun && node.body != kNone && can_unroll(*node.def, node.opset);
+  }
+
+  // One turn of a loop. The values that its body captures follow its own inputs.
+  Values take_turn(const Source::Block& body, const Values& inputs) {
+    if (inputs.size() != body.inputs.size())
+      fail<ModelError>("its body does not have as many inputs as it gets");
+    for (size_t i = 0; i < inputs.size(); ++i) lowered_[body.inputs[i]] = inputs[i];
+    for (const int32_t id : body.nodes) {
+      for (const int32_t output : source_.nodes()[id].outputs) {
+        if (output != kNone) lowered_[output] = {};
+      }
+    }
+    for (const int32_t id : body.nodes) {
+      if (take(id) != Obstacle::kNone) refuse_to_train(*source_.nodes()[id].def);
+    }
+    Values outputs;
+    for (const int32_t output : body.outputs) outputs.push_back(get(output));
+    return outputs;
+  }
+
+  Values unrolled(const Node& node) {
+    const auto end = operands_.begin() + std::ssize(node.def->inputs);
+    const Values own(operands_.begin(), end), captured(end, operands_.end());
+    const auto id = static_cast<int32_t>(&node - source_.nodes().data());
+    return unroll(b_, Call(b_, *node.def, node.opset, own), [&](Values inputs) {
+      inputs.insert(inputs.end(), captured.begin(), captured.end());
+      Values outputs = take_turn(source_.blocks()[node.body], inputs);
+      return b_.set_origin(id), outputs;
+    });
+  }
+
   bool is_given(Value value) const { return value.id < std::ssize(inputs_); }
   bool is_opaque(Value value) const {
     return value && is_given(value) && !std::holds_alternative<Tensor>(inputs_[value.id]);
@@ -101,7 +140,7 @@ class StageLowerer {
   }
 
   Values results_of(const Node& node) {
-    const Call call(b_, *node.def, node.opset, operands_, entropy_);
+    const Call call(b_, *node.def, node.opset, operands_, entropy_, mode_);
     for (size_t i = 0; i < operands_.size(); ++i) {
       if (is_opaque(operands_[i]) && node.def->op != "Identity")
         as_tensor(inputs_[operands_[i].id], join("input ", i));
@@ -111,6 +150,7 @@ class StageLowerer {
       return call.number_in(0) != 0 ? Values{made, {}} : Values{{}, made};
     }
     if (node.lowering->code.lower != nullptr) return node.lowering->code.lower(b_, call);
+    if (unrolls(node)) return unrolled(node);
     HostCall folded(*node.def, node.opset, {});
     for (const Value operand : operands_) folded.inputs.push_back(operand ? b_.contents(operand) : Datum());
     Values results;
@@ -203,6 +243,7 @@ class StageLowerer {
   }
 
   const Source& source_;
+  const Mode mode_;
   const Source::Block& block_;
   const Entry& entry_;
   std::span<const Datum> inputs_;
@@ -220,9 +261,9 @@ Entry first_entry(const Source& source, int32_t block) {
   return entry;
 }
 
-Stage lower_stage(const Source& source, const Entry& entry, std::span<const Datum> inputs) {
+Stage lower_stage(const Source& source, const Entry& entry, std::span<const Datum> inputs, Mode mode) {
   HR_ASSERT(inputs.size() == entry.inputs.size());
-  return StageLowerer(source, entry, inputs).run();
+  return StageLowerer(source, entry, inputs, mode).run();
 }
 
 }  // namespace hr::lower

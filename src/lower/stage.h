@@ -46,6 +46,7 @@ struct Stage {
 
 Entry first_entry(const Source& source, int32_t block = 0);
 /// Only the types of `inputs` are read, unless `entry` says otherwise.
-Stage lower_stage(const Source& source, const Entry& entry, std::span<const Datum> inputs);
+Stage lower_stage(const Source& source, const Entry& entry, std::span<const Datum> inputs,
+                  Mode mode = Mode::kRun);
 
 }  // namespace hr::lower

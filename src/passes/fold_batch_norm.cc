@@ -26,7 +26,9 @@ Value with_operands(Rewriter& b, const Node& affine, Value weights, Value bias) 
 Replacement fold_into(Rewriter& b, const Node& node, Value target, Value operand) {
   const Node& affine = b.node(target);
   if (!is_affine(affine) || !b.used_once(target) || affine.type != node.type) return std::nullopt;
-  if (!b.is_constant(operand) || !is_per_channel(b.type(operand))) return std::nullopt;
+  // A bias that is being trained is an input.
+  const bool is_given_bias = node.op == Op::kAdd && b.node(owner_of(b.program(), operand)).op == Op::kInput;
+  if (!(b.is_constant(operand) || is_given_bias) || !is_per_channel(b.type(operand))) return std::nullopt;
   const Value weights = affine.inputs[1], bias = affine.inputs.size() > 2 ? affine.inputs[2] : Value();
   const bool scales = node.op == Op::kMul;
   if (scales && !b.is_constant(weights)) return std::nullopt;

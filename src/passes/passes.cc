@@ -19,6 +19,8 @@ std::span<const Pass> standard_passes() {
   return kPasses;
 }
 
+std::span<const Pass> differentiable_passes() { return standard_passes().subspan(1, 4); }
+
 Program run_passes(Program program, std::span<const Pass> passes, bool verify_each) {
   for (const Pass& pass : passes) {
     try {

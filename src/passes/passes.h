@@ -15,6 +15,8 @@ struct Pass {
 
 /// In the order in which they should run. A back end's own follow, and then `fuse_elementwise`.
 std::span<const Pass> standard_passes();
+/// Those of them, after `widen_halves`, whose results have gradient rules.
+std::span<const Pass> differentiable_passes();
 
 /// Names the pass in any error. The result is verified; with `verify_each`, so is every stage.
 Program run_passes(Program program, std::span<const Pass> passes, bool verify_each = false);

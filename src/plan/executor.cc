@@ -56,7 +56,7 @@ void Executor::run_into(const Plan& plan, const Backend& backend, Threads thread
   };
 
   const auto run_step = [&](const Step& step) {
-    InterruptScope::poll();
+    if (is_interruptible_) InterruptScope::poll();
     const ir::Node& node = program[step.value];
     operands_.clear();
     for (const ir::Value input : node.inputs) operands_.push_back({&program[input].type, address_of(input)});

@@ -64,12 +64,14 @@ class Executor {
   void touch_arena();
   /// Works in `memory`, which the caller keeps alive, and refuses plans that need more.
   void use_arena(std::span<std::byte> memory);
+  /// For plans that change their inputs, and so must not stop halfway.
+  void ignore_interruptions() { is_interruptible_ = false; }
   int64_t arena_bytes() const { return arena_bytes_ + (device_ ? device_->arena_bytes() : 0); }
 
  private:
   std::shared_ptr<std::byte> arena_;
   int64_t arena_bytes_ = 0;
-  bool is_borrowed_ = false;
+  bool is_borrowed_ = false, is_interruptible_ = true;
   std::vector<ir::Operand> operands_;
   std::unique_ptr<DeviceRunner> device_;
 };

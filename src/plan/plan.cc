@@ -12,12 +12,6 @@ namespace {
 using ir::Op;
 using ir::Value;
 
-// The node that owns the memory of `value`.
-Value owner_of(const ir::Program& program, Value value) {
-  while (ir::is_view(program[value].op)) value = program[value].inputs[0];
-  return value;
-}
-
 bool is_given(const ir::Node& node) { return node.op == Op::kInput || node.op == Op::kConstant; }
 
 // Each output must be memory of its own, so one that is an input, a constant or another output is copied.

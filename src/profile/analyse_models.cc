@@ -15,7 +15,12 @@ void note_kernel(const Options& options, const KernelRun& kernel, Run& run) {
   const auto is = [&](const std::string& point) { return std::ranges::count(kernel.step->names, point) > 0; };
   if (!run.forward_start && (options.fp_point.empty() || is(options.fp_point)))
     run.forward_start = kernel.event->start;
-  if (is(options.bp_point)) run.backward_end = kernel.event->end;
+  const trace::StepInfo::Phase phase = kernel.step->phase;
+  if (options.bp_point.empty() ? phase == trace::StepInfo::kBackward
+                               : is(options.bp_point) && phase != trace::StepInfo::kUpdate)
+    run.backward_end = kernel.event->end;
+  if (phase != trace::StepInfo::kForward)
+    (phase == trace::StepInfo::kBackward ? run.in_backward : run.in_updates) += kernel.event->duration();
   run.in_kernels += kernel.event->duration();
   run.is_warm_up = run.is_warm_up || kernel.is_warm_up();
 }

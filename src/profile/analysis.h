@@ -18,7 +18,7 @@ struct Run {
   int64_t iteration = 0;
   /// From the start of its first kernel, or from `fp_point`; and to the end of `bp_point`.
   std::optional<Time> forward_start, backward_end;
-  Time in_kernels = 0;
+  Time in_kernels = 0, in_backward = 0, in_updates = 0;
   /// It compiled, or ran a plan for the first time.
   bool is_warm_up = false;
 };

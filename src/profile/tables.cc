@@ -164,7 +164,8 @@ void write_steps(const Analysis& analysis, const Files& files) {
   Csv table(
       files("step_trace", ".csv"), kDevice,
       "Iteration ID,FP Start(us),BP End(us),Iteration End(us),Iteration Time(us),FP to BP Time(us),Iteration "
-      "Refresh(us),Data Aug Bound(us),Model ID,Reduce Start(us),Reduce Duration(us)");
+      "Refresh(us),Data Aug Bound(us),Model ID,Reduce Start(us),Reduce "
+      "Duration(us),Forward(us),Backward(us),Update(us)");
   for (const auto& [subject, model] : analysis.models) {
     double before = NAN;
     for (const Run& run : model.runs) {
@@ -173,10 +174,11 @@ void write_steps(const Analysis& analysis, const Files& files) {
                                                                : NAN;
       const double back = run.backward_end ? analysis.at(*run.backward_end) : NAN,
                    end = analysis.at(run.event->end);
-      table
-          .row(run.iteration, start, back, end, microseconds(run.event->duration()), back - start, end - back,
-               start >= before ? start - before : NAN, id_of(subject))
-          .not_measured(2);
+      table.row(run.iteration, start, back, end, microseconds(run.event->duration()), back - start,
+                end - back, start >= before ? start - before : NAN, id_of(subject), NAN, NAN,
+                microseconds(run.in_kernels - run.in_backward - run.in_updates),
+                run.in_backward > 0 ? microseconds(run.in_backward) : NAN,
+                run.in_backward > 0 ? microseconds(run.in_updates) : NAN);
       before = end;
     }
   }

@@ -25,6 +25,13 @@ def test_cpp_pipeline(cpp_examples, tmp_path):
     check_colours(run(cpp_examples / "pipeline", cwd=tmp_path))
 
 
+def test_cpp_training(cpp_examples, tmp_path):
+    assert (
+        run(cpp_examples / "training", cwd=tmp_path)
+        == "loss 21.00 -> 0.00; at 10 the line is 21.00\n"
+    )
+
+
 def test_parts(root, tmp_path):
     assert run(sys.executable, root / "examples/parts.py", cwd=tmp_path).splitlines() == [
         "picture 1: 6 tiles, most edges in row 1, column 2",
@@ -43,10 +50,10 @@ def search(root, tmp_path):
     )
 
 
-def test_search_without_the_hub(search, tmp_path):
+def test_without_the_hub_it_learns_digits(search, tmp_path):
     output = search("barking puppies", HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path / "empty"))
     assert "cannot be reached" in output
-    assert re.findall(r"notes.txt:(\d)", output) == ["3", "1"]
+    assert float(re.findall(r"([\d.]+)% right of 360 digits", output)[0]) >= 95
 
 
 @pytest.fixture
@@ -63,6 +70,21 @@ def test_search_by_meaning(search, minilm):
     output = search("a noisy dog")
     assert "cannot be reached" not in output
     assert re.findall(r"notes.txt:(\d)", output) == ["3", "1"]
+
+
+def test_text_classifier(root, tmp_path, minilm):
+    for name, words in [
+        ("pets", "dog cat puppy kitten parrot"),
+        ("food", "bread soup rice pie stew"),
+    ]:
+        lines = [
+            f"I {verb} the {word} today."
+            for verb in ("like", "saw", "want")
+            for word in words.split()
+        ]
+        (tmp_path / f"{name}.txt").write_text("\n\n".join(lines))
+    script = root / "examples/text_classifier.py"
+    assert "100% after" in run(sys.executable, script, "--folder=.", "--epochs=6", cwd=tmp_path)
 
 
 def test_minilm_matches_onnxruntime(minilm):

@@ -3,27 +3,10 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "formats/tflite/slots.h"
 
 namespace hr::tflite {
 namespace {
-
-// Slots, as the schema numbers them.
-struct ModelSlot {
-  enum : uint8_t { kVersion, kCodes, kSubgraphs, kDescription, kBuffers, kMetadata = 6, kSignatures };
-};
-struct SubgraphSlot {
-  enum : uint8_t { kTensors, kInputs, kOutputs, kOperators, kName, kCircleFormat };
-};
-struct OperatorSlot {
-  enum : uint8_t { kCode, kInputs, kOutputs, kOptionsTag, kOptions, kCustom, kIntermediates = 8 };
-  enum : uint8_t { kLargeCustom = 9, kSecondTag = 11 };
-};
-struct CodeSlot {
-  enum : uint8_t { kSmall, kCustomName, kLarge = 3 };
-};
-struct SignatureSlot {
-  enum : uint8_t { kInputs, kOutputs, kKey, kSubgraph = 4 };
-};
 
 size_t checked(int64_t index, size_t count, std::string_view noun) {
   if (index < 0 || index >= static_cast<int64_t>(count))
@@ -90,6 +73,9 @@ Subgraph read_subgraph(const File& file, const FlatTable& table, const std::vect
            [&](const FlatTable& item) { return read_tensor(file, item); });
   read_all(SubgraphSlot::kOperators, "operator", graph.operators,
            [&](const FlatTable& item) { return read_operator(file, item, graph, codes); });
+  for (size_t i = 0; i < graph.tensors.size(); ++i) {
+    if (graph.tensors[i].constant) graph.tensors[i].constant->stored_as = {file.subgraphs.size(), i};
+  }
   graph.inputs = tensors_in(table, SubgraphSlot::kInputs, graph, false);
   graph.outputs = tensors_in(table, SubgraphSlot::kOutputs, graph, false);
   return graph;
@@ -130,7 +116,7 @@ File::File(Contents stored) : contents(std::move(stored)) {
     fail<ModelError>("it has version ", version, " of TFLite's schema, but Headrace reads version 3");
   description = model.text(ModelSlot::kDescription);
   for (const FlatTable& table : model.tables(ModelSlot::kBuffers))
-    buffers.push_back(data_of(table, 0, 1, contents.bytes));
+    buffers.push_back(data_of(table, BufferSlot::kData, BufferSlot::kOffset, contents.bytes));
   std::vector<Operator> codes;
   for (const FlatTable& table : model.tables(ModelSlot::kCodes)) codes.push_back(read_code(table, is_circle));
   for (const FlatTable& table : model.tables(ModelSlot::kSubgraphs))

@@ -45,10 +45,13 @@ class FlatTable {
   /// expand without measure.
   void spend(size_t bytes) const;
 
- private:
-  FlatTable(std::shared_ptr<FlatBuffer> buffer, const uint8_t* start);
+  /// Where the table, a field of `size` bytes and an offset's target are. Each is null if it is absent.
+  const uint8_t* start() const { return start_; }
   const uint8_t* find(int slot, size_t size) const;
   const uint8_t* follow(const uint8_t* offset) const;
+
+ private:
+  FlatTable(std::shared_ptr<FlatBuffer> buffer, const uint8_t* start);
 
   std::shared_ptr<FlatBuffer> buffer_;
   const uint8_t* start_ = nullptr;

@@ -6,25 +6,12 @@
 #include "base/fail.h"
 #include "base/shape.h"
 #include "formats/tflite/file.h"
+#include "formats/tflite/slots.h"
 
 namespace hr::tflite {
 namespace {
 
-struct Slot {
-  enum : uint8_t {
-    kShape,
-    kType,
-    kBuffer,
-    kName,
-    kQuantisation,
-    kIsVariable,
-    kSparsity,
-    kOpenShape,
-    kHasRank
-  };
-  // TFLite's external buffer, or circle's compression.
-  enum : uint8_t { kElsewhere = 10 };
-};
+using Slot = TensorSlot;
 struct QuantisationSlot {
   enum : uint8_t { kScales = 2, kZeroPoints, kDetailsTag, kAxis = 6 };
 };

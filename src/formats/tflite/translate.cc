@@ -130,7 +130,10 @@ GraphDef translate(const File& file, const Signature& signature) {
   Values outputs;
   for (const Binding& made : lay_out({file, frame}, static_cast<int64_t>(signature.subgraph), inputs))
     outputs.push_back(stored_output(frame, made, graph.tensors[graph.outputs[outputs.size()]]));
-  return frame.finish(outputs);
+  GraphDef made = frame.finish(outputs);
+  const auto& [bytes, owner, mapped] = file.contents;
+  made.flatbuffer = {"", Tensor::view(DType::kUInt8, {std::ssize(bytes)}, bytes.data(), owner), mapped};
+  return made;
 }
 
 GraphDef translate(const std::deque<File>& files, const Wiring& wiring) {

@@ -1,4 +1,4 @@
-#include "cli/progress.h"
+#include "base/progress.h"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <utility>
 
-namespace hr::cli {
+namespace hr {
 
 Progress::Progress(std::string unit) : unit_(std::move(unit)), is_terminal_(isatty(STDERR_FILENO) != 0) {}
 
-void Progress::show(int64_t done, std::optional<double> share) {
+void Progress::show(int64_t done, std::optional<double> share, const std::string& note) {
   constexpr size_t kWidth = 30;
   const Clock::time_point now = Clock::now();
   if (now - drawn_ < std::chrono::milliseconds(is_terminal_ ? 100 : 3000)) return;
@@ -22,7 +22,7 @@ void Progress::show(int64_t done, std::optional<double> share) {
                           100 * part)
             : "";
   const std::string line =
-      fmt::format("{}{} {}, {:.1f}/s", bar, done, unit_, static_cast<double>(done) / seconds);
+      fmt::format("{}{} {}, {:.1f}/s{}", bar, done, unit_, static_cast<double>(done) / seconds, note);
   std::fputs((is_terminal_ ? "\r" + line + "\x1b[K" : line + "\n").c_str(), stderr);
   is_shown_ = is_terminal_;
 }
@@ -31,4 +31,4 @@ void Progress::hide() {
   if (std::exchange(is_shown_, false)) std::fputs("\r\x1b[K", stderr);
 }
 
-}  // namespace hr::cli
+}  // namespace hr

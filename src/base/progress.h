@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-namespace hr::cli {
+namespace hr {
 
 /// A bar on standard error. Where that is not a terminal, it writes a line every few seconds.
 class Progress {
@@ -14,7 +14,7 @@ class Progress {
   ~Progress() { hide(); }
 
   /// `share` is how much of the whole is done, if that is known.
-  void show(int64_t done, std::optional<double> share);
+  void show(int64_t done, std::optional<double> share, const std::string& note = "");
   /// Clears the bar, so that other text can be written.
   void hide();
 
@@ -25,4 +25,4 @@ class Progress {
   Clock::time_point started_ = Clock::now(), drawn_ = started_;
 };
 
-}  // namespace hr::cli
+}  // namespace hr

@@ -1,0 +1,160 @@
+// Fine-tuning a model's weights.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "headrace/export.h"
+#include "headrace/function.h"
+#include "headrace/model.h"
+
+namespace hr {
+
+namespace train {
+class Session;
+}
+
+// The optimizers have PyTorch's formulas and defaults.
+struct SGD {
+  double lr = 1e-3, momentum = 0, weight_decay = 0;
+};
+struct Adam {
+  double lr = 1e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-8, weight_decay = 0;
+};
+struct AdamW {
+  double lr = 1e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-8, weight_decay = 1e-2;
+};
+using Optimizer = std::variant<SGD, Adam, AdamW>;
+
+/// A factor on the rate. It rises to 1 over `warmup` updates, and has come to `final` after `steps` in all.
+struct HR_API Schedule {
+  /// "linear" or "cosine". "step" multiplies by `final` after every `steps`, and "constant" only warms up.
+  std::string kind = "constant";
+  int64_t steps = 0, warmup = 0;
+  double final = 0;
+
+  /// The first update is number 0. Throws InputError if a field is wrong.
+  double operator()(int64_t step) const;
+};
+
+/// Adds alpha / rank times the product of two thin matrices to chosen weights, and trains only those.
+struct LoRA {
+  /// Names of matrix products or their weights, with `*` patterns.
+  std::vector<std::string> targets = {"*"};
+  int64_t rank = 8;
+  double alpha = 8;
+};
+
+/// "mse", "cross_entropy", "binary_cross_entropy", or a graph from a prediction and its target.
+using Loss = std::variant<std::string, Graph>;
+
+/// What is not given comes from a circle file's training metadata, if it has any.
+struct TrainerOptions {
+  /// One for all outputs, or one for each. By default, cross-entropy for integer targets or a closing
+  /// Softmax, and otherwise "mse".
+  std::vector<Loss> loss = {};
+  /// "mean" by default, or "sum".
+  std::optional<std::string> reduction = {};
+  /// Adam by default.
+  std::optional<Optimizer> optimizer = {};
+  /// The last so many operators that have weights, or names of nodes and weights with `*` patterns. By
+  /// default all, unless there is a `lora`.
+  std::variant<std::monostate, int64_t, std::vector<std::string>> trainable = {};
+  /// 32 by default.
+  std::optional<int64_t> batch_size = {};
+  uint64_t seed = 0;
+  /// A Schedule, or any other function from the number of an update to a factor on the rate.
+  std::function<double(int64_t step)> schedule = {};
+  /// The most that the norm of all gradients together may be.
+  std::optional<double> clip_norm = {};
+  /// The batches that make one update.
+  int64_t accumulate = 1;
+  /// A new last layer with this many outputs. It replaces a closing product, or else is added.
+  std::optional<int64_t> classes = {};
+  std::optional<LoRA> lora = {};
+  /// Bytes of working memory for a step. It is met by making activations again instead of keeping them.
+  std::optional<int64_t> memory_budget = {};
+  /// Its variables, precision and placement do not apply, and are refused.
+  ModelOptions model = {};
+};
+
+/// For a model's inputs, or as targets for its outputs, with samples along axis 0. An output that has no
+/// target adds nothing to the loss.
+using Samples = std::variant<Tensor, std::vector<Tensor>, NamedTensors>;
+/// "loss", and "accuracy" where there are classes.
+using Metrics = std::map<std::string, double>;
+/// For each epoch: "loss", and the validation's metrics with "val_" in front.
+using History = std::vector<Metrics>;
+
+struct FitOptions {
+  /// How many more; one that was left halfway counts as the first. 1 by default.
+  std::optional<int64_t> epochs = {};
+  /// The share of the samples to hold out, or other samples and their targets.
+  std::variant<double, std::pair<Samples, Samples>> validation = 0.0;
+  bool shuffle = true, drop_last = false;
+  /// Stops after this many epochs that did not lower the loss, and goes back to the best one's weights.
+  std::optional<int64_t> patience = {};
+  /// On standard error.
+  bool shows_progress = false;
+  /// Turns a batch of the samples into the model's inputs.
+  std::function<std::vector<Tensor>(std::vector<Tensor> batch)> prepare = {};
+  /// Either may use the trainer, such as to save it, and ends `fit` by giving true.
+  std::function<bool(double loss)> on_step = {};
+  std::function<bool(const Metrics& metrics)> on_epoch = {};
+};
+
+/// Copies refer to the same trainer. Calls from several threads take turns. Bad data throws InputError
+/// before any weight changes.
+class HR_API Trainer {
+ public:
+  explicit Trainer(const std::filesystem::path& path, const TrainerOptions& options = {});
+  explicit Trainer(const Graph& graph, const TrainerOptions& options = {});
+
+  const std::vector<TensorSpec>& inputs() const;
+  const std::vector<TensorSpec>& outputs() const;
+
+  /// Compiles now what the first step would. By default, for the batch size and the declared shapes.
+  ModelSummary compile(const NamedShapes& shapes = {}) const;
+  /// One batch, and with it one update unless they accumulate. Gives the loss before that. Throws Error
+  /// if that is not finite, and leaves the weights.
+  double step(const Samples& x, const Samples& y) const;
+  History fit(const Samples& x, const Samples& y, const FitOptions& options = {}) const;
+  /// With fixed statistics and no dropout, a batch at a time.
+  Metrics evaluate(const Samples& x, const Samples& y) const;
+  /// Of the trainable weights, as the next step would see them. It changes nothing.
+  NamedTensors gradients(const Samples& x, const Samples& y) const;
+  /// Copies, with statistics and frozen ones, under the file's names and in its layout.
+  NamedTensors weights() const;
+
+  /// A safetensors file with all that training changes. A failure leaves an older file whole.
+  void save(const std::filesystem::path& path) const;
+  void restore(const std::filesystem::path& path) const;
+  /// An inference model: ONNX if the name ends in .onnx, and otherwise in the source's format.
+  void export_model(const std::filesystem::path& path) const;
+  /// Throws the InputError that exporting under this name would, before there is any work to lose.
+  void check_export(const std::filesystem::path& path) const;
+
+  /// For a pipeline's node, which takes a batch of each input and then of the targets, and gives the loss.
+  FunctionPp as_function() const;
+  ModelStats stats() const;
+  int64_t batch_size() const;
+  /// With those of a checkpoint that was restored.
+  int64_t epochs_done() const;
+
+ private:
+  std::shared_ptr<train::Session> session_;
+};
+
+}  // namespace hr

@@ -1,0 +1,63 @@
+"""Checking the source and the options that a model and a trainer have in common."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from headrace import _core
+from headrace._arrays import cache_options, positive_count, signature_key, whole_number
+from headrace.errors import InputError
+from headrace.graph import Graph
+from headrace.variables import Variable
+
+
+def file_path(name: str, path: Any) -> str:
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise InputError(f"{name} is {path!r}, but must be a path")
+    return os.fsdecode(path)
+
+
+def open_source(
+    source: Any,
+    *,
+    threads: Any,
+    device: Any,
+    cache_dir: Any,
+    key: Any,
+    signature: Any,
+    dump_level: Any,
+    dump_dir: Any,
+    precision: Any = "f32",
+    placement: Any = None,
+    variables: Any = None,
+) -> tuple[_core.Graph | str, _core.ModelOptions]:
+    cap = 0 if threads is None else positive_count("threads", threads)
+    shared = {} if variables is None else variables
+    if not (isinstance(shared, Mapping) and all(isinstance(v, Variable) for v in shared.values())):
+        raise InputError("variables maps names to Variables, as another model's `variables` does")
+    cores = {str(name): variable._core for name, variable in shared.items()}
+    if precision not in ("f32", "bf16"):
+        raise InputError(f"precision is {precision!r}, but must be 'f32' or 'bf16'")
+    cache = cache_options(cache_dir, key)
+    places = {} if placement is None else placement
+    if not isinstance(device, str):
+        raise InputError(f"the device is {device!r}, but must be 'cpu', 'cuda' or 'cuda:N'")
+    if not isinstance(places, Mapping) or not all(
+        isinstance(text, str) for text in [*places, *places.values()]
+    ):
+        raise InputError("placement maps the names or operator types of nodes to devices")
+    entry = signature_key(signature)
+    level = whole_number("dump_level", dump_level, 0, 2)
+    folder = "" if dump_dir is None else file_path("dump_dir", dump_dir)
+    opened: _core.Graph | str
+    if isinstance(source, bytes | bytearray | memoryview):
+        opened, entry = _core.Graph.from_bytes(bytes(source), entry), ""
+    elif isinstance(source, Graph):
+        opened = source._core
+    elif isinstance(source, str | os.PathLike) and "\0" not in os.fsdecode(source):
+        opened = os.fsdecode(source)
+    else:
+        found = type(source).__name__
+        raise InputError(f"a model is a path, the bytes of a file or a Graph, not this {found}")
+    rest = _core.Precision[precision], device, dict(places), entry, level, folder
+    return opened, _core.ModelOptions(cap, *cache, cores, *rest)

@@ -1,0 +1,238 @@
+"""Fine-tuning a model."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace import _core
+from headrace._arrays import named_shapes, positive_count, real_number, whole_number
+from headrace._opening import file_path, open_source
+from headrace.errors import InputError
+from headrace.graph import Graph
+from headrace.model import ModelSource, Summary, TensorSpec, _to_specs
+from headrace.optimizers import SGD, Adam, LoRA, to_names
+
+Loss = str | Graph
+Metrics = dict[str, float]
+FilePath = str | os.PathLike[str]
+
+
+def _optional(check: Callable[[str, Any], Any], name: str, value: Any) -> Any:
+    return None if value is None else check(name, value)
+
+
+def _function(name: str, function: Any, convert: Callable[[Any], Any]) -> Any:
+    if function is not None and not callable(function):
+        raise InputError(f"{name} is {function!r}, but must be a function")
+    return function and (lambda argument: convert(function(argument)))
+
+
+def _to_losses(loss: Any) -> list[str | _core.Graph]:
+    losses = [] if loss is None else loss if isinstance(loss, list | tuple) else [loss]
+    if not all(isinstance(each, Loss) for each in losses):
+        raise InputError(f"loss is {loss!r}, but must be a name or a Graph, or one for each output")
+    return [each._core if isinstance(each, Graph) else each for each in losses]
+
+
+def _to_trainable(trainable: Any) -> int | list[str] | None:
+    if trainable is None or isinstance(trainable, int | np.integer):
+        return None if trainable is None else whole_number("trainable", trainable)
+    return ["*"] if trainable == "all" else to_names("trainable", trainable)
+
+
+def _to_samples(data: Any, ports: int) -> dict[str, Any] | list[Any]:
+    """A list is one array for each port, unless it can only be the rows of a single one."""
+    if isinstance(data, Mapping):
+        return {str(name): array for name, array in data.items()}
+    is_listed = isinstance(data, list | tuple) and len(data) > 0
+    if is_listed and (
+        np.ndim(data[0]) > 0 if ports > 1 else len(data) == 1 and hasattr(data[0], "shape")
+    ):
+        return list(data)
+    return [data]
+
+
+class Trainer:
+    """Trains the weights of a model file or a graph.
+
+    What is left out comes from a circle file's training metadata. Without that, it is Adam, all
+    weights and batches of 32, with cross-entropy for class numbers and else the squared error.
+
+    `trainable` is "all", the last so many operators that have weights, or names with `*` patterns.
+    `schedule` gives a factor on the rate for each update, and `accumulate` batches make one.
+    `classes` puts a new head on the model. `memory_budget` caps a step's working memory, in bytes.
+    The options from `threads` on are as for `Model`.
+    """
+
+    def __init__(
+        self,
+        source: ModelSource,
+        *,
+        loss: Loss | Sequence[Loss] | None = None,
+        reduction: str | None = None,
+        optimizer: SGD | Adam | None = None,
+        trainable: str | int | Sequence[str] | None = None,
+        batch_size: int | None = None,
+        seed: int = 0,
+        schedule: Callable[[int], float] | None = None,
+        clip_norm: float | None = None,
+        accumulate: int = 1,
+        classes: int | None = None,
+        lora: LoRA | None = None,
+        memory_budget: int | None = None,
+        threads: int | None = None,
+        device: str = "cpu",
+        cache_dir: FilePath | None = None,
+        key: str | None = None,
+        signature: str | None = None,
+        dump_level: int = 0,
+        dump_dir: FilePath | None = None,
+    ) -> None:
+        if not isinstance(optimizer, SGD | Adam | None):
+            raise InputError(f"the optimizer is {optimizer!r}; use hr.SGD, hr.Adam or hr.AdamW")
+        if not isinstance(lora, LoRA | None):
+            raise InputError(f"lora is {lora!r}, but must be an hr.LoRA")
+        opened, model = open_source(
+            source,
+            threads=threads,
+            device=device,
+            cache_dir=cache_dir,
+            key=key,
+            signature=signature,
+            dump_level=dump_level,
+            dump_dir=dump_dir,
+        )
+        options = {
+            "loss": _to_losses(loss),
+            "reduction": None if reduction is None else str(reduction),
+            "optimizer": optimizer and optimizer._to_core(),
+            "trainable": _to_trainable(trainable),
+            "batch_size": _optional(positive_count, "batch_size", batch_size),
+            "seed": whole_number("seed", seed, 0, 2**64 - 1),
+            "schedule": _function("schedule", schedule, lambda f: real_number("its factor", f)),
+            "clip_norm": _optional(real_number, "clip_norm", clip_norm),
+            "accumulate": positive_count("accumulate", accumulate),
+            "classes": _optional(positive_count, "classes", classes),
+            "lora": lora and lora._to_core(),
+            "memory_budget": _optional(whole_number, "memory_budget", memory_budget),
+            "model": model,
+        }
+        if isinstance(opened, _core.Graph):
+            self._core = _core.Trainer.from_graph(opened, options)
+        else:
+            self._core = _core.Trainer.from_path(opened, options)
+        self._ports = len(self.inputs), len(self.outputs)
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        return _to_specs(self._core.inputs())
+
+    @property
+    def outputs(self) -> list[TensorSpec]:
+        return _to_specs(self._core.outputs())
+
+    @property
+    def batch_size(self) -> int:
+        return self._core.batch_size()
+
+    @property
+    def epochs_done(self) -> int:
+        return self._core.epochs_done()
+
+    def _data(self, x: Any, y: Any) -> tuple[Any, Any]:
+        return _to_samples(x, self._ports[0]), _to_samples(y, self._ports[1])
+
+    def compile(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Summary:
+        """Does now what the first step would; by default, at the batch size."""
+        is_static, arena_bytes, weight_bytes, outputs = self._core.compile(named_shapes(shapes))
+        return Summary(is_static, arena_bytes, weight_bytes, _to_specs(outputs))
+
+    def step(self, x: Any, y: Any) -> float:
+        """Trains on one batch, and gives the loss before that.
+
+        `x` and `y` are each an array, or a dict or a list of them for the inputs and the outputs.
+        """
+        return self._core.step(*self._data(x, y))
+
+    def fit(
+        self,
+        x: Any,
+        y: Any,
+        *,
+        epochs: int | None = None,
+        validation: float | tuple[Any, Any] | None = None,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        patience: int | None = None,
+        progress: bool | None = None,
+        prepare: Callable[[Any], Any] | None = None,
+        on_step: Callable[[float], object] | None = None,
+        on_epoch: Callable[[Metrics], object] | None = None,
+    ) -> dict[str, list[float]]:
+        """Trains for `epochs` more. Gives each one's "loss", "val_loss" and "val_accuracy".
+
+        `validation` is the share to hold out, or other `(x, y)`. After `patience` epochs that are
+        no better, it stops and goes back to the best weights. `prepare` turns a batch of `x` into
+        the model's inputs. `on_step` and `on_epoch` stop it by returning `True`. Progress is shown
+        on a terminal by default.
+        """
+        held_out: Any
+        if isinstance(validation, tuple | list) and len(validation) == 2:
+            held_out = self._data(*validation)
+        else:
+            held_out = 0.0 if validation is None else real_number("validation", validation)
+        count = self._ports[0]
+        on_batch = _function("prepare", prepare, lambda made: _to_samples(made, count))
+        options = {
+            "epochs": _optional(positive_count, "epochs", epochs),
+            "validation": held_out,
+            "shuffle": bool(shuffle),
+            "drop_last": bool(drop_last),
+            "patience": _optional(positive_count, "patience", patience),
+            "progress": sys.stderr.isatty() if progress is None else bool(progress),
+            "prepare": on_batch and (lambda batch: on_batch(batch if count > 1 else batch[0])),
+            "on_step": _function("on_step", on_step, _stops),
+            "on_epoch": _function("on_epoch", on_epoch, _stops),
+        }
+        history: dict[str, list[float]] = {"loss": []}
+        for metrics in self._core.fit(*self._data(x, y), options):
+            for name, value in metrics.items():
+                history.setdefault(name, []).append(value)
+        return history
+
+    def evaluate(self, x: Any, y: Any) -> Metrics:
+        """The "loss", and with classes the "accuracy", with fixed statistics and no dropout."""
+        return self._core.evaluate(*self._data(x, y))
+
+    def gradients(self, x: Any, y: Any) -> dict[str, NDArray[Any]]:
+        """Of the trainable weights, as the next step would see them. It changes nothing."""
+        return self._core.gradients(*self._data(x, y))
+
+    def weights(self) -> dict[str, NDArray[Any]]:
+        """Copies, with statistics and frozen ones, under the file's names and in its layout."""
+        return self._core.weights()
+
+    def save(self, path: FilePath) -> None:
+        """Writes a safetensors checkpoint, from which `restore` goes on exactly."""
+        self._core.save(file_path("the checkpoint", path))
+
+    def restore(self, path: FilePath) -> None:
+        self._core.restore(file_path("the checkpoint", path))
+
+    def export(self, path: FilePath) -> None:
+        """An inference model: ONNX if the name ends in .onnx, else in the source's format."""
+        self._core.export(file_path("the export", path))
+
+    def stats(self) -> dict[str, int]:
+        """As for `Model`. The weights' bytes include the optimizer's state."""
+        return self._core.stats()
+
+
+def _stops(answer: object) -> bool:
+    return isinstance(answer, bool | np.bool_) and bool(answer)

@@ -1,0 +1,67 @@
+// A gradient rule gets the gradient of a node's result, and gives those of its operands.
+#pragma once
+
+#include "ir/builder.h"
+
+namespace hr::autodiff {
+
+using ir::Builder;
+using ir::Op;
+using ir::Value;
+using ir::Values;
+
+/// The terms of one value's gradient. Two kinds are kept apart, because many of them can be made at once.
+class Terms {
+ public:
+  void add(Builder& b, Value term) { sum_ = sum_ ? b.add(sum_, term) : term; }
+  /// A term that is zero outside a stretch of one axis.
+  void add_part(int64_t axis, int64_t start, Value part) { parts_.push_back({axis, start, part}); }
+  /// The transpose of `x` times `y`, both taken as rows.
+  void add_outer(Value x, Value y) { lefts_.push_back(x), rights_.push_back(y); }
+
+  /// No value if there are none.
+  Value total(Builder& b, Value of) &&;
+
+ private:
+  struct Part {
+    int64_t axis, start;
+    Value value;
+  };
+  void add_parts(Builder& b, const ir::Type& type);
+  void add_outers(Builder& b, Value of);
+
+  Value sum_;
+  std::vector<Part> parts_;
+  Values lefts_, rights_;
+};
+
+struct Site {
+  Builder& b;
+  const ir::Node& node;
+  /// The node's result, and its gradient.
+  Value y, g;
+  /// For each operand; null if it needs no gradient.
+  std::vector<Terms*> terms;
+
+  Value in(size_t i) const { return node.inputs[i]; }
+  bool wants(size_t i) const { return i < terms.size() && terms[i] != nullptr; }
+  Value number(double value) const { return b.scalar_like(g, value); }
+  Value is(Value x, double value) const { return b.equal(x, b.scalar_like(x, value)); }
+  Value where(Value condition, Value x) const { return b.select(condition, x, number(0)); }
+  /// Sums `term` over the axes along which the operand was broadcast.
+  void give(size_t i, Value term) const;
+  /// The same for a product, which need not be made if only the sums of its columns are wanted.
+  void give_product(size_t i, Value first, Value second) const;
+};
+
+/// Each says whether the operation is one of its own.
+bool elementwise_rule(const Site& site);
+bool movement_rule(const Site& site);
+bool reduction_rule(const Site& site);
+bool product_rule(const Site& site);
+
+/// [2, columns]: the sums of `x`, and of `x` * (`y` - `centre`).
+Value column_sums(Builder& b, Value x, Value y, Value centre = {});
+void batch_norm_rule(const Site& site);
+
+}  // namespace hr::autodiff

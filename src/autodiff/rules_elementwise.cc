@@ -1,0 +1,124 @@
+#include <numbers>
+
+#include "autodiff/rules.h"
+
+namespace hr::autodiff {
+namespace {
+
+using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+
+Value activation_slope(const Site& s) {
+  Builder& b = s.b;
+  const Value x = s.in(0), one = s.number(1);
+  switch (s.node.op) {
+    case Op::kTanh: return b.sub(one, b.mul(s.y, s.y));
+    case Op::kSigmoid: return b.mul(s.y, b.sub(one, s.y));
+    case Op::kGelu: {
+      const Value density = b.mul(b.unary(Op::kExp, b.mul(b.mul(x, x), -0.5)), inv_sqrtpi / sqrt2);
+      return b.add(b.mul(x, density), b.add(b.mul(b.unary(Op::kErf, b.mul(x, 1 / sqrt2)), 0.5), 0.5));
+    }
+    case Op::kGeluTanh: {
+      // It is x * sigmoid(a x + c x^3).
+      constexpr double kLinear = 2 * sqrt2 * inv_sqrtpi, kCubic = 0.044715 * kLinear;
+      const Value square = b.mul(x, x),
+                  gate = b.unary(Op::kSigmoid, b.mul(x, b.add(b.mul(square, kCubic), kLinear)));
+      return b.mul(gate,
+                   b.add(b.mul(b.mul(b.sub(one, gate), x), b.add(b.mul(square, 3 * kCubic), kLinear)), 1));
+    }
+    case Op::kSilu: {
+      const Value gate = b.unary(Op::kSigmoid, x);
+      return b.mul(gate, b.add(b.mul(b.sub(one, gate), x), 1));
+    }
+    default:
+      return s.where(b.less(s.number(-3), x),
+                     b.select(b.less(x, s.number(3)), b.add(b.mul(x, 1.0 / 3), 0.5), one));
+  }
+}
+
+Value slope(const Site& s) {
+  Builder& b = s.b;
+  const Value x = s.in(0), one = s.number(1);
+  const auto inverse_root = [&](Value of) { return b.div(one, b.unary(Op::kSqrt, of)); };
+  switch (s.node.op) {
+    case Op::kNeg: return s.number(-1);
+    case Op::kAbs: return b.unary(Op::kSign, x);
+    case Op::kSqrt: return b.div(s.number(0.5), s.y);
+    case Op::kExp: return s.y;
+    case Op::kLog: return b.div(one, x);
+    case Op::kSin: return b.unary(Op::kCos, x);
+    case Op::kCos: return b.unary(Op::kNeg, b.unary(Op::kSin, x));
+    case Op::kExpm1: return b.add(s.y, 1);
+    case Op::kLog1p: return b.div(one, b.add(x, 1));
+    case Op::kTan: return b.add(b.mul(s.y, s.y), 1);
+    case Op::kAsin: return inverse_root(b.sub(one, b.mul(x, x)));
+    case Op::kAcos: return b.unary(Op::kNeg, inverse_root(b.sub(one, b.mul(x, x))));
+    case Op::kAtan: return b.div(one, b.add(b.mul(x, x), 1));
+    case Op::kSinh: return b.unary(Op::kCosh, x);
+    case Op::kCosh: return b.unary(Op::kSinh, x);
+    case Op::kAsinh: return inverse_root(b.add(b.mul(x, x), 1));
+    case Op::kAcosh: return inverse_root(b.add(b.mul(x, x), -1));
+    case Op::kAtanh: return b.div(one, b.sub(one, b.mul(x, x)));
+    case Op::kErf: return b.mul(b.unary(Op::kExp, b.unary(Op::kNeg, b.mul(x, x))), 2 * inv_sqrtpi);
+    default: return activation_slope(s);
+  }
+}
+
+// A branch that a select did not take may have an infinite slope, which must not make its zero NaN.
+Value times_unbounded(const Site& s, Value factor) {
+  return s.b.select(s.is(s.g, 0), s.g, s.b.mul(s.g, factor));
+}
+
+// By the result, so that the operand can be fused away.
+void clamp_rule(const Site& s) {
+  const auto& bounds = s.node.get<ir::Bounds>();
+  Value g = s.g;
+  if (bounds.low > -INFINITY) g = s.where(s.b.less(s.number(bounds.low), s.y), g);
+  if (bounds.high < INFINITY) g = s.where(s.b.less(s.y, s.number(bounds.high)), g);
+  s.give(0, g);
+}
+
+// Equal operands share.
+void extreme_rule(const Site& s) {
+  const Value shared = s.b.select(s.b.equal(s.in(0), s.in(1)), s.b.mul(s.g, 0.5), s.g);
+  for (const size_t i : {0, 1}) s.give(i, s.where(s.b.equal(s.in(i), s.y), shared));
+}
+
+void power_rule(const Site& s) {
+  Builder& b = s.b;
+  const Value base = s.in(0), exponent = s.in(1), zero = s.number(0);
+  const Value lowered = b.mul(exponent, b.binary(Op::kPow, base, b.add(exponent, -1)));
+  s.give(0, times_unbounded(s, b.select(s.is(exponent, 0), zero, lowered)));
+  s.give(1, times_unbounded(s, b.select(s.is(base, 0), zero, b.mul(s.y, b.unary(Op::kLog, base)))));
+}
+
+}  // namespace
+
+bool elementwise_rule(const Site& s) {
+  if (!ir::is_elementwise(s.node.op)) return false;
+  Builder& b = s.b;
+  switch (s.node.op) {
+    case Op::kCast: s.give(0, b.cast(s.g, b.dtype(s.in(0)))); break;
+    case Op::kClamp: clamp_rule(s); break;
+    case Op::kAdd: s.give(0, s.g), s.give(1, s.g); break;
+    case Op::kSub: s.give(0, s.g), s.give(1, b.unary(Op::kNeg, s.g)); break;
+    case Op::kMul: s.give_product(1, s.g, s.in(0)), s.give_product(0, s.g, s.in(1)); break;
+    case Op::kDiv: {
+      const Value quotient = b.div(s.g, s.in(1));
+      s.give(0, quotient), s.give(1, b.unary(Op::kNeg, b.mul(quotient, s.y)));
+      break;
+    }
+    case Op::kRemainder:
+      s.give(0, s.g), s.give(1, b.mul(s.g, b.unary(Op::kRound, b.div(b.sub(s.y, s.in(0)), s.in(1)))));
+      break;
+    case Op::kPow: power_rule(s); break;
+    case Op::kMin:
+    case Op::kMax: extreme_rule(s); break;
+    case Op::kSelect: s.give(1, s.where(s.in(0), s.g)), s.give(2, b.select(s.in(0), s.number(0), s.g)); break;
+    default:
+      s.give(0, s.node.op >= Op::kSqrt && s.node.op <= Op::kAtanh ? times_unbounded(s, slope(s))
+                                                                  : b.mul(s.g, slope(s)));
+  }
+  return true;
+}
+
+}  // namespace hr::autodiff

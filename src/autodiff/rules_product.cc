@@ -1,0 +1,49 @@
+#include <algorithm>
+
+#include "autodiff/rules.h"
+#include "lower/parts.h"
+
+namespace hr::autodiff {
+namespace {
+
+Value turned(Builder& b, Value x) { return b.move_axis(x, b.rank(x) - 1, b.rank(x) - 2); }
+
+void matmul_rule(const Site& s) {
+  Builder& b = s.b;
+  if (s.wants(0)) s.give(0, b.matmul(s.g, turned(b, s.in(1))));
+  if (!s.wants(1)) return;
+  b.rank(s.in(1)) == 2 ? s.terms[1]->add_outer(s.in(0), s.g) : s.give(1, b.matmul(turned(b, s.in(0)), s.g));
+}
+
+Value image_gradient(const Site& s, const Shape& sizes) {
+  Builder& b = s.b;
+  const auto& conv = s.node.get<ir::Conv>();
+  const Shape& image = b.shape(s.in(0));
+  const bool is_depthwise = conv.groups == image.back() && conv.groups == s.node.type.shape.back();
+  if (is_depthwise && product(conv.window.strides) > 1)
+    return b.emit(Op::kSpread, {s.g, s.in(1)}, ir::Spread{conv.window, image, false});
+  return lower::convolve_back(b, s.g, s.in(1), {}, conv.window, conv.groups, sizes);
+}
+
+void conv_rule(const Site& s) {
+  Builder& b = s.b;
+  const auto& conv = s.node.get<ir::Conv>();
+  const ir::Window& window = conv.window;
+  const Shape sizes = lower::part_of(b.shape(s.in(0)), 1, b.rank(s.g) - 1);
+  const bool is_pointwise = conv.groups == 1 && product(window.taps) * product(window.strides) == 1 &&
+                            window.output == sizes && window.before == Shape(sizes.size());
+  if (s.wants(0)) s.give(0, image_gradient(s, sizes));
+  if (s.wants(1) && is_pointwise) s.terms[1]->add_outer(s.in(0), s.g);
+  if (s.wants(1) && !is_pointwise)
+    s.give(1, b.emit(Op::kWeightGradient, {s.in(0), s.g}, ir::Correlation{window, conv.groups}));
+}
+
+}  // namespace
+
+bool product_rule(const Site& s) {
+  if (s.node.epilogue() == nullptr) return false;
+  s.give(2, s.g);
+  return (s.node.op == Op::kConv ? conv_rule : matmul_rule)(s), true;
+}
+
+}  // namespace hr::autodiff

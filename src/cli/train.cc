@@ -1,0 +1,112 @@
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/shape.h"
+#include "cli/loss_plot.h"
+#include "cli/training_data.h"
+
+namespace hr::cli {
+namespace {
+
+std::optional<Optimizer> optimizer_of(const TrainingArguments& own) {
+  if (own.momentum && own.optimizer != "sgd") fail<UsageError>("--momentum needs --optimizer sgd");
+  if (own.optimizer.empty() && !own.rate && !own.weight_decay) return std::nullopt;
+  Optimizer chosen = own.optimizer == "sgd"     ? Optimizer(SGD{.momentum = own.momentum.value_or(0)})
+                     : own.optimizer == "adamw" ? Optimizer(AdamW())
+                                                : Adam();
+  std::visit(
+      [&](auto& kind) {
+        kind.lr = own.rate.value_or(kind.lr),
+        kind.weight_decay = own.weight_decay.value_or(kind.weight_decay);
+      },
+      chosen);
+  return chosen;
+}
+
+TrainerOptions options_of(const Arguments& arguments) {
+  const TrainingArguments& own = arguments.training;
+  TrainerOptions options = own.options;
+  options.model = arguments.model_options(), options.optimizer = optimizer_of(own);
+  options.loss.assign(own.losses.begin(), own.losses.end());
+  if (!own.trainable.empty()) options.trainable = own.trainable;
+  if (const std::string only = own.trainable.size() == 1 ? own.trainable[0] : ""; only == "all") {
+    options.trainable = std::vector<std::string>{"*"};
+  } else if (!only.empty() && only.size() < 10 && only.find_first_not_of("0123456789") == std::string::npos) {
+    options.trainable = std::stol(only);
+  }
+  if (!own.lora.empty()) options.lora = {own.lora, own.lora_rank, static_cast<double>(own.lora_rank)};
+  if (!own.memory_budget.empty()) options.memory_budget = parse_size(own.memory_budget, "--memory-budget");
+  return options;
+}
+
+void write_file(const std::filesystem::path& path, std::string_view text) {
+  AtomicFile file(path);
+  file.write(text), file.commit();
+}
+
+void report(const Arguments& arguments, const History& history, const std::vector<std::string>& classes,
+            const std::string& plot) {
+  if (arguments.json)
+    return print(to_text({{"model", arguments.output},
+                          {"plot", plot.empty() ? Json() : Json(plot)},
+                          {"classes", classes},
+                          {"history", history}}) +
+                 "\n");
+  if (!classes.empty()) print(join("classes, from 0: ", quote_all(classes), "\n"));
+  print(join("wrote ", printable(arguments.output), plot.empty() ? "" : " and ", printable(plot), "\n"));
+}
+
+}  // namespace
+
+int train_model(const Arguments& arguments) {
+  const TrainingArguments& own = arguments.training;
+  TrainerOptions options = options_of(arguments);
+  Schedule schedule = {own.schedule, 0, own.warmup};
+  options.schedule = [&](int64_t step) { return schedule(step); };
+  const Trainer trainer(arguments.file, options);
+  const TrainingData data = read_training_data(arguments, trainer);
+  if (own.resumes && std::filesystem::exists(own.checkpoint)) trainer.restore(own.checkpoint);
+  std::filesystem::path plot =
+      own.plot.empty() ? std::filesystem::path(arguments.output).replace_extension(".loss.svg").native()
+                       : own.plot;
+  // A path that cannot be written should not cost a whole training.
+  for (const std::string& path : {arguments.output, plot.native(), own.checkpoint})
+    path.empty() ? void() : void(AtomicFile(path));
+  trainer.check_export(arguments.output);
+
+  const Shape& first = data.x.empty() ? Shape() : data.x.begin()->second.shape();
+  const int64_t all = first.empty() ? 0 : first[0],
+                samples =
+                    all - (own.validation > 0
+                               ? std::max<int64_t>(std::llround(own.validation * static_cast<double>(all)), 1)
+                               : 0);
+  const int64_t batches =
+                    own.drops_last ? samples / trainer.batch_size() : ceil_div(samples, trainer.batch_size()),
+                done = trainer.epochs_done();
+  if (own.schedule != "constant")
+    schedule.steps = ceil_div(batches, options.accumulate) * own.epochs.value_or(1);
+  std::vector<LossPoint> losses, validation;
+  FitOptions fit = {own.epochs,   own.validation, !own.keeps_order, own.drops_last,
+                    own.patience, true,           data.prepare};
+  if (own.epochs) fit.epochs = *own.epochs - done;
+  fit.on_step = [&](double loss) {
+    return losses.push_back({static_cast<double>(done) +
+                                 static_cast<double>(losses.size() + 1) / static_cast<double>(batches),
+                             loss}),
+           false;
+  };
+  fit.on_epoch = [&](const Metrics& metrics) {
+    if (metrics.contains("val_loss"))
+      validation.push_back({static_cast<double>(trainer.epochs_done()), metrics.at("val_loss")});
+    if (!own.checkpoint.empty()) trainer.save(own.checkpoint);
+    return false;
+  };
+  const History history = fit.epochs.value_or(1) > 0 ? trainer.fit(data.x, data.y, fit) : History();
+  trainer.export_model(arguments.output);
+  losses.empty() ? plot.clear() : write_file(plot, loss_plot(losses, validation));
+  report(arguments, history, data.classes, plot);
+  return 0;
+}
+
+}  // namespace hr::cli

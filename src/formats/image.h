@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+
+#include "headrace/tensor.h"
+
+namespace hr {
+
+/// A PNG, JPEG, BMP or PNM file, stretched to [height, width, channels] bytes. Throws FileError or
+/// InputError.
+Tensor read_image(const std::filesystem::path& path, int64_t height, int64_t width, int64_t channels);
+
+}  // namespace hr

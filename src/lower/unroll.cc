@@ -1,0 +1,109 @@
+#include "lower/unroll.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "headrace/interrupt.h"
+
+namespace hr::lower {
+namespace {
+
+using Turn = std::function<Values(Values inputs)>;
+constexpr int32_t kMostNodes = 1 << 20;
+
+// Each turn passes its first results on to the next, and adds the others to `collected`.
+struct Turns {
+  Values carried;
+  std::vector<Values> collected = {};
+
+  void take(const Builder& b, const Turn& turn, Values before, const Values& after) {
+    InterruptScope::poll();
+    if (b.program().size() > kMostNodes)
+      fail<ModelError>("unrolled for training, it has more than ", kMostNodes,
+                       " operations; use shorter sequences");
+    before.insert(before.end(), carried.begin(), carried.end());
+    before.insert(before.end(), after.begin(), after.end());
+    const Values results = turn(std::move(before));
+    if (results.size() < carried.size()) fail<ModelError>("its body has too few outputs");
+    std::copy_n(results.begin(), carried.size(), carried.begin());
+    collected.resize(results.size() - carried.size());
+    for (size_t i = 0; i < collected.size(); ++i) collected[i].push_back(results[carried.size() + i]);
+  }
+};
+
+Value stacked(Builder& b, Values parts, int64_t axis) {
+  axis = wrap_axis(axis, b.rank(parts[0]) + 1);
+  for (Value& part : parts) part = b.expand(part, axis);
+  return b.concat(parts, axis);
+}
+
+double known(const Builder& b, Value value) {
+  const std::optional<double> number = b.number(value);
+  if (!number)
+    fail<ModelError>("the data decides how often it runs, so it cannot be trained; give it a fixed count");
+  return *number;
+}
+
+Values unroll_loop(Builder& b, const Call& call, const Turn& turn) {
+  Turns turns = {{call.has(1) ? call.input(1) : b.scalar(DType::kBool, 1)}};
+  for (size_t i = 2; i < call.inputs().size(); ++i) turns.carried.push_back(call.input(i));
+  const double limit = call.has(0) ? known(b, call.input(0)) : INFINITY;
+  for (int64_t i = 0; static_cast<double>(i) < limit && known(b, turns.carried[0]) != 0; ++i)
+    turns.take(b, turn, {b.integer(i)}, {});
+  Values outputs(turns.carried.begin() + 1, turns.carried.end());
+  for (const Values& parts : turns.collected) outputs.push_back(stacked(b, parts, 0));
+  return outputs;
+}
+
+Values unroll_scan(Builder& b, const Call& call, const Turn& turn) {
+  const int64_t count = call.count("num_scan_inputs"), states = std::ssize(call.inputs()) - count;
+  if (states < 0) fail<ModelError>("num_scan_inputs is ", count, ", but it has ", call.inputs().size());
+  const auto setting = [&](std::string_view name, size_t i) {
+    const Shape values = call.integers(name, Shape());
+    return i < values.size() ? values[i] : 0;
+  };
+  Turns turns;
+  Values scanned;
+  for (int64_t i = 0; i < states; ++i) turns.carried.push_back(call.input(i));
+  for (int64_t i = 0; i < count; ++i) {
+    const Value x = call.input(states + i),
+                by_step = b.move_axis(x, wrap_axis(setting("scan_input_axes", i), b.rank(x)), 0);
+    scanned.push_back(setting("scan_input_directions", i) != 0 ? b.reverse(by_step, {0}) : by_step);
+    if (b.shape(scanned[i])[0] != b.shape(scanned[0])[0]) fail<ShapeError>("its inputs differ in length");
+  }
+  for (int64_t step = 0; step < b.shape(scanned[0])[0]; ++step) {
+    Values slices;
+    for (const Value x : scanned) slices.push_back(b.pick(x, 0, step));
+    turns.take(b, turn, {}, slices);
+  }
+  Values outputs = turns.carried;
+  for (size_t i = 0; i < turns.collected.size(); ++i) {
+    if (setting("scan_output_directions", i) != 0) std::ranges::reverse(turns.collected[i]);
+    outputs.push_back(stacked(b, turns.collected[i], setting("scan_output_axes", i)));
+  }
+  return outputs;
+}
+
+}  // namespace
+
+bool can_unroll(const NodeDef& node, int64_t opset) {
+  return node.op == "Loop" || (node.op == "Scan" && opset >= 9);
+}
+
+Values unroll(Builder& b, const Call& call, const Turn& turn) {
+  return (call.node().op == "Loop" ? unroll_loop : unroll_scan)(b, call, turn);
+}
+
+void refuse_to_train(const NodeDef& node) {
+  fail<ModelError>(describe(node),
+                   " has no gradient: it runs between two plans, or a size or a branch depends on the data. "
+                   "Cut it from the model that you train, and run it before or after");
+}
+
+void refuse_to_train(const Source& source, const Exit& exit) {
+  refuse_to_train(
+      *source.nodes()[exit.host != Source::kNone ? exit.host : source.blocks()[0].nodes[exit.next->place]]
+           .def);
+}
+
+}  // namespace hr::lower

@@ -1,0 +1,115 @@
+// docs/training.md describes the format.
+#include <cstring>
+
+#include "base/fail.h"
+#include "formats/json.h"
+#include "formats/safetensors.h"
+#include "train/session.h"
+
+namespace hr::train {
+
+// NOLINTNEXTLINE(misc-use-internal-linkage): the library finds these beside the type.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, seed, batches, updates, pending_batches, pending_samples, epochs,
+                                   samples_done, samples, loss_so_far)
+
+namespace {
+
+constexpr std::string_view kFormat = "headrace-checkpoint", kVersion = "1";
+constexpr std::string_view kSlotNames[] = {"optimizer/first/", "optimizer/second/", "optimizer/sum/"};
+
+std::string checksum_of(Safetensors& file) {
+  Hasher hasher;
+  hasher.add(file.metadata["position"]);
+  for (const auto& [name, tensor] : file.tensors)
+    hasher.add(digest_of({static_cast<const char*>(tensor.data()), tensor.byte_size()}));
+  return to_hex(hasher.finish());
+}
+
+bool is_sum(const std::string& name) { return name.starts_with(kSlotNames[Slot::kSum]); }
+
+void check_tensors(const NamedTensors& own, const NamedTensors& found) {
+  constexpr std::string_view kCause =
+      ", so it is the checkpoint of another model, or of other trainable weights";
+  for (const auto& [name, tensor] : own) {
+    const auto other = found.find(name);
+    if (other == found.end() && is_sum(name)) continue;
+    if (other == found.end()) fail<InputError>("it lacks ", quote(name), kCause);
+    if (other->second.shape() != tensor.shape() || other->second.dtype() != tensor.dtype())
+      fail<InputError>("its ", quote(name), " is ", other->second.dtype(), " ", other->second.shape(),
+                       " and not ", tensor.dtype(), " ", tensor.shape(), kCause);
+  }
+  for (const auto& [name, tensor] : found) {
+    if (!own.contains(name))
+      is_sum(name) ? fail<InputError>("it has accumulated gradients, so give the trainer the same accumulate")
+                   : fail<InputError>("it has ", quote(name), " too", kCause);
+  }
+}
+
+Position position_in(const std::string& text) {
+  try {
+    const auto position = nlohmann::json::parse(text).get<Position>();
+    if (std::min({position.batches, position.updates, position.pending_batches, position.epochs,
+                  position.samples_done}) >= 0)
+      return position;
+  } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): it is refused below.
+  }
+  fail<InputError>("its position is damaged");
+}
+
+}  // namespace
+
+NamedTensors Session::state() {
+  NamedTensors all;
+  for (size_t i = 0; const Parameter& parameter : network_.parameters()) {
+    const std::string name = printable(parameter.name);
+    all[name] = parameter.value;
+    for (size_t slot = 0; i < slots_.size() && slot < Slot::kCount; ++slot) {
+      if (slots_[i][slot].size() > 0) all[join(kSlotNames[slot], name)] = slots_[i][slot];
+    }
+    ++i;
+  }
+  return all;
+}
+
+void Session::save(const std::filesystem::path& path) {
+  Safetensors file = {{{"format", std::string(kFormat)},
+                       {"version", std::string(kVersion)},
+                       {"optimizer", settings_.optimizer_name()},
+                       {"model", to_hex(network_.identity())},
+                       {"position", nlohmann::json(position).dump()}},
+                      state()};
+  if (position.pending_batches == 0)
+    std::erase_if(file.tensors, [](const auto& entry) { return is_sum(entry.first); });
+  file.metadata["checksum"] = checksum_of(file);
+  write_safetensors(path, file);
+}
+
+void Session::restore(const std::filesystem::path& path) {
+  try {
+    Safetensors file = read_safetensors(path);
+    if (file.metadata["format"] != kFormat)
+      fail<InputError>("it is a safetensors file, but not a Headrace checkpoint");
+    if (file.metadata["version"] != kVersion)
+      fail<InputError>("it has version ", quote(file.metadata["version"]),
+                       ", but this Headrace reads version ", kVersion, "; upgrade Headrace");
+    if (file.metadata["checksum"] != checksum_of(file)) fail<InputError>("it is damaged");
+    if (file.metadata["optimizer"] != settings_.optimizer_name())
+      fail<InputError>("it was made with ", printable(file.metadata["optimizer"]), ", but this trainer has ",
+                       settings_.optimizer_name());
+    NamedTensors own = state();
+    check_tensors(own, file.tensors);
+    if (file.metadata["model"] != to_hex(network_.identity()))
+      fail<InputError>("it is the checkpoint of another model: its operators or its frozen weights differ");
+    position = position_in(file.metadata["position"]);
+    for (auto& [name, tensor] : own) {
+      const auto found = file.tensors.find(name);
+      found == file.tensors.end()
+          ? std::memset(tensor.mutable_data(), 0, tensor.byte_size())
+          : std::memcpy(tensor.mutable_data(), found->second.data(), tensor.byte_size());
+    }
+  } catch (const InputError&) {
+    rethrow_at(quote(path.native()));
+  }
+}
+
+}  // namespace hr::train

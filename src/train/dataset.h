@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+
+#include "graph/graph_def.h"
+#include "headrace/trainer.h"
+
+namespace hr::train {
+
+/// Samples and their targets, on the host and in the model's order, all of one count.
+struct Dataset {
+  /// Throws InputError. The inputs' types and other sizes are not checked yet.
+  Dataset(const GraphDef& model, const Samples& x, const Samples& y);
+
+  int64_t size() const { return inputs[0].shape()[0]; }
+  /// Copies those rows.
+  Dataset pick(std::span<const int64_t> rows) const;
+
+  std::vector<Tensor> inputs, targets;
+  /// Which output each target is for.
+  std::vector<size_t> outputs;
+};
+
+/// The same for a seed and a round on any machine.
+std::vector<int64_t> shuffled(std::vector<int64_t> rows, uint64_t seed, uint64_t round);
+
+}  // namespace hr::train

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <mutex>
+
+#include "train/dataset.h"
+#include "train/step_compiler.h"
+
+namespace hr::train {
+
+/// How far training has come. A checkpoint holds all of it.
+struct Position {
+  uint64_t seed = 0;
+  /// Batches draw random numbers, and updates follow the schedule.
+  int64_t batches = 0, updates = 0;
+  /// What the sums of the gradients hold.
+  int64_t pending_batches = 0, pending_samples = 0;
+  /// Whole epochs, and of the present one its samples so far, their loss, and how many it has in all.
+  int64_t epochs = 0, samples_done = 0, samples = 0;
+  double loss_so_far = 0;
+};
+
+/// What stands behind a Trainer. Callers hold `mutex`.
+class Session {
+ public:
+  Session(GraphDef graph, const TrainerOptions& options, const std::filesystem::path& path);
+
+  std::recursive_mutex mutex;
+  Position position;
+
+  const Settings& settings() const { return settings_; }
+  Network& network() { return network_; }
+  const GraphDef& model() const { return network_.model(); }
+  ModelStats stats();
+
+  /// Checks the shapes of a batch. Throws InputError.
+  Signature signature_of(const Dataset& batch);
+  /// Checks and converts all targets of `data`, which has batches of this signature.
+  void conform_targets(Dataset& data, const Signature& signature) const;
+  StagePointer compile(const Signature& signature) { return plans_.stage_for(training_purpose(), signature); }
+  ModelSummary compile(const NamedShapes& shapes);
+
+  double step(Dataset batch);
+  /// Makes the update for the batches that have accumulated, if any have.
+  void flush();
+  NamedTensors gradients(Dataset batch);
+  Metrics evaluate(Dataset batch);
+
+  void save(const std::filesystem::path& path);
+  void restore(const std::filesystem::path& path);
+
+ private:
+  Purpose training_purpose() const {
+    return settings_.accumulate > 1 ? Purpose::kAccumulate : Purpose::kStep;
+  }
+  /// Checks all of a batch, and converts its tensors to what plans read.
+  Signature conform(Dataset& batch);
+  std::vector<Tensor> run(Purpose purpose, const Signature& signature, const Dataset* batch, double scale);
+  void check_updates(const Tensor& failures);
+  /// The parameters and the optimizer's state, under a checkpoint's names.
+  NamedTensors state();
+
+  const Settings settings_;
+  Network network_;
+  const Objective objective_;
+  StepCompiler plans_;
+  Executor executor_;
+  /// Those that the optimizer does not use are empty.
+  std::vector<std::array<Tensor, Slot::kCount>> slots_;
+  /// By the types of the batch as it is given.
+  std::unordered_map<Digest, Signature, Digest::Hash> signatures_;
+};
+
+History fit(Session& session, const Dataset& data, const FitOptions& options);
+/// A batch at a time.
+Metrics evaluate(Session& session, const Dataset& data);
+
+}  // namespace hr::train

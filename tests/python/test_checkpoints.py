@@ -1,0 +1,112 @@
+import json
+import struct
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from trainers import LABELS, ROWS, TARGETS, X, changed, linear, network
+
+import headrace as hr
+
+
+def make(**options):
+    schedule = hr.Schedule("cosine", 20, warmup=3)
+    return hr.Trainer(network(), **{"batch_size": 4, "schedule": schedule, "seed": 7} | options)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"accumulate": 4}, {"optimizer": hr.SGD(0.1, 0.9)}, {"lora": hr.LoRA()}]
+)
+@pytest.mark.parametrize("steps", [5, 7])
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, options, steps):
+    whole, first, losses = make(**options), make(**options), []
+    history = whole.fit(X, LABELS, epochs=3, validation=0.1)
+    first.fit(
+        X,
+        LABELS,
+        epochs=3,
+        validation=0.1,
+        on_step=lambda loss: losses.append(loss) or len(losses) == steps,
+    )
+    first.save(tmp_path / "state")
+    second = make(**options, seed=99)
+    second.restore(tmp_path / "state")
+    rest = second.fit(X, LABELS, epochs=3 - second.epochs_done, validation=0.1)
+    assert not changed(whole.weights(), second.weights())
+    assert rest["loss"][-2:] == history["loss"][-2:]
+
+
+def test_it_is_a_safetensors_file(tmp_path):
+    trainer = make()
+    trainer.step(X, LABELS), trainer.save(path := tmp_path / "state")
+    stored = safetensors.numpy.load_file(path)
+    assert not changed(trainer.weights(), {k: v for k, v in stored.items() if "/" not in k})
+    assert safetensors.safe_open(path, "np").metadata()["version"] == "1"
+
+
+def test_version_1_still_opens(root):
+    trainer, whole = (hr.Trainer(linear(), optimizer=hr.Adam(0.1)) for _ in range(2))
+    trainer.restore(root / "tests/stored/checkpoint-1.safetensors")
+    trainer.fit(ROWS, TARGETS, epochs=1), whole.fit(ROWS, TARGETS, epochs=3)
+    np.testing.assert_allclose(trainer.weights()["w"], whole.weights()["w"], atol=1e-5)
+
+
+def test_a_crash_while_saving_leaves_the_last_checkpoint(tmp_path, python, root):
+    script = """
+        import resource, signal
+        from trainers import *
+        trainer = hr.Trainer(network())
+        trainer.save("state")
+        if (child := os.fork()) == 0:
+            trainer.step(X, LABELS)
+            signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+            trainer.save("state")
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGXFSZ)
+    """
+    assert python(script, PYTHONPATH=str(root / "tests/python")) == "True"
+    trainer = make()
+    trainer.step(X, LABELS), trainer.restore(tmp_path / "state")
+    assert not changed(make().weights(), trainer.weights())
+
+
+def with_version(data, version):
+    (length,) = struct.unpack_from("<Q", data)
+    header = json.loads(data[8 : 8 + length])
+    header["__metadata__"]["version"] = version
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + data[8 + length :]
+
+
+@pytest.mark.parametrize(
+    ("maker", "spoil", "message"),
+    [
+        (lambda: hr.Trainer(linear()), bytes, "checkpoint of another model"),
+        (lambda: make(classes=4), bytes, r'"head.b" is float32 \[4\] and not float32 \[3\]'),
+        (lambda: make(trainable=1), bytes, "other trainable weights"),
+        (lambda: make(optimizer=hr.SGD()), bytes, "made with SGD, but this trainer has Adam"),
+        (make, lambda data: data[:-9], "cut off"),
+        (make, lambda data: data[:-9] + b"x" + data[-8:], "damaged"),
+        (make, lambda data: b"", "not a safetensors file"),
+        (make, lambda data: with_version(data, "2"), 'version "2".*upgrade'),
+        (make, lambda data: safetensors.numpy.save({"w": ROWS}), "not a Headrace checkpoint"),
+    ],
+)
+def test_a_wrong_checkpoint_changes_nothing(tmp_path, maker, spoil, message):
+    maker().save(path := tmp_path / "state")
+    path.write_bytes(spoil(path.read_bytes()))
+    trainer = make()
+    trainer.step(X, LABELS)
+    before = trainer.weights()
+    with pytest.raises(hr.InputError, match=message):
+        trainer.restore(path)
+    assert not changed(before, trainer.weights())
+
+
+def test_other_frozen_weights_are_another_model(tmp_path):
+    trained = make()
+    trained.step(X, LABELS), trained.export(tmp_path / "other.onnx")
+    make(trainable=1).save(tmp_path / "state")
+    with pytest.raises(hr.InputError, match="frozen weights differ"):
+        hr.Trainer(tmp_path / "other.onnx", trainable=1).restore(tmp_path / "state")
