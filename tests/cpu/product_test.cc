@@ -86,7 +86,7 @@ void check_conv(const ConvCase& c, const ir::Epilogue& epilogue) {
   result.push_back(c.filters);
   const bool is_depthwise = c.groups > 1 && c.groups == c.filters && c.groups == c.x.back();
   const Value y = with_epilogue(b, Op::kConv, {b.next_input(c.x), b.weights(w)}, conv, epilogue, result);
-  const bool is_winograd = choose_winograd_tile(b.node(y), c.x.back(), true) > 0;
+  const bool is_winograd = choose_winograd_tile(b.node(y), c.x.back(), true, true) > 0;
   expect_matches(b, y,
                  is_depthwise  ? "depthwise"
                  : is_winograd ? "winograd"
@@ -149,7 +149,7 @@ TEST(Conv, WinogradsErrorIsBounded) {
     TestBuilder b;
     const Value y = b.emit(Op::kConv, {b.next_input(c.x), b.weights({3, 3, c.x.back(), c.filters})},
                            ir::Conv{square_window(c.x, 3, 1, 1, c.before, c.after)});
-    tiles.insert(choose_winograd_tile(b.node(y), c.x.back(), true));
+    tiles.insert(choose_winograd_tile(b.node(y), c.x.back(), true, true));
   }
   EXPECT_THAT(tiles, testing::IsSupersetOf({2, 4}));
 }
