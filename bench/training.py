@@ -1,4 +1,4 @@
-"""Steps of training beside PyTorch. Each engine has a process, so that its peak memory is its own."""
+"""Steps of training beside PyTorch. Each engine has a process, for its own peak memory."""
 
 import math
 import subprocess

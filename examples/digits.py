@@ -34,7 +34,7 @@ def untrained_network() -> hr.Graph:
 
 
 def scale(pixels: NDArray[Any]) -> NDArray[np.float32]:
-    return (pixels.reshape(-1, 1, 8, 8) / 16).astype(np.float32)
+    return np.asarray(pixels.reshape(-1, 1, 8, 8) / 16, np.float32)
 
 
 def main(profile: Path | None = None) -> None:

@@ -38,7 +38,7 @@ def open_source(
     cores = {str(name): variable._core for name, variable in shared.items()}
     if precision not in ("f32", "bf16"):
         raise InputError(f"precision is {precision!r}, but must be 'f32' or 'bf16'")
-    cache = cache_options(cache_dir, key)
+    cache_folder, cache_key = cache_options(cache_dir, key)
     places = {} if placement is None else placement
     if not isinstance(device, str):
         raise InputError(f"the device is {device!r}, but must be 'cpu', 'cuda' or 'cuda:N'")
@@ -60,4 +60,4 @@ def open_source(
         found = type(source).__name__
         raise InputError(f"a model is a path, the bytes of a file or a Graph, not this {found}")
     rest = _core.Precision[precision], device, dict(places), entry, level, folder
-    return opened, _core.ModelOptions(cap, *cache, cores, *rest)
+    return opened, _core.ModelOptions(cap, cache_folder, cache_key, cores, *rest)

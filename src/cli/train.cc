@@ -40,6 +40,16 @@ TrainerOptions options_of(const Arguments& arguments) {
   return options;
 }
 
+// One score can tell two classes apart.
+void check_classes(const std::vector<std::string>& classes, const TensorSpec& output) {
+  if (!output.shape || output.shape->size() != 2 ||
+      std::ssize(classes) <= std::max<int64_t>(output.shape->back().size.value_or(INT64_MAX), 2))
+    return;
+  fail<InputError>("the data has ", classes.size(), " classes, but the model has ", output.shape->back(),
+                   "; give --classes ", classes.size(), ", unless some are misspelt: ",
+                   quote_all(std::span(classes).first(std::min<size_t>(classes.size(), 40))));
+}
+
 void write_file(const std::filesystem::path& path, std::string_view text) {
   AtomicFile file(path);
   file.write(text), file.commit();
@@ -66,6 +76,7 @@ int train_model(const Arguments& arguments) {
   options.schedule = [&](int64_t step) { return schedule(step); };
   const Trainer trainer(arguments.file, options);
   const TrainingData data = read_training_data(arguments, trainer);
+  check_classes(data.classes, trainer.outputs()[0]);
   if (own.resumes && std::filesystem::exists(own.checkpoint)) trainer.restore(own.checkpoint);
   std::filesystem::path plot =
       own.plot.empty() ? std::filesystem::path(arguments.output).replace_extension(".loss.svg").native()

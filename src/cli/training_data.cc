@@ -91,7 +91,7 @@ Tensor read_labels(const Table& table, const std::vector<size_t>& columns, const
   return Tensor::of(labels);
 }
 
-// By default, those that the input leaves over at the end; or a first one that is plainly the label.
+// By default, those that the input leaves over at the end; or one that is plainly the label.
 std::vector<size_t> target_columns(const Table& table, const std::vector<std::string>& wanted,
                                    const TensorSpec& input) {
   const size_t width = table.rows[0].cells.size();
@@ -105,6 +105,12 @@ std::vector<size_t> target_columns(const Table& table, const std::vector<std::st
     columns.push_back(static_cast<size_t>(number) - 1);
   }
   if (!columns.empty()) return columns;
+  for (size_t column = 0; column < width; ++column) {
+    if (std::ranges::none_of(table.rows, [&](const Table::Row& row) {
+          return Table::number_in(row.cells[column]).has_value();
+        }))
+      return {column};
+  }
   if (!table.header.empty() && strcasecmp(table.header[0].c_str(), "label") == 0) return {0};
   const auto features =
       static_cast<size_t>(product(sample_shape(input).value_or(Shape{static_cast<int64_t>(width) - 1})));

@@ -1,5 +1,7 @@
 #include "formats/table.h"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -12,17 +14,17 @@ namespace {
 
 using Rows = std::vector<Table::Row>;
 
-// Other letters than ASCII's can only be in names, which then stay apart as escapes.
-std::string narrowed(std::string_view bytes) {
+std::string as_utf8(std::string_view bytes) {
   if (bytes.starts_with("\xEF\xBB\xBF")) return std::string(bytes.substr(3));
-  const bool is_big = bytes.starts_with("\xFE\xFF");
-  if (!is_big && !bytes.starts_with("\xFF\xFE")) return std::string(bytes);
-  std::string text;
-  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    const int unit = static_cast<uint8_t>(bytes[at + (is_big ? 0 : 1)]) << 8 |
-                     static_cast<uint8_t>(bytes[at + (is_big ? 1 : 0)]);
-    text += unit < 128 ? std::string(1, static_cast<char>(unit)) : join("&#", unit, ";");
-  }
+  if (!bytes.starts_with("\xFE\xFF") && !bytes.starts_with("\xFF\xFE")) return std::string(bytes);
+  std::string text(2 * bytes.size(), '\0');
+  char *from = const_cast<char*>(bytes.data()), *to = text.data();
+  size_t left = bytes.size(), room = text.size();
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<intptr_t>(converter) != -1)
+    iconv(converter, &from, &left, &to, &room), iconv_close(converter);
+  if (left > 0) fail<InputError>("it cannot be read as UTF-16; save it as CSV in UTF-8");
+  text.resize(text.size() - room);
   return text;
 }
 
@@ -31,7 +33,7 @@ std::string trimmed(const std::string& cell) {
   return first == std::string::npos ? "" : cell.substr(first, cell.find_last_not_of(" \t\x1A") - first + 1);
 }
 
-// Empty cells at the end of a row are dropped, and so are rows of nothing else and comments.
+// Empty cells at the end of a row are dropped, and so are rows of nothing else.
 Rows split(std::string_view text, char separator, size_t most = SIZE_MAX) {
   Rows rows;
   Table::Row row = {1};
@@ -49,7 +51,7 @@ Rows split(std::string_view text, char separator, size_t most = SIZE_MAX) {
       if (separator != ' ' || !cell.empty()) row.cells.push_back(trimmed(std::exchange(cell, {})));
       if (!ends_line) continue;
       while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
-      if (!row.cells.empty() && !row.cells[0].starts_with('#')) rows.push_back(std::move(row));
+      if (!row.cells.empty()) rows.push_back(std::move(row));
       row = {line};
     }
   }
@@ -81,6 +83,25 @@ char separator_of(std::string_view text) {
   return ',';
 }
 
+// 1,400 is 1.4 only in a file whose commas can be nothing else.
+void refuse_thousands(const Rows& rows, char separator) {
+  const auto has_point = [](const std::string& cell) {
+    return cell.find('.') != std::string::npos && Table::number_in(cell);
+  };
+  if (separator != ',' && std::ranges::none_of(rows, [&](const Table::Row& row) {
+        return std::ranges::any_of(row.cells, has_point);
+      }))
+    return;
+  for (const Table::Row& row : rows) {
+    for (const std::string& cell : row.cells) {
+      if (cell.size() > 4 && cell[cell.size() - 4] == ',' && Table::number_in(cell))
+        fail<InputError>(
+            "line ", row.line, ": the comma in ", quote(cell),
+            " could be decimal or mark thousands; save numbers with a decimal point and nothing else");
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<double> Table::number_in(std::string cell) {
@@ -93,9 +114,10 @@ std::optional<double> Table::number_in(std::string cell) {
 }
 
 Table::Table(std::string_view bytes) {
-  const std::string text = narrowed(bytes);
+  const std::string text = as_utf8(bytes);
   if (text.find('\0') != std::string::npos) fail<InputError>("it is not text; save it as CSV in UTF-8");
-  rows = split(text, separator_of(text));
+  const char separator = separator_of(text);
+  rows = split(text, separator);
   const size_t width = usual_width(rows).first;
   // What stands above the numbers is a title, and last a header. Names of classes may be text in every row.
   const auto first = std::ranges::find_if(rows, [&](const Row& row) {
@@ -116,6 +138,11 @@ Table::Table(std::string_view bytes) {
       fail<InputError>("line ", row.line, " has ", count_of(row.cells.size(), "value"), ", but most have ",
                        width);
   }
+  refuse_thousands(rows, separator);
+  // It also numbers the rows, in a first column without a name.
+  if (header.size() < 2 || !header[0].empty()) return;
+  header.erase(header.begin());
+  for (Row& row : rows) row.cells.erase(row.cells.begin());
 }
 
 }  // namespace hr

@@ -54,8 +54,8 @@ def with_zeros(x):
     return x * like(x, [[1, 0, 1, 1], [0, 1, 0, 1], [1, 1, 1, 1]])
 
 
-UNARY = """Neg Abs Exp Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Atanh Erf Tanh Sigmoid Relu Elu Selu
-Gelu Softplus Softsign Mish LeakyRelu HardSigmoid Reciprocal Softmax LogSoftmax Identity"""
+UNARY = """Neg Abs Exp Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Atanh Erf Tanh Sigmoid Relu Elu
+Selu Gelu Softplus Softsign Mish LeakyRelu HardSigmoid Reciprocal Softmax LogSoftmax Identity"""
 REDUCTIONS = "Sum Mean Max Min Prod L1 L2 LogSumExp SumSquare"
 IMAGE, PLACES = (1, 4, 5, 6), ints([1, 0, 1, 2], [1, 2, 2, 0])
 CASES = [

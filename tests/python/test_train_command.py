@@ -1,4 +1,5 @@
 import json
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -42,6 +43,7 @@ def expected_weights():
     "content",
     [
         "\n".join(lines()).encode(),
+        "\n".join([",a,b,c,d,kind", *(f"{i},{line}" for i, line in enumerate(lines()))]).encode(),
         "\r\n".join(["a,b,c,d,kind", *lines(), ""]).encode("utf-8-sig"),
         "\n\n".join(["Plants of 2020", "a\tb\tc\td\tkind", *lines("\t")]).encode("utf-16"),
         "\r".join(["a;b;c;d;kind", *lines(";"), ";;;;"]).replace(".", ",").encode(),
@@ -71,8 +73,9 @@ def test_arrays_and_raw_files(train, tmp_path):
 
 def test_the_options_reach_the_trainer(train, tmp_path):
     np.savez(tmp_path / "all.npz", x=ROWS, y=CLASSES)
-    flags = """all.npz --optimizer sgd --lr 0.1 --momentum 0.5 --weight-decay 0.01 --batch-size 3 --seed 4
-        --accumulate 2 --clip-norm 1 --validation 0.2 --classes 4 --checkpoint state --resume --warmup 2"""
+    flags = """all.npz --optimizer sgd --lr 0.1 --momentum 0.5 --weight-decay 0.01 --batch-size 3
+        --seed 4 --accumulate 2 --clip-norm 1 --validation 0.2 --classes 4 --checkpoint state
+        --resume --warmup 2"""
     train(*flags.split(), "--epochs=1")
     report, weights = train(*flags.split(), "--epochs=3")
     options = {"batch_size": 3, "seed": 4, "accumulate": 2, "clip_norm": 1, "classes": 4}
@@ -112,6 +115,9 @@ def test_a_folder_of_images(train, tmp_path):
         ("a.csv", "1,2,3,4,0\n1,2,3,4,7\n", [], "label in row 1"),
         ("a.csv", "1,2,3,4\n", [], "takes 4 and then a target"),
         ("a.csv", "", [], "no rows"),
+        ("a.csv", "#N/A,2,3,4,0\n1,2,3,4,0", [], '"#N/A" is not a number'),
+        ("a.csv", '1,2,3,"1,400",0', [], "could be decimal or mark thousands"),
+        ("a.csv", "a,1,2,3,4\nb,1,2,3,4\nc,1,2,3,4\nC,1,2,3,4", [], 'give --classes 4.*"C", "a"'),
         ("a.csv", "a,b,c,d,kind\n1,2,3,4,0", ["--target-column=knd"], 'did you mean "kind"'),
         ("a.csv", "1,2,3,4,0", ["--plot=missing/a.svg"], "cannot write"),
         ("a.bin", "12345", [], "not whole samples of 16"),
@@ -119,4 +125,4 @@ def test_a_folder_of_images(train, tmp_path):
 )
 def test_bad_files(train, tmp_path, name, text, flags, message):
     (tmp_path / name).write_text(text)
-    assert message in train(name, *flags, status=1)
+    assert re.search(message, train(name, *flags, status=1))

@@ -166,7 +166,8 @@ def test_statistics_follow_the_batches(batch):
     trainer.step(X, LABELS)
     windows = np.lib.stride_tricks.sliding_window_view(X, (3, 3), (2, 3))
     z = np.einsum("nchwij,fcij->fnhw", windows, before["conv.w"]).reshape(4, -1)
-    assert changed(before, after := trainer.weights()) == {"norm.mean", "norm.variance"}
+    after = trainer.weights()
+    assert changed(before, after) == {"norm.mean", "norm.variance"}
     assert_close(after["norm.mean"], 0.1 * z.mean(1))
     assert_close(after["norm.variance"], 0.9 + 0.1 * z.var(1, ddof=1))
 
