@@ -1,9 +1,11 @@
 #include "train/network.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/element.h"
 #include "base/fail.h"
+#include "lower/host.h"
 #include "lower/source.h"
 
 namespace hr::train {
@@ -47,6 +49,41 @@ void separate_aliases(GraphDef& graph) {
       if (weight != nullptr && readers[weight->name]-- > 1)
         add_copy(graph, *weight, node->inputs[i] = free_name(graph, weight->name));
     }
+  }
+}
+
+// PyTorch writes split, chunk and unbind as a sequence and picks from it. A sequence has no gradient.
+void slice_instead_of_splitting(GraphDef& graph) {
+  const auto constant = [&](const std::string& name, const Tensor& value) {
+    return graph.weights.emplace_back(free_name(graph, name), value).name;
+  };
+  for (NodeDef& pick : graph.nodes) {
+    if (pick.op != "SequenceAt") continue;
+    const auto split = std::ranges::find_if(graph.nodes, [&](const NodeDef& node) {
+      return node.op == "SplitToSequence" && node.outputs[0] == pick.inputs[0];
+    });
+    const WeightDef* position = find_weight(graph, pick.inputs[1]);
+    if (split == graph.nodes.end() || position == nullptr || position->tensor.size() != 1) continue;
+    const lower::NodeView view(*split, 0);
+    const int64_t index = lower::elements_of<int64_t>(position->tensor)[0], axis = view.integer("axis", 0);
+    const std::string& name = pick.outputs[0];
+    if (split->inputs.size() < 2 || split->inputs[1].empty()) {
+      const Tensor indices = view.flag("keepdims", true) ? Tensor::of(Shape{index}) : Tensor::scalar(index);
+      pick.op = "Gather", pick.attributes = {{"axis", axis}};
+      pick.inputs = {split->inputs[0], constant(name + ".index", indices)};
+      continue;
+    }
+    const WeightDef* given = find_weight(graph, split->inputs[1]);
+    if (given == nullptr || index < 0 || index > INT32_MAX) continue;
+    const Shape sizes = lower::elements_of<int64_t>(given->tensor);
+    const bool is_even = given->tensor.shape().empty();
+    if ((!is_even && index >= std::ssize(sizes)) ||
+        std::ranges::any_of(sizes, [](int64_t size) { return size < 0 || size > INT32_MAX; }))
+      continue;
+    const int64_t start = is_even ? index * sizes[0] : std::reduce(sizes.begin(), sizes.begin() + index);
+    pick.op = "Slice", pick.inputs = {split->inputs[0]};
+    for (const int64_t value : {start, start + sizes[is_even ? 0 : index], axis})
+      pick.inputs.push_back(constant(name + ".slice", Tensor::of(Shape{value})));
   }
 }
 
@@ -123,6 +160,7 @@ Network::Network(GraphDef graph, const Settings& settings) : model_(lower::Sourc
   std::ranges::copy(choose_weights(model_, layers, settings), std::back_inserter(chosen));
 
   to_compile_ = model_;
+  slice_instead_of_splitting(to_compile_);
   for (const VariableDef& variable : std::exchange(to_compile_.variables, {}))
     to_compile_.weights.push_back({variable.name, variable.initial});
   if (settings.lora) adapters_ = add_adapters(to_compile_, *settings.lora, random);

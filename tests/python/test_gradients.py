@@ -50,6 +50,14 @@ def loop(g, h, w):
     return g.op("Loop", np.int64(3), None, h, body=body)
 
 
+def part(index, *sizes, **attributes):
+    def pick(g, x):
+        parts = g.op("SplitToSequence", x, *sizes, axis=-1, **attributes)
+        return g.op("SequenceAt", parts, np.int64(index))
+
+    return formula("SplitToSequence", pick, (3, 5))
+
+
 def with_zeros(x):
     return x * like(x, [[1, 0, 1, 1], [0, 1, 0, 1], [1, 1, 1, 1]])
 
@@ -59,6 +67,7 @@ Selu Gelu Softplus Softsign Mish LeakyRelu HardSigmoid Reciprocal Softmax LogSof
 REDUCTIONS = "Sum Mean Max Min Prod L1 L2 LogSumExp SumSquare"
 IMAGE, PLACES = (1, 4, 5, 6), ints([1, 0, 1, 2], [1, 2, 2, 0])
 CASES = [
+    *(part(1), part(-2, keepdims=0), part(2, np.int64(2)), part(1, ints(1, 3, 1))),
     *(op(name, (3, 4)) for name in UNARY.split()),
     *(op(f"Reduce{name}", (2, 3, 4), ints(0, 2), keepdims=0) for name in REDUCTIONS.split()),
     *(op(name, (2, 1, 4), (3, 4)) for name in ["Add", "Sub", "Mul", "Div", "Min", "Max"]),
