@@ -100,7 +100,7 @@ int train_model(const Arguments& arguments) {
   std::vector<LossPoint> losses, validation;
   FitOptions fit = {own.epochs,   own.validation, !own.keeps_order, own.drops_last,
                     own.patience, true,           data.prepare};
-  if (own.epochs) fit.epochs = *own.epochs - done;
+  if (own.epochs) fit.epochs = std::max<int64_t>(*own.epochs - done, 0);
   fit.on_step = [&](double loss) {
     return losses.push_back({static_cast<double>(done) +
                                  static_cast<double>(losses.size() + 1) / static_cast<double>(batches),
@@ -113,7 +113,7 @@ int train_model(const Arguments& arguments) {
     if (!own.checkpoint.empty()) trainer.save(own.checkpoint);
     return false;
   };
-  const History history = fit.epochs.value_or(1) > 0 ? trainer.fit(data.x, data.y, fit) : History();
+  const History history = trainer.fit(data.x, data.y, fit);
   trainer.export_model(arguments.output);
   losses.empty() ? plot.clear() : write_file(plot, loss_plot(losses, validation));
   report(arguments, history, data.classes, plot);

@@ -162,19 +162,20 @@ std::vector<Adapter> add_adapters(GraphDef& graph, const LoRA& lora, std::mt1993
   std::set<size_t> chosen;
   for (const std::string& pattern : lora.targets) {
     bool has_matched = false;
+    std::vector<Layer> products;
     for (const Layer& layer : layers) {
       const NodeDef& node = graph.nodes[layer.nodes[0]];
       const WeightDef* weight = node.op == "Conv" ? nullptr : matrix_of(graph, node).weight;
       // Merging into a tied weight would change its other reader too.
-      if (weight == nullptr || !(is_named(graph, layer, pattern) || matches(pattern, weight->name)) ||
-          !is_read_once(graph, layers, weight->name))
-        continue;
-      has_matched = true, chosen.insert(layer.nodes[0]);
+      if (weight == nullptr || !is_read_once(graph, layers, weight->name)) continue;
+      products.push_back({layer.nodes, {weight->name}});
+      if (is_named(graph, layer, pattern) || matches(pattern, weight->name))
+        has_matched = true, chosen.insert(layer.nodes[0]);
     }
     if (!has_matched)
       fail<InputError>("LoRA's target ", quote(pattern),
                        " names no matrix product that has a weight of its own",
-                       suggest(pattern, all_names(graph, layers)));
+                       suggest(pattern, all_names(graph, products)));
   }
   std::vector<Adapter> adapters;
   for (const size_t product : chosen) {

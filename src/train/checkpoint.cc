@@ -9,8 +9,9 @@
 namespace hr::train {
 
 // NOLINTNEXTLINE(misc-use-internal-linkage): the library finds these beside the type.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, seed, batches, updates, pending_batches, pending_samples, epochs,
-                                   samples_done, samples, loss_so_far)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Position, seed, batches, updates, pending_batches,
+                                                pending_samples, epochs, samples_done, samples, loss_so_far,
+                                                best_loss, stale_epochs)
 
 namespace {
 
@@ -24,6 +25,8 @@ std::string checksum_of(Safetensors& file) {
     hasher.add(digest_of({static_cast<const char*>(tensor.data()), tensor.byte_size()}));
   return to_hex(hasher.finish());
 }
+
+std::string best_name(const Parameter& parameter) { return "optimizer/best/" + printable(parameter.name); }
 
 bool is_sum(const std::string& name) { return name.starts_with(kSlotNames[Slot::kSum]); }
 
@@ -49,7 +52,7 @@ Position position_in(const std::string& text) {
   try {
     const auto position = nlohmann::json::parse(text).get<Position>();
     if (std::min({position.batches, position.updates, position.pending_batches, position.epochs,
-                  position.samples_done}) >= 0)
+                  position.samples_done, position.stale_epochs}) >= 0)
       return position;
   } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): it is refused below.
   }
@@ -80,6 +83,7 @@ void Session::save(const std::filesystem::path& path) {
                       state()};
   if (position.pending_batches == 0)
     std::erase_if(file.tensors, [](const auto& entry) { return is_sum(entry.first); });
+  for (size_t i = 0; i < best.size(); ++i) file.tensors[best_name(network_.parameters()[i])] = best[i];
   file.metadata["checksum"] = checksum_of(file);
   write_safetensors(path, file);
 }
@@ -97,10 +101,16 @@ void Session::restore(const std::filesystem::path& path) {
       fail<InputError>("it was made with ", printable(file.metadata["optimizer"]), ", but this trainer has ",
                        settings_.optimizer_name());
     NamedTensors own = state();
+    std::vector<Tensor> own_best;
+    if (file.tensors.contains(best_name(network_.parameters()[0]))) {
+      for (const Parameter& parameter : network_.parameters())
+        own[best_name(parameter)] = own_best.emplace_back(parameter.value.clone());
+    }
     check_tensors(own, file.tensors);
     if (file.metadata["model"] != to_hex(network_.identity()))
       fail<InputError>("it is the checkpoint of another model: its operators or its frozen weights differ");
     position = position_in(file.metadata["position"]);
+    best = std::move(own_best);
     for (auto& [name, tensor] : own) {
       const auto found = file.tensors.find(name);
       found == file.tensors.end()

@@ -81,7 +81,7 @@ class Fit {
         options_(options),
         epochs_(options.epochs.value_or(session.settings().epochs)),
         training_(session, data, axis_range(0, data.size()), options.prepare) {
-    if (epochs_ < 1) fail<InputError>("epochs is ", epochs_, ", but must be 1 or more");
+    if (epochs_ < 0) fail<InputError>("epochs is ", epochs_, ", but must be 0 or more");
     if (options.patience.value_or(1) < 1)
       fail<InputError>("patience is ", *options.patience, ", but must be 1 or more");
     set_validation_aside(data);
@@ -99,15 +99,16 @@ class Fit {
 
   History run() {
     History history;
-    while (std::ssize(history) < epochs_ && train_epoch(std::ssize(history))) {
+    if (!options_.patience) forget_best();
+    while (std::ssize(history) < epochs_ && !has_stalled() && train_epoch(std::ssize(history))) {
       const Metrics& metrics = history.emplace_back(end_epoch());
-      if ((options_.on_epoch && options_.on_epoch(metrics)) || has_stalled(metrics)) break;
+      if (options_.patience) keep_if_best(metrics.at(validation_ ? "val_loss" : "loss"));
+      if (options_.on_epoch && options_.on_epoch(metrics)) break;
     }
-    if (options_.patience && stale_epochs_ > 0) {
-      for (size_t i = 0; i < best_.size(); ++i)
-        std::memcpy(session_.network().parameters()[i].value.mutable_data(), best_[i].data(),
-                    best_[i].byte_size());
-    }
+    for (size_t i = 0; position_.stale_epochs > 0 && i < session_.best.size(); ++i)
+      std::memcpy(session_.network().parameters()[i].value.mutable_data(), session_.best[i].data(),
+                  session_.best[i].byte_size());
+    forget_best();
     return history;
   }
 
@@ -166,18 +167,21 @@ class Fit {
     std::string line = join("epoch ", position_.epochs, ":");
     for (const auto& [name, value] : metrics) line += fmt::format(" {} {:.4g}", printable(name), value);
     if (options_.shows_progress) bar_.hide(), std::fputs((line + "\n").c_str(), stderr);
+    if (validation_ && !std::isfinite(metrics.at("val_loss")))
+      fail<Error>("the validation loss is not finite after epoch ", position_.epochs,
+                  ", so training stops; check the validation data, or lower the rate");
     return metrics;
   }
 
-  bool has_stalled(const Metrics& metrics) {
-    if (!options_.patience) return false;
-    const double loss = metrics.at(validation_ ? "val_loss" : "loss");
-    if (!(loss < best_loss_)) return ++stale_epochs_ >= *options_.patience;
-    best_loss_ = loss, stale_epochs_ = 0, best_.clear();
+  void keep_if_best(double loss) {
+    if (!session_.best.empty() && loss >= position_.best_loss) return void(++position_.stale_epochs);
+    forget_best();
+    position_.best_loss = loss;
     for (const Parameter& parameter : session_.network().parameters())
-      best_.push_back(parameter.value.clone());
-    return false;
+      session_.best.push_back(parameter.value.clone());
   }
+  void forget_best() { session_.best.clear(), position_.stale_epochs = 0, position_.best_loss = 0; }
+  bool has_stalled() const { return position_.stale_epochs >= options_.patience.value_or(INT64_MAX); }
 
   Session& session_;
   Position& position_;
@@ -185,9 +189,7 @@ class Fit {
   const int64_t epochs_;
   Batches training_;
   std::optional<Batches> validation_;
-  int64_t used_ = 0, seen_ = 0, stale_epochs_ = 0;
-  double best_loss_ = INFINITY;
-  std::vector<Tensor> best_;
+  int64_t used_ = 0, seen_ = 0;
   Progress bar_{"samples"};
 };
 

@@ -39,6 +39,28 @@ bool is_setting(const NodeDef& node, size_t input) {
   return found != kFirstSetting.end() && input >= found->second && input < node.inputs.size();
 }
 
+// A loop also carries weights, but gives them back as they came.
+bool is_state(const NodeDef& node, size_t input) {
+  if (node.op == "LSTM" || node.op == "GRU" || node.op == "RNN")
+    return (input == 5 || input == 6) && input < node.inputs.size();
+  if (node.op != "Loop" || input < 2 || input >= node.inputs.size()) return false;
+  const GraphDef& body = *node.subgraphs.begin()->second;
+  if (input >= body.inputs.size() || input > body.outputs.size()) return false;
+  NameSet unchanged = {body.inputs[input].name};
+  for (const NodeDef& inner : body.nodes) {
+    if (inner.op == "Identity" && unchanged.contains(inner.inputs[0])) unchanged.insert(inner.outputs[0]);
+  }
+  return !unchanged.contains(body.outputs[input - 1].name);
+}
+
+bool names_zeros(const GraphDef& graph, const std::string& name) {
+  const auto weight = std::ranges::find(graph.weights, name, &WeightDef::name);
+  return weight != graph.weights.end() &&
+         std::ranges::all_of(
+             std::span(static_cast<const char*>(weight->tensor.data()), weight->tensor.byte_size()),
+             std::logical_not());
+}
+
 // What is known while compiling and goes into a size or a choice.
 NameSet needed_by_value(const GraphDef& graph) {
   NameSet known = {""}, needed;
@@ -136,7 +158,9 @@ std::vector<Layer> find_layers(const GraphDef& graph) {
     for (size_t i = 0; i < reads.size(); ++i) {
       const auto found = made_from.find(reads[i]);
       is_static = is_static && found != made_from.end();
-      if (found == made_from.end() || is_setting(node, i)) continue;
+      if (found == made_from.end() || is_setting(node, i) ||
+          (is_state(node, i) && names_zeros(graph, reads[i])))
+        continue;
       std::ranges::copy_if(found->second, std::back_inserter(weights),
                            [&](const auto& name) { return std::ranges::count(weights, name) == 0; });
     }

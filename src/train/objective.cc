@@ -124,7 +124,8 @@ Target Objective::target_for(const ir::Program& forward, size_t output,
                      ", which has no gradient; train a model that ends in scores");
   if (const auto custom = graphs_.find(loss_of(output)); custom != graphs_.end())
     return {output, Target::kCustom, {custom->second.graph().inputs[1].dtype, given.value_or(type).shape}};
-  const bool has_classes = ends_in_softmax(forward, prediction) ||
+  const bool has_classes = forward[closing_node(forward, prediction)].op == Op::kSoftmax ||
+                           (output == 0 && settings_.classes > 1) ||
                            (given && !is_float(given->dtype) && type.size() > given->size());
   const std::string loss = !settings_.loss.empty() ? std::get<std::string>(settings_.loss[loss_of(output)])
                            : has_classes           ? "cross_entropy"
@@ -133,7 +134,8 @@ Target Objective::target_for(const ir::Program& forward, size_t output,
   if (loss != "cross_entropy") {
     if (!fits(type.shape))
       fail<InputError>("the targets for ", name, " have shape ", given->shape, ", but ", loss,
-                       " needs the output's, ", type.shape);
+                       " needs the output's, ", type.shape,
+                       "; for class numbers, choose the loss cross_entropy");
     return {output, loss == "mse" ? Target::kSquares : Target::kBinary, type};
   }
   if (type.rank() < 2 || type.size() == type.shape[0])

@@ -17,6 +17,9 @@ struct Position {
   /// Whole epochs, and of the present one its samples so far, their loss, and how many it has in all.
   int64_t epochs = 0, samples_done = 0, samples = 0;
   double loss_so_far = 0;
+  /// Of `Session::best`, and the epochs since.
+  double best_loss = 0;
+  int64_t stale_epochs = 0;
 };
 
 /// What stands behind a Trainer. Callers hold `mutex`.
@@ -26,6 +29,8 @@ class Session {
 
   std::recursive_mutex mutex;
   Position position;
+  /// The parameters after the best epoch so far of a fit with patience. Empty once that has returned.
+  std::vector<Tensor> best;
 
   const Settings& settings() const { return settings_; }
   Network& network() { return network_; }

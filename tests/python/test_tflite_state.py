@@ -3,6 +3,7 @@
 from itertools import count
 
 import numpy as np
+import onnxruntime
 import pytest
 from support import assert_close, integers, normal
 from tflite_files import (
@@ -214,6 +215,21 @@ def test_a_branch_runs_only_if_it_is_taken():
     )
     feeds = [[np.array([flag]), normal(3)] for flag in (True, False, True, True)]
     assert_matches_litert(file.outputs(chosen), *feeds)
+
+
+def test_a_loop_saved_as_onnx_runs_in_onnx_runtime(tmp_path):
+    file = File()
+    test, body = file.subgraph(), file.subgraph()
+    (x,) = test.inputs(made(shape=(1,)))
+    test.outputs(test.op("LESS", x, np.float32(100), out=made(bool)))
+    (x,) = body.inputs(made(shape=(1,)))
+    body.outputs(body.op("MUL", x, np.float32(2)))
+    start, places = np.float32([3]), {"cond_subgraph_index": 1, "body_subgraph_index": 2}
+    file.outputs(file.op("WHILE", fed(start), out=made(shape=(1,)), **places))
+    (tmp_path / "loop.tflite").write_bytes(file.bytes())
+    hr.Graph.load(tmp_path / "loop.tflite").save(tmp_path / "loop.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "loop.onnx")
+    assert session.run(None, {session.get_inputs()[0].name: start})[0].tolist() == [192]
 
 
 def test_a_loop_carries_values_that_grow_and_variables():

@@ -87,6 +87,19 @@ def test_the_options_reach_the_trainer(train, tmp_path):
     assert [epoch["val_loss"] for epoch in report["history"]] == history["val_loss"][1:]
 
 
+@pytest.mark.parametrize("epochs", [2, 50])
+def test_early_stopping_resumes_with_its_best_epoch(train, tmp_path, epochs):
+    # Each step harms the held-out half, so the first epoch is the best.
+    np.savez(tmp_path / "all.npz", x=[ROWS[0]] * 4, y=[0, 0, 1, 1])
+    flags = ["all.npz", "--validation=0.5", "--no-shuffle", "--optimizer=sgd", "--lr=0.1"]
+    _, first = train(*flags, "--epochs=1")
+    flags += ["--patience=3", "--checkpoint=state", "--resume"]
+    runs = [train(*flags, f"--epochs={count}") for count in (2, epochs, epochs)]
+    assert sum(len(report["history"]) for report, _ in runs) == min(epochs, 4)
+    for _, weights in runs:
+        np.testing.assert_equal(weights, first)
+
+
 def test_a_folder_of_images(train, tmp_path):
     graph = hr.Graph()
     x = graph.op("Flatten", graph.input("image", np.float32, [1, 3, 4, 5]))

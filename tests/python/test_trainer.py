@@ -34,6 +34,7 @@ BINARY = np.logaddexp(0, Z) - Z * ONE_HOT, 1 / (1 + np.exp(-Z)) - ONE_HOT
         (None, None, CLASSES, ENTROPY),
         ("cross_entropy", None, ONE_HOT, ENTROPY),
         ("cross_entropy", "Softmax", CLASSES[:, None].astype(float), ENTROPY),
+        (None, "LogSoftmax", ONE_HOT, ENTROPY),
         ("cross_entropy", "LogSoftmax", CLASSES.tolist(), ENTROPY),
         ("binary_cross_entropy", None, ONE_HOT, BINARY),
         ("binary_cross_entropy", "Sigmoid", ONE_HOT > 0, BINARY),
@@ -47,6 +48,24 @@ def test_losses(loss, closing, y, expected, reduction):
     assert trainer.evaluate(ROWS, y)["loss"] == pytest.approx(terms.sum() / count, rel=1e-5)
     assert_close(trainer.gradients(ROWS, y)["w"], np.float32(ROWS.T @ slopes / count))
     assert trainer.step(ROWS, y) == pytest.approx(terms.sum() / count, rel=1e-5)
+
+
+def test_new_classes_imply_cross_entropy():
+    trainer = hr.Trainer(linear(), classes=3)
+    scores = ROWS @ trainer.weights()["w"] + trainer.weights()["b"]
+    expected = -log_softmax(scores)[range(10), CLASSES].mean()
+    assert trainer.step(ROWS, ONE_HOT) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_state_of_zeros_is_no_weight_but_a_carried_bias_is():
+    graph = hr.Graph()
+    x, body = graph.input("x", np.float32, [1, 4]), graph.subgraph()
+    body.input("turn", np.int64, []), body.output(body.input("goes_on", bool, []), "still")
+    state, bias = (body.input(name, np.float32, [1, 4]) for name in ["state", "carried"])
+    body.output(body.op("Tanh", state + bias + x), "next"), body.output(bias, "same")
+    zeros = [graph.constant(np.zeros((1, 4), "f"), name) for name in ["start", "bias"]]
+    graph.output(graph.multi_op("Loop", np.int64(2), None, *zeros, outputs=2, body=body)[0])
+    assert set(hr.Trainer(graph).gradients(ROWS, ROWS)) == {"bias"}
 
 
 def test_a_saturated_softmax_still_learns():
@@ -155,6 +174,11 @@ def test_early_stopping_keeps_the_best():
     history = trainer.fit(ROWS, TARGETS, epochs=50, validation=(ROWS, Z), patience=2)
     assert len(history["loss"]) == 3
     assert_weights(trainer, by_hand(hr.SGD(0.1), [slice(10)]))
+
+
+def test_validation_that_is_not_finite_is_no_early_stop():
+    with pytest.raises(hr.Error, match="validation loss is not finite after epoch 1"):
+        hr.Trainer(linear()).fit(ROWS, TARGETS, validation=(ROWS * np.nan, Z), patience=2)
 
 
 @each("batch", [1, 2, "n"])

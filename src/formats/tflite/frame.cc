@@ -18,6 +18,10 @@ Frame::Frame(Frame& outer, Kind kind)
 
 Value Frame::input(DType dtype) { return graph_->input({graph_->free_name("given"), dtype}); }
 
+Value Frame::scalar_input(DType dtype) {
+  return graph_->input({graph_->free_name("given"), dtype, std::vector<Dim>()});
+}
+
 void Frame::output(const Value& value) { graph_->output(local(value), ""); }
 
 Value Frame::local(const Value& value) { return graph_->op({.op = "Identity"}, {value}, 1)[0]; }

@@ -21,6 +21,7 @@ class Frame {
 
   /// Of any shape.
   Value input(DType dtype);
+  Value scalar_input(DType dtype);
   void output(const Value& value);
   /// A copy in this graph, so that what is computed from it stays here.
   Value local(const Value& value);

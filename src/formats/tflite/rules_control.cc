@@ -80,7 +80,7 @@ Values loop(const Call& call) {
   if (carried.size() != call.outputs()) fail<ModelError>("it must have as many outputs as inputs");
   Values inputs = {Value(), condition(call, call.site.frame, carried)};
   Frame body(call.site.frame, Frame::kLoop);
-  body.input(DType::kInt64), body.input(DType::kBool);
+  body.scalar_input(DType::kInt64), body.scalar_input(DType::kBool);
   for (Binding& each : carried) {
     if (is_given(each.value)) each.value = body.input(inputs.emplace_back(each.value).dtype());
   }
