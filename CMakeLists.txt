@@ -36,7 +36,7 @@ list(FILTER core_sources EXCLUDE REGEX "/src/cli/main.cc$|/src/cuda/module/")
 include(cmake/report_page.cmake)
 include(cmake/cuda.cmake)
 add_library(headrace_core OBJECT ${core_sources} ${report_page} ${cuda_kernels})
-target_include_directories(headrace_core PUBLIC include src)
+target_include_directories(headrace_core PUBLIC include include/compat src)
 target_compile_definitions(headrace_core PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_core PUBLIC headrace_dependencies PRIVATE headrace_warnings)
 # Reading these is most of the time that a typical file takes to compile.
@@ -53,7 +53,10 @@ target_link_options(headrace_core INTERFACE LINKER:--build-id=sha1)
 add_library(headrace SHARED)
 add_library(headrace::headrace ALIAS headrace)
 target_link_libraries(headrace PRIVATE headrace_core)
-target_include_directories(headrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_include_directories(headrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/compat> $<INSTALL_INTERFACE:include>)
+# The library's own calls must not land in a real Graph Engine that the process has loaded too.
+target_link_options(headrace PRIVATE LINKER:-Bsymbolic-functions)
 target_compile_features(headrace PUBLIC cxx_std_20)
 
 add_executable(headrace_command src/cli/main.cc)
@@ -63,6 +66,7 @@ set_target_properties(headrace_command PROPERTIES OUTPUT_NAME headrace INSTALL_R
 
 install(TARGETS headrace EXPORT headrace LIBRARY DESTINATION lib)
 install(DIRECTORY include/headrace DESTINATION include)
+include(cmake/compat.cmake)
 install(EXPORT headrace NAMESPACE headrace:: FILE headrace-config.cmake DESTINATION lib/cmake/headrace)
 
 if(HEADRACE_PYTHON)

@@ -56,9 +56,9 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-# make bench ONLY=models (or tflite, training, starts, shapes, profiling, flows or texts)
+# make bench ONLY=models (or tflite, training, starts, shapes, profiling, flows, graph-engine or texts)
 bench: build $(VENV)/has-models
-	cmake --build $(BUILD) --target flow_bench
+	cmake --build $(BUILD) --target flow_bench graph_engine_bench
 	$(MODELS_PYTHON) bench/exported_models.py build/models
 	$(MODELS_PYTHON) bench/keras_models.py build/models
 	$(MODELS_PYTHON) bench/trained_models.py build/models

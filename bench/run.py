@@ -7,7 +7,17 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-PARTS = ["models", "tflite", "training", "starts", "shapes", "profiling", "flows", "texts"]
+PARTS = [
+    "models",
+    "tflite",
+    "training",
+    "starts",
+    "shapes",
+    "profiling",
+    "flows",
+    "graph-engine",
+    "texts",
+]
 
 
 def main() -> None:
@@ -18,6 +28,7 @@ def main() -> None:
     # Before NumPy loads: its BLAS threads spin, and would take a core from whatever is timed.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     import flows
+    import graph_engine
     import inference
     import litert
     import profiling
@@ -54,6 +65,8 @@ def main() -> None:
         profiling.measure(models)
     if "flows" in parts:
         flows.measure(arguments.build / "tests" / "flow_bench")
+    if "graph-engine" in parts:
+        graph_engine.measure(arguments.build / "tests" / "graph_engine_bench")
     if "texts" in parts:
         matches = texts.measure() and matches
     if not matches:

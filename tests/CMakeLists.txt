@@ -11,7 +11,7 @@ function(add_test_program name)
 endfunction()
 
 if(HEADRACE_SANITIZER STREQUAL "thread")
-  add_test_program(headrace_thread_tests base/thread_pool_test.cc base/trace_test.cc engine/*.cc flow/*.cc)
+  add_test_program(headrace_thread_tests base/thread_pool_test.cc base/trace_test.cc engine/*.cc flow/*.cc compat/*.cc)
   return()
 endif()
 file(GLOB emulator_sources CONFIGURE_DEPENDS cuda/emulator/*.cc)
@@ -41,5 +41,12 @@ find_package(TBB CONFIG REQUIRED)
 add_executable(flow_bench EXCLUDE_FROM_ALL ../bench/flow_bench.cc)
 target_link_libraries(flow_bench PRIVATE headrace TBB::tbb)
 
+add_executable(graph_engine_bench EXCLUDE_FROM_ALL ../bench/graph_engine_bench.cc)
+target_link_libraries(graph_engine_bench PRIVATE headrace)
+
 # For the linter. The Python tests build the examples on their own, against the installed package.
 add_subdirectory(../examples/cpp examples EXCLUDE_FROM_ALL)
+file(GLOB_RECURSE graph_engine_programs compat/programs/*.cc ../examples/graph_engine/*.cc)
+add_library(graph_engine_programs OBJECT EXCLUDE_FROM_ALL ${graph_engine_programs})
+target_link_libraries(graph_engine_programs PRIVATE headrace)
+target_include_directories(graph_engine_programs PRIVATE ${PROJECT_BINARY_DIR}/compat/include)

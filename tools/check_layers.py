@@ -15,7 +15,7 @@ ROWS = [
     ["engine"],
     ["flow"],
     ["train"],
-    ["cli"],
+    ["cli", "compat"],
 ]
 # The folder that each public header belongs to.
 PUBLIC = {
@@ -26,6 +26,8 @@ PUBLIC = {
     **dict.fromkeys(["message.h", "function.h", "flow_node.h", "flow.h"], "flow"),
     **dict.fromkeys(["trainer.h", "headrace.h"], "train"),
 }
+# What the library exports for the bindings alone.
+LENT = ("cli/command.h", "compat/hosted.h")
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}
 
 
@@ -52,7 +54,7 @@ def violations(root: Path) -> Iterator[str]:
                 yield f"{path.relative_to(root)} is public, but includes {include}"
     for path in sorted(root.glob("python/bindings/*")):
         for include in includes(path):
-            if include.partition("/")[0] in ROW_OF and include != "cli/command.h":
+            if include.partition("/")[0] in ROW_OF and include not in LENT:
                 yield f"{path.relative_to(root)} includes {include}, which is not public"
 
 

@@ -25,7 +25,13 @@ def with_includes(source: Path) -> list[Path]:
     found = [source]
     for path in found:
         for name in re.findall(r'#\s*include\s*[<"]([^>"]+)[>"]', path.read_text()):
-            places = (path.parent, ROOT / "include", ROOT / "src", ROOT / "tests")
+            places = (
+                path.parent,
+                ROOT / "include",
+                ROOT / "include/compat",
+                ROOT / "src",
+                ROOT / "tests",
+            )
             found += [p / name for p in places if (p / name).is_file() and p / name not in found]
     return found
 

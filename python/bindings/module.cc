@@ -92,6 +92,7 @@ NB_MODULE(_core, module) {
   bind_flows(module);
   bind_trainers(module);
   bind_profiles(module);
+  bind_dataflow(module);
   module.def("run_command", run_command);
   module.def("collect", collect);
 }

@@ -6,6 +6,10 @@
 #include "headrace/model.h"
 #include "interpreter.h"
 
+namespace ge::dflow {
+class FunctionPp;
+}
+
 namespace hr::python {
 
 void bind_devices(nb::module_& module);
@@ -15,6 +19,12 @@ void bind_profiles(nb::module_& module);
 void bind_functions(nb::module_& module);
 void bind_flows(nb::module_& module);
 void bind_trainers(nb::module_& module);
+void bind_dataflow(nb::module_& module);
+void bind_dataflow_functions(nb::module_& module);
+
+/// `ports` has a name, inputs, outputs and whether it streams, for each function. `make` gets a context and
+/// gives a callable, which gets a function's number, a context and the inputs, and gives a code.
+void host_python_functions(ge::dflow::FunctionPp& point, const nb::list& ports, nb::handle make);
 
 nb::list from_specs(const std::vector<TensorSpec>& specs);
 nb::tuple from_summary(const ModelSummary& summary);

@@ -77,6 +77,7 @@ void transfer(Archive& archive, T& value) {
 
 struct Writer {
   Encoded out;
+  int64_t smallest_file = 0;
 
   void bytes(const void* data, size_t size) {
     if (size > 0) out.bytes.append(static_cast<const char*>(data), size);
@@ -86,8 +87,8 @@ struct Writer {
     ir::Type type = {literal.tensor.dtype(), literal.tensor.shape()};
     transfer(*this, literal.key);
     transfer(*this, type);
-    type.bytes() < kSmallestWeightFile ? bytes(literal.tensor.data(), type.bytes())
-                                       : out.weights.push_back(literal);
+    count(type.bytes() < smallest_file ? 1 : 0) > 0 ? bytes(literal.tensor.data(), type.bytes())
+                                                    : out.weights.push_back(literal);
   }
 };
 
@@ -111,7 +112,7 @@ struct Reader {
     ir::Type type;
     transfer(*this, literal.key);
     transfer(*this, type);
-    const char* data = type.bytes() < kSmallestWeightFile ? take(type.bytes()) : nullptr;
+    const char* data = count(0) > 0 ? take(type.bytes()) : nullptr;
     const std::optional<Tensor> known = store->find(literal.key, type);
     if (!known && data == nullptr) fail<Error>("one of its weights is missing or damaged");
     literal.tensor =
@@ -132,8 +133,8 @@ struct Reader {
 
 }  // namespace
 
-Encoded encode(Entry entry, const Digest& content, const WeightName& name_of) {
-  Writer body, checked, whole = {{std::string(kEntryMark)}};
+Encoded encode(Entry entry, const Digest& content, int64_t smallest_file, const WeightName& name_of) {
+  Writer body = {{}, smallest_file}, checked, whole = {{std::string(kEntryMark)}};
   body.bytes(&content, sizeof(content));
   transfer(body, entry);
   std::vector<std::string> names;

@@ -8,8 +8,6 @@
 namespace hr::cache {
 
 inline constexpr std::string_view kEntryMark = "headrace plan 1\n";
-/// Smaller constants stay inside the entry.
-inline constexpr int64_t kSmallestWeightFile = 32 << 10;
 
 struct Entry {
   CompiledStage stage;
@@ -24,7 +22,8 @@ struct Encoded {
 };
 
 using WeightName = std::function<std::string(const Digest& key)>;
-Encoded encode(Entry entry, const Digest& content, const WeightName& name_of);
+/// Constants of fewer bytes than `smallest_file` stay inside the entry.
+Encoded encode(Entry entry, const Digest& content, int64_t smallest_file, const WeightName& name_of);
 
 /// Takes constants from `store`, and adds the others to it. Throws Error, saying what is wrong.
 Entry decode(std::string_view bytes, const Digest& content, WeightStore& store);

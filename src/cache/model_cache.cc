@@ -67,7 +67,7 @@ ModelCache::ModelCache(Location location, const GraphDef& graph, const std::stri
 
 Digest ModelCache::content_of(const Digest& stage) const {
   return digest_of(join(to_hex(stage), common_.graph, common_.weights, common_.build, common_.target, " ",
-                        common_.threads));
+                        common_.threads, " ", location_.smallest_weight_file));
 }
 
 std::string ModelCache::name_of_weight(const Digest& key) const {
@@ -75,7 +75,7 @@ std::string ModelCache::name_of_weight(const Digest& key) const {
 }
 
 std::optional<Tensor> ModelCache::find_weight(const Digest& key, const ir::Type& type) {
-  if (type.bytes() < kSmallestWeightFile) return std::nullopt;
+  if (type.bytes() < location_.smallest_weight_file) return std::nullopt;
   std::optional<Tensor> mapped = map_weight(location_.folder, name_of_weight(key), type, threads_);
   mapped ? void(sound_.insert(key)) : void(sound_.erase(key));
   return mapped;
@@ -170,8 +170,9 @@ void ModelCache::save(const Digest& stage, const std::string& shapes, const Comp
   record.shapes = shapes;
   record.content = to_hex(content_of(stage));
   try {
-    write(std::move(record), encode({compiled, store.pinned()}, content_of(stage),
-                                    [&](const Digest& key) { return name_of_weight(key); }));
+    write(std::move(record),
+          encode({compiled, store.pinned()}, content_of(stage), location_.smallest_weight_file,
+                 [&](const Digest& key) { return name_of_weight(key); }));
   } catch (const FileError& error) {
     is_writable_ = false;
     warn_once(location_.folder, error.what());

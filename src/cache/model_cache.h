@@ -8,13 +8,15 @@
 
 namespace hr::cache {
 
-/// Where a model's entries go. None of this decides what is found.
+/// Where a model's entries go. Its names play no part in what is found.
 struct Location {
   /// Empty if the cache is off.
   Path folder;
   std::string key;
   /// The model's name in its pipeline, if any.
   std::string node;
+  /// Smaller constants stay inside their entry.
+  int64_t smallest_weight_file = 32 << 10;
 };
 
 /// From options, or else from HEADRACE_CACHE_DIR and `name`. Throws InputError on a bad key or limit.

@@ -28,18 +28,22 @@ static bool binds(const LoadOptions& options) {
   return !options.frozen_inputs.empty() || !options.host_inputs.empty() || options.arena;
 }
 
-Engine::Engine(GraphDef graph, const ModelOptions& options, std::filesystem::path path,
+Engine::Engine(GraphDef graph, const ModelOptions& options, const std::filesystem::path& path,
                const std::string& node)
+    : Engine(std::move(graph), options, path, location_of(options, path, node)) {}
+
+Engine::Engine(GraphDef graph, const ModelOptions& options, const std::filesystem::path& path,
+               cache::Location location)
     : options_(completed(options, graph)),
-      path_(std::move(path)),
-      compiler_(std::move(graph), options_, location_of(options, path_, node), path_.filename()),
+      path_(path),
+      compiler_(std::move(graph), options_, std::move(location), path_.filename()),
       variables_(this->graph(), options.variables),
       entropy_{std::random_device()()},
       loading_(std::make_shared<Loading>(this->graph(), LoadOptions())) {}
 
 Model Engine::as_node(const cache::Location& pipeline, const std::string& node) {
   if (const std::lock_guard lock(mutex_); pipeline.folder.empty() || !options_.cache_dir.empty() || is_bound_)
-    return Model(shared_from_this());
+    return model();
   ModelOptions options = options_;
   options.cache_dir = pipeline.folder, options.key = options_.key.value_or(pipeline.key),
   options.variables = variables();

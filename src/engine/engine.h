@@ -11,10 +11,14 @@ namespace hr {
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
   /// `path` names the model in messages, and `node` in its pipeline. Either may be empty.
-  Engine(GraphDef graph, const ModelOptions& options, std::filesystem::path path = {},
+  Engine(GraphDef graph, const ModelOptions& options, const std::filesystem::path& path = {},
          const std::string& node = "");
+  /// Here `location` takes the place of the options' folder and key.
+  Engine(GraphDef graph, const ModelOptions& options, const std::filesystem::path& path,
+         cache::Location location);
 
   static Engine& of(const Model& model) { return *model.engine_; }
+  Model model() { return Model(shared_from_this()); }
   /// The model as a pipeline's node, with its entries under that pipeline's key. One that has a cache
   /// folder of its own, or inputs or an arena bound, stays as it is.
   Model as_node(const cache::Location& pipeline, const std::string& node);

@@ -96,23 +96,6 @@ void check_combination(const Operator& node, const std::string& name) {
          "is a nested flow; set batches, windows per input, replicas and queues on the nodes inside it");
 }
 
-void add_sites(Layout& layout) {
-  const auto flow = std::make_shared<Site::Flow>();
-  trace::FlowInfo& info = flow->info;
-  const auto add_queue = [&](Inlet& inlet, int reader) {
-    inlet.site = {flow, static_cast<int32_t>(info.queues.size())};
-    info.queues.push_back({inlet.name, inlet.source.stage, reader, inlet.capacity});
-  };
-  layout.site = {flow};
-  for (StageLayout& stage : layout.stages) {
-    stage.site = {flow, static_cast<int32_t>(info.nodes.size())};
-    info.nodes.push_back({stage.name, describe_task(stage), stage.replicas, stage.function() != nullptr,
-                          std::holds_alternative<Model>(stage.task), stage.batch.has_value()});
-    for (Inlet& inlet : stage.inlets) add_queue(inlet, stage.site.index);
-  }
-  for (Inlet& inlet : layout.outputs) add_queue(inlet, trace::FlowInfo::kCaller);
-}
-
 class LayoutMaker {
  public:
   Layout run(const Wiring& wiring) && {
@@ -247,6 +230,26 @@ std::string Layout::describe(const Outlet& outlet) const {
   if (outlet.stage == Outlet::kFlowInput) return quote(inputs[outlet.port]);
   const StageLayout& stage = stages[outlet.stage];
   return join(quote(stage.name), stage.outputs > 1 ? join(":", outlet.port) : "");
+}
+
+void add_sites(Layout& layout) {
+  const auto flow = std::make_shared<Site::Flow>();
+  trace::FlowInfo& info = flow->info;
+  const auto add_queue = [&](Inlet& inlet, int reader) {
+    inlet.site = {flow, static_cast<int32_t>(info.queues.size())};
+    info.queues.push_back({inlet.name, inlet.source.stage, reader, inlet.capacity});
+  };
+  layout.site = {flow};
+  for (StageLayout& stage : layout.stages) {
+    stage.site = {flow, static_cast<int32_t>(info.nodes.size())};
+    const Process::Role role = stage.process() != nullptr ? stage.process()->role : Process::kHelper;
+    info.nodes.push_back({stage.name, describe_task(stage), stage.replicas,
+                          stage.function() != nullptr || role == Process::kFunction,
+                          std::holds_alternative<Model>(stage.task) || role == Process::kModel,
+                          stage.batch.has_value()});
+    for (Inlet& inlet : stage.inlets) add_queue(inlet, stage.site.index);
+  }
+  for (Inlet& inlet : layout.outputs) add_queue(inlet, trace::FlowInfo::kCaller);
 }
 
 Layout make_layout(const Wiring& wiring, const cache::Location& cache) {

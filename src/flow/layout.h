@@ -48,10 +48,28 @@ struct Inlet {
 
 struct Gather {};
 
+/// Which messages of several queues belong together, where they are not read in lock step.
+struct Pairing {
+  enum Kind : uint8_t { kByOrder, kById, kNone };
+  Kind kind = kByOrder;
+  /// By id: a message goes without its partners once more than this many wait, or after `patience`.
+  int64_t most_waiting = 0;
+  Timeout patience = {};
+};
+
+/// A stage that takes and puts its own messages, through flow/channels.h.
+struct Process {
+  /// Called whenever its queues have a set to take.
+  std::function<void()> step;
+  Pairing pairing = {};
+  enum Role : uint8_t { kFunction, kModel, kHelper };
+  Role role = kHelper;
+};
+
 struct StageLayout {
   /// That of the user's node, for a window or a gather too.
   std::string name;
-  std::variant<Gather, Window, FunctionPp, Model> task;
+  std::variant<Gather, Window, FunctionPp, Model, Process> task;
   std::vector<Inlet> inlets;
   size_t outputs = 1;
   std::optional<Batch> batch;
@@ -68,6 +86,7 @@ struct StageLayout {
     const auto* found = std::get_if<FunctionPp>(&task);
     return found != nullptr ? &found->definition() : nullptr;
   }
+  const Process* process() const { return std::get_if<Process>(&task); }
   bool is_users() const { return function() != nullptr || std::holds_alternative<Model>(task); }
   bool generates() const { return function() != nullptr && function()->generates; }
   int input_depth() const;
@@ -75,7 +94,7 @@ struct StageLayout {
 
 struct Layout {
   std::vector<std::string> inputs;
-  /// Each after those that it reads.
+  /// Each after those that it reads, except in a flow of processes.
   std::vector<StageLayout> stages;
   std::vector<Inlet> outputs;
   /// For each output, the inputs that it depends on.
@@ -90,6 +109,9 @@ struct Layout {
 
 /// Throws ModelError on wiring that is incomplete, or that could stall or mispair.
 Layout make_layout(const Wiring& wiring, const cache::Location& cache);
+
+/// Describes a finished layout to the profiler.
+void add_sites(Layout& layout);
 
 /// "model, batches of 32"
 std::string describe_task(const StageLayout& stage);

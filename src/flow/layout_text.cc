@@ -32,6 +32,10 @@ std::string dot_edge(const Layout& layout, const Inlet& inlet, const std::string
 }  // namespace
 
 std::string describe_task(const StageLayout& stage) {
+  if (const Process* process = stage.process())
+    return process->role == Process::kFunction ? "function"
+           : process->role == Process::kModel  ? "model"
+                                               : "relay";
   std::string text = stage.generates()             ? "generator"
                      : stage.function() != nullptr ? "function"
                      : stage.is_users()            ? "model"

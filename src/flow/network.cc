@@ -52,8 +52,9 @@ Network::Network(const Layout& layout) : inputs_(layout.inputs.size()), open_sta
     stage.is_busy.resize(each.replicas);
     stage.forming.width = each.inlets.size();
     if (each.pairs_by_order) stage.join.pair_by_order();
-    for (const Inlet& inlet : each.inlets)
-      stage.join.add(connect(inlet, static_cast<int>(stages_.size()) - 1));
+  }
+  for (int reader = 0; reader < std::ssize(stages_); ++reader) {
+    for (const Inlet& inlet : layout.stages[reader].inlets) stages_[reader].join.add(connect(inlet, reader));
   }
   for (const Inlet& inlet : layout.outputs) outputs_.push_back(&connect(inlet, -1));
 }
@@ -84,13 +85,15 @@ void Network::send(std::span<const std::vector<Queue*>> fanout, std::span<Tag> t
   }
 }
 
+void Network::before_reading(Queue& queue, Time now) {
+  queue.tick(now);
+  if (queue.room() > 0) return;
+  const int writer = queue.inlet().source.stage;
+  writer == Outlet::kFlowInput ? void(changes_.has_room = true) : touch(stages_[writer]);
+}
+
 void Network::before_reading(const Join& join, Time now) {
-  for (Queue* queue : join.queues()) {
-    queue->tick(now);
-    if (queue->room() > 0) continue;
-    const int writer = queue->inlet().source.stage;
-    writer == Outlet::kFlowInput ? void(changes_.has_room = true) : touch(stages_[writer]);
-  }
+  for (Queue* queue : join.queues()) before_reading(*queue, now);
 }
 
 void Network::send_finished_rows(Stage& stage, Time now) {
@@ -133,7 +136,7 @@ void Network::form_batch(Stage& stage, int64_t most, Time now) {
 bool Network::is_runnable(const Stage& stage, Time now) {
   if (!can_begin(stage)) return false;
   if (now >= stage.due) return true;
-  if (!stage.layout->batch) return stage.join.ready();
+  if (!stage.layout->batch) return stage.layout->process() == nullptr && stage.join.ready();
   return stage.forming.size() > 0 &&
          (stage.forming_values == 0 || is_formed(stage, stage.layout->batch->max_size));
 }
@@ -145,6 +148,10 @@ Network::Changes& Network::settle(Time now) {
     stage.is_stale = false;
     send_finished_rows(stage, now);
     if (stage.layout->batch && can_begin(stage)) form_batch(stage, stage.layout->batch->max_size, now);
+    if (const Process* process = stage.layout->process()) {
+      stage.due = stage.is_nudged ? Time::min() : time_of_next_set(stage.join.queues(), process->pairing);
+      changes_.sent_parts |= stage.waits > 0;
+    }
     if (is_runnable(stage, now)) changes_.runnable.push_back(&stage);
     if (stage.due > now) changes_.earliest_due = std::min(changes_.earliest_due, stage.due);
   }
@@ -162,7 +169,9 @@ Turn& Network::begin_turn(Stage& stage, size_t replica, Time now) {
   turn.in.width = layout.inlets.size(), turn.out.width = layout.outputs;
   stage.is_busy[replica] = true;
 
-  if (layout.batch) {
+  if (layout.process() != nullptr) {
+    stage.is_nudged = false;
+  } else if (layout.batch) {
     const int64_t size = layout.batch->max_size;
     const bool looks_ahead = layout.batch->pad && layout.replicas == 1;
     form_batch(stage, looks_ahead ? std::max(size * kLookAhead, layout.inlets[0].capacity / 2) : size, now);
@@ -181,8 +190,8 @@ Turn& Network::begin_turn(Stage& stage, size_t replica, Time now) {
   stage.due = Time::max();
   turn.out.tags.reserve(turn.in.size());
   turn.out.values.reserve(turn.in.size() * turn.out.width);
-  turn.is_quick =
-      !layout.generates() && stage.cost < kQuickTime / std::max<int64_t>(std::ssize(turn.in.tags), 1);
+  turn.is_quick = !layout.generates() && layout.process() == nullptr &&
+                  stage.cost < kQuickTime / std::max<int64_t>(std::ssize(turn.in.tags), 1);
   touch(stage);
   return turn;
 }

@@ -41,13 +41,16 @@ struct Stage {
   /// The batch that is being collected.
   Rows forming;
   int64_t forming_values = 0;
-  /// When a part-filled batch or window is due.
+  /// When a part-filled batch or window, or the next step of a process, is due.
   Time due = Time::max();
 
   /// Of one row, lately. Unknown at first.
   Clock::duration cost = Clock::duration::max();
   FlowStats::Node counts;
   bool is_stale = false, is_listed = false;
+  /// Of a process: it is to be called even without input; how many of its calls wait for a queue.
+  bool is_nudged = false;
+  int waits = 0;
 };
 
 class Network {
@@ -66,6 +69,7 @@ class Network {
   }
   /// Call it before taking rows from `join`.
   void before_reading(const Join& join, Time now);
+  void before_reading(Queue& queue, Time now);
   void touch(Stage& stage);
 
   /// What `settle` found.

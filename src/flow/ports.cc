@@ -8,9 +8,6 @@
 
 namespace hr::flow {
 
-// How long a full flow must stand still before a caller without a timeout hears of it.
-static constexpr auto kStuckTime = std::chrono::seconds(3);
-
 struct Ports::Wait {
   Wait(std::string_view what, Timeout timeout) : what(what), timeout(timeout) {
     if (timeout && !(timeout->count() >= 0))
@@ -47,23 +44,6 @@ void Ports::use_as(Use use) {
                 use_ == Use::kWhole ? "whole" : "by ports");
   }
   use_ = use;
-}
-
-std::string Ports::describe_jam() {
-  const auto edge = [&](const Queue& queue) {
-    return join(layout_.describe(queue.inlet().source), " -> ",
-                quote(queue.reader() < 0 ? queue.inlet().name : layout_.stages[queue.reader()].name));
-  };
-  // The full queue furthest downstream holds up all those before it.
-  for (auto queue = network_.queues().rbegin(); queue != network_.queues().rend(); ++queue) {
-    if (queue->room() > 0) continue;
-    if (queue->reader() < 0) return join("the edge ", edge(*queue), " is full and waits to be fetched");
-    const std::vector<Queue*>& partners = network_.stages()[queue->reader()].join.queues();
-    const auto empty = std::ranges::find_if(partners, &Queue::empty);
-    return join("the edge ", edge(*queue), " is full",
-                empty != partners.end() ? join(" and waits for ", edge(**empty)) : "");
-  }
-  return "";
 }
 
 void Ports::wait(Lock& lock, Signal& signal, Wait& state) {

@@ -53,7 +53,6 @@ class Ports final : public Scheduler {
   void take_while(size_t output, Rows& rows, Condition wanted);
   void drop_discarded();
   void wait(Lock& lock, Signal& signal, Wait& state);
-  std::string describe_jam();
 
   Use use_ = Use::kUndecided;
   std::vector<int64_t> fed_, answered_;

@@ -43,6 +43,7 @@ class Processor {
 std::unique_ptr<Processor> make_call_processor(const StageLayout& stage, void* object);
 std::unique_ptr<Processor> make_batch_processor(const StageLayout& stage, void* object);
 std::unique_ptr<Processor> make_window_processor(const StageLayout& stage);
+std::unique_ptr<Processor> make_process_processor(const Process& process);
 std::unique_ptr<Processor> make_gather_processor(const StageLayout& stage);
 
 /// Inside a catch block: marks `tag` as failed at `stage` with the exception in hand.

@@ -102,4 +102,43 @@ void Join::take_paired(Rows& rows) {
   }
 }
 
+// What went around a window belongs to no set, unless it is a mark, which the other queues have too.
+static bool goes_alone(const Queue* queue) {
+  if (queue->empty() || !queue->front().tag.bypassed) return false;
+  const Tag& tag = queue->front().tag;
+  return tag.kind == Tag::kFailed ||
+         !(tag.details().header.end_of_stream || tag.details().header.end_of_segment);
+}
+
+Time time_of_next_set(std::span<Queue* const> queues, const Pairing& pairing) {
+  if (std::ranges::none_of(queues, &Queue::empty)) return Time::min();
+  Time due = Time::max();
+  for (const Queue* queue : queues) {
+    if (queue->empty()) continue;
+    if (pairing.kind == Pairing::kNone || goes_alone(queue)) return Time::min();
+    if (pairing.kind != Pairing::kById) continue;
+    if (queue->size() > pairing.most_waiting) return Time::min();
+    if (pairing.patience) due = std::min(due, after(queue->front().since, *pairing.patience));
+  }
+  return due;
+}
+
+std::vector<size_t> next_set(std::span<Queue* const> queues, const Pairing& pairing) {
+  if (const auto alone = std::ranges::find_if(queues, goes_alone); alone != queues.end())
+    return {static_cast<size_t>(alone - queues.begin())};
+  // Ids rise along each queue, so the lowest at a front has no partner further back.
+  const auto rank_of = [&](const Queue* queue) -> uint64_t {
+    return pairing.kind == Pairing::kById   ? queue->front().tag.id
+           : pairing.kind == Pairing::kNone ? trace::time_of(queue->front().since)
+                                            : 0;
+  };
+  std::vector<size_t> places;
+  for (size_t i = 0; i < queues.size(); ++i) {
+    if (queues[i]->empty()) continue;
+    if (!places.empty() && rank_of(queues[i]) < rank_of(queues[places[0]])) places.clear();
+    if (places.empty() || rank_of(queues[i]) == rank_of(queues[places[0]])) places.push_back(i);
+  }
+  return places;
+}
+
 }  // namespace hr::flow

@@ -25,6 +25,7 @@ class Queue {
   const Inlet& inlet() const { return inlet_; }
   int reader() const { return reader_; }
   bool empty() const { return size_ == 0; }
+  int64_t size() const { return size_; }
   /// How many more entries fit. The tags of dropped messages need some room too, where they cannot merge.
   int64_t room() const { return (drops_ ? 4 * inlet_.capacity + 4096 : inlet_.capacity) - size_; }
   const Entry& front() const { return ring_[head_]; }
@@ -104,5 +105,10 @@ class Join {
   std::vector<Queue*> queues_;
   bool by_order_ = false;
 };
+
+/// When these queues will have a set to take, if no more messages come.
+Time time_of_next_set(std::span<Queue* const> queues, const Pairing& pairing);
+/// The places of the queues whose first messages are that set.
+std::vector<size_t> next_set(std::span<Queue* const> queues, const Pairing& pairing);
 
 }  // namespace hr::flow

@@ -30,6 +30,7 @@ bool has_object(const Stage& stage) {
 }
 
 std::unique_ptr<Processor> make_processor(const StageLayout& stage, void* object) {
+  if (stage.process() != nullptr) return make_process_processor(*stage.process());
   if (std::holds_alternative<Gather>(stage.task)) return make_gather_processor(stage);
   if (std::holds_alternative<Window>(stage.task)) return make_window_processor(stage);
   return stage.batch ? make_batch_processor(stage, object) : make_call_processor(stage, object);
@@ -376,9 +377,26 @@ bool Scheduler::is_at_rest() {
     const auto is_running = [&](const auto& turn) {
       return !turn->finished && !(stage.layout->generates() && room_in(stage.fanout) <= 0);
     };
-    return std::ranges::any_of(stage.turns, is_running) || stage.due != Time::max() ||
-           Network::is_runnable(stage, now);
+    return stage.waits == 0 && (std::ranges::any_of(stage.turns, is_running) || stage.due != Time::max() ||
+                                Network::is_runnable(stage, now));
   });
+}
+
+std::string Scheduler::describe_jam() {
+  const auto edge = [&](const Queue& queue) {
+    return join(layout_.describe(queue.inlet().source), " -> ",
+                quote(queue.reader() < 0 ? queue.inlet().name : layout_.stages[queue.reader()].name));
+  };
+  // The full queue furthest downstream holds up all those before it.
+  for (auto queue = network_.queues().rbegin(); queue != network_.queues().rend(); ++queue) {
+    if (queue->room() > 0) continue;
+    if (queue->reader() < 0) return join("the edge ", edge(*queue), " is full and waits to be fetched");
+    const std::vector<Queue*>& partners = network_.stages()[queue->reader()].join.queues();
+    const auto empty = std::ranges::find_if(partners, &Queue::empty);
+    return join("the edge ", edge(*queue), " is full",
+                empty != partners.end() ? join(" and waits for ", edge(**empty)) : "");
+  }
+  return "";
 }
 
 FlowStats Scheduler::stats() {

@@ -31,6 +31,8 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
 
  protected:
   using Lock = std::unique_lock<std::mutex>;
+  /// How long a full flow must stand still before a caller without a timeout hears of it.
+  static constexpr auto kStuckTime = std::chrono::seconds(3);
 
   /// Those who wait for one kind of change.
   struct Signal {
@@ -54,12 +56,14 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   void stop(Lock& lock);
   /// Whether nothing will move until a caller does something.
   bool is_at_rest();
+  /// Empty unless a queue is full.
+  std::string describe_jam();
 
   bool is_cancelled() const override { return cancelled_.load(std::memory_order_relaxed); }
 
   const Layout layout_;
   Network network_;
-  Signal room_, results_, room_or_results_;
+  Signal room_, results_, room_or_results_, parts_sent_;
   /// Counts turns, to tell a flow that is stuck from one that is slow.
   uint64_t turns_taken_ = 0;
 
@@ -94,7 +98,7 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   size_t hosts_in_setup_ = 0, live_threads_ = 0;
   std::vector<std::thread> threads_;
   std::deque<Host> hosts_;
-  Signal lifecycle_, parts_sent_;
+  Signal lifecycle_;
   std::vector<std::weak_ptr<const std::function<void()>>> wake_once_;
 
   std::deque<Stage*> ready_;

@@ -25,6 +25,8 @@ inline Time after(Time start, std::chrono::duration<double> span) {
 /// What most messages do without.
 struct Details {
   std::vector<int64_t> path, members;
+  /// How many messages the last window joined, each of which may have had members of its own.
+  int64_t window_size = 0;
   Header header;
   std::optional<NodeError> error;
 };

@@ -161,6 +161,7 @@ class WindowProcessor final : public Processor {
     const std::span<Message> values = out.add(Tag(members_.back().tag));
     Details& details = out.tags.back().edit();
     details.members.clear();
+    details.window_size = std::ssize(members_);
     for (const Member& member : members_) {
       const std::vector<int64_t>& inner = member.tag.details().members;
       if (inner.empty()) details.members.push_back(member.tag.id);

@@ -38,19 +38,21 @@ void read_resources(const JsonObject& given, const std::string& key, bool& cpu, 
 }
 
 void refuse_device_options(const Json& json) {
-  for (const char* key :
-       {"sys_hardware_mem_freq", "sys_io_sampling_freq", "dvpp_freq", "sys_interconnection_freq",
-        "llc_profiling", "instr_profiling", "instr_profiling_freq"}) {
+  for (const char* key : kDeviceOptions) {
     if (json.contains(key)) fail<InputError>(quote(key), " is about hardware that a CPU lacks; leave it out");
   }
 }
 
+Words usable_names() {
+  return {"output",         "storage_limit",      "task_time", "task_trace",  "training_trace",
+          "fp_point",       "bp_point",           "ge_api",    "runtime_api", "hccl",
+          "aicpu",          "aic_metrics",        "l2",        "msproftx",    "host_sys",
+          "host_sys_usage", "host_sys_usage_freq"};
+}
+
 Options read(const Json& json) {
   refuse_device_options(json);
-  const JsonObject given(
-      json, {"output", "storage_limit", "task_time", "task_trace", "training_trace", "fp_point", "bp_point",
-             "ge_api", "runtime_api", "hccl", "aicpu", "aic_metrics", "l2", "msproftx", "host_sys",
-             "host_sys_usage", "host_sys_usage_freq"});
+  const JsonObject given(json, usable_names());
   Options options = {given.text("output").value_or("")};
   if (const Json* limit = given.find("storage_limit")) {
     options.storage_limit =
@@ -99,6 +101,12 @@ uint32_t Options::switches() const {
 }
 
 int64_t Options::most_events() const { return storage_limit / kBytesPerEvent; }
+
+std::vector<std::string> option_names() {
+  Words names = usable_names();
+  names.insert(names.end(), std::begin(kDeviceOptions), std::end(kDeviceOptions));
+  return names;
+}
 
 Options parse_options(std::string_view json) {
   try {

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace hr::profile {
 
@@ -11,6 +12,8 @@ struct Options {
   int64_t storage_limit = int64_t{200} << 20;
   bool kernels = true, shapes = true, runs = true, calls = true, streams = true, queues = true,
        functions = true, ranges = true;
+  /// Without them, kernels appear only on the timeline and in fusion_op.
+  bool kernel_tables = true;
   /// Unless it is chosen, the table is written but nothing is counted.
   std::optional<bool> l2;
   /// The groups of op_summary's columns.
@@ -23,6 +26,13 @@ struct Options {
   uint32_t switches() const;
   int64_t most_events() const;
 };
+
+/// Keys of Ascend's profiler that are about hardware which a CPU lacks.
+inline constexpr const char* kDeviceOptions[] = {
+    "sys_hardware_mem_freq", "sys_io_sampling_freq", "dvpp_freq",           "sys_interconnection_freq",
+    "llc_profiling",         "instr_profiling",      "instr_profiling_freq"};
+/// Those too.
+std::vector<std::string> option_names();
 
 /// From a JSON object. Throws InputError, naming the option.
 Options parse_options(std::string_view json);

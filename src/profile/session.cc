@@ -50,17 +50,6 @@ Turns*& turns() {
   return current;
 }
 
-std::filesystem::path writable_folder(const std::filesystem::path& given) {
-  if (given.empty()) fail<InputError>("a profile needs a folder");
-  std::error_code error;
-  std::filesystem::path folder = std::filesystem::absolute(given, error);
-  std::filesystem::create_directories(folder, error);
-  errno = error.value();
-  if (error) fail_on_file("make the folder", given);
-  const AtomicFile trial(folder / "report.html");
-  return folder;
-}
-
 // To the millisecond, and later if another process has taken that.
 Files claim_files(const std::filesystem::path& folder) {
   for (auto time = std::chrono::system_clock::now();; time += std::chrono::milliseconds(1)) {
@@ -101,7 +90,29 @@ std::optional<Options> options_in_environment() {
   }
 }
 
+void keep_in_background(Turns& state, const Options& options) {
+  finish_or_warn(std::move(state.background));
+  state.environment = options;
+  if (!state.is_taken) state.background = std::make_unique<Session>(options);
+  [[maybe_unused]] static const int kHandler = std::atexit([] {
+    const std::lock_guard held(turns()->mutex);
+    turns()->environment.reset();
+    finish_or_warn(std::move(turns()->background));
+  });
+}
+
 }  // namespace
+
+std::filesystem::path writable_folder(const std::filesystem::path& given) {
+  if (given.empty()) fail<InputError>("a profile needs a folder");
+  std::error_code error;
+  std::filesystem::path folder = std::filesystem::absolute(given, error);
+  std::filesystem::create_directories(folder, error);
+  errno = error.value();
+  if (error) fail_on_file("make the folder", given);
+  const AtomicFile trial(folder / "report.html");
+  return folder;
+}
 
 ProfileResult Session::finish() {
   trace::Recording recording = trace::stop();
@@ -124,15 +135,23 @@ void start_from_environment() {
   Turns& state = *turns();
   const std::lock_guard lock(state.mutex);
   if (state.has_read_environment) return;
-  state.environment = options_in_environment();
+  if (const std::optional<Options> options = options_in_environment()) keep_in_background(state, *options);
   state.has_read_environment = true;
-  if (!state.environment) return;
-  if (!state.is_taken) state.background = std::make_unique<Session>(*state.environment);
-  std::atexit([] {
-    const std::lock_guard held(turns()->mutex);
-    turns()->environment.reset();
-    finish_or_warn(std::move(turns()->background));
-  });
+}
+
+void start_in_background(Options options) {
+  options.output = writable_folder(options.output);
+  Turns& state = *turns();
+  const std::lock_guard lock(state.mutex);
+  keep_in_background(state, options);
+  state.has_read_environment = true;
+}
+
+void stop_background() {
+  Turns& state = *turns();
+  const std::lock_guard lock(state.mutex);
+  state.environment.reset();
+  if (state.background) std::exchange(state.background, nullptr)->finish();
 }
 
 }  // namespace profile

@@ -128,10 +128,12 @@ void write_cache_rates(const Analysis& analysis, const Files& files) {
   table.commit();
 }
 
+bool is_about_streams(std::string_view call) { return call.starts_with("Stream") || call.starts_with("acl"); }
+
 // Null if it is not a call.
 const char* level_of(const Event& event) {
   switch (event.kind) {
-    case Kind::kCall: return std::string_view(event.name).starts_with("Stream") ? "Runtime" : "Model";
+    case Kind::kCall: return is_about_streams(event.name) ? "Runtime" : "Model";
     case Kind::kRun:
     case Kind::kCompile:
     case Kind::kCacheLookup: return "Model";
@@ -285,8 +287,9 @@ void write_host_tables(const Analysis& analysis, const Files& files) {
 
 void write_tables(const Analysis& analysis, const Files& files) {
   const Options& options = analysis.options;
-  if (options.kernels)
-    write_op_summary(analysis, files), write_kernel_tables(analysis, files), write_fusions(analysis, files);
+  if (options.kernels) write_fusions(analysis, files);
+  if (options.kernels && options.kernel_tables)
+    write_op_summary(analysis, files), write_kernel_tables(analysis, files);
   if (options.kernels && options.l2 != false) write_cache_rates(analysis, files);
   if (options.calls || options.streams) write_calls(analysis, files);
   if (options.runs) write_steps(analysis, files);

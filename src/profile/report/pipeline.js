@@ -8,7 +8,7 @@ function drawFlow(flow) {
   const edges = new Map();
   for (const queue of flow.queues) {
     const [from, to] = [nodes[queue.writer] ?? source, nodes[queue.reader] ?? reader];
-    to.column = Math.max(to.column ?? 0, from.column + 1);
+    to.column = Math.max(to.column ?? 0, (from.column ?? 0) + 1);
     const key = `${queue.writer} ${queue.reader}`;
     if (!(edges.get(key)?.queue.p50_us > queue.p50_us)) edges.set(key, { from, to, queue });
   }
@@ -20,7 +20,7 @@ function drawFlow(flow) {
     stage.y = 2 + (rows[stage.column] - 1) * rowHeight;
   }
   const skips = [...edges.values()].some(({ from, to }) => to.column > from.column + 1);
-  const bottom = Math.max(...rows) * rowHeight - (rowHeight - height) + 4;
+  const bottom = Math.max(...rows.filter(Boolean)) * rowHeight - (rowHeight - height) + 4;
   const svg = add(add(find("#pipeline"), "div", { class: "scroll" }), "svg", {
     width: reader.x + width + 2,
     height: bottom + (skips ? 50 : 0),

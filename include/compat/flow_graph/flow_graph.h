@@ -1,0 +1,85 @@
+#pragma once
+
+#include "flow_graph/flow_attr.h"
+#include "flow_graph/process_point.h"
+#include "ge/ge_api.h"
+
+namespace ge::dflow {
+
+class HR_API FlowOperator : public Operator {
+ protected:
+  FlowOperator(const AscendString& name, const AscendString& type, uint32_t inputs, uint32_t outputs);
+};
+
+class HR_API FlowData : public FlowOperator {
+ public:
+  FlowData(const AscendString& name, int64_t index) : FlowOperator(name, "FlowData", 0, 1) {
+    SetAttr("index", index);
+  }
+};
+
+class HR_API FlowNode : public FlowOperator {
+ public:
+  FlowNode(const AscendString& name, uint32_t inputs, uint32_t outputs)
+      : FlowOperator(name, "FlowNode", inputs, outputs) {}
+
+  FlowNode& SetInput(uint32_t input, const FlowOperator& source, uint32_t output = 0) {
+    return Operator::SetInput(input, source, output), *this;
+  }
+  /// Once. Its ports are the node's in order, unless they are mapped.
+  FlowNode& AddPp(const ProcessPoint& point);
+  FlowNode& MapInput(uint32_t node_input, const ProcessPoint& point, uint32_t point_input,
+                     const std::vector<DataFlowInputAttr>& attributes = {});
+  FlowNode& MapOutput(uint32_t node_output, const ProcessPoint& point, uint32_t point_output);
+  /// A node has one instance, so every message reaches it whatever its cell.
+  FlowNode& SetBalanceScatter() { return SetAttr("_balance_scatter", true), *this; }
+  FlowNode& SetBalanceGather() { return SetAttr("_balance_gather", true), *this; }
+};
+
+/// Copies refer to the same graph.
+class HR_API FlowGraph {
+ public:
+  explicit FlowGraph(const AscendString& name);
+
+  FlowGraph& SetInputs(const std::vector<FlowOperator>& inputs) {
+    return graph_.SetInputs({inputs.begin(), inputs.end()}), *this;
+  }
+  FlowGraph& SetOutputs(const std::vector<FlowOperator>& outputs) {
+    return graph_.SetOutputs(std::vector<Operator>(outputs.begin(), outputs.end())), *this;
+  }
+  FlowGraph& SetOutputs(const std::vector<std::pair<FlowOperator, std::vector<size_t>>>& outputs) {
+    return graph_.SetOutputs(
+               std::vector<std::pair<Operator, std::vector<size_t>>>(outputs.begin(), outputs.end())),
+           *this;
+  }
+  FlowGraph& SetOutputs(std::initializer_list<FlowOperator> outputs) {
+    return SetOutputs(std::vector<FlowOperator>(outputs));
+  }
+  /// Pairs messages by transaction id instead of by order, unless `most_waiting` is 0.
+  FlowGraph& SetInputsAlignAttrs(uint32_t most_waiting, int32_t timeout_ms, bool drops_unpaired = false);
+  /// Whether the other functions hear of an exception that one raises.
+  FlowGraph& SetExceptionCatch(bool catches);
+  /// Not needed: any node may give any number of messages, and the caller's ids are always used.
+  FlowGraph& SetContainsNMappingNode(bool) { return *this; }
+  /// It allows builders to run side by side, and they never do.
+  void SetGraphPpBuilderAsync(bool) {}
+
+  const char* GetName() const;
+  const Graph& ToGeGraph() const;
+
+ private:
+  Graph graph_;
+};
+
+inline Status DFlowInitialize(const hr::compat::OptionMap& options) { return GEInitialize(options); }
+inline Status DFlowFinalize() { return GEFinalize(); }
+
+class DFlowSession : public Session {
+ public:
+  using Session::Session;
+  Status AddGraph(uint32_t id, const FlowGraph& graph, const hr::compat::OptionMap& options = {}) {
+    return Session::AddGraph(id, graph.ToGeGraph(), options);
+  }
+};
+
+}  // namespace ge::dflow

@@ -1,0 +1,70 @@
+#pragma once
+
+#include "graph/attribute.h"
+
+namespace hr::compat {
+struct OperatorState;
+}
+
+namespace ge {
+
+/// Copies refer to the same operator. A mistake in a call that returns no status fails `AddGraph`.
+class HR_API Operator {
+ public:
+  Operator() = default;
+  Operator(const AscendString& name, const AscendString& type);
+
+  bool IsEmpty() const { return state_ == nullptr; }
+  graphStatus GetName(AscendString& name) const;
+  graphStatus GetOpType(AscendString& type) const;
+  std::string GetName() const { return text(&Operator::GetName); }
+  std::string GetOpType() const { return text(&Operator::GetOpType); }
+
+  Operator& SetInput(const AscendString& input, const Operator& source, uint32_t output = 0);
+  Operator& SetInput(const AscendString& input, const Operator& source, const AscendString& output);
+  Operator& SetInput(uint32_t input, const Operator& source, uint32_t output);
+  Operator& AddControlInput(const Operator& source);
+
+  template <class T>
+  Operator& SetAttr(const AscendString& name, const T& value) {
+    return set(name, hr::compat::stored(value));
+  }
+  Operator& SetAttr(const AscendString& name, std::initializer_list<int64_t> values) {
+    return set(name, std::vector<int64_t>(values));
+  }
+  template <class T>
+  graphStatus GetAttr(const AscendString& name, T& value) const {
+    hr::compat::Attr found = hr::compat::Stored<T>();
+    const graphStatus status = get(name, found);
+    if (status == GRAPH_SUCCESS) value = hr::compat::restored<T>(std::get<hr::compat::Stored<T>>(found));
+    return status;
+  }
+
+  graphStatus UpdateInputDesc(const AscendString& input, const TensorDesc& desc);
+  graphStatus UpdateOutputDesc(const AscendString& output, const TensorDesc& desc);
+  /// What was set. Shapes are not inferred before a graph is compiled.
+  TensorDesc GetInputDescByName(const AscendString& input) const;
+  TensorDesc GetOutputDescByName(const AscendString& output) const;
+
+ protected:
+  void DynamicInputRegister(uint32_t count);
+  void set_dynamic_input(uint32_t index, const Operator& source, uint32_t output);
+
+ private:
+  friend struct hr::compat::Access;
+  Operator& set(const AscendString& name, hr::compat::Attr value);
+  /// `value` comes with the type that is wanted.
+  graphStatus get(const AscendString& name, hr::compat::Attr& value) const;
+  std::string text(graphStatus (Operator::*getter)(AscendString&) const) const {
+    AscendString found;
+    return (this->*getter)(found), found.GetString();
+  }
+
+  std::shared_ptr<hr::compat::OperatorState> state_;
+};
+
+struct OperatorFactory {
+  static Operator CreateOperator(const AscendString& name, const AscendString& type) { return {name, type}; }
+};
+
+}  // namespace ge

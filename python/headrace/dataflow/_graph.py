@@ -1,0 +1,266 @@
+"""Starting the engine, and feeding and fetching."""
+
+from __future__ import annotations
+
+import atexit
+import re
+import threading
+import time
+import warnings
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from headrace import _core
+from headrace.dataflow._errors import NOT_INIT, DfException, check, whole
+from headrace.dataflow._messages import FlowFlag, FlowInfo, pack, unpack
+from headrace.dataflow._points import Path, texts
+from headrace.dataflow._tensors import Tensor
+from headrace.dataflow._wiring import (
+    FlowData,
+    FlowNode,
+    FlowOutput,
+    ProcessPoint,
+    as_output,
+    forget_names,
+    unique_name,
+)
+
+_QUEUE_FULL = 207014
+_TIMEOUTS = (207013, 545601)
+_SECONDS_TO_WAIT_AT_THE_END = 3
+
+
+class _Engine:
+    """From `init` to `finalize`."""
+
+    current: _Engine | None = None
+
+    def __init__(self) -> None:
+        self.later_options: dict[str, str] = {}
+        self.sessions: weakref.WeakSet[_core.GeSession] = weakref.WeakSet()
+
+
+def init(flow_options: Mapping[str, str] | None = None) -> None:
+    """A second call warns, and its options apply to the graphs that are made after it."""
+    if _Engine.current is None:
+        check(_core.ge_initialize(texts(flow_options)))
+        _Engine.current = _Engine()
+    else:
+        warnings.warn("df.init has been called already", stacklevel=2)
+        _Engine.current.later_options |= texts(flow_options)
+
+
+def finalize() -> None:
+    """Ends every graph. A function that stays busy for three seconds is left behind."""
+    engine, _Engine.current = _Engine.current, None
+    if engine is None:
+        return
+    deadline = time.monotonic() + _SECONDS_TO_WAIT_AT_THE_END
+    for session in list(engine.sessions):
+        session.close(max(deadline - time.monotonic(), 0))
+    forget_names()
+    check(_core.ge_finalize())
+
+
+atexit.register(finalize)
+
+
+def _name_order(data: FlowData) -> list[Any]:
+    """Numbers count by their value, so that the tenth unnamed input follows the ninth."""
+    return [
+        int(part) if index % 2 else part
+        for index, part in enumerate(re.split(r"([0-9]+)", data.name))
+    ]
+
+
+class FlowGraph:
+    """All that `outputs` depend on. It is compiled at the first feed or fetch.
+
+    Timeouts are milliseconds, or -1. A mistake raises `DfException`. A code is returned only for a
+    timeout, or for a message that has one.
+    """
+
+    def __init__(
+        self,
+        outputs: Sequence[FlowOutput],
+        graph_options: Mapping[str, str] | None = None,
+        name: str | None = None,
+        graphpp_builder_async: bool = False,
+    ) -> None:
+        if _Engine.current is None:
+            raise DfException("the engine is not initialised; call df.init first", NOT_INIT)
+        self.name = unique_name(name or "FlowGraph")
+        self._outputs = [
+            as_output(each) for each in (outputs if isinstance(outputs, Sequence) else [outputs])
+        ]
+        if not self._outputs:
+            raise DfException("a FlowGraph needs at least one output")
+        self._operators = list(dict.fromkeys(output.node for output in self._outputs))
+        for node in self._operators:
+            sources = node._sources if isinstance(node, FlowNode) else []
+            if None in sources:
+                raise DfException(f"input {sources.index(None)} of {node.name} is not wired")
+            self._operators += dict.fromkeys(
+                s.node for s in sources if s and s.node not in self._operators
+            )
+        self._inputs = sorted(
+            (node for node in self._operators if isinstance(node, FlowData)), key=_name_order
+        )
+        self._engine = _Engine.current
+        self._session_options = dict(self._engine.later_options)
+        self._options = texts(graph_options)
+        self._alignment = (0, -1, False)
+        self._catches = False
+        self._session: _core.GeSession | None = None
+        self._starting = threading.Lock()
+
+    def _check_unstarted(self) -> None:
+        if self._session is not None:
+            raise DfException("the graph is running; set this before the first feed")
+
+    def set_contains_n_mapping_node(self, contains_n_mapping_node: bool) -> None:
+        """Not needed: any node may give any number of messages, and the caller's ids are always used."""
+
+    def set_inputs_align_attrs(
+        self, align_max_cache_num: int, align_timeout: int, dropout_when_not_align: bool = False
+    ) -> None:
+        """Pairs messages by transaction id instead of by order."""
+        self._check_unstarted()
+        self._alignment = (
+            whole("align_max_cache_num", align_max_cache_num, 0, 1024),
+            whole("align_timeout", align_timeout, -1, 600_000),
+            bool(dropout_when_not_align),
+        )
+
+    def set_exception_catch(self, enable_exception_catch: bool = False) -> None:
+        self._check_unstarted()
+        self._catches = bool(enable_exception_catch)
+
+    def _build(self) -> _core.GeGraph:
+        nodes = {node: node._build() for node in self._operators if isinstance(node, FlowNode)}
+        built: dict[FlowData | FlowNode, _core.GeOperator] = {
+            data: _core.GeOperator.data(data.name, index) for index, data in enumerate(self._inputs)
+        }
+        built.update(nodes.items())
+        for operator, core in built.items():
+            for name, attribute in operator._attributes.items():
+                core.set_attribute(name, *attribute)
+        for node, reader in nodes.items():
+            for port, source in enumerate(map(as_output, node._sources)):
+                reader.set_input(port, built[source.node], source.index)
+        outputs = [(built[output.node], output.index) for output in self._outputs]
+        return _core.GeGraph(
+            self.name,
+            [built[data] for data in self._inputs],
+            outputs,
+            *self._alignment,
+            self._catches,
+        )
+
+    def _running(self) -> _core.GeSession:
+        if self._engine is not _Engine.current:
+            raise DfException("df.finalize has ended this graph", NOT_INIT)
+        with self._starting:
+            if self._session is None:
+                session = _core.GeSession(self._session_options)
+                self._engine.sessions.add(session)
+                check(session.start(self._build(), self._options))
+                self._session = session
+            return self._session
+
+    def _feed(self, keys: Sequence[Any], envelopes: list[_core.Envelope], timeout: int) -> int:
+        status, message = self._running().feed(
+            [self._inputs.index(data) for data in keys], envelopes, whole("timeout", timeout, -1)
+        )
+        if status != _QUEUE_FULL:
+            check((status, message))
+        return status
+
+    def _check_keys(self, feed_dict: Mapping[FlowData, Any], is_partial: bool) -> None:
+        if not isinstance(feed_dict, Mapping):
+            raise DfException(
+                f"feed_dict must be a dict of FlowData, not a {type(feed_dict).__name__}"
+            )
+        for key in feed_dict:
+            if key not in self._inputs:
+                raise DfException(
+                    f"{getattr(key, 'name', key)!r} is not a FlowData that this graph's outputs depend on"
+                )
+        missing = [data.name for data in self._inputs if data not in feed_dict]
+        if missing and not (is_partial and feed_dict):
+            raise DfException(
+                f"input {missing[0]} is missing; feed it too, or pass partial_inputs=True"
+            )
+
+    def feed_data(
+        self,
+        feed_dict: Mapping[FlowData, Any],
+        flow_info: FlowInfo | None = None,
+        timeout: int = -1,
+        partial_inputs: bool = False,
+    ) -> int:
+        """Feeds tensors, all or none. With the EOS flag, `feed_dict` may be empty."""
+        header = (flow_info or FlowInfo())._envelope()
+        if feed_dict == {} and header.flow_flags & FlowFlag.DATA_FLOW_FLAG_EOS:
+            return self._feed([], [header], timeout)
+        self._check_keys(feed_dict, partial_inputs)
+        tensors = [Tensor(value, tensor_desc=data.schema) for data, value in feed_dict.items()]
+        return self._feed(
+            list(feed_dict), [pack(tensor, header.blank()) for tensor in tensors], timeout
+        )
+
+    def feed(
+        self, feed_dict: Mapping[FlowData, Any], timeout: int = -1, partial_inputs: bool = False
+    ) -> int:
+        """Feeds copies of any objects, all or none."""
+        self._check_keys(feed_dict, partial_inputs)
+        return self._feed(
+            list(feed_dict),
+            [pack(value, _core.Envelope()) for value in feed_dict.values()],
+            timeout,
+        )
+
+    def _fetch(
+        self, indexes: Sequence[int] | None, timeout: int
+    ) -> tuple[list[_core.Envelope], int]:
+        ports = [
+            whole("an output's index", index, 0, len(self._outputs) - 1) for index in indexes or ()
+        ]
+        (status, message), envelopes = self._running().fetch(ports, whole("timeout", timeout, -1))
+        if not envelopes and status not in _TIMEOUTS:
+            check((status, message))
+        return envelopes, status
+
+    def fetch_data(
+        self, indexes: Sequence[int] | None = None, timeout: int = -1
+    ) -> tuple[list[Tensor], FlowInfo, int]:
+        """An empty message adds no tensor. The info is the first output's."""
+        envelopes, code = self._fetch(indexes, timeout)
+        tensors = []
+        for envelope in envelopes:
+            value = unpack(envelope) if envelope.is_raw else None
+            tensors += [value] if isinstance(value, Tensor) else map(Tensor, envelope.arrays(False))
+        return tensors, FlowInfo._of(envelopes[0]) if envelopes else FlowInfo(), code
+
+    def fetch(
+        self, indexes: Sequence[int] | None = None, timeout: int = -1
+    ) -> tuple[list[Any], int]:
+        """An object for each output, or none if the code is not 0."""
+        envelopes, code = self._fetch(indexes, timeout)
+        return [unpack(envelope) for envelope in envelopes if code == 0], code
+
+
+class FlowGraphProcessPoint(ProcessPoint):
+    """A nested graph. Its inputs are numbered in the order of their names."""
+
+    def __init__(
+        self, flow_graph: FlowGraph, compile_config_path: Path = "", name: str | None = None
+    ) -> None:
+        if not isinstance(flow_graph, FlowGraph):
+            raise DfException(f"it needs a FlowGraph, not a {type(flow_graph).__name__}")
+        super().__init__(name or flow_graph.name, compile_config_path)
+        self._graph = flow_graph
+
+    def _build(self, inputs: int, outputs: int) -> _core.GePoint:
+        return _core.GePoint.of_flow(self.name, self._config, self._graph._build())

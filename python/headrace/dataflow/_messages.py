@@ -1,0 +1,137 @@
+"""Python's values as messages, and what travels beside them."""
+
+from __future__ import annotations
+
+import enum
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from headrace import _core
+from headrace.dataflow._errors import DfException, whole
+from headrace.dataflow._tensors import DT_STRING, DType, Tensor
+
+MSG_TYPE_TENSOR_DATA = 0
+MSG_TYPE_RAW_MSG = 1
+MSG_TYPE_USER_DEFINE_START = 1024
+MSG_TYPE_PICKLED_MSG = 65535
+
+_USER_BYTES = 64
+_FIELDS = {
+    "start_time": 2**64 - 1,
+    "end_time": 2**64 - 1,
+    "flow_flags": 2**32 - 1,
+    "transaction_id": 2**64 - 1,
+}
+
+
+class FlowFlag(enum.IntFlag):
+    DATA_FLOW_FLAG_EOS = 1
+    DATA_FLOW_FLAG_SEG = 2
+
+
+@dataclass
+class FlowInfo:
+    start_time: int = 0
+    end_time: int = 0
+    flow_flags: int = 0
+    transaction_id: int = 0
+    """At 0, a feed takes the next id."""
+    batch_ids: list[int] = field(default_factory=list, init=False)
+    """Headrace's own: the ids of a batch's members."""
+    padding_count: int = field(default=0, init=False)
+    """Headrace's own: how many rows of zeros follow a batch's members."""
+    _user_data: bytearray = field(
+        default_factory=lambda: bytearray(_USER_BYTES), init=False, repr=False
+    )
+
+    @staticmethod
+    def _user_range(size: int, offset: int) -> slice:
+        offset = whole("the offset", offset, 0, _USER_BYTES - 1)
+        return slice(
+            offset, offset + whole("the size of the user data", size, 1, _USER_BYTES - offset)
+        )
+
+    def set_user_data(self, user_data: bytes | bytearray, offset: int = 0) -> None:
+        self._user_data[self._user_range(len(user_data), offset)] = user_data
+
+    def get_user_data(self, size: int, offset: int = 0) -> bytearray:
+        return self._user_data[self._user_range(size, offset)]
+
+    def _envelope(self) -> _core.Envelope:
+        envelope = _core.Envelope()
+        for name, most in _FIELDS.items():
+            setattr(envelope, name, whole(name, getattr(self, name), 0, most))
+        envelope.user_data = bytes(self._user_data)
+        return envelope
+
+    @classmethod
+    def _of(cls, envelope: _core.Envelope) -> FlowInfo:
+        info = cls(*(getattr(envelope, name) for name in _FIELDS))
+        info.batch_ids, info.padding_count = envelope.batch
+        info.set_user_data(envelope.user_data)
+        return info
+
+
+class MsgTypeRegister:
+    """Classes that travel as bytes of their own making, which a C++ function can read."""
+
+    def __init__(self) -> None:
+        self._writers: dict[type, tuple[int, Callable[[Any], Any]]] = {}
+        self._readers: dict[int, Callable[[Any], Any]] = {
+            MSG_TYPE_PICKLED_MSG: pickle.loads,
+            MSG_TYPE_RAW_MSG: bytes,
+        }
+
+    def register(
+        self,
+        msg_type: int,
+        clz: type,
+        serialize_func: Callable[[Any], Any],
+        deserialize_func: Callable[[Any], Any],
+        size_func: Callable[[Any], int] | None = None,
+    ) -> None:
+        """`size_func` is not needed: the size is that of the bytes."""
+        msg_type = whole("msg_type", msg_type, MSG_TYPE_USER_DEFINE_START, MSG_TYPE_PICKLED_MSG - 1)
+        if msg_type in self._readers and self._writers.get(clz, [None])[0] != msg_type:
+            raise DfException(f"msg_type {msg_type} is already registered for another class")
+        self._writers[clz] = msg_type, serialize_func
+        self._readers[msg_type] = deserialize_func
+
+
+msg_type_register = MsgTypeRegister()
+
+
+def pack(value: Any, envelope: _core.Envelope) -> _core.Envelope:
+    """Fills an empty message with a copy of `value`."""
+    if value is None:
+        return envelope
+    writer = msg_type_register._writers.get(type(value))
+    array = value.numpy() if isinstance(value, Tensor) else value
+    dtype = DType.of(array.dtype) if type(array) is np.ndarray else None
+    if writer is None and dtype is not None and dtype != DT_STRING:
+        envelope.fill(array.astype(dtype.numpy, order="C"), False)
+        envelope.is_array = array is value
+        return envelope
+    envelope.type, write = writer or (MSG_TYPE_PICKLED_MSG, cloudpickle.dumps)
+    try:
+        envelope.fill(np.frombuffer(bytes(write(value)), np.uint8), True)
+    except (TypeError, pickle.PicklingError) as error:
+        raise DfException(
+            f"a {type(value).__name__} cannot be made into a message: {error}"
+        ) from error
+    return envelope
+
+
+def unpack(envelope: _core.Envelope) -> Any:
+    """The inverse of `pack`. Only a `Tensor` shares the message's memory, and is read-only."""
+    arrays = envelope.arrays(False)
+    if envelope.is_raw:
+        read = msg_type_register._readers.get(envelope.type, bytes)
+        return read(memoryview(arrays[0]))
+    values = [array.copy() if envelope.is_array else Tensor._over(array) for array in arrays]
+    return values if len(values) > 1 else values[0] if values else None

@@ -1,0 +1,272 @@
+"""Functions that handle messages themselves, for `FuncProcessPoint(py_func=...)`."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import math
+import queue
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from headrace import _core
+from headrace.dataflow._errors import DfAbortException, DfException, whole
+from headrace.dataflow._messages import MSG_TYPE_PICKLED_MSG as MSG_TYPE_PICKLED_MSG
+from headrace.dataflow._messages import MSG_TYPE_RAW_MSG as MSG_TYPE_RAW_MSG
+from headrace.dataflow._messages import MSG_TYPE_TENSOR_DATA as MSG_TYPE_TENSOR_DATA
+from headrace.dataflow._messages import (
+    FlowInfo,
+    pack,
+    unpack,
+)
+from headrace.dataflow._tensors import DT_UINT8, DType, Tensor, alloc_tensor
+from headrace.dataflow._wiring import Attribute
+
+FLOW_FUNC_SUCCESS = 0
+FLOW_FUNC_ERR_PARAM_INVALID = 164000
+FLOW_FUNC_ERR_ATTR_NOT_EXITS = 164001
+FLOW_FUNC_ERR_ATTR_TYPE_MISMATCH = 164002
+FLOW_FUNC_FAILED = 564000
+FLOW_FUNC_ERR_TIME_OUT_ERROR = 564001
+FLOW_FUNC_STATUS_EXIT = 564004
+FLOW_FLAG_EOS = 1
+FLOW_FLAG_SEG = 2
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class _Ports(NamedTuple):
+    name: str
+    inputs: list[int]
+    outputs: list[int]
+    is_stream: bool
+
+
+def init_wrapper() -> Callable[[_Function], _Function]:
+    """Marks the method that gets a `PyMetaParams`, once."""
+
+    def mark(function: _Function) -> _Function:
+        vars(function)["_df_init"] = True
+        return function
+
+    return mark
+
+
+def proc_wrapper(func_list: str) -> Callable[[_Function], _Function]:
+    """Marks a method of a context and messages, for ports such as "i0,i1,o0"."""
+    words = [word.strip() for word in str(func_list).split(",") if word.strip()]
+    if not all(re.fullmatch(r"[io][0-9]{1,5}|stream_input", word) for word in words):
+        raise DfException(f'the ports are {func_list!r}, but must be like "i0,i1,o0"')
+    inputs, outputs = ([int(word[1:]) for word in words if word[0] == side] for side in "io")
+
+    def mark(function: _Function) -> _Function:
+        vars(function)["_df_ports"] = inputs, outputs, "stream_input" in words
+        return function
+
+    return mark
+
+
+def _functions_of(cls: type) -> list[_Ports]:
+    members = inspect.getmembers(cls, lambda member: hasattr(member, "_df_ports"))
+    if not inspect.isclass(cls) or not members:
+        raise DfException("py_func must be a class with a method that has @proc_wrapper")
+    return [_Ports(name, *member._df_ports) for name, member in members]
+
+
+class FlowFuncLogger(logging.LoggerAdapter[logging.Logger]):
+    """Writes to Python's logger "headrace.dataflow"."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.getLogger("headrace.dataflow"))
+
+    warn = logging.LoggerAdapter.warning
+
+
+logger = FlowFuncLogger()
+
+
+def _attribute_getter(kind: str, is_list: bool) -> Callable[[PyMetaParams, str], tuple[int, Any]]:
+    def get(self: PyMetaParams, name: str) -> tuple[int, Any]:
+        found = self._parameters.get(name)
+        if found is None:
+            return FLOW_FUNC_ERR_ATTR_NOT_EXITS, None
+        if (found.kind, found.is_list) != (kind, is_list):
+            return FLOW_FUNC_ERR_ATTR_TYPE_MISMATCH, None
+        if kind != "dtype":
+            return FLOW_FUNC_SUCCESS, found.value
+        known = {dtype.code: dtype for dtype in DType}
+        return FLOW_FUNC_SUCCESS, [known[code] for code in found.value] if is_list else known[
+            found.value
+        ]
+
+    return get
+
+
+class PyMetaParams:
+    """Each `get_attr_` method gives a code and the value."""
+
+    def __init__(
+        self, name: str, inputs: int, outputs: int, parameters: Mapping[str, Attribute]
+    ) -> None:
+        self._name, self._inputs, self._outputs, self._parameters = (
+            name,
+            inputs,
+            outputs,
+            parameters,
+        )
+
+    get_attr_int = _attribute_getter("int", False)
+    get_attr_int_list = _attribute_getter("int", True)
+    get_attr_int_list_list = _attribute_getter("ints", True)
+    get_attr_float = _attribute_getter("float", False)
+    get_attr_float_list = _attribute_getter("float", True)
+    get_attr_str = _attribute_getter("str", False)
+    get_attr_str_list = _attribute_getter("str", True)
+    get_attr_bool = _attribute_getter("bool", False)
+    get_attr_bool_list = _attribute_getter("bool", True)
+    get_attr_tensor_dtype = _attribute_getter("dtype", False)
+    get_attr_tensor_dtype_list = _attribute_getter("dtype", True)
+
+    def get_name(self) -> str:
+        return self._name
+
+    def get_input_num(self) -> int:
+        return self._inputs
+
+    def get_output_num(self) -> int:
+        return self._outputs
+
+
+def _accessors(field: str) -> tuple[Callable[[FlowMsg], int], Callable[[FlowMsg, int], None]]:
+    return (lambda self: getattr(self._envelope, field)), lambda self, value: setattr(
+        self._envelope, field, int(value)
+    )
+
+
+class FlowMsg:
+    """An input's data is read-only. That of a message from the context is there to be written."""
+
+    def __init__(self, envelope: _core.Envelope, is_writable: bool = False) -> None:
+        self._envelope = envelope
+        self._is_writable = is_writable
+
+    get_msg_type, set_msg_type = _accessors("type")
+    get_ret_code, set_ret_code = _accessors("code")
+    get_start_time, set_start_time = _accessors("start_time")
+    get_end_time, set_end_time = _accessors("end_time")
+    get_flow_flags, set_flow_flags = _accessors("flow_flags")
+    get_transaction_id, set_transaction_id = _accessors("transaction_id")
+
+    def get_tensor(self) -> Tensor | None:
+        arrays = self._envelope.arrays(self._is_writable)
+        return Tensor._over(arrays[0]) if arrays and not self._envelope.is_raw else None
+
+    def get_raw_data(self) -> memoryview | None:
+        arrays = self._envelope.arrays(self._is_writable)
+        return arrays[0].reshape(-1).view(np.uint8).data if arrays else None
+
+
+class MetaRunContext:
+    """A new message has the stamps, flags, id and user data of the call's first input."""
+
+    def __init__(self, core: _core.GeContext) -> None:
+        self._core = core
+
+    def alloc_tensor_msg(self, shapes: Sequence[int], dtype: DType, align: int = 64) -> FlowMsg:
+        envelope = self._core.blank()
+        envelope.fill(alloc_tensor(shapes, dtype, align).numpy(), False)
+        return FlowMsg(envelope, True)
+
+    def alloc_raw_data_msg(self, size: int, align: int = 64) -> FlowMsg:
+        envelope = self._core.blank()
+        envelope.fill(alloc_tensor([size], DT_UINT8, align).numpy(), True)
+        envelope.type = MSG_TYPE_RAW_MSG
+        return FlowMsg(envelope, True)
+
+    def alloc_empty_data_msg(self, msg_type: int = MSG_TYPE_TENSOR_DATA) -> FlowMsg:
+        envelope = self._core.blank()
+        envelope.type = msg_type
+        return FlowMsg(envelope)
+
+    def to_flow_msg(self, tensor: Any) -> FlowMsg:
+        return FlowMsg(pack(Tensor(tensor), self._core.blank()), True)
+
+    def _envelope_of(self, message: Any) -> _core.Envelope:
+        if not isinstance(message, FlowMsg):
+            message = self.alloc_empty_data_msg() if message is None else self.to_flow_msg(message)
+        envelope: _core.Envelope = message._envelope
+        return envelope
+
+    def set_output(self, index: int, output: Any) -> int:
+        """`output` is a message, an array or `None`. Waits while the queue is full."""
+        return self._core.send(whole("the output's index", index), self._envelope_of(output))
+
+    def run_flow_model(
+        self, model_key: str, input_msgs: Sequence[Any], timeout: int = -1
+    ) -> tuple[int, list[FlowMsg]]:
+        code, outputs = self._core.invoke(
+            model_key,
+            [self._envelope_of(each) for each in input_msgs],
+            whole("timeout", timeout, -1),
+        )
+        return code, [FlowMsg(output) for output in outputs]
+
+    def get_user_data(self, size: int, offset: int = 0) -> tuple[int, bytearray]:
+        return FLOW_FUNC_SUCCESS, FlowInfo._of(self._core.blank()).get_user_data(size, offset)
+
+    def raise_exception(self, exception_code: int, user_context_id: int) -> None:
+        self._core.raise_exception(exception_code, user_context_id)
+
+    def get_exception(self) -> tuple[bool, int, int]:
+        return self._core.exception()
+
+    def _send(self, index: int, envelope: _core.Envelope) -> None:
+        if code := self._core.send(index, envelope):
+            raise (DfAbortException if code == FLOW_FUNC_STATUS_EXIT else DfException)(
+                f"output {index} cannot be sent", code
+            )
+
+
+class FlowMsgQueue:
+    """An input of a function with `stream_input`. It gives values, and times are in seconds."""
+
+    def __init__(
+        self, core: _core.GeQueue, context: MetaRunContext, outputs: Sequence[int]
+    ) -> None:
+        self._core, self._context, self._outputs = core, context, outputs
+
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        """Raises `queue.Empty`, or `DfAbortException` once the graph is ending."""
+        wait = (
+            0
+            if not block
+            else -1
+            if timeout is None
+            else min(math.ceil(max(timeout, 0) * 1000), 2**31 - 1)
+        )
+        while True:
+            code, envelope = self._core.take(wait)
+            if code == FLOW_FUNC_ERR_TIME_OUT_ERROR:
+                raise queue.Empty
+            if code != FLOW_FUNC_SUCCESS:
+                raise DfAbortException("the FlowGraph is ending", code)
+            if envelope.code == 0:
+                return unpack(envelope)
+            for output in self._outputs:
+                self._context._send(output, envelope)
+
+    def get_nowait(self) -> Any:
+        return self.get(block=False)
+
+    def qsize(self) -> int:
+        return self._core.size_and_depth()[0]
+
+    def empty(self) -> bool:
+        return self.qsize() == 0
+
+    def full(self) -> bool:
+        size, depth = self._core.size_and_depth()
+        return size >= depth

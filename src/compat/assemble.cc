@@ -1,0 +1,378 @@
+// From a FlowGraph to the stages of a flow of processes.
+#include <algorithm>
+#include <set>
+
+#include "compat/data_flow.h"
+#include "compat/workspace.h"
+#include "profile/session.h"
+
+namespace hr::compat {
+namespace {
+
+using flow::Outlet;
+using flow::Process;
+using Node = Snapshot::Node;
+using ge::dflow::ProcessPointType;
+
+constexpr int64_t kDefaultDepth = 128, kInnerDepth = 2;
+
+/// One input of a stage.
+struct Slot {
+  int stage;
+  size_t port;
+};
+
+struct Ports {
+  std::vector<Slot> inputs;
+  std::vector<Outlet> outputs;
+};
+
+// For each of the process point's ports, the node's.
+std::vector<size_t> node_ports(const std::map<uint32_t, uint32_t>& mapped, size_t count, size_t points_count,
+                               const char* side) {
+  if (count != points_count)
+    fail<ModelError>("it has ", count_of(count, side), ", but its process point has ", points_count);
+  std::vector<size_t> ports(count, SIZE_MAX);
+  for (uint32_t port = 0; port < count; ++port) {
+    const uint32_t theirs = mapped.contains(port) ? mapped.at(port) : port;
+    if (theirs >= count || ports[theirs] != SIZE_MAX)
+      fail<ModelError>("its ", side, " ", port, " is mapped to ", side, " ", theirs,
+                       " of the process point, which is missing or taken");
+    ports[theirs] = port;
+  }
+  return ports;
+}
+
+template <class T>
+std::optional<T> attribute_of(const Node& node, const std::string& name) {
+  const Attr* found = node.find(name);
+  if (found != nullptr && !std::holds_alternative<T>(*found))
+    fail<ModelError>("its attribute ", quote(name), " is of the wrong type");
+  return found != nullptr ? std::optional(std::get<T>(*found)) : std::nullopt;
+}
+
+void apply_queue_attributes(const Node& node, flow::Inlet& inlet) {
+  const auto depth = attribute_of<int64_t>(node, "_flow_attr_depth");
+  const auto policy = attribute_of<ge::AscendString>(node, "_flow_attr_enqueue_policy");
+  if (!attribute_of<bool>(node, "_flow_attr").value_or(false)) {
+    if (depth || policy)
+      warn(join("the queue attributes of ", describe(node), " have no effect unless \"_flow_attr\" is true"));
+    return;
+  }
+  inlet.capacity = depth.value_or(inlet.capacity);
+  if (inlet.capacity < 1 || inlet.capacity > 1 << 30)
+    fail<ModelError>("\"_flow_attr_depth\" is ", inlet.capacity, ", but must be from 1 to ", 1 << 30);
+  if (policy && *policy != "FIFO" && *policy != "OVERWRITE")
+    fail<ModelError>("the enqueue policy is ", quote(text_of(*policy)),
+                     ", but must be \"FIFO\" or \"OVERWRITE\"");
+  if (policy) inlet.overflow = *policy == "FIFO" ? Overflow::kBlock : Overflow::kDropOldest;
+}
+
+const FlowFunc::Registration& registered(const std::vector<FlowFunc::Registration>& all,
+                                         const FunctionPorts& wanted) {
+  std::vector<std::string> names;
+  for (const FlowFunc::Registration& function : all) {
+    if (names.emplace_back(text_of(function.name)) != wanted.name) continue;
+    if (wanted.is_stream == static_cast<bool>(function.on_queues)) return function;
+    fail<ModelError>("function ", quote(wanted.name), " takes ", wanted.is_stream ? "messages" : "queues",
+                     ", so its \"stream_input\" must be ", wanted.is_stream ? "false" : "true");
+  }
+  fail<ModelError>("no function is registered as ", quote(wanted.name), suggest(wanted.name, names));
+}
+
+// After a timeout its results may still come, and the next call passes over them.
+Envelopes call_flow(const Machinery& flow, std::mutex& turn, Envelopes inputs, Timeout timeout) {
+  const std::lock_guard lock(turn);
+  const ge::DataFlowInfo info = inputs.empty() ? ge::DataFlowInfo() : inputs[0].info;
+  for (Envelope& input : inputs) input.info.SetTransactionId(0);
+  const uint64_t id = flow.feed({}, std::move(inputs), timeout);
+  Envelopes outputs;
+  do {
+    outputs = flow.fetch({}, timeout);
+  } while (outputs[0].info.GetTransactionId() < id);
+  for (Envelope& output : outputs) output.info.SetTransactionId(info.GetTransactionId());
+  return outputs;
+}
+
+Envelopes call_graph(ServedGraph& graph, const Envelopes& inputs, Timeout timeout) {
+  // A first call's compiling is not held against the timeout.
+  std::optional<flow::Time> deadline;
+  const InterruptScope scope([&] {
+    if (!timeout || !graph.is_loaded()) return;
+    if (!deadline) deadline = flow::after(flow::Clock::now(), *timeout);
+    if (flow::Clock::now() > *deadline)
+      fail<TimeoutError>("the graph did not finish within ", timeout->count(), " s");
+  });
+  return run_on_messages(graph, inputs);
+}
+
+class Assembler {
+ public:
+  Assembler(Machinery& machinery, std::shared_ptr<SharedVariables> variables)
+      : machinery_(machinery), variables_(std::move(variables)) {}
+
+  void run(const Snapshot& graph, const Options& options, const std::string& prefix) {
+    options.cache_location("");
+    machinery_.settings = *graph.flow;
+    std::vector<Outlet> inputs;
+    for (const size_t input : graph.inputs) {
+      inputs.push_back({Outlet::kFlowInput, inputs.size()});
+      layout_.inputs.push_back(graph.nodes[input].name);
+    }
+    layout_.outputs = add_graph(graph, options, prefix, *graph.flow, inputs);
+    check_cycles();
+    machinery_.channels = std::make_shared<flow::Channels>(std::move(layout_));
+    for (const auto& worker : machinery_.workers) worker->attach(*machinery_.channels);
+    for (const auto& worker : machinery_.workers) worker->start();
+    machinery_.channels->start();
+  }
+
+ private:
+  struct Context {
+    const Options& options;
+    std::string prefix;
+    std::shared_ptr<FlowScope> scope;
+  };
+
+  int next_stage() const { return static_cast<int>(layout_.stages.size()); }
+
+  int add_process(const std::string& name, size_t inputs, size_t outputs, Process process,
+                  std::unique_ptr<Worker> worker) {
+    process.step = [worker = machinery_.workers.emplace_back(std::move(worker)).get()] { worker->step(); };
+    layout_.stages.push_back({name, std::move(process), std::vector<flow::Inlet>(inputs), outputs});
+    return next_stage() - 1;
+  }
+
+  int add_relay(const std::string& name, std::function<bool(const flow::Tag&)> keeps = {}) {
+    return add_process(name, 1, 1, {},
+                       make_relay({name, nullptr, next_stage(), next_stage(), 1, {0}}, std::move(keeps)));
+  }
+
+  // Gives the queues of its outputs, for the caller to place.
+  std::vector<flow::Inlet> add_graph(const Snapshot& graph, const Options& options, const std::string& prefix,
+                                     const FlowSettings& settings, const std::vector<Outlet>& inputs) {
+    const Context context = {options, prefix, std::make_shared<FlowScope>()};
+    context.scope->settings = settings;
+    std::vector<Ports> ports(graph.nodes.size());
+    for (size_t i = 0; i < inputs.size(); ++i) ports[graph.inputs[i]].outputs = {inputs[i]};
+    const auto inlet_from = [&](const Snapshot::Link& link, std::string name) {
+      flow::Inlet inlet = {ports[link.node].outputs[link.port], std::move(name), kDefaultDepth};
+      return apply_queue_attributes(graph.nodes[link.node], inlet), inlet;
+    };
+    const auto for_each_node = [&](const auto& action) {
+      for (size_t i = 0; i < ports.size(); ++i) {
+        try {
+          if (!graph.nodes[i].is_data()) action(graph.nodes[i], ports[i]);
+        } catch (const Error&) {
+          rethrow_at(describe(graph.nodes[i]));
+        }
+      }
+    };
+    // All stages come before any edge, because a node may read what comes of its own output.
+    for_each_node([&](const Node& node, Ports& own) { own = add_node(node, context); });
+    for_each_node([&](const Node& node, const Ports& own) {
+      for (uint32_t port = 0; port < node.counted_inputs; ++port) {
+        flow::Inlet inlet = inlet_from(node.inputs.at(join(port)), join(prefix, node.name, ":", port));
+        apply_queue_attributes(node, inlet);
+        if (node.batching.contains(port))
+          inlet = add_batching(prefix + node.name, node.batching.at(port), std::move(inlet));
+        layout_.stages[own.inputs[port].stage].inlets[own.inputs[port].port] = std::move(inlet);
+      }
+    });
+    std::vector<flow::Inlet> outputs;
+    for (const Snapshot::Link& link : graph.outputs)
+      outputs.push_back(inlet_from(link, join(prefix, "output:", outputs.size())));
+    return outputs;
+  }
+
+  flow::Inlet add_batching(const std::string& name, const Definition::Batching& batching, flow::Inlet inlet) {
+    Window window;
+    std::function<bool(const flow::Tag&)> is_full;
+    if (const auto* count = std::get_if<ge::dflow::CountBatch>(&batching)) {
+      window =
+          CountBatch{count->batch_size, count->slide_stride > 0 ? count->slide_stride : count->batch_size,
+                     count->timeout > 0 ? std::optional<double>(count->timeout) : std::nullopt,
+                     count->padding && !count->drop_remainder};
+      if (count->drop_remainder)
+        is_full = [size = count->batch_size](const flow::Tag& tag) {
+          return tag.details().window_size == size;
+        };
+    } else {
+      const auto& time = std::get<ge::dflow::TimeBatch>(batching);
+      const auto given = [](int64_t value) { return value >= 0 ? std::optional(value) : std::nullopt; };
+      window = TimeBatch{given(time.time_window), given(time.batch_dim)};
+      if (time.drop_remainder)
+        is_full = [span = time.time_window](const flow::Tag& tag) {
+          return span < 0 || *tag.details().header.end_time - *tag.details().header.start_time >= span;
+        };
+    }
+    // The batches of one input may have to wait for those of another, so their queue is as deep.
+    const flow::Inlet inner = {{next_stage(), 0},
+                               inlet.name + "/batches",
+                               inlet.overflow == Overflow::kBlock ? inlet.capacity : kInnerDepth};
+    layout_.stages.push_back({name + "/batch", window, {std::move(inlet)}});
+    if (!is_full) return inner;
+    const int relay = add_relay(name + "/remainder", [is_full](const flow::Tag& tag) {
+      return tag.bypassed || tag.kind != flow::Tag::kValue || is_full(tag);
+    });
+    layout_.stages[relay].inlets = {inner};
+    return {{relay, 0}, inner.name + "/full", inner.capacity};
+  }
+
+  Ports add_node(const Node& node, const Context& context) {
+    if (node.counted_inputs == 0) fail<ModelError>("it has no input, so it would never run");
+    if (node.find("_balance_scatter") != nullptr && node.find("_balance_gather") != nullptr)
+      fail<ModelError>("it cannot both scatter and gather");
+    if (node.point->type == ProcessPointType::FUNCTION) return add_functions(node, context);
+    const Snapshot& graph = *node.point->graph;
+    const std::string name = context.prefix + node.name;
+    const std::vector<size_t> inputs =
+        node_ports(node.input_map, node.counted_inputs, graph.input_count(), "input");
+    const std::vector<size_t> outputs =
+        node_ports(node.output_map, node.outputs, graph.output_count(), "output");
+    Ports ports = {std::vector<Slot>(inputs.size()), std::vector<Outlet>(outputs.size())};
+    if (!graph.flow) {
+      auto worker =
+          make_model_worker({name, context.scope, next_stage(), next_stage(), inputs.size(), outputs},
+                            open_graph(*node.point, context));
+      const int stage =
+          add_process(name, inputs.size(), outputs.size(),
+                      {{}, pairing_of(context.scope->settings), Process::kModel}, std::move(worker));
+      for (size_t i = 0; i < inputs.size(); ++i) ports.inputs[inputs[i]] = {stage, i};
+      for (size_t i = 0; i < outputs.size(); ++i) ports.outputs[i] = {stage, i};
+      return ports;
+    }
+    std::vector<Outlet> inside;
+    for (const size_t port : inputs)
+      inside.push_back({(ports.inputs[port] = {add_relay(join(name, "/in", port)), 0}).stage, 0});
+    const FlowSettings settings =
+        graph.flow->most_waiting > 0 || graph.flow->catches ? *graph.flow : context.scope->settings;
+    const std::vector<flow::Inlet> results =
+        add_graph(graph, options_of(*node.point, context.options), name + "/", settings, inside);
+    for (size_t i = 0; i < results.size(); ++i) {
+      ports.outputs[outputs[i]] = {add_relay(join(name, "/out", outputs[i])), 0};
+      layout_.stages.back().inlets = {results[i]};
+    }
+    return ports;
+  }
+
+  std::shared_ptr<ServedGraph> open_graph(const Point& point, const Context& context) const {
+    auto graph = std::make_shared<ServedGraph>(point.graph, options_of(point, context.options.for_nodes()),
+                                               variables_, context.prefix + point.name);
+    describe_inputs(point, graph->declared());
+    if (std::ranges::count(graph->declared().is_described, false) == 0) graph->build({});
+    return graph;
+  }
+
+  void add_closures(FunctionNode& node, const Context& context) {
+    for (const auto& [key, point] : node.point->closures) {
+      if (!point->graph->flow) {
+        node.closures[key] = [graph = open_graph(*point, context)](const Envelopes& inputs, int32_t timeout) {
+          return call_graph(*graph, inputs, timeout_from(timeout));
+        };
+        continue;
+      }
+      const auto flow =
+          machinery_.closures.emplace_back(assemble(*point->graph, options_of(*point, context.options),
+                                                    variables_, context.prefix + point->name + "/"));
+      node.closures[key] = [flow, turn = std::make_shared<std::mutex>()](const Envelopes& inputs,
+                                                                         int32_t timeout) {
+        return call_flow(*flow, *turn, inputs, timeout_from(timeout));
+      };
+    }
+  }
+
+  Ports add_functions(const Node& node, const Context& context) {
+    const Point& point = *node.point;
+    if (!point.hosted && point.config.empty())
+      fail<ModelError>("FunctionPp ", quote(point.name), " needs SetCompileConfig");
+    const FunctionConfig config = point.hosted
+                                      ? FunctionConfig{node.counted_inputs, node.outputs, point.hosted->ports}
+                                      : read_function_config(point.config);
+    const std::vector<size_t> inputs =
+        node_ports(node.input_map, node.counted_inputs, config.inputs, "input");
+    const std::vector<size_t> outputs = node_ports(node.output_map, node.outputs, config.outputs, "output");
+    check_served(config);
+    const Library library =
+        point.hosted
+            ? Library{"", &point.hosted->functions}
+            : load_workspace(config.workspace, context.options.cache_location(context.prefix + point.name));
+    FunctionNode& shared =
+        machinery_.nodes.emplace_back(FunctionNode{node.point, inputs.size(), outputs, library.folder});
+    add_closures(shared, context);
+
+    const int first = next_stage();
+    Ports ports = {std::vector<Slot>(inputs.size())};
+    for (size_t i = 0; i < outputs.size(); ++i) ports.outputs.push_back({first, i});
+    for (const FunctionPorts& function : config.functions) {
+      Worker::Place place = {
+          join(context.prefix, node.name, config.functions.size() > 1 ? "." + function.name : ""),
+          context.scope, next_stage(), first, function.inputs.size()};
+      for (const size_t output : function.outputs) place.outputs.push_back(outputs[output]);
+      for (size_t i = 0; i < function.inputs.size(); ++i)
+        ports.inputs[inputs[function.inputs[i]]] = {place.stage, i};
+      writers_[place.stage] = first;
+      const flow::Pairing pairing =
+          function.is_stream ? flow::Pairing{flow::Pairing::kNone} : pairing_of(context.scope->settings);
+      add_process(place.name, place.inputs, place.stage == first ? outputs.size() : 0,
+                  {{}, pairing, Process::kFunction},
+                  make_function_worker(place, shared, registered(*library.functions, function)));
+    }
+    return ports;
+  }
+
+  static void check_served(const FunctionConfig& config) {
+    std::vector<int> readers(config.inputs);
+    for (const FunctionPorts& function : config.functions) {
+      if (function.inputs.empty()) fail<ModelError>("function ", quote(function.name), " has no input");
+      if (std::ranges::max(function.inputs) >= config.inputs ||
+          (!function.outputs.empty() && std::ranges::max(function.outputs) >= config.outputs))
+        fail<ModelError>("function ", quote(function.name), " uses a port that the node lacks");
+      for (const size_t input : function.inputs) ++readers[input];
+    }
+    for (size_t i = 0; i < readers.size(); ++i) {
+      if (readers[i] != 1)
+        fail<ModelError>("input ", i, " is read by ", count_of(readers[i], "function"),
+                         ", but must be in the \"inputs_index\" of exactly one");
+    }
+  }
+
+  // A cycle is sound only if something outside it can set it going.
+  void check_cycles() const {
+    std::set<int> running, writing = {Outlet::kFlowInput};
+    const auto is_fed = [&](const flow::Inlet& inlet) { return writing.contains(inlet.source.stage); };
+    for (size_t before = SIZE_MAX; std::exchange(before, running.size()) != running.size();) {
+      for (int i = 0; i < next_stage(); ++i) {
+        const flow::StageLayout& stage = layout_.stages[i];
+        const bool needs_all =
+            stage.process() == nullptr || stage.process()->pairing.kind == flow::Pairing::kByOrder;
+        if (needs_all ? std::ranges::all_of(stage.inlets, is_fed) : std::ranges::any_of(stage.inlets, is_fed))
+          running.insert(i), writing.insert(writers_.contains(i) ? writers_.at(i) : i);
+      }
+    }
+    for (int i = 0; i < next_stage(); ++i) {
+      if (!running.contains(i))
+        fail<ModelError>("node ", quote(layout_.stages[i].name),
+                         " could never run, because it waits on a cycle");
+    }
+  }
+
+  Machinery& machinery_;
+  const std::shared_ptr<SharedVariables> variables_;
+  flow::Layout layout_;
+  /// For each function's stage, the one whose outputs it writes.
+  std::map<int, int> writers_;
+};
+
+}  // namespace
+
+std::shared_ptr<Machinery> assemble(const Snapshot& graph, const Options& options,
+                                    const std::shared_ptr<SharedVariables>& variables,
+                                    const std::string& prefix) {
+  profile::start_from_environment();
+  auto machinery = std::make_shared<Machinery>();
+  Assembler(*machinery, variables).run(graph, options, prefix);
+  return machinery;
+}
+
+}  // namespace hr::compat

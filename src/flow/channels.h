@@ -1,0 +1,50 @@
+// A flow of processes: stages that take and put as many messages as they like, on each port apart. Its
+// edges carry no tag for a message that was not sent, so they are paired by order or by id instead of in
+// lock step, and nothing proves that it cannot stall. The Graph Engine's DataFlow works this way.
+#pragma once
+
+#include "flow/scheduler.h"
+
+namespace hr::flow {
+
+struct Packet {
+  Tag tag;
+  Message value;
+};
+/// One place for each port.
+using Packets = std::vector<std::optional<Packet>>;
+
+/// Any thread may act for any stage. Calls throw TimeoutError, having changed nothing, or Error once the flow
+/// is cancelled.
+class Channels final : public Scheduler {
+ public:
+  /// In place of a stage: it puts to the flow's inputs, and takes from its outputs.
+  static constexpr int kCaller = -1;
+
+  /// Its stages are processes and windows.
+  explicit Channels(Layout layout);
+
+  /// One packet for each port, all or none. The caller's packets without an id get the next one, which
+  /// is returned. Ids count as unsigned, and InputError is thrown if they go down.
+  int64_t put(int stage, std::span<const size_t> ports, std::span<Packet> packets, Timeout timeout = {});
+  /// The next set, which may have gaps unless it is paired by order.
+  Packets take(int stage, std::span<const size_t> ports, const Pairing& pairing, Timeout timeout = {});
+  /// The same without waiting. It is empty if there is no set.
+  Packets take_ready(int stage, std::span<const size_t> ports, const Pairing& pairing);
+  /// How many packets wait there, those without a value too.
+  int64_t waiting(int stage, size_t port);
+  /// Has each function take a step, with or without input.
+  void nudge_functions();
+  void cancel();
+  using Scheduler::is_cancelled;
+
+ private:
+  std::vector<Queue*> queues_of(int stage, std::span<const size_t> ports);
+  Packets pop(std::span<Queue* const> queues, const Pairing& pairing);
+  int64_t number(std::span<const size_t> ports, std::span<Packet> packets);
+  void wait(Lock& lock, int stage, Signal& signal, Timeout timeout, const std::function<Time()>& due);
+
+  std::vector<uint64_t> last_ids_;
+};
+
+}  // namespace hr::flow
