@@ -19,7 +19,8 @@ file(GLOB sources *.cpp)
 add_library(${UDF_TARGET_LIB} SHARED ${sources})
 target_include_directories(${UDF_TARGET_LIB} PRIVATE $ENV{ASCEND_HOME_PATH}/include/flow_func)
 target_compile_options(${UDF_TARGET_LIB} PRIVATE -std=c++11 -fvisibility=hidden -O2 -Wall -Werror)
-target_link_libraries(${UDF_TARGET_LIB} PRIVATE $ENV{ASCEND_HOME_PATH}/devlib/linux/x86_64/libflow_func.so)
+target_link_libraries(${UDF_TARGET_LIB} PRIVATE
+  $ENV{ASCEND_HOME_PATH}/devlib/linux/x86_64/libflow_func.so)
 """
 SOURCE = """
 #include "../common/offset.h"
@@ -34,9 +35,11 @@ class Offset : public MetaMultiFunc {
     FLOW_FUNC_LOG_INFO("%s starts", params->GetName());
     return code | params->GetAttr("type", type_);
   }
-  int32_t Add(const std::shared_ptr<MetaRunContext>& context, const std::vector<std::shared_ptr<FlowMsg>>& in) {
+  int32_t Add(const std::shared_ptr<MetaRunContext>& context,
+              const std::vector<std::shared_ptr<FlowMsg>>& in) {
     auto out = context->AllocTensorMsg({}, type_);
-    *static_cast<int64_t*>(out->GetTensor()->GetData()) = *static_cast<int64_t*>(in[0]->GetTensor()->GetData()) + kOffset + length_;
+    *static_cast<int64_t*>(out->GetTensor()->GetData()) =
+        *static_cast<int64_t*>(in[0]->GetTensor()->GetData()) + kOffset + length_;
     return context->SetOutput(0, out);
   }
  private:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -183,7 +183,8 @@ def pyflow(
                 raise DfException(
                     "for a class, num_returns, stream_input and choice_output go to @df.method"
                 )
-            given.fnode = classmethod(
+            node_class: Any = given
+            node_class.fnode = classmethod(
                 lambda cls, /, *args, **kwargs: _class_node(cls, prepare, *args, **kwargs)
             )
             return given

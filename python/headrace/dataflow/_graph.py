@@ -185,7 +185,7 @@ class FlowGraph:
         for key in feed_dict:
             if key not in self._inputs:
                 raise DfException(
-                    f"{getattr(key, 'name', key)!r} is not a FlowData that this graph's outputs depend on"
+                    f"{getattr(key, 'name', key)!r} is not a FlowData that this graph reads"
                 )
         missing = [data.name for data in self._inputs if data not in feed_dict]
         if missing and not (is_partial and feed_dict):
@@ -237,7 +237,7 @@ class FlowGraph:
     ) -> tuple[list[Tensor], FlowInfo, int]:
         """An empty message adds no tensor. The info is the first output's."""
         envelopes, code = self._fetch(indexes, timeout)
-        tensors = []
+        tensors: list[Tensor] = []
         for envelope in envelopes:
             value = unpack(envelope) if envelope.is_raw else None
             tensors += [value] if isinstance(value, Tensor) else map(Tensor, envelope.arrays(False))

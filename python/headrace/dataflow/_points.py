@@ -85,7 +85,7 @@ class FuncProcessPoint(ProcessPoint):
             or isinstance(graph_pp, FuncProcessPoint)
         ):
             raise DfException(
-                "a closure needs a key of its own, and a GraphProcessPoint or a FlowGraphProcessPoint"
+                "a closure needs a key of its own, and the process point of a graph or a flow"
             )
         self._closures[str(graph_key)] = graph_pp
 

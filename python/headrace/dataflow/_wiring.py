@@ -54,7 +54,7 @@ class Attribute(NamedTuple):
             ):
                 return cls("ints" if is_nested else kind_name, True, [item.value for item in items])
         raise DfException(
-            f"{name} is {value!r}, but must be a number, a string, a data type or a list of one kind of them"
+            f"{name} is {value!r}, but must be a number, a string, a data type or a list of them"
         )
 
 
@@ -133,7 +133,7 @@ class FlowOutput:
 def as_output(source: Any) -> FlowOutput:
     if not isinstance(source, FlowData | FlowOutput):
         raise DfException(
-            f"only a FlowData or one output of a node can be wired, not this {type(source).__name__}"
+            f"only a FlowData or a node's output can be wired, not this {type(source).__name__}"
         )
     return source if isinstance(source, FlowOutput) else FlowOutput(source, 0)
 
