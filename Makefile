@@ -34,7 +34,7 @@ test-threads: $(VENV)/has-build
 test-python: build $(VENV)/has-test $(VENV)/has-demo
 	tools/system_packages.sh chromium fonts-dejavu-core
 	cmake --build $(BUILD) --target headrace_cuda_emulator
-	$(PYTHON) -m pytest -q
+	$(PYTHON) -m pytest -q -n 2 --dist loadfile
 
 # On a real GPU: the tests that otherwise use its emulator, and then those of operators and networks.
 # Once the set-up is done, this and bench-gpu need no network.

@@ -4,6 +4,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cc)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+compile_by_folder(_core)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE headrace headrace_warnings)
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")

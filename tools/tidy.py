@@ -1,6 +1,7 @@
-"""Runs clang-tidy on every source file of the project, and skips those that passed unchanged.
+"""Runs clang-tidy on all that the project compiles, and skips what passed unchanged.
 
-A file is unchanged if its flags, the checks and the project's files that it includes all are.
+A file, or a folder that is compiled as one, is unchanged if its flags, the checks and the project's
+files that it includes all are.
 """
 
 import hashlib
@@ -58,7 +59,8 @@ def tidy(entry: dict[str, str]) -> str:
 def main(build: Path) -> str:
     PASSED.mkdir(parents=True, exist_ok=True)
     entries = json.loads((build / "compile_commands.json").read_text())
-    own = {e["file"]: e for e in entries if not re.search("site-packages|/build/", e["file"])}
+    foreign = r"site-packages|/build/(?!.*/Unity/)"
+    own = {e["file"]: e for e in entries if not re.search(foreign, e["file"])}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return "".join(pool.map(tidy, own.values()))
 

@@ -27,7 +27,7 @@ Outcome outcome_of(ge::Status status) {
   return {status, to_str(status == ge::SUCCESS ? "" : ge::GEGetErrorMsg())};
 }
 
-compat::OptionMap to_options(const nb::dict& given) {
+compat::OptionMap to_option_texts(const nb::dict& given) {
   compat::OptionMap options;
   for (const auto [key, value] : given) options[to_bytes(key)] = to_bytes(value);
   return options;
@@ -83,7 +83,7 @@ void map_input(ge::dflow::FlowNode& node, uint32_t node_input, const ProcessPoin
 }
 
 ge::dflow::GraphPp onnx_point(const std::string& name, nb::handle path, const nb::dict& options) {
-  return {name, [path = to_bytes(path), options = to_options(options)] {
+  return {name, [path = to_bytes(path), options = to_option_texts(options)] {
             ge::Graph graph;
             if (ge::aclgrphParseONNX(path.c_str(), options, graph) != ge::SUCCESS)
               throw ModelError(ge::GEGetErrorMsg());
@@ -95,11 +95,12 @@ ge::dflow::GraphPp onnx_point(const std::string& name, nb::handle path, const nb
 // function.
 class Session {
  public:
-  explicit Session(const nb::dict& options) : session_(std::make_shared<DFlowSession>(to_options(options))) {}
+  explicit Session(const nb::dict& options)
+      : session_(std::make_shared<DFlowSession>(to_option_texts(options))) {}
   ~Session() { close(1); }
 
   Outcome start(const ge::dflow::FlowGraph& graph, const nb::dict& given) {
-    const compat::OptionMap options = to_options(given);
+    const compat::OptionMap options = to_option_texts(given);
     return outcome_of(released([&] {
       const ge::Status added = session_->AddGraph(0, graph, options);
       return added != ge::SUCCESS ? added : session_->CompileGraph(0);
@@ -156,7 +157,7 @@ void bind_points(nb::module_& module) {
       .def("host", host_python_functions);
 }
 
-void bind_wiring(nb::module_& module) {
+void bind_graphs(nb::module_& module) {
   using Operator = ge::dflow::FlowOperator;
   using Node = ge::dflow::FlowNode;
   using Graph = ge::dflow::FlowGraph;
@@ -198,7 +199,7 @@ void bind_wiring(nb::module_& module) {
 void bind_dataflow(nb::module_& module) {
   bind_dataflow_functions(module);
   bind_points(module);
-  bind_wiring(module);
+  bind_graphs(module);
   nb::class_<Session>(module, "GeSession", nb::is_weak_referenceable())
       .def(nb::init<const nb::dict&>())
       .def("start", &Session::start)
@@ -206,7 +207,7 @@ void bind_dataflow(nb::module_& module) {
       .def("fetch", &Session::fetch)
       .def("close", &Session::close);
   module.def("ge_initialize",
-             [](const nb::dict& options) { return outcome_of(ge::GEInitialize(to_options(options))); });
+             [](const nb::dict& options) { return outcome_of(ge::GEInitialize(to_option_texts(options))); });
   module.def("ge_finalize", [] { return outcome_of(released(ge::GEFinalize)); });
 }
 

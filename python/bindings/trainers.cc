@@ -73,7 +73,7 @@ void take(T& target, nb::handle value) {
   target = nb::cast<T>(value);
 }
 
-TrainerOptions to_options(const nb::dict& given) {
+TrainerOptions to_trainer_options(const nb::dict& given) {
   TrainerOptions options;
   take(options.loss, given["loss"]), take(options.reduction, given["reduction"]),
       take(options.optimizer, given["optimizer"]);
@@ -118,7 +118,7 @@ void on_file(const Trainer& trainer, const std::filesystem::path& path) {
 
 template <class Source>
 Trainer open(const Source& source, const nb::dict& given) {
-  return released([&, options = to_options(given)] { return Trainer(source, options); });
+  return released([&, options = to_trainer_options(given)] { return Trainer(source, options); });
 }
 
 }  // namespace

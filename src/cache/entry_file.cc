@@ -49,7 +49,7 @@ void choose(std::variant<Kinds...>& value, size_t index) {
   if (index != value.index()) ((at++ == index ? void(value = Kinds{}) : void()), ...);
 }
 
-// One description serves both directions: a Writer leaves values as they are, and a Reader sets them.
+// One description serves both directions: a Encoder leaves values as they are, and a Decoder sets them.
 template <class Archive, class T>
 void transfer(Archive& archive, T& value) {
   if constexpr (std::is_trivially_copyable_v<T>) {
@@ -75,7 +75,7 @@ void transfer(Archive& archive, T& value) {
   }
 }
 
-struct Writer {
+struct Encoder {
   Encoded out;
   int64_t smallest_file = 0;
 
@@ -92,7 +92,7 @@ struct Writer {
   }
 };
 
-struct Reader {
+struct Decoder {
   std::string_view rest;
   WeightStore* store = nullptr;
 
@@ -134,7 +134,7 @@ struct Reader {
 }  // namespace
 
 Encoded encode(Entry entry, const Digest& content, int64_t smallest_file, const WeightName& name_of) {
-  Writer body = {{}, smallest_file}, checked, whole = {{std::string(kEntryMark)}};
+  Encoder body = {{}, smallest_file}, checked, whole = {{std::string(kEntryMark)}};
   body.bytes(&content, sizeof(content));
   transfer(body, entry);
   std::vector<std::string> names;
@@ -147,7 +147,7 @@ Encoded encode(Entry entry, const Digest& content, int64_t smallest_file, const 
 }
 
 Entry decode(std::string_view bytes, const Digest& content, WeightStore& store) {
-  Reader reader = {bytes, &store};
+  Decoder reader = {bytes, &store};
   reader.header();
   Digest found;
   transfer(reader, found);
@@ -159,7 +159,7 @@ Entry decode(std::string_view bytes, const Digest& content, WeightStore& store) 
 
 std::optional<std::vector<std::string>> weight_names_in(std::string_view bytes) {
   try {
-    return Reader{bytes}.header();
+    return Decoder{bytes}.header();
   } catch (const Error&) {
     return std::nullopt;
   }

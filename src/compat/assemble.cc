@@ -207,9 +207,9 @@ class Assembler {
         };
     }
     // The batches of one input may have to wait for those of another, so their queue is as deep.
-    const flow::Inlet inner = {{next_stage(), 0},
-                               inlet.name + "/batches",
-                               inlet.overflow == Overflow::kBlock ? inlet.capacity : kInnerDepth};
+    flow::Inlet inner = {{next_stage(), 0},
+                         inlet.name + "/batches",
+                         inlet.overflow == Overflow::kBlock ? inlet.capacity : kInnerDepth};
     layout_.stages.push_back({name + "/batch", window, {std::move(inlet)}});
     if (!is_full) return inner;
     const int relay = add_relay(name + "/remainder", [is_full](const flow::Tag& tag) {

@@ -31,7 +31,7 @@ std::string describe(const Forms& forms) {
   return text;
 }
 
-struct Member {
+struct Held {
   Tag tag;
   Messages values;
   const Header& header() const { return tag.details().header; }
@@ -144,7 +144,7 @@ class WindowProcessor final : public Processor {
 
   Message stacked(size_t input, int64_t padding) const {
     Messages list;
-    for (const Member& member : members_) list.push_back(member.values[input]);
+    for (const Held& member : members_) list.push_back(member.values[input]);
     if (!forms_[input].dtype) return Message::of(std::move(list));
     std::vector<Tensor> parts;
     for (const Message& value : list) parts.push_back(value.tensor());
@@ -162,7 +162,7 @@ class WindowProcessor final : public Processor {
     Details& details = out.tags.back().edit();
     details.members.clear();
     details.window_size = std::ssize(members_);
-    for (const Member& member : members_) {
+    for (const Held& member : members_) {
       const std::vector<int64_t>& inner = member.tag.details().members;
       if (inner.empty()) details.members.push_back(member.tag.id);
       details.members.insert(details.members.end(), inner.begin(), inner.end());
@@ -197,7 +197,7 @@ class WindowProcessor final : public Processor {
   const CountBatch* by_count_;
   const TimeBatch* by_time_;
   int depth_;
-  std::deque<Member> members_;
+  std::deque<Held> members_;
   std::deque<Tag> held_back_;
   Forms forms_, misfit_;
   int64_t fresh_ = 0, to_skip_ = 0;

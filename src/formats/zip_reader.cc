@@ -8,7 +8,7 @@ namespace hr {
 namespace {
 
 constexpr size_t kLargestEntry = size_t{16} << 30;
-constexpr size_t kBlock = size_t{1} << 20;
+constexpr size_t kReadSize = size_t{1} << 20;
 
 using Cursor = ZipReader::Cursor;
 
@@ -61,8 +61,8 @@ ZipReader::ZipReader(std::string_view bytes, std::string_view remedy)
 std::string ZipReader::read(size_t entry) const {
   const unz64_file_pos place = {places_[entry].offset, places_[entry].number};
   expect(unzGoToFilePos64(archive_.get(), &place) == UNZ_OK && unzOpenCurrentFile(archive_.get()) == UNZ_OK);
-  std::string bytes, block(kBlock, '\0');
-  while (const int count = unzReadCurrentFile(archive_.get(), block.data(), kBlock)) {
+  std::string bytes, block(kReadSize, '\0');
+  while (const int count = unzReadCurrentFile(archive_.get(), block.data(), kReadSize)) {
     expect(count > 0);
     bytes.append(block.data(), count);
     if (bytes.size() > kLargestEntry)

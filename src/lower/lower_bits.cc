@@ -8,7 +8,7 @@
 namespace hr::lower {
 namespace {
 
-Values lower_not(Builder& b, const Call& call) {
+Values lower_bitwise_not(Builder& b, const Call& call) {
   return {b.binary(Op::kXor, call.input(0), b.cast(b.integer(-1), b.dtype(call.input(0))))};
 }
 
@@ -139,7 +139,7 @@ std::span<const Lowering> bit_lowerings() {
       {"BitCast", 26, lower_bit_cast, {1, 1}, "to:d"},
       {"BitShift", 11, lower_shift, {2, 2}, "direction:s"},
       {"BitwiseAnd", 18, lower_chain<Op::kAnd>, {2, 2}},
-      {"BitwiseNot", 18, lower_not},
+      {"BitwiseNot", 18, lower_bitwise_not},
       {"BitwiseOr", 18, lower_chain<Op::kOr>, {2, 2}},
       {"BitwiseXor", 18, lower_chain<Op::kXor>, {2, 2}},
       {"DequantizePacked", 29, lower_dequantise_packed, {1, 1}, "format:s output_dtype:d shape:I"},

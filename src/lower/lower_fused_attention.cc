@@ -62,7 +62,7 @@ Value past_in(const Call& call, size_t input) {
   return call.has(input) ? call.input(input, {2, -1, -1, -1, -1}) : Value();
 }
 
-Values lower_attention(Builder& b, const Call& call) {
+Values lower_projected_attention(Builder& b, const Call& call) {
   const Value all = b.matmul(call.input(0, {-1, -1, -1}), call.input(1, {-1, -1}));
   return attend_projected(b, call, call.has(2) ? b.add(all, call.input(2, {-1})) : all, call.optional(3),
                           past_in(call, 4), call.optional(5));
@@ -123,7 +123,7 @@ Value positions_of(Builder& b, Value given, int64_t length) {
   return b.reshape(given, {b.type(given).size() / std::max<int64_t>(length, 1), length});
 }
 
-Values lower_rotary_embedding(Builder& b, const Call& call) {
+Values lower_fused_rotary_embedding(Builder& b, const Call& call) {
   refuse_flags(call, {"is_packed_batching"});
   if (call.number("scale", 1) != 1) fail<ModelError>("its scale must be 1; put it into the tables");
   const Value x = call.input(0);
@@ -178,7 +178,7 @@ std::span<const Lowering> fused_attention_lowerings() {
       "do_rotary:i mask_filter_value:f num_heads:i past_present_share_buffer:i qkv_hidden_sizes:I scale:f "
       "unidirectional:i";
   static constexpr Lowering kTable[] = {
-      microsoft({"Attention", 1, lower_attention, {2, 6}, kProjected, 0, 2}),
+      microsoft({"Attention", 1, lower_projected_attention, {2, 6}, kProjected, 0, 2}),
       microsoft({"GroupQueryAttention",
                  1,
                  lower_group_query_attention,
@@ -197,7 +197,7 @@ std::span<const Lowering> fused_attention_lowerings() {
       microsoft({"QAttention", 1, lower_quantised_attention, {5, 9}, kProjected, 0, 2}),
       microsoft({"RotaryEmbedding",
                  1,
-                 lower_rotary_embedding,
+                 lower_fused_rotary_embedding,
                  {4, 4},
                  "interleaved:i is_packed_batching:i num_heads:i rotary_embedding_dim:i scale:f"}),
   };

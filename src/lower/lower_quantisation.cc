@@ -7,8 +7,6 @@
 namespace hr::lower {
 namespace {
 
-Value real(Builder& b, Value x) { return b.cast(x, DType::kFloat32); }
-
 // A scale or a zero point of the first input: for the whole of it, for each place along an axis, or for
 // each block along it.
 Value spread(Builder& b, const Call& call, size_t input) {

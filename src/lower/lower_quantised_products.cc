@@ -11,8 +11,6 @@ namespace {
 // below 2^24, where float32 is exact.
 constexpr int64_t kDeepestExactSum = 258;
 
-Value real(Builder& b, Value x) { return b.cast(x, DType::kFloat32); }
-
 Value centred(Builder& b, Value x, Value zero, DType to) {
   if (size_of(b.dtype(x)) != 1) fail<ModelError>("it needs 8-bit data, but got ", b.dtype(x));
   const Value moved = zero && b.number(zero) != 0 ? b.sub(real(b, x), real(b, zero)) : real(b, x);

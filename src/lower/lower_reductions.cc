@@ -31,7 +31,7 @@ Value sum_of_squares(Builder& b, Value x, const Axes& axes) {
   return b.reduce(Reduction::kSum, b.mul(x, x), axes);
 }
 
-Value length(Builder& b, Value x, const Axes& axes) {
+Value euclidean_length(Builder& b, Value x, const Axes& axes) {
   const Value real = is_float(b.dtype(x)) ? x : b.cast(x, DType::kFloat64);
   return b.cast(b.unary(Op::kSqrt, sum_of_squares(b, real, axes)), b.dtype(x));
 }
@@ -85,7 +85,7 @@ Values lower_log_cumulate(Builder& b, const Call& call) {
 Values lower_lp_normalization(Builder& b, const Call& call) {
   if (call.integer("p", 2) != 1 && call.integer("p", 2) != 2) fail<ModelError>("p must be 1 or 2");
   const Value x = call.input(0), zero = b.scalar_like(x, 0);
-  const Value norm = (call.integer("p", 2) == 1 ? sum_of_sizes : length)(b, x, {call.axis(-1)});
+  const Value norm = (call.integer("p", 2) == 1 ? sum_of_sizes : euclidean_length)(b, x, {call.axis(-1)});
   return {b.select(b.equal(norm, zero), zero, b.div(x, norm))};
 }
 
@@ -106,7 +106,7 @@ std::span<const Lowering> reduction_lowerings() {
       {"LogCumSumExp", 29, lower_log_cumulate, {1, 1}, "axis:i"},
       {"LpNormalization", 1, lower_lp_normalization, {1, 1}, "axis:i p:i"},
       reduce_row<sum_of_sizes>("ReduceL1"),
-      reduce_row<length>("ReduceL2"),
+      reduce_row<euclidean_length>("ReduceL2"),
       reduce_row<log_of_sum>("ReduceLogSum"),
       reduce_row<log_sum_exp>("ReduceLogSumExp"),
       reduce_row<plain<Reduction::kMax>>("ReduceMax"),

@@ -6,6 +6,8 @@
 
 namespace hr::lower {
 
+inline Value real(Builder& b, Value x) { return b.cast(x, DType::kFloat32); }
+
 /// Gives float32.
 Value dequantise(Builder& b, Value x, Value scale, Value zero);
 /// Rounds the float32 `steps` to even, adds the zero point and saturates.

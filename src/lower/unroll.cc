@@ -12,7 +12,7 @@ using Turn = std::function<Values(Values inputs)>;
 constexpr int32_t kMostNodes = 1 << 20;
 
 // Each turn passes its first results on to the next, and adds the others to `collected`.
-struct Turns {
+struct Unrolled {
   Values carried;
   std::vector<Values> collected = {};
 
@@ -45,7 +45,7 @@ double known(const Builder& b, Value value) {
 }
 
 Values unroll_loop(Builder& b, const Call& call, const Turn& turn) {
-  Turns turns = {{call.has(1) ? call.input(1) : b.scalar(DType::kBool, 1)}};
+  Unrolled turns = {{call.has(1) ? call.input(1) : b.scalar(DType::kBool, 1)}};
   for (size_t i = 2; i < call.inputs().size(); ++i) turns.carried.push_back(call.input(i));
   const double limit = call.has(0) ? known(b, call.input(0)) : INFINITY;
   for (int64_t i = 0; static_cast<double>(i) < limit && known(b, turns.carried[0]) != 0; ++i)
@@ -62,7 +62,7 @@ Values unroll_scan(Builder& b, const Call& call, const Turn& turn) {
     const Shape values = call.integers(name, Shape());
     return i < values.size() ? values[i] : 0;
   };
-  Turns turns;
+  Unrolled turns;
   Values scanned;
   for (int64_t i = 0; i < states; ++i) turns.carried.push_back(call.input(i));
   for (int64_t i = 0; i < count; ++i) {

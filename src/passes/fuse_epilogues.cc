@@ -27,7 +27,7 @@ Replacement absorb(Rewriter& b, const Node& node, Value target, Value other = {}
   return b.emit(product.op, std::move(inputs), std::move(attrs));
 }
 
-Replacement fuse(Rewriter& b, const Node& node) {
+Replacement fuse_epilogue(Rewriter& b, const Node& node) {
   if (node.type.dtype != DType::kFloat32) return std::nullopt;
   if (node.op == Op::kClamp || is_activation(node.op)) return absorb(b, node, node.inputs[0]);
   if (node.op != Op::kAdd) return std::nullopt;
@@ -37,6 +37,6 @@ Replacement fuse(Rewriter& b, const Node& node) {
 
 }  // namespace
 
-Program fuse_epilogues(Program program) { return rewrite(std::move(program), fuse); }
+Program fuse_epilogues(Program program) { return rewrite(std::move(program), fuse_epilogue); }
 
 }  // namespace hr::ir

@@ -81,7 +81,7 @@ def test_local_response_has_the_symmetric_window_that_the_reference_kernel_cuts_
     assert_close(hr.Model(content).run([IMAGE]), LiteRT(content, "BUILTIN").run([IMAGE]))
 
 
-@each("op, activation", product(["ADD", "SUB", "MUL", "DIV"], ACTIVATIONS))
+@each("op, activation", list(product(["ADD", "SUB", "MUL", "DIV"], ACTIVATIONS)))
 def test_arithmetic(op, activation):
     check(op, fed(X * 4), fed(Y), fused_activation_function=activation)
     check(op, fed(WHOLE), DIVISORS, fused_activation_function=activation)
@@ -120,13 +120,16 @@ def test_logic():
 
 
 @each(
-    "source, target", product([np.float32, np.int32, np.int64, np.uint8, np.int8, bool], repeat=2)
+    "source, target",
+    list(product([np.float32, np.int32, np.int64, np.uint8, np.int8, bool], repeat=2)),
 )
 def test_cast(source, target):
     check("CAST", fed(np.abs(X * 9).astype(source)), out=made(target))
 
 
-@each("padding, strides, dilations", product([SAME, VALID], [(1, 1), (2, 3)], [(1, 1), (2, 1)]))
+@each(
+    "padding, strides, dilations", list(product([SAME, VALID], [(1, 1), (2, 3)], [(1, 1), (2, 1)]))
+)
 def test_convolutions(padding, strides, dilations):
     options = window(padding, strides, dilations)
     check("CONV_2D", fed(IMAGE), normal(5, 3, 2, 4), normal(5), **options)
@@ -150,7 +153,7 @@ def test_fused_activations(activation):
         check(op, fed(x), **window(dilations=None), filter_height=1, filter_width=2, **fused)
 
 
-@each("padding, strides, taps", product([SAME, VALID], [(1, 1), (2, 3)], [(3, 2), (1, 4)]))
+@each("padding, strides, taps", list(product([SAME, VALID], [(1, 1), (2, 3)], [(3, 2), (1, 4)])))
 def test_transposed_convolutions_and_pools(padding, strides, taps):
     options = window(padding, strides, None)
     for op in ["AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"]:

@@ -61,7 +61,7 @@ def steps_for(dtype):
 
 
 @all_types
-@each("padding, strides, offset", product([SAME, VALID], [(1, 1), (2, 2)], [-128, 5]))
+@each("padding, strides, offset", list(product([SAME, VALID], [(1, 1), (2, 2)], [-128, 5])))
 def test_convolutions(dtype, padding, strides, offset):
     options = window(padding, strides) | {"tolerance": steps_for(dtype)}
     for channels, taps, activation in zip([3, 20, 36, 7], [3, 3, 5, 1], ACTIVATIONS, strict=True):
@@ -104,7 +104,7 @@ def test_ties_round_as_in_tflite():
 
 
 @all_types
-@each("op, activation", product(["ADD", "SUB", "MUL"], ACTIVATIONS))
+@each("op, activation", list(product(["ADD", "SUB", "MUL"], ACTIVATIONS)))
 def test_arithmetic(dtype, op, activation):
     for shape in [(30, 40), (40,), (1,)]:
         y = codes(dtype, *shape, scale=0.02, offset=30, seed=1)

@@ -120,7 +120,7 @@ class FlowGraph:
             raise DfException("the graph is running; set this before the first feed")
 
     def set_contains_n_mapping_node(self, contains_n_mapping_node: bool) -> None:
-        """Not needed: any node may give any number of messages, and the caller's ids are always used."""
+        """Not needed: a node may give any number of messages, and given ids are always used."""
 
     def set_inputs_align_attrs(
         self, align_max_cache_num: int, align_timeout: int, dropout_when_not_align: bool = False
