@@ -124,9 +124,14 @@ void bind_envelope(nb::module_& module) {
           [](Envelope& self, const nb::bytes& bytes) { self.info.SetUserData(bytes.c_str(), bytes.size()); })
       .def("blank", [](const Envelope& self) { return Envelope{self.info}; })
       .def("arrays", [](const Envelope& self, bool writable) { return from_datum(self.tensors, writable); })
-      .def("fill", [](Envelope& self, nb::handle array, bool is_raw) {
-        self.tensors = {to_tensor(array, "the message")},
-        self.body = is_raw ? Envelope::kRaw : Envelope::kTensor;
+      .def("fill",
+           [](Envelope& self, nb::handle array, bool is_raw) {
+             self.tensors = {to_tensor(array, "the message")},
+             self.body = is_raw ? Envelope::kRaw : Envelope::kTensor;
+           })
+      .def("fill_list", [](Envelope& self, const nb::list& arrays) {
+        self.tensors = std::get<std::vector<hr::Tensor>>(to_datum(arrays, true, "the message")),
+        self.body = Envelope::kList;
       });
 }
 

@@ -27,6 +27,8 @@ struct Access {
   }
   static bool& has_tensor(ge::FlowMsg& message) { return message.has_tensor_; }
 
+  /// Whether its id is one that a fetch wrote.
+  static bool& is_fetched(ge::DataFlowInfo& info) { return info.is_fetched_; }
   static void set_batch(ge::DataFlowInfo& info, std::vector<uint64_t> ids, uint64_t padding) {
     info.batch_ids_ = std::move(ids), info.padding_ = padding;
   }

@@ -99,15 +99,8 @@ void free_block(void* memory, bool is_host) {
 
 void check_range(const void* start, size_t count, const char* role) {
   not_null(static_cast<const char*>(start), role);
-  with_handles([&](Handles& all) {
-    const auto after = all.blocks.upper_bound(start);
-    if (after == all.blocks.begin()) return;
-    const Block& block = std::prev(after)->second;
-    const size_t offset =
-        reinterpret_cast<uintptr_t>(start) - reinterpret_cast<uintptr_t>(block.memory.get());
-    if (offset < block.size && count > block.size - offset)
-      fail<InputError>(role, " has ", block.size - offset, " bytes, but the count is ", count);
-  });
+  if (const size_t room = room_at(start); count > room)
+    fail<InputError>(role, " has ", room, " bytes, but the count is ", count);
 }
 
 void check_target(const void* to, size_t room, size_t count) {
@@ -132,6 +125,17 @@ void set_initialised(bool wanted) {
 }
 
 }  // namespace
+
+size_t room_at(const void* address) {
+  return with_handles([&](Handles& all) {
+    const auto after = all.blocks.upper_bound(address);
+    if (after == all.blocks.begin()) return SIZE_MAX;
+    const Block& block = std::prev(after)->second;
+    const size_t offset =
+        reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(block.memory.get());
+    return offset < block.size ? block.size - offset : SIZE_MAX;
+  });
+}
 
 Stream stream_at(void* handle) {
   return with_handles([&](Handles& all) { return entry_at(all.streams, handle, "stream")->second; });

@@ -37,7 +37,15 @@ ge::Status feed_made(ge::Session& session, uint32_t id, const std::vector<uint32
                      const Make& make) {
   return guarded("FeedDataFlowGraph", [&] {
     try {
-      flow_at(session, id)->feed(indexes, make(), timeout_from(timeout));
+      const std::shared_ptr<Machinery> flow = flow_at(session, id);
+      Envelopes inputs = make();
+      // Programs often use one DataFlowInfo both to feed and to fetch.
+      for (Envelope& input : inputs) {
+        if (Access::is_fetched(input.info) && !flow->settings.keeps_fetched_ids)
+          input.info.SetTransactionId(0);
+        Access::set_batch(input.info, {}, 0);
+      }
+      flow->feed(indexes, std::move(inputs), timeout_from(timeout));
     } catch (const TimeoutError& error) {
       refuse(ACL_ERROR_RT_QUEUE_FULL, error.what());
     }
@@ -157,6 +165,7 @@ ge::Status fetch(ge::Session& session, uint32_t id, const std::vector<uint32_t>&
     } catch (const TimeoutError& error) {
       refuse(timeout == 0 ? ACL_ERROR_RT_QUEUE_EMPTY : ACL_ERROR_GE_MODEL_EXECUTE_TIMEOUT, error.what());
     }
+    for (Envelope& output : outputs) Access::is_fetched(output.info) = true;
     const Envelope& worst = *std::ranges::max_element(outputs, {}, [](const Envelope& output) {
       return std::pair(!output.failure.empty(), output.code != 0);
     });

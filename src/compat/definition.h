@@ -70,31 +70,44 @@ struct Definition {
 /// `operator "conv1" (Conv2D)`
 std::string describe(const Definition& definition);
 
+struct Family;
+
 struct OperatorState : Definition {
-  using Pointer = std::shared_ptr<OperatorState>;
+  using Pointer = OperatorState*;
   struct Source {
     Pointer target;
     uint32_t port;
   };
-  ~OperatorState();
 
   std::map<std::string, Source> inputs;
-  std::vector<Pointer> controls;
-  std::vector<std::weak_ptr<OperatorState>> readers;
+  std::vector<Pointer> controls, readers;
+  /// Some graph's outputs depend on it, so it is no loose end of another that shares an input.
+  bool is_claimed = false;
+  std::weak_ptr<Family> family;
 };
+
+/// Operators that were ever connected live and die together, since a program may keep any one of them.
+struct Family {
+  std::vector<std::unique_ptr<OperatorState>> members;
+  /// Where the members have gone.
+  std::shared_ptr<Family> larger;
+};
+
+/// A handle, which keeps the operator's whole family alive.
+std::shared_ptr<OperatorState> add_operator(OperatorState state, const std::shared_ptr<Family>& family);
 
 struct FlowSettings {
   uint32_t most_waiting = 0;
   int32_t timeout_ms = -1;
-  bool drops_unpaired = false, catches = false;
+  bool drops_unpaired = false, catches = false, keeps_fetched_ids = false;
 };
 
 struct GraphState {
   std::string name, problem;
   std::vector<OperatorState::Pointer> inputs, targets, added;
   std::vector<OperatorState::Source> outputs;
-  /// What reads the inputs, which nothing else may be keeping alive.
-  std::vector<OperatorState::Pointer> held;
+  /// Keeps all of those alive.
+  std::vector<std::shared_ptr<OperatorState>> handles;
   /// In place of operators.
   std::optional<GraphDef> parsed;
   std::optional<FlowSettings> flow;

@@ -132,13 +132,18 @@ FlowGraph& FlowGraph::SetInputsAlignAttrs(uint32_t most_waiting, int32_t timeout
   deferring(graph.problem, "SetInputsAlignAttrs", [&] {
     check_range("the size of the cache", most_waiting, 0, kMostAligned);
     if (most_waiting > 0 && timeout_ms != -1) check_range("the timeout", timeout_ms, 1, kLongestAlignment);
-    graph.flow = {most_waiting, timeout_ms, most_waiting > 0 && drops_unpaired, graph.flow->catches};
+    graph.flow = {most_waiting, timeout_ms, most_waiting > 0 && drops_unpaired, graph.flow->catches,
+                  graph.flow->keeps_fetched_ids};
   });
   return *this;
 }
 
 FlowGraph& FlowGraph::SetExceptionCatch(bool catches) {
   return Access::state(graph_)->flow->catches = catches, *this;
+}
+
+FlowGraph& FlowGraph::SetContainsNMappingNode(bool contains) {
+  return Access::state(graph_)->flow->keeps_fetched_ids = contains, *this;
 }
 
 const char* FlowGraph::GetName() const { return Access::state(graph_)->name.c_str(); }

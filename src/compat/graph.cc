@@ -13,9 +13,13 @@ namespace {
 
 using Pointers = std::vector<OperatorState::Pointer>;
 
-Pointers states_of(const std::vector<ge::Operator>& handles) {
+OperatorState* take_in(GraphState& graph, const ge::Operator& handle) {
+  return graph.handles.emplace_back(Access::state(handle), &state_of(handle)).get();
+}
+
+Pointers take_in(GraphState& graph, const std::vector<ge::Operator>& handles) {
   Pointers states;
-  for (const ge::Operator& handle : handles) state_of(handle), states.push_back(Access::state(handle));
+  for (const ge::Operator& handle : handles) states.push_back(take_in(graph, handle));
   return states;
 }
 
@@ -25,7 +29,6 @@ void change(GraphState& graph, const char* call, const Action& action) {
     if (graph.parsed)
       fail<InputError>("a graph that was read from a file cannot be rewired; use the parser's options");
     action();
-    graph.held = with_readers(graph.inputs);
   });
 }
 
@@ -39,16 +42,18 @@ Pointers operators_in(const GraphState& graph) {
 
 GraphState deep_copy(GraphState graph) {
   std::map<OperatorState::Pointer, OperatorState::Pointer> copies;
-  for (const auto& original : operators_in(graph))
-    copies[original] = std::make_shared<OperatorState>(*original);
+  const auto family = std::make_shared<Family>();
+  std::shared_ptr<OperatorState> any;
+  for (OperatorState* original : operators_in(graph))
+    copies[original] = (any = add_operator(*original, family)).get();
   for (const auto& [original, copy] : copies) copy->readers.clear();
   for (const auto& [original, copy] : copies) {
     for (auto& [name, source] : copy->inputs)
       (source.target = copies.at(source.target))->readers.push_back(copy);
     for (auto& control : copy->controls) (control = copies.at(control))->readers.push_back(copy);
   }
-  graph.held = with_readers(graph.inputs);
-  for (Pointers* list : {&graph.inputs, &graph.targets, &graph.added, &graph.held}) {
+  graph.handles = {any};
+  for (Pointers* list : {&graph.inputs, &graph.targets, &graph.added}) {
     for (auto& state : *list) state = copies.at(state);
   }
   for (OperatorState::Source& output : graph.outputs) output.target = copies.at(output.target);
@@ -72,6 +77,16 @@ void choose_outputs(GraphDef& graph, const std::string& text) {
   }
 }
 
+void reshape_inputs(GraphDef& graph, const std::string& text) {
+  for (const auto& [name, shape] : parse_shapes(text)) {
+    if (const TensorSpec& input = input_named(graph.inputs, name);
+        input.shape && input.shape->size() != shape.size())
+      fail<InputError>("input ", quote(name), " is ", describe(input), ", so it cannot have the shape ",
+                       shape);
+  }
+  set_shapes(graph.inputs, text);
+}
+
 void order_inputs(GraphDef& graph, const std::vector<std::string>& names) {
   if (names.size() != graph.inputs.size())
     fail<InputError>("it has ", count_of(names.size(), "name"), " for ",
@@ -91,7 +106,7 @@ void adopt(ge::Graph& handle, const Graph& read, const OptionMap& options) {
     const std::string value = text_of(given);
     try {
       if (value.empty() || key == keys::INPUT_FORMAT) continue;
-      key == keys::INPUT_SHAPE        ? set_shapes(graph.inputs, value)
+      key == keys::INPUT_SHAPE        ? reshape_inputs(graph, value)
       : key == keys::INPUT_DATA_NAMES ? order_inputs(graph, split(value, ','))
       : key == keys::OUT_NODES        ? choose_outputs(graph, value)
       : key == keys::OUTPUT
@@ -117,7 +132,7 @@ using hr::fail, hr::InputError;
 Graph::Graph(const AscendString& name) : state_(std::make_shared<GraphState>(GraphState{text_of(name)})) {}
 
 Graph& Graph::SetInputs(const std::vector<Operator>& inputs) {
-  return change(*state_, "SetInputs", [&] { state_->inputs = states_of(inputs); }), *this;
+  return change(*state_, "SetInputs", [&] { state_->inputs = take_in(*state_, inputs); }), *this;
 }
 
 Graph& Graph::SetOutputs(const std::vector<Operator>& outputs) {
@@ -134,21 +149,24 @@ Graph& Graph::SetOutputs(const std::vector<std::pair<Operator, std::vector<size_
       for (size_t i = 0; i < (ports.empty() ? count : ports.size()); ++i) {
         const size_t port = ports.empty() ? i : ports[i];
         if (port >= count) fail<InputError>(describe(state_of(output)), " has no output ", port);
-        state_->outputs.push_back({Access::state(output), static_cast<uint32_t>(port)});
+        state_->outputs.push_back({take_in(*state_, output), static_cast<uint32_t>(port)});
       }
     }
+    Pointers ends;
+    for (const OperatorState::Source& output : state_->outputs) ends.push_back(output.target);
+    for (OperatorState* needed : with_sources(ends)) needed->is_claimed = true;
   });
   return *this;
 }
 
 Graph& Graph::SetTargets(const std::vector<Operator>& targets) {
-  return change(*state_, "SetTargets", [&] { state_->targets = states_of(targets); }), *this;
+  return change(*state_, "SetTargets", [&] { state_->targets = take_in(*state_, targets); }), *this;
 }
 
 graphStatus Graph::AddOp(const Operator& op) {
   return guarded("AddOp", [&] {
     if (state_->parsed) fail<InputError>("a graph that was read from a file takes no more operators");
-    state_->added.push_back(states_of({op})[0]);
+    state_->added.push_back(take_in(*state_, op));
   });
 }
 
@@ -162,7 +180,7 @@ graphStatus Graph::FindOpByName(const AscendString& name, Operator& op) const {
     const Pointers all = operators_in(*state_);
     const auto found = std::ranges::find(all, text_of(name), &Definition::name);
     if (found == all.end()) fail<InputError>("the graph has no operator ", hr::quote(text_of(name)));
-    Access::state(op) = *found;
+    Access::state(op) = {(*found)->family.lock(), *found};
   });
 }
 

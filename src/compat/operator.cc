@@ -45,14 +45,24 @@ void check_output(const OperatorState& state, const std::string& name) {
     fail<InputError>(describe(state), " has no output ", quote(name));
 }
 
+void add_reader(OperatorState& source, OperatorState& reader) {
+  source.readers.push_back(&reader);
+  std::shared_ptr<Family> smaller = source.family.lock(), larger = reader.family.lock();
+  if (smaller == larger) return;
+  if (smaller->members.size() > larger->members.size()) std::swap(smaller, larger);
+  for (auto& member : std::exchange(smaller->members, {}))
+    larger->members.emplace_back(std::move(member))->family = larger;
+  smaller->larger = larger;
+}
+
 void connect(const ge::Operator& reader, const std::string& input, const ge::Operator& source,
              uint32_t output) {
   OperatorState& from = state_of(source);
   if (output >= from.outputs)
     fail<InputError>(describe(from), " has ", count_of(from.outputs, "output"), ", so there is no output ",
                      output);
-  state_of(reader).inputs[input] = {Access::state(source), output};
-  from.readers.push_back(Access::state(reader));
+  state_of(reader).inputs[input] = {&from, output};
+  add_reader(from, state_of(reader));
 }
 
 // Programs give a whole number for a float or a flag, and a DataType for its code.
@@ -103,18 +113,9 @@ std::string describe(const Definition& definition) {
              : join("operator ", quote(definition.name), " (", printable(definition.type), ")");
 }
 
-// Without recursion, which a long chain would take past the stack.
-OperatorState::~OperatorState() {
-  std::vector<Pointer> orphans;
-  const auto adopt = [&](OperatorState& dying) {
-    for (auto& [name, source] : std::exchange(dying.inputs, {})) orphans.push_back(std::move(source.target));
-    std::ranges::move(std::exchange(dying.controls, {}), std::back_inserter(orphans));
-  };
-  for (adopt(*this); !orphans.empty();) {
-    const Pointer next = std::move(orphans.back());
-    orphans.pop_back();
-    if (next.use_count() == 1) adopt(*next);
-  }
+std::shared_ptr<OperatorState> add_operator(OperatorState state, const std::shared_ptr<Family>& family) {
+  state.family = family;
+  return {family, family->members.emplace_back(std::make_unique<OperatorState>(std::move(state))).get()};
 }
 
 OperatorState& state_of(const ge::Operator& handle) {
@@ -130,7 +131,7 @@ using namespace hr::compat;
 using hr::fail, hr::InputError, hr::quote;
 
 Operator::Operator(const AscendString& name, const AscendString& type)
-    : state_(std::make_shared<OperatorState>()) {
+    : state_(add_operator({}, std::make_shared<Family>())) {
   static std::atomic<uint64_t> unnamed = 0;
   state_->type = text_of(type);
   state_->name = name.GetLength() > 0 ? text_of(name) : hr::join(state_->type, "_", ++unnamed);
@@ -169,8 +170,8 @@ Operator& Operator::SetInput(uint32_t input, const Operator& source, uint32_t ou
 Operator& Operator::AddControlInput(const Operator& source) {
   change(*this, "AddControlInput", [&](OperatorState& state) {
     if (state.is_flow()) fail<InputError>("a FlowGraph has no control edges");
-    state_of(source).readers.push_back(state_);
-    state.controls.push_back(source.state_);
+    add_reader(state_of(source), state);
+    state.controls.push_back(source.state_.get());
   });
   return *this;
 }

@@ -49,8 +49,7 @@ profile::Options from_text(const std::string& text) {
   options.kernel_tables = std::exchange(options.kernels, true);
   options.calls = options.calls || options.queues || options.kernel_tables;
   options.queues = options.queues || options.kernel_tables;
-  if (const char* fallback = std::getenv("ASCEND_WORK_PATH"); options.output.empty() && fallback != nullptr)
-    options.output = fallback;
+  if (options.output.empty()) options.output = variable("ASCEND_WORK_PATH");
   if (options.output.empty()) fail<InputError>("it must name a folder as \"output\"");
   return options;
 }
@@ -112,13 +111,15 @@ void with_rounds(const std::function<void(Rounds&)>& action) {
 }  // namespace
 
 bool start_profile(const Options& options) {
-  if (options["ge.exec.profilingMode"] != "1") return false;
+  const bool by_option = options["ge.exec.profilingMode"] == "1";
+  if (!by_option && (variable("PROFILING_MODE") != "true" || !variable("HEADRACE_PROFILE").empty()))
+    return false;
   try {
-    const std::string text = options["ge.exec.profilingOptions"];
+    const std::string text = by_option ? options["ge.exec.profilingOptions"] : variable("PROFILING_OPTIONS");
     profile::start_in_background(from_text(text.empty() ? "{}" : text));
     return true;
   } catch (const Error&) {
-    rethrow_at("option \"ge.exec.profilingOptions\"");
+    rethrow_at(by_option ? "option \"ge.exec.profilingOptions\"" : "PROFILING_OPTIONS");
   }
 }
 

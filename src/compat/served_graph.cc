@@ -212,6 +212,9 @@ const Model& ServedGraph::ready_for(const std::vector<Tensor>& inputs) {
     if (!is_loaded_) compile_locked(given, false), load_locked(options_, {});
   }
   for (Frozen& frozen : frozen_) {
+    // A call that will be refused must not bind.
+    for (size_t i = 0; frozen.address == nullptr && i < inputs.size(); ++i)
+      check_input_shape(model_->inputs()[i], inputs[i].shape());
     const void *bound = nullptr, *given = inputs[frozen.index].address();
     if (!frozen.address.compare_exchange_strong(bound, given) && bound != given)
       fail<InputError>("input ", frozen.index,

@@ -1,5 +1,6 @@
 // A session's calls on ordinary graphs.
 #include "base/device_memory.h"
+#include "base/shape.h"
 #include "compat/runtime.h"
 #include "compat/streams.h"
 #include "compat/tensors.h"
@@ -66,7 +67,8 @@ ge::Status launch(SessionState& session, uint32_t id, const std::vector<Theirs>&
   return status;
 }
 
-// A view of the program's memory for each output, or new memory where it gave none.
+// A view of the program's memory for each output, or new memory where it gave none, or an earlier run's is
+// too small.
 template <class Theirs>
 std::vector<Tensor> buffers_for(const std::vector<TensorSpec>& specs, const std::vector<Theirs>& outputs) {
   if (!outputs.empty() && outputs.size() != specs.size())
@@ -74,7 +76,9 @@ std::vector<Tensor> buffers_for(const std::vector<TensorSpec>& specs, const std:
   std::vector<Tensor> buffers;
   buffers.reserve(specs.size());
   for (size_t i = 0; i < specs.size(); ++i) {
-    const Memory memory = outputs.empty() ? Memory() : memory_of(outputs[i]);
+    Memory memory = outputs.empty() ? Memory() : memory_of(outputs[i]);
+    if (memory.is_ours() && memory.bytes < product(fixed_shape(specs[i])) * size_of(specs[i].dtype))
+      memory = {};
     try {
       buffers.push_back(memory.address == nullptr ? Tensor::empty(specs[i].dtype, fixed_shape(specs[i]))
                                                   : view_of(specs[i].dtype, fixed_shape(specs[i]), memory));
@@ -115,8 +119,12 @@ ge::Status run_on_stream(SessionState& session, uint32_t id, void* handle, const
       for (size_t i = 0; i < results.size(); ++i) copy_elements(buffers[i], results[i]);
     }
     outputs.resize(buffers.size());
-    for (size_t i = 0; i < buffers.size(); ++i)
-      assign(outputs[i], buffers[i], memory_of(outputs[i]).address != nullptr);
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      const bool keeps_memory = memory_of(outputs[i]).address == buffers[i].data();
+      // A new one, because copies of a ge::Tensor are the same tensor.
+      if (!keeps_memory) outputs[i] = Theirs();
+      assign(outputs[i], buffers[i], keeps_memory);
+    }
   });
 }
 

@@ -99,7 +99,7 @@ Pointers with_sources(const Pointers& roots) {
   std::set<const OperatorState*> seen;
   std::vector<std::pair<Pointer, Pointers>> path;  // with the sources that are still to be visited
   const auto visit = [&](const Pointer& state) {
-    if (seen.insert(state.get()).second) path.emplace_back(state, sources_of(*state));
+    if (seen.insert(state).second) path.emplace_back(state, sources_of(*state));
   };
   for (const Pointer& root : roots) {
     for (visit(root); !path.empty();) {
@@ -119,10 +119,9 @@ Pointers with_sources(const Pointers& roots) {
 Pointers with_readers(Pointers roots) {
   std::set<Pointer> seen(roots.begin(), roots.end());
   for (size_t i = 0; i < roots.size(); ++i) {
-    for (const auto& weak : std::vector(roots[i]->readers)) {
-      const Pointer reader = weak.lock();
+    for (const Pointer reader : roots[i]->readers) {
       // It may have been connected to something else since.
-      if (reader && std::ranges::count(sources_of(*reader), roots[i]) > 0 && seen.insert(reader).second)
+      if (std::ranges::count(sources_of(*reader), roots[i]) > 0 && seen.insert(reader).second)
         roots.push_back(reader);
     }
   }
@@ -138,7 +137,9 @@ std::shared_ptr<const Snapshot> snapshot_of(const ge::Graph& handle) {
   const bool finds_outputs = graph.outputs.empty() && graph.targets.empty() && !graph.flow;
   Pointers roots = graph.inputs;
   if (finds_outputs) roots.insert(roots.end(), graph.added.begin(), graph.added.end());
-  if (finds_outputs || graph.flow) roots = with_readers(roots);
+  for (const Pointer reader : finds_outputs || graph.flow ? with_readers(roots) : Pointers()) {
+    if (!reader->is_claimed) roots.push_back(reader);
+  }
   for (const OperatorState::Source& output : graph.outputs) roots.push_back(output.target);
   roots.insert(roots.end(), graph.targets.begin(), graph.targets.end());
   const Pointers all = with_sources(roots);

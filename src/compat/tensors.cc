@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/shape.h"
+#include "compat/streams.h"
 
 namespace hr::compat {
 namespace {
@@ -33,9 +34,14 @@ const TypeRow& type_row(const Key& key, Field TypeRow::*field) {
   return *row;
 }
 
+struct Keeper {
+  Tensor tensor;
+  void operator()(const void*) const {}
+};
+
 template <class Byte>
 std::shared_ptr<Byte> shared_memory(const Tensor& tensor) {
-  return {std::make_shared<Tensor>(tensor), static_cast<Byte*>(const_cast<void*>(tensor.data()))};
+  return {static_cast<Byte*>(const_cast<void*>(tensor.data())), Keeper{tensor}};
 }
 
 }  // namespace
@@ -43,6 +49,8 @@ std::shared_ptr<Byte> shared_memory(const Tensor& tensor) {
 DType dtype_from(int64_t code) { return type_row(code, &TypeRow::code).dtype; }
 ge::DataType code_of(DType dtype) { return type_row(dtype, &TypeRow::dtype).code; }
 DType dtype_called(const std::string& name) { return type_row(name, &TypeRow::name).dtype; }
+
+bool Memory::is_ours() const { return std::get_deleter<Keeper>(owner) != nullptr; }
 
 Memory memory_of(const ge::Tensor& tensor) {
   return {tensor.GetData(), tensor.GetSize(), Access::state(tensor)->data};
@@ -80,6 +88,7 @@ Tensor view_of(DType dtype, Shape shape, Memory memory) {
     fail<InputError>("it has shape ", shape, ", but all its sizes must be known");
   const size_t bytes = checked_size(shape) * size_of(dtype);
   if (bytes > 0 && memory.address == nullptr) fail<InputError>("its data is a null pointer");
+  memory.bytes = std::min(memory.bytes, room_at(memory.address));
   if (bytes > memory.bytes)
     fail<InputError>("it has ", memory.bytes, " bytes, but ", dtype, " ", shape, " takes ", bytes);
   return Tensor::writable_view(dtype, std::move(shape), memory.address, std::move(memory.owner));

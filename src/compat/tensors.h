@@ -18,6 +18,9 @@ struct Memory {
   void* address;
   size_t bytes;
   std::shared_ptr<const void> owner;
+
+  /// Whether an earlier run allocated it.
+  bool is_ours() const;
 };
 Memory memory_of(const ge::Tensor& tensor);
 Memory memory_of(const gert::Tensor& tensor);

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <link.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -22,7 +23,15 @@ using Words = std::vector<std::string>;
 constexpr int kFormatVersion = 1;
 constexpr size_t kLogTail = 4000;
 
-std::string variable(const char* name) { return std::getenv(name) != nullptr ? std::getenv(name) : ""; }
+// Without the first, g++ has all libraries of a process share the static variables of inline functions, so an
+// edited function would run with its old ones.
+constexpr std::string_view kPreamble =
+    R"(add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>)
+if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 11)
+  add_link_options(LINKER:--dependency-file=$<TARGET_PROPERTY:NAME>.link.d)
+endif()
+list(APPEND CMAKE_BUILD_RPATH $ORIGIN)
+)";
 
 std::string digest_at(const fs::path& path) {
   const std::optional<std::string> bytes = cache::read_file(path);
@@ -114,10 +123,12 @@ class Build {
     const std::string before = setting(), stem = workspace_.library.substr(3, workspace_.library.size() - 6);
     const fs::path build = scratch_ / "build";
     const auto started = fs::last_write_time(make_home());
+    AtomicFile preamble(scratch_ / "preamble.cmake");
+    preamble.write(kPreamble), preamble.commit();
     run({"-S", workspace_.cmake_folder, "-B", build, "-GUnix Makefiles",
          "-DCMAKE_CXX_COMPILER=" + compiler_.native(), "-DTOOLCHAIN=" + compiler_.native(),
          "-DRELEASE_DIR=release", join("-DRESOURCE_TYPE=", kOwnResource), "-DUDF_TARGET_LIB=" + stem,
-         "--no-warn-unused-cli"});
+         "-DCMAKE_PROJECT_INCLUDE=" + (scratch_ / "preamble.cmake").native(), "--no-warn-unused-cli"});
     run({"--build", build, "--parallel", join(std::max(std::thread::hardware_concurrency(), 1U))});
 
     const fs::path release = released_folder(build);
@@ -214,16 +225,15 @@ class Build {
   }
 
   fs::path released_folder(const fs::path& build) const {
-    std::set<fs::path> found = files_in(build, {workspace_.library});
-    std::erase_if(found, [&](const fs::path& file) { return file.filename() != workspace_.library; });
-    if (found.contains(build / "release" / workspace_.library)) return build / "release";
-    if (found.empty())
-      fail<ModelError>(
-          "the workspace's build made no ", quote(workspace_.library),
-          "; name the library ${UDF_TARGET_LIB}, and put it in ${PROJECT_BINARY_DIR}/${RELEASE_DIR}");
-    fs::create_directories(build / "release");
-    fs::copy_file(*found.begin(), build / "release" / workspace_.library);
-    return build / "release";
+    fs::path release = build / "release";
+    fs::create_directories(release);
+    for (const fs::path& made : files_in(build, {".so"})) {
+      if (!fs::exists(release / made.filename())) fs::copy_file(made, release / made.filename());
+    }
+    if (!fs::exists(release / workspace_.library))
+      fail<ModelError>("the workspace's build made no ", quote(workspace_.library),
+                       "; name the library ${UDF_TARGET_LIB}");
+    return release;
   }
 
   std::set<fs::path> files_read(const fs::path& build) const {
@@ -237,15 +247,22 @@ class Build {
          split(cache::read_file(build / "CMakeFiles/Makefile.cmake").value_or(""), '\n')) {
       if (line.starts_with("\"/")) files.insert(line.substr(1, line.size() - 2));
     }
-    // What the build only copied is known by its name.
-    for (const fs::path& copied : files_in(build / "release", {""})) {
-      if (copied.filename() != workspace_.library)
-        files.merge(files_in(workspace_.folder, {copied.filename()}));
+    // CMake keeps no record of what it only reads or copies, but its scripts name those.
+    std::string scripts;
+    for (const fs::path& script : files_in(workspace_.folder, {"CMakeLists.txt", ".cmake"}))
+      scripts += cache::read_file(script).value_or("");
+    for (const fs::path& copied : files_in(build / "release", {""}))
+      scripts += " " + copied.filename().native();
+    for (const fs::path& file : files_in(workspace_.folder, {""})) {
+      if (!fs::is_directory(file) && scripts.find(file.filename()) != std::string::npos) files.insert(file);
     }
+    for (const fs::path& rule : files_in(build, {".link.d", "build.make"}))
+      add_dependencies(cache::read_file(rule).value_or(""), files);
     std::erase_if(files, [&](const fs::path& file) {
       const std::string name = file.lexically_normal();
       return name.starts_with(scratch_.native()) || name.starts_with("/usr/include/") ||
-             name.starts_with("/usr/lib/") || name.starts_with("/usr/share/");
+             name.starts_with("/usr/lib/") || name.starts_with("/lib") || name.starts_with("/usr/bin/") ||
+             !fs::is_regular_file(file) || name.starts_with("/usr/share/");
     });
     return files;
   }
@@ -291,6 +308,19 @@ fs::path place_for(const FunctionWorkspace& workspace, const cache::Location& ca
                       to_hex(digest_of((workspace.cmake_folder / workspace.library).native())));
 }
 
+// The loader goes by name, and would give the library the helper that it already has.
+void check_helpers(const fs::path& library) {
+  for (const fs::path& helper : files_in(library.parent_path(), {".so"})) {
+    void* handle = helper == library ? nullptr : dlopen(helper.filename().c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    link_map* loaded = nullptr;
+    if (handle == nullptr || dlinfo(handle, RTLD_DI_LINKMAP, &loaded) != 0 ||
+        digest_at(loaded->l_name) == digest_at(helper))
+      continue;
+    fail<ModelError>("this process has loaded another ", quote(helper.filename().native()),
+                     "; start it again, or link that helper statically");
+  }
+}
+
 }  // namespace
 
 Library load_workspace(const FunctionWorkspace& workspace, const cache::Location& cache) {
@@ -299,6 +329,7 @@ Library load_workspace(const FunctionWorkspace& workspace, const cache::Location
   log(LogLevel::kInfo, join(library ? "reusing" : "building", " the functions of ", quote(cache.node),
                             " from ", quote(workspace.folder.native())));
   if (!library) library = build.make();
+  check_helpers(*library);
   // Never closed: threads and messages that its code made may outlive the graph.
   void* handle = dlopen(library->c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) fail<ModelError>("cannot load what the workspace built: ", printable(dlerror()));

@@ -130,6 +130,25 @@ TEST_F(GeFlows, TheHeaderTravelsThroughGraphsAndFunctions) {
   EXPECT_REFUSED(session->FeedDataFlowGraph(0, {}, ge::DataFlowInfo(), 0), "only the EOS flag");
 }
 
+TEST_F(GeFlows, AFetchedIdIsKeptOnlyOnRequest) {
+  for (const bool keeps : {false, true}) {
+    ASSERT_OK(start(graph_of({a}).SetContainsNMappingNode(keeps)));
+    feed({1}), fetch();
+    ASSERT_OK(session->FeedDataFlowGraph(0, outputs, info, 0));
+    fetch();
+    EXPECT_EQ(info.GetTransactionId(), keeps ? 1 : 2);
+  }
+}
+
+TEST_F(GeFlows, ASinkRunsWithoutAHandle) {
+  std::promise<float> seen;
+  node_of("sink", {a}, 0, [&](auto&, const Msgs& in) { return seen.set_value(value_of(in[0])), 0; });
+  ASSERT_OK(start(graph_of({a})));
+  feed({4});
+  EXPECT_EQ(seen.get_future().get(), 4);
+  ASSERT_OK(session->RemoveGraph(0));
+}
+
 TEST_F(GeFlows, AFailureCostsOnlyItsMessageAndKeepsArmsPaired) {
   const auto split = node_of("split", {a}, 2, [](auto& context, const Msgs& in) {
     if (value_of(in[0]) == 1) throw std::runtime_error("no ones");
@@ -377,7 +396,7 @@ TEST_F(GeFlows, MistakesInWiringAreNamed) {
   EXPECT_REFUSED(refused(node_of("n", {a}, 1, GraphPp("g", nullptr))), "builder is null");
   FlowNode loop = node_of("loop", {a, a}, 1, pass_on);
   EXPECT_REFUSED(refused(loop.SetInput(1, loop)), "cycle");
-  loop.SetInput(1, a);
+
   const std::function<FlowGraph()> endless = [&] {
     return FlowGraph("g").SetOutputs({node_of("n", {a}, 1, FlowGraphPp("again", endless))});
   };

@@ -105,6 +105,11 @@ TEST_F(GeSessions, BadTensorsAreRefused) {
   std::vector<gert::Tensor> small = {borrowed(bias.data(), {2})};
   EXPECT_REFUSED(session->RunGraphWithStreamAsync(0, nullptr, lent, small), "output 0: it has 8 bytes");
   EXPECT_REFUSED(session->RunGraphWithStreamAsync(0, x.data(), lent, small), "stream was never created");
+  void* block = nullptr;
+  ASSERT_OK(aclrtMalloc(&block, 4, ACL_MEM_MALLOC_HUGE_FIRST));
+  small = {borrowed(block, {2, 2})};
+  EXPECT_REFUSED(session->RunGraphWithStreamAsync(0, nullptr, lent, small), "output 0: it has 4 bytes");
+  ASSERT_OK(aclrtFree(block));
   Status told = SUCCESS;
   EXPECT_EQ(session->RunGraphAsync(5, lent, [&](Status status, auto&) { told = status, throw 1; }),
             GE_GRAPH_GRAPH_NOT_EXIST);
@@ -130,7 +135,7 @@ TEST_F(GeSessions, MistakesInAGraphAreNamed) {
   EXPECT_REFUSED(session->AddGraph(0, Graph()), "is empty");
   op::Relu loop("loop");
   EXPECT_REFUSED(add(loop.set_input_x(loop)), "cycle");
-  loop.set_input_x(a);
+
   Graph graph;
   EXPECT_REFUSED(aclgrphParseONNX(nullptr, {}, graph), "null pointer");
   EXPECT_EQ(aclgrphParseONNX("missing.onnx", {}, graph), PATH_INVALID);
@@ -196,6 +201,19 @@ TEST_F(GeSessions, OpenSizesFollowTheInputs) {
   EXPECT_THAT(run(1, {tensor_of({1, 1}, {1, 2}), copied[1]}), ElementsAre(14, 3));
 }
 
+TEST_F(GeSessions, OutputsWithoutMemoryOfTheirOwnGetSomeEachTime) {
+  const auto data = data_of("data", 0, {-1});
+  op::Neg().set_input_x(data), op::Square().set_input_x(data);
+  ASSERT_OK(session->AddGraph(0, Graph().SetInputs({data})));
+  std::vector<Tensor> outputs(2, Tensor(TensorDesc(Shape({1}))));
+  for (const size_t size : {1, 100}) {
+    ASSERT_OK(session->Session::RunGraphWithStreamAsync(0, nullptr, {tensor_of(Floats(size, 3))}, outputs));
+    ASSERT_OK(aclrtSynchronizeStream(nullptr));
+    EXPECT_EQ(floats_of(outputs[0]), Floats(size, -3));
+    EXPECT_EQ(floats_of(outputs[1]), Floats(size, 9));
+  }
+}
+
 TEST_F(GeSessions, AShapeThatDependsOnDataIsKnownOnReturn) {
   const op::Data values("values"), shape("shape");
   ASSERT_OK(
@@ -224,6 +242,9 @@ TEST_F(GeSessions, AFrozenInputKeepsItsAddress) {
   ASSERT_OK(load(entry + ",8"));
   EXPECT_REFUSED(try_run(0, copied), "its address has changed");
   std::vector<gert::Tensor> outputs;
+  ASSERT_OK(session->AddGraph(1, layer(), {{"ge.exec.frozenInputIndexes", "0"}}));
+  EXPECT_REFUSED(try_run(1, {copied[0], copied[0]}), "has shape");
+  ASSERT_OK(session->RunGraph(1, lent, outputs));
   bias[1] = 0;
   ASSERT_OK(session->RunGraph(0, lent, outputs));
   EXPECT_THAT(floats_of(outputs[0]), ElementsAre(11, 2, 12, 2));

@@ -123,6 +123,49 @@ def test_values_arrive_as_they_were_fed():
         graph.feed({x: threading.Lock()})
 
 
+def test_feeding_an_object_leaves_its_class_alone():
+    lock, done = threading.Lock(), []
+
+    class Job:
+        count = 0
+
+        def run(self):
+            with lock:
+                Job.count += 1
+                done.append(self)
+
+    x = df.FlowData()
+    answers(df.FlowGraph([df.pyflow(lambda job: job.run()).fnode()(x)]), x, Job(), Job(), Job())
+    assert Job.count == len(done) == 3
+
+
+def test_fetch_data_takes_what_functions_return_and_its_info_can_be_fed_again():
+    x, info = df.FlowData(), None
+    graph = df.FlowGraph(df.pyflow(num_returns=2)(lambda t: (t.numpy().sum(), {})).fnode()(x))
+    for number in (1, 2):
+        graph.feed_data({x: [number, 3]}, info)
+        (total, other), info, _ = graph.fetch_data(timeout=WAIT)
+        assert (total.numpy().tolist(), other, info.transaction_id) == (number + 3, {}, number)
+
+
+def test_lists_of_tensors_and_several_outputs():
+    class Scatter:
+        @ff.proc_wrapper("i0,o0")
+        def run(self, context, inputs):
+            pair = context.alloc_tensor_list_msg([[1], [2]], [df.DT_INT8, df.DT_BOOL])
+            pair.get_tensor_list()[0].numpy()[:] = 5
+            config = ff.BalanceConfig(1, 2)
+            config.set_data_pos([(0, 0), (0, 1)])
+            assert context.set_output(0, pair, config) == ff.FLOW_FUNC_ERR_PARAM_INVALID
+            return context.set_multi_outputs(0, [pair, [7]], config)
+
+    x = df.FlowData()
+    graph = df.FlowGraph([df.FuncProcessPoint(py_func=Scatter).fnode(1, 1)(x)])
+    graph.feed_data({x: 0})
+    got = [[t.numpy().tolist() for t in graph.fetch_data(timeout=WAIT)[0]] for _ in range(2)]
+    assert got == [[[5], [False, False]], [[7]]]
+
+
 def test_a_registered_class_travels_as_its_own_bytes():
     class Point:
         def __init__(self, x):
@@ -285,6 +328,7 @@ def test_mistakes_raise_with_their_code():
     refused("must have", lambda: graph.feed_data({x: [1], y: 1}), 145021)
     refused("cannot hold", lambda: graph.feed_data({x: [1, 2], y: object()}), 145022)
     refused("timeout is -2", lambda: graph.fetch(timeout=-2))
+    refused("must be a list", lambda: graph.fetch(0))
     refused("given twice", lambda: graph.fetch([0, 0]))
     refused("before the first feed", lambda: graph.set_exception_catch(True))
     refused("has 1 inputs, but got 2", lambda: same.fnode()(x, y))

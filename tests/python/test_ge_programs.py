@@ -134,6 +134,14 @@ def test_profiling_by_calls(sample, tmp_path, switches, expected):
         assert sum(int(row["cube_fops"]) for row in table(tmp_path / "out", "op_summary")) == 16
 
 
+def test_profiling_by_the_environment(sample, tmp_path):
+    options = '{"output":"out","llc_profiling":"read"}'
+    assert sample("run", PROFILING_MODE="true", PROFILING_OPTIONS=options).stdout == LAYER
+    assert tables_in(tmp_path / "out") == TASKS | ITERATIONS
+    failed = sample("run", status=1, PROFILING_MODE="true", PROFILING_OPTIONS="{")
+    assert failed.stderr.startswith("GEInitialize: PROFILING_OPTIONS")
+
+
 def test_loading_with_frozen_and_host_inputs(sample):
     assert sample("load").stdout == LAYER + "13 1 16 5 \n"
 
@@ -180,6 +188,7 @@ def test_the_parsers_options(sample, tmp_path):
     for chosen in ["sub:0", "difference"]:
         assert sample(*options, f"out_nodes={chosen}").stdout == "9 -3 11 -4 \n"
     assert '"sub:1"' in sample(*options, "out_nodes=sub:1", status=1).stderr
+    assert "cannot have the shape" in sample(*options, "input_shape=q:4", status=1).stderr
     assert 'no input "r"' in sample(*options, "input_shape=r:1", status=1).stderr
 
 

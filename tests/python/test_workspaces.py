@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 
 import numpy as np
 import pytest
@@ -119,6 +120,42 @@ def test_it_is_rebuilt_when_what_it_read_has_changed(answer, tmp_path):
 
     (tmp_path / "work space/new.cpp").write_text("this is not C++")
     with pytest.raises(df.DfException, match=r"(?s)does not build.*new\.cpp:1"):
+        answer()
+
+
+def test_helpers_and_static_data_are_not_stale(answer, tmp_path):
+    """The offset is the sum of a file that CMake reads, a static library and a shared one."""
+    (tmp_path / "common/offset.h").write_text(
+        "int prebuilt(); int helper();\n"
+        "inline int offset() { static volatile int read = READ; return read; }\n"
+        "#define kOffset (offset() + prebuilt() + helper())"
+    )
+    (tmp_path / "work space/CMakeLists.txt").write_text(
+        CMAKE.replace("-fvisibility=hidden", "")
+        + """
+        file(STRINGS number.txt read)
+        add_library(helper SHARED helper.cc)
+        target_compile_definitions(${UDF_TARGET_LIB} PRIVATE READ=${read})
+        target_link_libraries(${UDF_TARGET_LIB} PRIVATE
+          helper -L${OUTSIDE}/common -lprebuilt)
+        """.replace("${OUTSIDE}", str(tmp_path))
+    )
+
+    def prebuild(value):
+        source = f"int prebuilt() {{ return {value}; }}"
+        subprocess.run(["g++", "-c", "-xc++", "-", "-op.o"], input=source, text=True, check=True)
+        subprocess.run(["ar", "rc", "common/libprebuilt.a", "p.o"], check=True)
+
+    (tmp_path / "work space/helper.cc").write_text("int helper() { return 3000; }")
+    (tmp_path / "work space/number.txt").write_text("10")
+    prebuild(200)
+    assert answer() == 3313
+    (tmp_path / "work space/number.txt").write_text("20")
+    assert answer() == 3323
+    prebuild(400)
+    assert answer() == 3523
+    (tmp_path / "work space/helper.cc").write_text("int helper() { return 4000; }")
+    with pytest.raises(df.DfException, match=r'has loaded another "libhelper\.so"'):
         answer()
 
 

@@ -48,7 +48,7 @@ enum class MsgType : uint16_t {
   MSG_TYPE_TENSOR_LIST = 2,
   MSG_TYPE_USER_DEFINE_START = 1024
 };
-enum class FlowFlag : uint32_t { FLOW_FLAG_EOS = 1, FLOW_FLAG_SEG = 2 };
+enum FlowFlag : uint32_t { FLOW_FLAG_EOS = 1, FLOW_FLAG_SEG = 2 };
 
 class Tensor {
  public:

@@ -63,6 +63,12 @@ class MetaRunContext {
                                  const std::vector<TensorDataType>& types, uint32_t align = 512) = 0;
   virtual Msg AllocRawDataMsg(int64_t size, uint32_t align = 512) = 0;
   virtual Msg AllocEmptyDataMsg(MsgType type) = 0;
+  /// Copies.
+  Msg ToFlowMsg(const std::shared_ptr<Tensor>& tensor) {
+    Msg message = tensor ? AllocTensorMsg(tensor->GetShape(), tensor->GetDataType()) : nullptr;
+    if (message) std::memcpy(message->GetTensor()->GetData(), tensor->GetData(), tensor->GetDataSize());
+    return message;
+  }
 
   /// Waits while the queue is full. The message's memory is shared, and must not be written afterwards.
   int32_t SetOutput(uint32_t output, const Msg& message, const OutOptions& options = OutOptions()) {

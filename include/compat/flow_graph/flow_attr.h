@@ -36,6 +36,8 @@ struct TimeBatch {
 };
 
 enum class DataFlowAttrType { COUNT_BATCH, TIME_BATCH, INVALID };
+inline constexpr DataFlowAttrType COUNT_BATCH = DataFlowAttrType::COUNT_BATCH,
+                                  TIME_BATCH = DataFlowAttrType::TIME_BATCH;
 
 struct DataFlowInputAttr {
   DataFlowAttrType attr_type;

@@ -59,8 +59,8 @@ class HR_API FlowGraph {
   FlowGraph& SetInputsAlignAttrs(uint32_t most_waiting, int32_t timeout_ms, bool drops_unpaired = false);
   /// Whether the other functions hear of an exception that one raises.
   FlowGraph& SetExceptionCatch(bool catches);
-  /// Not needed: any node may give any number of messages, and the caller's ids are always used.
-  FlowGraph& SetContainsNMappingNode(bool) { return *this; }
+  /// Whether a feed keeps an id that a fetch wrote. Any node may give any number of messages without it.
+  FlowGraph& SetContainsNMappingNode(bool contains);
   /// It allows builders to run side by side, and they never do.
   void SetGraphPpBuilderAsync(bool) {}
 

@@ -53,6 +53,10 @@ class HR_API Session {
   Status AddGraphWithCopy(uint32_t id, const Graph& graph, const Options& options = {}) {
     return AddGraph(id, graph, options);
   }
+  template <class Text>
+  Status AddGraphWithCopy(uint32_t id, const Graph& graph, const std::map<Text, Text>& options) {
+    return AddGraph(id, graph, options);
+  }
   Status RemoveGraph(uint32_t id);
   /// Nothing makes a compiled graph stale, so this is true only for an unknown id.
   bool IsGraphNeedRebuild(uint32_t id);
@@ -60,6 +64,10 @@ class HR_API Session {
   /// `inputs` give the types and shapes to compile for.
   Status CompileGraph(uint32_t id, const std::vector<Tensor>& inputs = {});
   Status LoadGraph(uint32_t id, const Options& options, void* stream) const;
+  template <class Text>
+  Status LoadGraph(uint32_t id, const std::map<Text, Text>& options, void* stream) const {
+    return LoadGraph(id, hr::compat::to_option_map(options), stream);
+  }
   /// Compiles and loads.
   Status BuildGraph(uint32_t id, const std::vector<Tensor>& inputs);
   Status BuildGraph(uint32_t id, const std::vector<InputTensorInfo>& inputs);

@@ -7,8 +7,8 @@
 
 namespace ge {
 
-enum class DataFlowFlag : uint32_t { DATA_FLOW_FLAG_EOS = 1, DATA_FLOW_FLAG_SEG = 2 };
-enum class MsgType : uint16_t {
+enum DataFlowFlag : uint32_t { DATA_FLOW_FLAG_EOS = 1, DATA_FLOW_FLAG_SEG = 2 };
+enum MsgType : uint16_t {
   MSG_TYPE_TENSOR_DATA = 0,
   MSG_TYPE_RAW_MSG = 1,
   MSG_TYPE_TENSOR_LIST = 2,
@@ -25,8 +25,8 @@ class HR_API DataFlowInfo {
   uint32_t GetFlowFlags() const { return flags_; }
   void SetFlowFlags(uint32_t flags) { flags_ = flags; }
   uint64_t GetTransactionId() const { return id_; }
-  /// At 0, a feed takes the next id.
-  void SetTransactionId(uint64_t id) { id_ = id; }
+  /// A feed takes the next id unless this has set one. See also `SetContainsNMappingNode`.
+  void SetTransactionId(uint64_t id) { id_ = id, is_fetched_ = false; }
   /// The area has 64 bytes.
   Status SetUserData(const void* data, size_t size, size_t offset = 0);
   Status GetUserData(void* data, size_t size, size_t offset = 0) const;
@@ -39,6 +39,7 @@ class HR_API DataFlowInfo {
   friend struct hr::compat::Access;
   uint64_t start_time_ = 0, end_time_ = 0, id_ = 0, padding_ = 0;
   uint32_t flags_ = 0;
+  bool is_fetched_ = false;
   std::array<uint8_t, 64> user_data_ = {};
   std::vector<uint64_t> batch_ids_;
 };

@@ -8,12 +8,12 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from headrace import _core
 from headrace.dataflow._errors import NOT_INIT, DfException, check, whole
-from headrace.dataflow._messages import FlowFlag, FlowInfo, pack, unpack
+from headrace.dataflow._messages import FlowFlag, FlowInfo, as_tensors, pack, unpack
 from headrace.dataflow._points import Path, texts
 from headrace.dataflow._tensors import Tensor
 from headrace.dataflow._wiring import (
@@ -112,6 +112,7 @@ class FlowGraph:
         self._options = texts(graph_options)
         self._alignment = (0, -1, False)
         self._catches = False
+        self._keeps_fetched_ids = False
         self._session: _core.GeSession | None = None
         self._starting = threading.Lock()
 
@@ -120,7 +121,8 @@ class FlowGraph:
             raise DfException("the graph is running; set this before the first feed")
 
     def set_contains_n_mapping_node(self, contains_n_mapping_node: bool) -> None:
-        """Not needed: a node may give any number of messages, and given ids are always used."""
+        """Whether a feed keeps the id of a fetched `FlowInfo`."""
+        self._keeps_fetched_ids = bool(contains_n_mapping_node)
 
     def set_inputs_align_attrs(
         self, align_max_cache_num: int, align_timeout: int, dropout_when_not_align: bool = False
@@ -201,7 +203,10 @@ class FlowGraph:
         partial_inputs: bool = False,
     ) -> int:
         """Feeds tensors, all or none. With the EOS flag, `feed_dict` may be empty."""
-        header = (flow_info or FlowInfo())._envelope()
+        info = flow_info or FlowInfo()
+        header = info._envelope()
+        if info.transaction_id == info._fetched_id and not self._keeps_fetched_ids:
+            header.transaction_id = 0
         if feed_dict == {} and header.flow_flags & FlowFlag.DATA_FLOW_FLAG_EOS:
             return self._feed([], [header], timeout)
         self._check_keys(feed_dict, partial_inputs)
@@ -224,9 +229,10 @@ class FlowGraph:
     def _fetch(
         self, indexes: Sequence[int] | None, timeout: int
     ) -> tuple[list[_core.Envelope], int]:
-        ports = [
-            whole("an output's index", index, 0, len(self._outputs) - 1) for index in indexes or ()
-        ]
+        if not isinstance(indexes, Iterable | None):
+            raise DfException(f"indexes is {indexes!r}, but must be a list or None")
+        last = len(self._outputs) - 1
+        ports = [] if indexes is None else [whole("an index", index, 0, last) for index in indexes]
         (status, message), envelopes = self._running().fetch(ports, whole("timeout", timeout, -1))
         if not envelopes and status not in _TIMEOUTS:
             check((status, message))
@@ -235,12 +241,12 @@ class FlowGraph:
     def fetch_data(
         self, indexes: Sequence[int] | None = None, timeout: int = -1
     ) -> tuple[list[Tensor], FlowInfo, int]:
-        """An empty message adds no tensor. The info is the first output's."""
+        """An empty message adds nothing, and an object that is not numbers or text stays as it is.
+
+        The info is the first output's.
+        """
         envelopes, code = self._fetch(indexes, timeout)
-        tensors: list[Tensor] = []
-        for envelope in envelopes:
-            value = unpack(envelope) if envelope.is_raw else None
-            tensors += [value] if isinstance(value, Tensor) else map(Tensor, envelope.arrays(False))
+        tensors = [tensor for envelope in envelopes for tensor in as_tensors(envelope)]
         return tensors, FlowInfo._of(envelopes[0]) if envelopes else FlowInfo(), code
 
     def fetch(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import io
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -49,6 +50,8 @@ class FlowInfo:
         default_factory=lambda: bytearray(_USER_BYTES), init=False, repr=False
     )
 
+    _fetched_id: int = field(default=0, init=False, repr=False, compare=False)
+
     @staticmethod
     def _user_range(size: int, offset: int) -> slice:
         offset = whole("the offset", offset, 0, _USER_BYTES - 1)
@@ -72,9 +75,33 @@ class FlowInfo:
     @classmethod
     def _of(cls, envelope: _core.Envelope) -> FlowInfo:
         info = cls(*(getattr(envelope, name) for name in _FIELDS))
+        info._fetched_id = info.transaction_id
         info.batch_ids, info.padding_count = envelope.batch
         info.set_user_data(envelope.user_data)
         return info
+
+
+_classes: dict[int, type] = {}
+
+
+def _class_at(key: int) -> type:
+    return _classes[key]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Sends classes by reference. Loading one by value would reset the live class."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if not isinstance(obj, type):
+            return super().reducer_override(obj)
+        _classes[id(obj)] = obj
+        return _class_at, (id(obj),)
+
+
+def _pickled(value: Any) -> bytes:
+    file = io.BytesIO()
+    _Pickler(file).dump(value)
+    return file.getvalue()
 
 
 class MsgTypeRegister:
@@ -117,7 +144,7 @@ def pack(value: Any, envelope: _core.Envelope) -> _core.Envelope:
         envelope.fill(array.astype(dtype.numpy, order="C"), False)
         envelope.is_array = array is value
         return envelope
-    envelope.type, write = writer or (MSG_TYPE_PICKLED_MSG, cloudpickle.dumps)
+    envelope.type, write = writer or (MSG_TYPE_PICKLED_MSG, _pickled)
     try:
         envelope.fill(np.frombuffer(bytes(write(value)), np.uint8), True)
     except (TypeError, pickle.PicklingError) as error:
@@ -135,3 +162,13 @@ def unpack(envelope: _core.Envelope) -> Any:
         return read(memoryview(arrays[0]))
     values = [array.copy() if envelope.is_array else Tensor._over(array) for array in arrays]
     return values if len(values) > 1 else values[0] if values else None
+
+
+def as_tensors(envelope: _core.Envelope) -> list[Any]:
+    if not envelope.is_raw or envelope.type != MSG_TYPE_PICKLED_MSG:
+        return [Tensor(array) for array in envelope.arrays(False)]
+    value = unpack(envelope)
+    try:
+        return [Tensor(value)]
+    except (DfException, ValueError):
+        return [value]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import inspect
 import logging
 import math
@@ -32,6 +33,7 @@ FLOW_FUNC_ERR_ATTR_TYPE_MISMATCH = 164002
 FLOW_FUNC_FAILED = 564000
 FLOW_FUNC_ERR_TIME_OUT_ERROR = 564001
 FLOW_FUNC_STATUS_EXIT = 564004
+MSG_TYPE_TENSOR_LIST = 2
 FLOW_FLAG_EOS = 1
 FLOW_FLAG_SEG = 2
 
@@ -164,9 +166,43 @@ class FlowMsg:
         arrays = self._envelope.arrays(self._is_writable)
         return Tensor._over(arrays[0]) if arrays and not self._envelope.is_raw else None
 
+    def get_tensor_list(self) -> list[Tensor]:
+        arrays = [] if self._envelope.is_raw else self._envelope.arrays(self._is_writable)
+        return [Tensor._over(array) for array in arrays]
+
+    def set_route_label(self, route_label: int) -> None:
+        """A node has one instance, so every label leads to it."""
+
     def get_raw_data(self) -> memoryview | None:
         arrays = self._envelope.arrays(self._is_writable)
         return arrays[0].reshape(-1).view(np.uint8).data if arrays else None
+
+
+class AffinityPolicy(enum.IntEnum):
+    NO_AFFINITY = 0
+    ROW_AFFINITY = 1
+    COL_AFFINITY = 2
+
+
+class BalanceConfig:
+    """A node has one instance, so this is only checked."""
+
+    def __init__(
+        self,
+        row_num: int,
+        col_num: int,
+        affinity_policy: AffinityPolicy = AffinityPolicy.NO_AFFINITY,
+    ) -> None:
+        self.row_num, self.col_num, self.affinity_policy = row_num, col_num, affinity_policy
+        self.data_pos: list[tuple[int, int]] = []
+
+    def set_data_pos(self, data_pos: Sequence[tuple[int, int]]) -> None:
+        self.data_pos = list(data_pos)
+
+    def _fits(self, messages: int) -> bool:
+        return len(self.data_pos) == messages and all(
+            0 <= row < self.row_num and 0 <= column < self.col_num for row, column in self.data_pos
+        )
 
 
 class MetaRunContext:
@@ -178,6 +214,16 @@ class MetaRunContext:
     def alloc_tensor_msg(self, shapes: Sequence[int], dtype: DType, align: int = 64) -> FlowMsg:
         envelope = self._core.blank()
         envelope.fill(alloc_tensor(shapes, dtype, align).numpy(), False)
+        return FlowMsg(envelope, True)
+
+    def alloc_tensor_list_msg(
+        self, shapes: Sequence[Sequence[int]], dtypes: Sequence[DType], align: int = 64
+    ) -> FlowMsg:
+        envelope = self._core.blank()
+        envelope.fill_list(
+            [alloc_tensor(*pair, align).numpy() for pair in zip(shapes, dtypes, strict=True)]
+        )
+        envelope.type = MSG_TYPE_TENSOR_LIST
         return FlowMsg(envelope, True)
 
     def alloc_raw_data_msg(self, size: int, align: int = 64) -> FlowMsg:
@@ -200,9 +246,21 @@ class MetaRunContext:
         envelope: _core.Envelope = message._envelope
         return envelope
 
-    def set_output(self, index: int, output: Any) -> int:
+    def set_output(
+        self, index: int, output: Any, balance_config: BalanceConfig | None = None
+    ) -> int:
         """`output` is a message, an array or `None`. Waits while the queue is full."""
-        return self._core.send(whole("the output's index", index), self._envelope_of(output))
+        return self.set_multi_outputs(index, [output], balance_config)
+
+    def set_multi_outputs(
+        self, index: int, outputs: Sequence[Any], balance_config: BalanceConfig | None = None
+    ) -> int:
+        if balance_config is not None and not balance_config._fits(len(outputs)):
+            return FLOW_FUNC_ERR_PARAM_INVALID
+        for output in outputs:
+            if code := self._core.send(whole("the index", index), self._envelope_of(output)):
+                return code
+        return FLOW_FUNC_SUCCESS
 
     def run_flow_model(
         self, model_key: str, input_msgs: Sequence[Any], timeout: int = -1
