@@ -317,6 +317,8 @@ class Assembler {
       add_process(place.name, place.inputs, place.stage == first ? outputs.size() : 0,
                   {{}, pairing, Process::kFunction},
                   make_function_worker(place, shared, registered(*library.functions, function)));
+      for (const size_t output : place.outputs)
+        layout_.stages[first].lent_outputs.emplace(output, place.stage);
     }
     return ports;
   }

@@ -237,7 +237,10 @@ void add_sites(Layout& layout) {
   trace::FlowInfo& info = flow->info;
   const auto add_queue = [&](Inlet& inlet, int reader) {
     inlet.site = {flow, static_cast<int32_t>(info.queues.size())};
-    info.queues.push_back({inlet.name, inlet.source.stage, reader, inlet.capacity});
+    const auto& [stage, port] = inlet.source;
+    const bool is_lent = stage != Outlet::kFlowInput && layout.stages[stage].lent_outputs.contains(port);
+    info.queues.push_back(
+        {inlet.name, is_lent ? layout.stages[stage].lent_outputs.at(port) : stage, reader, inlet.capacity});
   };
   layout.site = {flow};
   for (StageLayout& stage : layout.stages) {

@@ -1,6 +1,7 @@
 // A flow as it runs: nested flows copied in, and each window and gather a stage of its own.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -80,6 +81,8 @@ struct StageLayout {
   std::vector<TensorSpec> model_inputs = {};
   /// For a model on a device, the outputs that only models there read.
   std::vector<bool> stays_on_device = {};
+  /// For the profiler: the outputs that another process writes on its behalf, with that one's stage.
+  std::map<size_t, int> lent_outputs = {};
   Site site = {};
 
   const FunctionPp::Definition* function() const {

@@ -58,6 +58,10 @@ class HR_API FunctionPp : public ProcessPoint {
   FunctionPp& SetInitParam(const AscendString& name, const T& value) {
     return set_parameter(name, hr::compat::stored(value)), *this;
   }
+  template <class T>
+  FunctionPp& SetInitParam(const AscendString& name, std::initializer_list<T> values) {
+    return SetInitParam(name, std::vector<T>(values));
+  }
   /// A GraphPp or a FlowGraphPp, for `RunFlowModel(key, ...)`.
   FunctionPp& AddInvokedClosure(const AscendString& key, const ProcessPoint& closure) {
     return add_closure(key, closure), *this;

@@ -8,11 +8,18 @@ function drawFlow(flow) {
   const edges = new Map();
   for (const queue of flow.queues) {
     const [from, to] = [nodes[queue.writer] ?? source, nodes[queue.reader] ?? reader];
-    to.column = Math.max(to.column ?? 0, (from.column ?? 0) + 1);
     const key = `${queue.writer} ${queue.reader}`;
     if (!(edges.get(key)?.queue.p50_us > queue.p50_us)) edges.set(key, { from, to, queue });
   }
   const stages = [source, ...nodes, reader];
+  // A stage stands to the right of all that it reads. The first guess ends the walk round a cycle.
+  const place = (stage) => {
+    if (stage.column !== undefined) return stage.column;
+    stage.column = 0;
+    const writers = [...edges.values()].filter(({ to }) => to === stage).map(({ from }) => place(from));
+    return (stage.column = Math.max(0, ...writers) + 1);
+  };
+  reader.column = Math.max(0, ...nodes.map(place)) + 1;
   const rows = [];
   for (const stage of stages) {
     rows[stage.column] = (rows[stage.column] ?? 0) + 1;
