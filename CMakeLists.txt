@@ -40,7 +40,7 @@ add_library(headrace_core OBJECT ${core_sources} ${report_page} ${cuda_kernels})
 target_include_directories(headrace_core PUBLIC include include/compat src)
 target_compile_definitions(headrace_core PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_core PUBLIC headrace_dependencies PRIVATE headrace_warnings)
-# Each family of kernels has the same private names.
+# The files of cpu/ stay apart, since each family of kernels has the same private names.
 compile_by_folder(headrace_core cpu)
 # Reading these is most of the time that a typical file takes to compile.
 target_precompile_headers(headrace_core PRIVATE

@@ -1,5 +1,4 @@
 // The Graph Engine's FlowGraph and its session, for headrace.dataflow.
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>

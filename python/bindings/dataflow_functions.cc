@@ -18,9 +18,8 @@ namespace {
 using namespace FlowFunc;
 using compat::Envelope;
 using compat::Envelopes;
+using compat::kUserBytes;
 using Msg = std::shared_ptr<FlowMsg>;
-
-constexpr size_t kUserBytes = 64;
 
 // Python may keep it after its graph has gone.
 template <class Target>
@@ -50,11 +49,8 @@ class PythonObject final : public MetaMultiFunc {
       std::this_thread::yield();
   }
 
-  int32_t Init(const std::shared_ptr<MetaParams>& context) override {
-    with_gil([&] {
-      const nb::object argument = nb::cast(Context{static_cast<MetaContext*>(context.get()), life_});
-      object_ = hold(checked([&] { return PyObject_CallOneArg(make_.get(), argument.ptr()); }));
-    });
+  int32_t Init(const std::shared_ptr<MetaParams>&) override {
+    with_gil([&] { object_ = hold(checked([&] { return PyObject_CallNoArgs(make_.get()); })); });
     return FLOW_FUNC_SUCCESS;
   }
 

@@ -22,8 +22,8 @@ void bind_trainers(nb::module_& module);
 void bind_dataflow(nb::module_& module);
 void bind_dataflow_functions(nb::module_& module);
 
-/// `ports` has a name, inputs, outputs and whether it streams, for each function. `make` gets a context and
-/// gives a callable, which gets a function's number, a context and the inputs, and gives a code.
+/// `ports` has a name, inputs, outputs and whether it streams, for each function. `make` gives a callable,
+/// which gets a function's number, a context and the inputs, and gives a code.
 void host_python_functions(ge::dflow::FunctionPp& point, const nb::list& ports, nb::handle make);
 
 nb::list from_specs(const std::vector<TensorSpec>& specs);

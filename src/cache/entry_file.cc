@@ -49,7 +49,7 @@ void choose(std::variant<Kinds...>& value, size_t index) {
   if (index != value.index()) ((at++ == index ? void(value = Kinds{}) : void()), ...);
 }
 
-// One description serves both directions: a Encoder leaves values as they are, and a Decoder sets them.
+// One description serves both directions: an Encoder leaves values as they are, and a Decoder sets them.
 template <class Archive, class T>
 void transfer(Archive& archive, T& value) {
   if constexpr (std::is_trivially_copyable_v<T>) {

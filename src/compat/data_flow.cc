@@ -115,7 +115,8 @@ Machinery::~Machinery() {
 uint64_t Machinery::feed(const std::vector<uint32_t>& indexes, Envelopes inputs, Timeout timeout) const {
   const std::vector<size_t> ports = ports_from(indexes, channels->layout().inputs.size(), "input");
   // One message that ends the stream may stand for all.
-  if (inputs.size() == 1 && inputs[0].body == Envelope::kEmpty && (inputs[0].info.GetFlowFlags() & 1) != 0)
+  if (inputs.size() == 1 && inputs[0].body == Envelope::kEmpty &&
+      (inputs[0].info.GetFlowFlags() & ge::DATA_FLOW_FLAG_EOS) != 0)
     inputs.resize(ports.size(), Envelope(inputs[0]));
   if (inputs.size() != ports.size())
     fail<InputError>("it got ", count_of(inputs.size(), "message"), " for ", count_of(ports.size(), "input"),
@@ -192,9 +193,7 @@ Status Session::FeedDataFlowGraph(uint32_t id, const Indexes& indexes, const std
     Envelopes envelopes;
     for (const hr::Tensor& view : views_of(inputs))
       envelopes.push_back({info, Envelope::kTensor, {view.clone()}});
-    if (inputs.empty() &&
-        (info.GetFlowFlags() & static_cast<uint32_t>(DataFlowFlag::DATA_FLOW_FLAG_EOS)) != 0)
-      envelopes.push_back({info});
+    if (inputs.empty() && (info.GetFlowFlags() & DATA_FLOW_FLAG_EOS) != 0) envelopes.push_back({info});
     return envelopes;
   });
 }

@@ -10,9 +10,6 @@ namespace {
 
 using FlowFunc::MsgType;
 
-constexpr uint32_t kEos = 1, kSeg = 2;
-constexpr size_t kUserBytes = 64;
-
 // Not a Tensor, so that a window does not stack it.
 struct Opaque {
   std::vector<Tensor> tensors;
@@ -109,7 +106,8 @@ flow::Packet to_packet(Envelope envelope) {
   flow::Details& details = packet.tag.edit();
   details.members.assign(info.GetBatchIds().begin(), info.GetBatchIds().end());
   details.header = {static_cast<int64_t>(info.GetStartTime()), static_cast<int64_t>(info.GetEndTime()),
-                    (info.GetFlowFlags() & kSeg) != 0, (info.GetFlowFlags() & kEos) != 0,
+                    (info.GetFlowFlags() & ge::DATA_FLOW_FLAG_SEG) != 0,
+                    (info.GetFlowFlags() & ge::DATA_FLOW_FLAG_EOS) != 0,
                     static_cast<int64_t>(info.GetPaddingCount())};
   details.header.user_data = Message::of(std::move(envelope));
   return packet;

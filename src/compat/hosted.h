@@ -7,6 +7,9 @@
 
 namespace hr::compat {
 
+/// The size of a message's user data.
+constexpr size_t kUserBytes = 64;
+
 /// A DataFlow message, behind each of the API's classes for one.
 struct Envelope {
   enum Body : uint8_t { kEmpty, kTensor, kRaw, kList };

@@ -181,8 +181,6 @@ std::vector<size_t> Options::host_inputs() const {
   return parse_indexes((*this)["ge.exec.hostInputIndexes"]);
 }
 
-std::string variable(const char* name) { return std::getenv(name) != nullptr ? std::getenv(name) : ""; }
-
 std::vector<std::string> split(std::string_view text, char separator) {
   std::vector<std::string> parts;
   while (text.find_first_not_of(' ') != std::string_view::npos) {

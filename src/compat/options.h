@@ -38,8 +38,6 @@ class Options {
   std::map<std::string, std::string> values_;
 };
 
-/// Of the environment. Empty if it is not set.
-std::string variable(const char* name);
 /// Without the spaces around each part. Empty text has no parts.
 std::vector<std::string> split(std::string_view text, char separator);
 /// Throws InputError unless all of `text` is one, from `least` up.

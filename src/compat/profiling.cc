@@ -1,6 +1,7 @@
 // The two ways to ask for a profile, as the profiler's options.
 #include <algorithm>
 
+#include "base/environment.h"
 #include "compat/runtime.h"
 #include "ge/ge_prof.h"
 #include "headrace/profile.h"
@@ -49,7 +50,7 @@ profile::Options from_text(const std::string& text) {
   options.kernel_tables = std::exchange(options.kernels, true);
   options.calls = options.calls || options.queues || options.kernel_tables;
   options.queues = options.queues || options.kernel_tables;
-  if (options.output.empty()) options.output = variable("ASCEND_WORK_PATH");
+  if (options.output.empty()) options.output = environment_variable("ASCEND_WORK_PATH");
   if (options.output.empty()) fail<InputError>("it must name a folder as \"output\"");
   return options;
 }
@@ -112,10 +113,12 @@ void with_rounds(const std::function<void(Rounds&)>& action) {
 
 bool start_profile(const Options& options) {
   const bool by_option = options["ge.exec.profilingMode"] == "1";
-  if (!by_option && (variable("PROFILING_MODE") != "true" || !variable("HEADRACE_PROFILE").empty()))
+  if (!by_option &&
+      (environment_variable("PROFILING_MODE") != "true" || !environment_variable("HEADRACE_PROFILE").empty()))
     return false;
   try {
-    const std::string text = by_option ? options["ge.exec.profilingOptions"] : variable("PROFILING_OPTIONS");
+    const std::string text =
+        by_option ? options["ge.exec.profilingOptions"] : environment_variable("PROFILING_OPTIONS");
     profile::start_in_background(from_text(text.empty() ? "{}" : text));
     return true;
   } catch (const Error&) {

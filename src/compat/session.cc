@@ -77,11 +77,11 @@ std::vector<Tensor> buffers_for(const std::vector<TensorSpec>& specs, const std:
   buffers.reserve(specs.size());
   for (size_t i = 0; i < specs.size(); ++i) {
     Memory memory = outputs.empty() ? Memory() : memory_of(outputs[i]);
-    if (memory.is_ours() && memory.bytes < product(fixed_shape(specs[i])) * size_of(specs[i].dtype))
-      memory = {};
+    Shape shape = fixed_shape(specs[i]);
+    if (memory.is_ours() && memory.bytes < product(shape) * size_of(specs[i].dtype)) memory = {};
     try {
-      buffers.push_back(memory.address == nullptr ? Tensor::empty(specs[i].dtype, fixed_shape(specs[i]))
-                                                  : view_of(specs[i].dtype, fixed_shape(specs[i]), memory));
+      buffers.push_back(memory.address == nullptr ? Tensor::empty(specs[i].dtype, std::move(shape))
+                                                  : view_of(specs[i].dtype, std::move(shape), memory));
       if (memory.address != nullptr && dtype_from(outputs[i].GetDataType()) != specs[i].dtype)
         fail<InputError>("it is ", dtype_from(outputs[i].GetDataType()), ", but the graph gives ",
                          specs[i].dtype);

@@ -83,11 +83,7 @@ void Worker::put_failure(const Envelope& failure, std::span<const size_t> output
 }
 
 trace::Span Worker::call_span(uint64_t id) const {
-  return {trace::kNodes, [&] {
-            trace::Event event = channels_->layout().stages[place_.stage].site.event(
-                trace::Kind::kNodeCall, "call", static_cast<int64_t>(id));
-            return event.b = 1, event.c = -1, event;
-          }};
+  return channels_->layout().stages[place_.stage].site.call_span(static_cast<int64_t>(id));
 }
 
 std::unique_ptr<Worker> make_relay(Worker::Place place, std::function<bool(const flow::Tag&)> keeps) {

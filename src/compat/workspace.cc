@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/environment.h"
 #include "base/log.h"
 #include "base/trace.h"
 #include "headrace/interrupt.h"
@@ -21,7 +22,7 @@ namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
 constexpr int kFormatVersion = 1;
-constexpr size_t kLogTail = 4000;
+constexpr size_t kLogExcerpt = 4000;
 
 // Without the first, g++ has all libraries of a process share the static variables of inline functions, so an
 // edited function would run with its old ones.
@@ -45,7 +46,7 @@ fs::path installation() {
 }
 
 fs::path program_called(const std::string& name) {
-  for (const std::string& folder : split(variable("PATH") + ":/usr/bin", ':')) {
+  for (const std::string& folder : split(environment_variable("PATH") + ":/usr/bin", ':')) {
     if (const fs::path path = fs::path(folder) / name; access(path.c_str(), X_OK) == 0)
       return fs::absolute(path);
   }
@@ -91,9 +92,9 @@ class Build {
   Build(const FunctionWorkspace& workspace, fs::path place)
       : workspace_(workspace),
         place_(std::move(place)),
-        compiler_(program_called(!workspace.compiler.empty() ? workspace.compiler
-                                 : !variable("CXX").empty()  ? variable("CXX")
-                                                             : "g++")) {}
+        compiler_(program_called(!workspace.compiler.empty()            ? workspace.compiler
+                                 : !environment_variable("CXX").empty() ? environment_variable("CXX")
+                                                                        : "g++")) {}
   ~Build() {
     std::error_code ignored;
     if (!scratch_.empty()) fs::remove_all(scratch_, ignored);
@@ -150,7 +151,7 @@ class Build {
   // A glob would find a new source, so the names count too.
   std::string setting() const {
     std::string text = join(cache::build_id(), compiler_.native(), workspace_.cmake_folder.native(),
-                            workspace_.library, variable("CXXFLAGS"));
+                            workspace_.library, environment_variable("CXXFLAGS"));
     for (const fs::path& file : files_in(workspace_.folder, {".c", ".cc", ".cpp", ".cxx", ".h", ".hpp"}))
       text += "\n" + file.native();
     return to_hex(digest_of(text));
@@ -173,7 +174,7 @@ class Build {
   Words environment() const {
     const std::string home = scratch_ / "home", include = installation() / "include";
     const auto in_front = [](const std::string& name, const std::string& value) {
-      const std::string old = variable(name.c_str());
+      const std::string old = environment_variable(name.c_str());
       return join(name, "=", value, old.empty() ? "" : ":", old);
     };
     Words all = {"ASCEND_HOME_PATH=" + home, "ASCEND_INSTALL_PATH=" + home,
@@ -217,9 +218,10 @@ class Build {
     const std::string text = cache::read_file(output).value_or("");
     const size_t first_error = std::min(text.find("error"), text.find("Error"));
     std::string lines;
-    for (const std::string& line : split(
-             text.substr(first_error == std::string::npos ? 0 : text.rfind('\n', first_error) + 1, kLogTail),
-             '\n'))
+    for (const std::string& line :
+         split(text.substr(first_error == std::string::npos ? 0 : text.rfind('\n', first_error) + 1,
+                           kLogExcerpt),
+               '\n'))
       lines += "\n" + printable(line);
     fail<ModelError>("the workspace ", quote(workspace_.folder.native()), " does not build:", lines);
   }
@@ -300,7 +302,7 @@ fs::path place_for(const FunctionWorkspace& workspace, const cache::Location& ca
   if (fs::path own = cache.folder / cache.key / cache::key_like(cache.node);
       !cache.folder.empty() && (can_write(own) || Build(workspace, own).earlier()))
     return own;
-  const std::string xdg = variable("XDG_CACHE_HOME"), home = variable("HOME");
+  const std::string xdg = environment_variable("XDG_CACHE_HOME"), home = environment_variable("HOME");
   const fs::path base = !xdg.empty()    ? fs::path(xdg)
                         : !home.empty() ? fs::path(home) / ".cache"
                                         : workspace.folder / ".cache";

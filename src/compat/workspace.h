@@ -11,7 +11,7 @@ struct Library {
 };
 
 /// Builds it with CMake, unless all that its last build read is unchanged, and runs its code. The build is
-/// kept at `cache`, or else in the user's cache folder. Throws Error, with the end of the build's output.
+/// kept at `cache`, or else in the user's cache folder. Throws Error, with the build's first errors.
 Library load_workspace(const FunctionWorkspace& workspace, const cache::Location& cache);
 
 }  // namespace hr::compat

@@ -98,10 +98,7 @@ class CallProcessor final : public Processor {
       counts.skipped += !tag.is_control() && tag.depth == depth_ ? 1 : 0;
       return false;
     }
-    const trace::Span span(trace::kNodes, [&] {
-      trace::Event event = stage_.site.event(trace::Kind::kNodeCall, "call", tag.id);
-      return event.b = 1, event.c = -1, event;
-    });
+    const trace::Span span = stage_.site.call_span(tag.id);
     try {
       call.run(object_);
       ++counts.processed;

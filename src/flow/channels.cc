@@ -49,8 +49,10 @@ void Channels::wait(Lock& lock, int stage, Signal& signal, Timeout timeout,
       fail<TimeoutError>(&signal == &room_ ? "the flow had no room" : "no message came", " within ",
                          timeout->count(), " s", jam.empty() ? "" : ": ", jam);
     }
-    if (may_warn && now - started > kStuckTime && is_at_rest() && !describe_jam().empty())
-      may_warn = false, log(LogLevel::kWarning, "the flow stands still: " + describe_jam());
+    if (may_warn && now - started > kStuckTime && is_at_rest()) {
+      if (const std::string jam = describe_jam(); !jam.empty())
+        may_warn = false, log(LogLevel::kWarning, "the flow stands still: " + jam);
+    }
     if (stage != kCaller) ++network_.stages()[stage].waits;
     // Only cancelling interrupts a stage's sleep, and then the count no longer matters.
     sleep(lock, signal, std::min(when, deadline));

@@ -26,6 +26,13 @@ struct Site {
   trace::Event event(trace::Kind kind, const char* name, int64_t id = 0) const {
     return {kind, index, name, flow->handle.get([&] { return flow->info; }), id};
   }
+  /// One call of this stage, on one message.
+  trace::Span call_span(int64_t id) const {
+    return {trace::kNodes, [&] {
+              trace::Event call = event(trace::Kind::kNodeCall, "call", id);
+              return call.b = 1, call.c = -1, call;
+            }};
+  }
 };
 
 /// One output of a stage, or an input of the flow.

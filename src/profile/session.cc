@@ -7,6 +7,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/environment.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -72,13 +73,10 @@ void finish_or_warn(std::unique_ptr<Session> session) {
 }
 
 std::optional<Options> options_in_environment() {
-  const auto variable = [](const char* name) -> std::string {
-    return std::getenv(name) != nullptr ? std::getenv(name) : "";
-  };
-  const bool by_mode = variable("HEADRACE_PROFILE").empty();
-  if (by_mode && strcasecmp(variable("PROFILING_MODE").c_str(), "true") != 0) return std::nullopt;
+  const bool by_mode = environment_variable("HEADRACE_PROFILE").empty();
+  if (by_mode && strcasecmp(environment_variable("PROFILING_MODE").c_str(), "true") != 0) return std::nullopt;
   const char* name = by_mode ? "PROFILING_OPTIONS" : "HEADRACE_PROFILE";
-  const std::string text = variable(name);
+  const std::string text = environment_variable(name);
   try {
     Options options =
         by_mode || text.starts_with('{') ? parse_options(text.empty() ? "{}" : text) : Options{text};

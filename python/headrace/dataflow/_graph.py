@@ -212,7 +212,9 @@ class FlowGraph:
         self._check_keys(feed_dict, partial_inputs)
         tensors = [Tensor(value, tensor_desc=data.schema) for data, value in feed_dict.items()]
         return self._feed(
-            list(feed_dict), [pack(tensor, header.blank()) for tensor in tensors], timeout
+            list(feed_dict),
+            [pack(tensor, header.blank(), copy=False) for tensor in tensors],
+            timeout,
         )
 
     def feed(

@@ -133,15 +133,15 @@ class MsgTypeRegister:
 msg_type_register = MsgTypeRegister()
 
 
-def pack(value: Any, envelope: _core.Envelope) -> _core.Envelope:
-    """Fills an empty message with a copy of `value`."""
+def pack(value: Any, envelope: _core.Envelope, *, copy: bool = True) -> _core.Envelope:
+    """Fills an empty message with a copy of `value`. One that nobody else holds needs no `copy`."""
     if value is None:
         return envelope
     writer = msg_type_register._writers.get(type(value))
     array = value.numpy() if isinstance(value, Tensor) else value
     dtype = DType.of(array.dtype) if type(array) is np.ndarray else None
     if writer is None and dtype is not None and dtype != DT_STRING:
-        envelope.fill(array.astype(dtype.numpy, order="C"), False)
+        envelope.fill(array.astype(dtype.numpy, order="C", copy=copy), False)
         envelope.is_array = array is value
         return envelope
     envelope.type, write = writer or (MSG_TYPE_PICKLED_MSG, _pickled)

@@ -106,10 +106,10 @@ class FuncProcessPoint(ProcessPoint):
 
 def _starter(
     cls: type, functions: list[flow_func._Ports], params: flow_func.PyMetaParams
-) -> Callable[[_core.GeContext], Any]:
+) -> Callable[[], Any]:
     """What makes the object, and gives the callable through which the engine reaches it."""
 
-    def start(_: _core.GeContext) -> Callable[..., int]:
+    def start() -> Callable[..., int]:
         instance = cls()
         for name, _member in inspect.getmembers(cls, lambda member: hasattr(member, "_df_init")):
             if code := getattr(instance, name)(params):

@@ -238,7 +238,7 @@ class MetaRunContext:
         return FlowMsg(envelope)
 
     def to_flow_msg(self, tensor: Any) -> FlowMsg:
-        return FlowMsg(pack(Tensor(tensor), self._core.blank()), True)
+        return FlowMsg(pack(Tensor(tensor), self._core.blank(), copy=False), True)
 
     def _envelope_of(self, message: Any) -> _core.Envelope:
         if not isinstance(message, FlowMsg):
