@@ -32,7 +32,7 @@ test-threads: $(VENV)/has-build
 	setarch -R build/thread/tests/headrace_thread_tests --gtest_brief=1
 
 test-python: build $(VENV)/has-test $(VENV)/has-demo
-	tools/system_packages.sh chromium fonts-dejavu-core
+	tools/system_packages.sh chromium fonts-dejavu-core openmpi-bin iproute2
 	cmake --build $(BUILD) --target headrace_cuda_emulator
 	$(PYTHON) -m pytest -q -n 2 --dist loadfile
 
@@ -56,8 +56,9 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-# make bench ONLY=models (or tflite, training, starts, shapes, profiling, flows, graph-engine or texts)
+# make bench ONLY=models (or tflite, training, starts, shapes, profiling, flows, scaling, graph-engine or texts)
 bench: build $(VENV)/has-models
+	tools/system_packages.sh openmpi-bin iproute2
 	cmake --build $(BUILD) --target flow_bench graph_engine_bench
 	$(MODELS_PYTHON) bench/exported_models.py build/models
 	$(MODELS_PYTHON) bench/keras_models.py build/models

@@ -15,6 +15,7 @@ PARTS = [
     "shapes",
     "profiling",
     "flows",
+    "scaling",
     "graph-engine",
     "texts",
 ]
@@ -32,6 +33,7 @@ def main() -> None:
     import inference
     import litert
     import profiling
+    import scaling
     import shapes
     import starts
     import texts
@@ -44,7 +46,7 @@ def main() -> None:
     print(
         ", ".join(
             f"{name} {version(name)}"
-            for name in ["headrace", "onnxruntime", "openvino", "ai-edge-litert", "torch"]
+            for name in ["headrace", "onnxruntime", "openvino", "ai-edge-litert", "torch", "ray"]
         ),
         flush=True,
     )
@@ -65,6 +67,8 @@ def main() -> None:
         profiling.measure(models)
     if "flows" in parts:
         flows.measure(arguments.build / "tests" / "flow_bench")
+    if "scaling" in parts:
+        scaling.measure()
     if "graph-engine" in parts:
         graph_engine.measure(arguments.build / "tests" / "graph_engine_bench")
     if "texts" in parts:

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -65,6 +66,9 @@ using Window = std::variant<std::monostate, CountBatch, TimeBatch>;
 
 enum class Overflow { kBlock, kDropOldest };
 
+/// Where a node's replicas run. The Python package starts the workers, so without it only kThread is there.
+enum class Where { kThread, kProcess, kRay };
+
 struct NodeOptions {
   std::string name;
   /// 1 by default, or as many as the model or the nested flow has.
@@ -81,6 +85,11 @@ struct NodeOptions {
   /// Of the node's input queues; the flow's by default.
   std::optional<int64_t> queue_depth;
   Overflow overflow = Overflow::kBlock;
+  Where place = Where::kThread;
+  /// How often a message is tried again after its worker has died. 2 by default.
+  std::optional<int> retries;
+  /// What each replica asks of a Ray cluster: "CPU", "GPU", "memory" in bytes, or a resource of its own.
+  std::map<std::string, double> resources;
 };
 
 /// Something that can be wired to a node's input: a FlowData, a FlowNode, or one output of a node. A

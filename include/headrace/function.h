@@ -61,6 +61,8 @@ class HR_API FunctionPp {
     size_t least_inputs = 1, most_inputs = SIZE_MAX;
     /// Surrounds each run of calls. An interpreter uses it to take its lock once for many.
     InterruptScope::Wrapper around_calls;
+    /// What another process can make it from. Without one, it runs only in this process.
+    Message origin;
   };
 
   explicit FunctionPp(Definition definition);
@@ -152,7 +154,7 @@ class Shared {
 };
 
 /// Changes whenever a library built against older headers can no longer be loaded.
-inline constexpr int kFunctionAbi = 1;
+inline constexpr int kFunctionAbi = 2;
 
 }  // namespace hr
 

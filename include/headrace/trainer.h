@@ -72,7 +72,7 @@ struct TrainerOptions {
   /// The last so many operators that have weights, or names of nodes and weights with `*` patterns. By
   /// default all, unless there is a `lora`.
   std::variant<std::monostate, int64_t, std::vector<std::string>> trainable = {};
-  /// 32 by default.
+  /// For each rank. 32 by default.
   std::optional<int64_t> batch_size = {};
   uint64_t seed = 0;
   /// A Schedule, or any other function from the number of an update to a factor on the rate.
@@ -88,6 +88,8 @@ struct TrainerOptions {
   std::optional<int64_t> memory_budget = {};
   /// Its variables, precision and placement do not apply, and are refused.
   ModelOptions model = {};
+  /// Whether the ranks that `mpirun` has started train one model together. By default they do.
+  std::optional<bool> distributed = {};
 };
 
 /// For a model's inputs, or as targets for its outputs, with samples along axis 0. An output that has no
@@ -116,7 +118,8 @@ struct FitOptions {
 };
 
 /// Copies refer to the same trainer. Calls from several threads take turns. Bad data throws InputError
-/// before any weight changes.
+/// before any weight changes. Under `mpirun`, all ranks call the constructor, `step`, `fit` and `restore`
+/// together, and only rank 0 writes files.
 class HR_API Trainer {
  public:
   explicit Trainer(const std::filesystem::path& path, const TrainerOptions& options = {});
@@ -152,6 +155,9 @@ class HR_API Trainer {
   int64_t batch_size() const;
   /// With those of a checkpoint that was restored.
   int64_t epochs_done() const;
+  /// Its place among the ranks that train together, and their number: 0 and 1 if it trains alone.
+  int rank() const;
+  int ranks() const;
 
  private:
   std::shared_ptr<train::Session> session_;

@@ -49,8 +49,13 @@ class PythonObject final : public MetaMultiFunc {
       std::this_thread::yield();
   }
 
-  int32_t Init(const std::shared_ptr<MetaParams>&) override {
-    with_gil([&] { object_ = hold(checked([&] { return PyObject_CallNoArgs(make_.get()); })); });
+  int32_t Init(const std::shared_ptr<MetaParams>& params) override {
+    with_gil([&] {
+      object_ = hold(checked([&] {
+        return PyObject_CallFunction(make_.get(), "iii", params->GetRunningDeviceId(),
+                                     params->GetRunningInstanceId(), params->GetRunningInstanceNum());
+      }));
+    });
     return FLOW_FUNC_SUCCESS;
   }
 
@@ -105,6 +110,7 @@ void bind_envelope(nb::module_& module) {
   type.def(nb::init<>())
       .def_rw("type", &Envelope::type)
       .def_rw("code", &Envelope::code)
+      .def_rw("route_label", &Envelope::route_label)
       .def_rw("is_array", &Envelope::is_array)
       .def_prop_ro("is_raw", [](const Envelope& self) { return self.body == Envelope::kRaw; })
       .def_prop_ro("batch",
@@ -163,6 +169,18 @@ void bind_dataflow_functions(nb::module_& module) {
            [](const Context& self, uint32_t output, const Envelope& message) {
              return self.use(
                  [&](MetaContext& context) { return context.SetOutput(output, compat::wrapped(message)); });
+           })
+      .def("scatter",
+           [](const Context& self, uint32_t output, const Envelopes& given, int32_t rows, int32_t columns,
+              int policy, const std::vector<std::pair<int32_t, int32_t>>& cells) {
+             OutOptions options;
+             BalanceConfig& config = *options.MutableBalanceConfig();
+             config.SetBalanceWeight({rows, columns, nullptr}), config.SetDataPos(cells);
+             config.SetAffinityPolicy(static_cast<AffinityPolicy>(policy));
+             std::vector<Msg> messages;
+             for (const Envelope& each : given) messages.push_back(compat::wrapped(each));
+             return self.use(
+                 [&](MetaContext& context) { return context.SetMultiOutputs(output, messages, options); });
            })
       .def("invoke",
            [](const Context& self, const std::string& key, const Envelopes& inputs, int32_t timeout) {

@@ -17,32 +17,6 @@ namespace {
 
 using Seconds = std::optional<double>;
 
-Window to_window(nb::handle window) {
-  if (window.is_none()) return {};
-  const auto optional = [&](const char* name) { return nb::cast<std::optional<int64_t>>(window.attr(name)); };
-  if (nb::hasattr(window, "span")) return TimeBatch{optional("span"), optional("axis")};
-  return CountBatch{*optional("size"), optional("stride"), nb::cast<Seconds>(window.attr("timeout_ms")),
-                    nb::cast<bool>(window.attr("pad"))};
-}
-
-NodeOptions to_options(const nb::dict& given) {
-  NodeOptions options = {
-      .name = to_bytes(given["name"]),
-      .outputs = nb::cast<std::optional<size_t>>(given["outputs"]),
-      .window = to_window(given["window"]),
-      .gather = nb::cast<bool>(given["gather"]),
-      .replicas = nb::cast<int>(given["replicas"]),
-      .queue_depth = nb::cast<std::optional<int64_t>>(given["queue_depth"]),
-      .overflow = nb::cast<bool>(given["drops"]) ? Overflow::kDropOldest : Overflow::kBlock};
-  for (const nb::handle window : nb::object(given["input_windows"]))
-    options.input_windows.push_back(to_window(window));
-  if (const nb::object batch = given["batch"]; !batch.is_none()) {
-    options.batch = Batch{nb::cast<int64_t>(batch.attr("max_size")),
-                          nb::cast<double>(batch.attr("timeout_ms")), nb::cast<Seconds>(batch.attr("pad"))};
-  }
-  return options;
-}
-
 nb::object from_result(const std::optional<Result>& result) {
   if (!result) return nb::none();
   nb::list values;
@@ -154,12 +128,16 @@ void bind_wiring(nb::module_& module) {
   nb::class_<FlowNode, FlowOperator>(module, "FlowNode")
       .def_static("of_function",
                   [](const FunctionPp& function, const nb::dict& options) {
-                    return FlowNode(function, to_options(options));
+                    return FlowNode(function, to_node_options(options));
                   })
-      .def_static("of_model", [](const Model& model,
-                                 const nb::dict& options) { return FlowNode(model, to_options(options)); })
-      .def_static("of_flow", [](const Flow& nested,
-                                const nb::dict& options) { return FlowNode(*nested, to_options(options)); })
+      .def_static("of_model",
+                  [](const Model& model, const nb::dict& options) {
+                    return FlowNode(model, to_node_options(options));
+                  })
+      .def_static("of_flow",
+                  [](const Flow& nested, const nb::dict& options) {
+                    return FlowNode(*nested, to_node_options(options));
+                  })
       .def("wire", &FlowNode::wire);
 }
 

@@ -153,6 +153,11 @@ void bind_functions(nb::module_& module) {
             return define(function, maker ? maker->make : nullptr, name, generates, shares, least, most);
           },
           nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("with_origin",
+           [](const FunctionPp& function, nb::handle origin) {
+             FunctionPp::Definition definition = function.definition();
+             return definition.origin = adopted(origin), FunctionPp(std::move(definition));
+           })
       .def_static("load", [](const std::filesystem::path& library, const std::string& name,
                              const nb::dict& parameters) {
         return FunctionPp::load(library, name, to_attributes(parameters));

@@ -115,8 +115,8 @@ void collect() {
   }
 }
 
-PythonError::PythonError(const nb::python_error& error)
-    : std::runtime_error(describe(error.value())), value_(hold(error.value())) {}
+PythonError::PythonError(nb::handle exception)
+    : std::runtime_error(describe(exception)), value_(hold(exception)) {}
 
 Blocking::Blocking() : scope_(check_signals, without_gil) {}
 

@@ -51,7 +51,8 @@ void collect();
 /// A Python exception that is safe to keep and to read without the GIL.
 class PythonError : public std::runtime_error {
  public:
-  explicit PythonError(const nb::python_error& error);
+  explicit PythonError(nb::handle exception);
+  explicit PythonError(const nb::python_error& error) : PythonError(error.value()) {}
   nb::handle value() const { return value_.get(); }
 
  private:

@@ -90,6 +90,7 @@ NB_MODULE(_core, module) {
   bind_models(module);
   bind_functions(module);
   bind_flows(module);
+  bind_workers(module);
   bind_trainers(module);
   bind_profiles(module);
   bind_dataflow(module);

@@ -2,7 +2,7 @@
 
 #include <exception>
 
-#include "headrace/function.h"
+#include "headrace/flow_node.h"
 #include "headrace/model.h"
 #include "interpreter.h"
 
@@ -18,13 +18,19 @@ void bind_runs(nb::module_& module, nb::class_<Model>& model_class);
 void bind_profiles(nb::module_& module);
 void bind_functions(nb::module_& module);
 void bind_flows(nb::module_& module);
+void bind_workers(nb::module_& module);
 void bind_trainers(nb::module_& module);
 void bind_dataflow(nb::module_& module);
 void bind_dataflow_functions(nb::module_& module);
 
-/// `ports` has a name, inputs, outputs and whether it streams, for each function. `make` gives a callable,
-/// which gets a function's number, a context and the inputs, and gives a code.
+/// `ports` has a name, inputs, outputs and whether it streams, for each function. `make` gets the device, the
+/// instance and their count, and gives a callable, which gets a function's number, a context and the inputs,
+/// and gives a code.
 void host_python_functions(ge::dflow::FunctionPp& point, const nb::list& ports, nb::handle make);
+
+/// A node's options as the dict that `FlowNode` makes.
+NodeOptions to_node_options(const nb::dict& given);
+nb::dict from_node_options(const NodeOptions& options);
 
 nb::list from_specs(const std::vector<TensorSpec>& specs);
 nb::tuple from_summary(const ModelSummary& summary);

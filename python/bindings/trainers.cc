@@ -83,6 +83,7 @@ TrainerOptions to_trainer_options(const nb::dict& given) {
       take(options.classes, given["classes"]);
   take(options.lora, given["lora"]), take(options.memory_budget, given["memory_budget"]),
       take(options.model, given["model"]);
+  take(options.distributed, given["distributed"]);
   take_function(options.schedule, given["schedule"]);
   return options;
 }
@@ -156,6 +157,8 @@ void bind_trainers(nb::module_& module) {
       .def("stats",
            [](const Trainer& trainer) { return from_stats(released([&] { return trainer.stats(); })); })
       .def("batch_size", &Trainer::batch_size)
+      .def("rank", &Trainer::rank)
+      .def("ranks", &Trainer::ranks)
       .def("epochs_done",
            [](const Trainer& trainer) { return released([&] { return trainer.epochs_done(); }); });
 }

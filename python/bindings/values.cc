@@ -72,11 +72,9 @@ class PythonPayload final : public Payload {
     if (type == typeid(Tensor) && view_) return &*view_;
     const void* found = nullptr;
     if (type == typeid(Tensor) && !is_text_) with_gil([&] { found = converted(); });
-    if (type == typeid(std::string) && is_text_) {
-      with_gil([&] {
-        found = text_ ? text_.get() : (text_ = std::make_unique<std::string>(to_bytes(object_))).get();
-      });
-    }
+    if (type == typeid(std::string) || type == typeid(int64_t) || type == typeid(double) ||
+        type == typeid(Messages))
+      with_gil([&] { found = native().empty() ? nullptr : native().payload()->find(type); });
     return found;
   }
 
@@ -95,11 +93,27 @@ class PythonPayload final : public Payload {
     return converted_.get();
   }
 
+  // The inverse of `from_message`, for what has crossed between two C++ functions as Python's.
+  const Message& native() const {
+    if (!native_.empty()) return native_;
+    Message made;
+    int64_t number = 0;
+    if (is_text_) made = to_bytes(object_);
+    if (PyLong_CheckExact(object_) && nb::try_cast(nb::handle(object_), number)) made = Message::of(number);
+    if (PyFloat_CheckExact(object_)) made = Message::of(PyFloat_AS_DOUBLE(object_));
+    if (PyList_CheckExact(object_)) {
+      Messages items;
+      for (const nb::handle item : nb::handle(object_)) items.push_back(to_message(item, 0));
+      made = Message::of(std::move(items));
+    }
+    return native_.empty() ? native_ = made : native_;
+  }
+
   PyObject* object_;
   bool is_text_;
   std::optional<Tensor> view_;
   mutable std::unique_ptr<Tensor> converted_;
-  mutable std::unique_ptr<std::string> text_;
+  mutable Message native_;
 };
 
 // The other types are those of the ml_dtypes package, and cross as unsigned integers.
@@ -209,12 +223,14 @@ nb::object from_datum(const Datum& datum, bool writable) {
   return list;
 }
 
-Message to_message(nb::handle value, Py_ssize_t held) {
+Message adopted(nb::handle value) {
   if (value.is_none()) return {};
-  if (!is_array(value)) return Message(std::make_shared<const PythonPayload>(value));
-  const nb::object array = is_settled(value, held) ? nb::borrow(value) : value.attr("copy")();
-  array.attr("setflags")(false);
-  return Message(std::make_shared<const PythonPayload>(array));
+  if (is_array(value)) value.attr("setflags")(false);
+  return Message(std::make_shared<const PythonPayload>(value));
+}
+
+Message to_message(nb::handle value, Py_ssize_t held) {
+  return is_array(value) && !is_settled(value, held) ? adopted(value.attr("copy")()) : adopted(value);
 }
 
 nb::handle object_in(const Message& message) {

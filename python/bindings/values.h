@@ -35,6 +35,8 @@ nb::object from_datum(const Datum& datum, bool writable);
 /// An array that somebody else could still write is copied. `held` is how many references to `value`
 /// the caller's own frames hold, or 0 if those are unknown.
 Message to_message(nb::handle value, Py_ssize_t held);
+/// For a value that nothing else refers to, such as one that was just unpickled.
+Message adopted(nb::handle value);
 /// None for an empty message.
 nb::object from_message(const Message& message);
 /// The Python object that `message` was made from, if any.

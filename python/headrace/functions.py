@@ -112,10 +112,16 @@ class FunctionPp:
     """
 
     def __init__(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        origin = functools.partial(FunctionPp, f, *args, **kwargs)
+        self._core = self._define(f, args, kwargs).with_origin(origin)
+
+    @staticmethod
+    def _define(
+        f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> _core.FunctionPp:
         if inspect.isclass(f) and any("__call__" in vars(base) for base in f.__mro__):
             maker = _core.ObjectMaker(functools.partial(_lifetime, f, args, kwargs))
-            self._core = _define_method(f, "__call__", maker, shares=False)
-            return
+            return _define_method(f, "__call__", maker, shares=False)
         if not callable(f):
             raise InputError(f"a FunctionPp needs a function or a class, but got {f!r}")
         if inspect.isclass(f) and (args or kwargs):
@@ -129,9 +135,7 @@ class FunctionPp:
         function = (lambda *inputs: bound(*inputs, *args)) if args else bound
         name = getattr(getattr(f, "func", f), "__name__", type(f).__name__).strip("<>")
         least = max(least - len(args), 0)
-        self._core = _core.FunctionPp.define(
-            function, None, name, _generates(f), False, least, most
-        )
+        return _core.FunctionPp.define(function, None, name, _generates(f), False, least, most)
 
     @classmethod
     def _wrap(cls, core: _core.FunctionPp) -> FunctionPp:
@@ -152,7 +156,12 @@ class Shared:
         if not inspect.isclass(cls):
             raise InputError(f"Shared needs a class to build, but got {cls!r}")
         self._class = cls
+        self._origin = functools.partial(Shared, cls, *args, **kwargs)
         self._maker = _core.ObjectMaker(functools.partial(_lifetime, cls, args, kwargs))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._origin, ()
+
     def method(self, name: str) -> FunctionPp:
-        return FunctionPp._wrap(_define_method(self._class, name, self._maker, shares=True))
+        core = _define_method(self._class, name, self._maker, shares=True)
+        return FunctionPp._wrap(core.with_origin(functools.partial(self.method, name)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,6 +15,8 @@ from headrace.trainer import Trainer
 
 if TYPE_CHECKING:
     from headrace.flow import FlowGraph
+
+PLACES = ("thread", "process", "ray")
 
 
 def _check(options: object, **checks: Callable[[str, Any], Any]) -> None:
@@ -116,6 +118,8 @@ class FlowNode(FlowOperator):
     """A process point and how it is run. Calling it with its inputs wires it.
 
     A list of windows gives each input its own, for inputs that come from independent ports.
+    `place` runs the replicas in worker processes, or on a Ray cluster with `resources` each. A
+    message whose worker dies is tried again `retries` times, which is 2 by default.
     """
 
     _core: _core.FlowNode
@@ -132,6 +136,9 @@ class FlowNode(FlowOperator):
         replicas: int = 1,
         queue_depth: int | None = None,
         overflow: Literal["block", "drop_oldest"] = "block",
+        place: Literal["thread", "process", "ray"] = "thread",
+        retries: int | None = None,
+        resources: Mapping[str, float] | None = None,
     ) -> None:
         windows = list(window) if isinstance(window, Sequence) else []
         window = None if isinstance(window, Sequence) else window
@@ -141,6 +148,10 @@ class FlowNode(FlowOperator):
             raise InputError("batch takes a Batch; a CountBatch or a TimeBatch goes in window=")
         if overflow not in ("block", "drop_oldest"):
             raise InputError(f'overflow is {overflow!r}; use "block" or "drop_oldest"')
+        if place not in PLACES:
+            raise InputError(f'place is {place!r}; use "thread", "process" or "ray"')
+        if not isinstance(resources, Mapping | None):
+            raise InputError(f'resources is {resources!r}, but must be a dict such as {{"CPU": 2}}')
         options = {
             "name": str(name or ""),
             "outputs": None if outputs is None else positive_count("outputs", outputs),
@@ -153,6 +164,12 @@ class FlowNode(FlowOperator):
             if queue_depth is None
             else positive_count("queue_depth", queue_depth),
             "drops": overflow == "drop_oldest",
+            "place": PLACES.index(place),
+            "retries": None if retries is None else whole_number("retries", retries, 0, 2**30),
+            "resources": {
+                str(name): real_number(f"the resource {name!r}", amount)
+                for name, amount in (resources or {}).items()
+            },
         }
         super().__init__(_make_node(pp, options))
 

@@ -8,6 +8,9 @@ import numpy as np
 from headrace import _core
 from headrace.errors import InputError
 
+registered: dict[tuple[str, str], Callable[..., Any]] = {}
+"""Workers are given these along with a model."""
+
 
 def register_operator(domain: str, name: str, function: Callable[..., Any]) -> None:
     """Lets models that are opened from now on use the operator `name` of `domain`.
@@ -25,3 +28,4 @@ def register_operator(domain: str, name: str, function: Callable[..., Any]) -> N
         return [[np.array(x) for x in v] if isinstance(v, list) else v for v in values]
 
     _core.register_operator(domain, name, call)
+    registered[domain, name] = function

@@ -67,6 +67,7 @@ class Trainer:
     `trainable` is "all", the last so many operators that have weights, or names with `*` patterns.
     `schedule` gives a factor on the rate for each update, and `accumulate` batches make one.
     `classes` puts a new head on the model. `memory_budget` caps a step's working memory, in bytes.
+    The ranks that `mpirun` starts train one model together, unless `distributed` is `False`.
     The options from `threads` on are as for `Model`.
     """
 
@@ -86,6 +87,7 @@ class Trainer:
         classes: int | None = None,
         lora: LoRA | None = None,
         memory_budget: int | None = None,
+        distributed: bool | None = None,
         threads: int | None = None,
         device: str = "cpu",
         cache_dir: FilePath | None = None,
@@ -121,6 +123,7 @@ class Trainer:
             "classes": _optional(positive_count, "classes", classes),
             "lora": lora and lora._to_core(),
             "memory_budget": _optional(whole_number, "memory_budget", memory_budget),
+            "distributed": None if distributed is None else bool(distributed),
             "model": model,
         }
         if isinstance(opened, _core.Graph):
@@ -144,6 +147,15 @@ class Trainer:
     @property
     def epochs_done(self) -> int:
         return self._core.epochs_done()
+
+    @property
+    def rank(self) -> int:
+        """Its place among the ranks that train together. Only rank 0 writes files."""
+        return self._core.rank()
+
+    @property
+    def ranks(self) -> int:
+        return self._core.ranks()
 
     def _data(self, x: Any, y: Any) -> tuple[Any, Any]:
         return _to_samples(x, self._ports[0]), _to_samples(y, self._ports[1])

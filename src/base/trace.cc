@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <bitset>
 #include <deque>
+#include <map>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -35,7 +37,10 @@ struct State {
   /// By threads that came after it was full, and so got no buffer.
   std::atomic<int64_t> lost = 0;
   Time start = 0;
+  bool was_drained = false;
   std::vector<std::shared_ptr<Buffer>> buffers;
+  /// Of other processes, by name and thread.
+  std::map<std::pair<std::string, int>, std::vector<Event>> merged;
   std::vector<Description> descriptions;
   std::unordered_map<std::string, Subject> texts;
 
@@ -84,13 +89,41 @@ Buffer* own_buffer(State& state) {
   return holder.buffer.get();
 }
 
+// What began in an earlier recording, or could not be described, refers to nothing here.
+void add_if_sound(Event event, uint64_t recording, Time start, Lane& lane) {
+  const bool needs_subject = event.kind != Kind::kCall && event.kind != Kind::kLaunch &&
+                             event.kind != Kind::kStreamTask && event.kind != Kind::kAllReduce;
+  if (event.subject == 0 ? needs_subject || event.start < start : event.subject >> 32 != recording) return;
+  event.start = std::max(event.start, start), event.end = std::max(event.end, event.start);
+  lane.events.push_back(event);
+}
+
+// Gives how much room they had.
+int64_t take_events(Buffer& buffer, Recording& recording) {
+  const std::lock_guard held(buffer.mutex);
+  const int64_t room = kBlockEvents * std::ssize(buffer.blocks);
+  Lane& lane = recording.lanes.emplace_back(buffer.lane);
+  for (; !buffer.blocks.empty(); buffer.blocks.pop_front()) {
+    for (const Event& event : buffer.blocks.front())
+      add_if_sound(event, buffer.recording, recording.start, lane);
+  }
+  recording.lost += std::exchange(buffer.lost, 0);
+  return room;
+}
+
+int64_t cost_of(const Description& description) {
+  const auto* plan = std::get_if<PlanInfo>(&description);
+  return plan != nullptr ? 1 + std::ssize(plan->steps) : 1;
+}
+
 }  // namespace
 
 void start(uint32_t chosen, int64_t most_events) {
   State& state = *state_pointer();
   const std::lock_guard lock(state.mutex);
   ++state.recording;
-  state.descriptions.clear(), state.texts.clear();
+  state.descriptions.clear(), state.texts.clear(), state.merged.clear(), state.buffers.clear();
+  state.was_drained = false;
   state.room = most_events, state.full_at = 0, state.lost = 0, state.start = now();
   switches = chosen;
 }
@@ -106,25 +139,52 @@ Recording stop() {
                          std::move(state.descriptions),
                          state.lost};
   std::bitset<1024> cores;
-  // What began in an earlier recording, or could not be described, refers to nothing here.
-  const auto is_sound = [&](const Event& event) {
-    const bool needs_subject =
-        event.kind != Kind::kCall && event.kind != Kind::kLaunch && event.kind != Kind::kStreamTask;
-    return event.subject == 0 ? !needs_subject && event.start >= recording.start
-                              : event.subject >> 32 == number;
-  };
+  std::set<int> threads;
   for (const std::shared_ptr<Buffer>& buffer : std::exchange(state.buffers, {})) {
+    take_events(*buffer, recording);
+    threads.insert(buffer->lane.thread);
     const std::lock_guard held(buffer->mutex);
-    Lane& lane = recording.lanes.emplace_back(buffer->lane);
-    for (; !buffer->blocks.empty(); buffer->blocks.pop_front())
-      std::ranges::copy_if(buffer->blocks.front(), std::back_inserter(lane.events), is_sound);
-    for (Event& event : lane.events)
-      event.start = std::max(event.start, recording.start), event.end = std::max(event.end, event.start);
-    recording.lost += buffer->lost;
     cores |= buffer->cores;
   }
+  for (const auto& [key, events] : std::exchange(state.merged, {})) {
+    Lane& lane = recording.lanes.emplace_back(key.second, key.first);
+    // Threads of different machines may have one number.
+    while (!threads.insert(lane.thread).second) lane.thread += 10'000'000;
+    for (const Event& event : events) add_if_sound(event, number, recording.start, lane);
+  }
   recording.cores_touched = static_cast<int>(cores.count());
+  recording.was_forwarded = state.was_drained;
   return recording;
+}
+
+uint64_t current_recording() { return switches == 0 ? 0 : state_pointer()->recording.load(); }
+
+int64_t room_left() { return state_pointer()->room; }
+
+Recording drain(size_t known) {
+  State& state = *state_pointer();
+  const std::lock_guard lock(state.mutex);
+  Recording part = {.start = state.start, .lost = state.lost.exchange(0)};
+  for (; known < state.descriptions.size(); ++known) part.descriptions.push_back(state.descriptions[known]);
+  for (const std::shared_ptr<Buffer>& buffer : state.buffers) state.room += take_events(*buffer, part);
+  std::erase_if(part.lanes, [](const Lane& lane) { return lane.events.empty(); });
+  state.was_drained = true;
+  return part;
+}
+
+void merge(uint64_t recording, std::vector<Lane> lanes, int64_t lost) {
+  State& state = *state_pointer();
+  const std::lock_guard lock(state.mutex);
+  if (recording != state.recording) return;
+  state.lost += lost;
+  for (Lane& lane : lanes) {
+    if (state.full_at != 0 || !state.take_room(std::ssize(lane.events))) {
+      state.lost += std::ssize(lane.events);
+      continue;
+    }
+    std::vector<Event>& events = state.merged[{std::move(lane.name), lane.thread}];
+    events.insert(events.end(), lane.events.begin(), lane.events.end());
+  }
 }
 
 void record(const Event& event) {
@@ -138,6 +198,13 @@ void record(const Event& event) {
   if (needs_block) buffer->blocks.emplace_back().reserve(kBlockEvents);
   buffer->blocks.back().push_back(event);
   buffer->cores[static_cast<size_t>(sched_getcpu()) % buffer->cores.size()] = true;
+}
+
+Subject subject_of(Description description) {
+  State& state = *state_pointer();
+  const std::lock_guard lock(state.mutex);
+  const int64_t cost = cost_of(description);
+  return state.add(std::move(description), cost);
 }
 
 Subject subject_for(const std::string& text) {
@@ -159,8 +226,7 @@ Subject Handle::add(const std::function<Description()>& describe) const {
   Description description = describe();
   const std::lock_guard lock(state.mutex);
   if (is_current(subject_)) return subject_;
-  const auto* plan = std::get_if<PlanInfo>(&description);
-  const int64_t cost = plan != nullptr ? 1 + std::ssize(plan->steps) : 1;
+  const int64_t cost = cost_of(description);
   return subject_ = recording == state.recording ? state.add(std::move(description), cost) : 0;
 }
 

@@ -30,7 +30,16 @@ inline Time now() { return time_of(std::chrono::steady_clock::now()); }
 void start(uint32_t chosen, int64_t most_events);
 Recording stop();
 
+/// The number of the recording that runs, or 0.
+uint64_t current_recording();
+/// Takes the events so far and makes room for as many, with the descriptions after the first `known`.
+Recording drain(size_t known);
+/// Adds what another process has recorded, unless `recording` has ended.
+void merge(uint64_t recording, std::vector<Lane> lanes, int64_t lost);
+int64_t room_left();
+
 void record(const Event& event);
+Subject subject_of(Description description);
 /// The same text gives the same subject.
 Subject subject_for(const std::string& text);
 

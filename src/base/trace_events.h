@@ -35,6 +35,8 @@ enum class Kind : uint8_t {
   kFetch,        // a flow; -; the id, or 0 if there was no result
   kSource,       // a map's call of its source: a flow
   kRange,        // the user's name
+  kTransfer,     // to or from a worker: a flow; the node; the first id, the messages, the bytes
+  kAllReduce,    // -; the bucket; -, the ranks, the bytes
 };
 
 struct Event {
@@ -87,7 +89,7 @@ struct FlowInfo {
   struct Node {
     std::string name, task;
     int replicas;
-    bool is_function, is_model, batches;
+    bool is_function, is_model, batches, is_placed;
   };
   struct Queue {
     std::string name;
@@ -114,6 +116,8 @@ struct Recording {
   std::vector<Description> descriptions;
   int64_t lost = 0;
   int cores_touched = 0;
+  /// Its events went to another process, which writes the profile.
+  bool was_forwarded = false;
 
   static uint32_t number_of(Subject subject) { return static_cast<uint32_t>(subject); }
   template <class T>

@@ -1,19 +1,14 @@
 #include "cache/entry_file.h"
 
-#include <cstring>
-
-#include "base/fail.h"
+#include "base/archive.h"
 
 namespace hr::cache {
 namespace {
 
-// Each lists all the members of a struct, and stops compiling when the struct gains one.
-#define HR_MEMBERS(Struct, ...)   \
-  auto members(Struct& value) {   \
-    auto& [__VA_ARGS__] = value;  \
-    return std::tie(__VA_ARGS__); \
-  }
-// clang-format off
+using archive::transfer;
+
+struct Schema {
+  // clang-format off
 HR_MEMBERS(ir::Type, dtype, shape)
 HR_MEMBERS(ir::Formula, instructions)
 HR_MEMBERS(ir::Order, axes)
@@ -40,75 +35,31 @@ HR_MEMBERS(lower::Entry, block, place, inputs)
 HR_MEMBERS(lower::Exit, host, operands, carried, next)
 HR_MEMBERS(CompiledStage, plan, exit, draws, own_bytes, has_gradients, handle)
 HR_MEMBERS(Entry, stage, pinned)
-// clang-format on
-#undef HR_MEMBERS
+  // clang-format on
+  // These belong to one process.
+  static void own_way(trace::Handle&) {}
+  static void own_way(decltype(Plan::loaded)&) {}
+};
 
-template <class... Kinds>
-void choose(std::variant<Kinds...>& value, size_t index) {
-  size_t at = 0;
-  if (index != value.index()) ((at++ == index ? void(value = Kinds{}) : void()), ...);
-}
-
-// One description serves both directions: an Encoder leaves values as they are, and a Decoder sets them.
-template <class Archive, class T>
-void transfer(Archive& archive, T& value) {
-  if constexpr (std::is_trivially_copyable_v<T>) {
-    archive.bytes(&value, sizeof(value));
-  } else if constexpr (std::is_same_v<T, trace::Handle> || std::is_same_v<T, decltype(Plan::loaded)>) {
-    return;
-  } else if constexpr (std::is_same_v<T, ir::Literal>) {
-    archive.constant(value);
-  } else if constexpr (requires { value.resize(0); }) {
-    value.resize(archive.count(value.size()));
-    if constexpr (std::is_trivially_copyable_v<typename T::value_type>) {
-      archive.bytes(value.data(), value.size() * sizeof(value[0]));
-    } else {
-      for (auto& item : value) transfer(archive, item);
-    }
-  } else if constexpr (requires { value.has_value(); }) {
-    if (archive.count(value ? 1 : 0) > 0) transfer(archive, value ? *value : value.emplace());
-  } else if constexpr (requires { value.index(); }) {
-    choose(value, archive.count(value.index()));
-    std::visit([&](auto& kind) { transfer(archive, kind); }, value);
-  } else {
-    std::apply([&](auto&... member) { (transfer(archive, member), ...); }, members(value));
-  }
-}
-
-struct Encoder {
-  Encoded out;
+struct Encoder : archive::Writer, Schema {
   int64_t smallest_file = 0;
+  std::vector<ir::Literal> weights;
 
-  void bytes(const void* data, size_t size) {
-    if (size > 0) out.bytes.append(static_cast<const char*>(data), size);
-  }
-  size_t count(size_t number) { return bytes(&number, sizeof(number)), number; }
-  void constant(ir::Literal& literal) {
+  using Schema::own_way;
+  void own_way(ir::Literal& literal) {
     ir::Type type = {literal.tensor.dtype(), literal.tensor.shape()};
     transfer(*this, literal.key);
     transfer(*this, type);
     count(type.bytes() < smallest_file ? 1 : 0) > 0 ? bytes(literal.tensor.data(), type.bytes())
-                                                    : out.weights.push_back(literal);
+                                                    : weights.push_back(literal);
   }
 };
 
-struct Decoder {
-  std::string_view rest;
+struct Decoder : archive::Reader, Schema {
   WeightStore* store = nullptr;
 
-  const char* take(size_t size) {
-    if (size > rest.size()) fail<Error>("it is cut off");
-    return std::exchange(rest, rest.substr(size)).data();
-  }
-  void bytes(void* data, size_t size) {
-    if (size > 0) std::memcpy(data, take(size), size);
-  }
-  size_t count(size_t number) {
-    bytes(&number, sizeof(number));
-    if (number > rest.size() + std::variant_size_v<ir::Attrs>) fail<Error>("it is damaged");
-    return number;
-  }
-  void constant(ir::Literal& literal) {
+  using Schema::own_way;
+  void own_way(ir::Literal& literal) {
     ir::Type type;
     transfer(*this, literal.key);
     transfer(*this, type);
@@ -134,20 +85,20 @@ struct Decoder {
 }  // namespace
 
 Encoded encode(Entry entry, const Digest& content, int64_t smallest_file, const WeightName& name_of) {
-  Encoder body = {{}, smallest_file}, checked, whole = {{std::string(kEntryMark)}};
+  Encoder body = {{}, {}, smallest_file}, checked, whole = {{std::string(kEntryMark)}};
   body.bytes(&content, sizeof(content));
   transfer(body, entry);
   std::vector<std::string> names;
-  for (const ir::Literal& weight : body.out.weights) names.push_back(name_of(weight.key));
+  for (const ir::Literal& weight : body.weights) names.push_back(name_of(weight.key));
   transfer(checked, names);
-  checked.out.bytes += body.out.bytes;
-  Digest checksum = digest_of(checked.out.bytes);
+  checked.written += body.written;
+  Digest checksum = digest_of(checked.written);
   transfer(whole, checksum);
-  return {whole.out.bytes + checked.out.bytes, std::move(body.out.weights)};
+  return {whole.written + checked.written, std::move(body.weights)};
 }
 
 Entry decode(std::string_view bytes, const Digest& content, WeightStore& store) {
-  Decoder reader = {bytes, &store};
+  Decoder reader = {{bytes}, {}, &store};
   reader.header();
   Digest found;
   transfer(reader, found);
@@ -159,7 +110,7 @@ Entry decode(std::string_view bytes, const Digest& content, WeightStore& store) 
 
 std::optional<std::vector<std::string>> weight_names_in(std::string_view bytes) {
   try {
-    return Decoder{bytes}.header();
+    return Decoder{{bytes}}.header();
   } catch (const Error&) {
     return std::nullopt;
   }

@@ -83,7 +83,7 @@ int train_model(const Arguments& arguments) {
                        : own.plot;
   // A path that cannot be written should not cost a whole training.
   for (const std::string& path : {arguments.output, plot.native(), own.checkpoint})
-    path.empty() ? void() : void(AtomicFile(path));
+    path.empty() || trainer.rank() != 0 ? void() : void(AtomicFile(path));
   trainer.check_export(arguments.output);
 
   const Shape& first = data.x.empty() ? Shape() : data.x.begin()->second.shape();
@@ -92,8 +92,8 @@ int train_model(const Arguments& arguments) {
                     all - (own.validation > 0
                                ? std::max<int64_t>(std::llround(own.validation * static_cast<double>(all)), 1)
                                : 0);
-  const int64_t batches =
-                    own.drops_last ? samples / trainer.batch_size() : ceil_div(samples, trainer.batch_size()),
+  const int64_t batch_size = trainer.batch_size() * trainer.ranks(),
+                batches = own.drops_last ? samples / batch_size : ceil_div(samples, batch_size),
                 done = trainer.epochs_done();
   if (own.schedule != "constant")
     schedule.steps = ceil_div(batches, options.accumulate) * own.epochs.value_or(1);
@@ -114,6 +114,7 @@ int train_model(const Arguments& arguments) {
     return false;
   };
   const History history = trainer.fit(data.x, data.y, fit);
+  if (trainer.rank() != 0) return 0;
   trainer.export_model(arguments.output);
   losses.empty() ? plot.clear() : write_file(plot, loss_plot(losses, validation));
   report(arguments, history, data.classes, plot);

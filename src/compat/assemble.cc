@@ -111,7 +111,8 @@ class Assembler {
   Assembler(Machinery& machinery, std::shared_ptr<SharedVariables> variables)
       : machinery_(machinery), variables_(std::move(variables)) {}
 
-  void run(const Snapshot& graph, const Options& options, const std::string& prefix) {
+  void run(const Snapshot& graph, const Options& options, const Deployment& deployment,
+           const std::string& prefix) {
     options.cache_location("");
     machinery_.settings = *graph.flow;
     std::vector<Outlet> inputs;
@@ -119,7 +120,7 @@ class Assembler {
       inputs.push_back({Outlet::kFlowInput, inputs.size()});
       layout_.inputs.push_back(graph.nodes[input].name);
     }
-    layout_.outputs = add_graph(graph, options, prefix, *graph.flow, inputs);
+    layout_.outputs = add_graph(graph, {options, deployment, prefix}, *graph.flow, inputs);
     check_cycles();
     machinery_.channels = std::make_shared<flow::Channels>(std::move(layout_));
     for (const auto& worker : machinery_.workers) worker->attach(*machinery_.channels);
@@ -130,8 +131,9 @@ class Assembler {
  private:
   struct Context {
     const Options& options;
+    const Deployment& deployment;
     std::string prefix;
-    std::shared_ptr<FlowScope> scope;
+    std::shared_ptr<FlowScope> scope = std::make_shared<FlowScope>();
   };
 
   int next_stage() const { return static_cast<int>(layout_.stages.size()); }
@@ -143,15 +145,33 @@ class Assembler {
     return next_stage() - 1;
   }
 
+  template <class Make>
+  int add_instances(const Node& node, const Context& context, const Worker::Place& place, size_t outputs,
+                    Process process, const Make& make) {
+    std::vector<std::unique_ptr<Worker>> all;
+    while (all.size() < context.deployment.of(node.name).devices.size()) all.push_back(make(all.size()));
+    const auto count = static_cast<int>(all.size());
+    const int stage = add_process(place.name, place.inputs, outputs, std::move(process),
+                                  make_instances(place, std::move(all), context.deployment.routes_by_load));
+    return layout_.stages[stage].replicas = count, stage;
+  }
+
+  // A nested flow's own compile config may name a file.
+  static Deployment deployment_for(const Options& own, const Context& context, const Deployment& otherwise) {
+    return own[kDeployOption] != context.options[kDeployOption] ? read_deployment(own[kDeployOption])
+                                                                : otherwise;
+  }
+
   int add_relay(const std::string& name, std::function<bool(const flow::Tag&)> keeps = {}) {
     return add_process(name, 1, 1, {},
                        make_relay({name, nullptr, next_stage(), next_stage(), 1, {0}}, std::move(keeps)));
   }
 
   // Gives the queues of its outputs, for the caller to place.
-  std::vector<flow::Inlet> add_graph(const Snapshot& graph, const Options& options, const std::string& prefix,
+  std::vector<flow::Inlet> add_graph(const Snapshot& graph, const Context& context,
                                      const FlowSettings& settings, const std::vector<Outlet>& inputs) {
-    const Context context = {options, prefix, std::make_shared<FlowScope>()};
+    const std::string& prefix = context.prefix;
+    context.deployment.check(graph);
     context.scope->settings = settings;
     std::vector<Ports> ports(graph.nodes.size());
     for (size_t i = 0; i < inputs.size(); ++i) ports[graph.inputs[i]].outputs = {inputs[i]};
@@ -232,12 +252,12 @@ class Assembler {
         node_ports(node.output_map, node.outputs, graph.output_count(), "output");
     Ports ports = {std::vector<Slot>(inputs.size()), std::vector<Outlet>(outputs.size())};
     if (!graph.flow) {
-      auto worker =
-          make_model_worker({name, context.scope, next_stage(), next_stage(), inputs.size(), outputs},
-                            open_graph(*node.point, context));
-      const int stage =
-          add_process(name, inputs.size(), outputs.size(),
-                      {{}, pairing_of(context.scope->settings), Process::kModel}, std::move(worker));
+      const Worker::Place place = {name, context.scope, next_stage(), next_stage(), inputs.size(), outputs};
+      const int stage = add_instances(node, context, place, outputs.size(),
+                                      {{}, pairing_of(context.scope->settings), Process::kModel},
+                                      [&, served = open_graph(*node.point, context)](size_t) {
+                                        return make_model_worker(place, served);
+                                      });
       for (size_t i = 0; i < inputs.size(); ++i) ports.inputs[inputs[i]] = {stage, i};
       for (size_t i = 0; i < outputs.size(); ++i) ports.outputs[i] = {stage, i};
       return ports;
@@ -247,8 +267,11 @@ class Assembler {
       inside.push_back({(ports.inputs[port] = {add_relay(join(name, "/in", port)), 0}).stage, 0});
     const FlowSettings settings =
         graph.flow->most_waiting > 0 || graph.flow->catches ? *graph.flow : context.scope->settings;
+    const Options options = options_of(*node.point, context.options);
+    const Deployment deployment = deployment_for(
+        options, context, {{}, context.deployment.of(node.name), context.deployment.routes_by_load});
     const std::vector<flow::Inlet> results =
-        add_graph(graph, options_of(*node.point, context.options), name + "/", settings, inside);
+        add_graph(graph, {options, deployment, name + "/"}, settings, inside);
     for (size_t i = 0; i < results.size(); ++i) {
       ports.outputs[outputs[i]] = {add_relay(join(name, "/out", outputs[i])), 0};
       layout_.stages.back().inlets = {results[i]};
@@ -264,17 +287,25 @@ class Assembler {
     return graph;
   }
 
-  void add_closures(FunctionNode& node, const Context& context) {
+  void add_closures(FunctionNode& node, const Deployment::Node& deployed, const Context& context) {
     for (const auto& [key, point] : node.point->closures) {
+      const bool is_listed = deployed.closures.contains(key);
+      const Deployment listed = is_listed ? *deployed.closures.at(key) : Deployment();
+      if (point->graph->flow && node.instances > 1)
+        fail<ModelError>("it invokes the FlowGraph ", quote(key), ", so it can have only one device");
       if (!point->graph->flow) {
+        if (is_listed && (!listed.nodes.empty() || listed.others.devices.size() != deployed.devices.size()))
+          fail<ModelError>("its closure ", quote(key),
+                           " is a graph, so it needs a \"logic_device_list\" as long as the node's");
         node.closures[key] = [graph = open_graph(*point, context)](const Envelopes& inputs, int32_t timeout) {
           return call_graph(*graph, inputs, timeout_from(timeout));
         };
         continue;
       }
-      const auto flow =
-          machinery_.closures.emplace_back(assemble(*point->graph, options_of(*point, context.options),
-                                                    variables_, context.prefix + point->name + "/"));
+      const Options options = options_of(*point, context.options);
+      const auto flow = machinery_.closures.emplace_back(assemble(*point->graph, options, variables_,
+                                                                  deployment_for(options, context, listed),
+                                                                  context.prefix + point->name + "/"));
       node.closures[key] = [flow, turn = std::make_shared<std::mutex>()](const Envelopes& inputs,
                                                                          int32_t timeout) {
         return call_flow(*flow, *turn, inputs, timeout_from(timeout));
@@ -297,9 +328,13 @@ class Assembler {
         point.hosted
             ? Library{"", &point.hosted->functions}
             : load_workspace(config.workspace, context.options.cache_location(context.prefix + point.name));
-    FunctionNode& shared =
-        machinery_.nodes.emplace_back(FunctionNode{node.point, inputs.size(), outputs, library.folder});
-    add_closures(shared, context);
+    const Deployment::Node& deployed = context.deployment.of(node.name);
+    FunctionNode next = {
+        node.point, inputs.size(), outputs, library.folder, 0, static_cast<int32_t>(deployed.devices.size())};
+    add_closures(next, deployed, context);
+    const size_t first_instance = machinery_.nodes.size();
+    for (const int32_t device : deployed.devices)
+      next.device = device, machinery_.nodes.push_back(next), ++next.instance;
 
     const int first = next_stage();
     Ports ports = {std::vector<Slot>(inputs.size())};
@@ -314,9 +349,14 @@ class Assembler {
       writers_[place.stage] = first;
       const flow::Pairing pairing =
           function.is_stream ? flow::Pairing{flow::Pairing::kNone} : pairing_of(context.scope->settings);
-      add_process(place.name, place.inputs, place.stage == first ? outputs.size() : 0,
-                  {{}, pairing, Process::kFunction},
-                  make_function_worker(place, shared, registered(*library.functions, function)));
+      if (function.is_stream && next.instances > 1)
+        fail<ModelError>("function ", quote(function.name),
+                         " reads its queues itself, so it can have only one device");
+      add_instances(node, context, place, place.stage == first ? outputs.size() : 0,
+                    {{}, pairing, Process::kFunction}, [&](size_t instance) {
+                      return make_function_worker(place, machinery_.nodes[first_instance + instance],
+                                                  registered(*library.functions, function));
+                    });
       for (const size_t output : place.outputs)
         layout_.stages[first].lent_outputs.emplace(output, place.stage);
     }
@@ -370,10 +410,10 @@ class Assembler {
 
 std::shared_ptr<Machinery> assemble(const Snapshot& graph, const Options& options,
                                     const std::shared_ptr<SharedVariables>& variables,
-                                    const std::string& prefix) {
+                                    const Deployment& deployment, const std::string& prefix) {
   profile::start_from_environment();
   auto machinery = std::make_shared<Machinery>();
-  Assembler(*machinery, variables).run(graph, options, prefix);
+  Assembler(*machinery, variables).run(graph, options, deployment, prefix);
   return machinery;
 }
 

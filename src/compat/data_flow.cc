@@ -140,7 +140,8 @@ Envelopes Machinery::fetch(const std::vector<uint32_t>& indexes, Timeout timeout
 std::shared_ptr<Machinery> DataFlow::running() {
   const std::lock_guard lock(mutex_);
   if (is_closed_) refuse(ge::GE_GRAPH_GRAPH_NOT_EXIST, "the graph has been removed");
-  if (!machinery_) machinery_ = assemble(*graph_, options_, variables_);
+  if (!machinery_)
+    machinery_ = assemble(*graph_, options_, variables_, read_deployment(options_[kDeployOption]));
   return machinery_;
 }
 

@@ -1,6 +1,7 @@
 // A FlowGraph in a session.
 #pragma once
 
+#include "compat/deployment.h"
 #include "compat/workers.h"
 
 namespace hr::compat {
@@ -26,7 +27,7 @@ struct Machinery {
 /// Compiles its graphs, builds its functions, and starts it. `prefix` goes in front of its nodes' names.
 std::shared_ptr<Machinery> assemble(const Snapshot& graph, const Options& options,
                                     const std::shared_ptr<SharedVariables>& variables,
-                                    const std::string& prefix = "");
+                                    const Deployment& deployment, const std::string& prefix = "");
 
 class DataFlow final : public Served {
  public:

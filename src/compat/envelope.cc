@@ -68,6 +68,7 @@ class FunctionMessage final : public FlowFunc::FlowMsg {
   void SetTransactionId(uint64_t id) override { envelope.info.SetTransactionId(id); }
   const std::vector<uint64_t>& GetBatchIds() const override { return envelope.info.GetBatchIds(); }
   uint64_t GetPaddingCount() const override { return envelope.info.GetPaddingCount(); }
+  void SetRouteLabel(uint32_t label) override { envelope.route_label = label; }
 
   Envelope envelope;
 

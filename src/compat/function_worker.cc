@@ -56,6 +56,27 @@ void check_balance(const BalanceConfig* config, size_t messages) {
   }
 }
 
+// Where the middle of the cell, or of its row or column, lies in the weight of the whole grid.
+double share_of(const BalanceConfig& config, std::pair<int32_t, int32_t> cell) {
+  const auto [rows, columns, weights] = config.GetBalanceWeight();
+  const AffinityPolicy policy = config.GetAffinityPolicy();
+  const auto group_of = [&, columns = columns](int64_t row, int64_t column) {
+    return policy == AffinityPolicy::ROW_AFFINITY   ? row
+           : policy == AffinityPolicy::COL_AFFINITY ? column
+                                                    : row * columns + column;
+  };
+  const int64_t own = group_of(cell.first, cell.second);
+  double before = 0, all = 0;
+  for (int64_t i = 0; weights != nullptr && i < int64_t{rows} * columns; ++i) {
+    const int64_t group = group_of(i / columns, i % columns);
+    const double weight = std::max(weights[i], 0);
+    all += weight, before += group < own ? weight : group == own ? weight / 2 : 0;
+  }
+  return all > 0
+             ? before / all
+             : (static_cast<double>(own) + 0.5) / static_cast<double>(group_of(rows - 1, columns - 1) + 1);
+}
+
 class FunctionWorker final : public Worker, public MetaContext {
  public:
   FunctionWorker(Place place, FunctionNode& node, Registration function)
@@ -99,6 +120,9 @@ class FunctionWorker final : public Worker, public MetaContext {
   size_t GetInputNum() const override { return node_.inputs; }
   size_t GetOutputNum() const override { return node_.outputs.size(); }
   const char* GetWorkPath() const override { return node_.work_path.c_str(); }
+  int32_t GetRunningDeviceId() const override { return node_.device; }
+  int32_t GetRunningInstanceId() const override { return node_.instance; }
+  int32_t GetRunningInstanceNum() const override { return node_.instances; }
 
   Msg AllocTensorMsgWithAlign(const Shape& shape, TensorDataType type, uint32_t align) override {
     return allocate(Envelope::kTensor, MsgType::MSG_TYPE_TENSOR_DATA, {shape}, {type}, align);
@@ -118,7 +142,9 @@ class FunctionWorker final : public Worker, public MetaContext {
       if (output >= sent_.size())
         fail<InputError>("there is no output ", output, "; the process point has ", sent_.size());
       check_balance(options.GetBalanceConfig(), messages.size());
-      for (Envelope& envelope : opened(messages)) {
+      for (size_t i = 0; Envelope & envelope : opened(messages)) {
+        if (const BalanceConfig* config = options.GetBalanceConfig())
+          envelope.share = share_of(*config, config->GetDataPos()[i++]);
         if (const std::lock_guard lock(mutex_); has_raised_) {
           return;
         } else if (++sent_[output]; function_.on_queues) {

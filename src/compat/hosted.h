@@ -1,6 +1,8 @@
 // What headrace.dataflow needs besides the Graph Engine's API. Exported for the bindings, and not public.
 #pragma once
 
+#include <optional>
+
 #include "flow_func/meta_multi_func.h"
 #include "flow_graph/flow_graph.h"
 #include "headrace/tensor.h"
@@ -24,6 +26,9 @@ struct Envelope {
   bool is_array = false;
   /// Why a node failed on it. Later functions are then not called, as they are for a code that was only set.
   std::string failure = {};
+  /// Either chooses among the next node's instances. A share is from 0 to 1, by a balance config.
+  std::optional<double> share = {};
+  uint32_t route_label = 0;
 };
 using Envelopes = std::vector<Envelope>;
 

@@ -1,4 +1,5 @@
 #include "compat/options.h"
+#include "compat/deployment.h"
 
 #include <algorithm>
 #include <charconv>
@@ -87,12 +88,7 @@ constexpr Key kKeys[] = {
      kAny | Options::kLoad,
      {},
      [](const std::string& text) { parse_indexes(text); }},
-    {"ge.experiment.data_flow_deploy_info_path",
-     kAny,
-     {},
-     [](const std::string&) {
-       fail<InputError>("deploy files are not supported; leave it out to run every node here");
-     }},
+    {kDeployOption, kAny},
 };
 
 void check_value(const Key& key, const std::string& value) {

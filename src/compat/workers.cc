@@ -9,6 +9,9 @@
 namespace hr::compat {
 namespace {
 
+// A function's own threads have none, so what they send goes at once.
+thread_local Worker::Handover* current_handover = nullptr;
+
 class Relay final : public Worker {
  public:
   Relay(Place place, std::function<bool(const flow::Tag&)> keeps)
@@ -59,10 +62,22 @@ Worker::Worker(Place place) : place_(std::move(place)), ports_(place_.inputs) {
   std::iota(ports_.begin(), ports_.end(), 0);
 }
 
-std::optional<Envelopes> Worker::take() {
+void Worker::step_on(Handover& handover) {
+  const std::unique_ptr<Handover, void (*)(Handover*)> current(current_handover = &handover,
+                                                               [](Handover*) { current_handover = nullptr; });
+  step();
+}
+
+std::optional<Envelopes> Worker::take_set() {
   const FlowSettings& settings = place_.scope->settings;
+  return from_set(channels_->take_ready(place_.stage, ports_, pairing_of(settings)), settings);
+}
+
+std::optional<Envelopes> Worker::take() {
   std::optional<Envelopes> inputs =
-      from_set(channels_->take_ready(place_.stage, ports_, pairing_of(settings)), settings);
+      current_handover != nullptr ? std::move(current_handover->inputs) : take_set();
+  for (size_t i = 0; inputs && i < inputs->size(); ++i)
+    (*inputs)[i].share.reset(), (*inputs)[i].route_label = 0;
   for (size_t i = 0; inputs && i < inputs->size(); ++i) {
     if ((*inputs)[i].failure.empty()) continue;
     for (const size_t output : place_.outputs) put(output, (*inputs)[i]);
@@ -72,6 +87,7 @@ std::optional<Envelopes> Worker::take() {
 }
 
 void Worker::put(size_t output, Envelope envelope) {
+  if (current_handover != nullptr) current_handover->wait_for_earlier_sets();
   flow::Packet packet = to_packet(std::move(envelope));
   channels_->put(place_.writing_stage, {&output, 1}, {&packet, 1});
 }

@@ -42,7 +42,15 @@ class Worker {
   virtual void start() {}
   virtual void step() = 0;
 
+  /// What one of several instances gets, in place of reading the queues itself.
+  struct Handover {
+    std::optional<Envelopes> inputs;
+    std::function<void()> wait_for_earlier_sets;
+  };
+  void step_on(Handover& handover);
+
  protected:
+  std::optional<Envelopes> take_set();
   /// Nothing if no set is ready, or if it had failed already and has been passed on.
   std::optional<Envelopes> take();
   void put(size_t output, Envelope envelope);
@@ -58,16 +66,21 @@ class Worker {
 std::unique_ptr<Worker> make_relay(Worker::Place place, std::function<bool(const flow::Tag&)> keeps);
 std::unique_ptr<Worker> make_model_worker(Worker::Place place, std::shared_ptr<ServedGraph> graph);
 
+/// Shares the sets out, and keeps their results in order.
+std::unique_ptr<Worker> make_instances(Worker::Place place, std::vector<std::unique_ptr<Worker>> all,
+                                       bool routes_by_load);
+
 /// One message for each output. Empty or coded inputs give the like. Throws what the run throws.
 Envelopes run_on_messages(ServedGraph& graph, const Envelopes& inputs);
 
-/// What the functions of one node share.
+/// What the functions of one instance of a node share.
 struct FunctionNode {
   std::shared_ptr<const Point> point;
   size_t inputs;
   /// For each output of the process point, the node's.
   std::vector<size_t> outputs;
   std::string work_path;
+  int32_t instance = 0, instances = 1, device = 0;
   std::map<std::string, std::function<Envelopes(const Envelopes&, int32_t timeout)>> closures;
   /// By their registrations' owner.
   std::map<const void*, std::shared_ptr<FlowFunc::MetaMultiFunc>> objects;

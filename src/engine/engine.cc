@@ -36,18 +36,23 @@ Engine::Engine(GraphDef graph, const ModelOptions& options, const std::filesyste
                cache::Location location)
     : options_(completed(options, graph)),
       path_(path),
+      absolute_path_(path.empty() ? path : std::filesystem::absolute(path)),
       compiler_(std::move(graph), options_, std::move(location), path_.filename()),
       variables_(this->graph(), options.variables),
       entropy_{std::random_device()()},
       loading_(std::make_shared<Loading>(this->graph(), LoadOptions())) {}
 
 Model Engine::as_node(const cache::Location& pipeline, const std::string& node) {
-  if (const std::lock_guard lock(mutex_); pipeline.folder.empty() || !options_.cache_dir.empty() || is_bound_)
-    return model();
+  if (pipeline.folder.empty() || !options_.cache_dir.empty() || is_bound()) return model();
   ModelOptions options = options_;
   options.cache_dir = pipeline.folder, options.key = options_.key.value_or(pipeline.key),
   options.variables = variables();
   return Model(std::make_shared<Engine>(graph(), options, path_, options_.key ? "" : node));
+}
+
+bool Engine::is_bound() {
+  const std::lock_guard lock(mutex_);
+  return is_bound_;
 }
 
 std::shared_ptr<Loading> Engine::loading() {

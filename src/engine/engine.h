@@ -24,6 +24,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Model as_node(const cache::Location& pipeline, const std::string& node);
 
   const GraphDef& graph() const { return compiler_.source().graph(); }
+  const ModelOptions& options() const { return options_; }
+  /// Empty unless it comes from a file.
+  const std::filesystem::path& absolute_path() const { return absolute_path_; }
+  /// Whether `load` has bound inputs or an arena.
+  bool is_bound();
   Compiler& compiler() { return compiler_; }
   /// Null if it runs on the CPU alone.
   DeviceMemory* device() const { return compiler_.backend().device(); }
@@ -63,7 +68,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[noreturn]] void blame(const ShapeError& error, std::span<const Datum> inputs) const;
 
   const ModelOptions options_;
-  const std::filesystem::path path_;
+  const std::filesystem::path path_, absolute_path_;
   Compiler compiler_;
   const Variables variables_;
   Entropy entropy_;

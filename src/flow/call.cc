@@ -18,7 +18,8 @@ bool all_empty(std::span<const Message> messages) { return std::ranges::all_of(m
 
 void with_call_scope(const StageLayout& stage, const InterruptScope::Action& calls) {
   const FunctionPp::Definition* function = stage.function();
-  return function != nullptr && function->around_calls ? function->around_calls(calls) : calls();
+  return function != nullptr && function->around_calls && !stage.placed ? function->around_calls(calls)
+                                                                        : calls();
 }
 
 void Call::run_model() {

@@ -10,7 +10,9 @@ class Call : public FlowCall {
   Call(const StageLayout& stage, Tag& tag, std::span<const Message> inputs, std::span<Message> outputs)
       : stage_(stage), tag_(tag), inputs_(inputs), outputs_(outputs) {}
 
+  /// For a placed stage, `object` is its Worker.
   void run(void* object) {
+    if (stage_.placed) return run_on(*static_cast<Worker*>(object));
     const FunctionPp::Definition* function = stage_.function();
     return function != nullptr ? function->call(object, *this) : run_model();
   }
@@ -30,6 +32,7 @@ class Call : public FlowCall {
 
  private:
   void run_model();
+  void run_on(Worker& worker);
 
   std::span<const Message> inputs_;
   std::span<Message> outputs_;

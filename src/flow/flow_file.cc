@@ -55,6 +55,22 @@ ModelOptions model_options_of(const JsonObject& node) {
           .signature = node.text("signature").value_or("")};
 }
 
+void read_place(const JsonObject& node, NodeOptions& options) {
+  const std::vector<std::string> places = {"thread", "process", "ray"};
+  const std::string place = node.text("place").value_or("thread");
+  const auto found = std::ranges::find(places, place);
+  if (found == places.end())
+    fail<InputError>("\"place\" is ", quote(place), ", but must be one of ", quote_all(places));
+  options.place = static_cast<Where>(found - places.begin());
+  if (const auto retries = node.integer("retries")) options.retries = small(*retries);
+  const Json* resources = node.find("resources");
+  if (resources == nullptr) return;
+  if (!resources->is_object() ||
+      !std::all_of(resources->begin(), resources->end(), std::mem_fn(&Json::is_number)))
+    fail<InputError>(R"("resources" must be an object of numbers, such as {"CPU": 2})");
+  for (const auto& item : resources->items()) options.resources[item.key()] = item.value().get<double>();
+}
+
 NodeOptions options_of(const JsonObject& node, const std::string& name) {
   NodeOptions options = {.name = name,
                          .outputs = node.integer("outputs"),
@@ -76,6 +92,7 @@ NodeOptions options_of(const JsonObject& node, const std::string& name) {
   if (std::ranges::count(policies, overflow) == 0)
     fail<InputError>("\"overflow\" is ", quote(overflow), suggest(overflow, policies));
   options.overflow = overflow == "block" ? Overflow::kBlock : Overflow::kDropOldest;
+  read_place(node, options);
   return options;
 }
 
@@ -125,10 +142,11 @@ class FlowReader {
       const bool is_named = nodes[i].contains("name") && nodes[i]["name"].is_string();
       const std::string name = is_named ? nodes[i]["name"].get<std::string>() : "";
       try {
-        const JsonObject node(
-            nodes[i], {"name", "inputs", "outputs", "model", "threads", "precision", "device", "signature",
-                       "python", "library", "function", "parameters", "flow", "batch", "window", "gather",
-                       "replicas", "queue_depth", "overflow"});
+        const JsonObject node(nodes[i],
+                              {"name",     "inputs",    "outputs", "model",    "threads",  "precision",
+                               "device",   "signature", "python",  "library",  "function", "parameters",
+                               "flow",     "batch",     "window",  "gather",   "replicas", "queue_depth",
+                               "overflow", "place",     "retries", "resources"});
         if (name.empty()) fail<InputError>("it needs a \"name\"");
         visit(node, name);
       } catch (const Error&) {

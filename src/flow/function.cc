@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "flow/workers.h"
 
 namespace hr {
 
@@ -47,6 +48,8 @@ FunctionPp FunctionPp::load(const std::filesystem::path& library, const std::str
   if (!made) fail<ModelError>(place, " was built for another version of Headrace; build it again");
   Definition definition = made->definition();
   definition.name = name;
+  definition.origin =
+      Message::of(flow::LibraryFunction{std::filesystem::absolute(library), name, parameters});
   return FunctionPp(std::move(definition));
 }
 

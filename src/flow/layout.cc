@@ -73,7 +73,7 @@ void check_ports(const Operator& node, const std::string& name) {
   }
 }
 
-void check_combination(const Operator& node, const std::string& name) {
+void check_combination(const Operator& node, const std::string& name, bool runs_whole) {
   const NodeOptions& options = node.options;
   const auto refuse = [&](bool condition, std::string_view what) {
     if (condition) fail<ModelError>("node ", quote(name), " ", what);
@@ -90,22 +90,45 @@ void check_combination(const Operator& node, const std::string& name) {
   refuse(shares && options.replicas > 1, "shares one object, so it cannot have replicas");
   refuse(shares && generates,
          "shares its object's thread, so it cannot be a generator; return a list and generate from that");
-  refuse(std::holds_alternative<std::shared_ptr<const Wiring>>(node.point) &&
-             (options.batch || has_windows || options.replicas > 1 || options.queue_depth ||
-              options.overflow != Overflow::kBlock),
+  refuse(std::holds_alternative<std::shared_ptr<const Wiring>>(node.point) && !runs_whole &&
+             (options.batch || has_windows || (options.replicas > 1 && options.place == Where::kThread) ||
+              options.queue_depth || options.overflow != Overflow::kBlock),
          "is a nested flow; set batches, windows per input, replicas and queues on the nodes inside it");
+}
+
+// Whether it acts as one function would: any worker can then serve any message, and serve it again.
+bool answers_one_by_one(const Layout& layout) {
+  const auto drops = [](const Inlet& inlet) { return inlet.overflow != Overflow::kBlock; };
+  return std::ranges::none_of(layout.stages,
+                              [&](const StageLayout& stage) {
+                                return std::holds_alternative<Window>(stage.task) ||
+                                       std::ranges::any_of(stage.inlets, drops);
+                              }) &&
+         std::ranges::all_of(layout.outputs, [](const Inlet& inlet) { return inlet.depth == 0; }) &&
+         std::ranges::all_of(layout.inputs_behind,
+                             [&](const auto& inputs) { return inputs.size() == layout.inputs.size(); });
+}
+
+// The nodes of a placed flow that cannot run whole are placed one by one.
+Operator placed_like(Operator node, const NodeOptions& outer) {
+  NodeOptions& options = node.options;
+  if (outer.place == Where::kThread || options.place != Where::kThread) return node;
+  options.place = outer.place, options.retries = outer.retries, options.resources = outer.resources;
+  options.replicas =
+      static_cast<int>(std::min<int64_t>(int64_t{options.replicas} * outer.replicas, kMostReplicas));
+  return node;
 }
 
 class LayoutMaker {
  public:
-  Layout run(const Wiring& wiring) && {
+  Layout run(const Wiring& wiring, const std::string& prefix = "") && {
     const Names names = unique_names(operators_in_order(wiring));
     Outlets inputs;
     for (const auto& input : wiring.inputs) {
       inputs.push_back({Outlet::kFlowInput, inputs.size()});
       layout_.inputs.push_back(names.at(input.get()));
     }
-    for (const Outlet& outlet : add_flow(wiring, inputs, "")) {
+    for (const Outlet& outlet : add_flow(wiring, inputs, prefix, {})) {
       layout_.outputs.push_back(
           inlet(outlet, join("output:", layout_.outputs.size()), wiring.queue_depth, Overflow::kBlock));
     }
@@ -119,7 +142,8 @@ class LayoutMaker {
     return {source, std::move(name), capacity, overflow, scopes_.depth_of(source)};
   }
 
-  Outlets add_flow(const Wiring& wiring, const Outlets& inputs, const std::string& prefix) {
+  Outlets add_flow(const Wiring& wiring, const Outlets& inputs, const std::string& prefix,
+                   const NodeOptions& outer) {
     const std::vector<std::shared_ptr<Operator>> order = operators_in_order(wiring);
     const Names names = unique_names(order);
     std::map<const Operator*, Outlets> made;
@@ -135,8 +159,7 @@ class LayoutMaker {
       if (!node_names_.insert(name).second)
         fail<ModelError>("two nodes are named ", quote(name), "; give each its own name");
       check_ports(*node, name);
-      check_combination(*node, name);
-      made[node.get()] = add_node(*node, name, outlets_of(node->inputs),
+      made[node.get()] = add_node(placed_like(*node, outer), name, outlets_of(node->inputs),
                                   node->options.queue_depth.value_or(wiring.queue_depth));
     }
     return outlets_of(wiring.outputs);
@@ -165,6 +188,12 @@ class LayoutMaker {
 
   Outlets add_node(const Operator& node, const std::string& name, const Outlets& sources, int64_t capacity) {
     const NodeOptions& options = node.options;
+    const auto* nested = std::get_if<std::shared_ptr<const Wiring>>(&node.point);
+    std::shared_ptr<const Layout> whole;
+    if (nested != nullptr && options.place != Where::kThread)
+      whole = std::make_shared<Layout>(LayoutMaker().run(**nested, name + "/"));
+    if (whole && !answers_one_by_one(*whole)) whole = nullptr;
+    check_combination(node, name, whole != nullptr);
     StageLayout stage = {
         name, {}, {}, node.outputs, options.batch, options.replicas, options.input_windows.size() > 1};
     for (size_t i = 0; i < sources.size(); ++i) {
@@ -186,10 +215,15 @@ class LayoutMaker {
         interpose({name, options.input_windows[i]}, one, "/windows", batches);
     }
 
-    if (const auto* nested = std::get_if<std::shared_ptr<const Wiring>>(&node.point)) {
+    if (nested != nullptr && !whole) {
       Outlets inputs;
       for (const Inlet& each : stage.inlets) inputs.push_back(each.source);
-      return add_flow(**nested, inputs, name + "/");
+      return add_flow(**nested, inputs, name + "/", options);
+    }
+    if (whole) stage.task = WholeFlow{whole};
+    if (options.place != Where::kThread) {
+      stage.placed = {{node, sources.size(), capacity}};
+      stage.placed->placement.node.options.name = name;
     }
     if (const auto* function = std::get_if<FunctionPp>(&node.point)) stage.task = *function;
     if (const auto* model = std::get_if<Model>(&node.point))
@@ -203,8 +237,7 @@ class LayoutMaker {
 };
 
 DeviceMemory* device_of(const StageLayout& stage) {
-  const auto* model = std::get_if<Model>(&stage.task);
-  return model != nullptr ? Engine::of(*model).device() : nullptr;
+  return stage.own_model() != nullptr ? Engine::of(*stage.own_model()).device() : nullptr;
 }
 
 // Batches are put together and taken apart on the host.
@@ -232,39 +265,17 @@ std::string Layout::describe(const Outlet& outlet) const {
   return join(quote(stage.name), stage.outputs > 1 ? join(":", outlet.port) : "");
 }
 
-void add_sites(Layout& layout) {
-  const auto flow = std::make_shared<Site::Flow>();
-  trace::FlowInfo& info = flow->info;
-  const auto add_queue = [&](Inlet& inlet, int reader) {
-    inlet.site = {flow, static_cast<int32_t>(info.queues.size())};
-    const auto& [stage, port] = inlet.source;
-    const bool is_lent = stage != Outlet::kFlowInput && layout.stages[stage].lent_outputs.contains(port);
-    info.queues.push_back(
-        {inlet.name, is_lent ? layout.stages[stage].lent_outputs.at(port) : stage, reader, inlet.capacity});
-  };
-  layout.site = {flow};
-  for (StageLayout& stage : layout.stages) {
-    stage.site = {flow, static_cast<int32_t>(info.nodes.size())};
-    const Process::Role role = stage.process() != nullptr ? stage.process()->role : Process::kHelper;
-    info.nodes.push_back({stage.name, describe_task(stage), stage.replicas,
-                          stage.function() != nullptr || role == Process::kFunction,
-                          std::holds_alternative<Model>(stage.task) || role == Process::kModel,
-                          stage.batch.has_value()});
-    for (Inlet& inlet : stage.inlets) add_queue(inlet, stage.site.index);
-  }
-  for (Inlet& inlet : layout.outputs) add_queue(inlet, trace::FlowInfo::kCaller);
-}
-
 Layout make_layout(const Wiring& wiring, const cache::Location& cache) {
   profile::start_from_environment();
   Layout layout = LayoutMaker().run(wiring);
   add_sites(layout);
+  add_workers(layout, cache);
   keep_on_devices(layout);
   // Nodes that run one model go on sharing its weights.
   std::map<const Engine*, Model> cached;
   for (StageLayout& stage : layout.stages) {
     auto* model = std::get_if<Model>(&stage.task);
-    if (model == nullptr) continue;
+    if (model == nullptr || stage.placed) continue;
     Engine& engine = Engine::of(*model);
     if (!cached.contains(&engine)) cached.emplace(&engine, engine.as_node(cache, stage.name));
     *model = cached.at(&engine);

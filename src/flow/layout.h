@@ -10,7 +10,7 @@
 
 #include "base/trace.h"
 #include "cache/model_cache.h"
-#include "flow/wiring.h"
+#include "flow/workers.h"
 
 namespace hr::flow {
 
@@ -23,8 +23,11 @@ struct Site {
   std::shared_ptr<const Flow> flow;
   int32_t index = 0;
 
+  trace::Subject subject() const {
+    return flow->handle.get([&] { return flow->info; });
+  }
   trace::Event event(trace::Kind kind, const char* name, int64_t id = 0) const {
-    return {kind, index, name, flow->handle.get([&] { return flow->info; }), id};
+    return {kind, index, name, subject(), id};
   }
   /// One call of this stage, on one message.
   trace::Span call_span(int64_t id) const {
@@ -74,10 +77,26 @@ struct Process {
   Role role = kHelper;
 };
 
+struct Layout;
+
+/// A nested flow that workers run whole. It gives one result for each message.
+struct WholeFlow {
+  std::shared_ptr<const Layout> layout;
+};
+
+/// Of a stage whose replicas are workers.
+struct Placed {
+  Placement placement;
+  /// What a turn takes at least, if as many wait: enough to fill the batches and stages inside it.
+  int64_t least_rows = 1;
+  std::shared_ptr<Ledger> ledger;
+  WorkerMaker make_worker;
+};
+
 struct StageLayout {
   /// That of the user's node, for a window or a gather too.
   std::string name;
-  std::variant<Gather, Window, FunctionPp, Model, Process> task;
+  std::variant<Gather, Window, FunctionPp, Model, Process, WholeFlow> task;
   std::vector<Inlet> inlets;
   size_t outputs = 1;
   std::optional<Batch> batch;
@@ -90,6 +109,7 @@ struct StageLayout {
   std::vector<bool> stays_on_device = {};
   /// For the profiler: the outputs that another process writes on its behalf, with that one's stage.
   std::map<size_t, int> lent_outputs = {};
+  std::optional<Placed> placed = {};
   Site site = {};
 
   const FunctionPp::Definition* function() const {
@@ -97,7 +117,9 @@ struct StageLayout {
     return found != nullptr ? &found->definition() : nullptr;
   }
   const Process* process() const { return std::get_if<Process>(&task); }
-  bool is_users() const { return function() != nullptr || std::holds_alternative<Model>(task); }
+  /// Null unless it runs a model in this process.
+  const Model* own_model() const { return placed ? nullptr : std::get_if<Model>(&task); }
+  bool is_users() const { return function() != nullptr || std::holds_alternative<Model>(task) || placed; }
   bool generates() const { return function() != nullptr && function()->generates; }
   int input_depth() const;
 };
@@ -122,6 +144,8 @@ Layout make_layout(const Wiring& wiring, const cache::Location& cache);
 
 /// Describes a finished layout to the profiler.
 void add_sites(Layout& layout);
+/// Readies the workers of its placed stages, without starting any. Throws ModelError.
+void add_workers(Layout& layout, const cache::Location& cache);
 
 /// "model, batches of 32"
 std::string describe_task(const StageLayout& stage);

@@ -36,16 +36,21 @@ std::string describe_task(const StageLayout& stage) {
     return process->role == Process::kFunction ? "function"
            : process->role == Process::kModel  ? "model"
                                                : "relay";
-  std::string text = stage.generates()             ? "generator"
-                     : stage.function() != nullptr ? "function"
-                     : stage.is_users()            ? "model"
-                                                   : "gather";
+  std::string text = stage.generates()                               ? "generator"
+                     : stage.function() != nullptr                   ? "function"
+                     : std::holds_alternative<WholeFlow>(stage.task) ? "flow"
+                     : stage.is_users()                              ? "model"
+                                                                     : "gather";
   if (const auto* window = std::get_if<Window>(&stage.task)) {
     const auto* count = std::get_if<CountBatch>(window);
     text = count != nullptr ? join("window of ", count->size) : "window by time";
   }
   if (stage.batch) text += join(", batches of ", stage.batch->max_size);
   if (stage.replicas > 1) text += join(", ", stage.replicas, " replicas");
+  if (stage.placed)
+    text += stage.placed->placement.node.options.place == Where::kRay ? " on Ray"
+            : stage.replicas > 1                                      ? " in processes"
+                                                                      : " in a process";
   return text;
 }
 

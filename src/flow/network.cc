@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/shape.h"
+
 namespace hr::flow {
 namespace {
 
@@ -15,6 +17,16 @@ constexpr int64_t kMostRowsPerTurn = 64;
 constexpr Clock::duration kQuickTime = 40us;
 // With padding, a batch looks this many batches ahead for members of similar size, or half of its queue.
 constexpr int64_t kLookAhead = 8;
+
+// A round trip takes about 0.1 ms to a process and 1 ms to Ray, so a turn that goes there lasts longer.
+int64_t rows_for_a_worker(const Stage& stage) {
+  const Placed& placed = *stage.layout->placed;
+  const Clock::duration turn = placed.placement.node.options.place == Where::kRay ? 40ms : 5ms;
+  const auto idle = 1 + std::count(stage.is_busy.begin(), stage.is_busy.end(), false);
+  const int64_t share = ceil_div(std::ranges::max(stage.join.queues(), {}, &Queue::size)->size(), idle);
+  const int64_t rows = std::min<int64_t>(turn / std::max(stage.cost, Clock::duration(1)), share);
+  return std::min(std::max(rows, placed.least_rows), placed.placement.queue_depth);
+}
 
 bool can_begin(const Stage& stage) {
   // Replicas may run ahead of a slow one, but only so far.
@@ -66,6 +78,7 @@ void Network::touch(Stage& stage) {
 void Network::send(std::span<const std::vector<Queue*>> fanout, std::span<Tag> tags, Message* values,
                    Time now) {
   const size_t width = fanout.size();
+  const bool has_control = tags.back().is_control();
   for (size_t port = 0; port < width; ++port) {
     for (Queue* queue : fanout[port]) {
       // Only a queue that was empty can have kept its reader waiting.
@@ -81,6 +94,7 @@ void Network::send(std::span<const std::vector<Queue*>> fanout, std::span<Tag> t
           queue->push(Tag(tags[row]), takes_values ? std::move(value) : Message(value));
         }
       }
+      changes_.has_pressing_results |= queue->reader() < 0 && (has_control || queue->room() <= 0);
     }
   }
 }
@@ -180,8 +194,9 @@ Turn& Network::begin_turn(Stage& stage, size_t replica, Time now) {
   } else {
     // A queue that drops should hold what waits, so that the newest messages are the ones served.
     const bool one_at_a_time = layout.generates() || layout.inlets[0].overflow == Overflow::kDropOldest;
-    const int64_t most = one_at_a_time
-                             ? 1
+    const int64_t most = one_at_a_time ? 1
+                         : layout.placed
+                             ? rows_for_a_worker(stage)
                              : std::clamp<int64_t>(kTurnTime / std::max(stage.cost, Clock::duration(1)), 1,
                                                    std::min(kMostRowsPerTurn, layout.inlets[0].capacity));
     before_reading(stage.join, now);

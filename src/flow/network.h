@@ -75,7 +75,7 @@ class Network {
   /// What `settle` found.
   struct Changes {
     std::vector<Stage*> runnable;
-    bool has_room = false, has_results = false, sent_parts = false;
+    bool has_room = false, has_results = false, has_pressing_results = false, sent_parts = false;
     Time earliest_due = Time::max();
   };
   /// Moves messages until nothing more can move without running a stage.

@@ -42,6 +42,7 @@ class Processor {
 /// `object` is the replica's, if the function has one.
 std::unique_ptr<Processor> make_call_processor(const StageLayout& stage, void* object);
 std::unique_ptr<Processor> make_batch_processor(const StageLayout& stage, void* object);
+std::unique_ptr<Processor> make_placed_processor(const StageLayout& stage, Worker& worker);
 std::unique_ptr<Processor> make_window_processor(const StageLayout& stage);
 std::unique_ptr<Processor> make_process_processor(const Process& process);
 std::unique_ptr<Processor> make_gather_processor(const StageLayout& stage);

@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "base/spin.h"
 #include "engine/engine.h"
+#include "flow/ledger.h"
 
 namespace hr::flow {
 namespace {
@@ -26,14 +27,17 @@ uint64_t current_generation() {
 }
 
 bool has_object(const Stage& stage) {
-  return stage.layout->function() != nullptr && stage.layout->function()->make_object;
+  return stage.layout->placed ||
+         (stage.layout->function() != nullptr && stage.layout->function()->make_object);
 }
 
 std::unique_ptr<Processor> make_processor(const StageLayout& stage, void* object) {
   if (stage.process() != nullptr) return make_process_processor(*stage.process());
   if (std::holds_alternative<Gather>(stage.task)) return make_gather_processor(stage);
   if (std::holds_alternative<Window>(stage.task)) return make_window_processor(stage);
-  return stage.batch ? make_batch_processor(stage, object) : make_call_processor(stage, object);
+  if (stage.batch) return make_batch_processor(stage, object);
+  return stage.placed ? make_placed_processor(stage, *static_cast<Worker*>(object))
+                      : make_call_processor(stage, object);
 }
 
 // The lock is held for very short times, so trying again beats going to sleep on it.
@@ -64,7 +68,7 @@ Scheduler::Lock Scheduler::lock() {
 size_t Scheduler::plan_threads() {
   size_t shared = 0;
   for (Stage& stage : network_.stages()) {
-    const FunctionPp::Definition* function = stage.layout->function();
+    const FunctionPp::Definition* function = stage.layout->placed ? nullptr : stage.layout->function();
     for (size_t replica = 0; replica < stage.replicas.size(); ++replica) {
       if (!has_object(stage)) {
         stage.replicas[replica] = make_processor(*stage.layout, nullptr);
@@ -72,8 +76,8 @@ size_t Scheduler::plan_threads() {
         continue;
       }
       const auto same = std::ranges::find_if(hosts_, [&](const Host& host) {
-        return function->shares_object && host.function->shares_object &&
-               host.function->make_object == function->make_object;
+        return function != nullptr && host.function != nullptr && function->shares_object &&
+               host.function->shares_object && host.function->make_object == function->make_object;
       });
       Host& host = same != hosts_.end() ? *same : hosts_.emplace_back();
       host.function = function;
@@ -99,7 +103,7 @@ void Scheduler::spawn(std::function<void(Lock&)> body) {
 
 void Scheduler::consult_caches(Lock& lock) {
   for (const StageLayout& stage : layout_.stages) {
-    const auto* model = std::get_if<Model>(&stage.task);
+    const Model* model = stage.own_model();
     if (model == nullptr) continue;
     lock.unlock();
     InterruptScope::sleep([&] { Engine::of(*model).consult_cache(); });
@@ -197,6 +201,7 @@ void Scheduler::advance(Time now) {
   if (changes.has_room) room_.notify();
   if (changes.has_results) results_.notify();
   if (changes.has_room || changes.has_results) room_or_results_.notify(), wake_event_loops();
+  if (std::exchange(changes.has_pressing_results, false)) pressing_results_.notify();
   if (changes.sent_parts) parts_sent_.notify();
   changes.has_room = changes.has_results = changes.sent_parts = false;
   call_watcher(std::exchange(changes.earliest_due, Time::max()));
@@ -271,15 +276,17 @@ void Scheduler::serve(Lock& lock, Host& host) {
   std::optional<NodeError> error;
   lock.unlock();
   try {
-    object = (*host.function->make_object)();
+    object = host.function != nullptr ? (*host.function->make_object)()
+                                      : host.replicas[0].first->layout->placed->make_worker();
   } catch (...) {
     Tag tag;
     fail_tag(tag, *host.replicas[0].first->layout);
     error = tag.details().error;
   }
   lock.lock();
-  for (const auto& [stage, replica] : host.replicas)
-    stage->replicas[replica] = make_processor(*stage->layout, object.get());
+  for (const auto& [stage, replica] : host.replicas) {
+    if (!error) stage->replicas[replica] = make_processor(*stage->layout, object.get());
+  }
   if (error && !is_cancelled()) {
     setup_error_ = error;
     stop(lock);
@@ -405,8 +412,9 @@ FlowStats Scheduler::stats() {
   for (const Stage& stage : network_.stages()) {
     if (!stage.layout->is_users()) continue;
     FlowStats::Node& counts = stats.nodes[stage.layout->name] = stage.counts;
-    if (const auto* model = std::get_if<Model>(&stage.layout->task))
+    if (const Model* model = stage.layout->own_model())
       counts.cache = Engine::of(*model).compiler().cache_state();
+    if (stage.layout->placed) stage.layout->placed->ledger->add_to(stats, stage.layout->name);
     for (const Queue* queue : stage.join.queues()) {
       // What a node's own window refused is the node's failure, not something that it skipped.
       const int writer = queue->inlet().source.stage;

@@ -64,12 +64,15 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   const Layout layout_;
   Network network_;
   Signal room_, results_, room_or_results_, parts_sent_;
+  /// A flush has reached an output, or one is full.
+  Signal pressing_results_;
   /// Counts turns, to tell a flow that is stuck from one that is slow.
   uint64_t turns_taken_ = 0;
 
  private:
-  /// A stateful object, and the replicas that it serves.
+  /// A stateful object or a worker, and the replicas that it serves.
   struct Host {
+    /// Null for a worker.
     const FunctionPp::Definition* function;
     std::vector<std::pair<Stage*, size_t>> replicas;
     uint64_t turns = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <map>
 
 #include "base/fail.h"
@@ -9,7 +10,6 @@
 namespace hr {
 namespace {
 
-constexpr int kMostReplicas = 1024;
 constexpr int64_t kLargestCount = int64_t{1} << 30;
 
 void check_count(std::string_view name, int64_t value, int64_t most = kLargestCount) {
@@ -30,11 +30,25 @@ void check_window(const Window& window) {
   }
 }
 
+void check_place(const NodeOptions& options) {
+  if (options.retries && options.place == Where::kThread)
+    fail<InputError>("retries are for workers that die, so they need place=\"process\" or \"ray\"");
+  if (options.retries.value_or(0) < 0)
+    fail<InputError>("retries is ", *options.retries, "; it must be 0 or more");
+  if (!options.resources.empty() && options.place != Where::kRay)
+    fail<InputError>("resources are asked of a cluster, so they need place=\"ray\"");
+  for (const auto& [name, amount] : options.resources) {
+    if (!(amount >= 0 && std::isfinite(amount)))
+      fail<InputError>("the resource ", quote(name), " is ", amount, "; it must be 0 or more");
+  }
+}
+
 void check_options(const NodeOptions& options) {
   check_count("outputs", static_cast<int64_t>(options.outputs.value_or(1)), UINT16_MAX);
-  check_count("replicas", options.replicas, kMostReplicas);
+  check_count("replicas", options.replicas, flow::kMostReplicas);
   check_count("queue_depth", options.queue_depth.value_or(1));
   check_window(options.window);
+  check_place(options);
   std::ranges::for_each(options.input_windows, check_window);
   if (options.batch) {
     check_count("the batch's max_size", options.batch->max_size);

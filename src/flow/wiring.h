@@ -11,6 +11,8 @@
 
 namespace hr::flow {
 
+inline constexpr int kMostReplicas = 1024;
+
 struct Port {
   std::shared_ptr<Operator> target;
   size_t index;
@@ -45,7 +47,7 @@ struct Access {
 };
 
 /// All that `wiring`'s outputs depend on, each after what it reads. Throws ModelError on a cycle.
-std::vector<std::shared_ptr<Operator>> operators_in_order(const Wiring& wiring);
+HR_API std::vector<std::shared_ptr<Operator>> operators_in_order(const Wiring& wiring);
 
 Wiring make_wiring(const std::vector<FlowOperator>& outputs, const FlowOptions& options);
 

@@ -14,5 +14,7 @@ GraphDef read_onnx(const std::shared_ptr<const FileBytes>& file, const std::file
 GraphDef read_onnx_bytes(std::string_view bytes);
 
 void write_onnx(const GraphDef& graph, const std::filesystem::path& path, bool external_data);
+/// Throws ModelError if its weights are too large to stand inside.
+std::string to_onnx_bytes(const GraphDef& graph);
 
 }  // namespace hr

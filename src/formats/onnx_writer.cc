@@ -205,6 +205,13 @@ std::string encode_model(const GraphDef& graph, DataFile* data) {
 
 namespace hr {
 
+std::string to_onnx_bytes(const GraphDef& graph) {
+  if (onnx::weight_bytes(graph) > onnx::kMostInlineBytes)
+    fail<ModelError>(
+        "the model is too large to be sent; open it in the constructor of a class, and place that");
+  return onnx::encode_model(with_variables_as_nodes(graph), nullptr);
+}
+
 void write_onnx(const GraphDef& graph, const std::filesystem::path& path, bool external_data) {
   AtomicFile file(path);
   std::optional<onnx::DataFile> data;

@@ -67,7 +67,8 @@ void Executor::run_into(const Plan& plan, const Backend& backend, Threads thread
       rethrow_at(labels(node.origin));
     }
   };
-  if (!tracing.is_on && !plan.loaded) return void(std::ranges::for_each(plan.steps, run_step));
+  if (!tracing.is_on && !plan.loaded && !after_each_step)
+    return void(std::ranges::for_each(plan.steps, run_step));
 
   const std::unique_ptr<trace::KernelLabel, void (*)(trace::KernelLabel*)> label(
       &trace::current_kernel, [](trace::KernelLabel* left) { *left = {}; });
@@ -88,7 +89,10 @@ void Executor::run_into(const Plan& plan, const Backend& backend, Threads thread
         {plan, std::cref(address_of), std::cref(run_on_host), labels, tracing, addresses.has_device_tensors});
   }
   trace::Time time = trace::now();
-  for (size_t index = 0; index < plan.steps.size(); ++index) time = record_step(index, time);
+  for (size_t index = 0; index < plan.steps.size(); ++index) {
+    tracing.is_on ? void(time = record_step(index, time)) : run_step(plan.steps[index]);
+    if (after_each_step) after_each_step(program[plan.steps[index].value], operands_), time = trace::now();
+  }
 }
 
 void run_node(const ir::Program& program, const ir::Node& node, std::span<const ir::Operand> inputs,

@@ -50,6 +50,9 @@ struct Addresses {
 /// Runs plans step by step. It holds the working memory of one run at a time, and keeps it for the next.
 class Executor {
  public:
+  /// Called with a step's operands once it has run, in a plan without a device.
+  std::function<void(const ir::Node&, std::span<const ir::Operand>)> after_each_step;
+
   /// With inputs and outputs on the host.
   std::vector<Tensor> run(const Plan& plan, const Backend& backend, Threads threads,
                           std::span<const void* const> inputs, const Labels& labels,

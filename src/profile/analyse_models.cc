@@ -48,6 +48,10 @@ void read_lane(Analysis& analysis, const trace::Lane& lane) {
       if (event.kind == Kind::kCompile) model.compiles.push_back(&event);
       if (!open.empty()) open.back().is_warm_up = true;
     }
+    if (event.kind == Kind::kAllReduce && !open.empty()) {
+      const auto [first, last] = open.back().reduces.value_or(std::pair(event.start, event.end));
+      open.back().reduces = {first, std::max(last, event.end)};
+    }
     if (event.kind != Kind::kKernel) continue;
     const auto& plan = analysis.recording.about<trace::PlanInfo>(event.subject);
     model_of(analysis, plan.model);

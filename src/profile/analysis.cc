@@ -10,6 +10,12 @@ Analysis::Analysis(trace::Recording given, HostUsage usage, Options chosen)
   for (trace::Lane& lane : recording.lanes)
     std::ranges::stable_sort(lane.events, {},
                              [](const Event& event) { return std::pair(event.start, -event.end); });
+  for (const trace::Lane& lane : recording.lanes) {
+    for (const Event& event : lane.events) {
+      if (event.kind == Kind::kTransfer || event.kind == Kind::kAllReduce)
+        transfers[name_of(event)].add(event.duration());
+    }
+  }
   analyse_models(*this);
   analyse_flows(*this);
 }
@@ -23,6 +29,9 @@ std::string Analysis::name_of(const Event& event) const {
     case Kind::kMember: return recording.about<trace::FlowInfo>(event.subject).nodes[event.index].name;
     case Kind::kQueueWait:
       return "wait for " + recording.about<trace::FlowInfo>(event.subject).queues[event.index].name;
+    case Kind::kTransfer:
+      return fmt::format("{} {}", event.name,
+                         recording.about<trace::FlowInfo>(event.subject).nodes[event.index].name);
     case Kind::kRange: return recording.about<std::string>(event.subject);
     default: return event.name;
   }

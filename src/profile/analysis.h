@@ -18,6 +18,8 @@ struct Run {
   int64_t iteration = 0;
   /// From the start of its first kernel, or from `fp_point`; and to the end of `bp_point`.
   std::optional<Time> forward_start, backward_end;
+  /// From the start of its first all-reduce to the end of its last.
+  std::optional<std::pair<Time, Time>> reduces;
   Time in_kernels = 0, in_backward = 0, in_updates = 0;
   /// It compiled, or ran a plan for the first time.
   bool is_warm_up = false;
@@ -120,6 +122,8 @@ struct Analysis {
   std::vector<Operator> operators;
   std::map<trace::Subject, Model> models;
   std::map<trace::Subject, Flow> flows;
+  /// Between processes, by name.
+  std::map<std::string, Durations> transfers;
 };
 
 void analyse_models(Analysis& analysis);

@@ -17,7 +17,7 @@ std::string advice_for(const trace::FlowInfo::Node& info, const Flow::Node& node
   const double batch = share(node.messages, node.busy.count());
   if (info.is_function)
     return join("Make it faster, or give it replicas=", 2 * info.replicas,
-                " if it waits for I/O or releases the GIL.");
+                info.is_placed ? "." : ", with place=\"process\" if it holds the GIL.");
   if (!info.batches) return "Try batch=hr.Batch(32) on it, and see its slowest operators below.";
   return fmt::format(
       "Its batches hold {:.1f} messages on average{}", batch,

@@ -56,15 +56,16 @@ Json timeline_json(const Analysis& analysis) {
   Texts texts;
   Json bars = Json::array();
   for (const auto& [event, lane] : std::span(events).first(std::min(events.size(), kMostBars))) {
-    const bool waits = event->kind == Kind::kQueueWait;
+    const bool waits = event->kind == Kind::kQueueWait, reduces = event->kind == Kind::kAllReduce;
     std::vector<int64_t> messages =
         event->kind == Kind::kNodeCall ? members[{event->start, lane}] : std::vector<int64_t>();
     if (message_of(*event) != 0) messages.push_back(event->a);
     Json details = details_of(analysis, *event);
     details.erase("message");
     bars.push_back({analysis.at(event->start), microseconds(event->duration()),
-                    texts.number(waits ? analysis.name_of(*event) : join(lane->name, " ", lane->thread)),
-                    waits ? 1 : 0, texts.number(analysis.name_of(*event)),
+                    texts.number(waits ? analysis.name_of(*event)
+                                       : join(lane->name, " ", lane->thread, reduces ? ", all-reduces" : "")),
+                    waits || reduces ? 1 : 0, texts.number(analysis.name_of(*event)),
                     texts.number(category_of(analysis, *event)), texts.number(to_text(details)), messages});
   }
   return {{"texts", texts.all},

@@ -114,6 +114,8 @@ std::filesystem::path writable_folder(const std::filesystem::path& given) {
 
 ProfileResult Session::finish() {
   trace::Recording recording = trace::stop();
+  if (recording.was_forwarded)
+    return {options_.output / "report.html", {"Rank 0 writes the profile of all ranks."}};
   const Analysis analysis(std::move(recording), monitor_.stop(), options_);
   const Files files = claim_files(writable_folder(options_.output));
   const Json summary = summary_of(analysis);

@@ -138,6 +138,8 @@ const char* level_of(const Event& event) {
     case Kind::kCompile:
     case Kind::kCacheLookup: return "Model";
     case Kind::kStreamTask: return "Runtime";
+    case Kind::kTransfer:
+    case Kind::kAllReduce:
     case Kind::kFeed:
     case Kind::kFetch: return "Communication";
     case Kind::kNodeCall: return "Node";
@@ -177,7 +179,9 @@ void write_steps(const Analysis& analysis, const Files& files) {
       const double back = run.backward_end ? analysis.at(*run.backward_end) : NAN,
                    end = analysis.at(run.event->end);
       table.row(run.iteration, start, back, end, microseconds(run.event->duration()), back - start,
-                end - back, start >= before ? start - before : NAN, id_of(subject), NAN, NAN,
+                end - back, start >= before ? start - before : NAN, id_of(subject),
+                run.reduces ? analysis.at(run.reduces->first) : NAN,
+                run.reduces ? microseconds(run.reduces->second - run.reduces->first) : NAN,
                 microseconds(run.in_kernels - run.in_backward - run.in_updates),
                 run.in_backward > 0 ? microseconds(run.in_backward) : NAN,
                 run.in_backward > 0 ? microseconds(run.in_updates) : NAN);
@@ -225,6 +229,8 @@ void write_queues(const Analysis& analysis, const Files& files) {
   for (const auto& [subject, flow] : analysis.flows) {
     for (const Flow::Queue& queue : flow.queues) whole += queue.waits.total();
   }
+  for (const auto& [name, times] : analysis.transfers) whole += times.total();
+  for (const auto& [name, times] : analysis.transfers) add_spread(transfers.row(name), times, whole);
   for (const auto& [subject, flow] : analysis.flows) {
     for (size_t i = 0; i < flow.queues.size(); ++i) {
       const trace::FlowInfo::Queue& info = flow.info->queues[i];

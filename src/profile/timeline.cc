@@ -18,10 +18,11 @@ class TraceWriter {
     file_.write(fmt::format(
         R"({{"displayTimeUnit":"ms","otherData":{{"format_version":1,"lost_events":{}}},"traceEvents":[)",
         analysis_.recording.lost));
-    for (int layer = kApplication;
-         const char* name : {"Application", "Calls", "Kernels", "Queues", "CPU Usage", "Memory Usage"}) {
+    for (int layer = kApplication; const char* name : {"Application", "Calls", "Kernels", "Queues",
+                                                       "CPU Usage", "Memory Usage", "Communication"}) {
       add("M", "process_name", layer, 0, 0, "", {{"name", name}});
-      add("M", "process_sort_index", layer, 0, 0, "", {{"sort_index", layer}});
+      add("M", "process_sort_index", layer, 0, 0, "",
+          {{"sort_index", layer == kCommunication ? kQueues : layer}});
       ++layer;
     }
     for (const trace::Lane& lane : analysis_.recording.lanes) write_lane(lane);
@@ -53,8 +54,18 @@ class TraceWriter {
     add("C", counter, kQueues, 0, analysis_.at(event.end), "", {{"depth", event.c}});
   }
 
+  // Buckets overlap without nesting, so each has a row of its own.
+  int row_for(const Event& event, const trace::Lane& lane) {
+    const auto [row, is_new] =
+        bucket_rows_.try_emplace({lane.thread, event.index}, INT32_MAX - bucket_rows_.size());
+    if (is_new)
+      add("M", "thread_name", kCommunication, row->second, 0, "",
+          {{"name", fmt::format("{}, bucket {}", lane.name, event.index)}});
+    return row->second;
+  }
+
   void write_lane(const trace::Lane& lane) {
-    for (const int layer : {kApplication, kCalls, kKernels})
+    for (const int layer : {kApplication, kCalls, kKernels, kCommunication})
       add("M", "thread_name", layer, lane.thread, 0, "", {{"name", lane.name}});
     for (const Event& event : lane.events) {
       if (event.kind == Kind::kLaunch || event.kind == Kind::kStreamTask)
@@ -65,7 +76,8 @@ class TraceWriter {
       if (event.kind == Kind::kQueueWait) {
         write_wait(event);
       } else if (const std::optional<Layer> layer = layer_of(event)) {
-        add("X", analysis_.name_of(event), *layer, lane.thread, analysis_.at(event.start),
+        add("X", analysis_.name_of(event), *layer,
+            event.kind == Kind::kAllReduce ? row_for(event, lane) : lane.thread, analysis_.at(event.start),
             fmt::format(R"(,"dur":{:.3f},"cat":"{}")", microseconds(event.duration()),
                         category_of(analysis_, event)),
             details_of(analysis_, event));
@@ -117,6 +129,7 @@ class TraceWriter {
   AtomicFile file_;
   const char* separator_ = "\n";
   int64_t serial_ = 0;
+  std::map<std::pair<int, int32_t>, int> bucket_rows_;
   /// The times and threads of each message by its flow and id, and of each task by its stream and number.
   std::map<std::tuple<trace::Subject, int32_t, int64_t>, std::vector<std::pair<Time, int>>> paths_;
 };
@@ -131,6 +144,8 @@ std::optional<Layer> layer_of(const Event& event) {
     case Kind::kKernel:
     case Kind::kShare: return kKernels;
     case Kind::kQueueWait: return kQueues;
+    case Kind::kTransfer:
+    case Kind::kAllReduce: return kCommunication;
     default: return kCalls;
   }
 }
@@ -149,6 +164,8 @@ const char* category_of(const Analysis& analysis, const Event& event) {
     case Kind::kSource: return "function";
     case Kind::kQueueWait:
     case Kind::kBlocked: return "queue";
+    case Kind::kTransfer:
+    case Kind::kAllReduce: return "transfer";
     case Kind::kRange: return "range";
     default: return "api";
   }
@@ -172,6 +189,10 @@ Json details_of(const Analysis& analysis, const Event& event) {
     details = {{"model", analysis.model_name(event.a)},
                {"shapes", recording.about<std::string>(event.subject)}};
   if (event.kind == Kind::kCacheLookup) details["cache"] = event.b != 0 ? "hit" : "miss";
+  if (event.kind == Kind::kTransfer)
+    details = {{"first message", event.a}, {"messages", event.b}, {"bytes", event.c}};
+  if (event.kind == Kind::kAllReduce)
+    details = {{"bucket", event.index}, {"ranks", event.b}, {"bytes", event.c}};
   if (event.kind != Kind::kKernel) return details;
   const auto& plan = recording.about<trace::PlanInfo>(event.subject);
   const trace::StepInfo& step = plan.steps[event.index];

@@ -6,12 +6,12 @@
 
 namespace hr::profile {
 
-/// In the order in which they are shown. The numbers are the trace's process ids.
-enum Layer { kApplication = 1, kCalls, kKernels, kQueues, kCpu, kMemory };
+/// The numbers are the trace's process ids.
+enum Layer { kApplication = 1, kCalls, kKernels, kQueues, kCpu, kMemory, kCommunication };
 
 /// Nothing if the event is not a bar.
 std::optional<Layer> layer_of(const Event& event);
-/// "kernel", "warm-up", "compile", "function", "model", "queue", "range" or "api".
+/// "kernel", "warm-up", "compile", "function", "model", "queue", "transfer", "range" or "api".
 const char* category_of(const Analysis& analysis, const Event& event);
 Json details_of(const Analysis& analysis, const Event& event);
 /// The message that it is about, or 0.

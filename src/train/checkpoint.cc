@@ -88,7 +88,7 @@ void Session::save(const std::filesystem::path& path) {
   write_safetensors(path, file);
 }
 
-void Session::restore(const std::filesystem::path& path) {
+void Session::read_checkpoint(const std::filesystem::path& path) {
   try {
     Safetensors file = read_safetensors(path);
     if (file.metadata["format"] != kFormat)

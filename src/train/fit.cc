@@ -2,12 +2,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/progress.h"
+#include "base/shape.h"
 #include "engine/inputs.h"
+#include "formats/json.h"
 #include "train/session.h"
 
 namespace hr::train {
@@ -16,23 +19,37 @@ namespace {
 using Rows = std::vector<int64_t>;
 using Prepare = decltype(FitOptions::prepare);
 
-// Some rows of a dataset, served in batches.
+// Some rows of a dataset, served in batches. With `ranks`, each batch is shared out among them.
 class Batches {
  public:
-  Batches(Session& session, Dataset data, Rows rows, const Prepare& prepare)
+  Batches(Session& session, Dataset data, Rows rows, const Prepare& prepare, Ranks* ranks)
       : rows(std::move(rows)),
         session_(session),
         data_(std::move(data)),
         prepare_(prepare),
-        batch_size_(*session.settings().batch_size) {}
+        ranks_(ranks),
+        batch_size_(*session.settings().batch_size * rank_count()) {}
 
   int64_t size() const { return std::ssize(rows); }
+  /// Over all ranks.
+  int64_t batch_size() const { return batch_size_; }
 
-  Dataset at(const Rows& order, int64_t first) const {
-    Dataset batch =
-        data_.pick(std::span(order).subspan(first, std::min(batch_size_, std::ssize(order) - first)));
+  /// Nothing if the batch has no sample for this rank. Rank 0 always has one.
+  std::optional<Dataset> at(const Rows& order, int64_t first) const {
+    const int64_t count = std::min(batch_size_, std::ssize(order) - first),
+                  rank = ranks_ != nullptr ? ranks_->mpi.rank() : 0;
+    const int64_t from = ceil_div(count * rank, rank_count()),
+                  to = ceil_div(count * (rank + 1), rank_count());
+    if (from == to) return std::nullopt;
+    Dataset batch = data_.pick(std::span(order).subspan(first + from, to - from));
     if (prepare_) batch.inputs = prepare_(std::move(batch.inputs));
     return batch;
+  }
+
+  void add_to(Hasher& hasher) const {
+    hasher.add(size());
+    for (const Tensor& target : data_.targets)
+      hasher.add(digest_of({static_cast<const char*>(target.data()), target.byte_size()}));
   }
 
   // Finds what is wrong with any batch now, with its row among all the samples.
@@ -45,21 +62,26 @@ class Batches {
     }
     std::vector<Signature> signatures;
     for (const int64_t count : {std::min(batch_size_, size()), drops_last ? 0 : size() % batch_size_}) {
-      if (count > 0)
-        signatures.push_back(session_.signature_of(at(Rows(rows.begin(), rows.begin() + count), 0)));
+      if (const auto batch = at(Rows(rows.begin(), rows.begin() + count), 0))
+        signatures.push_back(session_.signature_of(*batch));
     }
     Dataset copy = data_;
-    session_.conform_targets(copy, signatures[0]);
+    if (!signatures.empty()) session_.conform_targets(copy, signatures[0]);
     return signatures;
   }
 
   Metrics evaluate() const {
+    if (ranks_ == nullptr) return evaluate_own();
+    using Entries = std::vector<std::pair<std::string, uint64_t>>;  // Bits, since JSON has no NaN.
     Metrics total;
-    for (int64_t first = 0; first < size(); first += batch_size_) {
-      const double share =
-          static_cast<double>(std::min(batch_size_, size() - first)) / static_cast<double>(size());
-      for (const auto& [name, value] : session_.evaluate(at(rows, first)))
-        total[name] += name == "loss" && session_.settings().sums() ? value : value * share;
+    for (const Ranks::Word& word : ranks_->meet(Ranks::Act::kValidate, [&](Ranks::Word& own) {
+           Entries entries;
+           for (const auto& [name, value] : evaluate_own())
+             entries.emplace_back(name, std::bit_cast<uint64_t>(value));
+           own.text = to_text(Json(entries));
+         })) {
+      for (const auto& [name, bits] : Json::parse(word.text).get<Entries>())
+        total[name] += std::bit_cast<double>(bits);
     }
     return total;
   }
@@ -67,9 +89,24 @@ class Batches {
   Rows rows;
 
  private:
+  int64_t rank_count() const { return ranks_ != nullptr ? ranks_->mpi.size() : 1; }
+
+  Metrics evaluate_own() const {
+    Metrics total;
+    for (int64_t first = 0; first < size(); first += batch_size_) {
+      const std::optional<Dataset> batch = at(rows, first);
+      if (!batch) continue;
+      const double share = static_cast<double>(batch->targets[0].shape()[0]) / static_cast<double>(size());
+      for (const auto& [name, value] : session_.evaluate(*batch))
+        total[name] += name == "loss" && session_.settings().sums() ? value : value * share;
+    }
+    return total;
+  }
+
   Session& session_;
   Dataset data_;
   const Prepare& prepare_;
+  Ranks* const ranks_;
   const int64_t batch_size_;
 };
 
@@ -80,12 +117,13 @@ class Fit {
         position_(session.position),
         options_(options),
         epochs_(options.epochs.value_or(session.settings().epochs)),
-        training_(session, data, axis_range(0, data.size()), options.prepare) {
+        training_(session, data, axis_range(0, data.size()), options.prepare, session.ranks()),
+        shows_progress_(options.shows_progress && session.rank() == 0) {
     if (epochs_ < 0) fail<InputError>("epochs is ", epochs_, ", but must be 0 or more");
     if (options.patience.value_or(1) < 1)
       fail<InputError>("patience is ", *options.patience, ", but must be 1 or more");
     set_validation_aside(data);
-    const int64_t batch_size = *session.settings().batch_size;
+    const int64_t batch_size = training_.batch_size();
     used_ = training_.size() - (options.drop_last ? training_.size() % batch_size : 0);
     if (used_ == 0)
       fail<InputError>("drop_last leaves nothing of ", count_of(training_.size(), "sample"),
@@ -103,7 +141,7 @@ class Fit {
     while (std::ssize(history) < epochs_ && !has_stalled() && train_epoch(std::ssize(history))) {
       const Metrics& metrics = history.emplace_back(end_epoch());
       if (options_.patience) keep_if_best(metrics.at(validation_ ? "val_loss" : "loss"));
-      if (options_.on_epoch && options_.on_epoch(metrics)) break;
+      if (is_stopped_by(options_.on_epoch, metrics)) break;
     }
     for (size_t i = 0; position_.stale_epochs > 0 && i < session_.best.size(); ++i)
       std::memcpy(session_.network().parameters()[i].value.mutable_data(), session_.best[i].data(),
@@ -112,12 +150,33 @@ class Fit {
     return history;
   }
 
+  /// Of what all ranks must agree on.
+  Digest digest() const {
+    Hasher hasher;
+    training_.add_to(hasher);
+    if (validation_) validation_->add_to(hasher);
+    hasher.add(epochs_), hasher.add(used_), hasher.add(options_.shuffle),
+        hasher.add(options_.patience.value_or(0));
+    return hasher.finish();
+  }
+
  private:
+  // Any rank's callback stops them all.
+  template <class Callback, class Argument>
+  bool is_stopped_by(const Callback& callback, const Argument& argument) const {
+    const auto stops = [&] { return callback && callback(argument); };
+    if (session_.ranks() == nullptr) return stops();
+    const auto words =
+        session_.ranks()->meet(Ranks::Act::kGoOn, [&](Ranks::Word& own) { own.count = stops() ? 1 : 0; });
+    return std::ranges::count(words, 1, &Ranks::Word::count) > 0;
+  }
+
   // Which are held out depends on the seed alone, so it is the same in every call.
   void set_validation_aside(const Dataset& data) {
     if (const auto* given = std::get_if<std::pair<Samples, Samples>>(&options_.validation)) {
       const Dataset other(session_.model(), given->first, given->second);
-      return void(validation_.emplace(session_, other, axis_range(0, other.size()), options_.prepare));
+      return void(validation_.emplace(session_, other, axis_range(0, other.size()), options_.prepare,
+                                      session_.ranks()));
     }
     const double share = std::get<double>(options_.validation);
     if (!(share >= 0 && share < 1))
@@ -130,7 +189,8 @@ class Fit {
                        " to train on");
     Rows& rows = training_.rows;
     if (options_.shuffle) rows = shuffled(rows, position_.seed, 0);
-    validation_.emplace(session_, data, Rows(rows.begin() + kept, rows.end()), options_.prepare);
+    validation_.emplace(session_, data, Rows(rows.begin() + kept, rows.end()), options_.prepare,
+                        session_.ranks());
     rows.resize(kept);
   }
 
@@ -139,19 +199,17 @@ class Fit {
     const Rows order =
         options_.shuffle ? shuffled(training_.rows, position_.seed, position_.epochs + 1) : training_.rows;
     while (position_.samples_done < used_) {
-      Dataset batch = training_.at(order, position_.samples_done);
-      const int64_t count = batch.targets[0].shape()[0];
-      const double loss = session_.step(std::move(batch));
+      const auto [loss, count] = session_.step([&] { return training_.at(order, position_.samples_done); });
       position_.samples_done += count,
           position_.loss_so_far += session_.settings().sums() ? loss : loss * static_cast<double>(count);
-      if (options_.shows_progress) {
+      if (shows_progress_) {
         bar_.show(seen_ += count,
                   (static_cast<double>(epoch) +
                    static_cast<double>(position_.samples_done) / static_cast<double>(used_)) /
                       static_cast<double>(epochs_),
                   fmt::format(", epoch {}/{}, loss {:.4g}", epoch + 1, epochs_, loss));
       }
-      if (options_.on_step && options_.on_step(loss)) return false;
+      if (is_stopped_by(options_.on_step, loss)) return false;
     }
     return true;
   }
@@ -166,7 +224,7 @@ class Fit {
     ++position_.epochs, position_.samples_done = 0, position_.loss_so_far = 0;
     std::string line = join("epoch ", position_.epochs, ":");
     for (const auto& [name, value] : metrics) line += fmt::format(" {} {:.4g}", printable(name), value);
-    if (options_.shows_progress) bar_.hide(), std::fputs((line + "\n").c_str(), stderr);
+    if (shows_progress_) bar_.hide(), std::fputs((line + "\n").c_str(), stderr);
     if (validation_ && !std::isfinite(metrics.at("val_loss")))
       fail<Error>("the validation loss is not finite after epoch ", position_.epochs,
                   ", so training stops; check the validation data, or lower the rate");
@@ -188,6 +246,7 @@ class Fit {
   const FitOptions& options_;
   const int64_t epochs_;
   Batches training_;
+  const bool shows_progress_;
   std::optional<Batches> validation_;
   int64_t used_ = 0, seen_ = 0;
   Progress bar_{"samples"};
@@ -196,12 +255,17 @@ class Fit {
 }  // namespace
 
 History fit(Session& session, const Dataset& data, const FitOptions& options) {
-  return Fit(session, data, options).run();
+  if (session.ranks() == nullptr) return Fit(session, data, options).run();
+  std::optional<Fit> own;
+  session.ranks()->meet(Ranks::Act::kFit, [&](Ranks::Word& word) {
+    word.digest = own.emplace(session, data, options).digest();
+  });
+  return own->run();
 }
 
 Metrics evaluate(Session& session, const Dataset& data) {
   const Prepare none;
-  Batches batches(session, data, axis_range(0, data.size()), none);
+  Batches batches(session, data, axis_range(0, data.size()), none, nullptr);
   return batches.check(false), batches.evaluate();
 }
 

@@ -15,15 +15,19 @@ Session::Session(GraphDef graph, const TrainerOptions& options, const std::files
       network_(std::move(graph), settings_),
       objective_(settings_, network_.model()),
       plans_(network_, objective_, settings_, path),
+      ranks_(*settings_.distributed ? &Ranks::of_job() : nullptr),
       slots_(network_.trained_count()) {
   executor_.ignore_interruptions();
+  if (ranks_ != nullptr) buckets_.emplace(network_, ranks_->mpi);
   for (size_t i = 0; i < slots_.size(); ++i) {
     const Tensor& weight = network_.parameters()[i].value;
     for (size_t slot = 0; slot < Slot::kCount; ++slot) {
-      if (slot == Slot::kSum ? settings_.accumulate > 1 : slot < settings_.moments())
-        slots_[i][slot] = Tensor::zeros(weight.dtype(), weight.shape());
+      if (slot == Slot::kSum ? keeps_sums() : slot < settings_.moments())
+        slots_[i][slot] = slot == Slot::kSum && buckets_ ? buckets_->sum_of(i)
+                                                         : Tensor::zeros(weight.dtype(), weight.shape());
     }
   }
+  if (ranks_ != nullptr) join_ranks();
 }
 
 ModelStats Session::stats() {
@@ -116,12 +120,14 @@ ModelSummary Session::compile(const NamedShapes& shapes) {
 
 std::vector<Tensor> Session::run(Purpose purpose, const Signature& signature, const Dataset* batch,
                                  double scale) {
+  constexpr uint32_t kRankStride = 0x9E3779B9;  // Each rank draws masks of its own.
   InterruptScope::poll();
   const bool updates = purpose == Purpose::kStep || purpose == Purpose::kApply;
   const ir::Coefficients coefficients =
       updates ? settings_.coefficients(position.updates) : ir::Coefficients();
-  const std::array entropy = {static_cast<uint32_t>(position.batches),
-                              static_cast<uint32_t>(position.seed ^ position.seed >> 32)};
+  const std::array entropy = {
+      static_cast<uint32_t>(position.batches),
+      static_cast<uint32_t>(position.seed ^ position.seed >> 32) + kRankStride * rank()};
   std::vector<const void*> addresses(model().inputs.size());
   if (batch != nullptr) std::ranges::transform(batch->inputs, addresses.begin(), &Tensor::data);
   for (const Parameter& parameter : network_.parameters()) addresses.push_back(parameter.value.data());
@@ -138,8 +144,31 @@ std::vector<Tensor> Session::run(Purpose purpose, const Signature& signature, co
   });
   const ThreadPool::Caller caller(ThreadPool::shared());
   const StagePointer stage = plans_.stage_for(purpose, signature);
-  return executor_.run(stage->plan, compiler.backend(), compiler.threads(), addresses, compiler.labels(),
-                       compiler.tracing_for(*stage));
+  const bool reduces = buckets_ && purpose == Purpose::kAccumulate;
+  executor_.after_each_step = nullptr;
+  if (reduces) {
+    executor_.after_each_step = [this](const ir::Node& node, std::span<const ir::Operand> operands) {
+      buckets_->advance(node.op == ir::Op::kUpdate ? operands[0].data : nullptr);
+    };
+  }
+  std::vector<Tensor> results = executor_.run(stage->plan, compiler.backend(), compiler.threads(), addresses,
+                                              compiler.labels(), compiler.tracing_for(*stage));
+  if (reduces) buckets_->finish();
+  return results;
+}
+
+double Session::finite_loss(const Tensor& result) const {
+  const double loss = result.values<double>()[0];
+  if (!std::isfinite(loss)) {
+    fail<Error>(
+        "the loss is not finite (", loss, ") in batch ", position.batches + 1,
+        ", so training stops with the last good weights; check the data, lower the rate, or set clip_norm");
+  }
+  return loss;
+}
+
+void Session::clear_sums() {
+  for (auto& slots : slots_) std::memset(slots[Slot::kSum].mutable_data(), 0, slots[Slot::kSum].byte_size());
 }
 
 void Session::check_updates(const Tensor& failures) {
@@ -152,30 +181,27 @@ void Session::check_updates(const Tensor& failures) {
   }
 }
 
-double Session::step(Dataset batch) {
+Stepped Session::step(const BatchSource& source) {
+  if (ranks_ != nullptr) return step_together(source);
+  Dataset batch = source().value();
   const Signature signature = conform(batch);
   const bool weighs = settings_.accumulate > 1 && !settings_.sums();
   const std::vector<Tensor> results =
       run(training_purpose(), signature, &batch, weighs ? static_cast<double>(batch.size()) : 1);
-  const double loss = results[0].values<double>()[0];
-  if (!std::isfinite(loss)) {
-    fail<Error>(
-        "the loss is not finite (", loss, ") in batch ", position.batches + 1,
-        ", so training stops with the last good weights; check the data, lower the rate, or set clip_norm");
-  }
+  const double loss = finite_loss(results[0]);
   ++position.batches;
   settings_.accumulate > 1 ? (++position.pending_batches, position.pending_samples += batch.size())
                            : ++position.updates;
   check_updates(results[1]);
   if (position.pending_batches >= settings_.accumulate) flush();
-  return loss;
+  return {loss, batch.size()};
 }
 
 void Session::flush() {
   if (position.pending_batches == 0) return;
   const std::vector<Tensor> results = run(
       Purpose::kApply, {}, nullptr, settings_.sums() ? 1 : 1 / static_cast<double>(position.pending_samples));
-  for (auto& slots : slots_) std::memset(slots[Slot::kSum].mutable_data(), 0, slots[Slot::kSum].byte_size());
+  clear_sums();
   position.pending_batches = position.pending_samples = 0, ++position.updates;
   check_updates(results[1]);
 }

@@ -2,7 +2,9 @@
 
 #include <mutex>
 
+#include "train/buckets.h"
 #include "train/dataset.h"
+#include "train/ranks.h"
 #include "train/step_compiler.h"
 
 namespace hr::train {
@@ -22,6 +24,15 @@ struct Position {
   int64_t stale_epochs = 0;
 };
 
+/// Gives this rank's part of a batch, unless the batch has too few samples for all.
+using BatchSource = std::function<std::optional<Dataset>()>;
+
+/// Over all ranks.
+struct Stepped {
+  double loss = 0;
+  int64_t samples = 0;
+};
+
 /// What stands behind a Trainer. Callers hold `mutex`.
 class Session {
  public:
@@ -36,6 +47,10 @@ class Session {
   Network& network() { return network_; }
   const GraphDef& model() const { return network_.model(); }
   ModelStats stats();
+  /// Null unless it trains together with others.
+  Ranks* ranks() const { return ranks_; }
+  int rank() const { return ranks_ != nullptr ? ranks_->mpi.rank() : 0; }
+  int rank_count() const { return ranks_ != nullptr ? ranks_->mpi.size() : 1; }
 
   /// Checks the shapes of a batch. Throws InputError.
   Signature signature_of(const Dataset& batch);
@@ -44,7 +59,7 @@ class Session {
   StagePointer compile(const Signature& signature) { return plans_.stage_for(training_purpose(), signature); }
   ModelSummary compile(const NamedShapes& shapes);
 
-  double step(Dataset batch);
+  Stepped step(const BatchSource& source);
   /// Makes the update for the batches that have accumulated, if any have.
   void flush();
   NamedTensors gradients(Dataset batch);
@@ -54,13 +69,18 @@ class Session {
   void restore(const std::filesystem::path& path);
 
  private:
-  Purpose training_purpose() const {
-    return settings_.accumulate > 1 ? Purpose::kAccumulate : Purpose::kStep;
-  }
+  bool keeps_sums() const { return settings_.accumulate > 1 || ranks_ != nullptr; }
+  Purpose training_purpose() const { return keeps_sums() ? Purpose::kAccumulate : Purpose::kStep; }
   /// Checks all of a batch, and converts its tensors to what plans read.
   Signature conform(Dataset& batch);
   std::vector<Tensor> run(Purpose purpose, const Signature& signature, const Dataset* batch, double scale);
+  double finite_loss(const Tensor& result) const;
   void check_updates(const Tensor& failures);
+  void clear_sums();
+  void read_checkpoint(const std::filesystem::path& path);
+  void join_ranks();
+  void copy_from_first_rank();
+  Stepped step_together(const BatchSource& source);
   /// The parameters and the optimizer's state, under a checkpoint's names.
   NamedTensors state();
 
@@ -69,6 +89,10 @@ class Session {
   const Objective objective_;
   StepCompiler plans_;
   Executor executor_;
+  Ranks* const ranks_;
+  /// Among the trainers that the ranks have made together.
+  int64_t serial_ = 0;
+  std::optional<Buckets> buckets_;
   /// Those that the optimizer does not use are empty.
   std::vector<std::array<Tensor, Slot::kCount>> slots_;
   /// By the types of the batch as it is given.

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <numbers>
 
+#include "base/cpu_budget.h"
+#include "base/environment.h"
 #include "base/fail.h"
 #include "formats/json.h"
 #include "formats/tflite/file.h"
+#include "train/mpi.h"
 
 namespace hr {
 
@@ -109,6 +112,16 @@ Settings::Settings(TrainerOptions given, const GraphDef& graph) : TrainerOptions
   if (!model.variables.empty() || !model.placement.empty() || model.precision != Precision::kFloat32)
     fail<InputError>("a trainer takes no variables, placement or precision");
   if (model.threads == 0) model.threads = graph.threads;
+  if (distributed == true && environment_variable("OMPI_COMM_WORLD_SIZE").empty())
+    fail<InputError>(
+        "distributed is true, but Open MPI has not started this program; run it with mpirun -n 2");
+  distributed = distributed.value_or(true) && Mpi::launched() > 1;
+  // Where mpirun has bound this rank to cores of its own, the pool is no larger than those.
+  if (model.threads == 0 && Mpi::launched_here() > 1) {
+    const int cores =
+        std::min(static_cast<int>(std::thread::hardware_concurrency()), cgroup_cores().value_or(INT32_MAX));
+    model.threads = std::max(cores / Mpi::launched_here(), 1);
+  }
 }
 
 size_t Settings::moments() const {

@@ -52,7 +52,7 @@ const std::vector<TensorSpec>& Trainer::outputs() const { return session_->model
 ModelSummary Trainer::compile(const NamedShapes& shapes) const { return Turn(*session_)->compile(shapes); }
 
 double Trainer::step(const Samples& x, const Samples& y) const {
-  return Turn(*session_)->step({session_->model(), x, y});
+  return Turn(*session_)->step([&] { return Dataset(session_->model(), x, y); }).loss;
 }
 
 History Trainer::fit(const Samples& x, const Samples& y, const FitOptions& options) const {
@@ -74,10 +74,12 @@ NamedTensors Trainer::weights() const {
   return all;
 }
 
-void Trainer::save(const std::filesystem::path& path) const { Turn(*session_)->save(path); }
+void Trainer::save(const std::filesystem::path& path) const {
+  if (rank() == 0) Turn(*session_)->save(path);
+}
 void Trainer::restore(const std::filesystem::path& path) const { Turn(*session_)->restore(path); }
 void Trainer::export_model(const std::filesystem::path& path) const {
-  Turn(*session_)->network().export_to(path);
+  if (rank() == 0) Turn(*session_)->network().export_to(path);
 }
 void Trainer::check_export(const std::filesystem::path& path) const {
   session_->network().exports_as_onnx(path);
@@ -85,6 +87,8 @@ void Trainer::check_export(const std::filesystem::path& path) const {
 ModelStats Trainer::stats() const { return Turn(*session_)->stats(); }
 int64_t Trainer::batch_size() const { return *session_->settings().batch_size; }
 int64_t Trainer::epochs_done() const { return Turn(*session_)->position.epochs; }
+int Trainer::rank() const { return session_->rank(); }
+int Trainer::ranks() const { return session_->rank_count(); }
 
 FunctionPp Trainer::as_function() const {
   const size_t count = inputs().size();

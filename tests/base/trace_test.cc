@@ -6,6 +6,7 @@
 
 #include "base/counters.h"
 #include "base/memory.h"
+#include "base/trace_relay.h"
 #include "support.h"
 
 namespace hr::trace {
@@ -49,6 +50,19 @@ TEST(Trace, NoEventRefersToAnEarlierRecording) {
       for (const Event& event : lane.events) ASSERT_EQ(recording.about<std::string>(event.subject), "model");
     }
   }
+}
+
+TEST(Trace, AnotherClockIsFoundFromRoundTripsAndFollowedAsItDrifts) {
+  ClockOffset same, ahead;
+  same.observe(100, 190, 195, 200);
+  EXPECT_EQ(same.to_own(150), 150);
+  // 5,000 ahead. The first exchange has a quick question, and the second a quick answer.
+  ahead.observe(100, 5102, 5110, 200);
+  EXPECT_NEAR(ahead.to_own(6000), 1000, 46);
+  ahead.observe(300, 5390, 5398, 400);
+  EXPECT_EQ(ahead.to_own(6000), 1000);
+  ahead.observe(500, 5601, 5609, 510);
+  EXPECT_EQ(ahead.to_own(6000), 900);
 }
 
 // With the system's software events, which machines without hardware counters have too.

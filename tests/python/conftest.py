@@ -78,3 +78,19 @@ def command(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def isolated(root):
+    """Runs a command in a network namespace that has only loopback."""
+    wrapper = root / "tools/loopback_only.sh"
+    trial = subprocess.run([wrapper, "true"], capture_output=True, text=True, check=False)
+    if trial.returncode != 0:
+        pytest.skip(f"no network namespace can be made here: {trial.stderr.strip()}")
+
+    def run(*arguments, timeout=100, **options):
+        return subprocess.run(
+            [wrapper, *arguments], capture_output=True, text=True, timeout=timeout, **options
+        )
+
+    return run

@@ -85,8 +85,8 @@ class FlowMsg {
   /// Headrace's own: the ids of a batch's members, and how many rows of zeros follow them.
   virtual const std::vector<uint64_t>& GetBatchIds() const = 0;
   virtual uint64_t GetPaddingCount() const = 0;
-  /// A node has one instance, so every label leads to it.
-  void SetRouteLabel(uint32_t) {}
+  /// Messages with one label reach one instance of the next node. 0 is none.
+  virtual void SetRouteLabel(uint32_t label) = 0;
 };
 
 /// An input of a function that has `stream_input`.

@@ -41,9 +41,10 @@ class MetaParams {
   virtual size_t GetOutputNum() const = 0;
   /// The folder that the workspace's build released.
   virtual const char* GetWorkPath() const = 0;
-  int32_t GetRunningDeviceId() const { return 0; }
-  int32_t GetRunningInstanceId() const { return 0; }
-  int32_t GetRunningInstanceNum() const { return 1; }
+  /// By the deploy file.
+  virtual int32_t GetRunningDeviceId() const = 0;
+  virtual int32_t GetRunningInstanceId() const = 0;
+  virtual int32_t GetRunningInstanceNum() const = 0;
 };
 
 /// Any thread may use it, for as long as the function's object lives.

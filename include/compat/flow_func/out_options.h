@@ -1,5 +1,5 @@
-// How a scatter node spreads its messages over the instances of the next. Each node has one, so the
-// configuration is only checked.
+// How a scatter node spreads its messages over the instances of the next: each gets a run of the grid's rows,
+// columns or cells, of about equal weight.
 #pragma once
 
 #include <cstdint>

@@ -31,7 +31,7 @@ class HR_API FlowNode : public FlowOperator {
   FlowNode& MapInput(uint32_t node_input, const ProcessPoint& point, uint32_t point_input,
                      const std::vector<DataFlowInputAttr>& attributes = {});
   FlowNode& MapOutput(uint32_t node_output, const ProcessPoint& point, uint32_t point_output);
-  /// A node has one instance, so every message reaches it whatever its cell.
+  /// A message goes by the balance config that it was sent with, whether its nodes are marked or not.
   FlowNode& SetBalanceScatter() { return SetAttr("_balance_scatter", true), *this; }
   FlowNode& SetBalanceGather() { return SetAttr("_balance_gather", true), *this; }
 };

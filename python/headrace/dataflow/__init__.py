@@ -12,6 +12,11 @@ from headrace.dataflow._errors import (
     DfException,
 )
 from headrace.dataflow._graph import FlowGraph, FlowGraphProcessPoint, finalize, init
+from headrace.dataflow._instances import (
+    get_running_device_id,
+    get_running_instance_id,
+    get_running_instance_num,
+)
 from headrace.dataflow._messages import FlowFlag, FlowInfo, msg_type_register
 from headrace.dataflow._points import Framework, FuncProcessPoint, GraphProcessPoint
 from headrace.dataflow._tensors import (
@@ -84,16 +89,3 @@ __all__ = [
     "msg_type_register",
     "pyflow",
 ]
-
-
-def get_running_device_id() -> int:
-    return 0
-
-
-def get_running_instance_id() -> int:
-    return 0
-
-
-def get_running_instance_num() -> int:
-    """Each node has one instance, on the CPU."""
-    return 1

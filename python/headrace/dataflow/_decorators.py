@@ -11,6 +11,7 @@ from typing import Any
 
 from headrace.dataflow import flow_func
 from headrace.dataflow._errors import DfException, whole
+from headrace.dataflow._instances import get_running_instance_num, in_a_process
 from headrace.dataflow._messages import pack, unpack
 from headrace.dataflow._points import FuncProcessPoint
 from headrace.dataflow._wiring import FlowNode
@@ -96,7 +97,13 @@ def _node(
     make: Callable[[], Mapping[str, Any]],
 ) -> tuple[FlowNode, dict[str, tuple[range, range]]]:
     """Numbers the ports of `methods` in turn. `make` gives what to call for each."""
-    members: dict[str, Any] = {"__init__": lambda self: setattr(self, "_df_calls", make())}
+
+    def set_up(self: Any) -> None:
+        # Several instances of a Python function gain nothing from threads.
+        is_one_of_many = get_running_instance_num() > 1
+        self._df_calls = in_a_process(name, list(methods), make) if is_one_of_many else make()
+
+    members: dict[str, Any] = {"__init__": set_up}
     ports = {}
     inputs = outputs = range(0)
     for key, (function, options) in methods.items():

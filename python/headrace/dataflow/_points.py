@@ -13,6 +13,7 @@ from typing import Any
 from headrace import _core
 from headrace.dataflow import flow_func
 from headrace.dataflow._errors import DfAbortException, DfException
+from headrace.dataflow._instances import Instance, running
 from headrace.dataflow._wiring import Attribute, ProcessPoint
 
 Path = str | os.PathLike[str]
@@ -106,17 +107,21 @@ class FuncProcessPoint(ProcessPoint):
 
 def _starter(
     cls: type, functions: list[flow_func._Ports], params: flow_func.PyMetaParams
-) -> Callable[[], Any]:
+) -> Callable[[int, int, int], Any]:
     """What makes the object, and gives the callable through which the engine reaches it."""
 
-    def start() -> Callable[..., int]:
-        instance = cls()
-        for name, _member in inspect.getmembers(cls, lambda member: hasattr(member, "_df_init")):
-            if code := getattr(instance, name)(params):
-                raise DfException(f"{cls.__name__}.{name} returned {code}")
+    def start(device: int, id: int, total: int) -> Callable[..., int]:
+        running.instance = own = Instance(device, id, total)
+        try:
+            instance = cls()
+            for name, _ in inspect.getmembers(cls, lambda member: hasattr(member, "_df_init")):
+                if code := getattr(instance, name)(params):
+                    raise DfException(f"{cls.__name__}.{name} returned {code}")
+        finally:
+            running.instance = Instance()
 
         def call(index: int, context: _core.GeContext, inputs: list[Any]) -> int:
-            ports = functions[index]
+            ports, running.instance = functions[index], own
             run_context = flow_func.MetaRunContext(context)
             given = [
                 flow_func.FlowMsgQueue(each, run_context, ports.outputs)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from headrace import _core
+from headrace.dataflow import _instances
 from headrace.dataflow._errors import DfAbortException, DfException, whole
 from headrace.dataflow._messages import MSG_TYPE_PICKLED_MSG as MSG_TYPE_PICKLED_MSG
 from headrace.dataflow._messages import MSG_TYPE_RAW_MSG as MSG_TYPE_RAW_MSG
@@ -135,6 +136,10 @@ class PyMetaParams:
     def get_name(self) -> str:
         return self._name
 
+    get_running_device_id = staticmethod(_instances.get_running_device_id)
+    get_running_instance_id = staticmethod(_instances.get_running_instance_id)
+    get_running_instance_num = staticmethod(_instances.get_running_instance_num)
+
     def get_input_num(self) -> int:
         return self._inputs
 
@@ -171,7 +176,8 @@ class FlowMsg:
         return [Tensor._over(array) for array in arrays]
 
     def set_route_label(self, route_label: int) -> None:
-        """A node has one instance, so every label leads to it."""
+        """Messages with one label reach one instance of the next node. 0 is none."""
+        self._envelope.route_label = whole("route_label", route_label, 0, 2**32 - 1)
 
     def get_raw_data(self) -> memoryview | None:
         arrays = self._envelope.arrays(self._is_writable)
@@ -185,7 +191,7 @@ class AffinityPolicy(enum.IntEnum):
 
 
 class BalanceConfig:
-    """A node has one instance, so this is only checked."""
+    """Each instance of the next node gets a run of the grid's rows, columns or cells."""
 
     def __init__(
         self,
@@ -198,11 +204,6 @@ class BalanceConfig:
 
     def set_data_pos(self, data_pos: Sequence[tuple[int, int]]) -> None:
         self.data_pos = list(data_pos)
-
-    def _fits(self, messages: int) -> bool:
-        return len(self.data_pos) == messages and all(
-            0 <= row < self.row_num and 0 <= column < self.col_num for row, column in self.data_pos
-        )
 
 
 class MetaRunContext:
@@ -255,8 +256,10 @@ class MetaRunContext:
     def set_multi_outputs(
         self, index: int, outputs: Sequence[Any], balance_config: BalanceConfig | None = None
     ) -> int:
-        if balance_config is not None and not balance_config._fits(len(outputs)):
-            return FLOW_FUNC_ERR_PARAM_INVALID
+        if grid := balance_config:
+            envelopes = [self._envelope_of(output) for output in outputs]
+            layout = grid.row_num, grid.col_num, int(grid.affinity_policy), grid.data_pos
+            return self._core.scatter(whole("the index", index), envelopes, *layout)
         for output in outputs:
             if code := self._core.send(whole("the index", index), self._envelope_of(output)):
                 return code

@@ -1,0 +1,72 @@
+"""The instances that a deploy file gives a node."""
+
+import functools
+import inspect
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from headrace.errors import NodeError
+from headrace.flow import FlowGraph
+from headrace.functions import FunctionPp
+from headrace.nodes import FlowData, FlowNode
+
+Calls = Mapping[str, Callable[..., Any]]
+
+
+class Instance(NamedTuple):
+    device: int = 0
+    id: int = 0
+    total: int = 1
+
+
+class _Running(threading.local):
+    instance = Instance()
+
+
+running = _Running()
+
+
+def get_running_device_id() -> int:
+    return running.instance.device
+
+
+def get_running_instance_id() -> int:
+    return running.instance.id
+
+
+def get_running_instance_num() -> int:
+    return running.instance.total
+
+
+class _Host:
+    """In the worker."""
+
+    def __init__(self, make: Callable[[], Calls], instance: Instance) -> None:
+        running.instance = instance
+        threads = int(os.environ["HEADRACE_THREADS"]) // instance.total
+        os.environ["HEADRACE_THREADS"] = str(max(threads, 1))
+        self._calls = make()
+
+    def __call__(self, key: str, inputs: tuple[Any, ...]) -> Iterator[list[Any]]:
+        returned = self._calls[key](*inputs)
+        for result in returned if inspect.isgenerator(returned) else [returned]:
+            yield [result]  # In a list, since `None` is a result too.
+
+
+def in_a_process(name: str, keys: list[str], make: Callable[[], Calls]) -> Calls:
+    """What `make` gives, but made and called in a worker process."""
+    node = FlowNode(FunctionPp(_Host, make, running.instance), name=name, place="process")
+    flow = FlowGraph([node(FlowData("key"), FlowData("inputs"))]).__enter__()
+    turn = threading.Lock()
+
+    def call(key: str, *inputs: Any) -> Iterator[Any]:
+        with turn:
+            for result in flow.map([(key, inputs)]):
+                if isinstance(result.error, NodeError):
+                    raise result.error.cause
+                if not result.skipped:
+                    yield result.values[0][0]
+
+    return {key: functools.partial(call, key) for key in keys}

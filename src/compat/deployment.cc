@@ -1,0 +1,155 @@
+#include "compat/deployment.h"
+
+#include <algorithm>
+#include <array>
+
+#include "compat/options.h"
+#include "flow/wiring.h"
+
+namespace hr::compat {
+namespace {
+
+/// Cluster, server, device and NUMA node.
+using LogicalDevice = std::array<int64_t, 4>;
+
+constexpr int kDeepestDeployFile = 8;
+
+// "0:0:0~1:0" is two.
+void expand_devices(const std::string& text, std::vector<LogicalDevice>& all) {
+  const std::vector<std::string> fields = split(text, ':');
+  if (fields.size() < 3 || fields.size() > 4)
+    fail<InputError>("the device ", quote(text), " must be like \"0:0:0:0\", or \"0:0:0~3:0\" for several");
+  std::vector<LogicalDevice> made = {{}};
+  for (size_t field = 0; field < fields.size(); ++field) {
+    const std::vector<std::string> ends = split(fields[field], '~');
+    if (ends.empty() || ends.size() > 2)
+      fail<InputError>(quote(fields[field]), " is neither a number nor a range such as 0~3");
+    const int64_t first = whole_number(ends[0], 0), last = whole_number(ends.back(), first);
+    if (last > INT32_MAX || (last - first + 1) * std::ssize(made) + std::ssize(all) > flow::kMostReplicas)
+      fail<InputError>("a node may have at most ", flow::kMostReplicas, " devices, with numbers up to ",
+                       INT32_MAX);
+    for (LogicalDevice device : std::exchange(made, {})) {
+      for (device[field] = first; device[field] <= last; ++device[field]) made.push_back(device);
+    }
+  }
+  all.insert(all.end(), made.begin(), made.end());
+}
+
+class DeployReader {
+ public:
+  DeployReader(std::filesystem::path folder, int depth) : folder_(std::move(folder)), depth_(depth) {}
+
+  Deployment read(const Json& json) && {
+    with_keys(
+        json, {"batch_deploy_info", "deploy_info", "dynamic_schedule_enable", "keep_logic_device_order"},
+        [&](const JsonObject& file) {
+          deployment_.routes_by_load = file.flag("dynamic_schedule_enable"),
+          keeps_order_ = file.flag("keep_logic_device_order");
+          for_each_in(file, "batch_deploy_info",
+                      {"flow_node_list", "logic_device_list", "redundant_logic_device_list", "invoke_list"},
+                      [&](const JsonObject& entry) { add(entry, "flow_node_list", "logic_device_list"); });
+          for_each_in(file, "deploy_info", {"flow_node_name", "logic_device_id"},
+                      [&](const JsonObject& entry) { add(entry, "flow_node_name", "logic_device_id"); });
+        });
+    if (deployment_.nodes.empty())
+      fail<InputError>(R"(it needs "batch_deploy_info" or "deploy_info", with an entry for each node)");
+    return std::move(deployment_);
+  }
+
+ private:
+  using Visit = std::function<void(const JsonObject&)>;
+
+  static void with_keys(const Json& json, const std::vector<std::string>& keys, const Visit& visit) {
+    const Json known = known_part(json, keys, "a deploy file");
+    visit(JsonObject(known, keys));
+  }
+
+  static void for_each_in(const JsonObject& object, const char* key, const std::vector<std::string>& keys,
+                          const Visit& visit) {
+    const Json* list = object.find(key);
+    if (list != nullptr && !list->is_array()) fail<InputError>(quote(key), " must be a list");
+    for (size_t i = 0; list != nullptr && i < list->size(); ++i) with_keys((*list)[i], keys, visit);
+  }
+
+  std::vector<int32_t> devices_at(const JsonObject& entry, const char* key) const {
+    std::vector<LogicalDevice> all;
+    for (const std::string& text : entry.texts(key)) {
+      for (const std::string& each : split(text, ',')) expand_devices(each, all);
+    }
+    if (all.empty()) fail<InputError>("an entry needs a device in ", quote(key));
+    if (!keeps_order_) std::ranges::sort(all);
+    std::vector<int32_t> numbers;
+    for (const LogicalDevice& device : all) numbers.push_back(static_cast<int32_t>(device[2]));
+    return numbers;
+  }
+
+  Deployment closure_at(const JsonObject& entry) const {
+    const std::optional<std::string> file = entry.text("deploy_info_file");
+    if (file.has_value() == (entry.find("logic_device_list") != nullptr))
+      fail<InputError>(R"(an entry of "invoke_list" needs either "logic_device_list" or "deploy_info_file")");
+    if (file) return read_deployment(folder_ / *file, depth_ + 1);
+    return {.others = {devices_at(entry, "logic_device_list")}, .routes_by_load = deployment_.routes_by_load};
+  }
+
+  void add(const JsonObject& entry, const char* names_key, const char* devices_key) {
+    Deployment::Node node = {devices_at(entry, devices_key)};
+    if (!entry.text("redundant_logic_device_list").value_or("").empty())
+      warn("\"redundant_logic_device_list\" has no effect: a worker that dies is restarted in its place");
+    for_each_in(entry, "invoke_list", {"invoke_name", "logic_device_list", "deploy_info_file"},
+                [&](const JsonObject& closure) {
+                  const std::string key = closure.text("invoke_name").value_or("");
+                  if (!node.closures.emplace(key, std::make_shared<Deployment>(closure_at(closure))).second)
+                    fail<InputError>("the closure ", quote(key), " is listed twice");
+                });
+    if (entry.texts(names_key).empty()) fail<InputError>("an entry needs a node in ", quote(names_key));
+    for (const std::string& name : entry.texts(names_key)) {
+      if (!deployment_.nodes.emplace(name, node).second)
+        fail<InputError>("node ", quote(name), " is listed twice");
+    }
+  }
+
+  const std::filesystem::path folder_;
+  const int depth_;
+  Deployment deployment_;
+  bool keeps_order_ = false;
+};
+
+}  // namespace
+
+void Deployment::check(const Snapshot& graph) const {
+  std::vector<std::string> names, keys;
+  for (const Snapshot::Node& node : graph.nodes) {
+    if (node.is_data()) continue;
+    names.push_back(node.name);
+    for (const auto& [key, point] : node.point->closures) keys.push_back(key);
+  }
+  for (const auto& [name, node] : nodes) {
+    if (std::ranges::count(names, name) == 0)
+      fail<ModelError>("the deploy file lists node ", quote(name), ", which the graph lacks",
+                       suggest(name, names));
+    for (const auto& [key, closure] : node.closures) {
+      if (std::ranges::count(keys, key) == 0)
+        fail<ModelError>("the deploy file lists closure ", quote(key), ", which no node has",
+                         suggest(key, keys));
+    }
+  }
+  for (const std::string& name : names) {
+    if (!nodes.empty() && !nodes.contains(name))
+      fail<ModelError>("the deploy file must list every node, but lacks ", quote(name));
+  }
+}
+
+Deployment read_deployment(const std::filesystem::path& path, int depth) {
+  if (path.empty()) return {};
+  if (depth > kDeepestDeployFile)
+    fail<InputError>("deploy files are nested more than ", kDeepestDeployFile,
+                     " deep; does one name itself?");
+  const FileBytes file(path);
+  try {
+    return DeployReader(path.parent_path(), depth).read(parse_json(file.bytes()));
+  } catch (const Error&) {
+    rethrow_at(quote(path.native()));
+  }
+}
+
+}  // namespace hr::compat

@@ -1,0 +1,51 @@
+// The ranks of a job, kept in step. Whatever they do together starts with a meeting, at which each says
+// what it is about to do and whether it has failed. So a rank that errs, strays or ends gives the others an
+// error, where MPI alone would leave them waiting.
+#pragma once
+
+#include <functional>
+#include <mutex>
+
+#include "base/hash.h"
+#include "base/trace_relay.h"
+#include "train/mpi.h"
+
+namespace hr::train {
+
+class Ranks {
+ public:
+  enum class Act : uint8_t { kCreate, kFit, kStep, kEndStep, kValidate, kGoOn, kRestore, kLeave };
+
+  /// What a rank brings to a meeting.
+  struct Word {
+    /// Of what must be the same on all.
+    Digest digest;
+    int64_t count = 0;
+    double value = 0;
+    std::string text;
+  };
+
+  /// The process's one. It starts MPI at the first call.
+  static Ranks& of_job();
+
+  /// Held for as long as one thing is done together.
+  std::recursive_mutex mutex;
+  const Mpi mpi;
+
+  /// Gives every rank's word. What `prepare` throws is thrown here, and as an Error on the others.
+  std::vector<Word> meet(Act act, const std::function<void(Word&)>& prepare);
+  /// Hands the events so far to rank 0, if it was recording at the last meeting.
+  void relay_profile();
+
+ private:
+  struct Vote;
+  Ranks();
+  void leave();
+
+  /// Rank 0's, if another rank records too.
+  uint64_t shared_recording_ = 0;
+  trace::Sender sender_;
+  std::vector<trace::Receiver> receivers_;
+};
+
+}  // namespace hr::train
