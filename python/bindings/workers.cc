@@ -54,24 +54,28 @@ nb::object describe_point(const flow::Operator& node) {
                    " belongs to this process; build it in the constructor of a class, and place that");
 }
 
-// A value that Python cannot read gives the error in place of them all.
-nb::object from_values(const Messages& values, const std::optional<Header>& header) {
+// A request's or an answer's. A value that Python cannot read gives the error in place of them all.
+template <class Source>
+nb::object contents_of(const Source& source) {
   try {
+    const nb::object header = source.header ? nb::object(from_header(*source.header)) : nb::none();
+    if (source.error) return nb::make_tuple(header, to_exception(source.error));
     nb::list list;
-    for (const Message& value : values) list.append(from_message(value));
-    return nb::make_tuple(header ? nb::object(from_header(*header)) : nb::none(), list);
+    for (const Message& value : source.values) list.append(from_message(value));
+    return nb::make_tuple(header, list);
   } catch (const InputError&) {
     return to_exception(std::current_exception());
   }
 }
 
-// `contents` is what `from_values` gave.
+// `contents` is what `contents_of` gave.
 template <class Target>
 void fill(Target& target, nb::handle contents) {
-  if (!PyTuple_Check(contents.ptr()))
-    return void(target.error = std::make_exception_ptr(PythonError(contents)));
-  if (!contents[0].is_none()) target.header = to_header(nb::cast<nb::tuple>(contents[0]));
-  for (const nb::handle value : nb::object(contents[1])) target.values.push_back(adopted(value));
+  const bool has_header = PyTuple_Check(contents.ptr());
+  if (has_header && !contents[0].is_none()) target.header = to_header(nb::cast<nb::tuple>(contents[0]));
+  const nb::object values = has_header ? nb::object(contents[1]) : nb::borrow(contents);
+  if (!PyList_Check(values.ptr())) return void(target.error = std::make_exception_ptr(PythonError(values)));
+  for (const nb::handle value : values) target.values.push_back(adopted(value));
 }
 
 class PythonWorker final : public flow::Worker {
@@ -93,7 +97,7 @@ class PythonWorker final : public flow::Worker {
       const InterruptScope sleeps_without_gil({}, without_gil);
       nb::list list;
       for (const flow::Request& request : requests)
-        list.append(nb::make_tuple(request.id, from_values(request.values, request.header)));
+        list.append(nb::make_tuple(request.id, contents_of(request)));
       const nb::object answers =
           checked([&] { return PyObject_CallMethod(replica_.get(), "run", "(O)", list.ptr()); });
       while (const nb::object row = checked([&] { return PyIter_Next(answers.ptr()); })) {
@@ -136,7 +140,7 @@ nb::list collect_answers(const flow::Server& server, double patience) {
        released([&] { return server.collect(std::chrono::duration<double>(patience)); })) {
     list.append(nb::make_tuple(
         answer.is_part, to_str(answer.node),
-        answer.error ? to_exception(answer.error) : from_values(answer.values, answer.header)));
+        contents_of(answer)));
   }
   return list;
 }

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import ray
 from placements import Promises, is_running, shared_blocks
+from ray._private.internal_api import memory_summary
 from ray.cluster_utils import Cluster
 from support import eventually, outcomes, single
 
@@ -92,8 +93,4 @@ def test_a_worker_and_then_a_node_are_killed_amid_ten_thousand_messages(cluster)
     assert seen == [(n + 1, 2 * n) for n in range(10_000)]
     eventually(lambda: not any(map(is_running, workers)))
     assert shared_blocks() == []
-    eventually(lambda: "Plasma memory usage 0 MiB, 0 objects" in object_store())
-
-
-def object_store():
-    return ray._private.internal_api.memory_summary(stats_only=True)
+    eventually(lambda: "Plasma memory usage 0 MiB, 0 objects" in memory_summary(stats_only=True))

@@ -104,14 +104,15 @@ class Promises:
                 flow.feed(text, user_data=text, start_time=5)
             flow.close()
             results = list(flow)
-        assert [(r.id, r.path, outcome(r)) for r in results] == [
+        assert [(r.id, tuple(r.path), outcome(r)) for r in results] == [
             (1, (0,), 1),
             (1, (1,), 0.5),
             (2, (), "skipped"),
             (3, (0,), 0.25),
             (3, (), "failed in words"),
         ]
-        assert (results[3].header.user_data, results[3].header.start_time) == (("cccc . d", 3), 5)
+        for result in results[3:]:
+            assert (result.header.user_data, result.header.start_time) == (("cccc . d", 3), 5)
 
     def test_an_endless_generator_is_held_back_and_can_be_cancelled(self, place, tmp_path):
         def endless(_):

@@ -123,7 +123,6 @@ def test_one_rank_writes_and_a_resumed_job_ends_on_the_same_bits(ranks):
 def test_a_mistake_on_one_rank_is_an_error_on_all(ranks):
     ranks("""
         refused(lambda: hr.Trainer("net.onnx", batch_size=4 + rank))
-        refused(lambda: hr.Trainer("net.onnx" if rank == 0 else "missing.onnx"))
         trainer = hr.Trainer("net.onnx")
         refused(lambda: trainer.step(x, y + 5 * rank))
         refused(lambda: trainer.step(x * (np.nan if rank else 1), y))
@@ -134,7 +133,7 @@ def test_a_mistake_on_one_rank_is_an_error_on_all(ranks):
         if rank == 0:
             refused(lambda: trainer.step(x, y))
     """)
-    expected = ["rank 1 has another model", "missing.onnx", "rank 1 failed", "not finite"]
+    expected = ["rank 1 has another model", "rank 1 failed", "not finite"]
     expected += ["rank 1 fits other data", "nothing", "rank 1 has ended while rank 0 starts a step"]
     for error, part in zip(Path("errors0").read_text().splitlines(), expected, strict=True):
         assert part in error
@@ -147,6 +146,8 @@ def test_a_mistake_on_one_rank_is_an_error_on_all(ranks):
 def test_a_rank_that_crashes_ends_the_job(ranks):
     script = "t = hr.Trainer('net.onnx'); assert rank == 0, 'bad rank'; t.fit(x, y)"
     assert "bad rank" in ranks(script, fails=True).stderr
+    script = "hr.Trainer('missing.onnx' if rank else 'net.onnx').fit(x, y)"
+    assert "missing.onnx" in ranks(script, fails=True).stderr
 
 
 def test_buckets_are_reduced_during_the_backward_pass_in_one_profile(ranks, tmp_path):
@@ -160,7 +161,7 @@ def test_buckets_are_reduced_during_the_backward_pass_in_one_profile(ranks, tmp_
     reduces = [span for span in spans if span["name"] == "AllReduce"]
     assert sum(span["args"]["bytes"] for span in reduces) >= 2 * 2 * 4 * (4 * 200 * 200 + 600)
     lanes = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
-    products = [span for span in spans if span["cat"] == "matmul"]
+    products = [span for span in spans if span["name"].startswith("MatMul")]
     assert {lanes[span["tid"]].startswith("rank 1") for span in products} == {False, True}
     (row,) = table(tmp_path / "profile", "communication_statistic")
     assert (row["OP Type"], int(row["Count"])) == ("AllReduce", len(reduces))

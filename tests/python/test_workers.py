@@ -113,7 +113,7 @@ def test_a_worker_that_cannot_be_replaced_fails_its_messages(tmp_path):
 def test_a_custom_operator_goes_with_its_model():
     hr.register_operator("workers", "Twice", lambda x: 2 * x)
     graph = hr.Graph()
-    graph.output(graph.op("Twice", graph.input("x", "float32", [1]), domain="workers"))
+    graph.output(graph.op("workers.Twice", graph.input("x", "float32", [1])))
     assert outcomes(single(hr.Model(graph), place="process"), [[4.0]]) == [[8]]
 
 

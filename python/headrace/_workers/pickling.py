@@ -100,18 +100,21 @@ def size_of(frame: Frame) -> int:
     return len(frame[0]) + sum(memoryview(buffer).nbytes for buffer in frame[1])
 
 
-def error_frame(error: BaseException) -> Frame:
+def _portable(error: BaseException) -> BaseException:
     """With its traceback as a note. One that cannot be made again travels as its text."""
     if lines := traceback.format_tb(error.__traceback__):
         error.add_note("In the worker:\n" + "".join(lines).rstrip())
     try:
-        frame = to_frame(error)
-        from_frame(frame)
+        from_frame(to_frame(error))
     except Exception:
         stand_in = Error(f"{type(error).__name__}: {error}")
         stand_in.__notes__ = getattr(error, "__notes__", [])
-        frame = to_frame(stand_in)
-    return frame
+        return stand_in
+    return error
+
+
+def error_frame(error: BaseException) -> Frame:
+    return to_frame(_portable(error))
 
 
 def _is_plain(value: Any) -> bool:
@@ -119,11 +122,13 @@ def _is_plain(value: Any) -> bool:
 
 
 def pack(contents: Any, role: str) -> Frame:
-    """`contents` is a header and values, or the exception that stands for them."""
+    """`contents` is a header and values. An exception may stand for the values, or for both."""
     if isinstance(contents, BaseException):
         return error_frame(contents)
     header, values = contents
     try:
+        if isinstance(values, BaseException):
+            return to_frame((header, _portable(values)))
         is_plain = (header is None or _is_plain(header[-1])) and all(map(_is_plain, values))
         return to_frame(contents, is_plain=is_plain)
     except Exception as error:

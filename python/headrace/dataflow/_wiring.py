@@ -211,7 +211,9 @@ class FlowNode(FlowOperator):
         return self
 
     def set_alias(self, name: str) -> None:
-        self.name = unique_name(name)
+        """It is taken as it is, because a deploy file names the node by it."""
+        self.name = str(name)
+        unique_name(self.name)
 
     def set_balance_scatter(self) -> None:
         self.set_attr("_balance_scatter", True)
