@@ -26,6 +26,7 @@ Answer: TypeAlias = tuple[bool, str, Any]
 """Whether it is a part, the node that failed if any, and its contents or an exception."""
 
 _DEFAULT_RETRIES = 2
+_TRIES_TO_START = 3
 _MOST_BYTES_PER_TRANSFER = 8 << 20
 _SECONDS_TO_FINISH_A_CALL = 1
 _SECONDS_TO_TEAR_DOWN = 30
@@ -116,6 +117,16 @@ class Replica:
         self._link.note([*times, 0, 0, 0, 0, 0], reply.report)
         self._connection, self._is_busy = connection, False
 
+    def _restart(self, replicas: int) -> None:
+        """Ray may choose a node whose death it has not noticed yet, which is no message's fault."""
+        for _ in range(_TRIES_TO_START - 1):
+            with contextlib.suppress(WorkerDiedError):
+                return self.start(replicas)
+        try:
+            self.start(replicas)
+        except WorkerDiedError as death:
+            raise Error(f"the last one {death} as it started") from None
+
     def close(self) -> None:
         self._team.replicas.remove(self)
         with self._lock:
@@ -196,9 +207,7 @@ class Replica:
         living = [each for each in self._team.replicas if each._connection is not None]
         if self._refusal is None or time.monotonic() > self._refusal[0]:
             try:
-                self.start(len(living) + 1)
-            except WorkerDiedError:
-                raise
+                self._restart(len(living) + 1)
             except Exception as error:
                 _core.check_cancelled()
                 _log.warning(

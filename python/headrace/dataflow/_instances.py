@@ -65,7 +65,11 @@ def in_a_process(name: str, keys: list[str], make: Callable[[], Calls]) -> Calls
         with turn:
             for result in flow.map([(key, inputs)]):
                 if isinstance(result.error, NodeError):
-                    raise result.error.cause
+                    try:
+                        raise result.error.cause
+                    finally:
+                        # A cycle through the traceback would keep the worker alive.
+                        del result
                 if not result.skipped:
                     yield result.values[0][0]
 
