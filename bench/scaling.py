@@ -59,8 +59,12 @@ def queues_of(function: Callable[[Any], Any], workers: int = 1) -> Iterator[Way]
         context.Process(target=serve, args=(function, inputs, outputs)) for _ in range(workers)
     ]
 
+    def feed(items: list[Any]) -> None:
+        for item in items:
+            inputs.put(item)
+
     def run(items: list[Any]) -> None:
-        threading.Thread(target=lambda: [inputs.put(item) for item in items]).start()
+        threading.Thread(target=feed, args=(items,)).start()
         for _ in items:
             outputs.get()
 
@@ -133,7 +137,8 @@ def measure_ray() -> None:
     rows = [
         ["To an actor and back", "Headrace, us", "128 calls in flight, us", "Ratio", "One call"]
     ]
-    for label, items in [("A number", list(range(2000))), ("1 MiB", [MIB] * 300)]:
+    cases: dict[str, list[Any]] = {"A number": list(range(2000)), "1 MiB": [MIB] * 300}
+    for label, items in cases.items():
         ways = {
             "own": flow_of(same, place="ray"),
             "many": actor_of(same, 128),

@@ -138,9 +138,7 @@ nb::list collect_answers(const flow::Server& server, double patience) {
   nb::list list;
   for (const flow::Answer& answer :
        released([&] { return server.collect(std::chrono::duration<double>(patience)); })) {
-    list.append(nb::make_tuple(
-        answer.is_part, to_str(answer.node),
-        contents_of(answer)));
+    list.append(nb::make_tuple(answer.is_part, to_str(answer.node), contents_of(answer)));
   }
   return list;
 }

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import time
 
 import numpy as np
 import pytest
@@ -74,6 +75,7 @@ def test_resources_that_others_hold_are_refused():
 
 def test_a_worker_and_then_a_node_are_killed_amid_ten_thousand_messages(cluster):
     def work(values):
+        time.sleep(0.001)  # So that every replica is needed.
         return values[:1] * 2, os.getpid(), ray.get_runtime_context().get_node_id()
 
     (doomed,) = cluster.worker_nodes

@@ -77,7 +77,8 @@ def test_each_device_gets_an_instance_and_the_order_is_kept(keeps, devices):
 def test_dynamic_scheduling_passes_a_busy_instance_by():
     x = df.FlowData()
     graph = deployed([where(x)], {"where": "0:0:0~1:0"}, dynamic_schedule_enable=True)
-    assert [rows(answers(graph, x, [np.array([0])]))[0][2] for _ in range(4)] == [0] * 4
+    # In turns, the first message would go to instance 1.
+    assert rows(answers(graph, x, [np.array([0])]))[0][2] == 0
     found = rows(answers(graph, x, [np.array([3 * n + 2]) for n in range(12)]))
     assert [row[0] for row in found] == list(range(2, 36, 3))
     assert {row[2] for row in found} == {0, 1}

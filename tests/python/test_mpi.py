@@ -85,7 +85,8 @@ def test_ranks_reach_the_weights_of_one_with_a_larger_batch(ranks, count):
 def test_step_takes_each_ranks_own_batch_and_matches_plain_arithmetic(ranks):
     ranks("""
         graph = hr.Graph()
-        graph.output(graph.input("x", "f", ["n", 200]) @ graph.constant(np.full((200, 1), rank, "f"), "w"))
+        weight = graph.constant(np.full((200, 1), rank, "f"), "w")
+        graph.output(graph.input("x", "f", ["n", 200]) @ weight)
         trainer = hr.Trainer(graph, loss="mse", optimizer=hr.SGD(0.5))
         assert (trainer.rank, trainer.ranks) == (rank, 2)
         own = slice(0, 3) if rank == 0 else slice(3, 10)

@@ -46,7 +46,8 @@ def _connect(outcome: concurrent.futures.Future[None]) -> None:
         atexit.register(flow._stop_all)
         outcome.set_result(None)
     except Exception as error:
-        return outcome.set_exception(error)
+        outcome.set_exception(error)
+        return
     if is_started_here:
         # Ray's processes end with the thread that started them.
         threading.Event().wait()

@@ -58,8 +58,8 @@ class Server:
     def _start(self, setup: Setup) -> None:
         if setup.version != headrace.__version__:
             raise Error(
-                f"its worker has Headrace {headrace.__version__}, and this process {setup.version}; "
-                "install the same on every machine"
+                f"its worker has Headrace {headrace.__version__}, and this process "
+                f"{setup.version}; install the same on every machine"
             )
         try:
             point, options = from_frame(setup.node)

@@ -50,7 +50,8 @@ class Channel:
     def write(self, message: Any) -> None:
         buffers: list[pickle.PickleBuffer] = []
         data = pickle.dumps(message, 5, buffer_callback=buffers.append)
-        parts = [np.frombuffer(part, np.uint8) for part in (data, *(b.raw() for b in buffers))]
+        views = [memoryview(data), *(buffer.raw() for buffer in buffers)]
+        parts = [np.frombuffer(view, np.uint8) for view in views]
         parts.insert(0, np.array([len(part) for part in parts[1:]], np.int64).view(np.uint8))
         starts, end = _lay_out([len(part) for part in parts])
         if self._own is None or len(self._own) < end:
