@@ -1,5 +1,6 @@
 """Nodes on a Ray cluster of two nodes. `test_ray.py` runs this in a network namespace."""
 
+import collections
 import os
 import signal
 import socket
@@ -39,6 +40,16 @@ def place():
 
 class TestOnRay(Promises):
     pass
+
+
+def test_replicas_that_ask_for_nothing_are_dealt_out_evenly():
+    with single(abs, place="ray", replicas=4) as flow:
+        assert [result.values[0] for result in flow.map([-1])] == [1]
+        alive = [
+            actor for actor in ray._private.state.actors().values() if actor["State"] == "ALIVE"
+        ]
+        nodes = collections.Counter(actor["Address"]["NodeID"] for actor in alive)
+    assert sorted(nodes.values()) == [2, 2]
 
 
 def test_resources_choose_the_node():

@@ -72,7 +72,7 @@ class RayConnection:
                 num_gpus=gpus,
                 memory=int(memory) or None,
                 resources=own,
-                scheduling_strategy="SPREAD",
+                scheduling_strategy=ray_cluster.spreading(ray, resources),
             )
             paths = [os.path.abspath(path) for path in sys.path]  # noqa: PTH100
             self._actor = chosen.remote(max(int(cpus), 1), paths)

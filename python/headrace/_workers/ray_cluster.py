@@ -3,6 +3,7 @@
 import atexit
 import concurrent.futures
 import importlib.util
+import itertools
 import os
 import threading
 import time
@@ -18,6 +19,7 @@ Resources = dict[str, float]
 _ALIASES = {"num_cpus": "CPU", "num_gpus": "GPU"}
 _SECONDS_FOR_RESOURCES_TO_FREE = 5
 
+_turns = itertools.count()
 _lock = threading.Lock()
 _connecting: concurrent.futures.Future[None] | None = None
 _claimed: Counter[str] = Counter()
@@ -112,3 +114,12 @@ def claim(ray: Any, wanted: Resources) -> None:
 def release(claimed: Resources) -> None:
     with _lock:
         _claimed.subtract(claimed)
+
+
+def spreading(ray: Any, wanted: Resources) -> Any:
+    """Unless it is given a node, Ray places an actor that asks for nothing at random."""
+    nodes = [n["NodeID"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU", 0) > 0]
+    if wanted or not nodes:
+        return "SPREAD"
+    node = sorted(nodes)[next(_turns) % len(nodes)]
+    return ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)

@@ -83,10 +83,7 @@ class Team:
 
     def join(self) -> Replica:
         replica = Replica(self)
-        try:
-            replica.start(self.size)
-        except WorkerDiedError as death:
-            raise Error(f"its worker {death} as it started") from None
+        replica.start(self.size)
         self.replicas.append(replica)
         return replica
 
@@ -102,7 +99,7 @@ class Replica:
         self._is_busy = False
         self._refusal: tuple[float, BaseException] | None = None
 
-    def start(self, replicas: int) -> None:
+    def _start_once(self, replicas: int) -> None:
         connection = self._team.connect(replicas)
         try:
             asked = time.monotonic_ns()
@@ -117,15 +114,15 @@ class Replica:
         self._link.note([*times, 0, 0, 0, 0, 0], reply.report)
         self._connection, self._is_busy = connection, False
 
-    def _restart(self, replicas: int) -> None:
+    def start(self, replicas: int) -> None:
         """Ray may choose a node whose death it has not noticed yet, which is no message's fault."""
         for _ in range(_TRIES_TO_START - 1):
             with contextlib.suppress(WorkerDiedError):
-                return self.start(replicas)
+                return self._start_once(replicas)
         try:
-            self.start(replicas)
+            self._start_once(replicas)
         except WorkerDiedError as death:
-            raise Error(f"the last one {death} as it started") from None
+            raise Error(f"its worker {death} as it started") from None
 
     def close(self) -> None:
         self._team.replicas.remove(self)
@@ -207,7 +204,7 @@ class Replica:
         living = [each for each in self._team.replicas if each._connection is not None]
         if self._refusal is None or time.monotonic() > self._refusal[0]:
             try:
-                self._restart(len(living) + 1)
+                self.start(len(living) + 1)
             except Exception as error:
                 _core.check_cancelled()
                 _log.warning(
