@@ -38,7 +38,7 @@ test-python: build $(VENV)/has-test $(VENV)/has-demo
 
 # On a real GPU: the tests that otherwise use its emulator, and then those of operators and networks.
 # Once the set-up is done, this and bench-gpu need no network.
-GPU_SUITES := cuda standard operators fused_operators fast_paths quantised networks control_flow
+GPU_SUITES := cuda cuda_training scheduler standard operators fused_operators fast_paths quantised networks control_flow
 test-gpu: test-programs $(VENV)/has-test
 	HEADRACE_CUDA_MODULE=$(BUILD)/libheadrace_cuda.so $(BUILD)/tests/headrace_tests --gtest_filter='Cuda*' --gtest_brief=1
 	$(PYTHON) -m pytest -q --gpu --device cuda $(GPU_SUITES:%=tests/python/test_%.py)
@@ -56,7 +56,7 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-# make bench ONLY=models (or tflite, training, starts, shapes, profiling, flows, scaling, graph-engine or texts)
+# make bench ONLY=models (or tflite, training, starts, shapes, profiling, executors, flows, scaling, graph-engine or texts)
 bench: build $(VENV)/has-models
 	tools/system_packages.sh openmpi-bin iproute2
 	cmake --build $(BUILD) --target flow_bench graph_engine_bench

@@ -14,6 +14,7 @@ PARTS = [
     "starts",
     "shapes",
     "profiling",
+    "executors",
     "flows",
     "scaling",
     "graph-engine",
@@ -28,6 +29,7 @@ def main() -> None:
     arguments = parser.parse_args()
     # Before NumPy loads: its BLAS threads spin, and would take a core from whatever is timed.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    import executors
     import flows
     import graph_engine
     import inference
@@ -65,6 +67,8 @@ def main() -> None:
         shapes.measure(models)
     if "profiling" in parts:
         profiling.measure(models)
+    if "executors" in parts:
+        matches = executors.measure(models) and matches
     if "flows" in parts:
         flows.measure(arguments.build / "tests" / "flow_bench")
     if "scaling" in parts:

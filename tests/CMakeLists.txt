@@ -12,7 +12,7 @@ function(add_test_program name)
 endfunction()
 
 if(HEADRACE_SANITIZER STREQUAL "thread")
-  add_test_program(headrace_thread_tests base/thread_pool_test.cc base/trace_test.cc engine/*.cc flow/*.cc compat/*.cc)
+  add_test_program(headrace_thread_tests base/thread_pool_test.cc base/trace_test.cc plan/order_test.cc engine/*.cc flow/*.cc compat/*.cc)
   return()
 endif()
 file(GLOB emulator_sources CONFIGURE_DEPENDS cuda/emulator/*.cc)

@@ -41,6 +41,13 @@ struct ModelOptions {
   /// At 1, compiling writes its stages to `dump_dir` as Graphviz files; at 2, with their constants.
   int dump_level = 0;
   std::filesystem::path dump_dir = {};
+  /// "linear" runs the steps in the graph's order, "dataflow" by rank, and "parallel" independent ones at
+  /// once.
+  std::string executor = "linear";
+  /// Measured times decide what `placement` leaves open, and the ranks.
+  bool scheduler = false;
+  /// Compiling takes those measurements, and keeps them in the cache. It needs the scheduler and "dataflow".
+  bool profiling_mode = false;
 };
 
 struct ModelStats {

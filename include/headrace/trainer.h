@@ -86,7 +86,7 @@ struct TrainerOptions {
   std::optional<LoRA> lora = {};
   /// Bytes of working memory for a step. It is met by making activations again instead of keeping them.
   std::optional<int64_t> memory_budget = {};
-  /// Its variables, precision and placement do not apply, and are refused.
+  /// Its variables and precision do not apply, and are refused.
   ModelOptions model = {};
   /// Whether the ranks that `mpirun` has started train one model together. By default they do.
   std::optional<bool> distributed = {};

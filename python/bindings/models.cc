@@ -156,10 +156,10 @@ void bind_models(nb::module_& module) {
       .value("bf16", Precision::kBFloat16);
   nb::class_<ModelOptions>(module, "ModelOptions")
       .def(nb::init<int, std::filesystem::path, std::optional<std::string>, NamedVariables, Precision,
-                    std::string, std::map<std::string, std::string>, std::string, int,
-                    std::filesystem::path>(),
+                    std::string, std::map<std::string, std::string>, std::string, int, std::filesystem::path,
+                    std::string, bool, bool>(),
            nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg());
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
 
   nb::class_<Model> model_class(module, "Model");
   model_class

@@ -176,11 +176,11 @@ void bind_recipes(nb::module_& module) {
     const flow::ModelRecipe recipe = released([&] { return flow::recipe_of(model, may_use_path); });
     const ModelOptions& given = recipe.options;
     const auto text = [](const std::filesystem::path& path) { return to_str(path.native()); };
-    return nb::make_tuple(text(recipe.path), recipe.digest,
-                          nb::bytes(recipe.bytes.data(), recipe.bytes.size()),
-                          nb::make_tuple(given.threads, text(given.cache_dir), given.key, nb::dict(),
-                                         given.precision, given.device, given.placement, given.signature,
-                                         given.dump_level, text(given.dump_dir)));
+    return nb::make_tuple(
+        text(recipe.path), recipe.digest, nb::bytes(recipe.bytes.data(), recipe.bytes.size()),
+        nb::make_tuple(given.threads, text(given.cache_dir), given.key, nb::dict(), given.precision,
+                       given.device, given.placement, given.signature, given.dump_level, text(given.dump_dir),
+                       given.executor, given.scheduler, given.profiling_mode));
   });
   module.def("model_from", [](const std::filesystem::path& path, const std::string& digest,
                               const nb::bytes& bytes, const ModelOptions& options) {

@@ -99,6 +99,9 @@ class ModelOptions:
         signature: str,
         dump_level: int,
         dump_dir: str,
+        executor: str,
+        scheduler: bool,
+        profiling_mode: bool,
         /,
     ) -> None: ...
 

@@ -27,8 +27,11 @@ def open_source(
     signature: Any,
     dump_level: Any,
     dump_dir: Any,
+    placement: Any,
+    executor: Any,
+    scheduler: Any,
+    profiling_mode: Any,
     precision: Any = "f32",
-    placement: Any = None,
     variables: Any = None,
 ) -> tuple[_core.Graph | str, _core.ModelOptions]:
     cap = 0 if threads is None else positive_count("threads", threads)
@@ -46,6 +49,11 @@ def open_source(
         isinstance(text, str) for text in [*places, *places.values()]
     ):
         raise InputError("placement maps the names or operator types of nodes to devices")
+    if not isinstance(executor, str):
+        raise InputError(f"the executor is {executor!r}; use 'linear', 'dataflow' or 'parallel'")
+    for name, flag in [("scheduler", scheduler), ("profiling_mode", profiling_mode)]:
+        if not isinstance(flag, bool):
+            raise InputError(f"{name} is {flag!r}, but must be True or False")
     entry = signature_key(signature)
     level = whole_number("dump_level", dump_level, 0, 2)
     folder = "" if dump_dir is None else file_path("dump_dir", dump_dir)
@@ -60,4 +68,5 @@ def open_source(
         found = type(source).__name__
         raise InputError(f"a model is a path, the bytes of a file or a Graph, not this {found}")
     rest = _core.Precision[precision], device, dict(places), entry, level, folder
-    return opened, _core.ModelOptions(cap, cache_folder, cache_key, cores, *rest)
+    order = executor, scheduler, profiling_mode
+    return opened, _core.ModelOptions(cap, cache_folder, cache_key, cores, *rest, *order)

@@ -71,6 +71,8 @@ class Model:
     cache on, and `key` names the entries there. `variables` replace the graph's own of those names.
     `precision="bf16"` trades accuracy for speed, on a processor that has such instructions.
     `device` is one of `devices()`, and `placement` gives other ones to nodes or operator types.
+    `executor` is "linear", "dataflow" or "parallel". With `scheduler`, measured times decide what
+    `placement` leaves open, and compiling in `profiling_mode` takes those measurements.
     `signature` picks one of a TFLite or circle file's, and its names for the inputs and outputs.
     A `dump_level` of 1 or 2 writes the stages of compiling to `dump_dir`, as Graphviz files.
     """
@@ -83,6 +85,9 @@ class Model:
         precision: str = "f32",
         device: str = "cpu",
         placement: Mapping[str, str] | None = None,
+        executor: str = "linear",
+        scheduler: bool = False,
+        profiling_mode: bool = False,
         cache_dir: str | os.PathLike[str] | None = None,
         key: str | None = None,
         variables: Mapping[str, Variable] | None = None,
@@ -96,6 +101,9 @@ class Model:
             precision=precision,
             device=device,
             placement=placement,
+            executor=executor,
+            scheduler=scheduler,
+            profiling_mode=profiling_mode,
             cache_dir=cache_dir,
             key=key,
             variables=variables,

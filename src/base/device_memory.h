@@ -15,6 +15,7 @@ class DeviceMemory {
   virtual std::shared_ptr<void> allocate(size_t bytes) = 0;
   /// Either side may be on the host. It returns when the copy is done.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  virtual void clear(void* memory, size_t bytes) = 0;
 
   /// In all of these, null stands for the host.
   static DeviceMemory* of(const Tensor& tensor) { return tensor.device_; }

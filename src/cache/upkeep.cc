@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "cache/entry_file.h"
+#include "cache/times_file.h"
 
 namespace hr::cache {
 namespace {
@@ -110,6 +111,10 @@ void prune(const Writer& writer, int64_t limit, const std::optional<std::string>
   }
   unneeded.insert(found.strays.begin(), found.strays.end());
   for (const auto& [name, size] : unneeded) writer.remove(name);
+  std::error_code ignored;
+  for (const auto& file : std::filesystem::directory_iterator(writer.folder(), ignored)) {
+    if (limit == 0 && is_times_name(file.path().filename())) writer.remove(file.path().filename());
+  }
   // Last, because it needs room on the disk.
   for (const auto& files : removed) {
     std::vector<Record> records = read_index(writer.folder(), files.first);

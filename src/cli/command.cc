@@ -39,14 +39,24 @@ void add_cache(CLI::App& command, Arguments& arguments,
   });
 }
 
-void add_device_and_signature(CLI::App& command, Arguments& arguments) {
+void add_plan_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--signature", arguments.signature, "Which of a TFLite or circle model's signatures");
   command.add_option("--device", arguments.device, "cpu, cuda or cuda:N");
+  command.add_option("--place", arguments.places, "NAME=DEVICE, for a node or an operator type")
+      ->allow_extra_args(false)
+      ->check([](const std::string& place) {
+        return place.find('=') == std::string::npos ? "it must be NAME=DEVICE" : "";
+      });
+  command.add_option("--executor", arguments.executor, "The order of the steps")
+      ->check(CLI::IsMember({"linear", "dataflow", "parallel"}));
+  command.add_flag("--scheduler", arguments.scheduler, "Place and rank operations by their measured times");
+  command.add_flag("--profiling-mode", arguments.profiling_mode,
+                   "Measure those times, and keep them in the cache");
 }
 
 void add_engine_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--threads", arguments.threads, "The most threads to use")->check(CLI::Range(1, 1024));
-  add_device_and_signature(command, arguments);
+  add_plan_options(command, arguments);
   add_cache(command, arguments);
   CLI::Option* level =
       command.add_option("--dump-level", arguments.dump_level,
@@ -176,7 +186,7 @@ void define(CLI::App& app, Arguments& arguments) {
   inspect.add_flag("--plan", arguments.plan, "Compile a model and list its steps");
   inspect.add_flag("--dot", arguments.dot, "Draw a pipeline in Graphviz's language");
   add_sizes(inspect, arguments);
-  add_device_and_signature(inspect, arguments);
+  add_plan_options(inspect, arguments);
 
   CLI::App& bench = *app.add_subcommand("bench", "Time a model");
   bench.add_option("file", arguments.file, "A model")->required();
@@ -208,29 +218,23 @@ int dispatch(const CLI::App& command, const Arguments& arguments, const Host& ho
   if (name == "ops") return list_operators(arguments);
   if (name == "train") return train_model(arguments);
   if (has_extension(arguments.file, ".json"))
-    refuse(command, {"--dump-level"}, "is for models, not pipelines");
+    refuse(command,
+           {"--dump-level", "--threads", "--precision", "--device", "--signature", "--place", "--executor",
+            "--scheduler", "--profiling-mode"},
+           "is for models, not pipelines");
   if (name == "bench") return bench_model(arguments);
   if (name == "cache") return manage_cache(arguments, command.get_subcommands()[0]->get_name());
   if (name == "profile") {
     if (!arguments.compared.empty()) return compare_profiles(arguments);
     if (arguments.file.empty()) fail<UsageError>("profile needs a file, or --compare with two folders");
     has_extension(arguments.file, ".json")
-        ? refuse(command,
-                 {"--runs", "--threads", "--precision", "--device", "--signature", "--dim", "--shape"},
-                 "is for models, not pipelines")
+        ? refuse(command, {"--runs", "--dim", "--shape"}, "is for models, not pipelines")
         : refuse(command, {"--as"}, "is for pipelines, not models");
     return record_profile(arguments, host);
   }
-  if (name == "compile") {
-    if (has_extension(arguments.file, ".json"))
-      refuse(command, {"--threads", "--precision", "--device", "--signature"},
-             "is for models, not pipelines");
-    return compile_ahead(arguments, host);
-  }
+  if (name == "compile") return compile_ahead(arguments, host);
   if (has_extension(arguments.file, ".json")) {
-    refuse(command,
-           {"--output", "--threads", "--precision", "--device", "--signature", "--plan", "--dim", "--shape"},
-           "is for models, not pipelines");
+    refuse(command, {"--output", "--plan", "--dim", "--shape"}, "is for models, not pipelines");
     if (arguments.dot) refuse(command, {"--json"}, "does not go with --dot");
     return name == "run" ? run_flow(arguments, host) : inspect_flow(arguments, host);
   }

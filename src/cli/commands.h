@@ -26,24 +26,31 @@ struct TrainingArguments {
 
 struct Arguments {
   std::string file;
-  std::vector<std::string> inputs, dims, shapes;
-  std::string output, read_as, signature, precision, device = "cpu";
+  std::vector<std::string> inputs, dims, shapes, places;
+  std::string output, read_as, signature, precision, device = "cpu", executor = "linear";
   std::string cache_dir, max_size, dump_dir, profile_options = "{}";
   std::vector<std::string> compared;
   std::optional<std::string> key;
   int threads = 0, runs = 0, dump_level = 0;
-  bool json = false, plan = false, dot = false;
+  bool json = false, plan = false, dot = false, scheduler = false, profiling_mode = false;
   TrainingArguments training;
 
   ModelOptions model_options() const {
+    std::map<std::string, std::string> placement;
+    for (const std::string& place : places)
+      placement[place.substr(0, place.rfind('='))] = place.substr(place.rfind('=') + 1);
     return {.threads = threads,
             .cache_dir = cache_dir,
             .key = key,
             .precision = precision == "bf16" ? Precision::kBFloat16 : Precision::kFloat32,
             .device = device,
+            .placement = placement,
             .signature = signature,
             .dump_level = dump_level,
-            .dump_dir = dump_dir};
+            .dump_dir = dump_dir,
+            .executor = executor,
+            .scheduler = scheduler,
+            .profiling_mode = profiling_mode};
   }
 };
 

@@ -21,7 +21,8 @@ CudaBackend::CudaBackend(Device& device, std::unique_ptr<const Backend> host, Wi
       wishes_(std::move(wishes)),
       uses_bf16_(uses_bf16),
       peak_(device.driver().peak()),
-      target_(join(device.driver().target(), uses_bf16 ? "+bf16" : "", " with ", host_->target())) {
+      hardware_(join(device.driver().target(), uses_bf16 ? "+bf16" : "", " with ", host_->target())),
+      target_(hardware_) {
   if (wishes_.by_default_on_device && wishes_.on_device.empty()) return;
   Hasher hasher;
   hasher.add(wishes_.by_default_on_device);
@@ -29,13 +30,28 @@ CudaBackend::CudaBackend(Device& device, std::unique_ptr<const Backend> host, Wi
   target_ += ", placement " + to_hex(hasher.finish());
 }
 
-std::string_view CudaBackend::why_on_host(const ir::Program& program, const ir::Node& node) const {
-  if (node.op == ir::Op::kTransfer || is_prepared(node)) return "";
-  // A fused step goes where the first of its nodes that was named should.
+// A fused step goes where the first of its nodes that was named should.
+std::optional<bool> CudaBackend::is_wished_on_device(const ir::Node& node) const {
   auto wish = wishes_.on_device.find(node.origin);
   for (size_t i = 0; wish == wishes_.on_device.end() && i < node.absorbed.size(); ++i)
     wish = wishes_.on_device.find(node.absorbed[i]);
-  if (!(wish != wishes_.on_device.end() ? wish->second : wishes_.by_default_on_device))
+  return wish != wishes_.on_device.end() ? std::optional(wish->second) : std::nullopt;
+}
+
+ir::Side CudaBackend::forced_side(const ir::Program& program, const ir::Node& node) const {
+  const std::optional<bool> wish = is_wished_on_device(node);
+  return wish == false || !objection_to({program, node}).empty() ? ir::Side::kHost
+         : wish                                                  ? ir::Side::kDevice
+                                                                 : ir::Side::kEither;
+}
+
+std::string_view CudaBackend::why_on_host(const ir::Program& program, const ir::Node& node) const {
+  if (node.op == ir::Op::kTransfer || is_prepared(node)) return "";
+  if (node.op == ir::Op::kUpdate)
+    return program[node.inputs[0]].side == ir::Side::kDevice ? "" : "what it updates is kept there";
+  const std::optional<bool> wish = is_wished_on_device(node);
+  if (!wish && node.side == ir::Side::kHost) return "the scheduler put it there";
+  if (!wish.value_or(node.side == ir::Side::kDevice || wishes_.by_default_on_device))
     return "the options put it there";
   return objection_to({program, node});
 }

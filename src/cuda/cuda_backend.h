@@ -17,6 +17,7 @@ class CudaBackend final : public Backend {
   CudaBackend(Device& device, std::unique_ptr<const Backend> host, Wishes wishes, bool uses_bf16);
 
   std::string_view target() const override { return target_; }
+  std::string_view hardware() const override { return hardware_; }
   const Backend& host() const override { return *host_; }
   DeviceMemory* device() const override { return &device_; }
   std::optional<trace::Peak> device_peak() const override { return peak_; }
@@ -27,13 +28,17 @@ class CudaBackend final : public Backend {
   void launch(const Kernel& kernel, const Launch& launch) const override { host_->launch(kernel, launch); }
   std::string_view name_of(const Kernel& kernel) const override;
   std::string_view why_on_host(const ir::Program& program, const ir::Node& node) const override;
+  ir::Side forced_side(const ir::Program& program, const ir::Node& node) const override;
 
  private:
+  std::optional<bool> is_wished_on_device(const ir::Node& node) const;
+
   Device& device_;
   const std::unique_ptr<const Backend> host_;
   const Wishes wishes_;
   const bool uses_bf16_;
   const trace::Peak peak_;
+  const std::string hardware_;
   std::string target_;
   /// The compiler loads one plan at a time.
   mutable Uploads uploads_;

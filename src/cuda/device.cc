@@ -61,6 +61,12 @@ void Device::copy(void* to, const void* from, size_t bytes) {
   copies_->wait();
 }
 
+void Device::clear(void* memory, size_t bytes) {
+  const std::lock_guard lock(copy_mutex_);
+  copies_->clear(memory, bytes);
+  copies_->wait();
+}
+
 std::vector<const Device::Function*> Device::functions_for(std::span<const KernelLaunch* const> kernels,
                                                            std::span<const std::string> binaries) {
   const std::lock_guard lock(function_mutex_);

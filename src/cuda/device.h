@@ -21,6 +21,7 @@ class Device final : public DeviceMemory {
   std::string_view name() const override { return name_; }
   std::shared_ptr<void> allocate(size_t bytes) override { return driver_.allocate(bytes); }
   void copy(void* to, const void* from, size_t bytes) override;
+  void clear(void* memory, size_t bytes) override;
   Driver& driver() const { return driver_; }
 
   struct Function {

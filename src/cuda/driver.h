@@ -34,6 +34,7 @@ class Queue {
   virtual void launch(const Handle& function, const Call& call) = 0;
   /// Either side may be on the host.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  virtual void clear(void* memory, size_t bytes) = 0;
   /// Later work waits for what the process has put on CUDA's default stream.
   virtual void follow_default_stream() = 0;
   virtual void wait() = 0;
@@ -54,6 +55,8 @@ struct Product {
   /// float32 or bfloat16.
   DType factors = DType::kFloat32;
   bool bias = false, residual = false, relu = false;
+  /// Whether a is stored as [depth, rows].
+  bool is_a_transposed = false;
   auto operator<=>(const Product&) const = default;
 };
 
@@ -64,6 +67,8 @@ struct Convolution {
   Shape strides, dilations, padding;
   /// Whether tensor cores may round the factors.
   bool may_round = false;
+  /// It goes backward, from x and the gradient of the result to that of the weights.
+  bool makes_weights = false;
   auto operator<=>(const Convolution&) const = default;
 };
 
@@ -113,7 +118,7 @@ class Driver {
 
 /// What the module exports as `hr_cuda_module`.
 struct Module {
-  static constexpr int kVersion = 1;
+  static constexpr int kVersion = 2;
   int version;
   /// Above 0, or else it throws what is missing.
   int (*count_gpus)();

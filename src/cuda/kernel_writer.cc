@@ -66,6 +66,20 @@ Code KernelWriter::sizes(const Shape& shape) {
   return join("Sizes<", shape.size(), ">{{", listed(items), "}}");
 }
 
+// The taps are written out, so that their loops unroll.
+Code KernelWriter::axes(const ir::Window& window) {
+  std::vector<Code> items;
+  for (size_t i = 0; i < window.taps.size(); ++i) {
+    items.push_back(join(
+        "{",
+        listed(number(request_.input(0).shape[i + 1]),
+               window.taps[i] <= 7 ? join(window.taps[i]) : number(window.taps[i]), number(window.strides[i]),
+               number(window.dilations[i]), number(window.before[i]), number(window.after[i])),
+        "}"));
+  }
+  return join("List<Axis, ", items.size(), ">{{", listed(items), "}}");
+}
+
 KernelLaunch KernelWriter::for_each(int64_t count, const Code& body) {
   return in_blocks(
       ceil_div(count, KernelLaunch::kThreads),

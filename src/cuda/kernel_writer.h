@@ -1,6 +1,9 @@
 // Writing a kernel's entry. The work itself is in kernels/.
 #pragma once
 
+#include <algorithm>
+#include <bit>
+
 #include "base/text.h"
 #include "cuda/recipe.h"
 
@@ -8,12 +11,22 @@ namespace hr::cuda {
 
 /// The files of kernels/, which the build turns into strings.
 namespace text {
-extern const char *const common,
-    *const elements, *const movement, *const reductions, *const rows, *const windows, *const winograd,
-                                                                                          *const attention;
-}
+extern const char* const common;
+extern const char* const elements;
+extern const char* const movement;
+extern const char* const reductions;
+extern const char* const rows;
+extern const char* const windows;
+extern const char* const winograd;
+extern const char* const attention;
+extern const char* const training;
+}  // namespace text
 
 using Code = std::string;
+
+inline constexpr int64_t kThreads = KernelLaunch::kThreads;
+/// About what the largest GPUs run at once.
+inline constexpr int64_t kEnoughThreads = 1 << 17;
 
 /// Collects a kernel's arguments. Each method gives the expression that reads its value, so that the source
 /// is the same for all values.
@@ -32,6 +45,8 @@ class KernelWriter {
   Code divisor(int64_t value);
   Code ints(const Shape& values);
   Code sizes(const Shape& shape);
+  /// Those of a window over the first operand.
+  Code axes(const ir::Window& window);
 
   /// Runs `body` once for each `index` below `count`.
   KernelLaunch for_each(int64_t count, const Code& body);
@@ -65,6 +80,11 @@ struct Walk {
   /// Drops axes of size 1 and joins those that all tensors pass through evenly. One axis always stays.
   Walk simplified() const;
 };
+
+/// The least power of two that reaches `count`.
+inline int shift_for(int64_t count) {
+  return static_cast<int>(std::bit_width(static_cast<uint64_t>(std::max<int64_t>(count, 1) - 1)));
+}
 
 /// How many elements along an axis of this size move in one access.
 inline int64_t lanes_for(int64_t size) { return size % 4 == 0 ? 4 : 1; }

@@ -94,9 +94,10 @@ void LoadedPlan::enqueue(const Plan& plan, size_t step, const Target& target) co
     if (location.kind == Location::kFault) return target.fault;
     if (location.kind == Location::kScratch)
       return target.arena + plan.device_arena.scratch_offset + location.at;
-    const Place& place =
-        plan.places[location.kind == Location::kResult ? result.id
-                                                       : plan.program[result].inputs[location.at].id];
+    const ir::Value value =
+        location.kind == Location::kResult ? result : plan.program[result].inputs[location.at];
+    const Place& place = plan.places[value.id];
+    if (place.kind == Place::kInput) return const_cast<void*>(target.address_of(value));
     return place.kind == Place::kConstant ? constants_[place.at].get() : target.arena + place.at;
   };
   for (const Action& action : steps_[step]) {

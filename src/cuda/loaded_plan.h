@@ -23,6 +23,8 @@ class LoadedPlan final : public DevicePlan {
     Queue& queue;
     std::byte* arena;
     Fault* fault;
+    /// For inputs that are on the device, and stay at one address.
+    const std::function<const void*(ir::Value)>& address_of;
   };
   void enqueue(const Plan& plan, size_t step, const Target& target) const;
 

@@ -1,5 +1,6 @@
 // Operations that only pick elements. They move the widest words that their runs allow.
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "cuda/kernel_writer.h"
@@ -138,6 +139,47 @@ Recipe gather(const Request& request) {
   return {"gather",
           {writer.for_each(node.type.size() / elements,
                            join(function, "(index, ", listed(arguments, limits, writer.reporter()), ")"))}};
+}
+
+Recipe scatter(const Request& request) {
+  constexpr int64_t kMostShares = 256;
+  const auto& attrs = request.node.get<ir::Scatter>();
+  const ir::Type& type = request.node.type;
+  const Shape &x = type.shape, &indices = request.input(1).shape;
+  const bool by_tuples = attrs.axis == ir::Scatter::kByTuples;
+  const int64_t targets = by_tuples ? product(x, 0, indices.back()) : x[attrs.axis];
+  const int64_t count = by_tuples ? product(indices) / indices.back() : indices[attrs.axis],
+                lines = request.input(2).size() / count;
+  const auto shares = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(
+      std::clamp<int64_t>(std::min({targets, count / 4, kEnoughThreads / lines}), 1, kMostShares))));
+
+  KernelWriter copy(request, "copy");
+  const int64_t elements = elements_in_word(request, type.size());
+  const Code copying = join(copy.result(word_for(request, elements)),
+                            "[index] = ", copy.input(0, word_for(request, elements)), "[index]");
+
+  KernelWriter writer(request, "scatter", {text::movement});
+  const Code wide = join("convert<", wide_type_of(type.dtype), ">");
+  const Code combined = attrs.combine == Op::kCast
+                            ? "q"
+                            : join("convert<", type_of(type.dtype), ">(op_", name_of(attrs.combine), "(",
+                                   wide, "(p), ", wide, "(q)))");
+  Code function = "scatter_nd", arguments = listed(writer.input(1), writer.input(2), writer.result());
+  if (by_tuples) {
+    arguments = listed(arguments, writer.sizes({shares, lines}),
+                       writer.ints(Shape(x.begin(), x.begin() + indices.back())), writer.number(count));
+  } else {
+    Shape threads = indices;
+    threads[attrs.axis] = shares, function = join("scatter_elements<", attrs.axis, ">");
+    arguments = listed(arguments, writer.sizes(threads), writer.ints(dense_strides(indices)),
+                       writer.ints(dense_strides(x)), writer.number(count), writer.number(targets));
+  }
+  const Code call = join(function, "(index, ", listed(arguments, writer.reporter()),
+                         ", [](auto p, auto q) { return ", combined, "; })");
+  return {"scatter",
+          {copy.for_each(type.size() / elements, copying), writer.for_each(shares * lines, call)},
+          0,
+          1};
 }
 
 }  // namespace hr::cuda

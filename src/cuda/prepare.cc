@@ -65,33 +65,60 @@ Value as_winograd(Rewriter& b, const ir::Node& node) {
   return b.emit(Op::kConv, std::move(inputs), std::move(conv));
 }
 
-// cuDNN pads both ends alike, by less than a window, and works out the result's size itself.
-ir::Replacement for_library(Rewriter& b, const ir::Node& node) {
-  ir::Conv conv = node.get<ir::Conv>();
-  ir::Window& window = conv.window;
-  ir::Values inputs = node.inputs;
-  const Shape& x = b.shape(inputs[0]);
+int64_t reach_of(const ir::Window& window, size_t axis) {
+  return (window.taps[axis] - 1) * window.dilations[axis] + 1;
+}
+
+bool gives_output(const ir::Window& window, const Shape& x, size_t axis, int64_t padding) {
+  const int64_t room = x[axis + 1] + padding - reach_of(window, axis);
+  return room >= 0 && room / window.strides[axis] + 1 == window.output[axis];
+}
+
+bool is_even_along(const ir::Window& window, const Shape& x, size_t axis) {
+  const int64_t before = window.before[axis];
+  return before >= 0 && before < reach_of(window, axis) && gives_output(window, x, axis, 2 * before);
+}
+
+// Moves the padding that cuDNN cannot do out of the window, and into `image`.
+bool pad_for_library(Rewriter& b, Value& image, ir::Window& window) {
+  const Shape& x = b.shape(image);
+  if (window.taps.size() > 3) return false;
   ir::Margins margins = {Shape(x.size()), Shape(x.size())};
   for (size_t i = 0; i < window.taps.size(); ++i) {
-    const int64_t reach = (window.taps[i] - 1) * window.dilations[i] + 1;
-    const auto fits = [&](int64_t padding) {
-      const int64_t room = x[i + 1] + padding - reach;
-      return room >= 0 && room / window.strides[i] + 1 == window.output[i];
-    };
-    if (window.before[i] < 0 || window.after[i] < 0) return std::nullopt;
-    if (window.before[i] < reach && fits(2 * window.before[i])) continue;
-    if (!fits(window.before[i] + window.after[i])) return std::nullopt;
-    margins.before[i + 1] = std::exchange(window.before[i], 0),
-                       margins.after[i + 1] = std::exchange(window.after[i], 0);
+    if (window.before[i] < 0 || window.after[i] < 0) return false;
+    if (is_even_along(window, x, i)) continue;
+    if (!gives_output(window, x, i, window.before[i] + window.after[i])) return false;
+    margins.before[i + 1] = std::exchange(window.before[i], 0);
+    margins.after[i + 1] = std::exchange(window.after[i], 0);
   }
-  inputs[0] = b.pad(inputs[0], std::move(margins), b.scalar_like(inputs[0], 0));
-  if (b.type(inputs[0]).size() > kMostElements) return std::nullopt;
+  image = b.pad(image, std::move(margins), b.scalar_like(image, 0));
+  return b.type(image).size() <= kMostElements;
+}
+
+ir::Replacement gradient_for_library(Rewriter& b, const ir::Node& node) {
+  ir::Correlation attrs = node.get<ir::Correlation>();
+  ir::Values inputs = node.inputs;
+  if (attrs.groups > 1 || !pad_for_library(b, inputs[0], attrs.window)) return std::nullopt;
+  return b.emit(Op::kWeightGradient, std::move(inputs), std::move(attrs));
+}
+
+ir::Replacement for_library(Rewriter& b, const ir::Node& node) {
+  ir::Conv conv = node.get<ir::Conv>();
+  ir::Values inputs = node.inputs;
+  if (!pad_for_library(b, inputs[0], conv.window)) return std::nullopt;
   inputs[1] = b.move_axis(inputs[1], node.type.rank() - 1, 0);
   conv.filters_first = true;
   return b.emit(Op::kConv, std::move(inputs), std::move(conv));
 }
 
 }  // namespace
+
+bool is_padded_evenly(const ir::Window& window, const Shape& x) {
+  for (size_t axis = 0; axis < window.taps.size(); ++axis) {
+    if (!is_even_along(window, x, axis)) return false;
+  }
+  return window.taps.size() <= 3;
+}
 
 bool is_prepared(const ir::Node& node) {
   if (const auto* conv = std::get_if<ir::Conv>(&node.attrs))
@@ -102,16 +129,17 @@ bool is_prepared(const ir::Node& node) {
 
 ir::Program prepare(ir::Program program, const NodeFilter& is_chosen, bool uses_bf16) {
   return ir::rewrite(std::move(program), [&](Rewriter& b, const ir::Node& node) -> ir::Replacement {
-    if (node.epilogue() == nullptr || node.type.dtype != DType::kFloat32 || node.type.size() == 0 ||
-        !is_chosen(b.program(), node))
+    if ((node.epilogue() == nullptr && node.op != Op::kWeightGradient) ||
+        node.type.dtype != DType::kFloat32 || node.type.size() == 0 || !is_chosen(b.program(), node))
       return std::nullopt;
+    if (node.op == Op::kWeightGradient) return gradient_for_library(b, node);
     if (node.op == Op::kMatMul)
       return uses_bf16 ? ir::Replacement(multiply(b, node.inputs, *node.epilogue(), true)) : std::nullopt;
     const auto& conv = node.get<ir::Conv>();
     if (conv.groups > 1) return std::nullopt;
     if (is_pointwise(conv.window, b.shape(node.inputs[0]))) return as_product(b, node, uses_bf16);
     if (!uses_bf16 && suits_winograd(b, node)) return as_winograd(b, node);
-    return conv.window.taps.size() <= 3 ? for_library(b, node) : std::nullopt;
+    return for_library(b, node);
   });
 }
 

@@ -48,20 +48,11 @@ void finish_in_place(Recipe& recipe, const Request& request, const ir::Epilogue&
            listed(writer.sizes({size / columns, columns / lanes}), finish_of(writer, request, rest)), ")")));
 }
 
-// The sizes and axes of a thread's window. The taps are written out, so that their loops unroll.
+// The sizes and axes of a thread's window.
 Code window_of(KernelWriter& writer, const Request& request, const ir::Window& w, int64_t lanes) {
   Shape packs = request.node.type.shape;
   packs.back() /= lanes;
-  std::vector<Code> axes;
-  for (size_t i = 0; i < w.taps.size(); ++i) {
-    axes.push_back(
-        join("{",
-             listed(writer.number(request.input(0).shape[i + 1]),
-                    w.taps[i] <= 7 ? join(w.taps[i]) : writer.number(w.taps[i]), writer.number(w.strides[i]),
-                    writer.number(w.dilations[i]), writer.number(w.before[i]), writer.number(w.after[i])),
-             "}"));
-  }
-  return listed(writer.sizes(packs), join("List<Axis, ", axes.size(), ">{{", listed(axes), "}}"));
+  return listed(writer.sizes(packs), writer.axes(w));
 }
 
 bool is_depthwise(const Request& request) {
@@ -124,20 +115,24 @@ Recipe winograd(const Request& request, const ir::Conv& conv) {
 }
 
 Recipe library_convolution(const Request& request, const ir::Conv& conv) {
-  Convolution c = {request.input(0).shape, request.input(1).shape, request.node.type.shape,
-                   conv.window.strides,    conv.window.dilations,  conv.window.before,
-                   request.may_round};
-  if (c.strides.size() == 1) {
-    for (Shape* shape : {&c.x, &c.weights, &c.result}) shape->insert(shape->begin() + 1, 1);
-    for (Shape* steps : {&c.strides, &c.dilations}) steps->insert(steps->begin(), 1);
-    c.padding.insert(c.padding.begin(), 0);
-  }
+  const Convolution c = convolution_for(request.input(0).shape, request.input(1).shape,
+                                        request.node.type.shape, conv.window, request.may_round);
   Recipe recipe = {"cudnn", {LibraryCall{c, kFirst, kSecond, {}, {}, kResult}}};
   finish_in_place(recipe, request, conv.epilogue);
   return recipe;
 }
 
 }  // namespace
+
+Convolution convolution_for(const Shape& x, const Shape& weights, const Shape& result,
+                            const ir::Window& window, bool may_round) {
+  Convolution c = {x, weights, result, window.strides, window.dilations, window.before, may_round};
+  if (c.strides.size() > 1) return c;
+  for (Shape* shape : {&c.x, &c.weights, &c.result}) shape->insert(shape->begin() + 1, 1);
+  for (Shape* steps : {&c.strides, &c.dilations}) steps->insert(steps->begin(), 1);
+  c.padding.insert(c.padding.begin(), 0);
+  return c;
+}
 
 Recipe matmul(const Request& request) {
   const ir::Type &a = request.input(0), &b = request.input(1), &type = request.node.type;
@@ -167,6 +162,7 @@ Recipe convolution(const Request& request) {
 
 KernelLaunch stand_in_for(const Request& request, const LibraryCall& call) {
   const auto* p = std::get_if<Product>(&call.problem);
+  if (request.node.op == Op::kWeightGradient) return plain_weight_gradient(request, call);
   if (p == nullptr) return plain_convolution(request, {});
   return plain_product(request, call, {p->bias, p->residual, {p->relu ? 0 : -INFINITY, INFINITY}});
 }

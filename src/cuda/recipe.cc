@@ -21,6 +21,7 @@ Cook cook_for(Op op) {
     case Op::kGather:
     case Op::kGatherElements:
     case Op::kGatherNd: return gather;
+    case Op::kScatter: return scatter;
     case Op::kResample: return resample;
     case Op::kReduce:
     case Op::kArgMax: return reduce;
@@ -31,6 +32,12 @@ Cook cook_for(Op op) {
     case Op::kMatMul: return matmul;
     case Op::kConv: return convolution;
     case Op::kAttention: return attention;
+    case Op::kColumnSums: return column_sums;
+    case Op::kWeightGradient: return weight_gradient;
+    case Op::kWinners:
+    case Op::kSpread: return window_gradient;
+    case Op::kNoise: return noise;
+    case Op::kUpdate: return update;
     default: return op >= Op::kIota && op <= Op::kFused ? elementwise : nullptr;
   }
 }
@@ -55,8 +62,12 @@ bool is_packed(const ir::Node& node) {
 
 // Positions in the padded input must fit in an int too.
 bool is_too_wide(const ir::Node& node) {
-  if (node.op != Op::kPool && node.op != Op::kConv) return false;
-  const ir::Window& w = node.op == Op::kPool ? node.get<ir::Pool>().window : node.get<ir::Conv>().window;
+  const ir::Window w = std::visit(
+      [](const auto& attrs) -> ir::Window {
+        if constexpr (requires { attrs.window; }) return attrs.window;
+        return {};
+      },
+      node.attrs);
   for (size_t i = 0; i < w.taps.size(); ++i) {
     if (std::max({w.taps[i], w.strides[i], w.dilations[i], w.before[i], w.after[i]}) > 1 << 20 ||
         w.output[i] * w.strides[i] + w.taps[i] * w.dilations[i] > 1 << 30)
@@ -73,7 +84,7 @@ std::string_view objection_to(const Request& request) {
     return "it was prepared for the CPU";
   if (cook_for(node.op) == nullptr ||
       (node.op == Op::kCumulate && node.get<ir::Running>().kind == ir::Running::kLogSumExp) ||
-      (node.op == Op::kGatherNd && request.input(1).shape.back() == 0))
+      ((node.op == Op::kGatherNd || node.op == Op::kScatter) && request.input(1).shape.back() == 0))
     return "CUDA has no kernel for this operation";
   for (size_t i = 0; i <= node.inputs.size(); ++i) {
     const ir::Type& type = i < node.inputs.size() ? request.input(i) : node.type;

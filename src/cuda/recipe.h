@@ -79,6 +79,7 @@ Recipe strided_copy(const Request& request);
 Recipe pad(const Request& request);
 Recipe concat(const Request& request);
 Recipe gather(const Request& request);
+Recipe scatter(const Request& request);
 Recipe resample(const Request& request);
 /// Reductions and kArgMax.
 Recipe reduce(const Request& request);
@@ -89,5 +90,17 @@ Recipe pool(const Request& request);
 Recipe matmul(const Request& request);
 Recipe convolution(const Request& request);
 Recipe attention(const Request& request);
+
+Recipe column_sums(const Request& request);
+Recipe weight_gradient(const Request& request);
+/// kWinners and kSpread.
+Recipe window_gradient(const Request& request);
+Recipe noise(const Request& request);
+Recipe update(const Request& request);
+
+/// With a second axis, if it has only one.
+Convolution convolution_for(const Shape& x, const Shape& weights, const Shape& result,
+                            const ir::Window& window, bool may_round);
+KernelLaunch plain_weight_gradient(const Request& request, const LibraryCall& call);
 
 }  // namespace hr::cuda

@@ -7,8 +7,7 @@
 
 namespace hr::cuda {
 
-Runner::Runner(Driver& driver)
-    : driver_(driver), fault_(driver.allocate_mapped(sizeof(Fault))), queue_(driver.make_queue()) {
+Runner::Runner(Driver& driver) : driver_(driver), fault_(driver.allocate_mapped(sizeof(Fault))) {
   *fault() = {};
 }
 
@@ -32,36 +31,36 @@ void Runner::transfer(const Run& run, const Step& step) {
     queue_->copy(const_cast<void*>(address_of(step.value)), address_of(node.inputs[0]), node.type.bytes());
 }
 
-void Runner::launch(const Plan& plan, size_t first, size_t end) {
+void Runner::launch(const Run& run, size_t first, size_t end) {
   for (size_t step = first; step < end; ++step)
-    static_cast<const LoadedPlan&>(*plan.loaded)
-        .enqueue(plan, step, {*queue_, static_cast<std::byte*>(arena_.get()), fault()});
+    static_cast<const LoadedPlan&>(*run.plan.loaded)
+        .enqueue(run.plan, step, {*queue_, static_cast<std::byte*>(arena_.get()), fault(), run.address_of});
 }
 
-void Runner::replay(const Plan& plan, size_t first, size_t end, Handle& graph) {
+void Runner::replay(const Run& run, size_t first, size_t end, Handle& graph) {
   try {
-    if (!graph) graph = queue_->capture([&] { launch(plan, first, end); });
+    if (!graph) graph = queue_->capture([&] { launch(run, first, end); });
   } catch (const Error&) {
     // Another thread spoils a capture by synchronising the whole GPU. Any other failure comes again here.
-    return launch(plan, first, end);
+    return launch(run, first, end);
   }
   queue_->replay(graph);
 }
 
 void Runner::settle(const Run& run) {
-  if (first_pending_ == end_pending_) return;
-  const size_t first = std::exchange(first_pending_, end_pending_);
+  if (pending_.empty()) return;
   queue_->wait();
   if (run.tracing.is_on) {
     const trace::Time now = trace::now();
     const std::vector<int64_t> marks = queue_->take_marks();
     for (size_t i = 1; i < marks.size(); ++i) {
-      trace::Event event = run.tracing.event(static_cast<int32_t>(first + i - 1));
+      trace::Event event = run.tracing.event(pending_[i - 1]);
       event.start = std::min(pending_since_ + marks[i - 1], now),
       event.end = std::min(pending_since_ + marks[i], now);
-      trace::record(event);
+      run.tracing.record(event);
     }
   }
+  pending_.clear();
   const Fault found = std::exchange(*fault(), {});
   try {
     if (found.marker != 0)
@@ -84,31 +83,31 @@ void Runner::run_steps(const Run& run) {
 
   for (size_t first = 0, end = 1; first < plan.steps.size(); first = end++) {
     InterruptScope::poll();
+    if (plan.steps[first].waits_for_device) settle(run);
     if (!is_kernel(first) && !is_transfer(first)) {
-      settle(run);
       run.run_on_host(first);
       continue;
     }
-    if (first_pending_ == end_pending_) {
-      first_pending_ = first;
-      if (run.tracing.is_on) pending_since_ = trace::now(), queue_->mark();
-    }
+    if (pending_.empty() && run.tracing.is_on) pending_since_ = trace::now(), queue_->mark();
+    pending_.push_back(static_cast<int32_t>(first));
     if (is_transfer(first)) {
       transfer(run, plan.steps[first]);
     } else if (is_first_run || run.tracing.is_on) {
-      launch(plan, first, end);
+      launch(run, first, end);
     } else {
-      while (is_kernel(end)) ++end;
-      replay(plan, first, end, graphs->second[first]);
+      while (is_kernel(end) && !plan.steps[end].waits_for_device) ++end;
+      replay(run, first, end, graphs->second[first]);
     }
-    end_pending_ = end;
     if (run.tracing.is_on) queue_->mark();
   }
   settle(run);
 }
 
 void Runner::run(const Run& run) {
-  first_pending_ = end_pending_ = 0;
+  Handle& queue = queues_of_stream != nullptr ? (*queues_of_stream)[&driver_] : own_queue_;
+  if (!queue) queue = driver_.make_queue();
+  queue_ = static_cast<Queue*>(queue.get());
+  pending_.clear();
   try {
     if (run.has_device_tensors) queue_->follow_default_stream();
     run_steps(run);

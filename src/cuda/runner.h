@@ -20,8 +20,8 @@ class Runner final : public DeviceRunner {
  private:
   void run_steps(const Run& run);
   void transfer(const Run& run, const Step& step);
-  void launch(const Plan& plan, size_t first, size_t end);
-  void replay(const Plan& plan, size_t first, size_t end, Handle& graph);
+  void launch(const Run& run, size_t first, size_t end);
+  void replay(const Run& run, size_t first, size_t end, Handle& graph);
   /// Waits for the stream, and throws what its kernels reported.
   void settle(const Run& run);
   Fault* fault() const { return static_cast<Fault*>(fault_.get()); }
@@ -30,11 +30,13 @@ class Runner final : public DeviceRunner {
   const Handle fault_;
   Handle arena_;
   int64_t arena_bytes_ = 0;
-  const std::unique_ptr<Queue> queue_;
+  /// For runs that no stream makes.
+  Handle own_queue_;
+  Queue* queue_ = nullptr;
   /// Of the plans that have run here, by their stretches' first steps.
   std::map<std::weak_ptr<const DevicePlan>, std::map<size_t, Handle>, std::owner_less<>> graphs_;
   /// The steps that are on the stream, and when the first was put there.
-  size_t first_pending_ = 0, end_pending_ = 0;
+  std::vector<int32_t> pending_;
   trace::Time pending_since_ = 0;
 };
 

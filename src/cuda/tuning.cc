@@ -46,6 +46,7 @@ std::shared_ptr<const Routine> fastest_of(const Routines& routines, const Proble
     const auto& c = std::get<Convolution>(problem);
     operands = {floats(product(c.x)), floats(product(c.weights)), nullptr, nullptr,
                 floats(product(c.result))};
+    if (c.makes_weights) std::swap(operands.b, operands.result);
   }
   operands.workspace =
       floats(std::ranges::max(routines, {}, &Routine::workspace_bytes)->workspace_bytes / 4 + 1);

@@ -32,7 +32,8 @@ Compiler::Compiler(GraphDef graph, const ModelOptions& options, cache::Location 
       name_(std::move(name)),
       dump_level_(options.dump_level),
       dump_dir_(options.dump_dir),
-      weights_(empty_store()) {
+      weights_(empty_store()),
+      scheduling_(options, *backend_, thread_cap_, location_.folder) {
   if (options.threads < 0)
     fail<InputError>("threads is ", options.threads,
                      "; give 1 or more, or leave it out to use the whole pool");
@@ -50,7 +51,7 @@ WeightStore Compiler::empty_store() {
 // Keyed by their contents, weights and all that is made from them are the same in any model and process.
 void Compiler::open_cache() {
   if (cache_ || location_.folder.empty()) return;
-  cache_.emplace(location_, source_.graph(), name_, backend_->target(), thread_cap_);
+  cache_.emplace(location_, source_.graph(), name_, join(backend_->target(), scheduling_.key()), thread_cap_);
   source_.key_weights([&](const Tensor& weight) { return cache_->fingerprint().key_of(weight); });
 }
 
@@ -80,13 +81,21 @@ trace::Event Compiler::event_for(trace::Kind kind, const std::string& shapes) co
           model};
 }
 
-void Compiler::dump(std::string_view tag, const ir::Program& program, int32_t block) const {
+void Compiler::dump(std::string_view tag, const ir::Program& program, int32_t block, const Plan* plan) const {
   if (dump_level_ == 0) return;
   std::error_code ignored;
   std::filesystem::create_directories(dump_dir_, ignored);
   AtomicFile file(dump_dir_ / join(tag, "-", block, ".dot"));
-  file.write(to_dot(program, dump_level_ > 1, [&](const ir::Node& node) {
-    return node.origin < 0 ? "" : source_.nodes()[node.origin].def->name;
+  file.write(to_dot(program, dump_level_ > 1, [&](ir::Value value) {
+    const ir::Node& node = program[value];
+    ir::DotStyle style = {{node.origin < 0 ? "" : source_.nodes()[node.origin].def->name}};
+    const ir::Op maker = program[owner_of(program, value)].op;
+    if (plan == nullptr || maker == ir::Op::kInput || maker == ir::Op::kConstant) return style;
+    const bool on_device = plan->places[value.id].kind == Place::kDeviceArena;
+    style.lines.push_back(
+        join(node.op == ir::Op::kTransfer ? "to " : "", on_device ? backend_->device()->name() : "cpu"));
+    style.colour = node.op == ir::Op::kTransfer ? "khaki" : on_device ? "palegreen" : "lightblue";
+    return style;
   }));
   file.commit();
 }
@@ -95,15 +104,16 @@ std::optional<CompiledStage> Compiler::look_up(const Digest& key, const std::str
   if (location_.folder.empty()) return std::nullopt;
   trace::Span span(trace::kCalls, [&] { return event_for(trace::Kind::kCacheLookup, shapes); });
   open_cache();
-  std::optional<CompiledStage> found = dump_level_ == 0 ? cache_->find(key, shapes, weights_) : std::nullopt;
+  std::optional<CompiledStage> found =
+      dump_level_ == 0 && !scheduling_.is_measuring() ? cache_->find(key, shapes, weights_) : std::nullopt;
   if (found) backend_->load(found->plan, labels_);
   if (trace::Event* event = span.event()) event->b = found ? 1 : 0;
   return found;
 }
 
 Folded Compiler::optimise(ir::Program program, bool are_shapes_final) {
-  program = backend_->prepare(ir::run_passes(std::move(program), ir::standard_passes()), are_shapes_final,
-                              every_node);
+  program = scheduling_.place(ir::run_passes(std::move(program), ir::standard_passes()), threads());
+  program = backend_->prepare(std::move(program), are_shapes_final, every_node);
   return fold_constants(ir::fuse_elementwise(std::move(program)), weights_, backend_->host(), threads(),
                         labels_);
 }
@@ -114,8 +124,8 @@ CompiledStage Compiler::compile(const lower::Entry& entry, std::span<const Datum
   Folded folded =
       optimise(std::move(stage.program), &entry == first_entries_.data() &&
                                              std::ranges::none_of(source_.graph().inputs, has_open_sizes));
-  Plan plan = make_plan(std::move(folded.program), *backend_, thread_cap_);
-  dump("after_lower_subg", plan.program, entry.block);
+  Plan plan = make_plan(std::move(folded.program), *backend_, thread_cap_, scheduling_.ordering());
+  dump("after_lower_subg", plan.program, entry.block, &plan);
   const bool draws = std::ranges::count(plan.program.nodes, ir::Op::kRandom, &ir::Node::op) > 0;
   return {std::move(plan), std::move(stage.exit), draws, folded.own_bytes};
 }
@@ -123,9 +133,9 @@ CompiledStage Compiler::compile(const lower::Entry& entry, std::span<const Datum
 CompiledStage Compiler::compile(const Derivation& derivation) {
   Folded folded = optimise(derivation.lower(), false);
   Plan plan = derivation.finish(std::move(folded.program), [&](ir::Program program) {
-    return make_plan(std::move(program), *backend_, thread_cap_);
+    return make_plan(std::move(program), *backend_, thread_cap_, scheduling_.ordering());
   });
-  if (derivation.has_gradients) dump("after_lower_subg", plan.program);
+  if (derivation.has_gradients) dump("after_lower_subg", plan.program, 0, &plan);
   return {std::move(plan), {}, true, folded.own_bytes, derivation.has_gradients};
 }
 

@@ -5,6 +5,7 @@
 
 #include "cache/model_cache.h"
 #include "engine/plan_cache.h"
+#include "engine/scheduling.h"
 #include "headrace/model.h"
 #include "plan/executor.h"
 #include "plan/fold_constants.h"
@@ -53,8 +54,9 @@ class Compiler {
   std::string_view cache_state();
   ModelStats stats();
 
-  /// Writes `<tag>-<block>.dot`, if the options ask for it.
-  void dump(std::string_view tag, const ir::Program& program, int32_t block = 0) const;
+  /// Writes `<tag>-<block>.dot`, if the options ask for it. With its plan, nodes are coloured by back end.
+  void dump(std::string_view tag, const ir::Program& program, int32_t block = 0,
+            const Plan* plan = nullptr) const;
 
   /// The model, for the profiler.
   trace::Subject subject() const;
@@ -89,6 +91,7 @@ class Compiler {
   std::mutex compile_mutex_;
   std::optional<cache::ModelCache> cache_;
   WeightStore weights_;
+  Scheduling scheduling_;
 
   std::mutex mutex_;
   Hasher hasher_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "plan/cost.h"
 
 namespace hr {
 namespace {
@@ -12,48 +13,6 @@ using ir::Op;
 std::string name_in(const lower::Source& source, int32_t origin) {
   const NodeDef& node = *source.nodes()[origin].def;
   return node.name.empty() ? join(node.op, "#", origin) : node.name;
-}
-
-// A multiply-add counts as two, and any function of one value as one.
-int64_t flops_of(const ir::Program& program, const ir::Node& node) {
-  const int64_t size = node.type.size();
-  const auto input = [&](size_t i) -> const ir::Type& { return program[node.inputs[i]].type; };
-  const auto parts = [&](ir::Words words) {
-    return words == ir::Words::kFloats || input(0).dtype != DType::kInt32 ? 1
-           : words == ir::Words::kByteQuads                               ? 4
-                                                                          : 2;
-  };
-  switch (node.op) {
-    case Op::kMatMul: return 2 * size * input(0).shape.back() * parts(node.get<ir::MatMul>().words);
-    case Op::kConv:
-      return 2 * size * product(node.get<ir::Conv>().window.taps) *
-             (input(0).shape.back() / node.get<ir::Conv>().groups) * parts(node.get<ir::Conv>().words);
-    case Op::kAttention:
-      return 2 * (size + product(node.get<ir::Attention>().q.shape)) *
-             node.get<ir::Attention>().k.shape.back();
-    case Op::kBottleneck: {
-      const auto& attrs = node.get<ir::Bottleneck>();
-      const int64_t channels = input(attrs.expansion ? 4 : 2).size(), columns = node.type.shape.back();
-      return 2 * channels *
-             ((attrs.expansion ? input(0).size() : 0) +
-              size / columns * (product(attrs.window.taps) + (attrs.projection ? columns : 0)));
-    }
-    case Op::kWeightGradient: return 2 * size / node.type.shape.back() * input(1).size();
-    case Op::kSpread: return 2 * input(0).size() * product(node.get<ir::Spread>().window.taps);
-    case Op::kColumnSums: return 5 * input(0).size();
-    case Op::kUpdate:
-      return 5 * input(0).size() * (std::ssize(node.inputs) - ir::UpdateOperand::kMoments + 1);
-    case Op::kRecurrent: return 2 * input(0).size() * node.type.shape.back();
-    case Op::kPool: return size * product(node.get<ir::Pool>().window.taps);
-    case Op::kFused: return size * std::ssize(node.get<ir::Formula>().instructions);
-    case Op::kResample: return 2 * size * input(1).shape[1];
-    case Op::kReduce:
-    case Op::kArgMax:
-    case Op::kCumulate: return input(0).size();
-    case Op::kSoftmax: return 5 * size;
-    case Op::kLayerNorm: return 8 * size;
-    default: return ir::is_elementwise(node.op) ? size : 0;
-  }
 }
 
 trace::StepInfo::Operand operand_of(const ir::Node& value, bool is_image, bool is_packed) {
@@ -68,11 +27,9 @@ trace::StepInfo describe(const Plan& plan, const Step& step, const lower::Source
                          const Backend& backend) {
   const ir::Node& node = plan.program[step.value];
   trace::StepInfo info = {.kernel = std::string(backend.name_of(step.kernel)),
-                          .is_product = node.epilogue() != nullptr || node.op == Op::kBottleneck ||
-                                        node.op == Op::kWeightGradient || node.op == Op::kRecurrent ||
-                                        node.op == Op::kAttention,
+                          .is_product = is_product(node),
                           .flops = flops_of(plan.program, node),
-                          .bytes = node.type.bytes(),
+                          .bytes = bytes_moved_by(plan.program, node),
                           .scratch_bytes = step.kernel.scratch_bytes,
                           .device_peak = step.kernel.on_device ? backend.device_peak() : std::nullopt};
   std::vector<int32_t> origins = node.absorbed;
@@ -87,13 +44,11 @@ trace::StepInfo describe(const Plan& plan, const Step& step, const lower::Source
                   : std::string(name_of(node.op));
 
   const bool is_image = node.op == Op::kConv || node.op == Op::kBottleneck || node.op == Op::kPool;
-  const bool picks = node.op == Op::kSlice || (node.op >= Op::kGather && node.op <= Op::kGatherNd);
   for (const ir::Value input : node.inputs) {
     const size_t i = info.inputs.size();
     info.inputs.push_back(operand_of(
         plan.program[input], is_image && i == 0,
         i == 1 && (info.kernel == "product" || info.kernel == "winograd" || info.kernel == "recurrent")));
-    info.bytes += picks && i == 0 ? node.type.bytes() : info.inputs.back().bytes;
   }
   info.outputs = {operand_of(node, is_image, node.op == Op::kPack)};
   return info;

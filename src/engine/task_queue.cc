@@ -117,7 +117,7 @@ void TaskQueue::perform(Item item) {
 
 void TaskQueue::serve() {
   pthread_setname_np(pthread_self(), "headrace-stream");
-  served = this;
+  served = this, queues_of_stream = &device_queues_;
   std::unique_lock lock(mutex_);
   while (has_work_.wait_for(lock, kIdleLife, [&] { return !items_.empty(); })) {
     Item item = std::move(items_.front());

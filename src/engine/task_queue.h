@@ -8,6 +8,7 @@
 
 #include "base/trace.h"
 #include "headrace/stream.h"
+#include "plan/executor.h"
 
 namespace hr {
 
@@ -69,6 +70,7 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
   std::deque<Item> items_;
   bool has_thread_ = false;
   std::deque<std::shared_ptr<Task>> failures_;
+  DeviceQueues device_queues_;
 };
 
 }  // namespace hr

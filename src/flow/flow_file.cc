@@ -49,10 +49,20 @@ ModelOptions model_options_of(const JsonObject& node) {
   const std::string precision = node.text("precision").value_or("f32");
   if (precision != "f32" && precision != "bf16")
     fail<InputError>("\"precision\" is ", quote(precision), ", but must be f32 or bf16");
+  std::map<std::string, std::string> placement;
+  if (const Json* places = node.find("placement")) {
+    if (!places->is_object() || !std::ranges::all_of(*places, &Json::is_string))
+      fail<InputError>("\"placement\" maps the names or operator types of nodes to devices");
+    placement = places->get<decltype(placement)>();
+  }
   return {.threads = small(node.integer("threads").value_or(0)),
           .precision = precision == "f32" ? Precision::kFloat32 : Precision::kBFloat16,
           .device = node.text("device").value_or("cpu"),
-          .signature = node.text("signature").value_or("")};
+          .placement = placement,
+          .signature = node.text("signature").value_or(""),
+          .executor = node.text("executor").value_or("linear"),
+          .scheduler = node.flag("scheduler"),
+          .profiling_mode = node.flag("profiling_mode")};
 }
 
 void read_place(const JsonObject& node, NodeOptions& options) {
@@ -142,11 +152,12 @@ class FlowReader {
       const bool is_named = nodes[i].contains("name") && nodes[i]["name"].is_string();
       const std::string name = is_named ? nodes[i]["name"].get<std::string>() : "";
       try {
-        const JsonObject node(nodes[i],
-                              {"name",     "inputs",    "outputs", "model",    "threads",  "precision",
-                               "device",   "signature", "python",  "library",  "function", "parameters",
-                               "flow",     "batch",     "window",  "gather",   "replicas", "queue_depth",
-                               "overflow", "place",     "retries", "resources"});
+        const JsonObject node(
+            nodes[i],
+            {"name",      "inputs",    "outputs",  "model",       "threads",       "precision", "device",
+             "signature", "python",    "library",  "function",    "parameters",    "flow",      "batch",
+             "window",    "gather",    "replicas", "queue_depth", "overflow",      "place",     "retries",
+             "resources", "placement", "executor", "scheduler",   "profiling_mode"});
         if (name.empty()) fail<InputError>("it needs a \"name\"");
         visit(node, name);
       } catch (const Error&) {
@@ -184,7 +195,8 @@ class FlowReader {
     if (std::ranges::count_if(std::array{"model", "python", "library", "flow"}, has) != 1) {
       fail<InputError>("it needs exactly one of \"model\", \"python\", \"library\" and \"flow\"");
     }
-    for (const char* option : {"threads", "precision", "device", "signature"}) {
+    for (const char* option : {"threads", "precision", "device", "signature", "placement", "executor",
+                               "scheduler", "profiling_mode"}) {
       if (has(option) && !has("model")) fail<InputError>(quote(option), " goes only with \"model\"");
     }
     if (has("function") != has("library")) fail<InputError>("\"library\" and \"function\" go together");

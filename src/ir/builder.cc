@@ -60,7 +60,8 @@ std::optional<Tensor> Builder::fold(const Node& folded) const {
 }
 
 Value Builder::emit(Op op, Values inputs, Attrs attrs) {
-  Node fresh = {.op = op, .inputs = std::move(inputs), .attrs = std::move(attrs), .origin = origin_};
+  Node fresh = {
+      .op = op, .inputs = std::move(inputs), .attrs = std::move(attrs), .origin = origin_, .side = side_};
   for (const Value input : fresh.inputs) HR_ASSERT(input && input.id < program_.size());
   fresh.type = infer_type(program_, fresh);
   if (std::optional<Tensor> folded = fold(fresh)) return constant(std::move(*folded));

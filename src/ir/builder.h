@@ -34,6 +34,7 @@ class Builder {
 
   /// New nodes are attributed to this source node.
   void set_origin(int32_t origin) { origin_ = origin; }
+  void set_side(Side side) { side_ = side; }
   Value emit(Op op, Values inputs, Attrs attrs = {});
   void absorb(Value value, const Node& other) { program_.nodes[value.id].absorb(other); }
   /// Appends a node whose type is already known.
@@ -100,6 +101,7 @@ class Builder {
   Program program_;
   Hasher hasher_;
   int32_t origin_ = -1;
+  Side side_ = Side::kEither;
 };
 
 /// The whole of a tensor, to be narrowed axis by axis.

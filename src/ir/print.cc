@@ -57,7 +57,7 @@ std::string to_text(const Program& program) {
 }
 
 std::string to_dot(const Program& program, bool with_constants,
-                   const std::function<std::string(const Node&)>& note) {
+                   const std::function<DotStyle(Value)>& style_of) {
   const std::vector<int32_t> uses = count_uses(program);
   const auto is_shown = [&](int32_t id) {
     return uses[id] > 0 && (with_constants || !program.nodes[id].is_constant);
@@ -66,11 +66,15 @@ std::string to_dot(const Program& program, bool with_constants,
   for (int32_t id = 0; id < program.size(); ++id) {
     if (!is_shown(id)) continue;
     const Node& node = program.nodes[id];
-    text +=
-        join("  n", id, " [label=\"", name_of(node.op), "\\n", node.type.dtype, " ", node.type.shape, "\\n");
-    for (const char letter : printable(note(node)))
-      text += letter == '&' ? "&amp;" : std::string(letter == '"' || letter == '\\' ? "\\" : "") + letter;
-    text += join("\"", std::ranges::count(program.outputs, Value{id}) > 0 ? ", peripheries=2" : "", "];\n");
+    const DotStyle style = style_of({id});
+    text += join("  n", id, " [label=\"", name_of(node.op), "\\n", node.type.dtype, " ", node.type.shape);
+    for (const std::string& line : style.lines) {
+      text += "\\n";
+      for (const char letter : printable(line))
+        text += letter == '&' ? "&amp;" : std::string(letter == '"' || letter == '\\' ? "\\" : "") + letter;
+    }
+    text += join("\"", style.colour.empty() ? "" : join(", style=filled, fillcolor=", style.colour),
+                 std::ranges::count(program.outputs, Value{id}) > 0 ? ", peripheries=2" : "", "];\n");
     for (const Value input : node.inputs)
       text += is_shown(input.id) ? join("  n", input.id, " -> n", id, ";\n") : "";
   }

@@ -19,6 +19,9 @@ struct Value {
 };
 using Values = std::vector<Value>;
 
+/// Where a node has been put, if anywhere. An input that has a side is always there, at one address.
+enum class Side : uint8_t { kEither, kHost, kDevice };
+
 struct Node {
   Op op = Op::kInput;
   Values inputs;
@@ -30,6 +33,7 @@ struct Node {
   bool is_constant = false;
   /// The other source nodes that passes have fused into it.
   std::vector<int32_t> absorbed = {};
+  Side side = Side::kEither;
 
   void absorb(const Node& other);
 
@@ -73,8 +77,13 @@ Digest digest_of(const Node& node, const std::vector<Digest>& earlier, Hasher& h
 std::string to_text(const Program& program, Value value);
 std::string to_text(const Program& program);
 
-/// In Graphviz's language. `note` may give a node a further line.
+/// Further lines for a node's box, and its colour. Both may be empty.
+struct DotStyle {
+  std::vector<std::string> lines;
+  std::string_view colour = {};
+};
+/// In Graphviz's language.
 std::string to_dot(const Program& program, bool with_constants,
-                   const std::function<std::string(const Node&)>& note);
+                   const std::function<DotStyle(Value)>& style_of);
 
 }  // namespace hr::ir

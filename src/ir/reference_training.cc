@@ -7,10 +7,17 @@
 
 namespace hr::ir {
 
+// SplitMix64's last step, which is short enough for each thread of a GPU to repeat.
+static uint64_t stirred(uint64_t bits) {
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+  return bits ^ bits >> 31;
+}
+
 std::array<uint32_t, 2> noise_keys(const Random& attrs, const uint32_t* entropy) {
-  const uint32_t words[] = {attrs.seed, entropy[0], entropy[1]};
-  const Digest digest = hr::digest_of({reinterpret_cast<const char*>(words), sizeof(words)});
-  return {static_cast<uint32_t>(digest.low), static_cast<uint32_t>(digest.high)};
+  const uint64_t keys =
+      stirred(stirred(attrs.seed + uint64_t{1}) ^ (uint64_t{entropy[1]} << 32 | entropy[0]));
+  return {static_cast<uint32_t>(keys), static_cast<uint32_t>(keys >> 32)};
 }
 
 namespace reference {

@@ -38,7 +38,7 @@ Program rewrite(Program program, const Rule& rule) {
     if (uses[id] == 0) continue;
     Node& node = program.nodes[id];
     for (Value& input : node.inputs) input = renamed[input.id];
-    b.set_origin(node.origin);
+    b.set_origin(node.origin), b.set_side(node.side);
     const int32_t first_new = b.program().size();
     const Replacement replacement = node.inputs.empty() ? std::nullopt : rule(b, node);
     HR_ASSERT(!replacement || b.type(*replacement) == node.type);

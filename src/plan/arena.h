@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 
 #include "base/memory.h"
 
@@ -14,7 +15,10 @@ class ArenaPlanner {
 
   /// The offset of the smallest gap that fits, or else of the end.
   int64_t take(int64_t bytes);
+  std::optional<int64_t> take_gap(int64_t bytes);
   void release(int64_t offset, int64_t bytes);
+  /// For one that has only collected what was taken from this.
+  void release_gaps_of(const ArenaPlanner& other);
   int64_t size() const { return size_; }
 
  private:

@@ -65,6 +65,8 @@ class Backend {
 
   // The rest matters to a back end with a device.
 
+  /// The target without the user's placement.
+  virtual std::string_view hardware() const { return target(); }
   /// What runs the steps that the device does not, and folds constants.
   virtual const Backend& host() const { return *this; }
   virtual DeviceMemory* device() const { return nullptr; }
@@ -73,6 +75,8 @@ class Backend {
   virtual ir::Program place(ir::Program program) const { return program; }
   /// Sets `plan.loaded`. It is called once in each process, and not by two threads at once.
   virtual void load(Plan&, const Labels&) const {}
+  /// The only side that can take the node or that the user allows, if there is only one.
+  virtual ir::Side forced_side(const ir::Program&, const ir::Node&) const { return ir::Side::kHost; }
   /// Empty if the node runs on the device, or if there is none.
   virtual std::string_view why_on_host(const ir::Program&, const ir::Node&) const { return ""; }
 };

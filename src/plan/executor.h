@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -14,11 +15,21 @@ struct Tracing {
   trace::Subject plan = 0;
   bool is_first_run = false;
   bool is_on = false;
+  /// If given, each step's time goes here by its index, and not to the profiler.
+  std::span<trace::Time> times = {};
 
+  void record(const trace::Event& ended) const {
+    times.empty() ? trace::record(ended) : void(times[ended.index] = ended.duration());
+  }
   trace::Event event(int32_t step) const {
     return {trace::Kind::kKernel, step, "", plan, is_first_run ? 1 : 0};
   }
 };
+
+/// A stream's own queue on each device that it has used.
+using DeviceQueues = std::map<const void*, std::shared_ptr<void>>;
+/// Null unless this thread serves a stream.
+inline thread_local DeviceQueues* queues_of_stream = nullptr;
 
 /// A device's part of an Executor.
 class DeviceRunner {
@@ -50,8 +61,8 @@ struct Addresses {
 /// Runs plans step by step. It holds the working memory of one run at a time, and keeps it for the next.
 class Executor {
  public:
-  /// Called with a step's operands once it has run, in a plan without a device.
-  std::function<void(const ir::Node&, std::span<const ir::Operand>)> after_each_step;
+  /// Called on the caller's thread once a step has run on the host, with the weight that it updated, if any.
+  std::function<void(const void* updated)> after_each_step;
 
   /// With inputs and outputs on the host.
   std::vector<Tensor> run(const Plan& plan, const Backend& backend, Threads threads,
@@ -72,9 +83,12 @@ class Executor {
   int64_t arena_bytes() const { return arena_bytes_ + (device_ ? device_->arena_bytes() : 0); }
 
  private:
+  class Run;
+
   std::shared_ptr<std::byte> arena_;
   int64_t arena_bytes_ = 0;
   bool is_borrowed_ = false, is_interruptible_ = true;
+  /// A stretch for each thread.
   std::vector<ir::Operand> operands_;
   std::unique_ptr<DeviceRunner> device_;
 };

@@ -22,6 +22,22 @@ struct Place {
 struct Step {
   ir::Value value;
   Kernel kernel;
+  /// Before it starts, all that was put on the device's queue must have ended.
+  bool waits_for_device = false;
+};
+
+/// Chains of steps that do not depend on each other. They run at the same time, each on one thread.
+struct Wave {
+  /// The first step of each, and then the end of the last.
+  std::vector<int32_t> borders;
+};
+
+/// Which step runs when.
+struct Ordering {
+  enum Kind : uint8_t { kLinear, kDataflow, kParallel };
+  Kind executor = kLinear;
+  /// Of a step on one thread, or on the device. It is estimated where this is absent or gives nothing.
+  std::function<std::optional<double>(const ir::Program&, const Step&)> microseconds_of = {};
 };
 
 struct ArenaLayout {
@@ -52,6 +68,9 @@ struct Plan {
   std::vector<Place> places;
   /// Reshapes have no step: they share their operand's place.
   std::vector<Step> steps;
+  /// In order. Any other step runs alone, and has all the threads.
+  std::vector<Wave> waves;
+  int32_t threads = 1;
   ArenaLayout arena, device_arena;
   size_t most_operands = 0;
   DeviceCode device_code;
@@ -63,7 +82,7 @@ struct Plan {
 };
 
 /// `program` must have no dead nodes, and no constants in mapped files.
-Plan make_plan(ir::Program program, const Backend& backend, int threads);
+Plan make_plan(ir::Program program, const Backend& backend, int threads, const Ordering& ordering = {});
 
 std::string to_text(const Plan& plan, const Backend& backend);
 

@@ -71,7 +71,10 @@ class Placer {
     Value& made = copies_[value.id].on[device ? 1 : 0];
     if (made) return made;
     if (ir::is_view(node.op)) return made = with_operand(node, on_side(node.inputs[0], device));
-    return made = node.op == Op::kConstant ? original(value) : transfer(original(value), device);
+    const bool is_there =
+        node.op == Op::kConstant ||
+        (node.op == Op::kInput && node.side == (device ? ir::Side::kDevice : ir::Side::kHost));
+    return made = is_there ? original(value) : transfer(original(value), device);
   }
 
   const ir::Program& old_;

@@ -63,7 +63,7 @@ Position position_in(const std::string& text) {
 
 NamedTensors Session::state() {
   NamedTensors all;
-  for (size_t i = 0; const Parameter& parameter : network_.parameters()) {
+  for (size_t i = 0; const Parameter& parameter : network().parameters()) {
     const std::string name = printable(parameter.name);
     all[name] = parameter.value;
     for (size_t slot = 0; i < slots_.size() && slot < Slot::kCount; ++slot) {

@@ -1,7 +1,6 @@
 #include "train/session.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/fail.h"
 #include "engine/inputs.h"
@@ -27,13 +26,25 @@ Session::Session(GraphDef graph, const TrainerOptions& options, const std::files
                                                          : Tensor::zeros(weight.dtype(), weight.shape());
     }
   }
+  const auto keep = [&](const Tensor& tensor, size_t parameter, bool is_sum) {
+    if (tensor.size() > 0 && plans_.side_of(parameter, is_sum) == ir::Side::kDevice)
+      device_state_.add(tensor, *plans_.compiler().backend().device());
+  };
+  for (size_t i = 0; i < network_.parameters().size(); ++i) {
+    keep(network_.parameters()[i].value, i, false);
+    for (size_t slot = 0; i < slots_.size() && slot < Slot::kCount; ++slot)
+      keep(slots_[i][slot], i, slot == Slot::kSum);
+  }
   if (ranks_ != nullptr) join_ranks();
 }
 
 ModelStats Session::stats() {
   ModelStats stats = plans_.compiler().stats();
   stats.arena_bytes = executor_.arena_bytes();
-  for (const auto& [name, tensor] : state()) stats.weight_bytes += tensor.byte_size();
+  for (const Parameter& parameter : network_.parameters()) stats.weight_bytes += parameter.value.byte_size();
+  for (const auto& slots : slots_) {
+    for (const Tensor& slot : slots) stats.weight_bytes += slot.byte_size();
+  }
   return stats;
 }
 
@@ -130,10 +141,12 @@ std::vector<Tensor> Session::run(Purpose purpose, const Signature& signature, co
       static_cast<uint32_t>(position.seed ^ position.seed >> 32) + kRankStride * rank()};
   std::vector<const void*> addresses(model().inputs.size());
   if (batch != nullptr) std::ranges::transform(batch->inputs, addresses.begin(), &Tensor::data);
-  for (const Parameter& parameter : network_.parameters()) addresses.push_back(parameter.value.data());
+  for (const Parameter& parameter : network_.parameters())
+    addresses.push_back(device_state_.address_of(parameter.value));
   addresses.insert(addresses.end(), {entropy.data(), &coefficients, &scale});
-  for (const auto& slots : slots_)
-    std::ranges::transform(slots, std::back_inserter(addresses), &Tensor::data);
+  for (const auto& slots : slots_) {
+    for (const Tensor& slot : slots) addresses.push_back(device_state_.address_of(slot));
+  }
   if (batch != nullptr) std::ranges::transform(batch->targets, std::back_inserter(addresses), &Tensor::data);
 
   Compiler& compiler = plans_.compiler();
@@ -144,13 +157,10 @@ std::vector<Tensor> Session::run(Purpose purpose, const Signature& signature, co
   });
   const ThreadPool::Caller caller(ThreadPool::shared());
   const StagePointer stage = plans_.stage_for(purpose, signature);
+  device_state_.to_device();
   const bool reduces = buckets_ && purpose == Purpose::kAccumulate;
   executor_.after_each_step = nullptr;
-  if (reduces) {
-    executor_.after_each_step = [this](const ir::Node& node, std::span<const ir::Operand> operands) {
-      buckets_->advance(node.op == ir::Op::kUpdate ? operands[0].data : nullptr);
-    };
-  }
+  if (reduces) executor_.after_each_step = [this](const void* updated) { buckets_->advance(updated); };
   std::vector<Tensor> results = executor_.run(stage->plan, compiler.backend(), compiler.threads(), addresses,
                                               compiler.labels(), compiler.tracing_for(*stage));
   if (reduces) buckets_->finish();
@@ -168,7 +178,7 @@ double Session::finite_loss(const Tensor& result) const {
 }
 
 void Session::clear_sums() {
-  for (auto& slots : slots_) std::memset(slots[Slot::kSum].mutable_data(), 0, slots[Slot::kSum].byte_size());
+  for (auto& slots : slots_) device_state_.fill_with_zeros(slots[Slot::kSum]);
 }
 
 void Session::check_updates(const Tensor& failures) {

@@ -4,6 +4,7 @@
 
 #include "train/buckets.h"
 #include "train/dataset.h"
+#include "train/device_state.h"
 #include "train/ranks.h"
 #include "train/step_compiler.h"
 
@@ -44,7 +45,9 @@ class Session {
   std::vector<Tensor> best;
 
   const Settings& settings() const { return settings_; }
-  Network& network() { return network_; }
+  /// With its parameters brought from the device.
+  Network& network() { return device_state_.to_host(), network_; }
+  void check_export(const std::filesystem::path& path) const { network_.exports_as_onnx(path); }
   const GraphDef& model() const { return network_.model(); }
   ModelStats stats();
   /// Null unless it trains together with others.
@@ -81,13 +84,14 @@ class Session {
   void join_ranks();
   void copy_from_first_rank();
   Stepped step_together(const BatchSource& source);
-  /// The parameters and the optimizer's state, under a checkpoint's names.
+  /// The parameters and the optimizer's state, under a checkpoint's names and on the host.
   NamedTensors state();
 
   const Settings settings_;
   Network network_;
   const Objective objective_;
   StepCompiler plans_;
+  DeviceState device_state_;
   Executor executor_;
   Ranks* const ranks_;
   /// Among the trainers that the ranks have made together.

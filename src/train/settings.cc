@@ -109,8 +109,8 @@ Settings::Settings(TrainerOptions given, const GraphDef& graph) : TrainerOptions
   if (clip_norm) expect(*clip_norm > 0, "clip_norm", *clip_norm, "above 0");
   if (lora)
     expect_count("LoRA's rank", lora->rank), expect(lora->alpha > 0, "LoRA's alpha", lora->alpha, "above 0");
-  if (!model.variables.empty() || !model.placement.empty() || model.precision != Precision::kFloat32)
-    fail<InputError>("a trainer takes no variables, placement or precision");
+  if (!model.variables.empty() || model.precision != Precision::kFloat32)
+    fail<InputError>("a trainer takes no variables or precision");
   if (model.threads == 0) model.threads = graph.threads;
   if (distributed == true && environment_variable("OMPI_COMM_WORLD_SIZE").empty())
     fail<InputError>(

@@ -56,11 +56,13 @@ class StepCompiler::Step {
       ir::Program ordered = autodiff::with_recomputation(program, segments);
       Plan plan =
           plan_of(purpose_ == Purpose::kGradients ? std::move(ordered) : with_updates(std::move(ordered)));
-      if (plan.arena.bytes <= budget) return plan;
-      least = std::min(least, plan.arena.bytes);
+      const int64_t bytes = plan.arena.bytes + plan.device_arena.bytes;
+      if (bytes <= budget) return plan;
+      least = std::min(least, bytes);
     }
     fail<InputError>("a step needs at least ", least, " bytes, but memory_budget is ", budget,
-                     "; use a smaller batch, and accumulate");
+                     "; use a smaller batch, and accumulate",
+                     owner_.settings_.model.executor == "linear" ? "" : ", or the linear executor");
   }
 
  private:
@@ -231,10 +233,35 @@ StepCompiler::StepCompiler(Network& network, const Objective& objective, const S
                 path.filename()) {
   Hasher hasher;
   hasher.add(objective.key()), hasher.add(trained_count_), hasher.add(settings.moments());
+  hasher.add(settings.model.device != "cpu" && settings.distributed == true);
   hasher.add(settings.clip_norm.value_or(0)), hasher.add(settings.memory_budget.value_or(0));
   for (const Parameter& parameter : parameters_) hasher.add(parameter.value.shape());
   for (const TensorSpec& spec : network.model().inputs) hasher.add(describe(spec));
   key_ = hasher.finish();
+}
+
+// What ranks add up stays on the host, where MPI can read it.
+ir::Side StepCompiler::side_of(size_t parameter, bool is_sum) const {
+  constexpr int64_t kMostOnDevice = int64_t{1} << 30;
+  const int64_t size = parameters_[parameter].value.size();
+  const bool is_shared = settings_.distributed == true && (is_sum || parameters_[parameter].is_statistic);
+  return settings_.model.device == "cpu" || is_shared || size == 0 || size > kMostOnDevice
+             ? ir::Side::kHost
+             : ir::Side::kDevice;
+}
+
+ir::Program StepCompiler::with_sides(ir::Program program) const {
+  const size_t first_slot = input_count_ + parameters_.size() + Extra::kCount;
+  for (ir::Node& node : program.nodes) {
+    if (node.op != Op::kInput) continue;
+    const auto index = static_cast<size_t>(node.get<ir::InputIndex>().index);
+    if (index >= input_count_ && index < input_count_ + parameters_.size())
+      node.side = side_of(index - input_count_, false);
+    if (index >= first_slot && index < first_slot + Slot::kCount * trained_count_)
+      node.side =
+          side_of((index - first_slot) / Slot::kCount, (index - first_slot) % Slot::kCount == Slot::kSum);
+  }
+  return program;
 }
 
 StagePointer StepCompiler::stage_for(Purpose purpose, const Signature& signature) {
@@ -252,9 +279,11 @@ StagePointer StepCompiler::stage_for(Purpose purpose, const Signature& signature
       text += join(", ", quote(compiler_.source().graph().inputs[i].name), " ", signature.inputs[i].shape);
     return text;
   };
-  return compiler_.stage_for({hasher.finish(), describe, [&] { return step.lower(); },
+  return compiler_.stage_for({hasher.finish(), describe, [&] { return with_sides(step.lower()); },
                               [&](ir::Program program, const Derivation::Planner& plan_of) {
-                                return step.finish(std::move(program), plan_of);
+                                return step.finish(std::move(program), [&](ir::Program whole) {
+                                  return plan_of(with_sides(std::move(whole)));
+                                });
                               },
                               purpose != Purpose::kEvaluate});
 }

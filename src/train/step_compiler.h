@@ -43,9 +43,12 @@ class StepCompiler {
   /// have samples along axis 0. Throws InputError or ModelError.
   ir::Program forward(const std::vector<ir::Type>& inputs, lower::Mode mode) const;
   StagePointer stage_for(Purpose purpose, const Signature& signature);
+  /// Where plans expect a parameter and its moments, or else the sum of its gradients.
+  ir::Side side_of(size_t parameter, bool is_sum) const;
 
  private:
   class Step;
+  ir::Program with_sides(ir::Program program) const;
   ir::Program lowered(const std::vector<ir::Type>& inputs, int64_t times, lower::Mode mode) const;
 
   const std::vector<Parameter>& parameters_;

@@ -81,9 +81,7 @@ void Trainer::restore(const std::filesystem::path& path) const { Turn(*session_)
 void Trainer::export_model(const std::filesystem::path& path) const {
   if (rank() == 0) Turn(*session_)->network().export_to(path);
 }
-void Trainer::check_export(const std::filesystem::path& path) const {
-  session_->network().exports_as_onnx(path);
-}
+void Trainer::check_export(const std::filesystem::path& path) const { session_->check_export(path); }
 ModelStats Trainer::stats() const { return Turn(*session_)->stats(); }
 int64_t Trainer::batch_size() const { return *session_->settings().batch_size; }
 int64_t Trainer::epochs_done() const { return Turn(*session_)->position.epochs; }

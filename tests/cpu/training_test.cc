@@ -6,27 +6,6 @@ namespace {
 using ir::Op;
 using ir::Value;
 
-Shape result_of(const ir::Window& window, int64_t batch, int64_t channels) {
-  Shape shape = window.output;
-  shape.insert(shape.begin(), batch), shape.push_back(channels);
-  return shape;
-}
-
-struct Windowed {
-  Windowed(Random& random, int64_t channels) {
-    const int64_t rank = random.between(1, 3), taps = random.between(1, rank == 3 ? 2 : 4),
-                  dilation = random.between(1, 2);
-    image = {random.between(1, 3)};
-    for (int64_t i = 0; i < rank; ++i)
-      image.push_back(taps * dilation + random.between(0, rank == 1 ? 600 : 14 / rank));
-    image.push_back(channels);
-    window = square_window(image, taps, random.between(1, 3), dilation, random.between(0, taps - 1),
-                           random.between(0, taps - 1));
-  }
-  Shape image;
-  ir::Window window;
-};
-
 TEST(WeightGradient, DenseAndGrouped) {
   Random random(1);
   for (int round = 0; round < 40; ++round) {

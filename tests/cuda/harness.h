@@ -16,20 +16,21 @@ inline Device& test_device() {
 
 class Compiled {
  public:
-  explicit Compiled(const ir::Program& program, Wishes wishes = {}, bool uses_bf16 = false)
+  explicit Compiled(const ir::Program& program, Wishes wishes = {}, bool uses_bf16 = false,
+                    Ordering::Kind executor = Ordering::kLinear)
       : backend_(test_device(), std::make_unique<cpu::CpuBackend>(cpu::chosen_isa()), std::move(wishes),
                  uses_bf16),
         plan_(make_plan(fold_constants(backend_.prepare(program, true, every_node), store_, backend_.host(),
                                        threads_, labels_)
                             .program,
-                        backend_, 1)) {
+                        backend_, 1, {executor})) {
     ir::verify(plan_.program);
     backend_.load(plan_, labels_);
   }
 
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) {
     std::vector<const void*> addresses;
-    for (const Tensor& input : inputs) addresses.push_back(input.data());
+    for (const Tensor& input : inputs) addresses.push_back(input.address());
     return executor_.run(plan_, backend_, threads_, addresses, labels_);
   }
 

@@ -1,5 +1,6 @@
 // Placement, transfers, and the order of work between the host and the device.
 #include "cuda/harness.h"
+#include "headrace/stream.h"
 
 namespace hr::cuda {
 namespace {
@@ -24,7 +25,7 @@ TEST(CudaPlans, WhatTheGpuLacksRunsOnTheHostBetweenTwoTransfers) {
 }
 
 TEST(CudaPlans, AnyPlacementOfARandomGraphGivesTheSameResults) {
-  for (uint32_t seed = 0; seed < 30; ++seed) {
+  for (uint32_t seed = 0; seed < 90; ++seed) {
     Random random(seed);
     TestBuilder b;
     ir::Values values = {b.next_input({12, 12}), b.next_input({12, 12}), b.weights({12, 12})};
@@ -41,7 +42,7 @@ TEST(CudaPlans, AnyPlacementOfARandomGraphGivesTheSameResults) {
                                    : b.sub(x, y));
     }
     const ir::Program program = std::move(b).finish({values.back(), any(), any(), values.back()});
-    Compiled compiled(program, wishes);
+    Compiled compiled(program, wishes, false, static_cast<Ordering::Kind>(seed % 3));
     for (int run = 0; run < 3; ++run) {
       const std::vector<Tensor> inputs = random.inputs_for(program), got = compiled.run(inputs),
                                 expected = ir::evaluate(program, program.outputs, inputs);
@@ -49,6 +50,47 @@ TEST(CudaPlans, AnyPlacementOfARandomGraphGivesTheSameResults) {
         ASSERT_TRUE(all_close(got[i], expected[i], 1e-3)) << "seed " << seed;
     }
   }
+}
+
+TEST(CudaPlans, OnlyTheParallelExecutorLetsTheHostWorkBesideTheDevice) {
+  TestBuilder b;
+  const Value x = b.next_input({8, 8}), there = b.unary(Op::kSin, x);
+  b.set_origin(1);
+  const Value here = b.unary(Op::kCos, x);
+  const ir::Program program = std::move(b).finish({there, here});
+  const std::vector<Tensor> inputs = Random(1).inputs_for(program);
+  const auto steps_of = [&](Ordering::Kind executor) {
+    Compiled compiled(program, {true, {{1, false}}}, false, executor);
+    for (int run = 0; run < 2; ++run)
+      EXPECT_TRUE(
+          all_close(compiled.run(inputs)[1], ir::evaluate(program, program.outputs, inputs)[1], 1e-6));
+    std::vector<std::string> steps = compiled.kernels();
+    for (size_t i = 0; i < steps.size(); ++i)
+      steps[i].insert(0, compiled.plan().steps[i].waits_for_device ? "wait, " : "");
+    return std::vector(steps.begin() + 2, steps.end() - 2);
+  };
+  EXPECT_THAT(steps_of(Ordering::kDataflow), ElementsAre("cuda formula", "wait, formula"));
+  EXPECT_THAT(steps_of(Ordering::kParallel), ElementsAre("wait, cuda formula", "formula"));
+}
+
+TEST(CudaPlans, AllRunsOnAStreamShareItsQueue) {
+  TestBuilder b;
+  const Value y = b.unary(Op::kNeg, b.next_input({1}));
+  const ir::Program program = std::move(b).finish({y});
+  Compiled first(program), second(program);
+  const auto queue_after_a_run = [&](const Stream& stream, Compiled& compiled) {
+    DeviceQueues found;
+    stream.enqueue([&] {
+      EXPECT_THAT(numbers_in(compiled.run({Tensor::of<float>({2})})[0]), ElementsAre(-2));
+      found = *queues_of_stream;
+    });
+    return stream.synchronize(), found;
+  };
+  const Stream stream, other;
+  const DeviceQueues own = queue_after_a_run(stream, first);
+  EXPECT_EQ(own.size(), 1);
+  EXPECT_EQ(queue_after_a_run(stream, second), own);
+  EXPECT_NE(queue_after_a_run(other, first), own);
 }
 
 TEST(CudaPlans, BadDataNamesItsNodeAndCostsOnlyThatRun) {

@@ -16,12 +16,14 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use a real GPU, not the emulator")
     parser.addoption("--device", default="cpu", help="for the models of tests that name none")
+    parser.addoption("--executor", default="linear", help="likewise")
 
 
 def pytest_configure(config):
     emulator = config.rootpath / "build/release/tests/libheadrace_cuda_emulator.so"
     os.environ["HEADRACE_CUDA_MODULE"] = "" if config.getoption("--gpu") else str(emulator)
-    hr.Model.__init__.__kwdefaults__["device"] = config.getoption("--device")
+    for kind in [hr.Model, hr.Trainer]:
+        kind.__init__.__kwdefaults__ |= {o: config.getoption(o) for o in ["device", "executor"]}
 
 
 @pytest.fixture(scope="session")

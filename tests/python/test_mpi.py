@@ -185,3 +185,18 @@ def test_mpi_is_loaded_only_when_it_is_used():
     assert "libmpi" not in Path("/proc/self/maps").read_text()
     with pytest.raises(hr.InputError, match="mpirun"):
         hr.Trainer("net.onnx", distributed=True)
+
+
+def test_ranks_on_gpus_and_with_other_executors(ranks):
+    made = "hr.Trainer('net.onnx', optimizer=hr.SGD(0.1), trainable=2, batch_size={}, {})"
+    ranks(f"""
+        where = [dict(device="cuda", executor="dataflow"), dict(executor="parallel")][rank]
+        trainer = {made.format(6, "**where")}
+        trainer.fit(x[:24], y[:24], epochs=2)
+        keep("mixed", trainer)
+    """)
+    alone = eval(made.format(12, ""))
+    alone.fit(ROWS[:24], CLASSES[:24], epochs=2)
+    for rank in range(2):
+        for name, weight in np.load(f"mixed{rank}.npz").items():
+            assert_close(weight, alone.weights()[name], 2e-5)

@@ -76,3 +76,38 @@ void gather_nd(int position, const T* x, const Index* indices, T* y, Sizes<3> si
     offset = offset * limits[i] + reporter.checked_index(indices[i], limits[i]);
   y[position] = x[offset * sizes[2].value + at[2]];
 }
+
+// Updates must apply in order. So the targets are dealt out among a power of two of shares, and the thread of
+// a share reads all the indices and does those that are its own.
+
+/// `sizes` are the indices', but with the shares along the axis.
+template <int kAxis, class T, class Index, int kRank, class Combine>
+void scatter_elements(int thread, const Index* indices, const T* updates, T* y, Sizes<kRank> sizes,
+                      Ints<kRank> strides, Ints<kRank> y_strides, int count, int size, Reporter reporter,
+                      const Combine& combine) {
+  Ints<kRank> at = locate(thread, sizes);
+  const int share = at[kAxis];
+  at.item[kAxis] = 0;
+  y += offset_of(at, y_strides);
+  for (int i = 0; i < count; ++i) {
+    const int from = offset_of(at, strides) + i * strides[kAxis],
+              target = reporter.checked_index(indices[from], size);
+    T& old = y[target * y_strides[kAxis]];
+    if ((target & (sizes[kAxis].value - 1)) == share) old = combine(old, updates[from]);
+  }
+}
+
+/// `sizes` are the shares, and what a tuple picks.
+template <class T, class Index, int kDepth, class Combine>
+void scatter_nd(int thread, const Index* indices, const T* updates, T* y, Sizes<2> sizes, Ints<kDepth> limits,
+                int count, Reporter reporter, const Combine& combine) {
+  const Ints<2> at = locate(thread, sizes);
+  for (int row = 0; row < count; ++row) {
+    int target = 0;
+#pragma unroll
+    for (int i = 0; i < kDepth; ++i)
+      target = target * limits[i] + reporter.checked_index(indices[row * kDepth + i], limits[i]);
+    T& old = y[target * sizes[1].value + at[1]];
+    if ((target & (sizes[0].value - 1)) == at[0]) old = combine(old, updates[row * sizes[1].value + at[1]]);
+  }
+}

@@ -32,10 +32,12 @@ cublasLtMatrixLayoutOpaque_t layout(cudaDataType type, int64_t batch, int64_t ro
 struct Descriptors {
   explicit Descriptors(const Product& p) {
     const cudaDataType factors = p.factors == DType::kFloat32 ? CUDA_R_32F : CUDA_R_16BF;
-    a = layout(factors, p.batch, p.rows, p.depth);
+    a = p.is_a_transposed ? layout(factors, p.batch, p.depth, p.rows)
+                          : layout(factors, p.batch, p.rows, p.depth);
     b = layout(factors, p.batch, p.depth, p.columns);
     result = layout(CUDA_R_32F, p.batch, p.rows, p.columns);
     HR_CHECK(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    if (p.is_a_transposed) set(CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_T);
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, p.bias
                                            ? (p.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS)
                                            : (p.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT));

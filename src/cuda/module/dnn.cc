@@ -113,6 +113,28 @@ Descriptor tensor(Shape shape, int64_t id) {
       .finish();
 }
 
+Descriptor forward(const Convolution& c, const Descriptor& window) {
+  return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, tensor(c.x, kIds[0]))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, tensor(c.weights, kIds[1]))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, tensor(c.result, kIds[2]))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, window)
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F)
+      .finish();
+}
+
+Descriptor backward_to_weights(const Convolution& c, const Descriptor& window) {
+  return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR)
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, tensor(c.x, kIds[0]))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, tensor(c.result, kIds[1]))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW, tensor(c.weights, kIds[2]))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC, window)
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA, CUDNN_TYPE_FLOAT, 0.0F)
+      .finish();
+}
+
 Descriptor graph_of(const Handle& dnn, const Convolution& c) {
   const Descriptor window =
       Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
@@ -124,17 +146,9 @@ Descriptor graph_of(const Handle& dnn, const Convolution& c) {
           .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, c.dilations)
           .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, c.strides)
           .finish();
-  const Descriptor operation =
-      Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
-          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, tensor(c.x, kIds[0]))
-          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, tensor(c.weights, kIds[1]))
-          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, tensor(c.result, kIds[2]))
-          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, window)
-          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
-          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F)
-          .finish();
   return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
-      .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation)
+      .set(CUDNN_ATTR_OPERATIONGRAPH_OPS,
+           c.makes_weights ? backward_to_weights(c, window) : forward(c, window))
       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, dnn.get())
       .finish();
 }

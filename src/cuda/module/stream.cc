@@ -35,6 +35,11 @@ void StreamQueue::copy(void* to, const void* from, size_t bytes) {
   HR_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_));
 }
 
+void StreamQueue::clear(void* memory, size_t bytes) {
+  const OnGpu on(gpu_);
+  HR_CHECK(cudaMemsetAsync(memory, 0, bytes, stream_));
+}
+
 void StreamQueue::follow_default_stream() {
   const OnGpu on(gpu_);
   if (handover_ == nullptr) HR_CHECK(cudaEventCreateWithFlags(&handover_, cudaEventDisableTiming));

@@ -12,6 +12,7 @@ class StreamQueue final : public Queue {
 
   void launch(const Handle& function, const Call& call) override;
   void copy(void* to, const void* from, size_t bytes) override;
+  void clear(void* memory, size_t bytes) override;
   void follow_default_stream() override;
   void wait() override;
   Handle capture(const std::function<void()>& enqueue) override;

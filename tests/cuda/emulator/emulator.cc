@@ -38,6 +38,9 @@ class HostQueue final : public LateQueue {
   void copy(void* to, const void* from, size_t bytes) override {
     defer([=] { std::memcpy(anywhere(to), anywhere(from), bytes); });
   }
+  void clear(void* memory, size_t bytes) override {
+    defer([=] { std::memset(behind(memory), 0, bytes); });
+  }
   void follow_default_stream() override {}
   void wait() override {
     for (const std::function<void()>& work : std::exchange(pending_, {})) work();

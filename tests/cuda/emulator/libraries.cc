@@ -1,4 +1,5 @@
 // What cuBLAS and cuDNN are asked to do, in plain loops.
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -25,7 +26,9 @@ void compute(const Product& p, const Operands& in) {
     const int64_t row = i / p.columns, column = i % p.columns;
     double sum = double{p.bias ? floats(in.bias)[column] : 0} + (p.residual ? floats(in.residual)[i] : 0);
     for (int64_t k = 0; k < p.depth; ++k)
-      sum += double{a(row * p.depth + k)} * b((row / p.rows * p.depth + k) * p.columns + column);
+      sum += double{a(p.is_a_transposed ? (row / p.rows * p.depth + k) * p.rows + row % p.rows
+                                        : row * p.depth + k)} *
+             b((row / p.rows * p.depth + k) * p.columns + column);
     floats(in.result)[i] = static_cast<float>(p.relu && sum < 0 ? 0 : sum);
   }
 }
@@ -40,6 +43,7 @@ void compute(const Convolution& c, const Operands& in) {
       throw Error("cuDNN would refuse these sizes");
     pixels *= c.result[i], taps *= c.weights[i];
   }
+  std::vector<double> gradients(c.makes_weights ? filters * taps * channels : 0);
   for (int64_t position = 0; position < c.x[0] * pixels * filters; ++position) {
     double sum = 0;
     for (int64_t tap = 0; tap < taps; ++tap) {
@@ -51,12 +55,15 @@ void compute(const Convolution& c, const Operands& in) {
         is_inside = is_inside && at >= 0 && at < c.x[i];
         offset += at * stride;
       }
-      const float *x = floats(in.a), *w = floats(in.b) + (position % filters * taps + tap) * channels;
+      const int64_t weight = (position % filters * taps + tap) * channels;
+      const float *x = floats(in.a), *b = floats(in.b);
       for (int64_t k = 0; k < channels && is_inside; ++k)
-        sum += double{x[pixel * stride + offset + k]} * w[k];
+        (c.makes_weights ? gradients[weight + k] : sum) +=
+            double{x[pixel * stride + offset + k]} * b[c.makes_weights ? position : weight + k];
     }
-    floats(in.result)[position] = static_cast<float>(sum);
+    if (!c.makes_weights) floats(in.result)[position] = static_cast<float>(sum);
   }
+  std::ranges::copy(gradients, floats(in.result));
 }
 
 // The first of them always fails, as some of cuDNN's do, and the others spoil their workspace.

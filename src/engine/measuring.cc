@@ -1,0 +1,89 @@
+#include "engine/measuring.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/element.h"
+#include "base/fail.h"
+#include "base/log.h"
+#include "passes/passes.h"
+#include "plan/executor.h"
+#include "plan/fold_constants.h"
+
+namespace hr {
+namespace {
+
+// Zero is an index into anything, but no divisor.
+Tensor made_up(const ir::Type& type, ir::Op reader) {
+  Tensor tensor = Tensor::zeros(type.dtype, type.shape);
+  if (reader != ir::Op::kDiv && reader != ir::Op::kRemainder && reader != ir::Op::kRecurrent) return tensor;
+  for (int64_t i = 0; i < tensor.size(); ++i) storer<double>(type.dtype)(tensor.mutable_data(), i, 1);
+  return tensor;
+}
+
+ir::Program alone(const ir::Program& program, const ir::Node& node, ir::Side side,
+                  std::vector<Tensor>& inputs) {
+  ir::Builder b;
+  ir::Node copy = node;
+  copy.side = side;
+  for (ir::Value& input : copy.inputs) {
+    const ir::Node& operand = program[input];
+    Tensor tensor = made_up(operand.type, node.op);
+    if (operand.is_constant && !node.is_constant) {
+      input = b.constant(std::move(tensor));
+    } else {
+      input = b.input(std::ssize(inputs), operand.type), inputs.push_back(std::move(tensor));
+    }
+  }
+  const ir::Value result = b.append(std::move(copy));
+  return std::move(b).finish({result});
+}
+
+// The least of each step over a few runs, since all noise adds.
+std::vector<trace::Time> time_steps(const Plan& plan, const std::vector<Tensor>& inputs,
+                                    const Backend& backend, Threads threads, const Labels& labels) {
+  constexpr int kLeastRuns = 2, kMostRuns = 20;
+  constexpr trace::Time kEnoughNanoseconds = 5'000'000;
+  std::vector<const void*> addresses;
+  std::ranges::transform(inputs, std::back_inserter(addresses), &Tensor::data);
+  Executor executor;
+  std::vector<trace::Time> least(plan.steps.size(), INT64_MAX), times(plan.steps.size());
+  const trace::Time end = trace::now() + kEnoughNanoseconds;
+  for (int run = 0; run < kLeastRuns || (run < kMostRuns && trace::now() < end); ++run) {
+    executor.run(plan, backend, threads, addresses, labels, {.is_on = true, .times = times});
+    std::ranges::transform(least, times, least.begin(), std::ranges::min);
+  }
+  return least;
+}
+
+}  // namespace
+
+void measure(const ir::Program& program, const ir::Node& node, ir::Side side, const Backend& backend,
+             Threads threads, Times& times) {
+  const bool on_device = side == ir::Side::kDevice;
+  const Work work = Work::of(program, node, on_device);
+  const Labels labels = [&](int32_t) { return work.kind; };
+  try {
+    std::vector<Tensor> inputs;
+    WeightStore store;
+    ir::Program single =
+        ir::fuse_elementwise(backend.prepare(alone(program, node, side, inputs), false, every_node));
+    Plan plan = make_plan(fold_constants(std::move(single), store, backend.host(), threads, labels).program,
+                          backend, threads.count);
+    backend.load(plan, labels);
+    const std::vector<trace::Time> least = time_steps(plan, inputs, backend, threads, labels);
+    double total = 0;
+    for (size_t i = 0; i < least.size(); ++i) {
+      const ir::Node& step = plan.program[plan.steps[i].value];
+      const double microseconds = static_cast<double>(least[i]) / 1000;
+      if (step.op != ir::Op::kTransfer) total += microseconds;
+      if (step.op == ir::Op::kTransfer && on_device && step.type.size() > 0)
+        times.add(Work::of(plan.program, step, plan.steps[i].kernel.on_device), microseconds);
+    }
+    times.add(work, total);
+  } catch (const Error& error) {
+    log(LogLevel::kWarning, join("cannot measure ", error.what()));
+  }
+}
+
+}  // namespace hr
