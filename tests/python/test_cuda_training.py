@@ -77,9 +77,9 @@ def test_a_whole_step_runs_there_and_no_weight_crosses(tmp_path):
     assert losses == pytest.approx([expected.step(ids, labels) for _ in range(3)], rel=1e-4)
     assert_same_weights(trainer, expected)
     rows = json.loads(next(tmp_path.glob("summary*.json")).read_text())["operators"]
-    assert all(row["kernel"].startswith(("cuda ", "transfer")) for row in rows)
+    assert all(row["on_gpu"] or row["type"] == "transfer" for row in rows)
     # At each steady step: the ids, the labels, the scale and the coefficients, and two results.
-    assert sum(row["count"] for row in rows if row["kernel"] == "transfer") == 2 * 6
+    assert sum(row["calls"] for row in rows if row["type"] == "transfer") == 2 * 6
 
 
 def test_checkpoints_and_exports_move_between_devices(tmp_path):

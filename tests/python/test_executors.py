@@ -71,7 +71,7 @@ def test_a_profile_has_every_kernel_of_every_branch(tmp_path):
         for _ in range(20):
             model.run([ROWS, np.array([0])])
     operators = json.loads(next(tmp_path.glob("summary*.json")).read_text())["operators"]
-    assert [row["count"] for row in operators] == [20] * 19
+    assert [row["calls"] for row in operators] == [20] * 19
 
 
 @pytest.mark.parametrize("executor", OTHERS)
