@@ -36,9 +36,10 @@ test-python: build $(VENV)/has-test $(VENV)/has-demo
 	cmake --build $(BUILD) --target headrace_cuda_emulator
 	$(PYTHON) -m pytest -q -n 2 --dist loadfile
 
-# On a real GPU: the tests that otherwise use its emulator, and then those of operators and networks.
+# On a real GPU: the tests that otherwise use its emulator, and then those of operators, networks and training.
 # Once the set-up is done, this and bench-gpu need no network.
-GPU_SUITES := cuda cuda_training scheduler standard operators fused_operators fast_paths quantised networks control_flow
+GPU_SUITES := cuda cuda_training scheduler standard operators fused_operators fast_paths quantised networks control_flow \
+	gradients trainer checkpoints
 test-gpu: test-programs $(VENV)/has-test
 	HEADRACE_CUDA_MODULE=$(BUILD)/libheadrace_cuda.so $(BUILD)/tests/headrace_tests --gtest_filter='Cuda*' --gtest_brief=1
 	$(PYTHON) -m pytest -q --gpu --device cuda $(GPU_SUITES:%=tests/python/test_%.py)

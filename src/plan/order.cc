@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <queue>
+#include <unordered_set>
 
 #include "plan/cost.h"
 
@@ -10,6 +11,18 @@ namespace hr {
 namespace {
 
 using Steps = std::vector<int32_t>;
+
+// A value is made a second time only so that it need not be kept meanwhile, which starting early would undo.
+std::vector<bool> find_repeats(const ir::Program& program) {
+  std::vector<Digest> digests;
+  std::unordered_set<Digest, Digest::Hash> seen;
+  std::vector<bool> is_repeat;
+  for (Hasher hasher; const ir::Node& node : program.nodes) {
+    digests.push_back(digest_of(node, digests, hasher));
+    is_repeat.push_back(!seen.insert(digests.back()).second && node.op != ir::Op::kTransfer);
+  }
+  return is_repeat;
+}
 
 /// Which steps must come before which.
 class StepGraph {
@@ -21,6 +34,7 @@ class StepGraph {
         ranks_(plan.steps.size()) {
     Steps writers(plan.program.size(), -1);
     std::vector<Steps> readers(plan.program.size());
+    const std::vector<bool> is_repeat = find_repeats(plan.program);
     for (int32_t step = 0; step < std::ssize(plan.steps); ++step) {
       const ir::Node& node = plan.program[plan.steps[step].value];
       for (const ir::Value input : node.inputs) {
@@ -31,6 +45,7 @@ class StepGraph {
         for (const int32_t reader : readers[node.inputs[0].id]) link(reader, step);
         writers[node.inputs[0].id] = step;
       }
+      if (is_repeat[plan.steps[step].value.id]) link(step - 1, step);
       writers[plan.steps[step].value.id] = step;
     }
     for (auto step = std::ssize(plan.steps); step-- > 0;) {

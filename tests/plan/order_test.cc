@@ -36,7 +36,7 @@ std::vector<int32_t> origins_in(const Plan& plan) {
 ir::Program three_branches() {
   TestBuilder b;
   int32_t origin = 0;
-  const auto next = [&](Value x) { return b.set_origin(origin++), b.unary(Op::kSin, x); };
+  const auto next = [&](Value x) { return b.set_origin(origin++), b.clamp(x, 0, static_cast<float>(origin)); };
   const Value root = next(b.next_input({64}));
   const ir::Values ends = {next(next(root)), next(root), next(next(root))};
   b.set_origin(origin);
@@ -83,7 +83,7 @@ ir::Program random_graph(Random& random, int32_t size) {
                                  : b.mul(b.sub(x, y), 0.5));
   }
   const ir::Values outputs = {values.back(), any(), any(), any(), any()};
-  return ir::remove_dead_code(std::move(b).finish(outputs));
+  return ir::remove_dead_code(ir::merge_common_subexpressions(std::move(b).finish(outputs)));
 }
 
 // No branch writes a byte of the arena that another reads or writes, however the threads happen to run.
