@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <unordered_set>
 
 #include "cache/entry_file.h"
@@ -18,6 +19,9 @@ struct Location {
   /// Smaller constants stay inside their entry.
   int64_t smallest_weight_file = 32 << 10;
 };
+
+/// Set in a worker. A model then maps the weights that it has just stored, so that the workers hold one copy.
+inline std::atomic<bool> is_shared_by_workers = false;
 
 /// From options, or else from HEADRACE_CACHE_DIR and `name`. Throws InputError on a bad key or limit.
 Location locate(const Path& folder, const std::optional<std::string>& key, std::string_view name);

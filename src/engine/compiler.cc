@@ -179,6 +179,17 @@ StagePointer Compiler::stage_for(const Derivation& derivation) {
   return add_stage(plans, derivation.key, derivation.describe(), [&] { return compile(derivation); });
 }
 
+void Compiler::store(const Digest& key, const std::string& shapes, CompiledStage& stage) {
+  const trace::Span span(trace::kCalls, "cache write");
+  cache_->save(key, shapes, stage, weights_);
+  if (!cache::is_shared_by_workers || stats().weight_bytes > 0) return;
+  WeightStore mapped = empty_store();
+  std::optional<CompiledStage> again = cache_->find(key, shapes, mapped);
+  if (!again) return;
+  backend_->load(again->plan, labels_);
+  stage.plan = std::move(again->plan), weights_ = std::move(mapped);
+}
+
 StagePointer Compiler::add_stage(PlanCache& plans, const Digest& key, const std::string& shapes,
                                  const std::function<CompiledStage()>& compile) {
   const std::lock_guard compiling(compile_mutex_);
@@ -197,11 +208,8 @@ StagePointer Compiler::add_stage(PlanCache& plans, const Digest& key, const std:
                               (trace::now() - started) / 1000, " us"));
     if (log_enabled(LogLevel::kDebug)) log(LogLevel::kDebug, "plan:\n" + to_text(plan, *backend_));
   }
+  if (cache_ && !cached) store(key, shapes, *found);
   auto stage = std::make_shared<const CompiledStage>(std::move(*found));
-  if (cache_ && !cached) {
-    const trace::Span span(trace::kCalls, "cache write");
-    cache_->save(key, shapes, *stage, weights_);
-  }
 
   lock.lock();
   plans.add(key, stage);

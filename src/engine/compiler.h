@@ -73,6 +73,7 @@ class Compiler {
   Folded optimise(ir::Program program, bool are_shapes_final);
   CompiledStage compile(const lower::Entry& entry, std::span<const Datum> inputs);
   CompiledStage compile(const Derivation& derivation);
+  void store(const Digest& key, const std::string& shapes, CompiledStage& stage);
   StagePointer add_stage(PlanCache& plans, const Digest& key, const std::string& shapes,
                          const std::function<CompiledStage()>& compile);
 

@@ -22,8 +22,9 @@ constexpr int64_t kLookAhead = 8;
 int64_t rows_for_a_worker(const Stage& stage) {
   const Placed& placed = *stage.layout->placed;
   const Clock::duration turn = placed.placement.node.options.place == Where::kRay ? 40ms : 5ms;
-  const auto idle = 1 + std::count(stage.is_busy.begin(), stage.is_busy.end(), false);
-  const int64_t share = ceil_div(std::ranges::max(stage.join.queues(), {}, &Queue::size)->size(), idle);
+  // Busy replicas get their share too, in case these messages are slower than the last.
+  const int64_t share =
+      ceil_div(std::ranges::max(stage.join.queues(), {}, &Queue::size)->size(), std::ssize(stage.replicas));
   const int64_t rows = std::min<int64_t>(turn / std::max(stage.cost, Clock::duration(1)), share);
   return std::min(std::max(rows, placed.least_rows), placed.placement.queue_depth);
 }

@@ -109,7 +109,9 @@ class Service final : public Scheduler {
 Server::Server(const FlowOperator& node, const FlowOptions& options, std::string label)
     : service_(std::make_shared<Service>(
           make_layout(make_wiring({node}, options), cache::locate(options.cache_dir, options.key, "flow")),
-          std::move(label))) {}
+          std::move(label))) {
+  cache::is_shared_by_workers = true;
+}
 
 void Server::watch(const Watch& watch) const { service_->watch_for(watch); }
 void Server::start() const { service_->start(); }

@@ -104,6 +104,16 @@ void Mpi::wait(Request& request) const {
                                                 : std::this_thread::sleep_for(50us);
 }
 
+void Mpi::post(uint8_t note) const {
+  for (int rank = 1; rank < size_; ++rank)
+    call_and_wait("MPI_Isend", &note, 1, symbol("ompi_mpi_byte"), rank, 0);
+}
+
+uint8_t Mpi::read_post() const {
+  uint8_t note = 0;
+  return call_and_wait("MPI_Irecv", &note, 1, symbol("ompi_mpi_byte"), 0, 0), note;
+}
+
 void Mpi::broadcast(void* data, size_t bytes) const {
   constexpr size_t kMostAtOnce = 1 << 30;
   for (size_t at = 0; at < bytes; at += kMostAtOnce)

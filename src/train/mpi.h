@@ -33,6 +33,10 @@ class Mpi {
   bool is_done(Request& request) const;
   void wait(Request& request) const;
 
+  /// A byte from rank 0, which does not wait for the others to read it.
+  void post(uint8_t note) const;
+  uint8_t read_post() const;
+
   /// From rank 0.
   void broadcast(void* data, size_t bytes) const;
   template <class T>

@@ -56,10 +56,39 @@ Ranks::Ranks() : receivers_(mpi.size()) {
       this);
 }
 
+// Rank 0 posts each file that it has written, and each meeting that it goes to.
+static constexpr uint8_t kAtMeeting = 0, kWritingFailed = 0x80;
+
+std::vector<Ranks::Vote> Ranks::all_votes(const Vote& own) {
+  if (mpi.rank() == 0) mpi.post(kAtMeeting);
+  while (mpi.rank() != 0 && !std::exchange(is_called_, false)) is_called_ = mpi.read_post() == kAtMeeting;
+  return mpi.all_gather(own);
+}
+
+void Ranks::write_once(File file, const std::function<void()>& write) {
+  const std::lock_guard lock(mutex);
+  const auto written = static_cast<uint8_t>(file);
+  if (mpi.has_finished()) return mpi.rank() == 0 ? write() : void();
+  if (mpi.rank() == 0) {
+    try {
+      write();
+    } catch (const std::exception&) {
+      mpi.post(written | kWritingFailed);
+      throw;
+    }
+    return mpi.post(written);
+  }
+  for (uint8_t note = kAtMeeting; !is_called_ && note != written; is_called_ = note == kAtMeeting) {
+    note = mpi.read_post();
+    if (note == (written | kWritingFailed))
+      fail<Error>("rank 0 could not write the file; its own error says why");
+  }
+}
+
 void Ranks::leave() {
   const std::unique_lock lock(mutex, std::try_to_lock);
   if (!lock || mpi.has_finished()) return;
-  while (std::ranges::count(mpi.all_gather(Vote{Act::kLeave}), Act::kLeave, &Vote::act) < mpi.size()) {
+  while (std::ranges::count(all_votes(Vote{Act::kLeave}), Act::kLeave, &Vote::act) < mpi.size()) {
   }
   mpi.finish();
 }
@@ -75,8 +104,8 @@ std::vector<Ranks::Word> Ranks::meet(Act act, const std::function<void(Word&)>& 
     failure = std::current_exception(), own.text = error.what();
   }
   const std::vector<Vote> votes =
-      mpi.all_gather(Vote{act, failure != nullptr, static_cast<int>(own.text.size()),
-                          trace::current_recording(), own.digest, own.count, own.value});
+      all_votes(Vote{act, failure != nullptr, static_cast<int>(own.text.size()), trace::current_recording(),
+                     own.digest, own.count, own.value});
   std::vector<int> sizes;
   for (const Vote& vote : votes) {
     if (vote.act != act) {

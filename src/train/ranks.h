@@ -16,6 +16,8 @@ class Ranks {
  public:
   enum class Act : uint8_t { kCreate, kFit, kStep, kEndStep, kValidate, kGoOn, kRestore, kLeave };
 
+  enum class File : uint8_t { kCheckpoint = 1, kModel };
+
   /// What a rank brings to a meeting.
   struct Word {
     /// Of what must be the same on all.
@@ -34,6 +36,9 @@ class Ranks {
 
   /// Gives every rank's word. What `prepare` throws is thrown here, and as an Error on the others.
   std::vector<Word> meet(Act act, const std::function<void(Word&)>& prepare);
+  /// Rank 0 calls `write`, and another rank waits until it has. It is no meeting, because programs also save
+  /// on rank 0 alone.
+  void write_once(File file, const std::function<void()>& write);
   /// Hands the events so far to rank 0, if it was recording at the last meeting.
   void relay_profile();
 
@@ -41,9 +46,12 @@ class Ranks {
   struct Vote;
   Ranks();
   void leave();
+  std::vector<Vote> all_votes(const Vote& own);
 
   /// Rank 0's, if another rank records too.
   uint64_t shared_recording_ = 0;
+  /// Whether rank 0's post has said that it is at the next meeting.
+  bool is_called_ = false;
   trace::Sender sender_;
   std::vector<trace::Receiver> receivers_;
 };

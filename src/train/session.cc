@@ -150,11 +150,14 @@ std::vector<Tensor> Session::run(Purpose purpose, const Signature& signature, co
   if (batch != nullptr) std::ranges::transform(batch->targets, std::back_inserter(addresses), &Tensor::data);
 
   Compiler& compiler = plans_.compiler();
-  const trace::Span span(trace::kRuns, [&] {
-    return trace::Event{trace::Kind::kRun, 0,
-                        purpose == Purpose::kEvaluate ? "Trainer.evaluate" : "Trainer.step",
-                        compiler.subject()};
-  });
+  std::optional<trace::Span> own_span;
+  if (std::optional<trace::Span>& span = step_span_ != nullptr ? *step_span_ : own_span; !span) {
+    span.emplace(trace::kRuns, [&] {
+      return trace::Event{trace::Kind::kRun, 0,
+                          purpose == Purpose::kEvaluate ? "Trainer.evaluate" : "Trainer.step",
+                          compiler.subject()};
+    });
+  }
   const ThreadPool::Caller caller(ThreadPool::shared());
   const StagePointer stage = plans_.stage_for(purpose, signature);
   device_state_.to_device();
@@ -192,6 +195,8 @@ void Session::check_updates(const Tensor& failures) {
 }
 
 Stepped Session::step(const BatchSource& source) {
+  std::optional<trace::Span> span;
+  const std::shared_ptr<void> scope(step_span_ = &span, [this](void*) { step_span_ = nullptr; });
   if (ranks_ != nullptr) return step_together(source);
   Dataset batch = source().value();
   const Signature signature = conform(batch);

@@ -93,6 +93,8 @@ class Session {
   StepCompiler plans_;
   DeviceState device_state_;
   Executor executor_;
+  /// During a step, so that its plans are one run in a profile.
+  std::optional<trace::Span>* step_span_ = nullptr;
   Ranks* const ranks_;
   /// Among the trainers that the ranks have made together.
   int64_t serial_ = 0;

@@ -85,7 +85,7 @@ Stepped Session::step_together(const BatchSource& source) {
   }
   ++position.batches, ++position.pending_batches, position.pending_samples += all.samples;
   if (position.pending_batches >= settings_.accumulate) flush();
-  ranks_->relay_profile();
+  step_span_->reset(), ranks_->relay_profile();
   return all;
 }
 

@@ -27,6 +27,10 @@ class Turn {
   std::unique_lock<std::recursive_mutex> lock_;
 };
 
+void write_once(const Session& session, train::Ranks::File file, const std::function<void()>& write) {
+  session.ranks() != nullptr ? session.ranks()->write_once(file, write) : write();
+}
+
 }  // namespace
 
 Trainer::Trainer(const std::filesystem::path& path, const TrainerOptions& options) {
@@ -75,11 +79,11 @@ NamedTensors Trainer::weights() const {
 }
 
 void Trainer::save(const std::filesystem::path& path) const {
-  if (rank() == 0) Turn(*session_)->save(path);
+  write_once(*Turn(*session_), train::Ranks::File::kCheckpoint, [&] { session_->save(path); });
 }
 void Trainer::restore(const std::filesystem::path& path) const { Turn(*session_)->restore(path); }
 void Trainer::export_model(const std::filesystem::path& path) const {
-  if (rank() == 0) Turn(*session_)->network().export_to(path);
+  write_once(*Turn(*session_), train::Ranks::File::kModel, [&] { session_->network().export_to(path); });
 }
 void Trainer::check_export(const std::filesystem::path& path) const { session_->check_export(path); }
 ModelStats Trainer::stats() const { return Turn(*session_)->stats(); }

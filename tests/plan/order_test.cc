@@ -36,7 +36,9 @@ std::vector<int32_t> origins_in(const Plan& plan) {
 ir::Program three_branches() {
   TestBuilder b;
   int32_t origin = 0;
-  const auto next = [&](Value x) { return b.set_origin(origin++), b.clamp(x, 0, static_cast<float>(origin)); };
+  const auto next = [&](Value x) {
+    return b.set_origin(origin++), b.clamp(x, 0, static_cast<float>(origin));
+  };
   const Value root = next(b.next_input({64}));
   const ir::Values ends = {next(next(root)), next(root), next(next(root))};
   b.set_origin(origin);

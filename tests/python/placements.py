@@ -223,6 +223,12 @@ class Promises:
         assert "it was tried 2 times, and its worker" in str(results[40].error)
         assert (tmp_path / "tries").read_text() == "xx"
 
+    def test_without_retries_a_death_fails_only_its_message(self, place):
+        flow = single(
+            lambda n: os._exit(1) if n == 150 else n, place=place, retries=0, name="frail"
+        )
+        assert outcomes(flow, range(200)) == [*range(150), "failed in frail", *range(151, 200)]
+
     def test_a_generator_that_is_run_again_repeats_no_part(self, place, tmp_path):
         def count(limit):
             for n in range(limit):

@@ -200,3 +200,19 @@ def test_ranks_on_gpus_and_with_other_executors(ranks):
     for rank in range(2):
         for name, weight in np.load(f"mixed{rank}.npz").items():
             assert_close(weight, alone.weights()[name], 2e-5)
+
+
+def test_a_file_is_there_when_the_call_returns_on_any_rank(ranks):
+    ranks("""
+        trainer = hr.Trainer("net.onnx")
+        for turn in range(5):
+            trainer.step(x, y)
+            if rank == 0:
+                trainer.save("only-the-first-asks")
+            trainer.export(f"{turn}.onnx")
+            assert os.path.exists(f"{turn}.onnx")
+        refused(lambda: trainer.save("net.onnx/c"))
+        trainer.step(x, y)
+    """)
+    assert "net.onnx" in Path("errors0").read_text()
+    assert "rank 0 could not write" in Path("errors1").read_text()

@@ -497,3 +497,11 @@ def test_a_gradient_that_is_not_finite_is_not_applied():
     with pytest.raises(hr.Error, match='update of "w" is not finite'):
         trainer.step(TARGETS, 2 * TARGETS)
     assert not trainer.weights()["w"].any()
+
+
+def test_a_step_that_also_applies_the_sums_is_one_iteration(tmp_path):
+    trainer = hr.Trainer(linear(), accumulate=2)
+    with hr.profile(tmp_path):
+        for _ in range(6):
+            trainer.step(ROWS, TARGETS)
+    assert len(next(tmp_path.glob("step_trace*.csv")).read_text().splitlines()) == 1 + 6

@@ -90,10 +90,10 @@ def test_workers_map_the_same_cached_weights(tmp_path):
         assert_close([values[0] for values in results], list(rows @ weights))
         return cache, {pid: files for _, pid, files in results}
 
-    assert run()[0] == "miss"
-    cache, files = run()
-    first, second = files.values()
-    assert cache == "hit" and first == second and first
+    for expected in ["miss", "hit"]:
+        cache, files = run()
+        first, second = files.values()
+        assert cache == expected and first == second and first
 
 
 def test_a_worker_that_cannot_be_replaced_fails_its_messages(tmp_path):

@@ -94,7 +94,8 @@ class RayConnection:
                 _core.check_cancelled()
         except ray.exceptions.RayError as error:
             lines = [line for line in str(error).splitlines() if line.strip()]
-            raise WorkerDiedError(f"(a Ray actor) was lost: {lines[-1].strip()}") from None
+            reason = lines[-1].strip().partition(". ")[0]
+            raise WorkerDiedError(f"(a Ray actor) was lost: {reason}") from None
         raise Error(
             f"Ray did not start its worker within {_SECONDS_TO_START} s, or was shut down; "
             "see `ray status` for what it is waiting for"

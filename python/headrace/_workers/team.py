@@ -140,7 +140,8 @@ class Replica:
         for count, (id, contents) in enumerate(rows, 1):
             requests.append((id, pack(contents, "input")))
             size += size_of(requests[-1][1])
-            if size >= _MOST_BYTES_PER_TRANSFER or count == len(rows):
+            # Without retries, a death must not take messages with it that have not run.
+            if size >= _MOST_BYTES_PER_TRANSFER or count == len(rows) or self._team.retries == 0:
                 yield from self._deliver(requests, started)
                 requests, started, size = [], time.monotonic_ns(), 0
 
