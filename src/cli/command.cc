@@ -239,7 +239,10 @@ int dispatch(const CLI::App& command, const Arguments& arguments, const Host& ho
     return name == "run" ? run_flow(arguments, host) : inspect_flow(arguments, host);
   }
   refuse(command, {"--as", "--dot"}, "is for pipelines, not models");
-  if (name == "inspect" && !arguments.plan) refuse(command, {"--dim", "--shape", "--device"}, "needs --plan");
+  if (name == "inspect" && !arguments.plan)
+    refuse(command,
+           {"--dim", "--shape", "--device", "--place", "--executor", "--scheduler", "--profiling-mode"},
+           "needs --plan");
   return name == "run" ? run_model(arguments) : inspect_model(arguments);
 }
 

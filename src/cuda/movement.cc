@@ -141,6 +141,12 @@ Recipe gather(const Request& request) {
                            join(function, "(index, ", listed(arguments, limits, writer.reporter()), ")"))}};
 }
 
+int64_t indices_per_line(const Request& scatter) {
+  const Shape& indices = scatter.input(1).shape;
+  const auto axis = scatter.node.get<ir::Scatter>().axis;
+  return axis == ir::Scatter::kByTuples ? product(indices) / indices.back() : indices[axis];
+}
+
 Recipe scatter(const Request& request) {
   constexpr int64_t kMostShares = 256;
   const auto& attrs = request.node.get<ir::Scatter>();
@@ -148,8 +154,7 @@ Recipe scatter(const Request& request) {
   const Shape &x = type.shape, &indices = request.input(1).shape;
   const bool by_tuples = attrs.axis == ir::Scatter::kByTuples;
   const int64_t targets = by_tuples ? product(x, 0, indices.back()) : x[attrs.axis];
-  const int64_t count = by_tuples ? product(indices) / indices.back() : indices[attrs.axis],
-                lines = request.input(2).size() / count;
+  const int64_t count = indices_per_line(request), lines = request.input(2).size() / count;
   const auto shares = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(
       std::clamp<int64_t>(std::min({targets, count / 4, kEnoughThreads / lines}), 1, kMostShares))));
 

@@ -94,6 +94,9 @@ std::string_view objection_to(const Request& request) {
     if (type.size() > kMostElements) return "a tensor has 2^31 elements or more";
     if (type.size() == 0 && node.type.size() > 0 && node.op != Op::kConcat) return "an operand is empty";
   }
+  if (node.op == Op::kScatter && indices_per_line(request) > 4096 &&
+      request.input(2).size() < 32 * indices_per_line(request))
+    return "it scatters many single elements, which must keep their order";
   return is_too_wide(node) ? "its window is too wide" : "";
 }
 

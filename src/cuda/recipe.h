@@ -80,6 +80,8 @@ Recipe pad(const Request& request);
 Recipe concat(const Request& request);
 Recipe gather(const Request& request);
 Recipe scatter(const Request& request);
+/// Every thread of a scatter goes through this many, so that updates keep their order.
+int64_t indices_per_line(const Request& scatter);
 Recipe resample(const Request& request);
 /// Reductions and kArgMax.
 Recipe reduce(const Request& request);

@@ -53,10 +53,10 @@ void Runner::settle(const Run& run) {
   if (run.tracing.is_on) {
     const trace::Time now = trace::now();
     const std::vector<int64_t> marks = queue_->take_marks();
-    for (size_t i = 1; i < marks.size(); ++i) {
-      trace::Event event = run.tracing.event(pending_[i - 1]);
-      event.start = std::min(pending_since_ + marks[i - 1], now),
-      event.end = std::min(pending_since_ + marks[i], now);
+    for (size_t i = 0; i < marks.size() / 2; ++i) {
+      trace::Event event = run.tracing.event(pending_[i]);
+      event.start = std::min(pending_since_ + marks[2 * i], now),
+      event.end = std::min(pending_since_ + marks[2 * i + 1], now);
       run.tracing.record(event);
     }
   }
@@ -82,16 +82,23 @@ void Runner::run_steps(const Run& run) {
   if (is_first_run) std::erase_if(graphs_, [](const auto& entry) { return entry.first.expired(); });
 
   for (size_t first = 0, end = 1; first < plan.steps.size(); first = end++) {
-    InterruptScope::poll();
+    if (run.is_interruptible) InterruptScope::poll();
     if (plan.steps[first].waits_for_device) settle(run);
     if (!is_kernel(first) && !is_transfer(first)) {
       run.run_on_host(first);
       continue;
     }
-    if (pending_.empty() && run.tracing.is_on) pending_since_ = trace::now(), queue_->mark();
+    // The scheduler wants a kernel's time as in a replay, so the GPU is kept busy while the timed one is
+    // sent.
+    const bool is_measured = !run.tracing.times.empty() && !is_first_run && is_kernel(first);
+    if (pending_.empty() && run.tracing.is_on) pending_since_ = trace::now();
+    if (is_measured) replay(run, first, end, graphs->second[first]);
+    if (run.tracing.is_on) queue_->mark();
     pending_.push_back(static_cast<int32_t>(first));
     if (is_transfer(first)) {
       transfer(run, plan.steps[first]);
+    } else if (is_measured) {
+      replay(run, first, end, graphs->second[first]);
     } else if (is_first_run || run.tracing.is_on) {
       launch(run, first, end);
     } else {

@@ -110,7 +110,8 @@ Recipe noise(const Request& request) {
 Recipe update(const Request& request) {
   using Operand = ir::UpdateOperand;
   const int64_t moments = std::ssize(request.node.inputs) - Operand::kMoments;
-  KernelWriter clear(request, "clear"), writer(request, "update", {text::windows, text::training});
+  KernelWriter start(request, "start_update", {text::windows, text::training}),
+      writer(request, "update", {text::windows, text::training});
   const auto state = [&](bool is_there, int64_t index) {
     return writer.pointer(is_there ? operand(index) : Location(), type_of(request.input(0).dtype));
   };
@@ -118,8 +119,9 @@ Recipe update(const Request& request) {
       listed(state(true, Operand::kWeight), writer.input(Operand::kGradient), writer.input(Operand::kScale),
              writer.input(Operand::kCoefficients, "Coefficients"), state(moments > 0, Operand::kMoments),
              state(moments > 1, Operand::kMoments + 1), writer.result());
+  const Code flags = listed(start.pointer({Location::kFault}, "int"), start.result());
   return {"update",
-          {clear.for_each(1, clear.result() + "[index] = 0"),
+          {start.for_each(1, join("start_update(index, ", flags, ")")),
            writer.for_each(request.input(0).size(), join("update<", moments, ">(index, ", arguments, ")"))}};
 }
 

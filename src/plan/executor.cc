@@ -143,7 +143,7 @@ void Executor::run_into(const Plan& plan, const Backend& backend, Threads thread
   if (plan.loaded) {
     return device_->run({plan, [&](ir::Value value) { return run.address_of(value); },
                          [&](size_t step) { run.run_alone(step, step + 1); }, labels, tracing,
-                         addresses.has_device_tensors});
+                         addresses.has_device_tensors, is_interruptible_});
   }
   size_t next = 0;
   for (const Wave& wave : plan.waves)

@@ -41,7 +41,7 @@ class DeviceRunner {
     std::function<void(size_t step)> run_on_host;
     const Labels& labels;
     const Tracing& tracing;
-    bool has_device_tensors;
+    bool has_device_tensors, is_interruptible;
   };
   virtual ~DeviceRunner() = default;
   virtual void reserve(const Plan& plan) = 0;

@@ -40,6 +40,7 @@ class Compiled {
     return names;
   }
   const Plan& plan() const { return plan_; }
+  Executor& executor() { return executor_; }
 
  private:
   const Threads threads_ = {ThreadPool::shared(), 1};

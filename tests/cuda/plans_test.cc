@@ -1,5 +1,6 @@
 // Placement, transfers, and the order of work between the host and the device.
 #include "cuda/harness.h"
+#include "headrace/interrupt.h"
 #include "headrace/stream.h"
 
 namespace hr::cuda {
@@ -22,6 +23,18 @@ TEST(CudaPlans, WhatTheGpuLacksRunsOnTheHostBetweenTwoTransfers) {
     const std::vector<Tensor> inputs = Random(seed).inputs_for(program);
     EXPECT_TRUE(all_close(compiled.run(inputs)[0], ir::evaluate(program, program.outputs, inputs)[0], 0));
   }
+}
+
+TEST(CudaPlans, APlanThatMustNotStopHalfwayIsNotInterrupted) {
+  TestBuilder b;
+  const Value y = b.unary(Op::kNeg, b.next_input({4}));
+  const ir::Program program = std::move(b).finish({y});
+  const std::vector<Tensor> inputs = Random(1).inputs_for(program);
+  Compiled compiled(program);
+  const InterruptScope scope([] { throw std::runtime_error("interrupted"); });
+  EXPECT_THROW(compiled.run(inputs), std::runtime_error);
+  compiled.executor().ignore_interruptions();
+  EXPECT_NO_THROW(compiled.run(inputs));
 }
 
 TEST(CudaPlans, AnyPlacementOfARandomGraphGivesTheSameResults) {

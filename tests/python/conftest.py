@@ -48,7 +48,9 @@ def python(tmp_path):
     """Runs a script in a process of its own, which must end cleanly. Gives what it printed."""
 
     def run(script, **environment):
-        prelude = "import os, sys, threading, time\nimport numpy as np\nimport headrace as hr\n"
+        prelude = "import os, signal, sys, threading, time, numpy as np, headrace as hr\n"
+        # A background job inherits that Ctrl-C is ignored.
+        prelude += "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         done = subprocess.run(
             [sys.executable, "-c", prelude + textwrap.dedent(script)],
             cwd=tmp_path,

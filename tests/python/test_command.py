@@ -86,6 +86,7 @@ def test_inspect_bench_and_ops(command):
     assert facts["inputs"][0] == {"name": "a", "dtype": "float32", "shape": ["n", 3]}
     assert facts["operators"] == {"Sub": 1, "ArgMax": 1}
     assert "float32 [5, 3]" in command("inspect", "m.onnx", "--plan", "--dim", "n=5").stdout
+    assert "needs --plan" in command("inspect", "m.onnx", "--executor", "parallel", status=2).stderr
     timing = json.loads(
         command("bench", "m.onnx", "--runs", "7", "--threads", "1", "--json").stdout
     )

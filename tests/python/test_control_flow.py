@@ -121,7 +121,6 @@ def test_a_branch_inside_a_scan_inside_a_loop():
 def test_an_endless_loop_yields_to_ctrl_c(python, tmp_path):
     onnx.save(parse(GROWING.replace("Loop (most,", "Loop (,")), tmp_path / "endless.onnx")
     script = """
-        import signal
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         model = hr.Model("endless.onnx")
         signal.setitimer(signal.ITIMER_REAL, 0.2)

@@ -107,3 +107,13 @@ def test_a_loss_that_is_not_finite_leaves_the_weights():
     with pytest.raises(hr.Error, match="the loss is not finite"):
         trainer.step(np.full_like(ROWS, 1e38), TARGETS)
     assert np.array_equal(trainer.weights()["w"], W)
+
+
+def test_a_bad_index_leaves_the_weights():
+    trainer = hr.Trainer(embedder(), optimizer=hr.SGD(0.1), device="cuda")
+    ids, labels = integers(0, 9, 8, 1, 6), integers(0, 2, 8)
+    trainer.step(ids, labels)
+    before = trainer.weights()
+    with pytest.raises(hr.Error, match="index 9"):
+        trainer.step(np.full_like(ids, 9), labels)
+    assert all(np.array_equal(weight, before[name]) for name, weight in trainer.weights().items())

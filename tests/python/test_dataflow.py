@@ -360,7 +360,6 @@ def test_mistakes_raise_with_their_code():
 def test_ctrl_c_and_exit_with_a_busy_function(python):
     assert (
         python("""
-        import signal
         import headrace.dataflow as df
 
         df.init({})

@@ -122,8 +122,6 @@ def test_a_forked_child_gets_results_or_an_error_and_exits(run):
 def test_ctrl_c_interrupts_and_other_threads_run_meanwhile(run, call):
     # The signal comes from a Python thread, so it only comes if the call lets go of the GIL.
     run(f"""
-        import signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         release, model = threading.Event(), chain(5000)
         with single(lambda _: release.wait()) as flow:
             threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()

@@ -82,9 +82,18 @@ struct Coefficients {
   double rate, keep, penalty, first_decay, first_share, second_decay, second_share, correction, epsilon;
 };
 
+constexpr float kCalledOff = 2;
+
+/// The host learns of bad data only when the run ends. The fault is in its memory, so one thread reads it for
+/// all.
+inline void start_update(int index, const int* fault, float* failed) {
+  failed[index] = *fault != 0 ? kCalledOff : 0;
+}
+
 template <int kMoments, class T>
 void update(int index, T* weights, const T* gradients, const double* scale, const Coefficients* c, T* firsts,
             T* seconds, float* failed) {
+  if (*failed == kCalledOff) return;
   const T weight = weights[index], g = gradients[index] * T(*scale) + T(c->penalty) * weight;
   const T first = kMoments > 0 ? T(c->first_decay) * firsts[index] + T(c->first_share) * g : g;
   const T second = kMoments > 1 ? T(c->second_decay) * seconds[index] + T(c->second_share) * g * g : 0;
