@@ -213,15 +213,19 @@ void refuse(const CLI::App& command, std::initializer_list<const char*> options,
   }
 }
 
+void refuse_placement(const CLI::App& command, std::string_view reason) {
+  refuse(command, {"--device", "--place", "--executor", "--scheduler", "--profiling-mode"}, reason);
+}
+
 int dispatch(const CLI::App& command, const Arguments& arguments, const Host& host) {
   const std::string& name = command.get_name();
   if (name == "ops") return list_operators(arguments);
   if (name == "train") return train_model(arguments);
-  if (has_extension(arguments.file, ".json"))
-    refuse(command,
-           {"--dump-level", "--threads", "--precision", "--device", "--signature", "--place", "--executor",
-            "--scheduler", "--profiling-mode"},
+  if (has_extension(arguments.file, ".json")) {
+    refuse(command, {"--dump-level", "--threads", "--precision", "--signature"},
            "is for models, not pipelines");
+    refuse_placement(command, "is for models, not pipelines");
+  }
   if (name == "bench") return bench_model(arguments);
   if (name == "cache") return manage_cache(arguments, command.get_subcommands()[0]->get_name());
   if (name == "profile") {
@@ -239,10 +243,10 @@ int dispatch(const CLI::App& command, const Arguments& arguments, const Host& ho
     return name == "run" ? run_flow(arguments, host) : inspect_flow(arguments, host);
   }
   refuse(command, {"--as", "--dot"}, "is for pipelines, not models");
-  if (name == "inspect" && !arguments.plan)
-    refuse(command,
-           {"--dim", "--shape", "--device", "--place", "--executor", "--scheduler", "--profiling-mode"},
-           "needs --plan");
+  if (name == "inspect" && !arguments.plan) {
+    refuse(command, {"--dim", "--shape"}, "needs --plan");
+    refuse_placement(command, "needs --plan");
+  }
   return name == "run" ? run_model(arguments) : inspect_model(arguments);
 }
 
