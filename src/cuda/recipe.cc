@@ -76,6 +76,13 @@ bool is_too_wide(const ir::Node& node) {
   return false;
 }
 
+// Less than a warp of lines would go through a long list of indices one by one.
+bool is_too_serial(const Request& scatter) {
+  constexpr int64_t kLongList = 4096, kFewLines = 32;
+  const int64_t indices = indices_per_line(scatter);
+  return indices > kLongList && scatter.input(2).size() < kFewLines * indices;
+}
+
 }  // namespace
 
 std::string_view objection_to(const Request& request) {
@@ -94,8 +101,7 @@ std::string_view objection_to(const Request& request) {
     if (type.size() > kMostElements) return "a tensor has 2^31 elements or more";
     if (type.size() == 0 && node.type.size() > 0 && node.op != Op::kConcat) return "an operand is empty";
   }
-  if (node.op == Op::kScatter && indices_per_line(request) > 4096 &&
-      request.input(2).size() < 32 * indices_per_line(request))
+  if (node.op == Op::kScatter && is_too_serial(request))
     return "it scatters many single elements, which must keep their order";
   return is_too_wide(node) ? "its window is too wide" : "";
 }

@@ -78,6 +78,20 @@ TEST(CudaTraining, ScattersApplyRepeatedIndicesInOrder) {
   }
 }
 
+TEST(CudaTraining, OnlyALongScatterOfShortRowsStaysOnTheHost) {
+  const auto is_on_gpu = [](int64_t rows, int64_t width) {
+    TestBuilder b;
+    const Value y = b.emit(
+        Op::kScatter,
+        {b.next_input({9, width}), b.next_input({rows, 1}, DType::kInt64), b.next_input({rows, width})},
+        ir::Scatter{ir::Scatter::kByTuples, Op::kAdd});
+    return std::ranges::count(Compiled(std::move(b).finish({y})).kernels(), "cuda scatter") > 0;
+  };
+  EXPECT_TRUE(is_on_gpu(4096, 1));
+  EXPECT_FALSE(is_on_gpu(4097, 31));
+  EXPECT_TRUE(is_on_gpu(4097, 32));
+}
+
 TEST(CudaTraining, AnUpdateWritesInPlaceAndLeavesWhatWouldNotBeFinite) {
   const ir::Coefficients adam = {0.1, 0.9, 0.01, 0.9, 0.1, 0.99, 0.01, 2, 1e-3};
   test_device();
