@@ -1,5 +1,7 @@
 // docs/training.md describes the format.
+#include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "base/fail.h"
 #include "formats/json.h"
@@ -48,12 +50,19 @@ void check_tensors(const NamedTensors& own, const NamedTensors& found) {
   }
 }
 
-Position position_in(const std::string& text) {
+// Anyone can compute a checksum, so a matching one proves nothing here.
+bool is_possible(const Position& at, bool has_sums) {
+  constexpr int64_t kMostCount = INT64_MAX / 2;
+  const auto [least, most] = std::minmax({at.batches, at.updates, at.pending_batches, at.pending_samples,
+                                          at.epochs, at.samples_done, at.stale_epochs});
+  return least >= 0 && most <= kMostCount && at.pending_samples >= at.pending_batches &&
+         has_sums == (at.pending_batches > 0);
+}
+
+Position position_in(Safetensors& file) {
   try {
-    const auto position = nlohmann::json::parse(text).get<Position>();
-    if (std::min({position.batches, position.updates, position.pending_batches, position.epochs,
-                  position.samples_done, position.stale_epochs}) >= 0)
-      return position;
+    const auto position = nlohmann::json::parse(file.metadata["position"]).get<Position>();
+    if (is_possible(position, std::ranges::any_of(std::views::keys(file.tensors), is_sum))) return position;
   } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): it is refused below.
   }
   fail<InputError>("its position is damaged");
@@ -109,7 +118,7 @@ void Session::read_checkpoint(const std::filesystem::path& path) {
     check_tensors(own, file.tensors);
     if (file.metadata["model"] != to_hex(network_.identity()))
       fail<InputError>("it is the checkpoint of another model: its operators or its frozen weights differ");
-    position = position_in(file.metadata["position"]);
+    position = position_in(file);
     best = std::move(own_best);
     for (auto& [name, tensor] : own) {
       const auto found = file.tensors.find(name);

@@ -104,6 +104,17 @@ def test_a_wrong_checkpoint_changes_nothing(tmp_path, maker, spoil, message):
     assert not changed(before, trainer.weights())
 
 
+def test_batches_that_wait_need_their_sums(tmp_path):
+    waiting = hr.Trainer(linear(), optimizer=hr.SGD(), accumulate=2)
+    waiting.step(ROWS, TARGETS), waiting.save(path := tmp_path / "state")
+    # The checksum does not cover names, so it still holds.
+    stored = {k.replace("/sum/", "/best/"): v for k, v in safetensors.numpy.load_file(path).items()}
+    metadata = safetensors.safe_open(path, "np").metadata()
+    safetensors.numpy.save_file(stored, tmp_path / "renamed", metadata)
+    with pytest.raises(hr.InputError, match="its position is damaged"):
+        hr.Trainer(linear(), optimizer=hr.SGD()).restore(tmp_path / "renamed")
+
+
 def test_other_frozen_weights_are_another_model(tmp_path):
     trained = make()
     trained.step(X, LABELS), trained.export(tmp_path / "other.onnx")
