@@ -28,8 +28,12 @@ Matrix matrix_of(GraphDef& graph, const NodeDef& product) {
   if (!is_product(product)) return {};
   size_t axis = product.op == "Conv" || lower::NodeView(product, 0).flag("transB") ? 0 : 1;
   for (std::string name = product.inputs[1];;) {
-    if (WeightDef* weight = find_weight(graph, name))
-      return product.op == "Conv" || weight->tensor.shape().size() == 2 ? Matrix{weight, axis} : Matrix();
+    if (WeightDef* weight = find_weight(graph, name)) {
+      // Lowering has not checked any shape yet.
+      const size_t rank = weight->tensor.shape().size();
+      const bool fits = (product.op == "Conv" || rank == 2) && axis < rank && weight->tensor.size() > 0;
+      return fits ? Matrix{weight, axis} : Matrix();
+    }
     const auto maker = std::ranges::find(graph.nodes, Names{name}, &NodeDef::outputs);
     if (maker == graph.nodes.end() ||
         (maker->op != "Transpose" && maker->op != "Cast" && maker->op != "Identity"))

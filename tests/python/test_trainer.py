@@ -292,6 +292,22 @@ def test_an_encoder_gets_a_head_on_its_first_token():
     assert trainer.evaluate(ids, ids[:, 0] % 2)["accuracy"] == 1
 
 
+@each("options", [{"classes": 2}, {"lora": hr.LoRA()}])
+@each(
+    "product",
+    [
+        lambda graph, x: graph.op("Gemm", x, np.zeros((4, 0), np.float32), B),
+        lambda graph, x: graph.op("Conv", x, np.float32(1), B),
+        lambda graph, x: x @ graph.op("Transpose", W, perm=[0, 2, 1]),
+    ],
+)
+def test_nothing_is_added_to_a_product_of_impossible_weights(product, options):
+    graph = hr.Graph()
+    graph.output(product(graph, graph.input("x", np.float32, ["n", 4])))
+    with pytest.raises(hr.Error):
+        hr.Trainer(graph, **options).step(ROWS, CLASSES % 2)
+
+
 def test_half_precision_keeps_small_updates(tmp_path):
     trainer = hr.Trainer(linear(dtype=np.float16), optimizer=hr.SGD(1e-5))
     rows, before = ROWS.astype(np.float16), trainer.weights()["w"]
