@@ -25,7 +25,10 @@ ir::Program StepCompiler::lowered(const std::vector<ir::Type>& inputs, int64_t t
   ir::Builder wide(ir::widen_halves(std::move(stage.program)));
   ir::Values outputs = wide.program().outputs;
   for (ir::Value& output : outputs) {
-    if (is_half(wide.dtype(output))) output = wide.cast(wide.node(output).inputs[0], DType::kFloat32);
+    if (!is_half(wide.dtype(output))) continue;
+    // The closing cast is skipped, unless it has been folded into a constant.
+    const ir::Node& last = wide.node(output);
+    output = wide.cast(last.op == ir::Op::kCast ? last.inputs[0] : output, DType::kFloat32);
   }
   ir::Program program = ir::run_passes(std::move(wide).finish(outputs), ir::differentiable_passes());
   ir::Builder b(times > 1 ? autodiff::batched(program, std::ssize(inputs), times) : std::move(program));

@@ -321,6 +321,13 @@ def test_half_precision_keeps_small_updates(tmp_path):
     )
 
 
+def test_a_constant_output_of_half_precision():
+    graph, rows = linear(dtype=np.float16), ROWS.astype(np.float16)
+    graph.output(graph.op("Neg", graph.constant(np.float16(2))), "fixed")
+    loss = hr.Trainer(graph).step(rows, TARGETS)
+    assert loss == pytest.approx(np.mean((Z - TARGETS) ** 2), rel=1e-2)
+
+
 def test_several_inputs_and_outputs():
     graph = hr.Graph()
     z = (graph.input("a", np.float32, [1, 4]) - graph.input("b", np.float32, [1, 4])) @ W + B
