@@ -121,6 +121,7 @@ class StepCompiler::Step {
     for (int32_t id = 0; id < loss.id; ++id) {
       const ir::Node& node = b_.node({id});
       if (node.op != Op::kBatchNorm || !is_needed[id] || node.type.size() == node.type.shape.back()) continue;
+      if (node.origin < 0) continue;  // It is the loss's, which has no statistics to keep.
       const NodeDef& source = *owner_.compiler_.source().nodes()[node.origin].def;
       const auto rows = static_cast<double>(product(node.type.shape, 0, node.type.rank() - 1));
       b_.set_origin(node.origin);

@@ -50,6 +50,18 @@ def test_losses(loss, closing, y, expected, reduction):
     assert trainer.step(ROWS, y) == pytest.approx(terms.sum() / count, rel=1e-5)
 
 
+def test_a_loss_with_a_batch_norm():
+    graph = hr.Graph()
+    prediction, target = (graph.input(name, np.float32, ["n", 3]) for name in "pt")
+    error, rows = prediction - target, np.array([0])
+    mean = graph.op("ReduceMean", error, rows, keepdims=0)
+    variance = graph.op("ReduceMean", (error - mean) * (error - mean), rows, keepdims=0)
+    y = graph.op("BatchNormalization", error, B, 2 * B, mean, variance)
+    graph.output(y * y)
+    loss = hr.Trainer(linear(), loss=graph).step(ROWS, TARGETS)
+    assert loss == pytest.approx(np.mean(5 * B**2), rel=1e-4)
+
+
 def test_new_classes_imply_cross_entropy():
     trainer = hr.Trainer(linear(), classes=3)
     scores = ROWS @ trainer.weights()["w"] + trainer.weights()["b"]
