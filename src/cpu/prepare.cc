@@ -1,5 +1,6 @@
 #include "cpu/prepare.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "cpu/fusions.h"
@@ -17,6 +18,8 @@ using ir::Value;
 
 // Below this many channels, a tap is too short a loop, and copying the input to pad it pays.
 constexpr int64_t kFewChannels = 16;
+// A window can skip any number of pixels. Beyond these bounds they are neither copied nor listed in a table.
+constexpr int64_t kMostSkipped = 1 << 10, kMostTableEntries = 1 << 20;
 
 // Packing reads by stride, so a transpose before it is free.
 Value pack(Rewriter& b, Value x, int64_t batch_rank, int64_t groups, int64_t width) {
@@ -91,9 +94,17 @@ Value transformed(Rewriter& b, Value w, int64_t tile, int64_t width) {
                    {b.shape(matrix)[0], shape[2], shape[3]});
 }
 
+// The depthwise kernel lists every pixel of a padded row, whether or not a tap reads it.
+bool has_short_rows(const ir::Window& window) {
+  return window.strides.back() <= kMostSkipped &&
+         window.dilations.back() <= kMostTableEntries / product(window.taps);
+}
+
 // Takes the padding of the last axis out of `window`, if there are few channels.
 Value with_padded_rows(Rewriter& b, Value x, ir::Window& window) {
-  if (b.shape(x).back() >= kFewChannels || window.dilations.back() != 1) return x;
+  if (b.shape(x).back() >= kFewChannels || window.dilations.back() != 1 ||
+      std::max(window.before.back(), window.after.back()) > window.taps.back() + kMostSkipped)
+    return x;
   ir::Margins margins = {Shape(b.rank(x)), Shape(b.rank(x))};
   margins.before[b.rank(x) - 2] = std::exchange(window.before.back(), 0);
   margins.after[b.rank(x) - 2] = std::exchange(window.after.back(), 0);
@@ -146,9 +157,10 @@ Value as_words(ir::Builder& b, Value x, int64_t axis, int64_t groups) {
 }
 
 bool is_depthwise(const ir::Node& node, const ir::Type& x) {
-  const int64_t groups = node.get<ir::Conv>().groups;
-  return (x.dtype == DType::kFloat32 || node.get<ir::Conv>().zero_code) && groups > 1 &&
-         groups == x.shape.back() && groups == node.type.shape.back() && x.rank() <= 2 + Geometry::kAxes;
+  const auto& conv = node.get<ir::Conv>();
+  return (x.dtype == DType::kFloat32 || conv.zero_code) && conv.groups > 1 && conv.groups == x.shape.back() &&
+         conv.groups == node.type.shape.back() && x.rank() <= 2 + Geometry::kAxes &&
+         has_short_rows(conv.window);
 }
 
 ir::Program prepare(ir::Program program, const Preparation& how) {

@@ -16,7 +16,8 @@ struct Preparation {
 /// depends on sizes that can change, so that all plans share one packing.
 ir::Program prepare(ir::Program program, const Preparation& how);
 
-/// Whether the convolution `node` filters each channel of `x` on its own.
+/// Whether the convolution `node` filters each channel of `x` on its own, in a way that the depthwise kernel
+/// takes.
 bool is_depthwise(const ir::Node& node, const ir::Type& x);
 
 /// Joins neighbours along `axis` into words, with zeros after each of `groups` that does not fill its last.

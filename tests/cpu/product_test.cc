@@ -114,6 +114,22 @@ TEST(Conv, MatchesReferenceOnEveryTarget) {
   for (const ConvCase& c : cases) check_conv(c, {true, true, {0, 6}, Op::kCast});
 }
 
+TEST(Conv, SkippedPixelsTakeNoMemory) {
+  constexpr int64_t kFar = 1 << 30;
+  const Shape x = {1, 3, 3, 2};
+  const ConvCase cases[] = {{"depthwise with a huge stride", x, 2, 2, 2, kFar, 1, 0, 0},
+                            {"depthwise with a huge dilation", x, 2, 2, 2, 1, kFar, kFar, 0},
+                            {"few channels with huge padding", x, 2, 1, 2, kFar, 1, kFar, kFar}};
+  for (const ConvCase& c : cases) {
+    SCOPED_TRACE(c.why);
+    TestBuilder b;
+    const ir::Conv conv = {square_window(c.x, c.taps, c.stride, c.dilation, c.before, c.after), c.groups};
+    const ir::Values operands = {b.next_input(c.x),
+                                 b.weights({c.taps, c.taps, c.x.back() / c.groups, c.filters})};
+    expect_matches(b, b.emit(Op::kConv, operands, conv), "product", dot_tolerance(8));
+  }
+}
+
 TEST(Conv, RandomShapes) {
   Random random(3);
   for (int round = 0; round < 250; ++round) {
