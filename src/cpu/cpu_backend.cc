@@ -9,7 +9,7 @@ namespace hr::cpu {
 static constexpr Family kReference = {"reference", nullptr,
                                       [](const Job& job) { ir::evaluate(job.node, job.inputs, job.output); }};
 
-// A kernel's id is its place here.
+// A kernel's id is its place here. The first family that takes a node gets it.
 static constexpr const Family* kFamilies[] = {&kReference,  &kWinograd,       &kAttention,
                                               &kProduct,    &kDepthwise,      &kPool,
                                               &kFormula,    &kSoftmax,        &kLayerNorm,
@@ -37,6 +37,10 @@ ir::Program CpuBackend::prepare(ir::Program program, bool are_shapes_final, cons
 Kernel CpuBackend::compile(const ir::Program& program, const ir::Node& node, int threads) const {
   for (size_t id = 1; id < std::size(kFamilies) && node.type.size() > 0; ++id) {
     if (std::optional<Kernel> kernel = kFamilies[id]->compile({program, node, *simd_, threads})) {
+      // The planner multiplies this by the number of threads.
+      if (kernel->scratch_bytes > kMaxElements)
+        fail<ShapeError>("a ", ir::name_of(node.op),
+                         " needs more than 2^48 bytes of working memory; use a smaller window");
       kernel->id = static_cast<uint16_t>(id);
       return std::move(*kernel);
     }

@@ -188,6 +188,15 @@ TEST(Pool, RandomShapesWithANaN) {
   }
 }
 
+TEST(Pool, AWindowWhoseTableCannotExistIsRefused) {
+  TestBuilder b;
+  const Shape x = {1, 3, 3, 2};
+  const ir::Pool pool = {ir::Pool::kMax, square_window(x, 1 << 24, 1, 1, 1 << 23, 1 << 23)};
+  const Value y = b.emit(Op::kPool, {b.next_input(x)}, pool);
+  EXPECT_THAT([&] { CpuBackend(Isa::kScalar).compile(b.program(), b.node(y), 1); },
+              throws<ShapeError>("working memory"));
+}
+
 TEST(Product, SumsOfBytesAreExact) {
   for (const int64_t depth : {1, 6, 1301}) {
     TestBuilder b;
