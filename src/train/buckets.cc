@@ -6,7 +6,7 @@
 #include "base/element.h"
 #include "base/memory.h"
 #include "base/shape.h"
-#include "train/layers.h"
+#include "train/graph_edits.h"
 
 namespace hr::train {
 namespace {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/element.h"
-#include "base/text.h"
 #include "lower/check.h"
 
 namespace hr::train {
@@ -111,8 +110,7 @@ std::map<std::string, Names> weights_among_constants(const GraphDef& graph) {
     return weight.tensor.dtype() <= DType::kBFloat16 && !weight.tensor.shape().empty() &&
            weight.tensor.size() > 0;
   };
-  const bool is_tflite = std::ranges::any_of(
-      graph.weights, [](const WeightDef& weight) { return weight.stored_as.has_value(); });
+  const bool is_tflite = is_from_tflite(graph);
   // Some exporters put all weights into Constant nodes.
   const bool has_initializers = std::ranges::any_of(
       graph.weights, [&](const WeightDef& weight) { return is_real(weight) && !weight.is_inline; });
@@ -210,32 +208,6 @@ Names all_names(const GraphDef& graph, const std::vector<Layer>& layers) {
   return names;
 }
 
-Names reads_of(const NodeDef& node) {
-  Names names = node.inputs;
-  for (const auto& [attribute, subgraph] : node.subgraphs) {
-    GraphDef copy = *subgraph;
-    std::ranges::copy(sort_nodes(copy), std::back_inserter(names));
-  }
-  return names;
-}
-
 bool is_product(const NodeDef& node) { return node.op == "MatMul" || node.op == "Gemm" || node.op == "Conv"; }
-
-WeightDef* find_weight(GraphDef& graph, const std::string& name) {
-  const auto found = std::ranges::find(graph.weights, name, &WeightDef::name);
-  return found == graph.weights.end() ? nullptr : &*found;
-}
-
-std::string free_name(const GraphDef& graph, const std::string& wanted) {
-  for (int number = 1;; ++number) {
-    std::string name = number == 1 ? wanted : join(wanted, "_", number);
-    const auto makes_it = [&](const NodeDef& node) { return std::ranges::count(node.outputs, name) > 0; };
-    if (std::ranges::count(graph.weights, name, &WeightDef::name) +
-                std::ranges::count(graph.inputs, name, &TensorSpec::name) ==
-            0 &&
-        std::ranges::none_of(graph.nodes, makes_it))
-      return name;
-  }
-}
 
 }  // namespace hr::train

@@ -46,7 +46,4 @@ class Network {
   Names resized_;
 };
 
-/// With its large weights copied out of their file.
-GraphDef detached(GraphDef graph);
-
 }  // namespace hr::train

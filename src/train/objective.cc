@@ -10,7 +10,7 @@
 #include "lower/stage.h"
 #include "lower/unroll.h"
 #include "passes/passes.h"
-#include "train/network.h"
+#include "train/graph_edits.h"
 
 namespace hr::train {
 namespace {

@@ -126,11 +126,11 @@ class StepCompiler::Step {
       const auto rows = static_cast<double>(product(node.type.shape, 0, node.type.rank() - 1));
       b_.set_origin(node.origin);
       const autodiff::Moments moments = autodiff::moments_of(b_, node.inputs[0]);
-      for (const size_t i : {3, 4}) {
+      for (const size_t i : {kFirstStatistic, kFirstStatistic + 1}) {
         const size_t index = std::ranges::find(owner_.parameters_, source.inputs[i], &Parameter::name) -
                              owner_.parameters_.begin();
         if (index == owner_.parameters_.size()) continue;
-        const Value fresh = i == 3 ? moments.mean : b_.mul(moments.variance, rows / (rows - 1));
+        const Value fresh = i == kFirstStatistic ? moments.mean : b_.mul(moments.variance, rows / (rows - 1));
         outputs.push_back(b_.reshape(b_.cast(fresh, type_of(index).dtype), type_of(index).shape));
         updates_.push_back({index, lower::NodeView(source, 0).number("momentum", 0.9)});
       }
