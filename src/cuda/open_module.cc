@@ -4,13 +4,13 @@
 
 #include <filesystem>
 
+#include "base/environment.h"
 #include "base/fail.h"
 
 namespace hr::cuda {
 
 static std::filesystem::path module_path() {
-  if (const char* chosen = std::getenv("HEADRACE_CUDA_MODULE"); chosen != nullptr && *chosen != '\0')
-    return chosen;
+  if (const std::string chosen = environment_variable("HEADRACE_CUDA_MODULE"); !chosen.empty()) return chosen;
   Dl_info library = {};
   HR_ASSERT(dladdr(reinterpret_cast<void*>(module_path), &library) != 0);
   return std::filesystem::path(library.dli_fname).replace_filename("libheadrace_cuda.so");

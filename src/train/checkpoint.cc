@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "formats/json.h"
 #include "formats/safetensors.h"
+#include "train/bytes.h"
 #include "train/session.h"
 
 namespace hr::train {
@@ -23,8 +24,7 @@ constexpr std::string_view kSlotNames[] = {"optimizer/first/", "optimizer/second
 std::string checksum_of(Safetensors& file) {
   Hasher hasher;
   hasher.add(file.metadata["position"]);
-  for (const auto& [name, tensor] : file.tensors)
-    hasher.add(digest_of({static_cast<const char*>(tensor.data()), tensor.byte_size()}));
+  for (const auto& [name, tensor] : file.tensors) hasher.add(digest_of(bytes_in(tensor)));
   return to_hex(hasher.finish());
 }
 

@@ -7,6 +7,7 @@
 #include "engine/output_shapes.h"
 #include "formats/onnx.h"
 #include "formats/tflite/patch.h"
+#include "train/bytes.h"
 #include "train/network.h"
 
 namespace hr::train {
@@ -61,8 +62,7 @@ void Network::export_to(const std::filesystem::path& path) const {
     for (const WeightDef& weight : changed) *find_weight(graph, weight.name) = weight;
     return write_onnx(with_constant_nodes(with_output_shapes(std::move(graph))), path, false);
   }
-  const Tensor& bytes = model_.flatbuffer->tensor;
-  const tflite::File source({{static_cast<const char*>(bytes.data()), bytes.byte_size()}});
+  const tflite::File source({bytes_in(model_.flatbuffer->tensor)});
   std::erase_if(changed, [](const WeightDef& weight) { return !weight.stored_as; });
   AtomicFile file(path);
   file.write(tflite::with_weights(source, changed));

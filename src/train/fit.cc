@@ -11,6 +11,7 @@
 #include "base/shape.h"
 #include "engine/inputs.h"
 #include "formats/json.h"
+#include "train/bytes.h"
 #include "train/session.h"
 
 namespace hr::train {
@@ -48,8 +49,7 @@ class Batches {
 
   void add_to(Hasher& hasher) const {
     hasher.add(size());
-    for (const Tensor& target : data_.targets)
-      hasher.add(digest_of({static_cast<const char*>(target.data()), target.byte_size()}));
+    for (const Tensor& target : data_.targets) hasher.add(digest_of(bytes_in(target)));
   }
 
   // Finds what is wrong with any batch now, with its row among all the samples.

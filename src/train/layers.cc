@@ -4,6 +4,7 @@
 
 #include "base/element.h"
 #include "lower/check.h"
+#include "train/bytes.h"
 
 namespace hr::train {
 namespace {
@@ -54,10 +55,7 @@ bool is_state(const NodeDef& node, size_t input) {
 
 bool names_zeros(const GraphDef& graph, const std::string& name) {
   const auto weight = std::ranges::find(graph.weights, name, &WeightDef::name);
-  return weight != graph.weights.end() &&
-         std::ranges::all_of(
-             std::span(static_cast<const char*>(weight->tensor.data()), weight->tensor.byte_size()),
-             std::logical_not());
+  return weight != graph.weights.end() && std::ranges::all_of(bytes_in(weight->tensor), std::logical_not());
 }
 
 // What is known while compiling and goes into a size or a choice.

@@ -5,6 +5,7 @@
 #include "base/element.h"
 #include "base/fail.h"
 #include "lower/source.h"
+#include "train/bytes.h"
 
 namespace hr::train {
 namespace {
@@ -127,8 +128,7 @@ Digest Network::identity() const {
         std::ranges::count(parameters_, weight.name, &Parameter::name) == 0)
       frozen[weight.name] = &weight.tensor;
   }
-  for (const auto& [name, tensor] : frozen)
-    hasher.add(digest_of({static_cast<const char*>(tensor->data()), tensor->byte_size()}));
+  for (const auto& [name, tensor] : frozen) hasher.add(digest_of(bytes_in(*tensor)));
   if (is_from_tflite(model_)) return hasher.finish();
   std::multiset<std::string> operators;
   for (const NodeDef& node : model_.nodes) operators.insert(node.op);

@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "formats/json.h"
 #include "formats/tflite/file.h"
+#include "train/bytes.h"
 #include "train/mpi.h"
 
 namespace hr {
@@ -59,7 +60,7 @@ void expect_count(std::string_view name, std::optional<int64_t> count) {
 
 // A field that is absent reads as 0.
 void take_metadata(Settings& settings, const GraphDef& graph, const WeightDef& bytes) {
-  const tflite::File file({{static_cast<const char*>(bytes.tensor.data()), bytes.tensor.byte_size()}});
+  const tflite::File file({bytes_in(bytes.tensor)});
   const Json found = describe(file).value("training", Json());
   if (found.is_null()) return;
   const auto number = [&](const char* key, double fallback) {

@@ -80,10 +80,9 @@ void check_conv(const ConvCase& c, const ir::Epilogue& epilogue) {
   TestBuilder b;
   const ir::Conv conv = {square_window(c.x, c.taps, c.stride, c.dilation, c.before, c.after), c.groups,
                          epilogue};
-  Shape w = conv.window.taps, result = {c.x[0]};
+  const Shape result = result_of(conv.window, c.x[0], c.filters);
+  Shape w = conv.window.taps;
   w.insert(w.end(), {c.x.back() / c.groups, c.filters});
-  result.insert(result.end(), conv.window.output.begin(), conv.window.output.end());
-  result.push_back(c.filters);
   const bool is_depthwise = c.groups > 1 && c.groups == c.filters && c.groups == c.x.back();
   const Value y = with_epilogue(b, Op::kConv, {b.next_input(c.x), b.weights(w)}, conv, epilogue, result);
   const bool is_winograd = choose_winograd_tile(b.node(y), c.x.back(), true, true) > 0;

@@ -104,9 +104,9 @@ TEST(CudaProducts, ConvolutionsByEachMethod) {
     TestBuilder b;
     const ir::Conv conv = {square_window(c.x, c.taps, c.stride, c.dilation, c.before, c.after), c.groups,
                            kEpilogues[i++ % 4]};
-    Shape w = conv.window.taps, result = conv.window.output;
+    const Shape result = result_of(conv.window, c.x[0], c.filters);
+    Shape w = conv.window.taps;
     w.insert(w.end(), {c.x.back() / c.groups, c.filters});
-    result.insert(result.begin(), c.x[0]), result.push_back(c.filters);
     expect_matches(b, {product_of(b, Op::kConv, {b.next_input(c.x), b.weights(w)}, conv, result)}, c.kernel,
                    3e-4);
   }
