@@ -143,6 +143,22 @@ ir::Replacement split_reduction(Rewriter& b, const ir::Node& node) {
   return x == node.inputs[0] ? std::nullopt : ir::Replacement(b.reduce(reduction.kind, x, run));
 }
 
+ir::Replacement prepare_node(Rewriter& b, const ir::Node& node, const Preparation& how) {
+  const bool widens =
+      node.epilogue() != nullptr && (b.dtype(node.inputs[0]) != node.type.dtype || node.epilogue()->rescale);
+  if ((node.type.dtype != DType::kFloat32 && !widens) || node.type.size() == 0 ||
+      !how.is_own(b.program(), node))
+    return std::nullopt;
+  if (node.op == Op::kRecurrent) return prepare_recurrent(b, node, how.simd.panel_width);
+  if (node.op == Op::kWeightGradient) return prepare_weight_gradient(b, node);
+  if (node.op == Op::kReduce) return split_reduction(b, node);
+  if (node.op == Op::kMatMul) return prepare_matmul(b, node, how);
+  if (node.op != Op::kConv || node.type.rank() > 2 + Geometry::kAxes ||
+      is_depthwise(node, b.type(node.inputs[0])))
+    return std::nullopt;
+  return prepare_conv(b, node, how);
+}
+
 }  // namespace
 
 Value as_words(ir::Builder& b, Value x, int64_t axis, int64_t groups) {
@@ -164,24 +180,9 @@ bool is_depthwise(const ir::Node& node, const ir::Type& x) {
 }
 
 ir::Program prepare(ir::Program program, const Preparation& how) {
-  program = ir::rewrite(fuse_rescales(fuse_requantising(std::move(program), how), how.is_own),
-                        [&](Rewriter& b, const ir::Node& node) -> ir::Replacement {
-                          const bool widens =
-                              node.epilogue() != nullptr &&
-                              (b.dtype(node.inputs[0]) != node.type.dtype || node.epilogue()->rescale);
-                          if ((node.type.dtype != DType::kFloat32 && !widens) || node.type.size() == 0 ||
-                              !how.is_own(b.program(), node))
-                            return std::nullopt;
-                          if (node.op == Op::kRecurrent)
-                            return prepare_recurrent(b, node, how.simd.panel_width);
-                          if (node.op == Op::kWeightGradient) return prepare_weight_gradient(b, node);
-                          if (node.op == Op::kReduce) return split_reduction(b, node);
-                          if (node.op == Op::kMatMul) return prepare_matmul(b, node, how);
-                          if (node.op != Op::kConv || node.type.rank() > 2 + Geometry::kAxes ||
-                              is_depthwise(node, b.type(node.inputs[0])))
-                            return std::nullopt;
-                          return prepare_conv(b, node, how);
-                        });
+  program = fuse_rescales(fuse_requantising(std::move(program), how), how.is_own);
+  program = ir::rewrite(std::move(program),
+                        [&](Rewriter& b, const ir::Node& node) { return prepare_node(b, node, how); });
   return fuse_bottlenecks(std::move(program), how.is_own);
 }
 

@@ -129,9 +129,8 @@ void launch_depthwise(const Job& job) {
   const int64_t taps = p.geometry.taps(), channels = p.geometry.channels;
   job.for_each_forward(p.parts.count(), [&](int64_t part, std::byte* scratch) {
     auto* const table = reinterpret_cast<const float**>(scratch);
-    float *const zeros = reinterpret_cast<float*>(table + kDepthwiseStretch * taps), *const out =
-                                                                                         p.parts.result(job,
-                                                                                                        part);
+    auto* const zeros = reinterpret_cast<float*>(table + kDepthwiseStretch * taps);
+    float* const out = p.parts.result(job, part);
     std::fill_n(zeros, channels, 0.0F), std::fill_n(out, taps * channels, 0.0F);
     PixelCursor cursor(p.geometry, p.parts.first_row(part));
     const float** before = nullptr;

@@ -25,8 +25,10 @@ std::optional<Kernel> compile(const Request& request) {
   const auto& conv = request.node.get<ir::Conv>();
   const int64_t side = conv.tile + 2, points = side * side, width = request.simd.panel_width;
   Params p = {Geometry(conv.window, request.input(0).shape), request.node.type.shape[0]};
-  for (Geometry::Axis& axis : std::span(p.tiles.axes).last(2))
-    axis.taps = side, axis.stride = conv.tile, p.count *= axis.output = ceil_div(axis.output, conv.tile);
+  for (Geometry::Axis& axis : std::span(p.tiles.axes).last(2)) {
+    axis.taps = side, axis.stride = conv.tile, axis.output = ceil_div(axis.output, conv.tile);
+    p.count *= axis.output;
+  }
 
   const int64_t groups = ceil_div(p.count, kTileRows), panels = ceil_div(conv.packed_columns, width);
   p.blocks = ceil_div(
