@@ -63,6 +63,8 @@ void take_function(std::function<Result(Argument)>& target, nb::handle function)
       } else {
         result = to_tensors(made);
       }
+      // Earlier batches would otherwise be kept until `fit` returns.
+      collect();
     });
     return result;
   };

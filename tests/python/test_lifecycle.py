@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import threading
+import weakref
 
 import numpy as np
 import onnx
@@ -196,6 +197,19 @@ def test_an_output_may_be_written_over_an_input():
     for _ in range(2):
         model.run([x], outputs=[x])
     assert_close(x, wanted)
+
+
+def test_training_lets_go_of_the_batches_that_a_function_hands_back():
+    batches, alive = [], []
+
+    def prepare(batch):
+        alive.append(sum(each() is not None for each in batches))
+        batches.append(weakref.ref(batch))
+        return batch
+
+    trainer = hr.Trainer(dense_model(W).SerializeToString(), loss="mse", batch_size=2)
+    trainer.fit(normal(100, 64), normal(100, 64), epochs=1, prepare=prepare)
+    assert len(alive) >= 50 and max(alive) < 10
 
 
 def test_unloading_waits_for_the_runs_in_flight(gate):
