@@ -93,6 +93,20 @@ class Promises:
         assert "its input cannot leave its process" in str(sent.error)
         assert "its result cannot leave its process" in str(returned.error)
 
+    def test_an_error_comes_back_with_its_causes(self, place):
+        def work(value):
+            try:
+                return {}[threading.Lock() if value == "lock" else value]
+            except KeyError as missing:
+                raise ValueError("not listed") from missing
+
+        with single(work, place=place) as flow:
+            plain, locked = (result.error.cause for result in flow.map(["key", "lock"]))
+        assert type(plain) is type(locked) is ValueError
+        assert repr(plain.__cause__) == "KeyError('key')"
+        assert "in work" in plain.__cause__.__notes__[0]
+        assert str(locked.__cause__).startswith("KeyError: <unlocked")
+
     def test_ids_headers_and_parts_cross(self, place):
         def words(text):
             hr.set_header(user_data=(hr.header().user_data, hr.message_id()))

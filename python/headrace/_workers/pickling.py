@@ -2,6 +2,7 @@
 
 import functools
 import io
+import itertools
 import pickle
 import sys
 import traceback
@@ -113,8 +114,27 @@ def _portable(error: BaseException) -> BaseException:
     return error
 
 
+def _chained(errors: list[BaseException]) -> BaseException:
+    for error, cause in itertools.pairwise(errors):
+        error.__cause__ = cause
+    return errors[0]
+
+
+class _WithCauses:
+    """Unpickles as the error. Pickle alone would leave out its `__cause__`."""
+
+    def __init__(self, error: BaseException) -> None:
+        chain = [error]
+        while (cause := chain[-1].__cause__) is not None and all(cause is not e for e in chain):
+            chain.append(cause)
+        self._errors = [_portable(each) for each in chain]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _chained, (self._errors,)
+
+
 def error_frame(error: BaseException) -> Frame:
-    return to_frame(_portable(error))
+    return to_frame(_WithCauses(error))
 
 
 def _is_plain(value: Any) -> bool:
@@ -128,7 +148,7 @@ def pack(contents: Any, role: str) -> Frame:
     header, values = contents
     try:
         if isinstance(values, BaseException):
-            return to_frame((header, _portable(values)))
+            return to_frame((header, _WithCauses(values)))
         is_plain = (header is None or _is_plain(header[-1])) and all(map(_is_plain, values))
         return to_frame(contents, is_plain=is_plain)
     except Exception as error:
