@@ -88,10 +88,14 @@ std::optional<Options> options_in_environment() {
   }
 }
 
+void resume_background(Turns& state) {
+  if (state.environment) state.background = std::make_unique<Session>(*state.environment);
+}
+
 void keep_in_background(Turns& state, const Options& options) {
   finish_or_warn(std::move(state.background));
   state.environment = options;
-  if (!state.is_taken) state.background = std::make_unique<Session>(options);
+  if (!state.is_taken) resume_background(state);
   [[maybe_unused]] static const int kHandler = std::atexit([] {
     const std::lock_guard held(turns()->mutex);
     turns()->environment.reset();
@@ -185,8 +189,13 @@ ProfileResult Profile::stop() {
   if (session_ && session_->is_forked()) std::ignore = session_.release();
   if (!session_) return result_;
   state.is_taken = false;
-  result_ = std::exchange(session_, nullptr)->finish();
-  if (state.environment) state.background = std::make_unique<profile::Session>(*state.environment);
+  try {
+    result_ = std::exchange(session_, nullptr)->finish();
+  } catch (...) {
+    profile::resume_background(state);
+    throw;
+  }
+  profile::resume_background(state);
   return result_;
 }
 

@@ -314,6 +314,19 @@ def test_the_environment_can_be_wrong_or_stand_aside(tmp_path, python):
     )
 
 
+def test_the_environments_profile_goes_on_after_another_could_not_be_written(tmp_path, python):
+    script = """
+    try:
+        with hr.profile("own"):
+            os.rmdir("own"), open("own", "w").close()
+    except OSError:
+        with hr.profile_range("afterwards"):
+            pass
+    """
+    python(PROGRAM + script, HEADRACE_PROFILE="out")
+    assert any("afterwards" in path.read_text() for path in tmp_path.glob("out/msprof_*.json"))
+
+
 def test_the_command_profiles_and_compares(tmp_path, command):
     (tmp_path / "model.onnx").write_bytes(dense_model(normal(64, 64)).SerializeToString())
     for rows in (1, 4000):
