@@ -1,13 +1,12 @@
 """The slow paths of turning Python's values into what the extension reads."""
 
-import operator
-import os
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace._checks import whole_number
 from headrace.errors import InputError
 
 DLPACK_CUDA = 2
@@ -65,15 +64,6 @@ def as_buffer(role: str, value: Any, *, writable: bool) -> Any:
     return value
 
 
-def cache_options(cache_dir: Any, key: Any) -> tuple[str, str | None]:
-    folder = os.fsdecode(cache_dir) if isinstance(cache_dir, str | bytes | os.PathLike) else None
-    if cache_dir is not None and (not folder or "\0" in folder):
-        raise InputError(f"cache_dir is {cache_dir!r}, but must be a folder's path")
-    if key is not None and not (isinstance(key, str) and key.isascii()):
-        raise InputError(f"the key is {key!r}, but must be 1 to 128 letters, digits, _ or -")
-    return folder or "", key
-
-
 def is_own_memory(base: object) -> bool:
     """Whether the last `base` of an array is memory that the extension gave out."""
     owner = base.obj if isinstance(base, memoryview) else base
@@ -98,36 +88,3 @@ def to_attribute(name: str, value: Any) -> Any:
         if len(kinds) <= 1 and kinds <= {int, float, str}:
             return items
     raise InputError(f"{name} is {value!r}; give a number, a string, a list of either, or an array")
-
-
-def whole_number(name: str, value: Any, least: int = -(2**63), most: int = 2**63 - 1) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise InputError(f"{name} is {value!r}, but must be a whole number") from None
-    if not least <= number <= most:
-        raise InputError(f"{name} is {number}; it must be from {least} to {most}")
-    return int(number)
-
-
-def positive_count(name: str, value: Any) -> int:
-    return whole_number(name, value, 1, 2**30)
-
-
-def named_shapes(shapes: Any) -> dict[str, list[int]]:
-    return {
-        name: [whole_number(f"a size of {name!r}", size) for size in shape]
-        for name, shape in (shapes or {}).items()
-    }
-
-
-def real_number(name: str, value: Any) -> float:
-    if not isinstance(value, int | float | np.integer | np.floating):
-        raise InputError(f"{name} is {value!r}, but must be a number")
-    return float(value)
-
-
-def signature_key(signature: object) -> str:
-    if signature is not None and not isinstance(signature, str):
-        raise InputError(f"the signature is {signature!r}, but must be a name")
-    return signature or ""

@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from headrace import _core
-from headrace._arrays import cache_options, positive_count, signature_key, whole_number
+from headrace._checks import (
+    cache_options,
+    file_path,
+    is_path,
+    positive_count,
+    signature_key,
+    whole_number,
+)
 from headrace.errors import InputError
 from headrace.graph import Graph
 from headrace.variables import Variable
-
-
-def file_path(name: str, path: Any) -> str:
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
-        raise InputError(f"{name} is {path!r}, but must be a path")
-    return os.fsdecode(path)
 
 
 def open_source(
@@ -62,7 +63,7 @@ def open_source(
         opened, entry = _core.Graph.from_bytes(bytes(source), entry), ""
     elif isinstance(source, Graph):
         opened = source._core
-    elif isinstance(source, str | os.PathLike) and "\0" not in os.fsdecode(source):
+    elif is_path(source):
         opened = os.fsdecode(source)
     else:
         found = type(source).__name__

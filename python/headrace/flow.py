@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any, Self, Unpack
 
 from headrace import _core
-from headrace._arrays import cache_options, positive_count, real_number, whole_number
+from headrace._checks import cache_options, positive_count, seconds, whole_number
 from headrace.errors import InputError, ModelError, NodeError
 from headrace.functions import Header, HeaderFields, changed_header
 from headrace.nodes import FlowData, FlowOperator, cores_of
@@ -59,10 +59,6 @@ class Result:
         return f"Result(id={self.id}, {f'path={self.path}, ' if self.path else ''}{outcome})"
 
 
-def _seconds(timeout: float | None) -> float | None:
-    return None if timeout is None else real_number("timeout", timeout)
-
-
 class _Feeder:
     _core: _core.FlowGraph
     _port: int | None = None
@@ -77,7 +73,7 @@ class _Feeder:
         if self._port is not None and len(values) != 1:
             raise InputError(f"one input takes one value, but got {len(values)}")
         fields = changed_header(Header(), header) if header else None
-        return self._core.feed(self._port, values, _seconds(timeout), fields)
+        return self._core.feed(self._port, values, seconds(timeout), fields)
 
     async def feed_async(
         self, *values: Any, timeout: float | None = None, **header: Unpack[HeaderFields]
@@ -86,7 +82,7 @@ class _Feeder:
         from headrace._asyncio import retry
 
         return await retry(
-            self._core, lambda: self.feed(*values, timeout=0, **header), _seconds(timeout)
+            self._core, lambda: self.feed(*values, timeout=0, **header), seconds(timeout)
         )
 
     def close(self) -> None:
@@ -100,14 +96,14 @@ class _Fetcher:
 
     def fetch(self, timeout: float | None = None) -> Result | None:
         """The next result in feed order. `None` once the flow is drained or cancelled."""
-        row = self._core.fetch(self._port, _seconds(timeout))
+        row = self._core.fetch(self._port, seconds(timeout))
         return None if row is None else Result(row)
 
     async def fetch_async(self, timeout: float | None = None) -> Result | None:
         """`fetch` for asyncio. If it is cancelled, no result is lost."""
         from headrace._asyncio import retry
 
-        return await retry(self._core, lambda: self.fetch(0), _seconds(timeout))
+        return await retry(self._core, lambda: self.fetch(0), seconds(timeout))
 
     def __iter__(self) -> Iterator[Result]:
         return iter(self.fetch, None)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 from headrace import _core
-from headrace._arrays import whole_number
+from headrace._checks import whole_number
 from headrace.errors import InputError
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from headrace import _core
-from headrace._arrays import positive_count, signature_key, whole_number, with_single_floats
+from headrace._arrays import with_single_floats
+from headrace._checks import positive_count, signature_key, whole_number
 from headrace.errors import InputError, ModelError
 
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from headrace import _core
-from headrace._arrays import as_buffer, named_shapes
+from headrace._arrays import as_buffer
+from headrace._checks import named_shapes
 from headrace._opening import open_source
 from headrace.errors import InputError
 from headrace.graph import Graph

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from headrace import _core
-from headrace._arrays import positive_count, real_number, whole_number
+from headrace._checks import optional, positive_count, real_number, whole_number
 from headrace.errors import InputError, ModelError
 from headrace.functions import FunctionPp
 from headrace.model import Model, ModelSource
@@ -154,15 +154,13 @@ class FlowNode(FlowOperator):
             raise InputError(f'resources is {resources!r}, but must be a dict such as {{"CPU": 2}}')
         options = {
             "name": str(name or ""),
-            "outputs": None if outputs is None else positive_count("outputs", outputs),
+            "outputs": optional(positive_count, "outputs", outputs),
             "batch": batch,
             "window": window,
             "input_windows": windows,
             "gather": bool(gather),
             "replicas": positive_count("replicas", replicas),
-            "queue_depth": None
-            if queue_depth is None
-            else positive_count("queue_depth", queue_depth),
+            "queue_depth": optional(positive_count, "queue_depth", queue_depth),
             "drops": overflow == "drop_oldest",
             "place": PLACES.index(place),
             "retries": None if retries is None else whole_number("retries", retries, 0, 2**30),

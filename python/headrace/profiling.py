@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import Any, Self
 
 from headrace import _core
-from headrace.errors import InputError
+from headrace._checks import file_path
 
 
 class Profile:
     """Records all threads of the process. After it stops, `report` and `findings` are set."""
 
     def __init__(self, folder: str | os.PathLike[str], options: dict[str, Any]) -> None:
-        if not isinstance(folder, str | os.PathLike) or "\0" in os.fspath(folder):
-            raise InputError(f"the profile's folder is {folder!r}, but must be a path")
-        self._arguments = folder, json.dumps(options, default=str)
+        self._arguments = (
+            file_path("the profile's folder", folder),
+            json.dumps(options, default=str),
+        )
         self._core: _core.Profile | None = None
         self.report: Path | None = None
         self.findings: list[str] = []

@@ -9,14 +9,10 @@ import os
 from typing import Any
 
 from headrace import _core
-from headrace._arrays import real_number
+from headrace._checks import seconds
 from headrace.errors import InputError
 
 _SECONDS_TO_WAIT_AT_EXIT = 5
-
-
-def _seconds(timeout: float | None) -> float | None:
-    return None if timeout is None else real_number("timeout", timeout)
 
 
 class Event:
@@ -30,7 +26,7 @@ class Event:
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Waits until all that came before it has ended, well or not."""
-        self._core.synchronize(_seconds(timeout))
+        self._core.synchronize(seconds(timeout))
 
 
 class Stream:
@@ -41,7 +37,7 @@ class Stream:
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Waits for all work so far, and raises the first failure that no future has reported."""
-        self._core.synchronize(_seconds(timeout))
+        self._core.synchronize(seconds(timeout))
 
     def record(self) -> Event:
         """Marks the end of the work so far."""

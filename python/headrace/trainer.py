@@ -11,8 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace import _core
-from headrace._arrays import named_shapes, positive_count, real_number, whole_number
-from headrace._opening import file_path, open_source
+from headrace._checks import (
+    file_path,
+    named_shapes,
+    optional,
+    positive_count,
+    real_number,
+    whole_number,
+)
+from headrace._opening import open_source
 from headrace.errors import InputError
 from headrace.graph import Graph
 from headrace.model import ModelSource, Summary, TensorSpec, _to_specs
@@ -21,10 +28,6 @@ from headrace.optimizers import SGD, Adam, LoRA, to_names
 Loss = str | Graph
 Metrics = dict[str, float]
 FilePath = str | os.PathLike[str]
-
-
-def _optional(check: Callable[[str, Any], Any], name: str, value: Any) -> Any:
-    return None if value is None else check(name, value)
 
 
 def _function(name: str, function: Any, convert: Callable[[Any], Any]) -> Any:
@@ -42,7 +45,7 @@ def _to_losses(loss: Any) -> list[str | _core.Graph]:
 
 def _to_trainable(trainable: Any) -> int | list[str] | None:
     if trainable is None or isinstance(trainable, int | np.integer):
-        return None if trainable is None else whole_number("trainable", trainable)
+        return optional(whole_number, "trainable", trainable)
     return ["*"] if trainable == "all" else to_names("trainable", trainable)
 
 
@@ -123,14 +126,14 @@ class Trainer:
             "reduction": None if reduction is None else str(reduction),
             "optimizer": optimizer and optimizer._to_core(),
             "trainable": _to_trainable(trainable),
-            "batch_size": _optional(positive_count, "batch_size", batch_size),
+            "batch_size": optional(positive_count, "batch_size", batch_size),
             "seed": whole_number("seed", seed, 0, 2**64 - 1),
             "schedule": _function("schedule", schedule, lambda f: real_number("its factor", f)),
-            "clip_norm": _optional(real_number, "clip_norm", clip_norm),
+            "clip_norm": optional(real_number, "clip_norm", clip_norm),
             "accumulate": positive_count("accumulate", accumulate),
-            "classes": _optional(positive_count, "classes", classes),
+            "classes": optional(positive_count, "classes", classes),
             "lora": lora and lora._to_core(),
-            "memory_budget": _optional(whole_number, "memory_budget", memory_budget),
+            "memory_budget": optional(whole_number, "memory_budget", memory_budget),
             "distributed": None if distributed is None else bool(distributed),
             "model": model,
         }
@@ -210,11 +213,11 @@ class Trainer:
         count = self._ports[0]
         on_batch = _function("prepare", prepare, lambda made: _to_samples(made, count))
         options = {
-            "epochs": _optional(positive_count, "epochs", epochs),
+            "epochs": optional(positive_count, "epochs", epochs),
             "validation": held_out,
             "shuffle": bool(shuffle),
             "drop_last": bool(drop_last),
-            "patience": _optional(positive_count, "patience", patience),
+            "patience": optional(positive_count, "patience", patience),
             "progress": sys.stderr.isatty() if progress is None else bool(progress),
             "prepare": on_batch and (lambda batch: on_batch(batch if count > 1 else batch[0])),
             "on_step": _function("on_step", on_step, _stops),
