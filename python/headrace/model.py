@@ -49,7 +49,7 @@ def _to_spec(row: _core.Spec) -> TensorSpec:
     return TensorSpec(*plain, scales[0], zeros[0]) if scales else TensorSpec(*plain)
 
 
-def _to_specs(rows: Sequence[_core.Spec]) -> list[TensorSpec]:
+def to_specs(rows: Sequence[_core.Spec]) -> list[TensorSpec]:
     return [_to_spec(row) for row in rows]
 
 
@@ -63,6 +63,11 @@ class Summary:
     weight_bytes: int
     outputs: list[TensorSpec]
     """With their actual shapes, if it is static."""
+
+
+def to_summary(row: _core.Summary) -> Summary:
+    is_static, arena_bytes, weight_bytes, outputs = row
+    return Summary(is_static, arena_bytes, weight_bytes, to_specs(outputs))
 
 
 class Model:
@@ -119,11 +124,11 @@ class Model:
 
     @property
     def inputs(self) -> list[TensorSpec]:
-        return _to_specs(self._core.inputs())
+        return to_specs(self._core.inputs())
 
     @property
     def outputs(self) -> list[TensorSpec]:
-        return _to_specs(self._core.outputs())
+        return to_specs(self._core.outputs())
 
     @property
     def variables(self) -> dict[str, Variable]:
@@ -131,8 +136,7 @@ class Model:
 
     def compile(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Summary:
         """Does now what the first run at these shapes would. Fixed inputs may be left out."""
-        is_static, arena_bytes, weight_bytes, outputs = self._core.compile(named_shapes(shapes))
-        return Summary(is_static, arena_bytes, weight_bytes, _to_specs(outputs))
+        return to_summary(self._core.compile(named_shapes(shapes)))
 
     def load(
         self,

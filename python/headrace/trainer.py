@@ -22,7 +22,7 @@ from headrace._checks import (
 from headrace._opening import open_source
 from headrace.errors import InputError
 from headrace.graph import Graph
-from headrace.model import ModelSource, Summary, TensorSpec, _to_specs
+from headrace.model import ModelSource, Summary, TensorSpec, to_specs, to_summary
 from headrace.optimizers import SGD, Adam, LoRA, to_names
 
 Loss = str | Graph
@@ -145,11 +145,11 @@ class Trainer:
 
     @property
     def inputs(self) -> list[TensorSpec]:
-        return _to_specs(self._core.inputs())
+        return to_specs(self._core.inputs())
 
     @property
     def outputs(self) -> list[TensorSpec]:
-        return _to_specs(self._core.outputs())
+        return to_specs(self._core.outputs())
 
     @property
     def batch_size(self) -> int:
@@ -173,8 +173,7 @@ class Trainer:
 
     def compile(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Summary:
         """Does now what the first step would; by default, at the batch size."""
-        is_static, arena_bytes, weight_bytes, outputs = self._core.compile(named_shapes(shapes))
-        return Summary(is_static, arena_bytes, weight_bytes, _to_specs(outputs))
+        return to_summary(self._core.compile(named_shapes(shapes)))
 
     def step(self, x: Any, y: Any) -> float:
         """Trains on one batch, and gives the loss before that.
