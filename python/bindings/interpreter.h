@@ -5,9 +5,10 @@
 #include <nanobind/nanobind.h>
 
 #include <memory>
-#include <stdexcept>
-
 #include <optional>
+#include <stdexcept>
+#include <type_traits>
+
 #include "headrace/interrupt.h"
 
 namespace hr::python {
@@ -79,9 +80,13 @@ class Blocking {
 template <class Function>
 auto released(Function function) {
   const Blocking blocking;
-  std::optional<decltype(function())> result;
-  without_gil([&] { result.emplace(function()); });
-  return std::move(*result);
+  if constexpr (std::is_void_v<decltype(function())>) {
+    without_gil([&] { function(); });
+  } else {
+    std::optional<decltype(function())> result;
+    without_gil([&] { result.emplace(function()); });
+    return std::move(*result);
+  }
 }
 
 /// Something defined in the Python package, such as ("errors", "NodeError").

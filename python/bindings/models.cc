@@ -50,7 +50,7 @@ void load(const Model& model, std::optional<Stream> stream, const nb::dict& froz
   for (const auto [name, buffer] : frozen)
     options.frozen_inputs[to_bytes(name)] = to_tensor(buffer, "a frozen input");
   if (!arena.is_none()) options.arena = to_writable_tensor(arena);
-  released([&] { return model.load(options), true; });
+  released([&] { model.load(options); });
 }
 
 void bind_graph(nb::module_& module) {
@@ -147,7 +147,7 @@ void bind_models(nb::module_& module) {
       .def(
           "set",
           [](const Variable& variable, nb::handle value) {
-            released([&, tensor = to_tensor(value, "the value")] { return variable.set(tensor), true; });
+            released([&, tensor = to_tensor(value, "the value")] { variable.set(tensor); });
           },
           nb::arg().none());
 
@@ -177,7 +177,7 @@ void bind_models(nb::module_& module) {
              return from_summary(released([&] { return model.compile(shapes); }));
            })
       .def("load", load, nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("unload", [](const Model& model) { released([&] { return model.unload(), true; }); })
+      .def("unload", [](const Model& model) { released([&] { model.unload(); }); })
       .def("stats", [](const Model& model) { return from_stats(model.stats()); });
   bind_runs(module, model_class);
 

@@ -11,7 +11,7 @@ void bind_profiles(nb::module_& module) {
   nb::class_<Profile>(module, "Profile")
       .def("__init__",
            [](Profile* self, const std::filesystem::path& folder, const std::string& options) {
-             released([&] { return new (self) Profile(folder, options); });
+             released([&] { new (self) Profile(folder, options); });
            })
       .def("stop", [](Profile& profile) {
         const ProfileResult result = released([&] { return profile.stop(); });

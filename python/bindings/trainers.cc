@@ -116,7 +116,7 @@ nb::object on_samples(const Trainer& trainer, nb::handle x, nb::handle y) {
 
 template <auto kMethod>
 void on_file(const Trainer& trainer, const std::filesystem::path& path) {
-  released([&] { return (trainer.*kMethod)(path), true; });
+  released([&] { (trainer.*kMethod)(path); });
 }
 
 template <class Source>
