@@ -95,7 +95,7 @@ class BatchProcessor final : public Processor {
     for (size_t row = 0; row < work.out.size(); ++row) {
       Tag& tag = work.out.tags[row];
       if (!tag.has_value_at(depth)) {
-        work.counts.skipped += !tag.is_control() && tag.depth == depth ? 1 : 0;
+        work.counts.skipped += tag.is_message_at(depth) ? 1 : 0;
         continue;
       }
       try {

@@ -96,7 +96,7 @@ class CallProcessor final : public Processor {
   // Whether the call went through. The tag records why not.
   bool attempt(Call& call, Tag& tag, FlowStats::Node& counts) const {
     if (!tag.has_value_at(depth_)) {
-      counts.skipped += !tag.is_control() && tag.depth == depth_ ? 1 : 0;
+      counts.skipped += tag.is_message_at(depth_) ? 1 : 0;
       return false;
     }
     const trace::Span span = stage_.site.call_span(tag.id);

@@ -38,17 +38,14 @@ Channels::Channels(Layout layout)
 // Until the time that `due` gives has come.
 void Channels::wait(Lock& lock, int stage, Signal& signal, Timeout timeout,
                     const std::function<Time()>& due) {
-  const Time started = Clock::now(), deadline = timeout ? after(started, *timeout) : Time::max();
+  const Time started = Clock::now(), deadline = deadline_of(started, timeout);
   bool may_warn = stage == kCaller && !timeout;
   for (Time now = started;; now = Clock::now()) {
-    if (is_cancelled()) fail<Error>("the flow was cancelled");
+    check_not_cancelled();
     const Time when = due();
     if (when <= now) return;
-    if (now >= deadline) {
-      const std::string jam = describe_jam();
-      fail<TimeoutError>(&signal == &room_ ? "the flow had no room" : "no message came", " within ",
-                         timeout->count(), " s", jam.empty() ? "" : ": ", jam);
-    }
+    if (timeout && now >= deadline)
+      fail_to_wait(&signal == &room_ ? "the flow had no room" : "no message came", *timeout);
     if (may_warn && now - started > kStuckTime && is_at_rest()) {
       if (const std::string jam = describe_jam(); !jam.empty())
         may_warn = false, log(LogLevel::kWarning, "the flow stands still: " + jam);
@@ -155,11 +152,6 @@ void Channels::nudge_functions() {
       stage.is_nudged = true, network_.touch(stage);
   }
   advance(Clock::now());
-}
-
-void Channels::cancel() {
-  Lock held = lock();
-  stop(held);
 }
 
 }  // namespace hr::flow

@@ -35,7 +35,6 @@ class Channels final : public Scheduler {
   int64_t waiting(int stage, size_t port);
   /// Has each function take a step, with or without input.
   void nudge_functions();
-  void cancel();
   using Scheduler::is_cancelled;
 
  private:

@@ -14,12 +14,11 @@ const Messages& Result::values() const {
 
 FlowGraph::FlowGraph(const std::vector<FlowOperator>& outputs, const FlowOptions& options)
     : wiring_(std::make_shared<const flow::Wiring>(flow::make_wiring(outputs, options))),
-      ports_(std::make_shared<Ports>(
-          flow::make_layout(*wiring_, cache::locate(options.cache_dir, options.key, "flow")))) {}
+      ports_(std::make_shared<Ports>(flow::make_layout(*wiring_, options))) {}
 
 FlowGraph::~FlowGraph() {
   if (!ports_ || ports_->is_forked()) return;
-  ports_->cancel();
+  ports_->abandon();
   try {
     ports_->join_threads(std::nullopt);
   } catch (...) {
@@ -36,7 +35,7 @@ int64_t FlowGraph::feed(Messages values, const FeedOptions& options) {
 }
 std::optional<Result> FlowGraph::fetch(Timeout timeout) { return ports_->fetch(Ports::kWhole, timeout); }
 void FlowGraph::close() { ports_->close(Ports::kWhole); }
-int64_t FlowGraph::cancel() { return ports_->is_forked() ? 0 : ports_->cancel(); }
+int64_t FlowGraph::cancel() { return ports_->is_forked() ? 0 : ports_->abandon(); }
 bool FlowGraph::join(Timeout timeout) { return ports_->is_forked() || ports_->join_threads(timeout); }
 void FlowGraph::notify_once(std::weak_ptr<const std::function<void()>> wake) {
   ports_->notify_once(std::move(wake));

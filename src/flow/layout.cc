@@ -265,7 +265,8 @@ std::string Layout::describe(const Outlet& outlet) const {
   return join(quote(stage.name), stage.outputs > 1 ? join(":", outlet.port) : "");
 }
 
-Layout make_layout(const Wiring& wiring, const cache::Location& cache) {
+Layout make_layout(const Wiring& wiring, const FlowOptions& options) {
+  const cache::Location cache = cache::locate(options.cache_dir, options.key, "flow");
   profile::start_from_environment();
   Layout layout = LayoutMaker().run(wiring);
   add_sites(layout);

@@ -140,7 +140,7 @@ struct Layout {
 };
 
 /// Throws ModelError on wiring that is incomplete, or that could stall or mispair.
-Layout make_layout(const Wiring& wiring, const cache::Location& cache);
+Layout make_layout(const Wiring& wiring, const FlowOptions& options);
 
 /// Describes a finished layout to the profiler.
 void add_sites(Layout& layout);

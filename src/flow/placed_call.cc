@@ -29,7 +29,7 @@ class PlacedProcessor final : public Processor {
       if (!requests.empty()) worker_.run(requests, [&](Answer answer) { take(answer, work, context); });
     } catch (const std::exception&) {
       // A fault in what carries the messages must not leave them unanswered.
-      for (; row_ < work.in.size() && !context.is_cancelled();) {
+      while (row_ < work.in.size() && !context.is_cancelled()) {
         Answer failure = {.error = std::current_exception()};
         take_unless_cancelled(failure, work, context);
       }
@@ -46,7 +46,7 @@ class PlacedProcessor final : public Processor {
   void pass_on_valueless(Work& work, Context& context) {
     for (; row_ < work.in.size() && !work.in.tags[row_].has_value_at(depth_); ++row_) {
       Tag& tag = work.in.tags[row_];
-      work.counts.skipped += !tag.is_control() && tag.depth == depth_ ? 1 : 0;
+      work.counts.skipped += tag.is_message_at(depth_) ? 1 : 0;
       send(std::move(tag), {}, work, context);
     }
   }

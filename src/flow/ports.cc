@@ -49,11 +49,8 @@ void Ports::use_as(Use use) {
 void Ports::wait(Lock& lock, Signal& signal, Wait& state) {
   const Time now = Clock::now();
   if (!state.deadline || state.turns != turns_taken_) state.still_since = now, state.turns = turns_taken_;
-  if (!state.deadline) state.deadline = state.timeout ? after(now, *state.timeout) : Time::max();
-  if (now >= *state.deadline) {
-    const std::string jam = describe_jam();
-    fail<TimeoutError>(state.what, " within ", state.timeout->count(), " s", jam.empty() ? "" : ": ", jam);
-  }
+  if (!state.deadline) state.deadline = deadline_of(now, state.timeout);
+  if (state.timeout && now >= *state.deadline) fail_to_wait(state.what, *state.timeout);
   if (!state.timeout && now - state.still_since > kStuckTime && only_caller_ == std::this_thread::get_id() &&
       is_at_rest()) {
     if (const std::string jam = describe_jam(); !jam.empty()) {
@@ -247,7 +244,7 @@ void Ports::close(size_t input) {
   wake_callers();
 }
 
-int64_t Ports::cancel() {
+int64_t Ports::abandon() {
   Lock held = lock();
   if (is_cancelled()) return 0;
   int64_t abandoned = fed_[0] - answered_.back();

@@ -17,7 +17,8 @@ class Ports final : public Scheduler {
   int64_t feed(size_t input, std::span<Message> values, const FeedOptions& options);
   std::optional<Result> fetch(size_t output, Timeout timeout);
   void close(size_t input);
-  int64_t cancel();
+  /// Cancels, and gives the number of ids left unanswered.
+  int64_t abandon();
   /// Throws InputError unless there is one value per input.
   void check_count(std::span<const Message> values) const;
 

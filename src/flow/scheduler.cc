@@ -90,9 +90,7 @@ size_t Scheduler::plan_threads() {
 void Scheduler::spawn(std::function<void(Lock&)> body) {
   threads_.emplace_back([self = shared_from_this(), body = std::move(body)] {
     pthread_setname_np(pthread_self(), "headrace-flow");
-    const InterruptScope scope([&] {
-      if (self->is_cancelled()) fail<Error>("the flow was cancelled");
-    });
+    const InterruptScope scope([&] { self->check_not_cancelled(); });
     Lock held(self->mutex_);
     body(held);
     --self->live_threads_;
@@ -295,14 +293,14 @@ void Scheduler::serve(Lock& lock, Host& host) {
   lifecycle_.notify();
 
   while (!has_ended()) {
-    const uint64_t before = host.turns;
+    bool has_worked = false;
     for (const auto& [stage, replica] : host.replicas) {
       const Time now = Clock::now();
       if (has_ended() || !Network::is_runnable(*stage, now)) continue;
       take_turn(lock, *stage, replica, false, now);
-      ++host.turns;
+      has_worked = true;
     }
-    if (host.turns == before && !has_ended()) host.changed.wait(lock);
+    if (!has_worked && !has_ended()) host.changed.wait(lock);
   }
   lock.unlock();
   object.reset();
@@ -345,7 +343,16 @@ void Scheduler::send_part(Work& work, Tag tag, std::span<Message> values) {
   const size_t allowance = layout.replicas > 1 ? layout.inlets[0].capacity : 0;
   while (!values.empty() && turn.out.size() - turn.sent > allowance && !is_cancelled())
     sleep(held, parts_sent_, Time::max());
+  check_not_cancelled();
+}
+
+void Scheduler::check_not_cancelled() const {
   if (is_cancelled()) fail<Error>("the flow was cancelled");
+}
+
+void Scheduler::cancel() {
+  Lock held = lock();
+  stop(held);
 }
 
 void Scheduler::stop(Lock& lock) {
@@ -360,7 +367,7 @@ void Scheduler::stop(Lock& lock) {
 }
 
 bool Scheduler::join_threads(Timeout timeout) {
-  const Time deadline = timeout ? after(Clock::now(), *timeout) : Time::max();
+  const Time deadline = deadline_of(Clock::now(), timeout);
   Lock held = lock();
   const auto is_self = [](const std::thread& thread) {
     return thread.get_id() == std::this_thread::get_id();
@@ -404,6 +411,11 @@ std::string Scheduler::describe_jam() {
                 empty != partners.end() ? join(" and waits for ", edge(**empty)) : "");
   }
   return "";
+}
+
+void Scheduler::fail_to_wait(std::string_view what, std::chrono::duration<double> timeout) {
+  const std::string jam = describe_jam();
+  fail<TimeoutError>(what, " within ", timeout.count(), " s", jam.empty() ? "" : ": ", jam);
 }
 
 FlowStats Scheduler::stats() {

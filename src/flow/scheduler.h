@@ -23,6 +23,8 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
 
   const Layout& layout() const { return layout_; }
   void start();
+  /// Stops all work and frees what is queued. It does not wait for calls in progress.
+  void cancel();
   bool join_threads(Timeout timeout);
   FlowStats stats();
   void notify_once(std::weak_ptr<const std::function<void()>> wake);
@@ -52,12 +54,15 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   /// Sleeps until `signal`, `deadline` or a tenth of a second, and then polls for an interruption.
   void sleep(Lock& lock, Signal& signal, Time deadline);
   void wake_callers();
-  /// Stops all work and frees what is queued.
+  /// `cancel`, for one who holds the lock.
   void stop(Lock& lock);
   /// Whether nothing will move until a caller does something.
   bool is_at_rest();
   /// Empty unless a queue is full.
   std::string describe_jam();
+  /// Throws TimeoutError: `what` within so many seconds, and the jam if there is one.
+  [[noreturn]] void fail_to_wait(std::string_view what, std::chrono::duration<double> timeout);
+  void check_not_cancelled() const;
 
   bool is_cancelled() const override { return cancelled_.load(std::memory_order_relaxed); }
 
@@ -75,7 +80,6 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
     /// Null for a worker.
     const FunctionPp::Definition* function;
     std::vector<std::pair<Stage*, size_t>> replicas;
-    uint64_t turns = 0;
     std::condition_variable changed;
   };
 

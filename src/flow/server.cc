@@ -64,11 +64,6 @@ class Service final : public Scheduler {
     return std::move(out.written);
   }
 
-  void cancel() {
-    Lock held = lock();
-    stop(held);
-  }
-
  private:
   void feed(Time now) {
     for (; !unfed_.empty(); unfed_.pop_front()) {
@@ -107,9 +102,8 @@ class Service final : public Scheduler {
 };
 
 Server::Server(const FlowOperator& node, const FlowOptions& options, std::string label)
-    : service_(std::make_shared<Service>(
-          make_layout(make_wiring({node}, options), cache::locate(options.cache_dir, options.key, "flow")),
-          std::move(label))) {
+    : service_(
+          std::make_shared<Service>(make_layout(make_wiring({node}, options), options), std::move(label))) {
   cache::is_shared_by_workers = true;
 }
 

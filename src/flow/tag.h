@@ -11,6 +11,7 @@
 
 #include "headrace/error.h"
 #include "headrace/message.h"
+#include "headrace/stream.h"
 
 namespace hr::flow {
 
@@ -20,6 +21,10 @@ using Time = Clock::time_point;
 /// `span` after `start`. A span of years counts as for ever.
 inline Time after(Time start, std::chrono::duration<double> span) {
   return span > std::chrono::hours(100000) ? Time::max() : start + std::chrono::ceil<Clock::duration>(span);
+}
+
+inline Time deadline_of(Time start, Timeout timeout) {
+  return timeout ? after(start, *timeout) : Time::max();
 }
 
 /// What most messages do without.
@@ -48,6 +53,8 @@ struct Tag {
   std::shared_ptr<const Details> shared;
 
   bool is_control() const { return kind >= kFlush; }
+  /// With or without a value. It is neither a control nor what follows a message's parts.
+  bool is_message_at(int edge_depth) const { return !is_control() && depth == edge_depth; }
   bool has_value_at(int edge_depth) const { return kind == kValue && depth == edge_depth; }
 
   const Details& details() const {
