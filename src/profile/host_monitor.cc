@@ -2,9 +2,11 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <ctime>
 #include <fstream>
+#include <numeric>
 #include <sstream>
 
 namespace hr::profile {
@@ -20,6 +22,9 @@ static std::map<std::string, int64_t> read_memory() {
   }
   return values;
 }
+
+int64_t HostSample::all_ticks() const { return std::reduce(ticks.begin(), ticks.end()); }
+int64_t HostSample::resident_bytes() const { return pages[1] * sysconf(_SC_PAGESIZE); }
 
 HostMonitor::HostMonitor(const Options& options)
     : samples_system_(options.system_cpu || options.system_memory), samples_{sample()} {

@@ -21,6 +21,9 @@ struct HostSample {
   /// The system's ticks: user, system, waiting for I/O, interrupts, soft interrupts and idle.
   std::array<int64_t, 6> ticks = {};
   int64_t available_kib = 0;
+
+  int64_t all_ticks() const;
+  int64_t resident_bytes() const;
 };
 
 struct HostUsage {

@@ -258,13 +258,11 @@ void write_host_tables(const Analysis& analysis, const Files& files) {
   const auto memory = [&](const char* name) {
     return host.memory.contains(name) ? std::optional(host.memory.at(name)) : kNotMeasured;
   };
-  int64_t ticks = 0;
-  for (size_t i = 0; i < last.ticks.size(); ++i) ticks += last.ticks[i] - first.ticks[i];
+  const int64_t ticks = last.all_ticks() - first.all_ticks();
   const auto percent = [&](size_t i) {
     return ticks > 0 ? 100 * share(last.ticks[i] - first.ticks[i], ticks) : NAN;
   };
-  const int64_t most_pages =
-      std::ranges::max(host.samples, {}, [](const HostSample& sample) { return sample.pages[1]; }).pages[1];
+  const HostSample& largest = *std::ranges::max_element(host.samples, {}, &HostSample::resident_bytes);
 
   if (options.system_cpu) {
     one_row("cpu_usage", "Cpu Type,User(%),Sys(%),IoWait(%),Irq(%),Soft(%),Idle(%)", "host", percent(0),
@@ -286,7 +284,7 @@ void write_host_tables(const Analysis& analysis, const Files& files) {
             host.allowed_cores, analysis.recording.cores_touched, cores);
   if (options.process_memory)
     one_row("host_mem_usage", "Total Memory(KB),Peak Used Memory(KB),Recommend Memory(KB)",
-            memory("MemTotal"), most_pages * sysconf(_SC_PAGESIZE) / 1024, kNotMeasured);
+            memory("MemTotal"), largest.resident_bytes() / 1024, kNotMeasured);
 }
 
 }  // namespace

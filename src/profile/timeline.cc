@@ -1,7 +1,6 @@
 #include "profile/timeline.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include "base/file.h"
 #include "profile/outputs.h"
@@ -107,9 +106,7 @@ class TraceWriter {
     for (size_t i = 1; i < samples.size(); ++i) {
       const HostSample &before = samples[i - 1], &sample = samples[i];
       const double start = std::max(analysis_.at(before.time), 0.0), end = analysis_.at(sample.time);
-      int64_t ticks = 0;
-      for (size_t kind = 0; kind < sample.ticks.size(); ++kind)
-        ticks += sample.ticks[kind] - before.ticks[kind];
+      const int64_t ticks = sample.all_ticks() - before.all_ticks();
       if (options.process_cpu)
         add("C", "process CPU", kCpu, 0, start, "",
             {{"percent",
@@ -118,8 +115,7 @@ class TraceWriter {
         add("C", "system CPU", kCpu, 0, start, "",
             {{"percent", std::round(100 - 100 * share(sample.ticks.back() - before.ticks.back(), ticks))}});
       if (options.process_memory)
-        add("C", "resident memory", kMemory, 0, end, "",
-            {{"MiB", mebibytes(sample.pages[1] * sysconf(_SC_PAGESIZE))}});
+        add("C", "resident memory", kMemory, 0, end, "", {{"MiB", mebibytes(sample.resident_bytes())}});
       if (options.system_memory)
         add("C", "available memory", kMemory, 0, end, "", {{"MiB", mebibytes(sample.available_kib << 10)}});
     }
