@@ -188,9 +188,8 @@ std::vector<std::string> notes_of(const Analysis& analysis) {
                           [](const Operator& sum) { return sum.first->step->device_peak.has_value(); }))
     notes.emplace_back(
         "A GPU's kernels are timed by events on their stream, and launched one by one instead of as a graph, "
-        "so "
-        "each takes a few microseconds longer than without a profile. Its peaks follow from its clocks, in "
-        "float32.");
+        "so each takes a few microseconds longer than without a profile. Its peaks follow from its clocks, "
+        "in float32.");
   notes.insert(
       notes.end(),
       {"FLOPs and bytes are counted from shapes, not measured: two FLOPs for a multiply-add and one for any "
@@ -200,9 +199,8 @@ std::vector<std::string> notes_of(const Analysis& analysis) {
        "The peaks were measured when the profile stopped: multiply-adds in registers, and "
        "reading 128 MiB. A kernel whose data is in a cache can lie above the memory roof.",
        "Columns about the units of an accelerator are N/A, because they are not measured: the per-unit "
-       "times, "
-       "ratios and bandwidths, Mix Block Num, HF32 Eligible, Context ID, aiv_time and Victim Rate. Recommend "
-       "Memory is N/A, because it would be a guess.",
+       "times, ratios and bandwidths, Mix Block Num, HF32 Eligible, Context ID, aiv_time and Victim Rate. "
+       "Recommend Memory is N/A, because it would be a guess.",
        "In step_trace, what concerns the backward pass or an all-reduce is N/A for a run that has none. In "
        "aicpu, Memcpy_time is N/A unless the node batches, because nothing else is copied for it.",
        "Warm-up is a run that compiles, or that is the first of its plan. This report leaves it out of a "

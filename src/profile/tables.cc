@@ -47,21 +47,21 @@ void add_metrics(Csv& table, const Analysis& analysis, const KernelRun& run) {
 void write_op_summary(const Analysis& analysis, const Files& files) {
   const Options& options = analysis.options;
   Csv table(files("op_summary", ".csv"), kDevice,
-            join("Model ID,Task ID,Stream ID,Op Name,OP Type,OP State,Task Type,Task Start Time(us),Task "
-                 "Duration(us),"
-                 "Task Wait Time(us),Block Num,Mix Block Num,HF32 Eligible,Input Shapes,Input Data "
-                 "Types,Input Formats,"
-                 "Output Shapes,Output Data Types,Output Formats,Context "
-                 "ID,aicore_time(us),total_cycles,aiv_time(us)",
-                 options.arithmetic ? ",mac_fp16_ratio,mac_int8_ratio,vec_fp32_ratio,vec_fp16_ratio,vec_"
-                                      "int32_ratio,vec_misc_ratio,cube_fops,vector_fops"
+            join("Model ID,Task ID,Stream ID,Op Name,OP Type,OP State,Task Type,"
+                 "Task Start Time(us),Task Duration(us),Task Wait Time(us),Block Num,"
+                 "Mix Block Num,HF32 Eligible,Input Shapes,Input Data Types,Input Formats,"
+                 "Output Shapes,Output Data Types,Output Formats,Context ID,"
+                 "aicore_time(us),total_cycles,aiv_time(us)",
+                 options.arithmetic ? ",mac_fp16_ratio,mac_int8_ratio,vec_fp32_ratio,vec_fp16_ratio,"
+                                      "vec_int32_ratio,vec_misc_ratio,cube_fops,vector_fops"
                                     : "",
-                 options.pipe ? ",vec_time(us),vec_ratio,mac_time(us),mac_ratio,scalar_time(us),scalar_ratio,"
-                                "mte1_time(us),mte1_ratio,mte2_time(us),mte2_ratio,mte3_time(us),mte3_ratio,"
-                                "icache_miss_rate,memory_bound,cube_utilization(%)"
+                 options.pipe ? ",vec_time(us),vec_ratio,mac_time(us),mac_ratio,scalar_time(us),"
+                                "scalar_ratio,mte1_time(us),mte1_ratio,mte2_time(us),mte2_ratio,"
+                                "mte3_time(us),mte3_ratio,icache_miss_rate,memory_bound,"
+                                "cube_utilization(%)"
                               : "",
-                 options.memory ? ",ub_read_bw(GB/s),ub_write_bw(GB/s),l1_read_bw(GB/s),l1_write_bw(GB/"
-                                  "s),main_mem_read_bw(GB/s),main_mem_write_bw(GB/s)"
+                 options.memory ? ",ub_read_bw(GB/s),ub_write_bw(GB/s),l1_read_bw(GB/s),l1_write_bw(GB/s),"
+                                  "main_mem_read_bw(GB/s),main_mem_write_bw(GB/s)"
                                 : ""));
   for (const KernelRun& run : analysis.kernels) {
     const trace::StepInfo& step = *run.step;
@@ -102,8 +102,9 @@ void write_kernel_tables(const Analysis& analysis, const Files& files) {
 
 void write_fusions(const Analysis& analysis, const Files& files) {
   Csv table(files("fusion_op", ".csv"), kDevice,
-            "Model Name,Model ID,Fusion Op,Original Ops,Memory Input(KB),Memory Output(KB),Memory "
-            "Weight(KB),Memory Workspace(KB),Memory Total(KB)");
+            "Model Name,Model ID,Fusion Op,Original Ops,Memory Input(KB),"
+            "Memory Output(KB),Memory Weight(KB),Memory Workspace(KB),"
+            "Memory Total(KB)");
   for (const Operator& sum : analysis.operators) {
     const trace::StepInfo& step = *sum.first->step;
     if (step.names.size() < 2) continue;
@@ -165,11 +166,11 @@ void write_calls(const Analysis& analysis, const Files& files) {
 }
 
 void write_steps(const Analysis& analysis, const Files& files) {
-  Csv table(
-      files("step_trace", ".csv"), kDevice,
-      "Iteration ID,FP Start(us),BP End(us),Iteration End(us),Iteration Time(us),FP to BP Time(us),Iteration "
-      "Refresh(us),Data Aug Bound(us),Model ID,Reduce Start(us),Reduce "
-      "Duration(us),Forward(us),Backward(us),Update(us)");
+  Csv table(files("step_trace", ".csv"), kDevice,
+            "Iteration ID,FP Start(us),BP End(us),Iteration End(us),"
+            "Iteration Time(us),FP to BP Time(us),Iteration Refresh(us),"
+            "Data Aug Bound(us),Model ID,Reduce Start(us),Reduce Duration(us),"
+            "Forward(us),Backward(us),Update(us)");
   for (const auto& [subject, model] : analysis.models) {
     double before = NAN;
     for (const Run& run : model.runs) {
@@ -193,11 +194,11 @@ void write_steps(const Analysis& analysis, const Files& files) {
 
 void write_nodes(const Analysis& analysis, const Files& files) {
   Csv calls(files("aicpu", ".csv"), kDevice,
-            "Timestamp(us),Node,Compute_time(us),Memcpy_time(us),Task_time(us),Dispatch_time(us),Total_time("
-            "us),Stream ID,Task ID");
+            "Timestamp(us),Node,Compute_time(us),Memcpy_time(us),Task_time(us),"
+            "Dispatch_time(us),Total_time(us),Stream ID,Task ID");
   Csv nodes(files("flow_node", ".csv"), kHost,
-            "Flow ID,Node,Task,Replicas,Calls,Messages,Load(%),Total Time(us),Compile "
-            "Time(us),Avg(us),P50(us),P90(us),P99(us),Max(us)");
+            "Flow ID,Node,Task,Replicas,Calls,Messages,Load(%),Total Time(us),"
+            "Compile Time(us),Avg(us),P50(us),P90(us),P99(us),Max(us)");
   for (const auto& [subject, flow] : analysis.flows) {
     for (size_t i = 0; i < flow.nodes.size(); ++i) {
       const trace::FlowInfo::Node& info = flow.info->nodes[i];
@@ -223,8 +224,8 @@ void write_nodes(const Analysis& analysis, const Files& files) {
 void write_queues(const Analysis& analysis, const Files& files) {
   Csv transfers(files("communication_statistic", ".csv"), kDevice, join("OP Type,", kSpread));
   Csv queues(files("flow_queue", ".csv"), kHost,
-             "Flow ID,Queue,From,To,Capacity,High Water,Messages,Avg Wait(us),P50 Wait(us),P90 Wait(us),P99 "
-             "Wait(us),Max Wait(us)");
+             "Flow ID,Queue,From,To,Capacity,High Water,Messages,Avg Wait(us),"
+             "P50 Wait(us),P90 Wait(us),P99 Wait(us),Max Wait(us)");
   Time whole = 0;
   for (const auto& [subject, flow] : analysis.flows) {
     for (const Flow::Queue& queue : flow.queues) whole += queue.waits.total();
@@ -271,8 +272,9 @@ void write_host_tables(const Analysis& analysis, const Files& files) {
   }
   if (options.system_memory) {
     one_row("sys_mem",
-            "Memory Total(kB),Memory Free(kB),Buffers(kB),Cached(kB),Share Memory(kB),Commit "
-            "Limit(kB),Committed AS(kB),Huge Pages Total(pages),Huge Pages Free(pages)",
+            "Memory Total(kB),Memory Free(kB),Buffers(kB),Cached(kB),"
+            "Share Memory(kB),Commit Limit(kB),Committed AS(kB),"
+            "Huge Pages Total(pages),Huge Pages Free(pages)",
             memory("MemTotal"), memory("MemFree"), memory("Buffers"), memory("Cached"), memory("Shmem"),
             memory("CommitLimit"), memory("Committed_AS"), memory("HugePages_Total"),
             memory("HugePages_Free"));
