@@ -134,11 +134,12 @@ def test_profiling_by_calls(sample, tmp_path, switches, expected):
         assert sum(int(row["cube_fops"]) for row in table(tmp_path / "out", "op_summary")) == 16
 
 
-def test_profiling_by_the_environment(sample, tmp_path):
+@pytest.mark.parametrize("mode", ["true", "True"])
+def test_profiling_by_the_environment(sample, tmp_path, mode):
     options = '{"output":"out","llc_profiling":"read"}'
-    assert sample("run", PROFILING_MODE="true", PROFILING_OPTIONS=options).stdout == LAYER
+    assert sample("run", PROFILING_MODE=mode, PROFILING_OPTIONS=options).stdout == LAYER
     assert tables_in(tmp_path / "out") == TASKS | ITERATIONS
-    failed = sample("run", status=1, PROFILING_MODE="true", PROFILING_OPTIONS="{")
+    failed = sample("run", status=1, PROFILING_MODE=mode, PROFILING_OPTIONS="{")
     assert failed.stderr.startswith("GEInitialize: PROFILING_OPTIONS")
 
 
