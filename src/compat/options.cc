@@ -162,6 +162,10 @@ cache::Location Options::cache_location(const std::string& node) const {
            " of option \"ge.graph_compiler_cache_dir\" does not exist; make it first");
   if (is_external && !is_on)
     warn("option \"ge.externalWeight\" has no effect without both a cache folder and a key");
+  if (external == "2" && is_on)
+    warn(
+        "option \"ge.externalWeight\" is 2, but there is no combined file; each weight gets its own, as with "
+        "1");
   cache::Location location =
       cache::locate(is_on ? folder : "", key.empty() ? std::nullopt : std::optional(key), "graph");
   location.node = node;

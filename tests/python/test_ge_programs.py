@@ -162,9 +162,10 @@ def test_the_cache_needs_a_folder_that_exists_and_a_good_key(sample, tmp_path):
     assert not (tmp_path / "cache/weight").exists()
     sample("run", folder, key, "ge.externalWeight=1")
     assert any((tmp_path / "cache/weight").iterdir())
-    for external in "01":
+    for external in "012":
         again = sample("run", folder, key, f"ge.externalWeight={external}", HEADRACE_LOG="info")
         assert again.stdout == LAYER and "cache hit" in again.stderr and "miss" not in again.stderr
+        assert ("no combined file" in again.stderr) == (external == "2")
 
 
 def test_a_saved_graph_is_onnx(sample, tmp_path):
