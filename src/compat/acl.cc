@@ -11,6 +11,7 @@
 #include "compat/options.h"
 #include "compat/streams.h"
 #include "engine/task_queue.h"
+#include "formats/json.h"
 
 namespace hr::compat {
 namespace {

@@ -267,7 +267,7 @@ class Assembler {
       inside.push_back({(ports.inputs[port] = {add_relay(join(name, "/in", port)), 0}).stage, 0});
     const FlowSettings settings =
         graph.flow->most_waiting > 0 || graph.flow->catches ? *graph.flow : context.scope->settings;
-    const Options options = options_of(*node.point, context.options);
+    const Options options = read_graph_config(*node.point, context.options).options;
     const Deployment deployment = deployment_for(
         options, context, {{}, context.deployment.of(node.name), context.deployment.routes_by_load});
     const std::vector<flow::Inlet> results =
@@ -280,9 +280,10 @@ class Assembler {
   }
 
   std::shared_ptr<ServedGraph> open_graph(const Point& point, const Context& context) const {
-    auto graph = std::make_shared<ServedGraph>(point.graph, options_of(point, context.options.for_nodes()),
-                                               variables_, context.prefix + point.name);
-    describe_inputs(point, graph->declared());
+    const GraphConfig config = read_graph_config(point, context.options.for_nodes());
+    auto graph =
+        std::make_shared<ServedGraph>(point.graph, config.options, variables_, context.prefix + point.name);
+    config.apply_to(graph->declared());
     if (std::ranges::count(graph->declared().is_described, false) == 0) graph->build({});
     return graph;
   }
@@ -302,7 +303,7 @@ class Assembler {
         };
         continue;
       }
-      const Options options = options_of(*point, context.options);
+      const Options options = read_graph_config(*point, context.options).options;
       const auto flow = machinery_.closures.emplace_back(assemble(*point->graph, options, variables_,
                                                                   deployment_for(options, context, listed),
                                                                   context.prefix + point->name + "/"));

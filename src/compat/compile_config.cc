@@ -2,41 +2,20 @@
 
 #include <algorithm>
 
+#include "compat/config_file.h"
 #include "compat/tensors.h"
 
 namespace hr::compat {
 namespace {
 
 using Path = std::filesystem::path;
-using Keys = std::vector<std::string>;
 
-// Calls `read` with the known part of an object.
-template <class Read>
-auto reading(const Json& json, const Keys& keys, const Read& read) {
-  const Json known = known_part(json, keys, "a compile config");
-  return read(JsonObject(known, keys));
-}
-
-template <class Read>
-auto reading_file(const Path& path, const Keys& keys, const Read& read) {
-  const FileBytes file(path);
-  try {
-    return reading(parse_json(file.bytes()), keys, read);
-  } catch (const Error&) {
-    rethrow_at(quote(path.native()));
-  }
-}
+constexpr ConfigFormat kCompileConfig = {"a compile config"};
 
 template <class T>
 T required(std::optional<T> value, std::string_view key) {
   if (!value) fail<InputError>(quote(key), " is missing");
   return *value;
-}
-
-Json list_at(const JsonObject& object, const std::string& key) {
-  const Json* list = object.find(key);
-  if (list != nullptr && !list->is_array()) fail<InputError>(quote(key), " must be a list");
-  return list != nullptr ? *list : Json::array();
 }
 
 std::vector<int64_t> numbers_at(const JsonObject& object, const std::string& key) {
@@ -75,15 +54,15 @@ Path located(const Path& config, const Path& given, const Path& inside = "") {
 }
 
 std::string compiler_in(const Path& path) {
-  return reading_file(path, {"compiler"}, [](const JsonObject& file) {
-    std::string found;
-    for (const Json& item : list_at(file, "compiler")) {
-      reading(item, {"resource_type", "toolchain"}, [&](const JsonObject& entry) {
-        if (entry.text("resource_type") == kOwnResource) found = entry.text("toolchain").value_or("");
-      });
-    }
-    return found;
+  std::string found;
+  kCompileConfig.read(path, {"compiler"}, [&](const JsonObject& file) {
+    kCompileConfig.for_each_in(file, "compiler", {"resource_type", "toolchain"},
+                               [&](const JsonObject& entry) {
+                                 if (entry.text("resource_type") == kOwnResource)
+                                   found = entry.text("toolchain").value_or("");
+                               });
   });
+  return found;
 }
 
 FunctionWorkspace workspace_in(const JsonObject& config, const Path& path) {
@@ -103,75 +82,88 @@ FunctionWorkspace workspace_in(const JsonObject& config, const Path& path) {
           compiler.empty() ? "" : compiler_in(located(path, compiler))};
 }
 
-template <class Read>
-void reading_graph_config(const Point& point, const Read& read) {
-  if (!point.config.empty())
-    reading_file(point.config, {"build_options", "build_option", "inputs_tensor_desc"}, read);
+Options with_build_options(Options options, const JsonObject& file) {
+  // The original's manual has the first spelling, and its code the second.
+  for (const char* key : {"build_option", "build_options"}) {
+    const Json* given = file.find(key);
+    if (given == nullptr) continue;
+    if (!given->is_object()) fail<InputError>(quote(key), " must be an object");
+    OptionMap map;
+    for (const auto& item : given->items())
+      map[item.key()] = item.value().is_string() ? item.value().get<std::string>() : to_text(item.value());
+    options = options.with(map, Options::kGraph);
+  }
+  return options;
+}
+
+std::vector<GraphConfig::Input> described_inputs(const JsonObject& file, const Snapshot& graph) {
+  std::vector<GraphConfig::Input> inputs;
+  const size_t count = list_at(file, "inputs_tensor_desc").size();
+  if (count == 0) return inputs;
+  if (graph.flow) {
+    warn("\"inputs_tensor_desc\" has no effect on a FlowGraphPp; put it in a GraphPp's compile config");
+    return inputs;
+  }
+  if (count != graph.input_count())
+    fail<InputError>("\"inputs_tensor_desc\" describes ", count_of(count, "input"), ", but the graph has ",
+                     graph.input_count());
+  const auto add = [&](const JsonObject& entry) {
+    GraphConfig::Input& input = inputs.emplace_back();
+    if (const auto name = entry.text("data_type")) input.dtype = dtype_called(*name);
+    input.has_shape = entry.find("shape") != nullptr;
+    input.shape = spec_of(ge::TensorDesc(ge::Shape(numbers_at(entry, "shape")))).shape;
+  };
+  kCompileConfig.for_each_in(file, "inputs_tensor_desc", {"data_type", "shape", "format"}, add);
+  return inputs;
 }
 
 }  // namespace
 
 FunctionConfig read_function_config(const Path& path) {
-  const Keys keys = {"input_num",
-                     "output_num",
-                     "func_list",
-                     "workspace",
-                     "target_bin",
-                     "cmakelist_path",
-                     "compiler",
-                     "built_in_flow_func",
-                     "running_resources_info",
-                     "heavy_load",
-                     "visible_device_enable",
-                     "buf_cfg"};
-  return reading_file(path, keys, [&](const JsonObject& file) {
-    FunctionConfig config = {count_at(file, "input_num"), count_at(file, "output_num")};
-    for (const Json& item : list_at(file, "func_list")) {
-      reading(item, {"func_name", "inputs_index", "outputs_index", "stream_input"},
-              [&](const JsonObject& entry) {
-                config.functions.push_back({required(entry.text("func_name"), "func_name"),
-                                            ports_at(entry, "inputs_index", config.inputs),
-                                            ports_at(entry, "outputs_index", config.outputs),
-                                            entry.flag("stream_input")});
-              });
-    }
+  const ConfigFormat::Keys keys = {"input_num",
+                                   "output_num",
+                                   "func_list",
+                                   "workspace",
+                                   "target_bin",
+                                   "cmakelist_path",
+                                   "compiler",
+                                   "built_in_flow_func",
+                                   "running_resources_info",
+                                   "heavy_load",
+                                   "visible_device_enable",
+                                   "buf_cfg"};
+  FunctionConfig config = {};
+  const auto add_function = [&](const JsonObject& entry) {
+    config.functions.push_back(
+        {required(entry.text("func_name"), "func_name"), ports_at(entry, "inputs_index", config.inputs),
+         ports_at(entry, "outputs_index", config.outputs), entry.flag("stream_input")});
+  };
+  kCompileConfig.read(path, keys, [&](const JsonObject& file) {
+    config.inputs = count_at(file, "input_num");
+    config.outputs = count_at(file, "output_num");
+    kCompileConfig.for_each_in(file, "func_list",
+                               {"func_name", "inputs_index", "outputs_index", "stream_input"}, add_function);
     if (config.functions.empty()) fail<InputError>("\"func_list\" must name a function");
     config.workspace = workspace_in(file, path);
-    return config;
   });
+  return config;
 }
 
-Options options_of(const Point& point, const Options& inherited) {
-  Options options = inherited;
-  reading_graph_config(point, [&](const JsonObject& file) {
-    for (const char* key : {"build_option", "build_options"}) {
-      const Json* given = file.find(key);
-      if (given == nullptr) continue;
-      if (!given->is_object()) fail<InputError>(quote(key), " must be an object");
-      OptionMap map;
-      for (const auto& item : given->items())
-        map[item.key()] = item.value().is_string() ? item.value().get<std::string>() : to_text(item.value());
-      options = options.with(map, Options::kGraph);
-    }
+GraphConfig read_graph_config(const Point& point, const Options& inherited) {
+  GraphConfig config = {inherited};
+  if (point.config.empty()) return config;
+  const ConfigFormat::Keys keys = {"build_options", "build_option", "inputs_tensor_desc"};
+  kCompileConfig.read(point.config, keys, [&](const JsonObject& file) {
+    config = {with_build_options(inherited, file), described_inputs(file, *point.graph)};
   });
-  return options;
+  return config;
 }
 
-void describe_inputs(const Point& point, DeclaredInputs& inputs) {
-  reading_graph_config(point, [&](const JsonObject& file) {
-    const Json list = list_at(file, "inputs_tensor_desc");
-    if (!list.empty() && list.size() != inputs.specs.size())
-      fail<InputError>("\"inputs_tensor_desc\" describes ", count_of(list.size(), "input"),
-                       ", but the graph has ", inputs.specs.size());
-    for (size_t i = 0; i < list.size(); ++i) {
-      reading(list[i], {"data_type", "shape", "format"}, [&](const JsonObject& entry) {
-        if (const auto name = entry.text("data_type"))
-          inputs.specs[i].dtype = dtype_called(*name), inputs.is_described[i] = true;
-        if (entry.find("shape") != nullptr)
-          inputs.specs[i].shape = spec_of(ge::TensorDesc(ge::Shape(numbers_at(entry, "shape")))).shape;
-      });
-    }
-  });
+void GraphConfig::apply_to(DeclaredInputs& declared) const {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].dtype) declared.specs[i].dtype = *inputs[i].dtype, declared.is_described[i] = true;
+    if (inputs[i].has_shape) declared.specs[i].shape = inputs[i].shape;
+  }
 }
 
 }  // namespace hr::compat

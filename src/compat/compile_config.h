@@ -29,10 +29,25 @@ struct FunctionConfig {
   FunctionWorkspace workspace;
 };
 
-/// All three throw FileError or InputError, naming the file.
+/// Of a GraphPp or a FlowGraphPp.
+struct GraphConfig {
+  struct Input {
+    std::optional<DType> dtype;
+    /// If so, an absent `shape` is an unknown rank.
+    bool has_shape = false;
+    std::optional<std::vector<Dim>> shape;
+  };
+
+  /// Its build options, on top of the inherited ones.
+  Options options;
+  /// None, or one for each input of the graph.
+  std::vector<Input> inputs;
+
+  void apply_to(DeclaredInputs& declared) const;
+};
+
+/// Both throw FileError or InputError, naming the file.
 FunctionConfig read_function_config(const std::filesystem::path& path);
-/// Its build options on top of `inherited`.
-Options options_of(const Point& point, const Options& inherited);
-void describe_inputs(const Point& point, DeclaredInputs& inputs);
+GraphConfig read_graph_config(const Point& point, const Options& inherited);
 
 }  // namespace hr::compat

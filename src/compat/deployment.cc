@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "compat/config_file.h"
 #include "compat/options.h"
 #include "flow/wiring.h"
 
@@ -13,6 +14,7 @@ namespace {
 using LogicalDevice = std::array<int64_t, 4>;
 
 constexpr int kDeepestDeployFile = 8;
+constexpr ConfigFormat kDeployFile = {"a deploy file"};
 
 // "0:0:0~1:0" is two.
 void expand_devices(const std::string& text, std::vector<LogicalDevice>& all) {
@@ -37,38 +39,28 @@ void expand_devices(const std::string& text, std::vector<LogicalDevice>& all) {
 
 class DeployReader {
  public:
-  DeployReader(std::filesystem::path folder, int depth) : folder_(std::move(folder)), depth_(depth) {}
+  DeployReader(std::filesystem::path path, int depth) : path_(std::move(path)), depth_(depth) {}
 
-  Deployment read(const Json& json) && {
-    with_keys(
-        json, {"batch_deploy_info", "deploy_info", "dynamic_schedule_enable", "keep_logic_device_order"},
-        [&](const JsonObject& file) {
-          deployment_.routes_by_load = file.flag("dynamic_schedule_enable"),
-          keeps_order_ = file.flag("keep_logic_device_order");
-          for_each_in(file, "batch_deploy_info",
-                      {"flow_node_list", "logic_device_list", "redundant_logic_device_list", "invoke_list"},
-                      [&](const JsonObject& entry) { add(entry, "flow_node_list", "logic_device_list"); });
-          for_each_in(file, "deploy_info", {"flow_node_name", "logic_device_id"},
-                      [&](const JsonObject& entry) { add(entry, "flow_node_name", "logic_device_id"); });
-        });
-    if (deployment_.nodes.empty())
-      fail<InputError>(R"(it needs "batch_deploy_info" or "deploy_info", with an entry for each node)");
+  Deployment read() && {
+    kDeployFile.read(
+        path_, {"batch_deploy_info", "deploy_info", "dynamic_schedule_enable", "keep_logic_device_order"},
+        [&](const JsonObject& file) { add_all(file); });
     return std::move(deployment_);
   }
 
  private:
-  using Visit = std::function<void(const JsonObject&)>;
-
-  static void with_keys(const Json& json, const std::vector<std::string>& keys, const Visit& visit) {
-    const Json known = known_part(json, keys, "a deploy file");
-    visit(JsonObject(known, keys));
-  }
-
-  static void for_each_in(const JsonObject& object, const char* key, const std::vector<std::string>& keys,
-                          const Visit& visit) {
-    const Json* list = object.find(key);
-    if (list != nullptr && !list->is_array()) fail<InputError>(quote(key), " must be a list");
-    for (size_t i = 0; list != nullptr && i < list->size(); ++i) with_keys((*list)[i], keys, visit);
+  void add_all(const JsonObject& file) {
+    deployment_.routes_by_load = file.flag("dynamic_schedule_enable");
+    keeps_order_ = file.flag("keep_logic_device_order");
+    kDeployFile.for_each_in(
+        file, "batch_deploy_info",
+        {"flow_node_list", "logic_device_list", "redundant_logic_device_list", "invoke_list"},
+        [&](const JsonObject& entry) { add(entry, "flow_node_list", "logic_device_list"); });
+    kDeployFile.for_each_in(
+        file, "deploy_info", {"flow_node_name", "logic_device_id"},
+        [&](const JsonObject& entry) { add(entry, "flow_node_name", "logic_device_id"); });
+    if (deployment_.nodes.empty())
+      fail<InputError>(R"(it needs "batch_deploy_info" or "deploy_info", with an entry for each node)");
   }
 
   std::vector<int32_t> devices_at(const JsonObject& entry, const char* key) const {
@@ -87,7 +79,7 @@ class DeployReader {
     const std::optional<std::string> file = entry.text("deploy_info_file");
     if (file.has_value() == (entry.find("logic_device_list") != nullptr))
       fail<InputError>(R"(an entry of "invoke_list" needs either "logic_device_list" or "deploy_info_file")");
-    if (file) return read_deployment(folder_ / *file, depth_ + 1);
+    if (file) return read_deployment(path_.parent_path() / *file, depth_ + 1);
     return {.others = {devices_at(entry, "logic_device_list")}, .routes_by_load = deployment_.routes_by_load};
   }
 
@@ -95,12 +87,13 @@ class DeployReader {
     Deployment::Node node = {devices_at(entry, devices_key)};
     if (!entry.text("redundant_logic_device_list").value_or("").empty())
       warn("\"redundant_logic_device_list\" has no effect: a worker that dies is restarted in its place");
-    for_each_in(entry, "invoke_list", {"invoke_name", "logic_device_list", "deploy_info_file"},
-                [&](const JsonObject& closure) {
-                  const std::string key = closure.text("invoke_name").value_or("");
-                  if (!node.closures.emplace(key, std::make_shared<Deployment>(closure_at(closure))).second)
-                    fail<InputError>("the closure ", quote(key), " is listed twice");
-                });
+    const auto add_closure = [&](const JsonObject& closure) {
+      const std::string key = closure.text("invoke_name").value_or("");
+      if (!node.closures.emplace(key, std::make_shared<Deployment>(closure_at(closure))).second)
+        fail<InputError>("the closure ", quote(key), " is listed twice");
+    };
+    kDeployFile.for_each_in(entry, "invoke_list", {"invoke_name", "logic_device_list", "deploy_info_file"},
+                            add_closure);
     if (entry.texts(names_key).empty()) fail<InputError>("an entry needs a node in ", quote(names_key));
     for (const std::string& name : entry.texts(names_key)) {
       if (!deployment_.nodes.emplace(name, node).second)
@@ -108,7 +101,7 @@ class DeployReader {
     }
   }
 
-  const std::filesystem::path folder_;
+  const std::filesystem::path path_;
   const int depth_;
   Deployment deployment_;
   bool keeps_order_ = false;
@@ -144,12 +137,7 @@ Deployment read_deployment(const std::filesystem::path& path, int depth) {
   if (depth > kDeepestDeployFile)
     fail<InputError>("deploy files are nested more than ", kDeepestDeployFile,
                      " deep; does one name itself?");
-  const FileBytes file(path);
-  try {
-    return DeployReader(path.parent_path(), depth).read(parse_json(file.bytes()));
-  } catch (const Error&) {
-    rethrow_at(quote(path.native()));
-  }
+  return DeployReader(path, depth).read();
 }
 
 }  // namespace hr::compat

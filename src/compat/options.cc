@@ -1,9 +1,10 @@
 #include "compat/options.h"
-#include "compat/deployment.h"
 
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+
+#include "compat/deployment.h"
 
 namespace hr::compat {
 namespace {
@@ -210,18 +211,6 @@ std::vector<std::pair<std::string, Shape>> parse_shapes(std::string_view text) {
       shape.push_back(whole_number(size, -1));
   }
   return shapes;
-}
-
-Json known_part(const Json& json, const std::vector<std::string>& keys, std::string_view place) {
-  Json known = json;
-  if (!json.is_object()) return known;
-  for (const auto& item : json.items()) {
-    if (std::ranges::count(keys, item.key()) > 0) continue;
-    warn(join("the key ", quote(item.key()), " of ", place, " is unknown, and has no effect",
-              suggest(item.key(), keys)));
-    known.erase(item.key());
-  }
-  return known;
 }
 
 void check_device(int64_t id) {

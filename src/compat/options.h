@@ -4,7 +4,6 @@
 
 #include "cache/model_cache.h"
 #include "compat/status.h"
-#include "formats/json.h"
 #include "headrace/model.h"
 
 namespace hr::compat {
@@ -44,8 +43,6 @@ std::vector<std::string> split(std::string_view text, char separator);
 int64_t whole_number(std::string_view text, int64_t least);
 /// From "a:-1,8;b:", where `b` is a scalar.
 std::vector<std::pair<std::string, Shape>> parse_shapes(std::string_view text);
-/// Warns of the other keys, which `place` has.
-Json known_part(const Json& json, const std::vector<std::string>& keys, std::string_view place);
 /// Throws Refusal unless it is the CPU's.
 void check_device(int64_t id);
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/environment.h"
+#include "compat/config_file.h"
 #include "compat/runtime.h"
 #include "ge/ge_prof.h"
 #include "headrace/profile.h"

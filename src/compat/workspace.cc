@@ -13,6 +13,7 @@
 #include "base/environment.h"
 #include "base/log.h"
 #include "base/trace.h"
+#include "formats/json.h"
 #include "headrace/interrupt.h"
 
 namespace hr::compat {

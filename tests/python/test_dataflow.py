@@ -305,6 +305,20 @@ def test_a_graphs_compile_config(tmp_path, capfd):
     assert 'did you mean "format"' in capfd.readouterr().err
 
 
+def test_described_inputs_must_match_a_graph_and_do_nothing_for_a_flow(tmp_path, capfd):
+    (tmp_path / "graph.json").write_text(json.dumps({"inputs_tensor_desc": [{}, {}]}))
+    x = df.FlowData()
+    graph = df.FlowGraph([dense_point(compile_config_path="graph.json").fnode(1, 1)(x)])
+    with pytest.raises(
+        df.DfException, match=r"graph\.json.*describes 2 inputs, but the graph has 1"
+    ):
+        graph.feed({x: 1})
+    inner = df.FlowGraph([same.fnode()(df.FlowData())])
+    graph = df.FlowGraph([df.FlowGraphProcessPoint(inner, "graph.json").fnode(1, 1)(x)])
+    assert answers(graph, x, 7) == [([7], 0)]
+    assert "has no effect on a FlowGraphPp" in capfd.readouterr().err
+
+
 def test_a_profile_has_functions_and_queues(tmp_path):
     x = df.FlowData()
     graph = df.FlowGraph([dense_point().fnode(1, 1)(same.fnode()(x))])
