@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/cpu_budget.h"
 #include "base/environment.h"
 #include "base/log.h"
 #include "base/trace.h"
@@ -131,7 +132,7 @@ class Build {
          "-DCMAKE_CXX_COMPILER=" + compiler_.native(), "-DTOOLCHAIN=" + compiler_.native(),
          "-DRELEASE_DIR=release", join("-DRESOURCE_TYPE=", kOwnResource), "-DUDF_TARGET_LIB=" + stem,
          "-DCMAKE_PROJECT_INCLUDE=" + (scratch_ / "preamble.cmake").native(), "--no-warn-unused-cli"});
-    run({"--build", build, "--parallel", join(std::max(std::thread::hardware_concurrency(), 1U))});
+    run({"--build", build, "--parallel", join(thread_budget())});
 
     const fs::path release = released_folder(build);
     Json info = {{"format_version", kFormatVersion},
