@@ -1,21 +1,19 @@
 #include "compat/workspace.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <link.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/cpu_budget.h"
 #include "base/environment.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/trace.h"
+#include "compat/build_inputs.h"
+#include "compat/subprocess.h"
 #include "formats/json.h"
-#include "headrace/interrupt.h"
 
 namespace hr::compat {
 namespace {
@@ -26,8 +24,8 @@ using Words = std::vector<std::string>;
 constexpr int kFormatVersion = 1;
 constexpr size_t kLogExcerpt = 4000;
 
-// Without the first, g++ has all libraries of a process share the static variables of inline functions, so an
-// edited function would run with its old ones.
+// Without -fno-gnu-unique, g++ has all libraries of a process share the static variables of inline functions,
+// so an edited function would run with its old ones.
 constexpr std::string_view kPreamble =
     R"(add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>)
 if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 11)
@@ -47,56 +45,31 @@ fs::path installation() {
   return fs::absolute(self.dli_fname).lexically_normal().parent_path().parent_path();
 }
 
-fs::path program_called(const std::string& name) {
-  for (const std::string& folder : split(environment_variable("PATH") + ":/usr/bin", ':')) {
-    if (const fs::path path = fs::path(folder) / name; access(path.c_str(), X_OK) == 0)
-      return fs::absolute(path);
-  }
+fs::path build_tool(const std::string& name) {
+  if (const std::optional<fs::path> path = find_program(name)) return *path;
   fail<Error>("building a function needs ", quote(name),
               ", which was not found; on Debian, install g++, make and cmake");
 }
 
-// Leaves out hidden folders and the output of other builds.
-std::set<fs::path> files_in(const fs::path& folder, const Words& endings) {
-  std::set<fs::path> files;
-  for (auto at = fs::recursive_directory_iterator(folder, fs::directory_options::skip_permission_denied);
-       at != fs::recursive_directory_iterator(); ++at) {
-    const std::string name = at->path().filename();
-    std::error_code ignored;
-    if (name.starts_with('.') || fs::exists(at->path() / "CMakeCache.txt", ignored) ||
-        fs::exists(at->path() / "buildinfo", ignored))
-      at.disable_recursion_pending();
-    if (std::ranges::any_of(endings, [&](const std::string& ending) { return name.ends_with(ending); }))
-      files.insert(at->path());
-  }
-  return files;
+fs::path compiler_for(const FunctionWorkspace& workspace) {
+  const std::string chosen = workspace.compiler.empty() ? environment_variable("CXX") : workspace.compiler;
+  return build_tool(chosen.empty() ? "g++" : chosen);
 }
 
-// The names in a makefile's rule, where a backslash protects a space.
-void add_dependencies(const std::string& rule, std::set<fs::path>& files) {
-  std::string word;
-  for (size_t i = 0; i <= rule.size(); ++i) {
-    const bool is_protected =
-        i + 1 < rule.size() &&
-        ((rule[i] == '\\' && (rule[i + 1] == ' ' || rule[i + 1] == '#')) || rule.substr(i, 2) == "$$");
-    if (is_protected) {
-      word += rule[++i];
-    } else if (i < rule.size() && rule[i] != ' ' && rule[i] != '\n') {
-      word += rule[i];
-    } else if (const std::string name = std::exchange(word, ""); name.starts_with('/')) {
-      files.insert(name);
-    }
-  }
+// From the line of the first error on.
+std::string excerpt_of(const std::string& output) {
+  const size_t first_error = std::min(output.find("error"), output.find("Error"));
+  const size_t start = first_error == std::string::npos ? 0 : output.rfind('\n', first_error) + 1;
+  std::string lines;
+  for (const std::string& line : split(output.substr(start, kLogExcerpt), '\n'))
+    lines += "\n" + printable(line);
+  return lines;
 }
 
 class Build {
  public:
   Build(const FunctionWorkspace& workspace, fs::path place)
-      : workspace_(workspace),
-        place_(std::move(place)),
-        compiler_(program_called(!workspace.compiler.empty()            ? workspace.compiler
-                                 : !environment_variable("CXX").empty() ? environment_variable("CXX")
-                                                                        : "g++")) {}
+      : workspace_(workspace), place_(std::move(place)), compiler_(compiler_for(workspace)) {}
   ~Build() {
     std::error_code ignored;
     if (!scratch_.empty()) fs::remove_all(scratch_, ignored);
@@ -128,18 +101,18 @@ class Build {
     const auto started = fs::last_write_time(make_home());
     AtomicFile preamble(scratch_ / "preamble.cmake");
     preamble.write(kPreamble), preamble.commit();
-    run({"-S", workspace_.cmake_folder, "-B", build, "-GUnix Makefiles",
-         "-DCMAKE_CXX_COMPILER=" + compiler_.native(), "-DTOOLCHAIN=" + compiler_.native(),
-         "-DRELEASE_DIR=release", join("-DRESOURCE_TYPE=", kOwnResource), "-DUDF_TARGET_LIB=" + stem,
-         "-DCMAKE_PROJECT_INCLUDE=" + (scratch_ / "preamble.cmake").native(), "--no-warn-unused-cli"});
-    run({"--build", build, "--parallel", join(thread_budget())});
+    run_cmake({"-S", workspace_.cmake_folder, "-B", build, "-GUnix Makefiles",
+               "-DCMAKE_CXX_COMPILER=" + compiler_.native(), "-DTOOLCHAIN=" + compiler_.native(),
+               "-DRELEASE_DIR=release", join("-DRESOURCE_TYPE=", kOwnResource), "-DUDF_TARGET_LIB=" + stem,
+               "-DCMAKE_PROJECT_INCLUDE=" + (scratch_ / "preamble.cmake").native(), "--no-warn-unused-cli"});
+    run_cmake({"--build", build, "--parallel", join(thread_budget())});
 
     const fs::path release = released_folder(build);
     Json info = {{"format_version", kFormatVersion},
                  {"setting", before},
                  {"library", digest_at(release / workspace_.library)},
                  {"files", Json::object()}};
-    for (const fs::path& file : files_read(build)) {
+    for (const fs::path& file : files_read(workspace_.folder, build, scratch_)) {
       // One that was saved during the build may not be what the compiler saw.
       std::error_code ignored;
       const auto saved = fs::last_write_time(file, ignored);
@@ -173,59 +146,19 @@ class Build {
     return home;
   }
 
-  Words environment() const {
+  void run_cmake(const Words& arguments) const {
     const std::string home = scratch_ / "home", include = installation() / "include";
-    const auto in_front = [](const std::string& name, const std::string& value) {
-      const std::string old = environment_variable(name.c_str());
+    const auto in_front = [](const char* name, const std::string& value) {
+      const std::string old = environment_variable(name);
       return join(name, "=", value, old.empty() ? "" : ":", old);
     };
-    Words all = {"ASCEND_HOME_PATH=" + home, "ASCEND_INSTALL_PATH=" + home,
-                 in_front("CPATH", include + ":" + include + "/flow_func"),
-                 in_front("LIBRARY_PATH", installation() / "lib"), "MAKEFLAGS="};
-    const Words own = all;
-    for (char** entry = environ; *entry != nullptr; ++entry) {
-      const auto has_name = [&](const std::string& set) {
-        return std::string_view(*entry).starts_with(set.substr(0, set.find('=') + 1));
-      };
-      if (std::ranges::none_of(own, has_name)) all.emplace_back(*entry);
-    }
-    return all;
-  }
-
-  // Runs CMake, without a shell.
-  void run(Words arguments) const {
+    const Words variables = {"ASCEND_HOME_PATH=" + home, "ASCEND_INSTALL_PATH=" + home,
+                             in_front("CPATH", include + ":" + include + "/flow_func"),
+                             in_front("LIBRARY_PATH", installation() / "lib"), "MAKEFLAGS="};
     const fs::path output = scratch_ / "output";
-    arguments.insert(arguments.begin(), program_called("cmake"));
-    Words variables = environment();
-    const auto pointers = [](Words& words) {
-      std::vector<char*> list(words.size() + 1);
-      std::ranges::transform(words, list.begin(), [](std::string& word) { return word.data(); });
-      return list;
-    };
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, output.c_str(), O_WRONLY | O_CREAT | O_TRUNC,
-                                     0600);
-    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-    pid_t child = 0;
-    errno = posix_spawn(&child, arguments[0].c_str(), &actions, nullptr, pointers(arguments).data(),
-                        pointers(variables).data());
-    posix_spawn_file_actions_destroy(&actions);
-    if (child == 0) fail_on_file("run", arguments[0]);
-    int status = 0;
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-    InterruptScope::poll();
-    if (status == 0) return;
-    const std::string text = cache::read_file(output).value_or("");
-    const size_t first_error = std::min(text.find("error"), text.find("Error"));
-    std::string lines;
-    for (const std::string& line :
-         split(text.substr(first_error == std::string::npos ? 0 : text.rfind('\n', first_error) + 1,
-                           kLogExcerpt),
-               '\n'))
-      lines += "\n" + printable(line);
-    fail<ModelError>("the workspace ", quote(workspace_.folder.native()), " does not build:", lines);
+    if (run_program(build_tool("cmake"), arguments, variables, output)) return;
+    fail<ModelError>("the workspace ", quote(workspace_.folder.native()),
+                     " does not build:", excerpt_of(cache::read_file(output).value_or("")));
   }
 
   fs::path released_folder(const fs::path& build) const {
@@ -238,37 +171,6 @@ class Build {
       fail<ModelError>("the workspace's build made no ", quote(workspace_.library),
                        "; name the library ${UDF_TARGET_LIB}");
     return release;
-  }
-
-  std::set<fs::path> files_read(const fs::path& build) const {
-    std::set<fs::path> files;
-    for (const fs::path& rule : files_in(build, {".o.d"}))
-      add_dependencies(cache::read_file(rule).value_or(""), files);
-    // A CMake before 3.20 leaves no such rules.
-    files.merge(files_in(workspace_.folder,
-                         files.empty() ? Words{""} : Words{"CMakeLists.txt", ".cmake", ".in", ".so", ".a"}));
-    for (const std::string& line :
-         split(cache::read_file(build / "CMakeFiles/Makefile.cmake").value_or(""), '\n')) {
-      if (line.starts_with("\"/")) files.insert(line.substr(1, line.size() - 2));
-    }
-    // CMake keeps no record of what it only reads or copies, but its scripts name those.
-    std::string scripts;
-    for (const fs::path& script : files_in(workspace_.folder, {"CMakeLists.txt", ".cmake"}))
-      scripts += cache::read_file(script).value_or("");
-    for (const fs::path& copied : files_in(build / "release", {""}))
-      scripts += " " + copied.filename().native();
-    for (const fs::path& file : files_in(workspace_.folder, {""})) {
-      if (!fs::is_directory(file) && scripts.find(file.filename()) != std::string::npos) files.insert(file);
-    }
-    for (const fs::path& rule : files_in(build, {".link.d", "build.make"}))
-      add_dependencies(cache::read_file(rule).value_or(""), files);
-    std::erase_if(files, [&](const fs::path& file) {
-      const std::string name = file.lexically_normal();
-      return name.starts_with(scratch_.native()) || name.starts_with("/usr/include/") ||
-             name.starts_with("/usr/lib/") || name.starts_with("/lib") || name.starts_with("/usr/bin/") ||
-             !fs::is_regular_file(file) || name.starts_with("/usr/share/");
-    });
-    return files;
   }
 
   // Under a new name, because a process loads a path only once.
