@@ -1,79 +1,13 @@
 #include "compat/envelope.h"
 
-#include <algorithm>
-
-#include "base/shape.h"
-#include "compat/tensors.h"
+#include <cstring>
 
 namespace hr::compat {
 namespace {
 
-using FlowFunc::MsgType;
-
 // Not a Tensor, so that a window does not stack it.
 struct Opaque {
   std::vector<Tensor> tensors;
-};
-
-class FunctionTensor final : public FlowFunc::Tensor {
- public:
-  explicit FunctionTensor(hr::Tensor& tensor) : tensor_(tensor) {}
-  const Shape& GetShape() const override { return tensor_.shape(); }
-  FlowFunc::TensorDataType GetDataType() const override {
-    ge::DataType code = ge::DT_UNDEFINED;
-    guarded("GetDataType", [&] { code = code_of(tensor_.dtype()); });
-    return static_cast<FlowFunc::TensorDataType>(code);
-  }
-  void* GetData() const override { return const_cast<void*>(tensor_.data()); }
-  uint64_t GetDataSize() const override { return tensor_.byte_size(); }
-  int64_t GetElementCnt() const override { return tensor_.size(); }
-  int32_t Reshape(const Shape& shape) override {
-    const bool fits = guarded("Reshape", [&] { tensor_ = tensor_.reshaped(shape); }) == ge::SUCCESS;
-    return fits ? FlowFunc::FLOW_FUNC_SUCCESS : FlowFunc::FLOW_FUNC_ERR_PARAM_INVALID;
-  }
-
- private:
-  hr::Tensor& tensor_;
-};
-
-class FunctionMessage final : public FlowFunc::FlowMsg {
- public:
-  explicit FunctionMessage(Envelope given)
-      : envelope(std::move(given)), views_(envelope.tensors.begin(), envelope.tensors.end()) {}
-
-  MsgType GetMsgType() const override { return static_cast<MsgType>(envelope.type); }
-  void SetMsgType(MsgType type) override { envelope.type = static_cast<uint16_t>(type); }
-  FlowFunc::Tensor* GetTensor() const override {
-    return envelope.body == Envelope::kTensor ? views_.data() : nullptr;
-  }
-  std::vector<FlowFunc::Tensor*> GetTensorList() const override {
-    std::vector<FlowFunc::Tensor*> list;
-    for (size_t i = 0; envelope.body != Envelope::kRaw && i < views_.size(); ++i) list.push_back(&views_[i]);
-    return list;
-  }
-  int32_t GetRawData(void*& data, uint64_t& size) const override {
-    data = views_.size() == 1 ? views_[0].GetData() : nullptr,
-    size = views_.size() == 1 ? views_[0].GetDataSize() : 0;
-    return views_.size() > 1 ? FlowFunc::FLOW_FUNC_ERR_NOT_SUPPORT : FlowFunc::FLOW_FUNC_SUCCESS;
-  }
-  int32_t GetRetCode() const override { return envelope.code; }
-  void SetRetCode(int32_t code) override { envelope.code = code, envelope.failure.clear(); }
-  uint64_t GetStartTime() const override { return envelope.info.GetStartTime(); }
-  void SetStartTime(uint64_t time) override { envelope.info.SetStartTime(time); }
-  uint64_t GetEndTime() const override { return envelope.info.GetEndTime(); }
-  void SetEndTime(uint64_t time) override { envelope.info.SetEndTime(time); }
-  uint32_t GetFlowFlags() const override { return envelope.info.GetFlowFlags(); }
-  void SetFlowFlags(uint32_t flags) override { envelope.info.SetFlowFlags(flags); }
-  uint64_t GetTransactionId() const override { return envelope.info.GetTransactionId(); }
-  void SetTransactionId(uint64_t id) override { envelope.info.SetTransactionId(id); }
-  const std::vector<uint64_t>& GetBatchIds() const override { return envelope.info.GetBatchIds(); }
-  uint64_t GetPaddingCount() const override { return envelope.info.GetPaddingCount(); }
-  void SetRouteLabel(uint32_t label) override { envelope.route_label = label; }
-
-  Envelope envelope;
-
- private:
-  mutable std::vector<FunctionTensor> views_;
 };
 
 void check_user_range(const void* data, size_t size, size_t offset) {
@@ -83,17 +17,6 @@ void check_user_range(const void* data, size_t size, size_t offset) {
 }
 
 }  // namespace
-
-std::shared_ptr<FlowFunc::FlowMsg> wrapped(Envelope envelope) {
-  return std::make_shared<FunctionMessage>(std::move(envelope));
-}
-
-Envelope unwrapped(const FlowFunc::FlowMsg& message) {
-  const auto* own = dynamic_cast<const FunctionMessage*>(&message);
-  if (own == nullptr)
-    fail<InputError>("the message is of the program's own class; allocate it from the context");
-  return own->envelope;
-}
 
 // What a window reads or changes goes in the tag, and the rest beside it.
 flow::Packet to_packet(Envelope envelope) {

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <thread>
 
+#include "compat/balance.h"
+#include "compat/function_values.h"
 #include "compat/tensors.h"
 #include "compat/workers.h"
 
@@ -12,70 +14,6 @@ using namespace FlowFunc;
 using Msg = std::shared_ptr<FlowMsg>;
 
 constexpr size_t kMostExceptions = 1024;
-
-class Parameter final : public AttrValue {
- public:
-  explicit Parameter(Attr value) : value_(std::move(value)) {}
-  int32_t GetVal(bool& value) const override { return give(value); }
-  int32_t GetVal(int64_t& value) const override { return give(value); }
-  int32_t GetVal(float& value) const override { return give(value); }
-  int32_t GetVal(AscendString& value) const override { return give(value); }
-  int32_t GetVal(TensorDataType& value) const override { return give<TensorDataType, ge::DataType>(value); }
-  int32_t GetVal(std::vector<bool>& value) const override { return give(value); }
-  int32_t GetVal(std::vector<int64_t>& value) const override { return give(value); }
-  int32_t GetVal(std::vector<float>& value) const override { return give(value); }
-  int32_t GetVal(std::vector<AscendString>& value) const override { return give(value); }
-  int32_t GetVal(std::vector<std::vector<int64_t>>& value) const override { return give(value); }
-  int32_t GetVal(std::vector<TensorDataType>& value) const override {
-    std::vector<ge::DataType> codes;
-    if (give(codes) != FLOW_FUNC_SUCCESS) return FLOW_FUNC_ERR_ATTR_TYPE_MISMATCH;
-    value.clear();
-    for (const ge::DataType code : codes) value.push_back(static_cast<TensorDataType>(code));
-    return FLOW_FUNC_SUCCESS;
-  }
-
- private:
-  template <class T, class Held = T>
-  int32_t give(T& value) const {
-    const Held* held = std::get_if<Held>(&value_);
-    return held != nullptr ? (value = static_cast<T>(*held), FLOW_FUNC_SUCCESS)
-                           : FLOW_FUNC_ERR_ATTR_TYPE_MISMATCH;
-  }
-  Attr value_;
-};
-
-void check_balance(const BalanceConfig* config, size_t messages) {
-  if (config == nullptr) return;
-  if (config->GetDataPos().size() != messages)
-    fail<InputError>("the balance config has ", count_of(config->GetDataPos().size(), "position"), " for ",
-                     count_of(messages, "message"));
-  for (const auto& [row, column] : config->GetDataPos()) {
-    if (row < 0 || column < 0 || row >= config->GetBalanceWeight().rowNum ||
-        column >= config->GetBalanceWeight().colNum)
-      fail<InputError>("the position (", row, ", ", column, ") is outside the balance config's grid");
-  }
-}
-
-// Where the middle of the cell, or of its row or column, lies in the weight of the whole grid.
-double share_of(const BalanceConfig& config, std::pair<int32_t, int32_t> cell) {
-  const auto [rows, columns, weights] = config.GetBalanceWeight();
-  const AffinityPolicy policy = config.GetAffinityPolicy();
-  const auto group_of = [&, columns = columns](int64_t row, int64_t column) {
-    return policy == AffinityPolicy::ROW_AFFINITY   ? row
-           : policy == AffinityPolicy::COL_AFFINITY ? column
-                                                    : row * columns + column;
-  };
-  const int64_t own = group_of(cell.first, cell.second);
-  double before = 0, all = 0;
-  for (int64_t i = 0; weights != nullptr && i < int64_t{rows} * columns; ++i) {
-    const int64_t group = group_of(i / columns, i % columns);
-    const double weight = std::max(weights[i], 0);
-    all += weight, before += group < own ? weight : group == own ? weight / 2 : 0;
-  }
-  return all > 0
-             ? before / all
-             : (static_cast<double>(own) + 0.5) / static_cast<double>(group_of(rows - 1, columns - 1) + 1);
-}
 
 class FunctionWorker final : public Worker, public MetaContext {
  public:
@@ -115,7 +53,7 @@ class FunctionWorker final : public Worker, public MetaContext {
   const char* GetName() const override { return node_.point->name.c_str(); }
   std::shared_ptr<const AttrValue> GetAttr(const char* name) const override {
     const auto found = node_.point->parameters.find(name != nullptr ? name : "");
-    return found == node_.point->parameters.end() ? nullptr : std::make_shared<Parameter>(found->second);
+    return found == node_.point->parameters.end() ? nullptr : parameter_of(found->second);
   }
   size_t GetInputNum() const override { return node_.inputs; }
   size_t GetOutputNum() const override { return node_.outputs.size(); }
@@ -141,14 +79,15 @@ class FunctionWorker final : public Worker, public MetaContext {
     return coded("SetOutput", [&] {
       if (output >= sent_.size())
         fail<InputError>("there is no output ", output, "; the process point has ", sent_.size());
-      check_balance(options.GetBalanceConfig(), messages.size());
+      const BalanceConfig* balance = options.GetBalanceConfig();
+      if (balance != nullptr) check_balance(*balance, messages.size());
       for (size_t i = 0; Envelope & envelope : opened(messages)) {
-        if (const BalanceConfig* config = options.GetBalanceConfig())
-          envelope.share = share_of(*config, config->GetDataPos()[i++]);
-        if (const std::lock_guard lock(mutex_); has_raised_) {
-          return;
-        } else if (++sent_[output]; function_.on_queues) {
-          envelope.info.SetTransactionId(++numbered_[output]);
+        if (balance != nullptr) envelope.share = share_of(*balance, balance->GetDataPos()[i++]);
+        {
+          const std::lock_guard lock(mutex_);
+          if (has_raised_) return;
+          ++sent_[output];
+          if (function_.on_queues) envelope.info.SetTransactionId(++numbered_[output]);
         }
         put(node_.outputs[output], std::move(envelope));
       }
@@ -329,8 +268,11 @@ class FunctionWorker final : public Worker, public MetaContext {
     });
     if (dequeued_ != before) return;
     // It would be called again at once for the same messages.
-    has_failed ? void(channels_->take_ready(place_.stage, ports_, {flow::Pairing::kNone}))
-               : std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    if (has_failed) {
+      channels_->take_ready(place_.stage, ports_, {flow::Pairing::kNone});
+    } else {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
   }
 
   FunctionNode& node_;
