@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <set>
 
+#include "compat/closures.h"
 #include "compat/data_flow.h"
+#include "compat/inlets.h"
 #include "compat/workspace.h"
 #include "profile/session.h"
 
@@ -43,31 +45,6 @@ std::vector<size_t> node_ports(const std::map<uint32_t, uint32_t>& mapped, size_
   return ports;
 }
 
-template <class T>
-std::optional<T> attribute_of(const Node& node, const std::string& name) {
-  const Attr* found = node.find(name);
-  if (found != nullptr && !std::holds_alternative<T>(*found))
-    fail<ModelError>("its attribute ", quote(name), " is of the wrong type");
-  return found != nullptr ? std::optional(std::get<T>(*found)) : std::nullopt;
-}
-
-void apply_queue_attributes(const Node& node, flow::Inlet& inlet) {
-  const auto depth = attribute_of<int64_t>(node, "_flow_attr_depth");
-  const auto policy = attribute_of<ge::AscendString>(node, "_flow_attr_enqueue_policy");
-  if (!attribute_of<bool>(node, "_flow_attr").value_or(false)) {
-    if (depth || policy)
-      warn(join("the queue attributes of ", describe(node), " have no effect unless \"_flow_attr\" is true"));
-    return;
-  }
-  inlet.capacity = depth.value_or(inlet.capacity);
-  if (inlet.capacity < 1 || inlet.capacity > 1 << 30)
-    fail<ModelError>("\"_flow_attr_depth\" is ", inlet.capacity, ", but must be from 1 to ", 1 << 30);
-  if (policy && *policy != "FIFO" && *policy != "OVERWRITE")
-    fail<ModelError>("the enqueue policy is ", quote(text_of(*policy)),
-                     ", but must be \"FIFO\" or \"OVERWRITE\"");
-  if (policy) inlet.overflow = *policy == "FIFO" ? Overflow::kBlock : Overflow::kDropOldest;
-}
-
 const FlowFunc::Registration& registered(const std::vector<FlowFunc::Registration>& all,
                                          const FunctionPorts& wanted) {
   std::vector<std::string> names;
@@ -80,32 +57,6 @@ const FlowFunc::Registration& registered(const std::vector<FlowFunc::Registratio
   fail<ModelError>("no function is registered as ", quote(wanted.name), suggest(wanted.name, names));
 }
 
-// After a timeout its results may still come, and the next call passes over them.
-Envelopes call_flow(const Machinery& flow, std::mutex& turn, Envelopes inputs, Timeout timeout) {
-  const std::lock_guard lock(turn);
-  const ge::DataFlowInfo info = inputs.empty() ? ge::DataFlowInfo() : inputs[0].info;
-  for (Envelope& input : inputs) input.info.SetTransactionId(0);
-  const uint64_t id = flow.feed({}, std::move(inputs), timeout);
-  Envelopes outputs;
-  do {
-    outputs = flow.fetch({}, timeout);
-  } while (outputs[0].info.GetTransactionId() < id);
-  for (Envelope& output : outputs) output.info.SetTransactionId(info.GetTransactionId());
-  return outputs;
-}
-
-Envelopes call_graph(ServedGraph& graph, const Envelopes& inputs, Timeout timeout) {
-  // A first call's compiling is not held against the timeout.
-  std::optional<flow::Time> deadline;
-  const InterruptScope scope([&] {
-    if (!timeout || !graph.is_loaded()) return;
-    if (!deadline) deadline = flow::after(flow::Clock::now(), *timeout);
-    if (flow::Clock::now() > *deadline)
-      fail<TimeoutError>("the graph did not finish within ", timeout->count(), " s");
-  });
-  return run_on_messages(graph, inputs);
-}
-
 class Assembler {
  public:
   Assembler(Machinery& machinery, std::shared_ptr<SharedVariables> variables)
@@ -113,6 +64,7 @@ class Assembler {
 
   void run(const Snapshot& graph, const Options& options, const Deployment& deployment,
            const std::string& prefix) {
+    // Checked now, because a node would put its own name in front and lose the status.
     options.cache_location("");
     machinery_.settings = *graph.flow;
     std::vector<Outlet> inputs;
@@ -206,31 +158,12 @@ class Assembler {
   }
 
   flow::Inlet add_batching(const std::string& name, const Definition::Batching& batching, flow::Inlet inlet) {
-    Window window;
-    std::function<bool(const flow::Tag&)> is_full;
-    if (const auto* count = std::get_if<ge::dflow::CountBatch>(&batching)) {
-      window =
-          CountBatch{count->batch_size, count->slide_stride > 0 ? count->slide_stride : count->batch_size,
-                     count->timeout > 0 ? std::optional<double>(count->timeout) : std::nullopt,
-                     count->padding && !count->drop_remainder};
-      if (count->drop_remainder)
-        is_full = [size = count->batch_size](const flow::Tag& tag) {
-          return tag.details().window_size == size;
-        };
-    } else {
-      const auto& time = std::get<ge::dflow::TimeBatch>(batching);
-      const auto given = [](int64_t value) { return value >= 0 ? std::optional(value) : std::nullopt; };
-      window = TimeBatch{given(time.time_window), given(time.batch_dim)};
-      if (time.drop_remainder)
-        is_full = [span = time.time_window](const flow::Tag& tag) {
-          return span < 0 || *tag.details().header.end_time - *tag.details().header.start_time >= span;
-        };
-    }
+    const auto is_full = fullness_test(batching);
     // The batches of one input may have to wait for those of another, so their queue is as deep.
     flow::Inlet inner = {{next_stage(), 0},
                          inlet.name + "/batches",
                          inlet.overflow == Overflow::kBlock ? inlet.capacity : kInnerDepth};
-    layout_.stages.push_back({name + "/batch", window, {std::move(inlet)}});
+    layout_.stages.push_back({name + "/batch", window_of(batching), {std::move(inlet)}});
     if (!is_full) return inner;
     const int relay = add_relay(name + "/remainder", [is_full](const flow::Tag& tag) {
       return tag.bypassed || tag.kind != flow::Tag::kValue || is_full(tag);
@@ -245,26 +178,40 @@ class Assembler {
       fail<ModelError>("it cannot both scatter and gather");
     if (node.point->type == ProcessPointType::FUNCTION) return add_functions(node, context);
     const Snapshot& graph = *node.point->graph;
-    const std::string name = context.prefix + node.name;
     const std::vector<size_t> inputs =
         node_ports(node.input_map, node.counted_inputs, graph.input_count(), "input");
     const std::vector<size_t> outputs =
         node_ports(node.output_map, node.outputs, graph.output_count(), "output");
+    return graph.flow ? add_nested_flow(node, context, inputs, outputs)
+                      : add_model(node, context, inputs, outputs);
+  }
+
+  Ports add_model(const Node& node, const Context& context, const std::vector<size_t>& inputs,
+                  const std::vector<size_t>& outputs) {
+    const std::shared_ptr<ServedGraph> served = open_graph(*node.point, context);
+    const Worker::Place place = {
+        context.prefix + node.name, context.scope, next_stage(), next_stage(), inputs.size(), outputs};
+    const int stage = add_instances(node, context, place, outputs.size(),
+                                    {{}, pairing_of(context.scope->settings), Process::kModel},
+                                    [&](size_t) { return make_model_worker(place, served); });
+    Ports ports = {std::vector<Slot>(inputs.size())};
+    for (size_t i = 0; i < inputs.size(); ++i) ports.inputs[inputs[i]] = {stage, i};
+    for (size_t i = 0; i < outputs.size(); ++i) ports.outputs.push_back({stage, i});
+    return ports;
+  }
+
+  // Its stages join this flow's, with a relay for each of the node's ports.
+  Ports add_nested_flow(const Node& node, const Context& context, const std::vector<size_t>& inputs,
+                        const std::vector<size_t>& outputs) {
+    const Snapshot& graph = *node.point->graph;
+    const std::string name = context.prefix + node.name;
     Ports ports = {std::vector<Slot>(inputs.size()), std::vector<Outlet>(outputs.size())};
-    if (!graph.flow) {
-      const Worker::Place place = {name, context.scope, next_stage(), next_stage(), inputs.size(), outputs};
-      const int stage = add_instances(node, context, place, outputs.size(),
-                                      {{}, pairing_of(context.scope->settings), Process::kModel},
-                                      [&, served = open_graph(*node.point, context)](size_t) {
-                                        return make_model_worker(place, served);
-                                      });
-      for (size_t i = 0; i < inputs.size(); ++i) ports.inputs[inputs[i]] = {stage, i};
-      for (size_t i = 0; i < outputs.size(); ++i) ports.outputs[i] = {stage, i};
-      return ports;
-    }
     std::vector<Outlet> inside;
-    for (const size_t port : inputs)
-      inside.push_back({(ports.inputs[port] = {add_relay(join(name, "/in", port)), 0}).stage, 0});
+    for (const size_t port : inputs) {
+      const int relay = add_relay(join(name, "/in", port));
+      ports.inputs[port] = {relay, 0};
+      inside.push_back({relay, 0});
+    }
     const FlowSettings settings =
         graph.flow->most_waiting > 0 || graph.flow->catches ? *graph.flow : context.scope->settings;
     const Options options = read_graph_config(*node.point, context.options).options;
@@ -298,19 +245,14 @@ class Assembler {
         if (is_listed && (!listed.nodes.empty() || listed.others.devices.size() != deployed.devices.size()))
           fail<ModelError>("its closure ", quote(key),
                            " is a graph, so it needs a \"logic_device_list\" as long as the node's");
-        node.closures[key] = [graph = open_graph(*point, context)](const Envelopes& inputs, int32_t timeout) {
-          return call_graph(*graph, inputs, timeout_from(timeout));
-        };
+        node.closures[key] = closure_of(open_graph(*point, context));
         continue;
       }
       const Options options = read_graph_config(*point, context.options).options;
-      const auto flow = machinery_.closures.emplace_back(assemble(*point->graph, options, variables_,
-                                                                  deployment_for(options, context, listed),
-                                                                  context.prefix + point->name + "/"));
-      node.closures[key] = [flow, turn = std::make_shared<std::mutex>()](const Envelopes& inputs,
-                                                                         int32_t timeout) {
-        return call_flow(*flow, *turn, inputs, timeout_from(timeout));
-      };
+      const Deployment deployment = deployment_for(options, context, listed);
+      machinery_.closures.push_back(
+          assemble(*point->graph, options, variables_, deployment, context.prefix + point->name + "/"));
+      node.closures[key] = closure_of(machinery_.closures.back());
     }
   }
 
@@ -324,7 +266,7 @@ class Assembler {
     const std::vector<size_t> inputs =
         node_ports(node.input_map, node.counted_inputs, config.inputs, "input");
     const std::vector<size_t> outputs = node_ports(node.output_map, node.outputs, config.outputs, "output");
-    check_served(config);
+    config.check_ports();
     const Library library =
         point.hosted
             ? Library{"", &point.hosted->functions}
@@ -362,22 +304,6 @@ class Assembler {
         layout_.stages[first].lent_outputs.emplace(output, place.stage);
     }
     return ports;
-  }
-
-  static void check_served(const FunctionConfig& config) {
-    std::vector<int> readers(config.inputs);
-    for (const FunctionPorts& function : config.functions) {
-      if (function.inputs.empty()) fail<ModelError>("function ", quote(function.name), " has no input");
-      if (std::ranges::max(function.inputs) >= config.inputs ||
-          (!function.outputs.empty() && std::ranges::max(function.outputs) >= config.outputs))
-        fail<ModelError>("function ", quote(function.name), " uses a port that the node lacks");
-      for (const size_t input : function.inputs) ++readers[input];
-    }
-    for (size_t i = 0; i < readers.size(); ++i) {
-      if (readers[i] != 1)
-        fail<ModelError>("input ", i, " is read by ", count_of(readers[i], "function"),
-                         ", but must be in the \"inputs_index\" of exactly one");
-    }
   }
 
   // A cycle is sound only if something outside it can set it going.

@@ -149,6 +149,22 @@ FunctionConfig read_function_config(const Path& path) {
   return config;
 }
 
+void FunctionConfig::check_ports() const {
+  std::vector<int> readers(inputs);
+  for (const FunctionPorts& function : functions) {
+    if (function.inputs.empty()) fail<ModelError>("function ", quote(function.name), " has no input");
+    if (std::ranges::max(function.inputs) >= inputs ||
+        (!function.outputs.empty() && std::ranges::max(function.outputs) >= outputs))
+      fail<ModelError>("function ", quote(function.name), " uses a port that the node lacks");
+    for (const size_t input : function.inputs) ++readers[input];
+  }
+  for (size_t i = 0; i < readers.size(); ++i) {
+    if (readers[i] != 1)
+      fail<ModelError>("input ", i, " is read by ", count_of(readers[i], "function"),
+                       ", but must be in the \"inputs_index\" of exactly one");
+  }
+}
+
 GraphConfig read_graph_config(const Point& point, const Options& inherited) {
   GraphConfig config = {inherited};
   if (point.config.empty()) return config;

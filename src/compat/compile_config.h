@@ -27,6 +27,9 @@ struct FunctionConfig {
   size_t inputs, outputs;
   std::vector<FunctionPorts> functions;
   FunctionWorkspace workspace;
+
+  /// Throws ModelError unless the functions use only these ports, and exactly one reads each input.
+  void check_ports() const;
 };
 
 /// Of a GraphPp or a FlowGraphPp.

@@ -73,6 +73,9 @@ std::unique_ptr<Worker> make_instances(Worker::Place place, std::vector<std::uni
 /// One message for each output. Empty or coded inputs give the like. Throws what the run throws.
 Envelopes run_on_messages(ServedGraph& graph, const Envelopes& inputs);
 
+/// What RunFlowModel calls. The timeout is in milliseconds, or -1.
+using Closure = std::function<Envelopes(const Envelopes&, int32_t timeout)>;
+
 /// What the functions of one instance of a node share.
 struct FunctionNode {
   std::shared_ptr<const Point> point;
@@ -81,7 +84,7 @@ struct FunctionNode {
   std::vector<size_t> outputs;
   std::string work_path;
   int32_t instance = 0, instances = 1, device = 0;
-  std::map<std::string, std::function<Envelopes(const Envelopes&, int32_t timeout)>> closures;
+  std::map<std::string, Closure> closures;
   /// By their registrations' owner.
   std::map<const void*, std::shared_ptr<FlowFunc::MetaMultiFunc>> objects;
 };
