@@ -98,7 +98,7 @@ void free_block(void* memory, bool is_host) {
   }
 }
 
-void check_range(const void* start, size_t count, const char* role) {
+void check_room(const void* start, size_t count, const char* role) {
   not_null(static_cast<const char*>(start), role);
   if (const size_t room = room_at(start); count > room)
     fail<InputError>(role, " has ", room, " bytes, but the count is ", count);
@@ -107,7 +107,7 @@ void check_range(const void* start, size_t count, const char* role) {
 void check_target(const void* to, size_t room, size_t count) {
   if (count > room)
     fail<InputError>("the count is ", count, " bytes, but the destination's size is given as ", room);
-  if (count > 0) check_range(to, count, "the destination");
+  if (count > 0) check_room(to, count, "the destination");
 }
 
 std::function<void()> checked_copy(void* to, size_t room, const void* from, size_t count, int kind) {
@@ -115,7 +115,7 @@ std::function<void()> checked_copy(void* to, size_t room, const void* from, size
     fail<InputError>("there is no kind of copy ", kind);
   check_target(to, room, count);
   if (count == 0) return [] {};
-  check_range(from, count, "the source");
+  check_room(from, count, "the source");
   return [=] { std::memmove(to, from, count); };
 }
 

@@ -52,6 +52,16 @@ ge::Status feed_made(ge::Session& session, uint32_t id, const std::vector<uint32
   });
 }
 
+// `convert` gets what was fetched even if a message has a code.
+template <class Convert>
+ge::Status fetch_converted(ge::Session& session, uint32_t id, const std::vector<uint32_t>& indexes,
+                           int32_t timeout, const Convert& convert) {
+  Envelopes envelopes;
+  const ge::Status fetched = fetch(session, id, indexes, envelopes, timeout);
+  const ge::Status converted = guarded("FetchDataFlowGraph", [&] { convert(envelopes); });
+  return converted != ge::SUCCESS ? converted : fetched;
+}
+
 Envelope from_message(ge::FlowMsg& message) {
   Envelope envelope = {
       .info = message, .type = static_cast<uint16_t>(message.GetMsgType()), .code = message.GetRetCode()};
@@ -220,26 +230,20 @@ Status Session::FeedRawData(uint32_t id, const std::vector<RawData>& pieces, uin
 
 Status Session::FetchDataFlowGraph(uint32_t id, const Indexes& indexes, std::vector<Tensor>& outputs,
                                    DataFlowInfo& info, int32_t timeout) {
-  Envelopes envelopes;
-  const Status status = fetch(*this, id, indexes, envelopes, timeout);
-  outputs.clear();
-  const Status exporting = guarded("FetchDataFlowGraph", [&] {
+  return fetch_converted(*this, id, indexes, timeout, [&](const Envelopes& envelopes) {
+    outputs.clear();
     if (!envelopes.empty()) info = envelopes[0].info;
     for (const Envelope& envelope : envelopes)
       std::ranges::copy(exported<Tensor>(envelope.tensors), std::back_inserter(outputs));
   });
-  return exporting != SUCCESS ? exporting : status;
 }
 
 Status Session::FetchDataFlowGraph(uint32_t id, const Indexes& indexes, std::vector<FlowMsgPtr>& outputs,
                                    int32_t timeout) {
-  Envelopes envelopes;
-  const Status status = fetch(*this, id, indexes, envelopes, timeout);
-  outputs.clear();
-  const Status exporting = guarded("FetchDataFlowGraph", [&] {
+  return fetch_converted(*this, id, indexes, timeout, [&](const Envelopes& envelopes) {
+    outputs.clear();
     std::ranges::transform(envelopes, std::back_inserter(outputs), to_message);
   });
-  return exporting != SUCCESS ? exporting : status;
 }
 
 FlowMsgPtr FlowBufferFactory::AllocTensorMsg(const std::vector<int64_t>& shape, DataType type,

@@ -20,10 +20,11 @@ Definition::Batching checked(const ge::dflow::DataFlowInputAttr& attribute) {
   if (attribute.attr_type == DataFlowAttrType::COUNT_BATCH) {
     const auto& count =
         not_null(static_cast<const ge::dflow::CountBatch*>(attribute.attr_value), "the CountBatch");
-    check_range("batch_size", count.batch_size, 1, 1 << 30),
-        check_range("slide_stride", count.slide_stride, 0, count.batch_size);
-    check_range("timeout", count.timeout, 0, UINT32_MAX - 1), check_range("batch_dim", count.batch_dim, 0, 0),
-        check_range("flag", count.flag, 0, 0);
+    check_range("batch_size", count.batch_size, 1, 1 << 30);
+    check_range("slide_stride", count.slide_stride, 0, count.batch_size);
+    check_range("timeout", count.timeout, 0, UINT32_MAX - 1);
+    check_range("batch_dim", count.batch_dim, 0, 0);
+    check_range("flag", count.flag, 0, 0);
     return count;
   }
   if (attribute.attr_type != DataFlowAttrType::TIME_BATCH)
@@ -32,9 +33,11 @@ Definition::Batching checked(const ge::dflow::DataFlowInputAttr& attribute) {
       not_null(static_cast<const ge::dflow::TimeBatch*>(attribute.attr_value), "the TimeBatch");
   if (time.time_window <= 0 && time.time_window != -1)
     fail<InputError>("time_window is ", time.time_window, ", but must be positive or -1");
-  check_range("batch_dim", time.batch_dim, -1, 15), check_range("time_interval", time.time_interval, 0, 0),
-      check_range("timeout", time.timeout, 0, 0);
-  check_range("flag", time.flag, 0, 0), check_range("padding", time.padding ? 1 : 0, 0, 0);
+  check_range("batch_dim", time.batch_dim, -1, 15);
+  check_range("time_interval", time.time_interval, 0, 0);
+  check_range("timeout", time.timeout, 0, 0);
+  check_range("flag", time.flag, 0, 0);
+  check_range("padding", time.padding ? 1 : 0, 0, 0);
   return time;
 }
 
@@ -112,8 +115,8 @@ FlowNode& FlowNode::MapInput(uint32_t node_input, const ProcessPoint& point, uin
     check_mapping(node, point, node_input, node.counted_inputs);
     if (attributes.size() > 1) fail<InputError>("an input takes one kind of batching at most");
     node.input_map[node_input] = point_input;
-    attributes.empty() ? void(node.batching.erase(node_input))
-                       : void(node.batching[node_input] = checked(attributes[0]));
+    node.batching.erase(node_input);
+    if (!attributes.empty()) node.batching[node_input] = checked(attributes[0]);
   });
   return *this;
 }

@@ -106,12 +106,17 @@ void adopt(ge::Graph& handle, const Graph& read, const OptionMap& options) {
     const std::string value = text_of(given);
     try {
       if (value.empty() || key == keys::INPUT_FORMAT) continue;
-      key == keys::INPUT_SHAPE        ? reshape_inputs(graph, value)
-      : key == keys::INPUT_DATA_NAMES ? order_inputs(graph, split(value, ','))
-      : key == keys::OUT_NODES        ? choose_outputs(graph, value)
-      : key == keys::OUTPUT
-          ? void(graph.name = value)
-          : warn(join("the parser's option ", quote(text_of(key)), " is unknown, and has no effect"));
+      if (key == keys::INPUT_SHAPE) {
+        reshape_inputs(graph, value);
+      } else if (key == keys::INPUT_DATA_NAMES) {
+        order_inputs(graph, split(value, ','));
+      } else if (key == keys::OUT_NODES) {
+        choose_outputs(graph, value);
+      } else if (key == keys::OUTPUT) {
+        graph.name = value;
+      } else {
+        warn(join("the parser's option ", quote(text_of(key)), " is unknown, and has no effect"));
+      }
     } catch (const Error&) {
       rethrow_at(join("option ", quote(text_of(key))));
     }

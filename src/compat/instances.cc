@@ -5,6 +5,7 @@
 #include "compat/workers.h"
 
 namespace hr::compat {
+namespace {
 
 // Each set gets a ticket. An instance serves its tickets in order, and only the oldest ticket of all may
 // send.
@@ -74,6 +75,8 @@ class Instances final : public Worker {
   /// The instance of each ticket that is not done.
   std::map<uint64_t, size_t> open_;
 };
+
+}  // namespace
 
 std::unique_ptr<Worker> make_instances(Worker::Place place, std::vector<std::unique_ptr<Worker>> all,
                                        bool routes_by_load) {

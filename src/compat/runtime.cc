@@ -60,8 +60,11 @@ void SessionState::add(uint32_t id, const ge::Graph& graph, const OptionMap& giv
   const Options options = options_.with(given, Options::kGraph);
   const std::shared_ptr<const Snapshot> snapshot = snapshot_of(graph);
   std::shared_ptr<Served> served;
-  snapshot->flow ? void(served = std::make_shared<DataFlow>(snapshot, options, variables_))
-                 : void(served = std::make_shared<ServedGraph>(snapshot, options, variables_));
+  if (snapshot->flow) {
+    served = std::make_shared<DataFlow>(snapshot, options, variables_);
+  } else {
+    served = std::make_shared<ServedGraph>(snapshot, options, variables_);
+  }
   const auto lock = usable();
   if (!graphs_.emplace(id, served).second)
     refuse(ge::GE_GRAPH_GRAPH_ALREADY_EXIST, "graph id ", id,
@@ -78,7 +81,10 @@ std::shared_ptr<Served> SessionState::find(uint32_t id) {
 
 void SessionState::remove(uint32_t id) {
   const std::shared_ptr<Served> served = find(id);
-  usable(), graphs_.erase(id);
+  {
+    const auto lock = usable();
+    graphs_.erase(id);
+  }
   served->close();
 }
 

@@ -19,6 +19,7 @@ class SessionState {
   void close(const std::exception_ptr& reason);
 
  private:
+  /// Takes the lock. Throws if the session could not be made, or is closed.
   std::unique_lock<std::mutex> usable();
 
   uint64_t id_ = 0;
@@ -29,7 +30,7 @@ class SessionState {
   std::map<uint32_t, std::shared_ptr<Served>> graphs_;
 };
 
-/// Throws Refusal if it is not.
+/// Throws Refusal before GEInitialize, or after GEFinalize.
 void check_initialised();
 
 /// Starts the profile that global options ask for, and says whether they do.

@@ -41,7 +41,7 @@ class ServedGraph final : public Served {
   void close() override;
   void summarise(ge::CompiledGraphSummary& summary);
   void use_arena(const void* memory, size_t size);
-  /// Throws Refusal if it is not.
+  /// Throws Refusal unless it is compiled.
   void check_compiled();
 
   /// Loads it for inputs like these if need be, and checks those that are frozen.

@@ -13,7 +13,7 @@ struct DeclaredInputs {
 };
 
 DeclaredInputs declared_inputs(const Snapshot& graph);
-/// Throws InputError if one is not.
+/// Throws InputError if an input has no description.
 std::vector<TensorSpec> all_described(DeclaredInputs inputs);
 /// Both throw InputError on an unknown name. `text` is as for `parse_shapes`.
 TensorSpec& input_named(std::vector<TensorSpec>& inputs, const std::string& name);

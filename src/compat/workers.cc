@@ -76,11 +76,12 @@ std::optional<Envelopes> Worker::take_set() {
 std::optional<Envelopes> Worker::take() {
   std::optional<Envelopes> inputs =
       current_handover != nullptr ? std::move(current_handover->inputs) : take_set();
-  for (size_t i = 0; inputs && i < inputs->size(); ++i)
-    (*inputs)[i].share.reset(), (*inputs)[i].route_label = 0;
-  for (size_t i = 0; inputs && i < inputs->size(); ++i) {
-    if ((*inputs)[i].failure.empty()) continue;
-    for (const size_t output : place_.outputs) put(output, (*inputs)[i]);
+  if (!inputs) return inputs;
+  // These chose among this node's instances, and must not choose among the next one's.
+  for (Envelope& input : *inputs) input.share.reset(), input.route_label = 0;
+  for (const Envelope& input : *inputs) {
+    if (input.failure.empty()) continue;
+    for (const size_t output : place_.outputs) put(output, input);
     return std::nullopt;
   }
   return inputs;
