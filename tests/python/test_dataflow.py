@@ -6,6 +6,7 @@ from typing import Optional
 import numpy as np
 import onnx
 import pytest
+from graph_engine import WAIT, answers, engine  # noqa: F401
 from profiles import table
 from support import dense_model, make_model, node, spec
 
@@ -14,21 +15,6 @@ import headrace.dataflow as df
 import headrace.dataflow.flow_func as ff
 
 EOS = df.FlowInfo(flow_flags=df.FlowFlag.DATA_FLOW_FLAG_EOS)
-WAIT = 20_000
-
-
-@pytest.fixture(autouse=True)
-def engine(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    df.init({})
-    yield
-    df.finalize()
-
-
-def answers(graph, data, *values):
-    for value in values:
-        assert graph.feed({data: value}) == 0
-    return [graph.fetch(timeout=WAIT) for _ in values]
 
 
 def dense_point(weights=((1, 2), (3, 4)), **options):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from graph_engine import answers, engine  # noqa: F401
 from placements import is_running
 from support import dense_model, eventually
 
@@ -15,27 +16,12 @@ import headrace.dataflow as df
 import headrace.dataflow.flow_func as ff
 
 OPTION = "ge.experiment.data_flow_deploy_info_path"
-WAIT = 20_000
-
-
-@pytest.fixture(autouse=True)
-def engine(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    df.init({})
-    yield
-    df.finalize()
 
 
 def deployed(outputs, devices, **more):
     entries = [{"flow_node_list": [n], "logic_device_list": d} for n, d in devices.items()]
     Path("deploy.json").write_text(json.dumps({"batch_deploy_info": entries, **more}))
     return df.FlowGraph(outputs, {OPTION: "deploy.json"})
-
-
-def answers(graph, data, values, count=None):
-    for value in values:
-        assert graph.feed({data: value}) == 0
-    return [graph.fetch(timeout=WAIT) for _ in range(count or len(values))]
 
 
 class Where:
@@ -70,7 +56,7 @@ def rows(results):
 def test_each_device_gets_an_instance_and_the_order_is_kept(keeps, devices):
     x = df.FlowData()
     graph = deployed([where(x)], {"where": "0:0:5:0,0:0:1~2:0"}, keep_logic_device_order=keeps)
-    found = rows(answers(graph, x, [np.array([n]) for n in range(12)]))
+    found = rows(answers(graph, x, *(np.array([n]) for n in range(12))))
     assert found == [[n, devices[(n + 1) % 3], (n + 1) % 3, 3] for n in range(12)]
 
 
@@ -78,8 +64,8 @@ def test_dynamic_scheduling_passes_a_busy_instance_by():
     x = df.FlowData()
     graph = deployed([where(x)], {"where": "0:0:0~1:0"}, dynamic_schedule_enable=True)
     # In turns, the first message would go to instance 1.
-    assert rows(answers(graph, x, [np.array([0])]))[0][2] == 0
-    found = rows(answers(graph, x, [np.array([3 * n + 2]) for n in range(12)]))
+    assert rows(answers(graph, x, np.array([0])))[0][2] == 0
+    found = rows(answers(graph, x, *(np.array([3 * n + 2]) for n in range(12))))
     assert [row[0] for row in found] == list(range(2, 36, 3))
     assert {row[2] for row in found} == {0, 1}
 
@@ -108,7 +94,7 @@ def test_a_balance_config_or_a_label_chooses_the_instance(policy, instances):
     x, scatter = df.FlowData(), df.FuncProcessPoint(py_func=Scatter).fnode(1, 1)
     scatter.set_alias("scatter")
     graph = deployed([where(scatter(x))], {"scatter": "0:0:0:0", "where": "0:0:0~1:0"})
-    found = rows(answers(graph, x, [np.array([0])], 8))
+    found = rows(answers(graph, x, np.array([0]), count=8))
     assert [(row[0], row[2]) for row in found] == list(enumerate(instances))
 
 
@@ -120,7 +106,7 @@ def test_instances_of_a_pyflow_function_are_processes():
     x, node = df.FlowData(), inverse.fnode()
     node.set_alias("inverse")
     graph = deployed([node(x)], {"inverse": "0:0:0~1:0"})
-    *good, (_, code) = answers(graph, x, [1, 2, 4, 8, 0])
+    *good, (_, code) = answers(graph, x, 1, 2, 4, 8, 0)
     assert [row[:2] for row in rows(good)] == [[1, 1], [0.5, 0], [0.25, 1], [0.125, 0]]
     workers = {int(row[2]) for row in rows(good)}
     assert code != 0 and len(workers - {os.getpid()}) == 2
@@ -136,7 +122,7 @@ def test_a_model_has_instances_in_the_older_form_of_the_file():
     entry = {"flow_node_name": "dense", "logic_device_id": "0:0:0~2"}
     Path("deploy.json").write_text(json.dumps({"deploy_info": [entry]}))
     graph = df.FlowGraph([node(x)], {OPTION: "deploy.json"})
-    found = rows(answers(graph, x, [np.float32([[n, 1]]) for n in range(9)]))
+    found = rows(answers(graph, x, *(np.float32([[n, 1]]) for n in range(9))))
     assert found == [[[n + 3, 2 * n + 4]] for n in range(9)]
 
 
@@ -154,4 +140,4 @@ def test_a_model_has_instances_in_the_older_form_of_the_file():
 def test_a_mistake_in_the_file_is_named(devices, message):
     x = df.FlowData()
     with pytest.raises(df.DfException, match=message):
-        answers(deployed([where(x)], devices), x, [np.array([0])])
+        answers(deployed([where(x)], devices), x, np.array([0]))

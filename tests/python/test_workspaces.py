@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from graph_engine import WAIT, engine  # noqa: F401
 
 import headrace.dataflow as df
 
@@ -62,7 +63,6 @@ CONFIG = {
 
 @pytest.fixture
 def answer(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user"))
     for name, text in {
         "work space/CMakeLists.txt": CMAKE,
@@ -79,11 +79,9 @@ def answer(tmp_path, monkeypatch):
         point.set_init_param("type", df.DT_INT64)
         graph = df.FlowGraph([point.fnode(1, 1)(x)])
         graph.feed_data({x: np.int64(100)})
-        return graph.fetch_data(timeout=20_000)[0][0].numpy().item()
+        return graph.fetch_data(timeout=WAIT)[0][0].numpy().item()
 
-    df.init({})
-    yield run
-    df.finalize()
+    return run
 
 
 def test_it_is_rebuilt_when_what_it_read_has_changed(answer, tmp_path):
