@@ -11,7 +11,7 @@ from typing import Any
 
 from headrace.dataflow import flow_func
 from headrace.dataflow._errors import DfException, whole
-from headrace.dataflow._instances import get_running_instance_num, in_a_process
+from headrace.dataflow._instances import get_running_instance_num, in_a_process, results_of
 from headrace.dataflow._messages import pack, unpack
 from headrace.dataflow._points import FuncProcessPoint
 from headrace.dataflow._wiring import FlowNode
@@ -77,8 +77,7 @@ def _serve(
                 context._send(output, coded or envelopes[0])
             return
         inputs = [unpack(envelope) for envelope in envelopes]
-    returned = function(*inputs)
-    for result in returned if inspect.isgenerator(returned) else [returned]:
+    for result in results_of(function(*inputs)):
         if len(outputs) > 1 and not (isinstance(result, tuple) and len(result) == len(outputs)):
             raise DfException(f"it has {len(outputs)} outputs, so it must give a tuple of as many")
         chosen = [
@@ -202,11 +201,13 @@ def pyflow(
             prepare()
             return {"call": given}
 
+        def fnode() -> FlowNode:
+            node, _ = _node(given.__name__, {"call": (given, options)}, 0, make)
+            return node
+
         # On a wrapper, so that one function can be decorated in several ways.
         wrapper = functools.wraps(given)(lambda *args, **kwargs: given(*args, **kwargs))
-        vars(wrapper)["fnode"] = lambda: _node(given.__name__, {"call": (given, options)}, 0, make)[
-            0
-        ]
+        vars(wrapper)["fnode"] = fnode
         return wrapper
 
     return decorate if target is None else decorate(target)

@@ -27,7 +27,8 @@ from headrace.dataflow._wiring import (
 )
 
 _QUEUE_FULL = 207014
-_TIMEOUTS = (207013, 545601)
+_QUEUE_EMPTY = 207013
+_FETCH_TIMED_OUT = 545601
 _SECONDS_TO_WAIT_AT_THE_END = 3
 
 
@@ -236,7 +237,7 @@ class FlowGraph:
         last = len(self._outputs) - 1
         ports = [] if indexes is None else [whole("an index", index, 0, last) for index in indexes]
         (status, message), envelopes = self._running().fetch(ports, whole("timeout", timeout, -1))
-        if not envelopes and status not in _TIMEOUTS:
+        if not envelopes and status not in (_QUEUE_EMPTY, _FETCH_TIMED_OUT):
             check((status, message))
         return envelopes, status
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from headrace.errors import NodeError
@@ -40,6 +40,10 @@ def get_running_instance_num() -> int:
     return running.instance.total
 
 
+def results_of(returned: Any) -> Iterable[Any]:
+    return returned if inspect.isgenerator(returned) else [returned]
+
+
 class _Host:
     """In the worker."""
 
@@ -50,8 +54,7 @@ class _Host:
         self._calls = make()
 
     def __call__(self, key: str, inputs: tuple[Any, ...]) -> Iterator[list[Any]]:
-        returned = self._calls[key](*inputs)
-        for result in returned if inspect.isgenerator(returned) else [returned]:
+        for result in results_of(self._calls[key](*inputs)):
             yield [result]  # In a list, since `None` is a result too.
 
 

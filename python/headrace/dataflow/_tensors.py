@@ -45,25 +45,20 @@ class DType(enum.Enum):
         return next((known for known in cls if known.numpy == dtype.newbyteorder("=")), None)
 
 
-DT_FLOAT, DT_FLOAT16, DT_BF16, DT_DOUBLE = (
-    DType.DT_FLOAT,
-    DType.DT_FLOAT16,
-    DType.DT_BF16,
-    DType.DT_DOUBLE,
-)
-DT_INT8, DT_INT16, DT_INT32, DT_INT64 = (
-    DType.DT_INT8,
-    DType.DT_INT16,
-    DType.DT_INT32,
-    DType.DT_INT64,
-)
-DT_UINT8, DT_UINT16, DT_UINT32, DT_UINT64 = (
-    DType.DT_UINT8,
-    DType.DT_UINT16,
-    DType.DT_UINT32,
-    DType.DT_UINT64,
-)
-DT_BOOL, DT_STRING = DType.DT_BOOL, DType.DT_STRING
+DT_FLOAT = DType.DT_FLOAT
+DT_FLOAT16 = DType.DT_FLOAT16
+DT_BF16 = DType.DT_BF16
+DT_DOUBLE = DType.DT_DOUBLE
+DT_INT8 = DType.DT_INT8
+DT_INT16 = DType.DT_INT16
+DT_INT32 = DType.DT_INT32
+DT_INT64 = DType.DT_INT64
+DT_UINT8 = DType.DT_UINT8
+DT_UINT16 = DType.DT_UINT16
+DT_UINT32 = DType.DT_UINT32
+DT_UINT64 = DType.DT_UINT64
+DT_BOOL = DType.DT_BOOL
+DT_STRING = DType.DT_STRING
 
 
 @dataclass

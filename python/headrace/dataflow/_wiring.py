@@ -67,12 +67,12 @@ class CountBatch:
     padding: bool = False
 
     def _checked(self) -> CountBatch:
-        numbers = (
-            whole(name, getattr(self, name), 0, 2**32)
-            for name in ("batch_size", "slide_stride", "timeout")
+        return CountBatch(
+            whole("batch_size", self.batch_size, 0, 2**32),
+            whole("slide_stride", self.slide_stride, 0, 2**32),
+            whole("timeout", self.timeout, 0, 2**32),
+            bool(self.padding),
         )
-        size, stride, timeout = numbers
-        return CountBatch(size, stride, timeout, bool(self.padding))
 
 
 @dataclass
@@ -177,8 +177,9 @@ class FlowNode(FlowOperator):
             raise DfException(
                 f"that is not the process point of {self.name}; call add_process_point first"
             )
-        return whole("the node's port", own, 0, count - 1), whole(
-            "the process point's port", theirs, 0, count - 1
+        return (
+            whole("the node's port", own, 0, count - 1),
+            whole("the process point's port", theirs, 0, count - 1),
         )
 
     def map_input(

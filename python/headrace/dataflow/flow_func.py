@@ -19,11 +19,7 @@ from headrace.dataflow._errors import DfAbortException, DfException, whole
 from headrace.dataflow._messages import MSG_TYPE_PICKLED_MSG as MSG_TYPE_PICKLED_MSG
 from headrace.dataflow._messages import MSG_TYPE_RAW_MSG as MSG_TYPE_RAW_MSG
 from headrace.dataflow._messages import MSG_TYPE_TENSOR_DATA as MSG_TYPE_TENSOR_DATA
-from headrace.dataflow._messages import (
-    FlowInfo,
-    pack,
-    unpack,
-)
+from headrace.dataflow._messages import FlowInfo, pack, unpack
 from headrace.dataflow._tensors import DT_UINT8, DType, Tensor, alloc_tensor
 from headrace.dataflow._wiring import Attribute
 
@@ -101,9 +97,8 @@ def _attribute_getter(kind: str, is_list: bool) -> Callable[[PyMetaParams, str],
         if kind != "dtype":
             return FLOW_FUNC_SUCCESS, found.value
         known = {dtype.code: dtype for dtype in DType}
-        return FLOW_FUNC_SUCCESS, [known[code] for code in found.value] if is_list else known[
-            found.value
-        ]
+        value = [known[code] for code in found.value] if is_list else known[found.value]
+        return FLOW_FUNC_SUCCESS, value
 
     return get
 
@@ -114,12 +109,10 @@ class PyMetaParams:
     def __init__(
         self, name: str, inputs: int, outputs: int, parameters: Mapping[str, Attribute]
     ) -> None:
-        self._name, self._inputs, self._outputs, self._parameters = (
-            name,
-            inputs,
-            outputs,
-            parameters,
-        )
+        self._name = name
+        self._inputs = inputs
+        self._outputs = outputs
+        self._parameters = parameters
 
     get_attr_int = _attribute_getter("int", False)
     get_attr_int_list = _attribute_getter("int", True)
@@ -148,9 +141,13 @@ class PyMetaParams:
 
 
 def _accessors(field: str) -> tuple[Callable[[FlowMsg], int], Callable[[FlowMsg, int], None]]:
-    return (lambda self: getattr(self._envelope, field)), lambda self, value: setattr(
-        self._envelope, field, int(value)
-    )
+    def read(self: FlowMsg) -> int:
+        return int(getattr(self._envelope, field))
+
+    def write(self: FlowMsg, value: int) -> None:
+        setattr(self._envelope, field, int(value))
+
+    return read, write
 
 
 class FlowMsg:
@@ -301,13 +298,9 @@ class FlowMsgQueue:
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         """Raises `queue.Empty`, or `DfAbortException` once the graph is ending."""
-        wait = (
-            0
-            if not block
-            else -1
-            if timeout is None
-            else min(math.ceil(max(timeout, 0) * 1000), 2**31 - 1)
-        )
+        if not block:
+            timeout = 0
+        wait = -1 if timeout is None else min(math.ceil(max(timeout, 0) * 1000), 2**31 - 1)
         while True:
             code, envelope = self._core.take(wait)
             if code == FLOW_FUNC_ERR_TIME_OUT_ERROR:
