@@ -2,14 +2,23 @@
 
 #include <sys/mman.h>
 
+#include <sys/resource.h>
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 
+#include "base/cgroup.h"
 #include "base/fail.h"
 #include "base/shape.h"
 
 namespace hr {
 
+// AddressSanitizer sees the ends only of what comes from malloc.
+#ifdef __SANITIZE_ADDRESS__
+static constexpr bool kMapsPages = false;
+#else
+static constexpr bool kMapsPages = true;
+#endif
 static constexpr int64_t kPage = 4096;
 static constexpr int64_t kHugePage = int64_t{2} << 20;
 static constexpr size_t kWorthChecking = size_t{256} << 20;
@@ -18,20 +27,26 @@ static constexpr size_t kWorthChecking = size_t{256} << 20;
   fail<Error>("out of memory: ", bytes >> 20, " MiB were needed in one piece; use smaller inputs");
 }
 
-// The kernel may grant more than it has and kill the process on first use, so refuse that here.
-static void check_available(size_t bytes) {
-  if (bytes < kWorthChecking) return;
-  size_t free_kib = 0;
+// The least of what the system, the container and `ulimit -v` leave.
+static size_t free_memory() {
+  size_t unused = SIZE_MAX, swap = 0;
   std::ifstream facts("/proc/meminfo");
   for (std::string line; std::getline(facts, line);) {
-    if (line.starts_with("MemAvailable:") || line.starts_with("SwapFree:"))
-      free_kib += std::stoull(line.substr(line.find(':') + 1));
+    if (line.starts_with("MemAvailable:")) unused = std::stoull(line.substr(line.find(':') + 1)) * 1024;
+    if (line.starts_with("SwapFree:")) swap = std::stoull(line.substr(line.find(':') + 1)) * 1024;
   }
-  if (free_kib > 0 && bytes / 1024 > free_kib) out_of_memory(bytes);
+  rlimit addresses = {RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_AS, &addresses);
+  return std::min<size_t>(std::min<size_t>(unused, cgroup_free_memory().value_or(INT64_MAX)) + swap,
+                          addresses.rlim_cur);
+}
+
+void expect_room(size_t bytes) {
+  if (bytes > largest_piece || (bytes >= kWorthChecking && bytes > free_memory())) out_of_memory(bytes);
 }
 
 std::shared_ptr<std::byte> allocate(size_t bytes) {
-  check_available(bytes);
+  expect_room(bytes);
   // Aligned by hand: glibc's aligned_alloc is slow and fragments the heap.
   auto* block = static_cast<std::byte*>(std::malloc(bytes + kAlignment));
   if (block == nullptr) out_of_memory(bytes);
@@ -40,8 +55,8 @@ std::shared_ptr<std::byte> allocate(size_t bytes) {
 }
 
 std::shared_ptr<std::byte> allocate_pages(size_t bytes) {
-  if (bytes < kHugePage) return allocate(bytes);
-  check_available(bytes);
+  if (bytes < kHugePage || !kMapsPages) return allocate(bytes);
+  expect_room(bytes);
   const size_t used = round_up(static_cast<int64_t>(bytes), kPage);
   const size_t length = used + kHugePage;
   void* block = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -11,6 +11,13 @@ inline constexpr int64_t kAlignment = 64;
 /// Of all memory on a device. cuBLAS wants this much.
 inline constexpr int64_t kDeviceAlignment = 256;
 
+/// No larger piece is granted. The fuzzers lower it, to meet a refusal instead of filling the machine.
+inline size_t largest_piece = SIZE_MAX;
+
+/// Throws Error unless the machine has this much free. Ask before filling a container whose size a file or a
+/// shape sets: the kernel may grant more than it has, and kill the process on first use.
+void expect_room(size_t bytes);
+
 /// Uninitialised memory at `kAlignment`. Throws Error if the machine cannot supply it.
 std::shared_ptr<std::byte> allocate(size_t bytes);
 

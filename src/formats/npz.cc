@@ -1,5 +1,4 @@
 // A .npz file is a zip archive of .npy files.
-#include <minizip/unzip.h>
 #include <minizip/zip.h>
 
 #include <memory>

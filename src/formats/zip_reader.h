@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,29 +12,24 @@ class ZipReader {
  public:
   /// `remedy` ends the message about damage.
   ZipReader(std::string_view bytes, std::string_view remedy);
-  ZipReader(const ZipReader&) = delete;
-  ZipReader& operator=(const ZipReader&) = delete;
 
   const std::vector<std::string>& names() const { return names_; }
   std::string read(size_t entry) const;
 
-  /// What minizip reads from.
-  struct Cursor {
-    std::string_view bytes;
-    uint64_t at = 0;
-  };
-
  private:
-  struct Place {
-    uint64_t offset, number;
+  struct Entry {
+    uint64_t flags, method, checksum, packed_size, size, offset;
   };
-  void expect(bool is_sound) const;
 
-  Cursor cursor_;
-  std::string_view remedy_;
-  std::unique_ptr<void, int (*)(void*)> archive_;
+  void expect(bool is_sound) const;
+  std::string_view part(std::string_view bytes, uint64_t at, uint64_t size) const;
+  uint64_t number(std::string_view bytes, uint64_t at, size_t size) const;
+  std::string_view add_entry(std::string_view directory);
+  void inflate_into(std::string& bytes, std::string_view packed, size_t size) const;
+
+  std::string_view bytes_, remedy_;
   std::vector<std::string> names_;
-  std::vector<Place> places_;
+  std::vector<Entry> entries_;
 };
 
 }  // namespace hr

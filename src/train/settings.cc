@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <numbers>
 
-#include "base/cpu_budget.h"
+#include "base/bytes.h"
+#include "base/cgroup.h"
 #include "base/environment.h"
 #include "base/fail.h"
 #include "formats/json.h"
 #include "formats/tflite/file.h"
-#include "train/bytes.h"
 #include "train/mpi.h"
 
 namespace hr {
@@ -119,8 +119,8 @@ Settings::Settings(TrainerOptions given, const GraphDef& graph) : TrainerOptions
   distributed = distributed.value_or(true) && Mpi::launched() > 1;
   // Where mpirun has bound this rank to cores of its own, the pool is no larger than those.
   if (model.threads == 0 && Mpi::launched_here() > 1) {
-    const int cores =
-        std::min(static_cast<int>(std::thread::hardware_concurrency()), cgroup_cores().value_or(INT32_MAX));
+    const int cores = static_cast<int>(
+        std::min<int64_t>(std::thread::hardware_concurrency(), cgroup_cores().value_or(INT32_MAX)));
     model.threads = std::max(cores / Mpi::launched_here(), 1);
   }
 }

@@ -1,7 +1,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/cpu_budget.h"
+#include "base/cgroup.h"
 #include "support.h"
 
 namespace hr {
@@ -60,7 +60,7 @@ TEST(Text, KeepsLettersAndEscapesControlCodes) {
   EXPECT_EQ(printable("a\x1b[2J\n\xff\xc2\x9b"), "a\\x1b[2J\\x0a\\xff\\xc2\\x9b");
 }
 
-TEST(CpuBudget, TakesTheTightestQuotaOfTheGroupAndItsParents) {
+TEST(Cgroup, TakesTheTightestLimitOfTheGroupAndItsParents) {
   const std::filesystem::path root = std::filesystem::path(testing::TempDir()) / join("cgroup", getpid());
   const auto write = [&](const std::string& path, const std::string& text) {
     std::filesystem::create_directories((root / path).parent_path());
@@ -71,7 +71,15 @@ TEST(CpuBudget, TakesTheTightestQuotaOfTheGroupAndItsParents) {
   EXPECT_EQ(cgroup_cores(root), std::nullopt);
   write("sys/fs/cgroup/pod/cpu.max", "350000 100000\n");
   EXPECT_EQ(cgroup_cores(root), 3);
-  write("proc/self/cgroup", "5:cpuset:/\n4:cpu,cpuacct:/docker/a\n");
+  write("sys/fs/cgroup/pod/app/memory.max", "max\n");
+  EXPECT_EQ(cgroup_free_memory(root), std::nullopt);
+  write("sys/fs/cgroup/pod/memory.max", "1000\n");
+  write("sys/fs/cgroup/pod/memory.stat", "anon 300\nfile 600\n");
+  EXPECT_EQ(cgroup_free_memory(root), 700);
+  write("proc/self/cgroup", "5:cpuset:/\n4:cpu,cpuacct:/docker/a\n3:memory:/docker/a\n");
+  write("sys/fs/cgroup/memory/docker/a/memory.limit_in_bytes", "500\n");
+  write("sys/fs/cgroup/memory/docker/a/memory.stat", "rss 100\ntotal_cache 50\ntotal_rss 100\n");
+  EXPECT_EQ(cgroup_free_memory(root), 400);
   write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
   write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
   EXPECT_EQ(cgroup_cores(root), 1);

@@ -1,5 +1,6 @@
 import json
 import shutil
+import zipfile
 
 import numpy as np
 import onnx
@@ -32,6 +33,22 @@ def test_run_reads_and_writes_arrays(tmp_path, command, inputs):
     with np.load(tmp_path / "out.npz") as outputs:
         assert_close(outputs["less"], A - B)
         assert_close(outputs["größte"], A.argmax(axis=0, keepdims=True))
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_archive_with_the_records_of_one_past_2_gib(tmp_path, command, monkeypatch, save):
+    monkeypatch.setattr("zipfile.ZIP64_LIMIT", 10)
+    with (tmp_path / "WIDE.NPZ").open("wb") as file:
+        save(file, a=(a := normal(300_000, 3)), b=B)
+    command("run", "m.onnx", "WIDE.NPZ", "-o", "out.npz")
+    with np.load(tmp_path / "out.npz") as outputs:
+        assert_close(outputs["less"], a - B)
+
+
+def test_an_archive_that_is_packed_in_another_way(tmp_path, command):
+    with zipfile.ZipFile(tmp_path / "other.npz", "w", zipfile.ZIP_BZIP2) as archive:
+        archive.write(tmp_path / "a.npy", "a.npy")
+    assert "another method than deflate" in command("run", "m.onnx", "other.npz", status=1).stderr
 
 
 def test_run_writes_npy_and_json(tmp_path, command):
