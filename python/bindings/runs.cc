@@ -1,5 +1,6 @@
 // Running a model, at once or on a stream.
 #include <nanobind/stl/optional.h>
+#include <set>
 
 #include "module.h"
 #include "values.h"
@@ -18,10 +19,13 @@ Datum to_input(nb::handle value, const std::string& name, bool is_sequence, bool
 
 NamedData to_inputs(const Model& model, const nb::dict& given, bool copies) {
   NamedData inputs;
+  std::set<std::string_view> sequences;
+  for (const TensorSpec& spec : model.inputs()) {
+    if (spec.is_sequence) sequences.insert(spec.name);
+  }
   for (const auto [key, value] : given) {
     const std::string name = to_bytes(nb::str(key));
-    const auto spec = std::ranges::find(model.inputs(), name, &TensorSpec::name);
-    inputs.emplace(name, to_input(value, name, spec != model.inputs().end() && spec->is_sequence, copies));
+    inputs.emplace(name, to_input(value, name, sequences.contains(name), copies));
   }
   return inputs;
 }

@@ -84,6 +84,15 @@ class Backend(base.Backend):
         return cls.prepare(model, device, **options).run(inputs)
 
 
+__all__ = [
+    "Backend",
+    "BackendRep",
+    "is_compatible",
+    "prepare",
+    "run_model",
+    "run_node",
+    "supports_device",
+]
 is_compatible = Backend.is_compatible
 prepare = Backend.prepare
 run_model = Backend.run_model

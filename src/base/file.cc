@@ -30,8 +30,7 @@ FileBytes::FileBytes(const std::filesystem::path& path)
     void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, fileno(file_.get()), 0);
     if (start == MAP_FAILED) fail_on_file("map", path);
     mapped_ = true;
-    modified_ = status.st_mtim;
-    touched_ = status.st_ctim;
+    opened_ = status;
     bytes_ = {static_cast<const char*>(start), static_cast<size_t>(status.st_size)};
     return;
   }
@@ -53,21 +52,28 @@ FileBytes::~FileBytes() {
   if (mapped_) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }
 
+static bool is_same_time(const timespec& a, const timespec& b) {
+  return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
 void FileBytes::check_unchanged() const {
   if (!mapped_) return;
-  struct stat status = {};
-  if (fstat(fileno(file_.get()), &status) != 0) fail_on_file("check", path_);
-  if (static_cast<size_t>(status.st_size) != bytes_.size() || status.st_mtim.tv_sec != modified_.tv_sec ||
-      status.st_mtim.tv_nsec != modified_.tv_nsec) {
+  struct stat now = {}, named = {};
+  if (fstat(fileno(file_.get()), &now) != 0) fail_on_file("check", path_);
+  // A copy may keep its date. That shows in the time of the last change, unless a new name, link or owner
+  // explains it.
+  const bool is_backdated = !is_same_time(now.st_ctim, opened_.st_ctim) && now.st_nlink == opened_.st_nlink &&
+                            now.st_mode == opened_.st_mode && now.st_uid == opened_.st_uid &&
+                            now.st_gid == opened_.st_gid && stat(path_.c_str(), &named) == 0 &&
+                            named.st_ino == now.st_ino;
+  if (now.st_size != opened_.st_size || !is_same_time(now.st_mtim, opened_.st_mtim) || is_backdated)
     fail<ModelError>(quote(path_),
                      " was changed after it was opened and before its weights were read; open it again");
-  }
 }
 
 bool FileBytes::is_untouched() const {
-  struct stat status = {};
-  return !mapped_ || (fstat(fileno(file_.get()), &status) == 0 && status.st_ctim.tv_sec == touched_.tv_sec &&
-                      status.st_ctim.tv_nsec == touched_.tv_nsec);
+  struct stat now = {};
+  return !mapped_ || (fstat(fileno(file_.get()), &now) == 0 && is_same_time(now.st_ctim, opened_.st_ctim));
 }
 
 bool FileBytes::contains(const void* data) const {

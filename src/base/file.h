@@ -1,7 +1,8 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdio>
-#include <ctime>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -33,7 +34,7 @@ class FileBytes {
  private:
   std::string path_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
-  std::timespec modified_ = {}, touched_ = {};
+  struct stat opened_ = {};
   bool mapped_ = false;
   std::string copy_;
   std::string_view bytes_;

@@ -1,10 +1,11 @@
-#include "headrace/interrupt.h"
+#include "base/interrupt.h"
 
 #include <utility>
 
 namespace hr {
 
 static thread_local InterruptScope* innermost = nullptr;
+static thread_local int64_t work_since_poll = 0, uninterrupted = 0;
 
 InterruptScope::InterruptScope(Action check, Wrapper around_sleep)
     : check_(std::move(check)),
@@ -22,5 +23,15 @@ void InterruptScope::poll() {
 void InterruptScope::sleep(const Action& wait) {
   return innermost != nullptr && innermost->around_sleep_ ? innermost->around_sleep_(wait) : wait();
 }
+
+void poll_after(int64_t work) {
+  constexpr int64_t kWorkBetweenPolls = 1 << 16;
+  if ((work_since_poll += work) < kWorkBetweenPolls) return;
+  work_since_poll = 0;
+  if (uninterrupted == 0) InterruptScope::poll();
+}
+
+Uninterrupted::Uninterrupted() { ++uninterrupted; }
+Uninterrupted::~Uninterrupted() { --uninterrupted; }
 
 }  // namespace hr

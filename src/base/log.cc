@@ -3,8 +3,8 @@
 #include <strings.h>
 
 #include <cstdio>
-#include <cstdlib>
 
+#include "base/environment.h"
 #include "base/text.h"
 
 namespace hr {
@@ -16,10 +16,10 @@ static void write_line(LogLevel level, std::string_view message) {
 }
 
 static LogLevel chosen_level() {
-  const char* name = std::getenv("HEADRACE_LOG");
-  if (name == nullptr || *name == '\0') return LogLevel::kWarning;
+  const std::string name = environment_variable("HEADRACE_LOG");
+  if (name.empty()) return LogLevel::kWarning;
   for (int level = 0; level <= static_cast<int>(LogLevel::kOff); ++level) {
-    if (strcasecmp(name, kLevelNames[level]) == 0) return static_cast<LogLevel>(level);
+    if (strcasecmp(name.c_str(), kLevelNames[level]) == 0) return static_cast<LogLevel>(level);
   }
   write_line(LogLevel::kWarning, join("HEADRACE_LOG is ", quote(name), "; use debug, info, warning or off"));
   return LogLevel::kWarning;

@@ -70,7 +70,11 @@ static size_t edit_distance(std::string_view a, std::string_view b) {
 }
 
 std::string suggest(std::string_view wrong, std::span<const std::string> known) {
-  const auto distance = [&](const std::string& name) { return edit_distance(wrong, name); };
+  // The work grows with the product of the lengths.
+  constexpr size_t kMostCompared = 200;
+  const auto distance = [&](std::string_view name) {
+    return edit_distance(wrong.substr(0, kMostCompared), name.substr(0, kMostCompared));
+  };
   const auto nearest = std::ranges::min_element(known, {}, distance);
   if (nearest == known.end()) return "";
   const bool is_near = 2 * distance(*nearest) <= std::max(wrong.size(), nearest->size());

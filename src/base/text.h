@@ -30,12 +30,13 @@ void append(std::string& text, T number) {
 
 template <class T>
 void append(std::string& text, const std::vector<T>& items) {
+  constexpr size_t kMostShown = 256;
   text += '[';
-  for (size_t i = 0; i < items.size(); ++i) {
+  for (size_t i = 0; i < items.size() && i < kMostShown; ++i) {
     if (i > 0) text += ", ";
     append(text, items[i]);
   }
-  text += ']';
+  text += items.size() > kMostShown ? ", ...]" : "]";
 }
 
 template <class... Parts>

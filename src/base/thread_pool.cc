@@ -18,6 +18,7 @@
 
 #include "base/counters.h"
 #include "base/cpu_budget.h"
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "base/spin.h"
 #include "base/text.h"
@@ -35,6 +36,14 @@ constexpr uint32_t kCallerSleeps = 1U << 31;
 constexpr uint64_t kFlushDenormals = 0x8040;
 uint64_t float_mode() { return _mm_getcsr(); }
 void set_float_mode(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
+#elif defined(__aarch64__)
+constexpr uint64_t kFlushDenormals = 1 << 24;
+uint64_t float_mode() {
+  uint64_t mode = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+void set_float_mode(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
 #else
 constexpr uint64_t kFlushDenormals = 0;
 uint64_t float_mode() { return 0; }
@@ -125,6 +134,22 @@ void ThreadPool::run(int64_t count, int threads, const void* task, Invoke invoke
     share(*job, static_cast<uint32_t>(std::min(count - first, kLargestJob)), threads);
   }
   job->taken.store(false, std::memory_order_release);
+}
+
+void ThreadPool::run_polling(int64_t count, int threads, const void* task, Invoke invoke) {
+  std::exception_ptr interruption;
+  std::atomic<bool> is_stopped = false;
+  for_each(count, threads, [&](int64_t index, int seat) {
+    if (is_stopped.load(std::memory_order_relaxed)) return;
+    invoke(task, index, seat);
+    if (seat != 0 || (index + 1) % kTasksBetweenPolls != 0) return;
+    try {
+      poll_after(INT32_MAX);
+    } catch (...) {
+      interruption = std::current_exception(), is_stopped = true;
+    }
+  });
+  if (interruption) std::rethrow_exception(interruption);
 }
 
 void ThreadPool::share(Job& job, uint32_t count, int threads) {

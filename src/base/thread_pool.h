@@ -27,9 +27,14 @@ class ThreadPool {
   /// must neither throw nor block.
   template <class Task>
   void for_each(int64_t count, int threads, const Task& task) {
-    run(count, threads, &task, [](const void* erased, int64_t index, int seat) {
-      (*static_cast<const Task*>(erased))(index, seat);
-    });
+    run(count, threads, &task, invoke_task<Task>);
+  }
+
+  /// The same, but an interruption of the caller drops the tasks that have not begun, and is thrown.
+  template <class Task>
+  void for_each_until_interrupted(int64_t count, int threads, const Task& task) {
+    count <= kTasksBetweenPolls ? for_each(count, threads, task)
+                                : run_polling(count, threads, &task, invoke_task<Task>);
   }
 
   /// Counts the calling thread against the pool's budget while it runs kernels, so that workers stand
@@ -47,7 +52,13 @@ class ThreadPool {
   };
 
  private:
+  static constexpr int64_t kTasksBetweenPolls = 64;
+
   using Invoke = void (*)(const void* task, int64_t index, int seat);
+  template <class Task>
+  static void invoke_task(const void* task, int64_t index, int seat) {
+    (*static_cast<const Task*>(task))(index, seat);
+  }
 
   // The indexes that nobody has claimed, and the seats that are free. The caller claims from the
   // front and workers from the back, so successive loops find their data in the same core's cache.
@@ -67,6 +78,7 @@ class ThreadPool {
   };
 
   void run(int64_t count, int threads, const void* task, Invoke invoke);
+  void run_polling(int64_t count, int threads, const void* task, Invoke invoke);
   void share(Job& job, uint32_t count, int threads);
   Job* take_job();
   static bool help(Job& job);

@@ -166,7 +166,10 @@ Recording drain(size_t known) {
   const std::lock_guard lock(state.mutex);
   Recording part = {.start = state.start, .lost = state.lost.exchange(0)};
   for (; known < state.descriptions.size(); ++known) part.descriptions.push_back(state.descriptions[known]);
-  for (const std::shared_ptr<Buffer>& buffer : state.buffers) state.room += take_events(*buffer, part);
+  std::erase_if(state.buffers, [&](const std::shared_ptr<Buffer>& buffer) {
+    const bool has_ended = buffer.use_count() == 1;
+    return state.room += take_events(*buffer, part), has_ended;
+  });
   std::erase_if(part.lanes, [](const Lane& lane) { return lane.events.empty(); });
   state.was_drained = true;
   return part;

@@ -64,6 +64,8 @@ struct Decoder : archive::Reader, Schema {
     ir::Type type;
     transfer(*this, literal.key);
     transfer(*this, type);
+    if (type.dtype > DType::kFloat4E2M1) fail<Error>("it is damaged");
+    checked_size(type.shape);
     const char* data = count(0) > 0 ? take(type.bytes()) : nullptr;
     const std::optional<Tensor> known = store->find(literal.key, type);
     if (!known && data == nullptr) fail<Error>("one of its weights is missing or damaged");

@@ -3,6 +3,7 @@
 #include <link.h>
 
 #include <algorithm>
+#include "base/bytes.h"
 #include "base/file.h"
 #include "base/shape.h"
 
@@ -76,7 +77,7 @@ Fingerprint fingerprint_of(const GraphDef& graph, int threads) {
   Fingerprint print = {describer.hasher.finish()};
   std::vector<std::string_view> blocks;
   for (const WeightDef* weight : describer.weights) {
-    blocks.emplace_back(static_cast<const char*>(weight->tensor.data()), weight->tensor.byte_size());
+    blocks.push_back(bytes_in(weight->tensor));
     if (weight->file) print.files.insert(weight->file);
   }
   for (const auto& file : print.files) file->check_unchanged();

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <thread>
 
+#include "base/bytes.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "headrace/interrupt.h"
@@ -140,7 +141,7 @@ void Writer::write(const std::string& name, std::string_view contents, std::stri
 }
 
 void Writer::write_weight(const std::string& name, const Tensor& tensor, int threads) const {
-  const std::string_view data(static_cast<const char*>(tensor.data()), tensor.byte_size());
+  const std::string_view data = bytes_in(tensor);
   const Digest seal = seal_of(name, data, threads);
   write(name, data, {reinterpret_cast<const char*>(&seal), sizeof(seal)});
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/environment.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -37,8 +38,7 @@ void warn_once(const Path& folder, std::string_view problem) {
 
 Location locate(const Path& folder, const std::optional<std::string>& key, std::string_view name) {
   if (key) check_key(*key);
-  const char* fallback = std::getenv("HEADRACE_CACHE_DIR");
-  const Path chosen = folder.empty() && fallback != nullptr ? fallback : folder;
+  const Path chosen = folder.empty() ? Path(environment_variable("HEADRACE_CACHE_DIR")) : folder;
   if (!chosen.empty()) size_limit();
   std::error_code ignored;
   return {chosen.empty() ? chosen : std::filesystem::absolute(chosen, ignored), key.value_or(key_like(name))};

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/environment.h"
 #include "base/fail.h"
 #include "cache/entry_file.h"
 #include "cache/times_file.h"
@@ -57,8 +58,8 @@ class Quota {
 }  // namespace
 
 int64_t size_limit() {
-  const char* text = std::getenv("HEADRACE_CACHE_LIMIT");
-  return parse_size(text != nullptr && *text != '\0' ? text : "8G", "HEADRACE_CACHE_LIMIT");
+  const std::string text = environment_variable("HEADRACE_CACHE_LIMIT");
+  return parse_size(text.empty() ? "8G" : text, "HEADRACE_CACHE_LIMIT");
 }
 
 Survey survey(const Path& folder, bool is_thorough) {

@@ -1,7 +1,5 @@
 #include "cli/values.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -10,6 +8,7 @@
 
 #include "base/element.h"
 #include "base/fail.h"
+#include "base/memory.h"
 #include "base/shape.h"
 #include "formats/npy.h"
 
@@ -44,9 +43,7 @@ Json element(const Tensor& tensor, int64_t index) {
   const double value = loader<double>(tensor.dtype())(tensor.data(), index);
   if (!std::isfinite(value)) return std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity";
   // The shortest digits that give the same float, not those of its widening.
-  return tensor.dtype() == DType::kFloat64
-             ? value
-             : std::strtod(fmt::format("{}", static_cast<float>(value)).c_str(), nullptr);
+  return tensor.dtype() == DType::kFloat64 ? value : as_written(static_cast<float>(value));
 }
 
 Json nested(const Tensor& tensor, size_t axis, int64_t& next) {
@@ -157,6 +154,10 @@ std::vector<NamedShapes> choose_shapes_for_each(const Arguments& arguments,
 }
 
 Json to_json(const Tensor& tensor) {
+  // An empty tensor may still have any number of rows.
+  Shape rows = tensor.shape();
+  rows.erase(std::ranges::find(rows, 0), rows.end());
+  expect_room(product(rows) * 4 * sizeof(Json));
   int64_t next = 0;
   return nested(tensor, 0, next);
 }

@@ -30,6 +30,8 @@ void ConfigFormat::read(const std::filesystem::path& path, const Keys& keys, con
   try {
     const Json known = known_part(parse_json(file.bytes()), keys, name);
     visit(JsonObject(known, keys));
+  } catch (const Refusal& refusal) {
+    refuse(refusal.status, quote(path.native()), ": ", refusal.what());
   } catch (const Error&) {
     rethrow_at(quote(path.native()));
   }

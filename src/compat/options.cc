@@ -1,9 +1,9 @@
 #include "compat/options.h"
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 
+#include "base/numbers.h"
 #include "compat/deployment.h"
 
 namespace hr::compat {
@@ -194,11 +194,9 @@ std::vector<std::string> split(std::string_view text, char separator) {
 }
 
 int64_t whole_number(std::string_view text, int64_t least) {
-  int64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size() || number < least)
-    fail<InputError>(quote(text), " is not a whole number from ", least, " up");
-  return number;
+  const std::optional<int64_t> number = parse_number<int64_t>(text);
+  if (!number || *number < least) fail<InputError>(quote(text), " is not a whole number from ", least, " up");
+  return *number;
 }
 
 std::vector<std::pair<std::string, Shape>> parse_shapes(std::string_view text) {

@@ -1,6 +1,4 @@
 // The two ways to ask for a profile, as the profiler's options.
-#include <strings.h>
-
 #include <algorithm>
 
 #include "base/environment.h"
@@ -116,10 +114,7 @@ void with_rounds(const std::function<void(Rounds&)>& action) {
 
 bool start_profile(const Options& options) {
   const bool by_option = options["ge.exec.profilingMode"] == "1";
-  // The same rule as start_from_environment's, which would otherwise start it with other defaults.
-  const bool by_mode = environment_variable("HEADRACE_PROFILE").empty() &&
-                       strcasecmp(environment_variable("PROFILING_MODE").c_str(), "true") == 0;
-  if (!by_option && !by_mode) return false;
+  if (!by_option && !profile::is_asked_by_mode()) return false;
   try {
     const std::string text =
         by_option ? options["ge.exec.profilingOptions"] : environment_variable("PROFILING_OPTIONS");

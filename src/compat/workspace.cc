@@ -126,7 +126,8 @@ class Build {
   // A glob would find a new source, so the names count too.
   std::string setting() const {
     std::string text = join(cache::build_id(), compiler_.native(), workspace_.cmake_folder.native(),
-                            workspace_.library, environment_variable("CXXFLAGS"));
+                            workspace_.library, environment_variable("CXXFLAGS"), " ",
+                            environment_variable("CFLAGS"), " ", environment_variable("LDFLAGS"));
     for (const fs::path& file : files_in(workspace_.folder, {".c", ".cc", ".cpp", ".cxx", ".h", ".hpp"}))
       text += "\n" + file.native();
     return to_hex(digest_of(text));

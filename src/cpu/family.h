@@ -42,7 +42,7 @@ struct Job : Launch {
   /// Calls `task(index, scratch)` for each index below `count`.
   template <class Task>
   void for_each(int64_t count, const Task& task) const {
-    threads.pool.for_each(count, threads.count, [&](int64_t index, int seat) {
+    threads.pool.for_each_until_interrupted(count, threads.count, [&](int64_t index, int seat) {
       task(index, scratch + seat * kernel.scratch_bytes);
     });
   }

@@ -61,8 +61,4 @@ Finish finish_at(const Job& job, int64_t column, int64_t offset) {
           epilogue.activation};
 }
 
-uint32_t residual_bit(const ir::Epilogue& epilogue) {
-  return epilogue.residual ? 1U << epilogue.residual_operand() : 0;
-}
-
 }  // namespace hr::cpu

@@ -60,7 +60,5 @@ inline int64_t depthwise_span(const Geometry::Axis& width) {
 
 /// The epilogue of a kConv or kMatMul job, at a column and an offset into the result.
 Finish finish_at(const Job& job, int64_t column, int64_t offset);
-/// The bit of the residual, which a kernel reads just before it writes the same element.
-uint32_t residual_bit(const ir::Epilogue& epilogue);
 
 }  // namespace hr::cpu

@@ -3,8 +3,8 @@
 #include <strings.h>
 
 #include <algorithm>
-#include <cstdlib>
 
+#include "base/environment.h"
 #include "base/fail.h"
 #include "cpu/simd.h"
 
@@ -23,11 +23,11 @@ std::vector<Isa> supported_isas() {
 
 Isa chosen_isa() {
   std::vector<Isa> allowed = supported_isas();
-  if (const char* cap = std::getenv("HEADRACE_ISA"); cap != nullptr && *cap != '\0') {
+  if (const std::string cap = environment_variable("HEADRACE_ISA"); !cap.empty()) {
     const auto* named =
-        std::ranges::find_if(kNames, [&](const char* name) { return strcasecmp(name, cap) == 0; });
+        std::ranges::find_if(kNames, [&](const char* name) { return strcasecmp(name, cap.c_str()) == 0; });
     if (named == std::end(kNames))
-      fail<Error>("HEADRACE_ISA is ", quote(cap), "; set it to scalar, avx2 or avx512");
+      fail<Error>("HEADRACE_ISA is ", quote(cap), "; set it to scalar, neon, avx2 or avx512");
     std::erase_if(allowed, [&](Isa isa) { return isa > kAll[named - kNames]; });
   }
   return allowed.back();

@@ -65,17 +65,7 @@ std::optional<Kernel> compile_copy(const Request& request) {
   if (node.op != Op::kTranspose && node.op != Op::kSlice && node.op != Op::kBroadcast &&
       node.op != Op::kReshape)
     return std::nullopt;
-  const Shape& shape = node.op == Op::kReshape ? node.type.shape : request.input(0).shape;
-  Strides strides =
-      node.op == Op::kBroadcast ? broadcast_strides(shape, node.type.shape) : dense_strides(shape);
-  int64_t offset = 0;
-  if (node.op == Op::kTranspose) strides = permute(strides, node.get<ir::Order>().axes);
-  if (const auto* region = std::get_if<ir::Region>(&node.attrs)) {
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      offset += region->starts[axis] * strides[axis];
-      strides[axis] *= region->steps[axis];
-    }
-  }
+  const auto [offset, strides] = reading_of(request.program, node);
   return kernel_with(copy_params(Walk(node.type.shape, strides), offset));
 }
 

@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "base/numbers.h"
 #include "base/thread_pool.h"
 #include "cuda/open_module.h"
 #include "cuda/tuning.h"
@@ -27,10 +27,10 @@ std::vector<std::string> Device::names() {
 }
 
 Device& Device::named(std::string_view name) {
-  unsigned index = 0;
-  const char* const end = name.data() + name.size();
-  const auto parsed = std::from_chars(name.starts_with("cuda:") ? name.data() + 5 : end, end, index);
-  if (name != "cuda" && (parsed.ec != std::errc() || parsed.ptr != end))
+  const std::optional<unsigned> number =
+      name.starts_with("cuda:") ? parse_number<unsigned>(name.substr(5)) : std::nullopt;
+  const unsigned index = number.value_or(0);
+  if (name != "cuda" && !number)
     fail<InputError>("the device is ", quote(name), R"(, but must be "cpu", "cuda" or "cuda:N")");
 
   static auto& mutex = *new std::mutex;  // Both outlive threads at exit.

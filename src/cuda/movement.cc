@@ -41,15 +41,7 @@ KernelLaunch tiled_transpose(const Request& request, const Walk& walk, int64_t d
 
 Recipe strided_copy(const Request& request) {
   const ir::Node& node = request.node;
-  const Shape& from = request.input(0).shape;
-  Strides strides =
-      node.op == Op::kBroadcast ? broadcast_strides(from, node.type.shape) : dense_strides(from);
-  if (node.op == Op::kTranspose) strides = permute(strides, node.get<ir::Order>().axes);
-  int64_t offset = 0;
-  for (size_t axis = 0; node.op == Op::kSlice && axis < from.size(); ++axis) {
-    offset += node.get<ir::Region>().starts[axis] * strides[axis];
-    if (node.type.shape[axis] > 1) strides[axis] *= node.get<ir::Region>().steps[axis];
-  }
+  const auto [offset, strides] = reading_of(request.program, node);
   Walk walk = Walk{node.type.shape, {strides}}.simplified();
   Strides& steps = walk.strides[0];
 

@@ -22,10 +22,6 @@ Location residual_of(const ir::Epilogue& epilogue) {
                            : Location();
 }
 
-uint32_t residual_bit(const ir::Epilogue& epilogue) {
-  return epilogue.residual ? 1U << epilogue.residual_operand() : 0;
-}
-
 Code finish_of(KernelWriter& writer, const Request& request, const ir::Epilogue& epilogue,
                Location result = kResult) {
   const Code type = join("const ", type_of(request.node.type.dtype));

@@ -48,6 +48,12 @@ WeightStore Compiler::empty_store() {
   });
 }
 
+// Another thread may have left these half changed, so they are not even destroyed. Plans keep their weights.
+void Compiler::recover_from_fork() {
+  if (compile_mutex_.try_lock()) return compile_mutex_.unlock();
+  std::construct_at(&compile_mutex_), std::construct_at(&cache_), std::construct_at(&weights_, empty_store());
+}
+
 // Keyed by their contents, weights and all that is made from them are the same in any model and process.
 void Compiler::open_cache() {
   if (cache_ || location_.folder.empty()) return;
@@ -212,8 +218,7 @@ StagePointer Compiler::add_stage(PlanCache& plans, const Digest& key, const std:
   auto stage = std::make_shared<const CompiledStage>(std::move(*found));
 
   lock.lock();
-  plans.add(key, stage);
-  weights_.sweep();
+  if (plans.add(key, stage)) weights_.sweep();
   ++(cached ? stats_.cache_hits : stats_.compiles);
   stats_.weight_bytes = weights_.bytes();
   return stage;

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/fork.h"
 #include "cache/model_cache.h"
 #include "engine/plan_cache.h"
 #include "engine/scheduling.h"
@@ -66,6 +67,7 @@ class Compiler {
  private:
   void add_to_key(const lower::Entry::Input& input, const Tensor& tensor);
   void open_cache();
+  void recover_from_fork();
   WeightStore empty_store();
   std::string describe(const lower::Entry& entry, std::span<const Datum> inputs) const;
   trace::Event event_for(trace::Kind kind, const std::string& shapes) const;
@@ -94,12 +96,13 @@ class Compiler {
   WeightStore weights_;
   Scheduling scheduling_;
 
-  std::mutex mutex_;
+  BriefMutex mutex_;
   Hasher hasher_;
   /// By block and place, so that a loop with ever new shapes cannot push out the plans around it.
   std::map<std::pair<int32_t, int32_t>, PlanCache> plans_;
   ModelStats stats_;
   bool is_in_cache_ = false;
+  AtFork at_fork_{{.in_child = [this] { recover_from_fork(); }}};
 };
 
 }  // namespace hr

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/fail.h"
+#include "base/fork.h"
 #include "engine/loading.h"
 #include "engine/stage_runner.h"
 #include "engine/variables.h"
@@ -73,10 +74,14 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const Variables variables_;
   Entropy entropy_;
 
-  std::mutex mutex_;
+  BriefMutex mutex_;
   std::shared_ptr<Loading> loading_;
   bool is_bound_ = false;
   Stream own_stream_;
+  // The runs of the parent's other threads never end in a child, so their references must not count.
+  AtFork at_fork_{{.in_child = [this] {
+    if (loading_.use_count() > 1) loading_ = {loading_.get(), [kept = loading_](Loading*) {}};
+  }}};
 };
 
 std::shared_ptr<Engine> open_engine(const std::filesystem::path& path, const ModelOptions& options);

@@ -16,6 +16,14 @@ std::string list_inputs(const GraphDef& graph) {
   return text.empty() ? "none" : text;
 }
 
+// Searching for each name in turn is left for when one is wrong.
+template <class Named>
+void check_input_names(const GraphDef& graph, const Named& named) {
+  const auto is_named = [&](const TensorSpec& spec) { return named.contains(spec.name); };
+  if (std::ranges::count_if(graph.inputs, is_named) == std::ssize(named)) return;
+  for (const auto& each : named) check_input_name(graph, each.first);
+}
+
 }  // namespace
 
 Tensor converted_harmlessly(const Tensor& given, DType to, std::string_view role, std::string_view taker) {
@@ -61,7 +69,7 @@ void check_input_shape(const TensorSpec& spec, const Shape& shape) {
 }
 
 std::vector<Datum> in_declared_order(const GraphDef& graph, const std::map<std::string, Datum>& named) {
-  for (const auto& [name, datum] : named) check_input_name(graph, name);
+  check_input_names(graph, named);
   std::vector<Datum> ordered;
   for (const TensorSpec& spec : graph.inputs) {
     const auto found = named.find(spec.name);
@@ -105,7 +113,7 @@ void conform_inputs(const GraphDef& graph, std::vector<Datum>& inputs) {
 
 std::vector<Datum> placeholders(const GraphDef& graph, const std::map<std::string, Shape>& shapes) {
   static constexpr int64_t kNeverRead = 0;
-  for (const auto& [name, shape] : shapes) check_input_name(graph, name);
+  check_input_names(graph, shapes);
   std::vector<Datum> tensors;
   for (const TensorSpec& spec : graph.inputs) {
     if (spec.is_sequence) {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/fork.h"
 #include "graph/graph_def.h"
 #include "headrace/model.h"
 #include "plan/executor.h"
@@ -58,7 +59,9 @@ class Loading {
   std::vector<std::string> frozen_names_;
   std::vector<size_t> host_inputs_;
   std::optional<Tensor> arena_;
-  std::mutex mutex_, arena_turn_;
+  BriefMutex mutex_;
+  std::mutex arena_turn_;
+  AtFork at_fork_{{.in_child = [this] { std::construct_at(&arena_turn_); }}};
   std::vector<std::unique_ptr<Workspace>> idle_;
   std::atomic<int64_t> arena_bytes_ = 0;
 };

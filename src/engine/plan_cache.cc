@@ -15,15 +15,17 @@ std::vector<std::shared_ptr<const CompiledStage>> PlanCache::stages() const {
   return all;
 }
 
-void PlanCache::add(const Digest& key, std::shared_ptr<const CompiledStage> stage) {
+bool PlanCache::add(const Digest& key, std::shared_ptr<const CompiledStage> stage) {
   own_bytes_ += stage->own_bytes;
   newest_first_.emplace_front(key, std::move(stage));
   index_[key] = newest_first_.begin();
+  const size_t count = index_.size();
   while (index_.size() > kMostPlans || (index_.size() > 1 && own_bytes_ > kMostOwnBytes)) {
     own_bytes_ -= newest_first_.back().second->own_bytes;
     index_.erase(newest_first_.back().first);
     newest_first_.pop_back();
   }
+  return index_.size() < count;
 }
 
 }  // namespace hr

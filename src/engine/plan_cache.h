@@ -17,7 +17,8 @@ class PlanCache {
 
   /// Null on a miss.
   std::shared_ptr<const CompiledStage> find(const Digest& key);
-  void add(const Digest& key, std::shared_ptr<const CompiledStage> stage);
+  /// Says whether others had to go.
+  bool add(const Digest& key, std::shared_ptr<const CompiledStage> stage);
 
   /// The most recently used first.
   std::vector<std::shared_ptr<const CompiledStage>> stages() const;

@@ -11,17 +11,17 @@ using lower::Data;
 // Moves what is not named again, later in `numbers` or in `kept`. A sequence that a loop extends is then
 // never copied.
 static Data pick(Data& values, std::span<const int32_t> numbers, std::span<const int32_t> kept = {}) {
-  Data picked;
-  picked.reserve(numbers.size());
-  for (auto number = numbers.begin(); number != numbers.end(); ++number) {
-    if (*number == lower::Exit::kNothing) {
-      picked.emplace_back();
-    } else if (std::find(number + 1, numbers.end(), *number) != numbers.end() ||
-               std::ranges::count(kept, *number) > 0) {
-      picked.push_back(values[*number]);
-    } else {
-      picked.push_back(std::move(values[*number]));
+  std::vector<int32_t> readers(values.size());
+  for (const auto list : {numbers, kept}) {
+    for (const int32_t number : list) {
+      // `kept` also names results that are yet to come.
+      if (number != lower::Exit::kNothing && number < std::ssize(values)) ++readers[number];
     }
+  }
+  Data picked(numbers.size());
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    if (const int32_t number = numbers[i]; number != lower::Exit::kNothing)
+      --readers[number] > 0 ? picked[i] = values[number] : picked[i] = std::move(values[number]);
   }
   return picked;
 }

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <shared_mutex>
 
+#include "base/fork.h"
 #include "graph/graph_def.h"
 #include "headrace/variable.h"
 #include "ir/op.h"
@@ -17,6 +18,7 @@ struct VariableState {
   std::shared_mutex mutex;
   /// Held while waiting for `mutex`, so that a stream of readers cannot keep a writer out.
   std::mutex turnstile;
+  AtFork at_fork{{.in_child = [this] { std::construct_at(&mutex), std::construct_at(&turnstile); }}};
 
   void lock(bool writes);
   void unlock(bool writes);

@@ -1,11 +1,11 @@
 // A pipeline as a JSON file. docs/pipelines.md describes the format.
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <set>
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/numbers.h"
 #include "cache/model_cache.h"
 #include "flow/wiring.h"
 #include "formats/json.h"
@@ -175,17 +175,13 @@ class FlowReader {
     for (const std::string& reference : references) {
       const size_t colon = named_.contains(reference) ? std::string::npos : reference.rfind(':');
       const auto found = named_.find(reference.substr(0, colon));
-      size_t port = 0;
-      const char* end = reference.data() + reference.size();
-      const auto parsed =
-          std::from_chars(colon == std::string::npos ? end : reference.data() + colon + 1, end, port);
-      if (found == named_.end() ||
-          (colon != std::string::npos && (parsed.ptr != end || parsed.ec != std::errc()))) {
+      const std::optional<size_t> port = parse_number<size_t>(std::string_view(reference).substr(colon + 1));
+      if (found == named_.end() || (colon != std::string::npos && !port)) {
         std::vector<std::string> names;
         for (const auto& known : named_) names.push_back(known.first);
         fail<InputError>("there is no node or input ", quote(reference), suggest(reference, names));
       }
-      targets.push_back(colon == std::string::npos ? found->second : found->second[port]);
+      targets.push_back(colon == std::string::npos ? found->second : found->second[*port]);
     }
     return targets;
   }

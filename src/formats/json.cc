@@ -8,6 +8,8 @@
 namespace hr {
 
 static constexpr int kDeepestNesting = 64;
+// Keys keep their order, so each new one is compared with all before it.
+static constexpr size_t kMostKeys = 1 << 15;
 
 Json parse_json(std::string_view text) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
@@ -22,6 +24,8 @@ Json parse_json(std::string_view text) {
     if (event == Json::parse_event_t::key && !keys.back().insert(value.get<std::string>()).second) {
       fail<InputError>("the key ", quote(value.get<std::string>()), " appears twice in one object");
     }
+    if (event == Json::parse_event_t::key && keys.back().size() > kMostKeys)
+      fail<InputError>("an object has more than ", kMostKeys, " keys");
     return true;
   };
   try {

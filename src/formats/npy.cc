@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "base/bytes.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "ir/builder.h"
@@ -96,7 +97,7 @@ std::string encode_npy(const Tensor& tensor) {
   header += '\n';
   std::string bytes(kMagic);
   bytes += {1, 0, static_cast<char>(header.size() & 0xFF), static_cast<char>(header.size() >> 8)};
-  return join(bytes, header, std::string_view(static_cast<const char*>(tensor.data()), tensor.byte_size()));
+  return join(bytes, header, bytes_in(tensor));
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {

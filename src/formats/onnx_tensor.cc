@@ -1,11 +1,11 @@
 #include "formats/onnx_tensor.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 
 #include "base/element.h"
 #include "base/fail.h"
+#include "base/numbers.h"
 #include "base/shape.h"
 #include "formats/onnx_bits.h"
 #include "formats/onnx_fields.h"
@@ -77,12 +77,9 @@ Tensor from_typed_fields(const TensorProto& proto, DType dtype) {
 size_t number_in(const std::map<std::string, std::string>& entries, const std::string& key, size_t fallback) {
   const auto found = entries.find(key);
   if (found == entries.end()) return fallback;
-  const std::string_view text = found->second;
-  size_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end())
-    fail<ModelError>("its ", key, " is ", quote(text), ", not a number");
-  return number;
+  const std::optional<size_t> number = parse_number<size_t>(found->second);
+  if (!number) fail<ModelError>("its ", key, " is ", quote(found->second), ", not a number");
+  return *number;
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/bytes.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/shape.h"
@@ -68,8 +69,7 @@ void write_safetensors(const std::filesystem::path& path, const Safetensors& con
   AtomicFile file(path);
   file.write({reinterpret_cast<const char*>(&length), sizeof(length)});
   file.write(text);
-  for (const Tensor* tensor : order)
-    file.write({static_cast<const char*>(tensor->data()), tensor->byte_size()});
+  for (const Tensor* tensor : order) file.write(bytes_in(*tensor));
   file.commit();
 }
 

@@ -3,11 +3,11 @@
 #include <iconv.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <map>
 
 #include "base/fail.h"
+#include "base/numbers.h"
 
 namespace hr {
 namespace {
@@ -106,11 +106,9 @@ void refuse_thousands(const Rows& rows, char separator) {
 
 std::optional<double> Table::number_in(std::string cell) {
   std::ranges::replace(cell, ',', '.');
-  double number = 0;
-  const char* const end = cell.data() + cell.size();
-  const auto parsed = std::from_chars(cell.data() + (cell.starts_with('+') ? 1 : 0), end, number);
-  return parsed.ec == std::errc() && parsed.ptr == end && std::isfinite(number) ? std::optional(number)
-                                                                                : std::nullopt;
+  const std::optional<double> number =
+      parse_number<double>(std::string_view(cell).substr(cell.starts_with('+') ? 1 : 0));
+  return number && std::isfinite(*number) ? number : std::nullopt;
 }
 
 Table::Table(std::string_view bytes) {

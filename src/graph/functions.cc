@@ -7,15 +7,41 @@
 namespace hr {
 namespace {
 
-// A few nested calls can stand for more nodes than memory holds.
-constexpr int64_t kMostCopies = 1 << 21;
+// A few nested calls can stand for more nodes, and longer names, than memory holds.
+constexpr int64_t kMostCopies = 1 << 20, kMostCopiedBytes = 1 << 30;
 constexpr int kDeepest = 64;
+
+// Roughly what a copy takes. Tensors and subgraphs are shared.
+int64_t bytes_of(const NodeDef& node) {
+  size_t bytes = sizeof(node) + node.op.size() + node.domain.size() + node.name.size() + node.overload.size();
+  const auto add = [&]<class T>(const T& value) {
+    if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+      for (const std::string& text : value) bytes += sizeof(text) + text.size();
+    } else if constexpr (requires { value[0]; }) {
+      bytes += value.size() * sizeof(value[0]);
+    }
+  };
+  add(node.inputs), add(node.outputs);
+  for (const auto& [name, value] : node.attributes)
+    bytes += sizeof(value) + name.size(), std::visit(add, value);
+  for (const auto& [name, type] : node.types) bytes += sizeof(type) + name.size() + type.size();
+  return static_cast<int64_t>(bytes);
+}
+
+struct Budget {
+  int64_t left = kMostCopiedBytes;
+
+  void spend(int64_t bytes) {
+    if ((left -= bytes) < 0)
+      fail<ModelError>("its functions expand to more than ", kMostCopiedBytes >> 30, " GiB");
+  }
+};
 
 // One call: its function's body, under names that are the caller's or else unique.
 class Instance {
  public:
-  Instance(const NodeDef& call, const FunctionDef& function, int64_t serial, int64_t& copies)
-      : call_(call), function_(function), suffix_(join(" of ", call.op, " ", serial)), copies_(copies) {
+  Instance(const NodeDef& call, const FunctionDef& function, int64_t serial, Budget& budget)
+      : call_(call), function_(function), suffix_(join(" of ", call.op, " ", serial)), budget_(budget) {
     const GraphDef& body = function.body;
     if (call.inputs.size() > body.inputs.size() || call.outputs.size() > body.outputs.size()) {
       fail<ModelError>(describe(call), " has more inputs or outputs than its function");
@@ -42,11 +68,11 @@ class Instance {
   void rename(std::string& name) const {
     const auto found = names_.find(name);
     if (!name.empty()) name = found != names_.end() ? found->second : name + suffix_;
+    budget_.spend(std::ssize(name));
   }
 
   GraphDef bound(GraphDef graph) {
-    copies_ += 1 + std::ssize(graph.nodes) + std::ssize(graph.weights);
-    if (copies_ > kMostCopies) fail<ModelError>("its functions expand to more than ", kMostCopies, " nodes");
+    budget_.spend(static_cast<int64_t>(sizeof(graph) + graph.weights.size() * sizeof(WeightDef)));
     for (TensorSpec& spec : graph.inputs) rename(spec.name);
     for (TensorSpec& spec : graph.outputs) rename(spec.name);
     for (WeightDef& weight : graph.weights) rename(weight.name);
@@ -56,6 +82,7 @@ class Instance {
       if (!call_.name.empty()) node.name = join(call_.name, "/", node.name.empty() ? node.op : node.name);
       for (auto& [name, subgraph] : node.subgraphs) subgraph = std::make_shared<GraphDef>(bound(*subgraph));
       forward_attributes(node);
+      budget_.spend(bytes_of(node));
     }
     return graph;
   }
@@ -74,24 +101,50 @@ class Instance {
   const NodeDef& call_;
   const FunctionDef& function_;
   const std::string suffix_;
-  int64_t& copies_;
+  Budget& budget_;
   std::unordered_map<std::string, std::string> names_;
 };
 
 struct Inliner {
   const Functions& functions;
-  int64_t calls = 0, copies = 0;
+  int64_t calls = 0;
+  Budget budget = {};
+  std::map<const FunctionDef*, int64_t> counts = {};
+
+  static void check_depth(const NodeDef& node, int depth) {
+    if (depth > kDeepest)
+      fail<ModelError>(describe(node), " is more than ", kDeepest,
+                       " calls deep; a function must not call itself");
+  }
+
+  // The nodes that the calls in `graph` stand for. Nothing is copied, so a refusal is quick.
+  int64_t count(const GraphDef& graph, int depth) {
+    int64_t total = 0;
+    for (const NodeDef& node : graph.nodes) {
+      check_depth(node, depth);
+      for (const auto& [name, subgraph] : node.subgraphs) total += count(*subgraph, depth + 1);
+      if (const auto found = functions.find({node.domain, node.op, node.overload});
+          found != functions.end()) {
+        const FunctionDef& function = found->second;
+        if (!counts.contains(&function))
+          counts[&function] = std::ssize(function.body.nodes) + count(function.body, depth + 1);
+        total += counts[&function];
+      }
+      if (total > kMostCopies) fail<ModelError>("its functions expand to more than ", kMostCopies, " nodes");
+    }
+    return total;
+  }
 
   void expand(GraphDef& graph, int depth) {
     std::vector<NodeDef> nodes = std::move(graph.nodes);
     graph.nodes.clear();
     for (NodeDef& node : nodes) {
-      if (depth > kDeepest)
-        fail<ModelError>(describe(node), " is more than ", kDeepest,
-                         " calls deep; a function must not call itself");
+      check_depth(node, depth);
       const auto found = functions.find({node.domain, node.op, node.overload});
       if (found == functions.end()) {
         for (auto& [name, subgraph] : node.subgraphs) {
+          // One that is forwarded may stand in many places.
+          for (const NodeDef& inner : subgraph->nodes) budget.spend(bytes_of(inner));
           const auto expanded = std::make_shared<GraphDef>(*subgraph);
           expand(*expanded, depth + 1);
           subgraph = expanded;
@@ -99,7 +152,7 @@ struct Inliner {
         graph.nodes.push_back(std::move(node));
         continue;
       }
-      GraphDef body = Instance(node, found->second, ++calls, copies).body();
+      GraphDef body = Instance(node, found->second, ++calls, budget).body();
       expand(body, depth + 1);
       graph.nodes.insert(graph.nodes.end(), std::make_move_iterator(body.nodes.begin()),
                          std::make_move_iterator(body.nodes.end()));
@@ -111,7 +164,9 @@ struct Inliner {
 }  // namespace
 
 void inline_functions(GraphDef& graph, const Functions& functions) {
-  if (!functions.empty()) Inliner{functions}.expand(graph, 0);
+  if (functions.empty()) return;
+  Inliner inliner = {functions};
+  inliner.count(graph, 0), inliner.expand(graph, 0);
 }
 
 }  // namespace hr

@@ -11,6 +11,7 @@ namespace hr {
 GraphBuilder::GraphBuilder(GraphDef graph, std::shared_ptr<GraphBuilder> outer)
     : graph_(std::move(graph)), outer_(std::move(outer)) {
   for (const TensorSpec& input : graph_.inputs) names_.insert(input.name);
+  for (const TensorSpec& output : graph_.outputs) output_names_.insert(output.name);
   for (const WeightDef& weight : graph_.weights) names_.insert(weight.name);
   for (const VariableDef& variable : graph_.variables) names_.insert(variable.name);
   for (const NodeDef& node : graph_.nodes) names_.insert(node.outputs.begin(), node.outputs.end());
@@ -110,13 +111,14 @@ void GraphBuilder::output(const Value& value, const std::string& name) {
   const std::string chosen = !name.empty()                ? name
                              : value.graph_.get() == this ? value.name_
                                                           : unused_name("output");
-  if (std::ranges::count(graph_.outputs, chosen, &TensorSpec::name) > 0) {
+  if (output_names_.contains(chosen)) {
     fail<ModelError>("the graph already has an output named ", quote(chosen), "; choose another name");
   }
   if (chosen != value.name_) {
     new_value(chosen, value.dtype_);
     graph_.nodes.push_back({.op = "Identity", .inputs = {value.name_}, .outputs = {chosen}});
   }
+  output_names_.insert(chosen);
   graph_.outputs.push_back({chosen, value.dtype_, std::nullopt, value.is_sequence_});
 }
 

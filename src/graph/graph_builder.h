@@ -46,6 +46,7 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   std::shared_ptr<GraphBuilder> outer_;
   /// The outermost graph keeps those of its subgraphs too.
   std::unordered_set<std::string> names_;
+  std::unordered_set<std::string> output_names_;
   std::string label_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/element.h"
 #include "base/fail.h"
+#include "base/interrupt.h"
 #include "ir/reference.h"
 
 namespace hr::ir {
@@ -18,6 +19,12 @@ bool moves_no_data(const Shape& shape, const Axes& order) {
     previous = axis;
   }
   return true;
+}
+
+// A lowering may count on an axis that a malformed model's tensor lacks.
+static void expect_axis(const Shape& shape, int64_t axis) {
+  if (axis < 0 || axis >= std::ssize(shape))
+    fail<ShapeError>("a tensor of shape ", shape, " has too few axes for it");
 }
 
 Program Builder::finish(Values outputs) && {
@@ -38,6 +45,10 @@ std::optional<double> Builder::number(Value value) const {
 }
 
 Value Builder::append(Node node) {
+  if (program_.size() >= limit_)
+    fail<ModelError>("written out for these shapes, the model has more than ", limit_,
+                     " operations; use shorter sequences");
+  poll_after(64);
   node.is_constant = node.op != Op::kInput &&
                      std::ranges::all_of(node.inputs, [&](Value input) { return is_constant(input); });
   program_.nodes.push_back(std::move(node));
@@ -100,18 +111,21 @@ Value Builder::reshape(Value x, Shape target) {
 }
 
 Value Builder::expand(Value x, int64_t axis) {
+  if (axis != rank(x)) expect_axis(shape(x), axis);
   Shape target = shape(x);
   target.insert(target.begin() + axis, 1);
   return reshape(x, std::move(target));
 }
 
 Value Builder::pick(Value x, int64_t axis, int64_t index) {
+  expect_axis(shape(x), axis);
   Shape target = shape(x);
   target.erase(target.begin() + axis);
   return reshape(slice(x, axis, index, 1), std::move(target));
 }
 
 Value Builder::repeat(Value x, int64_t axis, int64_t times) {
+  expect_axis(shape(x), axis);
   Shape spread = shape(x), joined = spread;
   spread.insert(spread.begin() + axis + 1, times);
   joined[axis] = checked_size({joined[axis], times});
@@ -135,6 +149,7 @@ Value Builder::transpose(Value x, Axes order) {
 }
 
 Value Builder::move_axis(Value x, int64_t from, int64_t to) {
+  expect_axis(shape(x), from), expect_axis(shape(x), to);
   Axes order = axis_range(0, rank(x));
   order.erase(order.begin() + from);
   order.insert(order.begin() + to, from);
@@ -150,6 +165,7 @@ Value Builder::slice(Value x, Region region) {
 }
 
 Value Builder::slice(Value x, int64_t axis, int64_t start, int64_t size, int64_t step) {
+  expect_axis(shape(x), axis);
   Region region = whole(shape(x));
   region.starts[axis] = start;
   region.sizes[axis] = size;
@@ -164,8 +180,9 @@ Value Builder::reverse(Value x, const Axes& axes) {
 }
 
 Value Builder::dilate(Value x, int64_t axis, int64_t step) {
+  expect_axis(shape(x), axis);
   Shape wide = shape(x);
-  wide[axis] *= step;
+  wide[axis] = checked_size({wide[axis], step});
   return slice(reshape(pad(expand(x, axis + 1), axis + 1, 0, step - 1), wide), axis, 0,
                wide[axis] - step + 1);
 }
@@ -176,6 +193,7 @@ Value Builder::pad(Value x, Margins margins, Value fill) {
 }
 
 Value Builder::pad(Value x, int64_t axis, int64_t before, int64_t after, double fill) {
+  expect_axis(shape(x), axis);
   Margins margins = {Shape(rank(x)), Shape(rank(x))};
   margins.before[axis] = before;
   margins.after[axis] = after;

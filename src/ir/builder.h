@@ -35,6 +35,8 @@ class Builder {
   /// New nodes are attributed to this source node.
   void set_origin(int32_t origin) { origin_ = origin; }
   void set_side(Side side) { side_ = side; }
+  /// A program that grows past this many nodes is refused with a ModelError.
+  void set_limit(int32_t nodes) { limit_ = nodes; }
   Value emit(Op op, Values inputs, Attrs attrs = {});
   void absorb(Value value, const Node& other) { program_.nodes[value.id].absorb(other); }
   /// Appends a node whose type is already known.
@@ -100,7 +102,7 @@ class Builder {
 
   Program program_;
   Hasher hasher_;
-  int32_t origin_ = -1;
+  int32_t origin_ = -1, limit_ = INT32_MAX;
   Side side_ = Side::kEither;
 };
 

@@ -11,9 +11,12 @@ const Epilogue* Node::epilogue() const {
 }
 
 void Node::absorb(const Node& other) {
+  // A chain of any length can fold into one node, and each link copies the list.
+  constexpr size_t kMostAbsorbed = 128;
   const auto add = [&](int32_t source) {
-    if (source >= 0 && source != origin && std::ranges::count(absorbed, source) == 0)
-      absorbed.push_back(source);
+    if (source < 0 || source == origin || absorbed.size() == kMostAbsorbed) return;
+    const auto place = std::ranges::lower_bound(absorbed, source);
+    if (place == absorbed.end() || *place != source) absorbed.insert(place, source);
   };
   add(other.origin);
   std::ranges::for_each(other.absorbed, add);
@@ -58,6 +61,18 @@ std::vector<bool> ancestors_of(const Program& program, Value value) {
     for (const Value input : program.nodes[id].inputs) needed[input.id] = true;
   }
   return needed;
+}
+
+Reading reading_of(const Program& program, const Node& node) {
+  const Shape& from = (node.op == Op::kReshape ? node : program[node.inputs[0]]).type.shape;
+  if (node.op == Op::kBroadcast) return {0, broadcast_strides(from, node.type.shape)};
+  Reading reading = {0, dense_strides(from)};
+  if (node.op == Op::kTranspose) reading.strides = permute(reading.strides, node.get<Order>().axes);
+  for (size_t axis = 0; node.op == Op::kSlice && axis < from.size(); ++axis) {
+    reading.offset += node.get<Region>().starts[axis] * reading.strides[axis];
+    if (node.type.shape[axis] > 1) reading.strides[axis] *= node.get<Region>().steps[axis];
+  }
+  return reading;
 }
 
 Digest digest_of(const Node& node, const std::vector<Digest>& earlier, Hasher& hasher) {

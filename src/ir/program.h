@@ -31,7 +31,7 @@ struct Node {
   int32_t origin = -1;
   /// Whether it depends on no input.
   bool is_constant = false;
-  /// The other source nodes that passes have fused into it.
+  /// The other source nodes that passes have fused into it, or the first 128 of them. Sorted.
   std::vector<int32_t> absorbed = {};
   Side side = Side::kEither;
 
@@ -69,6 +69,13 @@ std::vector<int32_t> count_uses(const Program& program);
 Value owner_of(const Program& program, Value value);
 /// For each node, whether `value` is made from it or is it.
 std::vector<bool> ancestors_of(const Program& program, Value value);
+
+/// Where a kTranspose, kSlice, kBroadcast or kReshape finds each element of its result, in a dense operand.
+struct Reading {
+  int64_t offset = 0;
+  Strides strides;
+};
+Reading reading_of(const Program& program, const Node& node);
 
 /// A digest of what `node` computes, given those of all earlier nodes. It is the same in any program.
 Digest digest_of(const Node& node, const std::vector<Digest>& earlier, Hasher& hasher);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/element.h"
+#include "base/memory.h"
 #include "ir/reference_parts.h"
 
 namespace hr::ir::reference {
@@ -95,6 +96,7 @@ void fourier(const Node& node, Operands in, void* out) {
   const int64_t size = node.type.shape[node.type.rank() - 2],
                 row_bytes = 2 * size * static_cast<int64_t>(size_of(dtype));
   const bool inverse = node.get<Fourier>().inverse;
+  expect_room(16 * size * sizeof(Complex));
   Transform transform(size);
   Signal row(size);
   for (int64_t at = 0, end = node.type.bytes(); at < end; at += row_bytes) {

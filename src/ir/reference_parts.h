@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "base/interrupt.h"
 #include "ir/reference.h"
 
 namespace hr::ir::reference {
@@ -16,6 +17,7 @@ void for_each_index(std::span<const int64_t> shape, Visit visit) {
   Index index = {};
   const int64_t size = product(shape);
   for (int64_t position = 0; position < size; ++position) {
+    if (position % 1024 == 0) poll_after(std::min<int64_t>(size, 1024));
     visit(index, position);
     for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
   }

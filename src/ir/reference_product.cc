@@ -21,6 +21,7 @@ Wide matmul_element(const Node& node, Operands in, int64_t position) {
   const int64_t row = position / columns, column = position % columns;
   const int64_t matrix = in[1].type->rank() == 2 ? 0 : row / node.type.shape[node.type.rank() - 2];
   HR_ASSERT(node.get<MatMul>().packed_columns == 0);
+  poll_after(depth);
   const auto multiply = multiplier<Wide>(in);
   Wide sum = 0;
   for (int64_t k = 0; k < depth; ++k)

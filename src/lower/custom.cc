@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/fail.h"
+#include "base/fork.h"
 #include "headrace/interrupt.h"
 #include "lower/host.h"
 
@@ -12,7 +13,7 @@ namespace hr {
 namespace {
 
 struct Registry {
-  std::mutex mutex;
+  BriefMutex mutex;
   std::map<std::pair<std::string, std::string>, std::shared_ptr<const OperatorFunction>> functions;
 };
 

@@ -6,6 +6,7 @@
 
 #include "base/element.h"
 #include "base/fail.h"
+#include "base/memory.h"
 
 namespace hr::lower {
 
@@ -46,6 +47,7 @@ double HostCall::number_in(size_t input, double fallback) const {
 
 template <class T>
 std::vector<T> elements_of(const Tensor& tensor) {
+  expect_room(tensor.size() * sizeof(T));
   std::vector<T> values(tensor.size());
   convert(tensor.dtype(), tensor.data(), std::is_same_v<T, uint8_t> ? DType::kBool : dtype_of<T>(),
           values.data(), tensor.size());

@@ -4,6 +4,7 @@
 
 #include "base/element.h"
 #include "base/fail.h"
+#include "base/memory.h"
 #include "ir/reference.h"
 #include "lower/host.h"
 
@@ -59,6 +60,7 @@ std::vector<Shape> equal_slices(const Tensor& x, int64_t axis) {
     }
     return false;
   };
+  expect_room(count * 2 * sizeof(Shape));
   Shape order = axis_range(0, count);
   std::ranges::stable_sort(order, is_less);
   std::vector<Shape> runs;

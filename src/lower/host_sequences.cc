@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/memory.h"
 #include "ir/reference.h"
 #include "lower/host.h"
 
@@ -49,9 +50,15 @@ Shape part_sizes(const HostCall& call, int64_t total) {
   if (call.has(1) && !call.tensor(1).shape().empty()) return elements_of<int64_t>(call.tensor(1));
   const int64_t each = call.integer_in(1, 1);
   if (each < 1) fail<ShapeError>("parts cannot have size ", each);
+  expect_room(total / each * sizeof(Tensor));
   Shape sizes(total / each, each);
   if (total % each != 0) sizes.push_back(total % each);
   return sizes;
+}
+
+Tensor take_run(const Tensor& x, int64_t axis, int64_t start, int64_t size) {
+  expect_room(size * sizeof(int64_t));
+  return take(x, axis, axis_range(start, start + size));
 }
 
 Data split(HostCall& call) {
@@ -62,9 +69,8 @@ Data split(HostCall& call) {
   int64_t start = 0;
   for (const int64_t size : sizes) {
     if (size < 0 || size > total - start) break;
-    parts.push_back(call.has(1) || call.flag("keepdims", true)
-                        ? take(x, axis, axis_range(start, start + size))
-                        : take_one(x, axis, start));
+    parts.push_back(call.has(1) || call.flag("keepdims", true) ? take_run(x, axis, start, size)
+                                                               : take_one(x, axis, start));
     start += size;
   }
   if (parts.size() != sizes.size() || start != total)

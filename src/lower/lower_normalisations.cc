@@ -39,7 +39,8 @@ Values lower_batch_normalization(Builder& b, const Call& call) {
     return b.cast(b.reshape(call.input(i), per_channel), b.dtype(x));
   };
   // A trainer makes the statistics of the layers that it trains inputs.
-  if (call.trains() && !b.is_constant(call.input(3))) {
+  const ir::Node& given = b.node(call.input(3));
+  if (call.trains() && (given.op == Op::kCast ? b.node(given.inputs[0]) : given).op == Op::kInput) {
     const int64_t columns = product(per_channel);
     const bool is_spatial = b.rank(x) > 1 && call.flag("spatial", true);
     const Value y = b.emit(Op::kBatchNorm,

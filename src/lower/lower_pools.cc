@@ -26,14 +26,14 @@ Value windows_of(Builder& b, Value x, const ir::Window& window) {
   const int64_t rank = std::ssize(window.taps);
   for (int64_t i = rank - 1; i >= 0; --i) {
     const int64_t size = b.shape(x)[i + 2], step = window.dilations[i];
-    Shape picked(checked_size({window.output[i], window.taps[i]}));
+    Tensor table = Tensor::empty(DType::kInt64, {window.output[i], window.taps[i]});
+    const std::span<int64_t> picked = table.mutable_values<int64_t>();
     for (int64_t k = 0; k < std::ssize(picked); ++k) {
       int64_t at = k / window.taps[i] * window.strides[i] + k % window.taps[i] * step - window.before[i];
       at += at < 0 ? round_up(-at, step) : at >= size ? -round_up(at - size + 1, step) : 0;
       picked[k] = std::clamp<int64_t>(at, 0, size - 1);
     }
-    x = b.move_axis(b.gather(x, b.constant(Tensor::of(picked, {window.output[i], window.taps[i]})), i + 2),
-                    i + 3, rank + 2);
+    x = b.move_axis(b.gather(x, b.constant(table), i + 2), i + 3, rank + 2);
   }
   return b.reshape(x, joined(part_of(b.shape(x), 0, rank + 2), {product(window.taps)}));
 }

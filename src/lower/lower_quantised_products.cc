@@ -1,4 +1,5 @@
 // Products and convolutions of quantised data.
+#include "base/bytes.h"
 #include "base/element.h"
 #include "base/fail.h"
 #include "lower/parts.h"
@@ -31,8 +32,7 @@ Value per_image(Builder& b, Value zero, int64_t rank) {
 bool is_all_zero(const Builder& b, Value x) {
   if (!x || !b.is_constant(x) || b.type(x).size() > 1 << 16) return !x;
   const Tensor tensor = b.contents(x);
-  return std::ranges::all_of(std::string_view(static_cast<const char*>(tensor.data()), tensor.byte_size()),
-                             [](char byte) { return byte == 0; });
+  return std::ranges::all_of(bytes_in(tensor), [](char byte) { return byte == 0; });
 }
 
 // The usual case, for which there are the fastest instructions: symmetric int8 weights, and one zero point

@@ -27,8 +27,14 @@ Values Call::as(Builder& b, std::string_view op, const Values& inputs, int64_t o
   return find_lowering("", op, opset)->code.lower(b, Call(b, node(), opset, inputs, entropy_, mode_));
 }
 
+static Tensor list_in(const Builder& b, const Call& call, size_t input) {
+  if (const ir::Type& type = b.type(call.input(input)); type.size() > kMany)
+    fail<ShapeError>("input ", input, " must be a short list, but has shape ", type.shape);
+  return b.contents(call.input(input));
+}
+
 std::vector<int64_t> Call::integers_in(size_t input) const {
-  const Tensor tensor = b_.contents(this->input(input));
+  const Tensor tensor = list_in(b_, *this, input);
   if (is_float(tensor.dtype()) && tensor.size() > 0)
     fail<ModelError>("input ", input, " must hold integers, but is ", tensor.dtype());
   std::vector<int64_t> values(tensor.size());
@@ -37,7 +43,7 @@ std::vector<int64_t> Call::integers_in(size_t input) const {
 }
 
 std::vector<double> Call::numbers_in(size_t input) const {
-  const Tensor tensor = b_.contents(this->input(input));
+  const Tensor tensor = list_in(b_, *this, input);
   std::vector<double> values(tensor.size());
   convert(tensor.dtype(), tensor.data(), DType::kFloat64, values.data(), tensor.size());
   return values;

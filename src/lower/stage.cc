@@ -1,6 +1,7 @@
 #include "lower/stage.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/element.h"
 #include "base/fail.h"
@@ -12,6 +13,8 @@ namespace {
 
 using Node = Source::Node;
 constexpr int32_t kNone = Source::kNone;
+// Unrolled loops and cells grow with the length of a sequence.
+constexpr int32_t kMostOperations = 1 << 20;
 
 bool needs_by_value(const Node& node, size_t input) {
   return node.role != Node::kMerge && input < 32 && (node.lowering->by_value >> input & 1) != 0 &&
@@ -21,12 +24,8 @@ bool needs_by_value(const Node& node, size_t input) {
 class StageLowerer {
  public:
   StageLowerer(const Source& source, const Entry& entry, std::span<const Datum> inputs, Mode mode)
-      : source_(source),
-        mode_(mode),
-        block_(source.blocks()[entry.block]),
-        entry_(entry),
-        inputs_(inputs),
-        lowered_(source.values().size()) {
+      : source_(source), mode_(mode), block_(source.blocks()[entry.block]), entry_(entry), inputs_(inputs) {
+    b_.set_limit(kMostOperations);
     // So the first nodes of the program are the stage's inputs.
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
       const auto* tensor = std::get_if<Tensor>(&inputs[i]);
@@ -117,7 +116,7 @@ class StageLowerer {
     return lowered_[wanted];
   }
 
-  bool waits_for_data(const Node& node) const {
+  bool waits_for_data(const Node& node) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (needs_by_value(node, i) && !b_.is_constant(lowered_[node.inputs[i]]) &&
           !is_opaque(lowered_[node.inputs[i]]))
@@ -126,7 +125,7 @@ class StageLowerer {
     return false;
   }
 
-  bool can_fold(const Node& node) const {
+  bool can_fold(const Node& node) {
     return node.lowering->folds && std::ranges::all_of(node.inputs, [&](int32_t input) {
              return input == kNone || b_.is_constant(lowered_[input]);
            });
@@ -180,7 +179,7 @@ class StageLowerer {
   // The number by which the exit knows `value`.
   int32_t hand_on(Value value) {
     if (!value || is_given(value)) return value ? value.id : Exit::kNothing;
-    const auto known = std::ranges::find(outputs_, value) - outputs_.begin();
+    const int64_t known = output_numbers_.try_emplace(value.id, std::ssize(outputs_)).first->second;
     if (known == std::ssize(outputs_)) outputs_.push_back(value);
     return static_cast<int32_t>(std::ssize(inputs_) + known);
   }
@@ -189,9 +188,13 @@ class StageLowerer {
   // which later stages should not stop for again.
   void carry_to(int32_t place) {
     exit_.next = {entry_.block, place, {}};
-    for (int32_t value = 0; value < std::ssize(lowered_); ++value) {
+    std::vector<int32_t> live;
+    for (const auto& [value, made] : lowered_) {
       const Source::ValueInfo& info = source_.values()[value];
-      if (!lowered_[value] || info.is_static() || info.last_use < place) continue;
+      if (made && !info.is_static() && info.last_use >= place) live.push_back(value);
+    }
+    std::ranges::sort(live);
+    for (const int32_t value : live) {
       exit_.next->inputs.push_back(
           {value, b_.is_constant(lowered_[value]) && b_.type(lowered_[value]).size() <= Builder::kSmall});
       exit_.carried.push_back(hand_on(lowered_[value]));
@@ -249,7 +252,10 @@ class StageLowerer {
   std::span<const Datum> inputs_;
   Builder b_;
   Value entropy_;
-  Values lowered_, operands_, outputs_;
+  // Not lists by id, which would cost each of many stages as much as the whole model.
+  std::unordered_map<int32_t, Value> lowered_;
+  std::unordered_map<int32_t, int64_t> output_numbers_;
+  Values operands_, outputs_;
   Exit exit_;
 };
 

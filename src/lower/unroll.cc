@@ -3,24 +3,18 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "headrace/interrupt.h"
 
 namespace hr::lower {
 namespace {
 
 using Turn = std::function<Values(Values inputs)>;
-constexpr int32_t kMostNodes = 1 << 20;
 
 // Each turn passes its first results on to the next, and adds the others to `collected`.
 struct Unrolled {
   Values carried;
   std::vector<Values> collected = {};
 
-  void take(const Builder& b, const Turn& turn, Values before, const Values& after) {
-    InterruptScope::poll();
-    if (b.program().size() > kMostNodes)
-      fail<ModelError>("unrolled for training, it has more than ", kMostNodes,
-                       " operations; use shorter sequences");
+  void take(const Turn& turn, Values before, const Values& after) {
     before.insert(before.end(), carried.begin(), carried.end());
     before.insert(before.end(), after.begin(), after.end());
     const Values results = turn(std::move(before));
@@ -49,7 +43,7 @@ Values unroll_loop(Builder& b, const Call& call, const Turn& turn) {
   for (size_t i = 2; i < call.inputs().size(); ++i) turns.carried.push_back(call.input(i));
   const double limit = call.has(0) ? known(b, call.input(0)) : INFINITY;
   for (int64_t i = 0; static_cast<double>(i) < limit && known(b, turns.carried[0]) != 0; ++i)
-    turns.take(b, turn, {b.integer(i)}, {});
+    turns.take(turn, {b.integer(i)}, {});
   Values outputs(turns.carried.begin() + 1, turns.carried.end());
   for (const Values& parts : turns.collected) outputs.push_back(stacked(b, parts, 0));
   return outputs;
@@ -74,7 +68,7 @@ Values unroll_scan(Builder& b, const Call& call, const Turn& turn) {
   for (int64_t step = 0; step < b.shape(scanned[0])[0]; ++step) {
     Values slices;
     for (const Value x : scanned) slices.push_back(b.pick(x, 0, step));
-    turns.take(b, turn, {}, slices);
+    turns.take(turn, {}, slices);
   }
   Values outputs = turns.carried;
   for (size_t i = 0; i < turns.collected.size(); ++i) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "base/memory.h"
 
@@ -22,8 +23,13 @@ class ArenaPlanner {
   int64_t size() const { return size_; }
 
  private:
+  void add_gap(int64_t offset, int64_t bytes);
+  /// Gives its size.
+  int64_t remove_gap(int64_t offset);
+
   int64_t alignment_;
-  std::map<int64_t, int64_t> gaps_;  // offset to size; neighbours are merged
+  std::set<std::pair<int64_t, int64_t>> by_size_;  // size and offset
+  std::map<int64_t, int64_t> gaps_;                // offset to size; neighbours are merged
   int64_t size_ = 0;
 };
 

@@ -35,6 +35,11 @@ struct Kernel {
   bool on_device = false;
 };
 
+/// For `Kernel::may_overwrite`: a product may write over its residual.
+inline uint32_t residual_bit(const ir::Epilogue& epilogue) {
+  return epilogue.residual ? 1U << epilogue.residual_operand() : 0;
+}
+
 struct Threads {
   ThreadPool& pool;
   int count;

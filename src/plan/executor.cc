@@ -5,8 +5,8 @@
 
 #include "base/counters.h"
 #include "base/fail.h"
+#include "base/interrupt.h"
 #include "base/memory.h"
-#include "headrace/interrupt.h"
 
 namespace hr {
 
@@ -85,6 +85,8 @@ class Executor::Run {
       operands[i] = {&plan.program[node.inputs[i]].type, address_of(node.inputs[i])};
     std::byte* scratch = owner.arena_.get() + plan.arena.scratch_offset;
     if (seat > 0) scratch += (plan.arena.bytes - plan.arena.scratch_offset) / plan.threads * seat;
+    std::optional<Uninterrupted> whole;
+    if (!owner.is_interruptible_) whole.emplace();
     try {
       backend.launch(
           step.kernel,

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include <algorithm>
+#include <utility>
 #include "base/file.h"
 #include "base/memory.h"
 
@@ -15,7 +16,7 @@ Tensor allocate_constant(const ir::Type& type) {
 
 std::optional<Tensor> WeightStore::find(const Digest& key, const ir::Type& type) {
   const auto found = entries_.find(key);
-  const std::shared_ptr<const Tensor> held = found == entries_.end() ? nullptr : found->second.lock();
+  const std::shared_ptr<const Tensor> held = found == entries_.end() ? nullptr : found->second.tensor.lock();
   if (held) return Tensor::view(type.dtype, type.shape, held->data(), held);
   std::optional<Tensor> backed = backing_ ? backing_(key, type) : std::nullopt;
   return backed ? std::optional(add(key, std::move(*backed))) : std::nullopt;
@@ -23,15 +24,14 @@ std::optional<Tensor> WeightStore::find(const Digest& key, const ir::Type& type)
 
 Tensor WeightStore::add(const Digest& key, Tensor tensor) {
   const auto held = std::make_shared<const Tensor>(std::move(tensor));
-  entries_[key] = held;
+  bytes_ += held->byte_size() - std::exchange(entries_[key], {held, held->byte_size()}).bytes;
   return Tensor::view(held->dtype(), held->shape(), held->data(), held);
 }
 
 Tensor WeightStore::pin(const ir::Literal& weight) {
   const ir::Type type = {weight.tensor.dtype(), weight.tensor.shape()};
   if (std::optional<Tensor> known = find(weight.key, type)) {
-    if (std::ranges::count(pinned_, weight.key, &ir::Literal::key) == 0)
-      pinned_.push_back({*known, weight.key});
+    if (pinned_keys_.insert(weight.key).second) pinned_.push_back({*known, weight.key});
     return *known;
   }
   Tensor own = weight.tensor;
@@ -42,20 +42,15 @@ Tensor WeightStore::pin(const ir::Literal& weight) {
     weight.file->check_unchanged();
     weight.file->release_pages(weight.tensor.data(), own.byte_size());
   }
+  pinned_keys_.insert(weight.key);
   pinned_.push_back({add(weight.key, std::move(own)), weight.key});
   return pinned_.back().tensor;
 }
 
 void WeightStore::sweep() {
-  std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });
-}
-
-size_t WeightStore::bytes() const {
-  size_t total = 0;
-  for (const auto& [key, entry] : entries_) {
-    if (const auto held = entry.lock()) total += held->byte_size();
-  }
-  return total;
+  std::erase_if(entries_, [&](const auto& entry) {
+    return entry.second.tensor.expired() && (bytes_ -= entry.second.bytes, true);
+  });
 }
 
 }  // namespace hr

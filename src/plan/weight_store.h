@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include <functional>
+#include <unordered_set>
 #include "ir/op.h"
 
 namespace hr {
@@ -29,11 +30,19 @@ class WeightStore {
   bool retain(const Digest& weight, const Tensor& made) { return retained_.try_emplace(weight, made).second; }
   /// Forgets the entries that no plan holds any longer.
   void sweep();
-  size_t bytes() const;
+  /// With those that a sweep would forget.
+  size_t bytes() const { return bytes_; }
 
  private:
-  std::unordered_map<Digest, std::weak_ptr<const Tensor>, Digest::Hash> entries_;
+  struct Entry {
+    std::weak_ptr<const Tensor> tensor;
+    size_t bytes = 0;
+  };
+
+  std::unordered_map<Digest, Entry, Digest::Hash> entries_;
+  size_t bytes_ = 0;
   std::vector<ir::Literal> pinned_;
+  std::unordered_set<Digest, Digest::Hash> pinned_keys_;
   Backing backing_;
   std::unordered_map<Digest, Tensor, Digest::Hash> retained_;
 };

@@ -73,8 +73,8 @@ void finish_or_warn(std::unique_ptr<Session> session) {
 }
 
 std::optional<Options> options_in_environment() {
-  const bool by_mode = environment_variable("HEADRACE_PROFILE").empty();
-  if (by_mode && strcasecmp(environment_variable("PROFILING_MODE").c_str(), "true") != 0) return std::nullopt;
+  const bool by_mode = is_asked_by_mode();
+  if (!by_mode && environment_variable("HEADRACE_PROFILE").empty()) return std::nullopt;
   const char* name = by_mode ? "PROFILING_OPTIONS" : "HEADRACE_PROFILE";
   const std::string text = environment_variable(name);
   try {
@@ -133,6 +133,11 @@ ProfileResult Session::finish() {
   std::filesystem::rename(report, files("report_before", ".html"), ignored);
   write_report(analysis, summary, report);
   return {report, summary["findings"]};
+}
+
+bool is_asked_by_mode() {
+  return strcasecmp(environment_variable("PROFILING_MODE").c_str(), "true") == 0 &&
+         environment_variable("HEADRACE_PROFILE").empty();
 }
 
 void start_from_environment() {

@@ -3,10 +3,10 @@
 #include <cstring>
 #include <ranges>
 
+#include "base/bytes.h"
 #include "base/fail.h"
 #include "formats/json.h"
 #include "formats/safetensors.h"
-#include "train/bytes.h"
 #include "train/session.h"
 
 namespace hr::train {

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
 #include "base/element.h"
 #include "base/fail.h"
 #include "engine/output_shapes.h"
 #include "formats/onnx.h"
 #include "formats/tflite/patch.h"
-#include "train/bytes.h"
 #include "train/network.h"
 
 namespace hr::train {

@@ -5,13 +5,13 @@
 #include <bit>
 #include <cstring>
 
+#include "base/bytes.h"
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/progress.h"
 #include "base/shape.h"
 #include "engine/inputs.h"
 #include "formats/json.h"
-#include "train/bytes.h"
 #include "train/session.h"
 
 namespace hr::train {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
 #include "base/element.h"
 #include "lower/check.h"
-#include "train/bytes.h"
 
 namespace hr::train {
 namespace {

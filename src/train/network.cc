@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
 #include "base/element.h"
 #include "base/fail.h"
 #include "lower/source.h"
-#include "train/bytes.h"
 
 namespace hr::train {
 namespace {

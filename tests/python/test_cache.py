@@ -130,6 +130,7 @@ def test_a_file_that_changes_in_secret_while_it_is_open_does_not_poison_the_cach
     with path.open("r+b") as contents:
         contents.write(original.replace(LARGE.tobytes(), (-LARGE).tobytes()))
     os.utime(path, ns=(date.st_atime_ns, date.st_mtime_ns))
+    path.chmod(0o400)  # This hides that it was written.
     model.run([True, x])
     assert_close(hr.Model(original, cache_dir="cache").run([True, x])[0], x @ LARGE)
 

@@ -1,6 +1,7 @@
 import io
 import os
 import pickle
+import time
 import zipfile
 
 import numpy as np
@@ -217,6 +218,34 @@ def test_a_file_that_is_overwritten_gives_the_old_answers_or_an_error(tmp_path):
         check_dense(unused, LARGE)
 
 
+def test_a_file_that_is_overwritten_under_its_old_size_and_date(tmp_path):
+    onnx.save(dense_model(LARGE), path := tmp_path / "model.onnx")
+    model, date = hr.Model(path), path.stat()
+    time.sleep(0.02)  # The clock of a file system is coarse.
+    onnx.save(dense_model(-LARGE), path)
+    os.utime(path, ns=(date.st_atime_ns, date.st_mtime_ns))
+    with pytest.raises(hr.ModelError, match="was changed after it was opened"):
+        check_dense(model, LARGE)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda path: path.unlink(),
+        lambda path: path.chmod(0o400),
+        lambda path: path.rename(path.with_name("old")),
+        lambda path: path.with_name("link").hardlink_to(path),
+        lambda path: (path.with_name("new").touch(), path.with_name("new").replace(path)),
+    ],
+)
+def test_what_leaves_the_contents_alone_is_safe(tmp_path, change):
+    onnx.save(dense_model(LARGE), path := tmp_path / "model.onnx")
+    model = hr.Model(path)
+    time.sleep(0.02)
+    change(path)
+    check_dense(model, LARGE)
+
+
 def test_a_weight_that_is_cut_to_the_input_survives_its_file(tmp_path):
     nodes = [
         node("Shape", ["x"], ["n"], end=1),
@@ -229,3 +258,11 @@ def test_a_weight_that_is_cut_to_the_input_survives_its_file(tmp_path):
     for rows in (2, 900, 5):
         assert_close(model.run([np.zeros((rows, 1001), np.float32)])[0], LARGE[:rows], 0)
         path.write_bytes(b"")
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool", "LpPool"])
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_a_tensor_with_too_few_axes_for_its_operator(op, shape):
+    model = make_model([node(op, ["x"], ["y"], kernel_shape=[2])], [spec("x")], [spec("y")])
+    with pytest.raises(hr.InputError, match=r"too few axes|spatial axes"):
+        load(model).run([np.ones(shape, np.float32)])

@@ -1,5 +1,6 @@
 """Threads, signals, forks and exit. Each test has a process of its own."""
 
+import importlib.util
 import textwrap
 
 import pytest
@@ -166,4 +167,76 @@ def test_a_clean_end_while_daemon_threads_wait_or_run(run):
         for target in (flow.fetch, work):
             threading.Thread(target=target, daemon=True).start()
         settled()
+    """)
+
+
+def test_a_child_that_is_forked_while_other_threads_compile_and_run(run):
+    run("""
+        import warnings
+        warnings.simplefilter("ignore")
+        graph = hr.Graph()
+        x, count = graph.input("x", np.float32, ["n", 256]), graph.variable("count", np.float32(0))
+        graph.assign(count, count + 1)
+        for _ in range(200):
+            x = graph.op("Softmax", x) * 256
+        graph.output(x)
+        model, has_ended = hr.Model(graph), threading.Event()
+
+        def serve(rows):
+            while not has_ended.is_set():
+                model.run(ones(next(rows)))
+
+        import itertools
+        for rows in [itertools.repeat(50), itertools.cycle(range(200))]:
+            threading.Thread(target=serve, args=[rows], daemon=True).start()
+        for rows in range(300, 315):
+            time.sleep(0.01)
+            if os.fork() == 0:
+                signal.alarm(20)
+                is_right = np.allclose(model.run(ones(rows))[0], 1)
+                model.unload()
+                os._exit(7 if is_right else 1)
+            assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+        has_ended.set()
+    """)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "side"), [("float32", 2000), ("float64", 200)], ids=["a kernel", "the reference"]
+)
+def test_ctrl_c_interrupts_one_step_that_would_take_many_minutes(run, dtype, side):
+    run(f"""
+        graph = hr.Graph()
+        x = graph.input("x", np.{dtype}, [1, 1, "height", "width"])
+        w = np.ones((64, 1, 999, 999), np.{dtype})
+        graph.output(graph.op("Conv", x, w, pads=[499] * 4, strides=[2, 2]))
+        model = hr.Model(graph)
+        model.compile({{"x": [1, 1, {side}, {side}]}})
+        threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+        try:
+            model.run([np.ones((1, 1, {side}, {side}), np.{dtype})])
+            sys.exit("it was not interrupted")
+        except KeyboardInterrupt:
+            assert model.run([np.ones((1, 1, 1, 2), np.{dtype})])[0].min() == 2
+    """)
+
+
+@pytest.mark.parametrize("peer", ["onnxruntime", "torch"])
+def test_beside_another_engine_whose_symbols_are_global(python, peer):
+    if importlib.util.find_spec(peer) is None:
+        pytest.skip(f"{peer} is not installed")
+    python(f"""
+        sys.setdlopenflags(os.RTLD_NOW | os.RTLD_GLOBAL)
+        import {peer}
+        graph, w = hr.Graph(), np.arange(4096, dtype=np.float32).reshape(64, 64) % 7
+        graph.output(graph.input("x", np.float32, [64, 64]) @ w)
+        graph.save("model.onnx")
+        if "{peer}" == "torch":
+            theirs = lambda x: (torch.tensor(x) @ torch.tensor(w) % 5).numpy()
+        else:
+            session = onnxruntime.InferenceSession("model.onnx")
+            theirs = lambda x: session.run(None, {{"x": x}})[0] % 5
+        both = hr.FlowNode(hr.Model("model.onnx"))(hr.FlowNode(theirs)(hr.FlowData()))
+        with hr.FlowGraph([both]) as flow:
+            assert all((each.values[0] == w @ w % 5 @ w).all() for each in flow.map([w] * 50))
     """)

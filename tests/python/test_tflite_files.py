@@ -289,3 +289,12 @@ def test_damage_anywhere_gives_an_error_or_a_model():
         except hr.Error:
             refused += 1
     assert refused > 100
+
+
+def test_an_output_of_strings_that_no_operator_makes():
+    file = one_operator("NEG", fed(np.float32([1])))
+    table = file.model.subgraphs[0]
+    table.operators.clear()
+    table.tensors[table.outputs[0]].type = 5
+    with pytest.raises(hr.ModelError, match="does not support a graph with strings"):
+        hr.Model(file.bytes())

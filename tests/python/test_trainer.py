@@ -540,3 +540,13 @@ def test_a_step_that_also_applies_the_sums_is_one_iteration(tmp_path):
         for _ in range(6):
             trainer.step(ROWS, TARGETS)
     assert len(next(tmp_path.glob("step_trace*.csv")).read_text().splitlines()) == 1 + 6
+
+
+def test_a_batch_norm_with_computed_statistics_keeps_them():
+    graph = hr.Graph()
+    x = graph.input("x", np.float32, ["n", 3])
+    mean = graph.op("ReduceMax", x, np.array([0]), keepdims=0)
+    ones = np.ones(3, np.float32)
+    graph.output(graph.op("BatchNormalization", x, ones, 0 * ones, mean, ones, epsilon=0.0))
+    loss = hr.Trainer(graph, loss="mse").step(TARGETS, 0 * TARGETS)
+    assert loss == pytest.approx(np.mean((TARGETS - TARGETS.max(0)) ** 2))

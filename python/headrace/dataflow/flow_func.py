@@ -16,12 +16,42 @@ import numpy as np
 from headrace import _core
 from headrace.dataflow import _instances
 from headrace.dataflow._errors import DfAbortException, DfException, whole
-from headrace.dataflow._messages import MSG_TYPE_PICKLED_MSG as MSG_TYPE_PICKLED_MSG
-from headrace.dataflow._messages import MSG_TYPE_RAW_MSG as MSG_TYPE_RAW_MSG
-from headrace.dataflow._messages import MSG_TYPE_TENSOR_DATA as MSG_TYPE_TENSOR_DATA
-from headrace.dataflow._messages import FlowInfo, pack, unpack
+from headrace.dataflow._messages import (
+    MSG_TYPE_PICKLED_MSG,
+    MSG_TYPE_RAW_MSG,
+    MSG_TYPE_TENSOR_DATA,
+    FlowInfo,
+    pack,
+    unpack,
+)
 from headrace.dataflow._tensors import DT_UINT8, DType, Tensor, alloc_tensor
 from headrace.dataflow._wiring import Attribute
+
+__all__ = [
+    "FLOW_FLAG_EOS",
+    "FLOW_FLAG_SEG",
+    "FLOW_FUNC_ERR_ATTR_NOT_EXITS",
+    "FLOW_FUNC_ERR_ATTR_TYPE_MISMATCH",
+    "FLOW_FUNC_ERR_PARAM_INVALID",
+    "FLOW_FUNC_ERR_TIME_OUT_ERROR",
+    "FLOW_FUNC_FAILED",
+    "FLOW_FUNC_STATUS_EXIT",
+    "FLOW_FUNC_SUCCESS",
+    "MSG_TYPE_PICKLED_MSG",
+    "MSG_TYPE_RAW_MSG",
+    "MSG_TYPE_TENSOR_DATA",
+    "MSG_TYPE_TENSOR_LIST",
+    "AffinityPolicy",
+    "BalanceConfig",
+    "FlowFuncLogger",
+    "FlowMsg",
+    "FlowMsgQueue",
+    "MetaRunContext",
+    "PyMetaParams",
+    "init_wrapper",
+    "logger",
+    "proc_wrapper",
+]
 
 FLOW_FUNC_SUCCESS = 0
 FLOW_FUNC_ERR_PARAM_INVALID = 164000

@@ -12,9 +12,13 @@
 namespace hr::tflite {
 
 /// Thrown for what Headrace lacks. The reader goes on, so that one error can list it all.
-class Unsupported : public std::runtime_error {
+class Unsupported : public ModelError {
  public:
-  using std::runtime_error::runtime_error;
+  /// The message serves where no operator is to blame.
+  explicit Unsupported(const std::string& lack)
+      : ModelError("Headrace does not support a graph " + lack), lack(lack) {}
+  /// Such as "with strings", or nothing if the whole operator is missing.
+  std::string lack;
 };
 
 /// What a tensor stands for: data, or the key of a variable.

@@ -71,9 +71,9 @@ Bindings lay_out(Site site, int64_t subgraph, const Bindings& inputs) {
     model.graph().set_label(place);
     try {
       translate(site, subgraph, op, bindings);
-    } catch (const Unsupported& lack) {
-      model.note_unsupported(join("operator ", printable(op.name), *lack.what() != 0 ? " " : "", lack.what()),
-                             quote(place));
+    } catch (const Unsupported& missing) {
+      model.note_unsupported(
+          join("operator ", printable(op.name), missing.lack.empty() ? "" : " ", missing.lack), quote(place));
       for (const int64_t output : op.outputs) {
         const Tensor nothing = Tensor::empty(held_type(graph.tensors[output].spec.dtype), {0});
         bindings[output] = {model.graph().constant(nothing, ""), place};

@@ -1,10 +1,10 @@
 #include "formats/tflite/package.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "base/numbers.h"
 #include "formats/zip_reader.h"
 
 namespace hr::tflite {
@@ -35,8 +35,8 @@ std::string_view trimmed(std::string_view text) {
 
 template <class T>
 bool parse(std::string_view text, T& number) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size();
+  const std::optional<T> parsed = parse_number<T>(text);
+  return number = parsed.value_or(0), parsed.has_value();
 }
 
 Port port_in(std::string_view text) {
@@ -105,10 +105,13 @@ std::optional<Package> Package::of_zip(std::string_view bytes) {
     if (roots.empty()) return std::nullopt;
     if (roots.size() > 1)
       fail<ModelError>("the archive holds ", roots.size(), " packages; unpack it and open one");
+    // A MANIFEST may list one model many times.
+    std::map<std::string, Contents> unpacked;
     return Package([&](const std::string& path) {
+      if (unpacked.contains(path)) return unpacked.at(path);
       const auto found = std::ranges::find(names, roots[0] + path);
       if (found == names.end()) fail<ModelError>("the package has no file ", quote(path));
-      return Contents::of_text(archive.read(found - names.begin()));
+      return unpacked[path] = Contents::of_text(archive.read(found - names.begin()));
     });
   } catch (const InputError& error) {
     throw ModelError(error.what());

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
 #include "base/fail.h"
 #include "base/shape.h"
 #include "formats/tflite/slots.h"
@@ -54,7 +55,7 @@ class Patcher {
       resize(table, axis, weight.tensor.shape()[axis]);
       resize_after(graph, static_cast<int64_t>(index), old[axis], weight.tensor.shape()[axis]);
     }
-    const std::string_view data(static_cast<const char*>(weight.tensor.data()), weight.tensor.byte_size());
+    const std::string_view data = bytes_in(weight.tensor);
     const auto buffer = table.number<uint32_t>(TensorSlot::kBuffer);
     if (users_[buffer] == 1 && file_.buffers[buffer].size() == data.size())
       return void(bytes_.replace(place_of(file_.buffers[buffer].data()), data.size(), data));

@@ -102,8 +102,7 @@ std::string compile_for_host(const std::string& source) {
       << source.substr(name, source.find('(', name) - name) << "(*a); }";
   // A GPU faults on a misaligned pack, so that is checked here too.
   const std::string command = "cd '" + folder.path +
-                              "' && '" HOST_COMPILER
-                              "' -std=c++17 -O1 -w -Wno-psabi -shared -fPIC -nostdlib "
+                              "' && g++ -std=c++17 -O1 -w -Wno-psabi -shared -fPIC -nostdlib "
                               "-fno-exceptions -fno-gnu-unique -fsanitize=alignment,bounds "
                               "-fsanitize-undefined-trap-on-error -include '" HOST_CUDA
                               "' kernel.cc -o kernel.so -lgcc";

@@ -1,0 +1,22 @@
+// Interrupting the inside of a long step.
+#pragma once
+
+#include <cstdint>
+
+#include "headrace/interrupt.h"
+
+namespace hr {
+
+/// Counts `work` simple operations on this thread, and polls its scopes about once a millisecond of them.
+void poll_after(int64_t work);
+
+/// While it lives, `poll_after` never polls on this thread.
+class Uninterrupted {
+ public:
+  Uninterrupted();
+  ~Uninterrupted();
+  Uninterrupted(const Uninterrupted&) = delete;
+  Uninterrupted& operator=(const Uninterrupted&) = delete;
+};
+
+}  // namespace hr

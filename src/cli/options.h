@@ -1,0 +1,12 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.h"
+
+namespace hr::cli {
+
+/// Adds all subcommands and their options, which parsing writes to `arguments`.
+void define_options(CLI::App& app, Arguments& arguments);
+
+}  // namespace hr::cli
