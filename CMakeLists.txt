@@ -23,13 +23,17 @@ endif()
 if(HEADRACE_SANITIZER)
   add_compile_options(-fsanitize=${HEADRACE_SANITIZER} -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=${HEADRACE_SANITIZER})
+  # A vector's spare room hides an index past its end from AddressSanitizer.
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
 endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/unity.cmake)
 
 add_library(headrace_warnings INTERFACE)
-target_compile_options(headrace_warnings INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
+target_compile_options(headrace_warnings INTERFACE -Wall -Wextra -Wno-missing-field-initializers
+  # Clang blames g++ 12's own stable_sort.
+  $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 
 # The tests link these objects directly, to reach what the library hides.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cc)
@@ -50,6 +54,12 @@ target_precompile_headers(headrace_core PRIVATE
 set_source_files_properties(src/base/element.cc src/cpu/formula.cc src/cpu/typed.cc src/cpu/strided_copy.cc
   PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
+if(HEADRACE_SANITIZER MATCHES address)
+  # With every check and all inlining, the unrolled kernels take many minutes to compile.
+  set_source_files_properties(src/cpu/simd.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
+    "-fno-sanitize=all;-fsanitize=address;-fno-sanitize-address-use-after-scope;-Dalways_inline=unused")
+endif()
+
 # The compile cache tells builds apart by this.
 target_link_options(headrace_core INTERFACE LINKER:--build-id=sha1)
 
@@ -60,6 +70,8 @@ target_include_directories(headrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DI
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/compat> $<INSTALL_INTERFACE:include>)
 # The library's own calls must not land in a real Graph Engine that the process has loaded too.
 target_link_options(headrace PRIVATE LINKER:-Bsymbolic-functions)
+target_link_options(headrace PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(headrace PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map INSTALL_RPATH_USE_LINK_PATH ON)
 target_compile_features(headrace PUBLIC cxx_std_20)
 
 add_executable(headrace_command src/cli/main.cc)
@@ -71,6 +83,10 @@ install(TARGETS headrace EXPORT headrace LIBRARY DESTINATION lib)
 install(DIRECTORY include/headrace DESTINATION include)
 include(cmake/compat.cmake)
 install(EXPORT headrace NAMESPACE headrace:: FILE headrace-config.cmake DESTINATION lib/cmake/headrace)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(headrace-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/headrace-config-version.cmake DESTINATION lib/cmake/headrace)
+include(cmake/licences.cmake)
 
 if(HEADRACE_PYTHON)
   add_subdirectory(python)

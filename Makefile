@@ -3,9 +3,11 @@ VENV := .venv
 PYTHON := $(VENV)/bin/python
 MODELS_PYTHON := $(VENV)/models/bin/python
 BUILD := build/release
+CLANG := clang++-22
 CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cc' -o -name '*.cuh')
 
-.PHONY: build demo test test-programs test-cpp test-threads test-python test-gpu lint format bench bench-gpu check-models check-install clean
+.PHONY: build demo test test-programs test-cpp test-threads test-memory test-fuzz test-python test-gpu sanitized fuzz
+.PHONY: lint format bench bench-gpu soak dist check-models check-install check-clang check-arm64 clean
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/has-build
@@ -17,7 +19,7 @@ demo: build $(VENV)/has-demo
 	@rm -rf build/demo-profile
 	@$(PYTHON) examples/semantic_search.py --profile build/demo-profile $(if $(FOLDER),--folder "$$FOLDER") $(if $(QUERY),-- "$$QUERY")
 
-test: test-cpp test-threads test-python
+test: test-cpp test-threads test-memory test-fuzz test-python
 
 test-programs: build
 	cmake --build $(BUILD) --target headrace_tests
@@ -31,8 +33,30 @@ test-threads: $(VENV)/has-build
 	cmake --build build/thread --target headrace_thread_tests
 	setarch -R build/thread/tests/headrace_thread_tests --gtest_brief=1
 
+sanitized: $(VENV)/has-build
+	tools/system_packages.sh clang-22 libclang-rt-22-dev llvm-22
+	cmake -S . -B build/sanitize -G Ninja -DHEADRACE_TESTS=ON -DCMAKE_CXX_COMPILER=$(CLANG) \
+		-DHEADRACE_SANITIZER=address,undefined,fuzzer-no-link
+	cmake --build build/sanitize --target headrace_tests headrace_fuzz
+
+# All C++ tests again, built by Clang under AddressSanitizer and UBSan.
+test-memory: sanitized
+	ctest --test-dir build/sanitize --output-on-failure --no-tests=error -j 2 --progress
+
+# Ten minutes for each parser. make fuzz ONLY=onnx FUZZ=-max_total_time=60
+FUZZ := -max_total_time=600
+fuzz: sanitized build/seeds
+	tools/fuzz.sh build/sanitize build/seeds build/corpus "$(FUZZ)" $(ONLY)
+
+test-fuzz: sanitized build/seeds
+	rm -rf build/short-corpus
+	tools/fuzz.sh build/sanitize build/seeds build/short-corpus "-seed=1 -runs=4000"
+
+build/seeds: tests/fuzz/seeds.py $(wildcard tests/python/*.py) $(VENV)/has-test | build
+	$(PYTHON) tests/fuzz/seeds.py $@
+
 test-python: build $(VENV)/has-test $(VENV)/has-demo
-	tools/system_packages.sh chromium fonts-dejavu-core openmpi-bin iproute2
+	tools/system_packages.sh chromium fonts-dejavu-core openmpi-bin iproute2 universal-ctags
 	cmake --build $(BUILD) --target headrace_cuda_emulator
 	$(PYTHON) -m pytest -q -n 2 --dist loadfile
 
@@ -57,7 +81,7 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-# make bench ONLY=models (or tflite, training, starts, shapes, profiling, executors, flows, scaling, graph-engine or texts)
+# make bench ONLY=models (or tflite, training, starts, shapes, growth, profiling, executors, flows, scaling, graph-engine or texts)
 bench: build $(VENV)/has-models
 	tools/system_packages.sh openmpi-bin iproute2
 	cmake --build $(BUILD) --target flow_bench graph_engine_bench
@@ -74,12 +98,45 @@ check-models: build $(VENV)/has-models
 	$(if $(filter-out training,$(ONLY)),,$(MODELS_PYTHON) bench/check_training.py build/models)
 	$(if $(filter training,$(ONLY)),,$(MODELS_PYTHON) bench/check_models.py build/models $(ONLY))
 
-# Installs the last commit from its git URL into an empty environment, and uses it from elsewhere.
-check-install: $(VENV)/has-build
-	tools/check_install.sh
+# A pipeline under changing shapes, failures, restarts and profiles, for half an hour. make soak MINUTES=5
+soak: build $(VENV)/has-demo
+	$(PYTHON) bench/soak.py $(MINUTES)
+
+# A source package, and from it a wheel that carries its C++ libraries. CUDA's come from the extra "cuda".
+dist: $(VENV)/has-dist
+	tools/system_packages.sh patchelf
+	rm -rf dist build/wheel
+	$(PYTHON) -m build --outdir build/wheel .
+	$(VENV)/bin/auditwheel repair --wheel-dir dist --exclude 'libcu*' --exclude 'libnvrtc*' build/wheel/*.whl
+	cp build/wheel/*.tar.gz dist
+
+# Installs the wheel and the last commit's git URL into empty environments, and uses them from elsewhere.
+check-install: dist
+	tools/check_install.sh dist/*.whl "git+file://$(CURDIR)"
+
+# Without Python: Clang's optimised build, its tests, and a separate project against `cmake --install`.
+# make check-clang HIGHWAY=<prefix of another Highway>
+check-clang: $(VENV)/has-build
+	tools/system_packages.sh clang-22
+	cmake -S . -B build/clang -G Ninja -DHEADRACE_TESTS=ON -DCMAKE_CXX_COMPILER=$(CLANG) -U hwy_DIR \
+		$(if $(HIGHWAY),-Dhwy_DIR=$(HIGHWAY)/lib/cmake/hwy)
+	cmake --build build/clang --target all headrace_tests
+	ctest --test-dir build/clang --output-on-failure --no-tests=error -j 2 --progress
+	cmake --install build/clang --prefix build/clang/prefix
+	cmake -S examples/cpp -B build/clang/consumer -G Ninja -DCMAKE_PREFIX_PATH=$(CURDIR)/build/clang/prefix
+	cmake --build build/clang/consumer
+	build/clang/consumer/pipeline && build/clang/prefix/bin/headrace --version
+
+# Cross-builds for arm64, and runs the tests of the kernels on NEON under QEMU.
+check-arm64: $(VENV)/has-build
+	tools/system_packages.sh g++-aarch64-linux-gnu qemu-user
+	tools/arm64_libraries.sh build/arm64/root
+	cmake -S . -B build/arm64 -G Ninja -DHEADRACE_TESTS=ON --toolchain cmake/arm64.cmake
+	cmake --build build/arm64 --target all headrace_kernel_tests
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm64/tests/headrace_kernel_tests --gtest_brief=1
 
 clean:
-	rm -rf build $(VENV)
+	rm -rf build dist $(VENV)
 
 $(VENV)/has-pip: tools/system_packages.sh
 	tools/system_packages.sh

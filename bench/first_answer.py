@@ -1,13 +1,12 @@
 """Opens a model with one engine, runs it once, and prints the seconds  and the peak MiB."""
 
-import re
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from memory import peak_mib
 
 THREADS = 2
 Start = Callable[[str, str | None, dict[str, Any]], Any]
@@ -38,10 +37,10 @@ def main(engine: str, path: str, arrays: str, cache: str | None = None) -> None:
     started = time.perf_counter()
     output = start(path, cache, inputs)
     seconds = time.perf_counter() - started
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+    peak = peak_mib()
     if not np.abs(output - expected).max() <= 1e-3 * np.abs(expected).max():
         sys.exit(f"{engine} gave a wrong answer")
-    print(seconds, int(peak) / 1024)
+    print(seconds, peak)
 
 
 if __name__ == "__main__":

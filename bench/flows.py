@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import queue
 import subprocess
 import threading
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from memory import resident_mib
 from report import interleaved, print_table, seconds_of
 
 import headrace as hr
@@ -54,10 +54,6 @@ def idle_share() -> float:
         before = time.process_time()
         seconds = seconds_of(lambda: time.sleep(3))
         return (time.process_time() - before) / seconds
-
-
-def resident_mib() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
 
 
 def memory_over_a_million() -> list[float]:

@@ -13,6 +13,7 @@ PARTS = [
     "training",
     "starts",
     "shapes",
+    "growth",
     "profiling",
     "executors",
     "flows",
@@ -32,6 +33,7 @@ def main() -> None:
     import executors
     import flows
     import graph_engine
+    import growth
     import inference
     import litert
     import profiling
@@ -65,6 +67,8 @@ def main() -> None:
         starts.measure(models)
     if "shapes" in parts:
         shapes.measure(models)
+    if "growth" in parts:
+        growth.measure()
     if "profiling" in parts:
         profiling.measure(models)
     if "executors" in parts:

@@ -5,6 +5,7 @@ import statistics
 from pathlib import Path
 
 import numpy as np
+from memory import resident_mib
 from models import Inputs, download_minilm
 from report import print_table, seconds_of
 from tqdm import tqdm
@@ -17,10 +18,6 @@ SHAPES = 10_000
 def tokens(batch: int, length: int) -> Inputs:
     ones = np.ones((batch, length), np.int64)
     return {"input_ids": ones, "attention_mask": ones, "token_type_ids": ones}
-
-
-def resident_mib() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 2**20
 
 
 def measure(folder: Path) -> None:

@@ -1,7 +1,6 @@
 """Trains one network with one engine. For each line that it reads, it times some steps."""
 
 import functools
-import re
 import statistics
 import sys
 import time
@@ -9,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from memory import peak_mib
 from trained_models import NETWORKS, Network
 
 THREADS = 2
@@ -68,8 +68,8 @@ def main(name: str, folder: str, way: str) -> None:
         while times[-1] - times[0] < 0.5:
             step()
             times.append(time.perf_counter())
-        peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-        print(statistics.median(map(float.__sub__, times[1:], times)), int(peak) / 1024, flush=True)
+        peak = peak_mib()
+        print(statistics.median(map(float.__sub__, times[1:], times)), peak, flush=True)
 
 
 if __name__ == "__main__":

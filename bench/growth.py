@@ -1,0 +1,106 @@
+"""How the time and memory of opening and compiling a model grow with its number of nodes."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from memory import peak_mib
+from report import print_table, seconds_of
+from tqdm import tqdm
+
+import headrace as hr
+
+SIZES = [5_000, 50_000]
+WIDTH = 12
+
+
+def weights(index: int, *shape: int) -> np.ndarray:
+    return np.random.default_rng(index).random(shape, np.float32) / WIDTH
+
+
+def layers(graph: hr.Graph, x: hr.Value, nodes: int) -> None:
+    for i in range(nodes // 3):
+        x = graph.op("Relu", x @ weights(i, WIDTH, WIDTH) + weights(i, WIDTH))
+    graph.output(x)
+
+
+def arithmetic(graph: hr.Graph, x: hr.Value, nodes: int) -> None:
+    x = x @ weights(0, WIDTH, WIDTH)
+    for i in range(nodes // 2):
+        x = x * weights(i, WIDTH) + weights(i, WIDTH)
+    graph.output(x)
+
+
+def branches(graph: hr.Graph, x: hr.Value, nodes: int) -> None:
+    parts = [graph.op("Softmax", x @ weights(i, WIDTH, 1 + i % 97)) for i in range(nodes // 2)]
+    graph.output(graph.op("Concat", *parts, axis=1))
+
+
+def outputs(graph: hr.Graph, x: hr.Value, nodes: int) -> None:
+    for i in range(nodes):
+        graph.output(x + float(i))
+
+
+def inputs(graph: hr.Graph, x: hr.Value, nodes: int) -> None:
+    for i in range(nodes):
+        x = x + graph.input(f"x{i}", np.float32, [WIDTH])
+    graph.output(x)
+
+
+def shapes(graph: hr.Graph, x: hr.Value, nodes: int) -> None:
+    for _ in range(nodes // 4):
+        x = graph.op("Reshape", graph.op("Softmax", x), graph.op("Shape", x) * 1)
+    graph.output(x)
+
+
+def stages(graph: hr.Graph, x: hr.Value, nodes: int) -> None:
+    for _ in range(nodes // 3):
+        x = graph.op("Softmax", graph.op("Compress", x, np.array([True]), axis=0)) * 2
+    graph.output(x)
+
+
+KINDS: dict[str, Callable[[hr.Graph, hr.Value, int], None]] = {
+    "Dense layers": layers,
+    "A chain of arithmetic": arithmetic,
+    "Branches that are joined": branches,
+    "An output for each node": outputs,
+    "An input for each node": inputs,
+    "Shape arithmetic": shapes,
+    "Shapes that depend on data": stages,
+}
+
+
+def first_answer(path: Path) -> None:
+    """In a process of its own, so that the peak is this model's."""
+
+    def answer() -> None:
+        model = hr.Model(path)
+        model.run({spec.name: np.ones(spec.shape, np.float32) for spec in model.inputs})  # type: ignore[arg-type]
+
+    before = peak_mib()
+    print(seconds_of(answer), peak_mib() - before)
+
+
+def cost_of(kind: str, nodes: int) -> np.ndarray:
+    graph = hr.Graph()
+    KINDS[kind](graph, graph.input("x", np.float32, [1, WIDTH]), nodes)
+    with tempfile.TemporaryDirectory() as scratch:
+        graph.save(path := Path(scratch, "model.onnx"))
+        runs = [subprocess.check_output([sys.executable, __file__, path]) for _ in range(3)]
+    return np.median([list(map(float, run.split())) for run in runs], axis=0)  # type: ignore[no-any-return]
+
+
+def measure() -> None:
+    rows = [["Graph", *(f"{nodes:,} nodes" for nodes in SIZES), "Time", "Memory"]]
+    for kind in tqdm(KINDS, "Graphs", leave=False):
+        small, large = (cost_of(kind, nodes) for nodes in SIZES)
+        costs = [f"{1e3 * seconds:.0f} ms, {mib:.0f} MiB" for seconds, mib in (small, large)]
+        rows.append([kind, *costs, *(f"{factor:.1f}x" for factor in large / small)])
+    print_table("From opening a model to its first answer, and the memory that this adds.", rows)
+
+
+if __name__ == "__main__":
+    first_answer(Path(sys.argv[1]))

@@ -1,0 +1,7 @@
+# The library has these compiled in, or travels with them in a wheel, so their notices go with it.
+install(FILES LICENSE DESTINATION share/licenses/headrace)
+foreach(package libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev libminizip-dev
+    libflatbuffers-dev libgemmlowp-dev libstb-dev)
+  file(REAL_PATH /usr/share/doc/${package}/copyright notice)
+  install(FILES ${notice} DESTINATION share/licenses/headrace RENAME ${package}.txt OPTIONAL)
+endforeach()

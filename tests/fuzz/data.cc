@@ -1,0 +1,47 @@
+// Arrays, tables and checkpoints, through to a run or a step of training.
+#include "base/bytes.h"
+#include "base/hash.h"
+#include "cli/training_data.h"
+#include "cli/values.h"
+#include "formats/npy.h"
+#include "formats/safetensors.h"
+#include "fuzz/targets.h"
+
+namespace hr::fuzz {
+
+// It has 4 inputs and 3 classes.
+static Trainer new_trainer() { return Trainer(scratch() / "dense.onnx", {.batch_size = 4}); }
+
+void arrays(std::string_view bytes) {
+  static const Model kModel(scratch() / "any_shape.onnx");
+  for (const auto& [name, tensor] : read_arrays(write_file(scratch() / "arrays.npy", bytes))) {
+    cli::summarise(tensor), cli::to_json(tensor);
+    if (encode_npy(decode_npy(encode_npy(tensor))) != encode_npy(tensor))
+      report("an array changed on its way through a file");
+    kModel.run({tensor});
+  }
+}
+
+void checkpoint(std::string_view bytes) {
+  const std::filesystem::path path = write_file(scratch() / "checkpoint.safetensors", bytes);
+  // Anyone can compute the checksum.
+  Safetensors file = read_safetensors(path);
+  Hasher hasher;
+  hasher.add(file.metadata["position"]);
+  for (const auto& [name, tensor] : file.tensors) hasher.add(digest_of(bytes_in(tensor)));
+  file.metadata["checksum"] = to_hex(hasher.finish());
+  write_safetensors(path, file);
+  const Trainer trainer = new_trainer();
+  trainer.restore(path);
+  trainer.fit(Tensor::zeros(DType::kFloat32, {6, 4}), Tensor::of<int64_t>({0, 1, 2, 0, 1, 2}),
+              {.patience = 1});
+}
+
+void table(std::string_view bytes) {
+  static const Trainer kTrainer = new_trainer();
+  const cli::TrainingData data =
+      cli::read_training_data({.inputs = {write_file(scratch() / "table.csv", bytes)}}, kTrainer);
+  kTrainer.gradients(data.x, data.y);
+}
+
+}  // namespace hr::fuzz

@@ -1,0 +1,105 @@
+// headrace_fuzz --target=onnx --parts=FOLDER [libFuzzer's options] CORPUS
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <fstream>
+#include <map>
+
+#include "base/fail.h"
+#include "base/memory.h"
+#include "fuzz/targets.h"
+
+extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);
+
+namespace hr::fuzz {
+namespace {
+
+// A model may loop for ever, so long as it can be stopped.
+constexpr std::chrono::milliseconds kPatience(300);
+struct OutOfPatience : Interruption {};
+
+std::string chosen_name;
+Target* chosen = nullptr;
+
+std::string option_in(std::span<char*> arguments, std::string_view prefix) {
+  for (const std::string_view argument : arguments) {
+    if (argument.starts_with(prefix)) return std::string(argument.substr(prefix.size()));
+  }
+  report(join("give ", prefix));
+}
+
+std::string with_structure_kept(std::string_view bytes, uint32_t seed) {
+  if (chosen_name == "onnx") return mutate_message(bytes, seed);
+  if (uint64_t length = 0; chosen == checkpoint && bytes.copy(reinterpret_cast<char*>(&length), 8) == 8) {
+    const std::string_view before = bytes.substr(8, length);
+    const std::string header = mutate_json(before, seed);
+    length = header.size();
+    return join(std::string_view(reinterpret_cast<const char*>(&length), 8), header,
+                bytes.substr(8 + before.size()));
+  }
+  const size_t end = chosen == pipeline || chosen == package ? std::min(bytes.find('\0'), bytes.size()) : 0;
+  return join(mutate_json(bytes.substr(0, end), seed), bytes.substr(end));
+}
+
+}  // namespace
+
+const std::filesystem::path& scratch() {
+  static const struct Folder {
+    std::filesystem::path path = std::filesystem::temp_directory_path() / join("headrace-fuzz-", getpid());
+    ~Folder() { std::filesystem::remove_all(path); }
+  } kFolder;
+  return kFolder.path;
+}
+
+std::filesystem::path write_file(const std::filesystem::path& path, std::string_view bytes) {
+  std::filesystem::remove(path);
+  std::ofstream(path, std::ios::binary) << bytes;
+  return path;
+}
+
+void report(std::string_view finding) {
+  std::fputs(join("finding: ", finding, "\n").c_str(), stderr);
+  std::abort();
+}
+
+extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
+  const std::map<std::string, Target*> targets = {
+      {"onnx", model}, {"tflite", model},           {"nnpackage", package}, {"cache", cache_entry},
+      {"npy", arrays}, {"safetensors", checkpoint}, {"csv", table},         {"pipeline", pipeline}};
+  const std::span given(*arguments, *count);
+  chosen = targets.at(chosen_name = option_in(given, "--target="));
+  std::filesystem::copy(option_in(given, "--parts="), scratch(), std::filesystem::copy_options::recursive);
+  setenv("HEADRACE_LOG", "off", 1);
+  largest_piece = 16 << 20;
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  const InterruptScope scope([&] {
+    // A flow has no such excuse.
+    if (chosen != pipeline && std::chrono::steady_clock::now() > deadline) throw OutOfPatience();
+  });
+  try {
+    chosen({reinterpret_cast<const char*>(data), size});
+  } catch (const Error& error) {
+    // Not by strstr, whose words libFuzzer would learn and put into names.
+    const std::string_view message = error.what(), mark = "internal error at ";
+    if (!std::ranges::search(message, mark, [](char a, char b) { return a == b; }).empty()) report(message);
+  } catch (const OutOfPatience&) {
+    return -1;
+  }
+  return 0;
+}
+
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
+  if (seed % 8 == 0) return LLVMFuzzerMutate(data, size, most);
+  if (chosen_name == "tflite") return mutate_word({data, size}, seed), size;
+  const std::string_view bytes(reinterpret_cast<const char*>(data), size);
+  const std::string changed = with_structure_kept(bytes, seed);
+  if (changed != bytes && changed.size() <= most) return changed.copy(reinterpret_cast<char*>(data), most);
+  return LLVMFuzzerMutate(data, size, most);
+}
+
+}  // namespace hr::fuzz

@@ -1,0 +1,29 @@
+// The fuzz targets. Each takes a file's bytes as far as a user's call would, and lets only hr::Error pass.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string_view>
+
+#include "headrace/headrace.h"
+
+namespace hr::fuzz {
+
+using Target = void(std::string_view bytes);
+Target model, package, cache_entry, arrays, checkpoint, table, pipeline;
+
+/// This process's own folder. It starts with a copy of the files that the seeds name.
+const std::filesystem::path& scratch();
+std::filesystem::path write_file(const std::filesystem::path& path, std::string_view bytes);
+
+/// Ends the process, as a finding.
+[[noreturn]] void report(std::string_view finding);
+
+/// Changes one field somewhere in a protobuf message, and keeps the lengths around it right.
+std::string mutate_message(std::string_view message, uint32_t seed);
+/// Changes one value or key. Text that is not JSON stays as it is.
+std::string mutate_json(std::string_view text, uint32_t seed);
+/// Changes one aligned word, which keeps a flatbuffer's offsets right.
+void mutate_word(std::span<uint8_t> bytes, uint32_t seed);
+
+}  // namespace hr::fuzz
