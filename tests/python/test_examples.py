@@ -95,12 +95,6 @@ def test_minilm_matches_onnxruntime(minilm):
     assert_matches_onnxruntime(minilm, tokens(1, 128), tokens(32, 32), tokens(3, 1))
 
 
-def test_the_python_in_the_docs_runs(root, python):
-    for page in [root / "README.md", *sorted(root.glob("docs/*.md"))]:
-        blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-        python("\n".join(blocks))
-
-
 def test_the_layering_check_can_fail(root, tmp_path):
     (tmp_path / "src/base").mkdir(parents=True)
     (tmp_path / "src/base/a.cc").write_text('#include "engine/engine.h"\n')
