@@ -43,7 +43,7 @@ def check(length: int, result: Any) -> None:
         assert result.skipped, result
     else:
         rows = sum((length + part) * (part + 1) for part in range(length % 3 + 1))
-        assert result.values == (rows * float(np.maximum(WEIGHTS.sum(0), 0).sum()),), result
+        assert result.values == [rows * float(np.maximum(WEIGHTS.sum(0), 0).sum())], result
 
 
 def open_model(**options: Any) -> hr.Model:
@@ -78,13 +78,10 @@ def one_life(life: int, lasting: hr.Model, scratch: Path) -> int:
     return answered
 
 
-def usage() -> tuple[float, int, int]:
+def threads_and_descriptors() -> list[int]:
     time.sleep(1)  # A stream's thread ends after half a second without work.
     gc.collect()
-    threads, descriptors = (
-        len(list(Path("/proc/self", name).iterdir())) for name in ["task", "fd"]
-    )
-    return resident_mib(), threads, descriptors
+    return [len(list(Path("/proc/self", name).iterdir())) for name in ["task", "fd"]]
 
 
 def main() -> str | None:
@@ -96,14 +93,15 @@ def main() -> str | None:
     rows = [["Minute", "Flows", "Messages", "Resident MiB", "Threads", "Descriptors"]]
     with tempfile.TemporaryDirectory() as scratch:
         for stretch in tqdm(range(1, STRETCHES + 1), "Stretches", leave=False):
-            end = time.monotonic() + 60 * minutes / STRETCHES
+            end, residents = time.monotonic() + 60 * minutes / STRETCHES, []
             while time.monotonic() < end:
                 messages += one_life(lives := lives + 1, lasting, Path(scratch))
-            usages.append(usage())
+                residents.append(resident_mib())
+            usages.append([np.median(residents), *threads_and_descriptors()])
             rows.append(
                 [f"{x:,.0f}" for x in (stretch * minutes / STRETCHES, lives, messages, *usages[-1])]
             )
-    print_table("Every answer was checked.", rows)
+    print_table("Every answer was checked. Memory is the median between flows.", rows)
     # The first stretch is for filling the plans and the arenas.
     growth = np.max(usages[1:], axis=0) - usages[0]
     return (

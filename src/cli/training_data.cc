@@ -105,13 +105,16 @@ std::vector<size_t> target_columns(const Table& table, const std::vector<std::st
     columns.push_back(static_cast<size_t>(number) - 1);
   }
   if (!columns.empty()) return columns;
+  for (size_t column = 0; column < table.header.size(); ++column) {
+    if (strcasecmp(table.header[column].c_str(), "label") == 0) return {column};
+  }
   for (size_t column = 0; column < width; ++column) {
     if (std::ranges::none_of(table.rows, [&](const Table::Row& row) {
           return Table::number_in(row.cells[column]).has_value();
         }))
       return {column};
   }
-  if (!table.header.empty() && strcasecmp(table.header[0].c_str(), "label") == 0) return {0};
+
   const auto features =
       static_cast<size_t>(product(sample_shape(input).value_or(Shape{static_cast<int64_t>(width) - 1})));
   if (features >= width)

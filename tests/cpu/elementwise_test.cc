@@ -14,6 +14,16 @@ const std::vector<float> kAwkward = {0,    -0.0F,   1,        -1,       0.5,    
                                      -2.5, 3.7F,    88.7F,    89,       -80,       8388609, 1e10, -1e10,
                                      1e30, FLT_MAX, -FLT_MAX, INFINITY, -INFINITY, NAN};
 
+// Otherwise the tests of "every target" could pass on the scalar one alone.
+TEST(Targets, IncludeThoseOfTheProcessor) {
+#if defined(__aarch64__)
+  EXPECT_THAT(supported_isas(), testing::Contains(Isa::kNeon));
+#else
+  EXPECT_EQ(supported_isas().size(),
+            1 + (__builtin_cpu_supports("avx2") ? 1 : 0) + (__builtin_cpu_supports("avx512bw") ? 1 : 0));
+#endif
+}
+
 TEST(Formula, EveryOperationOnAwkwardValues) {
   const auto count = static_cast<int64_t>(kAwkward.size());
   for (auto op = Op::kNeg; op <= Op::kLessEqual; op = static_cast<Op>(static_cast<int>(op) + 1)) {

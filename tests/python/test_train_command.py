@@ -56,6 +56,11 @@ def test_tables_as_people_save_them(train, tmp_path, content):
     assert not changed(expected_weights(), weights) and report["classes"] in ([], NAMES)
 
 
+def test_a_column_of_text_is_not_taken_for_the_one_named_label(train, tmp_path):
+    (tmp_path / "data.csv").write_text("a,b,c,d,Label\n1,2,(3),4,0\n4,3,(2),1,1\n")
+    assert 'column 3: "(3)" is not a number' in train("data.csv", status=1)
+
+
 def test_arrays_and_raw_files(train, tmp_path):
     np.save(tmp_path / "x.npy", ROWS), np.save(tmp_path / "y.npy", CLASSES)
     np.savez(tmp_path / "all.npz", labels=CLASSES, x=ROWS)
