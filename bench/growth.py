@@ -78,7 +78,7 @@ def first_answer(path: Path) -> None:
 
     def answer() -> None:
         model = hr.Model(path)
-        model.run({spec.name: np.ones(spec.shape, np.float32) for spec in model.inputs})  # type: ignore[arg-type]
+        model.run({spec.name: np.ones(spec.shape, np.float32) for spec in model.inputs})
 
     before = peak_mib()
     print(seconds_of(answer), peak_mib() - before)
@@ -90,7 +90,7 @@ def cost_of(kind: str, nodes: int) -> np.ndarray:
     with tempfile.TemporaryDirectory() as scratch:
         graph.save(path := Path(scratch, "model.onnx"))
         runs = [subprocess.check_output([sys.executable, __file__, path]) for _ in range(3)]
-    return np.median([list(map(float, run.split())) for run in runs], axis=0)  # type: ignore[no-any-return]
+    return np.median([list(map(float, run.split())) for run in runs], axis=0)
 
 
 def measure() -> None:
