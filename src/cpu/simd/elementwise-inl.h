@@ -117,6 +117,10 @@ void instruction(const ir::Formula::Instruction& step, const float* const* opera
 HWY_INLINE Vec rounded(Vec x) {
 #if HWY_TARGET <= HWY_AVX2
   asm("" : "+v"(x.raw));
+#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+  asm("" : "+w"(x.raw));
+#elif !HWY_ARCH_X86
+  asm("" : "+m"(x));
 #endif
   return x;
 }
