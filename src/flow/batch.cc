@@ -25,6 +25,11 @@ struct Member {
   }
 };
 
+// An output whose axis 0 is not the batch's.
+struct WrongRowCount : InputError {
+  using InputError::InputError;
+};
+
 using Group = std::span<const Member>;
 
 // Cuts members, which are sorted by width, into the groups that cost least. A group costs its padded
@@ -74,6 +79,9 @@ class BatchProcessor final : public Processor {
   Member admit(size_t row, std::span<const Message> values) const {
     Member member = {row, {}};
     for (const Message& value : values) {
+      if (value.find<Tensor>() == nullptr)
+        fail<InputError>(
+            "a batch joins arrays; to get other messages as a list, give the node a CountBatch window");
       const Tensor& input = member.inputs.emplace_back(value.tensor());
       if (input.shape().empty() || input.shape()[0] != member.count()) {
         fail<InputError>(
@@ -117,19 +125,29 @@ class BatchProcessor final : public Processor {
   // Halving finds the guilty members of a failed batch in few runs, and lets the others through.
   void run_or_halve(Group group, Work& work, Context& context) const {
     if (context.is_cancelled()) return;
+    size_t step = (group.size() + 1) / 2;
     try {
       run(group, work);
       work.counts.processed += std::ssize(group);
       return;
+    } catch (const std::exception& error) {
+      // A smaller batch might have the right count by chance, and mix its members.
+      if (dynamic_cast<const WrongRowCount*>(&error) != nullptr) step = 1;
+      if (give_up(group, work)) return;
     } catch (...) {
-      for (const Member& member : group) std::ranges::fill(work.out.at(member.row), Message());
-      if (group.size() == 1 || !std::current_exception()) {
-        ++work.counts.failed;
-        return fail_tag(work.out.tags[group[0].row], stage_);
-      }
+      if (give_up(group, work)) return;
     }
-    run_or_halve(group.first(group.size() / 2), work, context);
-    run_or_halve(group.subspan(group.size() / 2), work, context);
+    for (size_t first = 0; first < group.size(); first += step)
+      run_or_halve(group.subspan(first, std::min(step, group.size() - first)), work, context);
+  }
+
+  // Called while handling the failure of `group`. Whether it is final.
+  bool give_up(Group group, Work& work) const {
+    for (const Member& member : group) std::ranges::fill(work.out.at(member.row), Message());
+    if (group.size() > 1 && std::current_exception()) return false;
+    ++work.counts.failed;
+    fail_tag(work.out.tags[group[0].row], stage_);
+    return true;
   }
 
   void record_members(Group group, const Work& work, trace::Event call) const {
@@ -162,8 +180,8 @@ class BatchProcessor final : public Processor {
       }
       const Tensor& output = outputs[o].tensor();
       if (output.shape().empty() || output.shape()[0] != rows) {
-        fail<InputError>("a batch is split along axis 0, so output ", o, " needs ", count_of(rows, "row"),
-                         ", but has shape ", output.shape());
+        fail<WrongRowCount>("a batch is split along axis 0, so output ", o, " needs ", count_of(rows, "row"),
+                            ", but has shape ", output.shape());
       }
       int64_t first = 0;
       for (const Member& member : group) {

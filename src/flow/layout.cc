@@ -73,6 +73,21 @@ void check_ports(const Operator& node, const std::string& name) {
   }
 }
 
+// Where the sizes agree by chance, splitting such an output would give members each other's values.
+void check_batch_axis(const Model& model, const std::string& name) {
+  for (const TensorSpec& input : open_inputs(model)) {
+    if (!input.shape || input.shape->empty() || input.shape->front().name.empty()) continue;
+    for (const TensorSpec& output : model.outputs()) {
+      if (!output.shape) continue;
+      const auto axis = std::ranges::find(*output.shape, input.shape->front().name, &Dim::name);
+      if (axis == output.shape->begin() || axis == output.shape->end()) continue;
+      fail<ModelError>("node ", quote(name), " splits its batch along axis 0, but output ",
+                       quote(output.name), " has ", quote(axis->name), " on axis ",
+                       axis - output.shape->begin(), "; transpose it in the model, or leave the batch out");
+    }
+  }
+}
+
 void check_combination(const Operator& node, const std::string& name, bool runs_whole) {
   const NodeOptions& options = node.options;
   const auto refuse = [&](bool condition, std::string_view what) {
@@ -226,8 +241,10 @@ class LayoutMaker {
       stage.placed->placement.node.options.name = name;
     }
     if (const auto* function = std::get_if<FunctionPp>(&node.point)) stage.task = *function;
-    if (const auto* model = std::get_if<Model>(&node.point))
+    if (const auto* model = std::get_if<Model>(&node.point)) {
+      if (batches) check_batch_axis(*model, name);
       stage.task = *model, stage.model_inputs = open_inputs(*model);
+    }
     return add_stage(std::move(stage));
   }
 

@@ -82,6 +82,17 @@ def test_only_the_guilty_members_of_a_batch_fail():
     assert outcomes(flow, items) == [[20], [22], [24], failed, [28], [30], [32], failed, failed]
 
 
+def test_a_batch_that_is_not_on_axis_0_of_the_output_is_not_mixed():
+    # Half of this batch would give as many rows as it has members.
+    items = [np.array([[n, -n]]) for n in range(4)]
+    flow = single(np.transpose, name="turn", batch=hr.Batch(4, timeout_ms=FOR_EVER))
+    assert outcomes(flow, items) == ["failed in turn"] * 4
+    nodes = [node("Transpose", ["x"], ["y"])]
+    model = load(make_model(nodes, [spec("x", ["n", 2])], [spec("y", [2, "n"])]))
+    with pytest.raises(hr.ModelError, match='output "y" has "n" on axis 1'):
+        single(model, batch=hr.Batch(2))
+
+
 def test_unequal_shapes_run_apart_or_are_grouped_by_size_and_padded():
     items = [np.ones((1, length)) for length in (500, 3, 490, 3, 5)]
     outcomes(single(apart := Recorder(), batch=hr.Batch(8, timeout_ms=FOR_EVER)), items)
