@@ -132,8 +132,19 @@ class FlowReader {
     for_each_node(*listed, [&](const JsonObject& node, const std::string& name) {
       declare(name, nodes.emplace_back(make_node(node, name)));
     });
+    try {
+      return wire(file, nodes, options);
+    } catch (...) {
+      // The nodes of a cycle would keep each other alive.
+      for (const FlowNode& node : nodes) flow::Access::operator_of(node)->inputs.clear();
+      throw;
+    }
+  }
+
+ private:
+  FlowGraph wire(const JsonObject& file, std::vector<FlowNode>& nodes, const FlowOptions& options) {
     auto next = nodes.begin();
-    for_each_node(*listed, [&](const JsonObject& node, const std::string&) {
+    for_each_node(*file.find("nodes"), [&](const JsonObject& node, const std::string&) {
       next++->wire(resolve(node.texts("inputs")));
     });
 
@@ -145,7 +156,6 @@ class FlowReader {
     return flow;
   }
 
- private:
   template <class Visit>
   static void for_each_node(const Json& nodes, Visit visit) {
     for (size_t i = 0; i < nodes.size(); ++i) {

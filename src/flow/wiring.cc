@@ -121,8 +121,10 @@ std::vector<std::shared_ptr<Operator>> operators_in_order(const Wiring& wiring) 
   const auto visit = [&](const std::shared_ptr<Operator>& target) {
     const auto [entry, is_new] = finished.emplace(target.get(), false);
     if (is_new) path.emplace_back(target, 0);
-    if (!is_new && !entry->second)
-      fail<ModelError>("the flow has a cycle through node ", quote(target->name()));
+    if (is_new || entry->second) return;
+    const std::string name = target->name();
+    path.back().first->inputs.clear();  // The nodes of a cycle would keep each other alive.
+    fail<ModelError>("the flow has a cycle through node ", quote(name));
   };
   for (const Port& output : wiring.outputs) {
     for (visit(output.target); !path.empty();) {
