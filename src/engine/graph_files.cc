@@ -1,4 +1,6 @@
 // The parts of Graph that need the file formats, which lie below it in the layering.
+#include <strings.h>
+
 #include "base/fail.h"
 #include "engine/output_shapes.h"
 #include "formats/model_file.h"
@@ -24,6 +26,10 @@ Graph Graph::from_bytes(std::span<const std::byte> bytes, const std::string& sig
 }
 
 void Graph::save(const std::filesystem::path& path, bool external_data) const {
+  for (const char* other : {".tflite", ".circle"}) {
+    if (strcasecmp(path.extension().c_str(), other) == 0)
+      fail<InputError>("a graph is saved as ONNX, not as ", other, "; end the name in .onnx");
+  }
   write_onnx(with_output_shapes(builder_->graph()), path, external_data);
 }
 

@@ -6,7 +6,14 @@
 namespace hr::onnx {
 
 struct ModelField {
-  enum : uint32_t { kIrVersion = 1, kProducerName = 2, kGraph = 7, kOpsetImport = 8, kFunctions = 25 };
+  enum : uint32_t {
+    kIrVersion = 1,
+    kProducerName = 2,
+    kGraph = 7,
+    kOpsetImport = 8,
+    kMetadata = 14,
+    kFunctions = 25
+  };
 };
 
 struct FunctionField {

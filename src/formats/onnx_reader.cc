@@ -51,7 +51,9 @@ class Reader {
     std::optional<GraphDef> graph;
     std::map<std::string, int64_t> opsets, of_functions;
     Functions functions;
+    std::vector<std::string> metadata;
     while (in.next()) {
+      if (in.field() == ModelField::kMetadata) metadata.emplace_back(in.bytes());
       if (in.field() == ModelField::kFunctions)
         read_function(ProtoReader(in.bytes()), functions, of_functions);
       if (in.field() == ModelField::kGraph) graph = read_graph(ProtoReader(in.bytes()), 0);
@@ -63,6 +65,7 @@ class Reader {
     inline_functions(*graph, functions);
     opsets.merge(of_functions);
     graph->opsets = std::move(opsets);
+    graph->metadata = std::move(metadata);
     graph->unsupported = std::move(unsupported_);
     variables_from_nodes(*graph);
     return std::move(*graph);

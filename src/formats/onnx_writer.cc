@@ -197,6 +197,7 @@ std::string encode_model(const GraphDef& graph, DataFile* data) {
     opset.add_string(OpsetField::kDomain, domain);
     opset.add_int64(OpsetField::kVersion, version);
   }
+  for (const std::string& entry : graph.metadata) out.add_message(ModelField::kMetadata, entry);
   return encoded;
 }
 

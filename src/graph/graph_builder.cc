@@ -75,6 +75,16 @@ void GraphBuilder::assign(const Value& variable, const Value& value) {
   graph_.flatbuffer.reset();
 }
 
+// A reduction takes its axes either way, but a saved file must follow its opset.
+void GraphBuilder::move_axes_to_input(NodeDef& node) {
+  const auto found = node.attributes.find("axes");
+  if (!node.op.starts_with("Reduce") || node.inputs.size() != 1 || found == node.attributes.end()) return;
+  const auto* axes = std::get_if<std::vector<int64_t>>(&found->second);
+  if (axes == nullptr || outermost().graph_.opsets[""] < (node.op == "ReduceSum" ? 13 : 18)) return;
+  node.inputs.push_back(constant(Tensor::of(*axes), "").name_);
+  node.attributes.erase(found);
+}
+
 std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inputs, size_t outputs) {
   if (outputs == 0) fail<ModelError>(printable(node.op), " needs at least one output");
   for (const Value& input : inputs) {
@@ -95,11 +105,18 @@ std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inpu
     if (auto* tensor = std::get_if<Tensor>(&attribute)) *tensor = tensor->clone();
   }
   std::vector<Value> results;
+  if (node.domain.empty()) move_axes_to_input(node);
   for (size_t i = 0; i < outputs; ++i) {
     const TensorSpec type = result_type(node, inputs, i);
     results.emplace_back(new_value(unused_name(node.op), type.dtype)).is_sequence_ = type.is_sequence;
     node.outputs.push_back(results.back().name_);
   }
+  // ONNX requires all outputs of these, read or not.
+  const size_t required = !node.domain.empty()                 ? 0
+                          : node.op == "TopK"                  ? 2
+                          : node.op == "DynamicQuantizeLinear" ? 3
+                                                               : 0;
+  while (node.outputs.size() < required) node.outputs.push_back(new_value(unused_name(node.op), {}).name_);
   if (!outermost().label_.empty()) node.name = join(outermost().label_, "/", node.outputs[0]);
   graph_.nodes.push_back(std::move(node));
   return results;

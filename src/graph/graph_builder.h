@@ -40,6 +40,7 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   std::string unused_name(const std::string& stem);
   bool sees(const GraphBuilder* other) const { return other == this || (outer_ && outer_->sees(other)); }
   GraphBuilder& outermost() { return outer_ ? outer_->outermost() : *this; }
+  void move_axes_to_input(NodeDef& node);
   void expect_visible(const Value& value) const;
 
   GraphDef graph_;

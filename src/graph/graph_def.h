@@ -64,6 +64,8 @@ struct GraphDef {
   std::vector<NodeDef> nodes;
   /// What the reader met and could not represent. It is reported along with unknown operators.
   std::vector<std::string> unsupported;
+  /// An ONNX file's `metadata_props`, as encoded. They are kept to be written again.
+  std::vector<std::string> metadata;
   /// What a package's configuration asks for; 0 if nothing.
   int threads = 0;
   /// The bytes of the TFLite or circle file, if the graph is one and nothing else.

@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import assert_close, assert_matches_onnxruntime, normal
+from support import assert_close, assert_matches_onnxruntime, dense_model, normal
 
 import headrace as hr
 
@@ -37,6 +37,28 @@ def test_what_is_saved_is_valid_onnx_and_loads_again(tmp_path, external_data):
         assert_matches_onnxruntime(each, {"x": normal(2, 3, 40)})
 
 
+@pytest.mark.parametrize("opset", [12, 13, 17, 18])
+def test_what_is_saved_follows_its_opset(tmp_path, opset):
+    graph = hr.Graph(opset)
+    x = graph.input("x", np.float32, [3, 4])
+    graph.output(graph.op("ReduceSum", x, axes=[1]))
+    graph.output(graph.op("ReduceMean", x, axes=[0]))
+    graph.output(graph.op("TopK", x, [2]))
+    graph.save(path := tmp_path / "graph.onnx")
+    onnx.checker.check_model(path, full_check=True)
+    assert_matches_onnxruntime(path, {"x": normal(3, 4)})
+
+
+def test_metadata_is_saved_again(tmp_path):
+    model = dense_model(normal(2, 2))
+    onnx.helper.set_model_props(model, {"labels": "cat,dog", "empty": ""})
+    onnx.save(model, path := tmp_path / "model.onnx")
+    hr.Graph.load(path).save(saved := tmp_path / "saved.onnx")
+    hr.Trainer(path).export(trained := tmp_path / "trained.onnx")
+    assert onnx.load(saved).metadata_props == model.metadata_props
+    assert onnx.load(trained).metadata_props == model.metadata_props
+
+
 def test_a_model_keeps_the_graph_as_it_was():
     graph, weights = hr.Graph(), np.ones(100, np.float32)
     x = graph.input("x", np.float32, [])
@@ -64,4 +86,6 @@ def test_mistakes(tmp_path):
     (path := tmp_path / "kept.onnx").write_text("before")
     with pytest.raises(hr.ModelError, match=r'node "sum".*int32 and int64'):
         graph.save(path)
+    with pytest.raises(hr.InputError, match=r"end the name in \.onnx"):
+        graph.save(tmp_path / "other.TFLITE")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["before"]
