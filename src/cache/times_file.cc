@@ -26,7 +26,8 @@ Times read_times(const Path& folder, const std::string& name) {
     if (json.at("version") != kTimesVersion) return {};
     for (const auto& [kind, samples] : json.at("times").items()) {
       for (const Json& sample : samples) {
-        const auto [size, time] = sample.get<std::pair<int64_t, double>>();
+        const int64_t size = whole_number(sample.at(0));
+        const double time = sample.at(1);
         if (size < 1 || time < 0 || time > kLongest) return {};
         times.add({kind, size}, time);
       }

@@ -38,9 +38,16 @@ Json parse_json(std::string_view text) {
 
 std::string to_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
+int64_t whole_number(const Json& json) {
+  if (!json.is_number_integer())
+    fail<InputError>("expected a whole number, but found ", printable(to_text(json).substr(0, 40)));
+  return json.get<int64_t>();
+}
+
 JsonObject::JsonObject(const Json& json, const std::vector<std::string>& known_keys) : json_(json) {
   if (!json.is_object())
-    fail<InputError>("expected an object in braces, but found ", printable(to_text(json).substr(0, 40)));
+    fail<InputError>("expected an object in braces with keys such as ", quote(known_keys[0]), ", but found ",
+                     printable(to_text(json).substr(0, 40)));
   for (const auto& item : json.items()) {
     if (std::ranges::count(known_keys, item.key()) == 0)
       fail<InputError>("unknown key ", quote(item.key()), suggest(item.key(), known_keys));

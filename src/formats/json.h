@@ -16,6 +16,8 @@ using Json = nlohmann::ordered_json;
 Json parse_json(std::string_view text);
 /// On one line. Bytes that are not UTF-8 are replaced.
 std::string to_text(const Json& json);
+/// Throws InputError unless it is one. The library's own conversion would cast any float.
+int64_t whole_number(const Json& json);
 
 /// An object whose keys are all known. Its errors are InputErrors.
 class JsonObject {

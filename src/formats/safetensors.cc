@@ -17,8 +17,10 @@ Tensor read_tensor(const Json& entry, std::string_view data) {
   const std::string type = entry.at("dtype");
   if (type != "F32" && type != "F64") fail<InputError>("it holds a tensor of type ", printable(type));
   const DType dtype = type == "F32" ? DType::kFloat32 : DType::kFloat64;
-  const Shape shape = entry.at("shape");
-  const auto [begin, end] = entry.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
+  Shape shape;
+  for (const Json& size : entry.at("shape")) shape.push_back(whole_number(size));
+  const Json& offsets = entry.at("data_offsets");
+  const uint64_t begin = whole_number(offsets.at(0)), end = whole_number(offsets.at(1));
   if (begin > end || end > data.size() || end - begin != checked_size(shape) * size_of(dtype))
     fail<InputError>("it is cut off or damaged");
   return Tensor::view(dtype, shape, data.data() + begin).clone();

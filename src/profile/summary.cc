@@ -74,7 +74,7 @@ Json changes(const Json& before, const Json& after, const char* figure, const ch
           rows.try_emplace(name_of(item),
                            Json{{"name", name_of(item)}, {"before_us", nullptr}, {"after_us", nullptr}})
               .first->second;
-      row[side] = item.at(figure).get<double>(), row["calls"] = item.at(weight).get<int64_t>();
+      row[side] = item.at(figure).get<double>(), row["calls"] = whole_number(item.at(weight));
     }
   }
   std::vector<Json> sorted;

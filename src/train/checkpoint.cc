@@ -61,7 +61,12 @@ bool is_possible(const Position& at, bool has_sums) {
 
 Position position_in(Safetensors& file) {
   try {
-    const auto position = nlohmann::json::parse(file.metadata["position"]).get<Position>();
+    const auto stored = nlohmann::json::parse(file.metadata["position"]), usual = nlohmann::json(Position());
+    for (const auto& [name, value] : usual.items()) {
+      if (value.is_number_integer() && stored.contains(name) && !stored[name].is_number_integer())
+        fail<InputError>("its position is damaged");
+    }
+    const auto position = stored.get<Position>();
     if (is_possible(position, std::ranges::any_of(std::views::keys(file.tensors), is_sum))) return position;
   } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): it is refused below.
   }

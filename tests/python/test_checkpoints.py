@@ -1,4 +1,5 @@
 import json
+import re
 import struct
 
 import numpy as np
@@ -88,6 +89,7 @@ def with_version(data, version):
         (lambda: make(optimizer=hr.SGD()), bytes, "made with SGD, but this trainer has Adam"),
         (make, lambda data: data[:-9], "cut off"),
         (make, lambda data: data[:-9] + b"x" + data[-8:], "damaged"),
+        (make, lambda data: re.sub(rb'"shape":\[\d,\d', b'"shape":[1.5', data), "a whole number"),
         (make, lambda data: b"", "not a safetensors file"),
         (make, lambda data: with_version(data, "2"), 'version "2".*upgrade'),
         (make, lambda data: safetensors.numpy.save({"w": ROWS}), "not a Headrace checkpoint"),
