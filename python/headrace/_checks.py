@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -51,9 +51,12 @@ def file_path(name: str, path: Any) -> str:
 
 
 def named_shapes(shapes: Any) -> dict[str, list[int]]:
+    named = {} if shapes is None else shapes
+    if not isinstance(named, Mapping) or not all(np.iterable(shape) for shape in named.values()):
+        raise InputError(f"the shapes are {shapes!r}, but must be a dict such as {{'x': [1, 3]}}")
     return {
-        name: [whole_number(f"a size of {name!r}", size) for size in shape]
-        for name, shape in (shapes or {}).items()
+        str(name): [whole_number(f"a size of {name!r}", size) for size in shape]
+        for name, shape in named.items()
     }
 
 

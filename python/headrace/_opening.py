@@ -67,7 +67,8 @@ def open_source(
         opened = os.fsdecode(source)
     else:
         found = type(source).__name__
-        raise InputError(f"a model is a path, the bytes of a file or a Graph, not this {found}")
+        fix = "; give its SerializeToString()" if found == "ModelProto" else ""
+        raise InputError(f"a model is a path, a file's bytes or a Graph, not this {found}{fix}")
     rest = _core.Precision[precision], device, dict(places), entry, level, folder
     order = executor, scheduler, profiling_mode
     return opened, _core.ModelOptions(cap, cache_folder, cache_key, cores, *rest, *order)

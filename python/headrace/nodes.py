@@ -16,6 +16,7 @@ from headrace.trainer import Trainer
 if TYPE_CHECKING:
     from headrace.flow import FlowGraph
 
+MOST_REPLICAS = 1024
 PLACES = ("thread", "process", "ray")
 
 
@@ -145,7 +146,9 @@ class FlowNode(FlowOperator):
         if not all(isinstance(each, Window) for each in [window, *windows]):
             raise InputError("window takes a CountBatch or a TimeBatch; a Batch goes in batch=")
         if not isinstance(batch, Batch | None):
-            raise InputError("batch takes a Batch; a CountBatch or a TimeBatch goes in window=")
+            raise InputError(
+                "batch takes a Batch, such as hr.Batch(4); a CountBatch or a TimeBatch is a window"
+            )
         if overflow not in ("block", "drop_oldest"):
             raise InputError(f'overflow is {overflow!r}; use "block" or "drop_oldest"')
         if place not in PLACES:
@@ -159,7 +162,7 @@ class FlowNode(FlowOperator):
             "window": window,
             "input_windows": windows,
             "gather": bool(gather),
-            "replicas": positive_count("replicas", replicas),
+            "replicas": whole_number("replicas", replicas, 1, MOST_REPLICAS),
             "queue_depth": optional(positive_count, "queue_depth", queue_depth),
             "drops": overflow == "drop_oldest",
             "place": PLACES.index(place),

@@ -32,7 +32,8 @@ FilePath = str | os.PathLike[str]
 
 def _function(name: str, function: Any, convert: Callable[[Any], Any]) -> Any:
     if function is not None and not callable(function):
-        raise InputError(f"{name} is {function!r}, but must be a function")
+        or_ready_made = " or an hr.Schedule" if name == "schedule" else ""
+        raise InputError(f"{name} is {function!r}, but must be a function{or_ready_made}")
     return function and (lambda argument: convert(function(argument)))
 
 

@@ -76,7 +76,7 @@ void define_train_command(CLI::App& app, Arguments& arguments) {
   add("-o,--output", arguments.output, "The trained model: .onnx, or in the source's format")->required();
   add("-t,--targets", own.targets, "A file of targets, unless the inputs hold them");
   add("--target-column", own.target_columns,
-      "A table's column, by its name or its number from 1. By default, the last");
+      "A table's column, by its name or its number from 1. By default `label`, or the last");
   add("--mean", own.mean, "Subtracted from images, which are from 0 to 1, such as 0.485,0.456,0.406")
       ->delimiter(',');
   add("--std", own.deviation, "What they are then divided by")->delimiter(',')->check(CLI::PositiveNumber);

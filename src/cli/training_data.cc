@@ -33,7 +33,8 @@ const TensorSpec& next_free(const Specs& specs, const NamedTensors& given, std::
   const auto free =
       std::ranges::find_if(specs, [&](const TensorSpec& spec) { return !given.contains(spec.name); });
   if (free == specs.end())
-    fail<InputError>("it is one array too many for the model's ", count_of(specs.size(), noun));
+    fail<InputError>("it is one array too many for the model's ", count_of(specs.size(), noun),
+                     noun == "input" ? "; a file of targets goes after --targets" : "");
   return *free;
 }
 

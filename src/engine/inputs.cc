@@ -89,6 +89,12 @@ void conform_inputs(const GraphDef& graph, std::vector<Datum>& inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const TensorSpec& spec = graph.inputs[i];
     const auto conform = [&](Tensor& tensor) {
+      if (spec.quantisation && is_float(tensor.dtype()) &&
+          first_inexact(DeviceMemory::bring(nullptr, tensor), spec.dtype) >= 0) {
+        fail<InputError>("input ", quote(spec.name), " is ", tensor.dtype(),
+                         ", but the model takes quantised ", spec.dtype,
+                         "; give round(x / scale) + zero_point, with the values that its `inputs` list");
+      }
       if (tensor.dtype() != spec.dtype || !is_aligned(tensor))
         tensor = DeviceMemory::bring(
             DeviceMemory::of(tensor),

@@ -23,6 +23,8 @@ std::optional<std::string_view> sniff_other_format(std::string_view bytes) {
   }
   if (has(4, std::string_view("\0\0\0\0{", 5)))
     return "it is a safetensors file, which has weights but no graph; export the model to ONNX";
+  if (has(4, "ORTM"))
+    return "it is in ONNX Runtime's own .ort format; use the .onnx file that it was made from";
   if (has(0, "\x93NUMPY")) return "it is a NumPy array";
   if (has(0, "\x1F\x8B")) return "it is compressed with gzip; unpack it first";
   if (text.starts_with("{")) return "it is JSON text";

@@ -128,6 +128,9 @@ std::vector<std::string> list_unsupported(const GraphDef& model) {
   if (const int64_t opset = opset_of(model, {}); opset > kNewestOpset) {
     lines.push_back(join("opset ", opset, " (the newest known is ", kNewestOpset, "; export with that one)"));
   }
+  if (std::ranges::count(model.nodes, "com.microsoft.nchwc", &NodeDef::domain) > 0)
+    lines.emplace_back(
+        "a layout that ONNX Runtime chose for one CPU (use the file from before it was optimised)");
   NodesByProblem nodes;
   find_unsupported_nodes(model, model, nodes);
   for (const auto& [problem, users] : nodes) {

@@ -75,8 +75,10 @@ Network::Network(GraphDef graph, const Settings& settings) : model_(lower::Sourc
   for (const Adapter& adapter : adapters_) chosen.insert(chosen.end(), {adapter.down, adapter.up});
   for (const std::string& name : chosen) take_parameter(name, false);
   if ((trained_count_ = parameters_.size()) == 0)
-    fail<InputError>(layers.empty() ? "the model has no floating-point weights to train"
-                                    : "trainable leaves no weight to train");
+    fail<InputError>(
+        layers.empty()
+            ? "the model has no floating-point weights to train; if it is quantised, train its original"
+            : "trainable leaves no weight to train");
   for (const NodeDef& node : model_.nodes) {
     if (node.op != "BatchNormalization") continue;
     const bool trains =

@@ -47,9 +47,10 @@ def zipped():
         (zipped(), "PyTorch"),
         (pickle.dumps({}), "PyTorch"),
         (b"\x02\0\0\0\0\0\0\0{}", "safetensors"),
+        (b"\x14\0\0\0ORTM\0\0", "own .ort format"),
         (b"just some words", 'not an ONNX, TFLite or circle model: it starts with "just some'),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_other_kinds_of_file_are_named(tmp_path, contents, message):
     (path := tmp_path / "model.onnx").write_bytes(contents)
