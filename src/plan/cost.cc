@@ -1,5 +1,7 @@
 #include "plan/cost.h"
 
+#include <algorithm>
+
 namespace hr {
 
 using ir::Op;
@@ -9,45 +11,56 @@ bool is_product(const ir::Node& node) {
          node.op == Op::kRecurrent || node.op == Op::kAttention;
 }
 
-int64_t flops_of(const ir::Program& program, const ir::Node& node) {
-  const int64_t size = node.type.size();
+// In floats, since two sizes that are each in range may have a product that is not.
+static double count_flops(const ir::Program& program, const ir::Node& node) {
   const auto input = [&](size_t i) -> const ir::Type& { return program[node.inputs[i]].type; };
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const auto taps = [&](const auto& attrs) { return real(product(attrs.window.taps)); };
   const auto parts = [&](ir::Words words) {
     return words == ir::Words::kFloats || input(0).dtype != DType::kInt32 ? 1
            : words == ir::Words::kByteQuads                               ? 4
                                                                           : 2;
   };
+  const double size = real(node.type.size()), read = node.inputs.empty() ? 0 : real(input(0).size()),
+               columns = node.type.shape.empty() ? 1 : real(std::max<int64_t>(node.type.shape.back(), 1));
   switch (node.op) {
-    case Op::kMatMul: return 2 * size * input(0).shape.back() * parts(node.get<ir::MatMul>().words);
-    case Op::kConv:
-      return 2 * size * product(node.get<ir::Conv>().window.taps) *
-             (input(0).shape.back() / node.get<ir::Conv>().groups) * parts(node.get<ir::Conv>().words);
-    case Op::kAttention:
-      return 2 * (size + product(node.get<ir::Attention>().q.shape)) *
-             node.get<ir::Attention>().k.shape.back();
+    case Op::kMatMul: return 2 * size * real(input(0).shape.back()) * parts(node.get<ir::MatMul>().words);
+    case Op::kConv: {
+      const auto& conv = node.get<ir::Conv>();
+      return 2 * size * taps(conv) * real(input(0).shape.back() / conv.groups) * parts(conv.words);
+    }
+    case Op::kAttention: {
+      const auto& attrs = node.get<ir::Attention>();
+      return 2 * (size + real(product(attrs.q.shape))) * real(attrs.k.shape.back());
+    }
     case Op::kBottleneck: {
       const auto& attrs = node.get<ir::Bottleneck>();
-      const int64_t channels = input(attrs.expansion ? 4 : 2).size(), columns = node.type.shape.back();
+      const double channels = real(input(attrs.expansion ? 4 : 2).size());
       return 2 * channels *
-             ((attrs.expansion ? input(0).size() : 0) +
-              size / columns * (product(attrs.window.taps) + (attrs.projection ? columns : 0)));
+             ((attrs.expansion ? read : 0) +
+              size / columns * (taps(attrs) + (attrs.projection ? columns : 0)));
     }
-    case Op::kWeightGradient: return 2 * size / node.type.shape.back() * input(1).size();
-    case Op::kSpread: return 2 * input(0).size() * product(node.get<ir::Spread>().window.taps);
-    case Op::kColumnSums: return 5 * input(0).size();
-    case Op::kUpdate:
-      return 5 * input(0).size() * (std::ssize(node.inputs) - ir::UpdateOperand::kMoments + 1);
-    case Op::kRecurrent: return 2 * input(0).size() * node.type.shape.back();
-    case Op::kPool: return size * product(node.get<ir::Pool>().window.taps);
-    case Op::kFused: return size * std::ssize(node.get<ir::Formula>().instructions);
-    case Op::kResample: return 2 * size * input(1).shape[1];
+    case Op::kWeightGradient: return 2 * size / columns * real(input(1).size());
+    case Op::kSpread: return 2 * read * taps(node.get<ir::Spread>());
+    case Op::kColumnSums: return 5 * read;
+    case Op::kUpdate: return 5 * read * real(std::ssize(node.inputs) - ir::UpdateOperand::kMoments + 1);
+    case Op::kRecurrent: return 2 * read * columns;
+    case Op::kPool: return size * taps(node.get<ir::Pool>());
+    case Op::kFused: return size * real(std::ssize(node.get<ir::Formula>().instructions));
+    case Op::kResample: return 2 * size * real(input(1).shape[1]);
     case Op::kReduce:
     case Op::kArgMax:
-    case Op::kCumulate: return input(0).size();
+    case Op::kCumulate: return read;
     case Op::kSoftmax: return 5 * size;
     case Op::kLayerNorm: return 8 * size;
     default: return ir::is_elementwise(node.op) ? size : 0;
   }
+}
+
+int64_t flops_of(const ir::Program& program, const ir::Node& node) {
+  // Hours of work, and low enough that a plan's can be added up.
+  constexpr double kMost = 0x1p50;
+  return static_cast<int64_t>(std::min(count_flops(program, node), kMost));
 }
 
 int64_t bytes_moved_by(const ir::Program& program, const ir::Node& node) {

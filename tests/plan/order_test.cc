@@ -2,6 +2,7 @@
 
 #include "cpu/cpu_backend.h"
 #include "passes/passes.h"
+#include "plan/cost.h"
 #include "plan/executor.h"
 #include "support.h"
 
@@ -130,6 +131,17 @@ TEST(Order, RandomGraphsGiveTheReferenceResultsUnderEveryExecutor) {
     }
   }
   EXPECT_GT(waves, 100);
+}
+
+TEST(Cost, FlopsSaturateRatherThanOverflow) {
+  const auto flops_of_square = [](int64_t size) {
+    ir::Builder b;
+    const Value x = b.input(0, {DType::kFloat32, {size, size}}), y = b.matmul(x, x);
+    const ir::Program program = std::move(b).finish({y});
+    return flops_of(program, program.nodes.back());
+  };
+  EXPECT_EQ(flops_of_square(10), 2000);
+  EXPECT_EQ(flops_of_square(int64_t{1} << 22), int64_t{1} << 50);
 }
 
 }  // namespace
