@@ -104,10 +104,9 @@ soak: build $(VENV)/has-demo
 
 # A source package, and from it a wheel that carries its C++ libraries. CUDA's come from the extra "cuda".
 dist: $(VENV)/has-dist
-	tools/system_packages.sh patchelf
 	rm -rf dist build/wheel
 	$(PYTHON) -m build --outdir build/wheel .
-	$(VENV)/bin/auditwheel repair --wheel-dir dist --exclude 'libcu*' --exclude 'libnvrtc*' build/wheel/*.whl
+	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" auditwheel repair --wheel-dir dist --exclude 'libcu*' --exclude 'libnvrtc*' build/wheel/*.whl
 	cp build/wheel/*.tar.gz dist
 
 # Installs the wheel and the last commit's git URL into empty environments, and uses them from elsewhere.
