@@ -14,6 +14,14 @@ constexpr int64_t kLanes = hn::MaxLanes(kTag);
 
 HWY_INLINE Vec splat(float value) { return hn::Set(kTag, value); }
 
+#if HWY_TARGET == HWY_EMU128
+// Newer Highway's own gives 0 where the divisor is 0.
+HWY_INLINE Vec operator/(Vec a, Vec b) {
+  for (int64_t i = 0; i < kLanes; ++i) a.raw[i] /= b.raw[i];
+  return a;
+}
+#endif
+
 // Memory access to a whole vector, or to its first lanes. Loops are written once, for both.
 struct Whole {
   static constexpr int64_t size() { return kLanes; }
