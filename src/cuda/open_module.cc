@@ -10,7 +10,7 @@
 namespace hr::cuda {
 
 static std::filesystem::path module_path() {
-  if (const std::string chosen = environment_variable("HEADRACE_CUDA_MODULE"); !chosen.empty()) return chosen;
+  if (std::string chosen = environment_variable("HEADRACE_CUDA_MODULE"); !chosen.empty()) return chosen;
   Dl_info library = {};
   HR_ASSERT(dladdr(reinterpret_cast<void*>(module_path), &library) != 0);
   return std::filesystem::path(library.dli_fname).replace_filename("libheadrace_cuda.so");

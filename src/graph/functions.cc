@@ -16,7 +16,7 @@ int64_t bytes_of(const NodeDef& node) {
   size_t bytes = sizeof(node) + node.op.size() + node.domain.size() + node.name.size() + node.overload.size();
   const auto add = [&]<class T>(const T& value) {
     if constexpr (std::is_same_v<T, std::vector<std::string>>) {
-      for (const std::string& text : value) bytes += sizeof(text) + text.size();
+      for (const std::string& text : value) bytes += sizeof(std::string) + text.size();
     } else if constexpr (requires { value[0]; }) {
       bytes += value.size() * sizeof(value[0]);
     }
@@ -24,7 +24,7 @@ int64_t bytes_of(const NodeDef& node) {
   add(node.inputs), add(node.outputs);
   for (const auto& [name, value] : node.attributes)
     bytes += sizeof(value) + name.size(), std::visit(add, value);
-  for (const auto& [name, type] : node.types) bytes += sizeof(type) + name.size() + type.size();
+  for (const auto& [name, type] : node.types) bytes += sizeof(std::string) + name.size() + type.size();
   return static_cast<int64_t>(bytes);
 }
 
