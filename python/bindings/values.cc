@@ -203,7 +203,8 @@ nb::object to_array(const Tensor& tensor, bool writable) {
     return nb::ndarray<nb::numpy, Access...>(data, shape.size(), shape.data(), owner, nullptr, dtype).cast();
   };
   nb::object array = writable ? wrap() : wrap(nb::ro());
-  return is_native(tensor.dtype()) ? array : array.attr("view")(to_str(name_of(tensor.dtype())));
+  if (is_native(tensor.dtype())) return array;
+  return array.attr("view")(from_package("_arrays", "numpy_type")(to_str(name_of(tensor.dtype()))));
 }
 
 Datum to_datum(nb::handle value, bool is_sequence, const std::string& role) {

@@ -1,15 +1,24 @@
 """The slow paths of turning Python's values into what the extension reads."""
 
+import importlib
 from typing import Any
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from headrace._checks import whole_number
 from headrace.errors import InputError
 
 DLPACK_CUDA = 2
+
+
+def numpy_type(dtype: DTypeLike) -> np.dtype[Any]:
+    """Also for the names that ml_dtypes adds. Its import is slow, so it waits for one of them."""
+    try:
+        return np.dtype(dtype)
+    except TypeError:
+        importlib.import_module("ml_dtypes")
+        return np.dtype(dtype)
 
 
 def is_on_gpu(value: Any) -> bool:
@@ -27,7 +36,7 @@ def to_packed(value: Any) -> NDArray[Any] | tuple[NDArray[Any], str] | str:
         array = np.asarray(value)
     except (ValueError, TypeError, BufferError, RuntimeError) as error:
         return f"cannot be read as an array: {error}"
-    if array.dtype.type.__module__ == ml_dtypes.__name__:
+    if array.dtype.type.__module__ == "ml_dtypes":
         return np.require(array.view(f"u{array.itemsize}"), None, ["C", "A", "E"]), array.dtype.name
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         found = f"an array of {array.dtype}" if array is value else f"a {type(value).__name__}"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from headrace import _core
-from headrace._arrays import with_single_floats
+from headrace._arrays import numpy_type, with_single_floats
 from headrace._checks import positive_count, signature_key, whole_number
 from headrace.errors import InputError, ModelError
 
@@ -30,7 +30,7 @@ class Value:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self._core.dtype)
+        return numpy_type(self._core.dtype)
 
     def __repr__(self) -> str:
         return f"Value({self.name!r}, {self._core.dtype})"
@@ -109,7 +109,7 @@ class Graph:
         """Each axis has a size, or is unknown, with a name or without."""
         dims = [d if d is None or isinstance(d, str) else whole_number("a size", d) for d in shape]
         try:
-            type_name = np.dtype(dtype).name
+            type_name = numpy_type(dtype).name
         except TypeError:
             type_name = str(dtype)
         return Value(self, self._core.input(name, type_name, dims))

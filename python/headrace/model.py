@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from headrace import _core
-from headrace._arrays import as_buffer
+from headrace._arrays import as_buffer, numpy_type
 from headrace._checks import named_shapes
 from headrace._opening import open_source
 from headrace.errors import InputError
@@ -43,7 +43,7 @@ class TensorSpec:
 
 
 def _to_spec(row: _core.Spec) -> TensorSpec:
-    plain, (scales, zeros, axis) = (row[0], np.dtype(row[1]), *row[2:5]), row[5:]
+    plain, (scales, zeros, axis) = (row[0], numpy_type(row[1]), *row[2:5]), row[5:]
     if len(scales) > 1:
         return TensorSpec(*plain, scales, zeros, axis)
     return TensorSpec(*plain, scales[0], zeros[0]) if scales else TensorSpec(*plain)

@@ -240,3 +240,27 @@ def test_beside_another_engine_whose_symbols_are_global(python, peer):
         with hr.FlowGraph([both]) as flow:
             assert all((each.values[0] == w @ w % 5 @ w).all() for each in flow.map([w] * 50))
     """)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "hr.Model('cast.onnx').outputs[0].dtype",
+        "hr.Model('cast.onnx').run([np.ones(2, np.float32)])[0].dtype",
+        "graph.op('Cast', x, to=16).dtype",
+        "graph.input('y', 'bfloat16', [2]).dtype",
+    ],
+)
+def test_ml_dtypes_is_imported_at_the_first_use_of_its_types(python, use):
+    printed = python(f"""
+        first = hr.Graph()
+        first.output(first.op("Relu", first.input("x", np.float32, [2])))
+        hr.Model(first).run([[1, 2]])
+        print("ml_dtypes" in sys.modules)
+        graph = hr.Graph()
+        x = graph.input("x", np.float32, [2])
+        graph.output(graph.op("Cast", x, to=16))
+        graph.save("cast.onnx")
+        print({use})
+    """)
+    assert printed.split() == ["False", "bfloat16"]
