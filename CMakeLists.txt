@@ -40,7 +40,9 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cc)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/main.cc$|/src/cuda/module/")
 include(cmake/report_page.cmake)
 include(cmake/cuda.cmake)
-add_library(headrace_core OBJECT ${core_sources} ${report_page} ${cuda_kernels})
+# The kernels take longest to compile, so they come first and wait for no precompiled header.
+set_source_files_properties(src/cpu/simd.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+add_library(headrace_core OBJECT src/cpu/simd.cc ${core_sources} ${report_page} ${cuda_kernels})
 target_include_directories(headrace_core PUBLIC include include/compat src)
 target_compile_definitions(headrace_core PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_core PUBLIC headrace_dependencies PRIVATE headrace_warnings)
@@ -56,7 +58,7 @@ set_source_files_properties(src/base/element.cc src/cpu/formula.cc src/cpu/typed
 
 if(HEADRACE_SANITIZER MATCHES address)
   # With every check and all inlining, the unrolled kernels take many minutes to compile.
-  set_source_files_properties(src/cpu/simd.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS
+  set_source_files_properties(src/cpu/simd.cc PROPERTIES COMPILE_OPTIONS
     "-fno-sanitize=all;-fsanitize=address;-fno-sanitize-address-use-after-scope;-Dalways_inline=unused")
 endif()
 

@@ -55,10 +55,11 @@ test-fuzz: sanitized build/seeds
 build/seeds: tests/fuzz/seeds.py $(wildcard tests/python/*.py) $(VENV)/has-test | build
 	$(PYTHON) tests/fuzz/seeds.py $@
 
+# In the order of their names: xdist would keep the files with few tests for last, and those are the slow ones.
 test-python: build $(VENV)/has-test $(VENV)/has-demo
 	tools/system_packages.sh chromium fonts-dejavu-core openmpi-bin iproute2 universal-ctags
 	cmake --build $(BUILD) --target headrace_cuda_emulator
-	$(PYTHON) -m pytest -q -n 2 --dist loadfile
+	$(PYTHON) -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 # On a real GPU: the tests that otherwise use its emulator, and then those of operators, networks and training.
 # Once the set-up is done, this and bench-gpu need no network.
