@@ -56,6 +56,12 @@ def test_tables_as_people_save_them(train, tmp_path, content):
     assert not changed(expected_weights(), weights) and report["classes"] in ([], NAMES)
 
 
+@pytest.mark.parametrize("end", [b"0", b"\x00\xd8a\x00"], ids=["odd length", "lone surrogate"])
+def test_broken_utf16_is_refused(train, tmp_path, end):
+    (tmp_path / "data.csv").write_bytes("\n".join(lines()).encode("utf-16") + end)
+    assert "cannot be read as UTF-16" in train("data.csv", status=1)
+
+
 def test_a_column_of_text_is_not_taken_for_the_one_named_label(train, tmp_path):
     (tmp_path / "data.csv").write_text("a,b,c,d,Label\n1,2,(3),4,0\n4,3,(2),1,1\n")
     assert 'column 3: "(3)" is not a number' in train("data.csv", status=1)
