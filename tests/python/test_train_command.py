@@ -56,12 +56,6 @@ def test_tables_as_people_save_them(train, tmp_path, content):
     assert not changed(expected_weights(), weights) and report["classes"] in ([], NAMES)
 
 
-@pytest.mark.parametrize("end", [b"0", b"\x00\xd8a\x00"], ids=["odd length", "lone surrogate"])
-def test_broken_utf16_is_refused(train, tmp_path, end):
-    (tmp_path / "data.csv").write_bytes("\n".join(lines()).encode("utf-16") + end)
-    assert "cannot be read as UTF-16" in train("data.csv", status=1)
-
-
 def test_a_column_of_text_is_not_taken_for_the_one_named_label(train, tmp_path):
     (tmp_path / "data.csv").write_text("a,b,c,d,Label\n1,2,(3),4,0\n4,3,(2),1,1\n")
     assert 'column 3: "(3)" is not a number' in train("data.csv", status=1)
@@ -139,6 +133,8 @@ def test_a_folder_of_images(train, tmp_path):
         ("a.csv", "1,2,3,4,0\n1,2,3,4,7\n", [], "label in row 1"),
         ("a.csv", "1,2,3,4\n", [], "takes 4 and then a target"),
         ("a.csv", "", [], "no rows"),
+        ("a.csv", "\xff\xfe1\x000", [], "cannot be read as UTF-16"),  # half a character
+        ("a.csv", "\xff\xfe1\x00\x00\xd8a\x00", [], "cannot be read as UTF-16"),  # lone surrogate
         ("a.csv", "#N/A,2,3,4,0\n1,2,3,4,0", [], '"#N/A" is not a number'),
         ("a.csv", '1,2,3,"1,400",0', [], "could be decimal or mark thousands"),
         ("a.csv", "a,1,2,3,4\nb,1,2,3,4\nc,1,2,3,4\nC,1,2,3,4", [], 'give --classes 4.*"C", "a"'),
@@ -148,5 +144,5 @@ def test_a_folder_of_images(train, tmp_path):
     ],
 )
 def test_bad_files(train, tmp_path, name, text, flags, message):
-    (tmp_path / name).write_text(text)
+    (tmp_path / name).write_bytes(text.encode("latin-1"))
     assert re.search(message, train(name, *flags, status=1))
