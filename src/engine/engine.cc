@@ -75,6 +75,11 @@ StagePointer Engine::first_stage(std::span<const Datum> inputs) {
     return compiler_.stage_for(compiler_.first_entry(0), inputs);
   } catch (const ShapeError& error) {
     if (std::ranges::any_of(graph().inputs, has_open_sizes)) blame(error, inputs);
+    for (size_t i = 0; i < graph().inputs.size(); ++i) {
+      const auto* tensor = std::get_if<Tensor>(&inputs[i]);
+      if (tensor != nullptr && is_other_batch(graph(), graph().inputs[i], tensor->shape()))
+        blame(error, inputs);
+    }
     fail<ModelError>(path_.empty() ? "" : quote(path_.native()) + ": ", error.what());
   }
 }

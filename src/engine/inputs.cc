@@ -24,7 +24,18 @@ void check_input_names(const GraphDef& graph, const Named& named) {
   for (const auto& each : named) check_input_name(graph, each.first);
 }
 
+void check_shape_in(const GraphDef& graph, const TensorSpec& spec, const Shape& shape) {
+  if (!is_other_batch(graph, spec, shape)) return check_input_shape(spec, shape);
+  TensorSpec open = spec;
+  open.shape.value().front() = "batch";
+  check_input_shape(open, shape);
+}
+
 }  // namespace
+
+bool is_other_batch(const GraphDef& graph, const TensorSpec& spec, const Shape& shape) {
+  return !shape.empty() && shape[0] != 1 && graph.any_batch.contains(spec.name);
+}
 
 Tensor converted_harmlessly(const Tensor& given, DType to, std::string_view role, std::string_view taker) {
   const Tensor tensor = DeviceMemory::bring(nullptr, given);
@@ -103,7 +114,7 @@ void conform_inputs(const GraphDef& graph, std::vector<Datum>& inputs) {
     auto* tensor = std::get_if<Tensor>(&inputs[i]);
     auto* sequence = std::get_if<std::vector<Tensor>>(&inputs[i]);
     if (tensor != nullptr && !spec.is_sequence) {
-      check_input_shape(spec, tensor->shape());
+      check_shape_in(graph, spec, tensor->shape());
       conform(*tensor);
     } else if (sequence != nullptr && spec.is_sequence) {
       std::ranges::for_each(*sequence, conform);
@@ -128,7 +139,8 @@ std::vector<Datum> placeholders(const GraphDef& graph, const std::map<std::strin
     }
     Shape shape;
     if (const auto found = shapes.find(spec.name); found != shapes.end()) {
-      check_input_shape(spec, shape = found->second);
+      shape = found->second;
+      check_shape_in(graph, spec, shape);
     } else if (has_open_sizes(spec)) {
       fail<InputError>("input ", quote(spec.name), " is ", describe(spec), ", so its shape must be given");
     } else {

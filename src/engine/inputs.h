@@ -14,6 +14,8 @@ namespace hr {
 /// Throws InputError if a name is not an input of `graph`.
 void check_input_name(const GraphDef& graph, const std::string& name);
 void check_input_shape(const TensorSpec& spec, const Shape& shape);
+/// Whether `shape` has another batch than the one declared, and the input allows that.
+bool is_other_batch(const GraphDef& graph, const TensorSpec& spec, const Shape& shape);
 
 /// An optional input may be left out.
 std::vector<Datum> in_declared_order(const GraphDef& graph, const std::map<std::string, Datum>& named);

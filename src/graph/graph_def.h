@@ -58,6 +58,8 @@ struct GraphDef {
   std::vector<TensorSpec> inputs, outputs;
   /// The outputs, and a subgraph's inputs, that declare no type.
   std::set<std::string> untyped;
+  /// The inputs that declare a batch of 1, but take any other too.
+  std::set<std::string> any_batch;
   std::vector<WeightDef> weights;
   /// Only the outermost graph has any.
   std::vector<VariableDef> variables;

@@ -31,6 +31,7 @@ struct TensorInfo {
   Shape shape;
   Kind kind = kNumbers;
   bool is_variable = false;
+  bool has_shape_signature = false;
   /// Dense, with a byte for each element of fewer bits.
   std::optional<WeightDef> constant;
   /// If not empty, what Headrace cannot represent.

@@ -64,8 +64,11 @@ void Frame::count_operator() {
     fail<ModelError>("with its subgraphs laid out, it has more than ", kMostOperators, " operators");
 }
 
-Value Frame::declare_input(TensorSpec spec) {
+Value Frame::declare_input(TensorSpec spec, const TensorInfo& tensor) {
   spec.name = graph_->free_name(spec.name.empty() ? "input" : spec.name);
+  // Converters write a batch of 1 where they were told none, and LiteRT lets its callers resize it.
+  if (!tensor.has_shape_signature && !tensor.shape.empty() && tensor.shape[0] == 1)
+    any_batch_.insert(spec.name);
   return graph_->input(std::move(spec));
 }
 
@@ -79,6 +82,7 @@ GraphDef Frame::finish(const Values& outputs) {
   for (const std::string& key : written_) graph_->assign(variables_.at(key), current_.at(key));
   GraphDef graph = graph_->graph();
   graph.outputs = outputs_;
+  graph.any_batch = any_batch_;
   for (size_t i = 0; i < outputs.size(); ++i)
     graph.nodes.push_back({.op = "Identity", .inputs = {outputs[i].name()}, .outputs = {outputs_[i].name}});
   for (const auto& [what, places] : unsupported_) {

@@ -44,7 +44,7 @@ class Frame {
   /// Subgraphs are laid out at each call, so this refuses a model that would grow without measure.
   void count_operator();
   /// Both change a name that is taken. Outputs are declared first, before a node can take theirs.
-  Value declare_input(TensorSpec spec);
+  Value declare_input(TensorSpec spec, const TensorInfo& tensor);
   void declare_output(TensorSpec spec);
   GraphDef finish(const Values& outputs);
 
@@ -58,6 +58,7 @@ class Frame {
   std::map<const TensorInfo*, Value> weights_;
   std::map<std::string, std::vector<std::string>> unsupported_;
   std::vector<TensorSpec> outputs_;
+  std::set<std::string> any_batch_;
   int64_t operators_ = 0;
 };
 

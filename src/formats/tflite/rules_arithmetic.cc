@@ -121,8 +121,8 @@ Values compare(const Call& call) {
 
 // SELECT may have one condition for each row.
 Values select_rows(const Call& call) {
-  const bool is_per_row = call.rank(0) == 1 && call.rank(1) > 1;
-  return {where(is_per_row ? unsqueeze(call[0], axis_range(1, call.rank(1))) : call[0], call[1], call[2])};
+  const Value own = sizes(call[0]), others = op("Slice", {sizes(call[1]), sizes(own), Shape{kMaxRank}});
+  return {where(reshape(call[0], concat({own, others * 0 + 1})), call[1], call[2])};
 }
 
 Values shift_right(const Call& call) {

@@ -116,7 +116,8 @@ Values update_slice(const Call& call) {
     return axis < std::min(call.rank(0), call.rank(1)) && call.tensor(0).spec.shape->at(axis).size &&
            call.tensor(0).spec.shape->at(axis) == call.tensor(1).spec.shape->at(axis);
   };
-  while (count > 0 && spans(count - 1)) --count;
+  // The first axis may be a batch that is larger than the file declares.
+  while (count > 1 && spans(count - 1)) --count;
   if (count == 0) return {update};
   Arguments coordinates;
   for (int64_t axis = 0; axis < count; ++axis) {

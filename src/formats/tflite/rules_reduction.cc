@@ -11,10 +11,14 @@ namespace {
 // TFLite lets an axis be named twice.
 Argument axes_of(const Call& call) {
   if (!call.tensor(1).constant) return flat(call.integers(1));
-  std::set<int64_t> axes;
-  for (const int64_t axis : call.known(1))
-    axes.insert(axis < 0 && axis >= -call.rank(0) ? axis + call.rank(0) : axis);
-  return Shape(axes.begin(), axes.end());
+  // Each keeps its sign, because a SQUEEZE leaves more axes at a larger batch than the file declares.
+  std::set<int64_t> seen;
+  Shape axes;
+  for (const int64_t axis : call.known(1)) {
+    if (seen.insert(axis < 0 && axis >= -call.rank(0) ? axis + call.rank(0) : axis).second)
+      axes.push_back(axis);
+  }
+  return axes;
 }
 
 Value reduced(const Call& call, const std::string& kind, const Value& x) {

@@ -176,6 +176,7 @@ std::string problem_of(const FlatTable& table, const StoredType* type) {
 TensorInfo read_tensor(const File& file, const FlatTable& table) {
   TensorInfo tensor = {{table.text(Slot::kName)}, table.numbers<int32_t>(Slot::kShape)};
   Shape open = table.numbers<int32_t>(Slot::kOpenShape);
+  tensor.has_shape_signature = !open.empty();
   if (open.size() != tensor.shape.size()) open = tensor.shape;
   std::ranges::replace(tensor.shape, -1, 1);
   checked_size(tensor.shape);

@@ -38,8 +38,9 @@ class Joiner {
     for (const Port& port : wiring_.outputs)
       frame_.declare_output(spec_of(frame_, tensor(port, false), tensor(port, false).spec.name));
     for (const Port& port : wiring_.inputs) {
+      const TensorInfo& declared = tensor(port, true);
       const Binding input = {
-          as_held(frame_.declare_input(spec_of(frame_, tensor(port, true), tensor(port, true).spec.name)))};
+          as_held(frame_.declare_input(spec_of(frame_, declared, declared.spec.name), declared))};
       if (wiring_.sources.contains(port) || !inputs_.emplace(port, input).second)
         fail<ModelError>("input ", text_of(port), " is fed twice");
     }
@@ -120,9 +121,10 @@ GraphDef translate(const File& file, const Signature& signature) {
   Signature names = signature;
   Frame frame;
   std::vector<Value> given;
-  for (const int64_t tensor : graph.inputs)
-    given.push_back(
-        frame.declare_input(spec_of(frame, graph.tensors[tensor], name_of(names.inputs, tensor))));
+  for (const int64_t tensor : graph.inputs) {
+    const TensorInfo& declared = graph.tensors[tensor];
+    given.push_back(frame.declare_input(spec_of(frame, declared, name_of(names.inputs, tensor)), declared));
+  }
   for (const int64_t tensor : graph.outputs)
     frame.declare_output(spec_of(frame, graph.tensors[tensor], name_of(names.outputs, tensor)));
   Bindings inputs;
