@@ -17,7 +17,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "headrace-tidy"
-# From version 22 it passes over system headers, which makes it several times as fast.
+# From version 22 it passes over system headers, which makes it several times as fast, and it runs
+# the project's own checks.
 TIDY = shutil.which("clang-tidy-22") or "clang-tidy"
 VERSION = subprocess.check_output([TIDY, "--version"])
 
@@ -48,7 +49,8 @@ def tidy(entry: dict[str, str]) -> str:
     print("clang-tidy", source.relative_to(ROOT), flush=True)
     # Without g++'s precompiled header, which Clang cannot read and which hides missing includes.
     flags = re.sub(r"-include \S+cmake_pch.hxx| -o \S+ -c \S+", "", entry["command"])
-    command = [TIDY, "--quiet", str(source), "--", *shlex.split(flags)[1:]]
+    options = ["--quiet", "--experimental-custom-checks"]
+    command = [TIDY, *options, str(source), "--", *shlex.split(flags)[1:]]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         return done.stdout or done.stderr

@@ -85,7 +85,7 @@ Buffer* own_buffer(State& state) {
   if (switches == 0 || state.full_at != 0) return nullptr;
   char name[16] = {};
   pthread_getname_np(pthread_self(), name, sizeof(name));
-  holder.buffer = state.buffers.emplace_back(new Buffer{state.recording, {gettid(), name}});
+  holder.buffer = state.buffers.emplace_back(new Buffer{state.recording, Lane{gettid(), name}});
   return holder.buffer.get();
 }
 

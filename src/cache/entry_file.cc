@@ -88,7 +88,7 @@ struct Decoder : archive::Reader, Schema {
 }  // namespace
 
 Encoded encode(Entry entry, const Digest& content, int64_t smallest_file, const WeightName& name_of) {
-  Encoder body = {{}, {}, smallest_file}, checked, whole = {{std::string(kEntryMark)}};
+  Encoder body = {{}, {}, smallest_file}, checked, whole = {archive::Writer{std::string(kEntryMark)}};
   body.bytes(&content, sizeof(content));
   transfer(body, entry);
   std::vector<std::string> names;

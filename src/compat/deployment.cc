@@ -80,7 +80,8 @@ class DeployReader {
     if (file.has_value() == (entry.find("logic_device_list") != nullptr))
       fail<InputError>(R"(an entry of "invoke_list" needs either "logic_device_list" or "deploy_info_file")");
     if (file) return read_deployment(path_.parent_path() / *file, depth_ + 1);
-    return {.others = {devices_at(entry, "logic_device_list")}, .routes_by_load = deployment_.routes_by_load};
+    return {.others = Deployment::Node{devices_at(entry, "logic_device_list")},
+            .routes_by_load = deployment_.routes_by_load};
   }
 
   void add(const JsonObject& entry, const char* names_key, const char* devices_key) {

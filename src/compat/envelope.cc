@@ -21,8 +21,8 @@ void check_user_range(const void* data, size_t size, size_t offset) {
 // What a window reads or changes goes in the tag, and the rest beside it.
 flow::Packet to_packet(Envelope envelope) {
   const ge::DataFlowInfo& info = envelope.info;
-  flow::Packet packet = {{.id = static_cast<int64_t>(info.GetTransactionId()),
-                          .kind = envelope.code != 0 ? flow::Tag::kFailed : flow::Tag::kValue}};
+  flow::Packet packet = {flow::Tag{.id = static_cast<int64_t>(info.GetTransactionId()),
+                                   .kind = envelope.code != 0 ? flow::Tag::kFailed : flow::Tag::kValue}};
   std::vector<Tensor> tensors = std::exchange(envelope.tensors, {});
   if (envelope.body != Envelope::kEmpty)
     packet.value =

@@ -62,7 +62,7 @@ Recipe fold(const Request& request, const Folding& folding, bool may_use_scratch
   const int64_t pieces = std::min(kEnoughThreads / (results << first.shift()), per_thread / 16);
   if (pieces < 4 || !may_use_scratch) return {folding.name, {launch_of(request, folding, first)}};
   first.pieces = pieces;
-  const Pass second = {{{results}, {{1}}}, {{pieces}, {{results}}}, 1, true};
+  const Pass second = {Walk{{results}, {{1}}}, Walk{{pieces}, {{results}}}, 1, true};
   return {folding.name,
           {launch_of(request, folding, first), launch_of(request, folding, second)},
           first.results() * kLargestState};

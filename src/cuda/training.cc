@@ -27,8 +27,7 @@ Folding correlation(const Request& request, Location result, bool filters_first)
   };
   return {"weight_gradient",
           filters_first ? Walk{{filters, rest}, {{1, filters}}} : Walk{{rest, filters}, {{filters, 1}}},
-          {{product(g) / filters}, {{0}}},
-          write};
+          Walk{{product(g) / filters}, {{0}}}, write};
 }
 
 }  // namespace
@@ -46,7 +45,7 @@ Recipe column_sums(const Request& request) {
         join("{{", first, ", ", first, " * ", centred(1), "}}"), "{{p[0] + q[0], p[1] + q[1]}}",
         join(sums, "[position] = state[0], ", sums, "[position + ", writer.number(columns), "] = state[1]")};
   };
-  return fold(request, {"column_sums", {{columns}, {{1}}}, {{rows}, {{columns}}}, write});
+  return fold(request, {"column_sums", Walk{{columns}, {{1}}}, Walk{{rows}, {{columns}}}, write});
 }
 
 KernelLaunch plain_weight_gradient(const Request& request, const LibraryCall& call) {

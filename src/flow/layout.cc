@@ -237,7 +237,7 @@ class LayoutMaker {
     }
     if (whole) stage.task = WholeFlow{whole};
     if (options.place != Where::kThread) {
-      stage.placed = Placed{{node, sources.size(), capacity}};
+      stage.placed = Placed{Placement{node, sources.size(), capacity}};
       stage.placed->placement.node.options.name = name;
     }
     if (const auto* function = std::get_if<FunctionPp>(&node.point)) stage.task = *function;

@@ -123,7 +123,8 @@ Target Objective::target_for(const ir::Program& forward, size_t output,
     fail<InputError>("output ", name, " is ", type.dtype,
                      ", which has no gradient; train a model that ends in scores");
   if (const auto custom = graphs_.find(loss_of(output)); custom != graphs_.end())
-    return {output, Target::kCustom, {custom->second.graph().inputs[1].dtype, given.value_or(type).shape}};
+    return {output, Target::kCustom,
+            ir::Type{custom->second.graph().inputs[1].dtype, given.value_or(type).shape}};
   const bool has_classes = forward[closing_node(forward, prediction)].op == Op::kSoftmax ||
                            (output == 0 && settings_.classes > 1) ||
                            (given && !is_float(given->dtype) && type.size() > given->size());
@@ -145,7 +146,8 @@ Target Objective::target_for(const ir::Program& forward, size_t output,
   std::erase_if(axes, [&](int64_t axis) { return type.shape[axis] == 1; });
   for (const int64_t axis : axes) {
     if (fits(without(type.shape, axis)))
-      return {output, Target::kLabels, {DType::kInt64, without(type.shape, axis)}, axis, type.shape[axis]};
+      return {output, Target::kLabels, ir::Type{DType::kInt64, without(type.shape, axis)}, axis,
+              type.shape[axis]};
   }
   if (axes.empty() || !fits(type.shape))
     fail<InputError>("the targets for ", name, " have shape ", given.value_or(type).shape,

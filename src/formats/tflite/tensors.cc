@@ -174,7 +174,9 @@ std::string problem_of(const FlatTable& table, const StoredType* type) {
 }  // namespace
 
 TensorInfo read_tensor(const File& file, const FlatTable& table) {
-  TensorInfo tensor = {{table.text(Slot::kName)}, table.numbers<int32_t>(Slot::kShape)};
+  TensorInfo tensor;
+  tensor.spec.name = table.text(Slot::kName);
+  tensor.shape = table.numbers<int32_t>(Slot::kShape);
   Shape open = table.numbers<int32_t>(Slot::kOpenShape);
   tensor.has_shape_signature = !open.empty();
   if (open.size() != tensor.shape.size()) open = tensor.shape;
