@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/denormals.h"
+
 namespace hr {
 
 static thread_local InterruptScope* innermost = nullptr;
@@ -25,10 +27,12 @@ void InterruptScope::sleep(const Action& wait) {
 }
 
 void poll_after(int64_t work) {
-  constexpr int64_t kWorkBetweenPolls = 1 << 16;
   if ((work_since_poll += work) < kWorkBetweenPolls) return;
   work_since_poll = 0;
-  if (uninterrupted == 0) InterruptScope::poll();
+  if (uninterrupted > 0) return;
+  // The checks are users' code, and this may be the middle of a kernel.
+  const Denormals denormals(Denormals::kKept);
+  InterruptScope::poll();
 }
 
 Uninterrupted::Uninterrupted() { ++uninterrupted; }

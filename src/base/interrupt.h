@@ -7,6 +7,8 @@
 
 namespace hr {
 
+inline constexpr int64_t kWorkBetweenPolls = 1 << 16;
+
 /// Counts `work` simple operations on this thread, and polls its scopes about once a millisecond of them.
 void poll_after(int64_t work);
 

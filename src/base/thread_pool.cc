@@ -5,11 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
-
 #include <algorithm>
+#include <cfenv>
 #include <chrono>
 #include <climits>
 #include <csignal>
@@ -28,31 +25,17 @@ namespace {
 
 // Long enough to bridge the gap between two steps of a run, short enough to cost nothing when idle.
 constexpr auto kSpinTime = std::chrono::microseconds(200);
+constexpr timespec kTimeBetweenPolls = {0, 50'000'000};
 constexpr int64_t kLargestJob = (1 << 24) - 1;
 // Set in `unfinished` by a caller that has gone to sleep on it.
 constexpr uint32_t kCallerSleeps = 1U << 31;
 
-#if defined(__x86_64__)
-constexpr uint64_t kFlushDenormals = 0x8040;
-uint64_t float_mode() { return _mm_getcsr(); }
-void set_float_mode(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
-#elif defined(__aarch64__)
-constexpr uint64_t kFlushDenormals = 1 << 24;
-uint64_t float_mode() {
-  uint64_t mode = 0;
-  asm volatile("mrs %0, fpcr" : "=r"(mode));
-  return mode;
-}
-void set_float_mode(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
-#else
-constexpr uint64_t kFlushDenormals = 0;
-uint64_t float_mode() { return 0; }
-void set_float_mode(uint64_t) {}
-#endif
+/// Ends a task whose loop has been interrupted on another thread.
+struct LoopStopped {};
 
 // std::atomic::wait would spin and yield once more, and shares state between unrelated addresses.
-void sleep_while_equal(std::atomic<uint32_t>& word, uint32_t value) {
-  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr, nullptr, 0);
+void sleep_while_equal(std::atomic<uint32_t>& word, uint32_t value, const timespec* limit = nullptr) {
+  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, limit, nullptr, 0);
 }
 
 void wake_all(std::atomic<uint32_t>& word) {
@@ -67,6 +50,8 @@ ThreadPool::ThreadPool(int size) : size_(size) {
   // Workers inherit a full mask, so that signals go to the host's own threads.
   sigset_t all, before;
   sigfillset(&all);
+  // A mapped file that is cut short raises this in the thread that reads it.
+  sigdelset(&all, SIGBUS);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   try {
     for (int worker = 1; worker < size; ++worker) workers_.emplace_back([this, worker] { work(worker); });
@@ -94,15 +79,9 @@ ThreadPool& ThreadPool::shared() {
   return shared_pool.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
 }
 
-ThreadPool::Caller::Caller(ThreadPool& pool) : pool_(pool), float_mode_(float_mode()) {
-  ++pool_.callers_;
-  set_float_mode(float_mode_ | kFlushDenormals);
-}
+ThreadPool::Caller::Caller(ThreadPool& pool) : pool_(pool) { ++pool_.callers_; }
 
-ThreadPool::Caller::~Caller() {
-  set_float_mode(float_mode_);
-  --pool_.callers_;
-}
+ThreadPool::Caller::~Caller() { --pool_.callers_; }
 
 bool ThreadPool::has_core_for(int worker) const {
   return worker + callers_.load(std::memory_order_relaxed) <= size_;
@@ -119,7 +98,8 @@ ThreadPool::Job* ThreadPool::take_job() {
   return nullptr;
 }
 
-void ThreadPool::run(int64_t count, int threads, const void* task, Invoke invoke) {
+void ThreadPool::run(int64_t count, int threads, const void* task, Invoke invoke,
+                     const Action& while_waiting) {
   threads = std::min(threads, size_);
   Job* job = count > 1 && threads > 1 && has_core_for(1) ? take_job() : nullptr;
   if (job == nullptr) {
@@ -131,28 +111,41 @@ void ThreadPool::run(int64_t count, int threads, const void* task, Invoke invoke
   job->label = trace::is_on(trace::kKernels) ? trace::current_kernel : trace::KernelLabel();
   for (int64_t first = 0; first < count; first += kLargestJob) {
     job->first = first;
-    share(*job, static_cast<uint32_t>(std::min(count - first, kLargestJob)), threads);
+    share(*job, static_cast<uint32_t>(std::min(count - first, kLargestJob)), threads, while_waiting);
   }
   job->taken.store(false, std::memory_order_release);
 }
 
 void ThreadPool::run_polling(int64_t count, int threads, const void* task, Invoke invoke) {
-  std::exception_ptr interruption;
+  std::exception_ptr first_error;
   std::atomic<bool> is_stopped = false;
-  for_each(count, threads, [&](int64_t index, int seat) {
+  const auto attempt = [&](const auto& action) {
     if (is_stopped.load(std::memory_order_relaxed)) return;
-    invoke(task, index, seat);
-    if (seat != 0 || (index + 1) % kTasksBetweenPolls != 0) return;
     try {
-      poll_after(INT32_MAX);
+      action();
     } catch (...) {
-      interruption = std::current_exception(), is_stopped = true;
+      if (!is_stopped.exchange(true)) first_error = std::current_exception();
     }
-  });
-  if (interruption) std::rethrow_exception(interruption);
+  };
+  const auto run_as_worker = [&](int64_t index, int seat) {
+    const InterruptScope scope([&] {
+      if (is_stopped.load(std::memory_order_relaxed)) throw LoopStopped();
+    });
+    invoke(task, index, seat);
+  };
+  const auto run_task = [&](int64_t index, int seat) {
+    attempt([&] {
+      if (seat > 0) return run_as_worker(index, seat);
+      poll_after(kWorkBetweenPolls / 4);
+      invoke(task, index, seat);
+    });
+  };
+  const auto poll = [&] { attempt([] { poll_after(kWorkBetweenPolls); }); };
+  run(count, threads, &run_task, invoke_task<decltype(run_task)>, poll);
+  if (first_error) std::rethrow_exception(first_error);
 }
 
-void ThreadPool::share(Job& job, uint32_t count, int threads) {
+void ThreadPool::share(Job& job, uint32_t count, int threads, const Action& while_waiting) {
   job.unfinished.store(count, std::memory_order_relaxed);
   Unclaimed left = {0, count, static_cast<uint64_t>(threads - 1)};
   job.unclaimed.store(left);
@@ -173,7 +166,8 @@ void ThreadPool::share(Job& job, uint32_t count, int threads) {
 
   if (spin_until(kSpinTime, [&] { return job.unfinished.load(std::memory_order_acquire) == 0; })) return;
   for (uint32_t seen = job.unfinished |= kCallerSleeps; seen != kCallerSleeps; seen = job.unfinished.load()) {
-    sleep_while_equal(job.unfinished, seen);
+    sleep_while_equal(job.unfinished, seen, &kTimeBetweenPolls);
+    if (while_waiting) while_waiting();
   }
 }
 
@@ -208,7 +202,8 @@ bool ThreadPool::help_any() {
 
 void ThreadPool::work(int worker) {
   pthread_setname_np(pthread_self(), "headrace-pool");
-  set_float_mode(float_mode() | kFlushDenormals);
+  // A thread starts in the floating-point mode of the one that made it.
+  std::fesetenv(FE_DFL_ENV);
   while (true) {
     bool helped = false;
     spin_until(kSpinTime, [&] { return !has_core_for(worker) || (helped = help_any()); });

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <thread>
 #include <vector>
 
@@ -30,15 +31,16 @@ class ThreadPool {
     run(count, threads, &task, invoke_task<Task>);
   }
 
-  /// The same, but an interruption of the caller drops the tasks that have not begun, and is thrown.
+  /// The same, but a task may throw, and the caller can be interrupted. Either drops the tasks that have not
+  /// begun, ends the others at their next `poll_after`, and is thrown.
   template <class Task>
   void for_each_until_interrupted(int64_t count, int threads, const Task& task) {
-    count <= kTasksBetweenPolls ? for_each(count, threads, task)
-                                : run_polling(count, threads, &task, invoke_task<Task>);
+    if (count == 1) return task(0, 0);
+    run_polling(count, threads, &task, invoke_task<Task>);
   }
 
   /// Counts the calling thread against the pool's budget while it runs kernels, so that workers stand
-  /// back when callers alone fill the cores. It also flushes denormals, as the workers do.
+  /// back when callers alone fill the cores.
   class Caller {
    public:
     explicit Caller(ThreadPool& pool);
@@ -48,12 +50,10 @@ class ThreadPool {
 
    private:
     ThreadPool& pool_;
-    uint64_t float_mode_;
   };
 
  private:
-  static constexpr int64_t kTasksBetweenPolls = 64;
-
+  using Action = std::function<void()>;
   using Invoke = void (*)(const void* task, int64_t index, int seat);
   template <class Task>
   static void invoke_task(const void* task, int64_t index, int seat) {
@@ -77,9 +77,9 @@ class ThreadPool {
     trace::KernelLabel label;
   };
 
-  void run(int64_t count, int threads, const void* task, Invoke invoke);
+  void run(int64_t count, int threads, const void* task, Invoke invoke, const Action& while_waiting = {});
   void run_polling(int64_t count, int threads, const void* task, Invoke invoke);
-  void share(Job& job, uint32_t count, int threads);
+  void share(Job& job, uint32_t count, int threads, const Action& while_waiting);
   Job* take_job();
   static bool help(Job& job);
   bool help_any();

@@ -2,6 +2,7 @@
 // rows, and projects each filtered row at once. So the wide tensors never leave its cache.
 #include <utility>
 
+#include "base/interrupt.h"
 #include "cpu/geometry.h"
 
 namespace hr::cpu {
@@ -113,8 +114,10 @@ void launch(const Job& job) {
   job.clear_held();
   job.for_each_forward(p.bands, [&](int64_t index, std::byte* scratch) {
     const Band band(job, scratch);
-    for (int64_t row = rows * index / p.bands; row < rows * (index + 1) / p.bands; ++row)
+    for (int64_t row = rows * index / p.bands; row < rows * (index + 1) / p.bands; ++row) {
+      poll_after(p.width.input * p.channels / 4);
       band.make_row(row, std::exchange(Job::held_in(scratch), row + 1) == row);
+    }
   });
 }
 

@@ -48,8 +48,24 @@ Kernel CpuBackend::compile(const ir::Program& program, const ir::Node& node, int
   return {};
 }
 
+// A few denormal weights would slow down a whole product, and an optimizer's moments decay to such numbers.
+// The fast kernels of these operations have no float64 form, and the reference one never flushes.
+static Denormals::Treatment denormals_in(ir::Op op) {
+  switch (op) {
+    case ir::Op::kMatMul:
+    case ir::Op::kConv:
+    case ir::Op::kBottleneck:
+    case ir::Op::kAttention:
+    case ir::Op::kRecurrent:
+    case ir::Op::kWeightGradient:
+    case ir::Op::kSpread:
+    case ir::Op::kUpdate: return Denormals::kFlushed;
+    default: return Denormals::kKept;
+  }
+}
+
 void CpuBackend::launch(const Kernel& kernel, const Launch& launch) const {
-  kFamilies[kernel.id]->launch({launch, *simd_, kernel});
+  kFamilies[kernel.id]->launch({launch, *simd_, kernel, denormals_in(launch.node.op)});
 }
 
 std::string_view CpuBackend::name_of(const Kernel& kernel) const { return kFamilies[kernel.id]->name; }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <type_traits>
 
+#include "base/denormals.h"
 #include "cpu/simd.h"
 #include "plan/backend.h"
 
@@ -25,6 +26,7 @@ struct Request {
 struct Job : Launch {
   const Simd& simd;
   const Kernel& kernel;
+  Denormals::Treatment denormals;
 
   template <class Params>
   const Params& params() const {
@@ -39,10 +41,11 @@ struct Job : Launch {
     return static_cast<T*>(output);
   }
 
-  /// Calls `task(index, scratch)` for each index below `count`.
+  /// Calls `task(index, scratch)` for each index below `count`. A long task calls `poll_after`.
   template <class Task>
   void for_each(int64_t count, const Task& task) const {
     threads.pool.for_each_until_interrupted(count, threads.count, [&](int64_t index, int seat) {
+      const Denormals mode(denormals);
       task(index, scratch + seat * kernel.scratch_bytes);
     });
   }
@@ -67,13 +70,14 @@ struct Job : Launch {
   /// for each. `cost` is an item's work, in floats copied.
   template <class Task>
   void for_ranges(int64_t count, int64_t cost, const Task& task) const {
-    constexpr int64_t kSmallestShare = 8 << 10;
-    const int64_t most = threads.count == 1 ? 1 : std::min<int64_t>(count, int64_t{4} * threads.count);
-    const int64_t ranges = std::clamp<int64_t>(count / ceil_div(kSmallestShare, std::max<int64_t>(cost, 1)),
-                                               1, std::max<int64_t>(most, 1));
-    for_each(ranges, [&](int64_t i, std::byte* memory) {
-      task(count * i / ranges, count * (i + 1) / ranges, memory);
-    });
+    // The upper bound is for interruptions, which come between ranges.
+    constexpr int64_t kSmallestShare = 8 << 10, kLargestShare = 16 << 20;
+    const auto items_in = [&](int64_t share) { return ceil_div(share, std::max<int64_t>(cost, 1)); };
+    const int64_t wanted = threads.count == 1 ? 1 : int64_t{4} * threads.count;
+    const int64_t ranges = std::max(
+        {std::min(wanted, count / items_in(kSmallestShare)), count / items_in(kLargestShare), int64_t{1}});
+    const auto start_of = [&](int64_t i) { return count / ranges * i + std::min(i, count % ranges); };
+    for_each(ranges, [&](int64_t i, std::byte* memory) { task(start_of(i), start_of(i + 1), memory); });
   }
 };
 

@@ -13,6 +13,8 @@ constexpr int64_t kRowBlockFloats = (192 << 10) / sizeof(float);
 constexpr int64_t kFewestRows = 8 * kTileRows, kMostRows = 24 * kTileRows;
 // About two microseconds of multiplications.
 constexpr double kSmallestTask = 100e3;
+// About a twentieth of a second of them. Interruptions come between tasks.
+constexpr double kLargestTask = 2e9;
 
 struct Params {
   // A matrix is one of a batch, or one group of a convolution.
@@ -83,6 +85,13 @@ void choose_blocks(Params& p, int64_t panel_width, int threads) {
     p.row_blocks = std::min(tiles, round_up(p.row_blocks, threads));
 }
 
+void split_long_tasks(Params& p, int64_t panel_width) {
+  const double work = static_cast<double>(ceil_div(p.rows, p.row_blocks) * p.columns) *
+                      static_cast<double>(p.segments * p.depth);
+  const int64_t panels = ceil_div(p.columns, panel_width);
+  p.column_blocks = std::clamp(static_cast<int64_t>(work / kLargestTask), p.column_blocks, panels);
+}
+
 int64_t table_entries(const Params& p) {
   return ceil_div(ceil_div(p.rows, kTileRows), p.row_blocks) * p.segments * kTileRows;
 }
@@ -102,6 +111,7 @@ std::optional<Kernel> compile(const Request& request) {
   if (!is_matmul && !is_conv) return std::nullopt;
   Params p = is_matmul ? matmul_params(request) : conv_params(request);
   choose_blocks(p, request.simd.panel_width, request.threads);
+  split_long_tasks(p, request.simd.panel_width);
   const int64_t sums =
       request.node.epilogue()->rescale ? table_entries(p) / p.segments * request.simd.panel_width : 0;
   const int64_t scratch = sums_offset(p) + sums * int64_t{sizeof(int32_t)};

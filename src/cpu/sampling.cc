@@ -1,5 +1,6 @@
 // Weighted sums of picked rows: resampling, and the bins of boxes.
 #include "base/element.h"
+#include "base/interrupt.h"
 #include "cpu/family.h"
 #include "ir/roi_bins.h"
 
@@ -97,6 +98,7 @@ void launch_roi_align(const Job& job) {
       const auto count = static_cast<float>(rows.samples() * columns.samples());
       Blender blender(job.simd, channels, job.out() + bin * channels);
       for (int64_t i = 0; i < rows.samples(); ++i) {
+        poll_after(columns.samples() * channels);
         const ir::RoiAxis::Sample y = rows.sample(bin % bins / attrs.width, i);
         for (int64_t j = 0; j < columns.samples(); ++j) {
           const ir::RoiAxis::Sample x = columns.sample(bin % attrs.width, j);

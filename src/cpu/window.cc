@@ -18,47 +18,72 @@ const float* make_padding(const float** table, int64_t entries, int64_t channels
   return padding;
 }
 
+// The pixels of a row that one call of the kernel makes. Only a long filter over a long signal needs more
+// than one, to be shared between threads and to be interrupted.
+int64_t stretch_of(const ir::Conv& conv) {
+  constexpr int64_t kMostProducts = 1 << 26;
+  const int64_t pixels = ceil_div(kMostProducts, conv.groups * product(conv.window.taps));
+  return std::min(conv.window.output.back(), round_up(pixels, kDepthwisePixels));
+}
+
 std::optional<Kernel> compile_depthwise(const Request& request) {
   if (request.node.op != ir::Op::kConv || !is_depthwise(request.node, request.input(0))) return std::nullopt;
   const auto& conv = request.node.get<ir::Conv>();
-  // Seen as one window per row of the result, as wide as the whole padded row.
-  Geometry rows(conv.window, request.input(0).shape);
-  Geometry::Axis& width = rows.axes[2];
-  width = {.input = width.input, .taps = depthwise_span(width), .before = width.before};
-  if (conv.zero_code) rows.channels /= sizeof(float);
-  return kernel_with(rows, scratch_bytes(rows.taps(), rows.channels), residual_bit(conv.epilogue));
+  // Seen as one window for each stretch of the result, as wide as all that the stretch reads.
+  Geometry stretches(conv.window, request.input(0).shape);
+  Geometry::Axis& width = stretches.axes[2];
+  Geometry::Axis stretch = width;
+  stretch.output = stretch_of(conv);
+  width.output = ceil_div(width.output, stretch.output);
+  width.taps = depthwise_span(stretch);
+  width.stride *= stretch.output;
+  width.dilation = 1;
+  if (conv.zero_code) stretches.channels /= sizeof(float);
+  return kernel_with(stretches, scratch_bytes(stretches.taps(), stretches.channels),
+                     residual_bit(conv.epilogue));
+}
+
+void filter_stretches(const Job& job, int64_t begin, int64_t end, std::byte* scratch) {
+  const auto& stretches = job.params<Geometry>();
+  const auto& conv = job.node.get<ir::Conv>();
+  const ir::Window& window = conv.window;
+  const int64_t width = window.output.back(), stretch = stretch_of(conv);
+  const int64_t span = stretches.axes[2].taps, per_row = stretches.axes[2].output;
+  auto* table = reinterpret_cast<const float**>(scratch);
+  auto* const zeros = reinterpret_cast<float*>(table + stretches.taps());
+  std::memset(zeros, conv.zero_code.value_or(0), stretches.channels * sizeof(float));
+  DepthwiseRow row = {table,
+                      span,
+                      stretches.taps() / span,
+                      window.taps.back(),
+                      window.strides.back(),
+                      window.dilations.back(),
+                      job.in(1),
+                      conv.groups};
+  if (conv.zero_code) {
+    row.of_bytes = &conv;
+    row.multipliers = job.in(conv.epilogue.scale_operand());
+    row.shifts = job.in(conv.epilogue.scale_operand() + 1);
+  }
+  PixelCursor cursor(stretches, begin);
+  int64_t offset = (begin / per_row * width + cursor.at(2) * stretch) * stretches.channels;
+  for (int64_t i = begin; i < end; ++i, cursor.advance()) {
+    cursor.list_taps(job.in(0), zeros, table, 1);
+    row.width = std::min(stretch, width - cursor.at(2) * stretch);
+    row.out = job.out() + offset;
+    row.finish = finish_at(job, 0, offset);
+    job.simd.depthwise(row);
+    offset += row.width * stretches.channels;
+  }
 }
 
 void launch_depthwise(const Job& job) {
-  const auto& rows = job.params<Geometry>();
   const auto& conv = job.node.get<ir::Conv>();
-  const ir::Window& window = conv.window;
-  const int64_t width = window.output.back(), row_floats = width * rows.channels, span = rows.axes[2].taps;
-  job.for_ranges(job.node.type.size() / (width * conv.groups), width * conv.groups * product(window.taps) / 4,
-                 [&](int64_t begin, int64_t end, std::byte* scratch) {
-                   auto* table = reinterpret_cast<const float**>(scratch);
-                   auto* const zeros = reinterpret_cast<float*>(table + rows.taps());
-                   std::memset(zeros, conv.zero_code.value_or(0), rows.channels * sizeof(float));
-                   DepthwiseRow row = {table,
-                                       span,
-                                       rows.taps() / span,
-                                       window.taps.back(),
-                                       window.strides.back(),
-                                       window.dilations.back(),
-                                       job.in(1),
-                                       conv.groups,
-                                       width};
-                   if (const size_t factors = conv.epilogue.scale_operand(); conv.zero_code)
-                     row.of_bytes = &conv, row.multipliers = job.in(factors),
-                     row.shifts = job.in(factors + 1);
-                   PixelCursor cursor(rows, begin);
-                   for (int64_t offset = begin * row_floats; offset < end * row_floats;
-                        offset += row_floats, cursor.advance()) {
-                     cursor.list_taps(job.in(0), zeros, table, 1);
-                     row.out = job.out() + offset, row.finish = finish_at(job, 0, offset);
-                     job.simd.depthwise(row);
-                   }
-                 });
+  const int64_t rows = job.node.type.size() / (conv.window.output.back() * conv.groups);
+  const int64_t cost = stretch_of(conv) * conv.groups * product(conv.window.taps) / 4;
+  job.for_ranges(
+      rows * job.params<Geometry>().axes[2].output, cost,
+      [&](int64_t begin, int64_t end, std::byte* scratch) { filter_stretches(job, begin, end, scratch); });
 }
 
 std::optional<Kernel> compile_pool(const Request& request) {

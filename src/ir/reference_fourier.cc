@@ -72,6 +72,7 @@ class Transform {
     const int64_t radix = radices_[level], part = size_ / stride / radix, turn = stride * part;
     for (int64_t j = 0; j < radix; ++j) split(x + j * stride, stride * radix, level + 1, out + j * part);
     for (int64_t k = 0; k < part; ++k) {
+      if (k % 1024 == 1023) poll_after(1024 * radix);
       for (int64_t j = 0; j < radix; ++j) terms_[j] = times(out[j * part + k], roots_[j * k * stride]);
       for (int64_t i = 0; i < radix; ++i) {
         Complex sum = terms_[0];
@@ -102,6 +103,7 @@ void fourier(const Node& node, Operands in, void* out) {
   for (int64_t at = 0, end = node.type.bytes(); at < end; at += row_bytes) {
     convert(dtype, static_cast<const std::byte*>(in[0].data) + at, DType::kFloat64, row.data(), 2 * size);
     for (int64_t k = 0; inverse && k < size; ++k) row[k] = std::conj(row[k]);
+    poll_after(size);
     transform.apply(row);
     for (int64_t k = 0; inverse && k < size; ++k) row[k] = std::conj(row[k]) / static_cast<double>(size);
     convert(DType::kFloat64, row.data(), dtype, static_cast<std::byte*>(out) + at, 2 * size);

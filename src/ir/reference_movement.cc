@@ -126,6 +126,7 @@ void scatter(const Node& node, Operands in, void* out) {
   }
   const int64_t depth = in[1].type->shape.back(), inner = product(shape, depth, std::ssize(shape));
   for (int64_t row = 0, rows = in[2].type->size() / inner; row < rows; ++row) {
+    poll_after(depth + inner);
     int64_t to = 0;
     for (int64_t axis = 0; axis < depth; ++axis)
       to = to * shape[axis] + index_at(in[1], row * depth + axis, shape[axis]);

@@ -36,6 +36,7 @@ double conv_element(const Node& node, Operands in, const Index& index) {
   const int64_t filters = node.type.shape.back(), filter = index[node.type.rank() - 1];
   const int64_t channels = in[0].type->shape.back() / conv.groups, columns = filters / conv.groups,
                 group = filter / columns;
+  poll_after(channels * product(conv.window.taps));
   double sum = 0;
   for_each_tap(conv.window, in[0].type->shape, index, [&](int64_t tap, int64_t pixel) {
     for (int64_t c = 0; c < channels; ++c)

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/element.h"
+#include "base/memory.h"
 #include "ir/reference_parts.h"
 
 namespace hr::ir::reference {
@@ -40,8 +41,10 @@ void reduce(const Node& node, const Operand& x, void* out) {
 template <class Visit>
 void for_each_line(const Shape& shape, int64_t axis, Visit visit) {
   const int64_t inner = product(shape, axis + 1, std::ssize(shape)), lines = product(shape, 0, axis) * inner;
-  for (int64_t line = 0; line < lines; ++line)
+  for (int64_t line = 0; line < lines; ++line) {
+    poll_after(shape[axis]);
     visit(line, line / inner * shape[axis] * inner + line % inner, inner);
+  }
 }
 
 template <class Wide>
@@ -64,10 +67,13 @@ void top_k(const Ranking& ranking, const Operand& x, int64_t* out) {
   const Load<Wide> read = loader<Wide>(x.type->dtype);
   using Entry = std::pair<Wide, int64_t>;
   const auto is_less = [](Wide a, Wide b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
+  int64_t comparisons = 0;
   const auto is_better = [&](const Entry& a, const Entry& b) {
+    if (++comparisons % kWorkBetweenPolls == 0) poll_after(kWorkBetweenPolls);
     if (is_less(a.first, b.first)) return ranking.smallest;
     return is_less(b.first, a.first) ? !ranking.smallest : a.second < b.second;
   };
+  expect_room(x.type->shape[ranking.axis] * sizeof(Entry));
   std::vector<Entry> entries(x.type->shape[ranking.axis]);
   for_each_line(x.type->shape, ranking.axis, [&](int64_t line, int64_t first, int64_t step) {
     for (int64_t i = 0; i < std::ssize(entries); ++i) entries[i] = {read(x.data, first + i * step), i};
@@ -94,6 +100,7 @@ void cumulate(const Running& attrs, const Operand& x, void* out) {
     Wide total = 0;
     for (int64_t i = 0; i < x.type->shape[attrs.axis]; ++i) {
       const Wide value = read(x.data, first + i * step);
+      if ((i + 1) % kWorkBetweenPolls == 0) poll_after(kWorkBetweenPolls);
       total = i == 0 ? value : combine(total, value);
       write(out, first + i * step, total);
     }

@@ -10,6 +10,7 @@ void resample(const Node& node, Operands in, void* out) {
   const Shape& shape = in[0].type->shape;
   const int64_t axis = node.get<Along>().axis, taps = in[1].type->shape[1];
   for_each_index(node.type.shape, [&](Index index, int64_t position) {
+    poll_after(taps);
     double sum = 0;
     for (int64_t tap = index[axis] * taps, end = tap + taps; tap < end; ++tap) {
       index[axis] = checked_index(static_cast<const int64_t*>(in[1].data)[tap], shape[axis]);
@@ -40,6 +41,7 @@ std::vector<Term> terms_of(const RoiAlign& attrs, Operands in, const Index& inde
   const auto value_of = [&](const Term& term) { return term.weight * read(in[0].data, term.position); };
   std::vector<Term> terms;
   for (int64_t i = 0; i < 4 * count; ++i) {
+    poll_after(1);
     const RoiAxis::Sample y = rows.sample(index[1], i / 4 / columns.samples()),
                           x = columns.sample(index[2], i / 4 % columns.samples());
     const Term term = {

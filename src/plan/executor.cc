@@ -47,12 +47,15 @@ class Executor::Run {
     std::mutex mutex;
     std::exception_ptr error;
     int64_t failed = INT64_MAX;
-    threads.pool.for_each(std::ssize(wave.borders) - 1, threads.count, [&](int64_t branch, int seat) {
+    std::optional<Uninterrupted> whole;
+    if (!owner.is_interruptible_) whole.emplace();
+    const int64_t branches = std::ssize(wave.borders) - 1;
+    threads.pool.for_each_until_interrupted(branches, threads.count, [&](int64_t branch, int seat) {
       try {
         trace::Time time = tracing.is_on ? trace::now() : 0;
         for (int32_t step = wave.borders[branch]; step < wave.borders[branch + 1]; ++step)
           launch(step, seat, 1, time);
-      } catch (...) {
+      } catch (const Error&) {
         // The first branch's error wins, so that the message is the same at every run.
         const std::lock_guard lock(mutex);
         if (branch < failed) failed = branch, error = std::current_exception();

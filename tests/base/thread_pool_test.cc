@@ -6,6 +6,9 @@
 #include <cfloat>
 #include <latch>
 
+#include "base/denormals.h"
+#include "base/interrupt.h"
+
 namespace hr {
 
 TEST(ThreadPool, RunsEachIndexOnceForManyCallersAtOnce) {
@@ -46,18 +49,34 @@ TEST(ThreadPool, WorkersStandBackWhenCallersFillTheBudget) {
   pool.for_each(100, 2, [](int64_t, int seat) { EXPECT_EQ(seat, 0); });
 }
 
-#if defined(__x86_64__)
-TEST(ThreadPool, FlushesDenormalsOnlyWhileKernelsRun) {
-  ThreadPool pool(1);
-  volatile float tiny = FLT_MIN, half = 0;
+TEST(Denormals, AreFlushedOnlyInTheScopeAndNotInItsPolls) {
+  volatile float tiny = FLT_MIN, flushed = 1, polled = 0;
+  const InterruptScope scope([&] { polled = tiny / 2; });
   {
-    const ThreadPool::Caller caller(pool);
-    half = tiny / 2;
+    const Denormals denormals(Denormals::kFlushed);
+    poll_after(kWorkBetweenPolls);
+    flushed = tiny / 2;
   }
-  EXPECT_EQ(half, 0);
-  half = tiny / 2;
-  EXPECT_GT(half, 0);
+  EXPECT_EQ(flushed, 0);
+  EXPECT_GT(polled, 0);
+  EXPECT_GT(tiny / 2, 0);
 }
-#endif
+
+TEST(ThreadPool, AnInterruptionEndsTheTasksOfWorkersToo) {
+  struct Stop {};
+  ThreadPool pool(2);
+  std::atomic<bool> is_worker_busy = false;
+  const InterruptScope scope([&] {
+    if (is_worker_busy) throw Stop();
+  });
+  const auto task = [&](int64_t, int seat) {
+    while (seat == 0 && !is_worker_busy) std::this_thread::yield();
+    while (seat > 0) {
+      is_worker_busy = true;
+      poll_after(1);
+    }
+  };
+  EXPECT_THROW(pool.for_each_until_interrupted(2, 2, task), Stop);
+}
 
 }  // namespace hr
