@@ -106,53 +106,6 @@ Value convolve(Builder& b, const Call& call, Value x, Value w, Value bias, Value
   return channels_first(b, emit_conv(b, x, taps_first(b, w), bias, window, call.count("group", 1)));
 }
 
-// With stride s, each of the s phases of the result is an ordinary convolution with every s-th tap. One
-// convolution makes all phases as extra filters, and a transpose interleaves them.
-Value convolve_back(Builder& b, Value x, Value w, Value bias, const ir::Window& forward, int64_t groups,
-                    const Shape& sizes) {
-  const int64_t rank = std::ssize(sizes), channels = b.shape(x).back(), filters = b.shape(w)[rank];
-  ir::Window window = {.strides = Shape(rank, 1), .dilations = forward.dilations};
-  Shape split, crop, wide;
-  Axes tap_axes, phase_axes, interleaved = {0};
-  for (int64_t i = 0; i < rank; ++i) {
-    const int64_t stride = forward.strides[i];
-    if (stride > 1) w = b.dilate(w, i, std::exchange(window.dilations[i], 1));
-    const int64_t count = ceil_div(b.shape(w)[i], stride), reach = (count - 1) * window.dilations[i];
-    w = b.pad(w, i, 0, count * stride - b.shape(w)[i]);
-    const int64_t first = std::min(forward.before[i] / stride, reach);
-    crop.push_back(forward.before[i] - first * stride);
-    window.taps.push_back(count);
-    window.before.push_back(reach - first);
-    window.output.push_back(ceil_div(crop[i] + sizes[i], stride));
-    window.after.push_back(std::max<int64_t>(window.output[i] + first - b.shape(x)[i + 1], 0));
-    wide.push_back(window.output[i] * stride);
-    tap_axes.push_back(2 * i), phase_axes.push_back(2 * i + 1);
-    split.insert(split.end(), {count, stride});
-    interleaved.insert(interleaved.end(), {1 + i, rank + 2 + i});
-  }
-  const Shape made = {groups, checked_size(forward.strides), filters};
-  if (product(made) == filters) {
-    w = b.move_axis(b.reverse(w, axis_range(0, rank)), rank, rank + 1);
-  } else {
-    w = b.reverse(b.reshape(w, joined(split, {filters, groups, channels / groups})), tap_axes);
-    w = b.transpose(w,
-                    joined(joined(tap_axes, {2 * rank + 2, 2 * rank + 1}), joined(phase_axes, {2 * rank})));
-  }
-  w = b.reshape(w, joined(window.taps, {channels / groups, checked_size(made)}));
-  if (bias) bias = b.reshape(b.broadcast(b.reshape(bias, {groups, 1, filters}), made), {product(made)});
-  Value y = emit_conv(b, x, w, bias, window, groups);
-  if (made[1] > 1) {
-    y = b.reshape(
-        y, joined(joined(part_of(b.shape(y), 0, rank + 1), {groups}), joined(forward.strides, {filters})));
-    y = b.reshape(b.transpose(y, joined(interleaved, {rank + 1, 2 * rank + 2})),
-                  joined(joined({b.shape(x)[0]}, wide), {groups * filters}));
-  }
-  ir::Region region = ir::whole(b.shape(y));
-  std::ranges::copy(crop, region.starts.begin() + 1);
-  std::ranges::copy(sizes, region.sizes.begin() + 1);
-  return b.slice(y, std::move(region));
-}
-
 std::span<const Lowering> convolution_lowerings() {
   static constexpr Lowering kTable[] = {
       {"CausalConvWithState", 27, lower_causal_conv, {2, 4}, "activation:s dilation:i", 0, 2},
