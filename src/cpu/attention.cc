@@ -16,8 +16,8 @@ constexpr int64_t kFewestPackedRows = 4;
 
 struct Params {
   // From a head's number to its start in each operand, and in the result.
-  Walk q, k, v, bias, out;
-  int64_t bias_stride, out_stride;
+  Walk q, k, v, bias, mask, out;
+  int64_t bias_stride, mask_stride, out_stride;
   int64_t queries, depth, keys, width, blocks;
   bool is_packed;
   // In floats, after the scratch's first line.
@@ -30,16 +30,21 @@ std::optional<Kernel> compile(const Request& request) {
   const int64_t last = request.node.type.rank() - 1, panel = request.simd.panel_width;
   Shape scores = attrs.q.shape;
   scores.back() = attrs.k.shape.back();
-  const Strides bias = request.node.inputs.size() > 3 ? broadcast_strides(request.input(3).shape, scores)
-                                                      : Strides(scores.size());
+  const auto strides_of = [&](size_t operand) {
+    const bool is_given = operand < request.node.inputs.size();
+    return is_given ? broadcast_strides(request.input(operand).shape, scores) : Strides(scores.size());
+  };
+  const Strides bias = strides_of(Attention::kBias), mask = strides_of(Attention::kMask);
   const Strides out = permute(dense_strides(request.node.type.shape), inverse(attrs.order));
   const auto by_head = [&](const Strides& strides) { return Walk(scores, strides, 0, last - 1); };
   Params p = {by_head(attrs.q.strides),
               by_head(attrs.k.strides),
               by_head(attrs.v.strides),
               by_head(bias),
+              by_head(mask),
               by_head(out),
               bias[last - 1],
+              mask[last - 1],
               out[last - 1],
               scores[last - 1],
               attrs.q.shape.back(),
@@ -120,21 +125,32 @@ void run_block(const Job& job, int64_t head, int64_t first, int64_t rows, std::b
     job.simd.dots(q + row * q_stride, k, attrs.k.strides.back(), p.keys, p.depth,
                   scores + row * p.score_stride);
 
+  ScoreBlock block = {scores,  rows,          p.score_stride, p.keys,       attrs.scale,
+                      nullptr, p.bias_stride, nullptr,        p.mask_stride};
+  if (job.inputs.size() > Attention::kBias)
+    block.bias = job.in(Attention::kBias) + p.bias.offset_of(head) + first * p.bias_stride;
+  if (job.inputs.size() > Attention::kMask)
+    block.mask = job.in<uint8_t>(Attention::kMask) + p.mask.offset_of(head) + first * p.mask_stride;
   float factors[kMostRows];
-  const float* const bias =
-      job.inputs.size() > 3 ? job.in(3) + p.bias.offset_of(head) + first * p.bias_stride : nullptr;
-  job.simd.attention_weights({scores, rows, p.score_stride, p.keys, attrs.scale, bias, p.bias_stride},
-                             factors);
+  job.simd.attention_weights(block, factors);
   for (int64_t row = 0; row < rows; ++row) {
     const bool is_zeroed = attrs.zeroes_nans && std::isnan(factors[row]);
     if (is_zeroed) std::fill_n(scores + row * p.score_stride, p.keys, 0.0F);
     factors[row] = is_zeroed ? 0 : 1 / factors[row];
   }
 
-  if (p.is_packed) multiply(scores, p.score_stride, p.keys, packed + p.values_at, p.width, out, p.out_stride);
-  for (int64_t row = 0; !p.is_packed && row < rows; ++row)
-    blend_values(job, scores + row * p.score_stride, v, attrs.v.strides.end()[-2], out + row * p.out_stride);
-  job.simd.scale_rows(out, rows, p.out_stride, p.width, factors);
+  const auto weigh_values = [&] {
+    if (p.is_packed)
+      return multiply(scores, p.score_stride, p.keys, packed + p.values_at, p.width, out, p.out_stride);
+    for (int64_t row = 0; row < rows; ++row)
+      blend_values(job, scores + row * p.score_stride, v, attrs.v.strides.end()[-2],
+                   out + row * p.out_stride);
+  };
+  weigh_values();
+  if (job.simd.scale_rows(out, rows, p.out_stride, p.width, factors)) return;
+  // Dividing last is less work, but the sum of huge values can overflow where their mean does not.
+  job.simd.scale_rows(scores, rows, p.score_stride, p.keys, factors);
+  weigh_values();
 }
 
 void launch(const Job& job) {

@@ -35,8 +35,9 @@ FormulaStep first_step(std::span<const Instruction> rest, uint8_t value, const C
   };
   if (is_run({Op::kMul, Op::kAdd})) return joined(Chain::kScaleThenShift, 1, rest[1].operands[1]);
   if (is_run({Op::kSub, Op::kMul})) return joined(Chain::kShiftThenScale, 1, rest[1].operands[1]);
-  if (is_run({Op::kDiv, Op::kRound, Op::kClamp})) return joined(Chain::kQuantise, 2, 0);
-  if (is_run({Op::kDiv, Op::kRound, Op::kAdd, Op::kClamp}))
+  if (is_run({Op::kDiv, Op::kRound, Op::kClamp}) && rest[2].bounds.replaces_nan)
+    return joined(Chain::kQuantise, 2, 0);
+  if (is_run({Op::kDiv, Op::kRound, Op::kAdd, Op::kClamp}) && rest[3].bounds.replaces_nan)
     return joined(Chain::kQuantiseAround, 3, rest[2].operands[1]);
   return {rest[0], Chain::kNone, value};
 }

@@ -3,6 +3,7 @@
 #include "base/element.h"
 #include "cpu/fusions.h"
 #include "cpu/geometry.h"
+#include "passes/magnitude.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -110,14 +111,15 @@ Replacement quantise(Rewriter& b, const ir::Node& clamp) {
     Linear steps = linear_in(b, {round->inputs[0]});
     // An activation's clamp commutes with rounding.
     if (const ir::Node* inner = b.made_by(Op::kClamp, steps.base); inner != nullptr && steps.factor > 0) {
-      const auto [low, high] = inner->get<ir::Bounds>();
+      const float low = inner->get<ir::Bounds>().low, high = inner->get<ir::Bounds>().high;
       if (!(low <= high)) return std::nullopt;
       narrow(bounds, {static_cast<float>(low * steps.factor + steps.offset),
                       static_cast<float>(high * steps.factor + steps.offset)});
       steps.base = inner->inputs[0];
       steps = linear_in(b, steps);
     }
-    if (!steps.is_read_once) return std::nullopt;
+    // The scales of quantised models are far smaller than a moderate factor, so this has its own bound.
+    if (!steps.is_read_once || std::abs(steps.factor) > 0x1p64) return std::nullopt;
     if ((product = product_in(b, steps.base, false))) {
       product->multiply(b, b.scalar(DType::kFloat32, steps.factor));
       product->add(b, b.scalar(DType::kFloat32, steps.offset));
@@ -137,6 +139,10 @@ Replacement absorb_by_column(Rewriter& b, const ir::Node& node) {
     const ir::Type& other = b.type(node.inputs[1 - i]);
     if (!product || product->node.type != node.type ||
         (other.rank() > 0 && other.size() != other.shape.back()))
+      continue;
+    const bool is_first_factor = b.number(product->scale()) == 1 && b.number(product->shift()) == 0;
+    if (node.op == Op::kMul && !is_first_factor &&
+        !ir::is_moderate(ir::magnitude_bound(b, node.inputs[1 - i])))
       continue;
     const Value row = b.reshape(node.inputs[1 - i], {other.size()});
     node.op == Op::kMul ? product->multiply(b, row) : product->add(b, row);

@@ -92,7 +92,7 @@ enum class Chain : uint8_t {
   kNone,
   kScaleThenShift,  // a * b + c
   kShiftThenScale,  // (a - b) * c
-  kQuantise,        // clamp(round(a / b))
+  kQuantise,        // clamp(round(a / b)), which replaces NaN, as does the next
   kQuantiseAround,  // clamp(round(a / b) + c)
 };
 
@@ -104,6 +104,9 @@ struct ScoreBlock {
   /// May be null.
   const float* bias;
   int64_t bias_stride;
+  /// May be null. Where it is 0, the score is the bias alone.
+  const uint8_t* mask;
+  int64_t mask_stride;
 };
 
 /// [rows][columns] elements, of any size.
@@ -175,12 +178,14 @@ struct Simd {
   void (*winograd_input)(int64_t tile, const float* const* pixels, int64_t channels, float* out,
                          int64_t stride);
   void (*winograd_output)(int64_t tile, const WinogradTile& points);
+  /// The sum of the squares of all channels of `count` pixels.
+  float (*energy)(const float* const* pixels, int64_t count, int64_t channels);
   /// Turns rows of scores into unscaled softmax weights, and gives each row's sum.
   void (*attention_weights)(const ScoreBlock& block, float* sums);
   /// out[r] = the sum over k of x[k] * rows[r * stride + k]
   void (*dots)(const float* x, const float* rows, int64_t stride, int64_t count, int64_t depth, float* out);
-  /// Multiplies each row by its factor.
-  void (*scale_rows)(float* x, int64_t rows, int64_t stride, int64_t count, const float* factors);
+  /// Multiplies each row by its factor, and says whether all of it is then finite.
+  bool (*scale_rows)(float* x, int64_t rows, int64_t stride, int64_t count, const float* factors);
   /// Both say whether they serve the type. `narrow` needs values that are within its range, or NaN.
   bool (*widen)(DType from, const void* x, int64_t count, float* out);
   bool (*narrow)(const float* x, int64_t count, DType to, void* out);

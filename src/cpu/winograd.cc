@@ -1,8 +1,13 @@
 // A task transforms a block of tiles, and then for each panel of filters multiplies at every point and
 // transforms back. So the weights are read once, in order, and the products never leave the cache.
+// A tile that holds a NaN or an outlier is summed directly, or that would spoil results outside its window.
 #include "cpu/winograd.h"
 
+#include <cmath>
+
+#include "base/interrupt.h"
 #include "cpu/geometry.h"
+#include "plan/winograd_weights.h"
 
 namespace hr::cpu {
 namespace {
@@ -12,6 +17,7 @@ constexpr int64_t kBlockFloats = (256 << 10) / sizeof(float);
 constexpr int64_t kFewestTiles = 4 * kTileRows, kMostTiles = 8 * kTileRows;
 // Keeps the points of one tile in different sets of the cache.
 constexpr int64_t kSkew = 16;
+constexpr int64_t kTaps = 9, kMostPoints = 36;
 
 struct Params {
   // With a window for each tile.
@@ -39,10 +45,22 @@ std::optional<Kernel> compile(const Request& request) {
   p.most_rows = ceil_div(groups, p.blocks) * kTileRows;
   p.input_stride = round_up(p.most_rows * p.tiles.channels, 32) + kSkew;
   p.product_stride = round_up(p.most_rows * width, 32) + kSkew;
-  const int64_t floats = points * (p.input_stride + p.product_stride) + round_up(p.tiles.channels, 16);
-  return kernel_with(
-      p, kAlignment + floats * int64_t{sizeof(float)} + points * p.most_rows * int64_t{sizeof(float*)},
-      residual_bit(conv.epilogue));
+  const int64_t floats =
+      points * (p.input_stride + p.product_stride) + round_up(p.tiles.channels, 16) * (1 + kTaps * width);
+  const int64_t bytes_per_tile = points * int64_t{sizeof(float*)} + int64_t{sizeof(bool)};
+  return kernel_with(p, kAlignment + floats * int64_t{sizeof(float)} + p.most_rows * bytes_per_tile,
+                     residual_bit(conv.epilogue));
+}
+
+// Without its largest pixel, whose weights may be zero, unless it has no other.
+float window_energy(const float* energies, int64_t stride) {
+  float largest = 0, rest = 0;
+  for (int64_t tap = 0; tap < kTaps; ++tap) {
+    const float energy = energies[tap / 3 * stride + tap % 3];
+    rest += std::min(energy, largest);
+    largest = std::max(energy, largest);
+  }
+  return rest > 0 ? rest : largest;
 }
 
 class Block {
@@ -57,15 +75,19 @@ class Block {
         inputs_(reinterpret_cast<float*>(scratch + kAlignment)),
         products_(inputs_ + points_ * p_.input_stride),
         zeros_(products_ + points_ * p_.product_stride),
-        table_(reinterpret_cast<const float**>(zeros_ + round_up(p_.tiles.channels, 16))) {}
+        taps_(zeros_ + round_up(p_.tiles.channels, 16)),
+        table_(reinterpret_cast<const float**>(taps_ + round_up(p_.tiles.channels, 16) * kTaps *
+                                                           job.simd.panel_width)),
+        is_direct_(reinterpret_cast<bool*>(table_ + points_ * p_.most_rows)) {}
 
   void transform_input() const {
     const int64_t channels = p_.tiles.channels;
     std::fill_n(zeros_, channels, 0.0F);
     PixelCursor cursor(p_.tiles, first_);
     for (int64_t row = 0; row < rows_; ++row, cursor.advance()) {
-      const float* pixels[36];
+      const float* pixels[kMostPoints];
       cursor.list_taps(job_.in(0), zeros_, pixels, 1);
+      is_direct_[row] = !is_even(pixels, cursor);
       job_.simd.winograd_input(tile_, pixels, channels, inputs_ + row * channels, p_.input_stride);
     }
     for (int64_t point = 0; point < points_; ++point) {
@@ -78,6 +100,7 @@ class Block {
     const Shape& shape = job_.node.type.shape;
     const int64_t channels = p_.tiles.channels, width = job_.simd.panel_width,
                   columns = std::min(width, shape[3] - column);
+    poll_after(rows_ * channels);
     const auto multiply = job_.simd.product_of(ir::Words::kFloats);
     for (int64_t point = 0; point < points_; ++point) {
       multiply({table_ + point * p_.most_rows,
@@ -90,18 +113,88 @@ class Block {
                 width,
                 {nullptr, nullptr, {}, ir::Op::kCast}});
     }
+    if (std::find(is_direct_, is_direct_ + rows_, true) != is_direct_ + rows_) restore_taps(column);
     PixelCursor cursor(p_.tiles, first_);
     for (int64_t row = 0; row < rows_; ++row, cursor.advance()) {
       const int64_t y = cursor.at(1) * tile_, x = cursor.at(2) * tile_,
                     offset = ((cursor.image() * shape[1] + y) * shape[2] + x) * shape[3] + column;
+      if (is_direct_[row]) {
+        sum_directly(cursor, column, offset);
+        continue;
+      }
       job_.simd.winograd_output(
-          tile_, {products_ + row * width, p_.product_stride, columns, std::min(tile_, shape[1] - y),
-                  std::min(tile_, shape[2] - x), job_.out() + offset, shape[2] * shape[3], shape[3],
+          tile_, {products_ + row * width, p_.product_stride, columns, results_along(1, cursor),
+                  results_along(2, cursor), job_.out() + offset, shape[2] * shape[3], shape[3],
                   finish_at(job_, column, offset)});
     }
   }
 
  private:
+  // Those of a tile that lie inside the image.
+  int64_t results_along(int64_t axis, const PixelCursor& cursor) const {
+    return std::min(tile_, job_.node.type.shape[axis] - cursor.at(axis) * tile_);
+  }
+
+  bool is_even(const float* const* pixels, const PixelCursor& cursor) const {
+    const auto energy = [&](const float* const* first, int64_t count) {
+      return job_.simd.energy(first, count, p_.tiles.channels);
+    };
+    const float least = energy(pixels, points_) / kMostUnevenTile;
+    if (!std::isfinite(least)) return false;
+    // Each window holds one of the four pixels in the middle, so these nearly always settle it.
+    const int64_t side = tile_ + 2, corner = tile_ / 2 * (side + 1);
+    const int64_t middle[] = {corner, corner + 1, corner + side, corner + side + 1};
+    if (std::ranges::all_of(middle, [&](int64_t i) { return energy(pixels + i, 1) >= least; })) return true;
+    float energies[kMostPoints];
+    for (int64_t i = 0; i < points_; ++i) energies[i] = energy(pixels + i, 1);
+    for (int64_t y = 0; y < results_along(1, cursor); ++y) {
+      for (int64_t x = 0; x < results_along(2, cursor); ++x) {
+        if (window_energy(energies + y * side + x, side) < least) return false;
+      }
+    }
+    return true;
+  }
+
+  // Makes a panel's plain weights from the transformed ones, which saves keeping both.
+  void restore_taps(int64_t column) const {
+    const int64_t size = p_.tiles.channels * job_.simd.panel_width;
+    const float* const panel = job_.in(1) + column * points_ * p_.tiles.channels;
+    std::fill_n(taps_, kTaps * size, 0.0F);
+    for (const WinogradTerm& down : winograd_inverse(tile_)) {
+      for (const WinogradTerm& across : winograd_inverse(tile_)) {
+        const float* const point = panel + (down.point * (tile_ + 2) + across.point) * size;
+        const float factor = down.factor * across.factor;
+        job_.simd.blend(&point, &factor, 1, size, true, taps_ + (down.tap * 3 + across.tap) * size);
+      }
+    }
+    // A weight of zero must be exact again, or an outlier would show through it.
+    constexpr float kRoundingError = 0x1p-20F;
+    for (float* filter = taps_; filter < taps_ + size; ++filter) {
+      float largest = 0;
+      for (int64_t tap = 0; tap < kTaps; ++tap) largest = std::max(largest, std::abs(filter[tap * size]));
+      for (int64_t tap = 0; tap < kTaps; ++tap) {
+        if (std::abs(filter[tap * size]) < kRoundingError * largest) filter[tap * size] = 0;
+      }
+    }
+  }
+
+  // `offset` is that of the tile's first result.
+  void sum_directly(const PixelCursor& cursor, int64_t column, int64_t offset) const {
+    const Shape& shape = job_.node.type.shape;
+    const int64_t columns = std::min(job_.simd.panel_width, shape[3] - column),
+                  count = results_along(2, cursor);
+    const float* pixels[kMostPoints];
+    cursor.list_taps(job_.in(0), zeros_, pixels, 1);
+    for (int64_t y = 0; y < results_along(1, cursor); ++y, offset += shape[2] * shape[3]) {
+      const float* windows[kTaps * kTileRows] = {};
+      for (int64_t tap = 0; tap < kTaps; ++tap)
+        std::copy_n(pixels + (y + tap / 3) * (tile_ + 2) + tap % 3, count, windows + tap * kTileRows);
+      job_.simd.product_of(ir::Words::kFloats)({windows, count, kTaps, p_.tiles.channels, taps_, columns,
+                                                job_.out() + offset, shape[3],
+                                                finish_at(job_, column, offset)});
+    }
+  }
+
   int64_t start_of(int64_t block) const {
     return std::min(p_.count, ceil_div(p_.count, kTileRows) * block / p_.blocks * kTileRows);
   }
@@ -109,8 +202,9 @@ class Block {
   const Job& job_;
   const Params& p_;
   const int64_t tile_, points_, first_, rows_;
-  float *const inputs_, *const products_, *const zeros_;
+  float *const inputs_, *const products_, *const zeros_, *const taps_;
   const float** const table_;
+  bool* const is_direct_;
 };
 
 void launch(const Job& job) {

@@ -18,13 +18,19 @@ Recipe attention(const Request& request) {
   const auto& attrs = request.node.get<ir::Attention>();
   const size_t last = attrs.q.shape.size() - 1;
   const int64_t queries = attrs.q.shape[last - 1], keys = attrs.k.shape[last], width = attrs.v.shape[last];
-  const bool has_bias = request.node.inputs.size() > 3;
+  const bool has_bias = request.node.inputs.size() > ir::Attention::kBias;
+  const bool has_mask = request.node.inputs.size() > ir::Attention::kMask;
   Shape scores = attrs.q.shape;
   scores.back() = keys;
+  const auto strides_of = [&](size_t operand) {
+    const bool is_given = operand < request.node.inputs.size();
+    return is_given ? broadcast_strides(request.input(operand).shape, scores) : Strides(last + 1);
+  };
+  const Strides result_strides = permute(dense_strides(request.node.type.shape), inverse(attrs.order));
+  constexpr size_t kResult = 5;
   const Walk whole = {scores,
-                      {attrs.q.strides, attrs.k.strides, attrs.v.strides,
-                       has_bias ? broadcast_strides(request.input(3).shape, scores) : Strides(last + 1),
-                       permute(dense_strides(request.node.type.shape), inverse(attrs.order))}};
+                      {attrs.q.strides, attrs.k.strides, attrs.v.strides, strides_of(ir::Attention::kBias),
+                       strides_of(ir::Attention::kMask), result_strides}};
   Walk heads = whole;
   heads.shape.resize(last - 1);
   heads = heads.simplified();
@@ -45,18 +51,19 @@ Recipe attention(const Request& request) {
                writer.number(whole.strides[i][row_axis]), writer.number(whole.strides[i][column_axis])),
         "}");
   };
-  const Code operands =
-      listed(matrix(0, attrs.q.offset, last - 1, last), matrix(1, attrs.k.offset, last, last - 1),
-             matrix(2, attrs.v.offset, last - 1, last), has_bias ? matrix(3, 0, last - 1, last) : "{}",
-             start(writer.result(), 4), writer.number(whole.strides[4][last - 1]), writer.number(queries),
-             writer.number(keys), writer.number(attrs.q.shape[last]), writer.number(width),
-             writer.real(attrs.scale));
+  const Code operands = listed(
+      matrix(0, attrs.q.offset, last - 1, last), matrix(1, attrs.k.offset, last, last - 1),
+      matrix(2, attrs.v.offset, last - 1, last),
+      has_bias ? matrix(ir::Attention::kBias, 0, last - 1, last) : "{}",
+      has_mask ? matrix(ir::Attention::kMask, 0, last - 1, last) : "{}", start(writer.result(), kResult),
+      writer.number(result_strides[last - 1]), writer.number(queries), writer.number(keys),
+      writer.number(attrs.q.shape[last]), writer.number(width), writer.real(attrs.scale));
   const bool are_aligned =
       is_aligned(attrs.q, last) && is_aligned(attrs.k, last - 1) && is_aligned(attrs.v, last);
-  const Code body =
-      join("const auto block = locate(blockIdx.x, ", writer.sizes(blocks),
-           ");\nconst auto head = locate(block[0], ", writer.sizes(heads.shape), ");\nattend<",
-           listed(rows, are_aligned, has_bias, attrs.zeroes_nans), ">({", operands, "}, block[1], block[2])");
+  const Code body = join("const auto block = locate(blockIdx.x, ", writer.sizes(blocks),
+                         ");\nconst auto head = locate(block[0], ", writer.sizes(heads.shape), ");\nattend<",
+                         listed(rows, are_aligned, has_bias, has_mask, attrs.zeroes_nans), ">({", operands,
+                         "}, block[1], block[2])");
   return {"attention", {writer.in_blocks(product(blocks), body)}};
 }
 

@@ -135,7 +135,8 @@ Walk Walk::simplified() const {
 
 Code activated(KernelWriter& writer, Code value, const ir::Bounds& bounds, ir::Op activation) {
   if (!bounds.is_open())
-    value = join("op_clamp(", listed(value, writer.real(bounds.low), writer.real(bounds.high)), ")");
+    value = join(bounds.replaces_nan ? "op_saturate(" : "op_clamp(",
+                 listed(value, writer.real(bounds.low), writer.real(bounds.high)), ")");
   return activation == ir::Op::kCast ? value : join("op_", name_of(activation), "(", value, ")");
 }
 

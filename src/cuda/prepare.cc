@@ -60,8 +60,9 @@ Value as_winograd(Rewriter& b, const ir::Node& node) {
   ir::Values inputs = node.inputs;
   const Shape& w = b.shape(inputs[1]);
   const Value matrix = b.constant(winograd_weight_matrix(conv.tile = 4));
-  inputs[1] =
-      b.reshape(b.matmul(matrix, b.reshape(inputs[1], {9, w[2] * w[3]})), {b.shape(matrix)[0], w[2], w[3]});
+  const Value taps = b.reshape(inputs[1], {9, w[2] * w[3]});
+  const Value both = b.concat({b.matmul(matrix, taps), taps}, 0);
+  inputs[1] = b.reshape(both, {b.shape(both)[0], w[2], w[3]});
   return b.emit(Op::kConv, std::move(inputs), std::move(conv));
 }
 

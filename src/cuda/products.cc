@@ -4,6 +4,7 @@
 #include "base/element.h"
 #include "base/memory.h"
 #include "cuda/kernel_writer.h"
+#include "plan/winograd_weights.h"
 
 namespace hr::cuda {
 namespace {
@@ -93,20 +94,29 @@ Recipe winograd(const Request& request, const ir::Conv& conv) {
     return round_up(kPoints * tiles * channels * 4, kDeviceAlignment);
   };
   const Location points = {Location::kScratch, 0}, products = {Location::kScratch, bytes(x[3])};
+  const Location energies = {Location::kScratch, bytes(x[3]) + bytes(y[3])};
+  const int64_t pixels = x[0] * x[1] * x[2];
+
+  KernelWriter measure(request, "pixel_energies", {text::windows, text::winograd});
+  const Code to_energies = listed(measure.input(0), measure.number(x[3]), measure.pointer(energies, "float"));
 
   KernelWriter in(request, "winograd_input", {text::windows, text::winograd});
   const Code to_points =
       listed(in.input(0), in.pointer(points, "float"), in.number(tiles * x[3]),
              in.sizes({y[0], down, across, x[3]}), in.ints({x[1], x[2]}), in.ints(conv.window.before));
   KernelWriter out(request, "winograd_output", {text::windows, text::winograd});
-  const Code from_points =
-      listed(out.pointer(products, "float"), out.number(tiles * y[3]), out.sizes({y[0], down, across, y[3]}),
-             out.ints({y[1], y[2]}), finish_of(out, request, conv.epilogue));
+  const Code plain = listed(out.input(0), out.pointer(energies, "float"),
+                            join(out.input(1), " + ", out.number(kPoints * x[3] * y[3])), out.number(x[3]),
+                            out.ints({x[1], x[2]}), out.ints(conv.window.before), out.real(kMostUnevenTile));
+  const Code from_points = listed(join("PlainOperands{", plain, "}"), out.pointer(products, "float"),
+                                  out.number(tiles * y[3]), out.sizes({y[0], down, across, y[3]}),
+                                  out.ints({y[1], y[2]}), finish_of(out, request, conv.epilogue));
   return {"winograd",
-          {in.for_each(tiles * x[3], join("winograd_input(index, ", to_points, ")")),
+          {measure.for_each(pixels, join("pixel_energy(index, ", to_energies, ")")),
+           in.for_each(tiles * x[3], join("winograd_input(index, ", to_points, ")")),
            LibraryCall{Product{kPoints, tiles, y[3], x[3]}, points, kSecond, {}, {}, products},
            out.for_each(tiles * y[3], join("winograd_output(index, ", from_points, ")"))},
-          bytes(x[3]) + bytes(y[3]),
+          bytes(x[3]) + bytes(y[3]) + pixels * int64_t{sizeof(float)},
           residual_bit(conv.epilogue)};
 }
 

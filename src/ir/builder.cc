@@ -70,12 +70,21 @@ std::optional<Tensor> Builder::fold(const Node& folded) const {
   return result;
 }
 
+// A product with an empty factor. It is replaced as soon as it is made, so no pass or kernel meets one.
+static bool is_sum_of_nothing(const Builder& b, const Node& product) {
+  return b.type(product.inputs[0]).size() == 0 || b.type(product.inputs[1]).size() == 0;
+}
+
 Value Builder::emit(Op op, Values inputs, Attrs attrs) {
   Node fresh = {
       .op = op, .inputs = std::move(inputs), .attrs = std::move(attrs), .origin = origin_, .side = side_};
   for (const Value input : fresh.inputs) HR_ASSERT(input && input.id < program_.size());
   fresh.type = infer_type(program_, fresh);
   if (std::optional<Tensor> folded = fold(fresh)) return constant(std::move(*folded));
+  if (fresh.epilogue() != nullptr && is_sum_of_nothing(*this, fresh)) {
+    const bool has_bias = fresh.epilogue()->bias;
+    return broadcast(has_bias ? fresh.inputs[2] : scalar(fresh.type.dtype, 0), fresh.type.shape);
+  }
   return append(std::move(fresh));
 }
 

@@ -70,6 +70,8 @@ class Builder {
   Value logical_not(Value x) { return equal(x, scalar(DType::kBool, 0)); }
   Value select(Value condition, Value yes, Value no) { return emit(Op::kSelect, {condition, yes, no}); }
   Value clamp(Value x, float low, float high) { return emit(Op::kClamp, {x}, Bounds{low, high}); }
+  /// The same, but NaN becomes `low`.
+  Value saturate(Value x, float low, float high) { return emit(Op::kClamp, {x}, Bounds{low, high, true}); }
   Value cast(Value x, DType to);
 
   Value reshape(Value x, Shape shape);

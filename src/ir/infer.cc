@@ -291,7 +291,7 @@ Type conv(const Conv& attrs, const Operands& in) {
   } else if (attrs.words == Words::kByteQuads) {
     HR_ASSERT(w.shape == (Shape{ceil_div(attrs.window.taps[0], 4), attrs.window.taps[1], 1, channels}));
   } else if (attrs.tile > 0) {
-    HR_ASSERT(w.shape == (Shape{taps, channels, filters}));
+    HR_ASSERT(w.shape == (Shape{taps + product(attrs.window.taps), channels, filters}));
   } else {
     HR_ASSERT(w.rank() == x.rank() &&
               std::ranges::equal(std::span(w.shape).first(w.rank() - 2), attrs.window.taps));
@@ -338,9 +338,11 @@ Type attention(const Attention& attrs, const Operands& in) {
   scores.back() = attrs.k.shape.back(), result.back() = attrs.v.shape.back();
   HR_ASSERT(attrs.q.shape.back() == attrs.k.shape[rank - 2] && scores.back() == attrs.v.shape[rank - 2]);
   HR_ASSERT(attrs.q.strides.back() == 1 && attrs.v.strides.back() == 1 && attrs.order.back() == rank - 1);
-  HR_ASSERT(in.size() == 3 ||
-            (in[3].dtype == DType::kFloat32 && broadcast_shapes(in[3].shape, scores) == scores &&
-             in[3].rank() > 0 && in[3].shape.back() == scores.back()));
+  for (size_t i = Attention::kBias; i < in.size(); ++i) {
+    HR_ASSERT(in[i].dtype == (i == Attention::kBias ? DType::kFloat32 : DType::kBool));
+    HR_ASSERT(broadcast_shapes(in[i].shape, scores) == scores && in[i].rank() > 0 &&
+              in[i].shape.back() == scores.back());
+  }
   return transpose(attrs.order, {DType::kFloat32, result});
 }
 

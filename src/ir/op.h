@@ -3,11 +3,12 @@
 
 #include <cmath>
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <string_view>
 #include <variant>
 #include <vector>
 
-#include <optional>
 #include "base/hash.h"
 #include "base/shape.h"
 #include "headrace/tensor.h"
@@ -159,13 +160,21 @@ struct Literal {
   bool has_seven_bits = false;
   /// For a scalar of half precision that a lowering made: the number before it was rounded.
   std::optional<double> unrounded = {};
+  /// For a weight: its largest magnitude, once a compile has asked. Later ones then need not read it.
+  std::shared_ptr<std::optional<double>> magnitude = {};
   void fields(auto&&) const {}
 };
 
 struct Bounds {
   float low = -INFINITY, high = INFINITY;
+  /// NaN becomes `low`, so that a quantiser gives it a code. Never so in an Epilogue.
+  bool replaces_nan = false;
   bool is_open() const { return low == -INFINITY && high == INFINITY; }
-  void fields(auto&& f) const { f("low", low), f("high", high); }
+  void fields(auto&& f) const {
+    f("low", low);
+    f("high", high);
+    if (replaces_nan) f("replaces_nan", true);
+  }
 };
 
 /// A chain of element-wise operations on float32 and bool. Operands are numbered: the node's inputs
@@ -359,7 +368,8 @@ struct Conv {
   int64_t packed_columns = 0;
   Words words = Words::kFloats;
   /// If not 0, the packed weights are transformed for Winograd's method, with tiles of this size.
-  /// Weights that are transformed but not packed are [points, channels, filters].
+  /// Weights that are transformed but not packed are [points + taps, channels, filters], with the plain ones
+  /// at the end.
   int64_t tile = 0;
   /// The weights are [filters, taps..., channels].
   bool filters_first = false;
@@ -373,8 +383,10 @@ struct Conv {
   }
 };
 
-/// softmax(scale * q k + bias) v. The operands are q, k, v and maybe a bias, which broadcasts.
+/// softmax(scale * q k + bias) v. The operands are q, k, v, maybe a bias, and after that maybe a mask of
+/// bool. Where the mask is false, the score is the bias alone. Both broadcast, but not along the keys.
 struct Attention {
+  static constexpr size_t kBias = 3, kMask = 4;
   /// How one is read from its operand, in elements.
   struct View {
     Shape shape, strides;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <random>
 
 #include "base/element.h"
@@ -72,35 +73,38 @@ void evaluate(const Node& node, std::span<const Operand> inputs, void* output) {
   reference::reduction(node, inputs, output);
 }
 
-static Tensor evaluate_node(const Program& program, const Node& node, const std::vector<Tensor>& results) {
+using Results = std::map<int32_t, Tensor>;
+
+static Tensor evaluate_node(const Program& program, const Node& node, const Results& results) {
   if (node.op == Op::kConstant) {
     const auto& literal = node.get<Literal>();
     if (literal.file != nullptr) literal.file->check_unchanged();
     return literal.tensor;
   }
   std::vector<Operand> operands;
-  for (const Value input : node.inputs) operands.push_back({&program[input].type, results[input.id].data()});
+  for (const Value input : node.inputs)
+    operands.push_back({&program[input].type, results.at(input.id).data()});
   Tensor result = Tensor::empty(node.type.dtype, node.type.shape);
   evaluate(node, operands, result.mutable_data());
   return result;
 }
 
+// It visits only what is needed, because passes ask for many small constants of a large program.
 std::vector<Tensor> evaluate(const Program& program, const Values& wanted, std::span<const Tensor> inputs) {
-  std::vector<bool> needed(program.size());
-  for (const Value value : wanted) needed[value.id] = true;
-  for (int32_t id = program.size() - 1; id >= 0; --id) {
-    if (!needed[id]) continue;
-    for (const Value input : program.nodes[id].inputs) needed[input.id] = true;
+  Results results;
+  for (Values pending = wanted; !pending.empty();) {
+    const Value value = pending.back();
+    pending.pop_back();
+    if (results.try_emplace(value.id).second)
+      std::ranges::copy(program[value].inputs, std::back_inserter(pending));
   }
-  std::vector<Tensor> results(program.size());
-  for (int32_t id = 0; id < program.size(); ++id) {
-    if (!needed[id]) continue;
+  for (auto& [id, result] : results) {
     const Node& node = program.nodes[id];
-    results[id] =
+    result =
         node.op == Op::kInput ? inputs[node.get<InputIndex>().index] : evaluate_node(program, node, results);
   }
   std::vector<Tensor> outputs;
-  for (const Value value : wanted) outputs.push_back(results[value.id]);
+  for (const Value value : wanted) outputs.push_back(results.at(value.id));
   return outputs;
 }
 

@@ -19,15 +19,19 @@ void attention(const Node& node, Operands in, void* out) {
     const auto read = [&](size_t i, const Attention::View& view, int64_t row, int64_t column) -> double {
       return static_cast<const float*>(in[i].data)[view.offset + position(view.strides, index, row, column)];
     };
+    poll_after(keys * depth);
     const int64_t query = index[rank - 2];
     for (int64_t key = 0; key < keys; ++key) {
       double score = 0;
       for (int64_t i = 0; i < depth; ++i) score += read(0, attrs.q, query, i) * read(1, attrs.k, i, key);
       index[rank - 1] = key;
-      weights[key] =
-          attrs.scale * score +
-          (in.size() > 3 ? static_cast<const float*>(in[3].data)[position_in(in[3].type->shape, index, rank)]
-                         : 0);
+      const auto place_in = [&](size_t i) { return position_in(in[i].type->shape, index, rank); };
+      const bool is_masked =
+          in.size() > Attention::kMask &&
+          static_cast<const uint8_t*>(in[Attention::kMask].data)[place_in(Attention::kMask)] == 0;
+      weights[key] = is_masked ? 0 : attrs.scale * score;
+      if (in.size() > Attention::kBias)
+        weights[key] += static_cast<const float*>(in[Attention::kBias].data)[place_in(Attention::kBias)];
     }
     const double top = std::ranges::max(weights);
     double sum = 0;

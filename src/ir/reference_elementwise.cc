@@ -126,6 +126,7 @@ void map(const Node& node, Operands in, void* out, Compute compute) {
 }  // namespace
 
 double clamp(double x, const Bounds& bounds) {
+  if (bounds.replaces_nan && std::isnan(x)) return bounds.low;
   return std::min<double>(std::max<double>(x, bounds.low), bounds.high);
 }
 

@@ -120,7 +120,7 @@ Value round_to(Builder& b, Value steps, Value zero, DType to) {
   if (zero && b.number(zero) != 0) whole = b.add(whole, real(b, zero));
   // The greatest int32 is not a float.
   return b.cast(
-      b.clamp(whole, static_cast<float>(least), static_cast<float>(std::min(greatest, 0x1p31 - 128))), to);
+      b.saturate(whole, static_cast<float>(least), static_cast<float>(std::min(greatest, 0x1p31 - 128))), to);
 }
 
 Values quantise_dynamically(Builder& b, Value x) {

@@ -67,7 +67,7 @@ ir::Window window_of(const Call& call, const Shape& x, const Shape& taps) {
     const int64_t slack = size + before + after - extent + (call.flag("ceil_mode") ? stride - 1 : 0);
     if (slack < 0 && size > 0)
       fail<ShapeError>("a window of ", extent, " does not fit axis ", axis + 2, " of shape ", x);
-    int64_t output = size == 0 ? 0 : slack / stride + 1;
+    int64_t output = slack < 0 ? 0 : slack / stride + 1;
     // Rounding up must not start a window beyond the data.
     if (call.flag("ceil_mode") && output > 0 && (output - 1) * stride >= size + before) --output;
     // PyTorch and ONNX Runtime never count what a rounded-up window overhangs. The standard's one case

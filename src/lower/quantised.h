@@ -10,7 +10,7 @@ inline Value real(Builder& b, Value x) { return b.cast(x, DType::kFloat32); }
 
 /// Gives float32.
 Value dequantise(Builder& b, Value x, Value scale, Value zero);
-/// Rounds the float32 `steps` to even, adds the zero point and saturates.
+/// Rounds the float32 `steps` to even, adds the zero point and saturates. NaN gets the least code.
 Value round_to(Builder& b, Value steps, Value zero, DType to);
 /// Gives uint8 data that spans `x` and 0, its scale and its zero point.
 Values quantise_dynamically(Builder& b, Value x);

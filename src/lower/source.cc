@@ -43,7 +43,10 @@ static ir::Literal literal_of(const WeightDef& weight, size_t index) {
   hasher.add(weight.tensor.dtype());
   hasher.add(weight.tensor.shape());
   is_small ? hasher.add_bytes(weight.tensor.data(), weight.tensor.byte_size()) : hasher.add(index);
-  return {weight.tensor, hasher.finish(), weight.file.get(), !is_small, has_seven_bits(weight)};
+  ir::Literal literal = {weight.tensor, hasher.finish(), weight.file.get(), !is_small,
+                         has_seven_bits(weight)};
+  if (!is_small) literal.magnitude = std::make_shared<std::optional<double>>();
+  return literal;
 }
 
 class Source::Resolver {

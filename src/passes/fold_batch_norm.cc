@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "passes/magnitude.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -23,6 +26,17 @@ Value with_operands(Rewriter& b, const Node& affine, Value weights, Value bias) 
   return b.emit(affine.op, {affine.inputs[0], weights, bias}, std::move(attrs));
 }
 
+// Weights that overflowed would give NaN where the product, scaled afterwards, is a number.
+bool can_take_factor(const Rewriter& b, const Node& affine, Value factor) {
+  constexpr double kLargestWeight = 0x1p64;
+  const double magnitude = magnitude_bound(b, factor);
+  if (!b.is_constant(affine.inputs[1]) || !is_moderate(magnitude)) return false;
+  if (magnitude <= 1) return true;
+  return std::ranges::all_of(std::span(affine.inputs).subspan(1), [&](Value scaled) {
+    return magnitude * magnitude_bound(b, scaled) <= kLargestWeight;
+  });
+}
+
 Replacement fold_into(Rewriter& b, const Node& node, Value target, Value operand) {
   const Node& affine = b.node(target);
   if (!is_affine(affine) || !b.used_once(target) || affine.type != node.type) return std::nullopt;
@@ -31,7 +45,7 @@ Replacement fold_into(Rewriter& b, const Node& node, Value target, Value operand
   if (!(b.is_constant(operand) || is_given_bias) || !is_per_channel(b.type(operand))) return std::nullopt;
   const Value weights = affine.inputs[1], bias = affine.inputs.size() > 2 ? affine.inputs[2] : Value();
   const bool scales = node.op == Op::kMul;
-  if (scales && !b.is_constant(weights)) return std::nullopt;
+  if (scales && !can_take_factor(b, affine, operand)) return std::nullopt;
 
   b.set_origin(affine.origin);
   const Value row = b.broadcast(b.reshape(operand, {b.type(operand).size()}), {node.type.shape.back()});

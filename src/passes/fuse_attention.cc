@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "passes/magnitude.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/rewrite.h"
@@ -14,7 +15,9 @@ struct Strided {
   double scale = 1;
 };
 
-Strided as_it_is(const Rewriter& b, Value x) { return {x, {b.shape(x), dense_strides(b.shape(x)), 0}}; }
+Strided as_it_is(const Rewriter& b, Value x) {
+  return {x, Attention::View{b.shape(x), dense_strides(b.shape(x)), 0}};
+}
 
 // The other operand of a product or quotient with a number, whose factor goes into `scale`.
 Value unscaled(const Rewriter& b, Value x, double& scale) {
@@ -22,10 +25,10 @@ Value unscaled(const Rewriter& b, Value x, double& scale) {
   if ((node.op != Op::kMul && node.op != Op::kDiv) || node.is_constant) return {};
   for (const size_t i : {1, 0}) {
     const std::optional<double> number = b.number(node.inputs[i]);
-    if (!number || !std::isnormal(*number) || (i == 0 && node.op == Op::kDiv) ||
-        b.type(node.inputs[1 - i]) != node.type)
-      continue;
-    scale *= node.op == Op::kMul ? *number : 1 / *number;
+    if (!number || (i == 0 && node.op == Op::kDiv) || b.type(node.inputs[1 - i]) != node.type) continue;
+    const double factor = node.op == Op::kMul ? *number : 1 / *number;
+    if (!is_moderate(factor)) continue;
+    scale *= factor;
     return node.inputs[1 - i];
   }
   return {};
@@ -54,7 +57,8 @@ Strided look_through(const Rewriter& b, Value x, int depth = 0) {
   double factor = 1;
   if (const Value inner = b.used_once(x) ? unscaled(b, x, factor) : Value()) {
     Strided found = look_through(b, inner, depth + 1);
-    return found.scale *= factor, found;
+    found.scale *= factor;
+    return found;
   }
   const auto* region = std::get_if<Region>(&node.attrs);
   const bool is_forward_slice = region != nullptr && std::ranges::min(region->steps) > 0;
@@ -87,49 +91,61 @@ Strided in_rows(const Rewriter& b, Value x, bool may_scale) {
   return found.view.strides.back() == 1 && (may_scale || found.scale == 1) ? found : as_it_is(b, x);
 }
 
+/// A kAdd or a kSelect between the product and the softmax.
+struct ScoreChange {
+  const Node* node;
+  /// The operand by which the scores come in.
+  size_t operand;
+};
+
 struct Scores {
   const Node* product = nullptr;
   double scale = 1;
-  /// What is added, and the kSelect nodes that mask.
-  Values terms, masks;
+  std::vector<ScoreChange> changes = {};
 };
 
-// A fill that no finite score can show through, so that adding it does the same.
-bool is_masking_fill(const Rewriter& b, Value x) { return b.number(x).value_or(0) <= -1e30; }
-
-bool find_scores(const Rewriter& b, Value x, Scores& found, int depth = 0) {
+std::optional<Scores> find_scores(const Rewriter& b, Value x, int depth = 0) {
   const Node& node = b.node(x);
-  if (!b.used_once(x) || depth > 6) return false;
-  if (node.op == Op::kMatMul)
-    return found.product = &node, node.inputs.size() == 2 && node.epilogue()->is_linear();
+  if (!b.used_once(x) || depth > 6) return std::nullopt;
+  if (node.op == Op::kMatMul) {
+    const bool is_plain = node.inputs.size() == 2 && node.epilogue()->is_linear();
+    return is_plain ? std::optional(Scores{&node}) : std::nullopt;
+  }
   double factor = 1;
   if (const Value inner = unscaled(b, x, factor)) {
-    return find_scores(b, inner, found, depth + 1) && found.terms.empty() && found.masks.empty() &&
-           (found.scale *= factor, true);
+    std::optional<Scores> found = find_scores(b, inner, depth + 1);
+    if (!found || !found->changes.empty()) return std::nullopt;
+    found->scale *= factor;
+    return found;
   }
-  const size_t first = node.op == Op::kSelect ? 1 : 0;
-  for (size_t i = 0; i < 2 && (node.op == Op::kAdd || node.op == Op::kSelect); ++i) {
-    const Value inner = node.inputs[first + i], other = node.inputs[first + 1 - i];
-    Scores attempt = found;
-    if (b.type(inner) != node.type || (first == 1 && !is_masking_fill(b, other)) ||
-        !find_scores(b, inner, attempt, depth + 1))
-      continue;
-    first == 0 ? attempt.terms.push_back(other) : attempt.masks.push_back(x);
-    return found = attempt, true;
+  if (node.op != Op::kAdd && node.op != Op::kSelect) return std::nullopt;
+  for (size_t i = node.op == Op::kSelect ? 1 : 0; i < node.inputs.size(); ++i) {
+    if (b.type(node.inputs[i]) != node.type) continue;
+    std::optional<Scores> found = find_scores(b, node.inputs[i], depth + 1);
+    if (!found) continue;
+    found->changes.push_back({&node, i});
+    return found;
   }
-  return false;
+  return std::nullopt;
 }
 
-Value bias_of(Rewriter& b, Scores scores, int64_t keys) {
-  for (const Value masked : scores.masks) {
-    const Values in = b.node(masked).inputs;
-    const Value zero = b.scalar(DType::kFloat32, 0);
-    scores.terms.push_back(is_masking_fill(b, in[2]) ? b.select(in[0], zero, in[2])
-                                                     : b.select(in[0], in[1], zero));
+// The bias is what the changes make of a score of 0. The mask says where no kSelect drops the score.
+Values bias_and_mask(Rewriter& b, const Scores& scores) {
+  Value bias, mask;
+  for (const auto& [node, operand] : scores.changes) {
+    if (node->op == Op::kAdd) {
+      const Value term = node->inputs[1 - operand];
+      bias = bias ? b.add(bias, term) : term;
+      continue;
+    }
+    Values inputs = node->inputs;
+    inputs[operand] = bias ? bias : b.scalar(DType::kFloat32, 0);
+    bias = b.emit(Op::kSelect, inputs);
+    const Value kept = operand == 1 ? inputs[0] : b.logical_not(inputs[0]);
+    mask = mask ? b.min(mask, kept) : kept;
   }
-  Value bias;
-  for (const Value term : scores.terms) bias = bias ? b.add(bias, term) : term;
-  return bias ? b.broadcast(bias, broadcast_shapes(b.shape(bias), {keys})) : bias;
+  if (mask) return {bias, mask};
+  return bias ? Values{bias} : Values{};
 }
 
 // PyTorch writes Where(IsNaN(p), 0, p) after the softmax.
@@ -146,12 +162,13 @@ Replacement fuse(Rewriter& b, const Node& node) {
     return std::nullopt;
   const Value weights = without_nan_guard(b, node.inputs[0]);
   const Node* softmax = b.made_by(Op::kSoftmax, weights);
-  Scores scores;
-  if (softmax == nullptr || softmax->get<Softmax>().log || !find_scores(b, softmax->inputs[0], scores))
-    return std::nullopt;
-  const Value queries = scores.product->inputs[0], keys = scores.product->inputs[1], values = node.inputs[1];
+  if (softmax == nullptr || softmax->get<Softmax>().log) return std::nullopt;
+  const std::optional<Scores> scores = find_scores(b, softmax->inputs[0]);
+  if (!scores) return std::nullopt;
+  const Value queries = scores->product->inputs[0], keys = scores->product->inputs[1],
+              values = node.inputs[1];
   // Constant keys or values are better packed once.
-  if (b.is_constant(keys) || b.is_constant(values) || b.type(keys).size() == 0) return std::nullopt;
+  if (b.is_constant(keys) || b.is_constant(values)) return std::nullopt;
   const auto with_batch = [&](Value x) {
     Shape shape = node.type.shape;
     std::copy(b.shape(x).end() - 2, b.shape(x).end(), shape.end() - 2);
@@ -160,9 +177,10 @@ Replacement fuse(Rewriter& b, const Node& node) {
   const Strided q = in_rows(b, queries, true), k = look_through(b, with_batch(keys)),
                 v = in_rows(b, with_batch(values), false);
   Values operands = {q.base, k.base, v.base};
-  if (const Value bias = bias_of(b, scores, b.shape(keys).back())) operands.push_back(bias);
+  for (const Value each : bias_and_mask(b, *scores))
+    operands.push_back(b.broadcast(each, broadcast_shapes(b.shape(each), {b.shape(keys).back()})));
   return b.emit(Op::kAttention, operands,
-                Attention{q.view, k.view, v.view, static_cast<float>(scores.scale * q.scale * k.scale),
+                Attention{q.view, k.view, v.view, static_cast<float>(scores->scale * q.scale * k.scale),
                           weights != node.inputs[0], axis_range(0, node.type.rank())});
 }
 

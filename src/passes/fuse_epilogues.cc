@@ -15,7 +15,7 @@ Replacement absorb(Rewriter& b, const Node& node, Value target, Value other = {}
     epilogue.residual = true;
     inputs.push_back(other);
   } else if (node.op == Op::kClamp) {
-    if (!epilogue.is_linear()) return std::nullopt;
+    if (!epilogue.is_linear() || node.get<Bounds>().replaces_nan) return std::nullopt;
     epilogue.bounds = node.get<Bounds>();
   } else {
     if (epilogue.activation != Op::kCast) return std::nullopt;

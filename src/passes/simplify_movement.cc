@@ -29,7 +29,7 @@ Replacement skip_round_trip(Rewriter& b, const Node& node) {
       shift == std::floor(shift))
     whole = &b.node(whole->inputs[0]);
   const Bounds& bounds = clamp->get<Bounds>();
-  return whole->op == Op::kRound && bounds.low == least && bounds.high == greatest
+  return whole->op == Op::kRound && bounds.replaces_nan && bounds.low == least && bounds.high == greatest
              ? Replacement(narrow->inputs[0])
              : std::nullopt;
 }

@@ -25,4 +25,10 @@ Tensor winograd_weight_matrix(int64_t tile) {
   return Tensor::of(square, {std::ssize(square) / 9, 9});
 }
 
+std::array<WinogradTerm, 4> winograd_inverse(int64_t tile) {
+  const float first = tile == 2 ? -1 : 1;
+  const float middle = tile == 2 ? 1 : -1.5F / std::numbers::sqrt2_v<float>;
+  return {{{0, 0, first}, {1, 1, middle}, {1, 2, -middle}, {2, tile + 1, 1}}};
+}
+
 }  // namespace hr

@@ -23,6 +23,10 @@ TEST(Attention, MatchesReferenceOnEveryTarget) {
                                  false,
                                  either({0, 2, 1, 3})};
     if (round % 3 > 0) operands.push_back(b.next_input({batch, 1, round % 3 == 1 ? 1 : queries, keys}));
+    if (round % 3 > 0 && round % 5 < 2) {
+      const ir::Value draws = b.next_input({round % 5 == 0 ? 1 : heads, queries, keys});
+      operands.push_back(b.less(draws, b.scalar_like(draws, 0)));
+    }
     expect_matches(b, b.emit(ir::Op::kAttention, operands, attrs), "attention", 2e-5);
   }
 }

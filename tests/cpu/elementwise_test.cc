@@ -32,11 +32,8 @@ TEST(Formula, EveryOperationOnAwkwardValues) {
     ir::Values operands = {b.next_input({count})};
     if (ir::arity(op) == 2) operands.push_back(b.next_input({count, 1}));
     const Value y = b.emit(op, operands);
-    std::vector<float> values = kAwkward;
-    // The reciprocal of the largest float is denormal, which kernels flush.
-    if (op == Op::kDiv || op == Op::kPow) values[17] = 7, values[18] = -7;
-    expect_matches(std::move(b).finish({y}), {Tensor::of(values), Tensor::of(values, {count, 1})}, "formula",
-                   1e-6);
+    expect_matches(std::move(b).finish({y}), {Tensor::of(kAwkward), Tensor::of(kAwkward, {count, 1})},
+                   "formula", 1e-6);
   }
 }
 
@@ -84,7 +81,7 @@ TEST(Formula, RandomArithmeticIsExact) {
         x = kept(b.binary(kind == 0 ? Op::kAdd : Op::kMul, x, any()));
       } else {
         x = kept(b.unary(Op::kRound, kept(b.div(x, made[1]))));
-        x = kept(b.clamp(kind == 2 ? x : b.add(x, any()), -9, 7));
+        x = kept(b.saturate(kind == 2 ? x : b.add(x, any()), -9, 7));
       }
     }
     const ir::Program program = std::move(b).finish({x});

@@ -60,8 +60,8 @@ class Rescales : public testing::Test {
 
   Value quantised(Value x, double scale, double zero, DType to) {
     const auto [low, high] = range_of(to);
-    return b.cast(b.clamp(b.add(b.unary(Op::kRound, b.div(x, scale)), zero), static_cast<float>(low),
-                          static_cast<float>(high)),
+    return b.cast(b.saturate(b.add(b.unary(Op::kRound, b.div(x, scale)), zero), static_cast<float>(low),
+                             static_cast<float>(high)),
                   to);
   }
   Value restored(Value codes, double scale, double zero) {

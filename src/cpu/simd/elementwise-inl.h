@@ -80,7 +80,9 @@ void instruction(const ir::Formula::Instruction& step, const float* const* opera
     case Op::kCast:
       if (step.dtype == DType::kBool) HR_MAP(hn::IfThenZeroElse(hn::Eq(a, zero), one));
       HR_MAP(a);
-    case Op::kClamp: HR_MAP(clamp(a, low, high));
+    case Op::kClamp:
+      if (step.bounds.replaces_nan) HR_MAP(saturate(a, low, high));
+      HR_MAP(clamp(a, low, high));
     case Op::kNeg: HR_MAP(hn::Neg(a));
     case Op::kAbs: HR_MAP(hn::Abs(a));
     case Op::kSign: HR_MAP(hn::IfThenElse(hn::Gt(hn::Abs(a), zero), hn::CopySignToAbs(one, a), a));
@@ -138,8 +140,8 @@ void chain(Chain kind, ir::Bounds bounds, const float* const* operands, int64_t 
   switch (kind) {
     case Chain::kScaleThenShift: HR_MAP(rounded(a * b) + c);
     case Chain::kShiftThenScale: HR_MAP((a - b) * c);
-    case Chain::kQuantise: HR_MAP(clamp(nearest(a / b), low, high));
-    default: HR_MAP(clamp(nearest(a / b) + c, low, high));
+    case Chain::kQuantise: HR_MAP(saturate(nearest(a / b), low, high));
+    default: HR_MAP(saturate(nearest(a / b) + c, low, high));
   }
 }
 #undef HR_MAP

@@ -92,7 +92,9 @@ HWY_INLINE Vec gelu(Vec x) {
   const Vec tail =
       add_words(polynomial(log - (biased - rounder), kPowerOfTwo),
                 hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Tag>(), biased))));
-  return hn::NegMulAdd(capped, tail, hn::MulAdd(size, splat(0.5F), x * splat(0.5F)));
+  // Past the fit the tail counts as 0, so that a huge factor after it finds no remainder.
+  const Vec share = hn::IfThenElseZero(hn::Lt(size, splat(6)), size);
+  return hn::NegMulAdd(share, tail, hn::MulAdd(size, splat(0.5F), x * splat(0.5F)));
 }
 
 HWY_INLINE Vec gelu_tanh(Vec x) {

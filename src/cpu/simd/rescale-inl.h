@@ -34,9 +34,9 @@ void rescale_to_bytes(const RescaledBlock& block, const ir::Epilogue& epilogue) 
   for_each_scaled(block, [&](Vec v, int64_t at, auto lanes) HWY_ATTR {
     if constexpr (kHasResidual) {
       const Vec added = hn::ConvertTo(kTag, hn::PromoteTo(Words(), hn::Xor(lanes.load(residual + at), flip)));
-      v = hn::MulAdd(nearest(clamp(v, first_low, first_high)), own, hn::MulAdd(added, other, offset));
+      v = hn::MulAdd(nearest(saturate(v, first_low, first_high)), own, hn::MulAdd(added, other, offset));
     }
-    lanes.store(low_bytes(hn::BitCast(Words(), clamp(v, low, high) + rounder)) + zero, out + at);
+    lanes.store(low_bytes(hn::BitCast(Words(), saturate(v, low, high) + rounder)) + zero, out + at);
   });
 }
 

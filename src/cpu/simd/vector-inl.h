@@ -96,6 +96,9 @@ HWY_INLINE Vec larger(Vec a, Vec b) { return hn::IfThenElse(hn::Gt(a, b), a, b);
 HWY_INLINE Vec smaller(Vec a, Vec b) { return hn::IfThenElse(hn::Lt(a, b), a, b); }
 #endif
 
+// NaN becomes `low`.
+HWY_INLINE Vec saturate(Vec x, Vec low, Vec high) { return smaller(high, larger(x, low)); }
+
 // In these a NaN always survives.
 HWY_INLINE Vec clamp(Vec x, Vec low, Vec high) { return smaller(high, larger(low, x)); }
 HWY_INLINE Vec maximum(Vec a, Vec b) { return hn::IfThenElse(hn::Eq(a, a), larger(a, b), a); }

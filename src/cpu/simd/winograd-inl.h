@@ -88,6 +88,29 @@ void transform_output(const WinogradTile tile) {
              tile.channels, tile.out + y * tile.row_stride);
 }
 
+// Four chains, to hide the latency of adding.
+float energy(const float* const* pixels, int64_t count, int64_t channels) {
+  Vec sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+  int64_t done = 0;
+  for (; done + 4 <= count; done += 4) {
+    const float* const four[] = {pixels[done], pixels[done + 1], pixels[done + 2], pixels[done + 3]};
+    for_each_vector(channels, [&](int64_t c, auto lanes) HWY_ATTR {
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) {
+        const Vec x = lanes.load(four[i] + c);
+        add_product(sums[i], x, x);
+      }
+    });
+  }
+  for (; done < count; ++done) {
+    for_each_vector(channels, [&](int64_t c, auto lanes) HWY_ATTR {
+      const Vec x = lanes.load(pixels[done] + c);
+      add_product(sums[0], x, x);
+    });
+  }
+  return sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
 void winograd_input(int64_t tile, const float* const* pixels, int64_t channels, float* out, int64_t stride) {
   (tile == 2 ? transform_input<2> : transform_input<4>)(pixels, channels, out, stride);
 }

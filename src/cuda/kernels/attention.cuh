@@ -10,6 +10,11 @@ struct Matrix {
   int row_stride, column_stride;
 };
 
+struct Mask {
+  const Bool* data;
+  int row_stride, column_stride;
+};
+
 /// Zeros stand for what lies outside `rows` by `columns`.
 template <int kHeight, bool kIsAligned>
 void fill(Tile* tile, Matrix from, int top, int left, int rows, int columns) {
@@ -39,12 +44,13 @@ float across_keys(float value, const Combine& combine) {
 struct Heads {
   /// The rows of `k` are keys.
   Matrix q, k, v, bias;
+  Mask mask;
   float* y;
   int y_row_stride, queries, keys, depth, width;
   float scale;
 };
 
-template <int kRows, bool kIsAligned, bool kHasBias, bool kZeroesNans>
+template <int kRows, bool kIsAligned, bool kHasBias, bool kHasMask, bool kZeroesNans>
 void attend(const Heads& in, int query_block, int column_block) {
   // Queries and then weights; keys and then values.
   __shared__ Tile left[16 * kRows], right[kSide];
@@ -84,6 +90,8 @@ void attend(const Heads& in, int query_block, int column_block) {
       for (int j = 0; j < 4; ++j) {
         const int key = first_key + across + 16 * j;
         const float bias = kHasBias && key < in.keys ? in.bias.data[query * in.bias.row_stride + key] : 0;
+        if (kHasMask && key < in.keys && in.mask.data[query * in.mask.row_stride + key].bits == 0)
+          scores[r][j] = 0;
         scores[r][j] = key < in.keys ? fma(scores[r][j], in.scale, bias) : -infinity();
         top = fmax(top, scores[r][j]);
       }

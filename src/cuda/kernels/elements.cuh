@@ -143,6 +143,7 @@ BINARY(less_equal, a <= b)
 
 template <class T> T op_select(T condition, T yes, T no) { return condition != 0 ? yes : no; }
 template <class T> T op_clamp(T a, float low, float high) { return op_min<T>(op_max<T>(a, low), high); }
+template <class T> T op_saturate(T a, float low, float high) { return a == a ? op_clamp(a, low, high) : T(low); }
 
 UNARY(neg, -wrapping(a))
 UNARY(abs, magnitude(a))

@@ -52,9 +52,67 @@ inline void winograd_input(int index, const float* image, float* points, int cou
                [&](int y, int x, float value) { points[(y * 6 + x) * count + index] = value; });
 }
 
+inline void pixel_energy(int index, const float* image, int channels, float* energies) {
+  float sum = 0;
+  for (int c = index * channels; c < (index + 1) * channels; ++c) sum = fma(image[c], image[c], sum);
+  energies[index] = sum;
+}
+
+/// For the tiles that are summed directly, as plan/winograd_weights.h explains.
+struct PlainOperands {
+  const float *image, *energies, *taps;
+  int channels;
+  Ints<2> extent, before;
+  float most_uneven;
+
+  /// The number of a tile's pixel, or -1 in the padding.
+  int pixel(const Ints<4>& at, int y, int x) const {
+    y += 4 * at[1] - before[0];
+    x += 4 * at[2] - before[1];
+    const bool is_inside = y >= 0 && y < extent[0] && x >= 0 && x < extent[1];
+    return is_inside ? (at[0] * extent[0] + y) * extent[1] + x : -1;
+  }
+
+  bool is_even(const Ints<4>& at, int rows, int columns) const {
+    float squares[36], total = 0;
+#pragma unroll
+    for (int i = 0; i < 36; ++i) {
+      const int number = pixel(at, i / 6, i % 6);
+      squares[i] = number < 0 ? 0 : energies[number];
+      total += squares[i];
+    }
+    bool is_so = total < infinity();
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      // Without the window's largest pixel, whose weights may be zero, unless it has no other.
+      float largest = 0, rest = 0;
+#pragma unroll
+      for (int tap = 0; tap < 9; ++tap) {
+        const float energy = squares[(i / 4 + tap / 3) * 6 + i % 4 + tap % 3];
+        rest += op_min(energy, largest);
+        largest = op_max(energy, largest);
+      }
+      const float window = rest > 0 ? rest : largest;
+      if (i / 4 < rows && i % 4 < columns && window < total / most_uneven) is_so = false;
+    }
+    return is_so;
+  }
+
+  float sum(const Ints<4>& at, int y, int x, int filters) const {
+    Pack<float, 1> sums = {};
+    for (int tap = 0; tap < 9; ++tap) {
+      const int number = pixel(at, y + tap / 3, x + tap % 3);
+      if (number >= 0)
+        add_products(sums, image + number * channels, taps + tap * channels * filters + at[3], channels,
+                     filters);
+    }
+    return sums.lane[0];
+  }
+};
+
 template <class Finish>
-void winograd_output(int index, const float* points, int count, Sizes<4> sizes, Ints<2> extent,
-                     const Finish& finish) {
+void winograd_output(int index, const PlainOperands& plain, const float* points, int count, Sizes<4> sizes,
+                     Ints<2> extent, const Finish& finish) {
   const Ints<4> at = locate(index, sizes);
   const auto store = [&](int y, int x, float value) {
     y += 4 * at[1], x += 4 * at[2];
@@ -62,5 +120,9 @@ void winograd_output(int index, const float* points, int count, Sizes<4> sizes, 
       finish.store(((at[0] * extent[0] + y) * extent[1] + x) * sizes[3].value + at[3], at[3],
                    Pack<float, 1>{{value}});
   };
+  if (!plain.is_even(at, extent[0] - 4 * at[1], extent[1] - 4 * at[2])) {
+    for (int i = 0; i < 16; ++i) store(i / 4, i % 4, plain.sum(at, i / 4, i % 4, sizes[3].value));
+    return;
+  }
   both_ways<4>([&](int y, int x) { return points[(y * 6 + x) * count + index]; }, from_points, store);
 }

@@ -169,7 +169,7 @@ void add_configurations(const Descriptor& graph, cudnnBackendHeurMode_t mode, st
   list.erase(list.begin() + before + std::min(count, std::ssize(slots)), list.end());
 }
 
-// Fourier transforms and large tiles are refused because they spread one NaN or huge value far.
+// Fourier's and Winograd's methods are refused because they spread a NaN or a huge value outside its window.
 bool is_acceptable(const Descriptor& configuration, bool may_round) {
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t slot = engine.get();
@@ -182,7 +182,7 @@ bool is_acceptable(const Descriptor& configuration, bool may_round) {
                         note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
                         note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
     return (rounds && !may_round) || note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
-           note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13;
+           note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD;
   });
 }
 
