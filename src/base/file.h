@@ -1,7 +1,7 @@
+// Reading whole files, and the one way in which they are saved.
 #pragma once
 
-#include <sys/stat.h>
-
+#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
@@ -20,41 +20,65 @@ class FileBytes {
   FileBytes& operator=(const FileBytes&) = delete;
 
   std::string_view bytes() const { return bytes_; }
-  bool is_mapped() const { return mapped_; }
+  bool is_mapped() const { return mapping_ != nullptr; }
 
-  /// Throws ModelError if the mapping no longer shows what was opened. Reading a mapped file that
-  /// has been cut short raises SIGBUS, so ask before each late read.
+  /// Throws ModelError if the mapping no longer shows what was opened. What has been cut off a mapped file
+  /// reads as zeros, so ask after each read.
   void check_unchanged() const;
+  /// The same for a file of data, with an InputError that leaves naming the file to the caller.
+  void check_read_whole() const;
   /// Whether nothing at all has happened to the file. Unlike its date, this cannot be set back.
   bool is_untouched() const;
-  /// Lets the system take back the pages behind part of a mapping. They can still be read again.
+  /// Ends a read of part of a mapping: throws as `check_unchanged` does, and lets the system take back the
+  /// pages. They can still be read again.
   void release_pages(const void* data, size_t size) const;
   bool contains(const void* data) const;
 
  private:
-  std::string path_;
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
-  struct stat opened_ = {};
-  bool mapped_ = false;
-  std::string copy_;
+  class Mapping;
+  std::unique_ptr<Mapping> mapping_;
+  std::unique_ptr<char, void (*)(void*)> copy_;
   std::string_view bytes_;
 };
 
-/// Writes beside `path` and renames on `commit`, so that a failure leaves the old file whole.
+/// A file that appears whole or not at all: until `commit`, a failure or a kill leaves the old one as it was.
+/// The new file keeps the old one's permissions, and its owner where that is allowed. Links are followed, and
+/// a pipe or a device is written to. Everything here throws FileError.
 class AtomicFile {
  public:
-  explicit AtomicFile(const std::filesystem::path& path);
+  enum class Kind : uint8_t {
+    kUserFile,
+    /// Is checked when it is read, so it does not wait for the disk, and replaces whatever has its name.
+    kCacheFile,
+  };
+
+  explicit AtomicFile(const std::filesystem::path& path, Kind kind = Kind::kUserFile);
   ~AtomicFile();
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
 
+  /// Takes the permissions and the owner of that file instead, if it exists.
+  void copy_access_from(const std::filesystem::path& other);
   void write(std::string_view bytes);
-  /// For a library that insists on opening the file itself.
-  const std::filesystem::path& temporary_path() const { return temporary_; }
+  /// For a library that seeks as it writes.
+  std::FILE* stream() const { return file_.get(); }
+  /// Meets a full disk now. `commit` does this too.
+  void flush();
+  /// Puts the contents at another path too, unless something is there already. Says whether it did.
+  bool try_save_as(const std::filesystem::path& other);
   void commit();
 
  private:
-  std::filesystem::path path_, temporary_;
+  void create_temporary(bool is_private);
+  void copy_contents_to(int descriptor, const std::filesystem::path& name);
+  bool try_link_as(const std::filesystem::path& name) const;
+
+  const std::filesystem::path path_;
+  const Kind kind_;
+  /// Where the links lead. Empty if `path_` is written to in place.
+  std::filesystem::path target_;
+  /// Empty while the file has no name.
+  std::filesystem::path temporary_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
 };
 

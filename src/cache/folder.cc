@@ -13,30 +13,21 @@
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/paths.h"
 #include "headrace/interrupt.h"
 
 namespace hr::cache {
 namespace {
 
-constexpr const char *kLockName = ".headrace-cache.lock", *kPartialName = ".headrace-cache.partial";
+constexpr const char* kLockName = ".headrace-cache.lock";
 constexpr std::string_view kWeightPrefix = "weight/headrace_";
 constexpr std::chrono::seconds kLongestWait(20);
 
-struct Descriptor {
-  explicit Descriptor(int number) : number(number) {}
-  ~Descriptor() {
-    if (number >= 0) close(number);
-  }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  /// -1 unless it is an ordinary file.
-  int64_t size() const {
-    struct stat status = {};
-    return fstat(number, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : -1;
-  }
-  int number;
-};
+// -1 unless it is an ordinary file.
+int64_t size_of_file(const Descriptor& file) {
+  struct stat status = {};
+  return fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : -1;
+}
 
 int open_to_read(const Path& path) {
   constexpr int kFlags = O_RDONLY | O_CLOEXEC | O_NONBLOCK;
@@ -52,20 +43,15 @@ Digest seal_of(const std::string& name, std::string_view data, int threads) {
   return hasher.finish();
 }
 
-bool is_at(int descriptor, const Path& path) {
-  struct stat held = {}, named = {};
-  return fstat(descriptor, &held) == 0 && stat(path.c_str(), &named) == 0 && held.st_ino == named.st_ino;
-}
-
 }  // namespace
 
 std::optional<std::string> read_file(const Path& path, size_t most) {
   const Descriptor file(open_to_read(path));
-  const int64_t size = file.size();
+  const int64_t size = size_of_file(file);
   if (size < 0) return std::nullopt;
   std::string bytes(std::min<size_t>(size, most), '\0');
-  return read(file.number, bytes.data(), bytes.size()) == std::ssize(bytes) ? std::optional(std::move(bytes))
-                                                                            : std::nullopt;
+  return read(file.get(), bytes.data(), bytes.size()) == std::ssize(bytes) ? std::optional(std::move(bytes))
+                                                                           : std::nullopt;
 }
 
 void mark_used(const Path& path) {
@@ -86,8 +72,8 @@ std::optional<Tensor> map_weight(const Path& folder, const std::string& name, co
                                  int threads) {
   const Descriptor file(open_to_read(folder / name));
   const size_t bytes = type.bytes(), size = bytes + sizeof(Digest);
-  if (std::cmp_not_equal(file.size(), size)) return std::nullopt;
-  void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.number, 0);
+  if (std::cmp_not_equal(size_of_file(file), size)) return std::nullopt;
+  void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.get(), 0);
   if (start == MAP_FAILED) return std::nullopt;
   const std::shared_ptr<const char> data(static_cast<const char*>(start),
                                          [=](const char*) { munmap(start, size); });
@@ -103,10 +89,10 @@ Writer::Writer(Path folder) : folder_(std::move(folder)) {
   for (const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
        std::chrono::steady_clock::now() < deadline; InterruptScope::poll()) {
     Descriptor file(open((folder_ / kLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666));
-    const bool is_held = file.number >= 0 && flock(file.number, LOCK_EX | LOCK_NB) == 0;
+    const bool is_held = file.is_open() && flock(file.get(), LOCK_EX | LOCK_NB) == 0;
     if (!is_held && errno != EWOULDBLOCK) fail_on_file("write to", folder_);
-    if (is_held && is_at(file.number, folder_ / kLockName)) {
-      lock_ = std::exchange(file.number, -1);
+    if (is_held && is_still_at(file.get(), folder_ / kLockName)) {
+      lock_ = file.release();
       return;
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
@@ -116,28 +102,19 @@ Writer::Writer(Path folder) : folder_(std::move(folder)) {
 }
 
 Writer::~Writer() {
-  unlink((folder_ / kPartialName).c_str());
   unlink((folder_ / kLockName).c_str());
   flock(lock_, LOCK_UN);  // A forked child may share the descriptor.
   close(lock_);
 }
 
-// Without fsync: what a power cut damages fails its checksum.
 void Writer::write(const std::string& name, std::string_view contents, std::string_view ending) const {
-  const Path partial = folder_ / kPartialName, path = folder_ / name;
-  unlink(partial.c_str());
-  const Descriptor file(open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (file.number < 0) fail_on_file("write", path);
-  for (std::string_view rest : {contents, ending}) {
-    while (!rest.empty()) {
-      const ssize_t count = ::write(file.number, rest.data(), rest.size());
-      if (count < 0 && errno != EINTR) fail_on_file("write", path);
-      rest.remove_prefix(std::max<ssize_t>(count, 0));
-    }
-  }
+  const Path path = folder_ / name;
   std::error_code ignored;
   std::filesystem::create_directories(path.parent_path(), ignored);
-  if (std::rename(partial.c_str(), path.c_str()) != 0) fail_on_file("write", path);
+  AtomicFile file(path, AtomicFile::Kind::kCacheFile);
+  file.write(contents);
+  file.write(ending);
+  file.commit();
 }
 
 void Writer::write_weight(const std::string& name, const Tensor& tensor, int threads) const {

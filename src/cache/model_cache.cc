@@ -41,7 +41,9 @@ Location locate(const Path& folder, const std::optional<std::string>& key, std::
   const Path chosen = folder.empty() ? Path(environment_variable("HEADRACE_CACHE_DIR")) : folder;
   if (!chosen.empty()) size_limit();
   std::error_code ignored;
-  return {chosen.empty() ? chosen : std::filesystem::absolute(chosen, ignored), key.value_or(key_like(name))};
+  return {.folder = chosen.empty() ? chosen : std::filesystem::absolute(chosen, ignored),
+          .key = key.value_or(key_like(name)),
+          .is_key_chosen = key.has_value()};
 }
 
 ModelCache::ModelCache(Location location, const GraphDef& graph, const std::string& model,
@@ -141,7 +143,9 @@ std::optional<CompiledStage> ModelCache::find(const Digest& stage, const std::st
         for (const ir::Literal& weight : entry.pinned) store.pin(weight);
         mark_used(location_.folder / record.file);
         log(LogLevel::kInfo, join("cache hit for ", subject, ": ", record.file));
-        if (key != location_.key || record.node != common_.node) save(stage, shapes, entry.stage, store);
+        // A chosen key gets its own copy, which outlasts `cache clear --key` of the other.
+        const bool is_elsewhere = key != location_.key || record.node != common_.node;
+        if (is_elsewhere && location_.is_key_chosen) save(stage, shapes, entry.stage, store);
         return std::move(entry.stage);
       } catch (const Error& error) {
         if (problem.empty()) problem = join(record.file, " cannot be used: ", error.what());

@@ -18,6 +18,8 @@ struct Location {
   std::string node;
   /// Smaller constants stay inside their entry.
   int64_t smallest_weight_file = 32 << 10;
+  /// Whether the user chose the key, and so expects entries under it.
+  bool is_key_chosen = false;
 };
 
 /// Set in a worker. A model then maps the weights that it has just stored, so that the workers hold one copy.

@@ -7,6 +7,7 @@
 
 #include "base/environment.h"
 #include "base/fail.h"
+#include "base/paths.h"
 #include "cache/entry_file.h"
 #include "cache/times_file.h"
 
@@ -39,6 +40,7 @@ void find_unlisted_files(const Path& folder, const std::set<std::string>& listed
        file != end; file.increment(error)) {
     if (file.depth() == 2) file.disable_recursion_pending();
     const std::string name = file->path().lexically_relative(folder);
+    if (std::error_code ignored; file->is_directory(ignored)) found.folders.push_back(file->path());
     if (listed.contains(name) || !(is_weight_name(name) || is_stray(folder, name))) continue;
     const struct stat status = status_of(file->path());
     if (S_ISREG(status.st_mode))
@@ -112,6 +114,8 @@ void prune(const Writer& writer, int64_t limit, const std::optional<std::string>
   }
   unneeded.insert(found.strays.begin(), found.strays.end());
   for (const auto& [name, size] : unneeded) writer.remove(name);
+  remove_abandoned_files(writer.folder());
+  for (const Path& folder : found.folders) remove_abandoned_files(folder);
   std::error_code ignored;
   for (const auto& file : std::filesystem::directory_iterator(writer.folder(), ignored)) {
     if (limit == 0 && is_times_name(file.path().filename())) writer.remove(file.path().filename());

@@ -28,6 +28,7 @@ struct Survey {
   std::vector<Listed> entries;
   /// The sizes of the weight files, and of what a killed process left out of the indexes.
   std::map<std::string, int64_t> weights, strays;
+  std::vector<Path> folders;
   int64_t bytes = 0;
 };
 

@@ -1,8 +1,12 @@
 #include "formats/model_file.h"
 
+#include <fcntl.h>
+
 #include "base/fail.h"
+#include "base/paths.h"
 #include "formats/onnx.h"
 #include "formats/tflite/package.h"
+#include "headrace/interrupt.h"
 
 namespace hr {
 namespace {
@@ -12,9 +16,9 @@ GraphDef read_package(const tflite::Package& package, const std::string& signatu
   return package.translate(signature);
 }
 
-// `file` holds the bytes, if they come from one.
-GraphDef read(std::string_view bytes, const std::shared_ptr<const FileBytes>& file,
-              const std::filesystem::path& folder, const std::string& signature, Json* details) {
+// `file` holds the bytes and `data` opens what they name, if they come from a file.
+GraphDef read(std::string_view bytes, const std::shared_ptr<const FileBytes>& file, onnx::ExternalData* data,
+              const std::string& signature, Json* details) {
   if (tflite::File::recognises(bytes)) {
     const tflite::File model(file ? tflite::Contents::of_file(file)
                                   : tflite::Contents::of_text(std::string(bytes)));
@@ -23,28 +27,81 @@ GraphDef read(std::string_view bytes, const std::shared_ptr<const FileBytes>& fi
   }
   if (const auto package = bytes.starts_with("PK\x03\x04") ? tflite::Package::of_zip(bytes) : std::nullopt)
     return read_package(*package, signature, details);
-  GraphDef graph = file ? read_onnx(file, folder) : read_onnx_bytes(bytes);
+  GraphDef graph = file ? read_onnx(file, *data) : read_onnx_bytes(bytes);
   if (!signature.empty())
     fail<InputError>("an ONNX model has no signatures, so leave out ", quote(signature));
   return graph;
 }
 
-}  // namespace
-
-GraphDef read_model(const std::filesystem::path& path, const std::string& signature, Json* details) {
-  std::error_code error;
-  const auto file =
-      std::filesystem::is_directory(path, error) ? nullptr : std::make_shared<const FileBytes>(path);
+// Nothing if a save replaced the model meanwhile, since the data that was read may be the new model's.
+std::optional<GraphDef> try_read_file(const std::filesystem::path& path, onnx::ExternalData& data,
+                                      const std::string& signature, Json* details) {
+  const Descriptor held(open(path.c_str(), O_PATH | O_CLOEXEC));
+  const auto was_replaced = [&] {
+    return !data.files().empty() && held.is_open() && !is_still_at(held.get(), path);
+  };
+  const auto file = std::make_shared<const FileBytes>(path);
   try {
-    return file ? read(file->bytes(), file, path.parent_path(), signature, details)
-                : read_package(tflite::Package::of_folder(path), signature, details);
+    GraphDef graph = read(file->bytes(), file, &data, signature, details);
+    file->check_unchanged();
+    for (const auto& [name, part] : data.files()) part->check_unchanged();
+    if (was_replaced()) return std::nullopt;
+    return graph;
   } catch (const Error&) {
+    if (was_replaced()) return std::nullopt;
+    file->check_unchanged();
     rethrow_at(quote(path.native()));
   }
 }
 
+std::vector<std::filesystem::path> files_of_package(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> files;
+  const Json details = tflite::Package::of_folder(folder).describe();
+  for (const Json& model : details["models"]) files.push_back(folder / model["path"].get<std::string>());
+  for (const auto& entry : std::filesystem::directory_iterator(folder / "metadata"))
+    files.push_back(entry.path());
+  return files;
+}
+
+}  // namespace
+
+GraphDef read_model(const std::filesystem::path& path, const std::string& signature, Json* details) {
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
+    try {
+      return read_package(tflite::Package::of_folder(path), signature, details);
+    } catch (const Error&) {
+      rethrow_at(quote(path.native()));
+    }
+  }
+  constexpr int kMostAttempts = 100;
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    onnx::ExternalData data(path);
+    if (std::optional<GraphDef> graph = try_read_file(path, data, signature, details))
+      return std::move(*graph);
+    InterruptScope::poll();
+  }
+  fail<ModelError>(quote(path.native()), " is replaced faster than it can be read; open it once it is saved");
+}
+
 GraphDef read_model_bytes(std::string_view bytes, const std::string& signature) {
-  return read(bytes, nullptr, {}, signature, nullptr);
+  return read(bytes, nullptr, nullptr, signature, nullptr);
+}
+
+std::vector<std::filesystem::path> parts_of_model(const std::filesystem::path& path) {
+  onnx::ExternalData data(path);
+  try {
+    std::error_code ignored;
+    if (std::filesystem::is_directory(path, ignored)) return files_of_package(path);
+    // A pipe can be read only once.
+    if (!std::filesystem::is_regular_file(path, ignored)) return {};
+    const auto file = std::make_shared<const FileBytes>(path);
+    if (!tflite::File::recognises(file->bytes())) read_onnx(file, data);
+  } catch (const Error&) {
+    // Opening the model says what is wrong with it.
+  }
+  std::vector<std::filesystem::path> parts;
+  for (const auto& [name, part] : data.files()) parts.push_back(name);
+  return parts;
 }
 
 }  // namespace hr

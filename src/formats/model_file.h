@@ -13,5 +13,7 @@ GraphDef read_model(const std::filesystem::path& path, const std::string& signat
                     nlohmann::ordered_json* details = nullptr);
 /// Copies what it needs from `bytes`.
 GraphDef read_model_bytes(std::string_view bytes, const std::string& signature);
+/// The other files that the model at `path` consists of, as far as it can be read.
+std::vector<std::filesystem::path> parts_of_model(const std::filesystem::path& path);
 
 }  // namespace hr

@@ -45,13 +45,25 @@ bool add_entry(zipFile archive, const std::string& name, std::string_view bytes)
   return zipCloseFileInZip(archive) == ZIP_OK;
 }
 
+// The stream stays open when the archive is closed.
+zipFile open_archive_on(std::FILE* stream) {
+  zlib_filefunc64_def functions = {};
+  fill_fopen64_filefunc(&functions);
+  functions.opaque = stream;
+  functions.zopen64_file = [](void* opaque, const void*, int) { return opaque; };
+  functions.zclose_file = [](void*, void*) { return 0; };
+  return zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &functions);
+}
+
 }  // namespace
 
 NamedArrays read_arrays(const std::filesystem::path& path) {
   const FileBytes file(path);
   try {
-    return file.bytes().starts_with("PK") ? read_npz(file.bytes())
-                                          : NamedArrays{{"", decode_npy(file.bytes())}};
+    NamedArrays arrays =
+        file.bytes().starts_with("PK") ? read_npz(file.bytes()) : NamedArrays{{"", decode_npy(file.bytes())}};
+    file.check_read_whole();
+    return arrays;
   } catch (const Error&) {
     rethrow_at(quote(path.native()));
   }
@@ -60,8 +72,7 @@ NamedArrays read_arrays(const std::filesystem::path& path) {
 void write_npz(const std::filesystem::path& path, const NamedArrays& arrays) {
   AtomicFile file(path);
   const auto close = [](zipFile archive) { return zipClose(archive, nullptr); };
-  std::unique_ptr<void, decltype(close)> archive(
-      zipOpen64(file.temporary_path().c_str(), APPEND_STATUS_CREATE), close);
+  std::unique_ptr<void, decltype(close)> archive(open_archive_on(file.stream()), close);
   if (!archive) fail_on_file("write", path);
   for (const auto& [name, tensor] : arrays) {
     if (!add_entry(archive.get(), name + ".npy", encode_npy(tensor))) fail_on_file("write", path);

@@ -266,8 +266,8 @@ GraphDef read(std::string_view bytes, TensorReader tensors) {
 
 namespace hr {
 
-GraphDef read_onnx(const std::shared_ptr<const FileBytes>& file, const std::filesystem::path& folder) {
-  return onnx::read(file->bytes(), onnx::TensorReader(file, folder));
+GraphDef read_onnx(const std::shared_ptr<const FileBytes>& file, onnx::ExternalData& data) {
+  return onnx::read(file->bytes(), onnx::TensorReader(file, data));
 }
 
 GraphDef read_onnx_bytes(std::string_view bytes) { return onnx::read(bytes, {}); }

@@ -90,21 +90,7 @@ std::pair<std::string_view, std::shared_ptr<const FileBytes>> TensorReader::exte
   if (!model_)
     fail<ModelError>("its data is in ", quote(location),
                      "; open the model by its path, so that this can be found");
-  // Judged by its spelling, not by where links lead: download stores link both files to other folders.
-  const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
-      location.find('\0') != std::string::npos) {
-    fail<ModelError>(
-        "its data is at ", quote(location),
-        ", which is not a path inside the model's folder; save the model with its data beside it");
-  }
-  std::shared_ptr<const FileBytes>& file = data_files_[relative.native()];
-  if (!file) {
-    std::error_code ignored;
-    if (std::filesystem::is_other(folder_ / relative, ignored))
-      fail<ModelError>(quote(location), " is not an ordinary file");
-    file = std::make_shared<FileBytes>(folder_ / relative);
-  }
+  const std::shared_ptr<const FileBytes> file = data_->open(location);
   const size_t offset = number_in(entries, "offset", 0), length = number_in(entries, "length", size);
   const std::string_view bytes = file->bytes();
   if (offset > bytes.size() || length > bytes.size() - offset) {

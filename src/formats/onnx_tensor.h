@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -8,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/external_data.h"
 #include "graph/graph_def.h"
 
 namespace hr::onnx {
@@ -17,8 +17,8 @@ class TensorReader {
  public:
   /// For a model that is only in memory.
   TensorReader() = default;
-  TensorReader(std::shared_ptr<const FileBytes> model, std::filesystem::path folder)
-      : model_(std::move(model)), folder_(std::move(folder)) {}
+  TensorReader(std::shared_ptr<const FileBytes> model, ExternalData& data)
+      : model_(std::move(model)), data_(&data) {}
 
   /// A tensor of an unknown element type is noted in `unsupported` and comes back empty.
   WeightDef read(std::string_view message, std::vector<std::string>& unsupported);
@@ -31,8 +31,7 @@ class TensorReader {
   std::pair<std::string_view, std::shared_ptr<const FileBytes>> external(const Entries& entries, size_t size);
 
   std::shared_ptr<const FileBytes> model_;
-  std::filesystem::path folder_;
-  std::map<std::string, std::shared_ptr<const FileBytes>> data_files_;
+  ExternalData* data_ = nullptr;
 };
 
 }  // namespace hr::onnx

@@ -1,7 +1,5 @@
 #include <protozero/pbf_writer.hpp>
 
-#include <optional>
-
 #include "base/fail.h"
 #include "base/shape.h"
 #include "formats/onnx.h"
@@ -133,16 +131,19 @@ void write_spec(pbf_writer out, const TensorSpec& spec, const GraphDef& graph) {
 
 class DataFile {
  public:
-  explicit DataFile(const std::filesystem::path& path) : file_(path), location_(path.filename()) {}
+  /// Without a file, it only says where each tensor is.
+  DataFile(std::string location, AtomicFile* file) : file_(file), location_(std::move(location)) {}
 
   void add(pbf_writer& out, const Tensor& tensor) {
     const int64_t offset = round_up(size_, kExternalAlignment);
-    file_.write(std::string(offset - size_, '\0'));
-    const std::string bytes = packed_bytes(tensor);
-    file_.write(bytes);
-    size_ = offset + std::ssize(bytes);
+    const size_t length = packed_size(tensor.dtype(), tensor.size());
+    if (file_ != nullptr) {
+      file_->write(std::string(offset - size_, '\0'));
+      file_->write(packed_bytes(tensor));
+    }
+    size_ = offset + static_cast<int64_t>(length);
     const std::pair<const char*, std::string> entries[] = {
-        {"location", location_}, {"offset", join(offset)}, {"length", join(bytes.size())}};
+        {"location", location_}, {"offset", join(offset)}, {"length", join(length)}};
     for (const auto& [key, value] : entries) {
       pbf_writer entry(out, TensorField::kExternalData);
       entry.add_string(EntryField::kKey, key);
@@ -150,10 +151,9 @@ class DataFile {
     }
     out.add_int32(TensorField::kDataLocation, 1);
   }
-  void commit() { file_.commit(); }
 
  private:
-  AtomicFile file_;
+  AtomicFile* file_;
   std::string location_;
   int64_t size_ = 0;
 };
@@ -162,7 +162,6 @@ void write_graph(pbf_writer out, const GraphDef& graph, DataFile* data) {
   for (const NodeDef& node : graph.nodes) write_node(pbf_writer(out, GraphField::kNode), node, data);
   out.add_string(GraphField::kName, graph.name.empty() ? "graph" : graph.name);
   for (const WeightDef& weight : graph.weights) {
-    if (weight.file) weight.file->check_unchanged();
     pbf_writer tensor(out, GraphField::kInitializer);
     write_tensor_header(tensor, weight.tensor);
     tensor.add_string(TensorField::kName, weight.name);
@@ -171,6 +170,7 @@ void write_graph(pbf_writer out, const GraphDef& graph, DataFile* data) {
     } else {
       write_raw_data(tensor, weight.tensor);
     }
+    if (weight.file) weight.file->check_unchanged();
   }
   for (const TensorSpec& input : graph.inputs) write_spec(pbf_writer(out, GraphField::kInput), input, graph);
   for (const TensorSpec& output : graph.outputs)
@@ -206,20 +206,26 @@ std::string encode_model(const GraphDef& graph, DataFile* data) {
 
 namespace hr {
 
+bool needs_external_data(const GraphDef& graph) { return onnx::weight_bytes(graph) > onnx::kMostInlineBytes; }
+
 std::string to_onnx_bytes(const GraphDef& graph) {
-  if (onnx::weight_bytes(graph) > onnx::kMostInlineBytes)
+  if (needs_external_data(graph))
     fail<ModelError>(
         "the model is too large to be sent; open it in the constructor of a class, and place that");
   return onnx::encode_model(with_variables_as_nodes(graph), nullptr);
 }
 
 void write_onnx(const GraphDef& graph, const std::filesystem::path& path, bool external_data) {
+  const GraphDef plain = with_variables_as_nodes(graph);
+  if (external_data || needs_external_data(plain)) {
+    onnx::save_with_data(path, [&](const std::string& location, AtomicFile* file) {
+      onnx::DataFile data(location, file);
+      return onnx::encode_model(plain, &data);
+    });
+    return;
+  }
   AtomicFile file(path);
-  std::optional<onnx::DataFile> data;
-  if (external_data || onnx::weight_bytes(graph) > onnx::kMostInlineBytes)
-    data.emplace(path.native() + ".data");
-  file.write(onnx::encode_model(with_variables_as_nodes(graph), data ? &*data : nullptr));
-  if (data) data->commit();
+  file.write(onnx::encode_model(plain, nullptr));
   file.commit();
 }
 

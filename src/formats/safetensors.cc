@@ -47,6 +47,7 @@ Safetensors read_safetensors(const std::filesystem::path& path) {
   } catch (const ShapeError& error) {
     fail<InputError>("its header is damaged: ", error.what());
   }
+  file.check_read_whole();
   return contents;
 }
 

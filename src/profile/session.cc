@@ -1,7 +1,6 @@
 // Starting and stopping a profile.
 #include "profile/session.h"
 
-#include <fcntl.h>
 #include <fmt/chrono.h>
 #include <pthread.h>
 #include <strings.h>
@@ -51,17 +50,25 @@ Turns*& turns() {
   return current;
 }
 
-// To the millisecond, and later if another process has taken that.
-Files claim_files(const std::filesystem::path& folder) {
+// The summary claims the time in the files' names: now, or later if another process has taken that.
+Files write_summary(const std::filesystem::path& folder, const Json& summary) {
+  AtomicFile file(folder / "summary_.json");
+  file.write(summary.dump(1, ' ', false, Json::error_handler_t::replace));
   for (auto time = std::chrono::system_clock::now();; time += std::chrono::milliseconds(1)) {
     Files files = {
         folder, fmt::format("{:%Y%m%d%H%M%S}{:03}", fmt::gmtime(std::chrono::system_clock::to_time_t(time)),
                             time.time_since_epoch() / std::chrono::milliseconds(1) % 1000)};
-    const int claimed =
-        open(files("summary", ".json").c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (claimed >= 0) return close(claimed), files;
-    if (errno != EEXIST) fail_on_file("write to", folder);
+    if (file.try_save_as(files("summary", ".json"))) return files;
   }
+}
+
+// A copy, so that the report itself is replaced as any file is: in one step, with its mode and its links.
+void keep_earlier_report(const std::filesystem::path& report, const std::filesystem::path& name) {
+  if (std::error_code ignored; !std::filesystem::is_regular_file(report, ignored)) return;
+  AtomicFile copy(name);
+  copy.copy_access_from(report);
+  copy.write(FileBytes(report).bytes());
+  copy.commit();
 }
 
 void finish_or_warn(std::unique_ptr<Session> session) {
@@ -121,16 +128,12 @@ ProfileResult Session::finish() {
   if (recording.was_forwarded)
     return {options_.output / "report.html", {"Rank 0 writes the profile of all ranks."}};
   const Analysis analysis(std::move(recording), monitor_.stop(), options_);
-  const Files files = claim_files(writable_folder(options_.output));
   const Json summary = summary_of(analysis);
-  AtomicFile kept(files("summary", ".json"));
-  kept.write(summary.dump(1, ' ', false, Json::error_handler_t::replace));
-  kept.commit();
+  const Files files = write_summary(writable_folder(options_.output), summary);
   write_trace(analysis, files("msprof", ".json"));
   write_tables(analysis, files);
   const std::filesystem::path report = files.folder / "report.html";
-  std::error_code ignored;
-  std::filesystem::rename(report, files("report_before", ".html"), ignored);
+  keep_earlier_report(report, files("report_before", ".html"));
   write_report(analysis, summary, report);
   return {report, summary["findings"]};
 }

@@ -127,10 +127,12 @@ def test_a_file_that_changes_in_secret_while_it_is_open_does_not_poison_the_cach
     model = hr.Model(path, cache_dir="cache")
     model.run([False, x])
     time.sleep(0.02)  # The clock of a file system is coarse.
+    changed = LARGE.copy()
+    changed[3, 0] = 1000
     with path.open("r+b") as contents:
-        contents.write(original.replace(LARGE.tobytes(), (-LARGE).tobytes()))
+        contents.write(original.replace(LARGE.tobytes(), changed.tobytes()))
     os.utime(path, ns=(date.st_atime_ns, date.st_mtime_ns))
-    path.chmod(0o400)  # This hides that it was written.
+    path.chmod(0o400)  # Only a sample of the file is compared then, which lacks this weight.
     model.run([True, x])
     assert_close(hr.Model(original, cache_dir="cache").run([True, x])[0], x @ LARGE)
 
@@ -170,8 +172,10 @@ def test_the_same_bytes_from_anywhere_under_any_key_and_after_a_move(tmp_path, c
     (tmp_path / "größe").mkdir()
     copy = shutil.copy("model.onnx", "größe/copy.onnx")
     assert counts(copy, key=None) == counts((tmp_path / copy).read_bytes()) == HIT
+    assert counts((tmp_path / copy).read_bytes(), key=None) == HIT
+    assert len(list(cache.glob("*.om"))) == 1
     assert counts(hr.Graph.load(copy), key="built") == HIT
-    assert {path.name for path in cache.glob("*.idx")} == {"net.idx", "copy.idx", "built.idx"}
+    assert {path.name for path in cache.glob("*.idx")} == {"net.idx", "built.idx"}
     assert counts(cache_dir=cache.rename("moved 模型")) == HIT
 
 
@@ -225,19 +229,19 @@ def test_files_that_are_swapped_for_another_models(cache):
 
 def test_many_processes_fill_one_cache_and_one_is_killed_mid_write(cache, command):
     save(weights := normal(3000, 3000))
-    partial = cache / ".headrace-cache.partial"
+    lock = cache / ".headrace-cache.lock"
     for _ in range(50):
         shutil.rmtree(cache, ignore_errors=True)
         victim = start(1, 2, 3)
-        while victim.poll() is None and not partial.exists():
+        while victim.poll() is None and not (cache / "weight").exists():
             pass
         victim.send_signal(signal.SIGSTOP)
-        if partial.exists():
+        if lock.exists():
             break
         victim.kill(), victim.communicate()
     others = [start(*rows) for rows in [(1, 2, 3), (3, 2, 1), (2, 4, 1), (4, 3, 2)]]
     time.sleep(1)
-    assert partial.exists()
+    assert lock.exists()
     victim.kill(), victim.communicate()
     assert [finish(process)[1] for process in others] == [""] * 4
     assert [counts(weights=weights, rows=rows) for rows in (1, 2, 3, 4)] == [HIT] * 4

@@ -179,6 +179,40 @@ def test_external_data_through_links_from_another_folder(tmp_path, monkeypatch, 
     check_dense(hr.Model("größe 模型/model.onnx"), weights)
 
 
+@pytest.mark.parametrize("linked", ["weights/all.bin", "weights"])
+@pytest.mark.parametrize("is_model_a_link", [False, True])
+def test_external_data_that_a_link_takes_elsewhere_is_refused(tmp_path, linked, is_model_a_link):
+    (folder := tmp_path / "model").joinpath("weights").mkdir(parents=True)
+    save_with_data(SMALL, path := folder / "model.onnx", "weights/all.bin")
+    if is_model_a_link:
+        (tmp_path / "blobs").mkdir()
+        path.symlink_to(path.rename(tmp_path / "blobs/0"))
+    (folder / linked).symlink_to((folder / linked).rename(folder / "moved"))
+    check_dense(hr.Model(path), SMALL)
+    (folder / "moved").symlink_to((folder / "moved").rename(tmp_path / "model-outside"))
+    with pytest.raises(hr.ModelError, match=r"leads out of the model's folder to .*model-outside"):
+        hr.Model(path)
+
+
+def test_files_without_an_end_are_refused_by_name(python):
+    with pytest.raises(OSError, match='"/dev/zero": it is a device'):
+        hr.Model("/dev/zero")
+    message = python(
+        """
+        import resource, subprocess
+        source = subprocess.Popen(["yes"], stdout=subprocess.PIPE)
+        os.symlink(f"/proc/self/fd/{source.stdout.fileno()}", "endless")
+        resource.setrlimit(resource.RLIMIT_DATA, (2**28, 2**28))
+        try:
+            hr.Model("endless")
+        except OSError as error:
+            print(error)
+        source.kill()
+    """
+    )
+    assert '"endless": it does not fit in memory' in message
+
+
 def test_a_name_that_is_not_utf8(tmp_path):
     (path := tmp_path / os.fsdecode(b"caf\xe9.onnx")).write_bytes(
         dense_model(SMALL).SerializeToString()
@@ -219,14 +253,53 @@ def test_a_file_that_is_overwritten_gives_the_old_answers_or_an_error(tmp_path):
         check_dense(unused, LARGE)
 
 
-def test_a_file_that_is_overwritten_under_its_old_size_and_date(tmp_path):
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda path: None,
+        lambda path: path.chmod(0o400),
+        lambda path: path.rename(path.with_name("old")),
+        lambda path: path.with_name("link").hardlink_to(path),
+    ],
+)
+def test_a_file_that_is_overwritten_under_its_old_size_and_date(tmp_path, then):
     onnx.save(dense_model(LARGE), path := tmp_path / "model.onnx")
     model, date = hr.Model(path), path.stat()
     time.sleep(0.02)  # The clock of a file system is coarse.
     onnx.save(dense_model(-LARGE), path)
     os.utime(path, ns=(date.st_atime_ns, date.st_mtime_ns))
+    then(path)
     with pytest.raises(hr.ModelError, match="was changed after it was opened"):
         check_dense(model, LARGE)
+
+
+def test_a_file_that_is_cut_short_while_it_is_being_read(python, tmp_path):
+    onnx.save(dense_model(normal(3000, 3000)), tmp_path / "whole.onnx")
+    # The file's pages come into memory only while a call reads them.
+    refusals = python(
+        """
+        import shutil
+        def cut_when_read():
+            while not done.is_set():
+                mapping = open("/proc/self/smaps").read().partition("model.onnx")[2]
+                if mapping and int(mapping.partition("Rss:")[2].split()[0]) > 8000:
+                    return os.truncate("model.onnx", 0)
+        x = np.ones((1, 3000), np.float32)
+        expected, refusals = hr.Model("whole.onnx").run([x])[0], 0
+        for _ in range(20):
+            shutil.copy("whole.onnx", "model.onnx")
+            done = threading.Event()
+            (cutter := threading.Thread(target=cut_when_read)).start()
+            try:
+                assert (hr.Model("model.onnx").run([x])[0] == expected).all()
+            except hr.ModelError as error:
+                refusals += "was changed after it was opened" in str(error)
+            done.set()
+            cutter.join()
+        print(refusals)
+    """
+    )
+    assert int(refusals) > 0
 
 
 @pytest.mark.parametrize(

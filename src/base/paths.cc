@@ -1,0 +1,109 @@
+#include "base/paths.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <cerrno>
+#include <ctime>
+#include <fstream>
+#include <random>
+
+#include "base/text.h"
+#include "headrace/interrupt.h"
+
+namespace hr {
+namespace {
+
+// As in Linux.
+constexpr int kMostLinks = 40;
+constexpr std::string_view kTemporaryPrefix = ".headrace-", kTemporarySuffix = ".partial";
+constexpr std::time_t kSecondsInDay = 86400;
+
+bool is_in_proc(const std::filesystem::path& path) {
+  struct statfs system = {};
+  return statfs(path.parent_path().c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
+}
+
+// It stops at a link in /proc, which stands for an open descriptor and not for a name.
+std::filesystem::path follow_last_links(const std::filesystem::path& given) {
+  std::error_code error;
+  std::filesystem::path path = std::filesystem::absolute(given, error);
+  for (int links = 0; links < kMostLinks && !is_in_proc(path); ++links) {
+    const std::filesystem::path next = std::filesystem::read_symlink(path, error);
+    if (error) break;
+    path = path.parent_path() / next;
+  }
+  return path;
+}
+
+// Containers share it with their host, as they do its locks.
+std::string prefix_of_this_machine() {
+  std::string boot;
+  std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), boot, '-');
+  return join(kTemporaryPrefix, boot, "-");
+}
+
+bool is_abandoned(const std::filesystem::path& path, const Descriptor& file) {
+  struct stat status = {};
+  if (fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) return false;
+  // A network file system may not show the locks of other machines.
+  const bool may_be_in_use_elsewhere = !path.filename().native().starts_with(prefix_of_this_machine()) &&
+                                       std::time(nullptr) - status.st_mtime < kSecondsInDay;
+  return !may_be_in_use_elsewhere && flock(file.get(), LOCK_SH | LOCK_NB) == 0;
+}
+
+}  // namespace
+
+std::filesystem::path resolve_links(const std::filesystem::path& path) {
+  const std::filesystem::path last = follow_last_links(path);
+  std::error_code error;
+  const std::filesystem::path resolved = std::filesystem::weakly_canonical(last, error);
+  return error ? last : resolved;
+}
+
+bool is_stream(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_other(path, ignored) || is_in_proc(follow_last_links(path));
+}
+
+bool is_same_file(const std::filesystem::path& first, const std::filesystem::path& second) {
+  std::error_code ignored;
+  if (std::filesystem::exists(first, ignored)) return std::filesystem::equivalent(first, second, ignored);
+  const std::filesystem::path one = resolve_links(first), other = resolve_links(second);
+  return one.filename() == other.filename() &&
+         std::filesystem::equivalent(one.parent_path(), other.parent_path(), ignored);
+}
+
+bool is_still_at(int descriptor, const std::filesystem::path& path) {
+  struct stat held = {}, named = {};
+  return fstat(descriptor, &held) == 0 && stat(path.c_str(), &named) == 0 && held.st_ino == named.st_ino &&
+         held.st_dev == named.st_dev;
+}
+
+Descriptor open_interruptibly(const std::filesystem::path& path, int flags) {
+  for (;; InterruptScope::poll()) {
+    Descriptor file(open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY));
+    if (file.is_open() || errno != EINTR) return file;
+  }
+}
+
+std::filesystem::path temporary_name_in(const std::filesystem::path& folder) {
+  std::random_device entropy;
+  const uint64_t number = std::uniform_int_distribution<uint64_t>()(entropy);
+  return folder / join(prefix_of_this_machine(), number, kTemporarySuffix);
+}
+
+void remove_abandoned_files(const std::filesystem::path& folder) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (!name.starts_with(kTemporaryPrefix) || !name.ends_with(kTemporarySuffix)) continue;
+    const Descriptor file(open(entry->path().c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+    if (is_abandoned(entry->path(), file)) unlink(entry->path().c_str());
+  }
+}
+
+}  // namespace hr

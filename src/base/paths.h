@@ -1,0 +1,26 @@
+// Where paths lead, and what is in the folders that files are saved to.
+#pragma once
+
+#include <filesystem>
+
+#include "base/descriptor.h"
+
+namespace hr {
+
+/// Absolute and free of links, even if it leads to nothing yet.
+std::filesystem::path resolve_links(const std::filesystem::path& path);
+/// Whether a save writes to it in place: a pipe, a device, or an open descriptor such as /dev/stdout.
+bool is_stream(const std::filesystem::path& path);
+/// Whether two paths lead to one file, or would once it is made.
+bool is_same_file(const std::filesystem::path& first, const std::filesystem::path& second);
+/// Whether the path still leads to the file that is open.
+bool is_still_at(int descriptor, const std::filesystem::path& path);
+/// As `open`, but a wait for the other end of a pipe can be interrupted.
+Descriptor open_interruptibly(const std::filesystem::path& path, int flags);
+
+/// A hidden name in the folder that no other process has, on any machine. Hold `flock` on such a file.
+std::filesystem::path temporary_name_in(const std::filesystem::path& folder);
+/// Removes the files of such names whose writers were killed.
+void remove_abandoned_files(const std::filesystem::path& folder);
+
+}  // namespace hr

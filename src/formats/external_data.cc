@@ -1,0 +1,150 @@
+#include "formats/external_data.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "base/fail.h"
+#include "base/paths.h"
+#include "headrace/interrupt.h"
+
+namespace hr::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+// True of a link that leads nowhere, too.
+bool is_name_taken(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+bool is_in_reach(const fs::path& real_data, const fs::path& model) {
+  const auto is_inside = [&](const fs::path& folder) {
+    return std::ranges::mismatch(folder, real_data).in1 == folder.end();
+  };
+  std::error_code ignored;
+  const fs::path folder = fs::canonical(fs::absolute(model, ignored).parent_path(), ignored);
+  return (!folder.empty() && is_inside(folder)) || is_inside(resolve_links(model).parent_path());
+}
+
+fs::path find_data(const fs::path& model, const fs::path& location) {
+  const fs::path beside_path = model.parent_path() / location;
+  const fs::path beside_file = resolve_links(model).parent_path() / location;
+  return !is_name_taken(beside_path) && is_name_taken(beside_file) ? beside_file : beside_path;
+}
+
+// Two saves of one model must not interleave. Locking the folder leaves no file behind.
+class FolderLock {
+ public:
+  explicit FolderLock(const fs::path& folder)
+      : folder_(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(60);
+    while (flock(folder_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      if (std::chrono::steady_clock::now() > deadline) {
+        errno = EBUSY;
+        fail_on_file("lock", folder);
+      }
+      InterruptScope::poll();
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+  }
+  // A forked child may share the descriptor.
+  ~FolderLock() { flock(folder_.get(), LOCK_UN); }
+
+ private:
+  const Descriptor folder_;
+};
+
+// The names from 0 up that are taken were left by killed saves, and the model may still use one.
+fs::path interim_name(const fs::path& real_model, int number) {
+  return join(real_model.native(), ".data.saving-", number);
+}
+
+// Two files cannot be replaced in one step. So the new model first takes over with its data under another
+// name, which frees the usual one.
+void replace_both(const fs::path& real_model, AtomicFile& model, AtomicFile& data,
+                  const ModelEncoder& encode) {
+  int number = 0;
+  while (!data.try_save_as(interim_name(real_model, number))) ++number;
+  try {
+    AtomicFile interim(real_model);
+    interim.write(encode(interim_name(real_model, number).filename(), nullptr));
+    interim.commit();
+  } catch (...) {
+    unlink(interim_name(real_model, number).c_str());
+    throw;
+  }
+  data.commit();
+  model.commit();
+  for (; number >= 0; --number) unlink(interim_name(real_model, number).c_str());
+}
+
+}  // namespace
+
+std::shared_ptr<const FileBytes> ExternalData::open(const std::string& location) {
+  if (const auto known = by_location_.find(location); known != by_location_.end()) return known->second;
+  const fs::path relative = fs::path(location).lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
+      location.find('\0') != std::string::npos) {
+    fail<ModelError>(
+        "its data is at ", quote(location),
+        ", which is not a path inside the model's folder; save the model with its data beside it");
+  }
+  const fs::path path = find_data(model_, relative), real = resolve_links(path);
+  if (!is_in_reach(real, model_)) {
+    fail<ModelError>("its data is at ", quote(location), ", which leads out of the model's folder to ",
+                     quote(real.native()), "; put the file itself beside the model");
+  }
+  if (is_stream(real)) fail<ModelError>(quote(location), " is not an ordinary file");
+  std::shared_ptr<const FileBytes>& file = files_[real];
+  if (!file) file = std::make_shared<FileBytes>(path);
+  by_location_[location] = file;
+  return file;
+}
+
+fs::path data_path_for(const fs::path& model) {
+  const fs::path beside_path = model.native() + ".data";
+  const fs::path beside_file = resolve_links(model).native() + ".data";
+  return is_name_taken(beside_path) && !is_name_taken(beside_file) ? beside_path : beside_file;
+}
+
+void save_with_data(const fs::path& path, const ModelEncoder& encode) {
+  AtomicFile model(path);
+  const fs::path real_model = resolve_links(path), data_path = data_path_for(path);
+  const fs::path location = data_path.filename(), beside_path = path.parent_path() / location;
+  if (is_stream(path) || is_stream(data_path))
+    fail<InputError>("a model with external data needs two ordinary files, so it cannot go to ",
+                     quote(path.native()));
+  if (!is_in_reach(resolve_links(data_path), path))
+    fail<InputError>(quote(data_path.native()),
+                     " leads out of the model's folder, where data is not read; remove that link");
+  if (is_name_taken(beside_path) && !is_same_file(beside_path, data_path))
+    fail<InputError>(quote(beside_path.native()), " would be read in place of the new data; save to ",
+                     quote(real_model.native()), ", where the link leads");
+
+  AtomicFile data(data_path);
+  std::error_code ignored;
+  if (!fs::exists(data_path, ignored)) data.copy_access_from(path);
+  model.write(encode(location, &data));
+  data.flush();
+  model.flush();
+
+  const FolderLock lock(real_model.parent_path());
+  if (fs::exists(path, ignored)) {
+    replace_both(real_model, model, data, encode);
+  } else {
+    data.commit();
+    model.commit();
+  }
+  // Other runtimes look only beside a link.
+  if (!is_name_taken(beside_path)) {
+    const fs::path folder = fs::absolute(path, ignored).parent_path();
+    fs::create_symlink(fs::relative(data_path, folder, ignored), beside_path, ignored);
+  }
+}
+
+}  // namespace hr::onnx
