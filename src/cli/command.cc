@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "cli/overwrites.h"
 
 namespace hr::cli {
 namespace {
@@ -28,6 +29,7 @@ int dispatch(const CLI::App& command, const Arguments& arguments, const Host& ho
   const std::string& name = command.get_name();
   if (name == "ops") return list_operators(arguments);
   if (name == "train") return train_model(arguments);
+  if (!arguments.file.empty()) check_results(arguments, {});
   if (has_extension(arguments.file, ".json")) {
     refuse(command, {"--dump-level", "--threads", "--precision", "--signature"},
            "is for models, not pipelines");

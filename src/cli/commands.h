@@ -75,6 +75,7 @@ int manage_cache(const Arguments& arguments, const std::string& action);
 
 /// To standard output. Throws FileError if that cannot be written.
 void print(std::string_view text);
+bool is_image_name(const std::string& path);
 bool has_extension(const std::string& path, std::string_view lower_case);
 
 }  // namespace hr::cli

@@ -27,10 +27,7 @@ std::vector<Path> entries_of(const Path& folder) {
 
 std::vector<Path> images_in(const Path& folder) {
   std::vector<Path> paths = entries_of(folder);
-  const size_t others = std::erase_if(paths, [](const Path& path) {
-    return std::ranges::none_of(std::array{".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm"},
-                                [&](const char* ending) { return has_extension(path, ending); });
-  });
+  const size_t others = std::erase_if(paths, std::not_fn(is_image_name));
   if (paths.empty()) fail<InputError>(quote(folder.native()), " has no PNG, JPEG, BMP or PNM images");
   if (others > 0)
     std::fputs(
@@ -63,6 +60,11 @@ struct Normaliser {
 };
 
 }  // namespace
+
+bool is_image_name(const std::string& path) {
+  return std::ranges::any_of(std::array{".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm"},
+                             [&](const char* ending) { return has_extension(path, ending); });
+}
 
 TrainingData read_image_folder(const Path& folder, const Arguments& arguments, const Trainer& trainer) {
   std::vector<TensorSpec> specs = trainer.inputs();

@@ -10,20 +10,30 @@ namespace hr::cli {
 /// Reads a pipeline's messages from files or standard input.
 class MessageSource {
  public:
-  using Sink = std::function<void(Messages values)>;
+  struct Sink {
+    std::function<void(Messages values)> on_message;
+    /// For a line or a file that is no message. `problem` names the file and the line.
+    std::function<void(const std::string& problem)> on_unreadable;
+  };
 
   /// Throws FileError at once if a file is missing.
   MessageSource(const Arguments& arguments, std::vector<std::string> input_names);
 
-  /// Runs to the end, or until `stop`. Throws InputError, with the file and the line, on bad input.
+  /// Runs to the end, or until `stop`.
   void read_all(const Sink& sink);
   void stop() { is_stopped_ = true; }
   /// An estimate from the bytes read so far; nothing for a pipe. Any thread may ask.
   std::optional<double> expected_messages() const;
 
  private:
-  void read_file(const std::string& path, const Sink& sink);
-  void read_lines(const std::string& path, const std::function<void(std::string_view)>& on_line);
+  /// Throws Error.
+  using Parser = std::function<Messages()>;
+
+  std::string kind_of(const std::string& path) const;
+  void deliver(const std::string& place, const Parser& parse, const Sink& sink);
+  void read_line_messages(const std::string& path, const Sink& sink);
+  void read_lines(const std::string& path, const std::function<void(int64_t, std::string_view)>& on_line);
+  Messages from_file(const std::string& path);
   Messages from_json(std::string_view line) const;
   Messages from_arrays(const std::string& path) const;
 

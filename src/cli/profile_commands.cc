@@ -1,9 +1,9 @@
 #include <fmt/format.h>
-
 #include <unistd.h>
+
 #include "base/fail.h"
 #include "base/file.h"
-#include "cli/commands.h"
+#include "cli/overwrites.h"
 #include "headrace/profile.h"
 #include "profile/outputs.h"
 
@@ -44,9 +44,13 @@ int record_profile(const Arguments& arguments, const Host& host) {
     throw UsageError(error.what());
   }
   if (access(arguments.file.c_str(), R_OK) != 0) fail_on_file("open", arguments.file);
-  const bool names_folder =
-      !arguments.output.empty() || !profile::parse_options(arguments.profile_options).output.empty();
-  Profile recording(names_folder ? arguments.output : "profile", arguments.profile_options);
+  std::filesystem::path folder = arguments.output;
+  if (folder.empty()) folder = profile::parse_options(arguments.profile_options).output;
+  if (folder.empty()) folder = "profile";
+  // The other files get new names.
+  if (std::error_code ignored; std::filesystem::exists(folder / "report.html", ignored))
+    check_results(arguments, {{"the report", folder / "report.html"}});
+  Profile recording(folder, arguments.profile_options);
   Arguments running = arguments;
   if (running.runs == 0) running.runs = 20;
   has_extension(arguments.file, ".json") ? run_flow(running, host, false) : bench_model(running, false);

@@ -1,4 +1,5 @@
 #include "base/fail.h"
+#include "cli/overwrites.h"
 #include "cli/values.h"
 #include "formats/npy.h"
 
@@ -9,6 +10,8 @@ int run_model(const Arguments& arguments) {
   const bool is_single = has_extension(path, ".npy");
   if (!path.empty() && !is_single && !has_extension(path, ".npz"))
     fail<UsageError>("--output ", quote(path), " must end in .npy or .npz");
+  const std::vector<ResultFile> results = {{"--output", path}};
+  check_results(arguments, results);
   const Model model(arguments.file, arguments.model_options());
   const std::vector<std::string> names = names_of(model.outputs());
   if (is_single && names.size() > 1)
@@ -23,11 +26,11 @@ int run_model(const Arguments& arguments) {
 
   Json listed = Json::array();
   for (const auto& [name, tensor] : outputs) {
-    if (!arguments.json) print(join(printable(name), " ", summarise(tensor), "\n"));
+    if (!arguments.json) print_beside(results, join(printable(name), " ", summarise(tensor), "\n"));
     listed.push_back({{"name", name}, {"dtype", name_of(tensor.dtype())}, {"shape", tensor.shape()}});
     if (arguments.json && path.empty()) listed.back()["values"] = to_json(tensor);
   }
-  if (arguments.json) print(to_text({{"outputs", listed}}) + "\n");
+  if (arguments.json) print_beside(results, to_text({{"outputs", listed}}) + "\n");
   return 0;
 }
 

@@ -2,9 +2,13 @@
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/paths.h"
 #include "base/shape.h"
 #include "cli/loss_plot.h"
+#include "cli/overwrites.h"
 #include "cli/training_data.h"
+#include "formats/model_file.h"
+#include "formats/onnx.h"
 
 namespace hr::cli {
 namespace {
@@ -52,19 +56,40 @@ void check_classes(const std::vector<std::string>& classes, const TensorSpec& ou
 
 void write_file(const std::filesystem::path& path, std::string_view text) {
   AtomicFile file(path);
-  file.write(text), file.commit();
+  file.write(text);
+  file.commit();
 }
 
-void report(const Arguments& arguments, const History& history, const std::vector<std::string>& classes,
-            const std::string& plot) {
-  if (arguments.json)
-    return print(to_text({{"model", arguments.output},
-                          {"plot", plot.empty() ? Json() : Json(plot)},
-                          {"classes", classes},
-                          {"history", history}}) +
-                 "\n");
-  if (!classes.empty()) print(join("classes, from 0: ", quote_all(classes), "\n"));
-  print(join("wrote ", printable(arguments.output), plot.empty() ? "" : " and ", printable(plot), "\n"));
+// Empty for no plot. There is no "beside" a pipe or a device.
+std::filesystem::path plot_path(const Arguments& arguments) {
+  if (!arguments.training.plot.empty()) return arguments.training.plot;
+  if (is_stream(arguments.output)) return {};
+  return std::filesystem::path(arguments.output).replace_extension(".loss.svg");
+}
+
+std::vector<ResultFile> results_of_training(const Arguments& arguments) {
+  std::vector<ResultFile> results = {{"--output", arguments.output},
+                                     {"--checkpoint", arguments.training.checkpoint},
+                                     {"--plot", plot_path(arguments)}};
+  const std::filesystem::path data = onnx::data_path_for(arguments.output);
+  std::error_code ignored;
+  if (std::filesystem::exists(data, ignored) && !is_stream(arguments.file) &&
+      needs_external_data(read_model(arguments.file, arguments.signature)))
+    results.push_back({"the external data of --output", data});
+  return results;
+}
+
+std::string report_of(const Arguments& arguments, const History& history,
+                      const std::vector<std::string>& classes, const std::string& plot) {
+  if (arguments.json) {
+    return to_text({{"model", arguments.output},
+                    {"plot", plot.empty() ? Json() : Json(plot)},
+                    {"classes", classes},
+                    {"history", history}}) +
+           "\n";
+  }
+  return join(classes.empty() ? "" : join("classes, from 0: ", quote_all(classes), "\n"), "wrote ",
+              printable(arguments.output), plot.empty() ? "" : " and ", printable(plot), "\n");
 }
 
 }  // namespace
@@ -75,16 +100,13 @@ int train_model(const Arguments& arguments) {
   Schedule schedule = {own.schedule, 0, own.warmup};
   options.schedule = [&](int64_t step) { return schedule(step); };
   const Trainer trainer(arguments.file, options);
+  const std::vector<ResultFile> results = results_of_training(arguments);
+  if (trainer.rank() == 0) check_results(arguments, results);
+  trainer.check_export(arguments.output);
   const TrainingData data = read_training_data(arguments, trainer);
   check_classes(data.classes, trainer.outputs()[0]);
   if (own.resumes && std::filesystem::exists(own.checkpoint)) trainer.restore(own.checkpoint);
-  std::filesystem::path plot =
-      own.plot.empty() ? std::filesystem::path(arguments.output).replace_extension(".loss.svg").native()
-                       : own.plot;
-  // A path that cannot be written should not cost a whole training.
-  for (const std::string& path : {arguments.output, plot.native(), own.checkpoint})
-    path.empty() || trainer.rank() != 0 ? void() : void(AtomicFile(path));
-  trainer.check_export(arguments.output);
+  std::filesystem::path plot = plot_path(arguments);
 
   const Shape& first = data.x.empty() ? Shape() : data.x.begin()->second.shape();
   const int64_t all = first.empty() ? 0 : first[0],
@@ -116,8 +138,9 @@ int train_model(const Arguments& arguments) {
   const History history = trainer.fit(data.x, data.y, fit);
   if (trainer.rank() != 0) return 0;
   trainer.export_model(arguments.output);
-  losses.empty() ? plot.clear() : write_file(plot, loss_plot(losses, validation));
-  report(arguments, history, data.classes, plot);
+  if (losses.empty()) plot.clear();
+  if (!plot.empty()) write_file(plot, loss_plot(losses, validation));
+  print_beside(results, report_of(arguments, history, data.classes, plot));
   return 0;
 }
 

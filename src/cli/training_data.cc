@@ -1,8 +1,7 @@
 #include "cli/training_data.h"
 
-#include <strings.h>
-
 #include <algorithm>
+#include <cctype>
 #include <numeric>
 #include <set>
 
@@ -12,6 +11,7 @@
 #include "cli/values.h"
 #include "formats/npy.h"
 #include "formats/table.h"
+#include "formats/table_cells.h"
 
 namespace hr::cli {
 namespace {
@@ -51,15 +51,42 @@ Tensor read_raw(std::string_view bytes, const TensorSpec& spec) {
   return Tensor::view(spec.dtype, *shape, bytes.data()).clone();
 }
 
+bool has_numbers(const Table& table, size_t column) {
+  return std::ranges::any_of(table.rows,
+                             [&](const Table::Row& row) { return number_in(row.cells[column]).has_value(); });
+}
+
+std::string_view advice_on(const Table& table, const Table::Row& row, size_t column) {
+  if (is_gap(row.cells[column])) return "; fill in the missing value, or remove the row";
+  if (!has_numbers(table, column)) return "; write that column as plain numbers, or remove it";
+  const bool may_be_header = table.header.empty() && &row == &table.rows[0];
+  return may_be_header ? "; if this line is a header, name its columns with words" : "";
+}
+
+[[noreturn]] void refuse_cell(const Table& table, const Table::Row& row, size_t column) {
+  const std::string& cell = row.cells[column];
+  fail<InputError>("line ", row.line, ", column ", column + table.first_column, ": ",
+                   cell.empty() ? "the cell is empty" : join(quote(cell), " is not a number"),
+                   advice_on(table, row, column));
+}
+
+// Amounts such as $5 or 5% are numbers that cannot be read, and not names.
+bool holds_names(const Table& table, size_t column) {
+  const auto is_name = [&](const Table::Row& row) {
+    const std::string& cell = row.cells[column];
+    const bool has_digit = cell.find_first_of("0123456789") != std::string::npos;
+    return !is_gap(cell) && (!has_digit || std::isalpha(static_cast<unsigned char>(cell[0])) != 0);
+  };
+  return !has_numbers(table, column) && std::ranges::any_of(table.rows, is_name);
+}
+
 Tensor read_columns(const Table& table, const std::vector<size_t>& columns, const TensorSpec& spec,
                     bool is_target) {
   std::vector<double> values;
   for (const Table::Row& row : table.rows) {
     for (const size_t column : columns) {
-      const std::optional<double> number = Table::number_in(row.cells[column]);
-      if (!number)
-        fail<InputError>("line ", row.line, ", column ", column + 1, ": ", quote(row.cells[column]),
-                         " is not a number");
+      const std::optional<double> number = number_in(row.cells[column]);
+      if (!number) refuse_cell(table, row, column);
       values.push_back(*number);
     }
   }
@@ -78,13 +105,16 @@ Tensor read_columns(const Table& table, const std::vector<size_t>& columns, cons
 
 Tensor read_labels(const Table& table, const std::vector<size_t>& columns, const TensorSpec& spec,
                    std::vector<std::string>& classes) {
-  const auto is_number = [&](const Table::Row& row) {
-    return Table::number_in(row.cells[columns[0]]).has_value();
-  };
-  if (columns.size() > 1 || std::ranges::any_of(table.rows, is_number))
+  const auto has_gap = [&](const Table::Row& row) { return is_gap(row.cells[columns[0]]); };
+  if (columns.size() > 1 || has_numbers(table, columns[0]) || std::ranges::all_of(table.rows, has_gap))
     return read_columns(table, columns, spec, true);
   std::set<std::string> names;
-  for (const Table::Row& row : table.rows) names.insert(row.cells[columns[0]]);
+  for (const Table::Row& row : table.rows) {
+    // Other words for a gap, such as "None", may well name a class.
+    const std::string& name = row.cells[columns[0]];
+    if (name.empty()) refuse_cell(table, row, columns[0]);
+    names.insert(name);
+  }
   classes.assign(names.begin(), names.end());
   std::vector<int64_t> labels;
   for (const Table::Row& row : table.rows)
@@ -100,20 +130,22 @@ std::vector<size_t> target_columns(const Table& table, const std::vector<std::st
   for (const std::string& name : wanted) {
     const size_t named = std::ranges::find(table.header, name) - table.header.begin();
     const double number =
-        named < table.header.size() ? static_cast<double>(named + 1) : Table::number_in(name).value_or(0);
+        named < table.header.size() ? static_cast<double>(named + 1) : number_in(name).value_or(0);
     if (number < 1 || number > static_cast<double>(width))
       fail<InputError>("it has no column ", quote(name), suggest(name, table.header));
     columns.push_back(static_cast<size_t>(number) - 1);
   }
   if (!columns.empty()) return columns;
   for (size_t column = 0; column < table.header.size(); ++column) {
-    if (strcasecmp(table.header[column].c_str(), "label") == 0) return {column};
+    if (is_label_name(table.header[column])) return {column};
   }
   for (size_t column = 0; column < width; ++column) {
-    if (std::ranges::none_of(table.rows, [&](const Table::Row& row) {
-          return Table::number_in(row.cells[column]).has_value();
-        }))
-      return {column};
+    if (holds_names(table, column)) return {column};
+  }
+  // Such as "1st" or "18-25".
+  if (!has_numbers(table, width - 1)) return {width - 1};
+  for (size_t column = 0; column < width; ++column) {
+    if (!has_numbers(table, column)) refuse_cell(table, table.rows[0], column);
   }
 
   const auto features =
@@ -133,9 +165,8 @@ class Reader {
 
   // `argument` is a path, or NAME=path.
   void read(const std::string& argument, bool is_target) {
-    const size_t equals = std::filesystem::exists(argument) ? std::string::npos : argument.find('=');
-    const std::string path = argument.substr(equals + 1),
-                      name = equals == std::string::npos ? "" : argument.substr(0, equals);
+    const NamedPath given = split_name(argument);
+    const std::string path = given.path, name = given.name.value_or("");
     const FileBytes file(path);
     const std::string_view bytes = file.bytes();
     if (bytes.starts_with("\x93NUMPY") || bytes.starts_with("PK") || has_extension(path, ".npy") ||
@@ -145,8 +176,12 @@ class Reader {
       const TensorSpec& spec = spec_for(name, is_target);
       const bool is_table =
           has_extension(path, ".csv") || has_extension(path, ".tsv") || has_extension(path, ".txt");
-      is_table ? add_table(Table(bytes), spec, is_target)
-               : void((is_target ? data.y : data.x)[spec.name] = read_raw(bytes, spec));
+      if (is_table) {
+        add_table(Table(bytes), spec, is_target);
+      } else {
+        (is_target ? data.y : data.x)[spec.name] = read_raw(bytes, spec);
+      }
+      file.check_read_whole();
     } catch (const InputError&) {
       rethrow_at(quote(path));
     }

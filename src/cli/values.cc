@@ -77,16 +77,23 @@ std::vector<std::string> names_of(const std::vector<TensorSpec>& specs) {
   return names;
 }
 
+NamedPath split_name(const std::string& argument) {
+  const size_t equals = argument.find('=');
+  std::error_code ignored;
+  if (equals == std::string::npos || std::filesystem::exists(argument, ignored))
+    return {std::nullopt, argument};
+  return {argument.substr(0, equals), argument.substr(equals + 1)};
+}
+
 NamedTensors read_inputs(const std::vector<std::string>& arguments, const std::vector<std::string>& names) {
   NamedTensors named;
   std::vector<Tensor> unnamed;
   for (const std::string& argument : arguments) {
-    std::error_code ignored;
-    const size_t equals = std::filesystem::exists(argument, ignored) ? std::string::npos : argument.find('=');
-    NamedArrays arrays = read_arrays(argument.substr(equals + 1));
-    if (equals != std::string::npos && arrays.size() != 1)
+    const NamedPath given = split_name(argument);
+    NamedArrays arrays = read_arrays(given.path);
+    if (given.name && arrays.size() != 1)
       fail<InputError>(quote(argument), " names one input, but the file has ", arrays.size(), " arrays");
-    if (equals != std::string::npos) arrays[0].first = argument.substr(0, equals);
+    if (given.name) arrays[0].first = *given.name;
     for (auto& [name, tensor] : arrays) {
       // numpy.savez calls arrays that are given by position arr_0, arr_1 and so on.
       if (name.empty() || (name.starts_with("arr_") && std::ranges::count(names, name) == 0)) {
@@ -188,6 +195,10 @@ Tensor tensor_from_json(const Json& json) {
   flatten(json, shape, leaves);
   if (leaves.empty() || std::ranges::any_of(leaves, &Json::is_number_float))
     return collect<double>(leaves, shape);
+  for (const Json* leaf : leaves) {
+    if (leaf->is_number_unsigned() && leaf->get<uint64_t>() > INT64_MAX)
+      fail<InputError>(to_text(*leaf), " is too large for int64; write it with a decimal point");
+  }
   const Tensor integers = collect<int64_t>(leaves, shape);
   return std::ranges::all_of(leaves, &Json::is_boolean) ? convert(integers, DType::kBool) : integers;
 }

@@ -6,6 +6,13 @@
 
 namespace hr::cli {
 
+struct NamedPath {
+  std::optional<std::string> name;
+  std::string path;
+};
+/// From `path` or `NAME=path`. A file whose own name holds a `=` counts as the first.
+NamedPath split_name(const std::string& argument);
+
 /// From `x.npy`, `NAME=x.npy` and `all.npz`. An array without a name goes to the next free input.
 NamedTensors read_inputs(const std::vector<std::string>& arguments, const std::vector<std::string>& names);
 std::vector<std::string> names_of(const std::vector<TensorSpec>& specs);

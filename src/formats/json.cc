@@ -1,6 +1,7 @@
 #include "formats/json.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/fail.h"
@@ -38,8 +39,16 @@ Json parse_json(std::string_view text) {
 
 std::string to_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
+// Some programs write every number with a point.
+static bool is_whole(const Json& json) {
+  if (json.is_number_unsigned()) return json.get<uint64_t>() <= INT64_MAX;
+  if (!json.is_number_float()) return json.is_number_integer();
+  const double number = json.get<double>();
+  return number == std::floor(number) && std::abs(number) < 0x1p53;
+}
+
 int64_t whole_number(const Json& json) {
-  if (!json.is_number_integer())
+  if (!is_whole(json))
     fail<InputError>("expected a whole number, but found ", printable(to_text(json).substr(0, 40)));
   return json.get<int64_t>();
 }
@@ -73,7 +82,10 @@ std::optional<std::string> JsonObject::text(const std::string& key) const {
 }
 
 std::optional<int64_t> JsonObject::integer(const std::string& key) const {
-  const Json* value = find(key, &Json::is_number_integer, "a whole number");
+  const Json* value = find(key);
+  if (value != nullptr && !is_whole(*value))
+    fail<InputError>(quote(key), " is ", printable(to_text(*value).substr(0, 40)),
+                     ", but must be a whole number");
   return value != nullptr ? std::optional(value->get<int64_t>()) : std::nullopt;
 }
 

@@ -3,11 +3,11 @@
 #include <iconv.h>
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "base/fail.h"
-#include "base/numbers.h"
+#include "formats/table_cells.h"
+#include "formats/table_header.h"
 
 namespace hr {
 namespace {
@@ -21,8 +21,10 @@ std::string as_utf8(std::string_view bytes) {
   char *from = const_cast<char*>(bytes.data()), *to = text.data();
   size_t left = bytes.size(), room = text.size();
   iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) != -1)
-    iconv(converter, &from, &left, &to, &room), iconv_close(converter);
+  if (reinterpret_cast<intptr_t>(converter) != -1) {
+    iconv(converter, &from, &left, &to, &room);
+    iconv_close(converter);
+  }
   if (left > 0) fail<InputError>("it cannot be read as UTF-16; save it as CSV in UTF-8");
   text.resize(text.size() - room);
   return text;
@@ -33,8 +35,20 @@ std::string trimmed(const std::string& cell) {
   return first == std::string::npos ? "" : cell.substr(first, cell.find_last_not_of(" \t\x1A") - first + 1);
 }
 
-// Empty cells at the end of a row are dropped, and so are rows of nothing else.
-Rows split(std::string_view text, char separator, size_t most = SIZE_MAX) {
+size_t filled_width(const Table::Row& row) {
+  size_t width = row.cells.size();
+  while (width > 0 && row.cells[width - 1].empty()) --width;
+  return width;
+}
+
+struct SplitText {
+  Rows rows;
+  /// The text ends inside the quotes of the last row.
+  bool is_quote_open = false;
+};
+
+// Rows of nothing but empty cells are dropped.
+SplitText split(std::string_view text, char separator, size_t most = SIZE_MAX) {
   Rows rows;
   Table::Row row = {1};
   std::string cell;
@@ -43,104 +57,93 @@ Rows split(std::string_view text, char separator, size_t most = SIZE_MAX) {
     const char letter = at < text.size() ? text[at] : '\n', next = at + 1 < text.size() ? text[at + 1] : '\0';
     const bool ends_line = letter == '\n' || (letter == '\r' && next != '\n');
     line += ends_line ? 1 : 0;
-    if (letter == '"' && (is_quoted || trimmed(cell).empty())) {
-      is_quoted&& next == '"' ? void(cell += text[at++]) : void(is_quoted = !is_quoted);
+    if (letter == '"' && is_quoted && next == '"') {
+      cell += text[at++];
+    } else if (letter == '"' && (is_quoted || cell.find_first_not_of(" \t") == std::string::npos)) {
+      is_quoted = !is_quoted;
     } else if ((is_quoted && at < text.size()) || (!ends_line && letter != separator)) {
       if (letter != '\r') cell += letter;
     } else {
       if (separator != ' ' || !cell.empty()) row.cells.push_back(trimmed(std::exchange(cell, {})));
       if (!ends_line) continue;
-      while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
-      if (!row.cells.empty()) rows.push_back(std::move(row));
+      if (filled_width(row) > 0) rows.push_back(std::move(row));
       row = {line};
     }
   }
-  return rows;
+  return {std::move(rows), is_quoted};
 }
 
-// The commonest number of cells, and how many rows have it.
-std::pair<size_t, size_t> usual_width(const Rows& rows) {
-  std::map<size_t, size_t> counts;
+// The greater of two that are as common.
+size_t commonest(const std::map<size_t, size_t>& counts) {
   std::pair<size_t, size_t> best;
-  for (const Table::Row& row : rows) {
-    if (const size_t count = ++counts[row.cells.size()]; count >= best.second)
-      best = {row.cells.size(), count};
+  for (const auto& [value, count] : counts) {
+    if (count >= best.second) best = {value, count};
   }
-  return best;
+  return best.first;
 }
 
-int64_t numbers_in(const Table::Row& row) {
-  return std::ranges::count_if(row.cells,
-                               [](const std::string& cell) { return Table::number_in(cell).has_value(); });
+// Spreadsheets may pad all rows with empty cells. A column at the end counts if a row without gaps has it.
+size_t usual_width(const Rows& rows) {
+  std::map<size_t, size_t> filled_counts, written_counts;
+  for (const Table::Row& row : rows) {
+    ++filled_counts[filled_width(row)];
+    ++written_counts[row.cells.size()];
+  }
+  size_t width = commonest(filled_counts);
+  const size_t written = commonest(written_counts);
+  for (const Table::Row& row : rows) {
+    const size_t before_gap = std::ranges::find(row.cells, "") - row.cells.begin();
+    if (row.cells.size() == written) width = std::max(width, before_gap);
+  }
+  return width;
 }
 
-// The one that gives most numbers. Commas come last, since beside another they are decimal.
+// The first that gives rows with numbers. Commas come late, since beside another they are decimal.
 char separator_of(std::string_view text) {
+  const auto is_number = [](const std::string& cell) { return number_in(cell).has_value(); };
   for (const char separator : {'\t', ';', '|', ',', ' '}) {
-    const Rows sample = split(text, separator, 50);
-    if (usual_width(sample).first > 1 && numbers_in(sample.back()) > 0) return separator;
+    const Rows sample = split(text, separator, 50).rows;
+    const bool has_numbers =
+        std::ranges::any_of(std::span(sample).subspan(sample.size() / 2),
+                            [&](const Table::Row& row) { return std::ranges::any_of(row.cells, is_number); });
+    if (usual_width(sample) > 1 && has_numbers) return separator;
   }
   return ',';
 }
 
-// 1,400 is 1.4 only in a file whose commas can be nothing else.
-void refuse_thousands(const Rows& rows, char separator) {
-  const auto has_point = [](const std::string& cell) {
-    return cell.find('.') != std::string::npos && Table::number_in(cell);
-  };
-  if (separator != ',' && std::ranges::none_of(rows, [&](const Table::Row& row) {
-        return std::ranges::any_of(row.cells, has_point);
-      }))
-    return;
-  for (const Table::Row& row : rows) {
-    for (const std::string& cell : row.cells) {
-      if (cell.size() > 4 && cell[cell.size() - 4] == ',' && Table::number_in(cell))
-        fail<InputError>(
-            "line ", row.line, ": the comma in ", quote(cell),
-            " could be decimal or mark thousands; save numbers with a decimal point and nothing else");
-    }
-  }
-}
-
 }  // namespace
-
-std::optional<double> Table::number_in(std::string cell) {
-  std::ranges::replace(cell, ',', '.');
-  const std::optional<double> number =
-      parse_number<double>(std::string_view(cell).substr(cell.starts_with('+') ? 1 : 0));
-  return number && std::isfinite(*number) ? number : std::nullopt;
-}
 
 Table::Table(std::string_view bytes) {
   const std::string text = as_utf8(bytes);
   if (text.find('\0') != std::string::npos) fail<InputError>("it is not text; save it as CSV in UTF-8");
   const char separator = separator_of(text);
-  rows = split(text, separator);
-  const size_t width = usual_width(rows).first;
-  // What stands above the numbers is a title, and last a header. Names of classes may be text in every row.
-  const auto first = std::ranges::find_if(rows, [&](const Row& row) {
-    return width == 1 && numbers_in(rows.back()) == 0 ? true : 2 * numbers_in(row) > numbers_in(rows.back());
-  });
-  if (first == rows.end()) fail<InputError>("it has no rows of numbers");
-  if (first != rows.begin() && first[-1].cells.size() == width) header = first[-1].cells;
-  rows.erase(rows.begin(), first);
-  // pandas heads columns that have no names with their numbers.
-  const auto is_own_place = [&, place = 0](const std::string& cell) mutable {
-    return cell == join(place++) || (!number_in(cell) && place > 2);
-  };
-  if (header.empty() && width > 3 && rows.size() > 1 && std::ranges::all_of(rows[0].cells, is_own_place))
-    header = rows[0].cells, rows.erase(rows.begin());
+  SplitText parts = split(text, separator);
+  rows = std::move(parts.rows);
+  if (parts.is_quote_open && !rows.empty())
+    fail<InputError>("line ", rows.back().line, " opens a quotation mark that is never closed");
+  const size_t width = usual_width(rows);
+  for (Row& row : rows) row.cells.resize(std::max(filled_width(row), std::min(row.cells.size(), width)));
+
+  const TableStart start = find_table_start(rows, width);
+  if (start.header) header = rows[*start.header].cells;
+  rows.erase(rows.begin(), rows.begin() + static_cast<int64_t>(start.first_sample));
+  // Files that were joined repeat it.
   std::erase_if(rows, [&](const Row& row) { return row.cells == header; });
+  if (rows.empty()) fail<InputError>("it has no rows of numbers");
   for (const Row& row : rows) {
     if (row.cells.size() != width)
       fail<InputError>("line ", row.line, " has ", count_of(row.cells.size(), "value"), ", but most have ",
                        width);
   }
-  refuse_thousands(rows, separator);
-  // It also numbers the rows, in a first column without a name.
+  settle_thousands(rows, separator);
+
+  // NumPy writes a header as a comment.
+  if (!header.empty() && header[0].starts_with("# ")) header[0].erase(0, 2);
+  // pandas numbers the rows, in a first column without a name.
   if (header.size() < 2 || !header[0].empty()) return;
   header.erase(header.begin());
   for (Row& row : rows) row.cells.erase(row.cells.begin());
+  first_column = 2;
 }
 
 }  // namespace hr

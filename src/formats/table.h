@@ -1,7 +1,6 @@
 // Tables of numbers, as spreadsheets and scripts save them.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,13 +15,13 @@ struct Table {
 
   /// Finds the separator, and passes over a title, blank rows and a byte-order mark. Throws InputError.
   explicit Table(std::string_view bytes);
-  /// Nothing unless it is a finite number. It may have a decimal comma.
-  static std::optional<double> number_in(std::string cell);
 
   /// Empty if there is none.
   std::vector<std::string> header;
-  /// At least one, and all of one length.
+  /// At least one, and all of one length. `number_in` reads their numbers.
   std::vector<Row> rows;
+  /// The number in the file, from 1, of the first column that is kept.
+  size_t first_column = 1;
 };
 
 }  // namespace hr

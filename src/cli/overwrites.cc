@@ -1,0 +1,97 @@
+#include "cli/overwrites.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/paths.h"
+#include "cli/values.h"
+#include "formats/model_file.h"
+
+namespace hr::cli {
+namespace {
+
+struct SourceFile {
+  std::string_view role;
+  std::filesystem::path path;
+};
+
+// A folder of images has a folder for each class.
+void add_images(const std::filesystem::path& folder, std::vector<SourceFile>& sources) {
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator
+           entry(folder, std::filesystem::directory_options::follow_directory_symlink, error),
+       end;
+       entry != end; entry.increment(error)) {
+    if (entry.depth() == 0) continue;
+    entry.disable_recursion_pending();
+    if (is_image_name(entry->path())) sources.push_back({"the image", entry->path()});
+  }
+}
+
+std::vector<SourceFile> sources_of(const Arguments& arguments) {
+  const bool is_pipeline = has_extension(arguments.file, ".json");
+  std::vector<SourceFile> sources = {{is_pipeline ? "the pipeline" : "the model", arguments.file}};
+  if (!is_pipeline) {
+    for (const std::filesystem::path& part : parts_of_model(arguments.file))
+      sources.push_back({"a part of the model", part});
+  }
+  if (is_pipeline && arguments.inputs.empty()) sources.push_back({"the data", "/dev/stdin"});
+  for (const std::vector<std::string>* list : {&arguments.inputs, &arguments.training.targets}) {
+    for (const std::string& argument : *list) {
+      const std::string path = argument == "-" ? "/dev/stdin" : split_name(argument).path;
+      sources.push_back({"the data", path});
+      add_images(path, sources);
+    }
+  }
+  return sources;
+}
+
+// Only then can anything be lost.
+bool holds_bytes(const std::filesystem::path& path) {
+  struct stat status = {};
+  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0;
+}
+
+void refuse_overwriting_sources(const Arguments& arguments, std::vector<ResultFile> results) {
+  results.push_back({"standard output", "/dev/stdout"});
+  std::erase_if(results, [](const ResultFile& result) { return !holds_bytes(result.path); });
+  if (results.empty()) return;
+  for (const SourceFile& source : sources_of(arguments)) {
+    for (const ResultFile& result : results) {
+      if (is_same_file(result.path, source.path))
+        fail<UsageError>(result.role, " would overwrite ", source.role, " ", quote(source.path.native()),
+                         "; choose another file");
+    }
+  }
+}
+
+}  // namespace
+
+void check_results(const Arguments& arguments, const std::vector<ResultFile>& results) {
+  refuse_overwriting_sources(arguments, results);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i].path.empty()) continue;
+    for (const ResultFile& earlier : std::span(results).first(i)) {
+      if (!earlier.path.empty() && is_same_file(results[i].path, earlier.path))
+        fail<UsageError>(results[i].role, " and ", earlier.role, " are both ", quote(earlier.path.native()),
+                         "; give each its own file");
+    }
+    const AtomicFile trial(results[i].path);
+  }
+}
+
+void print_beside(const std::vector<ResultFile>& results, const std::string& text) {
+  const auto is_standard_output = [](const ResultFile& result) {
+    return is_still_at(STDOUT_FILENO, result.path);
+  };
+  if (std::ranges::any_of(results, is_standard_output)) {
+    std::fputs(text.c_str(), stderr);
+  } else {
+    print(text);
+  }
+}
+
+}  // namespace hr::cli

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "cli/commands.h"
+
+namespace hr::cli {
+
+/// A file that a subcommand will write, and the option or the words that name it.
+struct ResultFile {
+  std::string role;
+  std::filesystem::path path;
+};
+
+/// Throws UsageError if one of the results, or standard output, would destroy a file that the command reads
+/// or another result. Throws FileError if one cannot be written. Empty paths are passed over.
+void check_results(const Arguments& arguments, const std::vector<ResultFile>& results);
+/// As `print`, but to standard error if one of the results goes to standard output.
+void print_beside(const std::vector<ResultFile>& results, const std::string& text);
+
+}  // namespace hr::cli

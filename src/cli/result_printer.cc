@@ -1,0 +1,111 @@
+#include "cli/result_printer.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "base/fail.h"
+#include "cli/values.h"
+
+namespace hr::cli {
+namespace {
+
+Json value_json(const Message& value, const Host& host) {
+  if (value.empty()) return nullptr;
+  if (const std::optional<std::string> text = host.to_json ? host.to_json(value) : std::nullopt)
+    return parse_json(*text);
+  if (const auto* text = value.find<std::string>()) return *text;
+  if (const auto* tensor = value.find<Tensor>()) return to_json(*tensor);
+  const auto* parts = value.find<Messages>();
+  if (parts == nullptr)
+    fail<InputError>("a result holds ", value.payload()->type_name(),
+                     ", which cannot be printed; end the pipeline with tensors or strings");
+  Json list = Json::array();
+  for (const Message& part : *parts) list.push_back(value_json(part, host));
+  return list;
+}
+
+std::string as_columns(const Json& result) {
+  std::string line = to_text(result["id"]);
+  if (result.contains("error")) return line + "\t(failed)";
+  if (result.contains("skipped")) return line + "\t(skipped)";
+  if (!result.contains("values")) return line;
+  for (const Json& value : result["values"])
+    line += "\t" + printable(value.is_string() ? value.get<std::string>() : to_text(value));
+  return line;
+}
+
+}  // namespace
+
+ResultPrinter::ResultPrinter(const Host& host, bool as_json, bool prints_results)
+    : host_(host),
+      as_json_(as_json),
+      prints_results_(prints_results),
+      shares_terminal_(isatty(STDOUT_FILENO) != 0),
+      progress_("messages") {}
+
+int64_t ResultPrinter::printed_id(int64_t flow_id) const {
+  return flow_id + (std::ranges::lower_bound(gaps_, flow_id) - gaps_.begin());
+}
+
+void ResultPrinter::print_line(const Json& result) {
+  if (!prints_results_) return;
+  if (shares_terminal_) progress_.hide();
+  print((as_json_ ? to_text(result) : as_columns(result)) + "\n");
+}
+
+void ResultPrinter::report_failure(const std::string& problem) {
+  ++failures_;
+  progress_.hide();
+  std::fputs(join("headrace: ", printable(problem), "\n").c_str(), stderr);
+}
+
+void ResultPrinter::print_unreadable_up_to(int64_t fed) {
+  for (; !waiting_.empty() && waiting_.front().fed <= fed; waiting_.pop_front())
+    print_line({{"id", waiting_.front().id}, {"error", waiting_.front().problem}});
+}
+
+void ResultPrinter::add(const Result& result, std::optional<double> expected_messages) {
+  // Before the lock, since this may wait for an interpreter.
+  Json values = Json::array();
+  if (prints_results_ && !result.error && !result.skipped) {
+    for (const Message& value : result.values()) values.push_back(value_json(value, host_));
+  }
+  const std::lock_guard lock(mutex_);
+  print_unreadable_up_to(result.id - 1);
+  Json line = {{"id", printed_id(result.id)}};
+  if (result.ids != std::vector{result.id}) {
+    for (const int64_t id : result.ids) line["ids"].push_back(printed_id(id));
+  }
+  if (!result.path.empty()) line["path"] = result.path;
+  if (const std::optional<NodeError>& error = result.error)
+    line["error"] = NodeError(error->node(), printed_id(error->id()), error->cause()).what();
+  if (result.skipped) line["skipped"] = true;
+  if (!values.empty()) line["values"] = std::move(values);
+  print_line(line);
+  if (result.error) report_failure(line["error"]);
+
+  // More parts of the same message may follow.
+  finished_ = result.path.empty() ? result.id : result.id - 1;
+  print_unreadable_up_to(finished_);
+  const auto done = static_cast<double>(result.id);
+  progress_.show(result.id, expected_messages ? std::optional(done / *expected_messages) : std::nullopt);
+}
+
+void ResultPrinter::add_unreadable(int64_t fed, const std::string& problem) {
+  const std::lock_guard lock(mutex_);
+  report_failure(problem);
+  gaps_.push_back(fed);
+  waiting_.push_back({fed, fed + std::ssize(gaps_), problem});
+  print_unreadable_up_to(finished_);
+}
+
+int64_t ResultPrinter::finish() {
+  const std::lock_guard lock(mutex_);
+  print_unreadable_up_to(INT64_MAX);
+  progress_.hide();
+  return failures_;
+}
+
+}  // namespace hr::cli

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "base/progress.h"
+#include "cli/commands.h"
+
+namespace hr::cli {
+
+/// Prints a line for each of a pipeline's results, and for each message that could not be read. Those never
+/// enter the flow but keep their places, so the ids that are printed count them. Thread-safe.
+class ResultPrinter {
+ public:
+  /// Failures go to standard error even without `prints_results`.
+  ResultPrinter(const Host& host, bool as_json, bool prints_results);
+
+  void add(const Result& result, std::optional<double> expected_messages);
+  /// It came after `fed` messages that did enter the flow.
+  void add_unreadable(int64_t fed, const std::string& problem);
+  /// Prints what is still waiting, and gives the number of failures.
+  int64_t finish();
+
+ private:
+  struct Unreadable {
+    int64_t fed, id;
+    std::string problem;
+  };
+
+  int64_t printed_id(int64_t flow_id) const;
+  void print_unreadable_up_to(int64_t fed);
+  void report_failure(const std::string& problem);
+  void print_line(const Json& result);
+
+  const Host& host_;
+  const bool as_json_, prints_results_, shares_terminal_;
+  std::mutex mutex_;
+  Progress progress_;
+  /// The `fed` of every unreadable message so far.
+  std::vector<int64_t> gaps_;
+  std::deque<Unreadable> waiting_;
+  /// All the results up to this id of the flow's have been printed.
+  int64_t finished_ = 0;
+  int64_t failures_ = 0;
+};
+
+}  // namespace hr::cli

@@ -1,0 +1,183 @@
+#include "formats/table_header.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/fail.h"
+#include "formats/table_cells.h"
+
+namespace hr {
+namespace {
+
+// What the rows that are surely samples hold in one column.
+struct ColumnValues {
+  bool has_numbers() const { return least <= most; }
+
+  double least = INFINITY, most = -INFINITY;
+  bool has_fractions = false;
+  /// If it has no numbers.
+  std::set<std::string_view> classes;
+};
+
+// What one row holds in the columns of numbers.
+struct RowContents {
+  /// Different ones: names differ, while a mark for missing values repeats.
+  size_t words = 0;
+  size_t numbers = 0;
+  /// One of the numbers could be a value of its column.
+  bool has_likely_value = false;
+};
+
+class StartFinder {
+ public:
+  StartFinder(std::span<const Table::Row> rows, size_t width) : rows_(rows), columns_(width) {
+    // The later half, without any header that is repeated there.
+    constexpr size_t kMostSampled = 1000;
+    for (const Table::Row& row : rows.last(std::min((rows.size() + 1) / 2, kMostSampled))) {
+      if (row.cells.size() == width && (&row == &rows.back() || row.cells != rows[0].cells))
+        note_numbers(row);
+    }
+    if (!std::ranges::all_of(columns_, &ColumnValues::has_numbers)) note_classes();
+  }
+
+  TableStart find() const {
+    if (std::ranges::none_of(columns_, &ColumnValues::has_numbers)) {
+      // Names of classes, as a file of targets.
+      if (columns_.size() == 1 && rows_.size() > 1 && is_label_name(rows_[0].cells[0])) return {0, 1};
+      if (columns_.size() == 1) return {};
+      fail<InputError>("it has no rows of numbers");
+    }
+    size_t first = 0;
+    while (first + 1 < rows_.size() && !is_plain_sample(rows_[first])) ++first;
+    while (first > 0 && is_damaged_sample(rows_[first - 1])) --first;
+    if (const std::optional<size_t> header = best_header(first)) return {header, first};
+    if (first + 1 < rows_.size() && numbers_the_columns(rows_[first])) return {first, first + 1};
+    return {std::nullopt, first};
+  }
+
+ private:
+  void note_numbers(const Table::Row& row) {
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      ColumnValues& column = columns_[i];
+      const std::optional<double> number = number_in(row.cells[i]);
+      if (!number) continue;
+      column.least = std::min(column.least, *number);
+      column.most = std::max(column.most, *number);
+      column.has_fractions |= row.cells[i].find_first_of(".,eE") != std::string::npos;
+    }
+  }
+
+  // From all rows, since they may be sorted by class; but not from the first with numbers, which is in doubt.
+  void note_classes() {
+    const Table::Row* first = nullptr;
+    for (const Table::Row& row : rows_) {
+      const RowContents contents = contents_of(row);
+      if (row.cells.size() != columns_.size() || contents.numbers == 0 || contents.words > 0) continue;
+      if (first == nullptr) first = &row;
+      if (row.cells == first->cells) continue;
+      for (size_t i = 0; i < columns_.size(); ++i) {
+        if (!columns_[i].has_numbers() && !is_gap(row.cells[i])) columns_[i].classes.insert(row.cells[i]);
+      }
+    }
+  }
+
+  RowContents contents_of(const Table::Row& row) const {
+    RowContents contents;
+    std::set<std::string_view> words;
+    for (size_t i = 0; i < row.cells.size(); ++i) {
+      const ColumnValues* column = i < columns_.size() ? &columns_[i] : nullptr;
+      if (column != nullptr && !column->has_numbers()) continue;
+      if (const std::optional<double> number = number_in(row.cells[i])) {
+        ++contents.numbers;
+        const bool is_in_range = column != nullptr && *number >= column->least && *number <= column->most;
+        contents.has_likely_value |= is_in_range || *number != std::floor(*number);
+      } else if (!is_gap(row.cells[i])) {
+        words.insert(row.cells[i]);
+      }
+    }
+    contents.words = words.size();
+    return contents;
+  }
+
+  bool has_known_class(const Table::Row& row) const {
+    for (size_t i = 0; i < std::min(row.cells.size(), columns_.size()); ++i) {
+      if (columns_[i].classes.contains(row.cells[i])) return true;
+    }
+    return false;
+  }
+
+  bool names_a_label(const Table::Row& row) const {
+    return std::ranges::any_of(row.cells, is_label_name) && !has_known_class(row);
+  }
+
+  // Only numbers and gaps stand where numbers belong.
+  bool is_plain_sample(const Table::Row& row) const {
+    const RowContents contents = contents_of(row);
+    if (contents.words > 0 || names_a_label(row)) return false;
+    if (contents.numbers > 0 || has_known_class(row)) return true;
+    // A spreadsheet fills the row of a title with empty cells.
+    const bool is_title =
+        !is_gap(row.cells[0]) && std::ranges::count(row.cells, "") + 1 == std::ssize(row.cells);
+    return !is_title && row.cells.size() == columns_.size();
+  }
+
+  // A header may have a few numbers among its names, such as years, and a title may hold one.
+  bool is_damaged_sample(const Table::Row& row) const {
+    const RowContents contents = contents_of(row);
+    if (contents.words == 1 && has_known_class(row)) return true;
+    if (contents.numbers == 0 || names_a_label(row)) return false;
+    const bool is_short = row.cells.size() < columns_.size() || row.cells.back().empty();
+    if (is_short && !number_in(row.cells[0])) return contents.numbers > contents.words;
+    return contents.numbers >= contents.words || contents.has_likely_value;
+  }
+
+  // Of the rows above the samples, the one with the most names. The others are titles, or units.
+  std::optional<size_t> best_header(size_t first_sample) const {
+    std::optional<size_t> best;
+    size_t most_names = 0;
+    for (size_t i = 0; i < first_sample; ++i) {
+      const std::vector<std::string>& cells = rows_[i].cells;
+      std::set<std::string_view> names(cells.begin(), cells.end());
+      names.erase("");
+      const bool is_title = names.size() == 1 && columns_.size() > 1 && cells.back().empty();
+      const size_t score = names.size() + (names_a_label(rows_[i]) ? columns_.size() : 0);
+      if (cells.size() != columns_.size() || is_title || score < most_names) continue;
+      best = i;
+      most_names = score;
+    }
+    return best;
+  }
+
+  // pandas heads columns that have no names with their numbers, after an empty cell for the rows' numbers.
+  bool numbers_the_columns(const Table::Row& row) const {
+    if (row.cells.size() != columns_.size() || has_known_class(row)) return false;
+    const bool has_index = row.cells[0].empty() && (&row + 1)->cells[0] == "0";
+    if (!has_index && row.cells.size() < 4) return false;
+    bool differs_from_samples = has_index;
+    for (size_t i = has_index ? 1 : 0, place = 0; i < row.cells.size(); ++i, ++place) {
+      const std::string& cell = row.cells[i];
+      const bool is_name = place >= 2 && !number_in(cell) && !is_gap(cell);
+      if (cell != join(place) && !is_name) return false;
+      differs_from_samples |=
+          is_name || columns_[i].has_fractions || static_cast<double>(place) > columns_[i].most;
+    }
+    if (!differs_from_samples) {
+      fail<InputError>("line ", row.line,
+                       " could be a sample or number the columns; give the table a header of words");
+    }
+    return true;
+  }
+
+  const std::span<const Table::Row> rows_;
+  std::vector<ColumnValues> columns_;
+};
+
+}  // namespace
+
+TableStart find_table_start(std::span<const Table::Row> rows, size_t width) {
+  if (rows.empty()) fail<InputError>("it has no rows of numbers");
+  return StartFinder(rows, width).find();
+}
+
+}  // namespace hr

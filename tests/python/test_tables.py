@@ -1,0 +1,96 @@
+"""Which rows of a table are samples, and what its cells mean."""
+
+import json
+
+import numpy as np
+import pytest
+
+import headrace as hr
+
+each = pytest.mark.parametrize
+BODY = "100,1.5,0.5\n" * 3
+
+
+@pytest.fixture
+def train(tmp_path, command):
+    """The model gives its first feature plus twice its second. This gives the loss, or the error."""
+
+    def run(text, features=2, status=0):
+        graph = hr.Graph()
+        weights = np.arange(1.0, features + 1).reshape(-1, 1)
+        graph.output(graph.input("x", np.float64, ["n", features]) @ graph.constant(weights, "w"))
+        graph.save(tmp_path / "m.onnx")
+        (tmp_path / "d.csv").write_text(text)
+        flags = ["-o", "o.onnx", "--json", "--loss=mse"]
+        done = command("train", "m.onnx", "d.csv", *flags, status=status)
+        return done.stderr if status else json.loads(done.stdout)["history"][0]["loss"]
+
+    return run
+
+
+@each(
+    ("text", "message"),
+    [
+        ("label,a,b\n100,NA,NA\n" + BODY, 'line 2, column 2: "NA" is not a number; fill in'),
+        ("label,a,b\n100,,\n" + BODY, "line 2, column 2: the cell is empty"),
+        ("label,a,b\n,,0.5\n" + BODY, "line 2, column 1: the cell is empty"),
+        ("label,a,b\nNaN,?,null\n" + BODY, "line 2, column 1"),
+        ("label,a,b\n100,k.A.,fehlt\n" + BODY, "line 2, column 2"),
+        ("label,a,b\n100\n" + BODY, "line 2 has 1 value"),
+        ("100,NA,NA\n" + BODY, "line 1, column 3"),
+        ("7,x,x\n" + BODY, "line 1, column 3"),
+        ("#DIV/0!,#N/A,-\n" + BODY, "line 1, column 3"),
+        ("NA,NA,ant\n1,2,ant\n1,2,bee\n1,2,bee\n", "line 1, column 1"),
+        (",a,b,y\n0,1,NA,3\n1,1,2,3\n", "line 2, column 3"),
+        ("1,2,ant\n1,2,\n1,2,bee\n", "line 2, column 3: the cell is empty"),
+        ("a,b,y\n1,2,\n1,2,\n", "line 2, column 3: the cell is empty"),
+        ("NA,2,3\nNA,2,3\n", "line 1, column 1"),
+        ("a,b,y\n1,$2,3\n1,$3,3\n", 'line 2, column 2: "$2"'),
+        ('1,2,ant\n1,2,"bee\n1,2,ant\n', "line 2 opens a quotation mark"),
+        ('1,"14,89.3",3\n1,2,3\n', 'line 1, column 2: "14,89.3"'),
+        ('1.5,"1,489",3\n', '"1,489" could be decimal or mark thousands'),
+        ("1\t1,489\t3\n", '"1,489" could be decimal or mark thousands'),
+        ("1,5;1.489;3\n", '"1.489" could be decimal or mark thousands'),
+    ],
+)
+def test_the_error_names_the_cell(train, text, message):
+    assert message in train(text, status=1)
+
+
+@each(
+    "top",
+    [
+        "label,a,b\n",
+        "label,Na,2020\n",
+        "# label,a,b\n",
+        "Prices,,\nYear,2020\n\nlabel,a,b\n",
+        "label,a,b\neuros,cm,kg\n",
+    ],
+)
+def test_the_header_is_found_and_no_sample_is_lost(train, top):
+    assert train(top + "7,1,1\n" + "3,1,1\n" * 3) == pytest.approx(4**2 / 4)
+
+
+@each(
+    ("row", "first", "second"),
+    [
+        ('"1,489.3",2,0', 1489.3, 2),
+        ('"-1,234,567","1,489",0', -1234567, 1489),
+        ("1.489,3;2.000;0", 1489.3, 2000),
+        ("1\u202f489,3;0,125;0", 1489.3, 0.125),
+        ("1'489.3;1.250;0", 1489.3, 1.25),
+        ("\u22121,5;2;0;;", -1.5, 2),
+        ("1,489;2;0", 1.489, 2),
+        ('"1,489","2,5",0', 1.489, 2.5),
+    ],
+)
+def test_marks_of_thousands(train, row, first, second):
+    assert train(f"{row}\n" * 2) == pytest.approx((first + 2 * second) ** 2, rel=1e-6)
+
+
+def test_columns_that_pandas_has_numbered(train):
+    assert train(",0,1,2\n0,1,1,5\n1,1,1,5\n") == pytest.approx(4)
+    assert train("0,1,2,3\n1.0,1.0,1.0,8.0\n", features=3) == pytest.approx(4)
+    assert train("0,1,2,y\n1,1,1,8\n", features=3) == pytest.approx(4)
+    assert "line 1, column 4" in train("0,1,NA,NA\n1,1,1,8\n", features=3, status=1)
+    assert "could be a sample" in train("0,1,2,3\n4,5,6,7\n", features=3, status=1)
