@@ -45,3 +45,9 @@ def table(folder, name):
 def trace(folder):
     (path,) = folder.glob("msprof_*.json")
     return json.loads(path.read_text())
+
+
+def record_as_stored(folder):
+    """What tests/stored/trace_v1.json is a recording of."""
+    with hr.profile(folder), pipeline(network()) as flow, hr.profile_range("two images"):
+        list(flow.map([normal(1, 8, 16, 16)] * 2))

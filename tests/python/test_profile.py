@@ -1,11 +1,12 @@
 import json
 import re
+import shutil
 import threading
 import time
 
 import numpy as np
 import pytest
-from profiles import network, pause, pipeline, table, trace
+from profiles import network, pause, pipeline, record_as_stored, table, trace
 from support import dense_model, normal
 
 import headrace as hr
@@ -358,3 +359,27 @@ def test_a_summary_of_the_first_format_still_opens(root, command):
     changes = json.loads(command("profile", "--compare", stored, stored, "--json").stdout)
     assert [row["name"] for row in changes["latencies"]] == ["run"]
     assert "conv;bias;relu [product]" in [row["name"] for row in changes["operators"]]
+
+
+def fields_in(timeline):
+    """What a program that reads it may rely on: each kind of event's fields, and their types."""
+    fields = {("top", key) for key in [*timeline, *timeline["otherData"]]}
+    for event in timeline["traceEvents"]:
+        values = {**event, **{f"args.{key}": value for key, value in event["args"].items()}}
+        kind = event["ph"], event.get("cat")
+        fields |= {(kind, key, isinstance(value, str)) for key, value in values.items()}
+        if event["name"] == "process_name":
+            fields.add((event["pid"], event["args"]["name"]))
+    return fields
+
+
+def test_a_trace_still_has_all_that_one_of_the_first_format_has(root, tmp_path, command):
+    stored = json.loads((root / "tests/stored/trace_v1.json").read_text())
+    record_as_stored(tmp_path / "new")
+    assert trace(tmp_path / "new")["otherData"]["format_version"] == 1
+    assert fields_in(stored) <= fields_in(trace(tmp_path / "new"))
+
+    (tmp_path / "old").mkdir()
+    shutil.copy(root / "tests/stored/trace_v1.json", tmp_path / "old/msprof_1.json")
+    shutil.copy(root / "tests/stored/summary_v1.json", tmp_path / "old/summary_1.json")
+    assert "conv;bias;relu" in command("profile", "--compare", "old", "new").stdout
