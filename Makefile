@@ -6,8 +6,8 @@ BUILD := build/release
 CLANG := clang++-22
 CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cc' -o -name '*.cuh')
 
-.PHONY: build demo test test-programs test-cpp test-threads test-memory test-fuzz test-python test-gpu sanitized fuzz
-.PHONY: lint format bench bench-gpu soak dist check-models check-install check-clang check-arm64 clean
+.PHONY: build demo test test-programs test-cpp test-threads test-memory test-fuzz test-damaged test-python test-gpu sanitized fuzz
+.PHONY: lint format bench bench-gpu soak dist check-damaged check-models check-install check-clang check-arm64 clean
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/has-build
@@ -19,7 +19,7 @@ demo: build $(VENV)/has-demo
 	@rm -rf build/demo-profile
 	@$(PYTHON) examples/semantic_search.py --profile build/demo-profile $(if $(FOLDER),--folder "$$FOLDER") $(if $(QUERY),-- "$$QUERY")
 
-test: test-cpp test-threads test-memory test-fuzz test-python
+test: test-cpp test-threads test-memory test-fuzz test-damaged test-python
 
 test-programs: build
 	cmake --build $(BUILD) --target headrace_tests
@@ -51,6 +51,14 @@ fuzz: sanitized build/seeds
 test-fuzz: sanitized build/seeds
 	rm -rf build/short-corpus
 	tools/fuzz.sh build/sanitize build/seeds build/short-corpus "-seed=1 -runs=4000"
+
+# The fuzzers' files and seeded damage to them, through the build that users get: g++ has faults that Clang lacks.
+test-damaged: DAMAGED := 2000
+# make check-damaged ONLY=tflite DAMAGED=100000
+check-damaged: DAMAGED := 20000
+test-damaged check-damaged: build build/seeds
+	cmake --build $(BUILD) --target headrace_fuzz
+	tools/damage.sh $(BUILD) build/seeds build/corpus $(DAMAGED) $(ONLY)
 
 build/seeds: tests/fuzz/seeds.py $(wildcard tests/python/*.py) $(VENV)/has-test | build
 	$(PYTHON) tests/fuzz/seeds.py $@

@@ -40,16 +40,19 @@ target_compile_definitions(headrace_tests PRIVATE EMULATOR="$<TARGET_FILE:headra
 add_dependencies(headrace_tests headrace_cuda_emulator)
 gtest_discover_tests(headrace_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 240)
 
-# Only Clang can link it, but the linter reads it in any build.
+# Under a sanitizer libFuzzer drives the targets. In the build that users get, fuzz/replay does.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cc)
 add_executable(headrace_fuzz EXCLUDE_FROM_ALL ${fuzz_sources})
 compile_by_folder(headrace_fuzz)
 target_include_directories(headrace_fuzz PRIVATE .)
-target_compile_options(headrace_fuzz PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)
-target_link_libraries(headrace_fuzz PRIVATE headrace_core headrace_warnings -fsanitize=fuzzer)
+target_link_libraries(headrace_fuzz PRIVATE headrace_core headrace_warnings)
 if(HEADRACE_SANITIZER)
+  target_compile_options(headrace_fuzz PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)
+  target_link_libraries(headrace_fuzz PRIVATE -fsanitize=fuzzer)
   return()
 endif()
+target_sources(headrace_fuzz PRIVATE fuzz/replay/main.cc)
+target_compile_options(headrace_fuzz PRIVATE -O1)
 
 # It replaces malloc, as a sanitizer does.
 add_test_program(headrace_allocation_test allocation_test.cc)

@@ -1,8 +1,9 @@
-// Arrays, tables and checkpoints, through to a run or a step of training.
+// Arrays, tables, images and checkpoints, through to a run or a step of training.
 #include "base/bytes.h"
 #include "base/hash.h"
 #include "cli/training_data.h"
 #include "cli/values.h"
+#include "formats/image.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "fuzz/targets.h"
@@ -42,6 +43,10 @@ void table(std::string_view bytes) {
   const cli::TrainingData data =
       cli::read_training_data({.inputs = {write_file(scratch() / "table.csv", bytes)}}, kTrainer);
   kTrainer.gradients(data.x, data.y);
+}
+
+void image(std::string_view bytes) {
+  read_image(write_file(scratch() / "image", bytes), 6, 5, bytes.size() % 2 == 0 ? 1 : 3);
 }
 
 }  // namespace hr::fuzz

@@ -22,13 +22,6 @@ struct OutOfPatience : Interruption {};
 std::string chosen_name;
 Target* chosen = nullptr;
 
-std::string option_in(std::span<char*> arguments, std::string_view prefix) {
-  for (const std::string_view argument : arguments) {
-    if (argument.starts_with(prefix)) return std::string(argument.substr(prefix.size()));
-  }
-  report(join("give ", prefix));
-}
-
 std::string with_structure_kept(std::string_view bytes, uint32_t seed) {
   if (chosen_name == "onnx") return mutate_message(bytes, seed);
   if (uint64_t length = 0; chosen == checkpoint && bytes.copy(reinterpret_cast<char*>(&length), 8) == 8) {
@@ -58,15 +51,24 @@ std::filesystem::path write_file(const std::filesystem::path& path, std::string_
   return path;
 }
 
+std::string option_in(std::span<char*> arguments, std::string_view prefix) {
+  for (const std::string_view argument : arguments) {
+    if (argument.starts_with(prefix)) return std::string(argument.substr(prefix.size()));
+  }
+  report(join("give ", prefix));
+}
+
 void report(std::string_view finding) {
   std::fputs(join("finding: ", finding, "\n").c_str(), stderr);
   std::abort();
 }
 
 extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
-  const std::map<std::string, Target*> targets = {
-      {"onnx", model}, {"tflite", model},           {"nnpackage", package}, {"cache", cache_entry},
-      {"npy", arrays}, {"safetensors", checkpoint}, {"csv", table},         {"pipeline", pipeline}};
+  const std::map<std::string, Target*> targets = {{"onnx", model},        {"tflite", model},
+                                                  {"nnpackage", package}, {"cache", cache_entry},
+                                                  {"npy", arrays},        {"safetensors", checkpoint},
+                                                  {"csv", table},         {"pipeline", pipeline},
+                                                  {"circle", model},      {"image", image}};
   const std::span given(*arguments, *count);
   chosen = targets.at(chosen_name = option_in(given, "--target="));
   std::filesystem::copy(option_in(given, "--parts="), scratch(), std::filesystem::copy_options::recursive);
@@ -95,7 +97,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
 
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
   if (seed % 8 == 0) return LLVMFuzzerMutate(data, size, most);
-  if (chosen_name == "tflite") return mutate_word({data, size}, seed), size;
+  if (chosen_name == "tflite" || chosen_name == "circle") {
+    mutate_word({data, size}, seed);
+    return size;
+  }
   const std::string_view bytes(reinterpret_cast<const char*>(data), size);
   const std::string changed = with_structure_kept(bytes, seed);
   if (changed != bytes && changed.size() <= most) return changed.copy(reinterpret_cast<char*>(data), most);

@@ -9,9 +9,12 @@ import zipfile
 from pathlib import Path
 from unittest import mock
 
+import flatbuffers
 import numpy as np
 import onnx
 import pytest
+from ai_edge_litert import schema_py_generated as schema
+from PIL import Image
 
 import headrace as hr
 
@@ -30,14 +33,34 @@ def keep(target, content):
         (OUT / target / hashlib.sha1(content).hexdigest()).write_bytes(content)
 
 
+def with_long_names(content, identifier):
+    """As real files have. Only a long string owns memory that can be freed twice."""
+    model = schema.ModelT.InitFromPackedBuf(content)
+    for graph in model.subgraphs:
+        for tensor in graph.tensors or []:
+            tensor.name = b"sequential/layer/" + (tensor.name or b"")
+    builder = flatbuffers.Builder(0)
+    builder.Finish(model.Pack(builder), identifier)
+    return bytes(builder.Output())
+
+
+def keep_model(content):
+    if content[4:8] == b"TFL3":
+        keep("tflite", with_long_names(content, b"TFL3"))
+        keep("circle", with_long_names(content, b"CIR0"))
+    else:
+        keep("circle" if content[4:8] == b"CIR0" else "onnx", content)
+
+
 def models_of_the_tests():
     def open_source(source, real=hr.model.open_source, **options):
         if isinstance(source, bytes):
-            keep("tflite" if source[4:8] in (b"TFL3", b"CIR0") else "onnx", source)
+            keep_model(source)
         return real(source, **options)
 
     with mock.patch("headrace.model.open_source", open_source):
         assert pytest.main(["-q", *(str(TESTS / f"test_{s}.py") for s in SUITES)]) == 0
+        assert pytest.main(["-q", str(TESTS / "test_tflite_files.py"), "-k", "circles"]) == 0
 
 
 def cases_of_the_standard():
@@ -63,6 +86,17 @@ def parts():
 
     double = make_model([node("Add", ["x", "x"], ["y"])], [spec("x")], [spec("y")])
     onnx.save(double, OUT / "parts/any_shape.onnx")
+
+
+def external_data():
+    from support import dense_model
+
+    for rows in range(20, 40):
+        model, path = dense_model(np.ones((rows, 16), np.float32)), OUT / "external.onnx"
+        onnx.save(model, path, save_as_external_data=True, location=f"{rows}.data")
+        keep("onnx", path.read_bytes())
+        (OUT / f"{rows}.data").rename(OUT / f"parts/{rows}.data")
+    path.unlink()
 
 
 def packages():
@@ -109,7 +143,23 @@ def tables():
     keep("csv", plain.encode())
     keep("csv", plain.replace(",", "\t").encode("utf-16"))
     keep("csv", ("\ufeffTitle\n\n" + plain.replace(",", ";").replace(".", ",")).encode())
+    keep("csv", b'0,1,2,3,4\n"1,234.5",2,"3,000",4,0\n4,3,2,1,1\n')
     keep("csv", b',a,b,c,d,kind\r\n0,1,2,3,4,"a ""b"""\r\n1,4,3,2,1,c\r\n')
+
+
+def images():
+    colours = Image.fromarray(np.random.default_rng(0).integers(0, 256, (18, 20, 3), np.uint8))
+    modes = {
+        "PNG": "1 L LA P RGB RGBA I;16",
+        "JPEG": "L RGB CMYK",
+        "BMP": "1 P RGB",
+        "PPM": "L RGB",
+    }
+    for kind, names in modes.items():
+        for mode in names.split():
+            for is_progressive in [False, True]:
+                colours.convert(mode).save(saved := io.BytesIO(), kind, progressive=is_progressive)
+                keep("image", saved.getvalue())
 
 
 def pipelines():
@@ -137,7 +187,9 @@ def pipelines():
 shutil.rmtree(OUT, ignore_errors=True)
 models_of_the_tests()
 cases_of_the_standard()
-for write in [parts, packages, arrays, wide_archive, checkpoints, tables, pipelines]:
+for write in [parts, external_data, packages, arrays, wide_archive, checkpoints]:
+    write()
+for write in [tables, images, pipelines]:
     write()
 for file in range(4):
     keep("cache", bytes([file, 0, 40, 0, 1]))

@@ -10,11 +10,14 @@
 namespace hr::fuzz {
 
 using Target = void(std::string_view bytes);
-Target model, package, cache_entry, arrays, checkpoint, table, pipeline;
+Target model, package, cache_entry, arrays, checkpoint, table, image, pipeline;
 
 /// This process's own folder. It starts with a copy of the files that the seeds name.
 const std::filesystem::path& scratch();
 std::filesystem::path write_file(const std::filesystem::path& path, std::string_view bytes);
+
+/// What follows `prefix` on the command line.
+std::string option_in(std::span<char*> arguments, std::string_view prefix);
 
 /// Ends the process, as a finding.
 [[noreturn]] void report(std::string_view finding);

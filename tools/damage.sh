@@ -1,0 +1,25 @@
+#!/bin/bash
+# damage.sh BUILD SEEDS CORPUS RUNS [TARGET...]: replays the seeds, any corpus that fuzzing has left, and RUNS
+# damaged copies of them for each target, in a build without sanitizers.
+set -euo pipefail
+export build=$1 seeds=$2 corpus=$3 runs=$4
+shift 4
+(($# > 0)) || set -- onnx tflite circle nnpackage cache npy safetensors csv image pipeline
+# Most of these parsers read a file, so /dev/shm makes them several times as fast.
+TMPDIR=$(mktemp -d -p /dev/shm)
+export TMPDIR
+trap 'rm -rf "$TMPDIR"' EXIT
+
+damage() {
+  local current=$TMPDIR/$1.input
+  # glibc then checks each block that is freed, and spoils its contents.
+  LD_PRELOAD=libc_malloc_debug.so.0 GLIBC_TUNABLES=glibc.malloc.check=3:glibc.malloc.perturb=165 \
+    "$build/tests/headrace_fuzz" --target="$1" --parts="$seeds/parts" --runs="$runs" --current="$current" \
+    "$seeds/$1" "$corpus/$1" && return
+  mkdir -p "$corpus"
+  cp "$current" "$corpus/$1-damaged"
+  echo "$1 failed on $corpus/$1-damaged" >&2
+  return 1
+}
+export -f damage
+printf '%s\n' "$@" | xargs -P "$(nproc)" -I {} bash -c 'damage {}'
