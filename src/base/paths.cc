@@ -22,16 +22,18 @@ constexpr int kMostLinks = 40;
 constexpr std::string_view kTemporaryPrefix = ".headrace-", kTemporarySuffix = ".partial";
 constexpr std::time_t kSecondsInDay = 86400;
 
-bool is_in_proc(const std::filesystem::path& path) {
+bool is_link_in_proc(const std::filesystem::path& path) {
   struct statfs system = {};
-  return statfs(path.parent_path().c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
+  std::error_code ignored;
+  return std::filesystem::is_symlink(path, ignored) && statfs(path.parent_path().c_str(), &system) == 0 &&
+         system.f_type == PROC_SUPER_MAGIC;
 }
 
 // It stops at a link in /proc, which stands for an open descriptor and not for a name.
 std::filesystem::path follow_last_links(const std::filesystem::path& given) {
   std::error_code error;
   std::filesystem::path path = std::filesystem::absolute(given, error);
-  for (int links = 0; links < kMostLinks && !is_in_proc(path); ++links) {
+  for (int links = 0; links < kMostLinks && !is_link_in_proc(path); ++links) {
     const std::filesystem::path next = std::filesystem::read_symlink(path, error);
     if (error) break;
     path = path.parent_path() / next;
@@ -66,7 +68,7 @@ std::filesystem::path resolve_links(const std::filesystem::path& path) {
 
 bool is_stream(const std::filesystem::path& path) {
   std::error_code ignored;
-  return std::filesystem::is_other(path, ignored) || is_in_proc(follow_last_links(path));
+  return std::filesystem::is_other(path, ignored) || is_link_in_proc(follow_last_links(path));
 }
 
 bool is_same_file(const std::filesystem::path& first, const std::filesystem::path& second) {

@@ -13,7 +13,7 @@ BODY = "100,1.5,0.5\n" * 3
 
 @pytest.fixture
 def train(tmp_path, command):
-    """The model gives its first feature plus twice its second. This gives the loss, or the error."""
+    """The model is the first feature plus twice the second. Gives the loss or the error."""
 
     def run(text, features=2, status=0):
         graph = hr.Graph()
