@@ -86,6 +86,8 @@ class Call {
   int choice(int slot) const { return options.number<uint8_t>(slot); }
   bool flag(int slot, bool fallback = false) const { return options.flag(slot, fallback); }
 
+  std::string_view custom_options() const { return op_.custom_options; }
+
   const Site& site;
   const FlatTable options;
 
@@ -111,5 +113,10 @@ struct Rule {
 using RuleTable = std::span<const Rule>();
 RuleTable activation_rules, arithmetic_rules, circle_rules, control_rules, image_rules, indexing_rules,
     product_rules, recurrent_rules, reduction_rules, shape_rules, source_rules;
+/// The custom operators that need no registered function.
+RuleTable mediapipe_rules;
+
+/// Throws Unsupported if the operator's options have a field that is newer than the rules.
+void refuse_unknown_options(const Operator& op);
 
 }  // namespace hr::tflite

@@ -10,12 +10,16 @@ namespace {
 
 constexpr int kDeepestCall = 32;
 
-const Rule* find_rule(std::string_view name) {
+const Rule* find_rule(const Operator& op) {
+  const auto find_in = [&](std::span<const Rule> rules) {
+    const auto found = std::ranges::find(rules, op.name, &Rule::name);
+    return found != rules.end() ? &*found : nullptr;
+  };
+  if (op.is_custom) return find_in(mediapipe_rules());
   for (RuleTable* table :
        {activation_rules, arithmetic_rules, circle_rules, control_rules, image_rules, indexing_rules,
         product_rules, recurrent_rules, reduction_rules, shape_rules, source_rules}) {
-    const std::span<const Rule> rules = table();
-    if (const auto found = std::ranges::find(rules, name, &Rule::name); found != rules.end()) return &*found;
+    if (const Rule* rule = find_in(table())) return rule;
   }
   return nullptr;
 }
@@ -39,8 +43,9 @@ Value conformed(const Value& result, const TensorInfo& tensor) {
 }
 
 void translate(const Site& site, int64_t subgraph, const Operator& op, Bindings& bindings) {
-  const Rule* rule = op.is_custom ? nullptr : find_rule(op.name);
+  const Rule* rule = find_rule(op);
   if (rule == nullptr && !op.is_custom) throw Unsupported("");
+  if (!op.is_custom && !site.file.is_circle) refuse_unknown_options(op);
   const Call call(site, subgraph, op,
                   rule != nullptr && rule->options == op.options_tag ? op.options : FlatTable(), bindings);
   const Values results = rule != nullptr ? rule->translate(call) : call_custom(call, op);

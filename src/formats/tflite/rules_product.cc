@@ -1,5 +1,7 @@
 // Convolutions and matrix products.
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 
 #include "base/element.h"
 #include "base/fail.h"
@@ -177,12 +179,49 @@ Values transpose_conv_3d(const Call& call) {
       Factors{2, 1, 3}.finish_real(call, convolve_transposed(call, conv, call[2], call[1]), conv.activation)};
 }
 
+// Each block of 32 inputs is rounded to 4 bits, with a power of two as its scale.
+Value rounded_in_blocks(const Value& x, double dilation) {
+  constexpr int64_t kBlock = 32;
+  const Value blocks = op("Reshape", {x, Shape{-1, kBlock}});
+  const Value least = at_least(reduce("Max", op("Abs", {blocks}), {1}) / (7 + dilation), 0x1p-126);
+  // The margin keeps the logarithm's error from doubling a scale that is a power of two already.
+  const Value exponent = op("Ceil", {op("Log", {cast(least, DType::kFloat64)}) / std::numbers::ln2 - 1e-9});
+  const Value scale = cast(op("Pow", {exponent.constant_like(2), exponent}), x.dtype());
+  return reshape(clamp(op("Round", {blocks / scale}), -8, 7) * scale, sizes(x));
+}
+
+// A quant_spec is a FlexBuffers map that names a scheme of quantisation. LiteRT has one: inputs of 4 bits,
+// and weights of 2 bits whose codes lie halfway between the integers.
+Value project_by_spec(const Call& call, const Value& x, Attributes spec) {
+  const auto* name = std::get_if<std::string>(&spec["spec"]);
+  if (name == nullptr || *name != "cint2_fp32_int4_e8m0_drq")
+    throw Unsupported(join("with quant_spec ", quote(name != nullptr ? *name : "")));
+  double dilation = NAN;
+  if (spec.contains("act_dilation")) {
+    if (const auto* number = std::get_if<double>(&spec["act_dilation"])) dilation = *number;
+    if (const auto* whole = std::get_if<int64_t>(&spec["act_dilation"]))
+      dilation = static_cast<double>(*whole);
+  }
+  if (!std::isfinite(dilation) || dilation < 0)
+    fail<ModelError>("its quant_spec needs an act_dilation of 0 or more; convert the model again");
+  if (!is_hybrid(call, 0, 1) || call.size(1, 1) % 32 != 0)
+    fail<ModelError>(
+        "its quant_spec needs float inputs in blocks of 32 and quantised weights; convert the model again");
+  const Value codes = transpose(cast(call.stored(1), DType::kFloat32), {1, 0});
+  const Value weights = (codes + 0.5) * constant(x, Tensor::of(Factors().scales(call)));
+  return op("MatMul", {rounded_in_blocks(cast(x, DType::kFloat32), dilation), weights});
+}
+
 Values fully_connected(const Call& call) {
   if (call.choice(1) != 0) throw Unsupported("with shuffled weights");
   const Factors factors;
   const auto as_rows = [&](const Value& x) {
     return call.flag(2) ? x : op("Reshape", {x, Shape{-1, call.size(1, 1)}});
   };
+  if (const std::string_view spec = call.options.bytes(5); !spec.empty()) {
+    const Value y = project_by_spec(call, as_rows(call.real(0)), custom_attributes(spec));
+    return {factors.finish_real(call, y, activation_in(call, 0))};
+  }
   if (!factors.are_bytes(call))
     return {factors.finish_real(call, project(call, as_rows(call.real(0)), 1, call.flag(3)),
                                 activation_in(call, 0))};
