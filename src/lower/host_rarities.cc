@@ -1,10 +1,12 @@
 // Operators that branch on their data and are too rare to earn an operation of the IR.
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <utility>
 
 #include "base/element.h"
 #include "base/fail.h"
+#include "base/interrupt.h"
 #include "ir/reference.h"
 #include "lower/host.h"
 
@@ -13,8 +15,11 @@ namespace {
 
 // By elimination with row exchanges, in place.
 double determinant_of(double* matrix, int64_t size) {
+  // A pivot of 0 ends the work early, which must not hide a NaN.
+  if (std::any_of(matrix, matrix + size * size, [](double x) { return std::isnan(x); })) return NAN;
   double result = 1;
   for (int64_t k = 0; k < size && result != 0; ++k) {
+    poll_after((size - k) * (size - k));
     double *const top = matrix + k * size, *const end = matrix + size * size, *pivot = top;
     for (double* row = top; row < end; row += size)
       pivot = std::abs(row[k]) > std::abs(pivot[k]) ? row : pivot;
@@ -72,6 +77,7 @@ Data max_roi_pool(HostCall& call) {
         bin_span(boxes[box + 2] * scale, boxes[box + 4] * scale, i / bins[1] % bins[0], bins[0], shape[2]);
     const auto [left, right] =
         bin_span(boxes[box + 1] * scale, boxes[box + 3] * scale, i % bins[1], bins[1], shape[3]);
+    poll_after(16 + std::max<int64_t>(bottom - top, 0) * std::max<int64_t>(right - left, 0));
     double best = top < bottom && left < right ? -INFINITY : 0;
     for (int64_t y = top; y < bottom && left < right; ++y)
       best = std::max(best, *std::max_element(pixels + y * shape[3] + left, pixels + y * shape[3] + right));
@@ -114,6 +120,7 @@ Data count_grams(HostCall& call) {
     for (int64_t stride = 1; stride <= widest; ++stride) {
       Shape gram;
       for (int64_t at = first; at / length == first / length && std::ssize(gram) < longest; at += stride) {
+        poll_after(16);
         gram.push_back(tokens[at]);
         const auto found = grams.find(gram);
         if (found != grams.end() && std::ssize(gram) >= shortest && (gram.size() > 1 || stride == 1))

@@ -4,6 +4,7 @@
 
 #include "base/element.h"
 #include "base/fail.h"
+#include "base/interrupt.h"
 #include "base/memory.h"
 #include "ir/reference.h"
 #include "lower/host.h"
@@ -27,6 +28,7 @@ Data non_zero(HostCall& call) {
   Tensor result = Tensor::empty(DType::kInt64, {std::ssize(shape), count});
   const std::span<int64_t> indices = result.mutable_values<int64_t>();
   for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+    poll_after(count);
     for (int64_t i = 0; i < count; positions[i++] /= shape[axis])
       indices[axis * count + i] = positions[i] % shape[axis];
   }
@@ -54,6 +56,7 @@ std::vector<Shape> equal_slices(const Tensor& x, int64_t axis) {
   const int64_t count = x.shape()[axis], inner = product(x.shape(), axis + 1, std::ssize(x.shape()));
   const auto is_less = [&](int64_t i, int64_t j) {
     for (int64_t k = 0, size = x.size() / count; k < size; ++k) {
+      poll_after(4);
       const int64_t at = k / inner * count * inner + k % inner;
       const Wide a = read(x.data(), at + i * inner), b = read(x.data(), at + j * inner);
       if (a != b && !(std::isnan(a) && std::isnan(b))) return a < b || std::isnan(b);
@@ -120,6 +123,7 @@ Data suppress_overlaps(HostCall& call) {
   const bool is_centred = call.flag("center_point_box");
   Shape picked;
   for (int64_t row = 0; row < shape[0] * shape[1] && count > 0; ++row) {
+    poll_after(count);
     // A heap, because the first few are usually enough. Of equal scores the first box wins.
     std::vector<std::pair<float, int64_t>> waiting;
     for (int64_t i = 0; i < count; ++i) {
@@ -128,6 +132,7 @@ Data suppress_overlaps(HostCall& call) {
     }
     std::ranges::make_heap(waiting);
     for (std::vector<Box> kept; !waiting.empty() && std::ssize(kept) < most; waiting.pop_back()) {
+      poll_after(16 + std::ssize(kept));
       std::ranges::pop_heap(waiting);
       const int64_t index = -waiting.back().second;
       const Box box(&corners[(row / shape[1] * count + index) * 4], is_centred);

@@ -96,13 +96,6 @@ Value cast_to_power(Builder& b, const Call& call, Value x) {
 }  // namespace
 
 Value cast_saturating(Builder& b, const Call& call, Value x, DType to) {
-  if (is_float(b.dtype(x)) && !is_float(to) && bits_of(to) < 8) {
-    // The standard leaves a float that does not fit undefined. Its own cases give 0.
-    const auto [least, greatest] = range_of(to);
-    x = b.cast(x, DType::kFloat64);
-    x = b.select(b.min(b.less(b.scalar_like(x, least - 1), x), b.less(x, b.scalar_like(x, greatest + 1))), x,
-                 b.scalar_like(x, 0));
-  }
   if (!is_tiny_float(to) || b.dtype(x) == to) return b.cast(x, to);
   if (to == DType::kFloat8E8M0) return cast_to_power(b, call, x);
   if (!call.flag("saturate", true)) return b.cast(x, to);

@@ -54,8 +54,14 @@ class Layer {
         late_bias};
     const Value all = is_usual() ? b_.emit(Op::kRecurrent, operands, attrs_) : written_out(operands);
     const Value y = b_.slice(all, 0, 0, steps);
-    return {call_.flag("layout") ? b_.move_axis(y, 2, 0) : y, time_first(b_.pick(all, 0, steps)),
-            time_first(b_.pick(all, 0, steps + 1))};
+    // The standard leaves the last state of an empty sequence open. ONNX Runtime's is 0.
+    const auto last_state = [&](int64_t which) {
+      const Value state = b_.pick(all, 0, steps + which);
+      if (!call_.has(4) && steps > 0) return time_first(state);
+      const Value is_empty = b_.equal(b_.expand(operands[3], 1), b_.scalar(DType::kInt32, 0));
+      return time_first(b_.select(is_empty, b_.scalar_like(state, 0), state));
+    };
+    return {call_.flag("layout") ? b_.move_axis(y, 2, 0) : y, last_state(0), last_state(1)};
   }
 
  private:

@@ -1,5 +1,5 @@
-// Resizing, one axis at a time. Coordinates are float32, as in PyTorch and ONNX Runtime, so that ties
-// fall the same way.
+// Resizing, one axis at a time. Coordinates are float32, as in PyTorch and ONNX Runtime, except where the
+// nearest pixel can be found exactly.
 #include <algorithm>
 #include <cmath>
 
@@ -19,6 +19,24 @@ struct Method {
 struct Axis {
   int64_t from, to;
   float scale = 1, start = 0, end = 1;
+  /// The scale as a fraction. The denominator is 0 if the file has only a rounded scale, such as 0.3.
+  double numerator = 1, denominator = 1;
+
+  bool is_exact(std::string_view mapping) const {
+    return mapping == "align_corners" || (denominator != 0 && mapping != "tf_crop_and_resize");
+  }
+
+  /// One division of two exact numbers, so a tie comes out as one.
+  double exact_source_of(int64_t index, std::string_view mapping) const {
+    const auto x = static_cast<double>(index), size = static_cast<double>(from),
+               count = static_cast<double>(to);
+    if (to == 1 && (mapping == "align_corners" || mapping == "pytorch_half_pixel")) return 0;
+    if (mapping == "align_corners") return x * (size - 1) / (count - 1);
+    if (mapping == "asymmetric") return x * denominator / numerator;
+    double offset = mapping == "tf_half_pixel_for_nn" ? 0 : -numerator;
+    if (mapping == "half_pixel_symmetric") offset += size * numerator - count * denominator;
+    return ((2 * x + 1) * denominator + offset) / (2 * numerator);
+  }
 
   float source_of(int64_t index, std::string_view mapping) const {
     const auto x = static_cast<float>(index), size = static_cast<float>(from), count = static_cast<float>(to);
@@ -38,10 +56,16 @@ struct Axis {
   }
 };
 
-float rounded(float at, std::string_view rounding, float scale) {
-  if (rounding == "round_prefer_floor") return std::ceil(at - 0.5F);
-  if (rounding == "round_prefer_ceil") return std::floor(at + 0.5F);
-  return rounding == "ceil" || (rounding == "toward_kept" && scale < 1) ? std::ceil(at) : std::floor(at);
+int64_t nearest_pixel(const Axis& axis, int64_t index, const Method& method) {
+  const bool is_exact = axis.is_exact(method.mapping);
+  const double at =
+      is_exact ? axis.exact_source_of(index, method.mapping) : axis.source_of(index, method.mapping);
+  // A rounded scale leaves a tie slightly off. This is ONNX Runtime's allowance for that.
+  const double margin = is_exact ? 0 : 1e-6;
+  if (method.rounding == "round_prefer_floor") return axis.clamped(std::ceil(at - 0.5 - margin));
+  if (method.rounding == "round_prefer_ceil") return axis.clamped(std::floor(at + 0.5 + margin));
+  const bool rounds_up = method.rounding == "ceil" || (method.rounding == "toward_kept" && axis.scale < 1);
+  return axis.clamped(rounds_up ? std::ceil(at) : std::floor(at));
 }
 
 double filter(const Method& method, double distance) {
@@ -55,7 +79,7 @@ Value resize_axis(Builder& b, Value x, int64_t number, const Axis& axis, const M
   if (method.mode == "nearest") {
     Tensor picked = Tensor::empty(DType::kInt64, {axis.to});
     for (int64_t i = 0; int64_t & index : picked.mutable_values<int64_t>())
-      index = axis.clamped(rounded(axis.source_of(i++, method.mapping), method.rounding, axis.scale));
+      index = nearest_pixel(axis, i++, method);
     return b.gather(x, b.constant(picked), number);
   }
   const double narrowing = method.antialias && axis.to > 0 ? std::min(axis.scale, 1.0F) : 1;
@@ -117,6 +141,9 @@ void apply_scales(std::vector<Axis>& axes, const Axes& chosen, const std::vector
     const float size = axis.scale * static_cast<float>(axis.from);
     if (!(axis.scale > 0 && size < kMaxElements)) fail<ShapeError>("scales ", scales, " are out of range");
     axis.to = axis.scale == 1 ? axis.from : static_cast<int64_t>(size);
+    // A scale of so few bits, such as 0.75, is meant as it stands.
+    axis.numerator = axis.scale;
+    axis.denominator = std::fmod(axis.scale, 0x1p-10F) == 0 ? 1 : 0;
   }
 }
 
@@ -124,19 +151,24 @@ void apply_sizes(std::vector<Axis>& axes, const Axes& chosen, const Shape& sizes
   if (sizes.size() != chosen.size())
     fail<ShapeError>("sizes ", sizes, " do not fit ", chosen.size(), " axes");
   checked_size(sizes);
-  std::vector<double> scales;
   for (size_t i = 0; i < chosen.size(); ++i) {
     Axis& axis = axes[chosen[i]];
     axis.to = sizes[i];
-    scales.push_back(axis.scale =
-                         axis.from == 0 ? 1 : static_cast<float>(axis.to) / static_cast<float>(axis.from));
+    if (axis.from == 0) continue;
+    axis.scale = static_cast<float>(axis.to) / static_cast<float>(axis.from);
+    axis.numerator = static_cast<double>(axis.to);
+    axis.denominator = static_cast<double>(axis.from);
   }
-  if (policy == "stretch") return;
-  const auto scale =
-      static_cast<float>(policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales));
-  for (const int64_t i : chosen)
-    axes[i].scale = scale,
-    axes[i].to = std::llround(std::min(scale * static_cast<float>(axes[i].from), 0x1p60F));
+  if (policy == "stretch" || chosen.empty()) return;
+  const auto scale_of = [&](int64_t i) { return axes[i].scale; };
+  const Axis leading = axes[policy == "not_larger" ? std::ranges::min(chosen, {}, scale_of)
+                                                   : std::ranges::max(chosen, {}, scale_of)];
+  for (const int64_t i : chosen) {
+    const int64_t from = axes[i].from;
+    axes[i] = leading;
+    axes[i].from = from;
+    axes[i].to = std::llround(std::min(leading.scale * static_cast<float>(from), 0x1p60F));
+  }
 }
 
 // Upsample, and Resize in opset 10.

@@ -69,7 +69,9 @@ Values lower_grid_sample(Builder& b, const Call& call) {
                                                   : 2,
                         call.choice("padding_mode", {"zeros", "border", "reflection"}),
                         call.flag("align_corners")};
-  const Value points = b.reshape(grid, {shape[0], product(b.shape(grid), 1, rank + 1), rank});
+  Value points = b.reshape(grid, {shape[0], product(b.shape(grid), 1, rank + 1), rank});
+  // An infinite coordinate would make its weights NaN. From 8 on, all taps are at the border anyway.
+  if (how.padding == "border") points = b.clamp(points, -8, 8);
   Values coordinates;
   for (int64_t axis = 0; axis < rank; ++axis) {
     const Value from_edge = b.add(b.pick(points, 2, rank - 1 - axis), 1);

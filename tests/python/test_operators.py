@@ -1,6 +1,8 @@
 """Operators at sizes and with attributes that the standard's cases leave out."""
 
 import itertools
+import math
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
@@ -69,6 +71,48 @@ def test_resize(data, mode, mapping, rounding, by_scales):
     target = [None, scales] if by_scales else [None, None, sizes]
     options = {"coordinate_transformation_mode": mapping, "nearest_mode": rounding}
     check_operator("Resize", x, *target, constant=[2, 3], mode=mode, **options)
+
+
+HALF = Fraction(1, 2)
+ROUNDINGS = {
+    "round_prefer_floor": lambda at: math.ceil(at - HALF),
+    "round_prefer_ceil": lambda at: math.floor(at + HALF),
+    "floor": math.floor,
+    "ceil": math.ceil,
+}
+MAPPINGS = {
+    "half_pixel": lambda i, size, count, scale: (i + HALF) / scale - HALF,
+    "pytorch_half_pixel": lambda i, size, count, scale: (i + HALF) / scale - HALF,
+    "half_pixel_symmetric": lambda i, size, count, scale: (
+        (size - count / scale) / 2 + (i + HALF) / scale - HALF
+    ),
+    "tf_half_pixel_for_nn": lambda i, size, count, scale: (i + HALF) / scale,
+    "asymmetric": lambda i, size, count, scale: i / scale,
+    "align_corners": lambda i, size, count, scale: Fraction(i * (size - 1), count - 1),
+    "tf_crop_and_resize": lambda i, size, count, scale: Fraction(i * (size - 1), count - 1),
+}
+
+
+@pytest.mark.parametrize("mapping", MAPPINGS)
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_nearest_resize_rounds_ties_exactly(mapping, rounding):
+    options = {"coordinate_transformation_mode": mapping, "nearest_mode": rounding}
+    sizes = [(20, 6), (30, 9), (14, 4), (22, 26), (14, 46), (300, 90), (2, 82)]
+    cases = [(size, Fraction(count, size), [None, [count]]) for size, count in sizes]
+    cases += [(size, Fraction(s), [floats(s)]) for size in (7, 23, 41) for s in (0.75, 1.5, 2.5)]
+    for size, scale, target in cases:
+        count = math.floor(size * scale)
+        places = [MAPPINGS[mapping](i, size, count, scale) for i in range(count)]
+        (y,) = run_operator("Resize", np.arange(size), None, *target, **options)
+        assert y.tolist() == [min(max(ROUNDINGS[rounding](at), 0), size - 1) for at in places]
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("mapping", ["half_pixel", "asymmetric"])
+def test_nearest_resize_by_a_rounded_scale(rounding, mapping):
+    options = {"coordinate_transformation_mode": mapping, "nearest_mode": rounding}
+    for scale in [0.3, 0.6, 0.7, 1.2, 1 / 3, 2 / 3]:
+        check_operator("Resize", np.arange(60, dtype=np.float32), None, floats(scale), **options)
 
 
 @pytest.mark.parametrize(("op", "opset"), [("Upsample", 9), ("Resize", 10)])
@@ -225,6 +269,47 @@ def test_small_types_are_stored_and_moved(tmp_path, name):
 
 
 @pytest.mark.parametrize(
+    ("code", "wrapped", "saturated"),
+    [
+        (21, [7, 15, 2, 8, 1], [0, 0, 2, 8, 15]),
+        (22, [7, -1, 2, -8, 1], [-8, -1, 2, 7, 7]),
+        (25, [3, 3, 2, 0, 1], [0, 0, 2, 3, 3]),
+        (26, [-1, -1, -2, 0, 1], [-2, -1, 1, 1, 1]),
+    ],
+)
+def test_casts_to_few_bits_wrap_and_quantising_saturates(code, wrapped, saturated):
+    x = np.tile(floats(-9, -1, 2, 8, 17), 20)
+    (y,) = run_operator("Cast", x, to=code, opset=25)
+    assert y.astype(int).tolist() == wrapped * 20
+    (y,) = run_operator("QuantizeLinear", x, np.float32(1), output_dtype=code, opset=25)
+    assert y.astype(int).tolist() == saturated * 20
+
+
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+@pytest.mark.parametrize("options", [{}, {"clip": 9.0}], ids=["kernel", "written out"])
+def test_the_last_state_of_an_empty_sequence_is_zero(op, gates, options):
+    weights, states = [normal(2, 5 * gates, 4), normal(2, 5 * gates, 5)], normal(2, 2, 3, 5)
+    states = list(states[: 2 if op == "LSTM" else 1])
+    options = options | {"hidden_size": 5, "direction": "bidirectional", "outputs": 1 + len(states)}
+    check_operator(op, normal(3, 3, 4), *weights, None, np.int32([3, 0, 1]), *states, **options)
+    _, *last = run_operator(op, normal(0, 3, 4), *weights, None, None, *states, **options)
+    assert_close(last, [0 * state for state in states])
+
+
+def test_a_determinant_does_not_hide_a_nan():
+    (y,) = run_operator(
+        "Det", floats([[0, 1], [np.nan, 3]], [[0, np.nan], [0, 3]], [[0, 1], [0, 3]])
+    )
+    np.testing.assert_array_equal(y, [np.nan, np.nan, 0])
+
+
+def test_a_grid_at_infinity_samples_the_border():
+    x, grid = normal(1, 1, 2, 3), floats([np.inf, -np.inf], [-3e38, 3e38]).reshape(1, 1, 2, 2)
+    (y,) = run_operator("GridSample", x, grid, padding_mode="border")
+    assert y.ravel().tolist() == [x[0, 0, 0, 2], x[0, 0, 1, 0]]
+
+
+@pytest.mark.parametrize(
     ("op", "inputs", "options", "mean", "deviation"),
     [
         ("RandomNormal", [], {"shape": [40000], "mean": 2.0, "scale": 3.0}, 2, 3),
@@ -337,3 +422,19 @@ def test_half_precision_does_not_round_attributes():
         "InstanceNormalization", x[None], x[0, :1] * 0 + 1, x[0, :1] * 0, epsilon=1e-8
     )
     assert_close(y[0], np.array([[1, -1]], np.float16) * 0.5**0.5, 2e-3)
+
+
+def test_ctrl_c_interrupts_a_host_operator_that_would_take_many_minutes(python):
+    printed = python("""
+        feed = [np.zeros((1, 2_000_000, 4), np.float32), np.ones((1, 1, 2_000_000), np.float32)]
+        graph = hr.Graph()
+        inputs = [graph.input(f"x{i}", x.dtype, x.shape) for i, x in enumerate(feed)]
+        graph.output(graph.op("NonMaxSuppression", *inputs, np.int64([2_000_000])))
+        model = hr.Model(graph)
+        try:
+            threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+            model.run(feed)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """)
+    assert printed == "interrupted"
