@@ -71,6 +71,7 @@ void conform_node(NodeDef& node, const Lowering& lowering) {
                      ", but Headrace supports only the first ", lowering.outputs);
   }
   conform_attributes(node, lowering);
+  if (lowering.check != nullptr) lowering.check(NodeView(node, lowering.since));
 }
 
 // What is wrong with the node, to follow its operator's name; nothing if it is supported.

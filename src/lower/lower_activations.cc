@@ -139,11 +139,23 @@ Value activate(Builder& b, std::string_view name, Value x, std::vector<double>& 
   struct Known {
     std::string_view name;
     int parameters;
+    const char* second = "beta";
   };
-  static constexpr Known kKnown[] = {
-      {"Affine", 2},   {"Elu", 1},        {"HardSigmoid", 2},    {"LeakyRelu", 1},
-      {"Relu", 0},     {"ScaledTanh", 2}, {"Sigmoid", 0},        {"Softplus", 0},
-      {"Softsign", 0}, {"Tanh", 0},       {"ThresholdedRelu", 1}};
+  static constexpr Known kKnown[] = {{"Affine", 2},
+                                     {"Celu", 1},
+                                     {"Elu", 1},
+                                     {"HardSigmoid", 2},
+                                     {"HardSwish", 0},
+                                     {"LeakyRelu", 1},
+                                     {"ParametricSoftplus", 2},
+                                     {"Relu", 0},
+                                     {"ScaledTanh", 2},
+                                     {"Selu", 2, "gamma"},
+                                     {"Sigmoid", 0},
+                                     {"Softplus", 0},
+                                     {"Softsign", 0},
+                                     {"Tanh", 0},
+                                     {"ThresholdedRelu", 1}};
   const auto* known = std::ranges::find_if(kKnown, [&](const Known& row) {
     return std::ranges::equal(row.name, name, [](char p, char q) { return (p | 32) == (q | 32); });
   });
@@ -152,7 +164,7 @@ Value activate(Builder& b, std::string_view name, Value x, std::vector<double>& 
   for (int i = 0; i < known->parameters; ++i) {
     std::vector<double>& given = i == 0 ? alphas : betas;
     if (given.empty()) continue;
-    node.attributes[i == 0 ? "alpha" : "beta"] = given[0];
+    node.attributes[i == 0 ? "alpha" : known->second] = given[0];
     given.erase(given.begin());
   }
   const Values inputs = {x};
@@ -160,18 +172,21 @@ Value activate(Builder& b, std::string_view name, Value x, std::vector<double>& 
   if (known->name == "Affine") return b.add(b.mul(x, call.number("alpha", 1)), call.number("beta", 0));
   if (known->name == "ScaledTanh")
     return b.mul(b.unary(Op::kTanh, b.mul(x, call.number("beta", 1))), call.number("alpha", 1));
+  if (known->name == "ParametricSoftplus")
+    return b.mul(call.as(b, "Softplus", {b.mul(x, call.number("beta", 1))})[0], call.number("alpha", 1));
   return call.as(b, known->name, inputs)[0];
 }
 
 Value fused_activation(Builder& b, const Call& call, Value x) {
   const auto* name = call.find<std::string>("activation");
-  if (name == nullptr) return x;
+  if (name == nullptr || name->empty()) return x;
   std::vector<double> alphas = call.numbers("activation_params"),
                       betas(alphas.begin() + (alphas.empty() ? 0 : 1), alphas.end());
   if (*name == "Clip" && alphas.size() == 2)
     return b.clamp(x, static_cast<float>(alphas[0]), static_cast<float>(alphas[1]));
   if (const auto* alpha = call.find<double>("activation_alpha")) alphas = {*alpha};
-  if (const auto* beta = call.find<double>("activation_beta")) betas = {*beta};
+  if (const auto* beta = call.find<double>(*name == "Selu" ? "activation_gamma" : "activation_beta"))
+    betas = {*beta};
   return activate(b, *name, x, alphas, betas);
 }
 

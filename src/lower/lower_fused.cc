@@ -37,18 +37,24 @@ Value layer_norm(Builder& b, const Call& call, Value x, Value scale, Value shift
               shift);
 }
 
+// The result, the mean and the inverse deviation of each row, and the sum that was normalised.
+Values with_statistics(Builder& b, const Call& call, Value y, Value sum, bool is_centred) {
+  if (!call.wants(1) && !call.wants(2)) return {y, {}, {}, sum};
+  const int64_t last = b.rank(sum) - 1;
+  const Value x = real(b, sum), own_mean = b.reduce(ir::Reduction::kMean, x, {last});
+  const Value mean = is_centred ? own_mean : b.filled(DType::kFloat32, b.shape(own_mean), 0);
+  return {y, mean, inverse_rms(b, b.sub(x, mean), last, call.number("epsilon", 1e-12)), sum};
+}
+
 Values lower_skip_layer_norm(Builder& b, const Call& call) {
   const Value sum = b.add(plus(b, call.input(0), call.optional(4)), call.input(1));
-  return {layer_norm(b, call, sum, call.input(2), call.optional(3)), {}, {}, sum};
+  return with_statistics(b, call, layer_norm(b, call, sum, call.input(2), call.optional(3)), sum, true);
 }
 
 Values lower_skip_rms_norm(Builder& b, const Call& call) {
   const Value sum = b.add(plus(b, call.input(0), call.optional(3)), call.input(1));
-  return {
-      b.mul(normalise_rms(b, sum, wrap_axis(-1, b.rank(sum)), call.number("epsilon", 1e-12)), call.input(2)),
-      {},
-      {},
-      sum};
+  const Value plain = normalise_rms(b, sum, wrap_axis(-1, b.rank(sum)), call.number("epsilon", 1e-12));
+  return with_statistics(b, call, b.mul(plain, call.input(2)), sum, false);
 }
 
 // The quantised form has the scales of inputs 2 to 6 from input 8 on, and then their zero points.
@@ -86,11 +92,13 @@ std::span<const Lowering> fused_lowerings() {
                  0,
                  3}),
       microsoft({"FastGelu", 1, lower_gelu<Op::kGeluTanh>, {1, 2}}),
-      microsoft({"FusedGemm",
-                 1,
-                 lower_fused_gemm,
-                 {2, 3},
-                 "activation:s activation_alpha:f activation_beta:f alpha:f beta:f transA:i transB:i"}),
+      microsoft(
+          {"FusedGemm",
+           1,
+           lower_fused_gemm,
+           {2, 3},
+           "activation:s activation_alpha:f activation_beta:f activation_gamma:f alpha:f beta:f transA:i "
+           "transB:i"}),
       microsoft({"FusedMatMul",
                  1,
                  lower_fused_matmul,

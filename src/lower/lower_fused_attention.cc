@@ -7,24 +7,18 @@
 namespace hr::lower {
 namespace {
 
-void refuse_flags(const Call& call, std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names) {
-    if (call.flag(name))
-      fail<ModelError>(name, " is set, which is not supported; export the model without it");
-  }
-}
-
-// The mask holds a flag for each key or each pair, or each sequence's end, or the ends and then the starts.
+// The mask holds a flag for each key or each pair, or else starts with each sequence's end. Then follow
+// nothing, the starts, or offsets that only a GPU's packing needs.
 Value unpadded(Builder& b, Value mask, int64_t batch, int64_t keys) {
   if (b.rank(mask) == 2) return b.expand(b.expand(b.less(b.scalar_like(mask, 0), mask), 1), 1);
   if (b.rank(mask) == 3) return b.expand(b.less(b.scalar_like(mask, 0), mask), 1);
-  if (b.shape(mask) != Shape{batch} && b.shape(mask) != Shape{2 * batch})
+  const bool has_starts = b.shape(mask) == Shape{2 * batch};
+  if (!has_starts && b.shape(mask) != Shape{batch} && b.shape(mask) != Shape{3 * batch + 2})
     fail<ShapeError>("a mask of shape ", b.shape(mask), " does not fit a batch of ", batch);
   const Value key = b.iota(b.dtype(mask), keys),
               before_end = b.less(key, along(b, b.slice(mask, 0, 0, batch), 0, 4));
-  return b.shape(mask)[0] == batch
-             ? before_end
-             : b.min(before_end, b.less_equal(along(b, b.slice(mask, 0, batch, batch), 0, 4), key));
+  return has_starts ? b.min(before_end, b.less_equal(along(b, b.slice(mask, 0, batch, batch), 0, 4), key))
+                    : before_end;
 }
 
 Attended attend_masked(Builder& b, const Call& call, Value q, Value k, Value v, Value mask, Value bias,
@@ -35,15 +29,28 @@ Attended attend_masked(Builder& b, const Call& call, Value q, Value k, Value v, 
                                    b.scalar_like(q, call.number("mask_filter_value", -10000)));
     bias = bias ? b.add(bias, penalty) : penalty;
   }
-  if (call.flag("unidirectional") && queries > 1)
-    bias = b.select(within_reach(b, queries, keys, b.integer(past), -1, 0), bias ? bias : b.scalar_like(q, 0),
-                    b.scalar_like(q, -INFINITY));
+  if (call.flag("unidirectional") && queries > 1) {
+    // In ONNX Runtime the last query sees all keys, even where there are more new keys than queries.
+    const Value is_last = b.equal(count_along(b, queries, 0, 2), b.integer(queries - 1));
+    const Value allowed = b.max(within_reach(b, queries, keys, b.integer(past), -1, 0), is_last);
+    bias = b.select(allowed, bias ? bias : b.scalar_like(q, 0), b.scalar_like(q, -INFINITY));
+  }
   return attend(b, call, q, k, v, bias);
+}
+
+void check_quantised_attention(const NodeView& node) {
+  node.refuse_flag("do_rotary");
+  node.refuse_flag("past_present_share_buffer");
+}
+
+// `rotary_embedding_dim` only serves `do_rotary`.
+void check_projected_attention(const NodeView& node) {
+  check_quantised_attention(node);
+  node.refuse_input(6, "past_sequence_length");
 }
 
 // `all` holds queries, keys and values side by side. The past is [2, batch, heads, length, size].
 Values attend_projected(Builder& b, const Call& call, Value all, Value mask, Value past, Value bias) {
-  refuse_flags(call, {"do_rotary", "past_present_share_buffer"});
   const int64_t width = b.shape(all)[2], heads = call.count("num_heads");
   const Shape sizes = call.integers("qkv_hidden_sizes", Shape(3, width / 3));
   if (sizes.size() != 3 || checked_size(sizes) == 0 || sizes[0] + sizes[1] + sizes[2] != width)
@@ -76,6 +83,8 @@ Values lower_quantised_attention(Builder& b, const Call& call) {
   return attend_projected(b, call, b.add(all, call.input(2, {-1})), call.optional(5), past_in(call, 8), {});
 }
 
+void check_multi_head_attention(const NodeView& node) { node.refuse_input(9, "cache_indirection"); }
+
 Values lower_multi_head_attention(Builder& b, const Call& call) {
   const int64_t heads = call.count("num_heads");
   Value parts[3];
@@ -97,12 +106,21 @@ Values lower_multi_head_attention(Builder& b, const Call& call) {
     }
     first += heads * size;
   }
+  // With past_sequence_length the past is a longer buffer, and the rest of it may hold anything.
+  const int64_t capacity = call.has(6) ? b.shape(call.input(6, {-1, -1, -1, -1}))[2] : 0;
+  const bool shares_buffer = call.has(6) && call.has(8);
+  const int64_t past = shares_buffer ? call.integer_in(8) : capacity, fresh = b.shape(parts[1])[2];
+  if (shares_buffer && (past < 0 || past > capacity - fresh))
+    fail<ShapeError>("past_sequence_length is ", past, ", but a buffer of ", capacity, " must also hold ",
+                     fresh, " new keys");
   for (const size_t i : {1, 2}) {
-    if (call.has(6)) parts[i] = b.concat({call.input(5 + i, {-1, -1, -1, -1}), parts[i]}, 2);
+    if (call.has(6))
+      parts[i] = b.concat({b.slice(call.input(5 + i, {-1, -1, capacity, -1}), 2, 0, past), parts[i]}, 2);
   }
-  const Attended made = attend_masked(b, call, parts[0], parts[1], parts[2], call.optional(4),
-                                      call.optional(5), call.has(6) ? b.shape(call.input(6))[2] : 0);
-  return {join_heads(b, made.result), parts[1], parts[2], made.scores[2]};
+  const Attended made =
+      attend_masked(b, call, parts[0], parts[1], parts[2], call.optional(4), call.optional(5), past);
+  const auto present = [&](Value x) { return shares_buffer ? b.pad(x, 2, 0, capacity - past - fresh) : x; };
+  return {join_heads(b, made.result), present(parts[1]), present(parts[2]), made.scores[2]};
 }
 
 Value rotate_by_tables(Builder& b, const Call& call, Value heads, Value positions, size_t first_table,
@@ -120,12 +138,16 @@ Value rotate_by_tables(Builder& b, const Call& call, Value heads, Value position
 Value positions_of(Builder& b, Value given, int64_t length) {
   if (b.type(given).size() == 1)
     return b.add(b.reshape(b.cast(given, DType::kInt64), {1, 1}), b.iota(DType::kInt64, length));
+  if (b.rank(given) == 2 && b.shape(given)[1] == length) return given;
   return b.reshape(given, {b.type(given).size() / std::max<int64_t>(length, 1), length});
 }
 
+void check_fused_rotary_embedding(const NodeView& node) {
+  node.refuse_flag("is_packed_batching");
+  if (node.number("scale", 1) != 1) fail<ModelError>("its scale must be 1; put it into the tables");
+}
+
 Values lower_fused_rotary_embedding(Builder& b, const Call& call) {
-  refuse_flags(call, {"is_packed_batching"});
-  if (call.number("scale", 1) != 1) fail<ModelError>("its scale must be 1; put it into the tables");
   const Value x = call.input(0);
   const int64_t size = std::max<int64_t>(2 * b.shape(call.input(2, {-1, -1}))[1], 1);
   const Value heads =
@@ -138,68 +160,218 @@ Values lower_fused_rotary_embedding(Builder& b, const Call& call) {
   return {b.rank(x) == 4 ? y : join_heads(b, y)};
 }
 
-// Each row of the batch writes its new keys after its own past, in a cache of the greatest length.
-Values lower_group_query_attention(Builder& b, const Call& call) {
-  refuse_flags(call, {"qk_output"});
-  if (call.integer("smooth_softmax", 0) == 1) refuse_flags(call, {"smooth_softmax"});
-  const int64_t heads = call.count("num_heads"), groups = call.count("kv_num_heads");
-  const Value first = split_heads(b, call.input(0), call.has(1) ? heads : heads + 2 * groups);
-  Value q = b.slice(first, 1, 0, heads);
-  Value k = call.has(1) ? split_heads(b, call.input(1), groups) : b.slice(first, 1, heads, groups);
-  Value v = call.has(1) ? split_heads(b, call.input(2), groups) : b.slice(first, 1, heads + groups, groups);
-  const int64_t batch = b.shape(q)[0], length = b.shape(q)[2], total = checked_size({call.integer_in(6)});
-  const Value ends = b.add(b.reshape(b.cast(call.input(5), DType::kInt64), {batch, 1}), 1);
-  const Value past =
-      total == length ? b.filled(DType::kInt64, {batch, 1}, 0) : b.sub(ends, b.integer(length));
-  const Value places = b.add(past, b.iota(DType::kInt64, length));
-  for (Value* x : {&q, &k}) {
-    if (call.flag("do_rotary"))
-      *x = rotate_by_tables(b, call, *x, call.has(9) ? positions_of(b, call.input(9), length) : places, 7,
-                            call.flag("rotary_interleaved"));
-  }
-  const auto cached = [&](Value fresh, size_t input) {
-    const Value old =
-        call.has(input) ? call.input(input, {batch, groups, -1, b.shape(fresh)[3]}) : b.slice(fresh, 2, 0, 0);
-    return write_at(b, b.pad(old, 2, 0, std::max<int64_t>(total - b.shape(old)[2], 0)), fresh, 2, places);
+// GroupQueryAttention. Each row of the batch has a length of its own, and writes its new keys after its
+// own past, in a cache whose other slots may hold anything.
+class GroupQuery {
+ public:
+  enum Input : uint8_t {
+    kQuery,
+    kKey,
+    kValue,
+    kPastKey,
+    kPastValue,
+    kLastKey,
+    kTotal,
+    kCos,
+    kSin,
+    kPositions,
+    kBias,
+    kSink,
+    kKeyScale,
+    kValueScale,
+    kQueryNorm,
+    kKeyNorm,
+    kQueryCounts,
+    kInputCount
   };
-  k = cached(k, 3), v = cached(v, 4);
-  const int64_t window = call.integer("local_window_size", -1);
-  const Value allowed = within_reach(b, length, total, along(b, past, 0, 4), window > 0 ? window - 1 : -1, 0);
-  const Value bias =
-      b.select(allowed, call.has(10) ? call.input(10) : b.scalar_like(q, 0), b.scalar_like(q, -INFINITY));
-  return {join_heads(b, attend(b, call, q, b.slice(k, 2, 0, total), b.slice(v, 2, 0, total), bias).result), k,
-          v};
-}
+
+  static void check(const NodeView& node) {
+    node.choice("k_quant_type", {"NONE"});
+    node.choice("v_quant_type", {"NONE"});
+    node.refuse_flag("kv_cache_bit_width");
+    node.refuse_flag("sliding_window_cache");
+    node.refuse_input(kKeyScale, "k_scale");
+    node.refuse_input(kValueScale, "v_scale");
+    if (!node.flag("causal", true) && node.integer("local_window_size", -1) >= 0)
+      fail<ModelError>("local_window_size must be -1 where causal is 0");
+    if (const int64_t shown = node.integer("qk_output", 0); shown < 0 || shown > 2)
+      fail<ModelError>("qk_output is ", shown, ", but must be from 0 to 2");
+  }
+
+  GroupQuery(Builder& b, const Call& call)
+      : b_(b),
+        call_(call),
+        heads_(call.count("num_heads")),
+        groups_(call.count("kv_num_heads")),
+        batch_(b.shape(call.input(kQuery, {-1, -1, -1}))[0]),
+        length_(b.shape(call.input(kQuery))[1]),
+        total_(checked_size({call.integer_in(kTotal)})),
+        is_prompt_(total_ == length_ && !call.has(kQueryCounts)),
+        ends_(b.add(per_row(kLastKey), 1)) {}
+
+  Values lower() const {
+    const Value q = rotated(normalised(projection(kQuery), kQueryNorm, "q_norm_epsilon"));
+    const Value k = cached(rotated(normalised(projection(kKey), kKeyNorm, "k_norm_epsilon")), kPastKey);
+    const Value v = cached(projection(kValue), kPastValue);
+    const Value allowed = visible_keys(), zero = b_.scalar_like(q, 0), hidden = b_.scalar_like(q, -INFINITY);
+    const Value bias = b_.select(allowed, call_.has(kBias) ? call_.input(kBias) : zero, hidden);
+    const bool has_sink = call_.has(kSink) || call_.integer("smooth_softmax", 0) == 1;
+    // A sink is one more key and value of zeros, whose score is its bias.
+    const auto read = [&](Value cache) {
+      const Value used = b_.slice(cache, 2, 0, total_);
+      return b_.pad(is_prompt_ ? without_unused(used) : used, 2, 0, has_sink ? 1 : 0);
+    };
+    const Attended made = attend(b_, call_, q, read(k), read(v), has_sink ? with_sink(bias) : bias);
+    const auto or_zero_if_blind = [&](Value x) {
+      if (!call_.has(kBias) && call_.integer("local_window_size", -1) < 0) return x;
+      return b_.select(b_.equal(b_.reduce(ir::Reduction::kMax, bias, {b_.rank(bias) - 1}), hidden), zero, x);
+    };
+    Values results = {join_heads(b_, or_zero_if_blind(made.result)), k, v};
+    if (const int64_t shown = call_.integer("qk_output", 0); shown != 0) {
+      const Value scores = shown == 1 ? made.scores[2] : or_zero_if_blind(made.scores[3]);
+      results.push_back(b_.select(allowed, b_.slice(scores, 3, 0, total_), zero));
+    }
+    return results;
+  }
+
+ private:
+  Value per_row(Input input) const {
+    return b_.reshape(b_.cast(call_.input(input), DType::kInt64), {batch_, 1});
+  }
+
+  // Without keys, the queries' input holds all three side by side.
+  Value projection(Input input) const {
+    const int64_t count = input == kQuery ? heads_ : groups_;
+    if (call_.has(kKey)) return split_heads(b_, call_.input(input, {batch_, -1, -1}), count);
+    const int64_t first = input == kQuery ? 0 : input == kKey ? heads_ : heads_ + groups_;
+    return b_.slice(split_heads(b_, call_.input(kQuery), heads_ + 2 * groups_), 1, first, count);
+  }
+
+  Value normalised(Value x, Input weights, std::string_view epsilon) const {
+    if (!call_.has(kQueryNorm) && !call_.has(kKeyNorm)) return x;
+    return b_.mul(normalise_rms(b_, x, 3, call_.number(epsilon, call_.number("qk_norm_epsilon", 1e-6))),
+                  call_.input(weights, {b_.shape(x)[3]}));
+  }
+
+  // Where the first of `count` new tokens stands in each row, as [batch, 1].
+  Value first_place(int64_t count) const {
+    if (is_prompt_) return b_.filled(DType::kInt64, {batch_, 1}, 0);
+    const Value first = b_.sub(ends_, call_.has(kQueryCounts) ? per_row(kQueryCounts) : b_.integer(count));
+    // Reading it from a table makes a length that is out of range an error. A negative one must not wrap.
+    const int64_t choices = std::max<int64_t>(total_ + 1 - (call_.has(kQueryCounts) ? 0 : count), 0);
+    const Value index = b_.select(b_.less(first, b_.integer(0)), b_.sub(first, b_.integer(choices)), first);
+    return b_.gather(b_.iota(DType::kInt64, choices), index, 0);
+  }
+
+  Value places(int64_t count) const { return b_.add(first_place(count), b_.iota(DType::kInt64, count)); }
+
+  Value rotated(Value x) const {
+    const int64_t count = b_.shape(x)[2];
+    if (!call_.flag("do_rotary") || count == 0) return x;
+    Value positions = places(count);
+    if (call_.has(kPositions)) {
+      const Value given = call_.input(kPositions), all = b_.reshape(given, {b_.type(given).size()});
+      // A prompt counts on from the first position alone.
+      positions = positions_of(b_, is_prompt_ ? b_.slice(all, 0, 0, 1) : all, count);
+    }
+    return rotate_by_tables(b_, call_, x, positions, kCos, call_.flag("rotary_interleaved"));
+  }
+
+  // A weight of 0 would not hide a NaN.
+  Value without_unused(Value cache) const {
+    const Value is_used = b_.less(count_along(b_, b_.shape(cache)[2], 2, 4), along(b_, ends_, 0, 4));
+    return b_.select(is_used, cache, b_.scalar_like(cache, 0));
+  }
+
+  // A layer that shares another's cache brings no new keys.
+  Value cached(Value fresh, Input past) const {
+    const int64_t count = b_.shape(fresh)[2];
+    const Value old = call_.has(past) ? call_.input(past, {batch_, groups_, -1, b_.shape(fresh)[3]})
+                                      : b_.slice(fresh, 2, 0, 0);
+    const int64_t held = b_.shape(old)[2], capacity = std::max(held, total_);
+    if (count > capacity || (total_ > held + count && !call_.has(kQueryCounts)))
+      fail<ShapeError>("total_sequence_length is ", total_, ", but there are ", held, " past keys and ",
+                       count, " new ones");
+    if (is_prompt_ && count == total_) return b_.pad(fresh, 2, 0, capacity - count);
+    const Value grown = b_.pad(old, 2, 0, capacity - held);
+    return without_unused(count == 0 ? grown : write_at(b_, grown, fresh, 2, places(count)));
+  }
+
+  Value visible_keys() const {
+    const Value key = b_.iota(DType::kInt64, total_), exists = b_.less(key, along(b_, ends_, 0, 4));
+    if (!call_.flag("causal", true)) return exists;
+    const int64_t window = call_.integer("local_window_size", -1);
+    if (window == 0) return b_.broadcast(b_.scalar(DType::kBool, 0), b_.shape(exists));
+    const Value offset = along(b_, first_place(length_), 0, 4);
+    return b_.min(exists, within_reach(b_, length_, total_, offset, window > 0 ? window - 1 : -1, 0));
+  }
+
+  Value with_sink(Value bias) const {
+    const Value sink =
+        call_.has(kSink) ? along(b_, call_.input(kSink, {heads_}), 1, 4) : b_.scalar_like(bias, 0);
+    return b_.concat({b_.broadcast(bias, {batch_, heads_, length_, total_}),
+                      b_.broadcast(b_.cast(sink, b_.dtype(bias)), {batch_, heads_, length_, 1})},
+                     3);
+  }
+
+  Builder& b_;
+  const Call& call_;
+  const int64_t heads_, groups_, batch_, length_, total_;
+  const bool is_prompt_;
+  /// How many keys each row has after this step, as [batch, 1].
+  const Value ends_;
+};
+
+Values lower_group_query_attention(Builder& b, const Call& call) { return GroupQuery(b, call).lower(); }
 
 }  // namespace
 
 std::span<const Lowering> fused_attention_lowerings() {
-  constexpr std::string_view kProjected =
-      "do_rotary:i mask_filter_value:f num_heads:i past_present_share_buffer:i qkv_hidden_sizes:I scale:f "
-      "unidirectional:i";
   static constexpr Lowering kTable[] = {
-      microsoft({"Attention", 1, lower_projected_attention, {2, 6}, kProjected, 0, 2}),
-      microsoft({"GroupQueryAttention",
+      microsoft({"Attention",
                  1,
-                 lower_group_query_attention,
-                 {7, 11},
-                 "do_rotary:i kv_num_heads:i local_window_size:i num_heads:i qk_output:i "
-                 "rotary_interleaved:i scale:f smooth_softmax:i softcap:f",
-                 only_input(6),
-                 3}),
+                 lower_projected_attention,
+                 {2, 7},
+                 "do_rotary:i mask_filter_value:f num_heads:i past_present_share_buffer:i qkv_hidden_sizes:I "
+                 "rotary_embedding_dim:i scale:f unidirectional:i",
+                 0,
+                 2},
+                check_projected_attention),
+      microsoft(
+          {"GroupQueryAttention",
+           1,
+           lower_group_query_attention,
+           {7, GroupQuery::kInputCount},
+           "causal:i do_rotary:i k_norm_epsilon:f k_quant_type:s kv_cache_bit_width:i kv_num_heads:i "
+           "local_window_size:i num_heads:i q_norm_epsilon:f qk_norm_epsilon:f qk_output:i "
+           "rotary_interleaved:i scale:f sliding_window_cache:i smooth_softmax:i softcap:f v_quant_type:s",
+           only_input(GroupQuery::kTotal),
+           4},
+          GroupQuery::check),
       microsoft({"MultiHeadAttention",
                  1,
                  lower_multi_head_attention,
-                 {1, 8},
+                 {1, 10},
                  "mask_filter_value:f num_heads:i scale:f unidirectional:i",
+                 only_input(8),
+                 4},
+                check_multi_head_attention),
+      microsoft({"QAttention",
+                 1,
+                 lower_quantised_attention,
+                 {5, 9},
+                 "do_rotary:i mask_filter_value:f num_heads:i past_present_share_buffer:i qkv_hidden_sizes:I "
+                 "scale:f "
+                 "unidirectional:i",
                  0,
-                 4}),
-      microsoft({"QAttention", 1, lower_quantised_attention, {5, 9}, kProjected, 0, 2}),
+                 2},
+                check_quantised_attention),
       microsoft({"RotaryEmbedding",
                  1,
                  lower_fused_rotary_embedding,
                  {4, 4},
-                 "interleaved:i is_packed_batching:i num_heads:i rotary_embedding_dim:i scale:f"}),
+                 "interleaved:i is_packed_batching:i num_heads:i rotary_embedding_dim:i scale:f"},
+                check_fused_rotary_embedding),
   };
   return kTable;
 }

@@ -82,7 +82,11 @@ Values lower_layer_normalization(Builder& b, const Call& call) {
 }
 
 Values lower_rms_normalization(Builder& b, const Call& call) {
-  return {scaled(b, call, normalise_rms(b, stashed(b, call), call.axis(-1), call.number("epsilon", 1e-5)))};
+  const Value x = stashed(b, call);
+  const double epsilon = call.number("epsilon", 1e-5);
+  const Value y = scaled(b, call, normalise_rms(b, x, call.axis(-1), epsilon));
+  if (!call.wants(1)) return {y};
+  return {y, b.cast(inverse_rms(b, x, call.axis(-1), epsilon), call.dtype("stash_type", DType::kFloat32))};
 }
 
 // In sums and arithmetic, which leave channels-last data as it is.
@@ -145,11 +149,14 @@ Value standardise(Builder& b, Value x, int64_t axis, double epsilon) {
   return b.reshape(b.emit(Op::kLayerNorm, operands, ir::Norm{static_cast<float>(epsilon)}), shape);
 }
 
+Value inverse_rms(Builder& b, Value x, int64_t axis, double epsilon) {
+  const Value wide = is_half(b.dtype(x)) ? b.cast(x, DType::kFloat32) : x;
+  return inverse_root(b, mean_of(b, b.mul(wide, wide), axis_range(axis, b.rank(x))), epsilon);
+}
+
 Value normalise_rms(Builder& b, Value x, int64_t axis, double epsilon) {
   const Value wide = is_half(b.dtype(x)) ? b.cast(x, DType::kFloat32) : x;
-  return b.cast(
-      b.mul(wide, inverse_root(b, mean_of(b, b.mul(wide, wide), axis_range(axis, b.rank(x))), epsilon)),
-      b.dtype(x));
+  return b.cast(b.mul(wide, inverse_rms(b, wide, axis, epsilon)), b.dtype(x));
 }
 
 std::span<const Lowering> normalisation_lowerings() {
@@ -169,7 +176,13 @@ std::span<const Lowering> normalisation_lowerings() {
       {"LayerNormalization", 1, lower_layer_normalization, {2, 3}, "axis:i epsilon:f stash_type:d", 0, 3},
       {"MeanVarianceNormalization", 9, lower_mean_variance, {1, 1}, "axes:I epsilon:f"},
       {"RMSNormalization", 23, lower_rms_normalization, {2, 2}, "axis:i epsilon:f stash_type:d"},
-      {"SimplifiedLayerNormalization", 1, lower_rms_normalization, {2, 2}, "axis:i epsilon:f stash_type:d"},
+      {"SimplifiedLayerNormalization",
+       1,
+       lower_rms_normalization,
+       {2, 2},
+       "axis:i epsilon:f stash_type:d",
+       0,
+       2},
   };
   return kTable;
 }

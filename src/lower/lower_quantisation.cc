@@ -62,8 +62,17 @@ Values lower_quantised_unary(Builder& b, const Call& call) {
   const bool is_last = call.flag("channels_last");
   if (is_last) spatial_rank(b.shape(call.input(0)));
   const Value x = is_last ? channels_first(b, restored(b, call, 0)) : restored(b, call, 0);
-  const Value y = call.as(b, float_name(call), {x}, call.count("opset", kNewestOpset))[0];
+  const Value y = call.as(b, float_name(call), {x})[0];
   return stored(b, call, is_last ? channels_last(b, y) : y, 3);
+}
+
+// `opset` chooses Softmax's meaning, but the default axis is the last at all of them.
+Values lower_quantised_softmax(Builder& b, const Call& call) {
+  NodeDef softmax;
+  softmax.attributes["axis"] = call.integer("axis", -1);
+  const Values inputs = {restored(b, call, 0)};
+  const int64_t opset = call.count("opset", kNewestOpset);
+  return stored(b, call, Call(b, softmax, opset, inputs).as(b, "Softmax", inputs, opset)[0], 3);
 }
 
 Values lower_quantised_binary(Builder& b, const Call& call) {
@@ -161,7 +170,7 @@ std::span<const Lowering> quantisation_lowerings() {
       microsoft({"QLinearLeakyRelu", 1, lower_quantised_unary, {4, 5}, "alpha:f"}),
       microsoft({"QLinearMul", 1, lower_quantised_binary, {7, 8}}),
       microsoft({"QLinearSigmoid", 1, lower_quantised_unary, {4, 5}}),
-      microsoft({"QLinearSoftmax", 1, lower_quantised_unary, {5, 5}, "axis:i opset:i"}),
+      microsoft({"QLinearSoftmax", 1, lower_quantised_softmax, {5, 5}, "axis:i opset:i"}),
       microsoft({"QLinearWhere", 1, lower_quantised_where, {9, 9}}),
       microsoft({"QuantizeLinear", 1, lower_quantise, {2, 3}, "axis:i"}),
   };

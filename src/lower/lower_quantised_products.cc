@@ -74,6 +74,10 @@ Value integer_conv(Builder& b, const Call& call, Value x, Value x_zero, Value w,
                   centred(b, w, w_zero ? along(b, w_zero, 0, rank) : w_zero, working));
 }
 
+// Up to this depth, no sum of products of codes less their zero points can overflow int32. A file's float
+// product must not wrap, so a deeper one stays in floats.
+constexpr int64_t kDeepestSafeSum = INT32_MAX / (255 * 255);
+
 // What `dequantise` made a value from.
 struct Quantised {
   Value codes, scale, zero;
@@ -170,6 +174,8 @@ Values lower_dynamic_matmul(Builder& b, const Call& call) {
                        {a[0], call.input(1), a[1], call.input(2), a[2], call.optional(3), call.optional(4)});
 }
 
+void check_matmul_n_bits(const NodeView& node) { node.refuse_flag("weight_prepacked"); }
+
 // The weights are restored to float32 when the model is compiled.
 Values lower_matmul_n_bits(Builder& b, const Call& call) {
   const int64_t depth = call.count("K"), columns = call.count("N"), bits = call.count("bits", 4),
@@ -199,7 +205,9 @@ Values lower_matmul_n_bits(Builder& b, const Call& call) {
 }  // namespace
 
 Value convolve_codes(Builder& b, const Call& call) {
-  if (b.rank(call.input(1)) < 3 || b.shape(call.input(1))[1] == 1) return {};
+  const Shape& filters = b.shape(call.input(1));
+  if (filters.size() < 3 || filters[1] == 1 || product(filters, 1, std::ssize(filters)) > kDeepestSafeSum)
+    return {};
   const auto x = Quantised::behind(b, call.input(0), std::nullopt),
              w = Quantised::behind(b, call.input(1), 0);
   if (!x || !w) return {};
@@ -209,7 +217,7 @@ Value convolve_codes(Builder& b, const Call& call) {
 }
 
 Value multiply_codes(Builder& b, Value a, Value w, bool is_transposed) {
-  if (b.rank(w) != 2 || b.rank(a) < 2) return {};
+  if (b.rank(w) != 2 || b.rank(a) < 2 || b.shape(a).back() > kDeepestSafeSum) return {};
   const auto left = Quantised::behind(b, a, std::nullopt),
              right = Quantised::behind(b, w, is_transposed ? 0 : 1);
   if (!left || !right) return {};
@@ -241,8 +249,12 @@ std::span<const Lowering> quantised_product_lowerings() {
       microsoft({"DynamicQuantizeMatMul", 1, lower_dynamic_matmul, {3, 5}}),
       microsoft({"MatMulIntegerToFloat", 1, lower_matmul_to_float, {4, 7}}),
       // `accuracy_level` is the least precision that a runtime may use.
-      microsoft(
-          {"MatMulNBits", 1, lower_matmul_n_bits, {3, 6}, "K:i N:i accuracy_level:i bits:i block_size:i"}),
+      microsoft({"MatMulNBits",
+                 1,
+                 lower_matmul_n_bits,
+                 {3, 6},
+                 "K:i N:i accuracy_level:i bits:i block_size:i weight_prepacked:i"},
+                check_matmul_n_bits),
       microsoft({"QGemm", 1, lower_quantised_gemm, {6, 9}, "alpha:f transA:i transB:i"}),
   };
   return kTable;

@@ -109,6 +109,16 @@ std::string_view NodeView::choice(std::string_view name,
   return *found;
 }
 
+void NodeView::refuse_flag(std::string_view name) const {
+  if (flag(name))
+    fail<ModelError>(name, " is ", integer(name), ", which is not supported; export the model without it");
+}
+
+void NodeView::refuse_input(size_t input, std::string_view name) const {
+  if (input < node_.inputs.size() && !node_.inputs[input].empty())
+    fail<ModelError>("the input ", name, " is not supported; export the model without it");
+}
+
 std::optional<std::vector<int64_t>> Call::list(std::string_view attribute, size_t input) const {
   if (has(input)) return integers_in(input);
   const auto* found = find<std::vector<int64_t>>(attribute);

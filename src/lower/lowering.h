@@ -52,6 +52,10 @@ class NodeView {
   /// One of `choices`; the first is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
 
+  /// For what Headrace lacks. They throw ModelError if an integer attribute is not 0, or an input is given.
+  void refuse_flag(std::string_view name) const;
+  void refuse_input(size_t input, std::string_view name) const;
+
  private:
   const NodeDef& node_;
   int64_t opset_;
@@ -141,11 +145,25 @@ struct Lowering {
   bool draws = false;
   /// It runs on the host, but while compiling if its inputs are constant.
   bool folds = false;
+  /// Throws ModelError on a use of the operator that Headrace lacks, when the model is opened.
+  void (*check)(const NodeView& node) = nullptr;
 };
 
-constexpr Lowering microsoft(Lowering row) { return row.domain = kMicrosoft, row; }
-constexpr Lowering drawing(Lowering row) { return row.draws = true, row; }
-constexpr Lowering foldable(Lowering row) { return row.folds = true, row; }
+constexpr Lowering microsoft(Lowering row, void (*check)(const NodeView& node) = nullptr) {
+  row.domain = kMicrosoft;
+  row.check = check;
+  return row;
+}
+
+constexpr Lowering drawing(Lowering row) {
+  row.draws = true;
+  return row;
+}
+
+constexpr Lowering foldable(Lowering row) {
+  row.folds = true;
+  return row;
+}
 
 constexpr uint32_t inputs_from(int first, int last) { return (2U << last) - (1U << first); }
 constexpr uint32_t only_input(int index) { return 1U << index; }

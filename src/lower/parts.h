@@ -41,6 +41,8 @@ Value cast_saturating(Builder& b, const Call& call, Value x, DType to);
 Value standardise(Builder& b, Value x, int64_t axis, double epsilon);
 /// To a root mean square of 1 over the same axes.
 Value normalise_rms(Builder& b, Value x, int64_t axis, double epsilon);
+/// What that multiplies by, in at least float32. The axes keep size 1.
+Value inverse_rms(Builder& b, Value x, int64_t axis, double epsilon);
 /// Reverses the first `lengths[i]` steps of each sequence in [steps, batch, ...].
 Value reverse_sequences(Builder& b, Value x, Value lengths);
 /// Writes `update` into `cache` along `axis`, at `positions` [batch, count].

@@ -4,8 +4,18 @@ import functools
 import itertools
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
-from support import check_operator, integers, normal
+from support import (
+    assert_matches_onnxruntime,
+    check_operator,
+    integers,
+    make_model,
+    node,
+    normal,
+    spec,
+)
 
 X, SCALE, SHIFT = normal(2, 5, 32), normal(32, seed=1), normal(32, seed=2)
 FLAGS = np.array([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]], np.int32)
@@ -33,6 +43,59 @@ def test_fused_convolution_and_gemm():
     x, w = normal(1, 2, 5, 5), normal(3, 2, 2, 2)
     check("FusedConv", x, w, SHIFT[:3], activation="Clip", activation_params=[-1.0, 2.0])
     check("FusedGemm", X[0], X[1], transB=1, activation="LeakyRelu", activation_alpha=0.3)
+    check(
+        "FusedConv",
+        x,
+        w[:, :1].repeat(2, 0),
+        SHIFT[:6],
+        normal(1, 6, 4, 4),
+        group=2,
+        activation="Relu",
+    )
+    for name in ["HardSigmoid", "ScaledTanh", "ParametricSoftplus"]:
+        check(
+            "FusedGemm",
+            X[0],
+            X[1],
+            transB=1,
+            activation=name,
+            activation_alpha=0.3,
+            activation_beta=0.2,
+        )
+
+
+ACTIVATIONS = (
+    "Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Relu Selu Sigmoid Softplus Softsign Tanh "
+    "ThresholdedRelu"
+)
+PRODUCTS = {
+    "Conv": (node("Conv", ["x", "w"], ["a"]), normal(1, 2, 4, 4), {"w": normal(3, 2, 2, 2)}),
+    "Gemm": (node("Gemm", ["x", "w"], ["a"]), X[0], {"w": normal(32, 3) / 4}),
+    "MatMulNBits": (
+        node(
+            "MatMulNBits", ["x", "w", "s"], ["a"], domain="com.microsoft", K=32, N=3, block_size=32
+        ),
+        X,
+        {"w": integers(0, 256, 3, 1, 16, dtype=np.uint8), "s": SCALE[:3] / 9},
+    ),
+}
+
+
+@pytest.mark.parametrize("product", PRODUCTS)
+def test_files_that_the_optimiser_saved(tmp_path, product):
+    first, x, weights = PRODUCTS[product]
+    opsets = [onnx.helper.make_opsetid("", 22), onnx.helper.make_opsetid("com.microsoft", 1)]
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "saved.onnx"), 3
+    endings = [node(op, ["a"], ["y"]) for op in ACTIVATIONS.split()]
+    for last in [*endings, node("Add", ["a", "bias"], ["y"])]:
+        ports = [spec("x", x.shape)], [spec("y")]
+        model = make_model(
+            [first, last], *ports, weights | {"bias": SHIFT[:3]}, opset_imports=opsets
+        )
+        onnxruntime.InferenceSession(model.SerializeToString(), options)
+        assert_matches_onnxruntime(tmp_path / "saved.onnx", {"x": x})
 
 
 def test_normalisations_with_a_skip():
@@ -40,6 +103,7 @@ def test_normalisations_with_a_skip():
     check("SkipLayerNormalization", X, skip, SCALE, SHIFT, SCALE, outputs=outputs)
     check("SkipLayerNormalization", X, skip[0], SCALE)
     check("SkipSimplifiedLayerNormalization", X, skip, SCALE, outputs=outputs)
+    check_operator("SimplifiedLayerNormalization", X, SCALE, outputs=2)
 
 
 @pytest.mark.parametrize("has_segments", [False, True])
@@ -88,3 +152,7 @@ def test_group_query_attention(length, past, rotary, window):
 def test_rotary_embedding(positions, interleaved):
     angles = normal(9, 4)
     check("RotaryEmbedding", X, positions, np.cos(angles), np.sin(angles), interleaved=interleaved)
+
+
+def test_rotary_embedding_of_no_tokens():
+    check("RotaryEmbedding", X[:, :0], integers(0, 9, 2, 0), normal(9, 4), normal(9, 4))

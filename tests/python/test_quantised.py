@@ -1,5 +1,6 @@
 """Quantised models, as ONNX Runtime's quantiser writes them."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -12,9 +13,12 @@ from support import (
     make_model,
     node,
     normal,
+    operator_model,
     run_operator,
     spec,
 )
+
+import headrace as hr
 
 
 def network():
@@ -111,3 +115,40 @@ def test_a_table_of_packed_rows():
     table = integers(0, 256, 6, 32, dtype=np.uint8)
     inputs = table, [[5, 0]], normal(6, 2)
     check_operator("com.microsoft.GatherBlockQuantized", *inputs, block_size=32, constant=[0, 2])
+    inputs = integers(-8, 8, 32, 6).astype(ml_dtypes.int4), [[5, 0]], normal(2, 6)
+    options = {"block_size": 16, "gather_axis": 1, "quantize_axis": 0, "constant": [0, 2]}
+    check_operator("com.microsoft.GatherBlockQuantized", *inputs, **options)
+
+
+@pytest.mark.parametrize("depth", [33025, 33026])
+@pytest.mark.parametrize(
+    ("op", "x_shape", "w_shape"), [("MatMul", (1, -1), (-1, 1)), ("Conv", (1, -1, 1), (1, -1, 1))]
+)
+def test_a_deep_float_product_of_codes_does_not_wrap(op, x_shape, w_shape, depth):
+    codes, graph = np.full(depth, 255, np.uint8), hr.Graph()
+    x = graph.input("x", np.uint8, codes.reshape(x_shape).shape)
+    factors = [
+        graph.op("DequantizeLinear", v, np.float32(0.5)) for v in (x, codes.reshape(w_shape))
+    ]
+    graph.output(graph.op(op, *factors))
+    (y,) = hr.Model(graph).run([codes.reshape(x_shape)])
+    assert y.item() == pytest.approx(depth * 127.5**2, rel=1e-3)
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+@pytest.mark.parametrize("axis", [{}, {"axis": 1}])
+def test_quantised_softmax(opset, axis):
+    inputs = [integers(0, 256, 2, 3, 4, dtype=np.uint8), np.float32(0.03), np.uint8(128)]
+    inputs += [np.float32(1 / 256), np.uint8(0)]
+    model, feed = operator_model("com.microsoft.QLinearSoftmax", inputs, **axis)
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("opset", opset))
+    assert_matches_onnxruntime(model, feed, tolerance=1)
+
+
+def test_packed_weights_whose_rows_name_their_blocks():
+    fields, groups = integers(0, 16, 3, 32, dtype=np.uint8), np.int32([1, 0] * 16)
+    x, scales, zeros = normal(2, 32), normal(3, 2), integers(0, 16, 3, 2, dtype=np.uint8)
+    packed = [each[:, ::2] | each[:, 1::2] << 4 for each in (fields, zeros)]
+    inputs = x, packed[0].reshape(3, 2, 8), scales, packed[1], groups
+    (y,) = run_operator("com.microsoft.MatMulNBits", *inputs, K=32, N=3, block_size=16)
+    assert_close(y, x @ ((fields.astype(np.float32) - zeros[:, groups]) * scales[:, groups]).T)
