@@ -1,5 +1,6 @@
 // Recurrent cells. A task takes a few sequences in one direction through all their steps, so threads
 // never wait for each other.
+#include "base/interrupt.h"
 #include "cpu/family.h"
 
 namespace hr::cpu {
@@ -43,8 +44,10 @@ class Block {
       lengths_[row] = std::clamp<int64_t>(job_.in<int32_t>(3)[first_ + row], 0, steps_);
       for (int64_t time = lengths_[row]; time < steps_; ++time) std::fill_n(out(time, row), size_, 0.0F);
     }
-    for (int64_t step = 0, end = *std::max_element(lengths_, lengths_ + rows_); step < end; ++step)
+    for (int64_t step = 0, end = *std::max_element(lengths_, lengths_ + rows_); step < end; ++step) {
+      poll_after(rows_ * size_ * width_ / 8);
       advance(step);
+    }
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include "base/element.h"
 #include "base/fail.h"
+#include "base/interrupt.h"
 #include "ir/reference_parts.h"
 
 namespace hr::ir {
@@ -85,6 +86,7 @@ void recurrent(const Node& node, Operands in, void* out) {
     }
     for (int64_t step = 0; step < length; ++step) {
       const int64_t time = direction >= attrs.first_backward ? length - 1 - step : step;
+      poll_after(attrs.gates() * size * size);
       cell.step(position_in(in[0].type->shape, {time, row, direction}));
       write(time, cell.hidden);
     }
