@@ -28,7 +28,9 @@ static void iota(const Type& type, void* out) {
 // The first uniform draw from a seed is NumPy's RandomState(seed).rand(), as in ONNX's reference.
 static void random(const Random& attrs, const uint32_t* entropy, double* out) {
   std::mt19937 bits(attrs.seed + entropy[0] * 0x9E3779B9U + (attrs.is_seeded ? 0 : entropy[1]));
+  int64_t draws = 0;
   const auto uniform = [&] {
+    poll_at(draws++);
     const uint64_t high = bits() >> 5;
     return static_cast<double>(high << 26 | bits() >> 6) * 0x1p-53;
   };

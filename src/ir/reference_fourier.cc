@@ -23,6 +23,7 @@ Complex times(Complex a, Complex b) {
 // e^(-2 pi i k / n), exact on the axes so that a real signal's first bin has no imaginary part.
 Complex root(int64_t k, int64_t n) {
   constexpr Complex kQuarters[] = {{1, 0}, {0, -1}, {-1, 0}, {0, 1}};
+  poll_after(16);
   return 4 * k % n == 0
              ? kQuarters[4 * k / n]
              : std::polar(1.0, -2 * std::numbers::pi * static_cast<double>(k) / static_cast<double>(n));
@@ -72,7 +73,7 @@ class Transform {
     const int64_t radix = radices_[level], part = size_ / stride / radix, turn = stride * part;
     for (int64_t j = 0; j < radix; ++j) split(x + j * stride, stride * radix, level + 1, out + j * part);
     for (int64_t k = 0; k < part; ++k) {
-      if (k % 1024 == 1023) poll_after(1024 * radix);
+      poll_at(butterflies_++);
       for (int64_t j = 0; j < radix; ++j) terms_[j] = times(out[j * part + k], roots_[j * k * stride]);
       for (int64_t i = 0; i < radix; ++i) {
         Complex sum = terms_[0];
@@ -83,7 +84,7 @@ class Transform {
     }
   }
 
-  int64_t size_;
+  int64_t size_, butterflies_ = 0;
   std::vector<int64_t> radices_;
   Signal roots_, work_, chirp_spectrum_;
   std::unique_ptr<Transform> padded_;

@@ -8,6 +8,15 @@
 namespace hr::ir::reference {
 namespace {
 
+// Reads the elements of an operand, and polls every so often.
+template <class Wide>
+auto polling_reader(const Operand& x) {
+  return [load = loader<Wide>(x.type->dtype), data = x.data, reads = int64_t{0}](int64_t position) mutable {
+    poll_at(reads++);
+    return load(data, position);
+  };
+}
+
 // What reducing nothing gives.
 template <class Wide>
 Wide identity_of(Reduction::Kind kind, DType dtype) {
@@ -49,11 +58,11 @@ void for_each_line(const Shape& shape, int64_t axis, Visit visit) {
 
 template <class Wide>
 void arg_max(const Search& search, const Operand& x, int64_t* out) {
-  const Load<Wide> read = loader<Wide>(x.type->dtype);
+  auto read = polling_reader<Wide>(x);
   for_each_line(x.type->shape, search.axis, [&](int64_t line, int64_t first, int64_t step) {
     int64_t best = 0;
     for (int64_t i = 1; i < x.type->shape[search.axis]; ++i) {
-      const Wide value = read(x.data, first + i * step), leader = read(x.data, first + best * step);
+      const Wide value = read(first + i * step), leader = read(first + best * step);
       const bool wins =
           (search.smallest ? value < leader : value > leader) || (std::isnan(value) && !std::isnan(leader));
       if (wins || (search.last_of_equals && value == leader)) best = i;
@@ -64,19 +73,19 @@ void arg_max(const Search& search, const Operand& x, int64_t* out) {
 
 template <class Wide>
 void top_k(const Ranking& ranking, const Operand& x, int64_t* out) {
-  const Load<Wide> read = loader<Wide>(x.type->dtype);
+  auto read = polling_reader<Wide>(x);
   using Entry = std::pair<Wide, int64_t>;
   const auto is_less = [](Wide a, Wide b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
   int64_t comparisons = 0;
   const auto is_better = [&](const Entry& a, const Entry& b) {
-    if (++comparisons % kWorkBetweenPolls == 0) poll_after(kWorkBetweenPolls);
+    poll_at(comparisons++);
     if (is_less(a.first, b.first)) return ranking.smallest;
     return is_less(b.first, a.first) ? !ranking.smallest : a.second < b.second;
   };
   expect_room(x.type->shape[ranking.axis] * sizeof(Entry));
   std::vector<Entry> entries(x.type->shape[ranking.axis]);
   for_each_line(x.type->shape, ranking.axis, [&](int64_t line, int64_t first, int64_t step) {
-    for (int64_t i = 0; i < std::ssize(entries); ++i) entries[i] = {read(x.data, first + i * step), i};
+    for (int64_t i = 0; i < std::ssize(entries); ++i) entries[i] = {read(first + i * step), i};
     std::partial_sort(entries.begin(), entries.begin() + ranking.count, entries.end(), is_better);
     for (int64_t i = 0; i < ranking.count; ++i)
       out[(line / step * ranking.count + i) * step + line % step] = entries[i].second;
@@ -90,7 +99,7 @@ double log_sum_exp(double a, double b) {
 
 template <class Wide>
 void cumulate(const Running& attrs, const Operand& x, void* out) {
-  const Load<Wide> read = loader<Wide>(x.type->dtype);
+  auto read = polling_reader<Wide>(x);
   const Store<Wide> write = storer<Wide>(x.type->dtype);
   const auto combine = [&](Wide a, Wide b) {
     if (attrs.kind == Running::kLogSumExp) return static_cast<Wide>(log_sum_exp(a, b));
@@ -99,8 +108,7 @@ void cumulate(const Running& attrs, const Operand& x, void* out) {
   for_each_line(x.type->shape, attrs.axis, [&](int64_t, int64_t first, int64_t step) {
     Wide total = 0;
     for (int64_t i = 0; i < x.type->shape[attrs.axis]; ++i) {
-      const Wide value = read(x.data, first + i * step);
-      if ((i + 1) % kWorkBetweenPolls == 0) poll_after(kWorkBetweenPolls);
+      const Wide value = read(first + i * step);
       total = i == 0 ? value : combine(total, value);
       write(out, first + i * step, total);
     }
@@ -108,18 +116,18 @@ void cumulate(const Running& attrs, const Operand& x, void* out) {
 }
 
 void softmax(const Softmax& attrs, const Operand& x, void* out) {
-  const Load<double> read = loader<double>(x.type->dtype);
+  auto read = polling_reader<double>(x);
   const Store<double> write = storer<double>(x.type->dtype);
   for_each_line(x.type->shape, x.type->rank() - 1, [&](int64_t, int64_t first, int64_t) {
     const int64_t end = first + x.type->shape.back();
     int64_t best = first;
-    for (int64_t i = first; i < end; ++i) best = read(x.data, i) > read(x.data, best) ? i : best;
+    for (int64_t i = first; i < end; ++i) best = read(i) > read(best) ? i : best;
     // The sum less 1, so that a logarithm near 0 keeps its digits.
-    const double top = read(x.data, best);
+    const double top = read(best);
     double rest = 0;
-    for (int64_t i = first; i < end; ++i) rest += std::exp(read(x.data, i) - top) - (i == best ? 1 : 0);
+    for (int64_t i = first; i < end; ++i) rest += std::exp(read(i) - top) - (i == best ? 1 : 0);
     for (int64_t i = first; i < end; ++i) {
-      const double shifted = read(x.data, i) - top;
+      const double shifted = read(i) - top;
       write(out, i, attrs.log ? shifted - std::log1p(rest) : std::exp(shifted) / (1 + rest));
     }
   });
@@ -127,18 +135,18 @@ void softmax(const Softmax& attrs, const Operand& x, void* out) {
 
 void layer_norm(const Norm& attrs, Operands in, void* out) {
   const Type& type = *in[0].type;
-  const Load<double> read = loader<double>(type.dtype);
+  auto read = polling_reader<double>(in[0]);
+  const Load<double> load = loader<double>(type.dtype);
   const Store<double> write = storer<double>(type.dtype);
   const int64_t count = type.shape.back();
   for_each_line(type.shape, type.rank() - 1, [&](int64_t, int64_t first, int64_t) {
     double sum = 0, squares = 0;
-    for (int64_t i = 0; i < count; ++i) sum += read(in[0].data, first + i);
+    for (int64_t i = 0; i < count; ++i) sum += read(first + i);
     const double mean = sum / static_cast<double>(count);
-    for (int64_t i = 0; i < count; ++i) squares += std::pow(read(in[0].data, first + i) - mean, 2);
+    for (int64_t i = 0; i < count; ++i) squares += std::pow(read(first + i) - mean, 2);
     const double deviation = std::sqrt(squares / static_cast<double>(count) + attrs.epsilon);
     for (int64_t i = 0; i < count; ++i) {
-      write(out, first + i,
-            (read(in[0].data, first + i) - mean) / deviation * read(in[1].data, i) + read(in[2].data, i));
+      write(out, first + i, (read(first + i) - mean) / deviation * load(in[1].data, i) + load(in[2].data, i));
     }
   });
 }

@@ -8,6 +8,7 @@
 #include "base/element.h"
 #include "base/file.h"
 #include "base/interrupt.h"
+#include "headrace/error.h"
 
 namespace hr::ir {
 namespace {
@@ -33,9 +34,20 @@ double largest_magnitude(const Tensor& tensor) {
   return std::bit_cast<float>(std::min(largest, kInfinityBits));
 }
 
+bool has_changed(const FileBytes& file) {
+  try {
+    file.check_unchanged();
+    return false;
+  } catch (const ModelError&) {
+    return true;
+  }
+}
+
 double literal_magnitude(const Literal& literal) {
   if (literal.magnitude && *literal.magnitude) return **literal.magnitude;
-  if (literal.file != nullptr) literal.file->check_unchanged();
+  // The compile cache may hold the weight as an earlier process scaled it. If not, folding reports the
+  // change.
+  if (literal.file != nullptr && has_changed(*literal.file)) return 0;
   const double found = largest_magnitude(literal.tensor);
   if (literal.file != nullptr) literal.file->release_pages(literal.tensor.data(), literal.tensor.byte_size());
   if (literal.magnitude) *literal.magnitude = found;

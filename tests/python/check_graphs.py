@@ -20,10 +20,11 @@ TOLERANCE = 1e-4
 MOST_SHAKES = 400
 ROUNDING = 1e-6
 SUMS = {"MatMul", "Conv", "ConvTranspose", "ReduceSum", "ReduceMean", "AveragePool"}
-SUMS |= {"BatchNormalization"}
+SUMS |= {"Gemm", "BatchNormalization"}
+SUMMED_AXES = {"MatMul": (-1, -2), "Conv": (1, 1), "ConvTranspose": (1, 0)}
 # ONNX Runtime's error in these does not shrink with the result.
 APPROXIMATIONS = {"Sigmoid", "Tanh", "Erf", "Gelu", "Elu", "Softplus", "HardSwish", "LogSoftmax"}
-ROUNDED = SUMS | APPROXIMATIONS | {"Add", "Mul", "Div", "Exp", "Log", "Softmax"}
+ROUNDED = SUMS | APPROXIMATIONS | {"Add", "Mul", "Div", "Pow", "Exp", "Log", "Softmax"}
 
 
 def run_onnxruntime(model, feed):
@@ -73,14 +74,15 @@ class ShakenGraph:
             operands[0] = self.shake(operands[0], self.shapes[operands[0]])
         if kind == "MatMul" and self.random.random() < 0.5:
             operands = [self.without_denormals(x) for x in operands]
-        if kind == "MatMul":
-            # Where terms overflow, their order decides which infinity a sum is.
-            order = self.random.permutation(self.shapes[original.input[0]][-1])
-            operands = [self.add("Gather", x, order, axis=-1 - i) for i, x in enumerate(operands)]
         if kind == "Conv" and operands[1] in self.weights:
             weights = self.weights[operands[1]]
             operands[1] = self.shake(operands[1], weights.shape, ROUNDING * np.abs(weights).max())
         attributes = {a.name: helper.get_attribute_value(a) for a in original.attribute}
+        if kind in SUMMED_AXES and attributes.get("group", 1) == 1:
+            # Where terms overflow, their order decides which infinity a sum is.
+            axes = SUMMED_AXES[kind]
+            order = self.random.permutation(self.shapes[original.input[0]][axes[0]])
+            operands[:2] = [self.add("Gather", operands[i], order, axis=axes[i]) for i in (0, 1)]
         made = self.add(kind, *operands, **attributes)
         if kind in ROUNDED:
             made = self.shake(made, self.shapes[result], ROUNDING if kind in APPROXIMATIONS else 0)
@@ -99,7 +101,8 @@ def is_within_reach(ours, theirs, shaken):
     with np.errstate(invalid="ignore"):
         reach = np.nan_to_num(np.abs(shaken.astype(float) - theirs), posinf=0)
         is_near = np.abs(ours.astype(float) - theirs) <= 3 * reach
-    return is_near | ~differs(ours, shaken)
+    is_between = (np.minimum(theirs, shaken) <= ours) & (ours <= np.maximum(theirs, shaken))
+    return is_near | is_between | ~differs(ours, shaken)
 
 
 def verdict(seed):

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from onnx import TensorProto
 from support import make_model, node, spec
 
 F = np.float32
@@ -49,12 +50,16 @@ class RandomGraph:
     def steps_for(self, x):
         steps = [self.activation, self.function, self.arithmetic, self.scale_and_shift, self.select]
         steps += [self.composite, self.transpose, self.slice, self.concat, self.quantise]
-        steps += [self.reduce, self.softmax, self.reshape, self.pad]
+        steps += [self.reduce, self.softmax, self.reshape, self.pad, self.gather, self.expand]
+        steps += [self.cast, self.power]
         if x.rank >= 2:
             steps += [self.dense, self.dense, self.attention, self.attention, self.gram]
             steps += [self.quantised_dense, self.layer_norm]
+        if x.rank == 2:
+            steps += [self.gemm] * 2
         if x.rank in (3, 4) and 0 not in x.shape[1:]:
             steps += [self.conv] * 5 + [self.conv_transpose] * 2 + [self.pool, self.batch_norm]
+            steps += [self.resize]
         if x.rank == 4 and 0 not in x.shape[1:]:
             steps += [self.residual_block] * 3 + [self.bottleneck] * 2 + [self.quantised_conv]
         return steps if math.prod(x.shape) < 200_000 else [self.reduce]
@@ -183,6 +188,13 @@ class RandomGraph:
         gate = self.op("Clip", self.op("Add", x, F(3)), F(0), F(6))
         return self.op("Mul", x, self.op("Div", gate, F(6)))
 
+    def power(self, x):
+        return self.op("Pow", x, F(self.pick([2, 3, -1, 1, 0])))
+
+    def cast(self, x):
+        narrow = self.pick([TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BOOL])
+        return self.op("Cast", self.op("Cast", x, to=narrow), to=TensorProto.FLOAT)
+
     def quantise(self, x):
         dtype = self.pick([np.uint8, np.int8])
         scale = F(self.random.uniform(0.02, 0.3))
@@ -220,6 +232,18 @@ class RandomGraph:
         other = self.operand(shape)
         shape[axis] += x.shape[axis]
         return self.op("Concat", x, other, axis=axis, shape=shape)
+
+    def gather(self, x):
+        axis = self.between(0, x.rank - 1)
+        size = x.shape[axis]
+        indices = self.random.integers(-size, max(size, 1), min(self.size(), 2 * size))
+        shape = [*x.shape[:axis], len(indices), *x.shape[axis + 1 :]]
+        given = self.given(indices) if self.chance(0.5) else indices
+        return self.op("Gather", x, given, axis=axis, shape=shape)
+
+    def expand(self, x):
+        shape = [self.between(1, 4) if size == 1 else size for size in x.shape]
+        return self.op("Expand", x, np.array(shape, np.int64), shape=shape)
 
     def pad(self, x):
         margins = self.random.integers(0, 3, (2, x.rank))
@@ -277,6 +301,16 @@ class RandomGraph:
         if self.chance(0.25):
             return self.epilogue(self.matmul(x, self.input([x.shape[-1], self.size()])))
         return self.epilogue(self.project(x, self.size()))
+
+    def gemm(self, x):
+        is_turned = self.between(0, 1)
+        rows, depth = x.shape[::-1] if is_turned else x.shape
+        shape = [rows, self.size()]
+        weights = self.numbers([shape[1], depth], max(depth, 1) ** -0.5)
+        bias = self.operand(self.broadcastable(shape))
+        factors = {"alpha": self.pick([1.0, 0.5, -3.0]), "beta": self.pick([1.0, 2.0])}
+        y = self.op("Gemm", x, weights, bias, transA=is_turned, transB=1, shape=shape, **factors)
+        return self.epilogue(y)
 
     def gram(self, x):
         return self.matmul(self.turned(x), x) if x.shape[-1] < 100 else self.dense(x)
@@ -403,6 +437,12 @@ class RandomGraph:
         return self.op(
             "AveragePool", x, count_include_pad=counts_padding, shape=shape, **attributes
         )
+
+    def resize(self, x):
+        factors = [1, 1] + [self.between(1, 3) for _ in x.shape[2:]]
+        attributes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        shape = np.multiply(x.shape, factors)
+        return self.op("Resize", x, F([]), F(factors), shape=shape, **attributes)
 
     def batch_norm(self, x):
         scale, shift, mean = (self.numbers([x.shape[1]]) for _ in range(3))
