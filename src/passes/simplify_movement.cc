@@ -24,14 +24,15 @@ Replacement skip_round_trip(Rewriter& b, const Node& node) {
   const Node* clamp = b.made_by(Op::kClamp, narrow->inputs[0]);
   if (clamp == nullptr || clamp->type != node.type) return std::nullopt;
   const auto [least, greatest] = range_of(narrow->type.dtype);
-  const Node* whole = &b.node(clamp->inputs[0]);
-  if (const double shift = whole->op == Op::kAdd ? b.number(whole->inputs[1]).value_or(NAN) : NAN;
-      shift == std::floor(shift))
-    whole = &b.node(whole->inputs[0]);
   const Bounds& bounds = clamp->get<Bounds>();
-  return whole->op == Op::kRound && bounds.replaces_nan && bounds.low == least && bounds.high == greatest
-             ? Replacement(narrow->inputs[0])
-             : std::nullopt;
+  if (!bounds.replaces_nan || bounds.low != least || bounds.high != greatest) return std::nullopt;
+  const Value whole = clamp->inputs[0];
+  // Rounding can give -0, which no code stands for. Adding 0 mends that.
+  if (b.made_by(Op::kRound, whole) != nullptr) return b.saturate(b.add(whole, 0), bounds.low, bounds.high);
+  const Node* add = b.made_by(Op::kAdd, whole);
+  if (add == nullptr || b.made_by(Op::kRound, add->inputs[0]) == nullptr) return std::nullopt;
+  const double shift = b.number(add->inputs[1]).value_or(NAN);
+  return shift == std::floor(shift) ? Replacement(narrow->inputs[0]) : std::nullopt;
 }
 
 // Zeros around an image are a window's own padding.

@@ -168,7 +168,13 @@ class RandomGraph:
     def scale_and_shift(self, x):
         shapes = [[], x.shape[-1:]] + ([[x.shape[1], 1, 1]] if x.rank == 4 else [])
         if self.has_special_values and self.chance(0.3):
-            return self.op("Mul", x, F(self.pick([LOWEST, 1e30, 1e-30, 0, np.inf])))
+            x = self.op("Mul", x, F(self.pick([LOWEST, 1e30, 1e-30, 0, np.inf])))
+            # Whether a sum of values at the end of the range overflows depends on its order.
+            return (
+                self.op("Clip", x, F(-1e33), F(1e33))
+                if self.chance(0.5)
+                else self.op("Div", x, F(1e6))
+            )
         x = self.op("Mul", x, self.numbers(self.pick(shapes), self.pick([0.1, 1, 30])))
         return self.op("Add", x, self.numbers(self.pick(shapes))) if self.chance(0.6) else x
 

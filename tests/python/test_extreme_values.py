@@ -144,6 +144,13 @@ def test_quantising_gives_nan_the_least_code(device, dtype, zero):
     assert_each_value_matches(model, feed, device=device)
 
 
+def test_the_code_of_zero_is_dequantised_without_a_sign():
+    graph = hr.Graph()
+    codes = graph.op("QuantizeLinear", graph.input("x", F, [1]), F(1), np.int8(0))
+    graph.output(graph.op("DequantizeLinear", codes, F(1)))
+    assert not np.signbit(hr.Model(graph).run([F([-0.25])])[0])
+
+
 @pytest.mark.parametrize(
     ("op", "shapes", "attributes", "expected"),
     [

@@ -94,7 +94,8 @@ HWY_INLINE Vec gelu(Vec x) {
                 hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Tag>(), biased))));
   // Past the fit the tail counts as 0, so that a huge factor after it finds no remainder.
   const Vec share = hn::IfThenElseZero(hn::Lt(size, splat(6)), size);
-  return hn::NegMulAdd(share, tail, hn::MulAdd(size, splat(0.5F), x * splat(0.5F)));
+  const Vec positive_part = x * hn::IfThenElseZero(hn::Gt(x, splat(0)), splat(1));
+  return hn::NegMulAdd(share, tail, positive_part);
 }
 
 HWY_INLINE Vec gelu_tanh(Vec x) {
