@@ -110,6 +110,27 @@ def test_a_worker_that_cannot_be_replaced_fails_its_messages(tmp_path):
     assert all("no other can start" in str(result.error) for result in (second, third))
 
 
+@pytest.mark.parametrize(("deaths", "retries"), [(1, 0), (4, 4), (4, 3)])
+def test_a_worker_that_is_killed_while_it_starts_obeys_retries(tmp_path, deaths, retries):
+    class Fragile:
+        def __init__(self):
+            with (tmp_path / "starts").open("a") as starts:
+                starts.write("x")
+            if len((tmp_path / "starts").read_text()) <= deaths:
+                os.kill(os.getpid(), 9)
+
+        def __call__(self, n):
+            return n
+
+    flow = single(hr.FunctionPp(Fragile), place="process", retries=retries)
+    if retries >= deaths:
+        assert outcomes(flow, [1]) == [1]
+    else:
+        with pytest.raises(hr.NodeError, match="as it started"):
+            outcomes(flow, [1])
+    assert len((tmp_path / "starts").read_text()) == retries + 1
+
+
 def test_a_custom_operator_goes_with_its_model():
     hr.register_operator("workers", "Twice", lambda x: 2 * x)
     graph = hr.Graph()

@@ -18,10 +18,13 @@ Resources = dict[str, float]
 
 _ALIASES = {"num_cpus": "CPU", "num_gpus": "GPU"}
 _SECONDS_FOR_RESOURCES_TO_FREE = 5
+_SECONDS_BETWEEN_LOOKS = 1
 
 _turns = itertools.count()
 _lock = threading.Lock()
 _connecting: concurrent.futures.Future[None] | None = None
+_keeper: threading.Thread | None = None
+"""The thread that made the latest connection."""
 _claimed: Counter[str] = Counter()
 """By this process's workers, which may not have started yet."""
 
@@ -33,6 +36,14 @@ def check_installed() -> None:
 
 def normalised(resources: Resources) -> Resources:
     return {_ALIASES.get(name, name): amount for name, amount in resources.items() if amount > 0}
+
+
+def _stay_while_connected(ray: Any) -> None:
+    """Ray's processes end with the thread that started them."""
+    global _keeper
+    _keeper = threading.current_thread()
+    while _keeper is threading.current_thread() and ray.is_initialized():
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
 def _connect(outcome: concurrent.futures.Future[None]) -> None:
@@ -51,8 +62,7 @@ def _connect(outcome: concurrent.futures.Future[None]) -> None:
         outcome.set_exception(error)
         return
     if is_started_here:
-        # Ray's processes end with the thread that started them.
-        threading.Event().wait()
+        _stay_while_connected(ray)
 
 
 def connected_ray() -> Any:

@@ -10,7 +10,18 @@ from headrace._workers.pickling import Frame, error_frame, from_frame, pack, unp
 from headrace._workers.protocol import Reply, Setup, Work
 from headrace.errors import Error, NodeError
 
-_NOT_INHERITED = ("HEADRACE_PROFILE", "PROFILING_MODE", "OMPI_", "PMIX_")
+_NOT_INHERITED = (
+    "HEADRACE_PROFILE",
+    "PROFILING_MODE",
+    "OMPI_",
+    "PMIX_",
+    "PMI_",
+    "MPI_LOCALNRANKS",
+    "SLURM_STEP_NUM_TASKS",
+    "SLURM_PROCID",
+    "MV2_COMM_WORLD_",
+    "TORCHELASTIC_",
+)
 """A worker's events go to its parent's profile, and it is not a rank of its parent's job."""
 
 

@@ -26,7 +26,7 @@ Answer: TypeAlias = tuple[bool, str, Any]
 """Whether it is a part, the node that failed if any, and its contents or an exception."""
 
 _DEFAULT_RETRIES = 2
-_TRIES_TO_START = 3
+_TRIES_TO_PLACE_AN_ACTOR = 3
 _MOST_BYTES_PER_TRANSFER = 8 << 20
 _SECONDS_TO_FINISH_A_CALL = 1
 _SECONDS_TO_TEAR_DOWN = 30
@@ -77,9 +77,13 @@ class Team:
         self.setup = Setup(headrace.__version__, node, *where, patience, (0, 0, 0))
 
     def connect(self, replicas: int) -> Connection:
-        if self._is_on_ray:
-            return RayConnection(self._resources, replicas)
-        return ProcessConnection(self._threads)
+        if not self._is_on_ray:
+            return ProcessConnection(self._threads)
+        # Ray may choose a machine whose death it has not noticed yet, which is no message's fault.
+        for _ in range(_TRIES_TO_PLACE_AN_ACTOR - 1):
+            with contextlib.suppress(WorkerDiedError):
+                return RayConnection(self._resources, replicas)
+        return RayConnection(self._resources, replicas)
 
     def join(self) -> Replica:
         replica = Replica(self)
@@ -115,10 +119,14 @@ class Replica:
         self._connection, self._is_busy = connection, False
 
     def start(self, replicas: int) -> None:
-        """Ray may choose a node whose death it has not noticed yet, which is no message's fault."""
-        for _ in range(_TRIES_TO_START - 1):
-            with contextlib.suppress(WorkerDiedError):
+        for _ in range(self._team.retries):
+            try:
                 return self._start_once(replicas)
+            except WorkerDiedError as death:
+                _log.warning(
+                    "headrace: the worker of node %r %s as it started", self._team.name, death
+                )
+                _core.check_cancelled()
         try:
             self._start_once(replicas)
         except WorkerDiedError as death:
