@@ -46,10 +46,24 @@ def to_packed(value: Any) -> NDArray[Any] | tuple[NDArray[Any], str] | str:
     )
 
 
+def find_overflow(given: NDArray[Any], dtype: np.dtype[Any]) -> Any:
+    """A finite value of `given` that the float type `dtype` cannot hold, or `None`."""
+    if "float" not in dtype.name or given.dtype.kind not in "iuf":
+        return None
+    with np.errstate(all="ignore"):
+        lost = np.isfinite(given) & ~np.isfinite(given.astype(dtype))
+    return given[lost][0] if lost.any() else None
+
+
 def with_single_floats(value: Any) -> Any:
     """Python's own floats become float32."""
-    is_plain = not hasattr(value, "dtype") and np.asarray(value).dtype == np.float64
-    return np.asarray(value, np.float32) if is_plain else value
+    if hasattr(value, "dtype") or (array := np.asarray(value)).dtype != np.float64:
+        return value
+    if (lost := find_overflow(array, np.dtype(np.float32))) is not None:
+        raise InputError(
+            f"Python's floats become float32, which cannot hold {lost}; give a float64 array"
+        )
+    return array.astype(np.float32)
 
 
 def as_buffer(role: str, value: Any, *, writable: bool) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from headrace import _core
-from headrace._arrays import numpy_type, with_single_floats
+from headrace._arrays import find_overflow, numpy_type, with_single_floats
 from headrace._checks import positive_count, signature_key, whole_number
 from headrace.errors import InputError, ModelError
 
@@ -38,9 +38,11 @@ class Value:
     def _like(self, other: Operand) -> Value:
         if isinstance(other, Value):
             return other
+        given = np.asarray(other)
+        if (lost := find_overflow(given, self.dtype)) is not None:
+            raise InputError(f"{self.name!r} is {self.dtype}, which cannot hold {lost}")
         if isinstance(other, float):
             return Value(self._graph, self._core.constant_like(other))
-        given = np.asarray(other)
         converted = given.astype(self.dtype)
         if "float" not in self.dtype.name and not np.array_equal(given, converted):
             raise InputError(f"{self.name!r} is {self.dtype}, which cannot hold {other}")

@@ -1,6 +1,8 @@
 #include "engine/inputs.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 
 #include "base/device_memory.h"
 #include "base/element.h"
@@ -37,16 +39,47 @@ bool is_other_batch(const GraphDef& graph, const TensorSpec& spec, const Shape& 
   return !shape.empty() && shape[0] != 1 && graph.any_batch.contains(spec.name);
 }
 
+bool is_in_range(double value, DType to) {
+  const double converted = loader<double>(to)(scalar_of(to, value).data(), 0);
+  // The smallest types saturate, so their results do not show it.
+  if (is_tiny_float(to) && std::abs(value) > range_of(to).second) return converted == value;
+  return std::isfinite(converted) || !std::isfinite(value);
+}
+
+// Rounding keeps the order, so only the two extremes can be the first to overflow.
+static std::optional<double> first_out_of_range(const Tensor& doubles, DType to) {
+  const auto* bytes = static_cast<const std::byte*>(doubles.data());
+  const bool keeps_infinities = is_in_range(INFINITY, to);
+  double least = 0, greatest = 0;
+  for (int64_t i = 0; i < doubles.size(); ++i) {
+    double value = 0;
+    std::memcpy(&value, bytes + i * sizeof(double), sizeof(double));
+    if (std::isinf(value) && keeps_infinities) continue;
+    least = std::min(least, value);
+    greatest = std::max(greatest, value);
+  }
+  for (const double extreme : {greatest, least}) {
+    if (extreme != 0 && !is_in_range(extreme, to)) return extreme;
+  }
+  return std::nullopt;
+}
+
+static std::optional<double> first_lost(const Tensor& tensor, DType to) {
+  if (tensor.dtype() == DType::kFloat64 && is_float(to)) return first_out_of_range(tensor, to);
+  const int64_t changed = first_inexact(tensor, to);
+  if (changed < 0) return std::nullopt;
+  return loader<double>(tensor.dtype())(tensor.data(), changed);
+}
+
 Tensor converted_harmlessly(const Tensor& given, DType to, std::string_view role, std::string_view taker) {
   const Tensor tensor = DeviceMemory::bring(nullptr, given);
-  const bool rounds_by_habit = tensor.dtype() == DType::kFloat64 && is_float(to);
-  if (const int64_t changed = rounds_by_habit || tensor.dtype() == to ? -1 : first_inexact(tensor, to);
-      changed >= 0) {
+  if (tensor.dtype() == to) return tensor.clone();
+  if (const std::optional<double> lost = first_lost(tensor, to)) {
     fail<InputError>(role, " is ", tensor.dtype(), ", but ", taker, " takes ", to,
-                     ", which cannot hold its value ", loader<double>(tensor.dtype())(tensor.data(), changed),
+                     ", which cannot hold its value ", *lost,
                      "; convert it yourself if that loss is intended");
   }
-  return tensor.dtype() == to ? tensor.clone() : convert(tensor, to);
+  return convert(tensor, to);
 }
 
 bool is_aligned(const Tensor& tensor) {

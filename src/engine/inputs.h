@@ -25,7 +25,9 @@ void conform_inputs(const GraphDef& graph, std::vector<Datum>& inputs);
 /// are empty. The variables follow the inputs.
 std::vector<Datum> placeholders(const GraphDef& graph, const std::map<std::string, Shape>& shapes);
 
-/// A copy. Throws InputError if a value would change, unless from float64 to a float.
+/// Whether the float type `to` holds `value`, apart from rounding.
+bool is_in_range(double value, DType to);
+/// A copy. Throws InputError if a value would change, other than by rounding from float64 to a float.
 Tensor converted_harmlessly(const Tensor& tensor, DType to, std::string_view role, std::string_view taker);
 bool is_aligned(const Tensor& tensor);
 

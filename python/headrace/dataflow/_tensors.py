@@ -13,6 +13,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace._arrays import find_overflow
 from headrace.dataflow._errors import DATATYPE_INVALID, SHAPE_INVALID, DfException, whole
 
 
@@ -94,6 +95,8 @@ class Tensor:
             raise DfException(
                 f"the data has shape {list(array.shape)}, but must have {desc.shape}", SHAPE_INVALID
             )
+        if found != desc.dtype and (lost := find_overflow(array, desc.dtype.numpy)) is not None:
+            raise DfException(f"{desc.dtype.name} cannot hold the value {lost}", DATATYPE_INVALID)
         self._array: NDArray[Any] = array.astype(
             array.dtype if found == desc.dtype == DT_STRING else desc.dtype.numpy, order="C"
         )
