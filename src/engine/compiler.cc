@@ -153,6 +153,11 @@ void Compiler::add_to_key(const lower::Entry::Input& input, const Tensor& tensor
   if (input.by_value) hasher_.add_bytes(tensor.data(), tensor.byte_size());
 }
 
+lower::Stage Compiler::lower_first_stage(std::span<const Datum> inputs) {
+  const std::lock_guard compiling(compile_mutex_);
+  return lower::lower_stage(source_, first_entries_[0], inputs);
+}
+
 StagePointer Compiler::known_stage(std::span<const Tensor* const> inputs) {
   const std::lock_guard lock(mutex_);
   hasher_.add(first_entries_[0].block);

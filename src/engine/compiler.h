@@ -42,6 +42,8 @@ class Compiler {
 
   StagePointer stage_for(const lower::Entry& entry, std::span<const Datum> inputs);
   StagePointer stage_for(const Derivation& derivation);
+  /// The model's first stage as lowering leaves it, for an analysis.
+  lower::Stage lower_first_stage(std::span<const Datum> inputs);
   /// The model's first stage for these tensors, if it is in memory. It allocates nothing.
   StagePointer known_stage(std::span<const Tensor* const> inputs);
   /// Those in memory, the most recently used first.

@@ -1,0 +1,30 @@
+// Whether requests to a model may be joined along axis 0 without changing each other's answers.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "headrace/model.h"
+
+namespace hr {
+
+/// It reads the model's graph, and remembers the answer for each set of shapes. One thread at a time.
+class RowIndependence {
+ public:
+  explicit RowIndependence(Model model) : model_(std::move(model)) {}
+
+  /// Nothing if a run at `shapes` gives each row what it gets alone, apart from rounding, as that row of each
+  /// output. Otherwise, why that is not certain. There is a shape for each input that is not frozen, and all
+  /// have one size on axis 0.
+  std::optional<std::string> find_obstacle(const std::vector<Shape>& shapes);
+
+ private:
+  std::optional<std::string> analyse(const std::vector<Shape>& shapes) const;
+
+  Model model_;
+  std::map<std::vector<Shape>, std::optional<std::string>> known_;
+};
+
+}  // namespace hr
