@@ -79,7 +79,8 @@ class HR_API FlowGraph {
  public:
   /// Checks the wiring, and throws ModelError if it could stall or mispair.
   explicit FlowGraph(const std::vector<FlowOperator>& outputs, const FlowOptions& options = {});
-  /// Cancels, and waits for the calls in progress.
+  /// Finishes all that `feed` accepted, unless an exception is on its way, which cancels it. Either way it
+  /// waits for the calls in progress.
   ~FlowGraph();
   FlowGraph(FlowGraph&&) noexcept = default;
   FlowGraph& operator=(FlowGraph&&) = delete;
@@ -100,13 +101,15 @@ class HR_API FlowGraph {
 
   /// Takes one value per input, all or none, and gives their id. Waits while the flow is full.
   int64_t feed(Messages values, const FeedOptions& options = {});
-  /// The next result in feed order, or nothing once the flow is closed and drained, or cancelled.
+  /// The next result of `feed`, in order, or nothing once the flow is closed and drained, or cancelled.
   std::optional<Result> fetch(Timeout timeout = {});
 
   class HR_API Mapping;
-  /// Feeds what `source` gives until it gives nothing, as the results are asked for.
+  /// Feeds what `source` gives until it gives nothing, and gives the results of just those messages. `source`
+  /// may block, so it is called on a thread of its own. Destroying the mapping waits for a call in progress.
   Mapping map(std::function<std::optional<Messages>()> source);
-  /// The same over a range of values for one input, or of Messages. The range must outlive the mapping.
+  /// The same over a range of values for one input, or of Messages, which is read on the calling thread. The
+  /// range must outlive the mapping.
   template <class Range>
   requires requires(const Range& range) { range.begin(); }
   Mapping map(const Range& range);
@@ -153,12 +156,14 @@ class HR_API FlowGraph {
 
  private:
   friend struct flow::Access;
+  Mapping map_in_place(std::function<std::optional<Messages>()> source);
+
   std::shared_ptr<const flow::Wiring> wiring_;
   std::shared_ptr<flow::Ports> ports_;
 };
 
 /// The results of `FlowGraph::map`, as a range that can be read once. At the end of the source, batches
-/// and windows are flushed and the flow stays usable. Dropped early, it discards what it has in flight.
+/// and its own windows are flushed and the flow stays usable. Dropped early, it skips what it has in flight.
 class FlowGraph::Mapping {
  public:
   ~Mapping();
@@ -179,7 +184,7 @@ class FlowGraph::Mapping {
   static std::nullopt_t end() { return std::nullopt; }
 
  private:
-  friend class FlowGraph;
+  friend struct flow::Access;
   struct State;
   explicit Mapping(std::unique_ptr<State> state);
   std::unique_ptr<State> state_;
@@ -188,7 +193,7 @@ class FlowGraph::Mapping {
 template <class Range>
 requires requires(const Range& range) { range.begin(); }
 FlowGraph::Mapping FlowGraph::map(const Range& range) {
-  return map([at = range.begin(), end = range.end()]() mutable -> std::optional<Messages> {
+  return map_in_place([at = range.begin(), end = range.end()]() mutable -> std::optional<Messages> {
     if (at == end) return std::nullopt;
     if constexpr (std::is_convertible_v<decltype(*at), const Messages&>) {
       return *at++;

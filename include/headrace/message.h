@@ -32,8 +32,10 @@ class HR_API Message {
  public:
   /// Nothing. Returned from a function, it emits nothing; in a Result, it marks a skipped output.
   Message() = default;
-  /// Shares the tensor's memory, which must not be written afterwards.
+  /// Copies the elements if the caller could still change them. Give `tensor.read_only()` to share them.
   Message(const Tensor& tensor);
+  /// Takes the memory over, if no other tensor has it.
+  Message(Tensor&& tensor);
   Message(std::string text);
   Message(const char* text) : Message(std::string(text)) {}
   explicit Message(std::shared_ptr<const Payload> payload) : payload_(std::move(payload)) {}

@@ -131,7 +131,8 @@ class HR_API Model {
   std::vector<Datum> run_any(std::vector<Datum> inputs, std::span<Tensor> outputs = {}) const;
   std::vector<Datum> run_any(const NamedData& inputs, std::span<Tensor> outputs = {}) const;
 
-  /// Checks the inputs and returns at once. Apart from host inputs, they are read in place during the run.
+  /// Checks the inputs, and returns as soon as the stream has room. Without a stream in `options`, it copies
+  /// those that the caller could still change. On a stream, all but host inputs are read during the run.
   Future run_async(const std::vector<Tensor>& inputs, RunOptions options = {}) const;
   Future run_async(const NamedTensors& inputs, RunOptions options = {}) const;
   Future run_async(std::initializer_list<Tensor> inputs, RunOptions options = {}) const {

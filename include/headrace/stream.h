@@ -44,7 +44,8 @@ class HR_API Future : public Event {
   using Event::Event;
 };
 
-/// Copies refer to the same stream. Its work goes on after the last of them is gone.
+/// Copies refer to the same stream. Its work goes on after the last of them is gone. Adding work waits while
+/// 1,024 tasks or 128 MiB of inputs are queued, except on a stream's own thread.
 class HR_API Stream {
  public:
   Stream();

@@ -146,6 +146,7 @@ class HR_API Tensor {
 
  private:
   friend class DeviceMemory;
+  friend struct TensorAccess;
   void expect_host() const {
     if (device_ != nullptr) refuse_access();
   }

@@ -96,7 +96,11 @@ class Session {
  public:
   explicit Session(const nb::dict& options)
       : session_(std::make_shared<DFlowSession>(to_option_texts(options))) {}
-  ~Session() { close(1); }
+  ~Session() { close(1, true); }
+
+  void finish() const {
+    released([&] { compat::finish(*session_, 0); });
+  }
 
   Outcome start(const ge::dflow::FlowGraph& graph, const nb::dict& given) {
     const compat::OptionMap options = to_option_texts(given);
@@ -115,9 +119,12 @@ class Session {
         released([&] { return compat::fetch(*session_, 0, indexes, outputs, timeout); });
     return {outcome_of(status), std::move(outputs)};
   }
-  void close(double seconds) {
+  void close(double seconds, bool finishes) {
     if (std::exchange(is_closed_, true)) return;
-    std::packaged_task<ge::Status()> removal([session = session_] { return session->RemoveGraph(0); });
+    std::packaged_task<ge::Status()> removal([session = session_, finishes] {
+      if (finishes) compat::finish(*session, 0);
+      return session->RemoveGraph(0);
+    });
     const std::future<ge::Status> done = removal.get_future();
     std::thread(std::move(removal)).detach();
     without_gil([&] { done.wait_for(std::chrono::duration<double>(seconds)); });
@@ -204,7 +211,8 @@ void bind_dataflow(nb::module_& module) {
       .def("start", &Session::start)
       .def("feed", &Session::feed)
       .def("fetch", &Session::fetch)
-      .def("close", &Session::close);
+      .def("finish", &Session::finish)
+      .def("close", [](Session& session, double seconds) { session.close(seconds, false); });
   module.def("ge_initialize",
              [](const nb::dict& options) { return outcome_of(ge::GEInitialize(to_option_texts(options))); });
   module.def("ge_finalize", [] { return outcome_of(released(ge::GEFinalize)); });

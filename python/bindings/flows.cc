@@ -6,9 +6,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include <thread>
-
-#include "headrace/flow.h"
+#include "flow/hosted.h"
+#include "flow_holder.h"
 #include "module.h"
 #include "values.h"
 
@@ -70,26 +69,22 @@ class Waker {
   std::shared_ptr<const std::function<void()>> wake_;
 };
 
-// Python may drop a flow at any moment, so its end waits only briefly for a function that is still busy.
-class Flow {
+// Its end waits for the thread that reads the source, which needs the GIL.
+class Mapping {
  public:
-  explicit Flow(FlowGraph graph) : graph_(std::make_unique<FlowGraph>(std::move(graph))) {}
-  Flow(Flow&&) = default;
-  ~Flow() {
-    if (!graph_) return;
+  explicit Mapping(FlowGraph::Mapping mapping) : mapping_(std::move(mapping)) {}
+  Mapping(Mapping&&) = default;
+  ~Mapping() {
     const InterruptScope sleeps_without_gil({}, without_gil);
-    graph_->cancel();
-    try {
-      if (graph_->join(std::chrono::seconds(1))) return;
-    } catch (const std::exception&) {
-    }
-    std::thread([graph = std::move(graph_)] {}).detach();
+    mapping_.reset();
   }
-  FlowGraph* operator->() const { return graph_.get(); }
-  FlowGraph& operator*() const { return *graph_; }
+  nb::object next() {
+    const Blocking blocking;
+    return from_result(mapping_->next());
+  }
 
  private:
-  std::unique_ptr<FlowGraph> graph_;
+  std::optional<FlowGraph::Mapping> mapping_;
 };
 
 int64_t feed(const Flow& flow, std::optional<size_t> port, const nb::tuple& values, Seconds timeout,
@@ -108,8 +103,9 @@ nb::object fetch(const Flow& flow, std::optional<size_t> port, Seconds timeout) 
 }
 
 // `items` is an iterator of tuples.
-FlowGraph::Mapping map(const Flow& flow, nb::handle items) {
-  return flow->map([items = hold(items)] {
+Mapping map(const Flow& flow, nb::handle items, bool may_block) {
+  hr::flow::ItemSource source = {.may_block = may_block, .is_self_contained = true};
+  source.next = [items = hold(items)] {
     std::optional<Messages> next;
     with_gil([&] {
       if (const nb::object item = checked([&] { return PyIter_Next(items.get()); }))
@@ -117,7 +113,18 @@ FlowGraph::Mapping map(const Flow& flow, nb::handle items) {
       collect();
     });
     return next;
-  });
+  };
+  // The source's code sees the caller's context variables.
+  const Reference context = may_block ? hold(nb::steal(PyContext_CopyCurrent())) : nullptr;
+  source.around_calls = [context](const InterruptScope::Action& calls) {
+    with_gil([&] {
+      if (PyContext_Enter(context.get()) != 0) throw nb::python_error();
+      calls();
+      collect();
+      PyContext_Exit(context.get());
+    });
+  };
+  return Mapping(hr::flow::map_source(*flow, std::move(source)));
 }
 
 void bind_wiring(nb::module_& module) {
@@ -145,11 +152,9 @@ void bind_wiring(nb::module_& module) {
 
 void bind_flows(nb::module_& module) {
   bind_wiring(module);
-  nb::class_<FlowGraph::Mapping>(module, "Mapping").def("next", [](FlowGraph::Mapping& mapping) {
-    const Blocking blocking;
-    return from_result(mapping.next());
-  });
-  nb::class_<Flow>(module, "FlowGraph", nb::is_weak_referenceable())
+  nb::class_<Mapping>(module, "Mapping").def("next", &Mapping::next);
+  module.def("await_dropped_flows", await_dropped_flows);
+  nb::class_<Flow>(module, "FlowGraph", nb::is_weak_referenceable(), nb::type_slots(Flow::slots()))
       .def_static(
           "build",
           [](const std::vector<FlowOperator>& outputs, std::vector<FlowData> inputs, int64_t queue_depth,
@@ -164,6 +169,9 @@ void bind_flows(nb::module_& module) {
             return Flow(FlowGraph::load(path, load_python_function, cache_dir, key));
           },
           nb::arg(), nb::arg(), nb::arg().none())
+      .def("keep", &Flow::keep)
+      .def("finish", [](const Flow& flow) { released([&] { hr::flow::finish(*flow); }); })
+      .def("wind_down", [](const Flow& flow) { released([&] { wind_down(*flow); }); })
       .def("input_count", [](const Flow& flow) { return flow->input_count(); })
       .def("output_count", [](const Flow& flow) { return flow->output_count(); })
       .def("start", [](const Flow& flow) { Blocking(), flow->start(); })

@@ -7,6 +7,7 @@
 
 #include "headrace/error.h"
 #include "module.h"
+#include "snapshots.h"
 #include "values.h"
 
 namespace hr::python {
@@ -22,10 +23,10 @@ FlowCall& this_call() {
   return *current_call;
 }
 
-// Passing an input on needs no new message, and no new check of who else can write it.
+// Passing an input on needs no new message, unless the function may have put a buffer of its own into it.
 Message output_of(const FlowCall& call, nb::handle value, Py_ssize_t held) {
   for (const Message& input : call.inputs()) {
-    if (object_in(input).is(value)) return input;
+    if (object_in(input).is(value) && !is_container(value)) return input;
   }
   return to_message(value, held);
 }
@@ -71,8 +72,9 @@ void call_python(nb::handle function, FlowCall& call, bool generates) {
   }
 }
 
-FunctionPp define(nb::handle function, const std::shared_ptr<const Maker>& maker, const std::string& name,
-                  bool generates, bool shares, size_t least, std::optional<size_t> most) {
+FunctionPp define(const Reference& function, const std::shared_ptr<const Maker>& maker,
+                  const std::string& name, bool generates, bool shares, size_t least,
+                  std::optional<size_t> most) {
   FunctionPp::Definition definition = {.make_object = maker,
                                        .shares_object = shares,
                                        .generates = generates,
@@ -80,7 +82,7 @@ FunctionPp define(nb::handle function, const std::shared_ptr<const Maker>& maker
                                        .least_inputs = least,
                                        .most_inputs = most.value_or(SIZE_MAX)};
   // With an object, `function` is the name of its method.
-  definition.call = [function = hold(function), generates](void* object, FlowCall& call) {
+  definition.call = [function, generates](void* object, FlowCall& call) {
     const std::unique_ptr<FlowCall, void (*)(FlowCall*)> current(current_call = &call,
                                                                  [](FlowCall*) { current_call = nullptr; });
     try {
@@ -101,24 +103,43 @@ FunctionPp define(nb::handle function, const std::shared_ptr<const Maker>& maker
   return FunctionPp(std::move(definition));
 }
 
-// `manager()` gives a context manager: entering it sets the object up, and leaving it tears it down.
-std::shared_ptr<const Maker> maker_of(nb::handle manager) {
-  return std::make_shared<const Maker>([manager = hold(manager)] {
-    std::shared_ptr<void> made;
-    with_gil([&] {
-      const nb::object life = nb::handle(manager.get())();
-      PyObject* object = life.attr("__enter__")().release().ptr();
-      made = std::shared_ptr<void>(object, [life = life.inc_ref().ptr()](void* done) {
-        with_gil([&] {
-          Py_DECREF(static_cast<PyObject*>(done));
-          if (!nb::steal(PyObject_CallMethod(life, "__exit__", "OOO", Py_None, Py_None, Py_None)))
-            PyErr_WriteUnraisable(life);
-          Py_DECREF(life);
-        });
+// `keeper` builds objects and tears them down, and holds them in between, where Python's collector sees them.
+std::shared_ptr<const Maker> maker_of(const Reference& keeper) {
+  return std::make_shared<const Maker>([keeper] {
+    const auto tear_down = [keeper](void*) {
+      with_gil([&] {
+        if (!nb::steal(PyObject_CallMethod(keeper.get(), "tear_down", nullptr)))
+          PyErr_WriteUnraisable(keeper.get());
       });
-    });
+    };
+    std::shared_ptr<void> made;
+    with_gil(
+        [&] { made = std::shared_ptr<void>(nb::handle(keeper.get()).attr("build")().ptr(), tear_down); });
     return made;
   });
+}
+
+// Tells Python's collector of a reference that C++ holds. Every Python object through which the C++ side can
+// be reached must hold the anchor.
+struct Anchor {
+  explicit Anchor(nb::handle object) : target(hold(object)) {}
+  Anchor(const Anchor&) = delete;
+  // The last reference goes with the objects around it, and no later call may come to release that.
+  ~Anchor() {
+    const auto release = [](void*) {
+      collect();
+      return 0;
+    };
+    if (Py_IsInitialized() != 0) Py_AddPendingCall(release, nullptr);
+  }
+
+  Reference target;
+};
+
+int traverse_anchor(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<Anchor>(self)->target.get());
+  return 0;
 }
 
 struct ObjectMaker {
@@ -142,21 +163,25 @@ Header to_header(const nb::tuple& fields) {
 }
 
 void bind_functions(nb::module_& module) {
-  nb::class_<ObjectMaker>(module, "ObjectMaker").def("__init__", [](ObjectMaker* self, nb::handle manager) {
-    new (self) ObjectMaker{maker_of(manager)};
+  static const PyType_Slot kAnchorSlots[] = {{Py_tp_traverse, reinterpret_cast<void*>(traverse_anchor)}, {}};
+  nb::class_<Anchor>(module, "Anchor", nb::type_slots(kAnchorSlots)).def(nb::init<nb::handle>());
+  nb::class_<ObjectMaker>(module, "ObjectMaker").def("__init__", [](ObjectMaker* self, const Anchor& keeper) {
+    new (self) ObjectMaker{maker_of(keeper.target)};
   });
   nb::class_<FunctionPp>(module, "FunctionPp")
       .def_static(
           "define",
-          [](nb::handle function, std::optional<ObjectMaker> maker, const std::string& name, bool generates,
-             bool shares, size_t least, std::optional<size_t> most) {
-            return define(function, maker ? maker->make : nullptr, name, generates, shares, least, most);
+          [](const Anchor& function, std::optional<ObjectMaker> maker, const std::string& name,
+             bool generates, bool shares, size_t least, std::optional<size_t> most) {
+            return define(function.target, maker ? maker->make : nullptr, name, generates, shares, least,
+                          most);
           },
           nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("with_origin",
-           [](const FunctionPp& function, nb::handle origin) {
+           [](const FunctionPp& function, const Anchor& origin) {
              FunctionPp::Definition definition = function.definition();
-             return definition.origin = adopted(origin), FunctionPp(std::move(definition));
+             definition.origin = Message::of(origin.target);
+             return FunctionPp(std::move(definition));
            })
       .def_static("load", [](const std::filesystem::path& library, const std::string& name,
                              const nb::dict& parameters) {

@@ -10,10 +10,13 @@ namespace {
 
 Datum to_input(nb::handle value, const std::string& name, bool is_sequence, bool copies) {
   Datum datum = to_datum(value, is_sequence, "input \"" + name + "\"");
-  if (!copies) return datum;
-  if (auto* tensor = std::get_if<Tensor>(&datum)) *tensor = tensor->clone();
-  if (auto* sequence = std::get_if<std::vector<Tensor>>(&datum))
-    std::ranges::transform(*sequence, sequence->begin(), &Tensor::clone);
+  // The engine takes a read-only tensor as it is.
+  const auto keep = [&](Tensor& tensor) {
+    if (copies) tensor = tensor.clone().read_only();
+    if (!tensor.is_on_host()) tensor = tensor.read_only();
+  };
+  if (auto* tensor = std::get_if<Tensor>(&datum)) keep(*tensor);
+  if (auto* sequence = std::get_if<std::vector<Tensor>>(&datum)) std::ranges::for_each(*sequence, keep);
   return datum;
 }
 

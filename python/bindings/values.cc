@@ -6,16 +6,12 @@
 #include <cstring>
 
 #include "headrace/error.h"
+#include "snapshots.h"
 
 namespace hr::python {
 namespace {
 
 constexpr const char* kOwnerName = "headrace.Tensor";
-
-bool is_array(nb::handle value) {
-  static const nb::handle kType = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
-  return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(kType.ptr())) != 0;
-}
 
 std::optional<DType> dtype_of_format(std::string_view format, Py_ssize_t size) {
   if (format.size() != 1) return std::nullopt;
@@ -44,17 +40,6 @@ std::optional<Tensor> view_of(nb::handle value) {
   const std::optional<DType> dtype = dtype_of_format(buffer.format, buffer.itemsize);
   if (!dtype) return std::nullopt;
   return Tensor::view(*dtype, Shape(buffer.shape, buffer.shape + buffer.ndim), buffer.buf, hold(value));
-}
-
-// Whether no other reference can write the array's memory.
-bool is_settled(nb::handle array, Py_ssize_t held) {
-  nb::object link = nb::borrow(array);
-  for (Py_ssize_t own = held + 1; is_array(link); link = link.attr("base"), own = 2) {
-    const bool is_shared = Py_REFCNT(link.ptr()) > own;
-    if (is_shared && nb::cast<bool>(link.attr("flags").attr("writeable"))) return false;
-  }
-  return link.is_none() || PyBytes_Check(link.ptr()) ||
-         nb::cast<bool>(from_package("_arrays", "is_own_memory")(link));
 }
 
 class PythonPayload final : public Payload {
@@ -103,7 +88,7 @@ class PythonPayload final : public Payload {
     if (PyFloat_CheckExact(object_)) made = Message::of(PyFloat_AS_DOUBLE(object_));
     if (PyList_CheckExact(object_)) {
       Messages items;
-      for (const nb::handle item : nb::handle(object_)) items.push_back(to_message(item, 0));
+      for (const nb::handle item : nb::handle(object_)) items.push_back(adopted(item));
       made = Message::of(std::move(items));
     }
     return native_.empty() ? native_ = made : native_;
@@ -156,6 +141,11 @@ nb::object from_attribute(const std::vector<T>& values) {
 }
 
 }  // namespace
+
+bool is_array(nb::handle value) {
+  static const nb::handle kType = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+  return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(kType.ptr())) != 0;
+}
 
 nb::dlpack::dtype dlpack_type(DType dtype) {
   using Code = nb::dlpack::dtype_code;
@@ -231,7 +221,8 @@ Message adopted(nb::handle value) {
 }
 
 Message to_message(nb::handle value, Py_ssize_t held) {
-  return is_array(value) && !is_settled(value, held) ? adopted(value.attr("copy")()) : adopted(value);
+  if (value.is_none()) return {};
+  return Message(std::make_shared<const PythonPayload>(snapshot(value, held)));
 }
 
 nb::handle object_in(const Message& message) {

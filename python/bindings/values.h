@@ -12,6 +12,8 @@
 
 namespace hr::python {
 
+bool is_array(nb::handle value);
+
 /// Shares the memory of a packed array. Anything else that NumPy reads as numbers is copied. `role`
 /// starts the message of the InputError otherwise.
 Tensor to_tensor(nb::handle value, const std::string& role);
@@ -32,8 +34,7 @@ nb::capsule owner_of(const Tensor& tensor);
 Datum to_datum(nb::handle value, bool is_sequence, const std::string& role);
 nb::object from_datum(const Datum& datum, bool writable);
 
-/// An array that somebody else could still write is copied. `held` is how many references to `value`
-/// the caller's own frames hold, or 0 if those are unknown.
+/// Of its `snapshot`.
 Message to_message(nb::handle value, Py_ssize_t held);
 /// For a value that nothing else refers to, such as one that was just unpickled.
 Message adopted(nb::handle value);

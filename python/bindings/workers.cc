@@ -46,7 +46,7 @@ nb::object describe_point(const flow::Operator& node) {
   if (const auto* nested = std::get_if<std::shared_ptr<const flow::Wiring>>(&node.point))
     return describe_flow(**nested);
   const FunctionPp::Definition& function = std::get<FunctionPp>(node.point).definition();
-  if (const nb::handle origin = object_in(function.origin)) return nb::borrow(origin);
+  if (const auto* origin = function.origin.find<Reference>()) return nb::borrow(origin->get());
   if (const auto* loaded = function.origin.find<flow::LibraryFunction>())
     return from_package("_workers.blueprint", "Library")(loaded->library, to_str(loaded->name),
                                                          from_attributes(loaded->parameters));

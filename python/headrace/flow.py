@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import atexit
+import itertools
 import os
-import time
+import sys
 import weakref
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any, Self, Unpack
 
 from headrace import _core
 from headrace._checks import cache_options, positive_count, seconds, whole_number
+from headrace._sources import needs_own_thread
 from headrace.errors import InputError, ModelError, NodeError
 from headrace.functions import Header, HeaderFields, changed_header
-from headrace.nodes import FlowData, FlowOperator, cores_of
+from headrace.nodes import FlowData, FlowOperator, flattened
+from headrace.streams import finish_runs
 
 _NODE_STATS = ("processed", "failed", "skipped", "busy_s", "cache")
 _QUEUE_STATS = ("depth", "high_water", "dropped", "wait_s")
-_SECONDS_TO_WAIT_AT_EXIT = 3
 
 
 class Result:
@@ -68,7 +70,7 @@ class _Feeder:
     ) -> int:
         """Takes one value per input, all or none, and gives their id. Waits while the flow is full.
 
-        An array is copied, unless it is read-only.
+        Buffers and containers are copied, apart from read-only arrays, so they may be reused.
         """
         if self._port is not None and len(values) != 1:
             raise InputError(f"one input takes one value, but got {len(values)}")
@@ -95,7 +97,7 @@ class _Fetcher:
     _port: int | None = None
 
     def fetch(self, timeout: float | None = None) -> Result | None:
-        """The next result in feed order. `None` once the flow is drained or cancelled."""
+        """The next result of `feed`, in order. `None` once the flow is drained or cancelled."""
         row = self._core.fetch(self._port, seconds(timeout))
         return None if row is None else Result(row)
 
@@ -132,7 +134,8 @@ class Output(_Fetcher):
 class FlowGraph(_Feeder, _Fetcher):
     """A pipeline, used either whole or by ports. It starts on entering, or at the first feed.
 
-    Leaving the block cancels what was not fetched, and waits for the threads to end.
+    Leaving the block finishes all that was fed, and an exception cancels it. Both wait for the
+    threads to end.
     """
 
     def __init__(
@@ -144,17 +147,19 @@ class FlowGraph(_Feeder, _Fetcher):
         cache_dir: str | os.PathLike[str] | None = None,
         key: str | None = None,
     ) -> None:
-        listed = cores_of([inputs or []])
+        listed = [data._core for data in flattened([inputs or []])]
         data = [core for core in listed if isinstance(core, _core.FlowData)]
         if len(data) < len(listed):
             raise ModelError("the inputs of a flow must all be FlowData")
+        self._outputs = flattened([outputs])
         self._core = _core.FlowGraph.build(
-            cores_of([outputs]),
+            [output._core for output in self._outputs],
             data,
             positive_count("queue_depth", queue_depth),
             *cache_options(cache_dir, key),
         )
-        _alive.add(self._core)
+        self._core.keep(self._outputs)
+        _alive[next(_serials)] = self._core
 
     @classmethod
     def load(
@@ -167,7 +172,8 @@ class FlowGraph(_Feeder, _Fetcher):
         """Reads a pipeline file. That runs the code which the file names."""
         flow = cls.__new__(cls)
         flow._core = _core.FlowGraph.load(path, *cache_options(cache_dir, key))
-        _alive.add(flow._core)
+        flow._outputs = []
+        _alive[next(_serials)] = flow._core
         return flow
 
     def __enter__(self) -> Self:
@@ -179,9 +185,17 @@ class FlowGraph(_Feeder, _Fetcher):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._core.cancel()
+        kind = exception[0] if exception else None
+        if kind is None:
+            try:
+                self._core.finish()
+            except BaseException as interruption:
+                self.__exit__(type(interruption))
+                raise
+        else:
+            self._core.cancel()
         # After Ctrl-C, a function that is stuck must not need a second one.
-        self._core.join(1 if exception and exception[0] is KeyboardInterrupt else None)
+        self._core.join(1 if kind is KeyboardInterrupt else None)
 
     async def __aenter__(self) -> Self:
         import asyncio
@@ -191,8 +205,13 @@ class FlowGraph(_Feeder, _Fetcher):
     async def __aexit__(self, *exception: object) -> None:
         import asyncio
 
-        self._core.cancel()
-        await asyncio.to_thread(self.__exit__, *exception)
+        if any(exception):
+            self._core.cancel()
+        try:
+            await asyncio.to_thread(self.__exit__, *exception)
+        except BaseException:
+            self._core.cancel()
+            raise
 
     def _as_values(self, item: Any) -> tuple[Any, ...]:
         if not isinstance(item, tuple | list):
@@ -201,13 +220,18 @@ class FlowGraph(_Feeder, _Fetcher):
         return tuple(item)
 
     def map(self, items: Iterable[Any]) -> Iterator[Result]:
-        """Feeds `items` as the results are asked for. With several inputs, each item is a tuple.
+        """Feeds `items` as results are asked for, and gives the results of just those.
 
-        At the end it flushes batches and windows, and the flow stays usable. If it is dropped
-        early, the results that it has in flight are discarded.
+        With several inputs, each item is a tuple. A source that may block is read on a thread of
+        its own. At the end it flushes batches and windows, and the flow stays usable. If it is
+        dropped early, what it has in flight is skipped.
         """
-        values = zip(items) if self._core.input_count() == 1 else map(self._as_values, items)
-        mapping = self._core.map(values)
+        source = iter(items)
+        may_block = needs_own_thread(items, source)
+        values = zip(source) if self._core.input_count() == 1 else map(self._as_values, source)
+        mapping = self._core.map(values, may_block)
+        if may_block:
+            del items, source, values  # So that a generator is closed on the thread that ran it.
         try:
             while (row := mapping.next()) is not None:
                 yield Result(row)
@@ -234,14 +258,25 @@ class FlowGraph(_Feeder, _Fetcher):
         }
 
 
-_alive: weakref.WeakSet[_core.FlowGraph] = weakref.WeakSet()
+_alive: weakref.WeakValueDictionary[int, _core.FlowGraph] = weakref.WeakValueDictionary()
+_serials = itertools.count()
 
 
 @atexit.register
 def _stop_all() -> None:
-    flows = list(_alive)
-    for flow in flows:
-        flow.cancel()
-    deadline = time.monotonic() + _SECONDS_TO_WAIT_AT_EXIT
-    for flow in flows:
-        flow.join(max(deadline - time.monotonic(), 0))
+    flows = list(_alive.values())
+    is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    try:
+        if not is_interrupted or hasattr(sys, "ps1"):
+            # A run's callback may feed a flow, and a flow's function may launch a run.
+            finish_runs()
+            _core.await_dropped_flows()
+            # A flow that feeds another is usually the newer one.
+            for flow in reversed(flows):
+                flow.wind_down()
+            finish_runs()
+    finally:
+        for flow in flows:
+            flow.cancel()
+        for flow in flows:
+            flow.join(1)

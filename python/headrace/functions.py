@@ -6,7 +6,8 @@ import contextlib
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 from headrace import _core
@@ -80,15 +81,26 @@ def _input_range(function: Callable[..., Any], bound: int) -> tuple[int, int | N
     return sum(p.default is p.empty for p in named), None if is_open else len(named)
 
 
-@contextlib.contextmanager
-def _lifetime(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Any]:
-    instance = cls(*args, **kwargs)
-    with contextlib.ExitStack() as stack:
+class _Keeper:
+    """Builds the objects of a class, and holds each until it is torn down."""
+
+    def __init__(self, cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._build = functools.partial(cls, *args, **kwargs)
+        self._living: dict[int, tuple[Any, contextlib.ExitStack]] = {}
+
+    def build(self) -> Any:
+        instance, stack = self._build(), contextlib.ExitStack()
         if isinstance(instance, contextlib.AbstractContextManager):
             stack.enter_context(instance)
         elif callable(getattr(instance, "close", None)):
             stack.callback(instance.close)
-        yield instance
+        self._living[threading.get_ident()] = instance, stack
+        return instance
+
+    def tear_down(self) -> None:
+        """On the thread that built it, which has no other."""
+        _, stack = self._living.pop(threading.get_ident())
+        stack.close()
 
 
 def _define_method(
@@ -100,7 +112,8 @@ def _define_method(
     function = getattr(cls, method)
     least, most = _input_range(function, 1 if inspect.isfunction(found) else 0)
     name = method if shares else cls.__name__
-    return _core.FunctionPp.define(method, maker, name, _generates(function), shares, least, most)
+    anchor = _core.Anchor(method)
+    return _core.FunctionPp.define(anchor, maker, name, _generates(function), shares, least, most)
 
 
 class FunctionPp:
@@ -112,16 +125,16 @@ class FunctionPp:
     """
 
     def __init__(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-        origin = functools.partial(FunctionPp, f, *args, **kwargs)
+        origin = _core.Anchor(functools.partial(FunctionPp, f, *args, **kwargs))
+        self._anchors = [origin]
         self._core = self._define(f, args, kwargs).with_origin(origin)
 
-    @staticmethod
     def _define(
-        f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> _core.FunctionPp:
         if inspect.isclass(f) and any("__call__" in vars(base) for base in f.__mro__):
-            maker = _core.ObjectMaker(functools.partial(_lifetime, f, args, kwargs))
-            return _define_method(f, "__call__", maker, shares=False)
+            self._anchors.append(keeper := _core.Anchor(_Keeper(f, args, kwargs)))
+            return _define_method(f, "__call__", _core.ObjectMaker(keeper), shares=False)
         if not callable(f):
             raise InputError(f"a FunctionPp needs a function or a class, but got {f!r}")
         if inspect.isclass(f) and (args or kwargs):
@@ -135,12 +148,14 @@ class FunctionPp:
         function = (lambda *inputs: bound(*inputs, *args)) if args else bound
         name = getattr(getattr(f, "func", f), "__name__", type(f).__name__).strip("<>")
         least = max(least - len(args), 0)
-        return _core.FunctionPp.define(function, None, name, _generates(f), False, least, most)
+        self._anchors.append(anchor := _core.Anchor(function))
+        return _core.FunctionPp.define(anchor, None, name, _generates(f), False, least, most)
 
     @classmethod
-    def _wrap(cls, core: _core.FunctionPp) -> FunctionPp:
+    def _wrap(cls, core: _core.FunctionPp, *anchors: _core.Anchor) -> FunctionPp:
         function = cls.__new__(cls)
         function._core = core
+        function._anchors = list(anchors)
         return function
 
     @classmethod
@@ -157,11 +172,13 @@ class Shared:
             raise InputError(f"Shared needs a class to build, but got {cls!r}")
         self._class = cls
         self._origin = functools.partial(Shared, cls, *args, **kwargs)
-        self._maker = _core.ObjectMaker(functools.partial(_lifetime, cls, args, kwargs))
+        self._keeper = _core.Anchor(_Keeper(cls, args, kwargs))
+        self._maker = _core.ObjectMaker(self._keeper)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._origin, ()
 
     def method(self, name: str) -> FunctionPp:
         core = _define_method(self._class, name, self._maker, shares=True)
-        return FunctionPp._wrap(core.with_origin(functools.partial(self.method, name)))
+        origin = _core.Anchor(functools.partial(self.method, name))
+        return FunctionPp._wrap(core.with_origin(origin), origin, self._keeper)

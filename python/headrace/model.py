@@ -187,17 +187,18 @@ class Model:
         outputs: Arrays | None = None,
         share_inputs: bool = False,
     ) -> Future[list[Any]]:
-        """Checks and copies the inputs, and returns at once. The model has a stream of its own.
+        """Checks and copies the inputs, and returns as soon as the stream has room for the run.
 
+        The model has a stream of its own.
         With `share_inputs`, only host inputs are copied, and the others are read during the run.
         """
         buffers = [] if outputs is None else self._buffers(outputs)
         run = Run(buffers)
         rest = buffers, core_of(stream), not share_inputs, run._finish
         if isinstance(inputs, (list, tuple)):
-            run._track(self._core.launch_listed(inputs, *rest))
+            run._launch(lambda: self._core.launch_listed(inputs, *rest))
         else:
-            run._track(self._core.launch_named(self._named(inputs), *rest))
+            run._launch(lambda: self._core.launch_named(self._named(inputs), *rest))
         return run
 
     def _named(self, inputs: Any) -> dict[str, Any]:

@@ -88,22 +88,24 @@ class GraphPp:
 class FlowOperator:
     """Something that a node can read: a `FlowData`, a `FlowNode`, or one output of a node."""
 
-    def __init__(self, core: _core.FlowOperator) -> None:
+    def __init__(self, core: _core.FlowOperator, *held: object) -> None:
         self._core = core
+        # What leads to the anchors of all the functions that the core can reach.
+        self._held = list(held)
 
 
-def cores_of(operators: Iterable[Any]) -> list[_core.FlowOperator]:
-    """Flattens the tuples that nodes with several outputs give."""
-    cores = []
+def flattened(operators: Iterable[Any]) -> list[FlowOperator]:
+    """Without the tuples that nodes with several outputs give."""
+    flat = []
     for operator in operators:
         if isinstance(operator, tuple | list):
-            cores += cores_of(operator)
+            flat += flattened(operator)
         elif isinstance(operator, FlowOperator):
-            cores.append(operator._core)
+            flat.append(operator)
         else:
             found = type(operator).__name__
             raise ModelError(f"only a FlowData or a node's output can be wired, not this {found}")
-    return cores
+    return flat
 
 
 class FlowData(FlowOperator):
@@ -172,24 +174,26 @@ class FlowNode(FlowOperator):
                 for name, amount in (resources or {}).items()
             },
         }
-        super().__init__(_make_node(pp, options))
+        super().__init__(*_make_node(pp, options))
 
     def __call__(self, *inputs: FlowOperator | Sequence[FlowOperator]) -> Any:
         """Gives the node's output, or a tuple of them if there are several."""
-        wired = self._core.wire(cores_of(inputs))
-        outputs = tuple(FlowOperator(wired.output(i)) for i in range(wired.size()))
+        sources = flattened(inputs)
+        wired = self._core.wire([source._core for source in sources])
+        self._held += sources
+        outputs = tuple(FlowOperator(wired.output(i), self) for i in range(wired.size()))
         return outputs if len(outputs) > 1 else outputs[0]
 
 
-def _make_node(pp: Any, options: dict[str, Any]) -> _core.FlowNode:
+def _make_node(pp: Any, options: dict[str, Any]) -> tuple[_core.FlowNode, object]:
+    """The node, and what holds the anchors of its functions."""
     if isinstance(pp, GraphPp):
         pp = pp.model
     if isinstance(pp, Model):
-        return _core.FlowNode.of_model(pp._core, options)
+        return _core.FlowNode.of_model(pp._core, options), None
     if isinstance(pp, Trainer):
-        return _core.FlowNode.of_function(pp._core.as_function(), options)
+        return _core.FlowNode.of_function(pp._core.as_function(), options), None
     if isinstance(nested := getattr(pp, "_core", None), _core.FlowGraph):
-        return _core.FlowNode.of_flow(nested, options)
-    return _core.FlowNode.of_function(
-        (pp if isinstance(pp, FunctionPp) else FunctionPp(pp))._core, options
-    )
+        return _core.FlowNode.of_flow(nested, options), pp._outputs
+    function = pp if isinstance(pp, FunctionPp) else FunctionPp(pp)
+    return _core.FlowNode.of_function(function._core, options), function

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import atexit
 import concurrent.futures
 import contextlib
 import os
+import time
+from collections.abc import Callable
 from typing import Any
 
 from headrace import _core
 from headrace._checks import seconds
 from headrace.errors import InputError
 
-_SECONDS_TO_WAIT_AT_EXIT = 5
+_SECONDS_FOR_LATE_RUNS = 5
+_SECONDS_BETWEEN_LOOKS = 0.005
 
 
 class Event:
@@ -65,16 +67,22 @@ class Run(concurrent.futures.Future[list[Any]]):
         self._core: _core.Future | None = None
         self.set_running_or_notify_cancel()
 
-    def _track(self, core: _core.Future) -> None:
-        self._core = core
+    def _launch(self, launch: Callable[[], _core.Future]) -> None:
         _in_flight.add(self)
-        self.add_done_callback(_in_flight.discard)
+        try:
+            self._core = launch()
+        except BaseException:
+            _in_flight.discard(self)
+            raise
 
     def _finish(self, outputs: list[Any] | None, error: BaseException | None) -> None:
-        if outputs is None:
-            self.set_exception(error)
-        else:
-            self.set_result(self._buffers or outputs)
+        try:
+            if outputs is None:
+                self.set_exception(error)
+            else:
+                self.set_result(self._buffers or outputs)
+        finally:
+            _in_flight.discard(self)  # Only now, since its callbacks may launch more.
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         error = super().exception(timeout)
@@ -90,4 +98,14 @@ class Run(concurrent.futures.Future[list[Any]]):
 
 _in_flight: set[concurrent.futures.Future[list[Any]]] = set()
 os.register_at_fork(after_in_child=_in_flight.clear)
-atexit.register(lambda: concurrent.futures.wait(_in_flight.copy(), _SECONDS_TO_WAIT_AT_EXIT))
+
+
+def finish_runs() -> None:
+    """Waits for all runs so far. Callbacks and daemon threads may launch more for ever, so those
+    get a limited time. The library warns of any that are left."""
+    for run in _in_flight.copy():
+        while run in _in_flight:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+    deadline = time.monotonic() + _SECONDS_FOR_LATE_RUNS
+    while _in_flight and time.monotonic() < deadline:
+        time.sleep(_SECONDS_BETWEEN_LOOKS)

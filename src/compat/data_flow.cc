@@ -155,6 +155,14 @@ std::shared_ptr<Machinery> DataFlow::running() {
   return machinery_;
 }
 
+void DataFlow::finish() {
+  constexpr auto kPatience = std::chrono::seconds(3);
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Machinery> machinery = machinery_;
+  lock.unlock();
+  if (machinery && !machinery->channels->is_forked()) machinery->channels->finish(kPatience);
+}
+
 void DataFlow::close() {
   std::unique_lock lock(mutex_);
   is_closed_ = true;
@@ -166,6 +174,13 @@ void DataFlow::close() {
 ge::Status feed(ge::Session& session, uint32_t id, const std::vector<uint32_t>& indexes, Envelopes inputs,
                 int32_t timeout) {
   return feed_made(session, id, indexes, timeout, [&] { return std::move(inputs); });
+}
+
+ge::Status finish(ge::Session& session, uint32_t id) {
+  return guarded("finalize", [&] {
+    if (const auto flow = std::dynamic_pointer_cast<DataFlow>(Access::state(session)->find(id)))
+      flow->finish();
+  });
 }
 
 ge::Status fetch(ge::Session& session, uint32_t id, const std::vector<uint32_t>& indexes, Envelopes& outputs,

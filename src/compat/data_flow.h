@@ -36,6 +36,8 @@ class DataFlow final : public Served {
 
   void compile(const std::vector<TensorSpec>&) override { running(); }
   void build(const std::vector<TensorSpec>&) override { running(); }
+  /// Lets it work off what it was fed. What nobody has fetched is thrown away.
+  void finish();
   void close() override;
   /// Assembles it at the first call.
   std::shared_ptr<Machinery> running();

@@ -25,8 +25,8 @@ flow::Packet to_packet(Envelope envelope) {
                                    .kind = envelope.code != 0 ? flow::Tag::kFailed : flow::Tag::kValue}};
   std::vector<Tensor> tensors = std::exchange(envelope.tensors, {});
   if (envelope.body != Envelope::kEmpty)
-    packet.value =
-        envelope.body == Envelope::kTensor ? Message(tensors[0]) : Message::of(Opaque{std::move(tensors)});
+    packet.value = envelope.body == Envelope::kTensor ? Message(tensors[0].read_only())
+                                                      : Message::of(Opaque{std::move(tensors)});
   flow::Details& details = packet.tag.edit();
   details.members.assign(info.GetBatchIds().begin(), info.GetBatchIds().end());
   details.header = {static_cast<int64_t>(info.GetStartTime()), static_cast<int64_t>(info.GetEndTime()),

@@ -99,7 +99,14 @@ void SessionState::close(const std::exception_ptr& reason) {
   const auto graphs = std::exchange(graphs_, {});
   if (!failure_) failure_ = reason;
   lock.unlock();
-  for (const auto& [id, served] : graphs) served->close();
+  for (const auto& [id, served] : graphs) {
+    try {
+      if (const auto flow = std::dynamic_pointer_cast<DataFlow>(served)) flow->finish();
+    } catch (const std::exception&) {
+      // The wait was interrupted.
+    }
+    served->close();
+  }
 }
 
 }  // namespace hr::compat

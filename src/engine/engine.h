@@ -66,6 +66,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
                          const std::vector<bool>& stays = {});
   lower::Data run_whole(const CompiledStage& stage, Workspace& workspace, const lower::Data& inputs,
                         const std::vector<bool>& stays);
+  void copy_changeable(const Loading& loading, lower::Data& inputs);
   [[noreturn]] void blame(const ShapeError& error, std::span<const Datum> inputs) const;
 
   const ModelOptions options_;
@@ -78,6 +79,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::shared_ptr<Loading> loading_;
   bool is_bound_ = false;
   Stream own_stream_;
+  /// The callers' buffers that runs on it have yet to write.
+  std::vector<std::weak_ptr<std::vector<Tensor>>> promised_;
   // The runs of the parent's other threads never end in a child, so their references must not count.
   AtFork at_fork_{{.in_child = [this] {
     if (loading_.use_count() > 1) loading_ = {loading_.get(), [kept = loading_](Loading*) {}};

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "base/tensor_access.h"
 #include "engine/engine.h"
 #include "engine/inputs.h"
 #include "engine/task_queue.h"
@@ -197,20 +198,55 @@ void Engine::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs)
   run_stages(*workspace, bound->complete(Data(inputs.begin(), inputs.end())), outputs);
 }
 
+static std::span<Tensor> tensors_in(Datum& datum) {
+  if (auto* tensor = std::get_if<Tensor>(&datum)) return {tensor, 1};
+  auto* sequence = std::get_if<lower::Sequence>(&datum);
+  return sequence != nullptr ? std::span(*sequence) : std::span<Tensor>();
+}
+
+// An input that an earlier run is to write must be read in its turn instead.
+void Engine::copy_changeable(const Loading& loading, Data& inputs) {
+  std::vector<std::shared_ptr<std::vector<Tensor>>> promised;
+  const auto is_promised = [&](const Tensor& input) {
+    return std::ranges::any_of(promised, [&](const auto& buffers) {
+      return buffers && std::ranges::any_of(*buffers, std::bind_front(overlap, std::cref(input)));
+    });
+  };
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    for (Tensor& input : tensors_in(inputs[i])) {
+      if (loading.frozen(i) != nullptr || !TensorAccess::may_change(input) ||
+          TensorAccess::is_sole_owner(input))
+        continue;
+      if (promised.empty()) {
+        const std::lock_guard lock(mutex_);
+        for (const auto& buffers : promised_) promised.push_back(buffers.lock());
+      }
+      if (!is_promised(input)) input = input.clone();
+    }
+  }
+}
+
 Future Engine::launch(std::shared_ptr<Loading> loading, Data inputs, RunOptions options) {
   const trace::Span launching = span("Model.run_async");
   if (!options.outputs.empty()) check_buffers(options.outputs);
   loading->copy_host_inputs(inputs);
+  const auto outputs = std::make_shared<std::vector<Tensor>>(std::move(options.outputs));
   if (!options.stream) {
+    copy_changeable(*loading, inputs);
     const std::lock_guard lock(mutex_);
     if (TaskQueue::of(own_stream_).is_forked()) own_stream_ = Stream();
     options.stream = own_stream_;
+    std::erase_if(promised_, [](const auto& buffers) { return buffers.expired(); });
+    if (!outputs->empty()) promised_.push_back(outputs);
+  }
+  size_t bytes = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    for (const Tensor& input : tensors_in(inputs[i]))
+      bytes += loading->frozen(i) == nullptr ? input.byte_size() : 0;
   }
   auto work = [self = shared_from_this(), loading = std::move(loading), inputs = std::move(inputs),
-               outputs = std::move(options.outputs)]() mutable {
-    return self->run(*loading, std::move(inputs), outputs);
-  };
-  return TaskQueue::of(*options.stream).push(std::move(work), std::move(options.callback));
+               outputs]() mutable { return self->run(*loading, std::move(inputs), *outputs); };
+  return TaskQueue::of(*options.stream).push(std::move(work), std::move(options.callback), bytes);
 }
 
 }  // namespace hr

@@ -6,6 +6,8 @@
 #include <thread>
 
 #include "base/fail.h"
+#include "base/fork.h"
+#include "base/log.h"
 #include "base/spin.h"
 #include "headrace/interrupt.h"
 
@@ -18,6 +20,25 @@ using Clock = std::chrono::steady_clock;
 constexpr Clock::duration kLongestNap = 100ms, kIdleLife = 500ms;
 // Only the first is ever thrown, so a stream that nobody waits for need not keep them all.
 constexpr size_t kMostFailures = 64;
+constexpr size_t kMostTasks = 1024, kMostBytes = size_t{128} << 20;
+// However large they are, so that the next run is ready when one ends.
+constexpr size_t kLeastTasks = 2;
+
+// The threads of streams are not joined, so the end of the process cuts their work short.
+struct Unfinished {
+  ~Unfinished() {
+    if (count == 0) return;
+    log(LogLevel::kWarning, join("the process ends with ", count_of(count.load(), "task"),
+                                 " of its streams unfinished; wait for them with synchronize"));
+  }
+  std::atomic<int64_t> count = 0;
+  AtFork at_fork{{.in_child = [this] { count = 0; }}};
+};
+
+std::atomic<int64_t>& unfinished_tasks() {
+  static Unfinished unfinished;
+  return unfinished.count;
+}
 
 thread_local const TaskQueue* served = nullptr;
 std::atomic<int> streams_made = 0;
@@ -73,10 +94,29 @@ bool TaskQueue::is_on_a_stream() { return served != nullptr; }
 
 bool TaskQueue::is_forked() const { return process_ != getpid(); }
 
-Future TaskQueue::push(Work work, Callback callback) {
+bool TaskQueue::is_full() const {
+  return items_.size() >= kMostTasks || (items_.size() >= kLeastTasks && queued_bytes_ >= kMostBytes);
+}
+
+// The lock is let go around the wrapper, which may wait for an interpreter's own.
+void TaskQueue::wait_for_room(std::unique_lock<std::mutex>& lock) {
+  while (is_full()) {
+    lock.unlock();
+    InterruptScope::sleep([&] {
+      std::unique_lock held(mutex_);
+      has_room_.wait_for(held, kLongestNap, [&] { return !is_full(); });
+    });
+    InterruptScope::poll();
+    lock.lock();
+  }
+}
+
+Future TaskQueue::push(Work work, Callback callback, size_t bytes) {
   if (is_forked()) refuse_forked();
   const auto task = std::make_shared<Task>(this);
-  const std::lock_guard lock(mutex_);
+  std::atomic<int64_t>& unfinished = unfinished_tasks();
+  std::unique_lock lock(mutex_);
+  if (work && !is_on_a_stream()) wait_for_room(lock);
   // Nothing is in front of it, so a mere mark is reached already.
   if (!work && !has_thread_) return task->finish(), Future(task);
   try {
@@ -87,7 +127,9 @@ Future TaskQueue::push(Work work, Callback callback) {
   has_thread_ = true;
   trace::Event launch = {trace::Kind::kLaunch, number_, "launch", 0, ++pushed_};
   if (work && trace::is_on(trace::kStreams)) launch.start = launch.end = trace::now(), trace::record(launch);
-  items_.push_back({task, std::move(work), std::move(callback), launch});
+  if (work) ++unfinished;
+  items_.push_back({task, std::move(work), std::move(callback), launch, bytes});
+  queued_bytes_ += bytes;
   has_work_.notify_one();
   return Future(task);
 }
@@ -105,6 +147,7 @@ void TaskQueue::perform(Item item) {
                           item.launch.start};
     });
     item.task->error = error_of([&] { item.task->outputs = item.work(); });
+    --unfinished_tasks();
   }
   item.work = nullptr;
   if (item.task->error) note_failure(item.task);
@@ -122,6 +165,8 @@ void TaskQueue::serve() {
   while (has_work_.wait_for(lock, kIdleLife, [&] { return !items_.empty(); })) {
     Item item = std::move(items_.front());
     items_.pop_front();
+    queued_bytes_ -= item.bytes;
+    has_room_.notify_one();
     lock.unlock();
     perform(std::move(item));
     lock.lock();

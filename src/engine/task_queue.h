@@ -46,8 +46,9 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
   /// Whether this is a forked child, which lacks the thread.
   bool is_forked() const;
 
-  /// `work` is destroyed before its task is done.
-  Future push(Work work, Callback callback = {});
+  /// `work`, which holds `bytes` of inputs, is destroyed before its task is done. It waits while the queue
+  /// is full, unless this is a stream's thread, for which the queue's own work may be waiting.
+  Future push(Work work, Callback callback = {}, size_t bytes = 0);
   void synchronize(Timeout timeout);
 
  private:
@@ -57,8 +58,11 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
     Callback callback;
     /// Its launch, if that was recorded.
     trace::Event launch;
+    size_t bytes;
   };
 
+  bool is_full() const;
+  void wait_for_room(std::unique_lock<std::mutex>& lock);
   void serve();
   void perform(Item item);
   void note_failure(std::shared_ptr<Task> task);
@@ -66,8 +70,9 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
   const int process_, number_;
   int64_t pushed_ = 0;
   std::mutex mutex_;
-  std::condition_variable has_work_;
+  std::condition_variable has_work_, has_room_;
   std::deque<Item> items_;
+  size_t queued_bytes_ = 0;
   bool has_thread_ = false;
   std::deque<std::shared_ptr<Task>> failures_;
   DeviceQueues device_queues_;

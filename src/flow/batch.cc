@@ -2,11 +2,17 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
+#include <utility>
 
 #include "base/element.h"
 #include "base/fail.h"
+#include "base/log.h"
 #include "base/shape.h"
+#include "engine/inputs.h"
+#include "engine/row_independence.h"
 #include "flow/call.h"
+#include "flow/padding.h"
 #include "flow/stacking.h"
 
 namespace hr::flow {
@@ -59,10 +65,42 @@ std::vector<Group> cheapest_groups(Group members, size_t max_size) {
   return groups;
 }
 
+// Of the inputs, once they are joined.
+std::vector<Shape> joined_shapes(Group group) {
+  std::vector<Shape> shapes;
+  for (const Tensor& input : group[0].inputs) shapes.emplace_back(input.shape().size());
+  for (const Member& member : group) {
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      shapes[i][0] += member.count();
+      for (size_t axis = 1; axis < shapes[i].size(); ++axis)
+        shapes[i][axis] = std::max(shapes[i][axis], member.inputs[i].shape()[axis]);
+    }
+  }
+  return shapes;
+}
+
+Shape shapes_of_a_row(const Member& member) {
+  Shape sizes;
+  for (const Tensor& input : member.inputs)
+    sizes.insert(sizes.end(), input.shape().begin() + 1, input.shape().end());
+  return sizes;
+}
+
+bool has_a_model(const Layout& layout) {
+  return std::ranges::any_of(layout.stages, [](const StageLayout& stage) {
+    const auto* nested = std::get_if<WholeFlow>(&stage.task);
+    return std::holds_alternative<Model>(stage.task) || (nested != nullptr && has_a_model(*nested->layout));
+  });
+}
+
 class BatchProcessor final : public Processor {
  public:
   BatchProcessor(const StageLayout& stage, void* object)
-      : stage_(stage), batch_(*stage.batch), object_(object) {}
+      : stage_(stage), batch_(*stage.batch), object_(object), padding_(stage) {
+    if (const auto* model = std::get_if<Model>(&stage.task)) independence_.emplace(*model);
+    if (const auto* nested = std::get_if<WholeFlow>(&stage.task))
+      hides_a_model_ = has_a_model(*nested->layout);
+  }
 
   void process(Work& work, Context& context) override {
     for (Tag& tag : work.in.tags) work.out.add(std::move(tag));
@@ -76,6 +114,11 @@ class BatchProcessor final : public Processor {
   }
 
  private:
+  bool can_hold_pad(DType dtype) const {
+    return is_float(dtype) ? is_in_range(*batch_.pad, dtype)
+                           : first_inexact(Tensor::scalar(*batch_.pad), dtype) < 0;
+  }
+
   Member admit(size_t row, std::span<const Message> values) const {
     Member member = {row, {}};
     for (const Message& value : values) {
@@ -88,8 +131,7 @@ class BatchProcessor final : public Processor {
             "a batch is joined along axis 0, so all inputs need that axis at one size, but input ",
             member.inputs.size() - 1, " has shape ", input.shape());
       }
-      if (batch_.pad && !is_float(input.dtype()) &&
-          first_inexact(Tensor::scalar(*batch_.pad), input.dtype()) >= 0) {
+      if (batch_.pad && !can_hold_pad(input.dtype())) {
         fail<InputError>("the batch pads with ", *batch_.pad, ", which ", input.dtype(), " cannot hold");
       }
     }
@@ -102,6 +144,7 @@ class BatchProcessor final : public Processor {
     const int depth = stage_.input_depth();
     for (size_t row = 0; row < work.out.size(); ++row) {
       Tag& tag = work.out.tags[row];
+      tag.skip_if_unwanted(depth);
       if (!tag.has_value_at(depth)) {
         work.counts.skipped += tag.is_message_at(depth) ? 1 : 0;
         continue;
@@ -122,14 +165,69 @@ class BatchProcessor final : public Processor {
     return kinds;
   }
 
+  // Why joining might change a member's answer. A function is taken at its word.
+  std::optional<std::string> find_obstacle(Group group) {
+    if (hides_a_model_)
+      return "the rows of a model inside a nested flow cannot be followed; batch the model's own node";
+    if (!independence_) return std::nullopt;
+    std::vector<Shape> shapes = joined_shapes(group);
+    std::set<int64_t> counts = {shapes[0][0]};
+    for (const Member& member : group) counts.insert(member.count());
+    for (const int64_t rows : counts) {
+      for (Shape& shape : shapes) shape[0] = rows;
+      if (std::optional<std::string> obstacle = independence_->find_obstacle(shapes)) return obstacle;
+    }
+    return std::nullopt;
+  }
+
+  bool may_pad(Group group, Work& work) {
+    if (!independence_ || !batch_.pad) return true;
+    std::vector<std::vector<Tensor>> messages;
+    for (const Member& member : group) messages.push_back(member.inputs);
+    return padding_.allows(messages, joined_shapes(group), [&](const std::vector<Tensor>& tensors) {
+      Messages inputs, outputs(stage_.outputs);
+      for (const Tensor& tensor : tensors) inputs.emplace_back(tensor.read_only());
+      Call(stage_, work.out.tags[group[0].row], inputs, outputs).run(object_);
+      std::vector<Tensor> results;
+      for (const Message& output : outputs) results.push_back(output.tensor());
+      return results;
+    });
+  }
+
+  void explain_once(std::string_view what, std::string_view reason) {
+    if (!std::exchange(has_explained_, true))
+      log(LogLevel::kWarning, join("node ", quote(stage_.name), " runs ", what, " apart, because ", reason));
+  }
+
+  // Smaller groups, unless all may run together.
+  std::vector<std::vector<Member>> keep_apart(Group group, Work& work) {
+    std::vector<std::vector<Member>> groups;
+    if (group.size() == 1) return groups;
+    if (const std::optional<std::string> obstacle = find_obstacle(group)) {
+      explain_once("messages", *obstacle);
+      for (const Member& member : group) groups.emplace_back(1, member);
+    } else if (!may_pad(group, work)) {
+      explain_once("messages of unequal shapes",
+                   "its model does not give the same answer with padding as without");
+      std::map<Shape, std::vector<Member>> by_shape;
+      for (const Member& member : group) by_shape[shapes_of_a_row(member)].push_back(member);
+      for (auto& [shape, members] : by_shape) groups.push_back(std::move(members));
+    }
+    return groups;
+  }
+
   // Halving finds the guilty members of a failed batch in few runs, and lets the others through.
-  void run_or_halve(Group group, Work& work, Context& context) const {
+  void run_or_halve(Group group, Work& work, Context& context) {
     if (context.is_cancelled()) return;
     size_t step = (group.size() + 1) / 2;
+    std::vector<std::vector<Member>> smaller;
     try {
-      run(group, work);
-      work.counts.processed += std::ssize(group);
-      return;
+      smaller = keep_apart(group, work);
+      if (smaller.empty()) {
+        run(group, work);
+        work.counts.processed += std::ssize(group);
+        return;
+      }
     } catch (const std::exception& error) {
       // A smaller batch might have the right count by chance, and mix its members.
       if (dynamic_cast<const WrongRowCount*>(&error) != nullptr) step = 1;
@@ -137,7 +235,8 @@ class BatchProcessor final : public Processor {
     } catch (...) {
       if (give_up(group, work)) return;
     }
-    for (size_t first = 0; first < group.size(); first += step)
+    for (const std::vector<Member>& members : smaller) run_or_halve(members, work, context);
+    for (size_t first = 0; smaller.empty() && first < group.size(); first += step)
       run_or_halve(group.subspan(first, std::min(step, group.size() - first)), work, context);
   }
 
@@ -165,13 +264,24 @@ class BatchProcessor final : public Processor {
     for (size_t i = 0; i < group[0].inputs.size(); ++i) {
       std::vector<Tensor> parts;
       for (const Member& member : group) parts.push_back(member.inputs[i]);
-      inputs.emplace_back(join_along(parts, 0, batch_.pad.value_or(0)));
+      inputs.emplace_back(join_along(parts, 0, batch_.pad.value_or(0)).read_only());
     }
     const trace::Time joined = event != nullptr ? trace::now() : 0;
     Call(stage_, work.out.tags[group[0].row], inputs, outputs).run(object_);
     const trace::Time returned = event != nullptr ? trace::now() : 0;
 
-    const int64_t rows = inputs[0].tensor().shape()[0];
+    // A model's answer to one message is right whatever its shape.
+    if (group.size() == 1 && (independence_ || hides_a_model_)) {
+      std::ranges::move(outputs, work.out.at(group[0].row).begin());
+    } else {
+      split(outputs, group, work);
+    }
+    if (event != nullptr) event->c = joined - event->start + trace::now() - returned;
+  }
+
+  void split(const Messages& outputs, Group group, Work& work) const {
+    const std::vector<Shape> shapes = joined_shapes(group);
+    const int64_t rows = shapes[0][0];
     for (size_t o = 0; o < outputs.size(); ++o) {
       if (outputs[o].empty()) {
         // Which member was meant cannot be told from a batch.
@@ -185,35 +295,20 @@ class BatchProcessor final : public Processor {
       }
       int64_t first = 0;
       for (const Member& member : group) {
-        work.out.at(member.row)[o] = cut_out(output, first, own_shape(member, inputs, o, output.shape()));
+        work.out.at(member.row)[o] =
+            cut_out(output, first, own_shape(stage_, member.inputs, shapes, o, output.shape()));
         first += member.count();
       }
     }
-    if (event != nullptr) event->c = joined - event->start + trace::now() - returned;
-  }
-
-  // A model's output axis is cut back if it bears the name of an input axis that was padded.
-  Shape own_shape(const Member& member, const Messages& joined, size_t output, Shape shape) const {
-    shape[0] = member.count();
-    const auto* model = std::get_if<Model>(&stage_.task);
-    if (model == nullptr || !model->outputs()[output].shape) return shape;
-    const std::vector<Dim>& declared = *model->outputs()[output].shape;
-    for (size_t i = 0; i < joined.size(); ++i) {
-      const std::optional<std::vector<Dim>>& dims = stage_.model_inputs[i].shape;
-      for (size_t from = 1; dims && from < dims->size(); ++from) {
-        for (size_t axis = 1; axis < std::min(shape.size(), declared.size()); ++axis) {
-          const bool is_same = !declared[axis].name.empty() && declared[axis].name == (*dims)[from].name;
-          if (is_same && shape[axis] == joined[i].tensor().shape()[from])
-            shape[axis] = member.inputs[i].shape()[from];
-        }
-      }
-    }
-    return shape;
   }
 
   const StageLayout& stage_;
   const Batch& batch_;
   void* object_;
+  /// Only for a model.
+  std::optional<RowIndependence> independence_;
+  PaddingTrial padding_;
+  bool hides_a_model_ = false, has_explained_ = false;
 };
 
 }  // namespace

@@ -32,7 +32,8 @@ void Call::run_model() {
       rethrow_at(join("input ", quote(stage_.model_inputs[tensors.size()].name)));
     }
   }
-  std::ranges::copy(Engine::of(model).run_tensors(tensors, stage_.stays_on_device), outputs_.begin());
+  const std::vector<Tensor> results = Engine::of(model).run_tensors(tensors, stage_.stays_on_device);
+  std::ranges::transform(results, outputs_.begin(), &Tensor::read_only);
 }
 
 void Call::set_header(Header header) {
@@ -65,7 +66,11 @@ class GeneratorCall final : public Call {
   void emit_all(std::span<Message> outputs) override {
     check_count(outputs);
     if (all_empty(outputs)) return;
-    Tag part = {.id = tag_.id, .depth = static_cast<uint8_t>(tag_.depth + 1), .shared = tag_.shared};
+    if (tag_.is_unwanted()) fail<Error>("the map that fed this message was dropped");
+    Tag part = {.id = tag_.id,
+                .depth = static_cast<uint8_t>(tag_.depth + 1),
+                .caller = tag_.caller,
+                .shared = tag_.shared};
     part.edit().path.push_back(parts_++);
     const trace::Span span(trace::kNodes,
                            [&] { return stage_.site.event(trace::Kind::kBlocked, "send part", tag_.id); });
@@ -95,6 +100,7 @@ class CallProcessor final : public Processor {
  private:
   // Whether the call went through. The tag records why not.
   bool attempt(Call& call, Tag& tag, FlowStats::Node& counts) const {
+    tag.skip_if_unwanted(depth_);
     if (!tag.has_value_at(depth_)) {
       counts.skipped += tag.is_message_at(depth_) ? 1 : 0;
       return false;
@@ -106,7 +112,7 @@ class CallProcessor final : public Processor {
       return true;
     } catch (...) {
       fail_tag(tag, stage_);
-      ++counts.failed;
+      ++(generates_ && tag.is_unwanted() ? counts.skipped : counts.failed);
       return false;
     }
   }

@@ -144,6 +144,46 @@ int64_t Channels::waiting(int stage, size_t port) {
   return queues_of(stage, {&port, 1})[0]->size();
 }
 
+void Channels::finish(std::chrono::duration<double> patience) {
+  constexpr auto kNap = std::chrono::milliseconds(1);
+  // Messages that a function sends in a circle, or without end, must not count as progress.
+  int64_t least_fed = INT64_MAX, least_inner = INT64_MAX;
+  Time deadline;
+  // A function that waits for a queue looks at rest until it has woken.
+  Time busy_at = Clock::now();
+  for (Lock held = lock(); !is_cancelled() && !is_own_thread(); sleep(held, results_, Clock::now() + kNap)) {
+    const Time now = Clock::now();
+    std::vector<Packets> unfetched;
+    int64_t fed = 0, inner = 0;
+    for (Queue& queue : network_.queues()) {
+      Queue* const one = &queue;
+      while (queue.reader() < 0 && !queue.empty()) unfetched.push_back(pop({&one, 1}, {}));
+      (queue.inlet().source.stage == Outlet::kFlowInput ? fed : inner) += queue.size();
+    }
+    const bool has_waiter =
+        std::ranges::any_of(network_.stages(), [](const Stage& stage) { return stage.waits > 0; });
+    if (!unfetched.empty() || !is_at_rest()) {
+      busy_at = now;
+    } else if (!has_waiter || now - busy_at > 100 * kNap) {
+      return;
+    }
+    if (fed < least_fed || inner < least_inner) {
+      least_inner = inner;
+      least_fed = fed;
+      deadline = after(now, patience);
+    }
+    if (now >= deadline) {
+      log(LogLevel::kWarning,
+          join("a flow was cancelled with work unfinished, because it had got no further for ",
+               patience.count(), " s; fetch its results before it ends"));
+      return;
+    }
+    held.unlock();
+    unfetched.clear();
+    held.lock();
+  }
+}
+
 void Channels::nudge_functions() {
   const Lock held = lock();
   for (Stage& stage : network_.stages()) {

@@ -35,6 +35,9 @@ class Channels final : public Scheduler {
   int64_t waiting(int stage, size_t port);
   /// Has each function take a step, with or without input.
   void nudge_functions();
+  /// Throws away what reaches the outputs, until nothing moves any more. If the queues get no shorter for as
+  /// long as `patience`, it warns and gives up.
+  void finish(std::chrono::duration<double> patience);
   using Scheduler::is_cancelled;
 
  private:

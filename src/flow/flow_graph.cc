@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "flow/hosted.h"
 #include "flow/ports.h"
 
 namespace hr {
@@ -18,12 +19,25 @@ FlowGraph::FlowGraph(const std::vector<FlowOperator>& outputs, const FlowOptions
 
 FlowGraph::~FlowGraph() {
   if (!ports_ || ports_->is_forked()) return;
-  ports_->abandon();
   try {
+    if (ports_->is_unwinding()) ports_->abandon();
+    ports_->finish(std::nullopt);
+    ports_->report_unfetched();
     ports_->join_threads(std::nullopt);
   } catch (...) {
     // The wait was interrupted. The threads own what they use, and end by themselves.
+    ports_->abandon();
   }
+}
+
+bool flow::finish(FlowGraph& flow, Timeout patience) {
+  Ports& ports = Access::runtime_of(flow);
+  return ports.is_forked() || ports.finish(patience);
+}
+
+void flow::report_unfetched(FlowGraph& flow) {
+  Ports& ports = Access::runtime_of(flow);
+  if (!ports.is_forked()) ports.report_unfetched();
 }
 
 size_t FlowGraph::input_count() const { return wiring_->inputs.size(); }
@@ -64,69 +78,6 @@ int64_t FlowGraph::Input::feed(Message value, const FeedOptions& options) const 
 void FlowGraph::Input::close() const { ports_->close(index_); }
 std::optional<Result> FlowGraph::Output::fetch(Timeout timeout) const {
   return ports_->fetch(index_, timeout);
-}
-
-struct FlowGraph::Mapping::State {
-  std::shared_ptr<Ports> ports;
-  std::function<std::optional<Messages>()> source;
-  Ports::Pass pass;
-  size_t results_given = 0;
-  bool is_source_done = false;
-  std::exception_ptr source_error;
-
-  // Takes several items only while they come at once, so that a slow source's are not kept waiting.
-  void refill() {
-    const trace::Span span(trace::kQueues,
-                           [&] { return ports->layout().site.event(trace::Kind::kSource, "source"); });
-    const flow::Time deadline = flow::Clock::now() + std::chrono::microseconds(20);
-    try {
-      do {
-        std::optional<Messages> values = source();
-        is_source_done = !values;
-        if (is_source_done) return;
-        ports->check_count(*values);
-        pass.pending.push_back(std::move(*values));
-      } while (std::ssize(pass.pending) < pass.room && flow::Clock::now() < deadline);
-    } catch (const Interruption&) {
-      throw;
-    } catch (const std::exception&) {
-      source_error = std::current_exception();
-      is_source_done = true;
-    }
-  }
-};
-
-FlowGraph::Mapping FlowGraph::map(std::function<std::optional<Messages>()> source) {
-  return Mapping(std::make_unique<Mapping::State>(Mapping::State{ports_, std::move(source)}));
-}
-
-FlowGraph::Mapping::Mapping(std::unique_ptr<State> state) : state_(std::move(state)) {}
-FlowGraph::Mapping::Mapping(Mapping&&) noexcept = default;
-
-FlowGraph::Mapping::~Mapping() {
-  if (state_ && state_->pass.first_id > 0 && !state_->pass.has_ended && !state_->ports->is_forked())
-    state_->ports->end_pass(state_->pass, /*discard=*/true);
-}
-
-std::optional<Result> FlowGraph::Mapping::next() {
-  State& state = *state_;
-  Ports::Pass& pass = state.pass;
-  trace::Span span(trace::kQueues,
-                   [&] { return state.ports->layout().site.event(trace::Kind::kFetch, "FlowGraph.map"); });
-  while (state.results_given == pass.results.size()) {
-    const bool was_idle = pass.results.size() == 0;
-    pass.results.clear();
-    state.results_given = 0;
-    if (pass.has_ended && state.source_error)
-      std::rethrow_exception(std::exchange(state.source_error, nullptr));
-    if (pass.has_ended) return std::nullopt;
-    // The source may block, so it is asked only when no result is waiting.
-    if (was_idle && pass.pending.empty() && !state.is_source_done) state.refill();
-    if (pass.pending.empty() && state.is_source_done) state.ports->end_pass(pass, /*discard=*/false);
-    state.ports->exchange(pass);
-  }
-  if (trace::Event* event = span.event()) event->a = pass.results.tags[state.results_given].id;
-  return Ports::to_result(pass.results, state.results_given++);
 }
 
 }  // namespace hr

@@ -20,6 +20,7 @@ class PlacedProcessor final : public Processor {
   void process(Work& work, Context& context) override {
     std::vector<Request> requests;
     for (size_t row = 0; row < work.in.size(); ++row) {
+      work.in.tags[row].skip_if_unwanted(depth_);
       if (work.in.tags[row].has_value_at(depth_))
         requests.push_back(request_for(work.in.tags[row], work.in.at(row)));
     }

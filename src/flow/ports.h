@@ -1,11 +1,40 @@
 // The callers' side of a flow: feeding, fetching, closing and cancelling.
 #pragma once
 
+#include <exception>
 #include <thread>
+#include <unordered_map>
 
 #include "flow/scheduler.h"
 
 namespace hr::flow {
+
+/// A caller that gets the results of its own messages and no others, such as one `map`. Its tags point
+/// to it, and a flush follows the last of them.
+struct Pass : Caller, std::enable_shared_from_this<Pass> {
+  /// Fed at the next chance.
+  std::deque<Messages> pending;
+  /// What was left after the last feed.
+  int64_t room = 0;
+  bool is_source_done = false;
+  /// Thrown after the results, unless it is an Interruption.
+  std::exception_ptr source_error;
+  bool is_interrupted = false;
+
+  /// Whoever takes its rows from the outputs puts them here.
+  Rows arrived;
+  int64_t last_fed = 0, last_answered = 0;
+  bool is_flush_sent = false, is_flush_back = false;
+  /// The one that last asked for results.
+  std::thread::id thread;
+
+  /// Whether its source is read on a thread of its own, and whether that has been asked for items.
+  bool has_reader = false, is_reading = false;
+  /// The reader goes on only while a result is waited for.
+  std::atomic<bool> is_awaited = false;
+  Time asked_at, last_read_at;
+  std::condition_variable asked;
+};
 
 class Ports final : public Scheduler {
  public:
@@ -17,54 +46,96 @@ class Ports final : public Scheduler {
   int64_t feed(size_t input, std::span<Message> values, const FeedOptions& options);
   std::optional<Result> fetch(size_t output, Timeout timeout);
   void close(size_t input);
+  /// Closes, and waits until all is answered. The results are kept for `fetch`. If no call ends for as long
+  /// as `patience`, it cancels with a warning and gives false.
+  bool finish(Timeout patience);
+  /// Warns, once, of the failures among the results that `finish` has kept.
+  void report_unfetched();
   /// Cancels, and gives the number of ids left unanswered.
   int64_t abandon();
+  /// Whether an exception has been thrown since the flow was built, and is not yet caught.
+  bool is_unwinding() const { return std::uncaught_exceptions() > exceptions_at_start_; }
   /// Throws InputError unless there is one value per input.
   void check_count(std::span<const Message> values) const;
-
-  /// One caller's pass over a source. Messages cross in groups, to pay once for the lock.
-  struct Pass {
-    /// Fed at the next chance.
-    std::deque<Messages> pending;
-    /// What was left after the last feed.
-    int64_t room = 0;
-    Rows results;
-    int64_t first_id = 0, last_id = 0;
-    /// The number of the flush that ends it, once that is sent.
-    int64_t flush = 0;
-    bool has_ended = false;
-  };
-  /// Feeds what it can and takes what is there. It waits until there are results, the pass has ended,
-  /// or the source is needed again.
-  void exchange(Pass& pass);
   static Result to_result(Rows& rows, size_t row);
-  /// With `discard`, nobody will get the results of the pass.
-  void end_pass(Pass& pass, bool discard);
+
+  /// Feeds what it can. It waits until there are results, which it moves to the empty `results`, or until a
+  /// source without a reader is needed again. Gives false once the pass has ended.
+  bool exchange(Pass& pass, Rows& results);
+  /// Nobody will get its results, so the work that has not begun is skipped. Gives when its source last
+  /// was asked for an item.
+  Time leave(Pass& pass);
+  /// For a reader: waits until items are wanted, and gives false if they never will be.
+  bool await_request(Pass& pass);
+  /// For a reader: feeds an item, and says whether another is wanted at once.
+  bool offer(Pass& pass, Messages item);
+  /// For a reader: the source has ended or thrown.
+  void end_source(Pass& pass, std::exception_ptr error, bool is_interrupted);
 
  private:
   enum class Use { kUndecided, kWhole, kPorts };
-  struct Wait;
+  struct Wait {
+    Wait(std::string_view what, Timeout timeout);
+    std::string_view what;
+    Timeout timeout;
+    std::optional<Time> deadline;
+    Time still_since;
+    uint64_t turns = 0;
+  };
+  /// One output, or the whole, as `fetch` sees it.
+  struct Exit {
+    Join join;
+    /// Taken from the queues, to let other callers' results past or to finish the flow.
+    std::deque<Result> unfetched;
+    /// The highest id of any caller that has come.
+    int64_t answered = 0;
+    bool is_drained = false;
+    /// Results that `finish` had no room to keep.
+    int64_t overflow = 0;
+  };
 
   void use_as(Use use);
   std::span<const std::vector<Queue*>> fanout_of(size_t input) const;
+  bool is_closed(size_t input) const;
   void check_open(size_t input) const;
+  void wait(Lock& lock, Signal& signal, Wait& state, Time until = Time::max());
+
+  bool is_result(Exit& exit, const Tag& tag);
+  void deliver_to_fetch(Exit& exit);
+  void deliver_to(Pass& pass);
+  /// Hands the rows at `exit` to their callers, for as long as `wanted` holds. `self` needs no waking.
+  void deliver_while(Exit& exit, const Caller* self, const std::function<bool()>& wanted);
+  int64_t count_unanswered() const;
+  int64_t count_calls();
+  void close_inputs(Lock& lock, size_t input);
+  bool drain(Lock& lock, Timeout patience);
+  void cancel_with_warning(Lock& lock, std::string_view reason);
+  void note_unfetched_failure(const Result& result);
+
   void feed_pending(Pass& pass);
-  bool is_result(size_t output, const Tag& tag);
-  template <class Condition>
-  void take_while(size_t output, Rows& rows, Condition wanted);
-  void drop_discarded();
-  void wait(Lock& lock, Signal& signal, Wait& state);
+  void send_flush(Pass& pass);
+  bool has_ended(const Pass& pass) const;
 
   Use use_ = Use::kUndecided;
-  std::vector<int64_t> fed_, answered_;
-  std::vector<bool> is_closed_, is_drained_;
+  std::vector<int64_t> fed_;
+  std::vector<bool> is_closed_;
   /// One per output, and last the whole.
-  std::vector<Join> joins_;
-  int64_t flushes_sent_ = 0, flushes_seen_ = 0;
-  /// Ranges of ids, in order.
-  std::deque<std::pair<int64_t, int64_t>> discarded_;
-  /// The one thread that has called so far, if there is only one.
-  std::optional<std::thread::id> only_caller_;
+  std::vector<Exit> exits_;
+  /// The last id that `feed` gave, and the last of those that has been answered.
+  int64_t last_fed_ = 0, last_answered_ = 0;
+  /// What all the queues hold. `feed` waits while as many results are unfetched.
+  size_t capacity_ = 0;
+  Rows taken_;
+  /// A reader has stopped.
+  Signal source_read_;
+  /// Those that a tag may still point to.
+  std::unordered_map<const Pass*, std::shared_ptr<Pass>> passes_;
+  /// The one thread that has called, or fetched, so far, if there is only one.
+  std::optional<std::thread::id> only_caller_, only_fetcher_;
+  int64_t unfetched_failures_ = 0;
+  std::string first_unfetched_failure_;
+  bool has_reported_ = false;
+  const int exceptions_at_start_ = std::uncaught_exceptions();
 };
 
 }  // namespace hr::flow

@@ -33,7 +33,7 @@ void Queue::drop_oldest() {
   Tag& before = at(position - 1).tag;
   const bool are_single = before.details().members.empty() && oldest.tag.details().members.empty();
   if (before.kind != Tag::kSkipped || !are_single || before.id + before.repeats + 1 != oldest.tag.id ||
-      before.repeats == UINT32_MAX)
+      before.repeats == UINT32_MAX || before.caller != oldest.tag.caller)
     return;
   ++before.repeats;
   for (; position > 0; --position) at(position) = std::move(at(position - 1));
@@ -43,7 +43,7 @@ void Queue::drop_oldest() {
 
 void Queue::pop_repeat(Tag& tag) {
   Tag& run = ring_[head_].tag;
-  tag = {.id = run.id++, .kind = Tag::kSkipped, .shared = std::move(run.shared)};
+  tag = {.id = run.id++, .kind = Tag::kSkipped, .caller = run.caller, .shared = std::move(run.shared)};
   --run.repeats;
 }
 

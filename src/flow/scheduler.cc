@@ -366,13 +366,14 @@ void Scheduler::stop(Lock& lock) {
   lock.lock();
 }
 
+bool Scheduler::is_own_thread() const {
+  return std::ranges::count(threads_, std::this_thread::get_id(), &std::thread::get_id) > 0;
+}
+
 bool Scheduler::join_threads(Timeout timeout) {
   const Time deadline = deadline_of(Clock::now(), timeout);
   Lock held = lock();
-  const auto is_self = [](const std::thread& thread) {
-    return thread.get_id() == std::this_thread::get_id();
-  };
-  if (std::ranges::any_of(threads_, is_self)) return false;
+  if (is_own_thread()) return false;
   while (live_threads_ > 0) {
     if (Clock::now() >= deadline) return false;
     sleep(held, lifecycle_, deadline);

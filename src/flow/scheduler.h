@@ -63,6 +63,7 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   /// Throws TimeoutError: `what` within so many seconds, and the jam if there is one.
   [[noreturn]] void fail_to_wait(std::string_view what, std::chrono::duration<double> timeout);
   void check_not_cancelled() const;
+  bool is_own_thread() const;
 
   bool is_cancelled() const override { return cancelled_.load(std::memory_order_relaxed); }
 

@@ -2,6 +2,7 @@
 // read in lock step, and every id is answered.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -36,8 +37,13 @@ struct Details {
   std::optional<NodeError> error;
 };
 
+/// Whoever waits for the results of some of a flow's messages.
+struct Caller {
+  std::atomic<bool> has_left = false;
+};
+
 struct Tag {
-  /// A flush empties batches and windows on its way; a close does too, and is the last tag.
+  /// A flush empties batches and its caller's windows on its way; a close empties all, and is the last tag.
   enum Kind : uint8_t { kValue, kSkipped, kFailed, kFlush, kClose };
 
   int64_t id = 0;
@@ -50,12 +56,19 @@ struct Tag {
   bool bypassed = false;
   /// Further skipped ids that follow this one. Only in a queue that drops.
   uint32_t repeats = 0;
+  /// Null for what `feed` took, whose results go to `fetch`.
+  Caller* caller = nullptr;
   std::shared_ptr<const Details> shared;
 
   bool is_control() const { return kind >= kFlush; }
   /// With or without a value. It is neither a control nor what follows a message's parts.
   bool is_message_at(int edge_depth) const { return !is_control() && depth == edge_depth; }
   bool has_value_at(int edge_depth) const { return kind == kValue && depth == edge_depth; }
+  bool is_unwanted() const { return caller != nullptr && caller->has_left.load(std::memory_order_relaxed); }
+  /// Work that has not begun is left undone once its caller has left.
+  void skip_if_unwanted(int edge_depth) {
+    if (is_unwanted() && has_value_at(edge_depth)) kind = kSkipped;
+  }
 
   const Details& details() const {
     static const auto& none = *new Details;  // Outlives threads at exit.

@@ -1,6 +1,7 @@
 // Windows by count and by time.
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <utility>
 
 #include "base/fail.h"
@@ -37,30 +38,28 @@ struct Held {
   const Header& header() const { return tag.details().header; }
 };
 
-class WindowProcessor final : public Processor {
+// The windows of one caller.
+class Windows {
  public:
-  explicit WindowProcessor(const StageLayout& stage)
+  explicit Windows(const StageLayout& stage)
       : stage_(stage),
         by_count_(std::get_if<CountBatch>(&std::get<Window>(stage.task))),
-        by_time_(std::get_if<TimeBatch>(&std::get<Window>(stage.task))),
-        depth_(stage.input_depth()) {}
+        by_time_(std::get_if<TimeBatch>(&std::get<Window>(stage.task))) {}
 
-  Time deadline() const override { return deadline_; }
+  Time deadline() const { return deadline_; }
 
-  void process(Work& work, Context&) override {
-    for (size_t row = 0; row < work.in.size(); ++row) {
-      Tag& tag = work.in.tags[row];
-      // A window never spans the parts of two messages, so that they can still be gathered.
-      if (tag.is_control() || tag.depth < depth_) {
-        close(work.out);
-        work.out.add(std::move(tag));
-        continue;
-      }
-      const bool is_last = tag.details().header.end_of_segment || tag.details().header.end_of_stream;
-      take(std::move(tag), work.in.at(row), work);
-      if (is_last) close(work.out);
-    }
-    if (Clock::now() >= deadline_) close(work.out);
+  void add(Tag tag, std::span<Message> values, Work& work) {
+    const bool is_last = tag.details().header.end_of_segment || tag.details().header.end_of_stream;
+    take(std::move(tag), values, work);
+    if (is_last) close(work.out);
+  }
+
+  // Sends a short window if it has a member that no window has carried yet, and starts afresh.
+  void close(Rows& out) {
+    if (fresh_ > 0) emit(out);
+    members_.clear();
+    to_skip_ = 0;
+    release(out, 0);
   }
 
  private:
@@ -181,14 +180,6 @@ class WindowProcessor final : public Processor {
     deadline_ = Time::max();
   }
 
-  // Sends a short window if it has a member that no window has carried yet, and starts afresh.
-  void close(Rows& out) {
-    if (fresh_ > 0) emit(out);
-    members_.clear();
-    to_skip_ = 0;
-    release(out, 0);
-  }
-
   void release(Rows& out, size_t keep) {
     for (; held_back_.size() > keep; held_back_.pop_front()) out.add(std::move(held_back_.front()));
   }
@@ -196,12 +187,51 @@ class WindowProcessor final : public Processor {
   const StageLayout& stage_;
   const CountBatch* by_count_;
   const TimeBatch* by_time_;
-  int depth_;
   std::deque<Held> members_;
   std::deque<Tag> held_back_;
   Forms forms_, misfit_;
   int64_t fresh_ = 0, to_skip_ = 0;
   Time deadline_ = Time::max();
+};
+
+// A window never joins the messages of two callers.
+class WindowProcessor final : public Processor {
+ public:
+  explicit WindowProcessor(const StageLayout& stage) : stage_(stage), depth_(stage.input_depth()) {}
+
+  Time deadline() const override {
+    Time earliest = Time::max();
+    for (const auto& [caller, windows] : by_caller_) earliest = std::min(earliest, windows.deadline());
+    return earliest;
+  }
+
+  void process(Work& work, Context&) override {
+    for (size_t row = 0; row < work.in.size(); ++row) {
+      Tag& tag = work.in.tags[row];
+      Windows& windows = by_caller_.try_emplace(tag.caller, stage_).first->second;
+      if (tag.is_message_at(depth_)) {
+        windows.add(std::move(tag), work.in.at(row), work);
+        continue;
+      }
+      // Nor does it span the parts of two messages, so that they can still be gathered.
+      windows.close(work.out);
+      if (tag.kind == Tag::kFlush) by_caller_.erase(tag.caller);
+      if (tag.kind == Tag::kClose) close_due(Time::max(), work.out);
+      work.out.add(std::move(tag));
+    }
+    close_due(Clock::now(), work.out);
+  }
+
+ private:
+  void close_due(Time now, Rows& out) {
+    for (auto& [caller, windows] : by_caller_) {
+      if (now >= windows.deadline()) windows.close(out);
+    }
+  }
+
+  const StageLayout& stage_;
+  const int depth_;
+  std::map<const Caller*, Windows> by_caller_;
 };
 
 }  // namespace

@@ -13,6 +13,8 @@ namespace hr::flow {
 
 inline constexpr int kMostReplicas = 1024;
 
+struct ItemSource;
+
 struct Port {
   std::shared_ptr<Operator> target;
   size_t index;
@@ -42,6 +44,7 @@ struct Operator {
 struct Access {
   static std::vector<Port> ports_of(const std::vector<FlowOperator>& operators);
   static const std::shared_ptr<Operator>& operator_of(const FlowOperator& handle) { return handle.operator_; }
+  static FlowGraph::Mapping map(FlowGraph& flow, ItemSource source);
   static Ports& runtime_of(const FlowGraph& flow) { return *flow.ports_; }
   static const std::shared_ptr<const Wiring>& wiring_of(const FlowGraph& flow) { return flow.wiring_; }
 };

@@ -1,3 +1,4 @@
+#include <latch>
 #include <thread>
 
 #include "headrace/headrace.h"
@@ -57,6 +58,21 @@ TEST(Stream, HostInputsAreCopiedAtLaunch) {
   is_open = true;
   stream.synchronize();
   EXPECT_THAT(numbers_in(model.variables().at("total").get()), ElementsAre(100));
+}
+
+TEST(Stream, WithoutOneInputsAreCopiedUnlessAnEarlierRunWritesThem) {
+  Graph graph;
+  graph.output(graph.input("x", DType::kFloat32, {1}) * 2);
+  const Model model(graph);
+  Tensor x = Tensor::of<float>({1});
+  const Tensor middle = Tensor::of<float>({0});
+  std::latch is_open(1);
+  model.run_async({x}, {.callback = [&](const Future&) { is_open.wait(); }});
+  model.run_async({x}, {.outputs = {middle}});
+  const Future last = model.run_async({middle});
+  x.mutable_values<float>()[0] = 100;
+  is_open.count_down();
+  EXPECT_THAT(numbers_in(last.get()[0]), ElementsAre(4));
 }
 
 TEST(Stream, ManyStreamsAndCallersShareAVariableWhileAModelIsReloaded) {

@@ -26,11 +26,87 @@ TEST(Flow, PassesTensorsWithoutCopiesAndReadOnly) {
     call.emit(shared, "second");
   };
   FlowGraph flow({FlowNode(FunctionPp(check), {.outputs = 2})(FlowNode(identity())(data))});
-  const Tensor tensor = Tensor::of<float>({1, 2});
+  const Tensor tensor = Tensor::of<float>({1, 2}).read_only();
   flow.feed({tensor});
   const Result result = flow.fetch().value();
   EXPECT_EQ(result.values()[0].tensor().data(), tensor.data());
   EXPECT_EQ(result.values()[1].as<std::string>(), "second");
+}
+
+TEST(Flow, CopiesATensorOnlyIfItsSenderCouldChangeIt) {
+  Tensor fed = Tensor::zeros(DType::kFloat32, {1}), scratch = fed.clone();
+  float borrowed = 0;
+  const auto add = [&](const Message& a, const Message& b) {
+    scratch.mutable_values<float>()[0] = a.tensor().values<float>()[0] + b.tensor().values<float>()[0];
+    return scratch;
+  };
+  const FlowData a("a"), b("b");
+  FlowGraph flow({FlowNode(FunctionPp(add))(a, b)});
+  for (const float value : {1, 2, 3}) {
+    fed.mutable_values<float>()[0] = value;
+    borrowed = 10 * value;
+    flow.feed({fed, Tensor::view(DType::kFloat32, {1}, &borrowed)});
+  }
+  const Result results[] = {flow.fetch().value(), flow.fetch().value(), flow.fetch().value()};
+  for (int i = 0; i < 3; ++i)
+    EXPECT_THAT(numbers_in(results[i].values()[0].tensor()), ElementsAre(11 * (i + 1)));
+
+  const void* const address = fed.data();
+  EXPECT_EQ(Message::of(std::move(fed)).tensor().data(), address);
+}
+
+TEST(Flow, ItsEndFinishesWhatWasFedUnlessAnExceptionCausesIt) {
+  std::atomic<int> calls = 0;
+  const auto feed_all = [&](const FunctionPp& function, bool throws) {
+    FlowGraph flow({FlowNode(function)(FlowData("x"))}, {.queue_depth = 50});
+    for (int i = 0; i < (throws ? 50 : 100); ++i) flow.feed({number(i)});
+    if (throws) throw std::runtime_error("stop");
+  };
+  feed_all(FunctionPp([&](const Message&) { return ++calls; }), false);
+  EXPECT_EQ(calls.exchange(0), 100);
+  const auto until_cancelled = [&](FlowCall&) {
+    for (++calls;; std::this_thread::yield()) InterruptScope::poll();
+  };
+  EXPECT_THROW(feed_all(FunctionPp(until_cancelled), true), std::runtime_error);
+  EXPECT_LE(calls, 1);
+}
+
+TEST(Flow, EachOfManyMapsGetsItsOwnResultsBesideAFeeder) {
+  FlowGraph flow({FlowNode(identity(), {.replicas = 2})(FlowData("x"))}, {.queue_depth = 3});
+  const auto map_from = [&](int64_t first) {
+    for (int round = 0; round < 20; ++round) {
+      int64_t fed = first, expected = first;
+      const auto source = [&] {
+        return fed < first + 30 ? std::optional(Messages{number(fed++)}) : std::nullopt;
+      };
+      const bool is_dropped = round % 3 == 0;
+      for (const Result& result : flow.map(source)) {
+        EXPECT_EQ(number_in(result), expected++);
+        if (is_dropped) break;
+      }
+      EXPECT_EQ(expected, first + (is_dropped ? 1 : 30));
+    }
+  };
+  const std::jthread first(map_from, 1000), second(map_from, 2000);
+  for (int64_t i = 0; i < 300; ++i) {
+    flow.feed({number(i)});
+    EXPECT_EQ(number_in(flow.fetch()), i);
+  }
+}
+
+TEST(Flow, AMapGivesResultsWhileItsSourceWaits) {
+  FlowGraph flow({FlowNode(identity())(FlowData("x"))});
+  std::latch seen(1);
+  int64_t calls = 0;
+  const auto source = [&]() -> std::optional<Messages> {
+    if (++calls == 1) return Messages{number(7)};
+    seen.wait();
+    return std::nullopt;
+  };
+  FlowGraph::Mapping results = flow.map(source);
+  EXPECT_EQ(number_in(results.next()), 7);
+  seen.count_down();
+  EXPECT_FALSE(results.next());
 }
 
 TEST(Flow, WhateverAFunctionThrowsCostsOnlyItsMessage) {

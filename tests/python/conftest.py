@@ -47,7 +47,7 @@ def cpp_examples(root, tmp_path_factory):
 def python(tmp_path):
     """Runs a script in a process of its own, which must end cleanly. Gives what it printed."""
 
-    def run(script, **environment):
+    def run(script, *, warning=None, **environment):
         prelude = "import os, signal, sys, threading, time, numpy as np, headrace as hr\n"
         # A background job inherits that Ctrl-C is ignored.
         prelude += "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
@@ -60,7 +60,10 @@ def python(tmp_path):
             timeout=60,
             check=False,
         )
-        assert (done.returncode, done.stderr) == (0, "")
+        assert done.returncode == 0, done.stderr
+        lines = done.stderr.splitlines()
+        assert [line for line in lines if warning is None or warning not in line] == []
+        assert warning is None or lines
         return done.stdout.strip()
 
     return run

@@ -359,7 +359,8 @@ def test_mistakes_raise_with_their_code():
 
 def test_ctrl_c_and_exit_with_a_busy_function(python):
     assert (
-        python("""
+        python(
+            """
         import headrace.dataflow as df
 
         df.init({})
@@ -371,6 +372,8 @@ def test_ctrl_c_and_exit_with_a_busy_function(python):
             graph.fetch()
         except KeyboardInterrupt:
             print("interrupted")
-    """)
+    """,
+            warning="work unfinished",
+        )
         == "interrupted"
     )

@@ -54,6 +54,7 @@ def test_a_generator_is_held_back_while_its_queue_is_full():
         flow.feed(0)
         assert [outcome(flow.fetch()) for _ in range(100)] == list(range(100))
         time.sleep(0.1)
+        flow.cancel()
     assert next(made) <= 100 + 5 + 1
 
 
@@ -111,13 +112,15 @@ def test_a_models_padded_axes_are_cut_back_by_name():
             nodes, [spec("x", ["n", "length"])], [spec("y", ["n", "length"]), spec("top", ["n", 1])]
         )
     )
-    flow = single(model, batch=hr.Batch(3, timeout_ms=FOR_EVER, pad=0))
+    flow = single(model, batch=hr.Batch(3, timeout_ms=FOR_EVER, pad=-1e9))
     assert outcomes(flow, [[[1, 2, 3]], [[4]], [[5, 6]]]) == [
         ([[-1, -2, -3]], [[3]]),
         ([[-4]], [[4]]),
         ([[-5, -6]], [[6]]),
     ]
-    assert model.stats()["compiles"] == 1
+    compiles = model.stats()["compiles"]
+    model.compile({"x": [3, 3]})
+    assert model.stats()["compiles"] == compiles
 
 
 @pytest.mark.parametrize(

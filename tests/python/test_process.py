@@ -136,17 +136,17 @@ def test_ctrl_c_interrupts_and_other_threads_run_meanwhile(run, call):
 
 
 @pytest.mark.parametrize(
-    "busy",
+    ("busy", "warning"),
     [
-        "time.sleep(0.3)",
-        "time.sleep(1000)",
-        "while True: sum(range(99))",
-        "while True: model.run(ones(99))",
+        ("time.sleep(0.3)", None),
+        ("time.sleep(1000)", "1 message unfinished"),
+        ("while True: sum(range(99))", "1 message unfinished"),
+        ("while True: model.run(ones(99))", "1 message unfinished"),
     ],
 )
 @pytest.mark.parametrize("ending", ["del flow", "pass"])
-def test_a_clean_end_while_a_function_is_busy(run, busy, ending):
-    run(f"""
+def test_a_clean_end_while_a_function_is_busy(run, busy, warning, ending):
+    script = f"""
         entered, model = threading.Event(), chain(3)
         def work(_):
             entered.set()
@@ -155,7 +155,8 @@ def test_a_clean_end_while_a_function_is_busy(run, busy, ending):
         flow.feed(1)
         entered.wait()
         {ending}
-    """)
+    """
+    run(script, warning=warning)
 
 
 def test_a_clean_end_while_daemon_threads_wait_or_run(run):

@@ -53,15 +53,23 @@ def init(flow_options: Mapping[str, str] | None = None) -> None:
 
 
 def finalize() -> None:
-    """Ends every graph. A function that stays busy for three seconds is left behind."""
+    """Ends every graph, once it has worked off what it was fed.
+
+    One that gets no further for three seconds is cancelled, with a warning.
+    """
     engine, _Engine.current = _Engine.current, None
     if engine is None:
         return
-    deadline = time.monotonic() + _SECONDS_TO_WAIT_AT_THE_END
-    for session in list(engine.sessions):
-        session.close(max(deadline - time.monotonic(), 0))
-    forget_names()
-    check(_core.ge_finalize())
+    sessions = list(engine.sessions)
+    try:
+        for session in sessions:
+            session.finish()
+    finally:
+        deadline = time.monotonic() + _SECONDS_TO_WAIT_AT_THE_END
+        for session in sessions:
+            session.close(max(deadline - time.monotonic(), 0))
+        forget_names()
+        check(_core.ge_finalize())
 
 
 atexit.register(finalize)
