@@ -88,10 +88,10 @@ class GraphPp:
 class FlowOperator:
     """Something that a node can read: a `FlowData`, a `FlowNode`, or one output of a node."""
 
-    def __init__(self, core: _core.FlowOperator, *held: object) -> None:
+    def __init__(self, core: _core.FlowOperator) -> None:
         self._core = core
         # What leads to the anchors of all the functions that the core can reach.
-        self._held = list(held)
+        self._held: list[object] = []
 
 
 def flattened(operators: Iterable[Any]) -> list[FlowOperator]:
@@ -174,14 +174,18 @@ class FlowNode(FlowOperator):
                 for name, amount in (resources or {}).items()
             },
         }
-        super().__init__(*_make_node(pp, options))
+        core, function = _make_node(pp, options)
+        super().__init__(core)
+        self._held.append(function)
 
     def __call__(self, *inputs: FlowOperator | Sequence[FlowOperator]) -> Any:
         """Gives the node's output, or a tuple of them if there are several."""
         sources = flattened(inputs)
         wired = self._core.wire([source._core for source in sources])
         self._held += sources
-        outputs = tuple(FlowOperator(wired.output(i), self) for i in range(wired.size()))
+        outputs = tuple(FlowOperator(wired.output(i)) for i in range(wired.size()))
+        for output in outputs:
+            output._held.append(self)
         return outputs if len(outputs) > 1 else outputs[0]
 
 
