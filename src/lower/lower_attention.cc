@@ -45,13 +45,19 @@ Values lower_attention(Builder& b, const Call& call) {
     k = b.concat({call.input(4, {-1, -1, -1, -1}), k}, 2),
     v = b.concat({call.input(5, {-1, -1, -1, -1}), v}, 2);
   const Value bias = attention_bias(b, call, q, b.shape(k)[2], b.shape(k)[2] - fresh);
-  Attended made = attend(b, call, q, k, v, bias);
-  if (bias) {
-    const Value sees_nothing =
-        b.equal(b.reduce(ir::Reduction::kMax, bias, {b.rank(bias) - 1}), b.scalar_like(q, -INFINITY));
-    for (Value* x : {&made.result, &made.scores[3]}) *x = b.select(sees_nothing, b.scalar_like(q, 0), *x);
-  }
   const int64_t shown = call.integer("qk_matmul_output_mode", 0);
+  const Value zero = b.scalar_like(q, 0);
+  const Value sees_nothing =
+      bias ? b.equal(b.reduce(ir::Reduction::kMax, bias, {b.rank(bias) - 1}), b.scalar_like(q, -INFINITY))
+           : Value();
+  // Such a row's weights would be NaN. Its result is dropped, but they would reach the gradient of the
+  // values.
+  const bool unmasks = bias && call.trains();
+  Attended made = attend(b, call, q, k, v, unmasks ? b.select(sees_nothing, zero, bias) : bias);
+  if (unmasks) made.scores[2] = b.select(sees_nothing, b.scalar_like(q, -INFINITY), made.scores[2]);
+  if (bias) {
+    for (Value* x : {&made.result, &made.scores[3]}) *x = b.select(sees_nothing, zero, *x);
+  }
   if (shown < 0 || shown > 3)
     fail<ModelError>("qk_matmul_output_mode is ", shown, ", but must be from 0 to 3");
   return {b.rank(call.input(0)) == 3 ? join_heads(b, made.result) : made.result, k, v, made.scores[shown]};
