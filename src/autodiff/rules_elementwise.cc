@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <numbers>
+#include <set>
 
 #include "autodiff/rules.h"
 
@@ -42,7 +44,6 @@ Value slope(const Site& s) {
   switch (s.node.op) {
     case Op::kNeg: return s.number(-1);
     case Op::kAbs: return b.unary(Op::kSign, x);
-    case Op::kSqrt: return b.div(s.number(0.5), s.y);
     case Op::kExp: return s.y;
     case Op::kLog: return b.div(one, x);
     case Op::kSin: return b.unary(Op::kCos, x);
@@ -64,8 +65,66 @@ Value slope(const Site& s) {
 }
 
 // A branch that a select did not take may have an infinite slope, which must not make its zero NaN.
-Value times_unbounded(const Site& s, Value factor) {
-  return s.b.select(s.is(s.g, 0), s.g, s.b.mul(s.g, factor));
+Value unless_unused(const Site& s, Value term) { return s.b.select(s.is(s.g, 0), s.g, term); }
+
+Value times_unbounded(const Site& s, Value factor) { return unless_unused(s, s.b.mul(s.g, factor)); }
+
+// Whether it is a sum of squares or of other powers of sizes, perhaps scaled: what a norm takes the root of.
+bool is_sum_of_powers(const Builder& b, Value value) {
+  const auto is_same = [&](Value p, Value q) { return owner_of(b.program(), p) == owner_of(b.program(), q); };
+  std::set<int32_t> seen;
+  for (Values pending = {value}; !pending.empty();) {
+    const Value next = pending.back();
+    pending.pop_back();
+    if (!seen.insert(next.id).second) continue;
+    const ir::Node& node = b.node(next);
+    const Values& in = node.inputs;
+    switch (node.op) {
+      case Op::kAbs: break;
+      case Op::kPow:
+        if (!(b.number(in[1]).value_or(0) > 1)) pending.push_back(in[0]);
+        break;
+      case Op::kMul:
+      case Op::kAdd:
+        if (node.op == Op::kMul && is_same(in[0], in[1])) break;
+        std::ranges::copy_if(in, std::back_inserter(pending), [&](Value x) { return !b.is_constant(x); });
+        break;
+      case Op::kDiv:
+      case Op::kReduce:
+      case Op::kPool:
+      case Op::kCast:
+      case Op::kReshape:
+      case Op::kTranspose:
+      case Op::kBroadcast: pending.push_back(in[0]); break;
+      default: return false;
+    }
+  }
+  return true;
+}
+
+// A norm has a corner at 0, where PyTorch gives it a slope of 0. Any other root is infinitely steep there.
+Value root_slope(const Site& s, Value steepness) {
+  return is_sum_of_powers(s.b, s.in(0)) ? s.b.select(s.is(s.in(0), 0), s.number(0), steepness) : steepness;
+}
+
+// The logarithm of 0 stands in the branch that x log x does not take.
+void multiplication_rule(const Site& s) {
+  for (const size_t i : {1, 0}) {
+    const Value other = s.in(1 - i);
+    if (s.b.node(owner_of(s.b.program(), other)).op == Op::kLog) {
+      s.give(i, times_unbounded(s, other));
+    } else {
+      s.give_product(i, s.g, other);
+    }
+  }
+}
+
+void division_rule(const Site& s) {
+  Builder& b = s.b;
+  const Value quotient = b.div(s.g, s.in(1));
+  const bool may_divide_by_zero = b.number(s.in(1)).value_or(0) == 0;
+  s.give(0, may_divide_by_zero ? unless_unused(s, quotient) : quotient);
+  s.give(1, unless_unused(s, b.unary(Op::kNeg, b.mul(quotient, s.y))));
 }
 
 // By the result, so that the operand can be fused away.
@@ -86,8 +145,10 @@ void extreme_rule(const Site& s) {
 void power_rule(const Site& s) {
   Builder& b = s.b;
   const Value base = s.in(0), exponent = s.in(1), zero = s.number(0);
+  const bool is_root = b.number(exponent).value_or(1) < 1;
   const Value lowered = b.mul(exponent, b.binary(Op::kPow, base, b.add(exponent, -1)));
-  s.give(0, times_unbounded(s, b.select(s.is(exponent, 0), zero, lowered)));
+  s.give(0,
+         times_unbounded(s, b.select(s.is(exponent, 0), zero, is_root ? root_slope(s, lowered) : lowered)));
   s.give(1, times_unbounded(s, b.select(s.is(base, 0), zero, b.mul(s.y, b.unary(Op::kLog, base)))));
 }
 
@@ -101,12 +162,9 @@ bool elementwise_rule(const Site& s) {
     case Op::kClamp: clamp_rule(s); break;
     case Op::kAdd: s.give(0, s.g), s.give(1, s.g); break;
     case Op::kSub: s.give(0, s.g), s.give(1, b.unary(Op::kNeg, s.g)); break;
-    case Op::kMul: s.give_product(1, s.g, s.in(0)), s.give_product(0, s.g, s.in(1)); break;
-    case Op::kDiv: {
-      const Value quotient = b.div(s.g, s.in(1));
-      s.give(0, quotient), s.give(1, b.unary(Op::kNeg, b.mul(quotient, s.y)));
-      break;
-    }
+    case Op::kSqrt: s.give(0, times_unbounded(s, root_slope(s, b.div(s.number(0.5), s.y)))); break;
+    case Op::kMul: multiplication_rule(s); break;
+    case Op::kDiv: division_rule(s); break;
     case Op::kRemainder:
       s.give(0, s.g), s.give(1, b.mul(s.g, b.unary(Op::kRound, b.div(b.sub(s.y, s.in(0)), s.in(1)))));
       break;

@@ -50,11 +50,13 @@ Value running_gradient(const Site& s) {
                   s.where(s.is(zeros, 0), b.div(from_end(Running::kSum, b.mul(s.g, s.y)), x)));
 }
 
+// A wholly masked row is NaN. The loss is finite only if the model drops that row, which then has no effect.
 Value softmax_gradient(const Site& s) {
   Builder& b = s.b;
   const auto sum = [&](Value x) { return b.reduce(Reduction::kSum, x, {b.rank(x) - 1}); };
-  if (s.node.get<ir::Softmax>().log) return b.sub(s.g, b.mul(b.unary(Op::kExp, s.y), sum(s.g)));
-  return b.mul(b.sub(s.g, sum(b.mul(s.g, s.y))), s.y);
+  const Value gradient = s.node.get<ir::Softmax>().log ? b.sub(s.g, b.mul(b.unary(Op::kExp, s.y), sum(s.g)))
+                                                       : b.mul(b.sub(s.g, sum(b.mul(s.g, s.y))), s.y);
+  return s.where(b.equal(s.y, s.y), gradient);
 }
 
 // Until later passes, a scale and a shift are nodes of their own.

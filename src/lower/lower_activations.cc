@@ -101,9 +101,10 @@ Values lower_selu(Builder& b, const Call& call) {
                 call.number("gamma", 1.05070102))};
 }
 
+// At 0, a maximum has the right slope of one half, where a clamp has none.
 Values lower_softplus(Builder& b, const Call& call) {
   const Value x = call.input(0);
-  return {b.add(b.clamp(x, 0, INFINITY),
+  return {b.add(b.max(x, b.scalar_like(x, 0)),
                 b.unary(Op::kLog1p, b.unary(Op::kExp, b.unary(Op::kNeg, b.unary(Op::kAbs, x)))))};
 }
 

@@ -1,0 +1,183 @@
+#include "train/value_patterns.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/element.h"
+#include "base/shape.h"
+
+namespace hr::train {
+namespace {
+
+class Elements {
+ public:
+  explicit Elements(const Tensor& tensor) : tensor_(tensor), read_(loader<double>(tensor.dtype())) {}
+  double operator[](int64_t index) const { return read_(tensor_.data(), index); }
+
+ private:
+  const Tensor& tensor_;
+  const Load<double> read_;
+};
+
+// A table shows its pattern in its first rows, where rounding the angles has done least harm.
+constexpr int64_t kRowsToCheck = 32;
+
+Shape long_sizes(const Tensor& tensor) {
+  Shape sizes = tensor.shape();
+  std::erase(sizes, 1);
+  return sizes;
+}
+
+// Of a few sums of elements, as a share of their size.
+double rounding_error(const Tensor& tensor) {
+  if (tensor.dtype() == DType::kBFloat16) return 2e-2;
+  return tensor.dtype() == DType::kFloat16 ? 3e-3 : 2e-4;
+}
+
+// A sine and its cosine have squares that add up to 1, in whatever order a row holds them. A row of zeros
+// may stand for padding or a class token.
+bool pairs_sines_with_cosines(const Tensor& tensor, int64_t width) {
+  const Elements elements(tensor);
+  int64_t fitting = 0;
+  for (int64_t row = 0; row < std::min(tensor.size() / width, kRowsToCheck); ++row) {
+    double squares = 0;
+    for (int64_t i = row * width; i < (row + 1) * width; ++i) {
+      if (std::abs(elements[i]) > 1) return false;
+      squares += elements[i] * elements[i];
+    }
+    if (squares == 0) continue;
+    if (!(std::abs(2 * squares / static_cast<double>(width) - 1) <= rounding_error(tensor))) return false;
+    ++fitting;
+  }
+  return fitting >= 2;
+}
+
+// Samples of a wave obey x[t - 1] + x[t + 1] = 2 cos(frequency) x[t]. So does a straight line, at a
+// frequency of 0, and so one of the columns must really turn.
+bool has_waves_as_columns(const Tensor& tensor, int64_t width) {
+  const Elements elements(tensor);
+  const int64_t rows = std::min(tensor.size() / width, kRowsToCheck);
+  const double tolerance = rounding_error(tensor) * largest_magnitude(tensor);
+  bool turns = false;
+  for (int64_t column = 0; column < width; ++column) {
+    const auto at = [&](int64_t row) { return elements[row * width + column]; };
+    double products = 0;
+    double squares = 0;
+    for (int64_t row = 1; row + 1 < rows; ++row) {
+      products += (at(row - 1) + at(row + 1)) * at(row);
+      squares += at(row) * at(row);
+    }
+    const double factor = squares > 0 ? products / squares : 2;
+    for (int64_t row = 1; row + 1 < rows; ++row) {
+      if (!(std::abs(at(row - 1) + at(row + 1) - factor * at(row)) <= tolerance)) return false;
+    }
+    turns = turns || std::abs(factor) < 1.9;
+  }
+  return turns;
+}
+
+// At position 0, all cosines are 1 and all sines are 0.
+bool starts_at_angle_zero(const Tensor& tensor, int64_t width) {
+  const Elements elements(tensor);
+  for (int64_t i = 1; i < width; ++i) {
+    if (elements[i] != elements[0]) return false;
+  }
+  return (elements[0] == 0 || elements[0] == 1) && largest_magnitude(tensor) <= 1;
+}
+
+}  // namespace
+
+int64_t long_axes(const Tensor& tensor) { return std::ssize(long_sizes(tensor)); }
+
+std::optional<double> common_value(const Tensor& tensor) {
+  const Elements elements(tensor);
+  for (int64_t i = 1; i < tensor.size(); ++i) {
+    if (elements[i] != elements[0]) return std::nullopt;
+  }
+  return elements[0];
+}
+
+std::optional<double> value_beside_zeros(const Tensor& tensor) {
+  const Elements elements(tensor);
+  std::optional<double> other;
+  bool has_zero = false;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const double value = elements[i];
+    if (value == 0) {
+      has_zero = true;
+    } else if (other.value_or(value) == value) {
+      other = value;
+    } else {
+      return std::nullopt;
+    }
+  }
+  return has_zero ? other : std::nullopt;
+}
+
+double largest_magnitude(const Tensor& tensor) {
+  const Elements elements(tensor);
+  double largest = 0;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (std::isnan(elements[i])) return INFINITY;
+    largest = std::max(largest, std::abs(elements[i]));
+  }
+  return largest;
+}
+
+bool has_sign(const Tensor& tensor, double sign) {
+  const Elements elements(tensor);
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (!(elements[i] * sign > 0)) return false;
+  }
+  return true;
+}
+
+bool is_root_of_a_size(double value) {
+  constexpr double kLargestSize = 16384;
+  const auto is_whole = [](double x) { return std::abs(x - std::round(x)) <= 3e-7 * x; };
+  const double root = std::max(value, 1 / value);
+  return value > 0 && root * root <= kLargestSize && is_whole(root * root) && !is_whole(root);
+}
+
+bool is_monotonic(const Tensor& tensor) {
+  const Elements elements(tensor);
+  if (long_axes(tensor) != 1 || !has_sign(tensor, 1)) return false;
+  const bool falls = elements[1] < elements[0];
+  for (int64_t i = 1; i < tensor.size(); ++i) {
+    const bool goes_on = falls ? elements[i] < elements[i - 1] : elements[i] > elements[i - 1];
+    if (!goes_on) return false;
+  }
+  return true;
+}
+
+bool has_straight_rows(const Tensor& tensor) {
+  const Elements elements(tensor);
+  const int64_t width = tensor.shape().back();
+  if (width < 4 || common_value(tensor)) return false;
+  const double tolerance = rounding_error(tensor) * largest_magnitude(tensor);
+  for (int64_t start = 0; start < tensor.size(); start += width) {
+    int64_t corners = 0;
+    for (int64_t i = start + 1; i + 1 < start + width; ++i) {
+      if (std::abs(elements[i - 1] + elements[i + 1] - 2 * elements[i]) > tolerance) ++corners;
+    }
+    if (corners > 1) return false;
+  }
+  return true;
+}
+
+bool is_sinusoid_table(const Tensor& tensor) {
+  const Shape sizes = long_sizes(tensor);
+  if (sizes.size() < 2 || common_value(tensor)) return false;
+  // Heads or samples may stand before the positions, and the parts of a complex number after the frequencies.
+  for (int64_t axis = 0; axis + 1 < std::ssize(sizes); ++axis) {
+    const int64_t width = product(sizes, axis + 1, std::ssize(sizes));
+    if (pairs_sines_with_cosines(tensor, width)) return true;
+    // Three samples fit some wave whatever they are.
+    const bool is_long = (sizes[axis] - 3) * width >= 4;
+    const Tensor first = Tensor::view(tensor.dtype(), {sizes[axis], width}, tensor.data());
+    if (is_long ? has_waves_as_columns(first, width) : starts_at_angle_zero(first, width)) return true;
+  }
+  return false;
+}
+
+}  // namespace hr::train

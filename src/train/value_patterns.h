@@ -1,0 +1,31 @@
+// Patterns that a formula leaves in a tensor's values, and that neither an initialiser nor training does.
+#pragma once
+
+#include <optional>
+
+#include "headrace/tensor.h"
+
+namespace hr::train {
+
+/// The number of axes that have more than one element.
+int64_t long_axes(const Tensor& tensor);
+
+/// The value that all elements have, if they have one.
+std::optional<double> common_value(const Tensor& tensor);
+/// The other value, if the elements are zeros and one other value.
+std::optional<double> value_beside_zeros(const Tensor& tensor);
+/// Infinite if an element is NaN.
+double largest_magnitude(const Tensor& tensor);
+/// Whether all elements have that of `sign`, and none is 0.
+bool has_sign(const Tensor& tensor, double sign);
+
+/// Whether it is the irrational root of a whole number, or one over that.
+bool is_root_of_a_size(double value);
+/// Whether it is a vector of positive numbers that fall or rise throughout, as frequencies do.
+bool is_monotonic(const Tensor& tensor);
+/// Whether each row is straight, apart from one corner, as a penalty on distance is.
+bool has_straight_rows(const Tensor& tensor);
+/// Whether it holds sines, cosines or both, of positions times frequencies.
+bool is_sinusoid_table(const Tensor& tensor);
+
+}  // namespace hr::train
