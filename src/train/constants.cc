@@ -67,10 +67,22 @@ NameHint hint_in(const std::string& name) {
   if (has({"alibi", "anchor", "anchors", "cos", "eps", "epsilon", "freq", "freqs", "mask", "mean", "sin",
            "std", "stddev", "var", "variance"}))
     return NameHint::kBuffer;
+  // PyTorch's exporter calls a tensor that it has computed after the function that made it.
+  if (words.size() == 1 && has({"arange", "clone", "eye", "linspace", "ones", "tril", "triu", "zeros"}))
+    return NameHint::kBuffer;
   // As exporters and Graph call what the program did not name.
   const bool is_made_up = words.empty() || name.starts_with("onnx::") || name.ends_with("/y") ||
                           has({"const", "constant", "full", "scalar", "sqrt", "val"});
   return is_made_up ? NameHint::kLiteral : NameHint::kNone;
+}
+
+// Exporters fill in the gain and the shift of a norm that has none, and the first state of a recurrent layer.
+bool is_filled_in(const NodeDef& node, size_t input, const WeightDef& stored) {
+  const std::optional<double> value = common_value(stored.tensor);
+  if (is_one_of(node.op, {"GRU", "LSTM", "RNN"})) return (input == 5 || input == 6) && value == 0;
+  const bool may_be = node.op.starts_with("Scatter") ||
+                      (node.op.ends_with("Normalization") && node.op != "BatchNormalization");
+  return may_be && value && (stored.name.starts_with("val_") || hint_in(stored.name) == NameHint::kBuffer);
 }
 
 class ConstantFinder {
@@ -271,6 +283,7 @@ class ConstantFinder {
     const WeightDef& stored = *origin.stored;
     const Tensor& tensor = stored.tensor;
     if (angles_.contains(node.inputs[input]) && !origin.is_looked_up && is_monotonic(tensor)) return true;
+    if (is_filled_in(node, input, stored)) return true;
     if (is_linear_layer(node) || is_bias(node, input, tensor)) return false;
     if (is_sinusoid_table(tensor)) return true;
     const bool is_mask_input = node.op.ends_with("Attention") && input >= 3 && long_axes(tensor) > 1;
@@ -280,6 +293,7 @@ class ConstantFinder {
     if (is_mask(node, origin, is_on_scores)) return true;
     if (origin.is_looked_up) return false;
     const NameHint hint = hint_in(stored.name);
+    if (hint != NameHint::kWeight && is_grid(tensor)) return true;
     if (hint != NameHint::kWeight && is_statistic(node, input)) {
       if (node.op == "Sub") centred_.insert(node.outputs[0]);
       return true;

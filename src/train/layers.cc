@@ -13,32 +13,6 @@ using NameSet = std::set<std::string>;
 
 bool reads_only_shape(const NodeDef& node) { return node.op == "Shape" || node.op == "Size"; }
 
-// Bounds, exponents, statistics and the like.
-bool is_setting(const NodeDef& node, size_t input) {
-  static const std::map<std::string_view, size_t> kFirstSetting = {{"BatchNormalization", 3},
-                                                                   {"CastLike", 1},
-                                                                   {"Clip", 1},
-                                                                   {"DequantizeLinear", 0},
-                                                                   {"Dropout", 1},
-                                                                   {"Equal", 0},
-                                                                   {"Greater", 0},
-                                                                   {"GreaterOrEqual", 0},
-                                                                   {"GridSample", 1},
-                                                                   {"Less", 0},
-                                                                   {"LessOrEqual", 0},
-                                                                   {"Pad", 1},
-                                                                   {"Pow", 1},
-                                                                   {"QuantizeLinear", 1},
-                                                                   {"Resize", 1},
-                                                                   {"RoiAlign", 1},
-                                                                   {"RotaryEmbedding", 1},
-                                                                   {"Shape", 0},
-                                                                   {"Size", 0},
-                                                                   {"STFT", 1}};
-  const auto found = kFirstSetting.find(node.op);
-  return found != kFirstSetting.end() && input >= found->second && input < node.inputs.size();
-}
-
 // A loop also carries weights, but gives them back as they came.
 bool is_state(const NodeDef& node, size_t input) {
   if (node.op == "LSTM" || node.op == "GRU" || node.op == "RNN")
@@ -140,6 +114,31 @@ bool continues(const GraphDef& graph, const Layer& layer, size_t next) {
 }
 
 }  // namespace
+
+bool is_setting(const NodeDef& node, size_t input) {
+  static const std::map<std::string_view, size_t> kFirstSetting = {{"BatchNormalization", 3},
+                                                                   {"CastLike", 1},
+                                                                   {"Clip", 1},
+                                                                   {"DequantizeLinear", 0},
+                                                                   {"Dropout", 1},
+                                                                   {"Equal", 0},
+                                                                   {"Greater", 0},
+                                                                   {"GreaterOrEqual", 0},
+                                                                   {"GridSample", 1},
+                                                                   {"Less", 0},
+                                                                   {"LessOrEqual", 0},
+                                                                   {"Pad", 1},
+                                                                   {"Pow", 1},
+                                                                   {"QuantizeLinear", 1},
+                                                                   {"Resize", 1},
+                                                                   {"RoiAlign", 1},
+                                                                   {"RotaryEmbedding", 1},
+                                                                   {"Shape", 0},
+                                                                   {"Size", 0},
+                                                                   {"STFT", 1}};
+  const auto found = kFirstSetting.find(node.op);
+  return found != kFirstSetting.end() && input >= found->second && input < node.inputs.size();
+}
 
 std::vector<Layer> find_layers(const GraphDef& graph) {
   std::map<std::string, Names> made_from = weights_among_constants(graph);

@@ -5,7 +5,8 @@
 
 namespace hr::train {
 
-/// An operator that has weights. A bias that is added just after a product belongs to it.
+/// An operator that has weights, or constants that are stored like them. A bias that is added just after a
+/// product belongs to it.
 struct Layer {
   std::vector<size_t> nodes;
   Names weights;
@@ -19,6 +20,8 @@ bool matches(std::string_view pattern, std::string_view name);
 /// Of the layers' weights and nodes, for a suggestion.
 Names all_names(const GraphDef& graph, const std::vector<Layer>& layers);
 
+/// Whether that input is a bound, an exponent, a statistic or the like, and so never a weight.
+bool is_setting(const NodeDef& node, size_t input);
 bool is_product(const NodeDef& node);
 
 }  // namespace hr::train

@@ -25,6 +25,8 @@ bool is_root_of_a_size(double value);
 bool is_monotonic(const Tensor& tensor);
 /// Whether each row is straight, apart from one corner, as a penalty on distance is.
 bool has_straight_rows(const Tensor& tensor);
+/// Whether it holds many whole or half numbers that are not all the same, as coordinates do.
+bool is_grid(const Tensor& tensor);
 /// Whether it holds sines, cosines or both, of positions times frequencies.
 bool is_sinusoid_table(const Tensor& tensor);
 
