@@ -63,14 +63,14 @@ using Loss = std::variant<std::string, Graph>;
 /// What is not given comes from a circle file's training metadata, if it has any.
 struct TrainerOptions {
   /// One for all outputs, or one for each. By default, cross-entropy for integer targets or a closing
-  /// Softmax, and otherwise "mse".
+  /// Softmax, binary cross-entropy for targets of 0 and 1 after a closing Sigmoid, and otherwise "mse".
   std::vector<Loss> loss = {};
   /// "mean" by default, or "sum".
   std::optional<std::string> reduction = {};
   /// Adam by default.
   std::optional<Optimizer> optimizer = {};
   /// The last so many operators that have weights, or names of nodes and weights with `*` patterns. By
-  /// default all, unless there is a `lora`.
+  /// default all, unless there is a `lora`. Constants, such as masks, are trained only if they are named.
   std::variant<std::monostate, int64_t, std::vector<std::string>> trainable = {};
   /// For each rank. 32 by default.
   std::optional<int64_t> batch_size = {};
@@ -88,7 +88,7 @@ struct TrainerOptions {
   std::optional<int64_t> memory_budget = {};
   /// Its variables and precision do not apply, and are refused.
   ModelOptions model = {};
-  /// Whether the ranks that `mpirun` has started train one model together. By default they do.
+  /// Whether the ranks that `mpirun` or its like has started train one model together. By default they do.
   std::optional<bool> distributed = {};
 };
 
@@ -131,7 +131,7 @@ class HR_API Trainer {
   /// Compiles now what the first step would. By default, for the batch size and the declared shapes.
   ModelSummary compile(const NamedShapes& shapes = {}) const;
   /// One batch, and with it one update unless they accumulate. Gives the loss before that. Throws Error
-  /// if that is not finite, and leaves the weights.
+  /// if that or the update is not finite. A step that throws has changed nothing.
   double step(const Samples& x, const Samples& y) const;
   History fit(const Samples& x, const Samples& y, const FitOptions& options = {}) const;
   /// With fixed statistics and no dropout, a batch at a time.

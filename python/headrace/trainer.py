@@ -66,12 +66,14 @@ class Trainer:
     """Trains the weights of a model file or a graph.
 
     What is left out comes from a circle file's training metadata. Without that, it is Adam, all
-    weights and batches of 32, with cross-entropy for class numbers and else the squared error.
+    weights and batches of 32. The loss is then cross-entropy for class numbers (of which -100 is
+    left out), its binary form for 0 and 1 after a closing Sigmoid, and else the squared error.
 
     `trainable` is "all", the last so many operators that have weights, or names with `*` patterns.
+    Constants, such as masks and an input's mean, are trained only if they are named.
     `schedule` gives a factor on the rate for each update, and `accumulate` batches make one.
     `classes` puts a new head on the model. `memory_budget` caps a step's working memory, in bytes.
-    The ranks that `mpirun` starts train one model together, unless `distributed` is `False`.
+    The ranks that an MPI launcher starts train one model together, unless `distributed` is `False`.
     The options from `threads` on are as for `Model`.
     """
 
@@ -177,7 +179,7 @@ class Trainer:
         return to_summary(self._core.compile(named_shapes(shapes)))
 
     def step(self, x: Any, y: Any) -> float:
-        """Trains on one batch, and gives the loss before that.
+        """Trains on one batch, and gives the loss before that. If it raises, nothing has changed.
 
         `x` and `y` are each an array, or a dict or a list of them for the inputs and the outputs.
         """

@@ -12,6 +12,9 @@ ir::Values differentiate(ir::Builder& b, ir::Value loss, const ir::Values& weigh
 /// The first node that keeps a gradient from `weight`, or no value if `loss` does not depend on it at all.
 ir::Value find_obstacle(const ir::Program& program, ir::Value loss, ir::Value weight);
 
+/// [2, columns]: the sums of `x`, and of `x` * (`y` - `centre`).
+ir::Value column_sums(ir::Builder& b, ir::Value x, ir::Value y, ir::Value centre = {});
+
 struct Moments {
   ir::Value mean, variance;
 };

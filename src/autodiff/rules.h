@@ -1,7 +1,7 @@
 // A gradient rule gets the gradient of a node's result, and gives those of its operands.
 #pragma once
 
-#include "ir/builder.h"
+#include "autodiff/differentiate.h"
 
 namespace hr::autodiff {
 
@@ -60,8 +60,6 @@ bool movement_rule(const Site& site);
 bool reduction_rule(const Site& site);
 bool product_rule(const Site& site);
 
-/// [2, columns]: the sums of `x`, and of `x` * (`y` - `centre`).
-Value column_sums(Builder& b, Value x, Value y, Value centre = {});
 void batch_norm_rule(const Site& site);
 
 }  // namespace hr::autodiff

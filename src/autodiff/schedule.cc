@@ -126,7 +126,8 @@ ir::Program with_early_updates(ir::Program program) {
   std::vector<int32_t> keys(program.size(), -1), last_read(program.size(), -1), order(program.size());
   for (int32_t id = 0; id < program.size(); ++id) {
     const ir::Node& node = program.nodes[id];
-    const bool moves = node.op == Op::kUpdate || ir::is_view(node.op) || node.op <= Op::kConstant;
+    const bool moves = node.op == Op::kUpdate || node.op == Op::kColumnSums || ir::is_view(node.op) ||
+                       node.op <= Op::kConstant;
     keys[id] = !moves ? id : node.op == Op::kUpdate ? last_read[node.inputs[0].id] : -1;
     for (const Value input : node.inputs) keys[id] = std::max(keys[id], keys[input.id]);
     for (const Value input : node.inputs) {

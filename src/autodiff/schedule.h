@@ -10,7 +10,8 @@ namespace hr::autodiff {
 /// but what crosses their borders.
 ir::Program with_recomputation(const ir::Program& program, int segments);
 
-/// Moves each kUpdate to just after the last reader of its weight, so that its gradient is short-lived.
+/// Moves each kColumnSums to just after its operands, which are then still in the cache, and each kUpdate to
+/// as soon as its operands and the readers of its weight allow.
 ir::Program with_early_updates(ir::Program program);
 
 }  // namespace hr::autodiff

@@ -36,19 +36,20 @@ class Executor::Run {
   void run_alone(size_t first, size_t end) const {
     trace::Time time = tracing.is_on ? trace::now() : 0;
     for (size_t step = first; step < end; ++step) {
-      if (owner.is_interruptible_) InterruptScope::poll();
+      if (step < owner.first_uninterrupted_) InterruptScope::poll();
       launch(step, 0, threads.count, time);
       if (owner.after_each_step) announce(step), time = trace::now();
     }
   }
 
   void run_wave(const Wave& wave) const {
-    if (owner.is_interruptible_) InterruptScope::poll();
+    const bool is_interruptible = static_cast<size_t>(wave.borders.back()) <= owner.first_uninterrupted_;
+    std::optional<Uninterrupted> whole;
+    if (is_interruptible) InterruptScope::poll();
+    if (!is_interruptible) whole.emplace();
     std::mutex mutex;
     std::exception_ptr error;
     int64_t failed = INT64_MAX;
-    std::optional<Uninterrupted> whole;
-    if (!owner.is_interruptible_) whole.emplace();
     const int64_t branches = std::ssize(wave.borders) - 1;
     threads.pool.for_each_until_interrupted(branches, threads.count, [&](int64_t branch, int seat) {
       try {
@@ -89,7 +90,7 @@ class Executor::Run {
     std::byte* scratch = owner.arena_.get() + plan.arena.scratch_offset;
     if (seat > 0) scratch += (plan.arena.bytes - plan.arena.scratch_offset) / plan.threads * seat;
     std::optional<Uninterrupted> whole;
-    if (!owner.is_interruptible_) whole.emplace();
+    if (static_cast<size_t>(&step - plan.steps.data()) >= owner.first_uninterrupted_) whole.emplace();
     try {
       backend.launch(
           step.kernel,
@@ -148,7 +149,7 @@ void Executor::run_into(const Plan& plan, const Backend& backend, Threads thread
   if (plan.loaded) {
     return device_->run({plan, [&](ir::Value value) { return run.address_of(value); },
                          [&](size_t step) { run.run_alone(step, step + 1); }, labels, tracing,
-                         addresses.has_device_tensors, is_interruptible_});
+                         addresses.has_device_tensors, first_uninterrupted_ == SIZE_MAX});
   }
   size_t next = 0;
   for (const Wave& wave : plan.waves)

@@ -78,8 +78,8 @@ class Executor {
   void touch_arena();
   /// Works in `memory`, which the caller keeps alive, and refuses plans that need more.
   void use_arena(std::span<std::byte> memory);
-  /// For plans that change their inputs, and so must not stop halfway.
-  void ignore_interruptions() { is_interruptible_ = false; }
+  /// For plans that change their inputs from this step on, and then must not stop halfway.
+  void ignore_interruptions(size_t from_step = 0) { first_uninterrupted_ = from_step; }
   int64_t arena_bytes() const { return arena_bytes_ + (device_ ? device_->arena_bytes() : 0); }
 
  private:
@@ -87,7 +87,8 @@ class Executor {
 
   std::shared_ptr<std::byte> arena_;
   int64_t arena_bytes_ = 0;
-  bool is_borrowed_ = false, is_interruptible_ = true;
+  bool is_borrowed_ = false;
+  size_t first_uninterrupted_ = SIZE_MAX;
   /// A stretch for each thread.
   std::vector<ir::Operand> operands_;
   std::unique_ptr<DeviceRunner> device_;

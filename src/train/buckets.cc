@@ -104,4 +104,24 @@ void Buckets::average_statistics(double own_share) {
   }
 }
 
+std::vector<Tensor> Buckets::copy_state(bool has_sums) const {
+  std::vector<Tensor> copies;
+  for (const Tensor& statistic : statistics_) copies.push_back(statistic.clone());
+  for (size_t i = 0; has_sums && i < buckets_.size(); ++i) copies.push_back(buckets_[i].values.clone());
+  return copies;
+}
+
+void Buckets::restore_state(const std::vector<Tensor>& copies) {
+  size_t next = 0;
+  const auto restore = [&](Tensor& tensor) {
+    if (next < copies.size()) {
+      std::memcpy(tensor.mutable_data(), copies[next++].data(), tensor.byte_size());
+    } else {
+      std::memset(tensor.mutable_data(), 0, tensor.byte_size());
+    }
+  };
+  for (Tensor& statistic : statistics_) restore(statistic);
+  for (Bucket& bucket : buckets_) restore(bucket.values);
+}
+
 }  // namespace hr::train

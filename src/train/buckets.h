@@ -24,11 +24,15 @@ class Buckets {
   /// Batch norms' running statistics become the mean over the ranks. The shares add up to 1.
   void average_statistics(double own_share);
 
+  /// The statistics, and the sums unless they are zeros, to undo a batch with.
+  std::vector<Tensor> copy_state(bool has_sums) const;
+  void restore_state(const std::vector<Tensor>& copies);
+
  private:
   struct Bucket {
     Tensor values;
     int members = 0, completed = 0;
-    Mpi::Request request = nullptr;
+    Mpi::Request request = 0;
     trace::Time start = 0;
   };
   void start_next();

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <random>
 
+#include "base/element.h"
 #include "base/fail.h"
 #include "engine/inputs.h"
 
@@ -33,6 +34,15 @@ std::map<size_t, Tensor> by_position(const Samples& samples, const std::vector<T
   return placed;
 }
 
+bool holds_only_zeros_and_ones(const Tensor& tensor) {
+  const Load<double> read = loader<double>(tensor.dtype());
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const double value = read(tensor.data(), i);
+    if (value != 0 && value != 1) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Dataset::Dataset(const GraphDef& model, const Samples& x, const Samples& y) {
@@ -56,6 +66,7 @@ Dataset::Dataset(const GraphDef& model, const Samples& x, const Samples& y) {
   for (const auto& [output, tensor] : by_position(y, model.outputs, "output"))
     add(targets, tensor, "the target for ", model.outputs[outputs.emplace_back(output)].name);
   if (targets.empty()) fail<InputError>("there are no targets");
+  for (const Tensor& target : targets) is_binary.push_back(holds_only_zeros_and_ones(target));
 }
 
 Dataset Dataset::pick(std::span<const int64_t> rows) const {

@@ -19,6 +19,8 @@ struct Dataset {
   std::vector<Tensor> inputs, targets;
   /// Which output each target is for.
   std::vector<size_t> outputs;
+  /// Whether each target holds only 0 and 1. A part that is picked answers for the whole.
+  std::vector<bool> is_binary;
 };
 
 /// The same for a seed and a round on any machine.

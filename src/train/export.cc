@@ -35,7 +35,9 @@ std::vector<WeightDef> Network::changed_weights() const {
                                 std::ranges::count(adapters_, weight.name, &Adapter::weight) >
                             0;
     if (is_trained) weight.tensor = convert(current.at(weight.name), weight.tensor.dtype());
-    if (is_trained || std::ranges::count(resized_, weight.name) > 0) changed.push_back(std::move(weight));
+    if (is_trained || original_constants_.contains(weight.name) ||
+        std::ranges::count(resized_, weight.name) > 0)
+      changed.push_back(std::move(weight));
   }
   return changed;
 }

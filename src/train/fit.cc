@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "base/bytes.h"
 #include "base/element.h"
@@ -65,10 +64,17 @@ class Batches {
       if (const auto batch = at(Rows(rows.begin(), rows.begin() + count), 0))
         signatures.push_back(session_.signature_of(*batch));
     }
-    Dataset copy = data_;
-    if (!signatures.empty()) session_.conform_targets(copy, signatures[0]);
+    if (signatures.empty()) return signatures;
+    Dataset targets = data_;
+    targets.inputs.clear();
+    session_.conform_targets(targets, signatures[0]);
+    if (size() < data_.size()) targets = targets.pick(rows);
+    tally_ = Tally::of(targets, signatures[0].targets, session_.model().outputs.size());
     return signatures;
   }
+
+  /// After `check`.
+  bool ignores_all() const { return tally_.samples > 0 && tally_.counted() == 0; }
 
   Metrics evaluate() const {
     if (ranks_ == nullptr) return evaluate_own();
@@ -96,9 +102,7 @@ class Batches {
     for (int64_t first = 0; first < size(); first += batch_size_) {
       const std::optional<Dataset> batch = at(rows, first);
       if (!batch) continue;
-      const double share = static_cast<double>(batch->targets[0].shape()[0]) / static_cast<double>(size());
-      for (const auto& [name, value] : session_.evaluate(*batch))
-        total[name] += name == "loss" && session_.settings().sums() ? value : value * share;
+      for (const auto& [name, value] : session_.evaluate(*batch, tally_)) total[name] += value;
     }
     return total;
   }
@@ -108,6 +112,7 @@ class Batches {
   const Prepare& prepare_;
   Ranks* const ranks_;
   const int64_t batch_size_;
+  Tally tally_;
 };
 
 class Fit {
@@ -131,22 +136,22 @@ class Fit {
     if (validation_) validation_->check(false);
     const ThreadPool::Caller caller(ThreadPool::shared());
     for (const Signature& signature : training_.check(options.drop_last)) session.compile(signature);
-    if (position_.samples != used_ || position_.samples_done > used_)
-      position_.samples = used_, position_.samples_done = 0, position_.loss_so_far = 0;
+    if (training_.ignores_all() || (validation_ && validation_->ignores_all()))
+      fail<InputError>("all labels to ", training_.ignores_all() ? "train" : "validate", " on are ",
+                       kIgnoredLabel, ", which leaves them out; give some that count");
+    if (position_.samples != used_ || position_.samples_done > used_) start_epoch();
   }
 
   History run() {
     History history;
-    if (!options_.patience) forget_best();
+    if (!options_.patience) session_.forget_best();
     while (std::ssize(history) < epochs_ && !has_stalled() && train_epoch(std::ssize(history))) {
       const Metrics& metrics = history.emplace_back(end_epoch());
       if (options_.patience) keep_if_best(metrics.at(validation_ ? "val_loss" : "loss"));
       if (is_stopped_by(options_.on_epoch, metrics)) break;
     }
-    for (size_t i = 0; position_.stale_epochs > 0 && i < session_.best.size(); ++i)
-      std::memcpy(session_.network().parameters()[i].value.mutable_data(), session_.best[i].data(),
-                  session_.best[i].byte_size());
-    forget_best();
+    if (position_.stale_epochs > 0 && session_.has_best()) session_.go_back_to_best();
+    session_.forget_best();
     return history;
   }
 
@@ -194,14 +199,23 @@ class Fit {
     rows.resize(kept);
   }
 
+  void start_epoch() {
+    position_.samples = used_;
+    position_.samples_done = 0;
+    position_.loss_so_far = position_.ignored_so_far = 0;
+  }
+
   // Says whether it came to the end.
   bool train_epoch(int64_t epoch) {
     const Rows order =
         options_.shuffle ? shuffled(training_.rows, position_.seed, position_.epochs + 1) : training_.rows;
     while (position_.samples_done < used_) {
-      const auto [loss, count] = session_.step([&] { return training_.at(order, position_.samples_done); });
-      position_.samples_done += count,
-          position_.loss_so_far += session_.settings().sums() ? loss : loss * static_cast<double>(count);
+      const auto [loss, count, ignored] =
+          session_.step([&] { return training_.at(order, position_.samples_done); });
+      position_.samples_done += count;
+      position_.ignored_so_far += ignored;
+      position_.loss_so_far +=
+          session_.settings().sums() ? loss : loss * (static_cast<double>(count) - ignored);
       if (shows_progress_) {
         bar_.show(seen_ += count,
                   (static_cast<double>(epoch) +
@@ -216,12 +230,14 @@ class Fit {
 
   Metrics end_epoch() {
     session_.flush();
+    const double counted = static_cast<double>(used_) - position_.ignored_so_far;
     Metrics metrics = {
-        {"loss", position_.loss_so_far / (session_.settings().sums() ? 1 : static_cast<double>(used_))}};
+        {"loss", position_.loss_so_far / (session_.settings().sums() || counted <= 0 ? 1 : counted)}};
     if (validation_) {
       for (const auto& [name, value] : validation_->evaluate()) metrics["val_" + name] = value;
     }
-    ++position_.epochs, position_.samples_done = 0, position_.loss_so_far = 0;
+    ++position_.epochs;
+    start_epoch();
     std::string line = join("epoch ", position_.epochs, ":");
     for (const auto& [name, value] : metrics) line += fmt::format(" {} {:.4g}", printable(name), value);
     if (shows_progress_) bar_.hide(), std::fputs((line + "\n").c_str(), stderr);
@@ -232,13 +248,14 @@ class Fit {
   }
 
   void keep_if_best(double loss) {
-    if (!session_.best.empty() && loss >= position_.best_loss) return void(++position_.stale_epochs);
-    forget_best();
+    if (session_.has_best() && loss >= position_.best_loss) {
+      ++position_.stale_epochs;
+      return;
+    }
+    session_.forget_best();
+    session_.keep_as_best();
     position_.best_loss = loss;
-    for (const Parameter& parameter : session_.network().parameters())
-      session_.best.push_back(parameter.value.clone());
   }
-  void forget_best() { session_.best.clear(), position_.stale_epochs = 0, position_.best_loss = 0; }
   bool has_stalled() const { return position_.stale_epochs >= options_.patience.value_or(INT64_MAX); }
 
   Session& session_;

@@ -1,4 +1,5 @@
-// Open MPI's handles are the addresses of objects in its library, so no header is needed to build this.
+// Open MPI's handles are the addresses of objects in its library, and MPICH's are numbers that its ABI fixes,
+// so no header is needed to build this.
 #include "train/mpi.h"
 
 #include <dlfcn.h>
@@ -8,29 +9,63 @@
 #include <numeric>
 #include <thread>
 
-#include "base/environment.h"
 #include "base/fail.h"
 
 namespace hr::train {
 namespace {
 
 constexpr int kThreadSerialized = 2;
-constexpr uintptr_t kInPlace = 1;
+constexpr std::string_view kOrAlone = ", or pass distributed=False to train one model on each";
 
-int count_in_environment(const char* name) {
-  const std::string text = environment_variable(name);
-  return static_cast<int>(std::clamp<int64_t>(std::strtol(text.c_str(), nullptr, 10), 1, INT32_MAX));
+void* open_library(const Launcher& launcher) {
+  const std::string cause =
+      join(launcher.name, " has started this program as one of ", launcher.ranks, " ranks, but ");
+  if (launcher.library == Launcher::kNone) {
+    fail<Error>(cause,
+                "has given it no way to reach the others through MPI; start it with mpirun, mpiexec, "
+                "srun --mpi=pmix (for Open MPI) or srun --mpi=pmi2 (for MPICH)",
+                kOrAlone);
+  }
+  const bool is_mpich = launcher.library == Launcher::kMpich;
+  // Its plug-ins look for its symbols among the global ones.
+  void* library = dlopen(is_mpich ? "libmpi.so.12" : "libmpi.so.40", RTLD_NOW | RTLD_GLOBAL);
+  if (library != nullptr) return library;
+  const std::string problem = printable(dlerror());
+  if (is_mpich) library = dlopen("libmpich.so.12", RTLD_NOW | RTLD_GLOBAL);  // Debian's name for it.
+  if (library != nullptr) return library;
+  fail<Error>(cause, is_mpich ? "MPICH or Intel MPI" : "Open MPI", " cannot be loaded (", problem,
+              "); install it (apt-get install ", is_mpich ? "mpich" : "openmpi-bin",
+              "), add its folder to LD_LIBRARY_PATH, use the launcher of an MPI that is installed", kOrAlone);
 }
 
 }  // namespace
 
-int Mpi::launched() { return count_in_environment("OMPI_COMM_WORLD_SIZE"); }
-int Mpi::launched_here() { return count_in_environment("OMPI_COMM_WORLD_LOCAL_SIZE"); }
-
 void* Mpi::symbol(const char* name) const {
   void* found = dlsym(library_, name);
-  if (found == nullptr) fail<Error>("libmpi.so.40 has no ", name, "; install Open MPI 3 or later");
+  if (found == nullptr) fail<Error>("the MPI library has no ", name, "; install one that supports MPI 3");
   return found;
+}
+
+Mpi::Constants Mpi::constants_of(Launcher::Library library) const {
+  if (library == Launcher::kMpich) {
+    return {.world = 0x44000000,
+            .errors_return = 0x54000001,
+            .byte = 0x4c00010d,
+            .float32 = 0x4c00040a,
+            .float64 = 0x4c00080b,
+            .sum = 0x58000003,
+            .in_place = UINTPTR_MAX,
+            .ignore_status = 1};
+  }
+  const auto address = [&](const char* name) { return reinterpret_cast<Handle>(symbol(name)); };
+  return {.world = address("ompi_mpi_comm_world"),
+          .errors_return = address("ompi_mpi_errors_return"),
+          .byte = address("ompi_mpi_byte"),
+          .float32 = address("ompi_mpi_float"),
+          .float64 = address("ompi_mpi_double"),
+          .sum = address("ompi_mpi_op_sum"),
+          .in_place = 1,
+          .ignore_status = 0};
 }
 
 template <class... Arguments>
@@ -45,17 +80,13 @@ void Mpi::call(const char* name, Arguments... arguments) const {
 
 template <class... Arguments>
 void Mpi::call_and_wait(const char* name, Arguments... arguments) const {
-  Request request = nullptr;
+  Request request = 0;
   call(name, arguments..., communicator_, &request);
   wait(request);
 }
 
-// Its plug-ins look for its symbols among the global ones.
-Mpi::Mpi() : library_(dlopen("libmpi.so.40", RTLD_NOW | RTLD_GLOBAL)) {
-  if (library_ == nullptr) {
-    fail<Error>("mpirun has started this program, but Open MPI cannot be loaded (", printable(dlerror()),
-                "); install it (apt-get install openmpi-bin), or pass distributed=False");
-  }
+Mpi::Mpi(const Launcher& launcher)
+    : library_(open_library(launcher)), constants_(constants_of(launcher.library)) {
   test_ = reinterpret_cast<decltype(test_)>(symbol("MPI_Test"));
   if (has_finished()) fail<Error>("the program has ended MPI already; pass distributed=False");
   int is_started = 0, provided = 0;
@@ -64,10 +95,14 @@ Mpi::Mpi() : library_(dlopen("libmpi.so.40", RTLD_NOW | RTLD_GLOBAL)) {
   if (was_started_here_)
     call("MPI_Init_thread", static_cast<int*>(nullptr), static_cast<char***>(nullptr), kThreadSerialized,
          &provided);
-  call("MPI_Comm_dup", symbol("ompi_mpi_comm_world"), &communicator_);
-  call("MPI_Comm_set_errhandler", communicator_, symbol("ompi_mpi_errors_return"));
+  call("MPI_Comm_dup", constants_.world, &communicator_);
+  call("MPI_Comm_set_errhandler", communicator_, constants_.errors_return);
   call("MPI_Comm_rank", communicator_, &rank_);
   call("MPI_Comm_size", communicator_, &size_);
+  if (size_ < launcher.ranks) {
+    fail<Error>(launcher.name, " has started ", launcher.ranks, " ranks, but the MPI library sees ", size_,
+                "; use the launcher that came with the library", kOrAlone);
+  }
 }
 
 bool Mpi::has_finished() const {
@@ -82,16 +117,16 @@ void Mpi::finish() const {
 Mpi::Request Mpi::start_sum(Tensor& values) const {
   HR_ASSERT(values.size() <= INT32_MAX &&
             (values.dtype() == DType::kFloat32 || values.dtype() == DType::kFloat64));
-  Request request = nullptr;
-  call("MPI_Iallreduce", kInPlace, values.mutable_data(), static_cast<int>(values.size()),
-       symbol(values.dtype() == DType::kFloat32 ? "ompi_mpi_float" : "ompi_mpi_double"),
-       symbol("ompi_mpi_op_sum"), communicator_, &request);
+  Request request = 0;
+  call("MPI_Iallreduce", constants_.in_place, values.mutable_data(), static_cast<int>(values.size()),
+       values.dtype() == DType::kFloat32 ? constants_.float32 : constants_.float64, constants_.sum,
+       communicator_, &request);
   return request;
 }
 
 bool Mpi::is_done(Request& request) const {
   int done = 0;
-  if (const int code = test_(&request, &done, nullptr); code != 0)
+  if (const int code = test_(&request, &done, constants_.ignore_status); code != 0)
     fail<Error>("an exchange between the ranks failed with MPI's code ", code);
   return done != 0;
 }
@@ -105,24 +140,23 @@ void Mpi::wait(Request& request) const {
 }
 
 void Mpi::post(uint8_t note) const {
-  for (int rank = 1; rank < size_; ++rank)
-    call_and_wait("MPI_Isend", &note, 1, symbol("ompi_mpi_byte"), rank, 0);
+  for (int rank = 1; rank < size_; ++rank) call_and_wait("MPI_Isend", &note, 1, constants_.byte, rank, 0);
 }
 
 uint8_t Mpi::read_post() const {
   uint8_t note = 0;
-  return call_and_wait("MPI_Irecv", &note, 1, symbol("ompi_mpi_byte"), 0, 0), note;
+  return call_and_wait("MPI_Irecv", &note, 1, constants_.byte, 0, 0), note;
 }
 
 void Mpi::broadcast(void* data, size_t bytes) const {
   constexpr size_t kMostAtOnce = 1 << 30;
   for (size_t at = 0; at < bytes; at += kMostAtOnce)
     call_and_wait("MPI_Ibcast", static_cast<char*>(data) + at,
-                  static_cast<int>(std::min(bytes - at, kMostAtOnce)), symbol("ompi_mpi_byte"), 0);
+                  static_cast<int>(std::min(bytes - at, kMostAtOnce)), constants_.byte, 0);
 }
 
 void Mpi::all_gather(const void* own, void* all, int bytes) const {
-  void* const byte = symbol("ompi_mpi_byte");
+  const Handle byte = constants_.byte;
   call_and_wait("MPI_Iallgather", own, bytes, byte, all, bytes, byte);
 }
 
@@ -135,7 +169,7 @@ std::vector<std::string> Mpi::gather(const std::string& own, const std::vector<i
   std::vector<int> starts(size_);
   std::exclusive_scan(sizes.begin(), sizes.end(), starts.begin(), 0);
   std::string all(for_all || rank_ == 0 ? total : 0, '\0');
-  void* const byte = symbol("ompi_mpi_byte");
+  const Handle byte = constants_.byte;
   for_all ? call_and_wait("MPI_Iallgatherv", own.data(), sizes[rank_], byte, all.data(), sizes.data(),
                           starts.data(), byte)
           : call_and_wait("MPI_Igatherv", own.data(), sizes[rank_], byte, all.data(), sizes.data(),

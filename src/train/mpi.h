@@ -1,4 +1,4 @@
-// Open MPI, loaded only when a trainer finds that `mpirun` has started it.
+// Open MPI or a library with MPICH's ABI, loaded only when a trainer finds that a launcher has started it.
 #pragma once
 
 #include <span>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "headrace/tensor.h"
+#include "train/launcher.h"
 
 namespace hr::train {
 
@@ -13,14 +14,12 @@ namespace hr::train {
 /// throw Error.
 class Mpi {
  public:
-  using Request = void*;
-
-  /// The ranks that `mpirun` has started, in all and on this machine; 1 without it. Nothing is loaded.
-  static int launched();
-  static int launched_here();
+  /// An address in Open MPI, and an int in MPICH. Either fits in the low bytes of this.
+  using Handle = uintptr_t;
+  using Request = Handle;
 
   /// Starts MPI, unless the program has.
-  Mpi();
+  explicit Mpi(const Launcher& launcher);
   int rank() const { return rank_; }
   int size() const { return size_; }
   bool has_finished() const;
@@ -55,8 +54,15 @@ class Mpi {
   void* symbol(const char* name) const;
   void all_gather(const void* own, void* all, int bytes) const;
 
-  void *library_ = nullptr, *communicator_ = nullptr;
-  int (*test_)(Request*, int*, void*) = nullptr;
+  struct Constants {
+    Handle world, errors_return, byte, float32, float64, sum, in_place, ignore_status;
+  };
+  Constants constants_of(Launcher::Library library) const;
+
+  void* const library_;
+  const Constants constants_;
+  Handle communicator_ = 0;
+  int (*test_)(Request*, int*, Handle) = nullptr;
   int rank_ = 0, size_ = 1;
   bool was_started_here_ = false;
 };

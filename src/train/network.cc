@@ -6,20 +6,32 @@
 #include "base/element.h"
 #include "base/fail.h"
 #include "lower/source.h"
+#include "train/constants.h"
 
 namespace hr::train {
 namespace {
 
-// A constant that is not taken for a weight, such as a scalar, can still be asked for by its full name.
-void choose_by_name(GraphDef& graph, const std::vector<Layer>& layers, const std::string& pattern,
-                    Names& chosen) {
+std::vector<Layer> without_constants(std::vector<Layer> layers, const std::set<std::string>& constants) {
+  for (Layer& layer : layers)
+    std::erase_if(layer.weights, [&](const std::string& name) { return constants.contains(name); });
+  std::erase_if(layers, [](const Layer& layer) { return layer.weights.empty(); });
+  return layers;
+}
+
+// A pattern takes constants only if it fits no weight. A full name takes any tensor, even a scalar.
+void choose_by_name(GraphDef& graph, const std::vector<Layer>& layers, const std::set<std::string>& constants,
+                    const std::string& pattern, Names& chosen) {
   const size_t before = chosen.size();
+  Names fitting;
   for (const Layer& layer : layers) {
-    std::ranges::copy_if(layer.weights, std::back_inserter(chosen),
+    std::ranges::copy_if(layer.weights, std::back_inserter(fitting),
                          [&, is_whole = is_named(graph, layer, pattern)](const std::string& name) {
                            return is_whole || matches(pattern, name);
                          });
   }
+  const auto is_constant = [&](const std::string& name) { return constants.contains(name); };
+  if (!std::ranges::all_of(fitting, is_constant)) std::erase_if(fitting, is_constant);
+  chosen.insert(chosen.end(), fitting.begin(), fitting.end());
   const WeightDef* constant = find_weight(graph, pattern);
   const auto has_as_statistic = [&](const NodeDef& node) {
     return node.op == "BatchNormalization" &&
@@ -34,12 +46,14 @@ void choose_by_name(GraphDef& graph, const std::vector<Layer>& layers, const std
                      suggest(pattern, all_names(graph, layers)));
 }
 
-Names choose_weights(GraphDef& graph, const std::vector<Layer>& layers, const Settings& settings) {
+Names choose_weights(GraphDef& graph, const std::vector<Layer>& stored,
+                     const std::set<std::string>& constants, const Settings& settings) {
   Names chosen;
   if (const auto* patterns = std::get_if<Names>(&settings.trainable)) {
-    for (const std::string& pattern : *patterns) choose_by_name(graph, layers, pattern, chosen);
+    for (const std::string& pattern : *patterns) choose_by_name(graph, stored, constants, pattern, chosen);
     return chosen;
   }
+  const std::vector<Layer> layers = without_constants(stored, constants);
   const auto* given = std::get_if<int64_t>(&settings.trainable);
   const int64_t count = given != nullptr ? *given : settings.lora ? 0 : std::ssize(layers);
   if (count < 0 || count > std::ssize(layers))
@@ -65,7 +79,9 @@ Network::Network(GraphDef graph, const Settings& settings) : model_(lower::Sourc
   Names chosen = settings.classes ? replace_head(model_, *settings.classes, random, resized_) : Names();
   const std::vector<Layer> layers = find_layers(model_);
   for (const Layer& layer : layers) weight_names_.insert(layer.weights.begin(), layer.weights.end());
-  std::ranges::copy(choose_weights(model_, layers, settings), std::back_inserter(chosen));
+  constants_ = find_constants(model_, layers);
+  std::ranges::copy(choose_weights(model_, layers, constants_, settings), std::back_inserter(chosen));
+  for (const std::string& name : chosen) constants_.erase(name);
 
   to_compile_ = model_;
   slice_instead_of_splitting(to_compile_);
@@ -122,13 +138,44 @@ NamedTensors Network::weights() const {
   return all;
 }
 
+Tensor Network::constant(const std::string& name) const {
+  const Tensor& stored = std::ranges::find(model_.weights, name, &WeightDef::name)->tensor;
+  return is_half(stored.dtype()) ? convert(stored, DType::kFloat32) : stored;
+}
+
+NamedTensors Network::changed_constants() const {
+  NamedTensors changed;
+  for (const auto& [name, original] : original_constants_) changed[name] = constant(name);
+  return changed;
+}
+
+void Network::change_constants(const NamedTensors& values) {
+  NamedTensors all = std::exchange(original_constants_, {});
+  for (const auto& [name, value] : values) {
+    const Tensor original = all.contains(name) ? all[name] : find_weight(model_, name)->tensor;
+    original_constants_[name] = original;
+    all[name] = convert(value, original.dtype()).clone();
+  }
+  for (const auto& [name, value] : all) {
+    find_weight(model_, name)->tensor = value;
+    find_weight(to_compile_, name)->tensor = value;
+  }
+}
+
 Digest Network::identity() const {
+  std::set<std::string> changing;
+  for (const Parameter& parameter : parameters_) changing.insert(parameter.name);
+  for (const auto& [name, original] : original_constants_) changing.insert(name);
+  return identity_without(changing);
+}
+
+Digest Network::identity_without(const std::set<std::string>& left_out) const {
   Hasher hasher;
   std::map<std::string, const Tensor*> frozen;
   for (const WeightDef& weight : model_.weights) {
-    if (weight_names_.contains(weight.name) &&
-        std::ranges::count(parameters_, weight.name, &Parameter::name) == 0)
-      frozen[weight.name] = &weight.tensor;
+    if (!weight_names_.contains(weight.name) || left_out.contains(weight.name)) continue;
+    const auto original = original_constants_.find(weight.name);
+    frozen[weight.name] = original != original_constants_.end() ? &original->second : &weight.tensor;
   }
   for (const auto& [name, tensor] : frozen) hasher.add(digest_of(bytes_in(*tensor)));
   if (is_from_tflite(model_)) return hasher.finish();

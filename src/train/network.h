@@ -27,8 +27,18 @@ class Network {
   const GraphDef& graph_to_compile() const { return to_compile_; }
 
   NamedTensors weights() const;
+
+  /// The buffers and literals that the file stores like weights, and that are not trained.
+  const std::set<std::string>& constants() const { return constants_; }
+  /// One of those, in the type that a parameter would have.
+  Tensor constant(const std::string& name) const;
+  NamedTensors changed_constants() const;
+  /// These constants get these values, and the others the file's. Plans made before hold the old ones.
+  void change_constants(const NamedTensors& values);
+
   /// Of what training leaves alone. It is stored, so it must not depend on how a file is translated.
   Digest identity() const;
+  Digest identity_without(const std::set<std::string>& left_out) const;
   /// Throws InputError if the name asks for a format that it cannot have.
   bool exports_as_onnx(const std::filesystem::path& path) const;
   void export_to(const std::filesystem::path& path) const;
@@ -42,7 +52,9 @@ class Network {
   std::vector<Parameter> parameters_;
   size_t trained_count_ = 0;
   std::vector<Adapter> adapters_;
-  std::set<std::string> weight_names_;
+  std::set<std::string> weight_names_, constants_;
+  /// The file's values of those that have been changed.
+  NamedTensors original_constants_;
   Names resized_;
 };
 

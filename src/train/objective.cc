@@ -1,6 +1,7 @@
 #include "train/objective.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "base/element.h"
 #include "base/fail.h"
@@ -46,9 +47,43 @@ Value log_shares(Builder& b, Value prediction, int64_t axis) {
   return last(rearranged(b, prediction, b.emit(Op::kSoftmax, {logits}, ir::Softmax{true})));
 }
 
+// How many of its first operands a node takes its elements from, unchanged.
+size_t passed_operands(const ir::Program& program, const ir::Node& node) {
+  switch (node.op) {
+    case Op::kReshape:
+    case Op::kTranspose:
+    case Op::kSlice:
+    case Op::kGather: return 1;
+    case Op::kCast: return is_float(program[node.inputs[0]].type.dtype) ? 1 : 0;
+    case Op::kConcat: return node.inputs.size();
+    default: return 0;
+  }
+}
+
+// The nodes from the sigmoids that make all of `value` up to that, in order. None if there are no such.
+std::set<int32_t> closing_sigmoids(const ir::Program& program, Value value) {
+  std::set<int32_t> found;
+  for (ir::Values pending = {value}; !pending.empty();) {
+    const Value next = pending.back();
+    pending.pop_back();
+    const ir::Node& node = program[next];
+    if (!found.insert(next.id).second || node.op == Op::kSigmoid) continue;
+    const size_t count = passed_operands(program, node);
+    if (count == 0) return {};
+    std::copy_n(node.inputs.begin(), count, std::back_inserter(pending));
+  }
+  return found;
+}
+
 Value binary_logits(Builder& b, Value prediction) {
-  const ir::Node& last = b.node(closing_node(b.program(), prediction));
-  if (last.op == Op::kSigmoid) return rearranged(b, prediction, last.inputs[0]);
+  std::map<int32_t, Value> logits;
+  for (const int32_t id : closing_sigmoids(b.program(), prediction)) {
+    const ir::Node& node = b.node({id});
+    ir::Values operands = node.inputs;
+    for (size_t i = 0; i < passed_operands(b.program(), node); ++i) operands[i] = logits.at(operands[i].id);
+    logits[id] = node.op == Op::kSigmoid ? operands[0] : b.emit(node.op, operands, node.attrs);
+  }
+  if (!logits.empty()) return logits.at(prediction.id);
   if (!ends_in_softmax(b.program(), prediction)) return prediction;
   const Value p = b.clamp(prediction, 1e-7F, 1 - 1e-7F);
   return b.unary(Op::kLog, b.div(p, b.sub(b.scalar_like(p, 1), p)));
@@ -62,6 +97,23 @@ Value binary_terms(Builder& b, Value prediction, Value expected) {
 
 Value overall(Builder& b, ir::Reduction::Kind kind, Value x) {
   return b.reshape(b.reduce(kind, x, axis_range(0, b.rank(x))), {});
+}
+
+Value is_ignored(Builder& b, Value labels) { return b.equal(labels, b.integer(kIgnoredLabel)); }
+
+// Of at least 1, so that a mean over none is 0.
+Value count_labels(Builder& b, Value labels) {
+  const Value counts = b.cast(b.logical_not(is_ignored(b, labels)), DType::kFloat64);
+  return b.max(overall(b, ir::Reduction::kSum, counts), b.scalar(DType::kFloat64, 1));
+}
+
+Value label_terms(Builder& b, Value logs, Value labels) {
+  const int64_t last = b.rank(logs) - 1;
+  const Value column = b.expand(labels, last);
+  const Value skips = is_ignored(b, column);
+  const Value picked =
+      b.emit(Op::kGatherElements, {logs, b.select(skips, b.integer(0), column)}, ir::Along{last});
+  return b.select(skips, b.scalar_like(logs, 0), b.unary(Op::kNeg, picked));
 }
 
 Shape without(Shape shape, int64_t axis) { return shape.erase(shape.begin() + axis), shape; }
@@ -114,8 +166,8 @@ Objective::Objective(const Settings& settings, const GraphDef& model) : settings
   key_ = hasher.finish();
 }
 
-Target Objective::target_for(const ir::Program& forward, size_t output,
-                             const std::optional<ir::Type>& given) const {
+Target Objective::target_for(const ir::Program& forward, size_t output, const std::optional<ir::Type>& given,
+                             bool is_binary) const {
   const Value prediction = forward.outputs[output];
   const ir::Type& type = forward[prediction].type;
   const std::string name = quote(model_.outputs[output].name);
@@ -128,10 +180,12 @@ Target Objective::target_for(const ir::Program& forward, size_t output,
   const bool has_classes = forward[closing_node(forward, prediction)].op == Op::kSoftmax ||
                            (output == 0 && settings_.classes > 1) ||
                            (given && !is_float(given->dtype) && type.size() > given->size());
+  const auto fits = [&](const Shape& shape) { return !given || squeezed(given->shape) == squeezed(shape); };
+  const bool has_flags = is_binary && fits(type.shape) && !closing_sigmoids(forward, prediction).empty();
   const std::string loss = !settings_.loss.empty() ? std::get<std::string>(settings_.loss[loss_of(output)])
+                           : has_flags             ? "binary_cross_entropy"
                            : has_classes           ? "cross_entropy"
                                                    : "mse";
-  const auto fits = [&](const Shape& shape) { return !given || squeezed(given->shape) == squeezed(shape); };
   if (loss != "cross_entropy") {
     if (!fits(type.shape))
       fail<InputError>("the targets for ", name, " have shape ", given->shape, ", but ", loss,
@@ -169,12 +223,14 @@ Tensor Objective::conformed(const Target& target, const Tensor& given) const {
                        i / (given.size() / shape[0]), " for ", quote(name), " is ", value, ", but must be ",
                        rule...);
     };
-    if (target.kind == Target::kLabels &&
+    if (target.kind == Target::kLabels && value != kIgnoredLabel &&
         !(value >= 0 && value < static_cast<double>(target.classes) && value == std::floor(value)))
-      refuse("a whole number from 0 to ", target.classes - 1);
+      refuse("a whole number from 0 to ", target.classes - 1, ", or ", kIgnoredLabel, " to leave it out");
     if ((target.kind == Target::kBinary || target.kind == Target::kShares) && !(value >= 0 && value <= 1))
       refuse("from 0 to 1");
     if (!std::isfinite(value)) refuse("finite");
+    if (target.type.dtype == DType::kFloat32 && std::abs(value) > std::numeric_limits<float>::max())
+      refuse("within the range of float32");
   }
   return (given.dtype() == target.type.dtype && is_aligned(given) ? given : convert(given, target.type.dtype))
       .reshaped(shape);
@@ -217,10 +273,10 @@ Value Objective::loss(Builder& b, const Target& target, Value prediction, Value 
   }
   const Value logs = log_shares(b, prediction, target.axis);
   const int64_t last = b.rank(logs) - 1;
-  if (target.kind == Target::kLabels)
-    return b.unary(
-        Op::kNeg,
-        overall(b, kind, b.emit(Op::kGatherElements, {logs, b.expand(expected, last)}, ir::Along{last})));
+  if (target.kind == Target::kLabels) {
+    const Value total = overall(b, ir::Reduction::kSum, label_terms(b, logs, expected));
+    return settings_.sums() ? total : b.div(total, b.cast(count_labels(b, expected), b.dtype(total)));
+  }
   const Value shares = b.move_axis(expected, target.axis, last), zero = b.scalar_like(logs, 0);
   return b.unary(Op::kNeg,
                  overall(b, kind,
@@ -237,7 +293,9 @@ Value Objective::accuracy(Builder& b, const Target& target, Value prediction, Va
                     b.less(b.scalar_like(expected, 0.5), expected))
           : b.equal(best(prediction),
                     target.kind == Target::kLabels ? b.expand(expected, target.axis) : best(expected));
-  return overall(b, ir::Reduction::kMean, b.cast(is_right, DType::kFloat64));
+  const Value scores = b.cast(is_right, DType::kFloat64);
+  if (target.kind != Target::kLabels) return overall(b, ir::Reduction::kMean, scores);
+  return b.div(overall(b, ir::Reduction::kSum, scores), count_labels(b, expected));
 }
 
 }  // namespace hr::train

@@ -7,6 +7,9 @@
 
 namespace hr::train {
 
+/// A class number that counts for nothing, as in PyTorch.
+inline constexpr int64_t kIgnoredLabel = -100;
+
 /// How one output is compared with its target.
 struct Target {
   enum Kind : uint8_t { kSquares, kLabels, kShares, kBinary, kCustom };
@@ -27,7 +30,9 @@ class Objective {
   const Digest& key() const { return key_; }
 
   /// Throws InputError if targets of type `given` do not suit the output. Without one, it takes the usual.
-  Target target_for(const ir::Program& forward, size_t output, const std::optional<ir::Type>& given) const;
+  /// `is_binary` says that they are labels of 0 and 1.
+  Target target_for(const ir::Program& forward, size_t output, const std::optional<ir::Type>& given,
+                    bool is_binary) const;
   /// Any number of samples' targets, in the type and shape that a plan reads. Throws InputError, with the
   /// row.
   Tensor conformed(const Target& target, const Tensor& given) const;

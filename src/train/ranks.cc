@@ -21,10 +21,15 @@ struct Ranks::Vote {
 };
 
 static std::string_view doing(Ranks::Act act) {
-  constexpr std::string_view kActs[] = {
-      "makes a trainer",       "starts to fit", "starts a step",
-      "ends a step",           "validates",     "is between two steps of fit",
-      "restores a checkpoint", "has ended"};
+  constexpr std::string_view kActs[] = {"makes a trainer",
+                                        "starts to fit",
+                                        "starts a step",
+                                        "ends a step",
+                                        "updates the weights",
+                                        "validates",
+                                        "is between two steps of fit",
+                                        "restores a checkpoint",
+                                        "has ended"};
   return kActs[static_cast<int>(act)];
 }
 
@@ -42,13 +47,12 @@ Ranks& Ranks::of_job() {
   return job;
 }
 
-Ranks::Ranks() : receivers_(mpi.size()) {
-  static const pid_t kOwner = getpid();
-  // After a failure MPI is left as it is, which makes mpirun end the other ranks.
+Ranks::Ranks() : mpi(Launcher::of_process()), owner_(getpid()), receivers_(mpi.size()) {
+  // After a failure MPI is left as it is, which makes the launcher end the other ranks.
   on_exit(
       [](int status, void* self) {
         try {
-          if (status == 0 && getpid() == kOwner) static_cast<Ranks*>(self)->leave();
+          if (status == 0) static_cast<Ranks*>(self)->leave();
         } catch (const Error& error) {
           log(LogLevel::kWarning, error.what());
         }
@@ -66,6 +70,7 @@ std::vector<Ranks::Vote> Ranks::all_votes(const Vote& own) {
 }
 
 void Ranks::write_once(File file, const std::function<void()>& write) {
+  refuse_forked_child();
   const std::lock_guard lock(mutex);
   const auto written = static_cast<uint8_t>(file);
   if (mpi.has_finished()) return mpi.rank() == 0 ? write() : void();
@@ -85,7 +90,14 @@ void Ranks::write_once(File file, const std::function<void()>& write) {
   }
 }
 
+void Ranks::refuse_forked_child() const {
+  if (getpid() != owner_)
+    fail<Error>(
+        "this process was forked from a rank, and is none itself; make it a trainer with distributed=False");
+}
+
 void Ranks::leave() {
+  if (getpid() != owner_) return;
   const std::unique_lock lock(mutex, std::try_to_lock);
   if (!lock || mpi.has_finished()) return;
   while (std::ranges::count(all_votes(Vote{Act::kLeave}), Act::kLeave, &Vote::act) < mpi.size()) {
@@ -94,6 +106,7 @@ void Ranks::leave() {
 }
 
 std::vector<Ranks::Word> Ranks::meet(Act act, const std::function<void(Word&)>& prepare) {
+  refuse_forked_child();
   const std::lock_guard lock(mutex);
   if (mpi.has_finished()) fail<Error>("the program has ended MPI, so the ranks cannot train together");
   Word own;

@@ -3,6 +3,8 @@
 // error, where MPI alone would leave them waiting.
 #pragma once
 
+#include <sys/types.h>
+
 #include <functional>
 #include <mutex>
 
@@ -14,7 +16,7 @@ namespace hr::train {
 
 class Ranks {
  public:
-  enum class Act : uint8_t { kCreate, kFit, kStep, kEndStep, kValidate, kGoOn, kRestore, kLeave };
+  enum class Act : uint8_t { kCreate, kFit, kStep, kEndStep, kUpdate, kValidate, kGoOn, kRestore, kLeave };
 
   enum class File : uint8_t { kCheckpoint = 1, kModel };
 
@@ -46,8 +48,10 @@ class Ranks {
   struct Vote;
   Ranks();
   void leave();
+  void refuse_forked_child() const;
   std::vector<Vote> all_votes(const Vote& own);
 
+  const pid_t owner_;
   /// Rank 0's, if another rank records too.
   uint64_t shared_recording_ = 0;
   /// Whether rank 0's post has said that it is at the next meeting.

@@ -1,7 +1,9 @@
 #include "train/session.h"
 
 #include <algorithm>
+#include <cstring>
 
+#include "base/bytes.h"
 #include "base/fail.h"
 #include "engine/inputs.h"
 #include "headrace/interrupt.h"
@@ -13,10 +15,11 @@ Session::Session(GraphDef graph, const TrainerOptions& options, const std::files
       settings_(options, graph),
       network_(std::move(graph), settings_),
       objective_(settings_, network_.model()),
-      plans_(network_, objective_, settings_, path),
+      path_(path),
+      plans_(std::make_unique<StepCompiler>(network_, objective_, settings_, path)),
       ranks_(*settings_.distributed ? &Ranks::of_job() : nullptr),
-      slots_(network_.trained_count()) {
-  executor_.ignore_interruptions();
+      slots_(network_.trained_count()),
+      target_values_(network_.model().outputs.size()) {
   if (ranks_ != nullptr) buckets_.emplace(network_, ranks_->mpi);
   for (size_t i = 0; i < slots_.size(); ++i) {
     const Tensor& weight = network_.parameters()[i].value;
@@ -27,8 +30,8 @@ Session::Session(GraphDef graph, const TrainerOptions& options, const std::files
     }
   }
   const auto keep = [&](const Tensor& tensor, size_t parameter, bool is_sum) {
-    if (tensor.size() > 0 && plans_.side_of(parameter, is_sum) == ir::Side::kDevice)
-      device_state_.add(tensor, *plans_.compiler().backend().device());
+    if (tensor.size() > 0 && plans_->side_of(parameter, is_sum) == ir::Side::kDevice)
+      device_state_.add(tensor, *plans_->compiler().backend().device());
   };
   for (size_t i = 0; i < network_.parameters().size(); ++i) {
     keep(network_.parameters()[i].value, i, false);
@@ -39,7 +42,7 @@ Session::Session(GraphDef graph, const TrainerOptions& options, const std::files
 }
 
 ModelStats Session::stats() {
-  ModelStats stats = plans_.compiler().stats();
+  ModelStats stats = plans_->compiler().stats();
   stats.arena_bytes = executor_.arena_bytes();
   for (const Parameter& parameter : network_.parameters()) stats.weight_bytes += parameter.value.byte_size();
   for (const auto& slots : slots_) {
@@ -54,6 +57,11 @@ static void check_sample_shape(TensorSpec spec, const Shape& shape) {
   check_input_shape(spec, shape);
 }
 
+bool Session::is_binary(size_t output, bool in_batch) const {
+  const TargetValues known = target_values_[output];
+  return known == TargetValues::kUnknown ? in_batch : known == TargetValues::kBinary;
+}
+
 Signature Session::signature_of(const Dataset& batch) {
   constexpr size_t kMostSignatures = 256;
   if (batch.inputs.size() != model().inputs.size())
@@ -65,8 +73,12 @@ Signature Session::signature_of(const Dataset& batch) {
     hasher.add(
         signature.inputs.emplace_back(ir::Type{model().inputs[i].dtype, batch.inputs[i].shape()}).shape);
   }
-  for (size_t i = 0; i < batch.targets.size(); ++i)
-    hasher.add(batch.outputs[i]), hasher.add(batch.targets[i].dtype()), hasher.add(batch.targets[i].shape());
+  for (size_t i = 0; i < batch.targets.size(); ++i) {
+    hasher.add(batch.outputs[i]);
+    hasher.add(batch.targets[i].dtype());
+    hasher.add(batch.targets[i].shape());
+    hasher.add(is_binary(batch.outputs[i], batch.is_binary[i]));
+  }
   const Digest key = hasher.finish();
   if (!signatures_.contains(key)) {
     for (size_t i = 0; i < batch.inputs.size(); ++i) {
@@ -75,10 +87,11 @@ Signature Session::signature_of(const Dataset& batch) {
         fail<InputError>("input ", quote(model().inputs[i].name),
                          " does not have as many samples as the targets");
     }
-    const ir::Program forward = plans_.forward(signature.inputs, lower::Mode::kEvaluate);
+    const ir::Program forward = plans_->forward(signature.inputs, lower::Mode::kEvaluate);
     for (size_t i = 0; i < batch.targets.size(); ++i)
       signature.targets.push_back(objective_.target_for(
-          forward, batch.outputs[i], ir::Type{batch.targets[i].dtype(), batch.targets[i].shape()}));
+          forward, batch.outputs[i], ir::Type{batch.targets[i].dtype(), batch.targets[i].shape()},
+          is_binary(batch.outputs[i], batch.is_binary[i])));
     if (signatures_.size() == kMostSignatures) signatures_.clear();
     signatures_[key] = std::move(signature);
   }
@@ -116,26 +129,40 @@ ModelSummary Session::compile(const NamedShapes& shapes) {
       fail<InputError>("all inputs need the same number of samples along their first axis, and at least one");
   }
   const ThreadPool::Caller caller(ThreadPool::shared());
-  const ir::Program forward = plans_.forward(signature.inputs, lower::Mode::kEvaluate);
+  const ir::Program forward = plans_->forward(signature.inputs, lower::Mode::kEvaluate);
   ModelSummary summary = {.is_static = true, .outputs = model().outputs};
   for (size_t i = 0; i < summary.outputs.size(); ++i) {
     const Shape& shape = forward[forward.outputs[i]].type.shape;
     summary.outputs[i].shape.emplace(shape.begin(), shape.end());
     if (i == 0 || settings_.loss.size() > 1)
-      signature.targets.push_back(objective_.target_for(forward, i, std::nullopt));
+      signature.targets.push_back(objective_.target_for(forward, i, std::nullopt, is_binary(i, true)));
   }
   summary.arena_bytes = compile(signature)->plan.arena_bytes();
   summary.weight_bytes = stats().weight_bytes;
   return summary;
 }
 
-std::vector<Tensor> Session::run(Purpose purpose, const Signature& signature, const Dataset* batch,
-                                 double scale) {
+StagePointer Session::stage_for(Purpose purpose, const Signature& signature) {
+  const ThreadPool::Caller caller(ThreadPool::shared());
+  return plans_->stage_for(purpose, signature);
+}
+
+static size_t first_update_of(const Plan& plan) {
+  const auto updates = [&](const Step& step) { return plan.program[step.value].op == ir::Op::kUpdate; };
+  const auto found = std::ranges::find_if(plan.steps, updates);
+  return found == plan.steps.end() ? SIZE_MAX : found - plan.steps.begin();
+}
+
+std::vector<Tensor> Session::run(Purpose purpose, const StagePointer& stage, const Dataset* batch,
+                                 const Controls& controls) {
   constexpr uint32_t kRankStride = 0x9E3779B9;  // Each rank draws masks of its own.
-  InterruptScope::poll();
-  const bool updates = purpose == Purpose::kStep || purpose == Purpose::kApply;
-  const ir::Coefficients coefficients =
-      updates ? settings_.coefficients(position.updates) : ir::Coefficients();
+  // Once a batch is in the sums, or the other ranks expect it, the step must be finished.
+  const bool reduces = buckets_ && purpose == Purpose::kAccumulate;
+  const bool must_finish = reduces || purpose == Purpose::kApply;
+  if (!must_finish) InterruptScope::poll();
+  executor_.ignore_interruptions(must_finish ? 0 : first_update_of(stage->plan));
+  std::vector<double> numbers = {controls.scale, controls.norm_limit};
+  numbers.insert(numbers.end(), controls.shares.begin(), controls.shares.end());
   const std::array entropy = {
       static_cast<uint32_t>(position.batches),
       static_cast<uint32_t>(position.seed ^ position.seed >> 32) + kRankStride * rank()};
@@ -143,13 +170,13 @@ std::vector<Tensor> Session::run(Purpose purpose, const Signature& signature, co
   if (batch != nullptr) std::ranges::transform(batch->inputs, addresses.begin(), &Tensor::data);
   for (const Parameter& parameter : network_.parameters())
     addresses.push_back(device_state_.address_of(parameter.value));
-  addresses.insert(addresses.end(), {entropy.data(), &coefficients, &scale});
+  addresses.insert(addresses.end(), {entropy.data(), &controls.coefficients, numbers.data()});
   for (const auto& slots : slots_) {
     for (const Tensor& slot : slots) addresses.push_back(device_state_.address_of(slot));
   }
   if (batch != nullptr) std::ranges::transform(batch->targets, std::back_inserter(addresses), &Tensor::data);
 
-  Compiler& compiler = plans_.compiler();
+  Compiler& compiler = plans_->compiler();
   std::optional<trace::Span> own_span;
   if (std::optional<trace::Span>& span = step_span_ != nullptr ? *step_span_ : own_span; !span) {
     span.emplace(trace::kRuns, [&] {
@@ -159,78 +186,68 @@ std::vector<Tensor> Session::run(Purpose purpose, const Signature& signature, co
     });
   }
   const ThreadPool::Caller caller(ThreadPool::shared());
-  const StagePointer stage = plans_.stage_for(purpose, signature);
   device_state_.to_device();
-  const bool reduces = buckets_ && purpose == Purpose::kAccumulate;
   executor_.after_each_step = nullptr;
   if (reduces) executor_.after_each_step = [this](const void* updated) { buckets_->advance(updated); };
-  std::vector<Tensor> results = executor_.run(stage->plan, compiler.backend(), compiler.threads(), addresses,
-                                              compiler.labels(), compiler.tracing_for(*stage));
-  if (reduces) buckets_->finish();
-  return results;
+  return executor_.run(stage->plan, compiler.backend(), compiler.threads(), addresses, compiler.labels(),
+                       compiler.tracing_for(*stage));
 }
 
-double Session::finite_loss(const Tensor& result) const {
-  const double loss = result.values<double>()[0];
-  if (!std::isfinite(loss)) {
-    fail<Error>(
-        "the loss is not finite (", loss, ") in batch ", position.batches + 1,
-        ", so training stops with the last good weights; check the data, lower the rate, or set clip_norm");
-  }
-  return loss;
-}
-
-void Session::clear_sums() {
-  for (auto& slots : slots_) device_state_.fill_with_zeros(slots[Slot::kSum]);
-}
-
-void Session::check_updates(const Tensor& failures) {
-  const std::span<const float> flags = failures.values<float>();
-  if (const auto failed = std::ranges::find(flags, 1); failed != flags.end()) {
-    fail<Error>(
-        "the update of ", quote(network_.parameters()[failed - flags.begin()].name),
-        " is not finite in batch ", position.batches,
-        ", so training stops, and those elements keep their last values; lower the rate, or set clip_norm");
+// Plans hold constants folded, so they are all made anew.
+void Session::change_constants(const NamedTensors& values) {
+  const NamedTensors before = network_.changed_constants();
+  const auto is_same = [](const auto& a, const auto& b) {
+    return a.first == b.first && bytes_in(a.second) == bytes_in(b.second);
+  };
+  if (std::ranges::equal(before, values, is_same)) return;
+  try {
+    network_.change_constants(values);
+    plans_ = std::make_unique<StepCompiler>(network_, objective_, settings_, path_);
+  } catch (...) {
+    network_.change_constants(before);
+    throw;
   }
 }
 
-Stepped Session::step(const BatchSource& source) {
-  std::optional<trace::Span> span;
-  const std::shared_ptr<void> scope(step_span_ = &span, [this](void*) { step_span_ = nullptr; });
-  if (ranks_ != nullptr) return step_together(source);
-  Dataset batch = source().value();
-  const Signature signature = conform(batch);
-  const bool weighs = settings_.accumulate > 1 && !settings_.sums();
-  const std::vector<Tensor> results =
-      run(training_purpose(), signature, &batch, weighs ? static_cast<double>(batch.size()) : 1);
-  const double loss = finite_loss(results[0]);
-  ++position.batches;
-  settings_.accumulate > 1 ? (++position.pending_batches, position.pending_samples += batch.size())
-                           : ++position.updates;
-  check_updates(results[1]);
-  if (position.pending_batches >= settings_.accumulate) flush();
-  return {loss, batch.size()};
+void Session::keep_as_best() {
+  std::vector<Tensor> copies;
+  for (const Parameter& parameter : network().parameters()) copies.push_back(parameter.value.clone());
+  best_constants_ = network_.changed_constants();
+  best_ = std::move(copies);
 }
 
-void Session::flush() {
-  if (position.pending_batches == 0) return;
-  const std::vector<Tensor> results = run(
-      Purpose::kApply, {}, nullptr, settings_.sums() ? 1 : 1 / static_cast<double>(position.pending_samples));
-  clear_sums();
-  position.pending_batches = position.pending_samples = 0, ++position.updates;
-  check_updates(results[1]);
+void Session::go_back_to_best() {
+  change_constants(best_constants_);
+  bounds_ = {};
+  for (size_t i = 0; i < best_.size(); ++i)
+    std::memcpy(network().parameters()[i].value.mutable_data(), best_[i].data(), best_[i].byte_size());
+}
+
+void Session::forget_best() {
+  best_.clear();
+  best_constants_.clear();
+  position.stale_epochs = 0;
+  position.best_loss = 0;
 }
 
 NamedTensors Session::gradients(Dataset batch) {
-  const std::vector<Tensor> results = run(Purpose::kGradients, conform(batch), &batch, 1);
+  const Signature signature = conform(batch);
+  Controls controls;
+  controls.shares.assign(signature.targets.size(), 1);
+  const std::vector<Tensor> results =
+      run(Purpose::kGradients, stage_for(Purpose::kGradients, signature), &batch, controls);
   NamedTensors named;
   for (size_t i = 1; i < results.size(); ++i) named[network_.parameters()[i - 1].name] = results[i];
   return named;
 }
 
-Metrics Session::evaluate(Dataset batch) {
+Metrics Session::evaluate(Dataset batch, const Tally& whole) {
   const Signature signature = conform(batch);
-  const std::vector<Tensor> results = run(Purpose::kEvaluate, signature, &batch, 1);
+  Controls controls;
+  controls.shares =
+      Tally::of(batch, signature.targets, model().outputs.size()).shares_of(whole, signature.targets);
+  const std::vector<Tensor> results =
+      run(Purpose::kEvaluate, stage_for(Purpose::kEvaluate, signature), &batch, controls);
   Metrics metrics = {{"loss", results[0].values<double>()[0]}};
   for (size_t next = 1; const Target& target : signature.targets) {
     if (target.kind == Target::kSquares || target.kind == Target::kCustom) continue;

@@ -5,11 +5,10 @@
 
 #include "base/bytes.h"
 #include "base/cgroup.h"
-#include "base/environment.h"
 #include "base/fail.h"
 #include "formats/json.h"
 #include "formats/tflite/file.h"
-#include "train/mpi.h"
+#include "train/launcher.h"
 
 namespace hr {
 
@@ -113,15 +112,16 @@ Settings::Settings(TrainerOptions given, const GraphDef& graph) : TrainerOptions
   if (!model.variables.empty() || model.precision != Precision::kFloat32)
     fail<InputError>("a trainer takes no variables or precision");
   if (model.threads == 0) model.threads = graph.threads;
-  if (distributed == true && environment_variable("OMPI_COMM_WORLD_SIZE").empty())
+  const Launcher launcher = Launcher::of_process();
+  if (distributed == true && launcher.name.empty())
     fail<InputError>(
-        "distributed is true, but Open MPI has not started this program; run it with mpirun -n 2");
-  distributed = distributed.value_or(true) && Mpi::launched() > 1;
-  // Where mpirun has bound this rank to cores of its own, the pool is no larger than those.
-  if (model.threads == 0 && Mpi::launched_here() > 1) {
+        "distributed is true, but no MPI launcher has started this program; run it with mpirun -n 2");
+  distributed = distributed.value_or(true) && launcher.ranks > 1;
+  // Where the launcher has bound this rank to cores of its own, the pool is no larger than those.
+  if (model.threads == 0 && launcher.ranks_here > 1) {
     const int cores = static_cast<int>(
         std::min<int64_t>(std::thread::hardware_concurrency(), cgroup_cores().value_or(INT32_MAX)));
-    model.threads = std::max(cores / Mpi::launched_here(), 1);
+    model.threads = std::max(cores / launcher.ranks_here, 1);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "train/step_compiler.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "autodiff/differentiate.h"
 #include "autodiff/schedule.h"
@@ -11,7 +12,7 @@ namespace hr::train {
 
 using ir::Op, ir::Value, ir::Values;
 
-// One derivation. Between its halves, the outputs are the loss, the scale, and what each update reads.
+// One derivation. Between its halves, the outputs are those of Result, and what each update reads.
 class StepCompiler::Step {
  public:
   Step(const StepCompiler& owner, Purpose purpose, const Signature& signature)
@@ -27,19 +28,7 @@ class StepCompiler::Step {
     const Value loss = outputs[0];
     outputs = {loss};
     dump("after_loss_insertion", outputs);
-    // NaN if the loss is not finite, which makes every update pass.
-    const Value gate = b_.mul(loss, 0), scale = b_.add(extra(Extra::kScale, {DType::kFloat64, {}}), gate);
-    if (purpose_ != Purpose::kGradients)
-      outputs.push_back(scale), outputs.push_back(b_.add(gate, 1)), add_statistics(loss, outputs);
-    const Values gradients = gradients_of(loss);
-    for (size_t i = 0; i < gradients.size(); ++i) {
-      const Tensor& weight = owner_.parameters_[i].value;
-      if (purpose_ == Purpose::kGradients)
-        outputs.push_back(gradients[i] ? gradients[i] : b_.filled(weight.dtype(), weight.shape(), 0));
-      if (purpose_ != Purpose::kGradients && gradients[i])
-        outputs.push_back(gradients[i]), updates_.push_back({i});
-    }
-    if (purpose_ == Purpose::kStep) outputs[1] = clipped(scale, gradients);
+    outputs = purpose_ == Purpose::kGradients ? with_gradients(loss) : with_operands_of_updates(loss);
     verify(b_.program());
     dump("after_initializing_training_usedefs", outputs);
     return autodiff::expand_batch_norms(std::move(b_).finish(outputs));
@@ -66,6 +55,10 @@ class StepCompiler::Step {
   }
 
  private:
+  /// The scales of gradients and of statistics are NaN to make every update pass.
+  struct Result {
+    enum : uint8_t { kLoss, kGradientScale, kStatisticScale, kIsOverLimit, kCount };
+  };
   struct Update {
     size_t parameter;
     /// For a statistic, the share of it that stays.
@@ -78,6 +71,11 @@ class StepCompiler::Step {
   }
   Value extra(size_t index, const ir::Type& type) {
     return input(owner_.input_count_ + owner_.parameters_.size() + index, type);
+  }
+  Value control(size_t index) {
+    const Value all =
+        extra(Extra::kControls, {DType::kFloat64, {Control::kShares + std::ssize(signature_.targets)}});
+    return b_.pick(all, 0, static_cast<int64_t>(index));
   }
   ir::Type type_of(size_t parameter) const {
     return {owner_.parameters_[parameter].value.dtype(), owner_.parameters_[parameter].value.shape()};
@@ -106,17 +104,21 @@ class StepCompiler::Step {
     for (size_t index = Extra::kCount + Slot::kCount * owner_.trained_count_;
          const Target& target : signature_.targets) {
       const Value prediction = b_.program().outputs[target.output], expected = extra(index++, target.type);
-      const Value loss = b_.cast(owner_.objective_.loss(b_, target, prediction, expected,
-                                                        extra(Extra::kEntropy, {DType::kUInt32, {2}})),
-                                 DType::kFloat64);
+      const Value share = control(Control::kShares + (&target - signature_.targets.data()));
+      Value loss = b_.cast(owner_.objective_.loss(b_, target, prediction, expected,
+                                                  extra(Extra::kEntropy, {DType::kUInt32, {2}})),
+                           DType::kFloat64);
+      if (!owner_.settings_.sums()) loss = b_.mul(loss, share);
       made[0] = made[0] ? b_.add(made[0], loss) : loss;
-      if (const Value share = Objective::accuracy(b_, target, prediction, expected)) made.push_back(share);
+      if (const Value accuracy = Objective::accuracy(b_, target, prediction, expected))
+        made.push_back(b_.mul(accuracy, share));
     }
     return made;
   }
 
   // As in PyTorch, the running variance is the unbiased one. A single value has none, and changes nothing.
-  void add_statistics(Value loss, Values& outputs) {
+  Values statistics_of(Value loss) {
+    Values outputs;
     const std::vector<bool> is_needed = ancestors_of(b_.program(), loss);
     for (int32_t id = 0; id < loss.id; ++id) {
       const ir::Node& node = b_.node({id});
@@ -124,6 +126,9 @@ class StepCompiler::Step {
       if (node.origin < 0) continue;  // It is the loss's, which has no statistics to keep.
       const NodeDef& source = *owner_.compiler_.source().nodes()[node.origin].def;
       const auto rows = static_cast<double>(product(node.type.shape, 0, node.type.rank() - 1));
+      const double momentum = lower::NodeView(source, 0).number("momentum", 0.9);
+      if (!(momentum >= 0 && momentum <= 1))
+        fail<ModelError>(describe(source), " has a momentum of ", momentum, ", which must be from 0 to 1");
       b_.set_origin(node.origin);
       const autodiff::Moments moments = autodiff::moments_of(b_, node.inputs[0]);
       for (const size_t i : {kFirstStatistic, kFirstStatistic + 1}) {
@@ -132,9 +137,10 @@ class StepCompiler::Step {
         if (index == owner_.parameters_.size()) continue;
         const Value fresh = i == kFirstStatistic ? moments.mean : b_.mul(moments.variance, rows / (rows - 1));
         outputs.push_back(b_.reshape(b_.cast(fresh, type_of(index).dtype), type_of(index).shape));
-        updates_.push_back({index, lower::NodeView(source, 0).number("momentum", 0.9)});
+        updates_.push_back({index, momentum});
       }
     }
+    return outputs;
   }
 
   Values gradients_of(Value loss) {
@@ -158,28 +164,78 @@ class StepCompiler::Step {
     return gradients;
   }
 
-  Value clipped(Value scale, const Values& gradients) {
-    if (!owner_.settings_.clip_norm) return scale;
-    Value squares = b_.scalar_like(scale, 0);
-    for (const Value gradient : gradients) {
-      if (!gradient) continue;
-      const Value flat = b_.reshape(gradient, {b_.type(gradient).size()});
-      squares = b_.add(
-          squares,
-          b_.cast(b_.reshape(b_.reduce(ir::Reduction::kSum, b_.mul(flat, flat), {0}), {}), DType::kFloat64));
+  Values with_gradients(Value loss) {
+    Values outputs = {loss};
+    for (size_t i = 0; const Value gradient : gradients_of(loss)) {
+      const ir::Type type = type_of(i++);
+      outputs.push_back(gradient ? gradient : b_.filled(type.dtype, type.shape, 0));
     }
+    return outputs;
+  }
+
+  // As float64. Each tensor takes one kernel, which reads it once.
+  Value sum_of_squares(const Values& tensors) {
+    constexpr int64_t kMostColumns = 64, kLeastColumns = 16;
+    std::map<DType, Values> sums;
+    for (const Value tensor : tensors) {
+      const ir::Type& type = b_.type(tensor);
+      if (type.size() == 0) continue;
+      int64_t columns = std::gcd(type.size(), kMostColumns);
+      if (columns < kLeastColumns && type.rank() > 0) columns = type.shape.back();
+      const Value rows = b_.reshape(tensor, {type.size() / columns, columns});
+      sums[type.dtype].push_back(autodiff::column_sums(b_, rows, rows));
+    }
+    Value total = b_.scalar(DType::kFloat64, 0);
+    for (const auto& [dtype, parts] : sums) {
+      const Value sum = b_.reduce(ir::Reduction::kSum, b_.concat(parts, 1), {1});
+      total = b_.add(total, b_.cast(b_.reshape(b_.pick(sum, 0, 1), {}), DType::kFloat64));
+    }
+    return total;
+  }
+
+  Value clipped(Value scale, Value squares) {
     const Value norm = b_.mul(b_.unary(Op::kSqrt, squares), scale),
-                limit = b_.scalar_like(scale, *owner_.settings_.clip_norm);
+                limit = b_.scalar_like(scale, owner_.settings_.clip_norm.value());
     return b_.add(b_.mul(scale, b_.min(b_.div(limit, b_.add(norm, 1e-6)), b_.scalar_like(scale, 1))),
                   b_.mul(norm, 0));
   }
 
+  Values with_operands_of_updates(Value loss) {
+    const Values statistics = statistics_of(loss);
+    Values gradients;
+    for (size_t i = 0; const Value gradient : gradients_of(loss)) {
+      if (gradient) {
+        gradients.push_back(gradient);
+        updates_.push_back({i});
+      }
+      ++i;
+    }
+    const Value squares = sum_of_squares(gradients);
+    const Value norm = b_.unary(Op::kSqrt, b_.add(squares, sum_of_squares(statistics)));
+    const Value is_over_limit = b_.less(
+        control(Control::kNormLimit), b_.select(b_.equal(norm, norm), norm, b_.scalar_like(norm, INFINITY)));
+    // Ranks exchange each sum as soon as it is there, so they cannot wait for the norm, and undo a batch
+    // instead.
+    Value gate = b_.add(b_.mul(loss, 0), 1);
+    if (owner_.settings_.distributed != true)
+      gate = b_.select(is_over_limit, b_.scalar_like(gate, NAN), gate);
+    Value scale = b_.mul(control(Control::kScale), gate);
+    if (purpose_ == Purpose::kStep && owner_.settings_.clip_norm) scale = clipped(scale, squares);
+    Values outputs = {loss, scale, gate, b_.reshape(b_.cast(is_over_limit, DType::kFloat32), {1})};
+    outputs.insert(outputs.end(), statistics.begin(), statistics.end());
+    outputs.insert(outputs.end(), gradients.begin(), gradients.end());
+    return outputs;
+  }
+
   ir::Program from_sums() {
-    const Value scale = extra(Extra::kScale, {DType::kFloat64, {}});
+    const Value scale = control(Control::kScale);
     Values sums;
-    for (size_t i = 0; i < owner_.trained_count_; ++i)
-      sums.push_back(slot(i, Slot::kSum)), updates_.push_back({i});
-    Values outputs = {scale, clipped(scale, sums), scale};
+    for (size_t i = 0; i < owner_.trained_count_; ++i) {
+      sums.push_back(slot(i, Slot::kSum));
+      updates_.push_back({i});
+    }
+    Values outputs = {scale, owner_.settings_.clip_norm ? clipped(scale, sum_of_squares(sums)) : scale, scale,
+                      b_.filled(DType::kFloat32, {1}, 0)};
     outputs.insert(outputs.end(), sums.begin(), sums.end());
     return std::move(b_).finish(outputs);
   }
@@ -209,8 +265,10 @@ class StepCompiler::Step {
     Values failures(owner_.parameters_.size(), b_.filled(DType::kFloat32, {1}, 0));
     for (size_t i = 0; i < updates_.size(); ++i)
       failures[updates_[i].parameter] =
-          b_.emit(Op::kUpdate, operands_of(updates_[i], given[3 + i], given[1], given[2]));
-    const Values outputs = {given[0], b_.concat(failures, 0)};
+          b_.emit(Op::kUpdate, operands_of(updates_[i], given[Result::kCount + i],
+                                           given[Result::kGradientScale], given[Result::kStatisticScale]));
+    failures.push_back(given[Result::kIsOverLimit]);
+    const Values outputs = {given[Result::kLoss], b_.concat(failures, 0)};
     return autodiff::with_early_updates(std::move(b_).finish(outputs));
   }
 
@@ -234,7 +292,7 @@ StepCompiler::StepCompiler(Network& network, const Objective& objective, const S
                 path.filename()) {
   Hasher hasher;
   hasher.add(objective.key()), hasher.add(trained_count_), hasher.add(settings.moments());
-  hasher.add(settings.model.device != "cpu" && settings.distributed == true);
+  hasher.add(settings.distributed == true);
   hasher.add(settings.clip_norm.value_or(0)), hasher.add(settings.memory_budget.value_or(0));
   for (const Parameter& parameter : parameters_) hasher.add(parameter.value.shape());
   for (const TensorSpec& spec : network.model().inputs) hasher.add(describe(spec));

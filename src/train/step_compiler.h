@@ -8,9 +8,10 @@ namespace hr::train {
 
 /// A plan's first output is the loss, as float64.
 enum class Purpose : uint8_t {
-  kEvaluate,    // then the accuracy of each target that has one
-  kGradients,   // then those of the trained weights
-  kStep,        // then for each parameter whether its update failed
+  kEvaluate,   // then the accuracy of each target that has one
+  kGradients,  // then those of the trained weights
+  kStep,  // then for each parameter whether its update failed, and last whether the limit on the norm was
+          // passed
   kAccumulate,  // the same, but it adds the gradients to their sums
   kApply,       // the same, from those sums and with no batch
 };
@@ -23,7 +24,12 @@ struct Signature {
 
 /// A plan's inputs: the model's, the parameters, then these, then each weight's state, and last the targets.
 struct Extra {
-  enum : uint8_t { kEntropy, kCoefficients, kScale, kCount };
+  enum : uint8_t { kEntropy, kCoefficients, kControls, kCount };
+};
+/// The float64 elements of Extra::kControls: the factor on the gradients, the norm of gradients and
+/// statistics beyond which nothing is applied, and each target's share of the whole mean.
+struct Control {
+  enum : uint8_t { kScale, kNormLimit, kShares };
 };
 /// A weight's state.
 struct Slot {

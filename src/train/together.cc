@@ -1,7 +1,8 @@
 // What a session does with the other ranks of its job.
-#include <cstring>
+#include <algorithm>
 
 #include "base/fail.h"
+#include "formats/json.h"
 #include "train/session.h"
 
 namespace hr::train {
@@ -22,16 +23,34 @@ void Session::join_ranks() {
   copy_from_first_rank();
 }
 
+NamedTensors Session::first_ranks_constants(const NamedTensors& own) const {
+  NamedTensors copies;
+  for (const std::string& name : network_.constants()) {
+    bool is_changed = own.contains(name);
+    ranks_->mpi.broadcast(&is_changed, sizeof(is_changed));
+    if (!is_changed) continue;
+    Tensor& copy = copies[name];
+    copy = (rank() == 0 ? own.at(name) : network_.constant(name)).clone();
+    ranks_->mpi.broadcast(copy.mutable_data(), copy.byte_size());
+  }
+  return copies;
+}
+
 void Session::copy_from_first_rank() {
   const Mpi& mpi = ranks_->mpi;
-  size_t kept = best.size();
-  mpi.broadcast(&position, sizeof(position)), mpi.broadcast(&kept, sizeof(kept));
+  size_t kept = best_.size();
+  mpi.broadcast(&position, sizeof(position));
+  mpi.broadcast(target_values_.data(), target_values_.size() * sizeof(TargetValues));
+  mpi.broadcast(&kept, sizeof(kept));
   for (auto& [name, tensor] : state()) mpi.broadcast(tensor.mutable_data(), tensor.byte_size());
-  best.resize(kept);
+  bounds_ = {};
+  best_.resize(kept);
   for (size_t i = 0; i < kept; ++i) {
-    if (mpi.rank() != 0) best[i] = network_.parameters()[i].value.clone();
-    mpi.broadcast(best[i].mutable_data(), best[i].byte_size());
+    if (mpi.rank() != 0) best_[i] = network_.parameters()[i].value.clone();
+    mpi.broadcast(best_[i].mutable_data(), best_[i].byte_size());
   }
+  best_constants_ = first_ranks_constants(best_constants_);
+  change_constants(first_ranks_constants(network_.changed_constants()));
 }
 
 void Session::restore(const std::filesystem::path& path) {
@@ -44,49 +63,73 @@ void Session::restore(const std::filesystem::path& path) {
   copy_from_first_rank();
 }
 
+Session::Work Session::prepare_together(const BatchSource& source) {
+  using Entries = std::vector<std::tuple<int64_t, int64_t, bool>>;
+  Work work;
+  const std::vector<Ranks::Word> words = ranks_->meet(Ranks::Act::kStep, [&](Ranks::Word& own) {
+    work = prepare(source);
+    Hasher hasher;
+    hasher.add(serial_);
+    if (work.update) hasher.add_bytes(&work.update->coefficients, sizeof(ir::Coefficients));
+    own.digest = hasher.finish();
+    own.count = work.own.samples;
+    Entries entries;
+    for (const Tally::Output& output : work.own.outputs)
+      entries.emplace_back(output.terms, output.counted, output.is_binary);
+    own.text = to_text(Json(entries));
+  });
+  work.all = {};
+  for (const Ranks::Word& word : words) {
+    Tally tally;
+    tally.samples = word.count;
+    for (const auto& [terms, counted, is_binary] : Json::parse(word.text).get<Entries>())
+      tally.outputs.push_back({terms, counted, is_binary});
+    work.all.add(tally);
+  }
+  if (!work.batch) return work;
+  // One rank's targets may be 0 and 1 by chance.
+  for (size_t i = 0; i < work.batch->targets.size(); ++i) {
+    const size_t output = work.batch->outputs[i];
+    if (!work.own.outputs[output].is_binary || work.all.outputs[output].is_binary) continue;
+    work.batch->is_binary[i] = false;
+    work.signature = conform(*work.batch);
+  }
+  return work;
+}
+
 // Between steps every rank holds the sums over all ranks, so that any checkpoint is whole.
-Stepped Session::step_together(const BatchSource& source) {
-  const std::lock_guard lock(ranks_->mutex);
-  std::optional<Dataset> batch;
-  Signature signature;
-  Stepped all;
-  for (const Ranks::Word& word : ranks_->meet(Ranks::Act::kStep, [&](Ranks::Word& own) {
-         const ir::Coefficients coefficients = settings_.coefficients(position.updates);
-         Hasher hasher;
-         hasher.add(serial_), hasher.add_bytes(&coefficients, sizeof(coefficients));
-         own.digest = hasher.finish();
-         if ((batch = source())) signature = conform(*batch), own.count = batch->size();
-       }))
-    all.samples += word.count;
-  const double samples = batch ? static_cast<double>(batch->size()) : 0,
-               share = samples / static_cast<double>(all.samples);
-  if (rank() != 0 && position.pending_batches > 0) clear_sums();
+std::optional<double> Session::run_batch_together(const Work& work, double norm_limit) {
+  const bool has_sums = position.pending_batches > 0;
+  const std::vector<Tensor> before = buckets_->copy_state(has_sums);
+  if (rank() != 0 && has_sums) clear_sums();
 
   const auto add_gradients = [&](Ranks::Word& own) {
-    std::vector<Tensor> results;
+    std::optional<double> loss = 0;
     std::exception_ptr failure;
     try {
-      batch ? void(results = run(Purpose::kAccumulate, signature, &*batch, settings_.sums() ? 1 : samples))
-            : buckets_->finish();
+      if (work.batch) loss = run_batch(work, norm_limit);
     } catch (const std::exception&) {
-      // The others are waiting for these buckets.
-      failure = std::current_exception(), buckets_->finish();
+      failure = std::current_exception();
     }
-    buckets_->average_statistics(share);
+    // The others wait for these, whatever has happened here.
+    buckets_->finish();
+    buckets_->average_statistics(static_cast<double>(work.own.samples) /
+                                 static_cast<double>(work.all.samples));
     if (failure) std::rethrow_exception(failure);
-    if (batch)
-      own.value = finite_loss(results[0]) * (settings_.sums() ? 1 : share), check_updates(results[1]);
+    own.value = loss.value_or(0);
+    own.count = loss ? 1 : 0;
   };
   try {
-    for (const Ranks::Word& word : ranks_->meet(Ranks::Act::kEndStep, add_gradients)) all.loss += word.value;
+    const std::vector<Ranks::Word> words = ranks_->meet(Ranks::Act::kEndStep, add_gradients);
+    double loss = 0;
+    for (const Ranks::Word& word : words) loss += word.value;
+    if (std::ranges::count(words, 0, &Ranks::Word::count) == 0) return loss;
   } catch (const std::exception&) {
-    clear_sums(), position.pending_batches = position.pending_samples = 0;
+    buckets_->restore_state(before);
     throw;
   }
-  ++position.batches, ++position.pending_batches, position.pending_samples += all.samples;
-  if (position.pending_batches >= settings_.accumulate) flush();
-  step_span_->reset(), ranks_->relay_profile();
-  return all;
+  buckets_->restore_state(before);
+  return std::nullopt;
 }
 
 }  // namespace hr::train

@@ -11,20 +11,15 @@ namespace {
 
 using train::Dataset, train::Session;
 
-// Waiting for another thread's turn can be interrupted.
 class Turn {
  public:
-  explicit Turn(Session& session) : session_(session), lock_(session.mutex, std::defer_lock) {
-    while (!lock_.try_lock())
-      InterruptScope::poll(),
-          InterruptScope::sleep([] { std::this_thread::sleep_for(std::chrono::milliseconds(1)); });
-  }
+  explicit Turn(Session& session) : session_(session), lock_(session.mutex) {}
   Session* operator->() const { return &session_; }
   Session& operator*() const { return session_; }
 
  private:
   Session& session_;
-  std::unique_lock<std::recursive_mutex> lock_;
+  std::lock_guard<train::TurnLock> lock_;
 };
 
 void write_once(const Session& session, train::Ranks::File file, const std::function<void()>& write) {

@@ -3,9 +3,11 @@ import re
 import struct
 
 import numpy as np
+import onnxruntime
 import pytest
 import safetensors.numpy
-from trainers import LABELS, ROWS, TARGETS, X, changed, linear, network
+from support import assert_close
+from trainers import LABELS, ROWS, TARGETS, X, changed, linear, network, normalising
 
 import headrace as hr
 
@@ -52,6 +54,67 @@ def test_version_1_still_opens(root):
     np.testing.assert_allclose(trainer.weights()["w"], whole.weights()["w"], atol=1e-5)
 
 
+FLAGS = np.float32(TARGETS > 0)
+
+
+def scores(weights):
+    """Of `normalising`, and its features."""
+    x = (ROWS - weights["mean"]) / weights["std"]
+    return 1 / (1 + np.exp(-(x @ weights["w"] + weights["b"]) * weights["output_std"])), x
+
+
+def test_version_1_with_trained_constants_and_the_squared_error(root, tmp_path):
+    """Its trainer took Sigmoid's loss to be mse, and stopped between the batches of an update."""
+    path = root / "tests/stored/checkpoint-1-constants.safetensors"
+    stored = safetensors.numpy.load_file(path)
+    assert not np.allclose(stored["mean"], [1, 0, -1, 2], atol=1e-2)
+    y, x = scores(stored)
+    slopes = 2 * (y - FLAGS) * y * (1 - y) * stored["output_std"] / FLAGS.size
+    gradient = (stored["optimizer/sum/w"] + 10 * x.T @ slopes) / 15
+    expected = stored["w"] - 0.5 * (0.9 * stored["optimizer/first/w"] + gradient)
+
+    def resumed(path):
+        trainer = hr.Trainer(normalising(), optimizer=hr.SGD(0.5, 0.9), accumulate=2)
+        trainer.evaluate(ROWS, FLAGS)
+        trainer.restore(path)
+        return trainer
+
+    resumed(path).save(tmp_path / "again")
+    for trainer in [resumed(path), resumed(tmp_path / "again")]:
+        assert trainer.step(ROWS, FLAGS) == pytest.approx(np.mean((y - FLAGS) ** 2), rel=1e-5)
+        weights = trainer.weights()
+        assert_close(weights["w"], expected)
+        assert changed({name: stored[name] for name in weights}, weights) == {"w", "b"}
+        trainer.export(tmp_path / "tuned.onnx")
+        session = onnxruntime.InferenceSession(tmp_path / "tuned.onnx")
+        assert_close(session.run(None, {"x": ROWS})[0], scores(weights)[0])
+
+    fresh = hr.Trainer(normalising(), optimizer=hr.SGD(0.5, 0.9))
+    fresh.save(tmp_path / "fresh")
+    trainer.restore(tmp_path / "fresh")
+    assert not changed(fresh.weights(), trainer.weights())
+    assert trainer.evaluate(ROWS, FLAGS) == fresh.evaluate(ROWS, FLAGS)
+
+
+def test_version_1_goes_back_to_the_constants_of_its_best_epoch(root):
+    path = root / "tests/stored/checkpoint-1-constants.safetensors"
+    trainer = hr.Trainer(normalising(), optimizer=hr.SGD(0.5, 0.9), accumulate=2, batch_size=5)
+    trainer.restore(path)
+    trainer.fit(ROWS, FLAGS, validation=(ROWS, 1 - FLAGS), patience=1)
+    stored, weights = safetensors.numpy.load_file(path), trainer.weights()
+    assert not changed({name: stored[f"optimizer/best/{name}"] for name in weights}, weights)
+
+
+def test_version_1_whose_last_layer_was_a_constant(root):
+    path = root / "tests/stored/checkpoint-1-last-layer.safetensors"
+    trainer = hr.Trainer(normalising(), trainable=1)
+    expected = trainer.weights() | {"output_std": safetensors.numpy.load_file(path)["output_std"]}
+    trainer.restore(path)
+    loss = np.mean((scores(expected)[0] - FLAGS) ** 2)
+    assert trainer.step(ROWS, FLAGS) == pytest.approx(loss, rel=1e-5)
+    assert changed(expected, trainer.weights()) == {"w", "b"}
+
+
 def test_a_crash_while_saving_leaves_the_last_checkpoint(tmp_path, python, root):
     script = """
         import resource, signal
@@ -90,6 +153,9 @@ def with_version(data, version):
         (make, lambda data: data[:-9], "cut off"),
         (make, lambda data: data[:-9] + b"x" + data[-8:], "damaged"),
         (make, lambda data: re.sub(rb'"shape":\[\d,\d', b'"shape":[1.5', data), "a whole number"),
+        (make, lambda data: data.replace(b'"head.b"', b'"head.c"'), "it is damaged"),
+        (make, lambda data: data.replace(b'"shape":[3,64]', b'"shape":[64,3]'), "it is damaged"),
+        (make, lambda data: data.replace(b"header_checksum", b"header_checksun"), "it is damaged"),
         (make, lambda data: b"", "not a safetensors file"),
         (make, lambda data: with_version(data, "2"), 'version "2".*upgrade'),
         (make, lambda data: safetensors.numpy.save({"w": ROWS}), "not a Headrace checkpoint"),
@@ -109,7 +175,6 @@ def test_a_wrong_checkpoint_changes_nothing(tmp_path, maker, spoil, message):
 def test_batches_that_wait_need_their_sums(tmp_path):
     waiting = hr.Trainer(linear(), optimizer=hr.SGD(), accumulate=2)
     waiting.step(ROWS, TARGETS), waiting.save(path := tmp_path / "state")
-    # The checksum does not cover names, so it still holds.
     stored = {k.replace("/sum/", "/best/"): v for k, v in safetensors.numpy.load_file(path).items()}
     metadata = safetensors.safe_open(path, "np").metadata()
     safetensors.numpy.save_file(stored, tmp_path / "renamed", metadata)

@@ -1,5 +1,6 @@
 """Training on real MPI ranks, in a network namespace that has only loopback."""
 
+import shutil
 import sys
 import textwrap
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from profiles import table, trace
 from support import assert_close, integers, normal
-from trainers import LABELS, X, network
+from trainers import LABELS, X, network, normalising
 
 import headrace as hr
 
@@ -17,7 +18,7 @@ PRELUDE = """
 import os, sys
 import numpy as np
 import headrace as hr
-rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
+rank = int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"])
 x, y = np.load("x.npy"), np.load("y.npy")
 def keep(name, trainer, **more):
     np.savez(f"{name}{rank}", **trainer.weights(), **more)
@@ -44,9 +45,9 @@ def files(tmp_path, monkeypatch):
 
 @pytest.fixture
 def ranks(isolated):
-    def run(script, count=2, fails=False):
+    def run(script, count=2, fails=False, launcher=MPIRUN):
         Path("job.py").write_text(PRELUDE + textwrap.dedent(script))
-        done = isolated(*MPIRUN, "-n", str(count), sys.executable, "job.py")
+        done = isolated(*launcher, "-n", str(count), sys.executable, "job.py")
         assert (done.returncode != 0) == fails, done.stdout + done.stderr
         return done
 
@@ -142,6 +143,85 @@ def test_a_mistake_on_one_rank_is_an_error_on_all(ranks):
     alone = hr.Trainer("net.onnx")
     alone.step(ROWS, CLASSES)
     assert_all_reach("after", alone)
+
+
+def test_a_refused_step_keeps_the_sums_and_statistics_of_all_ranks(ranks):
+    ranks("""
+        graph, ones = hr.Graph(), np.ones(200, "f")
+        z = graph.input("x", "f", ["n", 200])
+        normal = graph.op("BatchNormalization", z, ones, 0 * ones, 0 * ones, ones)
+        graph.output(normal + graph.op("Sqrt", z * z + graph.constant(0 * ones, "w") * 1e8))
+        hurt, whole = (hr.Trainer(graph, accumulate=3) for _ in range(2))
+        for _ in range(3):
+            for bad in [np.nan, 0, 1e-17]:
+                refused(lambda: hurt.step(x * (bad if rank else 1), x))
+            assert hurt.step(x + rank, x) == whole.step(x + rank, x)
+        keep("hurt", hurt), keep("whole", whole)
+    """)
+    for rank in range(2):
+        assert Path(f"errors{rank}").read_text().count("not finite") == 9
+        hurt, whole = np.load(f"hurt{rank}.npz"), np.load("whole0.npz")
+        assert all(np.array_equal(hurt[name], whole[name]) for name in whole)
+
+
+def test_ranks_share_ignored_labels_and_the_choice_of_loss(ranks, root):
+    labels = np.where(np.isin(np.arange(45), [0, 1, 2, 3, 4, 5, 9, 30]), -100, CLASSES)
+    np.save("y.npy", labels)
+    normalising().save("gate.onnx")
+    stored = root / "tests/stored/checkpoint-1-constants.safetensors"
+    fit = "fit(x[:30], y[:30], shuffle=False, validation=(x[30:], y[30:]))"
+    ranks(f"""
+        t = hr.Trainer("net.onnx", batch_size=6, optimizer=hr.SGD(0.1), accumulate=2)
+        keep("labels", t, **t.{fit})
+        t = hr.Trainer("gate.onnx", optimizer=hr.SGD(0.1))
+        keep("gate", t, loss=t.step(x[rank : rank + 1, :4], np.full((1, 3), 1 - rank / 2)))
+        t = hr.Trainer("gate.onnx", optimizer=hr.SGD(0.5, 0.9), accumulate=2)
+        t.restore("{stored}")
+        keep("restored", t, loss=t.step(x[:, :4], np.ones((45, 3))))
+    """)
+    alone = hr.Trainer("net.onnx", batch_size=12, optimizer=hr.SGD(0.1), accumulate=2)
+    history = eval(f"alone.{fit}", {"alone": alone, "x": ROWS, "y": labels})
+    assert_all_reach("labels", alone, **history)
+    alone = hr.Trainer("gate.onnx", optimizer=hr.SGD(0.1), loss="mse")
+    loss = alone.step(ROWS[:2, :4], np.repeat([[1], [0.5]], 3, 1))
+    assert_all_reach("gate", alone, loss=loss)
+    alone = hr.Trainer("gate.onnx", optimizer=hr.SGD(0.5, 0.9), accumulate=2)
+    alone.restore(stored)
+    loss = alone.step(np.tile(ROWS[:, :4], (2, 1)), np.ones((90, 3)))
+    assert_all_reach("restored", alone, loss=loss)
+
+
+@pytest.mark.skipif(not shutil.which("mpiexec.hydra"), reason="MPICH is not installed")
+def test_ranks_of_mpich_train_together(ranks):
+    made = "hr.Trainer('net.onnx', optimizer=hr.SGD(0.1), batch_size={})"
+    script = f"t = {made.format(6)}; t.fit(x, y); t.save('state'); keep('mpich', t)"
+    ranks(script, launcher=["mpiexec.hydra"])
+    alone = eval(made.format(12))
+    alone.fit(ROWS, CLASSES)
+    assert_all_reach("mpich", alone)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "environment"),
+    [
+        ("srun", {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0"}),
+        ("srun", {"SLURM_NTASKS": "2", "SLURM_PROCID": "1"}),
+        ("mpiexec", {"PMI_SIZE": "2", "PMI_RANK": "0", "PMI_FD": "999"}),
+        ("torchrun", {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "2"}),
+    ],
+)
+def test_ranks_that_cannot_meet_do_not_train_alone(monkeypatch, launcher, environment):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(hr.Error, match=f"^{launcher} .* 2 ranks.*--mpi=pmix.*distributed=False"):
+        hr.Trainer("net.onnx")
+    assert hr.Trainer("net.onnx", distributed=False).ranks == 1
+
+
+def test_a_batch_script_is_no_rank(monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    monkeypatch.setenv("SLURM_PROCID", "0")
+    assert hr.Trainer("net.onnx").ranks == 1
 
 
 def test_a_rank_that_crashes_ends_the_job(ranks):

@@ -51,6 +51,22 @@ def network(batch=1, dropout=0.25):
     return make_model(nodes, *ports, weights).SerializeToString()
 
 
+def normalising(closing="Sigmoid"):
+    """A linear model between constants that scale its input and its output."""
+    graph = hr.Graph()
+    x = graph.input("x", np.float32, ["n", 4]) - graph.constant(np.float32([1, 0, -1, 2]), "mean")
+    y = x / graph.constant(np.float32([2, 3, 1, 4]), "std") @ graph.constant(W, "w")
+    y = (y + graph.constant(B, "b")) * graph.constant(np.float32([2, 1, 3]), "output_std")
+    graph.output(graph.op(closing, y), "y")
+    return graph
+
+
+def saved(trainer, folder):
+    """All that training changes."""
+    trainer.save(folder / "saved")
+    return (folder / "saved").read_bytes()
+
+
 def log_softmax(z, axis=-1):
     return z - np.logaddexp.reduce(z.astype(float), axis, keepdims=True)
 
