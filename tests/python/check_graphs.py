@@ -43,6 +43,7 @@ class ShakenGraph:
         self.shapes = graph.shapes
         self.nodes = []
         self.weights = dict(graph.weights)
+        self.dequantised = {n.output[0] for n in graph.nodes if n.op_type == "DequantizeLinear"}
         for original in graph.nodes:
             self.add_shaken(original)
         ends = graph.model.graph
@@ -64,16 +65,15 @@ class ShakenGraph:
         is_fill = self.add("Less", name, -1e38)
         return self.add("Where", is_fill, name, moved)
 
-    def without_denormals(self, name):
-        is_denormal = self.add("Less", self.add("Abs", name), np.finfo(np.float32).smallest_normal)
-        return self.add("Where", is_denormal, 0, name)
+    def zero_below(self, name, limit):
+        return self.add("Where", self.add("Less", self.add("Abs", name), limit), 0, name)
 
     def add_shaken(self, original):
         kind, operands, result = original.op_type, list(original.input), original.output[0]
         if kind in SUMS:
             operands[0] = self.shake(operands[0], self.shapes[operands[0]])
         if kind == "MatMul" and self.random.random() < 0.5:
-            operands = [self.without_denormals(x) for x in operands]
+            operands = [self.zero_below(x, np.finfo(np.float32).smallest_normal) for x in operands]
         if kind == "Conv" and operands[1] in self.weights:
             weights = self.weights[operands[1]]
             operands[1] = self.shake(operands[1], weights.shape, ROUNDING * np.abs(weights).max())
@@ -86,6 +86,10 @@ class ShakenGraph:
         made = self.add(kind, *operands, **attributes)
         if kind in ROUNDED:
             made = self.shake(made, self.shapes[result], ROUNDING if kind in APPROXIMATIONS else 0)
+        is_exact = kind in SUMMED_AXES and set(original.input) <= self.dequantised
+        if is_exact and self.random.random() < 0.5:
+            # Products of codes can cancel exactly, where those of floats leave a remainder.
+            made = self.zero_below(made, ROUNDING)
         self.nodes.append(node("Identity", [made], [result]))
 
 
