@@ -7,7 +7,7 @@ CLANG := clang++-22
 CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cc' -o -name '*.cuh')
 
 .PHONY: build demo test test-programs test-cpp test-threads test-memory test-fuzz test-damaged test-python test-gpu sanitized fuzz
-.PHONY: lint format bench bench-gpu soak dist check-damaged check-models check-install check-clang check-arm64 clean
+.PHONY: lint format bench bench-gpu soak dist check-damaged check-graphs check-models check-install check-clang check-arm64 clean
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/has-build
@@ -101,6 +101,11 @@ bench: build $(VENV)/has-models
 
 bench-gpu: build $(VENV)/has-models
 	$(MODELS_PYTHON) bench/gpu.py build/models
+
+# Random graphs beside ONNX Runtime. make check-graphs GRAPHS=1000
+GRAPHS := 20000
+check-graphs: build $(VENV)/has-test $(VENV)/has-demo
+	$(PYTHON) tests/python/check_graphs.py $(GRAPHS)
 
 # Real models beside ONNX Runtime, and training beside PyTorch. make check-models ONLY=whisper (or training)
 check-models: build $(VENV)/has-models

@@ -37,6 +37,19 @@ Value attention_bias(Builder& b, const Call& call, Value q, int64_t keys, int64_
   return bias == open ? Value() : bias;
 }
 
+// A key that is ruled out may hold anything, so its score is dropped rather than added to.
+Value with_bias(Builder& b, Value scores, Value bias) {
+  const Value is_seen = b.less(b.scalar_like(bias, -INFINITY), bias);
+  return b.select(is_seen, b.add(scores, b.broadcast(bias, b.shape(scores))), bias);
+}
+
+// The part of a cache past each row's length may hold anything too, and a weight of 0 would not hide a NaN.
+Value without_padding(Builder& b, const Call& call, Value v) {
+  if (!call.has(6)) return v;
+  const Value lengths = along(b, call.input(6, {b.shape(v)[0]}), 0, 4);
+  return b.select(b.less(count_along(b, b.shape(v)[2], 2, 4), lengths), v, b.scalar_like(v, 0));
+}
+
 Values lower_attention(Builder& b, const Call& call) {
   const Value q = as_heads(b, call, 0, "q_num_heads");
   Value k = as_heads(b, call, 1, "kv_num_heads"), v = as_heads(b, call, 2, "kv_num_heads");
@@ -53,7 +66,8 @@ Values lower_attention(Builder& b, const Call& call) {
   // Such a row's weights would be NaN. Its result is dropped, but they would reach the gradient of the
   // values.
   const bool unmasks = bias && call.trains();
-  Attended made = attend(b, call, q, k, v, unmasks ? b.select(sees_nothing, zero, bias) : bias);
+  Attended made =
+      attend(b, call, q, k, without_padding(b, call, v), unmasks ? b.select(sees_nothing, zero, bias) : bias);
   if (unmasks) made.scores[2] = b.select(sees_nothing, b.scalar_like(q, -INFINITY), made.scores[2]);
   if (bias) {
     for (Value* x : {&made.result, &made.scores[3]}) *x = b.select(sees_nothing, zero, *x);
@@ -138,7 +152,7 @@ Value within_reach(Builder& b, int64_t queries, int64_t keys, Value offset, int6
 
 Attended attend(Builder& b, const Call& call, Value q, Value k, Value v, Value bias) {
   const Shape& shape = b.shape(q);
-  const int64_t groups = b.shape(k)[1], keys = b.shape(k)[2];
+  const int64_t groups = b.shape(k)[1];
   if (groups == 0 || shape[1] % groups != 0)
     fail<ShapeError>(shape[1], " heads of queries cannot share ", groups, " heads of keys");
   // The heads that share their keys are the rows of one product.
@@ -154,7 +168,7 @@ Attended attend(Builder& b, const Call& call, Value q, Value k, Value v, Value b
   Value* scores = made.scores;
   scores[0] = multiply(b.mul(q, scale), b.transpose(k, {0, 1, 3, 2}));
   scores[1] = cap > 0 ? b.mul(b.unary(Op::kTanh, b.div(scores[0], cap)), cap) : scores[0];
-  scores[2] = bias ? b.add(scores[1], b.broadcast(bias, {shape[0], shape[1], shape[2], keys})) : scores[1];
+  scores[2] = bias ? with_bias(b, scores[1], bias) : scores[1];
   scores[3] = b.cast(
       b.emit(Op::kSoftmax, {b.cast(scores[2], call.dtype("softmax_precision", b.dtype(q)))}, ir::Softmax{}),
       b.dtype(q));

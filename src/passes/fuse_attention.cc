@@ -140,7 +140,7 @@ Values bias_and_mask(Rewriter& b, const Scores& scores) {
     }
     Values inputs = node->inputs;
     inputs[operand] = bias ? bias : b.scalar(DType::kFloat32, 0);
-    bias = b.emit(Op::kSelect, inputs);
+    bias = inputs[1] == inputs[2] ? inputs[1] : b.emit(Op::kSelect, inputs);
     const Value kept = operand == 1 ? inputs[0] : b.logical_not(inputs[0]);
     mask = mask ? b.min(mask, kept) : kept;
   }

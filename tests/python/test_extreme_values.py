@@ -64,6 +64,18 @@ def test_an_added_mask_lets_a_nan_through_as_the_graph_says():
     assert np.isnan(load(model).run(feed)[0]).all()
 
 
+def test_the_attention_operator_reads_no_later_key_and_no_unused_cache():
+    q, k, v = normal(2, 2, 5, 4), normal(2, 2, 8, 4, seed=1), normal(2, 2, 8, 4, seed=2)
+    others = [None, None, None, np.array([8, 6])]
+    (clean,) = run_onnxruntime(
+        *operator_model("Attention", [q, k, v, *others], opset=24, is_causal=1)
+    )
+    k[0, :, 7] = k[1, :, 6:] = v[1, :, 6:] = np.nan
+    clean[0, :, 4] = np.nan
+    (y,) = run_operator("Attention", q, k, v, *others, opset=24, is_causal=1)
+    np.testing.assert_allclose(y, clean, atol=1e-5)
+
+
 @pytest.mark.parametrize("queries", [1, 9])
 def test_attention_averages_values_whose_sum_would_overflow(queries):
     feed = {"q": np.zeros((queries, 4), F), "k": normal(4, 20), "v": np.full((20, 3), 2e38, F)}
