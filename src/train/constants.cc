@@ -85,9 +85,21 @@ bool is_filled_in(const NodeDef& node, size_t input, const WeightDef& stored) {
   return may_be && value && (stored.name.starts_with("val_") || hint_in(stored.name) == NameHint::kBuffer);
 }
 
+// Each has an output. A custom operator may share the name of a standard one, but not its form.
+std::vector<NodeDef> nodes_that_count(const GraphDef& graph) {
+  const std::vector<bool> is_live = live_nodes(graph);
+  std::vector<NodeDef> nodes;
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    if (!is_live[i]) continue;
+    NodeDef& node = nodes.emplace_back(graph.nodes[i]);
+    if (scales(node) || shifts(node) ? node.inputs.size() != 2 : node.inputs.empty()) node.op.clear();
+  }
+  return nodes;
+}
+
 class ConstantFinder {
  public:
-  explicit ConstantFinder(const GraphDef& graph) : graph_(graph) {
+  explicit ConstantFinder(const GraphDef& graph) : graph_(graph), nodes_(nodes_that_count(graph)) {
     follow_tensors();
     find_attention();
     angles_ = leading_to(
@@ -114,7 +126,7 @@ class ConstantFinder {
   /// Those that no node uses as a weight.
   NameSet among(NameSet names) {
     for (const TensorSpec& input : graph_.inputs) raw_[input.name] = {};
-    for (const NodeDef& node : graph_.nodes) {
+    for (const NodeDef& node : nodes_) {
       const bool is_normalisation = follow_input(node);
       const Names reads = reads_of(node);
       for (size_t i = 0; i < reads.size(); ++i) {
@@ -153,7 +165,7 @@ class ConstantFinder {
       if (is_float(weight.tensor.dtype()) && weight.tensor.size() > 0) origins_[weight.name] = {&weight};
     }
     const auto is_fixed = [&](const std::string& name) { return name.empty() || fixed_.contains(name); };
-    for (const NodeDef& node : graph_.nodes) {
+    for (const NodeDef& node : nodes_) {
       const bool reads_fixed = is_one_of(node.op, {"Shape", "Size"}) ||
                                (node.op == "CastLike" && is_fixed(node.inputs[0])) ||
                                (node.subgraphs.empty() && std::ranges::all_of(node.inputs, is_fixed));
@@ -172,7 +184,7 @@ class ConstantFinder {
                      const std::function<bool(const NodeDef&)>& passes = {}) const {
     NameSet found;
     const auto is_found = [&](const std::string& name) { return found.contains(name); };
-    for (const NodeDef& node : std::views::reverse(graph_.nodes)) {
+    for (const NodeDef& node : std::views::reverse(nodes_)) {
       const bool leads = std::ranges::any_of(node.outputs, is_found);
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const bool goes_on = rearranges(node) ? i == 0 : passes && passes(node);
@@ -191,8 +203,8 @@ class ConstantFinder {
              logits.contains(node.outputs[0]);
     };
     const auto is_score = [&](const std::string& name) { return scores_.contains(name); };
-    for (const NodeDef& node : graph_.nodes) {
-      if (node.outputs.empty() || !logits.contains(node.outputs[0])) continue;
+    for (const NodeDef& node : nodes_) {
+      if (!logits.contains(node.outputs[0])) continue;
       if (compares(node) || std::ranges::any_of(node.inputs, is_score)) scores_.insert(node.outputs[0]);
     }
     queries_and_keys_ = leading_to(
@@ -302,6 +314,7 @@ class ConstantFinder {
   }
 
   const GraphDef& graph_;
+  const std::vector<NodeDef> nodes_;
   /// The stored tensor that a value is, or is a part of.
   std::map<std::string, Origin> origins_;
   std::map<std::string, Raw> raw_;

@@ -55,18 +55,6 @@ NameSet needed_by_value(const GraphDef& graph) {
   return needed;
 }
 
-std::vector<bool> live_nodes(const GraphDef& graph) {
-  NameSet needed;
-  for (const TensorSpec& output : graph.outputs) needed.insert(output.name);
-  std::vector<bool> is_live(graph.nodes.size());
-  for (size_t i = graph.nodes.size(); i-- > 0;) {
-    is_live[i] = std::ranges::any_of(
-        graph.nodes[i].outputs, [&](const auto& name) { return !name.empty() && needed.contains(name); });
-    if (is_live[i]) std::ranges::copy(reads_of(graph.nodes[i]), std::inserter(needed, needed.end()));
-  }
-  return is_live;
-}
-
 bool is_finite(const Tensor& tensor) {
   const Load<double> read = loader<double>(tensor.dtype());
   // Masks are what this is for, and they show it early.
@@ -138,6 +126,18 @@ bool is_setting(const NodeDef& node, size_t input) {
                                                                    {"STFT", 1}};
   const auto found = kFirstSetting.find(node.op);
   return found != kFirstSetting.end() && input >= found->second && input < node.inputs.size();
+}
+
+std::vector<bool> live_nodes(const GraphDef& graph) {
+  NameSet needed;
+  for (const TensorSpec& output : graph.outputs) needed.insert(output.name);
+  std::vector<bool> is_live(graph.nodes.size());
+  for (size_t i = graph.nodes.size(); i-- > 0;) {
+    is_live[i] = std::ranges::any_of(
+        graph.nodes[i].outputs, [&](const auto& name) { return !name.empty() && needed.contains(name); });
+    if (is_live[i]) std::ranges::copy(reads_of(graph.nodes[i]), std::inserter(needed, needed.end()));
+  }
+  return is_live;
 }
 
 std::vector<Layer> find_layers(const GraphDef& graph) {

@@ -12,6 +12,8 @@ struct Layer {
   Names weights;
 };
 
+/// For each node, whether an output needs it.
+std::vector<bool> live_nodes(const GraphDef& graph);
 /// In the order of `graph`'s nodes, which must be sorted.
 std::vector<Layer> find_layers(const GraphDef& graph);
 /// Whether `pattern`, in which `*` stands for any text, fits the name of one of its nodes.

@@ -5,7 +5,7 @@ The tensors have names that say nothing, unless a test is about names.
 
 import numpy as np
 import pytest
-from support import normal
+from support import make_model, node, normal, spec
 from tflite_files import File, Tensor, fed, made
 from trainers import ROWS, TARGETS, changed, normalising
 
@@ -133,6 +133,10 @@ CASES = {
     "literal": lambda n, x: n.dense(x) * np.float32([3]) + n.buffer([1], "val_12"),
     "added mask": lambda n, x: n.attend(x, lambda s: s + n.buffer(-100 * (1 - CAUSAL))),
     "multiplied mask": lambda n, x: n.attend(x, lambda s: s * n.buffer(CAUSAL)),
+    "reshaped mask": lambda n, x: n.attend(
+        x,
+        lambda s: s * n.op("Reshape", n.buffer(CAUSAL), n.op("Constant", value_ints=[LENGTH, -1])),
+    ),
     "fill": lambda n, x: n.attend(x, lambda s: n.op("Where", CAUSAL > 0, s, n.buffer([-1e4]))),
     "operator's mask": masked_attention,
     "penalty on distance": lambda n, x: n.attend(x, lambda s: s - n.buffer(DISTANCES / 4)),
@@ -173,6 +177,14 @@ def test_constants_are_trained_only_by_name(trainable, expected):
     before = trainer.weights()
     trainer.step(ROWS, TARGETS)
     assert changed(before, trainer.weights()) == expected
+
+
+def test_nodes_that_no_output_needs_have_no_say():
+    nodes = [node("MatMul", ["x", "mean"], outputs) for outputs in ([], ["unused"])]
+    nodes += [node("Sub", ["x", "mean"], ["centred"]), node("MatMul", ["centred", "w"], ["y"])]
+    weights = {"mean": ROWS[0], "w": normal(4, 3)}
+    model = make_model(nodes, [spec("x", ["n", 4])], [spec("y", ["n", 3])], weights)
+    assert hr.Trainer(model.SerializeToString()).gradients(ROWS, TARGETS).keys() == {"w"}
 
 
 def test_a_tflite_file_that_normalises_and_ends_in_logistic():
