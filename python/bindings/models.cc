@@ -98,7 +98,11 @@ void bind_graph(nb::module_& module) {
       .def("assign", &Graph::assign)
       .def("subgraph", &Graph::subgraph)
       .def("output", &Graph::output)
-      .def("save", &Graph::save);
+      .def("save", [](const Graph& graph, const std::filesystem::path& path, bool external_data) {
+        // It keeps the GIL, which guards the graph, until it has to wait for a pipe or another save.
+        const Blocking blocking;
+        graph.save(path, external_data);
+      });
   module.attr("DEFAULT_OPSET") = Graph::kDefaultOpset;
 }
 

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <linux/limits.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -11,7 +12,6 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/paths.h"
-#include "headrace/interrupt.h"
 
 namespace hr {
 namespace {
@@ -128,12 +128,13 @@ bool AtomicFile::try_link_as(const std::filesystem::path& name) const {
 }
 
 void AtomicFile::copy_contents_to(int descriptor, const std::filesystem::path& name) {
-  std::string block(1 << 20, '\0');
-  for (off_t at = 0;; InterruptScope::poll()) {
+  std::string block(1 << 16, '\0');
+  for (off_t at = 0;;) {
     const ssize_t count = pread(fileno(stream()), block.data(), block.size(), at);
     if (count == 0) return;
+    wait_until_ready(descriptor, POLLOUT);
     const ssize_t written = count < 0 ? -1 : ::write(descriptor, block.data(), count);
-    if (written < 0 && errno != EINTR) fail_on_file("write", name);
+    if (written < 0 && errno != EINTR && errno != EAGAIN) fail_on_file("write", name);
     if (written > 0) at += written;
   }
 }

@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -14,7 +15,6 @@
 #include "base/memory.h"
 #include "base/paths.h"
 #include "base/truncation_guard.h"
-#include "headrace/interrupt.h"
 
 namespace hr {
 namespace {
@@ -50,20 +50,21 @@ bool try_resize(GrowingBuffer& buffer, size_t size) {
 
 std::string_view read_to_end(const Descriptor& file, const struct stat& status,
                              const std::filesystem::path& path, GrowingBuffer& buffer) {
-  const bool is_device = S_ISCHR(status.st_mode) && isatty(file.get()) == 0;
+  const bool is_terminal = isatty(file.get()) != 0;
+  const bool is_device = S_ISCHR(status.st_mode) && !is_terminal;
   size_t size = 0, room = 0;
   while (true) {
     if (size == room) {
       room = std::clamp<size_t>(2 * room, status.st_size + 1, kLargestCopied + 1);
       if (!try_resize(buffer, room)) refuse_to_read(path, "it does not fit in memory, and may have no end");
     }
+    if (S_ISFIFO(status.st_mode) || is_terminal) wait_until_ready(file.get(), POLLIN);
     const ssize_t count = read(file.get(), buffer.get() + size, room - size);
     if (count == 0) return {buffer.get(), size};
-    if (count < 0 && errno != EINTR) fail_on_file("read", path);
+    if (count < 0 && errno != EINTR && errno != EAGAIN) fail_on_file("read", path);
     if (count > 0) size += count;
     if (is_device) refuse_to_read(path, "it is a device that may have no end; give a file or a pipe");
     if (size > kLargestCopied) refuse_to_read(path, "more than 2 GiB came through it; give a file instead");
-    if (!S_ISREG(status.st_mode)) InterruptScope::poll();
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -10,6 +11,7 @@
 #include <ctime>
 #include <fstream>
 #include <random>
+#include <thread>
 
 #include "base/text.h"
 #include "headrace/interrupt.h"
@@ -86,9 +88,21 @@ bool is_still_at(int descriptor, const std::filesystem::path& path) {
 }
 
 Descriptor open_interruptibly(const std::filesystem::path& path, int flags) {
+  std::error_code ignored;
+  const bool is_pipe = std::filesystem::is_fifo(path, ignored);
   for (;; InterruptScope::poll()) {
-    Descriptor file(open(path.c_str(), flags | O_CLOEXEC | O_NOCTTY));
-    if (file.is_open() || errno != EINTR) return file;
+    Descriptor file(open(path.c_str(), flags | O_NONBLOCK | O_CLOEXEC | O_NOCTTY));
+    const bool may_open_later = errno == EINTR || errno == EWOULDBLOCK || (errno == ENXIO && is_pipe);
+    if (file.is_open() || !may_open_later) return file;
+    InterruptScope::sleep([] { std::this_thread::sleep_for(std::chrono::milliseconds(10)); });
+  }
+}
+
+void wait_until_ready(int descriptor, short events) {
+  pollfd wanted = {descriptor, events, 0};
+  while (wanted.revents == 0) {
+    InterruptScope::poll();
+    InterruptScope::sleep([&] { poll(&wanted, 1, /*timeout=*/100); });
   }
 }
 

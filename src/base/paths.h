@@ -15,8 +15,10 @@ bool is_stream(const std::filesystem::path& path);
 bool is_same_file(const std::filesystem::path& first, const std::filesystem::path& second);
 /// Whether the path still leads to the file that is open.
 bool is_still_at(int descriptor, const std::filesystem::path& path);
-/// As `open`, but a wait for the other end of a pipe can be interrupted.
+/// As `open` with O_NONBLOCK, but it waits for the reader of a pipe. Both waits can be interrupted.
 Descriptor open_interruptibly(const std::filesystem::path& path, int flags);
+/// For POLLIN or POLLOUT.
+void wait_until_ready(int descriptor, short events);
 
 /// A hidden name in the folder that no other process has, on any machine. Hold `flock` on such a file.
 std::filesystem::path temporary_name_in(const std::filesystem::path& folder);

@@ -49,7 +49,7 @@ class FolderLock {
         fail_on_file("lock", folder);
       }
       InterruptScope::poll();
-      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      InterruptScope::sleep([] { std::this_thread::sleep_for(std::chrono::milliseconds(2)); });
     }
   }
   // A forked child may share the descriptor.

@@ -184,6 +184,31 @@ def test_a_pipe_is_written_to(command):
         versioned(1).save("tuned", external_data=True)
 
 
+def test_a_pipe_between_two_threads():
+    graph = hr.Graph()
+    graph.output(graph.input("x", np.float32, [1, 32]) @ np.ones((32, 9999), np.float32))
+    os.mkfifo("pipe")
+    with ThreadPoolExecutor(1) as pool:
+        opened = pool.submit(hr.Model, "pipe")
+        graph.save("pipe")
+    assert (opened.result().run([ONES])[0] == 32).all()
+
+
+@each("call", ["graph.save('pipe')", "hr.Model('pipe')"])
+def test_ctrl_c_ends_the_wait_for_a_pipe(python, call):
+    os.mkfifo("pipe")
+    linear().save("m.onnx")
+    script = f"""
+        graph = hr.Graph.load("m.onnx")
+        try:
+            threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+            {call}
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert python(script) == "stopped"
+
+
 def test_a_file_that_is_named_by_its_descriptor_is_written_in_place():
     with Path("redirected").open("w+b") as file:
         versioned(3).save(f"/proc/self/fd/{file.fileno()}")
