@@ -98,9 +98,10 @@ size_t usual_width(const Rows& rows) {
   return width;
 }
 
+bool is_number(const std::string& cell) { return number_in(cell).has_value(); }
+
 // The first that gives rows with numbers. Commas come late, since beside another they are decimal.
 char separator_of(std::string_view text) {
-  const auto is_number = [](const std::string& cell) { return number_in(cell).has_value(); };
   for (const char separator : {'\t', ';', '|', ',', ' '}) {
     const Rows sample = split(text, separator, 50).rows;
     const bool has_numbers =
@@ -121,6 +122,12 @@ Table::Table(std::string_view bytes) {
   rows = std::move(parts.rows);
   if (parts.is_quote_open && !rows.empty())
     fail<InputError>("line ", rows.back().line, " opens a quotation mark that is never closed");
+  // NumPy writes a header as a comment.
+  for (Row& row : rows) {
+    if (std::ranges::any_of(row.cells, is_number)) break;
+    if (row.cells[0].starts_with("# ") && !is_number(row.cells[0].substr(2))) row.cells[0].erase(0, 2);
+    if (separator == ' ' && row.cells[0] == "#" && row.cells.size() > 1) row.cells.erase(row.cells.begin());
+  }
   const size_t width = usual_width(rows);
   for (Row& row : rows) row.cells.resize(std::max(filled_width(row), std::min(row.cells.size(), width)));
 
@@ -137,8 +144,6 @@ Table::Table(std::string_view bytes) {
   }
   settle_thousands(rows, separator);
 
-  // NumPy writes a header as a comment.
-  if (!header.empty() && header[0].starts_with("# ")) header[0].erase(0, 2);
   // pandas numbers the rows, in a first column without a name.
   if (header.size() < 2 || !header[0].empty()) return;
   header.erase(header.begin());

@@ -25,7 +25,7 @@ struct RowContents {
   /// Different ones: names differ, while a mark for missing values repeats.
   size_t words = 0;
   size_t numbers = 0;
-  /// One of the numbers could be a value of its column.
+  /// One of the numbers is not a year, or could be a value of its column.
   bool has_likely_value = false;
 };
 
@@ -51,8 +51,13 @@ class StartFinder {
     size_t first = 0;
     while (first + 1 < rows_.size() && !is_plain_sample(rows_[first])) ++first;
     while (first > 0 && is_damaged_sample(rows_[first - 1])) --first;
-    if (const std::optional<size_t> header = best_header(first)) return {header, first};
+    if (const std::optional<size_t> header = best_header(first)) {
+      size_t next = *header + 1;
+      while (next < first && contents_of(rows_[next]).numbers == 0) ++next;
+      return {header, next};
+    }
     if (first + 1 < rows_.size() && numbers_the_columns(rows_[first])) return {first, first + 1};
+    if (first > 0) refuse_ill_fitting_header(rows_[first - 1]);
     return {std::nullopt, first};
   }
 
@@ -91,7 +96,8 @@ class StartFinder {
       if (const std::optional<double> number = number_in(row.cells[i])) {
         ++contents.numbers;
         const bool is_in_range = column != nullptr && *number >= column->least && *number <= column->most;
-        contents.has_likely_value |= is_in_range || *number != std::floor(*number);
+        const bool is_year = *number == std::floor(*number) && *number >= 1800 && *number <= 2200;
+        contents.has_likely_value |= is_in_range || !is_year;
       } else if (!is_gap(row.cells[i])) {
         words.insert(row.cells[i]);
       }
@@ -122,7 +128,7 @@ class StartFinder {
     return !is_title && row.cells.size() == columns_.size();
   }
 
-  // A header may have a few numbers among its names, such as years, and a title may hold one.
+  // A header may have a few years among its names, and a title may hold a number.
   bool is_damaged_sample(const Table::Row& row) const {
     const RowContents contents = contents_of(row);
     if (contents.words == 1 && has_known_class(row)) return true;
@@ -147,6 +153,16 @@ class StartFinder {
       most_names = score;
     }
     return best;
+  }
+
+  // Taking it for a title would lose its names, and hide a comma too many in every sample.
+  void refuse_ill_fitting_header(const Table::Row& row) const {
+    const size_t names = row.cells.size(), width = columns_.size();
+    const bool is_all_names = std::ranges::count(row.cells, "") == 0 && contents_of(row).numbers == 0;
+    if (names > 1 && is_all_names && (names + 1 == width || names == width + 1)) {
+      fail<InputError>("line ", row.line, " has ", names, " names, but the rows below it have ",
+                       count_of(width, "value"), "; give each column a name, or remove that line");
+    }
   }
 
   // pandas heads columns that have no names with their numbers, after an empty cell for the rows' numbers.

@@ -1,5 +1,6 @@
 """Which rows of a table are samples, and what its cells mean."""
 
+import io
 import json
 
 import numpy as np
@@ -37,6 +38,9 @@ def train(tmp_path, command):
         ("label,a,b\nNaN,?,null\n" + BODY, "line 2, column 1"),
         ("label,a,b\n100,k.A.,fehlt\n" + BODY, "line 2, column 2"),
         ("label,a,b\n100\n" + BODY, "line 2 has 1 value"),
+        ("label,a,b\n2020,k.A.,fehlt\n" + BODY, "line 2, column 2"),
+        ("7,k.A.,fehlt\n" + BODY, "line 1, column 3"),
+        ("a,b,y\n1,489.3,2,3\n", "line 1 has 3 names, but the rows below it have 4"),
         ("100,NA,NA\n" + BODY, "line 1, column 3"),
         ("7,x,x\n" + BODY, "line 1, column 3"),
         ("#DIV/0!,#N/A,-\n" + BODY, "line 1, column 3"),
@@ -86,6 +90,11 @@ def test_the_header_is_found_and_no_sample_is_lost(train, top):
 )
 def test_marks_of_thousands(train, row, first, second):
     assert train(f"{row}\n" * 2) == pytest.approx((first + 2 * second) ** 2, rel=1e-6)
+
+
+def test_the_header_of_numpys_savetxt(train):
+    np.savetxt(text := io.StringIO(), [[7, 1, 1]], header="label a b")
+    assert train(text.getvalue()) == pytest.approx(16)
 
 
 def test_columns_that_pandas_has_numbered(train):
