@@ -24,3 +24,17 @@ for _ in range(2):
     done = isolated(sys.executable, "-c", script, cwd=tmp_path)
     assert (done.returncode, done.stdout.split()) == (0, ["0", "0"]), done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_no_thread_stays_behind_once_ray_is_shut_down(isolated, tmp_path):
+    script = """
+import ray, headrace as hr
+from headrace._workers import ray_cluster
+with hr.FlowGraph([hr.FlowNode(abs, place="ray")(hr.FlowData())]):
+    keeper = ray_cluster._keeper
+ray.shutdown()
+keeper.join(30)
+assert not keeper.is_alive()
+"""
+    done = isolated(sys.executable, "-c", script, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
