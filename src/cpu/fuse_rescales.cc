@@ -142,7 +142,7 @@ Replacement absorb_by_column(Rewriter& b, const ir::Node& node) {
       continue;
     const bool is_first_factor = b.number(product->scale()) == 1 && b.number(product->shift()) == 0;
     if (node.op == Op::kMul && !is_first_factor &&
-        !ir::is_moderate(ir::magnitude_bound(b, node.inputs[1 - i])))
+        !ir::is_moderate(ir::magnitude_bound(b, node.inputs[1 - i]).value_or(1)))
       continue;
     const Value row = b.reshape(node.inputs[1 - i], {other.size()});
     node.op == Op::kMul ? product->multiply(b, row) : product->add(b, row);

@@ -6,6 +6,7 @@
 #include "cpu/fusions.h"
 #include "cpu/geometry.h"
 #include "cpu/winograd.h"
+#include "passes/magnitude.h"
 #include "passes/rewrite.h"
 #include "plan/winograd_weights.h"
 
@@ -125,6 +126,7 @@ Value prepare_conv(Rewriter& b, const ir::Node& node, const Preparation& how) {
   if (attrs.words == ir::Words::kFloats)
     attrs.tile =
         choose_winograd_tile(node, b.shape(inputs[0]).back(), how.are_shapes_final, b.is_constant(inputs[1]));
+  if (attrs.tile > 0 && ir::may_hold_outlier(b, inputs[1])) attrs.tile = 0;
   if (attrs.tile > 0) inputs[1] = transformed(b, inputs[1], attrs.tile, width);
   inputs[1] = pack(b, inputs[1], 0, attrs.groups, width);
   if (attrs.tile == 0 && attrs.groups == 1) inputs[0] = with_padded_rows(b, inputs[0], attrs.window);

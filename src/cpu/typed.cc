@@ -1,4 +1,5 @@
 // Single element-wise operations on the types that formulas leave out, computed in int64 or double.
+#include "base/interrupt.h"
 #include "cpu/blocks.h"
 #include "cpu/family.h"
 #include "ir/reference_parts.h"
@@ -53,6 +54,7 @@ void launch_as(const Job& job) {
     T* const buffers = reinterpret_cast<T*>(scratch);
     for (int64_t position = begin * kBlock; position < end * kBlock; position += kBlock) {
       const int64_t count = std::min(kBlock, size - position);
+      poll_after(count);
       const T* values[3] = {};
       for (size_t i = 0; i < 3; ++i) {
         values[i] = i < job.inputs.size()

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/recipe.h"
+#include "passes/magnitude.h"
 #include "passes/rewrite.h"
 #include "plan/winograd_weights.h"
 
@@ -139,7 +140,8 @@ ir::Program prepare(ir::Program program, const NodeFilter& is_chosen, bool uses_
     const auto& conv = node.get<ir::Conv>();
     if (conv.groups > 1) return std::nullopt;
     if (is_pointwise(conv.window, b.shape(node.inputs[0]))) return as_product(b, node, uses_bf16);
-    if (!uses_bf16 && suits_winograd(b, node)) return as_winograd(b, node);
+    if (!uses_bf16 && suits_winograd(b, node) && !ir::may_hold_outlier(b, node.inputs[1]))
+      return as_winograd(b, node);
     return for_library(b, node);
   });
 }

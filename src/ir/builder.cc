@@ -70,8 +70,10 @@ std::optional<Tensor> Builder::fold(const Node& folded) const {
   return result;
 }
 
-// A product with an empty factor. It is replaced as soon as it is made, so no pass or kernel meets one.
+// A plain product with an empty factor. It is replaced as soon as lowering makes it, so no pass meets one.
 static bool is_sum_of_nothing(const Builder& b, const Node& product) {
+  const Epilogue& epilogue = *product.epilogue();
+  if (epilogue.residual || epilogue.rescale || !epilogue.is_linear()) return false;
   return b.type(product.inputs[0]).size() == 0 || b.type(product.inputs[1]).size() == 0;
 }
 

@@ -26,14 +26,15 @@ Value with_operands(Rewriter& b, const Node& affine, Value weights, Value bias) 
   return b.emit(affine.op, {affine.inputs[0], weights, bias}, std::move(attrs));
 }
 
-// Weights that overflowed would give NaN where the product, scaled afterwards, is a number.
+// Scaled weights that overflowed or underflowed would lose a product that the graph can hold.
 bool can_take_factor(const Rewriter& b, const Node& affine, Value factor) {
-  constexpr double kLargestWeight = 0x1p64;
-  const double magnitude = magnitude_bound(b, factor);
-  if (!b.is_constant(affine.inputs[1]) || !is_moderate(magnitude)) return false;
-  if (magnitude <= 1) return true;
+  const std::optional<double> magnitude = magnitude_bound(b, factor);
+  if (!b.is_constant(affine.inputs[1]) || !magnitude || !is_moderate(*magnitude)) return false;
   return std::ranges::all_of(std::span(affine.inputs).subspan(1), [&](Value scaled) {
-    return magnitude * magnitude_bound(b, scaled) <= kLargestWeight;
+    const std::optional<double> bound = magnitude_bound(b, scaled);
+    if (!bound) return *magnitude <= 1;
+    const double largest = *magnitude * *bound;
+    return largest == 0 || (largest >= 0x1p-64 && largest <= 0x1p64);
   });
 }
 

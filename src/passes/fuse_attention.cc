@@ -27,7 +27,8 @@ Value unscaled(const Rewriter& b, Value x, double& scale) {
     const std::optional<double> number = b.number(node.inputs[i]);
     if (!number || (i == 0 && node.op == Op::kDiv) || b.type(node.inputs[1 - i]) != node.type) continue;
     const double factor = node.op == Op::kMul ? *number : 1 / *number;
-    if (!is_moderate(factor)) continue;
+    // A factor that shrinks is applied later, so the product must have room for its reciprocal too.
+    if (!is_moderate(factor) || !is_moderate(1 / factor)) continue;
     scale *= factor;
     return node.inputs[1 - i];
   }

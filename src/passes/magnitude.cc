@@ -15,20 +15,20 @@ namespace {
 
 double largest_magnitude(const Tensor& tensor) {
   constexpr int64_t kBlock = 1024;
-  constexpr uint32_t kInfinityBits = 0x7F800000;
+  constexpr int32_t kInfinityBits = 0x7F800000;
   const size_t element_bytes = size_of(tensor.dtype());
   // Without their sign, the bits of floats are in the order of their magnitudes, and NaN is above all.
-  uint32_t largest = 0;
+  int32_t largest = 0;
   for (int64_t first = 0; first < tensor.size(); first += kBlock) {
     const int64_t count = std::min(kBlock, tensor.size() - first);
-    // A file's bytes may be misaligned.
-    double aligned[kBlock];
-    std::memcpy(aligned, static_cast<const std::byte*>(tensor.data()) + first * element_bytes,
+    // A file's bytes may be misaligned, and blocks of one size are what the compiler vectorises.
+    alignas(double) std::byte copied[kBlock * sizeof(double)];
+    std::memcpy(copied, static_cast<const std::byte*>(tensor.data()) + first * element_bytes,
                 count * element_bytes);
     float values[kBlock];
-    convert(tensor.dtype(), aligned, DType::kFloat32, values, count);
+    convert(tensor.dtype(), copied, DType::kFloat32, values, count);
     std::fill(values + count, values + kBlock, 0.0F);
-    for (const float value : values) largest = std::max(largest, std::bit_cast<uint32_t>(value) << 1 >> 1);
+    for (const float value : values) largest = std::max(largest, std::bit_cast<int32_t>(value) & INT32_MAX);
     poll_after(count);
   }
   return std::bit_cast<float>(std::min(largest, kInfinityBits));
@@ -59,9 +59,11 @@ class MagnitudeSearch {
  public:
   explicit MagnitudeSearch(const Builder& b) : b_(b) {}
 
+  bool is_known() const { return is_known_; }
+
   double bound(Value value) {
     const Node& node = b_.node(value);
-    if (!node.is_constant || --visits_left_ < 0) return INFINITY;
+    if (!node.is_constant || --visits_left_ < 0) return give_up();
     if (node.op == Op::kConstant) return literal_magnitude(node.get<Literal>());
     switch (node.op) {
       case Op::kCast: return is_integer(b_.dtype(node.inputs[0])) ? of_integers(node) : bound(node.inputs[0]);
@@ -75,11 +77,16 @@ class MagnitudeSearch {
       case Op::kTranspose:
       case Op::kSlice:
       case Op::kGather: return bound(node.inputs[0]);
-      default: return is_cheap_to_compute(value) ? largest_magnitude(b_.contents(value)) : INFINITY;
+      default: return is_cheap_to_compute(value) ? largest_magnitude(b_.contents(value)) : give_up();
     }
   }
 
  private:
+  double give_up() {
+    is_known_ = false;
+    return INFINITY;
+  }
+
   double of_integers(const Node& cast) const {
     const auto [least, greatest] = range_of(b_.dtype(cast.inputs[0]));
     return std::max(-least, greatest);
@@ -108,15 +115,24 @@ class MagnitudeSearch {
 
   const Builder& b_;
   int visits_left_ = 64;
+  bool is_known_ = true;
 };
 
 }  // namespace
 
-double magnitude_bound(const Builder& b, Value value) { return MagnitudeSearch(b).bound(value); }
+std::optional<double> magnitude_bound(const Builder& b, Value value) {
+  MagnitudeSearch search(b);
+  const double bound = search.bound(value);
+  return search.is_known() ? std::optional(bound) : std::nullopt;
+}
 
 bool is_moderate(double factor) {
   const double magnitude = std::abs(factor);
-  return magnitude == 0 || (magnitude >= 0x1p-40 && magnitude <= 0x1p24);
+  return magnitude == 0 || (magnitude >= 0x1p-40 && magnitude <= 0x1p12);
+}
+
+bool may_hold_outlier(const Builder& b, Value weights) {
+  return magnitude_bound(b, weights).value_or(0) > 0x1p16;
 }
 
 }  // namespace hr::ir

@@ -86,7 +86,13 @@ def test_attention_averages_values_whose_sum_would_overflow(queries):
 @pytest.mark.parametrize("depth", [4, 3000])
 @pytest.mark.parametrize(
     ("x", "w", "factor"),
-    [(1e-6, 5, LOWEST), (1e-9, 3e37, 100), (1e30, 1e-9, 1e-35), (1, 1, np.inf)],
+    [
+        (1e-6, 5, LOWEST),
+        (1e-9, 3e37, 100),
+        (1e30, 1e-9, 1e-35),
+        (1e30, 1e-30, 1e-10),
+        (1, 1, np.inf),
+    ],
 )
 def test_a_factor_stays_out_of_weights_that_could_not_hold_it(tmp_path, depth, x, w, factor):
     feed = {"x": normal(2, depth) * F(x)}
@@ -112,6 +118,23 @@ def test_an_outlier_reaches_only_the_windows_that_hold_it(device, size, outlier)
         node("Add", ["c", "residual"], ["y"]),
     ]
     assert_each_value_matches(model_of(nodes, feed, weights), feed, device=device)
+
+
+@pytest.mark.parametrize("outlier", [np.inf, 1e30])
+def test_an_outlier_among_the_weights_stays_with_its_tap(outlier):
+    x, w = normal(1, 32, 16, 16), normal(32, 32, 3, 3, seed=1)
+    w[0, 0, 0, 0] = outlier
+    assert_each_value_matches(
+        *operator_model("Conv", [x, w], constant=[1], pads=[1] * 4), atol=1e-3
+    )
+
+
+def test_tiny_factors_of_huge_queries_and_keys_come_before_their_product():
+    feed = {"x": normal(4, 8) * F(1e20), "z": normal(8, 4, seed=1) * F(1e20), "v": normal(4, 3)}
+    nodes = [node("Mul", [given, "factor"], [made]) for given, made in ["xq", "zk"]]
+    nodes += [node("MatMul", ["q", "k"], ["s"]), node("Softmax", ["s"], ["p"])]
+    nodes += [node("MatMul", ["p", "v"], ["y"])]
+    assert_each_value_matches(model_of(nodes, feed, {"factor": F(1e-10)}), feed)
 
 
 def test_gelu_leaves_nothing_of_a_huge_negative_value():
