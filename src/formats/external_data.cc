@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/fail.h"
+#include "base/hash.h"
 #include "base/paths.h"
 #include "headrace/interrupt.h"
 
@@ -22,6 +23,11 @@ bool is_name_taken(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
+// Unlike a comparison of the files, this is not misled by a save that replaces them meanwhile.
+bool lead_to_one_place(const fs::path& first, const fs::path& second) {
+  return resolve_links(first) == resolve_links(second);
+}
+
 bool is_in_reach(const fs::path& real_data, const fs::path& model) {
   const auto is_inside = [&](const fs::path& folder) {
     return std::ranges::mismatch(folder, real_data).in1 == folder.end();
@@ -31,10 +37,22 @@ bool is_in_reach(const fs::path& real_data, const fs::path& model) {
   return (!folder.empty() && is_inside(folder)) || is_inside(resolve_links(model).parent_path());
 }
 
+// What lies beside a link may be another model's, so it comes second.
 fs::path find_data(const fs::path& model, const fs::path& location) {
   const fs::path beside_path = model.parent_path() / location;
   const fs::path beside_file = resolve_links(model).parent_path() / location;
-  return !is_name_taken(beside_path) && is_name_taken(beside_file) ? beside_file : beside_path;
+  return is_name_taken(beside_file) && !lead_to_one_place(beside_file, beside_path) ? beside_file
+                                                                                    : beside_path;
+}
+
+// The link that a save leaves beside a linked model outlives that model's link.
+void refuse_data_of_another_model(const fs::path& data, const fs::path& model) {
+  const fs::path real_data = resolve_links(data), owner = real_data.parent_path() / real_data.stem();
+  std::error_code ignored;
+  if (real_data.extension() == ".data" && fs::is_regular_file(owner, ignored) &&
+      !lead_to_one_place(owner, model))
+    fail<InputError>(quote(data.native()), " leads to the data of ", quote(owner.native()),
+                     "; remove that link");
 }
 
 // Two saves of one model must not interleave. Locking the folder leaves no file behind.
@@ -61,7 +79,11 @@ class FolderLock {
 
 // The names from 0 up that are taken were left by killed saves, and the model may still use one.
 fs::path interim_name(const fs::path& real_model, int number) {
-  return join(real_model.native(), ".data.saving-", number);
+  // A long name may leave no room for the suffix.
+  constexpr size_t kLongestKept = 120;
+  const std::string name = real_model.filename();
+  const std::string stem = name.size() <= kLongestKept ? name : to_hex(digest_of(name));
+  return real_model.parent_path() / join(stem, ".data.saving-", number);
 }
 
 // Two files cannot be replaced in one step. So the new model first takes over with its data under another
@@ -109,7 +131,8 @@ std::shared_ptr<const FileBytes> ExternalData::open(const std::string& location)
 fs::path data_path_for(const fs::path& model) {
   const fs::path beside_path = model.native() + ".data";
   const fs::path beside_file = resolve_links(model).native() + ".data";
-  return is_name_taken(beside_path) && !is_name_taken(beside_file) ? beside_path : beside_file;
+  const bool is_read = is_name_taken(beside_path) && find_data(model, beside_path.filename()) == beside_path;
+  return is_read && !is_name_taken(beside_file) ? beside_path : beside_file;
 }
 
 void save_with_data(const fs::path& path, const ModelEncoder& encode) {
@@ -122,9 +145,11 @@ void save_with_data(const fs::path& path, const ModelEncoder& encode) {
   if (!is_in_reach(resolve_links(data_path), path))
     fail<InputError>(quote(data_path.native()),
                      " leads out of the model's folder, where data is not read; remove that link");
-  if (is_name_taken(beside_path) && !is_same_file(beside_path, data_path))
-    fail<InputError>(quote(beside_path.native()), " would be read in place of the new data; save to ",
-                     quote(real_model.native()), ", where the link leads");
+  refuse_data_of_another_model(data_path, path);
+  if (is_name_taken(beside_path) && !lead_to_one_place(beside_path, data_path))
+    fail<InputError>("other runtimes would read ", quote(beside_path.native()),
+                     " in place of the new data; save to ", quote(real_model.native()),
+                     ", where the link leads");
 
   AtomicFile data(data_path);
   std::error_code ignored;

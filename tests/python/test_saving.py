@@ -126,6 +126,35 @@ def test_a_model_with_data_that_is_saved_through_a_link_opens_by_both_names():
     assert names("runs") == BOTH
 
 
+def test_a_link_reads_its_own_models_data_and_not_a_neighbours():
+    Path("runs").mkdir()
+    versioned(1).save("m.onnx", external_data=True)
+    versioned(2).save("runs/m.onnx", external_data=True)
+    Path("best.onnx").symlink_to("runs/m.onnx")
+    assert version_at("best.onnx") == 2
+
+
+def test_a_data_link_that_is_left_over_is_neither_read_nor_written_through():
+    for number, folder in enumerate("ab", 1):
+        Path(folder).mkdir()
+        versioned(number).save(f"{folder}/m.onnx", external_data=True)
+    (latest := Path("latest.onnx")).symlink_to("a/m.onnx")
+    versioned(3).save(latest, external_data=True)
+    latest.unlink()
+    latest.symlink_to("b/m.onnx")
+    assert version_at(latest) == 2
+    with pytest.raises(hr.InputError, match=r"leads to the data of .*a/m\.onnx"):
+        versioned(4).save("m.onnx", external_data=True)
+    assert version_at("a/m.onnx") == 3
+
+
+def test_the_longest_name_that_leaves_room_for_its_data():
+    name = "a" * (255 - len(".data"))
+    for number in (1, 2):
+        versioned(number).save(name, external_data=True)
+    assert version_at(name) == 2 and names() == [name, name + ".data"]
+
+
 def test_a_model_and_its_data_that_are_both_links_into_a_store():
     versioned(1).save("m.onnx", external_data=True)
     Path("blobs").mkdir()
