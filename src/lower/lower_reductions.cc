@@ -60,7 +60,12 @@ Values lower_reduce(Builder& b, const Call& call) {
 template <bool kSmallest>
 Values lower_arg_max(Builder& b, const Call& call) {
   const ir::Search search = {call.axis(0), kSmallest, call.flag("select_last_index")};
-  return {drop_unless_kept(b, call, b.emit(Op::kArgMax, {call.input(0)}, search), {search.axis})};
+  Shape shape = b.shape(call.input(0));
+  shape[search.axis] = 1;
+  // The axis may be empty if the result is.
+  const Value places = std::ranges::count(shape, 0) > 0 ? b.filled(DType::kInt64, shape, 0)
+                                                        : b.emit(Op::kArgMax, {call.input(0)}, search);
+  return {drop_unless_kept(b, call, places, {search.axis})};
 }
 
 template <ir::Running::Kind kKind>

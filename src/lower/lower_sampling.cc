@@ -145,7 +145,8 @@ Values lower_roi_align(Builder& b, const Call& call) {
   const Value x = call.input(0, {-1, -1, -1, -1});
   const int64_t samples = call.integer("sampling_ratio", 0);
   if (samples > 1024) fail<ModelError>("sampling_ratio is ", samples, "; the limit is 1024");
-  if (product(b.shape(x), 2, 4) == 0) fail<ShapeError>("images of shape ", b.shape(x), " have no pixels");
+  if (product(b.shape(x), 2, 4) == 0 && b.type(call.input(1)).size() > 0)
+    fail<ShapeError>("images of shape ", b.shape(x), " have no pixels");
   const std::string_view mapping =
       call.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"});
   const bool half_pixel = call.opset() >= 16 && mapping == "half_pixel";

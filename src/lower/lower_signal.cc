@@ -43,9 +43,12 @@ Values lower_dft(Builder& b, const Call& call) {
   if (axis > last) fail<ShapeError>("the last axis holds the parts of a number, and cannot be transformed");
   const bool inverse = call.flag("inverse"), is_one_sided = call.flag("onesided"),
              is_half = inverse && is_one_sided;
-  const int64_t size = b.shape(x)[axis], length = checked_length(call.has(1) ? call.integer_in(1)
-                                                                 : is_half   ? 2 * size - 2
-                                                                             : size);
+  const int64_t size = b.shape(x)[axis];
+  if (size == 0 && !call.has(1) && !is_half) {
+    // One side has the constant term even so, which is a sum of nothing.
+    return {is_one_sided ? b.pad(x, axis, 0, 1) : x};
+  }
+  const int64_t length = checked_length(call.has(1) ? call.integer_in(1) : is_half ? 2 * size - 2 : size);
   x = with_length(b, b.move_axis(x, axis, last), last, is_half ? length / 2 + 1 : length);
   if (const int64_t mirrored = (length - 1) / 2; is_half) {
     const Value conjugate = b.mul(x, b.cast(b.constant(Tensor::of<float>({1, -1})), b.dtype(x)));
