@@ -215,13 +215,12 @@ class GroupQuery {
     const Value v = cached(projection(kValue), kPastValue);
     const Value allowed = visible_keys(), zero = b_.scalar_like(q, 0), hidden = b_.scalar_like(q, -INFINITY);
     const Value bias = b_.select(allowed, call_.has(kBias) ? call_.input(kBias) : zero, hidden);
-    const bool has_sink = call_.has(kSink) || call_.integer("smooth_softmax", 0) == 1;
     // A sink is one more key and value of zeros, whose score is its bias.
     const auto read = [&](Value cache) {
       const Value used = b_.slice(cache, 2, 0, total_);
-      return b_.pad(is_prompt_ ? without_unused(used) : used, 2, 0, has_sink ? 1 : 0);
+      return b_.pad(is_prompt_ ? without_unused(used) : used, 2, 0, has_sink() ? 1 : 0);
     };
-    const Attended made = attend(b_, call_, q, read(k), read(v), has_sink ? with_sink(bias) : bias);
+    const Attended made = attend(b_, call_, q, read(k), read(v), has_sink() ? with_sink(bias) : bias);
     const auto or_zero_if_blind = [&](Value x) {
       if (!call_.has(kBias) && call_.integer("local_window_size", -1) < 0) return x;
       return b_.select(b_.equal(b_.reduce(ir::Reduction::kMax, bias, {b_.rank(bias) - 1}), hidden), zero, x);
@@ -235,6 +234,15 @@ class GroupQuery {
   }
 
  private:
+  bool has_sink() const { return call_.has(kSink) || call_.integer("smooth_softmax", 0) == 1; }
+
+  // ONNX Runtime has two kernels, which differ in the queries that pad a row. In the one for plain float32
+  // the window slides off the row's last keys, and in the other it stays on them.
+  bool does_window_stop_at_end() const {
+    return has_sink() || call_.number("softcap", 0) != 0 || call_.integer("qk_output", 0) != 0 ||
+           b_.dtype(call_.input(kQuery)) != DType::kFloat32;
+  }
+
   Value per_row(Input input) const {
     return b_.reshape(b_.cast(call_.input(input), DType::kInt64), {batch_, 1});
   }
@@ -303,7 +311,11 @@ class GroupQuery {
     const int64_t window = call_.integer("local_window_size", -1);
     if (window == 0) return b_.broadcast(b_.scalar(DType::kBool, 0), b_.shape(exists));
     const Value offset = along(b_, first_place(length_), 0, 4);
-    return b_.min(exists, within_reach(b_, length_, total_, offset, window > 0 ? window - 1 : -1, 0));
+    const Value is_near = within_reach(b_, length_, total_, offset, window > 0 ? window - 1 : -1, 0);
+    if (window < 0 || !is_prompt_ || !does_window_stop_at_end()) return b_.min(exists, is_near);
+    const Value is_among_last = b_.less_equal(b_.sub(along(b_, ends_, 0, 4), key), b_.integer(window));
+    const Value is_past = within_reach(b_, length_, total_, offset, -1, 0);
+    return b_.min(exists, b_.max(is_near, b_.min(is_among_last, is_past)));
   }
 
   Value with_sink(Value bias) const {

@@ -48,6 +48,8 @@ FORMS = {
     "plain": ({}, {}),
     "both ways": ({}, {"causal": 0}),
     "window": ({}, {"local_window_size": 2}),
+    "window and sink": ({"sink": np.float32([-2, 0, 1, 3])}, {"local_window_size": 2}),
+    "window and cap": ({}, {"local_window_size": 2, "softcap": 2.0}),
     "smooth": ({}, {"smooth_softmax": 1}),
     "sink": ({"sink": np.float32([-2, 0, 1, 200])}, {"softcap": 2.0}),
     "rotary": (TABLES, {"do_rotary": 1}),
@@ -68,6 +70,14 @@ def test_group_query_attention(name, form):
 def test_scores_as_an_output(shown, smooth):
     given = step(2, [6], bias=normal(1, 4, 2, 6))
     check_operator(GROUP_QUERY, *given, outputs=4, qk_output=shown, smooth_softmax=smooth, **HEADS)
+
+
+def test_the_window_of_a_padded_query_with_scores_and_in_float16():
+    given, options = step(5, [5, 2]), {"local_window_size": 2} | HEADS
+    given[1:3] = np.nan_to_num(given[1:3])
+    check_operator(GROUP_QUERY, *given, outputs=4, qk_output=2, **options)
+    halves = [x.astype(np.float16) for x in given[:5]]
+    check_operator(GROUP_QUERY, *halves, *given[5:], outputs=3, tolerance=1e-2, **options)
 
 
 def test_a_query_that_sees_no_key_gives_zeros():
