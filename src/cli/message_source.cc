@@ -71,13 +71,8 @@ void MessageSource::read_lines(const std::string& path,
   int64_t number = 0;
   const auto end_line = [&] {
     bytes_read_ += pending.size() + 1;
-    std::string_view line = pending;
-    if (++number == 1) {
-      line = without_mark(line);
-      // The lines of a binary file would each be an error.
-      if (line.find('\0') != std::string_view::npos) checked_text(line);
-    }
-    on_line(number, line);
+    ++number;
+    on_line(number, number == 1 ? without_mark(pending) : std::string_view(pending));
     pending.clear();
   };
   for (char block[1 << 16], previous = 0; !is_stopped_;) {
@@ -167,6 +162,8 @@ void MessageSource::read_line_messages(const std::string& path, const Sink& sink
   const std::string name = name_of_source(path);
   try {
     read_lines(path, [&](int64_t number, std::string_view line) {
+      // Any file is taken for lines by default, and some lines of a binary one would pass for messages.
+      if (!is_json && number == 1 && line.find('\0') != std::string_view::npos) checked_text(line);
       if (is_json && line.find_first_not_of(" \t") == std::string_view::npos) return;
       const auto parse = [&] { return is_json ? from_json(line) : Messages{checked_text(line)}; };
       deliver(join(name, ": line ", number), parse, sink);

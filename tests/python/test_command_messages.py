@@ -55,6 +55,14 @@ def test_a_bad_line_keeps_its_place(tmp_path, run, line, message):
     assert "line 3" in errors and "line 6" in errors and "3 messages failed" in errors
 
 
+def test_a_nul_in_the_first_line_costs_a_file_of_json_only_that_line(tmp_path, run):
+    for name in ["in.jsonl", "binary"]:
+        (tmp_path / name).write_bytes(b'"\0"\n"a"\n"abc"\n')
+    results, _ = run("in.jsonl", "binary", status=1)
+    assert [result.get("values") for result in results] == [None, [1], [3], None]
+    assert '"in.jsonl": line 1: ' in results[0]["error"]
+
+
 def test_a_window_lists_the_ids_that_are_printed(run, write_flow):
     write_flow(window={"size": 2})
     results, _ = run("--as=json", stdin='"a"\n{\n"b"\n', status=1)
