@@ -59,8 +59,10 @@ bool has_numbers(const Table& table, size_t column) {
 std::string_view advice_on(const Table& table, const Table::Row& row, size_t column) {
   if (is_gap(row.cells[column])) return "; fill in the missing value, or remove the row";
   if (!has_numbers(table, column)) return "; write that column as plain numbers, or remove it";
-  const bool may_be_header = table.header.empty() && &row == &table.rows[0];
-  return may_be_header ? "; if this line is a header, name its columns with words" : "";
+  if (&row != &table.rows[0]) return "";
+  if (table.header.empty()) return "; if this line is a header, name each column with a word of its own";
+  const auto is_number = [](const std::string& cell) { return number_in(cell).has_value(); };
+  return std::ranges::any_of(row.cells, is_number) ? "" : "; if this line gives units, put them in brackets";
 }
 
 [[noreturn]] void refuse_cell(const Table& table, const Table::Row& row, size_t column) {

@@ -88,6 +88,19 @@ bool is_gap(std::string_view cell) {
          std::ranges::any_of(kWords, [&](std::string_view word) { return is_same_word(cell, word); });
 }
 
+bool is_unit(std::string_view cell) {
+  constexpr std::string_view kUnits[] = {
+      "%",   "$",   "€",  "£",  "usd", "eur", "gbp", "nm",  "µm",  "um",  "mm",   "cm",    "m",    "km",
+      "in",  "ft",  "m2", "m²", "m3",  "m³",  "ml",  "l",   "mg",  "g",   "kg",   "lb",    "ms",   "s",
+      "sec", "min", "h",  "hz", "mv",  "v",   "w",   "kw",  "kwh", "pa",  "kpa",  "hpa",   "bar",  "psi",
+      "ppm", "rpm", "db", "°",  "°c",  "°f",  "k",   "deg", "rad", "mph", "days", "years", "unit", "units"};
+  // Such as mg/dl.
+  const std::string_view first = cell.substr(0, cell.find('/'));
+  const bool is_bracketed = cell.starts_with('(') || cell.starts_with('[');
+  return is_bracketed ||
+         std::ranges::any_of(kUnits, [&](std::string_view unit) { return is_same_word(first, unit); });
+}
+
 bool is_label_name(const std::string& cell) { return is_same_word(cell, "label"); }
 
 void settle_thousands(std::span<Table::Row> rows, char separator) {

@@ -13,6 +13,8 @@ namespace hr {
 std::optional<double> number_in(std::string_view cell);
 /// Whether it is empty, or one of the usual words for a missing value.
 bool is_gap(std::string_view cell);
+/// Whether it is in brackets, or one of the common units of measure.
+bool is_unit(std::string_view cell);
 /// Whether it is the name that marks the column of targets.
 bool is_label_name(const std::string& cell);
 

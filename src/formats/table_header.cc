@@ -10,9 +10,24 @@
 namespace hr {
 namespace {
 
+bool is_year(double number) { return number == std::floor(number) && number >= 1800 && number <= 2200; }
+
+// Such as 5, 5kg, $5 or <5.
+bool is_amount(std::string_view cell) {
+  const size_t first = cell.find_first_not_of("+-.<>~$€£ ");
+  return first != std::string_view::npos && cell[first] >= '0' && cell[first] <= '9';
+}
+
 // What the rows that are surely samples hold in one column.
 struct ColumnValues {
   bool has_numbers() const { return least <= most; }
+
+  /// Rather than the column's name.
+  bool could_hold(double number) const {
+    if (is_year(number)) return is_year(least) || (number >= least && number <= most);
+    const double margin = std::max(std::abs(least), std::abs(most));
+    return number != std::floor(number) || (number >= least - margin && number <= most + margin);
+  }
 
   double least = INFINITY, most = -INFINITY;
   bool has_fractions = false;
@@ -25,8 +40,11 @@ struct RowContents {
   /// Different ones: names differ, while a mark for missing values repeats.
   size_t words = 0;
   size_t numbers = 0;
-  /// One of the numbers is not a year, or could be a value of its column.
+  /// One of the numbers could be a value of its column.
   bool has_likely_value = false;
+  bool has_repeated_word = false;
+  /// A gap, an abbreviation such as "n.d.", or an amount.
+  bool has_unlikely_name = false;
 };
 
 class StartFinder {
@@ -53,7 +71,7 @@ class StartFinder {
     while (first > 0 && is_damaged_sample(rows_[first - 1])) --first;
     if (const std::optional<size_t> header = best_header(first)) {
       size_t next = *header + 1;
-      while (next < first && contents_of(rows_[next]).numbers == 0) ++next;
+      while (next < first && is_remark(rows_[next])) ++next;
       return {header, next};
     }
     if (first + 1 < rows_.size() && numbers_the_columns(rows_[first])) return {first, first + 1};
@@ -93,13 +111,16 @@ class StartFinder {
     for (size_t i = 0; i < row.cells.size(); ++i) {
       const ColumnValues* column = i < columns_.size() ? &columns_[i] : nullptr;
       if (column != nullptr && !column->has_numbers()) continue;
-      if (const std::optional<double> number = number_in(row.cells[i])) {
+      const std::string& cell = row.cells[i];
+      if (const std::optional<double> number = number_in(cell)) {
         ++contents.numbers;
-        const bool is_in_range = column != nullptr && *number >= column->least && *number <= column->most;
-        const bool is_year = *number == std::floor(*number) && *number >= 1800 && *number <= 2200;
-        contents.has_likely_value |= is_in_range || !is_year;
-      } else if (!is_gap(row.cells[i])) {
-        words.insert(row.cells[i]);
+        contents.has_likely_value |= column == nullptr || column->could_hold(*number);
+      } else if (is_gap(cell)) {
+        // pandas gives the column of the rows' numbers no name.
+        contents.has_unlikely_name |= i > 0 || !cell.empty();
+      } else {
+        contents.has_repeated_word |= !words.insert(cell).second;
+        contents.has_unlikely_name |= cell.ends_with('.') || is_amount(cell);
       }
     }
     contents.words = words.size();
@@ -128,14 +149,36 @@ class StartFinder {
     return !is_title && row.cells.size() == columns_.size();
   }
 
-  // A header may have a few years among its names, and a title may hold a number.
+  // Units, or a comment. Other words under a header may stand for a sample's missing values.
+  bool is_remark(const Table::Row& row) const {
+    if (contents_of(row).numbers > 0) return false;
+    return row.cells.size() != columns_.size() || std::ranges::any_of(row.cells, is_unit);
+  }
+
+  // A header may have a few numbers among its names, and a title may hold one.
   bool is_damaged_sample(const Table::Row& row) const {
     const RowContents contents = contents_of(row);
-    if (contents.words == 1 && has_known_class(row)) return true;
-    if (contents.numbers == 0 || names_a_label(row)) return false;
-    const bool is_short = row.cells.size() < columns_.size() || row.cells.back().empty();
-    if (is_short && !number_in(row.cells[0])) return contents.numbers > contents.words;
-    return contents.numbers >= contents.words || contents.has_likely_value;
+    if (has_known_class(row) && (contents.words == 1 || contents.numbers > 0)) return true;
+    if (names_a_label(row)) return false;
+    const size_t names = count_names(row);
+    if (contents.numbers == 0) return names == 1 && contents.has_repeated_word && !is_remark(row);
+    if (row.cells.size() < columns_.size() && !number_in(row.cells[0]))
+      return contents.numbers > contents.words;
+
+    const bool has_odd_name = contents.has_repeated_word || contents.has_unlikely_name;
+    // A sample hardly has three different words for its missing values.
+    if (contents.words >= 3 && contents.words > contents.numbers)
+      return has_odd_name && contents.has_likely_value;
+    return names < std::max<size_t>(contents.numbers, 2) || has_odd_name || contents.has_likely_value;
+  }
+
+  // Different ones, in all columns.
+  static size_t count_names(const Table::Row& row) {
+    std::set<std::string_view> names;
+    for (const std::string& cell : row.cells) {
+      if (!cell.empty() && !is_amount(cell)) names.insert(cell);
+    }
+    return names.size();
   }
 
   // Of the rows above the samples, the one with the most names. The others are titles, or units.
@@ -144,10 +187,10 @@ class StartFinder {
     size_t most_names = 0;
     for (size_t i = 0; i < first_sample; ++i) {
       const std::vector<std::string>& cells = rows_[i].cells;
-      std::set<std::string_view> names(cells.begin(), cells.end());
-      names.erase("");
-      const bool is_title = names.size() == 1 && columns_.size() > 1 && cells.back().empty();
-      const size_t score = names.size() + (names_a_label(rows_[i]) ? columns_.size() : 0);
+      std::set<std::string_view> texts(cells.begin(), cells.end());
+      texts.erase("");
+      const bool is_title = texts.size() == 1 && columns_.size() > 1 && cells.back().empty();
+      const size_t score = count_names(rows_[i]) + (names_a_label(rows_[i]) ? columns_.size() : 0);
       if (cells.size() != columns_.size() || is_title || score < most_names) continue;
       best = i;
       most_names = score;

@@ -42,6 +42,16 @@ def train(tmp_path, command):
         ("7,k.A.,fehlt\n" + BODY, "line 1, column 3"),
         ("a,b,y\n1,489.3,2,3\n", "line 1 has 3 names, but the rows below it have 4"),
         ("100,NA,NA\n" + BODY, "line 1, column 3"),
+        ("absent,1,\n" + BODY, "line 1, column 3: the cell is empty"),
+        ("absent,1,err\n" + BODY, "line 1, column 3"),
+        ("absent,absent,absent\n" + BODY, "line 1, column 3"),
+        ("n.d.,tbd,100\n" + BODY, "line 1, column 1"),
+        ("2020,x,err\n2021,1,2\n2022,1,2\n", "line 1, column 3"),
+        ("a,b,y\n2020,x,err\n" + BODY, "line 2, column 3"),
+        ("a,b,y\n5kg,3cm,$100\n" + BODY, "line 2, column 3"),
+        ("a,b,y\nabsent,absent,absent\n" + BODY, "line 2, column 3"),
+        ("a,b,y\nabsent,,\n" + BODY, "line 2, column 3"),
+        ("label,a,b\nabsent,err,tbd\n" + BODY, "if this line gives units, put them in brackets"),
         ("7,x,x\n" + BODY, "line 1, column 3"),
         ("#DIV/0!,#N/A,-\n" + BODY, "line 1, column 3"),
         ("NA,NA,ant\n1,2,ant\n1,2,bee\n1,2,bee\n", "line 1, column 1"),
@@ -69,10 +79,22 @@ def test_the_error_names_the_cell(train, text, message):
         "# label,a,b\n",
         "Prices,,\nYear,2020\n\nlabel,a,b\n",
         "label,a,b\neuros,cm,kg\n",
+        "label,a,b\nmg/dl,mg/dl,mg/dl\n",
+        "label,a,b\n[knots],[knots],\n",
+        "label,a,b\n# checked\n",
     ],
 )
 def test_the_header_is_found_and_no_sample_is_lost(train, top):
     assert train(top + "7,1,1\n" + "3,1,1\n" * 3) == pytest.approx(4**2 / 4)
+
+
+@each("header", ["age,50,y", "a,2020,y", "x,x,y", "1st,2nd,3rd", "# made by me, 2024"])
+def test_a_header_with_odd_names(train, header):
+    assert train(header + "\n1,1,7\n" + "1,1,3\n" * 3) == pytest.approx(4**2 / 4)
+
+
+def test_a_number_among_many_names_is_a_name(train):
+    assert train("a,1,c,y\n1,1,1,8\n1,1,1,6\n", features=3) == pytest.approx(2**2 / 2)
 
 
 @each(
