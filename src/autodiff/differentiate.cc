@@ -1,7 +1,9 @@
 #include "autodiff/differentiate.h"
 
 #include <algorithm>
+#include <optional>
 
+#include "autodiff/masked_rows.h"
 #include "autodiff/rules.h"
 #include "base/element.h"
 #include "base/fail.h"
@@ -17,7 +19,8 @@ bool passes_gradient(const ir::Node& node, size_t operand) {
 
 class Sweep {
  public:
-  Sweep(Builder& b, Value loss, const Values& weights) : b_(b), slots_(b.program().size()) {
+  Sweep(Builder& b, Value loss, const Values& weights)
+      : b_(b), slots_(b.program().size()), masked_rows_(b, loss, weights) {
     const std::vector<bool> needed = ancestors_of(b.program(), loss);
     for (const Value weight : weights) slots_[weight.id].is_active = slots_[weight.id].is_of_weights = true;
     for (int32_t id = 0; id <= loss.id; ++id) {
@@ -32,7 +35,7 @@ class Sweep {
   }
 
   Values run(Value loss, const Values& weights) && {
-    slots_[loss.id].terms.add(b_, b_.scalar_like(loss, 1));
+    slots_[loss.id].terms.add(b_, masked_rows_.gradient_of_loss());
     for (int32_t id = loss.id; id >= 0; --id) {
       for (ready_ = {{id}}; !ready_.empty();) {
         const Value next = ready_.back();
@@ -65,7 +68,9 @@ class Sweep {
     if (!std::exchange(slot.is_active, false)) return;
     const ir::Node& node = b_.node(y);
     if (node.origin >= 0) b_.set_origin(node.origin);
-    Site site = {b_, node, y, slot.gradient = std::move(slot.terms).total(b_, y)};
+    slot.gradient = std::move(slot.terms).total(b_, y);
+    const std::optional<ir::Node> cleared = masked_rows_.with_cleared_operands(y);
+    Site site = {b_, cleared ? *cleared : node, cleared ? masked_rows_.cleared(y) : y, slot.gradient};
     for (size_t i = 0; i < node.inputs.size(); ++i)
       site.terms.push_back(is_wanted(node, i) ? &slots_[node.inputs[i].id].terms : nullptr);
     if (site.g && !node.inputs.empty())
@@ -78,6 +83,7 @@ class Sweep {
 
   Builder& b_;
   std::vector<Slot> slots_;
+  MaskedRows masked_rows_;
   Values ready_;
 };
 

@@ -70,6 +70,7 @@ Value unless_unused(const Site& s, Value term) { return s.b.select(s.is(s.g, 0),
 Value times_unbounded(const Site& s, Value factor) { return unless_unused(s, s.b.mul(s.g, factor)); }
 
 // Whether it is a sum of squares or of other powers of sizes, perhaps scaled: what a norm takes the root of.
+// A distance's square may also be kept from falling below 0, however it was computed.
 bool is_sum_of_powers(const Builder& b, Value value) {
   const auto is_same = [&](Value p, Value q) { return owner_of(b.program(), p) == owner_of(b.program(), q); };
   std::set<int32_t> seen;
@@ -84,6 +85,10 @@ bool is_sum_of_powers(const Builder& b, Value value) {
       case Op::kPow:
         if (!(b.number(in[1]).value_or(0) > 1)) pending.push_back(in[0]);
         break;
+      case Op::kMax:
+        if (!b.is_constant(in[0]) && !b.is_constant(in[1])) return false;
+        break;
+      case Op::kMin:
       case Op::kMul:
       case Op::kAdd:
         if (node.op == Op::kMul && is_same(in[0], in[1])) break;

@@ -41,6 +41,7 @@ def length(x, p=2):
 NORMS = {
     "ReduceL2": (lambda g, x: g.op("ReduceL2", x, LAST), length),
     "written out": (lambda g, x: total(g, x**2) ** 0.5, length),
+    "kept above 0": (lambda g, x: g.op("Sqrt", g.op("Max", total(g, x**2), np.float32(0))), length),
     "cubes": (lambda g, x: total(g, g.op("Abs", x) ** 3) ** (1 / 3), lambda x: length(x, 3)),
     "LpPool": (lambda g, x: g.op("LpPool", x, kernel_shape=[4]), length),
     "hypotenuse": (lambda g, x: g.op("Sqrt", x * x + (2 * x) ** 2), lambda x: np.hypot(x, 2 * x)),
@@ -106,3 +107,53 @@ def test_a_query_that_sees_no_key(build):
 
     x = normal(1, 4, 4)
     assert_close(gradient(build, x, "n"), numeric_gradient(attention, x))
+
+
+def unguarded(form, source):
+    """Attention and a head, where the first query sees no key. Gives the graph and its inputs."""
+    graph, inputs = hr.Graph(), [normal(2, 4, 4)]
+    h = graph.input("x", np.float32, ["n", 4, 4]) @ graph.constant(WEIGHTS["w"], "w")
+    scores = h @ graph.op("Transpose", h, perm=[0, 2, 1])
+    mask = {"added": BIAS, "chosen": SEES}[form]
+    if source == "input":
+        inputs.append(np.stack([mask, mask]))
+        mask = graph.input("mask", mask.dtype, ["n", 4, 4])
+    if form == "added":
+        scores = scores + mask
+    else:
+        scores = graph.op("Where", mask, scores, np.float32(-np.inf))
+    y = h + graph.op("Softmax", scores) @ h
+    y = graph.op("Tanh", graph.op("LayerNormalization", y, graph.constant(WEIGHTS["gain"], "gain")))
+    graph.output(y @ graph.constant(WEIGHTS["head"], "head"))
+    return graph, inputs
+
+
+WEIGHTS = {"w": normal(4, 4, seed=1) / 2, "gain": normal(4, seed=2), "head": normal(4, 3, seed=3)}
+
+
+@pytest.mark.parametrize("form", ["added", "chosen"])
+@pytest.mark.parametrize("source", ["constant", "input"])
+def test_a_row_of_nan_whose_label_is_ignored(form, source):
+    graph, inputs = unguarded(form, source)
+    labels = np.array([[-100, 0, 1, 2], [-100, 2, 2, 0]])
+
+    def loss(w, gain, head):
+        h = inputs[0].astype(float) @ w
+        powers = (np.exp(h @ h.swapaxes(1, 2)) * SEES)[:, 1:]
+        y = h[:, 1:] + powers / powers.sum(-1, keepdims=True) @ h
+        y = (y - y.mean(-1, keepdims=True)) / np.sqrt(y.var(-1, keepdims=True) + 1e-5)
+        z = np.tanh(y * gain) @ head
+        logs = z - np.logaddexp.reduce(z, -1, keepdims=True)
+        return -np.take_along_axis(logs, labels[:, 1:, None], -1).mean()
+
+    trainer = hr.Trainer(graph)
+    gradients = trainer.gradients(inputs, labels)
+    for name, value in WEIGHTS.items():
+        # `numeric_gradient` squares the distance from 1, which leaves the loss.
+        expected = numeric_gradient(
+            lambda v, name=name: 1 + loss(**WEIGHTS | {name: v}) ** 0.5, value
+        )
+        assert_close(gradients[name], expected)
+    assert trainer.step(inputs, labels) == pytest.approx(loss(**WEIGHTS), rel=1e-5)
+    with pytest.raises(hr.Error, match="not finite"):
+        trainer.step(inputs, labels.clip(0))
