@@ -40,6 +40,11 @@ bool is_arithmetic(const NodeDef& node) {
                              "Sqrt", "Sum", "Tanh", "Where"});
 }
 
+// As in `high - low` or `sqrt(variance + epsilon)`. A learned scale goes through an Exp or the like.
+bool computes_a_spread(const NodeDef& node) {
+  return shifts(node) || is_one_of(node.op, {"Clip", "Div", "Max", "Reciprocal", "Sqrt"});
+}
+
 enum class NameHint : uint8_t { kNone, kWeight, kBuffer, kLiteral };
 
 // Of the last part of a path, in lower case and without digits.
@@ -56,16 +61,23 @@ Names words_in(std::string_view name) {
   return words;
 }
 
+bool has_word(std::string_view name, Words wanted) {
+  return std::ranges::any_of(words_in(name),
+                             [&](const std::string& word) { return is_one_of(word, wanted); });
+}
+
+bool names_a_statistic(std::string_view name) {
+  return has_word(name, {"mean", "std", "stddev", "var", "variance"});
+}
+
 NameHint hint_in(const std::string& name) {
   const Names words = words_in(name);
-  const auto has = [&](Words wanted) {
-    return std::ranges::any_of(words, [&](const std::string& word) { return is_one_of(word, wanted); });
-  };
+  const auto has = [&](Words wanted) { return has_word(name, wanted); };
   if (has({"alpha", "b", "beta", "bias", "gain", "gamma", "layer", "log", "slope", "token", "w", "weight",
            "weights"}))
     return NameHint::kWeight;
-  if (has({"alibi", "anchor", "anchors", "cos", "eps", "epsilon", "freq", "freqs", "mask", "mean", "sin",
-           "std", "stddev", "var", "variance"}))
+  if (names_a_statistic(name) ||
+      has({"alibi", "anchor", "anchors", "cos", "eps", "epsilon", "freq", "freqs", "mask", "sin"}))
     return NameHint::kBuffer;
   // PyTorch's exporter calls a tensor that it has computed after the function that made it.
   if (words.size() == 1 && has({"arange", "clone", "eye", "linspace", "ones", "tril", "triu", "zeros"}))
@@ -74,6 +86,26 @@ NameHint hint_in(const std::string& name) {
   const bool is_made_up = words.empty() || name.starts_with("onnx::") || name.ends_with("/y") ||
                           has({"const", "constant", "full", "scalar", "sqrt", "val"});
   return is_made_up ? NameHint::kLiteral : NameHint::kNone;
+}
+
+// For a tensor that acts on an input, where "log_mean" is a mean.
+bool names_a_weight(const std::string& name) {
+  return hint_in(name) == NameHint::kWeight && !names_a_statistic(name);
+}
+
+bool is_epsilon(double value) { return value > 0 && value <= kLargestEpsilon; }
+
+// Weights have such names too: the token that stands for a masked one, or a graph network's "eps".
+bool fits_its_buffer_name(const NodeDef& node, const WeightDef& stored, bool is_on_scores) {
+  const std::optional<double> value = common_value(stored.tensor);
+  if (has_word(stored.name, {"eps", "epsilon"})) return is_epsilon(value.value_or(0));
+  if (!has_word(stored.name, {"mask"}) || is_on_scores) return true;
+  if (has_word(stored.name, {"emb", "embed", "embedding"}) || node.op == "Concat") return false;
+  return value || value_beside_zeros(stored.tensor);
+}
+
+bool changes_nothing(const NodeDef& node, const Tensor& operand) {
+  return common_value(operand) == (scales(node) ? 1 : 0);
 }
 
 // Exporters fill in the gain and the shift of a norm that has none, and the first state of a recurrent layer.
@@ -115,19 +147,23 @@ class ConstantFinder {
       return is_one_of(node.op, {"Abs", "Pow", "ReduceL1", "ReduceL2", "ReduceSumSquare"}) ||
              (node.op == "Mul" && node.inputs[0] == node.inputs[1]);
     });
-    divided_ = leading_to([&](const NodeDef& node, size_t input) {
-      return node.op == "Div" && input == 0 && fixed_.contains(node.inputs[1]);
+    rescaled_ = leading_to([&](const NodeDef& node, size_t input) {
+      return scales_by_fixed(node, input) && !is_scalar(node.inputs[1 - input]);
+    });
+    standardised_ = leading_to([&](const NodeDef& node, size_t input) {
+      return scales_by_fixed(node, input) && is_deviation(node.inputs[1 - input]);
     });
     layer_inputs_ =
         leading_to([](const NodeDef& node, size_t) { return is_linear_layer(node); },
                    [&](const NodeDef& node) { return keeps_raw(node) || has_fixed_operand(node); });
+    find_normalisation();
+    find_rotary_tables();
   }
 
   /// Those that no node uses as a weight.
   NameSet among(NameSet names) {
-    for (const TensorSpec& input : graph_.inputs) raw_[input.name] = {};
     for (const NodeDef& node : nodes_) {
-      const bool is_normalisation = follow_input(node);
+      const bool is_normalisation = normalised_.contains(node.outputs[0]);
       const Names reads = reads_of(node);
       for (size_t i = 0; i < reads.size(); ++i) {
         const auto found = origins_.find(reads[i]);
@@ -155,6 +191,21 @@ class ConstantFinder {
     return (scales(node) || shifts(node)) &&
            fixed_.contains(node.inputs[0]) != fixed_.contains(node.inputs[1]);
   }
+  bool scales_by_fixed(const NodeDef& node, size_t input) const {
+    return (node.op == "Mul" || (node.op == "Div" && input == 0)) && fixed_.contains(node.inputs[1 - input]);
+  }
+  bool is_scalar(const std::string& value) const {
+    const auto origin = origins_.find(value);
+    return origin != origins_.end() && origin->second.stored->tensor.shape().empty();
+  }
+  // A root of stored numbers. An exporter may have taken it already, and then has made up its name.
+  bool is_deviation(const std::string& value) const {
+    const auto origin = origins_.find(value);
+    if (origin == origins_.end()) return stored_roots_.contains(value);
+    const WeightDef& stored = *origin->second.stored;
+    return long_axes(stored.tensor) == 1 && has_sign(stored.tensor, 1) && !common_value(stored.tensor) &&
+           (hint_in(stored.name) == NameHint::kLiteral || names_a_statistic(stored.name));
+  }
   static bool keeps_raw(const NodeDef& node) {
     return rearranges(node) || is_one_of(node.op, {"AveragePool", "Clip", "Concat", "DequantizeLinear"});
   }
@@ -172,6 +223,15 @@ class ConstantFinder {
       if (reads_fixed) fixed_.insert(node.outputs.begin(), node.outputs.end());
       if (is_linear_layer(node) && std::ranges::any_of(node.inputs, is_fixed))
         projections_.insert(node.outputs.begin(), node.outputs.end());
+      const auto reads_any_of = [&](const NameSet& names) {
+        return std::ranges::any_of(node.inputs,
+                                   [&](const std::string& name) { return names.contains(name); });
+      };
+      const bool is_root = node.op == "Sqrt" && !is_scalar(node.inputs[0]);
+      if (reads_fixed && (is_root || reads_any_of(stored_roots_))) stored_roots_.insert(node.outputs[0]);
+      const bool looks_up = node.op == "Gather" && is_fixed(node.inputs[0]);
+      if (!reads_fixed && (looks_up || projections_.contains(node.outputs[0]) || reads_any_of(hidden_)))
+        hidden_.insert(node.outputs.begin(), node.outputs.end());
       if (!rearranges(node) || !origins_.contains(node.inputs[0])) continue;
       Origin origin = origins_.at(node.inputs[0]);
       origin.is_looked_up = origin.is_looked_up || !reads_fixed;
@@ -212,9 +272,51 @@ class ConstantFinder {
           return compares(node) || (node.op.ends_with("Attention") && input < 2);
         },
         [](const NodeDef& node) { return scales(node) || node.op == "Sqrt"; });
+    terms_of_scores_ = leading_to(
+        [](const NodeDef& node, size_t input) {
+          return node.op == "Softmax" || (node.op.ends_with("Attention") && input >= 3);
+        },
+        is_arithmetic);
   }
 
-  // An input is normalised by at most one shift and one scale for each channel. Says if `node` is either.
+  // Whatever their positions are, the tables come in pairs.
+  void find_rotary_tables() {
+    std::map<std::string, const Tensor*> factors;
+    for (const NodeDef& node : nodes_) {
+      if (node.op != "Mul") continue;
+      for (const std::string& input : node.inputs) {
+        const auto origin = origins_.find(input);
+        if (origin == origins_.end()) continue;
+        const WeightDef& stored = *origin->second.stored;
+        if (long_axes(stored.tensor) > 1 && !common_value(stored.tensor))
+          factors[stored.name] = &stored.tensor;
+      }
+    }
+    for (const auto& [name, tensor] : factors) {
+      for (const Tensor* other : std::views::values(factors)) {
+        if (other == tensor || !are_sines_and_cosines(*tensor, *other)) continue;
+        rotary_tables_.insert(name);
+        break;
+      }
+    }
+  }
+
+  void find_normalisation() {
+    for (const TensorSpec& input : graph_.inputs) raw_[input.name] = {};
+    for (const NodeDef& node : nodes_) {
+      if (follow_input(node)) normalised_.insert(node.outputs[0]);
+    }
+    spreads_ = leading_to(
+        [&](const NodeDef& node, size_t input) {
+          if (!normalised_.contains(node.outputs[0]) || !scales_by_fixed(node, 1 - input)) return false;
+          const Raw& before = raw_.at(node.inputs[1 - input]);
+          return !before.is_scaled && (node.op == "Div" || before.is_shifted);
+        },
+        computes_a_spread);
+  }
+
+  // An input is normalised by one shift and one scale for each channel, and may be scaled before a mean is
+  // subtracted too. Says if `node` is such a step.
   bool follow_input(const NodeDef& node) {
     if (keeps_raw(node) && raw_.contains(node.inputs[0])) {
       for (const std::string& output : node.outputs) raw_[output] = raw_.at(node.inputs[0]);
@@ -231,6 +333,8 @@ class ConstantFinder {
       return false;
     if (!is_stored || origin->second.stored->tensor.size() > 1)
       (shifts(node) ? raw.is_shifted : raw.is_scaled) = true;
+    if (node.op == "Sub" && !data->second.is_shifted && raw.is_shifted) raw.is_scaled = false;
+    if (has_axes) input_statistics_.insert(origin->second.stored->name);
     raw_[node.outputs[0]] = raw;
     return true;
   }
@@ -238,16 +342,27 @@ class ConstantFinder {
   bool normalises(const NodeDef& node, const WeightDef& stored, const Raw& raw) const {
     const std::string& result = node.outputs[0];
     if (shifts(node) ? raw.is_shifted : raw.is_scaled) return false;
+    if (names_a_weight(stored.name)) return false;
+    // A learned shift or scale starts as the identity. A mean of 0 comes with a deviation.
+    const bool is_identity = changes_nothing(node, stored.tensor);
+    const bool is_paired = shifts(node) ? rescaled_.contains(result) : raw.is_shifted;
+    if (is_identity && !is_paired && !names_a_statistic(stored.name)) return false;
     // Distances from an input to several points are a layer.
     if (node.op == "Sub") return long_axes(stored.tensor) < 2 || !distances_.contains(result);
     if (node.op == "Div") return true;
-    // Converters also multiply by the inverse, and add the negative. But so does a learned affine map, which
-    // starts as the identity.
-    const bool is_identity = common_value(stored.tensor) == (node.op == "Mul" ? 1 : 0);
-    const bool has_usual_sign =
-        node.op == "Mul" ? has_sign(stored.tensor, 1) : raw.is_scaled || has_sign(stored.tensor, -1);
-    return long_axes(stored.tensor) < 2 && layer_inputs_.contains(result) && !is_identity &&
-           hint_in(stored.name) != NameHint::kWeight && has_usual_sign;
+    // Converters also multiply by the inverse, and add the negative. But so does a learned affine map.
+    const bool has_usual_form = node.op == "Mul" ? has_sign(stored.tensor, 1)
+                                                 : raw.is_scaled || is_paired || has_sign(stored.tensor, -1);
+    return long_axes(stored.tensor) < 2 && layer_inputs_.contains(result) && !is_identity && has_usual_form;
+  }
+
+  // It goes into what an input is divided by, or undoes the normalisation.
+  bool serves_normalisation(const NodeDef& node, const WeightDef& stored) const {
+    const bool is_identity = changes_nothing(node, stored.tensor);
+    if (computes_a_spread(node) && spreads_.contains(node.outputs[0]))
+      return !names_a_weight(stored.name) && !(node.op == "Add" && is_identity);
+    // Exporters merge equal tensors, so zeros and ones may be a fresh weight as well.
+    return input_statistics_.contains(stored.name) && (scales(node) || shifts(node)) && !is_identity;
   }
 
   bool is_bias(const NodeDef& node, size_t input, const Tensor& tensor) const {
@@ -273,44 +388,61 @@ class ConstantFinder {
     if (!value) return false;
     const std::string& result = node.outputs[0];
     const NameHint hint = hint_in(stored.name);
-    if (node.op == "Add" && guarded_.contains(result) && *value > 0 && *value <= kLargestEpsilon) return true;
+    if (node.op == "Add" && guarded_.contains(result) && is_epsilon(*value)) return true;
     if (hint == NameHint::kWeight) return false;
-    if (is_one_of(node.op, {"Max", "Min"})) return true;
-    if (stored.tensor.size() > 1) return is_on_scores && *value == 0 && hint == NameHint::kLiteral;
-    // A factor of 0 is a gate that training is to open.
+    // A bound for each channel is a threshold that is learned.
+    if (is_one_of(node.op, {"Max", "Min"})) return stored.tensor.size() == 1 || hint != NameHint::kNone;
+    const bool is_in_attention = is_on_scores || queries_and_keys_.contains(result);
+    if (stored.tensor.size() > 1) {
+      if (scales(node) && is_in_attention && is_attention_scale(node.op == "Mul" ? *value : 1 / *value))
+        return true;
+      return is_on_scores && *value == 0 && hint == NameHint::kLiteral;
+    }
+    // A factor of 0 is a gate that training is to open, and one of 1 is there only to be learned.
     if (node.op == "Mul" && *value == 0) return false;
-    return hint == NameHint::kLiteral || node.op == "Where" || is_root_of_a_size(*value) || is_on_scores ||
-           queries_and_keys_.contains(result);
+    if (scales(node) && *value == 1) return hint == NameHint::kLiteral;
+    return hint == NameHint::kLiteral || node.op == "Where" || is_root_of_a_size(*value) || is_in_attention;
   }
 
-  // As a frozen batch norm is written out: (x - mean) / sqrt(variance + epsilon).
+  // As a frozen batch norm is written out: (x - mean) / sqrt(variance + epsilon). Only features that have
+  // met no layer, such as an input's logarithm, need no root.
   bool is_statistic(const NodeDef& node, size_t input) const {
     const std::string& result = node.outputs[0];
     if (node.op == "Add") return fixed_.contains(result) && roots_.contains(result);
-    if (node.op == "Sub") return input == 1 && !fixed_.contains(result) && divided_.contains(result);
+    if (node.op == "Sub") {
+      return input == 1 && !fixed_.contains(result) &&
+             (standardised_.contains(result) ||
+              (rescaled_.contains(result) && !hidden_.contains(result) && layer_inputs_.contains(result)));
+    }
     return node.op == "Div" && input == 1 && centred_.contains(node.inputs[0]);
   }
 
   bool is_constant_in(const NodeDef& node, size_t input, const Origin& origin) {
     const WeightDef& stored = *origin.stored;
     const Tensor& tensor = stored.tensor;
-    if (angles_.contains(node.inputs[input]) && !origin.is_looked_up && is_monotonic(tensor)) return true;
-    if (is_filled_in(node, input, stored)) return true;
+    const NameHint hint = hint_in(stored.name);
+    if (angles_.contains(node.inputs[input]) && !origin.is_looked_up && hint != NameHint::kWeight &&
+        is_monotonic(tensor))
+      return true;
+    if (is_filled_in(node, input, stored) || serves_normalisation(node, stored)) return true;
     if (is_linear_layer(node) || is_bias(node, input, tensor)) return false;
-    if (is_sinusoid_table(tensor)) return true;
+    if (rotary_tables_.contains(stored.name) || is_sinusoid_table(tensor)) return true;
+    if (node.op == "Mul" && is_decay_mask(tensor)) return true;
+    if (node.op == "Mul" && terms_of_scores_.contains(node.outputs[0]) && are_alibi_slopes(tensor))
+      return true;
     const bool is_mask_input = node.op.ends_with("Attention") && input >= 3 && long_axes(tensor) > 1;
     const bool is_on_scores =
         is_mask_input || (node.op == "Attention" && input == 3) || scores_.contains(node.outputs[0]);
     if (!is_arithmetic(node) && !is_on_scores) return false;
     if (is_mask(node, origin, is_on_scores)) return true;
     if (origin.is_looked_up) return false;
-    const NameHint hint = hint_in(stored.name);
     if (hint != NameHint::kWeight && is_grid(tensor)) return true;
     if (hint != NameHint::kWeight && is_statistic(node, input)) {
       if (node.op == "Sub") centred_.insert(node.outputs[0]);
       return true;
     }
-    return hint == NameHint::kBuffer || is_literal(node, stored, is_on_scores);
+    if (hint == NameHint::kBuffer && fits_its_buffer_name(node, stored, is_on_scores)) return true;
+    return is_literal(node, stored, is_on_scores);
   }
 
   const GraphDef& graph_;
@@ -322,11 +454,17 @@ class ConstantFinder {
   NameSet fixed_;
   /// Results of a product with weights, and of subtracting a stored mean.
   NameSet projections_, centred_;
-  NameSet scores_, queries_and_keys_;
+  NameSet scores_, queries_and_keys_, terms_of_scores_;
+  /// What follows from a layer, and from a square root of stored numbers.
+  NameSet hidden_, stored_roots_;
+  /// Results of normalising an input, and what goes into the scale that does so.
+  NameSet normalised_, spreads_;
+  /// Names of stored tensors.
+  NameSet input_statistics_, rotary_tables_;
   /// What goes into a sine or cosine, into what needs an epsilon, into a square root, and into a norm.
   NameSet angles_, guarded_, roots_, distances_;
-  /// What is divided by something fixed, and what reaches a layer by affine steps.
-  NameSet divided_, layer_inputs_;
+  /// What is scaled by a fixed tensor, what by a deviation, and what reaches a layer by affine steps.
+  NameSet rescaled_, standardised_, layer_inputs_;
 };
 
 }  // namespace

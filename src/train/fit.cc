@@ -144,6 +144,7 @@ class Fit {
 
   History run() {
     History history;
+    if (shows_progress_) show_constants();
     if (!options_.patience) session_.forget_best();
     while (std::ssize(history) < epochs_ && !has_stalled() && train_epoch(std::ssize(history))) {
       const Metrics& metrics = history.emplace_back(end_epoch());
@@ -226,6 +227,13 @@ class Fit {
       if (is_stopped_by(options_.on_step, loss)) return false;
     }
     return true;
+  }
+
+  void show_constants() const {
+    constexpr size_t kMostNames = 20;
+    const Network& network = session_.network();
+    if (!network.constants().empty())
+      std::fputs((network.note_on_constants(kMostNames) + "\n").c_str(), stderr);
   }
 
   Metrics end_epoch() {

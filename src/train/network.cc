@@ -5,6 +5,7 @@
 #include "base/bytes.h"
 #include "base/element.h"
 #include "base/fail.h"
+#include "base/log.h"
 #include "lower/source.h"
 #include "train/constants.h"
 
@@ -56,10 +57,11 @@ Names choose_weights(GraphDef& graph, const std::vector<Layer>& stored,
   const std::vector<Layer> layers = without_constants(stored, constants);
   const auto* given = std::get_if<int64_t>(&settings.trainable);
   const int64_t count = given != nullptr ? *given : settings.lora ? 0 : std::ssize(layers);
-  if (count < 0 || count > std::ssize(layers))
+  // A count may take in operators that have only constants, because a file does not show which those are.
+  if (count < 0 || count > std::ssize(stored))
     fail<InputError>("trainable is ", count, ", but the model has ", count_of(layers.size(), "operator"),
                      " with weights");
-  for (const Layer& layer : std::span(layers).last(count))
+  for (const Layer& layer : std::span(layers).last(std::min(count, std::ssize(layers))))
     chosen.insert(chosen.end(), layer.weights.begin(), layer.weights.end());
   return chosen;
 }
@@ -82,6 +84,7 @@ Network::Network(GraphDef graph, const Settings& settings) : model_(lower::Sourc
   constants_ = find_constants(model_, layers);
   std::ranges::copy(choose_weights(model_, layers, constants_, settings), std::back_inserter(chosen));
   for (const std::string& name : chosen) constants_.erase(name);
+  if (!constants_.empty()) log(LogLevel::kInfo, note_on_constants(constants_.size()));
 
   to_compile_ = model_;
   slice_instead_of_splitting(to_compile_);
@@ -136,6 +139,14 @@ NamedTensors Network::weights() const {
   for (const Adapter& each : adapters_)
     all[each.weight] = merged(each, all[each.weight], all[each.down], all[each.up]);
   return all;
+}
+
+std::string Network::note_on_constants(size_t most_names) const {
+  Names names(constants_.begin(), constants_.end());
+  names.resize(std::min(names.size(), most_names));
+  const size_t rest = constants_.size() - names.size();
+  return join("taken for constants, and not trained unless trainable names them: ", quote_all(names),
+              rest > 0 ? join(" and ", rest, " more, which HEADRACE_LOG=info lists") : "");
 }
 
 Tensor Network::constant(const std::string& name) const {

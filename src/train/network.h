@@ -30,6 +30,8 @@ class Network {
 
   /// The buffers and literals that the file stores like weights, and that are not trained.
   const std::set<std::string>& constants() const { return constants_; }
+  /// Tells the user which those are.
+  std::string note_on_constants(size_t most_names) const;
   /// One of those, in the type that a parameter would have.
   Tensor constant(const std::string& name) const;
   NamedTensors changed_constants() const;

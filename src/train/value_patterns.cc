@@ -1,6 +1,7 @@
 #include "train/value_patterns.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/element.h"
@@ -28,16 +29,24 @@ Shape long_sizes(const Tensor& tensor) {
   return sizes;
 }
 
-// Of a few sums of elements, as a share of their size.
+// Of a few sums of elements, as a share of their size. It goes by the bits in use, because a table may have
+// been rounded to a narrower type than it is stored in.
 double rounding_error(const Tensor& tensor) {
-  if (tensor.dtype() == DType::kBFloat16) return 2e-2;
-  return tensor.dtype() == DType::kFloat16 ? 3e-3 : 2e-4;
+  constexpr uint32_t kBeyondBFloat16 = 0xFFFF;
+  constexpr uint32_t kBeyondFloat16 = 0x1FFF;
+  const Elements elements(tensor);
+  uint32_t bits = 0;
+  for (int64_t i = 0; i < tensor.size() && (bits & kBeyondFloat16) == 0; ++i)
+    bits |= std::bit_cast<uint32_t>(static_cast<float>(elements[i]));
+  if ((bits & kBeyondBFloat16) == 0) return 2e-2;
+  return (bits & kBeyondFloat16) == 0 ? 3e-3 : 2e-4;
 }
 
 // A sine and its cosine have squares that add up to 1, in whatever order a row holds them. A row of zeros
 // may stand for padding or a class token.
 bool pairs_sines_with_cosines(const Tensor& tensor, int64_t width) {
   const Elements elements(tensor);
+  const double tolerance = rounding_error(tensor);
   int64_t fitting = 0;
   for (int64_t row = 0; row < std::min(tensor.size() / width, kRowsToCheck); ++row) {
     double squares = 0;
@@ -46,7 +55,7 @@ bool pairs_sines_with_cosines(const Tensor& tensor, int64_t width) {
       squares += elements[i] * elements[i];
     }
     if (squares == 0) continue;
-    if (!(std::abs(2 * squares / static_cast<double>(width) - 1) <= rounding_error(tensor))) return false;
+    if (!(std::abs(2 * squares / static_cast<double>(width) - 1) <= tolerance)) return false;
     ++fitting;
   }
   return fitting >= 2;
@@ -139,6 +148,61 @@ bool is_root_of_a_size(double value) {
   return value > 0 && root * root <= kLargestSize && is_whole(root * root) && !is_whole(root);
 }
 
+bool is_attention_scale(double factor) {
+  constexpr double kLargestHead = 1024;
+  const double size = 1 / (factor * factor);
+  return factor > 0 && size > 1.5 && size <= kLargestHead && std::abs(size - std::round(size)) <= 1e-6 * size;
+}
+
+bool are_alibi_slopes(const Tensor& tensor) {
+  if (long_axes(tensor) != 1 || common_value(tensor) || !has_sign(tensor, 1)) return false;
+  const Elements elements(tensor);
+  const auto heads = static_cast<double>(std::bit_ceil(static_cast<uint64_t>(tensor.size())));
+  const double tolerance = std::min(rounding_error(tensor) * heads / 8, 0.1);
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const double power = -std::log2(elements[i]) * heads / 8;
+    if (power < 0.5 || !(std::abs(power - std::round(power)) <= tolerance)) return false;
+  }
+  return true;
+}
+
+bool is_decay_mask(const Tensor& tensor) {
+  const Shape sizes = long_sizes(tensor);
+  if (sizes.size() < 2 || sizes.back() < 3 || sizes.back() != sizes[sizes.size() - 2]) return false;
+  const Elements elements(tensor);
+  const int64_t width = sizes.back();
+  if (!(elements[width - 1] < 0.9 * elements[0])) return false;
+  const double tolerance = rounding_error(tensor);
+  for (int64_t row = 0; row < tensor.size() / width; ++row) {
+    const auto at = [&](int64_t column) { return elements[row * width + column]; };
+    const int64_t diagonal = row % width;
+    const double peak = at(diagonal);
+    if (!(peak > 0)) return false;
+    for (int64_t i = 0; i < width; ++i) {
+      if (!(at(i) >= 0 && at(i) <= peak)) return false;
+      if (i == 0 || i == diagonal || i + 1 == width) continue;
+      if (std::abs(at(i - 1) * at(i + 1) - at(i) * at(i)) > tolerance * peak * peak) return false;
+    }
+  }
+  return true;
+}
+
+bool are_sines_and_cosines(const Tensor& first, const Tensor& second) {
+  if (first.shape() != second.shape()) return false;
+  // Enough for bfloat16.
+  constexpr double kTolerance = 2e-2;
+  const Elements a(first);
+  const Elements b(second);
+  // Some models scale both tables.
+  const double total = a[0] * a[0] + b[0] * b[0];
+  bool turns = false;
+  for (int64_t i = 1; i < first.size(); ++i) {
+    if (!(std::abs(a[i] * a[i] + b[i] * b[i] - total) <= kTolerance * total)) return false;
+    turns = turns || std::abs(a[i] * a[i] - a[0] * a[0]) > total / 4;
+  }
+  return turns;
+}
+
 bool is_monotonic(const Tensor& tensor) {
   const Elements elements(tensor);
   if (long_axes(tensor) != 1 || !has_sign(tensor, 1)) return false;
@@ -183,7 +247,8 @@ bool is_sinusoid_table(const Tensor& tensor) {
     if (pairs_sines_with_cosines(tensor, width)) return true;
     // Three samples fit some wave whatever they are.
     const bool is_long = (sizes[axis] - 3) * width >= 4;
-    const Tensor first = Tensor::view(tensor.dtype(), {sizes[axis], width}, tensor.data());
+    const Tensor first =
+        Tensor::view(tensor.dtype(), {std::min(sizes[axis], kRowsToCheck), width}, tensor.data());
     if (is_long ? has_waves_as_columns(first, width) : starts_at_angle_zero(first, width)) return true;
   }
   return false;

@@ -21,6 +21,14 @@ bool has_sign(const Tensor& tensor, double sign);
 
 /// Whether it is the irrational root of a whole number, or one over that.
 bool is_root_of_a_size(double value);
+/// Whether it is one over the root of a size that an attention's head may have.
+bool is_attention_scale(double factor);
+/// Whether it is a vector of powers of 2^(-8 / n), with n its size rounded up to a power of two.
+bool are_alibi_slopes(const Tensor& tensor);
+/// Whether it holds square matrices whose rows fall geometrically, or drop to 0, away from the diagonal.
+bool is_decay_mask(const Tensor& tensor);
+/// Whether one holds the sines and the other the cosines of the same angles.
+bool are_sines_and_cosines(const Tensor& first, const Tensor& second);
 /// Whether it is a vector of positive numbers that fall or rise throughout, as frequencies do.
 bool is_monotonic(const Tensor& tensor);
 /// Whether each row is straight, apart from one corner, as a penalty on distance is.

@@ -3,6 +3,9 @@
 The tensors have names that say nothing, unless a test is about names.
 """
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from support import make_model, node, normal, spec
@@ -78,6 +81,37 @@ def distances_to_centres(n, x):
     return n.dense(n.op("ReduceL2", offsets, np.array([-1]), keepdims=0))
 
 
+def undoing_its_normalisation(n, x):
+    centre, spread = n.buffer(VECTOR), n.buffer(POSITIVE)
+    return n.dense((x - centre) / spread) * spread + centre
+
+
+def range_of_the_input(n, x):
+    low = n.buffer(VECTOR)
+    return n.dense((x - low) / (n.buffer(VECTOR + POSITIVE) - low))
+
+
+def attend_with_heads(n, x, on_scores):
+    heads = n.op("Reshape", n.dense(x), np.array([1, -1, LENGTH, 2]))
+    scores = heads @ n.op("Transpose", heads, perm=[0, 1, 3, 2])
+    return n.op("Softmax", on_scores(scores)) @ heads
+
+
+def retention(n, x, decay):
+    return n.dense(x) @ n.op("Transpose", x, perm=[0, 2, 1]) * decay @ x
+
+
+def rotated(n, x, cosines, sines):
+    return n.attend(x, on_queries=lambda q: q * n.buffer(cosines) - q * n.buffer(sines))
+
+
+def to_bfloat16(x):
+    return ((np.float32(x).view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)
+
+
+AXIAL = np.tile(np.indices([2, 3]).reshape(2, LENGTH).T.repeat(2, 1) * [1, 0.01, 1, 0.01], 2)
+SLOPES = 2.0 ** -np.arange(2, 10, 2).reshape(4, 1, 1)
+DECAY = 0.9**DISTANCES * CAUSAL
 LONG_TWICE = np.arange(50)[:, None] * np.tile(FREQUENCIES, 2)
 CASES = {
     "mean and deviation": lambda n, x: n.dense((x - n.buffer(VECTOR)) / n.buffer(POSITIVE)),
@@ -93,6 +127,66 @@ CASES = {
     "nothing else to learn": lambda n, x: (x - n.parameter(VECTOR)) / n.parameter(POSITIVE),
     "fresh affine input": lambda n, x: n.dense(x * n.parameter(ONES) + n.parameter(ZEROS)),
     "named affine input": lambda n, x: n.dense(x * n.parameter(POSITIVE, "input.weight")),
+    "named shift of the input": lambda n, x: n.dense(x - n.parameter(VECTOR, "b_dec")),
+    "fresh shift of the input": lambda n, x: n.dense(x - n.parameter(ZEROS)),
+    "named divisor of the input": lambda n, x: n.dense(x / n.parameter(POSITIVE, "weight")),
+    "fresh divisor of the input": lambda n, x: n.dense(x / n.parameter(ONES)),
+    "divisor around one": lambda n, x: n.dense(x / (1 + n.parameter(ZEROS))),
+    "divisor by its logarithm": lambda n, x: n.dense(x / n.op("Exp", n.parameter(VECTOR))),
+    "statistics of logarithms": lambda n, x: n.dense(
+        (x - n.buffer(VECTOR, "log_mean")) / n.buffer(POSITIVE, "log_std")
+    ),
+    "normalised features": lambda n, x: n.dense(
+        (n.op("Log", x * x + 1) - n.buffer(VECTOR)) / n.buffer(POSITIVE)
+    ),
+    "negated mean of both signs": lambda n, x: n.dense((x + n.buffer(VECTOR)) * n.buffer(POSITIVE)),
+    "deviation with an epsilon": lambda n, x: n.dense(
+        (x - n.buffer(VECTOR)) / (n.buffer(POSITIVE) + 1e-6)
+    ),
+    "range of the input": range_of_the_input,
+    "normalisation undone": undoing_its_normalisation,
+    "scaled before it is normalised": lambda n, x: n.dense(
+        (x / n.buffer(255 * ONES) - n.buffer(VECTOR)) / n.buffer(POSITIVE)
+    ),
+    "offset, halved": lambda n, x: (n.dense(x) - n.parameter(VECTOR)) / 2,
+    "threshold and width": lambda n, x: n.dense(
+        (n.dense(x) - n.parameter(VECTOR)) / n.parameter(POSITIVE)
+    ),
+    "frozen norm with its root taken": lambda n, x: (
+        (n.dense(x) - n.buffer(VECTOR)) / n.buffer(POSITIVE, "sqrt")
+    ),
+    "learned bounds": lambda n, x: n.op("Max", n.dense(x), n.parameter(ZEROS)),
+    "fresh temperature": lambda n, x: n.attend(x, lambda s: s * n.parameter([[[1]]])),
+    "temperature of each head": lambda n, x: attend_with_heads(
+        n, x, lambda s: s * n.parameter(np.ones((4, 1, 1)))
+    ),
+    "scale of each head": lambda n, x: attend_with_heads(
+        n, x, lambda s: s * n.buffer(np.full((4, 1, 1), 2**-0.5))
+    ),
+    "slopes of ALiBi": lambda n, x: attend_with_heads(
+        n, x, lambda s: s + n.buffer(SLOPES) * n.op("CumSum", n.op("Sign", s), np.array(-1))
+    ),
+    "token for masked ones": lambda n, x: n.dense(
+        n.op("Concat", n.parameter(X[:1, :1], "mask_emb"), x, axis=1)
+    ),
+    "learned eps": lambda n, x: n.dense(x) * (1 + n.parameter([0], "eps")),
+    "snake": lambda n, x: n.op(
+        "Sin", n.dense(x) * n.parameter(np.linspace(0.5, 2, WIDTH), "alpha")
+    ),
+    "axial rotary tables": lambda n, x: rotated(n, x, np.cos(AXIAL), np.sin(AXIAL)),
+    "rotary tables once in float16": lambda n, x: rotated(
+        n, x, np.float16(np.cos(TWICE)), np.float16(np.sin(TWICE))
+    ),
+    "rotary tables once in bfloat16": lambda n, x: rotated(
+        n, x, to_bfloat16(np.cos(TWICE)), to_bfloat16(np.sin(TWICE))
+    ),
+    "sinusoids once in bfloat16": lambda n, x: n.dense(x) + n.buffer(to_bfloat16(SINUSOIDS)),
+    "learned positions once in bfloat16": lambda n, x: n.dense(x) + n.parameter(to_bfloat16(X[:1])),
+    "decay": lambda n, x: retention(n, x, n.buffer(DECAY)),
+    "decay with scaled rows": lambda n, x: retention(
+        n, x, n.buffer(DECAY / np.sqrt(DECAY.sum(1, keepdims=True)))
+    ),
+    "tuned decay": lambda n, x: retention(n, x, n.parameter(DECAY * (1 + X[0, :, :LENGTH] / 50))),
     "centres": distances_to_centres,
     "bias": lambda n, x: n.dense(x) + n.parameter(VECTOR),
     "bias of one": lambda n, x: x @ n.parameter(VECTOR[:, None]) + n.parameter([0.5], "val_3"),
@@ -168,6 +262,7 @@ def test_parameters_are_trained_and_buffers_are_not(case):
         (None, {"w", "b"}),
         ("all", {"w", "b"}),
         (1, {"w", "b"}),
+        (4, {"w", "b"}),
         (["*", "mean"], {"w", "b", "mean"}),
         ("*std", {"std", "output_std"}),
     ],
@@ -177,6 +272,28 @@ def test_constants_are_trained_only_by_name(trainable, expected):
     before = trainer.weights()
     trainer.step(ROWS, TARGETS)
     assert changed(before, trainer.weights()) == expected
+
+
+def test_a_count_beyond_all_operators_is_refused():
+    with pytest.raises(hr.InputError, match="trainable is 5"):
+        hr.Trainer(normalising(), trainable=5)
+
+
+def test_the_log_names_the_constants(tmp_path, monkeypatch):
+    normalising().save(tmp_path / "net.onnx")
+    monkeypatch.setenv("HEADRACE_LOG", "info")
+    script = "import headrace; headrace.Trainer('net.onnx', trainable=['*', 'std'])"
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert 'names them: "mean", "output_std"\n' in done.stderr
+
+
+def test_the_command_names_the_constants(tmp_path, command):
+    normalising().save(tmp_path / "net.onnx")
+    np.savez(tmp_path / "data.npz", x=ROWS, y=TARGETS)
+    done = command("train", "net.onnx", "data.npz", "-o", "out.onnx")
+    assert 'names them: "mean", "output_std", "std"\n' in done.stderr
 
 
 def test_nodes_that_no_output_needs_have_no_say():
