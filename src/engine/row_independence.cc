@@ -22,6 +22,10 @@ static lower::Stage lower_for_rows(Engine& engine, const std::vector<Shape>& sha
   return engine.compiler().lower_first_stage(placeholders(engine.graph(), named));
 }
 
+ir::Program lower_at(const Model& model, const std::vector<Shape>& shapes) {
+  return lower_for_rows(Engine::of(model), shapes, shapes.at(0).at(0)).program;
+}
+
 // A program ends early where the data decides what comes next.
 static std::optional<std::string> why_incomplete(const lower::Source& source, const lower::Stage& stage) {
   const lower::Exit& exit = stage.exit;

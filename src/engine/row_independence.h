@@ -7,8 +7,12 @@
 #include <vector>
 
 #include "headrace/model.h"
+#include "ir/program.h"
 
 namespace hr {
+
+/// The model's first program, before any pass, for a shape of each input that is not frozen.
+ir::Program lower_at(const Model& model, const std::vector<Shape>& shapes);
 
 /// It reads the model's graph, and remembers the answer for each set of shapes. One thread at a time.
 class RowIndependence {

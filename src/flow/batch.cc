@@ -93,6 +93,21 @@ bool has_a_model(const Layout& layout) {
   });
 }
 
+// The size that a model declares for axis 0, or else 0.
+int64_t fixed_rows(const StageLayout& stage) {
+  if (stage.model_inputs.empty()) return 0;
+  const std::optional<std::vector<Dim>>& dims = stage.model_inputs[0].shape;
+  return dims && !dims->empty() ? dims->front().size.value_or(0) : 0;
+}
+
+// Its first row, `rows` times.
+Tensor repeat_row(const Tensor& input, int64_t rows) {
+  Shape shape = input.shape();
+  shape[0] = 1;
+  const std::vector<Tensor> copies(rows, cut_out(input, 0, shape));
+  return join_along(copies, 0, 0);
+}
+
 class BatchProcessor final : public Processor {
  public:
   BatchProcessor(const StageLayout& stage, void* object)
@@ -165,11 +180,17 @@ class BatchProcessor final : public Processor {
     return kinds;
   }
 
+  // Whether the model takes only a full batch, so that the member has no answer alone.
+  bool needs_company(const Member& member) const {
+    return member.count() > 0 && member.count() < fixed_rows(stage_);
+  }
+
   // Why joining might change a member's answer. A function is taken at its word.
   std::optional<std::string> find_obstacle(Group group) {
     if (hides_a_model_)
       return "the rows of a model inside a nested flow cannot be followed; batch the model's own node";
-    if (!independence_) return std::nullopt;
+    const auto is_short = [this](const Member& member) { return needs_company(member); };
+    if (!independence_ || std::ranges::any_of(group, is_short)) return std::nullopt;
     std::vector<Shape> shapes = joined_shapes(group);
     std::set<int64_t> counts = {shapes[0][0]};
     for (const Member& member : group) counts.insert(member.count());
@@ -183,7 +204,11 @@ class BatchProcessor final : public Processor {
   bool may_pad(Group group, Work& work) {
     if (!independence_ || !batch_.pad) return true;
     std::vector<std::vector<Tensor>> messages;
-    for (const Member& member : group) messages.push_back(member.inputs);
+    for (const Member& member : group) {
+      messages.push_back(member.inputs);
+      if (!needs_company(member)) continue;
+      for (Tensor& input : messages.back()) input = repeat_row(input, fixed_rows(stage_));
+    }
     return padding_.allows(messages, joined_shapes(group), [&](const std::vector<Tensor>& tensors) {
       Messages inputs, outputs(stage_.outputs);
       for (const Tensor& tensor : tensors) inputs.emplace_back(tensor.read_only());
@@ -208,7 +233,7 @@ class BatchProcessor final : public Processor {
       for (const Member& member : group) groups.emplace_back(1, member);
     } else if (!may_pad(group, work)) {
       explain_once("messages of unequal shapes",
-                   "its model does not give the same answer with padding as without");
+                   "its model cannot be shown to give the same answer with padding as without");
       std::map<Shape, std::vector<Member>> by_shape;
       for (const Member& member : group) by_shape[shapes_of_a_row(member)].push_back(member);
       for (auto& [shape, members] : by_shape) groups.push_back(std::move(members));

@@ -7,6 +7,7 @@
 
 #include "base/element.h"
 #include "engine/engine.h"
+#include "engine/row_independence.h"
 #include "flow/stacking.h"
 
 namespace hr::flow {
@@ -56,17 +57,70 @@ std::vector<Tensor> made_up_inputs(std::vector<Tensor> inputs, std::span<const S
   return inputs;
 }
 
+// What is small for this output: the lower quartile of its magnitudes, without zeros and masked scores.
+double small_magnitude(std::span<const double> values) {
+  constexpr double kLeastMaskedScore = 1000;
+  std::vector<double> sizes;
+  for (const double value : values) {
+    if (value != 0 && std::abs(value) < kLeastMaskedScore) sizes.push_back(std::abs(value));
+  }
+  if (sizes.empty()) return 0;
+  const auto quartile = sizes.begin() + (std::ssize(sizes) - 1) / 4;
+  std::ranges::nth_element(sizes, quartile);
+  return *quartile;
+}
+
 bool agree(const Tensor& alone, const Tensor& padded, bool is_coarse) {
   if (alone.shape() != padded.shape()) return false;
   const Tensor first = convert(alone, DType::kFloat64), second = convert(padded, DType::kFloat64);
-  double largest = 0;
-  for (const double value : first.values<double>())
-    largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
-  // Sums of other lengths round differently.
+  // Sums of other lengths round differently, and an element near zero keeps the error of its terms.
   const double share = is_coarse || is_half(alone.dtype()) ? 1e-2 : 1e-4;
-  const double tolerance = is_float(alone.dtype()) ? share * largest : 0;
+  const double floor = small_magnitude(first.values<double>());
   return std::ranges::equal(first.values<double>(), second.values<double>(), [&](double a, double b) {
-    return a == b || std::abs(a - b) <= tolerance || (std::isnan(a) && std::isnan(b));
+    if (!std::isfinite(a)) return a == b || (std::isnan(a) && std::isnan(b));
+    return std::abs(a - b) <= share * (std::abs(a) + floor);
+  });
+}
+
+// An output that is clipped or saturated has none, and would hide a difference.
+bool has_a_fraction(const Tensor& output) {
+  const Tensor wide = convert(output, DType::kFloat64);
+  return std::ranges::any_of(wide.values<double>(),
+                             [](double value) { return std::isfinite(value) && value != std::trunc(value); });
+}
+
+// How a value comes from the inputs: element by element, from several elements, or in steps from such a one.
+enum class Dependence : uint8_t { kDirect, kMixed, kStepped };
+
+bool makes_steps(const ir::Program& program, const ir::Node& node) {
+  using enum ir::Op;
+  if (node.op == kCast) return is_float(program[node.inputs[0]].type.dtype) && !is_float(node.type.dtype);
+  return ir::is_comparison(node.op) || (node.op >= kSign && node.op <= kRound);
+}
+
+Dependence dependence_of(const ir::Program& program, const ir::Node& node,
+                         std::span<const Dependence> earlier) {
+  using enum ir::Op;
+  if (node.is_constant || node.inputs.empty()) return Dependence::kDirect;
+  if (node.op == kArgMax || node.op == kTopK) return Dependence::kStepped;
+  // An activation chooses between smooth branches, for each element.
+  if (node.op == kSelect && program[node.inputs[0]].type.shape == node.type.shape) {
+    const Dependence branches = std::max(earlier[node.inputs[1].id], earlier[node.inputs[2].id]);
+    if (branches != Dependence::kDirect) return branches;
+  }
+  const bool is_direct = ir::is_elementwise(node.op) || (node.op >= kReshape && node.op <= kGatherNd);
+  Dependence most = is_direct ? Dependence::kDirect : Dependence::kMixed;
+  for (const ir::Value input : node.inputs) most = std::max(most, earlier[input.id]);
+  return most == Dependence::kMixed && makes_steps(program, node) ? Dependence::kStepped : most;
+}
+
+// Such an output, as a label is, stays the same in most trials though the padding moves what it comes from.
+bool has_stepped_output(const ir::Program& program) {
+  std::vector<Dependence> found;
+  found.reserve(program.nodes.size());
+  for (const ir::Node& node : program.nodes) found.push_back(dependence_of(program, node, found));
+  return std::ranges::any_of(program.outputs, [&](ir::Value output) {
+    return !is_float(program[output].type.dtype) || found[output.id] == Dependence::kStepped;
   });
 }
 
@@ -91,7 +145,7 @@ Shape own_shape(const StageLayout& stage, std::span<const Tensor> inputs, std::s
 }
 
 PaddingTrial::Outcome PaddingTrial::attempt(const std::vector<Tensor>& inputs, std::span<const Shape> padded,
-                                            const Run& run) const {
+                                            const Run& run) {
   std::vector<Tensor> longer;
   for (size_t i = 0; i < inputs.size(); ++i)
     longer.push_back(padded_to(inputs[i], padded[i], *stage_.batch->pad));
@@ -106,6 +160,7 @@ PaddingTrial::Outcome PaddingTrial::attempt(const std::vector<Tensor>& inputs, s
   for (size_t i = 0; i < alone.size(); ++i) {
     const Tensor cut = cut_out(seen[i], 0, own_shape(stage_, inputs, padded, i, seen[i].shape()));
     if (!agree(alone[i], cut, is_coarse)) return Outcome::kDifferent;
+    if (has_a_fraction(alone[i])) telling_outputs_.insert(i);
   }
   return Outcome::kSame;
 }
@@ -118,12 +173,16 @@ bool PaddingTrial::passes(Record& record, const std::vector<Tensor>& inputs, std
   const Outcome outcome = attempt(inputs, padded, run);
   // A bad message says nothing about the model.
   if (outcome == Outcome::kCannotRun) return false;
-  record.has_failed = outcome == Outcome::kDifferent;
+  const Model& model = std::get<Model>(stage_.task);
+  std::vector<Shape> shapes;
+  for (const Tensor& input : inputs) shapes.push_back(input.shape());
+  record.has_failed = outcome == Outcome::kDifferent || has_stepped_output(lower_at(model, shapes));
   for (const double sign : {1, -1}) {
     if (record.has_failed) break;
     const std::vector<Tensor> made_up = made_up_inputs(inputs, padded, *stage_.batch->pad, sign);
     record.has_failed = attempt(made_up, padded, run) == Outcome::kDifferent;
   }
+  record.has_failed |= telling_outputs_.size() < model.outputs().size();
   record.next_trial = record.batches * kGrowthOfPause;
   return !record.has_failed;
 }

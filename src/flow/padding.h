@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <span>
 
 #include "flow/layout.h"
@@ -25,6 +26,7 @@ class PaddingTrial {
 
   /// Whether all these messages may be padded to `padded`, but for axis 0. Each set of padded axes is tried
   /// in the first batch that has it, and then ever more rarely. One that has failed stays refused.
+  /// A model fails if it has an output that could hide a difference, such as a label.
   bool allows(std::span<const std::vector<Tensor>> messages, std::span<const Shape> padded, const Run& run);
 
  private:
@@ -34,13 +36,15 @@ class PaddingTrial {
   };
   enum class Outcome { kSame, kDifferent, kCannotRun };
 
-  Outcome attempt(const std::vector<Tensor>& inputs, std::span<const Shape> padded, const Run& run) const;
+  Outcome attempt(const std::vector<Tensor>& inputs, std::span<const Shape> padded, const Run& run);
   bool passes(Record& record, const std::vector<Tensor>& inputs, std::span<const Shape> padded,
               const Run& run);
 
   const StageLayout& stage_;
   /// By which axes of which inputs are padded.
   std::map<std::vector<bool>, Record> records_;
+  /// Those that have been seen to take values other than whole numbers.
+  std::set<size_t> telling_outputs_;
 };
 
 }  // namespace hr::flow

@@ -210,6 +210,48 @@ def test_padding_that_the_first_message_hides_is_found(op, is_padded, tmp_path):
     assert check(graph, requests, tmp_path, pad=0) == is_padded
 
 
+def pooled(g, x):
+    return g.op("ReduceMean", x, [1], keepdims=0)
+
+
+def label(g, x):
+    return g.op("ArgMax", pooled(g, x) + np.float32([0.5, 0]), axis=1, keepdims=0)
+
+
+HIDES_PADDING = {
+    "masked score": lambda g, x: pooled(g, x) + np.float32([0, -1e9]),
+    "label": label,
+    "table by label": lambda g, x: g.op("Gather", np.float32([0.25, 0.75]), label(g, x)),
+    "threshold": lambda g, x: as_float(g, g.op("Less", pooled(g, x), 0.6)) + 0.5,
+    "clipped": lambda g, x: g.op("Clip", pooled(g, x) * 100.0 - 60.0, 0.0, 1.0),
+}
+
+
+@pytest.mark.parametrize("name", HIDES_PADDING)
+def test_an_output_that_hides_padding_from_a_trial_is_not_padded(name, tmp_path):
+    graph = build(HIDES_PADDING[name], (np.float32, ["n", "length", 2]))
+    rows = [(6, [9, 9]), (6, [0, 0.7]), (9, [0, 0.7]), (9, [1, 1])]
+    requests = [[np.tile(np.float32(row), (1, length, 1))] for length, row in rows]
+    assert not check(graph, requests, tmp_path, pad=0)
+
+
+def test_an_activation_does_not_keep_a_model_from_being_padded(tmp_path):
+    def body(g, x):
+        total = g.op("ReduceSum", x, [1])
+        return g.op("Where", g.op("Less", total, 0.0), total * 0.1, total)
+
+    requests = [[normal(1, length, seed=length)] for length in (2, 3, 4)]
+    assert check(build(body, (np.float32, ["n", "length"])), requests, tmp_path, pad=0)
+
+
+@pytest.mark.parametrize(("lengths", "pad"), [([2, 2, 2, 2], None), ([2, 3, 4, 3], 0)])
+def test_a_model_of_a_fixed_batch_size_gets_full_batches(lengths, pad):
+    model = hr.Model(build(lambda g, x: g.op("ReduceSum", x, [1]), (np.float32, [4, "length"])))
+    requests = [[np.full((1, length), n, np.float32)] for n, length in enumerate(lengths)]
+    found = [y.item() for y in through_a_batch(model, requests, pad=pad)]
+    assert found == [n * length for n, length in enumerate(lengths)]
+
+
 def test_state_random_numbers_and_custom_operators_see_each_request():
     def counting(g, x):
         runs = g.variable("runs", 0.0)
