@@ -43,7 +43,7 @@ class Snapshot {
  public:
   nb::object of(nb::handle value, Py_ssize_t held) {
     if (is_immutable(value.ptr())) return nb::borrow(value);
-    if (is_array(value)) {
+    if (is_array(value) && !nb::cast<bool>(value.attr("dtype").attr("hasobject"))) {
       nb::object array = is_settled(value, held) ? nb::borrow(value) : value.attr("copy")();
       array.attr("setflags")(false);
       return array;

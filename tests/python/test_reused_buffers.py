@@ -22,6 +22,41 @@ class Record:
     data: object
 
 
+class Spread(tuple):
+    def __new__(cls, *members):
+        return super().__new__(cls, members)
+
+
+class Frozen(dict):
+    __getattr__ = dict.__getitem__
+
+    def __setitem__(self, key, value):
+        raise TypeError("frozen")
+
+
+class OwnAttributes(dict):
+    def __init__(self, data):
+        super().__init__(data=data)
+        self.__dict__ = self
+
+
+class Labelled(list):
+    __slots__ = ("label",)
+
+    def __init__(self, label):
+        super().__init__([1])
+        self.label = label
+
+    def append(self, item):
+        raise TypeError("frozen")
+
+
+def in_objects(member, dtype=object):
+    holder = np.empty(1, dtype)
+    (holder["a"] if holder.dtype.names else holder)[0] = member
+    return holder
+
+
 class Lent:
     """Lends its memory by DLPack alone, as a tensor of another library does."""
 
@@ -63,6 +98,17 @@ HOLDERS = {
     "ordered": (lambda b: collections.OrderedDict(a=b), lambda m: m["a"]),
     "user dict": (lambda b: collections.UserDict(a=b), lambda m: m["a"]),
     "deque": (lambda b: collections.deque([b]), lambda m: m[0]),
+    "tuple subclass": (lambda b: Spread(0, b), lambda m: m[1]),
+    "frozen dict": (lambda b: Frozen(a=b), lambda m: m.a),
+    "own attributes": (OwnAttributes, lambda m: m.data),
+    "list subclass": (Labelled, lambda m: [m.label][m[0] - 1]),
+    "default dict": (lambda b: collections.defaultdict(list, a=[b]), lambda m: (m[0] + m["a"])[0]),
+    "proxy": (lambda b: types.MappingProxyType({"a": b}), lambda m: m["a"]),
+    "chain": (lambda b: collections.ChainMap({}, {"a": b}), lambda m: m["a"]),
+    "values": (lambda b: {"a": b}.values(), lambda m: next(iter(m))),
+    "items": (lambda b: {"a": b}.items(), lambda m: dict(m)["a"]),
+    "object array": (in_objects, lambda m: m[0]),
+    "object field": (lambda b: in_objects(b, [("a", object)]), lambda m: m["a"][0]),
 }
 
 
