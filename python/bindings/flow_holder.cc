@@ -4,14 +4,17 @@
 
 #include <future>
 #include <thread>
+#include <unordered_set>
 #include <vector>
 
-#include "flow/hosted.h"
+#include "values.h"
 
 namespace hr::python {
 namespace {
 
 using namespace std::chrono_literals;
+
+constexpr auto kPatience = 3s;
 
 struct Dropped {
   std::shared_future<void> wound_down;
@@ -29,14 +32,33 @@ std::vector<Dropped>& dropped_flows() {
   return flows;
 }
 
+nb::handle exception_in(const std::exception_ptr& cause) {
+  try {
+    if (cause) std::rethrow_exception(cause);
+  } catch (const PythonError& error) {
+    return error.value();
+  } catch (...) {
+    return {};
+  }
+  return {};
+}
+
+// Its results may refer to its owner, and nobody is left to fetch them.
+bool wind_down_and_empty(FlowGraph& graph) {
+  const bool has_ended = wind_down(graph);
+  graph.cancel();
+  return has_ended;
+}
+
 }  // namespace
 
 bool wind_down(FlowGraph& graph) {
-  constexpr auto kPatience = 3s;
   const bool is_finished = flow::finish(graph, kPatience);
   flow::report_unfetched(graph);
   return graph.join(is_finished ? kPatience : 0s);
 }
+
+void settle(FlowGraph& graph) { flow::settle(graph, kPatience); }
 
 void await_dropped_flows() {
   while (!dropped_flows().empty()) {
@@ -48,18 +70,42 @@ void await_dropped_flows() {
   }
 }
 
+void Flow::show_results() {
+  hide_results();
+  if (is_retired_) return;
+  shown_ = flow::peek_unfetched(*graph_);
+  // Copies of a message, or of an error, share one reference.
+  std::unordered_set<const void*> owners;
+  const auto show = [&](nb::handle object, const void* owner) {
+    if (object && PyObject_IS_GC(object.ptr()) != 0 && owners.insert(owner).second)
+      shown_objects_.push_back(object);
+  };
+  for (const Message& value : shown_.values) show(object_in(value), value.payload());
+  for (const std::exception_ptr& cause : shown_.causes) {
+    const nb::handle exception = exception_in(cause);
+    show(exception, exception.ptr());
+  }
+}
+
+void Flow::hide_results() {
+  shown_objects_.clear();
+  shown_ = {};
+}
+
 void Flow::retire() {
   if (!graph_ || std::exchange(is_retired_, true)) return;
+  // From now on the collector takes the results to be in use, so they must be let go at the end.
+  hide_results();
   const InterruptScope sleeps_without_gil({}, without_gil);
   try {
     // With no thread left, there is nothing to wait for.
-    if (graph_->join(0s) && wind_down(*graph_)) return;
+    if (graph_->join(0s) && wind_down_and_empty(*graph_)) return;
     // While the thread holds the anchors, the collector leaves alone all that the functions use.
     Reference anchors = anchors_ ? hold(anchors_) : nullptr;
     std::promise<void> promise;
     const Dropped dropped = {promise.get_future().share(), getpid()};
     std::thread([graph = graph_, anchors = std::move(anchors), promise = std::move(promise)]() mutable {
-      if (wind_down(*graph)) {
+      if (wind_down_and_empty(*graph)) {
         anchors.reset();
         graph.reset();
       }
@@ -82,7 +128,10 @@ void Flow::retire() {
 const PyType_Slot* Flow::slots() {
   const traverseproc traverse = [](PyObject* self, visitproc visit, void* arg) {
     Py_VISIT(Py_TYPE(self));
-    if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<Flow>(self)->anchors_.ptr());
+    if (!nb::inst_ready(self)) return 0;
+    const Flow& flow = *nb::inst_ptr<Flow>(self);
+    Py_VISIT(flow.anchors_.ptr());
+    for (const nb::handle object : flow.shown_objects_) Py_VISIT(object.ptr());
     return 0;
   };
   // The collector calls this before it takes a cycle apart.

@@ -1,7 +1,9 @@
 // A flow that Python may drop, or collect, at any moment.
 #pragma once
 
-#include "headrace/flow.h"
+#include <vector>
+
+#include "flow/hosted.h"
 #include "interpreter.h"
 
 namespace hr::python {
@@ -16,6 +18,10 @@ class Flow {
 
   /// `anchors` leads to those of all its functions.
   void keep(nb::object anchors) { anchors_ = std::move(anchors); }
+  /// Lets the collector see what the unfetched results refer to. It must find the same references throughout
+  /// a collection, while threads move results, so they are held from its start until `hide_results`.
+  void show_results();
+  void hide_results();
   /// For the collector.
   static const PyType_Slot* slots();
 
@@ -25,12 +31,17 @@ class Flow {
 
   std::shared_ptr<FlowGraph> graph_;
   nb::object anchors_;
+  flow::Unfetched shown_;
+  /// One for each reference that `shown_` owns.
+  std::vector<nb::handle> shown_objects_;
   bool is_retired_ = false;
 };
 
 /// For a flow that nobody will wait for: finishes it for as long as it gets on, and says whether its threads
 /// have ended.
 bool wind_down(FlowGraph& graph);
+/// The same, but the flow stays open.
+void settle(FlowGraph& graph);
 /// Waits until the flows that were dropped are wound down.
 void await_dropped_flows();
 

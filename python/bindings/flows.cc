@@ -69,22 +69,16 @@ class Waker {
   std::shared_ptr<const std::function<void()>> wake_;
 };
 
-// Its end waits for the thread that reads the source, which needs the GIL.
 class Mapping {
  public:
   explicit Mapping(FlowGraph::Mapping mapping) : mapping_(std::move(mapping)) {}
-  Mapping(Mapping&&) = default;
-  ~Mapping() {
-    const InterruptScope sleeps_without_gil({}, without_gil);
-    mapping_.reset();
-  }
   nb::object next() {
     const Blocking blocking;
-    return from_result(mapping_->next());
+    return from_result(mapping_.next());
   }
 
  private:
-  std::optional<FlowGraph::Mapping> mapping_;
+  FlowGraph::Mapping mapping_;
 };
 
 int64_t feed(const Flow& flow, std::optional<size_t> port, const nb::tuple& values, Seconds timeout,
@@ -102,9 +96,10 @@ nb::object fetch(const Flow& flow, std::optional<size_t> port, Seconds timeout) 
                           : flow->fetch(to_timeout(timeout)));
 }
 
-// `items` is an iterator of tuples.
-Mapping map(const Flow& flow, nb::handle items, bool may_block) {
-  hr::flow::ItemSource source = {.may_block = may_block, .is_self_contained = true};
+// `items` is an iterator of tuples. Unless `launch` is None, it gets a function to call on the thread that is
+// to read them.
+Mapping map(const Flow& flow, nb::handle items, nb::handle launch) {
+  hr::flow::ItemSource source = {.may_block = !launch.is_none()};
   source.next = [items = hold(items)] {
     std::optional<Messages> next;
     with_gil([&] {
@@ -114,14 +109,14 @@ Mapping map(const Flow& flow, nb::handle items, bool may_block) {
     });
     return next;
   };
-  // The source's code sees the caller's context variables.
-  const Reference context = may_block ? hold(nb::steal(PyContext_CopyCurrent())) : nullptr;
-  source.around_calls = [context](const InterruptScope::Action& calls) {
+  source.launch = [launch = hold(launch)](std::function<void()> read) {
+    const nb::handle start = launch.get();
+    start(nb::cpp_function([read = std::move(read)] { without_gil(read); }));
+  };
+  source.around_calls = [](const InterruptScope::Action& calls) {
     with_gil([&] {
-      if (PyContext_Enter(context.get()) != 0) throw nb::python_error();
       calls();
       collect();
-      PyContext_Exit(context.get());
     });
   };
   return Mapping(hr::flow::map_source(*flow, std::move(source)));
@@ -172,12 +167,15 @@ void bind_flows(nb::module_& module) {
       .def("keep", &Flow::keep)
       .def("finish", [](const Flow& flow) { released([&] { hr::flow::finish(*flow); }); })
       .def("wind_down", [](const Flow& flow) { released([&] { wind_down(*flow); }); })
+      .def("settle", [](const Flow& flow) { released([&] { settle(*flow); }); })
+      .def("show_results", &Flow::show_results)
+      .def("hide_results", &Flow::hide_results)
       .def("input_count", [](const Flow& flow) { return flow->input_count(); })
       .def("output_count", [](const Flow& flow) { return flow->output_count(); })
       .def("start", [](const Flow& flow) { Blocking(), flow->start(); })
       .def("feed", feed, nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("fetch", fetch, nb::arg().none(), nb::arg().none())
-      .def("map", map)
+      .def("map", map, nb::arg(), nb::arg().none())
       .def(
           "close",
           [](const Flow& flow, std::optional<size_t> port) {

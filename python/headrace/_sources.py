@@ -1,27 +1,45 @@
 """Choosing the thread on which `map` reads its source."""
 
+import array
 import contextlib
 import gc
-import operator
+import signal
 import sys
 import threading
 import types
-from collections import deque
-from collections.abc import Iterable, Iterator, Sized
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-_MOST_OBJECTS = 2000
+import numpy as np
+
+_MOST_OBJECTS = 1000
 _MOST_MEMBERS = 200
-_MOST_DEPTH = 8
 _REENTRANT_LOCK = type(threading.RLock())
+_CONTAINERS: list[Iterable[Any]] = [
+    *([], (), range(0), "", "é", b"", bytearray(), set(), deque(), array.array("b")),
+    *({}, {}.values(), {}.items(), OrderedDict(), reversed([])),
+]
+_CONTAINER_ITERATORS = {type(iter(container)) for container in _CONTAINERS}
+# Their objects use what they hold without naming it.
+_WRAPPER_MODULES = ("builtins", "itertools", "functools", "collections")
+_IMPLIED_NAMES = ("__iter__", "__next__", "__call__", "__enter__", "__getitem__")
 
 
-def _has_length(items: Iterable[Any], iterator: Iterator[Any]) -> bool:
-    # A progress bar has the method even if what it wraps has no length.
-    with contextlib.suppress(TypeError):
-        if isinstance(items, Sized):
-            return len(items) >= 0
-    return operator.length_hint(iterator, -1) >= 0
+def _works_only_here(sqlite: Any, connection: Any) -> bool:
+    refusals: list[threading.Thread] = []
+
+    def probe() -> None:
+        try:
+            sqlite.Connection.cursor(connection)
+        except sqlite.ProgrammingError:
+            refusals.append(threading.current_thread())
+
+    probe()
+    other = threading.Thread(target=probe)
+    other.start()
+    other.join()
+    return refusals == [other]
 
 
 def _belongs_to_this_thread(value: Any) -> bool:
@@ -31,7 +49,10 @@ def _belongs_to_this_thread(value: Any) -> bool:
     if kind is _REENTRANT_LOCK:
         return bool(value._is_owned())
     sqlite = sys.modules.get("_sqlite3")
-    return sqlite is not None and issubclass(kind, sqlite.Connection | sqlite.Cursor)
+    if sqlite is not None and issubclass(kind, sqlite.Connection | sqlite.Cursor):
+        return _works_only_here(sqlite, getattr(value, "connection", value))
+    asyncio = sys.modules.get("asyncio")
+    return value is signal.signal or (asyncio is not None and value is asyncio.get_event_loop)
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
@@ -41,49 +62,53 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
             yield from _names_in(constant)
 
 
-def _used_by(function: types.FunctionType) -> list[Any]:
-    """What it has captured, and the globals that it names, in its own module or in another."""
-    used = [function.__closure__, function.__defaults__]
-    if (function.__module__ or "").partition(".")[0] in sys.stdlib_module_names:
-        return used
-    names = set(_names_in(function.__code__))
-    named = [function.__globals__.get(name) for name in names]
-    modules = [vars(value) for value in named if type(value) is types.ModuleType]
-    return used + named + [module.get(name) for module in modules for name in names]
+def _attributes(owner: Any, names: set[str]) -> Iterator[Any]:
+    """As they are stored, so that no property runs."""
+    kind = type(owner)
+    spaces = [vars(base) for base in (owner if issubclass(kind, type) else kind).__mro__]
+    with contextlib.suppress(AttributeError):
+        spaces.append(object.__getattribute__(owner, "__dict__"))
+    for space in spaces:
+        for name in names & space.keys():
+            yield space.get(name)
+            if type(space.get(name)) is types.MemberDescriptorType:
+                yield getattr(owner, name, None)
 
 
-def _reached_from(value: Any) -> list[Any]:
-    kind = type(value)
-    if kind is types.FunctionType:
-        return _used_by(value)
-    if issubclass(kind, type | types.ModuleType | types.CodeType):
-        return []
-    if kind in (list, tuple, dict, set, deque) and len(value) > _MOST_MEMBERS:
-        return []
-    return [*gc.get_referents(value), getattr(kind, "__next__", None)]
-
-
-def _is_tied_to_this_thread(iterator: Iterator[Any]) -> bool:
-    torch = sys.modules.get("torch")
-    if torch is not None and (not torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")):
-        return True
+def _used_by(iterator: Iterator[Any]) -> Iterator[Any]:
+    """What it holds, and the globals and attributes that its code names, the nearest first."""
     seen: dict[int, Any] = {}
-    waiting: deque[tuple[Any, int]] = deque([(iterator, 0)])
+    names: set[str] = set(_IMPLIED_NAMES)
+    owners: list[Any] = []
+    waiting: deque[Any] = deque([iterator])
     while waiting and len(seen) < _MOST_OBJECTS:
-        value, depth = waiting.popleft()
+        value = waiting.popleft()
         if id(value) in seen:
             continue
         seen[id(value)] = value
-        if _belongs_to_this_thread(value):
-            return True
-        if depth < _MOST_DEPTH:
-            waiting.extend((each, depth + 1) for each in _reached_from(value))
-    return False
+        yield value
+        kind = type(value)
+        if kind is types.FunctionType:
+            waiting.extend((value.__closure__, value.__defaults__))
+            if (value.__module__ or "").partition(".")[0] not in sys.stdlib_module_names:
+                named = set(_names_in(value.__code__))
+                waiting.extend(value.__globals__.get(name) for name in named)
+                waiting.extend(
+                    each for owner in owners for each in _attributes(owner, named - names)
+                )
+                names |= named
+        elif issubclass(kind, type | types.ModuleType) or kind.__module__ not in _WRAPPER_MODULES:
+            owners.append(value)
+            waiting.extend(_attributes(value, names))
+        elif kind not in (list, tuple, dict, set, deque) or len(value) <= _MOST_MEMBERS:
+            waiting.extend(gc.get_referents(value))
 
 
 def needs_own_thread(items: Iterable[Any], iterator: Iterator[Any]) -> bool:
-    """A source of unknown length may wait for its next item, and results must not wait with it.
+    """Any source but a container may wait for its next item, and results must not wait with it.
 
-    But one that uses what belongs to the calling thread would fail on another, or give other items.
+    But one that uses what belongs to the calling thread would fail on another.
     """
-    return not _has_length(items, iterator) and not _is_tied_to_this_thread(iterator)
+    if type(iterator) in _CONTAINER_ITERATORS or isinstance(items, np.ndarray):
+        return False
+    return not any(map(_belongs_to_this_thread, _used_by(iterator)))

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import atexit
-import itertools
 import os
-import sys
 import weakref
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any, Self, Unpack
 
 from headrace import _core
 from headrace._checks import cache_options, positive_count, seconds, whole_number
+from headrace._lifetimes import watch
+from headrace._readers import Reading
 from headrace._sources import needs_own_thread
 from headrace.errors import InputError, ModelError, NodeError
 from headrace.functions import Header, HeaderFields, changed_header
 from headrace.nodes import FlowData, FlowOperator, flattened
-from headrace.streams import finish_runs
 
 _NODE_STATS = ("processed", "failed", "skipped", "busy_s", "cache")
 _QUEUE_STATS = ("depth", "high_water", "dropped", "wait_s")
@@ -159,7 +157,7 @@ class FlowGraph(_Feeder, _Fetcher):
             *cache_options(cache_dir, key),
         )
         self._core.keep(self._outputs)
-        _alive[next(_serials)] = self._core
+        watch(self._core)
 
     @classmethod
     def load(
@@ -173,7 +171,7 @@ class FlowGraph(_Feeder, _Fetcher):
         flow = cls.__new__(cls)
         flow._core = _core.FlowGraph.load(path, *cache_options(cache_dir, key))
         flow._outputs = []
-        _alive[next(_serials)] = flow._core
+        watch(flow._core)
         return flow
 
     def __enter__(self) -> Self:
@@ -222,21 +220,33 @@ class FlowGraph(_Feeder, _Fetcher):
     def map(self, items: Iterable[Any]) -> Iterator[Result]:
         """Feeds `items` as results are asked for, and gives the results of just those.
 
-        With several inputs, each item is a tuple. A source that may block is read on a thread of
-        its own. At the end it flushes batches and windows, and the flow stays usable. If it is
+        With several inputs, each item is a tuple. A source that may block is read on another
+        thread. At the end it flushes batches and windows, and the flow stays usable. If it is
         dropped early, what it has in flight is skipped.
         """
         source = iter(items)
-        may_block = needs_own_thread(items, source)
-        values = zip(source) if self._core.input_count() == 1 else map(self._as_values, source)
-        mapping = self._core.map(values, may_block)
-        if may_block:
-            del items, source, values  # So that a generator is closed on the thread that ran it.
+        pack = None if self._core.input_count() == 1 else self._as_values
+        reading = Reading(source) if needs_own_thread(items, source) else None
+        if reading:
+            values = reading.items(source, pack)
+        else:
+            values = (pack(item) if pack else (item,) for item in source)
+        # The collector cannot see what the core holds, and the source may lead back to this map.
+        mapping = self._core.map(weakref.proxy(values), reading.launch if reading else None)
         try:
             while (row := mapping.next()) is not None:
                 yield Result(row)
         finally:
-            del mapping  # Now, and not when a traceback lets go of this frame.
+            if reading:
+                reading.drop(source, values)
+            del (
+                items,
+                source,
+                values,
+                mapping,
+            )  # Now, and not when a traceback lets go of this frame.
+            if reading:
+                reading.await_end()
             _core.collect()
 
     def input(self, index: int) -> Input:
@@ -256,27 +266,3 @@ class FlowGraph(_Feeder, _Fetcher):
             kind: {name: dict(zip(keys, row, strict=True)) for name, row in rows[kind].items()}
             for kind, keys in (("nodes", _NODE_STATS), ("queues", _QUEUE_STATS))
         }
-
-
-_alive: weakref.WeakValueDictionary[int, _core.FlowGraph] = weakref.WeakValueDictionary()
-_serials = itertools.count()
-
-
-@atexit.register
-def _stop_all() -> None:
-    flows = list(_alive.values())
-    is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    try:
-        if not is_interrupted or hasattr(sys, "ps1"):
-            # A run's callback may feed a flow, and a flow's function may launch a run.
-            finish_runs()
-            _core.await_dropped_flows()
-            # A flow that feeds another is usually the newer one.
-            for flow in reversed(flows):
-                flow.wind_down()
-            finish_runs()
-    finally:
-        for flow in flows:
-            flow.cancel()
-        for flow in flows:
-            flow.join(1)

@@ -100,12 +100,12 @@ _in_flight: set[concurrent.futures.Future[list[Any]]] = set()
 os.register_at_fork(after_in_child=_in_flight.clear)
 
 
-def finish_runs() -> None:
+def finish_runs(seconds_for_late_runs: float = _SECONDS_FOR_LATE_RUNS) -> None:
     """Waits for all runs so far. Callbacks and daemon threads may launch more for ever, so those
     get a limited time. The library warns of any that are left."""
     for run in _in_flight.copy():
         while run in _in_flight:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
-    deadline = time.monotonic() + _SECONDS_FOR_LATE_RUNS
+    deadline = time.monotonic() + seconds_for_late_runs
     while _in_flight and time.monotonic() < deadline:
         time.sleep(_SECONDS_BETWEEN_LOOKS)

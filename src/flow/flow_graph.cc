@@ -35,6 +35,16 @@ bool flow::finish(FlowGraph& flow, Timeout patience) {
   return ports.is_forked() || ports.finish(patience);
 }
 
+void flow::settle(FlowGraph& flow, Timeout patience) {
+  Ports& ports = Access::runtime_of(flow);
+  if (!ports.is_forked()) ports.settle(patience);
+}
+
+flow::Unfetched flow::peek_unfetched(FlowGraph& flow) {
+  Ports& ports = Access::runtime_of(flow);
+  return ports.is_forked() ? Unfetched() : ports.peek_unfetched();
+}
+
 void flow::report_unfetched(FlowGraph& flow) {
   Ports& ports = Access::runtime_of(flow);
   if (!ports.is_forked()) ports.report_unfetched();

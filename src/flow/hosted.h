@@ -10,8 +10,9 @@ struct ItemSource {
   std::function<std::optional<Messages>()> next;
   /// Then it is read on a thread of its own, so that results are given meanwhile.
   bool may_block = false;
-  /// Whether `next` owns all that it uses, so that a call which blocks may outlast the mapping.
-  bool is_self_contained = false;
+  /// Starts the reading on a thread of the host's, which the mapping does not wait for. Then `next` must own
+  /// all that it uses.
+  std::function<void(std::function<void()>)> launch = {};
   /// Surrounds each run of calls on that thread, and the destruction of `next`.
   InterruptScope::Wrapper around_calls = {};
 };
@@ -21,6 +22,16 @@ HR_API FlowGraph::Mapping map_source(FlowGraph& flow, ItemSource source);
 /// Closes the flow, and waits until all that it has accepted is answered. The results stay to be fetched.
 /// If no call ends for as long as `patience`, it cancels with a warning and gives false.
 HR_API bool finish(FlowGraph& flow, Timeout patience = {});
+/// Waits as `finish` does for what `feed` has taken so far, but leaves the flow open, and its windows too.
+HR_API void settle(FlowGraph& flow, Timeout patience);
+
+/// Shares in what a flow's unfetched results hold.
+struct Unfetched {
+  Messages values;
+  std::vector<std::exception_ptr> causes;
+};
+/// It never waits, and gives nothing if the flow is in use at this moment.
+HR_API Unfetched peek_unfetched(FlowGraph& flow);
 /// Warns of failed results that `finish` left to another thread, if that has not fetched them.
 HR_API void report_unfetched(FlowGraph& flow);
 

@@ -1,7 +1,6 @@
 // FlowGraph::map, and the thread that reads a source which may block.
 #include <pthread.h>
 
-#include <future>
 #include <utility>
 
 #include "base/fail.h"
@@ -11,9 +10,6 @@
 namespace hr {
 namespace flow {
 namespace {
-
-// How long a dropped mapping lets a call of its source go on, so that the source can be used again.
-constexpr auto kTimeToLeaveSource = std::chrono::milliseconds(500);
 
 std::optional<Messages> next_item(const Ports& ports, const ItemSource& source) {
   const trace::Span span(trace::kQueues,
@@ -46,7 +42,7 @@ void serve_requests(Ports& ports, Pass& pass, ItemSource& source) {
   };
   const auto read = [&] {
     const InterruptScope scope([&] {
-      if (pass.has_left && !source.is_self_contained) fail<Error>("the map was dropped");
+      if (pass.has_left && !source.launch) fail<Error>("the map was dropped");
     });
     read_while_wanted(ports, pass, source);
   };
@@ -69,20 +65,17 @@ struct FlowGraph::Mapping::State {
       if (reader.joinable()) reader.detach();
       return;
     }
-    const flow::Time last_read = ports->leave(*pass);
-    if (!reader.joinable()) return;
-    InterruptScope::sleep([&] {
-      if (!is_self_contained) return reader.join();
-      reader_end.wait_until(last_read + flow::kTimeToLeaveSource);
-      reader.detach();
-    });
+    ports->leave(*pass);
+    if (reader.joinable()) InterruptScope::sleep([&] { reader.join(); });
   }
 
   void start_reader() {
-    std::packaged_task<void()> task([ports = ports, pass = pass, source = std::move(source)]() mutable {
+    is_reader_started = true;
+    const auto launch = source.launch;
+    auto task = [ports = ports, pass = pass, source = std::move(source)]() mutable {
       flow::serve_requests(*ports, *pass, source);
-    });
-    reader_end = task.get_future();
+    };
+    if (launch) return launch(std::move(task));
     try {
       reader = std::thread(std::move(task));
     } catch (const std::system_error& error) {
@@ -117,7 +110,7 @@ struct FlowGraph::Mapping::State {
     results.clear();
     results_given = 0;
     if (has_ended) return false;
-    if (pass->has_reader && !reader.joinable()) start_reader();
+    if (pass->has_reader && !is_reader_started) start_reader();
     pass->is_awaited = true;
     const std::unique_ptr<flow::Pass, void (*)(flow::Pass*)> awaited(
         pass.get(), [](flow::Pass* left) { left->is_awaited = false; });
@@ -134,13 +127,11 @@ struct FlowGraph::Mapping::State {
 
   const std::shared_ptr<flow::Ports> ports;
   flow::ItemSource source;
-  const bool is_self_contained = source.is_self_contained;
   const std::shared_ptr<flow::Pass> pass = std::make_shared<flow::Pass>();
   std::thread reader;
-  std::future<void> reader_end;
   flow::Rows results;
   size_t results_given = 0;
-  bool has_ended = false;
+  bool is_reader_started = false, has_ended = false;
 };
 
 FlowGraph::Mapping flow::Access::map(FlowGraph& flow, ItemSource source) {

@@ -150,6 +150,7 @@ bool Ports::is_result(Exit& exit, const Tag& tag) {
   }
   if (tag.is_control()) return false;
   if (tag.depth == 0) exit.answered = std::max(exit.answered, tag.id);
+  if (tag.depth > 0) ++exit.parts;
   // The tag that follows a message's parts is news only if there were none, or if their generator failed.
   const auto is_deeper = [&](const Queue* queue) { return queue->inlet().depth > tag.depth; };
   return !tag.had_parts || tag.kind == Tag::kFailed || std::ranges::none_of(exit.join.queues(), is_deeper);

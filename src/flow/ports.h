@@ -5,6 +5,7 @@
 #include <thread>
 #include <unordered_map>
 
+#include "flow/hosted.h"
 #include "flow/scheduler.h"
 
 namespace hr::flow {
@@ -32,7 +33,7 @@ struct Pass : Caller, std::enable_shared_from_this<Pass> {
   bool has_reader = false, is_reading = false;
   /// The reader goes on only while a result is waited for.
   std::atomic<bool> is_awaited = false;
-  Time asked_at, last_read_at;
+  Time asked_at;
   std::condition_variable asked;
 };
 
@@ -49,6 +50,8 @@ class Ports final : public Scheduler {
   /// Closes, and waits until all is answered. The results are kept for `fetch`. If no call ends for as long
   /// as `patience`, it cancels with a warning and gives false.
   bool finish(Timeout patience);
+  void settle(Timeout patience);
+  Unfetched peek_unfetched();
   /// Warns, once, of the failures among the results that `finish` has kept.
   void report_unfetched();
   /// Cancels, and gives the number of ids left unanswered.
@@ -62,9 +65,8 @@ class Ports final : public Scheduler {
   /// Feeds what it can. It waits until there are results, which it moves to the empty `results`, or until a
   /// source without a reader is needed again. Gives false once the pass has ended.
   bool exchange(Pass& pass, Rows& results);
-  /// Nobody will get its results, so the work that has not begun is skipped. Gives when its source last
-  /// was asked for an item.
-  Time leave(Pass& pass);
+  /// Nobody will get its results, so the work that has not begun is skipped.
+  void leave(Pass& pass);
   /// For a reader: waits until items are wanted, and gives false if they never will be.
   bool await_request(Pass& pass);
   /// For a reader: feeds an item, and says whether another is wanted at once.
@@ -89,9 +91,17 @@ class Ports final : public Scheduler {
     std::deque<Result> unfetched;
     /// The highest id of any caller that has come.
     int64_t answered = 0;
+    int64_t parts = 0;
     bool is_drained = false;
     /// Results that `finish` had no room to keep.
     int64_t overflow = 0;
+  };
+
+  struct Progress {
+    int64_t calls = -1, parts = 0;
+    /// Parts past this count are no progress.
+    int64_t most_parts = 0;
+    Time deadline;
   };
 
   void use_as(Use use);
@@ -106,7 +116,10 @@ class Ports final : public Scheduler {
   /// Hands the rows at `exit` to their callers, for as long as `wanted` holds. `self` needs no waking.
   void deliver_while(Exit& exit, const Caller* self, const std::function<bool()>& wanted);
   int64_t count_unanswered() const;
-  int64_t count_calls();
+  std::span<Exit> exits_in_use();
+  size_t most_kept() const;
+  /// Gives false once the flow has got no further for as long as `patience`.
+  bool gets_on(Progress& progress, Timeout patience);
   void close_inputs(Lock& lock, size_t input);
   bool drain(Lock& lock, Timeout patience);
   void cancel_with_warning(Lock& lock, std::string_view reason);

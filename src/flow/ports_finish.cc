@@ -7,13 +7,77 @@
 
 namespace hr::flow {
 
-// Calls on parts are left out, since an endless generator gets the flow no nearer to its end.
-int64_t Ports::count_calls() {
-  int64_t calls = 0;
+bool Ports::gets_on(Progress& progress, Timeout patience) {
+  // An endless generator gets the flow no nearer to its end, and only its count of parts gives it away.
+  constexpr int64_t kMostParts = 1 << 16;
+  int64_t calls = 0, parts = 0;
   for (const Stage& stage : network_.stages()) {
-    if (stage.layout->input_depth() == 0) calls += stage.counts.processed + stage.counts.failed;
+    const int64_t ended = stage.counts.processed + stage.counts.failed;
+    if (stage.layout->input_depth() == 0) {
+      calls += ended;
+    } else {
+      parts = std::max(parts, ended);
+    }
   }
-  return calls;
+  for (const Exit& exit : exits_) parts = std::max(parts, exit.parts);
+  if (calls != progress.calls) progress.most_parts = parts + kMostParts;
+  parts = std::min(parts, progress.most_parts);
+  if (calls != progress.calls || parts != progress.parts)
+    progress.deadline = deadline_of(Clock::now(), patience);
+  progress.calls = calls;
+  progress.parts = parts;
+  return Clock::now() < progress.deadline;
+}
+
+std::span<Ports::Exit> Ports::exits_in_use() {
+  const std::span all(exits_);
+  return use_ == Use::kPorts ? all.first(all.size() - 1) : all.last(1);
+}
+
+// Parts can outnumber what the queues hold. Unless another thread is there to fetch them, only so many
+// are kept.
+size_t Ports::most_kept() const {
+  constexpr size_t kLeastKept = 1 << 16;
+  return std::max(2 * capacity_, kLeastKept);
+}
+
+void Ports::settle(Timeout patience) {
+  // Nothing signals that a flow has come to rest.
+  constexpr auto kTimeBetweenLooks = std::chrono::milliseconds(10);
+  Lock held = lock();
+  const int64_t last = last_fed_;
+  const auto is_settled = [&](const Exit& exit) {
+    return exit.answered >= last || exit.unfetched.size() >= most_kept();
+  };
+  for (Progress progress; !is_cancelled(); sleep(held, results_, Clock::now() + kTimeBetweenLooks)) {
+    for (Exit& exit : exits_in_use()) deliver_while(exit, nullptr, [&] { return !is_settled(exit); });
+    if (std::ranges::all_of(exits_in_use(), is_settled) || is_at_rest() || !gets_on(progress, patience))
+      return;
+  }
+}
+
+Unfetched Ports::peek_unfetched() {
+  Unfetched found;
+  const Lock held = try_lock();
+  if (!held) return found;
+  const auto add_details = [&](const Header& header, const std::optional<NodeError>& error) {
+    found.values.push_back(header.user_data);
+    if (error) found.causes.push_back(error->cause());
+  };
+  for (const Exit& exit : exits_) {
+    for (const Result& result : exit.unfetched) {
+      found.values.insert(found.values.end(), result.values_.begin(), result.values_.end());
+      add_details(result.header, result.error);
+    }
+  }
+  for (const Queue* queue : network_.outputs()) {
+    for (int64_t position = 0; position < queue->size(); ++position) {
+      const Queue::Entry& entry = queue->peek(position);
+      found.values.push_back(entry.value);
+      add_details(entry.tag.details().header, entry.tag.details().error);
+    }
+  }
+  return found;
 }
 
 void Ports::note_unfetched_failure(const Result& result) {
@@ -21,29 +85,21 @@ void Ports::note_unfetched_failure(const Result& result) {
 }
 
 bool Ports::drain(Lock& lock, Timeout patience) {
-  // Parts can outnumber what the queues hold. Unless another thread is there to fetch them, only so many
-  // are kept.
-  constexpr size_t kLeastKept = 1 << 16;
-  const size_t most_kept = std::max(2 * capacity_, kLeastKept);
-  const std::span all(exits_);
-  const std::span<Exit> exits = use_ == Use::kPorts ? all.first(all.size() - 1) : all.last(1);
-  int64_t calls = -1;
-  for (Time deadline;;) {
+  const std::span<Exit> exits = exits_in_use();
+  for (Progress progress;;) {
     const uint64_t changes = results_.changes;
     const bool has_fetcher = only_fetcher_ && only_fetcher_ != std::this_thread::get_id();
     for (Exit& exit : exits) {
       deliver_while(exit, nullptr, [] { return true; });
-      for (; exit.unfetched.size() > most_kept && !has_fetcher; exit.unfetched.pop_back()) {
+      for (; exit.unfetched.size() > most_kept() && !has_fetcher; exit.unfetched.pop_back()) {
         note_unfetched_failure(exit.unfetched.back());
         ++exit.overflow;
       }
     }
     if (is_cancelled() || std::ranges::all_of(exits, &Exit::is_drained)) return true;
-    if (const int64_t count = count_calls(); std::exchange(calls, count) != count)
-      deadline = deadline_of(Clock::now(), patience);
-    if (Clock::now() >= deadline) return false;
+    if (!gets_on(progress, patience)) return false;
     // Emptying one output may have filled another.
-    if (results_.changes == changes) sleep(lock, results_, deadline);
+    if (results_.changes == changes) sleep(lock, results_, progress.deadline);
   }
 }
 
@@ -51,7 +107,7 @@ void Ports::cancel_with_warning(Lock& lock, std::string_view reason) {
   if (const int64_t count = count_unanswered(); count > 0) {
     log(LogLevel::kWarning,
         join("a flow was cancelled with ", count_of(count, "message"), " unfinished, because ", reason,
-             "; close it and fetch the results, or cancel it yourself"));
+             "; fetch its results before it ends, or cancel it yourself"));
   }
   stop(lock);
 }

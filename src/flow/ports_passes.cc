@@ -76,7 +76,6 @@ bool Ports::exchange(Pass& pass, Rows& results) {
       if (!pass.has_reader) return true;
       pass.is_reading = true;
       pass.asked_at = Clock::now();
-      pass.last_read_at = pass.asked_at;
       pass.asked.notify_one();
     }
     wait(held, pass.pending.empty() ? results_ : room_or_results_, state);
@@ -84,7 +83,7 @@ bool Ports::exchange(Pass& pass, Rows& results) {
   return false;
 }
 
-Time Ports::leave(Pass& pass) {
+void Ports::leave(Pass& pass) {
   // Declared before the lock, so that they are freed outside it.
   std::deque<Messages> pending;
   Rows arrived;
@@ -95,7 +94,6 @@ Time Ports::leave(Pass& pass) {
   std::swap(arrived, pass.arrived);
   pass.arrived.width = layout_.outputs.size();
   send_flush(pass);
-  return pass.is_reading ? pass.last_read_at : Clock::now();
 }
 
 bool Ports::await_request(Pass& pass) {
@@ -109,7 +107,6 @@ bool Ports::offer(Pass& pass, Messages item) {
   if (pass.has_left) return false;
   pass.pending.push_back(std::move(item));
   feed_pending(pass);
-  pass.last_read_at = Clock::now();
   if (pass.pending.empty() && pass.is_awaited) return true;
   pass.is_reading = false;
   source_read_.notify();

@@ -29,6 +29,7 @@ class Queue {
   /// How many more entries fit. The tags of dropped messages need some room too, where they cannot merge.
   int64_t room() const { return (drops_ ? 4 * inlet_.capacity + 4096 : inlet_.capacity) - size_; }
   const Entry& front() const { return ring_[head_]; }
+  const Entry& peek(int64_t position) const { return ring_[(head_ + position) & mask_]; }
 
   /// The caller checks `room`, except for a flush or a close, which always fit.
   void push(Tag&& tag, Message&& value) {

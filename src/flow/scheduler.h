@@ -48,6 +48,7 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
 
   /// Throws Error in a forked child.
   Lock lock();
+  Lock try_lock() { return {mutex_, std::try_to_lock}; }
   void start(Lock& lock);
   /// Moves what can move, and wakes whoever has something to do.
   void advance(Time now);

@@ -1,10 +1,13 @@
 """Several callers of one flow, and the sources of `map`."""
 
+import contextlib
 import contextvars
 import itertools
 import queue
+import signal
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -170,6 +173,104 @@ def test_sources_that_are_tied_to_their_thread():
         assert mapped(flow, (n * local.factor for n in (1, 2))) == [10, 20]
         assert mapped(flow, locked()) == [1]
     database.close()
+
+
+def test_a_connection_that_is_reached_through_a_method_keeps_its_source_here():
+    class Store:
+        database = sqlite3.connect(":memory:")
+
+        def query(self):
+            return self.database.execute("select 1")
+
+        def rows(self):
+            yield from self.query()
+
+    with single(same) as flow:
+        assert mapped(flow, Store().rows()) == [(1,)]
+    Store.database.close()
+
+
+def test_a_source_may_set_a_signal_handler():
+    def source():
+        signal.signal(signal.SIGUSR1, signal.getsignal(signal.SIGUSR1))
+        yield 1
+
+    with single(same) as flow:
+        assert mapped(flow, source()) == [1]
+
+
+def test_what_a_source_made_stays_usable_in_later_maps():
+    def rows():
+        with contextlib.closing(sqlite3.connect(":memory:")) as database:
+            for n in range(20):
+                yield database.execute("select ?", [n]).fetchone()[0]
+
+    source = rows()
+    with single(same) as flow:
+        chunks = [mapped(flow, itertools.islice(source, 2)) for _ in range(11)]
+    assert list(itertools.chain(*chunks)) == list(range(20))
+
+
+def test_a_length_or_an_unused_connection_does_not_hold_results_back():
+    seen = threading.Event()
+
+    class Video:
+        database = sqlite3.connect(":memory:")
+
+        def __len__(self):
+            return 2
+
+        def __iter__(self):
+            yield True
+            yield seen.wait(PATIENCE)
+
+    with single(lambda n: time.sleep(0.01) or n) as flow:
+        assert [seen.set() or outcome(result) for result in flow.map(Video())] == [True, True]
+    Video.database.close()
+
+
+@pytest.mark.parametrize("kind", ["generator", "queue", "wrapper"])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_later_map_takes_over_the_read_of_a_dropped_one(kind, is_late):
+    requests, asked = queue.Queue(), threading.Semaphore(0)
+
+    def get():
+        asked.release()
+        return requests.get(timeout=PATIENCE)
+
+    def put_the_rest():
+        for n in (2, 3, None):
+            requests.put(n)
+
+    kept = {"generator": lazily(iter(get, None)), "wrapper": map(abs, iter(get, None))}
+    requests.put(1)
+    # The first result comes only once the second read is under way.
+    with single(lambda n: (n > 1 or (asked.acquire() and asked.acquire())) and n) as flow:
+        assert outcome(next(flow.map(kept.get(kind) or iter(get, None)))) == 1
+        if is_late:
+            threading.Timer(0.05, put_the_rest).start()
+        else:
+            put_the_rest()
+            eventually(lambda: requests.qsize() == 2)
+        assert mapped(flow, kept.get(kind) or iter(get, None)) == [2, 3]
+
+
+def test_the_error_of_a_source_says_where_it_ran():
+    with single(same) as flow, pytest.raises(ZeroDivisionError) as caught:
+        mapped(flow, (1 // n for n in (1, 0)))
+    assert "thread of its own" in caught.value.__notes__[0]
+
+
+def test_exit_while_standard_input_is_being_read(python):
+    printed = python("""
+        reader, writer = os.pipe()
+        os.write(writer, b"one\\n")
+        os.dup2(reader, 0)
+        slow = hr.FlowNode(lambda line: time.sleep(0.05) or line)
+        with hr.FlowGraph([slow(hr.FlowData())]) as flow:
+            print(next(flow.map(sys.stdin.buffer)).values)
+    """)
+    assert printed == r"[b'one\n']"
 
 
 def test_a_source_that_exits_ends_the_map():

@@ -197,6 +197,99 @@ def test_a_flow_that_calls_its_owner_finishes_and_is_collected(point):
     eventually(lambda: gc.collect() >= 0 and Owner not in map(type, gc.get_objects()))
 
 
+@pytest.mark.parametrize("left", ["failure", "result", "finished result", "map"])
+def test_an_owner_is_collected_though_what_is_left_in_its_flow_refers_to_it(left):
+    class Holder:
+        def __init__(self):
+            self.flow = single(self.answer)
+
+        def answer(self, n):
+            return [self, 1 // n]
+
+        def source(self):
+            yield from itertools.repeat(1)
+
+    holder = Holder()
+    if left == "map":
+        holder.flow = single(same)
+        holder.results = holder.flow.map(holder.source())
+        next(holder.results)
+    else:
+        holder.flow.feed(0 if left == "failure" else 1)
+    if left == "finished result":
+        holder.flow.__exit__()
+    del holder
+    eventually(lambda: gc.collect() >= 0 and Holder not in map(type, gc.get_objects()))
+
+
+def test_the_collector_leaves_the_results_of_a_flow_in_use_alone():
+    def cycle(n):
+        loop = [n]
+        loop.append(loop)
+        return loop
+
+    node = hr.FlowNode(cycle)(hr.FlowData())
+    with hr.FlowGraph([node, node]) as flow:
+        for n in range(5):
+            flow.feed(n)
+            gc.collect()
+    gc.collect()
+    assert [result.values[1][1][0] for result in flow] == list(range(5))
+
+
+def test_exit_waits_for_a_generator_that_gets_on(python):
+    printed = python("""
+        def parts(n):
+            yield from range(n)
+
+        slow = hr.FlowNode(lambda n: time.sleep(0.1) or print(n))
+        flow = hr.FlowGraph([slow(hr.FlowNode(parts)(hr.FlowData()))], queue_depth=2)
+        flow.feed(70)
+    """)
+    assert len(printed.split()) == 70
+
+
+def test_at_exit_a_function_can_use_an_executor_and_a_handler_the_flow(python):
+    printed = python("""
+        import atexit
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(1)
+
+        def show(n):
+            time.sleep(0.05)
+            pool.submit(print, n).result() if n < 3 else print(n)
+
+        flow = hr.FlowGraph([hr.FlowNode(show)(hr.FlowData())])
+        for n in range(3):
+            flow.feed(n)
+        atexit.register(flow.feed, 3)
+    """)
+    assert printed.split() == ["0", "1", "2", "3"]
+
+
+def test_a_forked_process_finishes_its_runs_and_flows(python):
+    printed = python("""
+        import multiprocessing
+
+        def work():
+            global flow
+            hr.register_operator("com.example", "Slow", lambda x: time.sleep(0.05) or print(x) or x)
+            graph = hr.Graph()
+            graph.output(graph.op("com.example.Slow", graph.input("x", np.float32, [])))
+            model = hr.Model(graph)
+            for n in range(3):
+                model.run_async([n])
+            flow = hr.FlowGraph([hr.FlowNode(print, window=hr.CountBatch(4))(hr.FlowData())])
+            flow.feed(7)
+
+        child = multiprocessing.get_context("fork").Process(target=work)
+        child.start()
+        child.join()
+    """)
+    assert printed.split() == ["0.0", "1.0", "2.0", "[7]"]
+
+
 def gated_model(gate):
     hr.register_operator("com.example", "Wait", lambda x: x[:1] * gate.wait(60))
     graph = hr.Graph()

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from headrace import _core, flow
+from headrace import _core, _lifetimes
 from headrace._workers.protocol import POLL_SECONDS
 from headrace.errors import Error, ModelError
 
@@ -55,8 +55,8 @@ def _connect(outcome: concurrent.futures.Future[None]) -> None:
             os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
             ray.init(os.environ.get("RAY_ADDRESS") or "local", include_dashboard=False)
         # Handlers run backwards, and flows must stop before Ray does.
-        atexit.unregister(flow._stop_all)
-        atexit.register(flow._stop_all)
+        atexit.unregister(_lifetimes.stop_all)
+        atexit.register(_lifetimes.stop_all)
         outcome.set_result(None)
     except Exception as error:
         outcome.set_exception(error)
