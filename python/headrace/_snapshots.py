@@ -21,7 +21,12 @@ Copy = Callable[[Any], Any]
 Fill = Callable[[Any, Copy], Any]
 
 _LENDS_MEMORY = ("__dlpack__", "__array_interface__", "__cuda_array_interface__")
-_VIEWS = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[type, ...] = (
+    types.MappingProxyType,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
 
 
 def _same(value: Any) -> Any:

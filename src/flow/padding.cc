@@ -177,9 +177,15 @@ bool PaddingTrial::passes(Record& record, const std::vector<Tensor>& inputs, std
   std::vector<Shape> shapes;
   for (const Tensor& input : inputs) shapes.push_back(input.shape());
   record.has_failed = outcome == Outcome::kDifferent || has_stepped_output(lower_at(model, shapes));
+  // A message of integers may be meant for a model of floats, which can be tried with fractions.
+  std::vector<Tensor> typed = inputs;
+  for (size_t i = 0; i < typed.size(); ++i) {
+    if (const DType dtype = stage_.model_inputs[i].dtype; is_float(dtype))
+      typed[i] = convert(typed[i], dtype);
+  }
   for (const double sign : {1, -1}) {
     if (record.has_failed) break;
-    const std::vector<Tensor> made_up = made_up_inputs(inputs, padded, *stage_.batch->pad, sign);
+    const std::vector<Tensor> made_up = made_up_inputs(typed, padded, *stage_.batch->pad, sign);
     record.has_failed = attempt(made_up, padded, run) == Outcome::kDifferent;
   }
   record.has_failed |= telling_outputs_.size() < model.outputs().size();
