@@ -58,7 +58,7 @@ static const Simd* table() {
                               look_up_pairs,
                               winograd_input,
                               winograd_output,
-                              energy,
+                              energies,
                               attention_weights,
                               dots,
                               scale_rows,

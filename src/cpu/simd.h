@@ -178,8 +178,8 @@ struct Simd {
   void (*winograd_input)(int64_t tile, const float* const* pixels, int64_t channels, float* out,
                          int64_t stride);
   void (*winograd_output)(int64_t tile, const WinogradTile& points);
-  /// The sum of the squares of all channels of `count` pixels.
-  float (*energy)(const float* const* pixels, int64_t count, int64_t channels);
+  /// The sum of the squares of each pixel's channels. `count` is a multiple of 4.
+  void (*energies)(const float* const* pixels, int64_t count, int64_t channels, float* out);
   /// Turns rows of scores into unscaled softmax weights, and gives each row's sum.
   void (*attention_weights)(const ScoreBlock& block, float* sums);
   /// out[r] = the sum over k of x[k] * rows[r * stride + k]

@@ -4,6 +4,7 @@
 #include "cpu/winograd.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "base/interrupt.h"
 #include "cpu/geometry.h"
@@ -87,8 +88,8 @@ class Block {
     for (int64_t row = 0; row < rows_; ++row, cursor.advance()) {
       const float* pixels[kMostPoints];
       cursor.list_taps(job_.in(0), zeros_, pixels, 1);
-      is_direct_[row] = !is_even(pixels, cursor);
       job_.simd.winograd_input(tile_, pixels, channels, inputs_ + row * channels, p_.input_stride);
+      is_direct_[row] = !is_plainly_even(pixels, inputs_ + row * channels) && !is_even(pixels, cursor);
     }
     for (int64_t point = 0; point < points_; ++point) {
       for (int64_t row = 0; row < rows_; ++row)
@@ -135,18 +136,26 @@ class Block {
     return std::min(tile_, job_.node.type.shape[axis] - cursor.at(axis) * tile_);
   }
 
+  // Settles nearly every tile at a fraction of the cost. Each pixel is part of one of the four points in the
+  // corners, with a factor of at least 1, and each window holds one of the four pixels in the middle.
+  bool is_plainly_even(const float* const* pixels, const float* points) const {
+    const int64_t side = tile_ + 2, middle = tile_ / 2 * (side + 1);
+    const auto point = [&](int64_t i) { return points + i * p_.input_stride; };
+    const float* const samples[] = {
+        point(0),       point(side - 1),    point(points_ - side), point(points_ - 1),
+        pixels[middle], pixels[middle + 1], pixels[middle + side], pixels[middle + side + 1]};
+    float energies[std::size(samples)];
+    job_.simd.energies(samples, std::ssize(samples), p_.tiles.channels, energies);
+    const float least = std::reduce(std::begin(energies), std::end(energies)) / kMostUnevenTile;
+    return std::isfinite(least) && std::ranges::min(std::span(energies).last(4)) >= least;
+  }
+
   bool is_even(const float* const* pixels, const PixelCursor& cursor) const {
-    const auto energy = [&](const float* const* first, int64_t count) {
-      return job_.simd.energy(first, count, p_.tiles.channels);
-    };
-    const float least = energy(pixels, points_) / kMostUnevenTile;
-    if (!std::isfinite(least)) return false;
-    // Each window holds one of the four pixels in the middle, so these nearly always settle it.
-    const int64_t side = tile_ + 2, corner = tile_ / 2 * (side + 1);
-    const int64_t middle[] = {corner, corner + 1, corner + side, corner + side + 1};
-    if (std::ranges::all_of(middle, [&](int64_t i) { return energy(pixels + i, 1) >= least; })) return true;
+    const int64_t side = tile_ + 2;
     float energies[kMostPoints];
-    for (int64_t i = 0; i < points_; ++i) energies[i] = energy(pixels + i, 1);
+    job_.simd.energies(pixels, points_, p_.tiles.channels, energies);
+    const float least = std::reduce(energies, energies + points_) / kMostUnevenTile;
+    if (!std::isfinite(least)) return false;
     for (int64_t y = 0; y < results_along(1, cursor); ++y) {
       for (int64_t x = 0; x < results_along(2, cursor); ++x) {
         if (window_energy(energies + y * side + x, side) < least) return false;

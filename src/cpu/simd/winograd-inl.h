@@ -88,12 +88,10 @@ void transform_output(const WinogradTile tile) {
              tile.channels, tile.out + y * tile.row_stride);
 }
 
-// Four chains, to hide the latency of adding.
-float energy(const float* const* pixels, int64_t count, int64_t channels) {
-  Vec sums[4] = {splat(0), splat(0), splat(0), splat(0)};
-  int64_t done = 0;
-  for (; done + 4 <= count; done += 4) {
-    const float* const four[] = {pixels[done], pixels[done + 1], pixels[done + 2], pixels[done + 3]};
+void energies(const float* const* pixels, int64_t count, int64_t channels, float* out) {
+  for (int64_t first = 0; first < count; first += 4) {
+    const float* const four[] = {pixels[first], pixels[first + 1], pixels[first + 2], pixels[first + 3]};
+    Vec sums[4] = {splat(0), splat(0), splat(0), splat(0)};
     for_each_vector(channels, [&](int64_t c, auto lanes) HWY_ATTR {
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) {
@@ -101,14 +99,9 @@ float energy(const float* const* pixels, int64_t count, int64_t channels) {
         add_product(sums[i], x, x);
       }
     });
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) out[first + i] = sum_of_lanes(sums[i]);
   }
-  for (; done < count; ++done) {
-    for_each_vector(channels, [&](int64_t c, auto lanes) HWY_ATTR {
-      const Vec x = lanes.load(pixels[done] + c);
-      add_product(sums[0], x, x);
-    });
-  }
-  return sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 void winograd_input(int64_t tile, const float* const* pixels, int64_t channels, float* out, int64_t stride) {
