@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <deque>
 #include <functional>
+#include <ranges>
 #include <thread>
 
 namespace {
@@ -39,20 +40,32 @@ Figures measure(const std::function<int64_t(int64_t)>& pass, const std::function
   return {kMessages / seconds, median(trips)};
 }
 
+int64_t sum_of(hr::FlowGraph::Mapping results) {
+  int64_t sum = 0;
+  for (const hr::Result& result : results) sum += result.values()[0].as<int64_t>();
+  return sum;
+}
+
+int64_t from_range(hr::FlowGraph& flow, int64_t count) {
+  const auto numbers = std::views::iota(int64_t{0}, count);
+  return sum_of(flow.map(numbers));
+}
+
+// A function may block, so `map` calls it on a thread of its own.
+int64_t from_function(hr::FlowGraph& flow, int64_t count) {
+  int64_t next = 0;
+  return sum_of(flow.map(
+      [&] { return next < count ? std::optional(hr::Messages{hr::Message::of(next++)}) : std::nullopt; }));
+}
+
 // Both sides carry the same payload: a shared, immutable value.
+template <int64_t (*kPass)(hr::FlowGraph&, int64_t)>
 Figures with_headrace() {
   hr::FlowOperator value = hr::FlowData("numbers");
   for (int i = 0; i < kStages; ++i)
     value = hr::FlowNode(hr::FunctionPp([](const hr::Message& message) { return message; }))(value);
   hr::FlowGraph flow({value}, {.queue_depth = kDepth});
-  const auto pass = [&](int64_t count) {
-    int64_t next = 0, sum = 0;
-    const auto source = [&] {
-      return next < count ? std::optional(hr::Messages{hr::Message::of(next++)}) : std::nullopt;
-    };
-    for (const hr::Result& result : flow.map(source)) sum += result.values()[0].as<int64_t>();
-    return sum;
-  };
+  const auto pass = [&](int64_t count) { return kPass(flow, count); };
   return measure(pass, [&] { flow.feed({hr::Message::of(int64_t{0})}), flow.fetch(); });
 }
 
@@ -93,7 +106,8 @@ Figures with_tbb() {
 
 int main() {
   const std::pair<const char*, Figures (*)()> contenders[] = {
-      {"Headrace", with_headrace},
+      {"Headrace", with_headrace<from_range>},
+      {"Headrace, from a function", with_headrace<from_function>},
       {"oneTBB flow graph, default nodes", with_tbb<tbb::flow::queueing>},
       {"oneTBB flow graph, lightweight nodes", with_tbb<tbb::flow::queueing_lightweight>}};
   std::vector<double> rates[std::size(contenders)], trips[std::size(contenders)];
