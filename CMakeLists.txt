@@ -33,7 +33,8 @@ include(cmake/unity.cmake)
 add_library(headrace_warnings INTERFACE)
 target_compile_options(headrace_warnings INTERFACE -Wall -Wextra -Wno-missing-field-initializers
   # Clang blames g++ 12's own stable_sort.
-  $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
+  $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>
+  $<$<CXX_COMPILER_ID:Clang>:-Wcomma>)
 
 # The tests link these objects directly, to reach what the library hides.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cc)

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/dtype_traits.h"
 #include "headrace/error.h"
 #include "module.h"
 #include "values.h"
@@ -34,9 +35,8 @@ Tensor from_capsule(nb::handle capsule, const std::string& role, bool writable) 
     if (shape[axis] > 1 && lent->strides[axis] != stride)
       throw InputError(role + " is on a GPU but is not packed; make it contiguous there first");
   }
-  for (auto dtype = DType::kFloat32; dtype <= DType::kBool;
-       dtype = static_cast<DType>(static_cast<int>(dtype) + 1)) {
-    if (exchanged_type(dtype) != lent->dtype) continue;
+  for (const DType dtype : all_dtypes()) {
+    if (traits(dtype).is_storage_only || exchanged_type(dtype) != lent->dtype) continue;
     const Tensor view = Tensor::writable_view(
         dtype, shape, static_cast<char*>(lent->data) + lent->byte_offset, hold(capsule));
     return (writable ? view : view.read_only()).located_on("cuda:" + std::to_string(lent->device.device_id));
@@ -45,7 +45,7 @@ Tensor from_capsule(nb::handle capsule, const std::string& role, bool writable) 
 }
 
 nb::object lend(const Tensor& tensor) {
-  if (tensor.dtype() > DType::kBool) throw nb::buffer_error("DLPack cannot carry this element type");
+  if (traits(tensor.dtype()).is_storage_only) throw nb::buffer_error("DLPack cannot carry this element type");
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   return nb::ndarray<nb::array_api>(const_cast<void*>(tensor.address()), shape.size(), shape.data(),
                                     owner_of(tensor), nullptr, exchanged_type(tensor.dtype()),

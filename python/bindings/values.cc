@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/dtype_traits.h"
 #include "headrace/error.h"
 #include "snapshots.h"
 
@@ -13,13 +14,17 @@ namespace {
 
 constexpr const char* kOwnerName = "headrace.Tensor";
 
+std::optional<DType> integer_type(DTypeKind kind, Py_ssize_t size) {
+  for (const DType dtype : all_dtypes()) {
+    if (traits(dtype).kind == kind && traits(dtype).bits == 8 * size) return dtype;
+  }
+  return std::nullopt;
+}
+
 std::optional<DType> dtype_of_format(std::string_view format, Py_ssize_t size) {
   if (format.size() != 1) return std::nullopt;
-  const int width = size == 8 ? 3 : static_cast<int>(size) / 2;
-  if (std::strchr("bhilq", format[0]) != nullptr)
-    return static_cast<DType>(static_cast<int>(DType::kInt8) + width);
-  if (std::strchr("BHILQ", format[0]) != nullptr)
-    return static_cast<DType>(static_cast<int>(DType::kUInt8) + width);
+  if (std::strchr("bhilq", format[0]) != nullptr) return integer_type(DTypeKind::kSigned, size);
+  if (std::strchr("BHILQ", format[0]) != nullptr) return integer_type(DTypeKind::kUnsigned, size);
   switch (format[0]) {
     case 'f': return DType::kFloat32;
     case 'd': return DType::kFloat64;
@@ -101,8 +106,14 @@ class PythonPayload final : public Payload {
   mutable Message native_;
 };
 
-// The other types are those of the ml_dtypes package, and cross as unsigned integers.
-bool is_native(DType dtype) { return dtype != DType::kBFloat16 && dtype <= DType::kBool; }
+// The types of the ml_dtypes package cross as unsigned integers.
+nb::dlpack::dtype_code dlpack_code(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  if (!is_numpy_type(dtype)) return Code::UInt;
+  if (dtype == DType::kBool) return Code::Bool;
+  if (is_float(dtype)) return Code::Float;
+  return is_signed_integer(dtype) ? Code::Int : Code::UInt;
+}
 
 template <class T>
 std::vector<T> list_of(nb::handle values, T (*convert)(nb::handle)) {
@@ -148,13 +159,7 @@ bool is_array(nb::handle value) {
 }
 
 nb::dlpack::dtype dlpack_type(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  const Code code = !is_native(dtype)          ? Code::UInt
-                    : dtype == DType::kBool    ? Code::Bool
-                    : dtype <= DType::kFloat16 ? Code::Float
-                    : dtype <= DType::kInt64   ? Code::Int
-                                               : Code::UInt;
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+  return {static_cast<uint8_t>(dlpack_code(dtype)), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
 nb::capsule owner_of(const Tensor& tensor) {
@@ -193,7 +198,7 @@ nb::object to_array(const Tensor& tensor, bool writable) {
     return nb::ndarray<nb::numpy, Access...>(data, shape.size(), shape.data(), owner, nullptr, dtype).cast();
   };
   nb::object array = writable ? wrap() : wrap(nb::ro());
-  if (is_native(tensor.dtype())) return array;
+  if (is_numpy_type(tensor.dtype())) return array;
   return array.attr("view")(from_package("_arrays", "numpy_type")(to_str(name_of(tensor.dtype()))));
 }
 

@@ -88,22 +88,21 @@ class Batcher {
       return axes;
     };
     switch (node.op) {
-      case Op::kTranspose: return ir::Order{joined({0}, next(node.get<ir::Order>().axes))};
+      case Op::kTranspose: return ir::Permutation{joined({0}, next(node.get<ir::Permutation>().axes))};
       case Op::kSlice: {
         const auto& region = node.get<ir::Region>();
         return ir::Region{joined({0}, region.starts), joined({1}, region.steps),
                           joined({times_}, region.sizes)};
       }
       case Op::kPad:
-        return ir::Margins{joined({0}, node.get<ir::Margins>().before),
-                           joined({0}, node.get<ir::Margins>().after)};
+        return ir::Pads{joined({0}, node.get<ir::Pads>().before), joined({0}, node.get<ir::Pads>().after)};
       case Op::kReduce:
         return ir::Reduction{node.get<ir::Reduction>().kind, next(node.get<ir::Reduction>().axes)};
-      case Op::kArgMax: return ++std::get<ir::Search>(attrs).axis, attrs;
-      case Op::kTopK: return ++std::get<ir::Ranking>(attrs).axis, attrs;
-      case Op::kCumulate: return ++std::get<ir::Running>(attrs).axis, attrs;
+      case Op::kArgMax: return ++std::get<ir::ArgMax>(attrs).axis, attrs;
+      case Op::kTopK: return ++std::get<ir::TopK>(attrs).axis, attrs;
+      case Op::kCumulate: return ++std::get<ir::Cumulative>(attrs).axis, attrs;
       case Op::kGather:
-      case Op::kResample: return ir::Along{node.get<ir::Along>().axis + 1};
+      case Op::kResample: return ir::AlongAxis{node.get<ir::AlongAxis>().axis + 1};
       case Op::kSoftmax:
       case Op::kLayerNorm:
       case Op::kFourier: return attrs;
@@ -132,12 +131,12 @@ class Batcher {
     if (node.op == Op::kMatMul && inputs.size() == 2)
       return inputs = aligned(node), b_.matmul(inputs[0], inputs[1]);
     if (node.op == Op::kGather && !varies_[first.id]) {
-      const int64_t axis = node.get<ir::Along>().axis;
+      const int64_t axis = node.get<ir::AlongAxis>().axis;
       return b_.move_axis(b_.gather(inputs[0], split(node.inputs[1]), axis), axis, 0);
     }
     if (node.op == Op::kConcat || node.op == Op::kGatherElements || node.op == Op::kGatherNd) {
       for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = split(node.inputs[i]);
-      return b_.emit(node.op, std::move(inputs), ir::Along{node.get<ir::Along>().axis + 1});
+      return b_.emit(node.op, std::move(inputs), ir::AlongAxis{node.get<ir::AlongAxis>().axis + 1});
     }
     std::optional<ir::Attrs> attrs = only_first_varies(node) ? shifted(node) : std::nullopt;
     if (!attrs) return one_by_one(node);

@@ -13,8 +13,9 @@ namespace {
 
 bool passes_gradient(const ir::Node& node, size_t operand) {
   const Op op = node.op;
-  if (!is_float(node.type.dtype) || is_tiny_float(node.type.dtype)) return false;
-  return (op < Op::kSign || op > Op::kRound) && op != Op::kBitCast && (op != Op::kRoiAlign || operand == 0);
+  if (!is_arithmetic_float(node.type.dtype)) return false;
+  if (traits(op).is_step_function || op == Op::kBitCast) return false;
+  return op != Op::kRoiAlign || operand == 0;
 }
 
 class Sweep {

@@ -178,8 +178,7 @@ bool elementwise_rule(const Site& s) {
     case Op::kMax: extreme_rule(s); break;
     case Op::kSelect: s.give(1, s.where(s.in(0), s.g)), s.give(2, b.select(s.in(0), s.number(0), s.g)); break;
     default:
-      s.give(0, s.node.op >= Op::kSqrt && s.node.op <= Op::kAtanh ? times_unbounded(s, slope(s))
-                                                                  : b.mul(s.g, slope(s)));
+      s.give(0, traits(s.node.op).has_unbounded_slope ? times_unbounded(s, slope(s)) : b.mul(s.g, slope(s)));
   }
   return true;
 }

@@ -10,7 +10,7 @@ void slice_rule(const Site& s) {
   Builder& b = s.b;
   const auto& region = s.node.get<ir::Region>();
   const Shape& shape = b.shape(s.in(0));
-  ir::Margins margins = {Shape(shape.size()), Shape(shape.size())};
+  ir::Pads margins = {Shape(shape.size()), Shape(shape.size())};
   Value g = s.g;
   Axes cut;
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
@@ -27,7 +27,7 @@ void slice_rule(const Site& s) {
 
 void pad_rule(const Site& s) {
   Builder& b = s.b;
-  const auto& margins = s.node.get<ir::Margins>();
+  const auto& margins = s.node.get<ir::Pads>();
   const Shape& shape = b.shape(s.in(0));
   s.give(0, b.slice(s.g, {margins.before, Shape(shape.size(), 1), shape}));
   if (!s.wants(1)) return;
@@ -37,7 +37,7 @@ void pad_rule(const Site& s) {
 }
 
 void concat_rule(const Site& s) {
-  const int64_t axis = s.node.get<ir::Along>().axis;
+  const int64_t axis = s.node.get<ir::AlongAxis>().axis;
   for (int64_t i = 0, start = 0; i < std::ssize(s.node.inputs); start += s.b.shape(s.in(i++))[axis])
     s.give(i, s.b.slice(s.g, axis, start, s.b.shape(s.in(i))[axis]));
 }
@@ -62,8 +62,8 @@ Value ungather(Builder& b, Value x, Value indices, int64_t axis, Value g) {
 void gather_nd_rule(const Site& s) {
   Builder& b = s.b;
   const Shape &shape = b.shape(s.in(0)), &tuples = b.shape(s.in(1));
-  const int64_t batch = s.node.get<ir::Along>().axis, lines = product(shape, 0, batch), depth = tuples.back(),
-                count = product(tuples, batch, std::ssize(tuples) - 1);
+  const int64_t batch = s.node.get<ir::AlongAxis>().axis, lines = product(shape, 0, batch),
+                depth = tuples.back(), count = product(tuples, batch, std::ssize(tuples) - 1);
   const Value line = b.broadcast(lower::count_along(b, lines, 0, 3), {lines, count, 1});
   const Value indices = b.concat({line, b.reshape(b.cast(s.in(1), DType::kInt64), {lines, count, depth})}, 2);
   const Value terms = b.reshape(s.g, joined({lines, count}, part_of(shape, batch + depth)));
@@ -72,7 +72,7 @@ void gather_nd_rule(const Site& s) {
 
 void resample_rule(const Site& s) {
   Builder& b = s.b;
-  const int64_t axis = s.node.get<ir::Along>().axis, rank = b.rank(s.g) + 1;
+  const int64_t axis = s.node.get<ir::AlongAxis>().axis, rank = b.rank(s.g) + 1;
   const Value g = b.expand(s.g, axis + 1);
   const Value weights = b.reshape(s.in(2), joined(b.shape(s.in(2)), Shape(rank - axis - 2, 1)));
   if (s.wants(0)) s.give(0, ungather(b, s.in(0), s.in(1), axis, b.mul(g, weights)));
@@ -87,8 +87,8 @@ void scatter_rule(const Site& s) {
   const auto& [axis, combine] = s.node.get<ir::Scatter>();
   const Value x = s.in(0), updates = s.in(2);
   const auto picked = [&, axis = axis](Value from) {
-    return axis == ir::Scatter::kByTuples ? b.emit(Op::kGatherNd, {from, s.in(1)}, ir::Along{0})
-                                          : b.emit(Op::kGatherElements, {from, s.in(1)}, ir::Along{axis});
+    return axis == ir::Scatter::kByTuples ? b.emit(Op::kGatherNd, {from, s.in(1)}, ir::AlongAxis{0})
+                                          : b.emit(Op::kGatherElements, {from, s.in(1)}, ir::AlongAxis{axis});
   };
   const auto scattered = [&, axis = axis](Value into, Value what, Op how) {
     return b.emit(Op::kScatter, {into, s.in(1), what}, ir::Scatter{axis, how});
@@ -122,19 +122,19 @@ bool movement_rule(const Site& s) {
   switch (s.node.op) {
     case Op::kReshape: s.give(0, b.reshape(s.g, b.shape(s.in(0)))); break;
     case Op::kBroadcast: s.give(0, s.g); break;
-    case Op::kTranspose: s.give(0, b.transpose(s.g, inverse(s.node.get<ir::Order>().axes))); break;
+    case Op::kTranspose: s.give(0, b.transpose(s.g, inverse(s.node.get<ir::Permutation>().axes))); break;
     case Op::kSlice: slice_rule(s); break;
     case Op::kPad: pad_rule(s); break;
     case Op::kConcat: concat_rule(s); break;
-    case Op::kGather: s.give(0, ungather(b, s.in(0), s.in(1), s.node.get<ir::Along>().axis, s.g)); break;
+    case Op::kGather: s.give(0, ungather(b, s.in(0), s.in(1), s.node.get<ir::AlongAxis>().axis, s.g)); break;
     case Op::kGatherElements:
-      s.give(0, add_at(b, b.shape(s.in(0)), s.in(1), s.g, s.node.get<ir::Along>().axis));
+      s.give(0, add_at(b, b.shape(s.in(0)), s.in(1), s.g, s.node.get<ir::AlongAxis>().axis));
       break;
     case Op::kGatherNd: gather_nd_rule(s); break;
     case Op::kScatter: scatter_rule(s); break;
     case Op::kResample: resample_rule(s); break;
     case Op::kRoiAlign:
-      s.give(0, b.emit(Op::kRoiSpread, {s.in(0), s.in(1), s.in(2), s.g}, s.node.attrs));
+      s.give(0, b.emit(Op::kRoiAlignGradient, {s.in(0), s.in(1), s.in(2), s.g}, s.node.attrs));
       break;
     default: return false;
   }

@@ -21,7 +21,7 @@ Value image_gradient(const Site& s, const Shape& sizes) {
   const Shape& image = b.shape(s.in(0));
   const bool is_depthwise = conv.groups == image.back() && conv.groups == s.node.type.shape.back();
   if (is_depthwise && product(conv.window.strides) > 1)
-    return b.emit(Op::kSpread, {s.g, s.in(1)}, ir::Spread{conv.window, image, false});
+    return b.emit(Op::kWindowGradient, {s.g, s.in(1)}, ir::WindowGradient{conv.window, image, false});
   return lower::convolve_back(b, s.g, s.in(1), {}, conv.window, conv.groups, sizes);
 }
 
@@ -35,7 +35,7 @@ void conv_rule(const Site& s) {
   if (s.wants(0)) s.give(0, image_gradient(s, sizes));
   if (s.wants(1) && is_pointwise) s.terms[1]->add_outer(s.in(0), s.g);
   if (s.wants(1) && !is_pointwise)
-    s.give(1, b.emit(Op::kWeightGradient, {s.in(0), s.g}, ir::Correlation{window, conv.groups}));
+    s.give(1, b.emit(Op::kWeightGradient, {s.in(0), s.g}, ir::WeightGradient{window, conv.groups}));
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 namespace hr::autodiff {
 namespace {
 
-using ir::Reduction, ir::Running;
+using ir::Reduction, ir::Cumulative;
 
 Value reduce_gradient(const Site& s) {
   Builder& b = s.b;
@@ -26,28 +26,28 @@ Value reduce_gradient(const Site& s) {
 
 Value running_gradient(const Site& s) {
   Builder& b = s.b;
-  const int64_t axis = s.node.get<Running>().axis;
+  const int64_t axis = s.node.get<Cumulative>().axis;
   const Value x = s.in(0);
-  const auto run = [&](Running::Kind kind, Value of) {
-    return b.emit(Op::kCumulate, {of}, Running{kind, axis});
+  const auto run = [&](Cumulative::Kind kind, Value of) {
+    return b.emit(Op::kCumulate, {of}, Cumulative{kind, axis});
   };
-  const auto from_end = [&](Running::Kind kind, Value of) {
+  const auto from_end = [&](Cumulative::Kind kind, Value of) {
     return b.reverse(run(kind, b.reverse(of, {axis})), {axis});
   };
-  if (s.node.get<Running>().kind == Running::kSum) return from_end(Running::kSum, s.g);
-  if (s.node.get<Running>().kind == Running::kLogSumExp) {
+  if (s.node.get<Cumulative>().kind == Cumulative::kSum) return from_end(Cumulative::kSum, s.g);
+  if (s.node.get<Cumulative>().kind == Cumulative::kLogSumExp) {
     const auto positive_part = [&](Value g) {
       const Value logs = b.sub(b.unary(Op::kLog, b.max(g, s.number(0))), s.y);
-      return b.unary(Op::kExp, b.add(x, from_end(Running::kLogSumExp, logs)));
+      return b.unary(Op::kExp, b.add(x, from_end(Cumulative::kLogSumExp, logs)));
     };
     return b.sub(positive_part(s.g), positive_part(b.unary(Op::kNeg, s.g)));
   }
   // Nothing after the first zero has any effect.
-  const Value zeros = run(Running::kSum, b.cast(s.is(x, 0), b.dtype(x))),
+  const Value zeros = run(Cumulative::kSum, b.cast(s.is(x, 0), b.dtype(x))),
               is_first = b.min(s.is(x, 0), s.is(zeros, 1));
-  const Value without_first = run(Running::kProduct, b.select(is_first, s.number(1), x));
-  return b.select(is_first, from_end(Running::kSum, b.mul(s.g, without_first)),
-                  s.where(s.is(zeros, 0), b.div(from_end(Running::kSum, b.mul(s.g, s.y)), x)));
+  const Value without_first = run(Cumulative::kProduct, b.select(is_first, s.number(1), x));
+  return b.select(is_first, from_end(Cumulative::kSum, b.mul(s.g, without_first)),
+                  s.where(s.is(zeros, 0), b.div(from_end(Cumulative::kSum, b.mul(s.g, s.y)), x)));
 }
 
 // A wholly masked row is NaN. The loss is finite only if the model drops that row, which then has no effect.
@@ -75,15 +75,15 @@ Value pool_gradient(const Site& s) {
   const auto& pool = s.node.get<ir::Pool>();
   const Shape& image = b.shape(s.in(0));
   if (pool.kind == ir::Pool::kMax)
-    return b.emit(Op::kSpread, {s.g, b.emit(Op::kWinners, {s.in(0)}, pool)},
-                  ir::Spread{pool.window, image, true});
+    return b.emit(Op::kWindowGradient, {s.g, b.emit(Op::kMaxPoolIndices, {s.in(0)}, pool)},
+                  ir::WindowGradient{pool.window, image, true});
   Shape plane = image;
   plane[0] = plane.back() = 1;
   const Value ones = b.filled(b.dtype(s.g), plane, 1),
               counts = b.max(b.emit(Op::kPool, {ones}, ir::Pool{ir::Pool::kSum, pool.window}), s.number(1));
   const Value weights = b.filled(b.dtype(s.g), {product(pool.window.taps), image.back()}, 1);
-  return b.emit(Op::kSpread, {b.mul(s.g, b.div(b.emit(Op::kPool, {ones}, pool), counts)), weights},
-                ir::Spread{pool.window, image, false});
+  return b.emit(Op::kWindowGradient, {b.mul(s.g, b.div(b.emit(Op::kPool, {ones}, pool), counts)), weights},
+                ir::WindowGradient{pool.window, image, false});
 }
 
 Value fourier_gradient(const Site& s) {

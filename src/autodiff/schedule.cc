@@ -59,7 +59,7 @@ class Recomputer {
     };
     for (int32_t id = 0; id < old_.size(); ++id) {
       const ir::Node& node = old_.nodes[id];
-      const bool is_quick = node.op <= Op::kConcat || node.op == Op::kPack;
+      const bool is_quick = traits(node.op).is_cheap_to_recompute;
       if (ir::is_view(node.op) ||
           (is_quick && !is_free({id}) && std::ranges::all_of(node.inputs, is_at_hand)))
         is_dropped_[id] = true;
@@ -127,7 +127,7 @@ ir::Program with_early_updates(ir::Program program) {
   for (int32_t id = 0; id < program.size(); ++id) {
     const ir::Node& node = program.nodes[id];
     const bool moves = node.op == Op::kUpdate || node.op == Op::kColumnSums || ir::is_view(node.op) ||
-                       node.op <= Op::kConstant;
+                       traits(node.op).kind == ir::OpKind::kSource;
     keys[id] = !moves ? id : node.op == Op::kUpdate ? last_read[node.inputs[0].id] : -1;
     for (const Value input : node.inputs) keys[id] = std::max(keys[id], keys[input.id]);
     for (const Value input : node.inputs) {

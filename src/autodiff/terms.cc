@@ -16,7 +16,7 @@ bool takes_column_sums(const Shape& operand, const Shape& term) {
 
 Value outer(Builder& b, Value x, Value y) {
   const ir::Window window = {{1}, {1}, {1}, {0}, {0}, {b.shape(x)[1]}};
-  return b.reshape(b.emit(Op::kWeightGradient, {x, y}, ir::Correlation{window}),
+  return b.reshape(b.emit(Op::kWeightGradient, {x, y}, ir::WeightGradient{window}),
                    {b.shape(x)[2], b.shape(y)[2]});
 }
 
@@ -81,7 +81,7 @@ void Terms::add_outers(Builder& b, Value of) {
   const Value x = b.concat(lefts_, 1), y = b.concat(rights_, 1);
   const int64_t rows = b.shape(x)[2], columns = b.shape(y)[2], rank = b.rank(of);
   // Weights that are stored transposed get their gradient that way, and the two transposes cancel.
-  const auto* order = std::get_if<ir::Order>(&b.node(of).attrs);
+  const auto* order = std::get_if<ir::Permutation>(&b.node(of).attrs);
   const bool is_stored_turned = order != nullptr && order->axes[rank - 2] > order->axes[rank - 1];
   const bool turns = std::min(rows, columns) < kWideEnough ? rows > columns : is_stored_turned;
   if (!turns) return add(b, b.reshape(outer(b, x, y), b.shape(of)));

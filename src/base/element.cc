@@ -145,13 +145,6 @@ Tensor convert(const Tensor& tensor, DType to) {
   return result;
 }
 
-int bits_of(DType dtype) {
-  if (dtype == DType::kInt2 || dtype == DType::kUInt2) return 2;
-  if (dtype == DType::kInt4 || dtype == DType::kUInt4 || dtype == DType::kFloat4E2M1) return 4;
-  return dtype == DType::kFloat6E2M3 || dtype == DType::kFloat6E3M2 ? 6
-                                                                    : 8 * static_cast<int>(size_of(dtype));
-}
-
 std::pair<double, double> range_of(DType dtype) {
   return with_stored_type(dtype, [&]<class Stored>(Stored) -> std::pair<double, double> {
     if constexpr (std::is_arithmetic_v<Stored>) {

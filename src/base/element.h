@@ -4,19 +4,11 @@
 #include <cstdint>
 #include <utility>
 
+#include "base/dtype_traits.h"
 #include "headrace/tensor.h"
 
 namespace hr {
 
-constexpr bool is_half(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
-constexpr bool is_tiny_float(DType dtype) { return dtype >= DType::kFloat8E4M3FN; }
-constexpr bool is_float(DType dtype) { return dtype <= DType::kBFloat16 || is_tiny_float(dtype); }
-/// These two leave out the integers of fewer than 8 bits, which only serve as storage.
-constexpr bool is_signed_integer(DType dtype) { return dtype >= DType::kInt8 && dtype <= DType::kInt64; }
-constexpr bool is_integer(DType dtype) { return dtype >= DType::kInt8 && dtype <= DType::kUInt64; }
-
-/// The bits that an element has in a file.
-int bits_of(DType dtype);
 /// The least and the greatest finite value of a type of up to 32 bits.
 std::pair<double, double> range_of(DType dtype);
 

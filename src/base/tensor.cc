@@ -3,55 +3,21 @@
 #include <cstring>
 
 #include "base/device_memory.h"
+#include "base/dtype_traits.h"
 #include "base/fail.h"
 #include "base/memory.h"
 #include "base/shape.h"
 
 namespace hr {
-namespace {
 
-struct DTypeInfo {
-  std::string_view name;
-  size_t size;
-};
-
-// In the order of DType.
-constexpr DTypeInfo kDTypes[] = {{"float32", 4},
-                                 {"float64", 8},
-                                 {"float16", 2},
-                                 {"bfloat16", 2},
-                                 {"int8", 1},
-                                 {"int16", 2},
-                                 {"int32", 4},
-                                 {"int64", 8},
-                                 {"uint8", 1},
-                                 {"uint16", 2},
-                                 {"uint32", 4},
-                                 {"uint64", 8},
-                                 {"bool", 1},
-                                 {"int4", 1},
-                                 {"uint4", 1},
-                                 {"int2", 1},
-                                 {"uint2", 1},
-                                 {"float8_e4m3fn", 1},
-                                 {"float8_e4m3fnuz", 1},
-                                 {"float8_e5m2", 1},
-                                 {"float8_e5m2fnuz", 1},
-                                 {"float8_e8m0fnu", 1},
-                                 {"float6_e2m3fn", 1},
-                                 {"float6_e3m2fn", 1},
-                                 {"float4_e2m1fn", 1}};
-
-}  // namespace
-
-std::string_view name_of(DType dtype) { return kDTypes[static_cast<int>(dtype)].name; }
-size_t size_of(DType dtype) { return kDTypes[static_cast<int>(dtype)].size; }
+std::string_view name_of(DType dtype) { return traits(dtype).name; }
+size_t size_of(DType dtype) { return ceil_div(traits(dtype).bits, 8); }
 
 DType dtype_named(std::string_view name) {
   std::vector<std::string_view> known;
-  for (const DTypeInfo& info : kDTypes) {
-    if (info.name == name) return static_cast<DType>(known.size());
-    known.push_back(info.name);
+  for (const DType dtype : all_dtypes()) {
+    if (name_of(dtype) == name) return dtype;
+    known.push_back(name_of(dtype));
   }
   fail<InputError>(quote(name), " is not a tensor element type; use one of ", known);
 }
@@ -80,7 +46,8 @@ Tensor Tensor::writable_view(DType dtype, Shape shape, void* data, std::shared_p
 }
 
 Tensor Tensor::empty(DType dtype, Shape shape) {
-  Tensor tensor = view(dtype, std::move(shape), kDTypes);  // Any address will do until the size is checked.
+  // Any address will do until the size is checked.
+  Tensor tensor = view(dtype, std::move(shape), &dtype);
   std::shared_ptr<std::byte> memory = allocate(tensor.byte_size());
   tensor.writable_ = true;
   tensor.data_ = memory.get();

@@ -1,6 +1,7 @@
 #include "cache/entry_file.h"
 
 #include "base/archive.h"
+#include "base/dtype_traits.h"
 
 namespace hr::cache {
 namespace {
@@ -11,15 +12,15 @@ struct Schema {
   // clang-format off
 HR_MEMBERS(ir::Type, dtype, shape)
 HR_MEMBERS(ir::Formula, instructions)
-HR_MEMBERS(ir::Order, axes)
+HR_MEMBERS(ir::Permutation, axes)
 HR_MEMBERS(ir::Region, starts, steps, sizes)
-HR_MEMBERS(ir::Margins, before, after)
+HR_MEMBERS(ir::Pads, before, after)
 HR_MEMBERS(ir::Reduction, kind, axes)
 HR_MEMBERS(ir::Window, taps, strides, dilations, before, after, output)
 HR_MEMBERS(ir::Pool, kind, window)
 HR_MEMBERS(ir::Conv, window, groups, epilogue, packed_columns, words, tile, filters_first, zero_code)
-HR_MEMBERS(ir::Correlation, window, groups)
-HR_MEMBERS(ir::Spread, window, image, to_winners)
+HR_MEMBERS(ir::WeightGradient, window, groups)
+HR_MEMBERS(ir::WindowGradient, window, image, is_max_pool)
 HR_MEMBERS(ir::Attention::View, shape, strides, offset)
 HR_MEMBERS(ir::Bottleneck, expansion, window, epilogue, projection)
 HR_MEMBERS(ir::Attention, q, k, v, scale, zeroes_nans, order)
@@ -64,7 +65,7 @@ struct Decoder : archive::Reader, Schema {
     ir::Type type;
     transfer(*this, literal.key);
     transfer(*this, type);
-    if (type.dtype > DType::kFloat4E2M1) fail<Error>("it is damaged");
+    if (!kDTypeTable.contains(type.dtype)) fail<Error>("it is damaged");
     checked_size(type.shape);
     const char* data = count(0) > 0 ? take(type.bytes()) : nullptr;
     const std::optional<Tensor> known = store->find(literal.key, type);

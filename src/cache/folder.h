@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/hash.h"
-#include "ir/op.h"
+#include "ir/attributes.h"
 
 namespace hr::cache {
 

@@ -58,7 +58,7 @@ static Denormals::Treatment denormals_in(ir::Op op) {
     case ir::Op::kAttention:
     case ir::Op::kRecurrent:
     case ir::Op::kWeightGradient:
-    case ir::Op::kSpread:
+    case ir::Op::kWindowGradient:
     case ir::Op::kColumnSums:
     case ir::Op::kUpdate: return Denormals::kFlushed;
     default: return Denormals::kKept;

@@ -30,7 +30,7 @@ std::optional<ir::Node> depthwise_of_bytes(const Rewriter& b, const ir::Node& su
   fused.inputs[0] = cast->inputs[0];
   const ir::Node* pad = b.made_by(Op::kPad, fused.inputs[0]);
   if (pad != nullptr && b.number(pad->inputs[1]) == zero && b.type(pad->inputs[0]).size() > 0 &&
-      attrs.window.absorb(pad->get<ir::Margins>()))
+      attrs.window.absorb(pad->get<ir::Pads>()))
     fused.inputs[0] = pad->inputs[0];
   return fused;
 }

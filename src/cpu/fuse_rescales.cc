@@ -56,11 +56,13 @@ Linear linear_in(const Rewriter& b, Linear found) {
   for (;;) {
     const ir::Node& node = b.node(found.base);
     found.is_read_once = found.is_read_once && b.used_once(found.base);
-    if (node.op < Op::kAdd || node.op > Op::kDiv || b.type(node.inputs[0]) != node.type) return found;
+    const bool shifts = node.op == Op::kAdd || node.op == Op::kSub;
+    const bool scales = node.op == Op::kMul || node.op == Op::kDiv;
+    if (!(shifts || scales) || b.type(node.inputs[0]) != node.type) return found;
     const double number = b.number(node.inputs[1]).value_or(NAN);
     if (!std::isfinite(number) || (number == 0 && node.op == Op::kDiv)) return found;
-    if (node.op <= Op::kSub) found.offset += found.factor * (node.op == Op::kAdd ? number : -number);
-    if (node.op >= Op::kMul) found.factor *= node.op == Op::kMul ? number : 1 / number;
+    if (shifts) found.offset += found.factor * (node.op == Op::kAdd ? number : -number);
+    if (scales) found.factor *= node.op == Op::kMul ? number : 1 / number;
     found.base = node.inputs[0];
   }
 }

@@ -68,7 +68,7 @@ std::optional<Kernel> compile_plain(const Request& request) {
 
 void launch_gather(const Job& job) {
   const Shape& shape = job.inputs[0].type->shape;
-  const int64_t axis = job.node.get<ir::Along>().axis, size = shape[axis];
+  const int64_t axis = job.node.get<ir::AlongAxis>().axis, size = shape[axis];
   const Indices indices(job.inputs[1], {&size, 1});
   copy_rows(job, product(shape, 0, axis), job.inputs[1].type->size(),
             [&](int64_t line) { return [=](int64_t i) { return line * size + indices.at(i, size); }; });
@@ -76,7 +76,7 @@ void launch_gather(const Job& job) {
 
 void launch_gather_nd(const Job& job) {
   const Shape &shape = job.inputs[0].type->shape, &tuples = job.inputs[1].type->shape;
-  const int64_t batch = job.node.get<ir::Along>().axis, depth = tuples.back();
+  const int64_t batch = job.node.get<ir::AlongAxis>().axis, depth = tuples.back();
   const int64_t count = product(tuples, batch, std::ssize(tuples) - 1);
   const std::span<const int64_t> sizes = std::span(shape).subspan(batch, depth);
   const Indices indices(job.inputs[1], sizes);
@@ -99,13 +99,13 @@ struct ElementParams {
 std::optional<Kernel> compile_elements(const Request& request) {
   if (!serves(request, Op::kGatherElements)) return std::nullopt;
   Strides strides = dense_strides(request.input(0).shape);
-  const int64_t stride = std::exchange(strides[request.node.get<ir::Along>().axis], 0);
+  const int64_t stride = std::exchange(strides[request.node.get<ir::AlongAxis>().axis], 0);
   return kernel_with(ElementParams{Walk(request.node.type.shape, strides), stride});
 }
 
 void launch_elements(const Job& job) {
   const auto& p = job.params<ElementParams>();
-  const int64_t size = job.inputs[0].type->shape[job.node.get<ir::Along>().axis], count = p.walk.run();
+  const int64_t size = job.inputs[0].type->shape[job.node.get<ir::AlongAxis>().axis], count = p.walk.run();
   const Indices indices(job.inputs[1], {&size, 1});
   copy_rows(job, p.walk.size() / count, count, [&](int64_t line) {
     return [=, first = p.walk.offset_of(line * count), step = p.walk.run_stride(), stride = p.stride](

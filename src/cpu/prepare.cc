@@ -25,7 +25,7 @@ constexpr int64_t kMostSkipped = 1 << 10, kMostTableEntries = 1 << 20;
 // Packing reads by stride, so a transpose before it is free.
 Value pack(Rewriter& b, Value x, int64_t batch_rank, int64_t groups, int64_t width) {
   const ir::Node* transpose = b.made_by(Op::kTranspose, x);
-  const Axes order = transpose != nullptr ? transpose->get<ir::Order>().axes : axis_range(0, b.rank(x));
+  const Axes order = transpose != nullptr ? transpose->get<ir::Permutation>().axes : axis_range(0, b.rank(x));
   return b.emit(Op::kPack, {transpose != nullptr ? transpose->inputs[0] : x},
                 ir::Packing{order, batch_rank, groups, width});
 }
@@ -106,14 +106,14 @@ Value with_padded_rows(Rewriter& b, Value x, ir::Window& window) {
   if (b.shape(x).back() >= kFewChannels || window.dilations.back() != 1 ||
       std::max(window.before.back(), window.after.back()) > window.taps.back() + kMostSkipped)
     return x;
-  ir::Margins margins = {Shape(b.rank(x)), Shape(b.rank(x))};
+  ir::Pads margins = {Shape(b.rank(x)), Shape(b.rank(x))};
   margins.before[b.rank(x) - 2] = std::exchange(window.before.back(), 0);
   margins.after[b.rank(x) - 2] = std::exchange(window.after.back(), 0);
   return b.pad(x, std::move(margins), b.scalar_like(x, 0));
 }
 
 Value prepare_weight_gradient(Rewriter& b, const ir::Node& node) {
-  ir::Correlation attrs = node.get<ir::Correlation>();
+  ir::WeightGradient attrs = node.get<ir::WeightGradient>();
   const Value x = attrs.groups == 1 ? with_padded_rows(b, node.inputs[0], attrs.window) : node.inputs[0];
   return b.emit(node.op, {x, node.inputs[1]}, std::move(attrs));
 }

@@ -17,7 +17,7 @@ Rows rows_before(const ir::Type& type, int64_t axis) {
 
 std::optional<Kernel> compile_concat(const Request& request) {
   if (request.node.op != ir::Op::kConcat) return std::nullopt;
-  return kernel_with(rows_before(request.node.type, request.node.get<ir::Along>().axis));
+  return kernel_with(rows_before(request.node.type, request.node.get<ir::AlongAxis>().axis));
 }
 
 void launch_concat(const Job& job) {
@@ -54,7 +54,7 @@ std::optional<Kernel> compile_pad(const Request& request) {
   while (axis > 0 && shape[axis] == node.type.shape[axis]) --axis;
   const Rows rows = rows_before(node.type, axis);
   const int64_t unit = rows.bytes / node.type.shape[axis];
-  return kernel_with(PadParams{rows, axis, node.get<ir::Margins>().before[axis] * unit, shape[axis] * unit});
+  return kernel_with(PadParams{rows, axis, node.get<ir::Pads>().before[axis] * unit, shape[axis] * unit});
 }
 
 void fill(std::byte* target, int64_t bytes, const void* element, int64_t size) {
@@ -68,7 +68,7 @@ int64_t source_row(const Job& job, int64_t axes, int64_t row) {
   const Shape &from = job.inputs[0].type->shape, &to = job.node.type.shape;
   int64_t source = 0;
   for (int64_t axis = axes - 1, stride = 1; axis >= 0; row /= to[axis], stride *= from[axis], --axis) {
-    const int64_t at = row % to[axis] - job.node.get<ir::Margins>().before[axis];
+    const int64_t at = row % to[axis] - job.node.get<ir::Pads>().before[axis];
     if (at < 0 || at >= from[axis]) return -1;
     source += at * stride;
   }

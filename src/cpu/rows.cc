@@ -63,7 +63,7 @@ void launch_reduce(const Job& job) {
 std::optional<Kernel> compile_arg_max(const Request& request) {
   if (request.node.op != ir::Op::kArgMax || request.input(0).dtype != DType::kFloat32) return std::nullopt;
   const Shape& shape = request.input(0).shape;
-  const int64_t axis = request.node.get<ir::Search>().axis;
+  const int64_t axis = request.node.get<ir::ArgMax>().axis;
   return kernel_with(
       Lines{product(shape, 0, axis), shape[axis], product(shape, axis + 1, std::ssize(shape))});
 }
@@ -72,7 +72,7 @@ std::optional<Kernel> compile_arg_max(const Request& request) {
 void launch_arg_max(const Job& job) {
   constexpr int64_t kColumns = 64;
   const auto& p = job.params<Lines>();
-  const auto& search = job.node.get<ir::Search>();
+  const auto& search = job.node.get<ir::ArgMax>();
   const ir::Reduction::Kind kind = search.smallest ? ir::Reduction::kMin : ir::Reduction::kMax;
   const int64_t strips = ceil_div(p.inner, kColumns);
   job.for_ranges(p.outer * strips, 2 * p.count * std::min(p.inner, kColumns),

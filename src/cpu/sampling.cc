@@ -42,7 +42,7 @@ std::optional<Kernel> compile_resample(const Request& request) {
 // The indices are the engine's own, so nothing changes them after the check.
 void launch_resample(const Job& job) {
   const Shape& shape = job.inputs[0].type->shape;
-  const int64_t axis = job.node.get<ir::Along>().axis, size = shape[axis],
+  const int64_t axis = job.node.get<ir::AlongAxis>().axis, size = shape[axis],
                 inner = product(shape, axis + 1, std::ssize(shape));
   const int64_t count = job.node.type.shape[axis], taps = job.inputs[1].type->shape[1];
   const auto* indices = job.in<int64_t>(1);

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "cpu/isa.h"
-#include "ir/op.h"
+#include "ir/attributes.h"
 
 namespace hr::cpu {
 

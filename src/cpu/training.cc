@@ -33,8 +33,9 @@ void launch_sums(const Job& job) {
 }
 
 std::optional<Kernel> compile_spread(const Request& request) {
-  if (!request.is_f32(Op::kSpread) || request.node.type.rank() > 2 + Geometry::kAxes) return std::nullopt;
-  return kernel_with(Geometry(request.node.get<ir::Spread>().window, request.node.type.shape));
+  if (!request.is_f32(Op::kWindowGradient) || request.node.type.rank() > 2 + Geometry::kAxes)
+    return std::nullopt;
+  return kernel_with(Geometry(request.node.get<ir::WindowGradient>().window, request.node.type.shape));
 }
 
 // The window that has `at` under this tap, or -1.
@@ -49,7 +50,7 @@ void spread_row(const Job& job, int64_t source_row, int64_t tap_row, float* out)
   const auto& geometry = job.params<Geometry>();
   const Geometry::Axis& width = geometry.axes[2];
   const int64_t channels = geometry.channels;
-  const bool to_winners = job.node.get<ir::Spread>().to_winners;
+  const bool is_max_pool = job.node.get<ir::WindowGradient>().is_max_pool;
   for (int64_t k = 0; k < width.taps; ++k) {
     const int64_t shift = k * width.dilation - width.before, tap = tap_row * width.taps + k;
     const int64_t first = ceil_div(std::max<int64_t>(-shift, 0), width.stride),
@@ -57,8 +58,8 @@ void spread_row(const Job& job, int64_t source_row, int64_t tap_row, float* out)
                                  ceil_div(std::max<int64_t>(width.input - shift, 0), width.stride));
     if (first >= end) continue;
     const int64_t at = (source_row * width.output + first) * channels;
-    job.simd.training.spread({job.in(0) + at, to_winners ? nullptr : job.in(1) + tap * channels,
-                              to_winners ? job.in(1) + at : nullptr, static_cast<float>(tap), end - first,
+    job.simd.training.spread({job.in(0) + at, is_max_pool ? nullptr : job.in(1) + tap * channels,
+                              is_max_pool ? job.in(1) + at : nullptr, static_cast<float>(tap), end - first,
                               channels, out + (first * width.stride + shift) * channels,
                               width.stride * channels});
   }

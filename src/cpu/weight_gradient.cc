@@ -18,7 +18,7 @@ struct Params {
 };
 
 bool keeps_channels_apart(const Request& request) {
-  const int64_t groups = request.node.get<ir::Correlation>().groups;
+  const int64_t groups = request.node.get<ir::WeightGradient>().groups;
   return groups > 1 && groups == request.input(0).shape.back() && groups == request.node.type.shape.back();
 }
 
@@ -29,7 +29,7 @@ bool serves(const Request& request) {
 
 std::optional<Kernel> compile(const Request& request) {
   if (!serves(request) || keeps_channels_apart(request)) return std::nullopt;
-  const auto& attrs = request.node.get<ir::Correlation>();
+  const auto& attrs = request.node.get<ir::WeightGradient>();
   const int64_t filters = request.node.type.shape.back(), pixels = request.input(1).size() / filters;
   Params p = {Geometry(attrs.window, request.input(0).shape), {}, attrs.groups};
   p.depth = p.geometry.channels / p.groups * (p.groups == 1 ? p.geometry.merge_row_of_taps() : 1);
@@ -117,7 +117,7 @@ void launch(const Job& job) {
 
 std::optional<Kernel> compile_depthwise(const Request& request) {
   if (!serves(request) || !keeps_channels_apart(request)) return std::nullopt;
-  Params p = {Geometry(request.node.get<ir::Correlation>().window, request.input(0).shape)};
+  Params p = {Geometry(request.node.get<ir::WeightGradient>().window, request.input(0).shape)};
   p.parts = {request, request.input(1).size() / p.geometry.channels, request.input(1).size() >> 14,
              kDepthwiseStretch * p.geometry.taps() * int64_t{sizeof(float*)} +
                  p.geometry.channels * int64_t{sizeof(float)}};

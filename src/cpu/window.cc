@@ -87,7 +87,7 @@ void launch_depthwise(const Job& job) {
 }
 
 std::optional<Kernel> compile_pool(const Request& request) {
-  if (!(request.is_f32(ir::Op::kPool) || request.is_f32(ir::Op::kWinners)) ||
+  if (!(request.is_f32(ir::Op::kPool) || request.is_f32(ir::Op::kMaxPoolIndices)) ||
       request.node.type.rank() > 2 + Geometry::kAxes)
     return std::nullopt;
   const Geometry geometry(request.node.get<ir::Pool>().window, request.input(0).shape);
@@ -123,7 +123,7 @@ void launch_pool(const Job& job) {
         PixelCursor cursor(geometry, begin);
         for (int64_t pixel = begin; pixel < end; ++pixel, cursor.advance()) {
           cursor.list_next_taps(job.in(0), padding, pixel > begin ? table : nullptr, table, 1);
-          if (job.node.op == ir::Op::kWinners) {
+          if (job.node.op == ir::Op::kMaxPoolIndices) {
             job.simd.training.winners(table, taps, channels, job.out() + pixel * channels);
             continue;
           }

@@ -13,7 +13,7 @@ Code converted(std::string_view type, const Code& value) { return join("convert<
 
 Code applied(KernelWriter& writer, Op op, std::vector<Code> operands, const ir::Bounds& bounds,
              bool are_floats) {
-  const bool changes_nothing = op == Op::kCast || (op >= Op::kFloor && op <= Op::kRound && !are_floats);
+  const bool changes_nothing = op == Op::kCast || (traits(op).is_rounding && !are_floats);
   if (changes_nothing || op == Op::kClamp) return activated(writer, operands[0], bounds);
   if ((op == Op::kDiv || op == Op::kRemainder) && !are_floats)
     operands[1] = join(writer.reporter(), ".checked_divisor(", operands[1], ")");

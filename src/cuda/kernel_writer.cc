@@ -96,11 +96,21 @@ KernelLaunch KernelWriter::in_blocks(int64_t blocks, const Code& body) {
 }
 
 std::string_view type_of(DType dtype) {
-  // In the order of DType.
-  constexpr std::string_view kNames[] = {"float",    "double", "Float16", "BFloat16",      "signed char",
-                                         "short",    "int",    "Int64",   "unsigned char", "unsigned short",
-                                         "unsigned", "UInt64", "Bool"};
-  return dtype <= DType::kBool ? kNames[static_cast<int>(dtype)] : "unsigned char";
+  switch (dtype) {
+    case DType::kFloat32: return "float";
+    case DType::kFloat64: return "double";
+    case DType::kFloat16: return "Float16";
+    case DType::kBFloat16: return "BFloat16";
+    case DType::kInt8: return "signed char";
+    case DType::kInt16: return "short";
+    case DType::kInt32: return "int";
+    case DType::kInt64: return "Int64";
+    case DType::kUInt16: return "unsigned short";
+    case DType::kUInt32: return "unsigned";
+    case DType::kUInt64: return "UInt64";
+    case DType::kBool: return "Bool";
+    default: return "unsigned char";  // uint8, and the types that kernels only copy
+  }
 }
 
 std::string_view wide_type_of(DType dtype) {

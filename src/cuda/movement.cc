@@ -68,7 +68,7 @@ Recipe pad(const Request& request) {
   const std::string_view word = word_for(request);
   const Code arguments =
       listed(writer.input(0, word), writer.input(1, word), writer.result(word),
-             writer.sizes(request.node.type.shape), writer.ints(request.node.get<ir::Margins>().before),
+             writer.sizes(request.node.type.shape), writer.ints(request.node.get<ir::Pads>().before),
              writer.ints(request.input(0).shape));
   return {"pad", {writer.for_each(request.node.type.size(), join("pad(index, ", arguments, ")"))}};
 }
@@ -76,7 +76,7 @@ Recipe pad(const Request& request) {
 Recipe concat(const Request& request) {
   constexpr size_t kMostParts = 16;
   const ir::Type& type = request.node.type;
-  const int64_t rows = product(type.shape, 0, request.node.get<ir::Along>().axis);
+  const int64_t rows = product(type.shape, 0, request.node.get<ir::AlongAxis>().axis);
   std::vector<size_t> parts;
   int64_t common = 0;
   for (size_t i = 0; i < request.node.inputs.size(); ++i) {
@@ -110,7 +110,7 @@ Recipe concat(const Request& request) {
 Recipe gather(const Request& request) {
   const ir::Node& node = request.node;
   const Shape& x = request.input(0).shape;
-  const int64_t axis = node.get<ir::Along>().axis;
+  const int64_t axis = node.get<ir::AlongAxis>().axis;
   const int64_t depth = node.op == Op::kGatherNd ? request.input(1).shape.back() : 1;
   const int64_t outer = product(x, 0, axis), inner = product(x, axis + depth, std::ssize(x));
   const int64_t elements = node.op == Op::kGatherElements ? 1 : elements_in_word(request, inner);

@@ -85,7 +85,7 @@ bool is_even_along(const ir::Window& window, const Shape& x, size_t axis) {
 bool pad_for_library(Rewriter& b, Value& image, ir::Window& window) {
   const Shape& x = b.shape(image);
   if (window.taps.size() > 3) return false;
-  ir::Margins margins = {Shape(x.size()), Shape(x.size())};
+  ir::Pads margins = {Shape(x.size()), Shape(x.size())};
   for (size_t i = 0; i < window.taps.size(); ++i) {
     if (window.before[i] < 0 || window.after[i] < 0) return false;
     if (is_even_along(window, x, i)) continue;
@@ -98,7 +98,7 @@ bool pad_for_library(Rewriter& b, Value& image, ir::Window& window) {
 }
 
 ir::Replacement gradient_for_library(Rewriter& b, const ir::Node& node) {
-  ir::Correlation attrs = node.get<ir::Correlation>();
+  ir::WeightGradient attrs = node.get<ir::WeightGradient>();
   ir::Values inputs = node.inputs;
   if (attrs.groups > 1 || !pad_for_library(b, inputs[0], attrs.window)) return std::nullopt;
   return b.emit(Op::kWeightGradient, std::move(inputs), std::move(attrs));

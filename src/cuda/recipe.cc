@@ -34,18 +34,21 @@ Cook cook_for(Op op) {
     case Op::kAttention: return attention;
     case Op::kColumnSums: return column_sums;
     case Op::kWeightGradient: return weight_gradient;
-    case Op::kWinners:
-    case Op::kSpread: return window_gradient;
+    case Op::kMaxPoolIndices:
+    case Op::kWindowGradient: return window_gradient;
     case Op::kNoise: return noise;
     case Op::kUpdate: return update;
-    default: return op >= Op::kIota && op <= Op::kFused ? elementwise : nullptr;
+    case Op::kIota:
+    case Op::kFused: return elementwise;
+    default: return is_elementwise(op) ? elementwise : nullptr;
   }
 }
 
 bool has_type_for(const ir::Node& node, DType dtype) {
-  if (node.op >= Op::kBroadcast && node.op <= Op::kGatherNd) return true;
+  const ir::OpKind kind = traits(node.op).kind;
+  if (kind == ir::OpKind::kCopy || kind == ir::OpKind::kGather) return true;
   if (dtype == DType::kBool) return node.epilogue() == nullptr;
-  if (!is_half(dtype)) return dtype < DType::kBool;
+  if (!is_half(dtype)) return !traits(dtype).is_storage_only;
   return node.op == Op::kCast || node.op == Op::kFused ||
          (node.op == Op::kMatMul && node.type.dtype == DType::kFloat32);
 }
@@ -90,7 +93,7 @@ std::string_view objection_to(const Request& request) {
   if (node.op == Op::kPack || node.op == Op::kBottleneck || is_packed(node))
     return "it was prepared for the CPU";
   if (cook_for(node.op) == nullptr ||
-      (node.op == Op::kCumulate && node.get<ir::Running>().kind == ir::Running::kLogSumExp) ||
+      (node.op == Op::kCumulate && node.get<ir::Cumulative>().kind == ir::Cumulative::kLogSumExp) ||
       ((node.op == Op::kGatherNd || node.op == Op::kScatter) && request.input(1).shape.back() == 0))
     return "CUDA has no kernel for this operation";
   for (size_t i = 0; i <= node.inputs.size(); ++i) {

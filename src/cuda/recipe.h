@@ -95,7 +95,7 @@ Recipe attention(const Request& request);
 
 Recipe column_sums(const Request& request);
 Recipe weight_gradient(const Request& request);
-/// kWinners and kSpread.
+/// kMaxPoolIndices and kWindowGradient.
 Recipe window_gradient(const Request& request);
 Recipe noise(const Request& request);
 Recipe update(const Request& request);

@@ -17,7 +17,7 @@ Folding::Parts reduction_parts(const Request& request, KernelWriter& writer) {
                 ")");
   };
   if (request.node.op == Op::kArgMax) {
-    const auto& search = request.node.get<ir::Search>();
+    const auto& search = request.node.get<ir::ArgMax>();
     return {join("Leader<", wide, ">"), "{0, -1}", join("{", value, ", i}"),
             join("lead<", listed(search.smallest, search.last_of_equals), ">(p, q)"), store("state.index")};
   }
@@ -44,14 +44,14 @@ Recipe reduce(const Request& request) {
 }
 
 Recipe cumulate(const Request& request) {
-  const auto& running = request.node.get<ir::Running>();
+  const auto& running = request.node.get<ir::Cumulative>();
   const ir::Type& type = request.node.type;
   const int64_t count = type.shape[running.axis], outer = product(type.shape, 0, running.axis);
   KernelWriter writer(request, "cumulate", {text::reductions});
   const Code arguments = listed(writer.input(0), writer.result(),
                                 writer.sizes({outer, type.size() / outer / count}), writer.number(count),
                                 join("[](auto p, auto q) { return op_",
-                                     running.kind == ir::Running::kSum ? "add" : "mul", "(p, q); }"));
+                                     running.kind == ir::Cumulative::kSum ? "add" : "mul", "(p, q); }"));
   const std::string_view wide = is_float(type.dtype) ? "double" : wide_type_of(type.dtype);
   return {"cumulate",
           {writer.for_each(type.size() / count, join("cumulate<", wide, ">(index, ", arguments, ")"))}};
@@ -59,7 +59,7 @@ Recipe cumulate(const Request& request) {
 
 Recipe resample(const Request& request) {
   const ir::Type& type = request.node.type;
-  const int64_t axis = request.node.get<ir::Along>().axis;
+  const int64_t axis = request.node.get<ir::AlongAxis>().axis;
   KernelWriter writer(request, "resample", {text::reductions});
   const Code arguments = listed(writer.input(0), writer.input(1), writer.input(2), writer.result(),
                                 writer.sizes({product(type.shape, 0, axis), type.shape[axis],

@@ -16,7 +16,7 @@ Folding correlation(const Request& request, Location result, bool filters_first)
   const Shape &weights = request.node.type.shape, &g = request.input(1).shape;
   const int64_t filters = weights.back(), rest = product(weights) / filters;
   const auto write = [=, &request](KernelWriter& writer) -> Folding::Parts {
-    const auto& attrs = request.node.get<ir::Correlation>();
+    const auto& attrs = request.node.get<ir::WeightGradient>();
     const Code type(type_of(request.node.type.dtype));
     const Code arguments =
         listed(writer.input(0), writer.input(1), writer.sizes(weights),
@@ -55,7 +55,7 @@ KernelLaunch plain_weight_gradient(const Request& request, const LibraryCall& ca
 }
 
 Recipe weight_gradient(const Request& request) {
-  const auto& [window, groups] = request.node.get<ir::Correlation>();
+  const auto& [window, groups] = request.node.get<ir::WeightGradient>();
   const ir::Type& type = request.node.type;
   const Shape &x = request.input(0).shape, &g = request.input(1).shape;
   const int64_t filters = g.back(), rest = type.size() / filters;
@@ -85,9 +85,9 @@ Recipe weight_gradient(const Request& request) {
 
 Recipe window_gradient(const Request& request) {
   const ir::Node& node = request.node;
-  const auto* spread = std::get_if<ir::Spread>(&node.attrs);
+  const auto* spread = std::get_if<ir::WindowGradient>(&node.attrs);
   KernelWriter writer(request, name_of(node.op), {text::windows, text::training});
-  const Code start = spread != nullptr ? join("spread<", spread->to_winners, ">(index, ",
+  const Code start = spread != nullptr ? join("spread<", spread->is_max_pool, ">(index, ",
                                               listed(writer.input(0), writer.input(1)))
                                        : "winners(index, " + writer.input(0);
   const Code rest = listed(writer.result(), writer.sizes(node.type.shape),

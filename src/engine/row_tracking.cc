@@ -43,7 +43,8 @@ Axis axis_if(bool condition, int64_t axis) { return condition ? Axis(axis) : std
 
 Axis axis_after_indexing(const ir::Program& program, const ir::Node& node, size_t operand, int64_t axis) {
   const ir::Type& indices = program[node.inputs[1]].type;
-  const int64_t along = node.op == Op::kScatter ? node.get<ir::Scatter>().axis : node.get<ir::Along>().axis;
+  const int64_t along =
+      node.op == Op::kScatter ? node.get<ir::Scatter>().axis : node.get<ir::AlongAxis>().axis;
   if (node.op == Op::kGather) {
     if (operand == 1) return along + axis;
     return axis_if(axis != along, axis < along ? axis : axis + indices.rank() - 1);
@@ -68,7 +69,7 @@ Axis axis_after(const ir::Program& program, const ir::Node& node, size_t operand
   if (ir::is_elementwise(node.op) || node.op == Op::kBroadcast) return axis + node.type.rank() - rank;
   switch (node.op) {
     case Op::kLookup: return axis_if(operand > 0, axis);
-    case Op::kConcat: return axis_if(axis != node.get<ir::Along>().axis, axis);
+    case Op::kConcat: return axis_if(axis != node.get<ir::AlongAxis>().axis, axis);
     case Op::kMatMul:
       if (operand == 0) return axis_if(axis != rank - 1, axis);
       return axis_if(operand == 1 && axis != rank - 2, axis + node.type.rank() - rank);
@@ -84,14 +85,14 @@ Axis axis_after(const ir::Program& program, const ir::Node& node, size_t operand
   }
   if (operand > 0) return std::nullopt;
   switch (node.op) {
-    case Op::kTranspose: return inverse(node.get<ir::Order>().axes)[axis];
+    case Op::kTranspose: return inverse(node.get<ir::Permutation>().axes)[axis];
     case Op::kSlice: return axis_if(node.get<ir::Region>().steps[axis] == 1, axis);
-    case Op::kPad: return axis_if(node.get<ir::Margins>().before[axis] == 0, axis);
-    case Op::kResample: return axis_if(axis != node.get<ir::Along>().axis, axis);
+    case Op::kPad: return axis_if(node.get<ir::Pads>().before[axis] == 0, axis);
+    case Op::kResample: return axis_if(axis != node.get<ir::AlongAxis>().axis, axis);
     case Op::kReduce: return axis_if(std::ranges::count(node.get<ir::Reduction>().axes, axis) == 0, axis);
-    case Op::kArgMax: return axis_if(axis != node.get<ir::Search>().axis, axis);
-    case Op::kTopK: return axis_if(axis != node.get<ir::Ranking>().axis, axis);
-    case Op::kCumulate: return axis_if(axis != node.get<ir::Running>().axis, axis);
+    case Op::kArgMax: return axis_if(axis != node.get<ir::ArgMax>().axis, axis);
+    case Op::kTopK: return axis_if(axis != node.get<ir::TopK>().axis, axis);
+    case Op::kCumulate: return axis_if(axis != node.get<ir::Cumulative>().axis, axis);
     case Op::kSoftmax:
     case Op::kLayerNorm:
     case Op::kRequantise: return axis_if(axis < rank - 1, axis);
@@ -201,7 +202,7 @@ class RowTracker {
     if ((node.op != Op::kGather && node.op != Op::kGatherNd) || !batch_[node.inputs[1]].is_constant) return 0;
     Tensor indices = convert(contents_of(batch_, node.inputs[1]), DType::kInt64);
     const std::span<int64_t> values = indices.mutable_values<int64_t>();
-    const int64_t first_axis = node.get<ir::Along>().axis;
+    const int64_t first_axis = node.get<ir::AlongAxis>().axis;
     const int64_t width = node.op == Op::kGather ? 1 : indices.shape().back();
     const int64_t tuples = indices.size() / width;
     const auto index_of = [&](int64_t tuple) -> int64_t& {

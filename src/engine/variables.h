@@ -6,7 +6,7 @@
 #include "base/fork.h"
 #include "graph/graph_def.h"
 #include "headrace/variable.h"
-#include "ir/op.h"
+#include "ir/attributes.h"
 
 namespace hr {
 

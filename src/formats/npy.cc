@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/bytes.h"
+#include "base/dtype_traits.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "ir/builder.h"
@@ -13,9 +14,28 @@ namespace hr {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-// In the order of DType. NumPy has no bfloat16, nor the types after bool.
-constexpr std::string_view kTypeCodes[] = {"f4", "f8", "f2", "",   "i1", "i2", "i4",
-                                           "i8", "u1", "u2", "u4", "u8", "b1"};
+
+// Such as "f4": a letter for the kind, and the bytes of an element.
+std::string type_code_of(DType dtype) {
+  const std::string size = std::to_string(size_of(dtype));
+  switch (traits(dtype).kind) {
+    case DTypeKind::kFloat: return "f" + size;
+    case DTypeKind::kSigned: return "i" + size;
+    case DTypeKind::kUnsigned: return "u" + size;
+    case DTypeKind::kBool: break;
+  }
+  return "b" + size;
+}
+
+// `description` is a type code after a mark of byte order.
+DType dtype_described_by(std::string_view description) {
+  for (const DType dtype : all_dtypes()) {
+    if (is_numpy_type(dtype) && description.size() == 3 && description.substr(1) == type_code_of(dtype))
+      return dtype;
+  }
+  fail<InputError>("its elements have type ", quote(description.substr(0, 32)),
+                   "; save an array of floats, integers or bools");
+}
 
 // The text that follows `'key':` in the header, which is a Python dict.
 std::string_view after_key(std::string_view header, std::string_view key) {
@@ -61,12 +81,7 @@ Tensor decode_npy(std::string_view bytes) {
 
   std::string_view type = after_key(header, "descr");
   type = type.substr(1, type.find(type[0], 1) - 1);
-  const auto* code = type.size() == 3 ? std::ranges::find(kTypeCodes, type.substr(1)) : std::end(kTypeCodes);
-  if (code == std::end(kTypeCodes)) {
-    fail<InputError>("its elements have type ", quote(type.substr(0, 32)),
-                     "; save an array of floats, integers or bools");
-  }
-  const auto dtype = static_cast<DType>(code - kTypeCodes);
+  const DType dtype = dtype_described_by(type);
   Shape shape = parse_shape(after_key(header, "shape"));
   const bool column_major = after_key(header, "fortran_order").starts_with("True");
   if (column_major) std::ranges::reverse(shape);
@@ -86,9 +101,8 @@ Tensor decode_npy(std::string_view bytes) {
 }
 
 std::string encode_npy(const Tensor& tensor) {
-  const std::string_view code =
-      tensor.dtype() > DType::kBool ? "" : kTypeCodes[static_cast<int>(tensor.dtype())];
-  if (code.empty()) fail<InputError>("NumPy's files cannot hold ", tensor.dtype());
+  if (!is_numpy_type(tensor.dtype())) fail<InputError>("NumPy's files cannot hold ", tensor.dtype());
+  const std::string code = type_code_of(tensor.dtype());
   std::string header = join("{'descr': '", size_of(tensor.dtype()) == 1 ? "|" : "<", code,
                             "', 'fortran_order': False, 'shape': (");
   for (const int64_t size : tensor.shape()) header += join(size, ", ");

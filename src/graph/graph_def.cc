@@ -4,20 +4,19 @@
 #include <queue>
 #include <unordered_map>
 
+#include "base/dtype_traits.h"
 #include "base/fail.h"
 
 namespace hr {
 
-// In the order of DType.
-static constexpr int32_t kOnnxCodes[] = {1,  11, 10, 16, 3,  5,  6,  7,  2,  4,  12, 13, 9,
-                                         22, 21, 26, 25, 17, 18, 19, 20, 24, 27, 28, 23};
-
 std::optional<DType> dtype_from_onnx(int64_t code) {
-  const auto* found = std::ranges::find(kOnnxCodes, code);
-  return found == std::end(kOnnxCodes) ? std::nullopt : std::optional(static_cast<DType>(found - kOnnxCodes));
+  for (const DType dtype : all_dtypes()) {
+    if (traits(dtype).onnx_code == code) return dtype;
+  }
+  return std::nullopt;
 }
 
-int32_t onnx_code_of(DType dtype) { return kOnnxCodes[static_cast<int>(dtype)]; }
+int32_t onnx_code_of(DType dtype) { return traits(dtype).onnx_code; }
 
 std::string onnx_type_name(int64_t code) {
   if (code == 0) return "undefined";

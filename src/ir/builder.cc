@@ -153,10 +153,10 @@ Value Builder::transpose(Value x, Axes order) {
   if (!is_permutation_of_rank(order, rank(x)))
     fail<ShapeError>(order, " is not an order of the axes of shape ", shape(x));
   if (node(x).op == Op::kTranspose) {
-    order = permute(node(x).get<Order>().axes, order);
+    order = permute(node(x).get<Permutation>().axes, order);
     x = node(x).inputs[0];
   }
-  return std::ranges::is_sorted(order) ? x : emit(Op::kTranspose, {x}, Order{std::move(order)});
+  return std::ranges::is_sorted(order) ? x : emit(Op::kTranspose, {x}, Permutation{std::move(order)});
 }
 
 Value Builder::move_axis(Value x, int64_t from, int64_t to) {
@@ -198,25 +198,25 @@ Value Builder::dilate(Value x, int64_t axis, int64_t step) {
                wide[axis] - step + 1);
 }
 
-Value Builder::pad(Value x, Margins margins, Value fill) {
+Value Builder::pad(Value x, Pads margins, Value fill) {
   const Shape none(rank(x), 0);
   return margins.before == none && margins.after == none ? x : emit(Op::kPad, {x, fill}, std::move(margins));
 }
 
 Value Builder::pad(Value x, int64_t axis, int64_t before, int64_t after, double fill) {
   expect_axis(shape(x), axis);
-  Margins margins = {Shape(rank(x)), Shape(rank(x))};
+  Pads margins = {Shape(rank(x)), Shape(rank(x))};
   margins.before[axis] = before;
   margins.after[axis] = after;
   return pad(x, std::move(margins), scalar_like(x, fill));
 }
 
 Value Builder::concat(const Values& parts, int64_t axis) {
-  return parts.size() == 1 ? parts[0] : emit(Op::kConcat, parts, Along{axis});
+  return parts.size() == 1 ? parts[0] : emit(Op::kConcat, parts, AlongAxis{axis});
 }
 
 Value Builder::gather(Value x, Value indices, int64_t axis) {
-  const Value gathered = emit(Op::kGather, {x, indices}, Along{axis});
+  const Value gathered = emit(Op::kGather, {x, indices}, AlongAxis{axis});
   const std::optional<double> only = number(indices);
   if (!only || node(gathered).op != Op::kGather) return gathered;
   const int64_t index = convert(contents(indices), DType::kInt64).values<int64_t>()[0];

@@ -90,7 +90,7 @@ class Builder {
   Value reverse(Value x, const Axes& axes);
   /// Puts `step` - 1 zeros between neighbours.
   Value dilate(Value x, int64_t axis, int64_t step);
-  Value pad(Value x, Margins margins, Value fill);
+  Value pad(Value x, Pads margins, Value fill);
   Value pad(Value x, int64_t axis, int64_t before, int64_t after, double fill = 0);
   Value concat(const Values& parts, int64_t axis);
   Value gather(Value x, Value indices, int64_t axis);

@@ -53,8 +53,8 @@ Type elementwise(const Node& node, const Operands& in) {
   const Op op = node.op;
   HR_ASSERT(static_cast<int>(in.size()) == arity(op));
   if (op == Op::kCast) return {node.get<Type>().dtype, in[0].shape};
-  if (op == Op::kClamp || (op >= Op::kSqrt && op <= Op::kHardSwish)) expect_float(in[0]);
-  if (op >= Op::kAnd && op <= Op::kShiftRight && !is_integer(in[0].dtype))
+  if (traits(op).operand_types == OperandTypes::kFloats) expect_float(in[0]);
+  if (traits(op).operand_types == OperandTypes::kIntegers && !is_integer(in[0].dtype))
     fail<ModelError>("it needs integers, but got ", in[0].dtype);
   if (op == Op::kSelect && in[0].dtype != DType::kBool)
     fail<ModelError>("the condition must be bool, but is ", in[0].dtype);
@@ -103,7 +103,7 @@ Type slice(const Region& region, const Type& x) {
   return {x.dtype, region.sizes};
 }
 
-Type pad(const Margins& margins, const Type& x, const Type& fill) {
+Type pad(const Pads& margins, const Type& x, const Type& fill) {
   expect_same_dtype(x, fill);
   if (fill.size() != 1) fail<ShapeError>("the padding value must be a scalar, but has shape ", fill.shape);
   HR_ASSERT(margins.before.size() == x.shape.size() && margins.after.size() == x.shape.size());
@@ -183,7 +183,7 @@ Type resample(int64_t axis, const Operands& in) {
   return result;
 }
 
-Type top_k(const Ranking& ranking, Type x) {
+Type top_k(const TopK& ranking, Type x) {
   int64_t& size = x.shape[checked_axis(ranking.axis, x)];
   if (ranking.count < 0 || ranking.count > size)
     fail<ShapeError>("it cannot pick ", ranking.count, " of ", size, " values");
@@ -407,18 +407,18 @@ Type column_sums(const Operands& in) {
   return {row.dtype, {2, row.size()}};
 }
 
-Type weight_gradient(const Correlation& attrs, const Type& x, const Type& gradient) {
+Type weight_gradient(const WeightGradient& attrs, const Type& x, const Type& gradient) {
   HR_ASSERT(gradient == slide(attrs.window, x, gradient.shape.back()));
   Shape shape = attrs.window.taps;
   shape.insert(shape.end(), {x.shape.back() / attrs.groups, gradient.shape.back()});
   return {x.dtype, shape};
 }
 
-Type spread(const Spread& attrs, const Operands& in) {
+Type spread(const WindowGradient& attrs, const Operands& in) {
   const Type image = {in[0].dtype, attrs.image};
   HR_ASSERT(in[0] == slide(attrs.window, image, image.shape.back()) && in[1].dtype == image.dtype);
-  HR_ASSERT(attrs.to_winners ? in[1] == in[0]
-                             : in[1].size() == product(attrs.window.taps) * image.shape.back());
+  HR_ASSERT(attrs.is_max_pool ? in[1] == in[0]
+                              : in[1].size() == product(attrs.window.taps) * image.shape.back());
   return image;
 }
 
@@ -439,23 +439,23 @@ Type unchecked_type(const Node& node, const Operands& in) {
     case Op::kReshape: return reshape(node.get<Type>().shape, in[0]);
     case Op::kBitCast: return bit_cast(node.get<Type>(), in[0]);
     case Op::kBroadcast: return broadcast(node.get<Type>().shape, in[0]);
-    case Op::kTranspose: return transpose(node.get<Order>().axes, in[0]);
+    case Op::kTranspose: return transpose(node.get<Permutation>().axes, in[0]);
     case Op::kSlice: return slice(node.get<Region>(), in[0]);
-    case Op::kPad: return pad(node.get<Margins>(), in[0], in[1]);
-    case Op::kConcat: return concat(node.get<Along>().axis, in);
-    case Op::kGather: return gather(node.get<Along>().axis, in[0], in[1]);
-    case Op::kGatherElements: return gather_elements(node.get<Along>().axis, in[0], in[1]);
-    case Op::kGatherNd: return gather_nd(node.get<Along>().axis, in[0], in[1]);
+    case Op::kPad: return pad(node.get<Pads>(), in[0], in[1]);
+    case Op::kConcat: return concat(node.get<AlongAxis>().axis, in);
+    case Op::kGather: return gather(node.get<AlongAxis>().axis, in[0], in[1]);
+    case Op::kGatherElements: return gather_elements(node.get<AlongAxis>().axis, in[0], in[1]);
+    case Op::kGatherNd: return gather_nd(node.get<AlongAxis>().axis, in[0], in[1]);
     case Op::kScatter: return scatter(node.get<Scatter>().axis, in);
-    case Op::kResample: return resample(node.get<Along>().axis, in);
+    case Op::kResample: return resample(node.get<AlongAxis>().axis, in);
     case Op::kReduce: return reduce(node.get<Reduction>(), in[0]);
-    case Op::kArgMax: return arg_max(node.get<Search>().axis, in[0]);
-    case Op::kTopK: return top_k(node.get<Ranking>(), in[0]);
-    case Op::kCumulate: return checked_axis(node.get<Running>().axis, in[0]), in[0];
+    case Op::kArgMax: return arg_max(node.get<ArgMax>().axis, in[0]);
+    case Op::kTopK: return top_k(node.get<TopK>(), in[0]);
+    case Op::kCumulate: return checked_axis(node.get<Cumulative>().axis, in[0]), in[0];
     case Op::kSoftmax:
     case Op::kBatchNorm:
     case Op::kLayerNorm: return over_rows(in);
-    case Op::kWinners:
+    case Op::kMaxPoolIndices:
     case Op::kPool: return expect_float(in[0]), slide(node.get<Pool>().window, in[0], in[0].shape.back());
     case Op::kMatMul: return matmul(node.get<MatMul>(), in);
     case Op::kConv: return conv(node.get<Conv>(), in);
@@ -473,9 +473,9 @@ Type unchecked_type(const Node& node, const Operands& in) {
     case Op::kRequantise: return requantise(node.get<Requantising>(), in);
     case Op::kLookup: return lookup(in);
     case Op::kColumnSums: return column_sums(in);
-    case Op::kWeightGradient: return weight_gradient(node.get<Correlation>(), in[0], in[1]);
-    case Op::kSpread: return spread(node.get<Spread>(), in);
-    case Op::kRoiSpread: return HR_ASSERT(in[3] == roi_align(node.get<RoiAlign>(), in)), in[0];
+    case Op::kWeightGradient: return weight_gradient(node.get<WeightGradient>(), in[0], in[1]);
+    case Op::kWindowGradient: return spread(node.get<WindowGradient>(), in);
+    case Op::kRoiAlignGradient: return HR_ASSERT(in[3] == roi_align(node.get<RoiAlign>(), in)), in[0];
     case Op::kUpdate: return update(in);
     default: return elementwise(node, in);
   }

@@ -6,25 +6,6 @@
 
 namespace hr::ir {
 
-std::string_view name_of(Op op) {
-  // clang-format off
-  static constexpr std::string_view kNames[] = {
-      "input", "constant", "iota", "cast", "clamp", "neg", "abs", "sign", "floor", "ceil", "round",
-      "sqrt", "exp", "log", "sin", "cos", "expm1", "log1p", "tan", "asin", "acos", "atan", "sinh", "cosh",
-      "asinh", "acosh", "atanh", "erf", "tanh", "sigmoid", "gelu", "gelu_tanh", "silu", "hard_swish",
-      "add", "sub", "mul", "div", "remainder", "pow", "and", "or", "xor", "shift_left", "shift_right",
-      "min", "max", "equal", "less", "less_equal", "select", "fused",
-      "reshape", "bit_cast", "broadcast", "transpose", "slice", "pad", "concat",
-      "gather", "gather_elements", "gather_nd", "scatter", "resample",
-      "reduce", "arg_max", "top_k", "cumulate", "softmax", "layer_norm",
-      "pool", "matmul", "conv", "attention", "roi_align", "recurrent", "fourier", "random", "pack",
-      "transfer", "bottleneck", "requantise", "lookup",
-      "batch_norm", "column_sums", "weight_gradient", "winners", "spread", "roi_spread", "noise", "update"};
-  // clang-format on
-  static_assert(std::size(kNames) == static_cast<size_t>(Op::kUpdate) + 1);
-  return kNames[static_cast<int>(op)];
-}
-
 static std::string few_values(const Tensor& tensor) {
   if (tensor.size() > 8) return "";
   std::vector<double> values(tensor.size());

@@ -67,7 +67,7 @@ Reading reading_of(const Program& program, const Node& node) {
   const Shape& from = (node.op == Op::kReshape ? node : program[node.inputs[0]]).type.shape;
   if (node.op == Op::kBroadcast) return {0, broadcast_strides(from, node.type.shape)};
   Reading reading = {0, dense_strides(from)};
-  if (node.op == Op::kTranspose) reading.strides = permute(reading.strides, node.get<Order>().axes);
+  if (node.op == Op::kTranspose) reading.strides = permute(reading.strides, node.get<Permutation>().axes);
   for (size_t axis = 0; node.op == Op::kSlice && axis < from.size(); ++axis) {
     reading.offset += node.get<Region>().starts[axis] * reading.strides[axis];
     if (node.type.shape[axis] > 1) reading.strides[axis] *= node.get<Region>().steps[axis];

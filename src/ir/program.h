@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "ir/attributes.h"
 #include "ir/op.h"
 
 namespace hr::ir {

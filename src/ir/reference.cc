@@ -59,7 +59,7 @@ void evaluate(const Node& node, std::span<const Operand> inputs, void* output) {
     case Op::kConv: return reference::multiply(node, inputs, output);
     case Op::kAttention: return reference::attention(node, inputs, output);
     case Op::kRoiAlign: return reference::roi_align(node, inputs, output);
-    case Op::kRoiSpread: return reference::roi_spread(node, inputs, output);
+    case Op::kRoiAlignGradient: return reference::roi_align_gradient(node, inputs, output);
     case Op::kRecurrent: return reference::recurrent(node, inputs, output);
     case Op::kFourier: return reference::fourier(node, inputs, output);
     case Op::kRequantise: return reference::requantise(node, inputs, output);
@@ -67,12 +67,32 @@ void evaluate(const Node& node, std::span<const Operand> inputs, void* output) {
     case Op::kRandom:
       return random(node.get<Random>(), static_cast<const uint32_t*>(inputs[0].data),
                     static_cast<double*>(output));
+    case Op::kFused: return reference::elementwise(node, inputs, output);
+    case Op::kPack: return reference::movement(node, inputs, output);
+    case Op::kReduce:
+    case Op::kArgMax:
+    case Op::kTopK:
+    case Op::kCumulate:
+    case Op::kSoftmax:
+    case Op::kLayerNorm: return reference::reduction(node, inputs, output);
+    case Op::kBatchNorm:
+    case Op::kColumnSums:
+    case Op::kWeightGradient:
+    case Op::kMaxPoolIndices:
+    case Op::kWindowGradient:
+    case Op::kNoise:
+    case Op::kUpdate: return reference::training(node, inputs, output);
     default: break;
   }
-  if (node.op >= Op::kBatchNorm) return reference::training(node, inputs, output);
-  if (node.op <= Op::kFused) return reference::elementwise(node, inputs, output);
-  if (node.op <= Op::kGatherNd || node.op == Op::kPack) return reference::movement(node, inputs, output);
-  reference::reduction(node, inputs, output);
+  switch (traits(node.op).kind) {
+    case OpKind::kElementwise: return reference::elementwise(node, inputs, output);
+    case OpKind::kView:
+    case OpKind::kCopy:
+    case OpKind::kGather: return reference::movement(node, inputs, output);
+    case OpKind::kSource:
+    case OpKind::kOther: break;
+  }
+  fail<Error>("internal error: the operation ", name_of(node.op), " has no reference form");
 }
 
 using Results = std::map<int32_t, Tensor>;

@@ -34,7 +34,7 @@ Source from_slice(const Region& region, Operands in, Index index) {
   return in_first(in, index);
 }
 
-Source from_pad(const Margins& margins, Operands in, Index index) {
+Source from_pad(const Pads& margins, Operands in, Index index) {
   for (size_t axis = 0; axis < margins.before.size(); ++axis) {
     index[axis] -= margins.before[axis];
     if (index[axis] < 0 || index[axis] >= in[0].type->shape[axis]) return {in[1].data, 0};
@@ -87,13 +87,13 @@ Source from_pack(const Node& node, Operands in, const Index& index) {
 Source source_of(const Node& node, Operands in, const Index& index, int64_t position) {
   switch (node.op) {
     case Op::kBroadcast: return {in[0].data, position_in(in[0].type->shape, index, node.type.rank())};
-    case Op::kTranspose: return from_transpose(node.get<Order>().axes, in, index);
+    case Op::kTranspose: return from_transpose(node.get<Permutation>().axes, in, index);
     case Op::kSlice: return from_slice(node.get<Region>(), in, index);
-    case Op::kPad: return from_pad(node.get<Margins>(), in, index);
-    case Op::kConcat: return from_concat(node.get<Along>().axis, in, index);
-    case Op::kGather: return from_gather(node.get<Along>().axis, in, position);
-    case Op::kGatherElements: return from_gather_elements(node.get<Along>().axis, in, index, position);
-    case Op::kGatherNd: return from_gather_nd(node.get<Along>().axis, in, index, position);
+    case Op::kPad: return from_pad(node.get<Pads>(), in, index);
+    case Op::kConcat: return from_concat(node.get<AlongAxis>().axis, in, index);
+    case Op::kGather: return from_gather(node.get<AlongAxis>().axis, in, position);
+    case Op::kGatherElements: return from_gather_elements(node.get<AlongAxis>().axis, in, index, position);
+    case Op::kGatherNd: return from_gather_nd(node.get<AlongAxis>().axis, in, index, position);
     case Op::kPack: return from_pack(node, in, index);
     default: return {in[0].data, position};
   }

@@ -72,7 +72,7 @@ void pool(const Node& node, Operands in, void* out);
 void scatter(const Node& node, Operands in, void* out);
 void resample(const Node& node, Operands in, void* out);
 void roi_align(const Node& node, Operands in, void* out);
-void roi_spread(const Node& node, Operands in, void* out);
+void roi_align_gradient(const Node& node, Operands in, void* out);
 void training(const Node& node, Operands in, void* out);
 void recurrent(const Node& node, Operands in, void* out);
 void fourier(const Node& node, Operands in, void* out);

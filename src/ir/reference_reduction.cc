@@ -57,7 +57,7 @@ void for_each_line(const Shape& shape, int64_t axis, Visit visit) {
 }
 
 template <class Wide>
-void arg_max(const Search& search, const Operand& x, int64_t* out) {
+void arg_max(const ArgMax& search, const Operand& x, int64_t* out) {
   auto read = polling_reader<Wide>(x);
   for_each_line(x.type->shape, search.axis, [&](int64_t line, int64_t first, int64_t step) {
     int64_t best = 0;
@@ -72,7 +72,7 @@ void arg_max(const Search& search, const Operand& x, int64_t* out) {
 }
 
 template <class Wide>
-void top_k(const Ranking& ranking, const Operand& x, int64_t* out) {
+void top_k(const TopK& ranking, const Operand& x, int64_t* out) {
   auto read = polling_reader<Wide>(x);
   using Entry = std::pair<Wide, int64_t>;
   const auto is_less = [](Wide a, Wide b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
@@ -98,12 +98,12 @@ double log_sum_exp(double a, double b) {
 }
 
 template <class Wide>
-void cumulate(const Running& attrs, const Operand& x, void* out) {
+void cumulate(const Cumulative& attrs, const Operand& x, void* out) {
   auto read = polling_reader<Wide>(x);
   const Store<Wide> write = storer<Wide>(x.type->dtype);
   const auto combine = [&](Wide a, Wide b) {
-    if (attrs.kind == Running::kLogSumExp) return static_cast<Wide>(log_sum_exp(a, b));
-    return apply(attrs.kind == Running::kSum ? Op::kAdd : Op::kMul, a, b);
+    if (attrs.kind == Cumulative::kLogSumExp) return static_cast<Wide>(log_sum_exp(a, b));
+    return apply(attrs.kind == Cumulative::kSum ? Op::kAdd : Op::kMul, a, b);
   };
   for_each_line(x.type->shape, attrs.axis, [&](int64_t, int64_t first, int64_t step) {
     Wide total = 0;
@@ -157,9 +157,9 @@ void reduction(const Node& node, Operands in, void* out) {
   with_wide_type(in[0].type->dtype, [&]<class Wide>(Wide) {
     switch (node.op) {
       case Op::kReduce: return reduce<Wide>(node, in[0], out);
-      case Op::kArgMax: return arg_max<Wide>(node.get<Search>(), in[0], static_cast<int64_t*>(out));
-      case Op::kTopK: return top_k<Wide>(node.get<Ranking>(), in[0], static_cast<int64_t*>(out));
-      case Op::kCumulate: return cumulate<Wide>(node.get<Running>(), in[0], out);
+      case Op::kArgMax: return arg_max<Wide>(node.get<ArgMax>(), in[0], static_cast<int64_t*>(out));
+      case Op::kTopK: return top_k<Wide>(node.get<TopK>(), in[0], static_cast<int64_t*>(out));
+      case Op::kCumulate: return cumulate<Wide>(node.get<Cumulative>(), in[0], out);
       case Op::kSoftmax: return softmax(node.get<Softmax>(), in[0], out);
       default: return layer_norm(node.get<Norm>(), in, out);
     }

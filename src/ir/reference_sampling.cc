@@ -8,7 +8,7 @@ namespace hr::ir::reference {
 void resample(const Node& node, Operands in, void* out) {
   const Load<double> read = loader<double>(node.type.dtype);
   const Shape& shape = in[0].type->shape;
-  const int64_t axis = node.get<Along>().axis, taps = in[1].type->shape[1];
+  const int64_t axis = node.get<AlongAxis>().axis, taps = in[1].type->shape[1];
   for_each_index(node.type.shape, [&](Index index, int64_t position) {
     poll_after(taps);
     double sum = 0;
@@ -65,7 +65,7 @@ void roi_align(const Node& node, Operands in, void* out) {
   });
 }
 
-void roi_spread(const Node& node, Operands in, void* out) {
+void roi_align_gradient(const Node& node, Operands in, void* out) {
   std::vector<double> sums(node.type.size());
   for_each_index(in[3].type->shape, [&](const Index& index, int64_t position) {
     for (const Term& term : terms_of(node.get<RoiAlign>(), in, index))

@@ -50,7 +50,7 @@ void column_sums(const std::vector<Numbers>& in, Numbers& out) {
   }
 }
 
-void weight_gradient(const Correlation& attrs, Operands operands, const std::vector<Numbers>& in,
+void weight_gradient(const WeightGradient& attrs, Operands operands, const std::vector<Numbers>& in,
                      Numbers& out) {
   const Shape &x = operands[0].type->shape, &y = operands[1].type->shape;
   const int64_t filters = y.back(), channels = x.back() / attrs.groups;
@@ -73,12 +73,12 @@ void winners(const Node& node, const Shape& image, const Numbers& x, Numbers& ou
   });
 }
 
-void spread(const Spread& attrs, const Shape& shape, const std::vector<Numbers>& in, Numbers& out) {
+void spread(const WindowGradient& attrs, const Shape& shape, const std::vector<Numbers>& in, Numbers& out) {
   for_each_index(shape, [&](const Index& index, int64_t position) {
     const int64_t channel = position % shape.back();
     for_each_tap(attrs.window, attrs.image, index, [&](int64_t tap, int64_t pixel) {
-      if (!attrs.to_winners) out[pixel + channel] += in[0][position] * in[1][tap * shape.back() + channel];
-      if (attrs.to_winners && in[1][position] == static_cast<double>(tap))
+      if (!attrs.is_max_pool) out[pixel + channel] += in[0][position] * in[1][tap * shape.back() + channel];
+      if (attrs.is_max_pool && in[1][position] == static_cast<double>(tap))
         out[pixel + channel] += in[0][position];
     });
   });
@@ -126,9 +126,9 @@ void training(const Node& node, Operands operands, void* output) {
   switch (node.op) {
     case Op::kBatchNorm: batch_norm(node.get<Norm>().epsilon, in, out); break;
     case Op::kColumnSums: column_sums(in, out); break;
-    case Op::kWeightGradient: weight_gradient(node.get<Correlation>(), operands, in, out); break;
-    case Op::kWinners: winners(node, operands[0].type->shape, in[0], out); break;
-    case Op::kSpread: spread(node.get<Spread>(), operands[0].type->shape, in, out); break;
+    case Op::kWeightGradient: weight_gradient(node.get<WeightGradient>(), operands, in, out); break;
+    case Op::kMaxPoolIndices: winners(node, operands[0].type->shape, in[0], out); break;
+    case Op::kWindowGradient: spread(node.get<WindowGradient>(), operands[0].type->shape, in, out); break;
     case Op::kNoise:
       noise(noise_keys(node.get<Random>(), static_cast<const uint32_t*>(operands[0].data)), out);
       break;

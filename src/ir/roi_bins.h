@@ -5,7 +5,7 @@
 #include <array>
 #include <cmath>
 
-#include "ir/op.h"
+#include "ir/attributes.h"
 
 namespace hr::ir {
 

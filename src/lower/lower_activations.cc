@@ -71,7 +71,7 @@ Values lower_flattened_softmax(Builder& b, const Call& call) {
 
 Value first_largest(Builder& b, Value x, int64_t axis) {
   if (b.type(x).size() == 0) return x;
-  const Value best = b.emit(Op::kArgMax, {x}, ir::Search{axis, false, false});
+  const Value best = b.emit(Op::kArgMax, {x}, ir::ArgMax{axis, false, false});
   return b.cast(b.equal(best, count_along(b, b.shape(x)[axis], axis, b.rank(x))), b.dtype(x));
 }
 

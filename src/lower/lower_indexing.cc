@@ -85,7 +85,7 @@ Values lower_pad(Builder& b, const Call& call) {
   if (pads.size() != 2 * axes.size())
     fail<ShapeError>("pads ", pads, " need two values for each of ", axes.size(), " axes");
   const std::string_view mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  ir::Margins margins = {Shape(b.rank(x)), Shape(b.rank(x))};
+  ir::Pads margins = {Shape(b.rank(x)), Shape(b.rank(x))};
   for (size_t i = 0; i < axes.size(); ++i) {
     const int64_t axis = axes[i], before = std::clamp(pads[i], -kMaxElements, kMaxElements);
     const int64_t after = std::clamp(pads[i + axes.size()], -kMaxElements, kMaxElements);
@@ -110,11 +110,12 @@ Values lower_gather(Builder& b, const Call& call) {
 }
 
 Values lower_gather_elements(Builder& b, const Call& call) {
-  return {b.emit(Op::kGatherElements, {call.input(0), call.input(1)}, ir::Along{call.axis(0)})};
+  return {b.emit(Op::kGatherElements, {call.input(0), call.input(1)}, ir::AlongAxis{call.axis(0)})};
 }
 
 Values lower_gather_nd(Builder& b, const Call& call) {
-  return {b.emit(Op::kGatherNd, {call.input(0), call.input(1)}, ir::Along{call.integer("batch_dims", 0)})};
+  return {
+      b.emit(Op::kGatherNd, {call.input(0), call.input(1)}, ir::AlongAxis{call.integer("batch_dims", 0)})};
 }
 
 Values lower_trilu(Builder& b, const Call& call) {
@@ -153,10 +154,10 @@ Values lower_reverse_sequence(Builder& b, const Call& call) {
 
 // The results are sorted even where that is not asked for.
 Values lower_top_k(Builder& b, const Call& call) {
-  const ir::Ranking ranking = {call.axis(-1), call.has(1) ? call.integer_in(1) : call.integer("k"),
-                               !call.flag("largest", true)};
+  const ir::TopK ranking = {call.axis(-1), call.has(1) ? call.integer_in(1) : call.integer("k"),
+                            !call.flag("largest", true)};
   const Value indices = b.emit(Op::kTopK, {call.input(0)}, ranking);
-  return {b.emit(Op::kGatherElements, {call.input(0), indices}, ir::Along{ranking.axis}), indices};
+  return {b.emit(Op::kGatherElements, {call.input(0), indices}, ir::AlongAxis{ranking.axis}), indices};
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ Value likelihood_loss(Builder& b, const Call& call, Value logs) {
   const auto unless_skipped = [&](Value x) { return b.select(skips, b.scalar_like(logs, 0), x); };
   const Value weights =
       unless_skipped(call.has(2) ? b.gather(call.input(2, {classes}), labels, 0) : b.scalar_like(logs, 1));
-  const Value picked = b.pick(b.emit(Op::kGatherElements, {logs, b.expand(labels, 1)}, ir::Along{1}), 1, 0);
+  const Value picked =
+      b.pick(b.emit(Op::kGatherElements, {logs, b.expand(labels, 1)}, ir::AlongAxis{1}), 1, 0);
   const Value losses = b.mul(unless_skipped(b.unary(Op::kNeg, picked)), weights);
   const std::string_view reduction = call.choice("reduction", {"mean", "sum", "none"});
   const auto total = [&](Value x) {

@@ -47,10 +47,10 @@ Values lower_max_pool(Builder& b, const Call& call) {
   const Value positions =
       b.transpose(b.reshape(b.iota(DType::kInt64, b.type(x).size()), permute(b.shape(x), order)), order);
   const ir::Window window = pool_window(b, call);
-  const Value best = b.emit(Op::kArgMax, {windows_of(b, x, window)}, ir::Search{rank, false, false});
-  return {largest,
-          b.reshape(b.emit(Op::kGatherElements, {windows_of(b, positions, window), best}, ir::Along{rank}),
-                    b.shape(largest))};
+  const Value best = b.emit(Op::kArgMax, {windows_of(b, x, window)}, ir::ArgMax{rank, false, false});
+  return {largest, b.reshape(b.emit(Op::kGatherElements, {windows_of(b, positions, window), best},
+                                    ir::AlongAxis{rank}),
+                             b.shape(largest))};
 }
 
 Values lower_average_pool(Builder& b, const Call& call) {

@@ -39,7 +39,7 @@ Values lower_grouped_matmul(Builder& b, const Call& call) {
   if (call.has(3)) all = b.add(all, b.reshape(call.input(3, {groups, columns}), {groups * columns}));
   return {b.emit(Op::kGatherNd,
                  {b.reshape(all, {rows, groups, columns}), b.expand(call.input(2, {rows, -1}), 2)},
-                 ir::Along{1})};
+                 ir::AlongAxis{1})};
 }
 
 }  // namespace

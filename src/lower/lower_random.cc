@@ -30,11 +30,11 @@ Values lower_multinomial(Builder& b, const Call& call) {
   const Value logits = b.cast(call.input(0, {-1, -1}), DType::kFloat64);
   const Shape shape = {b.shape(logits)[0], call.count("sample_size", 1), 1};
   const Value sums = b.expand(b.emit(Op::kCumulate, {b.emit(Op::kSoftmax, {logits}, ir::Softmax{})},
-                                     ir::Running{ir::Running::kSum, 1}),
+                                     ir::Cumulative{ir::Cumulative::kSum, 1}),
                               1);
   const Value exceeds =
       b.less(b.mul(draw(b, call, shape, false), b.reduce(ir::Reduction::kMax, sums, {2})), sums);
-  return {b.cast(b.pick(b.emit(Op::kArgMax, {exceeds}, ir::Search{2, false, false}), 2, 0),
+  return {b.cast(b.pick(b.emit(Op::kArgMax, {exceeds}, ir::ArgMax{2, false, false}), 2, 0),
                  call.dtype("dtype", DType::kInt32))};
 }
 

@@ -59,7 +59,7 @@ Values lower_reduce(Builder& b, const Call& call) {
 
 template <bool kSmallest>
 Values lower_arg_max(Builder& b, const Call& call) {
-  const ir::Search search = {call.axis(0), kSmallest, call.flag("select_last_index")};
+  const ir::ArgMax search = {call.axis(0), kSmallest, call.flag("select_last_index")};
   Shape shape = b.shape(call.input(0));
   shape[search.axis] = 1;
   // The axis may be empty if the result is.
@@ -68,7 +68,7 @@ Values lower_arg_max(Builder& b, const Call& call) {
   return {drop_unless_kept(b, call, places, {search.axis})};
 }
 
-template <ir::Running::Kind kKind>
+template <ir::Cumulative::Kind kKind>
 Values lower_cumulate(Builder& b, const Call& call) {
   Value x = call.input(0);
   const int64_t axis = wrap_axis(call.integer_in(1), b.rank(x)), size = b.shape(x)[axis];
@@ -77,14 +77,14 @@ Values lower_cumulate(Builder& b, const Call& call) {
   };
   x = in_direction(x);
   if (call.flag("exclusive"))
-    x = b.slice(b.pad(x, axis, 1, 0, kKind == ir::Running::kSum ? 0 : 1), axis, 0, size);
-  return {in_direction(b.emit(Op::kCumulate, {x}, ir::Running{kKind, axis}))};
+    x = b.slice(b.pad(x, axis, 1, 0, kKind == ir::Cumulative::kSum ? 0 : 1), axis, 0, size);
+  return {in_direction(b.emit(Op::kCumulate, {x}, ir::Cumulative{kKind, axis}))};
 }
 
 Values lower_log_cumulate(Builder& b, const Call& call) {
   if (!is_float(b.dtype(call.input(0))))
     fail<ModelError>("it needs floating-point data, but got ", b.dtype(call.input(0)));
-  return {b.emit(Op::kCumulate, {call.input(0)}, ir::Running{ir::Running::kLogSumExp, call.axis(0)})};
+  return {b.emit(Op::kCumulate, {call.input(0)}, ir::Cumulative{ir::Cumulative::kLogSumExp, call.axis(0)})};
 }
 
 Values lower_lp_normalization(Builder& b, const Call& call) {
@@ -106,8 +106,13 @@ std::span<const Lowering> reduction_lowerings() {
   static constexpr Lowering kTable[] = {
       {"ArgMax", 1, lower_arg_max<false>, {1, 1}, "axis:i keepdims:i select_last_index:i"},
       {"ArgMin", 1, lower_arg_max<true>, {1, 1}, "axis:i keepdims:i select_last_index:i"},
-      {"CumProd", 26, lower_cumulate<ir::Running::kProduct>, {2, 2}, "exclusive:i reverse:i", only_input(1)},
-      {"CumSum", 11, lower_cumulate<ir::Running::kSum>, {2, 2}, "exclusive:i reverse:i", only_input(1)},
+      {"CumProd",
+       26,
+       lower_cumulate<ir::Cumulative::kProduct>,
+       {2, 2},
+       "exclusive:i reverse:i",
+       only_input(1)},
+      {"CumSum", 11, lower_cumulate<ir::Cumulative::kSum>, {2, 2}, "exclusive:i reverse:i", only_input(1)},
       {"LogCumSumExp", 29, lower_log_cumulate, {1, 1}, "axis:i"},
       {"LpNormalization", 1, lower_lp_normalization, {1, 1}, "axis:i p:i"},
       reduce_row<sum_of_sizes>("ReduceL1"),

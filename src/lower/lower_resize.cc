@@ -100,7 +100,7 @@ Value resize_axis(Builder& b, Value x, int64_t number, const Axis& axis, const M
     for (double& weight : row) weight /= sum != 0 ? sum : 1;
   }
   return b.emit(Op::kResample, {x, b.constant(indices), b.constant(convert(weights, b.dtype(x)))},
-                ir::Along{number});
+                ir::AlongAxis{number});
 }
 
 Value resize(Builder& b, Value x, const std::vector<Axis>& axes, const Method& method, double beyond = 0) {

@@ -54,7 +54,7 @@ Value sample(Builder& b, Value x, const Values& coordinates, const Sampling& how
     return b.transpose(b.reshape(v, {b.shape(v)[0], batch * points}), {1, 0});
   };
   const Value pixels = b.reshape(channels_last(b, x), {batch * product(shape, 2, b.rank(x)), shape[1]});
-  return b.reshape(b.emit(Op::kResample, {pixels, taps_last(indices), taps_last(weights)}, ir::Along{0}),
+  return b.reshape(b.emit(Op::kResample, {pixels, taps_last(indices), taps_last(weights)}, ir::AlongAxis{0}),
                    {batch, points, shape[1]});
 }
 

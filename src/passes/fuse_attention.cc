@@ -73,7 +73,7 @@ Strided look_through(const Rewriter& b, Value x, int depth = 0) {
     if (!strides) return as_it_is(b, x);
     view.strides = *strides;
   } else if (node.op == Op::kTranspose) {
-    view.strides = permute(view.strides, node.get<Order>().axes);
+    view.strides = permute(view.strides, node.get<Permutation>().axes);
   } else if (node.op == Op::kBroadcast) {
     for (size_t axis = 0; axis < view.shape.size(); ++axis)
       view.strides[axis] *= view.shape[axis] == 1 ? 0 : 1;
@@ -187,7 +187,7 @@ Replacement fuse(Rewriter& b, const Node& node) {
 
 Replacement absorb_transpose(Rewriter& b, const Node& node) {
   const Node* attention = b.made_by(Op::kAttention, node.inputs[0]);
-  const Axes& order = node.get<Order>().axes;
+  const Axes& order = node.get<Permutation>().axes;
   if (attention == nullptr || !b.used_once(node.inputs[0]) || order.back() != node.type.rank() - 1)
     return std::nullopt;
   Attention attrs = attention->get<Attention>();

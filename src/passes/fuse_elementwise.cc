@@ -74,7 +74,7 @@ bool fits_formula(const Program& program, const Node& node) {
             (node.type.dtype == DType::kInt16 && size_of(operands) == 1 && is_integer(operands)));
   // A formula turns its inputs into float32 as it reads them, and holds bool as 0 or 1.
   if (node.op == Op::kCast) return node.type.dtype == DType::kFloat32 || operands != DType::kFloat64;
-  return operands == DType::kFloat32 || (operands == DType::kBool && node.op >= Op::kMin);
+  return operands == DType::kFloat32 || (operands == DType::kBool && traits(node.op).works_on_bool);
 }
 
 Program fuse_elementwise(Program program) {

@@ -103,7 +103,8 @@ Replacement recognise_softmax(Rewriter& b, const Node& node) {
 }
 
 Replacement recognise(Rewriter& b, const Node& node) {
-  if (node.op < Op::kSub || node.op > Op::kDiv || !is_float(node.type.dtype)) return std::nullopt;
+  const bool may_end_one = node.op == Op::kSub || node.op == Op::kMul || node.op == Op::kDiv;
+  if (!may_end_one || !is_float(node.type.dtype)) return std::nullopt;
   for (const auto rule : {recognise_activation, recognise_layer_norm, recognise_softmax}) {
     if (const Replacement found = rule(b, node)) return found;
   }

@@ -41,7 +41,7 @@ Replacement absorb_padding(Rewriter& b, const Node& node) {
   if (pad == nullptr || b.number(pad->inputs[1]) != 0 || b.type(pad->inputs[0]).size() == 0)
     return std::nullopt;
   Conv conv = node.get<Conv>();
-  if (!conv.window.absorb(pad->get<Margins>())) return std::nullopt;
+  if (!conv.window.absorb(pad->get<Pads>())) return std::nullopt;
   Values inputs = node.inputs;
   inputs[0] = pad->inputs[0];
   return b.emit(Op::kConv, std::move(inputs), std::move(conv));
@@ -50,7 +50,7 @@ Replacement absorb_padding(Rewriter& b, const Node& node) {
 Replacement simplify(Rewriter& b, const Node& node) {
   const Value x = node.inputs[0];
   if (node.op == Op::kReshape ||
-      (node.op == Op::kTranspose && moves_no_data(b.shape(x), node.get<Order>().axes))) {
+      (node.op == Op::kTranspose && moves_no_data(b.shape(x), node.get<Permutation>().axes))) {
     return b.reshape(x, node.type.shape);
   }
   if (node.op == Op::kConv) return absorb_padding(b, node);

@@ -15,7 +15,7 @@ const Axes* order_to_sink(const Rewriter& b, const Node& node) {
       continue;
     // Below a broadcast, the transpose would have more data to move than it has now.
     if (is_elementwise(node.op) && transpose->type.size() != node.type.size()) continue;
-    const Axes& axes = transpose->get<Order>().axes;
+    const Axes& axes = transpose->get<Permutation>().axes;
     if (!moves_no_data(b.shape(transpose->inputs[0]), axes)) return &axes;
     order = &axes;
   }
@@ -30,7 +30,7 @@ Shape with_rank(Shape shape, size_t rank) {
 // Whether `operand` can be had in the source layout for much less than sinking saves.
 bool is_cheap_to_undo(const Rewriter& b, const Node& node, Value operand, const Axes& order) {
   const Node* transpose = b.made_by(Op::kTranspose, operand);
-  return (transpose != nullptr && transpose->get<Order>().axes == order) || b.is_constant(operand) ||
+  return (transpose != nullptr && transpose->get<Permutation>().axes == order) || b.is_constant(operand) ||
          2 * b.type(operand).size() < node.type.size() ||
          moves_no_data(with_rank(b.shape(operand), order.size()), inverse(order));
 }
@@ -42,12 +42,12 @@ Value undo(Rewriter& b, Value operand, const Axes& order) {
 
 Attrs in_source_layout(const Node& node, const Axes& order) {
   const auto back = [&](const Shape& values) { return permute(values, inverse(order)); };
-  if (node.op == Op::kConcat) return Along{order[node.get<Along>().axis]};
+  if (node.op == Op::kConcat) return AlongAxis{order[node.get<AlongAxis>().axis]};
   if (const auto* region = std::get_if<Region>(&node.attrs)) {
     return Region{back(region->starts), back(region->steps), back(region->sizes)};
   }
-  if (const auto* margins = std::get_if<Margins>(&node.attrs))
-    return Margins{back(margins->before), back(margins->after)};
+  if (const auto* margins = std::get_if<Pads>(&node.attrs))
+    return Pads{back(margins->before), back(margins->after)};
   if (const auto* reduction = std::get_if<Reduction>(&node.attrs)) {
     Axes axes = permute(order, reduction->axes);
     std::ranges::sort(axes);
@@ -61,15 +61,15 @@ Replacement sink_through_picking(Rewriter& b, const Node& node) {
   const Node* transpose = b.made_by(Op::kTranspose, node.inputs[0]);
   if (transpose == nullptr || transpose->is_constant || transpose->type.rank() != node.type.rank())
     return std::nullopt;
-  const Axes& order = transpose->get<Order>().axes;
+  const Axes& order = transpose->get<Permutation>().axes;
   Values inputs = node.inputs;
   inputs[0] = transpose->inputs[0];
-  return b.transpose(b.emit(node.op, std::move(inputs), Along{order[node.get<Along>().axis]}), order);
+  return b.transpose(b.emit(node.op, std::move(inputs), AlongAxis{order[node.get<AlongAxis>().axis]}), order);
 }
 
 Replacement sink(Rewriter& b, const Node& node) {
   if (node.op == Op::kGather || node.op == Op::kResample) return sink_through_picking(b, node);
-  if (node.op == Op::kTranspose) return b.transpose(node.inputs[0], node.get<Order>().axes);
+  if (node.op == Op::kTranspose) return b.transpose(node.inputs[0], node.get<Permutation>().axes);
   const bool lets_through = is_elementwise(node.op) || node.op == Op::kConcat || node.op == Op::kSlice ||
                             node.op == Op::kPad || node.op == Op::kReduce;
   const Axes* order = lets_through ? order_to_sink(b, node) : nullptr;

@@ -41,7 +41,7 @@ static double count_flops(const ir::Program& program, const ir::Node& node) {
               size / columns * (taps(attrs) + (attrs.projection ? columns : 0)));
     }
     case Op::kWeightGradient: return 2 * size / columns * real(input(1).size());
-    case Op::kSpread: return 2 * read * taps(node.get<ir::Spread>());
+    case Op::kWindowGradient: return 2 * read * taps(node.get<ir::WindowGradient>());
     case Op::kColumnSums: return 5 * read;
     case Op::kUpdate: return 5 * read * real(std::ssize(node.inputs) - ir::UpdateOperand::kMoments + 1);
     case Op::kRecurrent: return 2 * read * columns;
@@ -64,7 +64,7 @@ int64_t flops_of(const ir::Program& program, const ir::Node& node) {
 }
 
 int64_t bytes_moved_by(const ir::Program& program, const ir::Node& node) {
-  const bool picks = node.op == Op::kSlice || (node.op >= Op::kGather && node.op <= Op::kGatherNd);
+  const bool picks = node.op == Op::kSlice || traits(node.op).kind == ir::OpKind::kGather;
   int64_t bytes = node.type.bytes();
   for (size_t i = 0; i < node.inputs.size(); ++i)
     bytes += (picks && i == 0 ? node : program[node.inputs[i]]).type.bytes();

@@ -13,7 +13,7 @@ Work Work::of(const ir::Program& program, const ir::Node& node, bool on_device) 
   std::string kind = join(on_device ? "device " : "cpu ", name_of(node.op), " ", dtype);
   if (const auto* conv = std::get_if<ir::Conv>(&node.attrs))
     kind += join(" ", conv->window.taps, conv->groups > 1 ? " grouped" : "");
-  if (const auto* correlation = std::get_if<ir::Correlation>(&node.attrs))
+  if (const auto* correlation = std::get_if<ir::WeightGradient>(&node.attrs))
     kind += join(" ", correlation->window.taps, correlation->groups > 1 ? " grouped" : "");
   return {kind,
           std::max<int64_t>(is_product(node) ? flops_of(program, node) : bytes_moved_by(program, node), 1)};

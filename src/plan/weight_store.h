@@ -6,7 +6,7 @@
 
 #include <functional>
 #include <unordered_set>
-#include "ir/op.h"
+#include "ir/attributes.h"
 
 namespace hr {
 

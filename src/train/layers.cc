@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/bytes.h"
+#include "base/dtype_traits.h"
 #include "base/element.h"
 #include "lower/check.h"
 
@@ -67,7 +68,7 @@ bool is_finite(const Tensor& tensor) {
 // For each constant, the weight that it is, if any.
 std::map<std::string, Names> weights_among_constants(const GraphDef& graph) {
   const auto is_real = [](const WeightDef& weight) {
-    return weight.tensor.dtype() <= DType::kBFloat16 && !weight.tensor.shape().empty() &&
+    return is_arithmetic_float(weight.tensor.dtype()) && !weight.tensor.shape().empty() &&
            weight.tensor.size() > 0;
   };
   const bool is_tflite = is_from_tflite(graph);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/bytes.h"
+#include "base/dtype_traits.h"
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/log.h"
@@ -38,7 +39,7 @@ void choose_by_name(GraphDef& graph, const std::vector<Layer>& layers, const std
     return node.op == "BatchNormalization" &&
            std::count(node.inputs.begin() + kFirstStatistic, node.inputs.end(), pattern) > 0;
   };
-  if (constant != nullptr && constant->tensor.dtype() <= DType::kBFloat16 &&
+  if (constant != nullptr && is_arithmetic_float(constant->tensor.dtype()) &&
       std::ranges::none_of(graph.nodes, has_as_statistic))
     chosen.push_back(pattern);
   if (chosen.size() == before)

@@ -112,7 +112,7 @@ Value label_terms(Builder& b, Value logs, Value labels) {
   const Value column = b.expand(labels, last);
   const Value skips = is_ignored(b, column);
   const Value picked =
-      b.emit(Op::kGatherElements, {logs, b.select(skips, b.integer(0), column)}, ir::Along{last});
+      b.emit(Op::kGatherElements, {logs, b.select(skips, b.integer(0), column)}, ir::AlongAxis{last});
   return b.select(skips, b.scalar_like(logs, 0), b.unary(Op::kNeg, picked));
 }
 
@@ -125,7 +125,7 @@ Axes class_axes(const ir::Program& program, Value prediction) {
   const ir::Node& node = program[prediction];
   const int64_t last = node.type.rank() - 1;
   const bool is_second = node.op == Op::kTranspose
-                             ? node.get<ir::Order>().axes[1] == last
+                             ? node.get<ir::Permutation>().axes[1] == last
                              : last >= 3 && program[closing_node(program, prediction)].op != Op::kSoftmax &&
                                    node.op != Op::kConv;
   return is_second ? Axes{1, last} : Axes{last, 1};
@@ -286,7 +286,7 @@ Value Objective::loss(Builder& b, const Target& target, Value prediction, Value 
 
 Value Objective::accuracy(Builder& b, const Target& target, Value prediction, Value expected) {
   if (target.kind == Target::kSquares || target.kind == Target::kCustom) return {};
-  const auto best = [&](Value x) { return b.emit(Op::kArgMax, {x}, ir::Search{target.axis, false, false}); };
+  const auto best = [&](Value x) { return b.emit(Op::kArgMax, {x}, ir::ArgMax{target.axis, false, false}); };
   const Value is_right =
       target.kind == Target::kBinary
           ? b.equal(b.less(b.scalar_like(prediction, 0), binary_logits(b, prediction)),

@@ -2,7 +2,7 @@
 
 #include "graph/graph_def.h"
 #include "headrace/trainer.h"
-#include "ir/op.h"
+#include "ir/attributes.h"
 
 namespace hr::train {
 

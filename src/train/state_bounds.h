@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "ir/op.h"
+#include "ir/attributes.h"
 
 namespace hr::train {
 

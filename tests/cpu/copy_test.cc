@@ -27,7 +27,7 @@ TEST(Copy, Transposes) {
   for_random_inputs("copy", [](TestBuilder& b, Value x, Random& random) {
     Axes order = axis_range(0, b.rank(x));
     for (int64_t& axis : order) std::swap(axis, order[any_axis(b, x, random)]);
-    return b.emit(Op::kTranspose, {x}, ir::Order{order});
+    return b.emit(Op::kTranspose, {x}, ir::Permutation{order});
   });
 }
 
@@ -56,7 +56,7 @@ TEST(Copy, Broadcasts) {
 
 TEST(Copy, Pads) {
   for_random_inputs("pad", [](TestBuilder& b, Value x, Random& random) {
-    ir::Margins margins = {Shape(b.rank(x)), Shape(b.rank(x))};
+    ir::Pads margins = {Shape(b.rank(x)), Shape(b.rank(x))};
     for (int i = 0; i < 2; ++i)
       margins.before[any_axis(b, x, random)] = random.between(0, 3),
                                     margins.after[any_axis(b, x, random)] = 1;

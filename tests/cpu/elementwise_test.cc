@@ -26,8 +26,10 @@ TEST(Targets, IncludeThoseOfTheProcessor) {
 
 TEST(Formula, EveryOperationOnAwkwardValues) {
   const auto count = static_cast<int64_t>(kAwkward.size());
-  for (auto op = Op::kNeg; op <= Op::kLessEqual; op = static_cast<Op>(static_cast<int>(op) + 1)) {
-    if (op >= Op::kAnd && op <= Op::kShiftRight) continue;
+  for (const Op op : ir::all_ops()) {
+    const bool needs_more = op == Op::kCast || op == Op::kClamp || op == Op::kSelect;
+    if (!is_elementwise(op) || needs_more || traits(op).operand_types == ir::OperandTypes::kIntegers)
+      continue;
     TestBuilder b;
     ir::Values operands = {b.next_input({count})};
     if (ir::arity(op) == 2) operands.push_back(b.next_input({count, 1}));

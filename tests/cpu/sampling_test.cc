@@ -10,7 +10,7 @@ TEST(Resample, MatchesReferenceAlongEachAxis) {
     for (const int64_t taps : {2, 37}) {
       TestBuilder b;
       const ir::Value x = b.next_input({3, 50, 21}), indices = b.next_input({70, taps}, DType::kInt64);
-      expect_matches(b, b.emit(Op::kResample, {x, indices, b.next_input({70, taps})}, ir::Along{axis}),
+      expect_matches(b, b.emit(Op::kResample, {x, indices, b.next_input({70, taps})}, ir::AlongAxis{axis}),
                      "resample", 1e-5);
     }
   }
@@ -32,11 +32,11 @@ TEST(Gather, ElementsAndTuplesMatchReference) {
       TestBuilder elements, tuples;
       const ir::Values picked = {elements.next_input({30, 40, 50}, dtype),
                                  elements.next_input({30, 31, 33}, DType::kInt32)};
-      expect_matches(elements, elements.emit(Op::kGatherElements, picked, ir::Along{axis}), "gather_elements",
-                     0);
+      expect_matches(elements, elements.emit(Op::kGatherElements, picked, ir::AlongAxis{axis}),
+                     "gather_elements", 0);
       const ir::Values rows = {tuples.next_input({4, 3, 5, 7}, dtype),
                                tuples.next_input({4, 900, 2}, DType::kInt64)};
-      expect_matches(tuples, tuples.emit(Op::kGatherNd, rows, ir::Along{axis}), "gather_nd", 0);
+      expect_matches(tuples, tuples.emit(Op::kGatherNd, rows, ir::AlongAxis{axis}), "gather_nd", 0);
     }
   }
 }

@@ -14,7 +14,7 @@ TEST(WeightGradient, DenseAndGrouped) {
     TestBuilder b;
     const ir::Values operands = {
         b.next_input(w.image), b.next_input(result_of(w.window, w.image[0], groups * random.between(1, 70)))};
-    expect_matches(b, b.emit(Op::kWeightGradient, operands, ir::Correlation{w.window, groups}),
+    expect_matches(b, b.emit(Op::kWeightGradient, operands, ir::WeightGradient{w.window, groups}),
                    "weight_gradient", 2e-4);
   }
 }
@@ -24,7 +24,7 @@ TEST(WeightGradient, InBlocksAndInParts) {
     TestBuilder b;
     const ir::Values operands = {b.next_input({1, pixels, channels}), b.next_input({1, pixels, filters})};
     const ir::Window window = square_window(b.shape(operands[0]), 1, 1, 1, 0, 0);
-    expect_matches(b, b.emit(Op::kWeightGradient, operands, ir::Correlation{window}), "weight_gradient",
+    expect_matches(b, b.emit(Op::kWeightGradient, operands, ir::WeightGradient{window}), "weight_gradient",
                    2e-4);
   }
 }
@@ -36,12 +36,12 @@ TEST(WindowGradients, KeepChannelsApart) {
     const Windowed w(random, channels);
     TestBuilder b;
     const Value x = b.next_input(w.image), g = b.next_input(result_of(w.window, w.image[0], channels));
-    const Value winners = b.emit(Op::kWinners, {x}, ir::Pool{ir::Pool::kMax, w.window}),
+    const Value winners = b.emit(Op::kMaxPoolIndices, {x}, ir::Pool{ir::Pool::kMax, w.window}),
                 weights = b.weights({product(w.window.taps), channels});
     const std::pair<Value, std::string_view> cases[] = {
-        {b.emit(Op::kWeightGradient, {x, g}, ir::Correlation{w.window, channels}), "depthwise_gradient"},
-        {b.emit(Op::kSpread, {g, weights}, ir::Spread{w.window, w.image, false}), "spread"},
-        {b.emit(Op::kSpread, {g, winners}, ir::Spread{w.window, w.image, true}), "spread"}};
+        {b.emit(Op::kWeightGradient, {x, g}, ir::WeightGradient{w.window, channels}), "depthwise_gradient"},
+        {b.emit(Op::kWindowGradient, {g, weights}, ir::WindowGradient{w.window, w.image, false}), "spread"},
+        {b.emit(Op::kWindowGradient, {g, winners}, ir::WindowGradient{w.window, w.image, true}), "spread"}};
     expect_matches(b, cases[round % 3].first, cases[round % 3].second, 2e-4);
   }
 }

@@ -16,31 +16,43 @@ Tensor edge_values(DType dtype) {
 }
 
 // Every edge value against every other.
-void expect_operations(DType dtype, std::initializer_list<std::pair<Op, Op>> ranges, double tolerance) {
+// Those of one or two operands that have no attributes.
+std::vector<Op> elementwise_ops_except(ir::OperandTypes left_out) {
+  std::vector<Op> ops;
+  for (const Op op : ir::all_ops()) {
+    const bool needs_more = op == Op::kCast || op == Op::kClamp || op == Op::kSelect;
+    if (is_elementwise(op) && !needs_more && traits(op).operand_types != left_out) ops.push_back(op);
+  }
+  return ops;
+}
+
+void expect_operations(DType dtype, const std::vector<Op>& ops, double tolerance) {
   const Tensor values = edge_values(dtype);
   TestBuilder b;
   const Value x = b.next_input({values.size(), 1}, dtype), y = b.next_input({values.size()}, dtype);
   const Value divisor = is_float(dtype) ? y : b.select(b.equal(y, b.scalar(dtype, 0)), b.scalar(dtype, 5), y);
   ir::Values outputs;
-  for (const auto& [first, last] : ranges) {
-    for (Op op = first; op <= last; op = static_cast<Op>(static_cast<int>(op) + 1))
-      outputs.push_back(arity(op) == 1
-                            ? b.unary(op, y)
-                            : b.binary(op, x, op == Op::kDiv || op == Op::kRemainder ? divisor : y));
+  for (const Op op : ops) {
+    const bool divides = op == Op::kDiv || op == Op::kRemainder;
+    outputs.push_back(arity(op) == 1 ? b.unary(op, y) : b.binary(op, x, divides ? divisor : y));
   }
   expect_matches(std::move(b).finish(outputs), {values.reshaped({values.size(), 1}), values}, "formula",
                  tolerance);
 }
 
 TEST(CudaElementwise, FloatOperationsMatchOnEdgeValues) {
-  expect_operations(DType::kFloat32, {{Op::kNeg, Op::kPow}, {Op::kMin, Op::kLessEqual}}, 2e-6);
-  expect_operations(DType::kFloat64, {{Op::kErf, Op::kHardSwish}, {Op::kDiv, Op::kPow}}, 1e-13);
+  using enum Op;
+  expect_operations(DType::kFloat32, elementwise_ops_except(ir::OperandTypes::kIntegers), 2e-6);
+  expect_operations(DType::kFloat64,
+                    {kErf, kTanh, kSigmoid, kGelu, kGeluTanh, kSilu, kHardSwish, kDiv, kRemainder, kPow},
+                    1e-13);
 }
 
 TEST(CudaElementwise, IntegerOperationsWrapAsTheReferenceDoes) {
-  expect_operations(DType::kInt64, {{Op::kNeg, Op::kFloor}, {Op::kAdd, Op::kLessEqual}}, 0);
-  expect_operations(DType::kUInt64, {{Op::kDiv, Op::kPow}, {Op::kShiftRight, Op::kMin}}, 0);
-  expect_operations(DType::kInt8, {{Op::kMul, Op::kDiv}, {Op::kShiftLeft, Op::kShiftRight}}, 0);
+  using enum Op;
+  expect_operations(DType::kInt64, elementwise_ops_except(ir::OperandTypes::kFloats), 0);
+  expect_operations(DType::kUInt64, {kDiv, kRemainder, kPow, kShiftRight, kMin}, 0);
+  expect_operations(DType::kInt8, {kMul, kDiv, kShiftLeft, kShiftRight}, 0);
 }
 
 TEST(CudaElementwise, CastsRoundTruncateAndWrap) {

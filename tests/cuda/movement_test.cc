@@ -55,9 +55,9 @@ TEST(CudaMovement, GathersWithIndicesFromEitherEnd) {
     const auto indices = [&](const Shape& shape) { return b.add(b.next_input(shape, dtype), -1); };
     expect_matches(b,
                    {b.gather(x, indices({2, 3}), 1), b.gather(x, indices({7}), 3),
-                    b.emit(Op::kGatherElements, {x, indices({2, 4, 9, 7})}, ir::Along{2}),
-                    b.emit(Op::kGatherNd, {x, indices({6, 2})}, ir::Along{0}),
-                    b.emit(Op::kGatherNd, {x, indices({3, 2, 5, 3})}, ir::Along{1})},
+                    b.emit(Op::kGatherElements, {x, indices({2, 4, 9, 7})}, ir::AlongAxis{2}),
+                    b.emit(Op::kGatherNd, {x, indices({6, 2})}, ir::AlongAxis{0}),
+                    b.emit(Op::kGatherNd, {x, indices({3, 2, 5, 3})}, ir::AlongAxis{1})},
                    "gather", 0);
   }
 }
@@ -66,7 +66,8 @@ TEST(CudaMovement, Resamples) {
   TestBuilder b;
   const Value x = b.next_input({2, 3, 7});
   expect_matches(
-      b, {b.emit(Op::kResample, {x, b.next_input({5, 2}, DType::kInt64), b.weights({5, 2})}, ir::Along{1})},
+      b,
+      {b.emit(Op::kResample, {x, b.next_input({5, 2}, DType::kInt64), b.weights({5, 2})}, ir::AlongAxis{1})},
       "resample", 1e-6);
 }
 

@@ -13,8 +13,8 @@ using testing::ElementsAre;
 TEST(CudaPlans, WhatTheGpuLacksRunsOnTheHostBetweenTwoTransfers) {
   TestBuilder b;
   const Value x = b.unary(Op::kNeg, b.next_input({4, 30}));
-  const Value best = b.emit(Op::kTopK, {b.reshape(x, {2, 60})}, ir::Ranking{1, 3, false});
-  const Value picked = b.emit(Op::kGatherElements, {b.reshape(x, {2, 60}), best}, ir::Along{1});
+  const Value best = b.emit(Op::kTopK, {b.reshape(x, {2, 60})}, ir::TopK{1, 3, false});
+  const Value picked = b.emit(Op::kGatherElements, {b.reshape(x, {2, 60}), best}, ir::AlongAxis{1});
   const ir::Program program = std::move(b).finish({picked});
   Compiled compiled(program);
   EXPECT_THAT(compiled.kernels(), ElementsAre("transfer", "cuda formula", "transfer", "reference", "transfer",

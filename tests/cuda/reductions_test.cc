@@ -38,9 +38,9 @@ TEST(CudaReductions, OfOtherKindsAndTypes) {
                   b.reduce(Reduction::kMax, whole, {0}), b.reduce(Reduction::kMin, flags, {1}),
                   b.reduce(Reduction::kMax, flags, {1}),
                   b.reduce(Reduction::kSum, b.next_input({3, 300}, DType::kFloat64), {1}),
-                  b.emit(Op::kCumulate, {whole}, ir::Running{ir::Running::kSum, 1}),
+                  b.emit(Op::kCumulate, {whole}, ir::Cumulative{ir::Cumulative::kSum, 1}),
                   b.emit(Op::kCumulate, {b.next_input({4, 9, 3}, DType::kFloat64)},
-                         ir::Running{ir::Running::kProduct, 1})},
+                         ir::Cumulative{ir::Cumulative::kProduct, 1})},
                  "cumulate", 1e-12);
 }
 
@@ -50,9 +50,9 @@ TEST(CudaReductions, SearchesBreakTiesAndFindNans) {
     values.mutable_values<float>()[9] = values.mutable_values<float>()[11] = NAN;
     TestBuilder b;
     const Value x = b.next_input(shape);
-    const ir::Values outputs = {b.emit(Op::kArgMax, {x}, ir::Search{1, false, false}),
-                                b.emit(Op::kArgMax, {x}, ir::Search{1, true, true}),
-                                b.emit(Op::kArgMax, {x}, ir::Search{0, false, false})};
+    const ir::Values outputs = {b.emit(Op::kArgMax, {x}, ir::ArgMax{1, false, false}),
+                                b.emit(Op::kArgMax, {x}, ir::ArgMax{1, true, true}),
+                                b.emit(Op::kArgMax, {x}, ir::ArgMax{0, false, false})};
     expect_matches(std::move(b).finish(outputs), {values}, "reduce", 0);
   }
 }

@@ -15,7 +15,7 @@ TEST(CudaTraining, WeightGradientsByEachMethod) {
     const ir::Values operands = {
         b.next_input(w.image), b.next_input(result_of(w.window, w.image[0], groups * random.between(1, 5)))};
     const bool is_pointwise = product(w.window.taps) * product(w.window.strides) == 1;
-    expect_matches(b, {b.emit(Op::kWeightGradient, operands, ir::Correlation{w.window, groups})},
+    expect_matches(b, {b.emit(Op::kWeightGradient, operands, ir::WeightGradient{w.window, groups})},
                    groups > 1     ? "weight_gradient"
                    : is_pointwise ? "cublas"
                                   : "cudnn",
@@ -26,7 +26,7 @@ TEST(CudaTraining, WeightGradientsByEachMethod) {
        {std::array{70, 9, 1}, std::array{70, 1, 1}, std::array{9000, 6, 6}}) {
     TestBuilder b;
     const ir::Values operands = {b.next_input({1, pixels, 6}), b.next_input({1, pixels, filters})};
-    const ir::Correlation attrs = {square_window(b.shape(operands[0]), 1, 1, 1, 0, 0), groups};
+    const ir::WeightGradient attrs = {square_window(b.shape(operands[0]), 1, 1, 1, 0, 0), groups};
     expect_matches(b, {b.emit(Op::kWeightGradient, operands, attrs)},
                    groups > 1 ? "weight_gradient" : "cublas", 2e-4);
   }
@@ -39,11 +39,11 @@ TEST(CudaTraining, WindowsInReverse) {
     const Windowed w(random, channels);
     TestBuilder b;
     const Value x = b.next_input(w.image), g = b.next_input(result_of(w.window, w.image[0], channels));
-    const Value winners = b.emit(Op::kWinners, {x}, ir::Pool{ir::Pool::kMax, w.window}),
+    const Value winners = b.emit(Op::kMaxPoolIndices, {x}, ir::Pool{ir::Pool::kMax, w.window}),
                 weights = b.weights({product(w.window.taps), channels});
     expect_matches(b,
-                   {b.emit(Op::kSpread, {g, weights}, ir::Spread{w.window, w.image, false}),
-                    b.emit(Op::kSpread, {g, winners}, ir::Spread{w.window, w.image, true})},
+                   {b.emit(Op::kWindowGradient, {g, weights}, ir::WindowGradient{w.window, w.image, false}),
+                    b.emit(Op::kWindowGradient, {g, winners}, ir::WindowGradient{w.window, w.image, true})},
                    "spread", 1e-5);
   }
 }
