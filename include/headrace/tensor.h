@@ -64,8 +64,8 @@ constexpr DType dtype_of() {
     static_assert(std::is_integral_v<T>, "tensors hold bool, float, double or integers");
     constexpr DType kSigned[] = {DType::kInt8, DType::kInt16, DType::kInt32, DType::kInt64};
     constexpr DType kUnsigned[] = {DType::kUInt8, DType::kUInt16, DType::kUInt32, DType::kUInt64};
-    constexpr size_t kWidth = sizeof(T) == 8 ? 3 : sizeof(T) / 2;
-    return std::is_signed_v<T> ? kSigned[kWidth] : kUnsigned[kWidth];
+    constexpr size_t kLogOfSize = sizeof(T) == 8 ? 3 : sizeof(T) / 2;
+    return std::is_signed_v<T> ? kSigned[kLogOfSize] : kUnsigned[kLogOfSize];
   }
 }
 
@@ -112,7 +112,10 @@ class HR_API Tensor {
   size_t byte_size() const { return static_cast<size_t>(size_) * size_of(dtype_); }
 
   /// Throws InputError unless it is on the host, as does all else that reads or writes elements.
-  const void* data() const { return expect_host(), data_; }
+  const void* data() const {
+    expect_host();
+    return data_;
+  }
   /// Throws InputError on a read-only tensor.
   void* mutable_data();
 
@@ -179,7 +182,7 @@ struct Dim {
   std::string name;
 };
 
-/// An integer code stands for (code - zero point) * scale.
+/// A quantised value q stands for (q - zero point) * scale.
 struct Quantisation {
   /// One of each, or one for each place along `axis`.
   std::vector<float> scales;

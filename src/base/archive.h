@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <type_traits>
 #include <utility>
 #include <variant>
 
@@ -25,7 +26,10 @@ struct Writer {
   void bytes(const void* data, size_t size) {
     if (size > 0) written.append(static_cast<const char*>(data), size);
   }
-  size_t count(size_t number) { return bytes(&number, sizeof(number)), number; }
+  size_t count(size_t number) {
+    bytes(&number, sizeof(number));
+    return number;
+  }
 };
 
 /// Throws Error on bytes that are cut off.
@@ -35,11 +39,14 @@ struct Reader {
 
   const char* take(size_t size) {
     if (size > rest.size()) fail<Error>("it is cut off");
-    return std::exchange(rest, rest.substr(size)).data();
+    const char* start = rest.data();
+    rest.remove_prefix(size);
+    return start;
   }
   void bytes(void* data, size_t size) {
     if (size > 0) std::memcpy(data, take(size), size);
   }
+  /// A length, or a variant's index. Neither can be much larger than what is left to read.
   size_t count(size_t number) {
     bytes(&number, sizeof(number));
     if (number > rest.size() + kMostAlternatives) fail<Error>("it is damaged");
@@ -47,11 +54,18 @@ struct Reader {
   }
 };
 
-template <class... Kinds>
-void choose(std::variant<Kinds...>& value, size_t index) {
+/// Makes a variant hold its alternative of that index, unless it does already.
+template <size_t kFirst = 0, class... Kinds>
+void select_alternative(std::variant<Kinds...>& value, size_t index) {
   static_assert(sizeof...(Kinds) <= Reader::kMostAlternatives);
-  size_t at = 0;
-  if (index != value.index()) ((at++ == index ? void(value = Kinds{}) : void()), ...);
+  if constexpr (kFirst < sizeof...(Kinds)) {
+    if (index == value.index()) return;
+    if (index == kFirst) {
+      value = std::variant_alternative_t<kFirst, std::variant<Kinds...>>{};
+      return;
+    }
+    select_alternative<kFirst + 1>(value, index);
+  }
 }
 
 template <class Archive, class T>
@@ -75,9 +89,12 @@ void transfer(Archive& archive, T& value) {
       for (auto& item : value) transfer(archive, item);
     }
   } else if constexpr (requires { value.has_value(); }) {
-    if (archive.count(value ? 1 : 0) > 0) transfer(archive, value ? *value : value.emplace());
+    const bool is_present = archive.count(value ? 1 : 0) > 0;
+    if (!is_present) return;
+    if (!value) value.emplace();
+    transfer(archive, *value);
   } else if constexpr (requires { value.index(); }) {
-    choose(value, archive.count(value.index()));
+    select_alternative(value, archive.count(value.index()));
     std::visit([&](auto& kind) { transfer(archive, kind); }, value);
   } else {
     std::apply([&](auto&... member) { (transfer(archive, member), ...); }, Archive::members(value));

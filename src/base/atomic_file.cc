@@ -8,6 +8,7 @@
 
 #include <cerrno>
 #include <random>
+#include <tuple>
 
 #include "base/fail.h"
 #include "base/file.h"
@@ -27,8 +28,8 @@ void sweep(const std::filesystem::path& folder) {
   struct stat status = {};
   if (stat(folder.c_str(), &status) != 0) return;
   std::random_device entropy;
-  if (std::uniform_int_distribution<off_t>(0, status.st_size)(entropy) <= kLargestAlwaysSwept)
-    remove_abandoned_files(folder);
+  const off_t draw = std::uniform_int_distribution<off_t>(0, status.st_size)(entropy);
+  if (draw <= kLargestAlwaysSwept) remove_abandoned_files(folder);
 }
 
 // So that a new name outlasts a power cut. Not every file system can do it.
@@ -44,7 +45,8 @@ void copy_access(const std::filesystem::path& from, int descriptor) {
   mode_t mode = old.st_mode & ACCESSPERMS;
   const bool keeps_group = fchown(descriptor, static_cast<uid_t>(-1), old.st_gid) == 0;
   // Another group gets no more than everyone had.
-  if (!keeps_group) mode &= ~S_IRWXG | (mode & S_IRWXO) << 3;
+  const mode_t others_as_group = (mode & S_IRWXO) << 3;
+  if (!keeps_group) mode &= ~S_IRWXG | others_as_group;
   std::string list(XATTR_SIZE_MAX, '\0');
   const ssize_t size = getxattr(from.c_str(), kAccessList, list.data(), list.size());
   if (size > 0) {
@@ -94,8 +96,9 @@ void AtomicFile::create_temporary(bool is_private) {
   const std::filesystem::path folder = target_.parent_path();
   const mode_t mode = is_private ? 0600 : 0666;
   sweep(folder);
-  if (adopt(open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode)) &&
-      access(path_of_descriptor(fileno(stream())).c_str(), F_OK) == 0) {
+  const bool is_nameless = adopt(open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
+  // It can be given a name only through /proc.
+  if (is_nameless && access(path_of_descriptor(fileno(stream())).c_str(), F_OK) == 0) {
     flock(fileno(stream()), LOCK_EX);
     return;
   }
@@ -129,7 +132,8 @@ bool AtomicFile::try_link_as(const std::filesystem::path& name) const {
 
 void AtomicFile::copy_contents_to(int descriptor, const std::filesystem::path& name) {
   std::string block(1 << 16, '\0');
-  for (off_t at = 0;;) {
+  off_t at = 0;
+  while (true) {
     const ssize_t count = pread(fileno(stream()), block.data(), block.size(), at);
     if (count == 0) return;
     wait_until_ready(descriptor, POLLOUT);

@@ -5,29 +5,50 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <system_error>
 
 namespace hr::trace {
+namespace {
+
+// The first counter of a group has a `leader` of -1.
+int open_counter(uint32_t type, uint64_t event, int leader) {
+  perf_event_attr wanted = {.type = type, .size = sizeof(wanted), .config = event};
+  wanted.read_format = PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+  wanted.exclude_kernel = 1;
+  wanted.exclude_hv = 1;
+  // Members that join a running group may count only from the thread's next switch.
+  wanted.disabled = leader < 0 ? 1 : 0;
+  return static_cast<int>(
+      syscall(SYS_perf_event_open, &wanted, /*pid=*/0, /*cpu=*/-1, leader, PERF_FLAG_FD_CLOEXEC));
+}
+
+std::string explain_refusal(int error) {
+  if (error == ENOENT) return "this machine has no hardware counters, as is usual in a virtual one";
+  return "perf_event_open failed (" + std::generic_category().message(error) +
+         "); see kernel.perf_event_paranoid";
+}
+
+const Counters& counters_of_this_thread() {
+  static thread_local const Counters kCounters;
+  return kCounters;
+}
+
+}  // namespace
 
 Counters::Counters()
     : Counters(PERF_TYPE_HARDWARE,
                {PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_HW_CACHE_REFERENCES, PERF_COUNT_HW_CACHE_MISSES}) {}
 
 Counters::Counters(uint32_t type, const std::array<uint64_t, 3>& events) {
-  for (size_t i = 0; i < events.size() && refusal_.empty(); ++i) {
-    perf_event_attr wanted = {.type = type, .size = sizeof(wanted), .config = events[i]};
-    wanted.read_format = PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
-    wanted.exclude_kernel = wanted.exclude_hv = 1;
-    // Members that join a running group may count only from the thread's next switch.
-    wanted.disabled = i == 0 ? 1 : 0;
-    descriptors_[i] =
-        static_cast<int>(syscall(SYS_perf_event_open, &wanted, 0, -1, descriptors_[0], PERF_FLAG_FD_CLOEXEC));
-    if (descriptors_[i] >= 0) continue;
-    refusal_ = errno == ENOENT ? "this machine has no hardware counters, as is usual in a virtual one"
-                               : "perf_event_open failed (" + std::generic_category().message(errno) +
-                                     "); see kernel.perf_event_paranoid";
+  for (size_t i = 0; i < events.size(); ++i) {
+    descriptors_[i] = open_counter(type, events[i], /*leader=*/descriptors_[0]);
+    if (descriptors_[i] < 0) {
+      refusal_ = explain_refusal(errno);
+      return;
+    }
   }
-  if (refusal_.empty()) ioctl(descriptors_[0], PERF_EVENT_IOC_ENABLE, PERF_IOC_FLAG_GROUP);
+  ioctl(descriptors_[0], PERF_EVENT_IOC_ENABLE, PERF_IOC_FLAG_GROUP);
 }
 
 Counters::~Counters() {
@@ -38,26 +59,31 @@ Counters::~Counters() {
 
 std::optional<Counters::Values> Counters::read() const {
   struct {
-    int64_t count, enabled, running;
+    int64_t count;
+    int64_t time_enabled;
+    int64_t time_running;
     Values values;
   } group = {};
-  const bool is_whole = refusal_.empty() && ::read(descriptors_[0], &group, sizeof(group)) == sizeof(group) &&
-                        group.enabled == group.running;
-  return is_whole ? std::optional(group.values) : std::nullopt;
+  if (!refusal_.empty()) return std::nullopt;
+  if (::read(descriptors_[0], &group, sizeof(group)) != sizeof(group)) return std::nullopt;
+  if (group.time_enabled != group.time_running) return std::nullopt;
+  return group.values;
 }
 
-static const Counters& own_counters() {
-  static thread_local const Counters kCounters;
-  return kCounters;
-}
-
-void CounterSpan::begin() { before_ = own_counters().read(); }
+void CounterSpan::begin() { before_ = counters_of_this_thread().read(); }
 
 void CounterSpan::finish() {
-  const Counters::Values before = before_.value_or(Counters::Values());
-  if (const auto after = own_counters().read())
-    record({Kind::kCounters, kernel_.step, "", kernel_.plan, (*after)[0] - before[0], (*after)[1] - before[1],
-            (*after)[2] - before[2], kernel_.start, kernel_.start});
+  const std::optional<Counters::Values> after = counters_of_this_thread().read();
+  if (!before_ || !after) return;
+  const auto counted = [&](size_t counter) { return (*after)[counter] - (*before_)[counter]; };
+  record({.kind = Kind::kCounters,
+          .index = kernel_.step,
+          .subject = kernel_.plan,
+          .a = counted(0),
+          .b = counted(1),
+          .c = counted(2),
+          .start = kernel_.start,
+          .end = kernel_.start});
 }
 
 }  // namespace hr::trace

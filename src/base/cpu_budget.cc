@@ -26,8 +26,8 @@ int thread_budget() {
   cpu_set_t allowed;
   const bool has_mask = sched_getaffinity(getpid(), sizeof(allowed), &allowed) == 0;
   const int cores = has_mask ? CPU_COUNT(&allowed) : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
-  return static_cast<int>(
-      std::clamp<int64_t>(cgroup_cores().value_or(cores), 1, std::min(cores, kMostThreads)));
+  const int64_t quota = cgroup_cores().value_or(cores);
+  return static_cast<int>(std::clamp<int64_t>(quota, 1, std::min(cores, kMostThreads)));
 }
 
 }  // namespace hr

@@ -26,11 +26,11 @@ class Denormals {
 
  private:
 #if defined(__x86_64__)
-  static constexpr uint64_t kFlushBits = 0x8040;
+  static constexpr uint64_t kFlushBits = 0x8040;  // MXCSR's flush-to-zero and denormals-are-zero
   static uint64_t mode() { return _mm_getcsr(); }
   static void set_mode(uint64_t bits) { _mm_setcsr(static_cast<unsigned>(bits)); }
 #elif defined(__aarch64__)
-  static constexpr uint64_t kFlushBits = 1 << 24;
+  static constexpr uint64_t kFlushBits = 1 << 24;  // FPCR.FZ
   static uint64_t mode() {
     uint64_t bits = 0;
     asm volatile("mrs %0, fpcr" : "=r"(bits));
@@ -43,7 +43,8 @@ class Denormals {
   static void set_mode(uint64_t) {}
 #endif
 
-  uint64_t before_, wanted_;
+  uint64_t before_;
+  uint64_t wanted_;
 };
 
 }  // namespace hr

@@ -1,6 +1,7 @@
 #include "base/device_memory.h"
 
 #include <cstring>
+#include <utility>
 
 namespace hr {
 
@@ -30,8 +31,11 @@ void copy_elements(Tensor& to, const Tensor& from) {
   // Each device waits only for its own work.
   if (!from.is_on_host() && DeviceMemory::of(from) != device)
     return copy_elements(to, DeviceMemory::bring(nullptr, from));
-  device == nullptr ? void(std::memcpy(address, from.data(), from.byte_size()))
-                    : device->copy(address, from.address(), from.byte_size());
+  if (device == nullptr) {
+    std::memcpy(address, from.data(), from.byte_size());
+  } else {
+    device->copy(address, from.address(), from.byte_size());
+  }
 }
 
 }  // namespace hr

@@ -20,7 +20,10 @@ class DeviceMemory {
   /// In all of these, null stands for the host.
   static DeviceMemory* of(const Tensor& tensor) { return tensor.device_; }
   /// `view`, whose address is really one of this device's.
-  static Tensor adopt(DeviceMemory* device, Tensor view) { return view.device_ = device, view; }
+  static Tensor adopt(DeviceMemory* device, Tensor view) {
+    view.device_ = device;
+    return view;
+  }
   static Tensor empty(DeviceMemory* device, DType dtype, Shape shape);
   /// `tensor` itself if it is there already.
   static Tensor bring(DeviceMemory* device, const Tensor& tensor);

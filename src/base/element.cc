@@ -10,7 +10,9 @@
 namespace hr {
 namespace {
 
-using stored::Specials, stored::TinyFloat, stored::TinyInteger;
+using stored::Specials;
+using stored::TinyFloat;
+using stored::TinyInteger;
 
 template <class To, class From>
 To cast(From value) {
@@ -81,6 +83,7 @@ void store(void* data, int64_t index, Wide value) {
 template <class From, class To>
 void convert_all(const void* source, void* target, int64_t count) {
   if constexpr (std::is_same_v<From, float> && std::is_integral_v<To>) {
+    // Processors convert vectors of floats only to int32, so that is the way if all values fit.
     int outliers = 0;
     for (int64_t i = 0; i < count; ++i) outliers |= !(std::abs(load<float, float>(source, i)) < 0x1p31F);
     if (outliers == 0) {
@@ -94,7 +97,7 @@ void convert_all(const void* source, void* target, int64_t count) {
 
 // Kernels compute in `Common`, so conversions to and from it are hot. Says whether this was one.
 template <class Common>
-bool convert_common(DType from, const void* source, DType to, void* target, int64_t count) {
+bool try_convert_with(DType from, const void* source, DType to, void* target, int64_t count) {
   if (to == dtype_of<Common>()) {
     with_stored_type(from, [&]<class From>(From) { convert_all<From, Common>(source, target, count); });
   } else if (from == dtype_of<Common>()) {
@@ -129,9 +132,8 @@ template Store<int64_t> storer(DType);
 template Store<uint64_t> storer(DType);
 
 void convert(DType from, const void* source, DType to, void* target, int64_t count) {
-  if (convert_common<float>(from, source, to, target, count) ||
-      convert_common<int64_t>(from, source, to, target, count))
-    return;
+  if (try_convert_with<float>(from, source, to, target, count)) return;
+  if (try_convert_with<int64_t>(from, source, to, target, count)) return;
   with_wide_type(from, [&]<class Wide>(Wide) {
     const Load<Wide> read = loader<Wide>(from);
     const Store<Wide> write = storer<Wide>(to);
@@ -151,10 +153,14 @@ std::pair<double, double> range_of(DType dtype) {
       return {static_cast<double>(std::numeric_limits<Stored>::lowest()),
               static_cast<double>(std::numeric_limits<Stored>::max())};
     } else {
-      double least = INFINITY, greatest = -INFINITY;
-      for (uint32_t bits = 0; bits < 1U << 8 * sizeof(Stored); ++bits) {
-        if (const double value = load<double, Stored>(&bits, 0); std::isfinite(value))
-          least = std::min(least, value), greatest = std::max(greatest, value);
+      constexpr uint32_t kPatterns = 1U << (8 * sizeof(Stored));
+      double least = INFINITY;
+      double greatest = -INFINITY;
+      for (uint32_t bits = 0; bits < kPatterns; ++bits) {
+        const double value = load<double, Stored>(&bits, 0);
+        if (!std::isfinite(value)) continue;
+        least = std::min(least, value);
+        greatest = std::max(greatest, value);
       }
       return {least, greatest};
     }

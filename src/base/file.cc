@@ -52,7 +52,8 @@ std::string_view read_to_end(const Descriptor& file, const struct stat& status,
                              const std::filesystem::path& path, GrowingBuffer& buffer) {
   const bool is_terminal = isatty(file.get()) != 0;
   const bool is_device = S_ISCHR(status.st_mode) && !is_terminal;
-  size_t size = 0, room = 0;
+  size_t size = 0;
+  size_t room = 0;
   while (true) {
     if (size == room) {
       room = std::clamp<size_t>(2 * room, status.st_size + 1, kLargestCopied + 1);
@@ -122,12 +123,13 @@ class FileBytes::Mapping {
 
   // Pieces from the first bytes to the last. Hashing all of it would make opening read every weight.
   Digest sample() const {
-    constexpr off_t kPieces = 128, kPieceSize = 1024;
+    constexpr off_t kPieces = 128;
+    constexpr off_t kPieceSize = 1024;
     Hasher hasher;
     for (off_t i = 0; i < kPieces; ++i) {
       char piece[kPieceSize];
-      const ssize_t count =
-          pread(file_.get(), piece, kPieceSize, (opened_.st_size - kPieceSize) * i / (kPieces - 1));
+      const off_t offset = (opened_.st_size - kPieceSize) * i / (kPieces - 1);
+      const ssize_t count = pread(file_.get(), piece, kPieceSize, offset);
       if (count < 0) fail_on_file("read", path_);
       hasher.add_bytes(piece, count);
     }
@@ -156,15 +158,16 @@ FileBytes::FileBytes(const std::filesystem::path& path) : copy_(nullptr, std::fr
 
 FileBytes::~FileBytes() = default;
 
+bool FileBytes::has_changed() const { return mapping_ && mapping_->has_changed(); }
+
 void FileBytes::check_unchanged() const {
-  if (mapping_ && mapping_->has_changed())
+  if (has_changed())
     fail<ModelError>(quote(mapping_->path().native()),
                      " was changed after it was opened and before its weights were read; open it again");
 }
 
 void FileBytes::check_read_whole() const {
-  if (mapping_ && mapping_->has_changed())
-    fail<InputError>("it was changed while it was being read; wait until it is written");
+  if (has_changed()) fail<InputError>("it was changed while it was being read; wait until it is written");
 }
 
 bool FileBytes::is_untouched() const { return !mapping_ || mapping_->is_untouched(); }
@@ -178,7 +181,8 @@ void FileBytes::release_pages(const void* data, size_t size) const {
   if (!mapping_) return;
   check_unchanged();
   const size_t into_page = reinterpret_cast<uintptr_t>(data) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<char*>(static_cast<const char*>(data)) - into_page, size + into_page, MADV_DONTNEED);
+  char* const page = const_cast<char*>(static_cast<const char*>(data)) - into_page;
+  madvise(page, size + into_page, MADV_DONTNEED);
 }
 
 }  // namespace hr

@@ -22,8 +22,10 @@ class FileBytes {
   std::string_view bytes() const { return bytes_; }
   bool is_mapped() const { return mapping_ != nullptr; }
 
-  /// Throws ModelError if the mapping no longer shows what was opened. What has been cut off a mapped file
-  /// reads as zeros, so ask after each read.
+  /// Whether the mapping no longer shows what was opened. What has been cut off a mapped file reads as zeros,
+  /// so ask after each read.
+  bool has_changed() const;
+  /// Throws ModelError if it has changed.
   void check_unchanged() const;
   /// The same for a file of data, with an InputError that leaves naming the file to the caller.
   void check_read_whole() const;

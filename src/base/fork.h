@@ -11,7 +11,9 @@ namespace hr {
 class AtFork {
  public:
   struct Actions {
-    std::function<void()> before = {}, in_parent = {}, in_child = {};
+    std::function<void()> before = {};
+    std::function<void()> in_parent = {};
+    std::function<void()> in_child = {};
   };
 
   explicit AtFork(Actions actions);
@@ -20,13 +22,17 @@ class AtFork {
   AtFork& operator=(const AtFork&) = delete;
 
  private:
-  std::list<Actions>::iterator place_;
+  std::list<Actions>::iterator registration_;
 };
 
 /// A fork waits for it, so that the child finds what it guards whole. Whoever holds it must take no other
 /// lock, and neither make nor destroy an AtFork.
 class BriefMutex : public std::mutex {
-  AtFork at_fork_{{[this] { lock(); }, [this] { unlock(); }, [this] { unlock(); }}};
+  AtFork at_fork_{{
+      .before = [this] { lock(); },
+      .in_parent = [this] { unlock(); },
+      .in_child = [this] { unlock(); },
+  }};
 };
 
 }  // namespace hr

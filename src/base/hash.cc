@@ -5,7 +5,6 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include <utility>
 #include "base/thread_pool.h"
 
 namespace hr {
@@ -34,8 +33,9 @@ std::vector<Digest> digests_of(std::span<const std::string_view> blocks, int thr
   const XXH128_hash_t* next = hashes.data();
   for (const std::string_view block : blocks) {
     const size_t count = (block.size() + kPiece - 1) / kPiece;
-    hasher.add_bytes(std::exchange(next, next + count), count * sizeof(*next));
+    hasher.add_bytes(next, count * sizeof(*next));
     digests.push_back(hasher.finish());
+    next += count;
   }
   return digests;
 }

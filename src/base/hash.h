@@ -12,7 +12,8 @@ namespace hr {
 
 /// 128 bits of XXH3: wide enough that equal digests are taken for equal contents.
 struct Digest {
-  uint64_t low = 0, high = 0;
+  uint64_t low = 0;
+  uint64_t high = 0;
   bool operator==(const Digest&) const = default;
 
   struct Hash {

@@ -7,7 +7,8 @@
 namespace hr {
 
 static thread_local InterruptScope* innermost = nullptr;
-static thread_local int64_t work_since_poll = 0, uninterrupted = 0;
+static thread_local int64_t work_since_poll = 0;
+static thread_local int64_t uninterrupted_depth = 0;
 
 InterruptScope::InterruptScope(Action check, Wrapper around_sleep)
     : check_(std::move(check)),
@@ -23,19 +24,24 @@ void InterruptScope::poll() {
 }
 
 void InterruptScope::sleep(const Action& wait) {
-  return innermost != nullptr && innermost->around_sleep_ ? innermost->around_sleep_(wait) : wait();
+  if (innermost != nullptr && innermost->around_sleep_) {
+    innermost->around_sleep_(wait);
+  } else {
+    wait();
+  }
 }
 
 void poll_after(int64_t work) {
-  if ((work_since_poll += work) < kWorkBetweenPolls) return;
+  work_since_poll += work;
+  if (work_since_poll < kWorkBetweenPolls) return;
   work_since_poll = 0;
-  if (uninterrupted > 0) return;
+  if (uninterrupted_depth > 0) return;
   // The checks are users' code, and this may be the middle of a kernel.
   const Denormals denormals(Denormals::kKept);
   InterruptScope::poll();
 }
 
-Uninterrupted::Uninterrupted() { ++uninterrupted; }
-Uninterrupted::~Uninterrupted() { --uninterrupted; }
+Uninterrupted::Uninterrupted() { ++uninterrupted_depth; }
+Uninterrupted::~Uninterrupted() { --uninterrupted_depth; }
 
 }  // namespace hr

@@ -1,11 +1,12 @@
 #include "base/memory.h"
 
 #include <sys/mman.h>
-
 #include <sys/resource.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <string>
 
 #include "base/cgroup.h"
 #include "base/fail.h"
@@ -27,18 +28,29 @@ static constexpr size_t kWorthChecking = size_t{256} << 20;
   fail<Error>("out of memory: ", bytes >> 20, " MiB were needed in one piece; use smaller inputs");
 }
 
+// From a line of /proc/meminfo, such as "SwapFree:   1024 kB".
+static size_t meminfo_bytes(const std::string& line) {
+  return std::stoull(line.substr(line.find(':') + 1)) * 1024;
+}
+
 // The least of what the system, the container and `ulimit -v` leave.
 static size_t free_memory() {
-  size_t unused = SIZE_MAX, swap = 0;
-  std::ifstream facts("/proc/meminfo");
-  for (std::string line; std::getline(facts, line);) {
-    if (line.starts_with("MemAvailable:")) unused = std::stoull(line.substr(line.find(':') + 1)) * 1024;
-    if (line.starts_with("SwapFree:")) swap = std::stoull(line.substr(line.find(':') + 1)) * 1024;
+  size_t available = SIZE_MAX;
+  size_t swap = 0;
+  std::ifstream meminfo("/proc/meminfo");
+  for (std::string line; std::getline(meminfo, line);) {
+    if (line.starts_with("MemAvailable:")) available = meminfo_bytes(line);
+    if (line.starts_with("SwapFree:")) swap = meminfo_bytes(line);
   }
+  available = std::min<size_t>(available, cgroup_free_memory().value_or(INT64_MAX));
   rlimit addresses = {RLIM_INFINITY, RLIM_INFINITY};
   getrlimit(RLIMIT_AS, &addresses);
-  return std::min<size_t>(std::min<size_t>(unused, cgroup_free_memory().value_or(INT64_MAX)) + swap,
-                          addresses.rlim_cur);
+  return std::min<size_t>(available + swap, addresses.rlim_cur);
+}
+
+static std::byte* align_up(void* address, uintptr_t alignment) {
+  const uintptr_t padding = -reinterpret_cast<uintptr_t>(address) % alignment;
+  return static_cast<std::byte*>(address) + padding;
 }
 
 void expect_room(size_t bytes) {
@@ -48,10 +60,9 @@ void expect_room(size_t bytes) {
 std::shared_ptr<std::byte> allocate(size_t bytes) {
   expect_room(bytes);
   // Aligned by hand: glibc's aligned_alloc is slow and fragments the heap.
-  auto* block = static_cast<std::byte*>(std::malloc(bytes + kAlignment));
+  void* block = std::malloc(bytes + kAlignment);
   if (block == nullptr) out_of_memory(bytes);
-  const uintptr_t skip = -reinterpret_cast<uintptr_t>(block) % kAlignment;
-  return {block + skip, [block](std::byte*) { std::free(block); }};
+  return {align_up(block, kAlignment), [block](std::byte*) { std::free(block); }};
 }
 
 std::shared_ptr<std::byte> allocate_pages(size_t bytes) {
@@ -61,7 +72,7 @@ std::shared_ptr<std::byte> allocate_pages(size_t bytes) {
   const size_t length = used + kHugePage;
   void* block = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (block == MAP_FAILED) out_of_memory(bytes);
-  std::byte* start = static_cast<std::byte*>(block) + -reinterpret_cast<uintptr_t>(block) % kHugePage;
+  std::byte* start = align_up(block, kHugePage);
   madvise(start, used, MADV_HUGEPAGE);
   return {start, [block, length](std::byte*) { munmap(block, length); }};
 }

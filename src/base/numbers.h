@@ -10,8 +10,10 @@ namespace hr {
 template <class T>
 std::optional<T> parse_number(std::string_view text) {
   T number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+  const char* const end = text.data() + text.size();
+  const auto [parsed_end, error] = std::from_chars(text.data(), end, number);
+  if (error != std::errc() || parsed_end != end) return std::nullopt;
+  return number;
 }
 
 }  // namespace hr

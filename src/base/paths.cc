@@ -21,7 +21,8 @@ namespace {
 
 // As in Linux.
 constexpr int kMostLinks = 40;
-constexpr std::string_view kTemporaryPrefix = ".headrace-", kTemporarySuffix = ".partial";
+constexpr std::string_view kTemporaryPrefix = ".headrace-";
+constexpr std::string_view kTemporarySuffix = ".partial";
 constexpr std::time_t kSecondsInDay = 86400;
 
 bool is_link_in_proc(const std::filesystem::path& path) {
@@ -76,25 +77,28 @@ bool is_stream(const std::filesystem::path& path) {
 bool is_same_file(const std::filesystem::path& first, const std::filesystem::path& second) {
   std::error_code ignored;
   if (std::filesystem::exists(first, ignored)) return std::filesystem::equivalent(first, second, ignored);
-  const std::filesystem::path one = resolve_links(first), other = resolve_links(second);
+  const std::filesystem::path one = resolve_links(first);
+  const std::filesystem::path other = resolve_links(second);
   return one.filename() == other.filename() &&
          std::filesystem::equivalent(one.parent_path(), other.parent_path(), ignored);
 }
 
 bool is_still_at(int descriptor, const std::filesystem::path& path) {
-  struct stat held = {}, named = {};
-  return fstat(descriptor, &held) == 0 && stat(path.c_str(), &named) == 0 && held.st_ino == named.st_ino &&
-         held.st_dev == named.st_dev;
+  struct stat held = {};
+  struct stat named = {};
+  if (fstat(descriptor, &held) != 0 || stat(path.c_str(), &named) != 0) return false;
+  return held.st_ino == named.st_ino && held.st_dev == named.st_dev;
 }
 
 Descriptor open_interruptibly(const std::filesystem::path& path, int flags) {
   std::error_code ignored;
   const bool is_pipe = std::filesystem::is_fifo(path, ignored);
-  for (;; InterruptScope::poll()) {
+  while (true) {
     Descriptor file(open(path.c_str(), flags | O_NONBLOCK | O_CLOEXEC | O_NOCTTY));
     const bool may_open_later = errno == EINTR || errno == EWOULDBLOCK || (errno == ENXIO && is_pipe);
     if (file.is_open() || !may_open_later) return file;
     InterruptScope::sleep([] { std::this_thread::sleep_for(std::chrono::milliseconds(10)); });
+    InterruptScope::poll();
   }
 }
 

@@ -21,8 +21,10 @@ class Progress {
  private:
   using Clock = std::chrono::steady_clock;
   std::string unit_;
-  bool is_terminal_, is_shown_ = false;
-  Clock::time_point started_ = Clock::now(), drawn_ = started_;
+  bool is_terminal_;
+  bool is_shown_ = false;
+  Clock::time_point started_ = Clock::now();
+  Clock::time_point last_drawn_ = started_;
 };
 
 }  // namespace hr

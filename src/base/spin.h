@@ -5,6 +5,7 @@
 
 namespace hr {
 
+/// Tells the core that this thread is in a spin loop.
 inline void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

@@ -63,7 +63,8 @@ Tensor Tensor::zeros(DType dtype, Shape shape) {
 
 void* Tensor::mutable_data() {
   if (!writable_) fail<InputError>("this tensor is read-only; clone() it to get one that can be written");
-  return expect_host(), data_;
+  expect_host();
+  return data_;
 }
 
 std::string_view Tensor::device() const { return device_ == nullptr ? "cpu" : device_->name(); }

@@ -1,49 +1,48 @@
 #include "base/text.h"
 
 #include <fmt/format.h>
+#include <utf8cpp/utf8.h>
 
 #include <algorithm>
-#include <bit>
 #include <cctype>
 #include <charconv>
 #include <cmath>
 #include <numeric>
-#include <utility>
+
 #include "base/fail.h"
 
 namespace hr {
 
 void append(std::string& text, double number) { text += fmt::format("{:.9g}", number); }
 
-// The length of the UTF-8 character that starts `text`, or 0 if there is none.
-static size_t character_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return 1;
-  const auto length = static_cast<size_t>(std::countl_one(lead));
-  if (length < 2 || length > 4 || length > text.size()) return 0;
-  uint32_t code = lead & (0x7FU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<unsigned char>(text[i]);
-    if ((next & 0xC0) != 0x80) return 0;
-    code = code << 6 | (next & 0x3FU);
-  }
-  constexpr uint32_t kSmallest[] = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code >= kSmallest[length] && code <= 0x10FFFF && !surrogate ? length : 0;
+bool is_utf8(std::string_view text) { return utf8::is_valid(text.begin(), text.end()); }
+
+// Empty if the text does not start with a valid one.
+static std::string_view first_character(std::string_view text) {
+  constexpr size_t kLongest = 4;
+  const std::string_view head = text.substr(0, kLongest);
+  if (utf8::find_invalid(head.begin(), head.end()) == head.begin()) return {};
+  auto end = head.begin();
+  utf8::unchecked::next(end);
+  return {head.begin(), end};
 }
 
-bool is_utf8(std::string_view text) {
-  while (!text.empty() && character_length(text) > 0) text.remove_prefix(character_length(text));
-  return text.empty();
+// Unicode's C0 and C1 controls, and DEL. UTF-8 sorts as its code points do.
+static bool is_control(std::string_view character) {
+  return character < " " || (character >= "\x7F" && character < "\xC2\xA0");
 }
 
 std::string printable(std::string_view text) {
   std::string result;
   while (!text.empty()) {
-    const std::string_view letter = text.substr(0, character_length(text));
-    const bool is_control = letter < " " || (letter >= "\x7F" && letter < "\xC2\xA0");
-    result += is_control ? fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0])) : letter;
-    text.remove_prefix(is_control ? 1 : letter.size());
+    const std::string_view character = first_character(text);
+    if (character.empty() || is_control(character)) {
+      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+      text.remove_prefix(1);
+    } else {
+      result += character;
+      text.remove_prefix(character.size());
+    }
   }
   return result;
 }
@@ -56,14 +55,19 @@ std::string quote_all(std::span<const std::string> texts) {
   return result;
 }
 
+static bool is_same_letter(unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); }
+
+// Levenshtein's, whatever the case of the letters.
 static size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (const char letter : a) {
-    size_t diagonal = row[0]++;
+    size_t diagonal = row[0];
+    ++row[0];
     for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t replaced = diagonal + (std::tolower(letter) == std::tolower(b[j - 1]) ? 0 : 1);
-      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+      const size_t replaced = diagonal + (is_same_letter(letter, b[j - 1]) ? 0 : 1);
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
     }
   }
   return row.back();
@@ -80,18 +84,30 @@ std::string suggest(std::string_view wrong, std::span<const std::string> known) 
   const bool is_near = 2 * distance(*nearest) <= std::max(wrong.size(), nearest->size());
   if (is_near) return join("; did you mean ", quote(*nearest), "?");
   constexpr size_t kMostListed = 40;
-  return join("; use one of ", quote_all(known.first(std::min(known.size(), kMostListed))),
-              known.size() > kMostListed ? join(" and ", known.size() - kMostListed, " more") : "");
+  if (known.size() <= kMostListed) return join("; use one of ", quote_all(known));
+  return join("; use one of ", quote_all(known.first(kMostListed)), " and ", known.size() - kMostListed,
+              " more");
+}
+
+// The power of 1024 that a unit such as "M", "MB" or "MiB" stands for.
+static std::optional<int> power_of_unit(std::string_view unit) {
+  if (unit.empty()) return 0;
+  const std::string_view suffix = unit.substr(1);
+  if (!suffix.empty() && suffix != "B" && suffix != "iB") return std::nullopt;
+  const auto prefix = static_cast<char>(std::toupper(static_cast<unsigned char>(unit[0])));
+  const size_t power = std::string_view("BKMGT").find(prefix);
+  if (power == std::string_view::npos) return std::nullopt;
+  return static_cast<int>(power);
 }
 
 int64_t parse_size(std::string_view text, std::string_view role) {
-  double number = -1;
-  const char* end = std::from_chars(text.begin(), text.end(), number).ptr;
-  const std::string_view unit(end, text.end());
-  const size_t power = unit.empty() ? 0 : std::string_view("BKMGT").find(static_cast<char>(unit[0] & ~32));
-  if (!(number >= 0) || power > 4 || (unit.size() > 1 && unit.substr(1) != "B" && unit.substr(1) != "iB"))
+  double number = NAN;
+  const char* end_of_number = std::from_chars(text.begin(), text.end(), number).ptr;
+  const std::optional<int> power = power_of_unit(std::string_view(end_of_number, text.end()));
+  if (std::isnan(number) || number < 0 || !power)
     fail<InputError>(role, " is ", quote(text), ", but must be a size such as 500M or 8G");
-  return static_cast<int64_t>(std::min(std::ldexp(number, 10 * static_cast<int>(power)), 0x1p62));
+  constexpr double kLargest = 0x1p62;
+  return static_cast<int64_t>(std::min(std::ldexp(number, 10 * *power), kLargest));
 }
 
 std::string count_of(size_t count, std::string_view noun) {
@@ -107,15 +123,13 @@ double as_written(float number) {
 }
 
 std::string describe(const TensorSpec& spec) {
+  std::string text = spec.shape ? join(spec.dtype, " ", *spec.shape) : join(spec.dtype, " of any shape");
   if (spec.is_optional || spec.is_sequence)
-    return join(spec.is_optional ? "optional " : "", spec.is_sequence ? "sequence of " : "",
-                describe({"", spec.dtype, spec.shape}));
-  if (const std::optional<Quantisation>& grid = spec.quantisation) {
-    const std::string plain = describe({"", spec.dtype, spec.shape});
-    if (grid->scales.size() > 1) return join(plain, ", with a scale for each place on axis ", grid->axis);
-    return join(plain, ", scale ", as_written(grid->scales[0]), ", zero point ", grid->zero_points[0]);
-  }
-  return spec.shape ? join(spec.dtype, " ", *spec.shape) : join(spec.dtype, " of any shape");
+    return join(spec.is_optional ? "optional " : "", spec.is_sequence ? "sequence of " : "", text);
+  if (!spec.quantisation) return text;
+  const auto& [scales, zero_points, axis] = *spec.quantisation;
+  if (scales.size() > 1) return join(text, ", with a scale for each place on axis ", axis);
+  return join(text, ", scale ", as_written(scales[0]), ", zero point ", zero_points[0]);
 }
 
 }  // namespace hr

@@ -20,7 +20,11 @@ void append(std::string& text, double number);
 /// A template, so that strings do not convert to a Dim.
 template <std::same_as<Dim> T>
 void append(std::string& text, const T& dim) {
-  text += dim.size ? std::to_string(*dim.size) : dim.name.empty() ? "?" : printable(dim.name);
+  if (dim.size) {
+    text += std::to_string(*dim.size);
+  } else {
+    text += dim.name.empty() ? "?" : printable(dim.name);
+  }
 }
 
 template <std::integral T>
@@ -39,6 +43,7 @@ void append(std::string& text, const std::vector<T>& items) {
   text += items.size() > kMostShown ? ", ...]" : "]";
 }
 
+/// The parts one after another, as text.
 template <class... Parts>
 std::string join(const Parts&... parts) {
   std::string text;

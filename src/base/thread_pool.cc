@@ -10,7 +10,9 @@
 #include <chrono>
 #include <climits>
 #include <csignal>
+#include <exception>
 #include <memory>
+#include <optional>
 #include <system_error>
 
 #include "base/counters.h"
@@ -42,13 +44,25 @@ void wake_all(std::atomic<uint32_t>& word) {
   syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
 }
 
+trace::Event share_of(const trace::KernelLabel& kernel) {
+  return {.kind = trace::Kind::kShare, .index = kernel.step, .subject = kernel.plan, .a = kernel.start};
+}
+
+void raise_to(std::atomic<int>& number, int least) {
+  int seen = number.load();
+  while (seen < least) {
+    if (number.compare_exchange_weak(seen, least)) return;
+  }
+}
+
 std::atomic<ThreadPool*> shared_pool = nullptr;
 
 }  // namespace
 
 ThreadPool::ThreadPool(int size) : size_(size) {
   // Workers inherit a full mask, so that signals go to the host's own threads.
-  sigset_t all, before;
+  sigset_t all;
+  sigset_t before;
   sigfillset(&all);
   // A mapped file that is cut short raises this in the thread that reads it.
   sigdelset(&all, SIGBUS);
@@ -64,8 +78,7 @@ ThreadPool::ThreadPool(int size) : size_(size) {
 
 ThreadPool::~ThreadPool() {
   stopping_ = true;
-  ++wake_signal_;
-  wake_all(wake_signal_);
+  wake_workers();
   for (std::thread& worker : workers_) worker.join();
 }
 
@@ -76,7 +89,8 @@ ThreadPool& ThreadPool::shared() {
   [[maybe_unused]] static const int kForkHandler =
       pthread_atfork(nullptr, nullptr, [] { shared_pool = nullptr; });
   auto fresh = std::make_unique<ThreadPool>(thread_budget());
-  return shared_pool.compare_exchange_strong(pool, fresh.get()) ? *fresh.release() : *pool;
+  const bool is_first = shared_pool.compare_exchange_strong(pool, fresh.get());
+  return is_first ? *fresh.release() : *pool;
 }
 
 ThreadPool::Caller::Caller(ThreadPool& pool) : pool_(pool) { ++pool_.callers_; }
@@ -90,9 +104,7 @@ bool ThreadPool::has_core_for(int worker) const {
 ThreadPool::Job* ThreadPool::take_job() {
   for (int i = 0; i < std::ssize(jobs_); ++i) {
     if (jobs_[i].taken.load(std::memory_order_relaxed) || jobs_[i].taken.exchange(true)) continue;
-    int used = jobs_ever_used_.load();
-    while (used <= i && !jobs_ever_used_.compare_exchange_weak(used, i + 1)) {
-    }
+    raise_to(jobs_ever_used_, i + 1);
     return &jobs_[i];
   }
   return nullptr;
@@ -101,7 +113,8 @@ ThreadPool::Job* ThreadPool::take_job() {
 void ThreadPool::run(int64_t count, int threads, const void* task, Invoke invoke,
                      const Action& while_waiting) {
   threads = std::min(threads, size_);
-  Job* job = count > 1 && threads > 1 && has_core_for(1) ? take_job() : nullptr;
+  const bool can_use_workers = count > 1 && threads > 1 && has_core_for(1);
+  Job* job = can_use_workers ? take_job() : nullptr;
   if (job == nullptr) {
     for (int64_t index = 0; index < count; ++index) invoke(task, index, 0);
     return;
@@ -111,7 +124,8 @@ void ThreadPool::run(int64_t count, int threads, const void* task, Invoke invoke
   job->label = trace::is_on(trace::kKernels) ? trace::current_kernel : trace::KernelLabel();
   for (int64_t first = 0; first < count; first += kLargestJob) {
     job->first = first;
-    share(*job, static_cast<uint32_t>(std::min(count - first, kLargestJob)), threads, while_waiting);
+    run_with_workers(*job, static_cast<uint32_t>(std::min(count - first, kLargestJob)), threads,
+                     while_waiting);
   }
   job->taken.store(false, std::memory_order_release);
 }
@@ -127,17 +141,17 @@ void ThreadPool::run_polling(int64_t count, int threads, const void* task, Invok
       if (!is_stopped.exchange(true)) first_error = std::current_exception();
     }
   };
-  const auto run_as_worker = [&](int64_t index, int seat) {
+  const auto run_as_worker = [&](int64_t index, int thread) {
     const InterruptScope scope([&] {
       if (is_stopped.load(std::memory_order_relaxed)) throw LoopStopped();
     });
-    invoke(task, index, seat);
+    invoke(task, index, thread);
   };
-  const auto run_task = [&](int64_t index, int seat) {
+  const auto run_task = [&](int64_t index, int thread) {
     attempt([&] {
-      if (seat > 0) return run_as_worker(index, seat);
+      if (thread > 0) return run_as_worker(index, thread);
       poll_after(kWorkBetweenPolls / 4);
-      invoke(task, index, seat);
+      invoke(task, index, thread);
     });
   };
   const auto poll = [&] { attempt([] { poll_after(kWorkBetweenPolls); }); };
@@ -145,54 +159,66 @@ void ThreadPool::run_polling(int64_t count, int threads, const void* task, Invok
   if (first_error) std::rethrow_exception(first_error);
 }
 
-void ThreadPool::share(Job& job, uint32_t count, int threads, const Action& while_waiting) {
+void ThreadPool::run_with_workers(Job& job, uint32_t count, int threads, const Action& while_waiting) {
   job.unfinished.store(count, std::memory_order_relaxed);
-  Unclaimed left = {0, count, static_cast<uint64_t>(threads - 1)};
+  Unclaimed left = {.front = 0, .back = count, .free_threads = static_cast<uint64_t>(threads - 1)};
   job.unclaimed.store(left);
-  if (parked_.load() > 0 && parked_.exchange(0) > 0) {
-    ++wake_signal_;
-    wake_all(wake_signal_);
-  }
+  if (parked_.load() > 0 && parked_.exchange(0) > 0) wake_workers();
 
-  uint32_t mine = 0;
-  while (left.front < left.back) {
-    const Unclaimed rest = {left.front + 1U, left.back, left.seats};
+  uint32_t finished = 0;
+  while (left.has_work()) {
+    const Unclaimed rest = {left.front + 1U, left.back, left.free_threads};
     if (!job.unclaimed.compare_exchange_weak(left, rest)) continue;
-    job.invoke(job.task, job.first + left.front, 0);
-    ++mine;
+    job.invoke(job.task, job.first + left.front, /*thread=*/0);
+    ++finished;
     left = job.unclaimed.load(std::memory_order_relaxed);
   }
-  job.unfinished -= mine;
+  job.unfinished -= finished;
+  wait_for_workers(job, while_waiting);
+}
 
+void ThreadPool::wake_workers() {
+  ++wake_signal_;
+  wake_all(wake_signal_);
+}
+
+void ThreadPool::wait_for_workers(Job& job, const Action& while_waiting) {
   if (spin_until(kSpinTime, [&] { return job.unfinished.load(std::memory_order_acquire) == 0; })) return;
-  for (uint32_t seen = job.unfinished |= kCallerSleeps; seen != kCallerSleeps; seen = job.unfinished.load()) {
+  uint32_t seen = job.unfinished.fetch_or(kCallerSleeps) | kCallerSleeps;
+  while (seen != kCallerSleeps) {
     sleep_while_equal(job.unfinished, seen, &kTimeBetweenPolls);
     if (while_waiting) while_waiting();
+    seen = job.unfinished.load();
   }
 }
 
 bool ThreadPool::help(Job& job) {
-  int seat = 0;
-  uint32_t mine = 0;
+  int thread = 0;  // until it has joined
+  uint32_t finished = 0;
   std::optional<trace::Span> span;
-  std::optional<trace::CounterSpan> counted;
-  for (Unclaimed left = job.unclaimed.load(); left.front < left.back && (seat > 0 || left.seats > 0);) {
-    const Unclaimed rest = {left.front, left.back - 1U, left.seats - (seat == 0 ? 1U : 0U)};
+  std::optional<trace::CounterSpan> counters;
+  Unclaimed left = job.unclaimed.load();
+  while (left.has_work() && (thread > 0 || left.free_threads > 0)) {
+    const bool joins = thread == 0;
+    const Unclaimed rest = {left.front, left.back - 1U, left.free_threads - (joins ? 1U : 0U)};
     if (!job.unclaimed.compare_exchange_weak(left, rest)) continue;
-    if (seat == 0 && job.label.plan != 0) {
-      span.emplace(trace::kKernels, [&] {
-        return trace::Event{trace::Kind::kShare, job.label.step, "", job.label.plan, job.label.start};
-      });
-      counted.emplace(job.label);
+    if (joins) thread = left.free_threads;
+    if (joins && job.label.plan != 0) {
+      span.emplace(trace::kKernels, [&] { return share_of(job.label); });
+      counters.emplace(job.label);
     }
-    if (seat == 0) seat = left.seats;
-    job.invoke(job.task, job.first + rest.back, seat);
-    ++mine;
+    job.invoke(job.task, job.first + rest.back, thread);
+    ++finished;
     left = job.unclaimed.load(std::memory_order_relaxed);
   }
-  counted.reset(), span.reset();
-  if (mine > 0 && (job.unfinished -= mine) == kCallerSleeps) wake_all(job.unfinished);
-  return mine > 0;
+  if (finished == 0) return false;
+
+  // The events are recorded before the caller can go on and stop the profile.
+  counters.reset();
+  span.reset();
+  const uint32_t unfinished = job.unfinished.fetch_sub(finished) - finished;
+  if (unfinished == kCallerSleeps) wake_all(job.unfinished);
+  return true;
 }
 
 bool ThreadPool::help_any() {
@@ -200,14 +226,23 @@ bool ThreadPool::help_any() {
   return std::any_of(jobs_.begin(), jobs_.begin() + used, help);
 }
 
+// Says whether it found any.
+bool ThreadPool::spin_for_work(int worker) {
+  bool helped = false;
+  spin_until(kSpinTime, [&] {
+    if (!has_core_for(worker)) return true;
+    helped = help_any();
+    return helped;
+  });
+  return helped;
+}
+
 void ThreadPool::work(int worker) {
   pthread_setname_np(pthread_self(), "headrace-pool");
   // A thread starts in the floating-point mode of the one that made it.
   std::fesetenv(FE_DFL_ENV);
   while (true) {
-    bool helped = false;
-    spin_until(kSpinTime, [&] { return !has_core_for(worker) || (helped = help_any()); });
-    if (helped) continue;
+    if (spin_for_work(worker)) continue;
     // Announce first and look again after, so that a job posted in between is not slept through.
     const uint32_t signal = wake_signal_.load();
     ++parked_;

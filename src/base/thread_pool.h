@@ -23,9 +23,9 @@ class ThreadPool {
 
   int size() const { return size_; }
 
-  /// Calls `task(index, seat)` for each index below `count`, on at most `threads` threads, and returns
-  /// when all calls have. `seat` is below `threads` and differs between calls that overlap. The task
-  /// must neither throw nor block.
+  /// Calls `task(index, thread)` for each index below `count`, on at most `threads` threads, and returns
+  /// when all calls have. `thread` is below `threads` and differs between calls that overlap, so it can
+  /// choose a scratch buffer. The caller is thread 0. The task must neither throw nor block.
   template <class Task>
   void for_each(int64_t count, int threads, const Task& task) {
     run(count, threads, &task, invoke_task<Task>);
@@ -54,16 +54,20 @@ class ThreadPool {
 
  private:
   using Action = std::function<void()>;
-  using Invoke = void (*)(const void* task, int64_t index, int seat);
+  using Invoke = void (*)(const void* task, int64_t index, int thread);
   template <class Task>
-  static void invoke_task(const void* task, int64_t index, int seat) {
-    (*static_cast<const Task*>(task))(index, seat);
+  static void invoke_task(const void* task, int64_t index, int thread) {
+    (*static_cast<const Task*>(task))(index, thread);
   }
 
-  // The indexes that nobody has claimed, and the seats that are free. The caller claims from the
+  // The indexes that nobody has claimed, and how many more workers may join. The caller claims from the
   // front and workers from the back, so successive loops find their data in the same core's cache.
   struct Unclaimed {
-    uint64_t front : 24, back : 24, seats : 16;
+    uint64_t front : 24;
+    uint64_t back : 24;
+    uint64_t free_threads : 16;
+
+    bool has_work() const { return front < back; }
   };
 
   // A thread reads `task` only while it holds an unfinished index, which keeps the job alive.
@@ -73,17 +77,21 @@ class ThreadPool {
     std::atomic<bool> taken = false;
     const void* task = nullptr;
     Invoke invoke = nullptr;
+    /// What is added to each index: a loop that is too long for `Unclaimed` runs in pieces.
     int64_t first = 0;
     trace::KernelLabel label;
   };
 
   void run(int64_t count, int threads, const void* task, Invoke invoke, const Action& while_waiting = {});
   void run_polling(int64_t count, int threads, const void* task, Invoke invoke);
-  void share(Job& job, uint32_t count, int threads, const Action& while_waiting);
+  void run_with_workers(Job& job, uint32_t count, int threads, const Action& while_waiting);
+  void wake_workers();
+  static void wait_for_workers(Job& job, const Action& while_waiting);
   Job* take_job();
   static bool help(Job& job);
   bool help_any();
   bool has_core_for(int worker) const;
+  bool spin_for_work(int worker);
   void work(int worker);
 
   const int size_;

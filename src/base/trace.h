@@ -3,12 +3,17 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstdint>
 #include <functional>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "base/trace_events.h"
 
 namespace hr::trace {
 
+/// The sorts of event that a recording can include.
 enum Switch : uint32_t {
   kRuns = 1,
   kKernels = 2,
@@ -20,7 +25,7 @@ enum Switch : uint32_t {
   kHardware = 128
 };
 
-inline std::atomic<uint32_t> switches = 0;
+extern std::atomic<uint32_t> switches;
 inline bool is_on(Switch which) { return (switches.load(std::memory_order_relaxed) & which) != 0; }
 
 inline Time time_of(std::chrono::steady_clock::time_point point) { return point.time_since_epoch().count(); }
@@ -72,11 +77,15 @@ class Span {
   /// `make` gives the event, without its times.
   template <class Make>
   Span(Switch which, const Make& make) {
-    if (is_on(which)) event_.emplace(make()).start = now();
+    if (!is_on(which)) return;
+    event_.emplace(make());
+    event_->start = now();
   }
   Span(Switch which, const char* call) : Span(which, [=] { return Event{Kind::kCall, 0, call}; }) {}
   ~Span() {
-    if (event_) event_->end = now(), record(*event_);
+    if (!event_) return;
+    event_->end = now();
+    record(*event_);
   }
   Span(const Span&) = delete;
   Span& operator=(const Span&) = delete;

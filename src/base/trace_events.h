@@ -13,10 +13,12 @@ namespace hr::trace {
 
 /// Nanoseconds on the steady clock.
 using Time = int64_t;
-/// Names a Description within one recording. 0 is none.
+/// Names a Description: the recording's number in the high half, and the description's, from 1, in the low.
+/// 0 is none.
 using Subject = uint64_t;
 
-/// Beside each: its subject; its index; and a, b and c.
+/// Events are plain numbers, so that recording one is cheap. The comment beside each kind says what its
+/// fields hold, as "subject; index; a, b, c", with "-" for one that is not used.
 enum class Kind : uint8_t {
   kCall,         // a model's name, if any
   kRun,          // a model's name
@@ -45,8 +47,11 @@ struct Event {
   /// A literal.
   const char* name = "";
   Subject subject = 0;
-  int64_t a = 0, b = 0, c = 0;
-  Time start = 0, end = 0;
+  int64_t a = 0;
+  int64_t b = 0;
+  int64_t c = 0;
+  Time start = 0;
+  Time end = 0;
 
   Time duration() const { return end - start; }
 };
@@ -70,7 +75,9 @@ struct StepInfo {
   /// Both are empty for an operator that runs between plans.
   std::vector<Operand> inputs, outputs;
   bool is_product = false;
-  int64_t flops = 0, bytes = 0, scratch_bytes = 0;
+  int64_t flops = 0;
+  int64_t bytes = 0;
+  int64_t scratch_bytes = 0;
   /// Of the device that it runs on, unless that is the CPU.
   std::optional<Peak> device_peak = {};
   enum Phase : uint8_t { kForward, kBackward, kUpdate };
@@ -110,8 +117,9 @@ struct Lane {
 };
 
 struct Recording {
+  Time start = 0;
   /// It ends early if it became full.
-  Time start = 0, end = 0;
+  Time end = 0;
   std::vector<Lane> lanes;
   std::vector<Description> descriptions;
   int64_t lost = 0;

@@ -20,7 +20,7 @@ struct Parcel {
 };
 
 // Stands for another process's literal. There are only as many as the library has.
-const char* kept_for_ever(const std::string& text) {
+const char* intern(const std::string& text) {
   static auto& mutex = *new std::mutex;
   static auto& texts = *new std::set<std::string>;
   const std::lock_guard lock(mutex);
@@ -44,17 +44,28 @@ struct ParcelArchive : Direction {
     constexpr bool kReads = std::is_same_v<Direction, archive::Reader>;
     std::string text = kReads ? "" : literal;
     archive::transfer(*this, text);
-    if (kReads) literal = kept_for_ever(text);
+    if (kReads) literal = intern(text);
   }
-  void own_way(Event& event) { this->bytes(&event, sizeof(event)), own_way(event.name); }
+  void own_way(Event& event) {
+    this->bytes(&event, sizeof(event));
+    own_way(event.name);
+  }
 };
+
+void move_to_local_clock(Event& event, const ClockOffset& clock) {
+  event.start = clock.to_own(event.start);
+  event.end = clock.to_own(event.end);
+  if (event.kind == Kind::kShare) event.a = clock.to_own(event.a);
+  if (event.kind == Kind::kStreamTask) event.b = clock.to_own(event.b);
+}
 
 }  // namespace
 
 std::string Sender::take(uint64_t receiver, const std::string& label, Subject shared) {
   const std::pair recordings(current_recording(), receiver);
   if (recordings.first == 0 || receiver == 0) return "";
-  if (std::exchange(recordings_, recordings) != recordings) described_ = 0;
+  if (recordings != recordings_) described_ = 0;
+  recordings_ = recordings;
   Recording part = drain(described_);
   for (Lane& lane : part.lanes) lane.name = join(label, ": ", lane.name);
   Parcel parcel = {receiver, shared, described_, std::move(part.descriptions), std::move(part.lanes),
@@ -66,22 +77,24 @@ std::string Sender::take(uint64_t receiver, const std::string& label, Subject sh
 }
 
 void ClockOffset::observe(Time asked, Time arrived, Time answered, Time heard) {
-  const Time least = answered - heard, most = arrived - asked;
+  const Time least = answered - heard;
+  const Time most = arrived - asked;
   // Clocks drift, so old bounds may no longer hold.
   const bool agrees = least <= most_ && most >= least_;
-  least_ = agrees ? std::max(least_, least) : least, most_ = agrees ? std::min(most_, most) : most;
+  least_ = agrees ? std::max(least_, least) : least;
+  most_ = agrees ? std::min(most_, most) : most;
   if (offset_ < least_ || offset_ > most_) offset_ = std::midpoint(least_, most_);
 }
 
-Subject Receiver::own_subject(Subject theirs) const {
+Subject Receiver::local_subject(Subject theirs) const {
   const size_t number = Recording::number_of(theirs);
   return number == 0 || number > subjects_.size() ? 0 : subjects_[number - 1];
 }
 
 bool Receiver::translate(Event& event) const {
-  event.subject = own_subject(event.subject);
+  event.subject = local_subject(event.subject);
   if (event.kind != Kind::kCompile && event.kind != Kind::kCacheLookup) return true;
-  event.a = static_cast<int64_t>(own_subject(event.a));
+  event.a = static_cast<int64_t>(local_subject(event.a));
   return event.a != 0;
 }
 
@@ -93,17 +106,16 @@ void Receiver::add(std::string_view bytes, const Placer& place) {
   if (parcel.receiver != current_recording()) return;
   subjects_.resize(parcel.described_before);
   for (Description& description : parcel.descriptions) {
-    if (auto* plan = std::get_if<PlanInfo>(&description)) plan->model = own_subject(plan->model);
+    if (auto* plan = std::get_if<PlanInfo>(&description)) plan->model = local_subject(plan->model);
     subjects_.push_back(subject_of(std::move(description)));
   }
   for (Lane& lane : parcel.lanes) {
     std::vector<Event> kept;
     for (Event& event : lane.events) {
-      event.start = clock.to_own(event.start), event.end = clock.to_own(event.end);
-      if (event.kind == Kind::kShare) event.a = clock.to_own(event.a);
-      if (event.kind == Kind::kStreamTask) event.b = clock.to_own(event.b);
+      move_to_local_clock(event, clock);
       const bool is_shared = parcel.shared != 0 && event.subject == parcel.shared;
-      if (is_shared ? place(event) : translate(event)) kept.push_back(event);
+      const bool is_kept = is_shared ? place(event) : translate(event);
+      if (is_kept) kept.push_back(event);
     }
     lane.events = std::move(kept);
   }

@@ -1,7 +1,11 @@
 // Events on their way from the process that recorded them to the one that writes the profile.
 #pragma once
 
+#include <functional>
+#include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "base/trace.h"
 
@@ -15,6 +19,7 @@ class Sender {
   std::string take(uint64_t receiver, const std::string& label, Subject shared = 0);
 
  private:
+  /// This process's and the receiver's, when `described_` descriptions had been sent.
   std::pair<uint64_t, uint64_t> recordings_;
   size_t described_ = 0;
 };
@@ -28,7 +33,9 @@ class ClockOffset {
   Time to_own(Time theirs) const { return theirs - offset_; }
 
  private:
-  Time least_ = INT64_MIN, most_ = INT64_MAX, offset_ = 0;
+  Time least_ = INT64_MIN;
+  Time most_ = INT64_MAX;
+  Time offset_ = 0;
 };
 
 /// The writing process's end, one for each Sender.
@@ -41,7 +48,7 @@ class Receiver {
   void add(std::string_view bytes, const Placer& place = {});
 
  private:
-  Subject own_subject(Subject theirs) const;
+  Subject local_subject(Subject theirs) const;
   bool translate(Event& event) const;
 
   std::vector<Subject> subjects_;

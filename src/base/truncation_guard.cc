@@ -11,7 +11,8 @@ namespace hr {
 
 // The handler can take no lock, so regions are reused and never freed.
 struct TruncationGuard::Region {
-  std::atomic<bool> is_taken = true, was_hit = false;
+  std::atomic<bool> is_taken = true;
+  std::atomic<bool> was_hit = false;
   /// `start` is set last and cleared first.
   std::atomic<const char*> start = nullptr;
   std::atomic<size_t> size = 0;
