@@ -56,14 +56,15 @@ nb::object lend(const Tensor& tensor) {
 }  // namespace
 
 std::optional<Tensor> device_tensor_in(nb::handle value, const std::string& role, bool writable) {
-  static const nb::handle kFind = nb::object(from_package("tensors", "find_on_device")).release();
+  static const nb::handle kFind = nb::object(from_package("_base.tensors", "find_on_device")).release();
   const nb::object found = kFind(value, to_str(role));
   if (found.is_none()) return std::nullopt;
   return PyCapsule_CheckExact(found.ptr()) ? from_capsule(found, role, writable) : nb::cast<Tensor>(found);
 }
 
 nb::object from_device_tensor(const Tensor& tensor) {
-  static const nb::handle kWrap = nb::object(from_package("tensors", "DeviceTensor").attr("_wrap")).release();
+  static const nb::handle kWrap =
+      nb::object(from_package("_base.tensors", "DeviceTensor").attr("_wrap")).release();
   return kWrap(nb::cast(tensor, nb::rv_policy::copy));
 }
 

@@ -6,9 +6,13 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "command.h"
+#include "errors.h"
 #include "flow/hosted.h"
 #include "flow_holder.h"
+#include "functions.h"
 #include "module.h"
+#include "node_options.h"
 #include "values.h"
 
 namespace hr::python {

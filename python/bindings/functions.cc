@@ -5,6 +5,7 @@
 
 #include <utility>
 
+#include "functions.h"
 #include "headrace/error.h"
 #include "module.h"
 #include "snapshots.h"

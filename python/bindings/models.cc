@@ -7,7 +7,9 @@
 
 #include "headrace/model.h"
 #include "headrace/operator.h"
+#include "models.h"
 #include "module.h"
+#include "runs.h"
 #include "values.h"
 
 namespace hr::python {

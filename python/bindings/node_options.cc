@@ -2,7 +2,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include "module.h"
+#include "node_options.h"
 #include "values.h"
 
 namespace hr::python {

@@ -1,8 +1,8 @@
-// Running a model, at once or on a stream.
 #include <nanobind/stl/optional.h>
 #include <set>
 
-#include "module.h"
+#include "errors.h"
+#include "runs.h"
 #include "values.h"
 
 namespace hr::python {

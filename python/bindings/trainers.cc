@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "headrace/trainer.h"
+#include "models.h"
 #include "module.h"
 #include "values.h"
 

@@ -8,6 +8,7 @@
 
 #include "headrace/graph.h"
 #include "headrace/message.h"
+#include "headrace/stream.h"
 #include "interpreter.h"
 
 namespace hr::python {
@@ -42,6 +43,10 @@ Message adopted(nb::handle value);
 nb::object from_message(const Message& message);
 /// The Python object that `message` was made from, if any.
 nb::handle object_in(const Message& message);
+
+inline Timeout to_timeout(std::optional<double> seconds) {
+  return seconds ? Timeout(*seconds) : std::nullopt;
+}
 
 /// The inverse of `to_str`.
 std::string to_bytes(nb::handle text);

@@ -10,7 +10,10 @@
 
 #include <algorithm>
 
+#include "errors.h"
+#include "functions.h"
 #include "module.h"
+#include "node_options.h"
 #include "values.h"
 
 namespace hr::python {

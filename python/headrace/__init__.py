@@ -3,20 +3,20 @@
 from importlib.metadata import version
 from pathlib import Path
 
+from headrace._base.tensors import DeviceTensor
 from headrace._core import devices
+from headrace._engine.model import Model, Summary, TensorSpec
+from headrace._engine.profiling import profile, profile_range
+from headrace._engine.streams import Event, Stream
+from headrace._engine.variables import Variable
+from headrace._graph.graph import Graph, Value
+from headrace._graph.operators import register_operator
 from headrace.errors import Error, InputError, ModelError, NodeError
 from headrace.flow import FlowGraph, Result
 from headrace.functions import FunctionPp, Header, Shared, header, message_id, set_header
-from headrace.graph import Graph, Value
-from headrace.model import Model, Summary, TensorSpec
 from headrace.nodes import Batch, CountBatch, FlowData, FlowNode, FlowOperator, GraphPp, TimeBatch
-from headrace.operators import register_operator
 from headrace.optimizers import SGD, Adam, AdamW, LoRA, Schedule
-from headrace.profiling import profile, profile_range
-from headrace.streams import Event, Stream
-from headrace.tensors import DeviceTensor
 from headrace.trainer import Trainer
-from headrace.variables import Variable
 
 __all__ = [
     "SGD",

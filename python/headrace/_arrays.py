@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from headrace._checks import whole_number
+from headrace._base.checks import whole_number
 from headrace.errors import InputError
 
 DLPACK_CUDA = 2

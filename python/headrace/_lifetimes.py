@@ -11,7 +11,7 @@ import threading
 import weakref
 
 from headrace import _core
-from headrace.streams import finish_runs
+from headrace._engine.streams import finish_runs
 
 _OLDEST_GENERATION = 2
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.tensors import DeviceTensor
+from headrace._base.tensors import DeviceTensor
 
 Copy = Callable[[Any], Any]
 Fill = Callable[[Any, Copy], Any]

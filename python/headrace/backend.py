@@ -8,8 +8,8 @@ import onnx
 from onnx.backend import base
 
 from headrace._core import devices
+from headrace._engine.model import Model
 from headrace.errors import InputError, ModelError
-from headrace.model import Model
 
 
 class BackendRep(base.BackendRep):

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any, Self, Unpack
 
 from headrace import _core
-from headrace._checks import cache_options, positive_count, seconds, whole_number
+from headrace._base.checks import cache_options, positive_count, seconds, whole_number
 from headrace._lifetimes import watch
 from headrace._readers import Reading
 from headrace._sources import needs_own_thread

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 from headrace import _core
-from headrace._checks import whole_number
+from headrace._base.checks import whole_number
 from headrace.errors import InputError
 
 

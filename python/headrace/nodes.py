@@ -7,10 +7,10 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from headrace import _core
-from headrace._checks import optional, positive_count, real_number, whole_number
+from headrace._base.checks import optional, positive_count, real_number, whole_number
+from headrace._engine.model import Model, ModelSource
 from headrace.errors import InputError, ModelError
 from headrace.functions import FunctionPp
-from headrace.model import Model, ModelSource
 from headrace.trainer import Trainer
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from headrace import _core
-from headrace._checks import positive_count, real_number, whole_number
+from headrace._base.checks import positive_count, real_number, whole_number
 from headrace.errors import InputError
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace import _core
-from headrace._checks import (
+from headrace._base.checks import (
     file_path,
     named_shapes,
     optional,
@@ -19,10 +19,10 @@ from headrace._checks import (
     real_number,
     whole_number,
 )
-from headrace._opening import open_source
+from headrace._engine.model import ModelSource, Summary, TensorSpec, to_specs, to_summary
+from headrace._engine.opening import open_source
+from headrace._graph.graph import Graph
 from headrace.errors import InputError
-from headrace.graph import Graph
-from headrace.model import ModelSource, Summary, TensorSpec, to_specs, to_summary
 from headrace.optimizers import SGD, Adam, LoRA, to_names
 
 Loss = str | Graph

@@ -53,12 +53,12 @@ def keep_model(content):
 
 
 def models_of_the_tests():
-    def open_source(source, real=hr.model.open_source, **options):
+    def open_source(source, real=hr._engine.model.open_source, **options):
         if isinstance(source, bytes):
             keep_model(source)
         return real(source, **options)
 
-    with mock.patch("headrace.model.open_source", open_source):
+    with mock.patch("headrace._engine.model.open_source", open_source):
         assert pytest.main(["-q", *(str(TESTS / f"test_{s}.py") for s in SUITES)]) == 0
         assert pytest.main(["-q", str(TESTS / "test_tflite_files.py"), "-k", "circles"]) == 0
 

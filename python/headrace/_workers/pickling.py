@@ -13,7 +13,8 @@ from typing import Any, TypeAlias
 import cloudpickle
 import numpy as np
 
-from headrace import _core, operators
+from headrace import _core
+from headrace._graph import operators
 from headrace.errors import Error, InputError
 
 Frame: TypeAlias = tuple[bytes, list[Any]]

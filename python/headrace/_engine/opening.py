@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from headrace import _core
-from headrace._checks import (
+from headrace._base.checks import (
     cache_options,
     file_path,
     is_path,
@@ -13,9 +13,9 @@ from headrace._checks import (
     signature_key,
     whole_number,
 )
+from headrace._engine.variables import Variable
+from headrace._graph.graph import Graph
 from headrace.errors import InputError
-from headrace.graph import Graph
-from headrace.variables import Variable
 
 
 def open_source(

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace import _core
-from headrace._checks import seconds
+from headrace._base.checks import seconds
 from headrace.errors import InputError
 
 _SECONDS_FOR_LATE_RUNS = 5

@@ -12,12 +12,12 @@ import numpy as np
 
 from headrace import _core
 from headrace._arrays import as_buffer, numpy_type
-from headrace._checks import named_shapes
-from headrace._opening import open_source
+from headrace._base.checks import named_shapes
+from headrace._engine.opening import open_source
+from headrace._engine.streams import Run, Stream, core_of
+from headrace._engine.variables import Variable
+from headrace._graph.graph import Graph
 from headrace.errors import InputError
-from headrace.graph import Graph
-from headrace.streams import Run, Stream, core_of
-from headrace.variables import Variable
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Graph
 Arrays = Mapping[str, Any] | Sequence[Any]

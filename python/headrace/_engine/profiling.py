@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from headrace import _core
-from headrace._checks import file_path
+from headrace._base.checks import file_path
 
 
 class Profile:

@@ -1,0 +1,55 @@
+#include "command.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "cli/command.h"
+#include "headrace/error.h"
+#include "module.h"
+#include "values.h"
+
+namespace hr::python {
+
+FunctionPp load_python_function(const std::string& name, const std::filesystem::path& folder,
+                                const std::string& json_parameters) {
+  std::optional<FunctionPp> function;
+  try {
+    with_gil([&] {
+      function.emplace(nb::cast<FunctionPp>(
+          from_package("_cli.command", "load_function")(to_str(name), folder, json_parameters)));
+    });
+  } catch (const PythonError& error) {
+    throw ModelError("cannot load \"" + name + "\": " + error.what());
+  }
+  return *function;
+}
+
+static std::optional<std::string> value_to_json(const Message& message) {
+  const nb::handle object = object_in(message);
+  if (!object) return std::nullopt;
+  std::string text;
+  with_gil([&] {
+    text = to_bytes(from_package("_cli.command", "to_json")(object));
+    collect();
+  });
+  return text;
+}
+
+static int run_command(const nb::list& given) {
+  std::vector<std::string> arguments;
+  for (const nb::handle argument : given) arguments.push_back(to_bytes(argument));
+  int status = 0;
+  without_gil([&] {
+    status = cli::run_command(std::move(arguments), {load_python_function, value_to_json});
+  });
+  collect();
+  return status;
+}
+
+void bind_command(nb::module_& module) { module.def("run_command", run_command); }
+
+}  // namespace hr::python

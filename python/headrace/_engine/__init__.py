@@ -1,0 +1,1 @@
+"""Opening, running and profiling models."""

@@ -1,0 +1,1 @@
+"""Building a model by hand, and operators written in Python."""
