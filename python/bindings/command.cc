@@ -20,7 +20,7 @@ FunctionPp load_python_function(const std::string& name, const std::filesystem::
   try {
     with_gil([&] {
       function.emplace(nb::cast<FunctionPp>(
-          from_package("_cli.command", "load_function")(to_str(name), folder, json_parameters)));
+          from_package("_command", "load_function")(to_str(name), folder, json_parameters)));
     });
   } catch (const PythonError& error) {
     throw ModelError("cannot load \"" + name + "\": " + error.what());
@@ -33,7 +33,7 @@ static std::optional<std::string> value_to_json(const Message& message) {
   if (!object) return std::nullopt;
   std::string text;
   with_gil([&] {
-    text = to_bytes(from_package("_cli.command", "to_json")(object));
+    text = to_bytes(from_package("_command", "to_json")(object));
     collect();
   });
   return text;

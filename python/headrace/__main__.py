@@ -1,3 +1,3 @@
-from headrace._cli.command import main
+from headrace._command import main
 
 raise SystemExit(main())

@@ -18,7 +18,7 @@ import headrace as hr
 
 CAPPED = """
 import resource
-from headrace._cli.command import main
+from headrace._command import main
 resource.setrlimit(resource.RLIMIT_AS, (3 << 30, 3 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (15, 15))
 os.dup2(1, 2)
