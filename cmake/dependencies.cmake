@@ -1,34 +1,41 @@
 # Finds the C++ libraries, or prints the one line that installs them.
 find_package(Threads REQUIRED)
-find_package(ZLIB QUIET)
 find_package(hwy CONFIG QUIET)
 find_package(fmt CONFIG QUIET)
 find_package(nlohmann_json CONFIG QUIET)
 find_package(CLI11 CONFIG QUIET)
 find_path(PROTOZERO_INCLUDE protozero/pbf_reader.hpp)
 find_path(XXHASH_INCLUDE xxhash.h)
-find_path(MINIZIP_INCLUDE minizip/zip.h)
-find_library(MINIZIP_LIBRARY minizip)
 find_path(FLATBUFFERS_INCLUDE flatbuffers/flexbuffers.h)
 find_library(FLATBUFFERS_LIBRARY flatbuffers)
 find_path(GEMMLOWP_INCLUDE fixedpoint/fixedpoint.h PATH_SUFFIXES gemmlowp)
-find_path(STB_INCLUDE stb/stb_image.h)
+find_path(ZIP_INCLUDE zip.h)
+find_library(ZIP_LIBRARY zip)
+find_path(CSV_INCLUDE csv.h)
+find_library(CSV_LIBRARY csv)
+find_path(SPNG_INCLUDE spng.h)
+find_library(SPNG_LIBRARY spng)
+find_path(JPEG_INCLUDE jpeglib.h)
+# Debian keeps this header in a folder for each architecture.
+find_path(JPEG_CONFIG_INCLUDE jconfig.h)
+find_library(JPEG_LIBRARY jpeg)
 
-foreach(needed ZLIB_FOUND hwy_FOUND fmt_FOUND nlohmann_json_FOUND CLI11_FOUND PROTOZERO_INCLUDE XXHASH_INCLUDE MINIZIP_INCLUDE MINIZIP_LIBRARY
-    FLATBUFFERS_INCLUDE FLATBUFFERS_LIBRARY GEMMLOWP_INCLUDE STB_INCLUDE)
+foreach(needed hwy_FOUND fmt_FOUND nlohmann_json_FOUND CLI11_FOUND PROTOZERO_INCLUDE XXHASH_INCLUDE
+    FLATBUFFERS_INCLUDE FLATBUFFERS_LIBRARY GEMMLOWP_INCLUDE ZIP_INCLUDE ZIP_LIBRARY CSV_INCLUDE CSV_LIBRARY
+    SPNG_INCLUDE SPNG_LIBRARY JPEG_INCLUDE JPEG_CONFIG_INCLUDE JPEG_LIBRARY)
   if(NOT ${needed})
     message(FATAL_ERROR "A C++ library is missing (${needed}). On Debian or Ubuntu, run:\n"
-      "  sudo apt-get install libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev libminizip-dev"
-      " zlib1g-dev libflatbuffers-dev libgemmlowp-dev libstb-dev")
+      "  sudo apt-get install libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev"
+      " libflatbuffers-dev libgemmlowp-dev libzip-dev libcsv-dev libspng-dev libjpeg-dev")
   endif()
 endforeach()
 
 add_library(headrace_dependencies INTERFACE)
-target_include_directories(headrace_dependencies SYSTEM INTERFACE ${PROTOZERO_INCLUDE} ${XXHASH_INCLUDE} ${MINIZIP_INCLUDE}
-  ${FLATBUFFERS_INCLUDE} ${GEMMLOWP_INCLUDE} ${STB_INCLUDE})
+target_include_directories(headrace_dependencies SYSTEM INTERFACE ${PROTOZERO_INCLUDE} ${XXHASH_INCLUDE}
+  ${FLATBUFFERS_INCLUDE} ${GEMMLOWP_INCLUDE} ${ZIP_INCLUDE} ${CSV_INCLUDE} ${SPNG_INCLUDE} ${JPEG_INCLUDE} ${JPEG_CONFIG_INCLUDE})
 target_link_libraries(headrace_dependencies INTERFACE
-  hwy::hwy fmt::fmt-header-only nlohmann_json::nlohmann_json CLI11::CLI11 ZLIB::ZLIB ${MINIZIP_LIBRARY}
-  ${FLATBUFFERS_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+  hwy::hwy fmt::fmt-header-only nlohmann_json::nlohmann_json CLI11::CLI11
+  ${FLATBUFFERS_LIBRARY} ${ZIP_LIBRARY} ${CSV_LIBRARY} ${SPNG_LIBRARY} ${JPEG_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 # Only the targets that have kernels of their own, which keeps the build short. Others get the scalar ones.
 target_compile_definitions(headrace_dependencies INTERFACE
   "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR)")

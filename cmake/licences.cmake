@@ -1,7 +1,9 @@
 # The library has these compiled in, or travels with them in a wheel, so their notices go with it.
 install(FILES LICENSE DESTINATION share/licenses/headrace)
-foreach(package libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev libminizip-dev
-    libflatbuffers-dev libgemmlowp-dev libstb-dev)
+foreach(package libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev
+    libflatbuffers-dev libgemmlowp-dev libzip-dev libcsv-dev libspng-dev libjpeg62-turbo-dev
+    # libzip needs these two.
+    libbz2-1.0 libssl3)
   file(REAL_PATH /usr/share/doc/${package}/copyright notice)
   install(FILES ${notice} DESTINATION share/licenses/headrace RENAME ${package}.txt OPTIONAL)
 endforeach()

@@ -17,7 +17,7 @@ for package in "$@"; do
     env/bin/python semantic_search.py --folder "$examples/../docs" "How do I batch messages?"
     echo "to be or not to be" | env/bin/headrace run files/lengths.json
     root=$(env/bin/python -c 'import headrace.dataflow; print(headrace.__path__[0])')
-    if [[ $package == *.whl ]] && ldd "$root/lib/libheadrace.so" | grep -E 'hwy|minizip|flatbuffers' | grep -v "$PWD"; then
+    if [[ $package == *.whl ]] && ldd "$root/lib/libheadrace.so" | grep -E 'hwy|flatbuffers|libzip|libcsv|libspng|libjpeg' | grep -v "$PWD"; then
       echo "The wheel does not carry these libraries" >&2
       exit 1
     fi

@@ -1,4 +1,9 @@
+// Reading the data that `headrace train` is given.
 #pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
 
 #include "cli/commands.h"
 #include "headrace/trainer.h"
@@ -6,7 +11,9 @@
 namespace hr::cli {
 
 struct TrainingData {
-  NamedTensors x, y;
+  /// The inputs and the targets, by the names of the model's inputs and outputs.
+  NamedTensors x;
+  NamedTensors y;
   /// In the order of their numbers, if the labels were names.
   std::vector<std::string> classes;
   decltype(FitOptions::prepare) prepare;

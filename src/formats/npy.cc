@@ -8,12 +8,15 @@
 #include "base/dtype_traits.h"
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/shape.h"
 #include "ir/builder.h"
 
 namespace hr {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
+// A file holds this signature, two bytes of version, the header's length, the header, and the elements.
+constexpr std::string_view kNpySignature = "\x93NUMPY";
+constexpr size_t kNpyLengthOffset = kNpySignature.size() + 2;
 
 // Such as "f4": a letter for the kind, and the bytes of an element.
 std::string type_code_of(DType dtype) {
@@ -39,8 +42,8 @@ DType dtype_described_by(std::string_view description) {
 
 // The text that follows `'key':` in the header, which is a Python dict.
 std::string_view after_key(std::string_view header, std::string_view key) {
-  const size_t start =
-      header.find_first_not_of(" :", std::min(header.find(key), header.size()) + key.size() + 1);
+  const size_t closing_quote = std::min(header.find(key), header.size()) + key.size();
+  const size_t start = header.find_first_not_of(" :", closing_quote + 1);
   if (start == std::string_view::npos) fail<InputError>("its header has no ", key);
   return header.substr(start);
 }
@@ -50,10 +53,15 @@ Shape parse_shape(std::string_view text) {
     fail<InputError>("its shape is not a tuple");
   text = text.substr(1, text.find(')') - 1);
   Shape shape;
-  for (size_t at = 0; (at = text.find_first_not_of(" ,L", at)) != std::string_view::npos;) {
-    const auto [end, error] = std::from_chars(text.begin() + at, text.end(), shape.emplace_back());
+  // Python 2 wrote an L after a long integer.
+  constexpr std::string_view kBetweenSizes = " ,L";
+  size_t at = text.find_first_not_of(kBetweenSizes);
+  while (at != std::string_view::npos) {
+    int64_t size = 0;
+    const auto [end, error] = std::from_chars(text.begin() + at, text.end(), size);
     if (error != std::errc()) fail<InputError>("its shape (", printable(text), ") is not a list of sizes");
-    at = end - text.begin();
+    shape.push_back(size);
+    at = text.find_first_not_of(kBetweenSizes, end - text.begin());
   }
   return shape;
 }
@@ -65,58 +73,80 @@ Tensor reverse_axes(const Tensor& tensor) {
   return b.contents(b.transpose(b.constant(ir::Literal{tensor}), order));
 }
 
-}  // namespace
+void swap_byte_order(Tensor& tensor) {
+  auto* bytes = static_cast<std::byte*>(tensor.mutable_data());
+  const size_t size = size_of(tensor.dtype());
+  for (int64_t i = 0; i < tensor.size(); ++i) std::reverse(bytes + i * size, bytes + (i + 1) * size);
+}
 
-Tensor decode_npy(std::string_view bytes) {
-  if (!bytes.starts_with(kMagic)) {
+struct NpyParts {
+  std::string_view header;
+  std::string_view elements;
+};
+
+NpyParts split_npy(std::string_view bytes) {
+  if (!bytes.starts_with(kNpySignature)) {
     fail<InputError>("not a .npy or .npz file: ",
                      bytes.empty() ? "it is empty" : "it starts with " + quote(bytes.substr(0, 16)),
                      "; write it with numpy.save or numpy.savez");
   }
-  const size_t start = bytes.size() > 6 && bytes[6] == 1 ? 10 : 12;
+  const bool is_version_1 = bytes.substr(kNpySignature.size()).starts_with('\1');
+  const size_t length_size = is_version_1 ? sizeof(uint16_t) : sizeof(uint32_t);
+  const size_t start = kNpyLengthOffset + length_size;
   size_t length = 0;
-  if (bytes.size() >= start) std::memcpy(&length, bytes.data() + 8, start - 8);
+  if (bytes.size() >= start) std::memcpy(&length, bytes.data() + kNpyLengthOffset, length_size);
   if (bytes.size() < start + length) fail<InputError>("it is cut off inside its header");
-  const std::string_view header = bytes.substr(start, length), data = bytes.substr(start + length);
-
-  std::string_view type = after_key(header, "descr");
-  type = type.substr(1, type.find(type[0], 1) - 1);
-  const DType dtype = dtype_described_by(type);
-  Shape shape = parse_shape(after_key(header, "shape"));
-  const bool column_major = after_key(header, "fortran_order").starts_with("True");
-  if (column_major) std::ranges::reverse(shape);
-
-  const Tensor stored = Tensor::view(dtype, shape, data.data());
-  if (data.size() < stored.byte_size()) {
-    fail<InputError>("it is cut off: ", stored.size(), " ", dtype, " values need ", stored.byte_size(),
-                     " bytes, but it has ", data.size());
-  }
-  Tensor tensor = stored.clone();
-  if (type[0] == '>') {
-    auto* first = static_cast<std::byte*>(tensor.mutable_data());
-    for (int64_t i = 0; i < tensor.size(); ++i)
-      std::reverse(first + i * size_of(dtype), first + (i + 1) * size_of(dtype));
-  }
-  return column_major ? reverse_axes(tensor) : tensor;
+  return {bytes.substr(start, length), bytes.substr(start + length)};
 }
 
-std::string encode_npy(const Tensor& tensor) {
+}  // namespace
+
+bool has_numpy_signature(std::string_view bytes) {
+  return bytes.starts_with(kNpySignature) || bytes.starts_with("PK");
+}
+
+Tensor decode_npy(std::string_view bytes) {
+  const auto [header, elements] = split_npy(bytes);
+  const std::string_view quoted_type = after_key(header, "descr");
+  const std::string_view type = quoted_type.substr(1, quoted_type.find(quoted_type[0], 1) - 1);
+  const DType dtype = dtype_described_by(type);
+  Shape shape = parse_shape(after_key(header, "shape"));
+  const bool is_column_major = after_key(header, "fortran_order").starts_with("True");
+  if (is_column_major) std::ranges::reverse(shape);
+
+  const Tensor stored = Tensor::view(dtype, shape, elements.data());
+  if (elements.size() < stored.byte_size()) {
+    fail<InputError>("it is cut off: ", stored.size(), " ", dtype, " values need ", stored.byte_size(),
+                     " bytes, but it has ", elements.size());
+  }
+  Tensor tensor = stored.clone();
+  if (type.starts_with('>')) swap_byte_order(tensor);
+  return is_column_major ? reverse_axes(tensor) : tensor;
+}
+
+std::string encode_npy_header(const Tensor& tensor) {
   if (!is_numpy_type(tensor.dtype())) fail<InputError>("NumPy's files cannot hold ", tensor.dtype());
-  const std::string code = type_code_of(tensor.dtype());
-  std::string header = join("{'descr': '", size_of(tensor.dtype()) == 1 ? "|" : "<", code,
-                            "', 'fortran_order': False, 'shape': (");
+  const char* byte_order = size_of(tensor.dtype()) == 1 ? "|" : "<";
+  std::string header =
+      join("{'descr': '", byte_order, type_code_of(tensor.dtype()), "', 'fortran_order': False, 'shape': (");
   for (const int64_t size : tensor.shape()) header += join(size, ", ");
   header += "), }";
-  header.resize(round_up(std::ssize(header) + 11, 64) - 11, ' ');
-  header += '\n';
-  std::string bytes(kMagic);
-  bytes += {1, 0, static_cast<char>(header.size() & 0xFF), static_cast<char>(header.size() >> 8)};
-  return join(bytes, header, bytes_in(tensor));
+
+  // Spaces and a newline fill it up to where the elements are aligned.
+  constexpr int64_t kStart = kNpyLengthOffset + sizeof(uint16_t);
+  constexpr int64_t kElementAlignment = 64;
+  const int64_t length = round_up(kStart + std::ssize(header) + 1, kElementAlignment) - kStart;
+  header.resize(length, ' ');
+  header.back() = '\n';
+  const std::string version = {1, 0};
+  const std::string length_bytes = {static_cast<char>(length & 0xFF), static_cast<char>(length >> 8)};
+  return join(kNpySignature, version, length_bytes, header);
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   AtomicFile file(path);
-  file.write(encode_npy(tensor));
+  file.write(encode_npy_header(tensor));
+  file.write(bytes_in(tensor));
   file.commit();
 }
 

@@ -1,4 +1,4 @@
-// NumPy's .npy and .npz files.
+// NumPy's .npy files, which hold one array, and its .npz files, which are zip archives of those.
 #pragma once
 
 #include <filesystem>
@@ -13,13 +13,18 @@ namespace hr {
 
 using NamedArrays = std::vector<std::pair<std::string, Tensor>>;
 
-/// Either byte order, and C or Fortran order. Throws InputError.
+/// Reads either byte order, and C or Fortran order. Throws InputError.
 Tensor decode_npy(std::string_view bytes);
-std::string encode_npy(const Tensor& tensor);
-
-/// Tells the two formats apart by content. The one array of a .npy file has an empty name.
-NamedArrays read_arrays(const std::filesystem::path& path);
+/// All of the tensor's .npy file but its elements, which follow as they are in memory.
+std::string encode_npy_header(const Tensor& tensor);
 void write_npy(const std::filesystem::path& path, const Tensor& tensor);
+
+/// Whether the bytes start as a .npy or .npz file does.
+bool has_numpy_signature(std::string_view bytes);
+/// Tells the two formats apart by content. The one array of a .npy file has an empty name.
+NamedArrays decode_arrays(std::string_view bytes);
+/// The same for a file, whose path is in the errors.
+NamedArrays read_arrays(const std::filesystem::path& path);
 void write_npz(const std::filesystem::path& path, const NamedArrays& arrays);
 
 }  // namespace hr

@@ -1,25 +1,25 @@
-// A .npz file is a zip archive of .npy files.
-#include <minizip/zip.h>
+#include <deque>
 
-#include <memory>
-
+#include "base/bytes.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "formats/npy.h"
 #include "formats/zip_reader.h"
+#include "formats/zip_writer.h"
 
 namespace hr {
 namespace {
 
-constexpr size_t kBlock = size_t{1} << 20;
+constexpr std::string_view kNpyExtension = ".npy";
 
-NamedArrays read_npz(std::string_view bytes) {
+NamedArrays decode_npz(std::string_view bytes) {
   const ZipReader archive(bytes, "write it again with numpy.savez");
   NamedArrays arrays;
-  for (std::string name : archive.names()) {
-    if (name.ends_with(".npy")) name.resize(name.size() - 4);
+  for (size_t index = 0; index < archive.names().size(); ++index) {
+    std::string name = archive.names()[index];
+    if (name.ends_with(kNpyExtension)) name.resize(name.size() - kNpyExtension.size());
     try {
-      arrays.emplace_back(name, decode_npy(archive.read(arrays.size())));
+      arrays.emplace_back(name, decode_npy(archive.read(index)));
     } catch (const Error&) {
       rethrow_at(join("array ", quote(name)));
     }
@@ -27,41 +27,17 @@ NamedArrays read_npz(std::string_view bytes) {
   return arrays;
 }
 
-bool add_entry(zipFile archive, const std::string& name, std::string_view bytes) {
-  constexpr unsigned kUtf8Names = 1U << 11;
-  zip_fileinfo info = {};
-  info.tmz_date.tm_mday = 1;
-  info.tmz_date.tm_year = 1980;
-  if (zipOpenNewFileInZip4_64(archive, name.c_str(), &info, nullptr, 0, nullptr, 0, nullptr, /*method=*/0,
-                              /*level=*/0, /*raw=*/0, -MAX_WBITS, DEF_MEM_LEVEL, Z_DEFAULT_STRATEGY, nullptr,
-                              0, 0, kUtf8Names, /*zip64=*/bytes.size() >= UINT32_MAX ? 1 : 0) != ZIP_OK) {
-    return false;
-  }
-  for (size_t at = 0; at < bytes.size(); at += kBlock) {
-    const std::string_view block = bytes.substr(at, kBlock);
-    if (zipWriteInFileInZip(archive, block.data(), static_cast<unsigned>(block.size())) != ZIP_OK)
-      return false;
-  }
-  return zipCloseFileInZip(archive) == ZIP_OK;
-}
-
-// The stream stays open when the archive is closed.
-zipFile open_archive_on(std::FILE* stream) {
-  zlib_filefunc64_def functions = {};
-  fill_fopen64_filefunc(&functions);
-  functions.opaque = stream;
-  functions.zopen64_file = [](void* opaque, const void*, int) { return opaque; };
-  functions.zclose_file = [](void*, void*) { return 0; };
-  return zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &functions);
-}
-
 }  // namespace
+
+NamedArrays decode_arrays(std::string_view bytes) {
+  if (bytes.starts_with("PK")) return decode_npz(bytes);
+  return {{"", decode_npy(bytes)}};
+}
 
 NamedArrays read_arrays(const std::filesystem::path& path) {
   const FileBytes file(path);
   try {
-    NamedArrays arrays =
-        file.bytes().starts_with("PK") ? read_npz(file.bytes()) : NamedArrays{{"", decode_npy(file.bytes())}};
+    NamedArrays arrays = decode_arrays(file.bytes());
     file.check_read_whole();
     return arrays;
   } catch (const Error&) {
@@ -70,15 +46,14 @@ NamedArrays read_arrays(const std::filesystem::path& path) {
 }
 
 void write_npz(const std::filesystem::path& path, const NamedArrays& arrays) {
-  AtomicFile file(path);
-  const auto close = [](zipFile archive) { return zipClose(archive, nullptr); };
-  std::unique_ptr<void, decltype(close)> archive(open_archive_on(file.stream()), close);
-  if (!archive) fail_on_file("write", path);
+  // The entries point into these, so they must not move.
+  std::deque<std::string> headers;
+  std::vector<ZipEntry> entries;
   for (const auto& [name, tensor] : arrays) {
-    if (!add_entry(archive.get(), name + ".npy", encode_npy(tensor))) fail_on_file("write", path);
+    headers.push_back(encode_npy_header(tensor));
+    entries.push_back({.name = join(name, kNpyExtension), .parts = {headers.back(), bytes_in(tensor)}});
   }
-  if (close(archive.release()) != ZIP_OK) fail_on_file("write", path);
-  file.commit();
+  write_zip(path, entries);
 }
 
 }  // namespace hr

@@ -13,11 +13,16 @@ namespace hr::fuzz {
 // It has 4 inputs and 3 classes.
 static Trainer new_trainer() { return Trainer(scratch() / "dense.onnx", {.batch_size = 4}); }
 
+static std::string npy_file_of(const Tensor& tensor) {
+  return encode_npy_header(tensor).append(bytes_in(tensor));
+}
+
 void arrays(std::string_view bytes) {
   static const Model kModel(scratch() / "any_shape.onnx");
   for (const auto& [name, tensor] : read_arrays(write_file(scratch() / "arrays.npy", bytes))) {
-    cli::summarise(tensor), cli::to_json(tensor);
-    if (encode_npy(decode_npy(encode_npy(tensor))) != encode_npy(tensor))
+    cli::summarise(tensor);
+    cli::to_json(tensor);
+    if (npy_file_of(decode_npy(npy_file_of(tensor))) != npy_file_of(tensor))
       report("an array changed on its way through a file");
     kModel.run({tensor});
   }
