@@ -21,7 +21,7 @@ def train(tmp_path, command):
         weights = np.arange(1.0, features + 1).reshape(-1, 1)
         graph.output(graph.input("x", np.float64, ["n", features]) @ graph.constant(weights, "w"))
         graph.save(tmp_path / "m.onnx")
-        (tmp_path / "d.csv").write_text(text)
+        (tmp_path / "d.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
         flags = ["-o", "o.onnx", "--json", "--loss=mse"]
         done = command("train", "m.onnx", "d.csv", *flags, status=status)
         return done.stderr if status else json.loads(done.stdout)["history"][0]["loss"]
@@ -61,6 +61,10 @@ def train(tmp_path, command):
         ("NA,2,3\nNA,2,3\n", "line 1, column 1"),
         ("a,b,y\n1,$2,3\n1,$3,3\n", 'line 2, column 2: "$2"'),
         ('1,2,ant\n1,2,"bee\n1,2,ant\n', "line 2 opens a quotation mark"),
+        ('1,2,ant\n1,2,"bee\n1,2,"ant"\n', "line 2 opens a quotation mark"),
+        ('a,"b\r\nin cm",y\r\n1,2,3\r\n\r\n1,x,3\r\n1,2,3', "line 5, column 2"),
+        ("a,b,y\r\n1,2,3\r\n1,2,café".encode("cp1252"), "line 3 cannot be read as UTF-8; save it"),
+        ("1,2,3\n".encode("utf-16-le"), "in another encoding; save it as UTF-8"),
         ('1,"14,89.3",3\n1,2,3\n', 'line 1, column 2: "14,89.3"'),
         ('1.5,"1,489",3\n', '"1,489" could be decimal or mark thousands'),
         ("1\t1,489\t3\n", '"1,489" could be decimal or mark thousands'),
@@ -82,6 +86,8 @@ def test_the_error_names_the_cell(train, text, message):
         "label,a,b\nmg/dl,mg/dl,mg/dl\n",
         "label,a,b\n[knots],[knots],\n",
         "label,a,b\n# checked\n",
+        '\ufeff"label","a, ""raw""","b\r\nin cm"\r\n',
+        '"Iris" data\nlabel,a ("),b (")\n',
     ],
 )
 def test_the_header_is_found_and_no_sample_is_lost(train, top):
@@ -112,6 +118,11 @@ def test_a_number_among_many_names_is_a_name(train):
 )
 def test_marks_of_thousands(train, row, first, second):
     assert train(f"{row}\n" * 2) == pytest.approx((first + 2 * second) ** 2, rel=1e-6)
+
+
+@each("value", [32767, 32768, -32769, 16777217, 0.1])
+def test_no_value_is_narrowed_on_its_way_to_the_model(train, value):
+    assert train(f"1,1,3\n{value},0,{value}\n1,1,3\n") == 0
 
 
 def test_the_header_of_numpys_savetxt(train):

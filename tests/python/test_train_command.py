@@ -133,6 +133,7 @@ def test_a_folder_of_images(train, tmp_path):
         ("a.csv", "1,2,3,4,0\n1,2,3,4,7\n", [], "label in row 1"),
         ("a.csv", "1,2,3,4\n", [], "takes 4 and then a target"),
         ("a.csv", "", [], "no rows"),
+        ("a.csv", "1,2,3,4,0\n1,2e39,3,4,1", [], "line 2, column 2: .* too large for .* float32"),
         ("a.csv", "\xff\xfe1\x000", [], "cannot be read as UTF-16"),  # half a character
         ("a.csv", "\xff\xfe1\x00\x00\xd8a\x00", [], "cannot be read as UTF-16"),  # lone surrogate
         ("a.csv", "#N/A,2,3,4,0\n1,2,3,4,0", [], '"#N/A" is not a number'),
