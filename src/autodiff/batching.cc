@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "lower/parts.h"
+#include "lower/common/shapes.h"
 
 namespace hr::autodiff {
 namespace {

@@ -1,5 +1,5 @@
 #include "autodiff/rules.h"
-#include "lower/parts.h"
+#include "lower/common/shapes.h"
 
 namespace hr::autodiff {
 namespace {

@@ -1,7 +1,8 @@
 #include <algorithm>
 
 #include "autodiff/rules.h"
-#include "lower/parts.h"
+#include "lower/common/convolution.h"
+#include "lower/common/shapes.h"
 
 namespace hr::autodiff {
 namespace {

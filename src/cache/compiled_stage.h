@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/trace.h"
-#include "lower/stage.h"
+#include "lower/driver/stage.h"
 #include "plan/plan.h"
 
 namespace hr {

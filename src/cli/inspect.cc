@@ -7,7 +7,7 @@
 #include "engine/engine.h"
 #include "flow/ports.h"
 #include "formats/model_file.h"
-#include "lower/check.h"
+#include "lower/driver/check.h"
 
 namespace hr::cli {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "headrace/model.h"
-#include "lower/source.h"
+#include "lower/driver/source.h"
 #include "plan/backend.h"
 
 namespace hr {

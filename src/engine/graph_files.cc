@@ -6,7 +6,7 @@
 #include "formats/model_file.h"
 #include "formats/onnx.h"
 #include "graph/graph_builder.h"
-#include "lower/source.h"
+#include "lower/driver/source.h"
 
 namespace hr {
 

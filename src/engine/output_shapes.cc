@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "engine/inputs.h"
-#include "lower/stage.h"
+#include "lower/driver/stage.h"
 
 namespace hr {
 namespace {

@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "engine/compiler.h"
-#include "lower/host.h"
+#include "lower/host/host_call.h"
 #include "plan/executor.h"
 
 namespace hr {

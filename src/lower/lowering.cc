@@ -8,12 +8,12 @@
 
 namespace hr::lower {
 
-Value Call::input(size_t index) const {
+Value NodeContext::input(size_t index) const {
   if (!has(index)) fail<ModelError>("input ", index, " is required, but was left out");
   return inputs_[index];
 }
 
-Value Call::input(size_t index, const Shape& shape) const {
+Value NodeContext::input(size_t index, const Shape& shape) const {
   const Shape& found = b_.shape(input(index));
   if (!std::ranges::equal(found, shape,
                           [](int64_t size, int64_t wanted) { return wanted == -1 || size == wanted; })) {
@@ -23,17 +23,17 @@ Value Call::input(size_t index, const Shape& shape) const {
   return inputs_[index];
 }
 
-Values Call::as(Builder& b, std::string_view op, const Values& inputs, int64_t opset) const {
-  return find_lowering("", op, opset)->code.lower(b, Call(b, node(), opset, inputs, entropy_, mode_));
+Values NodeContext::as(Builder& b, std::string_view op, const Values& inputs, int64_t opset) const {
+  return find_lowering("", op, opset)->code.lower(b, NodeContext(b, def(), opset, inputs, entropy_, mode_));
 }
 
-static Tensor list_in(const Builder& b, const Call& call, size_t input) {
-  if (const ir::Type& type = b.type(call.input(input)); type.size() > kMany)
+static Tensor list_in(const Builder& b, const NodeContext& node, size_t input) {
+  if (const ir::Type& type = b.type(node.input(input)); type.size() > kMany)
     fail<ShapeError>("input ", input, " must be a short list, but has shape ", type.shape);
-  return b.contents(call.input(input));
+  return b.contents(node.input(input));
 }
 
-std::vector<int64_t> Call::integers_in(size_t input) const {
+std::vector<int64_t> NodeContext::integers_in(size_t input) const {
   const Tensor tensor = list_in(b_, *this, input);
   if (is_float(tensor.dtype()) && tensor.size() > 0)
     fail<ModelError>("input ", input, " must hold integers, but is ", tensor.dtype());
@@ -42,7 +42,7 @@ std::vector<int64_t> Call::integers_in(size_t input) const {
   return values;
 }
 
-std::vector<double> Call::numbers_in(size_t input) const {
+std::vector<double> NodeContext::numbers_in(size_t input) const {
   const Tensor tensor = list_in(b_, *this, input);
   std::vector<double> values(tensor.size());
   convert(tensor.dtype(), tensor.data(), DType::kFloat64, values.data(), tensor.size());
@@ -53,12 +53,12 @@ static void expect_scalar(const ir::Type& type, size_t input) {
   if (type.size() != 1) fail<ShapeError>("input ", input, " must be a scalar, but has shape ", type.shape);
 }
 
-int64_t Call::integer_in(size_t input) const {
+int64_t NodeContext::integer_in(size_t input) const {
   expect_scalar(b_.type(this->input(input)), input);
   return integers_in(input)[0];
 }
 
-double Call::number_in(size_t input) const {
+double NodeContext::number_in(size_t input) const {
   expect_scalar(b_.type(this->input(input)), input);
   return numbers_in(input)[0];
 }
@@ -119,13 +119,13 @@ void NodeView::refuse_input(size_t input, std::string_view name) const {
     fail<ModelError>("the input ", name, " is not supported; export the model without it");
 }
 
-std::optional<std::vector<int64_t>> Call::list(std::string_view attribute, size_t input) const {
+std::optional<std::vector<int64_t>> NodeContext::list(std::string_view attribute, size_t input) const {
   if (has(input)) return integers_in(input);
   const auto* found = find<std::vector<int64_t>>(attribute);
   return found != nullptr ? std::optional(*found) : std::nullopt;
 }
 
-int64_t Call::axis(std::optional<int64_t> fallback) const {
+int64_t NodeContext::axis(std::optional<int64_t> fallback) const {
   return wrap_axis(integer("axis", fallback), b_.rank(input(0)));
 }
 

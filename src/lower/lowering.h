@@ -25,7 +25,7 @@ class NodeView {
  public:
   NodeView(const NodeDef& node, int64_t opset) : node_(node), opset_(opset) {}
 
-  const NodeDef& node() const { return node_; }
+  const NodeDef& def() const { return node_; }
   int64_t opset() const { return opset_; }
   size_t output_count() const { return node_.outputs.size(); }
   bool wants(size_t output) const { return output < node_.outputs.size() && !node_.outputs[output].empty(); }
@@ -66,10 +66,10 @@ class NodeView {
 enum class Mode : uint8_t { kRun, kEvaluate, kTrain };
 
 /// One node, as its lowering sees it. The count of its inputs is already checked.
-class Call : public NodeView {
+class NodeContext : public NodeView {
  public:
-  Call(const Builder& b, const NodeDef& node, int64_t opset, const Values& inputs, Value entropy = {},
-       Mode mode = Mode::kRun)
+  NodeContext(const Builder& b, const NodeDef& node, int64_t opset, const Values& inputs, Value entropy = {},
+              Mode mode = Mode::kRun)
       : NodeView(node, opset), b_(b), inputs_(inputs), entropy_(entropy), mode_(mode) {}
 
   bool trains() const { return mode_ == Mode::kTrain; }
@@ -81,7 +81,7 @@ class Call : public NodeView {
   Value input(size_t index, const Shape& shape) const;
   /// No value if it is left out.
   Value optional(size_t input) const { return has(input) ? inputs_[input] : Value(); }
-  /// The operand of kRandom, for a row that `draws`.
+  /// The operand of kRandom, for a row that `is_random`.
   Value entropy() const { return entropy_; }
 
   /// The contents of an input that the table row lists under `by_value`.
@@ -118,10 +118,10 @@ inline constexpr std::string_view kAnyAttributes = "*";
 /// An operator becomes IR, or else runs on the host between two stages.
 struct Code {
   constexpr Code() = default;
-  constexpr Code(Values (*lower)(Builder& b, const Call& call)) : lower(lower) {}
+  constexpr Code(Values (*lower)(Builder& b, const NodeContext& node)) : lower(lower) {}
   constexpr Code(Data (*host)(HostCall& call)) : host(host) {}
 
-  Values (*lower)(Builder& b, const Call& call) = nullptr;
+  Values (*lower)(Builder& b, const NodeContext& node) = nullptr;
   Data (*host)(HostCall& call) = nullptr;
 };
 
@@ -133,8 +133,8 @@ struct Lowering {
   struct {
     int least, most;
   } inputs = {1, 1};
-  /// `name:kind` for each attribute. The kinds are i, f, s, t (tensor), d (element type) and g (graph,
-  /// which is required), and I, F and S for lists.
+  /// `name:kind` for each attribute. The kinds are int, float, string, tensor, dtype (an element type)
+  /// and graph (which is required), and ints, floats and strings for lists.
   std::string_view attributes = {};
   /// A bit for each input whose contents decide a shape or a choice. If they are not known when
   /// compiling, the model runs up to this node first.
@@ -142,28 +142,12 @@ struct Lowering {
   int outputs = 1;
   std::string_view domain = {};
   /// It uses random numbers.
-  bool draws = false;
+  bool is_random = false;
   /// It runs on the host, but while compiling if its inputs are constant.
-  bool folds = false;
+  bool is_foldable = false;
   /// Throws ModelError on a use of the operator that Headrace lacks, when the model is opened.
   void (*check)(const NodeView& node) = nullptr;
 };
-
-constexpr Lowering microsoft(Lowering row, void (*check)(const NodeView& node) = nullptr) {
-  row.domain = kMicrosoft;
-  row.check = check;
-  return row;
-}
-
-constexpr Lowering drawing(Lowering row) {
-  row.draws = true;
-  return row;
-}
-
-constexpr Lowering foldable(Lowering row) {
-  row.folds = true;
-  return row;
-}
 
 constexpr uint32_t inputs_from(int first, int last) { return (2U << last) - (1U << first); }
 constexpr uint32_t only_input(int index) { return 1U << index; }
@@ -186,14 +170,14 @@ Table activation_lowerings, arithmetic_lowerings, attention_lowerings, bit_lower
     selection_lowerings, sequence_lowerings, shape_lowerings, signal_lowerings;
 
 template <Op kOp>
-Values lower_unary(Builder& b, const Call& call) {
-  return {b.unary(kOp, call.input(0))};
+Values lower_unary(Builder& b, const NodeContext& node) {
+  return {b.unary(kOp, node.input(0))};
 }
 
 template <Op kOp>
-Values lower_chain(Builder& b, const Call& call) {
-  Value result = call.input(0);
-  for (size_t i = 1; i < call.inputs().size(); ++i) result = b.binary(kOp, result, call.input(i));
+Values lower_chain(Builder& b, const NodeContext& node) {
+  Value result = node.input(0);
+  for (size_t i = 1; i < node.inputs().size(); ++i) result = b.binary(kOp, result, node.input(i));
   return {result};
 }
 

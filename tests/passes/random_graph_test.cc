@@ -5,7 +5,7 @@
 #include "graph/graph_builder.h"
 #include "headrace/model.h"
 #include "ir/reference.h"
-#include "lower/stage.h"
+#include "lower/driver/stage.h"
 #include "support.h"
 
 namespace hr {

@@ -1,0 +1,80 @@
+#include "lower/driver/custom.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "base/fail.h"
+#include "base/fork.h"
+#include "headrace/interrupt.h"
+#include "lower/host/host_call.h"
+
+namespace hr {
+namespace {
+
+struct Registry {
+  BriefMutex mutex;
+  std::map<std::pair<std::string, std::string>, std::shared_ptr<const OperatorFunction>> functions;
+};
+
+Registry& registry() {
+  static Registry& instance = *new Registry;  // Outlives threads at exit.
+  return instance;
+}
+
+void for_each_tensor(lower::Data& data, void (*change)(Tensor&)) {
+  for (Datum& datum : data) {
+    if (auto* tensor = std::get_if<Tensor>(&datum)) change(*tensor);
+    if (auto* sequence = std::get_if<lower::Sequence>(&datum)) std::ranges::for_each(*sequence, change);
+  }
+}
+
+lower::Data run_custom(lower::HostCall& call) {
+  for_each_tensor(call.inputs, [](Tensor& tensor) { tensor = tensor.read_only(); });
+  lower::Data outputs;
+  try {
+    outputs = (*call.custom)(call.inputs, call.def().attributes);
+  } catch (const std::exception& error) {
+    if (dynamic_cast<const Error*>(&error) != nullptr || dynamic_cast<const Interruption*>(&error) != nullptr)
+      throw;
+    throw Error(error.what());
+  }
+  if (outputs.size() < call.output_count()) {
+    fail<ModelError>("its function gave ", count_of(outputs.size(), "value"), ", but the node has ",
+                     count_of(call.output_count(), "output"));
+  }
+  for_each_tensor(outputs, [](Tensor& tensor) {
+    if (reinterpret_cast<uintptr_t>(tensor.data()) % size_of(tensor.dtype()) != 0) tensor = tensor.clone();
+  });
+  return outputs;
+}
+
+}  // namespace
+
+void register_operator(const std::string& domain, const std::string& name, OperatorFunction function) {
+  const std::string known_as = domain == "ai.onnx" ? "" : domain;
+  if (!function || name.empty()) fail<InputError>("an operator needs a name and a function");
+  if (!lower::lowerings_of(known_as, name).empty())
+    fail<InputError>(quote(name), " is built in; register yours in a domain of its own");
+  auto held = std::make_shared<const OperatorFunction>(std::move(function));
+  const std::lock_guard lock(registry().mutex);
+  registry().functions[{known_as, name}].swap(held);
+}
+
+std::shared_ptr<const OperatorFunction> lower::find_custom(const NodeDef& node) {
+  const std::lock_guard lock(registry().mutex);
+  const auto found = registry().functions.find({node.domain, node.op});
+  return found == registry().functions.end() ? nullptr : found->second;
+}
+
+const lower::Lowering& lower::custom_lowering() {
+  static constexpr Lowering kRow = {.op = "",
+                                    .since = 0,
+                                    .code = run_custom,
+                                    .inputs = {0, kMany},
+                                    .attributes = kAnyAttributes,
+                                    .outputs = kMany};
+  return kRow;
+}
+
+}  // namespace hr

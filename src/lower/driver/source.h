@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "headrace/operator.h"
+#include "lower/lowering.h"
+
+namespace hr::lower {
+
+/// A checked graph with its names resolved: all that lowering needs and that no shape can change.
+class Source {
+ public:
+  static constexpr int32_t kNone = -1;
+
+  struct Node {
+    /// An If becomes a fork, the nodes of both branches, and a merge. The fork makes one of its two
+    /// outputs, which guard the branches. The merge reads the first of them, then each branch's results.
+    enum Role : uint8_t { kOperator, kFork, kMerge };
+
+    const NodeDef* def;
+    const Lowering* lowering;
+    int64_t opset;
+    /// After the node's own inputs come the outer values that its body reads.
+    std::vector<int32_t> inputs, outputs;
+    Role role = kOperator;
+    /// The node is skipped unless this value has been made.
+    int32_t guard = kNone;
+    /// The block of its subgraph.
+    int32_t body = kNone;
+    std::shared_ptr<const OperatorFunction> custom;
+  };
+
+  struct ValueInfo {
+    std::optional<ir::Literal> weight;
+    /// If it depends on weights alone: the node that any stage of any block can lower to get it.
+    int32_t static_node = kNone;
+    /// The place in its block of the last node that reads it: the end for an output, or kNone.
+    int32_t last_use = kNone;
+
+    bool is_static() const { return weight || static_node != kNone; }
+  };
+
+  /// The model's own graph, which is the first block, or the body of a loop.
+  struct Block {
+    /// After the declared inputs come the outer values that it reads, or in the first block the variables.
+    /// After its declared outputs come the new values of those that it assigns.
+    std::vector<int32_t> inputs, outputs;
+    /// Those that an output needs, in order, apart from the static ones.
+    std::vector<int32_t> nodes;
+  };
+
+  /// Throws ModelError. One error lists everything that is unsupported.
+  explicit Source(GraphDef graph);
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+
+  const GraphDef& graph() const { return graph_; }
+  const std::vector<Node>& nodes() const { return nodes_; }
+  const std::vector<ValueInfo>& values() const { return values_; }
+  const std::vector<Block>& blocks() const { return blocks_; }
+
+  /// Large weights are keyed by their place in the graph, unless this gives them other keys.
+  void key_weights(const std::function<Digest(const Tensor&)>& key_of);
+
+ private:
+  class Resolver;
+
+  GraphDef graph_;
+  std::vector<Node> nodes_;
+  std::vector<ValueInfo> values_;
+  std::vector<Block> blocks_;
+};
+
+}  // namespace hr::lower

@@ -1,0 +1,169 @@
+#include <cmath>
+
+#include "base/element.h"
+#include "base/fail.h"
+#include "lower/common/conversions.h"
+#include "lower/lowering.h"
+
+namespace hr::lower {
+namespace {
+
+template <Op kOp>
+Values lower_swapped(Builder& b, const NodeContext& node) {
+  return {b.binary(kOp, node.input(1), node.input(0))};
+}
+
+Values lower_mean(Builder& b, const NodeContext& node) {
+  const Value sum = lower_chain<Op::kAdd>(b, node)[0];
+  return {b.div(sum, b.scalar_like(sum, static_cast<double>(node.inputs().size())))};
+}
+
+Values lower_reciprocal(Builder& b, const NodeContext& node) {
+  return {b.div(b.scalar_like(node.input(0), 1), node.input(0))};
+}
+
+Values lower_pow(Builder& b, const NodeContext& node) {
+  const Value x = node.input(0), power = node.input(1);
+  const std::optional<double> known = b.rank(power) <= b.rank(x) ? b.number(power) : std::nullopt;
+  if (known == 1) return {x};
+  if (known == 2) return {b.mul(x, x)};
+  if (known == 3) return {b.mul(b.mul(x, x), x)};
+  if (known == -1 && is_float(b.dtype(x))) return lower_reciprocal(b, node);
+  if (known == -0.5 && is_float(b.dtype(x))) return {b.div(b.scalar_like(x, 1), b.unary(Op::kSqrt, x))};
+  if (known == 0.5 && is_float(b.dtype(x))) return {b.unary(Op::kSqrt, x)};
+  const DType working = !is_float(b.dtype(x)) && is_float(b.dtype(power)) ? DType::kFloat64 : b.dtype(x);
+  return {b.cast(b.binary(Op::kPow, b.cast(x, working), b.cast(power, working)), b.dtype(x))};
+}
+
+Values lower_mod(Builder& b, const NodeContext& node) {
+  const Value divisor = node.input(1), remainder = b.binary(Op::kRemainder, node.input(0), divisor);
+  if (node.flag("fmod")) return {remainder};
+  const Value zero = b.scalar_like(divisor, 0), negative = b.less(divisor, zero);
+  const Value wrong_sign = b.select(negative, b.less(zero, remainder), b.less(remainder, zero));
+  const Value signed_zero = b.select(negative, b.scalar_like(divisor, -0.0), zero);
+  return {b.select(wrong_sign, b.add(remainder, divisor),
+                   b.select(b.equal(remainder, zero), signed_zero, remainder))};
+}
+
+Value logical(const Builder& b, Value x) {
+  if (b.dtype(x) != DType::kBool) fail<ModelError>("it needs bool data, but got ", b.dtype(x));
+  return x;
+}
+
+template <Op kOp>
+Values lower_logic(Builder& b, const NodeContext& node) {
+  return {b.binary(kOp, logical(b, node.input(0)), node.input(1))};
+}
+
+Values lower_xor(Builder& b, const NodeContext& node) {
+  return {b.logical_not(lower_logic<Op::kEqual>(b, node)[0])};
+}
+Values lower_not(Builder& b, const NodeContext& node) { return {b.logical_not(logical(b, node.input(0)))}; }
+Values lower_is_nan(Builder& b, const NodeContext& node) {
+  return {b.logical_not(b.equal(node.input(0), node.input(0)))};
+}
+
+Values lower_is_inf(Builder& b, const NodeContext& node) {
+  const Value x = node.input(0);
+  const auto detect = [&](std::string_view wanted, double infinity) {
+    return b.equal(x, b.scalar_like(x, node.flag(wanted, true) ? infinity : NAN));
+  };
+  return {b.binary(Op::kMax, detect("detect_negative", -INFINITY), detect("detect_positive", INFINITY))};
+}
+
+Values lower_where(Builder& b, const NodeContext& node) {
+  return {b.select(node.input(0), node.input(1), node.input(2))};
+}
+Values lower_cast(Builder& b, const NodeContext& node) {
+  return {cast_saturating(b, node, node.input(0), node.dtype("to"))};
+}
+Values lower_cast_like(Builder& b, const NodeContext& node) {
+  return {cast_saturating(b, node, node.input(0), b.dtype(node.input(1)))};
+}
+
+// A cast to float8_e8m0fnu rounds down.
+Value cast_to_power(Builder& b, const NodeContext& node, Value x) {
+  x = b.unary(Op::kAbs, b.cast(x, DType::kFloat64));
+  const Value below =
+      b.cast(b.cast(b.min(x, b.scalar_like(x, 0x1p127)), DType::kFloat8E8M0), DType::kFloat64);
+  const std::string_view mode = node.choice("round_mode", {"up", "down", "nearest"});
+  const Value rises =
+      mode == "up" ? b.less(below, x) : b.less_equal(b.mul(below, mode == "nearest" ? 1.5 : 2), x);
+  const Value power = b.select(rises, b.mul(below, 2), below);
+  return b.cast(node.flag("saturate", true) ? b.min(power, b.scalar_like(x, 0x1p127)) : power,
+                DType::kFloat8E8M0);
+}
+
+}  // namespace
+
+Value cast_saturating(Builder& b, const NodeContext& node, Value x, DType to) {
+  if (!is_tiny_float(to) || b.dtype(x) == to) return b.cast(x, to);
+  if (to == DType::kFloat8E8M0) return cast_to_power(b, node, x);
+  if (!node.flag("saturate", true)) return b.cast(x, to);
+  const auto largest = static_cast<float>(range_of(to).second);
+  return b.cast(b.clamp(b.dtype(x) == DType::kFloat64 ? x : b.cast(x, DType::kFloat32), -largest, largest),
+                to);
+}
+
+std::span<const Lowering> arithmetic_lowerings() {
+  static constexpr Lowering kTable[] = {
+      {.op = "Abs", .since = 6, .code = lower_unary<Op::kAbs>},
+      {.op = "Acos", .since = 7, .code = lower_unary<Op::kAcos>},
+      {.op = "Acosh", .since = 9, .code = lower_unary<Op::kAcosh>},
+      {.op = "Add", .since = 7, .code = lower_chain<Op::kAdd>, .inputs = {2, 2}},
+      {.op = "And", .since = 7, .code = lower_logic<Op::kMin>, .inputs = {2, 2}},
+      {.op = "Asin", .since = 7, .code = lower_unary<Op::kAsin>},
+      {.op = "Asinh", .since = 9, .code = lower_unary<Op::kAsinh>},
+      {.op = "Atan", .since = 7, .code = lower_unary<Op::kAtan>},
+      {.op = "Atanh", .since = 9, .code = lower_unary<Op::kAtanh>},
+      {.op = "Cast", .since = 6, .code = lower_cast, .attributes = "to:dtype saturate:int round_mode:string"},
+      {.op = "CastLike",
+       .since = 15,
+       .code = lower_cast_like,
+       .inputs = {2, 2},
+       .attributes = "saturate:int round_mode:string"},
+      {.op = "Ceil", .since = 6, .code = lower_unary<Op::kCeil>},
+      {.op = "Cos", .since = 7, .code = lower_unary<Op::kCos>},
+      {.op = "Cosh", .since = 9, .code = lower_unary<Op::kCosh>},
+      {.op = "Div", .since = 7, .code = lower_chain<Op::kDiv>, .inputs = {2, 2}},
+      {.op = "Equal", .since = 7, .code = lower_chain<Op::kEqual>, .inputs = {2, 2}},
+      {.op = "Erf", .since = 9, .code = lower_unary<Op::kErf>},
+      {.op = "Exp", .since = 6, .code = lower_unary<Op::kExp>},
+      {.op = "Expm1", .since = 29, .code = lower_unary<Op::kExpm1>},
+      {.op = "Floor", .since = 6, .code = lower_unary<Op::kFloor>},
+      {.op = "Greater", .since = 7, .code = lower_swapped<Op::kLess>, .inputs = {2, 2}},
+      {.op = "GreaterOrEqual", .since = 12, .code = lower_swapped<Op::kLessEqual>, .inputs = {2, 2}},
+      {.op = "IsInf",
+       .since = 10,
+       .code = lower_is_inf,
+       .attributes = "detect_negative:int detect_positive:int"},
+      {.op = "IsNaN", .since = 9, .code = lower_is_nan},
+      {.op = "Less", .since = 7, .code = lower_chain<Op::kLess>, .inputs = {2, 2}},
+      {.op = "LessOrEqual", .since = 12, .code = lower_chain<Op::kLessEqual>, .inputs = {2, 2}},
+      {.op = "Log", .since = 6, .code = lower_unary<Op::kLog>},
+      {.op = "Log1p", .since = 29, .code = lower_unary<Op::kLog1p>},
+      {.op = "Max", .since = 6, .code = lower_chain<Op::kMax>, .inputs = {1, kMany}},
+      {.op = "Mean", .since = 6, .code = lower_mean, .inputs = {1, kMany}},
+      {.op = "Min", .since = 6, .code = lower_chain<Op::kMin>, .inputs = {1, kMany}},
+      {.op = "Mod", .since = 10, .code = lower_mod, .inputs = {2, 2}, .attributes = "fmod:int"},
+      {.op = "Mul", .since = 7, .code = lower_chain<Op::kMul>, .inputs = {2, 2}},
+      {.op = "Neg", .since = 6, .code = lower_unary<Op::kNeg>},
+      {.op = "Not", .since = 1, .code = lower_not},
+      {.op = "Or", .since = 7, .code = lower_logic<Op::kMax>, .inputs = {2, 2}},
+      {.op = "Pow", .since = 7, .code = lower_pow, .inputs = {2, 2}},
+      {.op = "Reciprocal", .since = 6, .code = lower_reciprocal},
+      {.op = "Round", .since = 11, .code = lower_unary<Op::kRound>},
+      {.op = "Sign", .since = 9, .code = lower_unary<Op::kSign>},
+      {.op = "Sin", .since = 7, .code = lower_unary<Op::kSin>},
+      {.op = "Sinh", .since = 9, .code = lower_unary<Op::kSinh>},
+      {.op = "Sqrt", .since = 6, .code = lower_unary<Op::kSqrt>},
+      {.op = "Sub", .since = 7, .code = lower_chain<Op::kSub>, .inputs = {2, 2}},
+      {.op = "Sum", .since = 6, .code = lower_chain<Op::kAdd>, .inputs = {1, kMany}},
+      {.op = "Tan", .since = 7, .code = lower_unary<Op::kTan>},
+      {.op = "Where", .since = 9, .code = lower_where, .inputs = {3, 3}},
+      {.op = "Xor", .since = 7, .code = lower_xor, .inputs = {2, 2}},
+  };
+  return kTable;
+}
+
+}  // namespace hr::lower
