@@ -1,11 +1,11 @@
 # Finds the C++ libraries, or prints the one line that installs them.
 find_package(Threads REQUIRED)
-find_package(hwy CONFIG QUIET)
 find_package(fmt CONFIG QUIET)
 find_package(nlohmann_json CONFIG QUIET)
 find_package(CLI11 CONFIG QUIET)
 find_path(PROTOZERO_INCLUDE protozero/pbf_reader.hpp)
 find_path(XXHASH_INCLUDE xxhash.h)
+find_path(UTFCPP_INCLUDE utf8cpp/utf8.h)
 find_path(FLATBUFFERS_INCLUDE flatbuffers/flexbuffers.h)
 find_library(FLATBUFFERS_LIBRARY flatbuffers)
 find_path(GEMMLOWP_INCLUDE fixedpoint/fixedpoint.h PATH_SUFFIXES gemmlowp)
@@ -20,18 +20,29 @@ find_path(JPEG_INCLUDE jpeglib.h)
 find_path(JPEG_CONFIG_INCLUDE jconfig.h)
 find_library(JPEG_LIBRARY jpeg)
 
-foreach(needed hwy_FOUND fmt_FOUND nlohmann_json_FOUND CLI11_FOUND PROTOZERO_INCLUDE XXHASH_INCLUDE
+# The Makefile fetches a current Highway, which knows more instructions than Debian 12's.
+set(HEADRACE_HIGHWAY "" CACHE PATH "A folder with include/hwy of Highway 1.4 or later. Without one, the system's is used")
+if(HEADRACE_HIGHWAY)
+  add_library(hwy::hwy INTERFACE IMPORTED)
+  target_include_directories(hwy::hwy INTERFACE ${HEADRACE_HIGHWAY}/include)
+  target_compile_definitions(hwy::hwy INTERFACE HWY_HEADER_ONLY)
+  set(hwy_FOUND TRUE)
+else()
+  find_package(hwy CONFIG QUIET)
+endif()
+
+foreach(needed hwy_FOUND fmt_FOUND nlohmann_json_FOUND CLI11_FOUND PROTOZERO_INCLUDE XXHASH_INCLUDE UTFCPP_INCLUDE
     FLATBUFFERS_INCLUDE FLATBUFFERS_LIBRARY GEMMLOWP_INCLUDE ZIP_INCLUDE ZIP_LIBRARY CSV_INCLUDE CSV_LIBRARY
     SPNG_INCLUDE SPNG_LIBRARY JPEG_INCLUDE JPEG_CONFIG_INCLUDE JPEG_LIBRARY)
   if(NOT ${needed})
     message(FATAL_ERROR "A C++ library is missing (${needed}). On Debian or Ubuntu, run:\n"
       "  sudo apt-get install libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev"
-      " libflatbuffers-dev libgemmlowp-dev libzip-dev libcsv-dev libspng-dev libjpeg-dev")
+      " libutfcpp-dev libflatbuffers-dev libgemmlowp-dev libzip-dev libcsv-dev libspng-dev libjpeg-dev")
   endif()
 endforeach()
 
 add_library(headrace_dependencies INTERFACE)
-target_include_directories(headrace_dependencies SYSTEM INTERFACE ${PROTOZERO_INCLUDE} ${XXHASH_INCLUDE}
+target_include_directories(headrace_dependencies SYSTEM INTERFACE ${PROTOZERO_INCLUDE} ${XXHASH_INCLUDE} ${UTFCPP_INCLUDE}
   ${FLATBUFFERS_INCLUDE} ${GEMMLOWP_INCLUDE} ${ZIP_INCLUDE} ${CSV_INCLUDE} ${SPNG_INCLUDE} ${JPEG_INCLUDE} ${JPEG_CONFIG_INCLUDE})
 target_link_libraries(headrace_dependencies INTERFACE
   hwy::hwy fmt::fmt-header-only nlohmann_json::nlohmann_json CLI11::CLI11

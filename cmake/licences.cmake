@@ -1,6 +1,6 @@
 # The library has these compiled in, or travels with them in a wheel, so their notices go with it.
 install(FILES LICENSE DESTINATION share/licenses/headrace)
-foreach(package libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev
+foreach(package libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev libutfcpp-dev
     libflatbuffers-dev libgemmlowp-dev libzip-dev libcsv-dev libspng-dev libjpeg62-turbo-dev
     # libzip needs these two.
     libbz2-1.0 libssl3)
