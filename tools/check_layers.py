@@ -27,7 +27,13 @@ PUBLIC = {
     **dict.fromkeys(["trainer.h", "headrace.h"], "train"),
 }
 # What the library exports for the bindings alone.
-LENT = ("base/dtype_traits.h", "cli/command.h", "compat/hosted.h", "flow/hosted.h", "flow/workers.h")
+LENT = (
+    "base/dtype_traits.h",
+    "cli/command.h",
+    "compat/hosted.h",
+    "flow/hosted.h",
+    "flow/workers.h",
+)
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}
 
 

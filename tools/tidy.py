@@ -5,52 +5,38 @@ files that it includes all are.
 """
 
 import hashlib
-import json
 import os
-import re
-import shlex
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from compile_commands import ROOT, Unit, units_of
+
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "headrace-tidy"
 # From version 22 it passes over system headers, which makes it several times as fast, and it runs
 # the project's own checks.
 TIDY = shutil.which("clang-tidy-22") or "clang-tidy"
 VERSION = subprocess.check_output([TIDY, "--version"])
+# g++ lacks this warning, so its flags do not ask for it.
+OPTIONS = ["--quiet", "--experimental-custom-checks", "--extra-arg=-Wcomma"]
 
 
-def with_includes(source: Path) -> list[Path]:
-    found = [source]
-    for path in found:
-        for name in re.findall(r'#\s*include\s*[<"]([^>"]+)[>"]', path.read_text()):
-            places = (
-                path.parent,
-                ROOT / "include",
-                ROOT / "include/compat",
-                ROOT / "src",
-                ROOT / "tests",
-            )
-            found += [p / name for p in places if (p / name).is_file() and p / name not in found]
-    return found
-
-
-def tidy(entry: dict[str, str]) -> str:
-    source = Path(entry["file"])
-    digest = hashlib.sha256(VERSION + entry["command"].replace(str(ROOT), "").encode())
-    for path in [ROOT / ".clang-tidy", *with_includes(source)]:
+def mark_of(unit: Unit) -> Path:
+    settings = " ".join(OPTIONS + unit.flags).replace(str(ROOT), "")
+    digest = hashlib.sha256(VERSION + settings.encode())
+    for path in [ROOT / ".clang-tidy", *unit.files()]:
         digest.update(path.read_bytes())
-    mark = PASSED / digest.hexdigest()
+    return PASSED / digest.hexdigest()
+
+
+def findings_in(unit: Unit) -> str:
+    mark = mark_of(unit)
     if mark.exists():
         return ""
-    print("clang-tidy", source.relative_to(ROOT), flush=True)
-    # Without g++'s precompiled header, which Clang cannot read and which hides missing includes.
-    flags = re.sub(r"-include \S+cmake_pch.hxx| -o \S+ -c \S+", "", entry["command"])
-    options = ["--quiet", "--experimental-custom-checks"]
-    command = [TIDY, *options, str(source), "--", *shlex.split(flags)[1:]]
+    print("clang-tidy", unit.source.relative_to(ROOT), flush=True)
+    command = [TIDY, *OPTIONS, str(unit.source), "--", *unit.flags]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
         return done.stdout or done.stderr
@@ -60,11 +46,8 @@ def tidy(entry: dict[str, str]) -> str:
 
 def main(build: Path) -> str:
     PASSED.mkdir(parents=True, exist_ok=True)
-    entries = json.loads((build / "compile_commands.json").read_text())
-    foreign = r"site-packages|/build/(?!.*/Unity/)"
-    own = {e["file"]: e for e in entries if not re.search(foreign, e["file"])}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return "".join(pool.map(tidy, own.values()))
+        return "".join(pool.map(findings_in, units_of(build)))
 
 
 if __name__ == "__main__":
