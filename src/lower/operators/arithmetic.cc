@@ -1,6 +1,9 @@
+// Element-wise arithmetic, comparisons, logic and casts.
 #include <cmath>
+#include <optional>
+#include <span>
 
-#include "base/element.h"
+#include "base/dtype_traits.h"
 #include "base/fail.h"
 #include "lower/common/conversions.h"
 #include "lower/lowering.h"
@@ -15,95 +18,89 @@ Values lower_swapped(Builder& b, const NodeContext& node) {
 
 Values lower_mean(Builder& b, const NodeContext& node) {
   const Value sum = lower_chain<Op::kAdd>(b, node)[0];
-  return {b.div(sum, b.scalar_like(sum, static_cast<double>(node.inputs().size())))};
+  return {b.div(sum, static_cast<double>(node.inputs().size()))};
 }
 
-Values lower_reciprocal(Builder& b, const NodeContext& node) {
-  return {b.div(b.scalar_like(node.input(0), 1), node.input(0))};
-}
+Value reciprocal(Builder& b, Value x) { return b.div(b.scalar_like(x, 1), x); }
+
+Values lower_reciprocal(Builder& b, const NodeContext& node) { return {reciprocal(b, node.input(0))}; }
 
 Values lower_pow(Builder& b, const NodeContext& node) {
-  const Value x = node.input(0), power = node.input(1);
-  const std::optional<double> known = b.rank(power) <= b.rank(x) ? b.number(power) : std::nullopt;
+  const Value x = node.input(0);
+  const Value exponent = node.input(1);
+  const DType dtype = b.dtype(x);
+  // An exponent of higher rank changes the result's shape, so it cannot be left out.
+  const std::optional<double> known = b.rank(exponent) <= b.rank(x) ? b.number(exponent) : std::nullopt;
   if (known == 1) return {x};
   if (known == 2) return {b.mul(x, x)};
   if (known == 3) return {b.mul(b.mul(x, x), x)};
-  if (known == -1 && is_float(b.dtype(x))) return lower_reciprocal(b, node);
-  if (known == -0.5 && is_float(b.dtype(x))) return {b.div(b.scalar_like(x, 1), b.unary(Op::kSqrt, x))};
-  if (known == 0.5 && is_float(b.dtype(x))) return {b.unary(Op::kSqrt, x)};
-  const DType working = !is_float(b.dtype(x)) && is_float(b.dtype(power)) ? DType::kFloat64 : b.dtype(x);
-  return {b.cast(b.binary(Op::kPow, b.cast(x, working), b.cast(power, working)), b.dtype(x))};
+  if (is_float(dtype)) {
+    if (known == -1) return {reciprocal(b, x)};
+    if (known == -0.5) return {reciprocal(b, b.unary(Op::kSqrt, x))};
+    if (known == 0.5) return {b.unary(Op::kSqrt, x)};
+  }
+  const DType working = !is_float(dtype) && is_float(b.dtype(exponent)) ? DType::kFloat64 : dtype;
+  return {b.cast(b.binary(Op::kPow, b.cast(x, working), b.cast(exponent, working)), dtype)};
 }
 
+// With fmod the result has the sign of the dividend, as in C. Without, it has that of the divisor.
 Values lower_mod(Builder& b, const NodeContext& node) {
-  const Value divisor = node.input(1), remainder = b.binary(Op::kRemainder, node.input(0), divisor);
+  const Value divisor = node.input(1);
+  const Value remainder = b.binary(Op::kRemainder, node.input(0), divisor);
   if (node.flag("fmod")) return {remainder};
-  const Value zero = b.scalar_like(divisor, 0), negative = b.less(divisor, zero);
-  const Value wrong_sign = b.select(negative, b.less(zero, remainder), b.less(remainder, zero));
-  const Value signed_zero = b.select(negative, b.scalar_like(divisor, -0.0), zero);
-  return {b.select(wrong_sign, b.add(remainder, divisor),
-                   b.select(b.equal(remainder, zero), signed_zero, remainder))};
+  const Value zero = b.scalar_like(divisor, 0);
+  const Value is_divisor_negative = b.less(divisor, zero);
+  const Value has_wrong_sign =
+      b.select(is_divisor_negative, b.less(zero, remainder), b.less(remainder, zero));
+  const Value signed_zero = b.select(is_divisor_negative, b.scalar_like(divisor, -0.0), zero);
+  const Value if_right_sign = b.select(b.equal(remainder, zero), signed_zero, remainder);
+  return {b.select(has_wrong_sign, b.add(remainder, divisor), if_right_sign)};
 }
 
-Value logical(const Builder& b, Value x) {
+Value bool_input(const Builder& b, const NodeContext& node) {
+  const Value x = node.input(0);
   if (b.dtype(x) != DType::kBool) fail<ModelError>("it needs bool data, but got ", b.dtype(x));
   return x;
 }
 
+// On bool, kMin is "and" and kMax is "or".
 template <Op kOp>
 Values lower_logic(Builder& b, const NodeContext& node) {
-  return {b.binary(kOp, logical(b, node.input(0)), node.input(1))};
+  return {b.binary(kOp, bool_input(b, node), node.input(1))};
 }
 
 Values lower_xor(Builder& b, const NodeContext& node) {
-  return {b.logical_not(lower_logic<Op::kEqual>(b, node)[0])};
+  return {b.logical_not(b.equal(bool_input(b, node), node.input(1)))};
 }
-Values lower_not(Builder& b, const NodeContext& node) { return {b.logical_not(logical(b, node.input(0)))}; }
+
+Values lower_not(Builder& b, const NodeContext& node) { return {b.logical_not(bool_input(b, node))}; }
+
 Values lower_is_nan(Builder& b, const NodeContext& node) {
-  return {b.logical_not(b.equal(node.input(0), node.input(0)))};
+  const Value x = node.input(0);
+  return {b.logical_not(b.equal(x, x))};
 }
 
 Values lower_is_inf(Builder& b, const NodeContext& node) {
   const Value x = node.input(0);
-  const auto detect = [&](std::string_view wanted, double infinity) {
-    return b.equal(x, b.scalar_like(x, node.flag(wanted, true) ? infinity : NAN));
-  };
-  return {b.binary(Op::kMax, detect("detect_negative", -INFINITY), detect("detect_positive", INFINITY))};
+  // Nothing equals NaN, so that switches a side off.
+  const double negative = node.flag("detect_negative", true) ? -INFINITY : NAN;
+  const double positive = node.flag("detect_positive", true) ? INFINITY : NAN;
+  return {b.max(b.equal(x, b.scalar_like(x, negative)), b.equal(x, b.scalar_like(x, positive)))};
 }
 
 Values lower_where(Builder& b, const NodeContext& node) {
   return {b.select(node.input(0), node.input(1), node.input(2))};
 }
+
 Values lower_cast(Builder& b, const NodeContext& node) {
   return {cast_saturating(b, node, node.input(0), node.dtype("to"))};
 }
+
 Values lower_cast_like(Builder& b, const NodeContext& node) {
   return {cast_saturating(b, node, node.input(0), b.dtype(node.input(1)))};
 }
 
-// A cast to float8_e8m0fnu rounds down.
-Value cast_to_power(Builder& b, const NodeContext& node, Value x) {
-  x = b.unary(Op::kAbs, b.cast(x, DType::kFloat64));
-  const Value below =
-      b.cast(b.cast(b.min(x, b.scalar_like(x, 0x1p127)), DType::kFloat8E8M0), DType::kFloat64);
-  const std::string_view mode = node.choice("round_mode", {"up", "down", "nearest"});
-  const Value rises =
-      mode == "up" ? b.less(below, x) : b.less_equal(b.mul(below, mode == "nearest" ? 1.5 : 2), x);
-  const Value power = b.select(rises, b.mul(below, 2), below);
-  return b.cast(node.flag("saturate", true) ? b.min(power, b.scalar_like(x, 0x1p127)) : power,
-                DType::kFloat8E8M0);
-}
-
 }  // namespace
-
-Value cast_saturating(Builder& b, const NodeContext& node, Value x, DType to) {
-  if (!is_tiny_float(to) || b.dtype(x) == to) return b.cast(x, to);
-  if (to == DType::kFloat8E8M0) return cast_to_power(b, node, x);
-  if (!node.flag("saturate", true)) return b.cast(x, to);
-  const auto largest = static_cast<float>(range_of(to).second);
-  return b.cast(b.clamp(b.dtype(x) == DType::kFloat64 ? x : b.cast(x, DType::kFloat32), -largest, largest),
-                to);
-}
 
 std::span<const Lowering> arithmetic_lowerings() {
   static constexpr Lowering kTable[] = {

@@ -1,132 +1,187 @@
-// The standard's attention operators.
+// The standard's Attention and LinearAttention, and what ONNX Runtime's forms share with them.
+#include "lower/operators/attention.h"
+
+#include <algorithm>
 #include <cmath>
+#include <span>
+#include <string_view>
 
 #include "base/fail.h"
+#include "base/shape.h"
 #include "lower/common/shapes.h"
 #include "lower/lowering.h"
-#include "lower/operators/attention.h"
 
 namespace hr::lower {
 namespace {
 
-Value as_heads(Builder& b, const NodeContext& node, size_t input, std::string_view count) {
-  return b.rank(node.input(input)) == 4 ? node.input(input)
-                                        : split_heads(b, node.input(input), node.count(count));
+double scale_of(const NodeContext& node, int64_t head_size) {
+  const double given = node.number("scale", 0);
+  return given != 0 ? given : 1 / std::sqrt(static_cast<double>(head_size));
 }
 
-// The sum of the mask and of what causality, the window and the padding rule out. No value if nothing does.
-Value attention_bias(Builder& b, const NodeContext& node, Value q, int64_t keys, int64_t past) {
-  const int64_t queries = b.shape(q)[2];
-  Value bias = b.scalar_like(q, 0);
-  const Value open = bias;
-  const auto allow = [&](Value allowed) { bias = b.select(allowed, bias, b.scalar_like(q, -INFINITY)); };
-  if (node.has(3)) {
-    const Value mask = node.input(3);
-    const int64_t last = wrap_axis(-1, b.rank(mask));
-    b.dtype(mask) == DType::kBool ? allow(mask) : void(bias = b.cast(mask, b.dtype(q)));
-    bias = b.pad(bias, last, 0, std::max<int64_t>(keys - b.shape(mask)[last], 0), -INFINITY);
-  }
-  Value offset = b.integer(past);
-  if (node.has(6)) {
-    const Value lengths = along(b, node.input(6, {b.shape(q)[0]}), 0, 4);
-    allow(b.less(b.iota(DType::kInt64, keys), lengths));
-    offset = b.sub(lengths, b.integer(queries));
-  }
-  const int64_t left = node.integer("left_window_size", -1),
-                right = node.flag("is_causal") ? 0 : node.integer("right_window_size", -1);
-  if (left >= 0 || right >= 0) allow(within_reach(b, queries, keys, offset, left, right));
-  return bias == open ? Value() : bias;
+// The heads of `x` that share a head of `shared` are the rows of one product.
+Value grouped_matmul(Builder& b, Value x, Value shared, int64_t groups) {
+  const Shape& shape = b.shape(x);
+  const Value rows = b.reshape(x, {shape[0], groups, shape[1] / groups * shape[2], shape[3]});
+  const Value y = b.matmul(rows, b.cast(shared, b.dtype(x)));
+  return b.reshape(y, {shape[0], shape[1], shape[2], b.shape(y)[3]});
 }
 
-// A key that is ruled out may hold anything, so its score is dropped rather than added to.
-Value with_bias(Builder& b, Value scores, Value bias) {
+// A key that is masked may hold anything, so its score is dropped rather than added to.
+Value add_attention_bias(Builder& b, Value scores, Value bias) {
   const Value is_seen = b.less(b.scalar_like(bias, -INFINITY), bias);
   return b.select(is_seen, b.add(scores, b.broadcast(bias, b.shape(scores))), bias);
 }
 
-// The part of a cache past each row's length may hold anything too, and a weight of 0 would not hide a NaN.
-Value without_padding(Builder& b, const NodeContext& node, Value v) {
-  if (!node.has(6)) return v;
-  const Value lengths = along(b, node.input(6, {b.shape(v)[0]}), 0, 4);
-  return b.select(b.less(count_along(b, b.shape(v)[2], 2, 4), lengths), v, b.scalar_like(v, 0));
+struct AttentionInput {
+  enum : uint8_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kKeyLengths };
+};
+
+Value input_as_heads(Builder& b, const NodeContext& node, size_t input, std::string_view head_count) {
+  const Value x = node.input(input);
+  return b.rank(x) == 4 ? x : split_heads(b, x, node.count(head_count));
+}
+
+// The mask, with -infinity for the keys that causality, the window or padding rule out. No value if there
+// is nothing to add to the scores.
+Value attention_bias(Builder& b, const NodeContext& node, Value q, int64_t keys, int64_t past) {
+  const int64_t batch = b.shape(q)[0];
+  const int64_t queries = b.shape(q)[2];
+  const Value zero = b.scalar_like(q, 0);
+  Value bias = zero;
+  const auto allow_only = [&](Value allowed) { bias = b.select(allowed, bias, b.scalar_like(q, -INFINITY)); };
+
+  if (node.has(AttentionInput::kMask)) {
+    const Value mask = node.input(AttentionInput::kMask);
+    const int64_t last = wrap_axis(-1, b.rank(mask));
+    if (b.dtype(mask) == DType::kBool) {
+      allow_only(mask);
+    } else {
+      bias = b.cast(mask, b.dtype(q));
+    }
+    const int64_t uncovered_keys = std::max<int64_t>(keys - b.shape(mask)[last], 0);
+    bias = b.pad(bias, last, 0, uncovered_keys, -INFINITY);
+  }
+  Value offset = b.integer(past);
+  if (node.has(AttentionInput::kKeyLengths)) {
+    const Value lengths = along(b, node.input(AttentionInput::kKeyLengths, {batch}), 0, 4);
+    allow_only(b.less(b.iota(DType::kInt64, keys), lengths));
+    offset = b.sub(lengths, b.integer(queries));
+  }
+  const SlidingWindow window = {.left = node.integer("left_window_size", -1),
+                                .right = node.flag("is_causal") ? 0 : node.integer("right_window_size", -1)};
+  if (window.left >= 0 || window.right >= 0) allow_only(window_mask(b, queries, keys, offset, window));
+  return bias == zero ? Value() : bias;
+}
+
+Value qk_matmul_output(const NodeContext& node, const AttentionSteps& steps) {
+  const int64_t mode = node.integer("qk_matmul_output_mode", 0);
+  switch (mode) {
+    case 0: return steps.scores;
+    case 1: return steps.capped_scores;
+    case 2: return steps.biased_scores;
+    case 3: return steps.probabilities;
+    default: fail<ModelError>("qk_matmul_output_mode is ", mode, ", but must be from 0 to 3");
+  }
 }
 
 Values lower_attention(Builder& b, const NodeContext& node) {
-  const Value q = as_heads(b, node, 0, "q_num_heads");
-  Value k = as_heads(b, node, 1, "kv_num_heads"), v = as_heads(b, node, 2, "kv_num_heads");
-  const int64_t fresh = b.shape(k)[2];
-  if (node.has(4) || node.has(5))
-    k = b.concat({node.input(4, {-1, -1, -1, -1}), k}, 2),
-    v = b.concat({node.input(5, {-1, -1, -1, -1}), v}, 2);
-  const Value bias = attention_bias(b, node, q, b.shape(k)[2], b.shape(k)[2] - fresh);
-  const int64_t shown = node.integer("qk_matmul_output_mode", 0);
-  const Value zero = b.scalar_like(q, 0);
-  const Value sees_nothing =
-      bias ? b.equal(b.reduce(ir::Reduction::kMax, bias, {b.rank(bias) - 1}), b.scalar_like(q, -INFINITY))
-           : Value();
-  // Such a row's weights would be NaN. Its result is dropped, but they would reach the gradient of the
-  // values.
-  const bool unmasks = bias && node.trains();
-  Attended made =
-      attend(b, node, q, k, without_padding(b, node, v), unmasks ? b.select(sees_nothing, zero, bias) : bias);
-  if (unmasks) made.scores[2] = b.select(sees_nothing, b.scalar_like(q, -INFINITY), made.scores[2]);
-  if (bias) {
-    for (Value* x : {&made.result, &made.scores[3]}) *x = b.select(sees_nothing, zero, *x);
+  const Value q = input_as_heads(b, node, AttentionInput::kQuery, "q_num_heads");
+  Value k = input_as_heads(b, node, AttentionInput::kKey, "kv_num_heads");
+  Value v = input_as_heads(b, node, AttentionInput::kValue, "kv_num_heads");
+  const int64_t new_keys = b.shape(k)[2];
+  if (node.has(AttentionInput::kPastKey) || node.has(AttentionInput::kPastValue)) {
+    k = b.concat({node.input(AttentionInput::kPastKey, {-1, -1, -1, -1}), k}, 2);
+    v = b.concat({node.input(AttentionInput::kPastValue, {-1, -1, -1, -1}), v}, 2);
   }
-  if (shown < 0 || shown > 3)
-    fail<ModelError>("qk_matmul_output_mode is ", shown, ", but must be from 0 to 3");
-  return {b.rank(node.input(0)) == 3 ? join_heads(b, made.result) : made.result, k, v, made.scores[shown]};
+  const int64_t keys = b.shape(k)[2];
+  Value bias = attention_bias(b, node, q, keys, /*past=*/keys - new_keys);
+  Value used_values = v;
+  if (node.has(AttentionInput::kKeyLengths))
+    used_values = clear_unused_slots(b, v, node.input(AttentionInput::kKeyLengths, {b.shape(v)[0]}));
+
+  // The NaNs of a fully masked row would reach the gradient of the values, even though its result is
+  // replaced. So training lets such a row see every key.
+  const FullyMaskedRows masked_rows(b, bias);
+  if (node.trains()) bias = masked_rows.fill(bias, 0);
+  AttentionSteps steps = attend(b, node, q, k, used_values, bias);
+  if (node.trains()) steps.biased_scores = masked_rows.fill(steps.biased_scores, -INFINITY);
+  steps.result = masked_rows.fill(steps.result, 0);
+  steps.probabilities = masked_rows.fill(steps.probabilities, 0);
+
+  const bool has_joined_heads = b.rank(node.input(AttentionInput::kQuery)) == 3;
+  return {has_joined_heads ? join_heads(b, steps.result) : steps.result, k, v, qk_matmul_output(node, steps)};
 }
 
-Values lower_rotary_embedding(Builder& b, const NodeContext& node) {
-  const Value heads = as_heads(b, node, 0, "num_heads");
-  const int64_t turned = node.integer("rotary_embedding_dim", 0),
-                pairs = (turned > 0 ? turned : b.shape(heads)[3]) / 2;
-  const auto angles = [&](size_t i) {
-    return node.has(3) ? b.gather(node.input(i, {-1, pairs}), node.input(3, {-1, -1}), 0)
-                       : node.input(i, {-1, -1, pairs});
-  };
-  const Value y = rotate(b, heads, angles(1), angles(2), node.flag("interleaved"));
-  return {b.rank(node.input(0)) == 3 ? join_heads(b, y) : y};
-}
+// The operands of LinearAttention, as float32 heads. There may be no decay and no beta.
+struct LinearAttention {
+  enum Input : uint8_t { kQuery, kKey, kValue, kPastState, kDecay, kBeta };
 
-// Written out token by token, in float32. The state is [batch, heads, key size, value size].
-Values lower_linear_attention(Builder& b, const NodeContext& node) {
+  Value q, k, v, decay, beta;
+};
+
+LinearAttention read_linear_attention(Builder& b, const NodeContext& node) {
+  using enum LinearAttention::Input;
   const std::string_view rule = node.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
-  if (rule.starts_with("gated") != node.has(4) || rule.ends_with("delta") != node.has(5))
+  if (rule.starts_with("gated") != node.has(kDecay) || rule.ends_with("delta") != node.has(kBeta))
     fail<ModelError>("its decay and beta inputs do not fit update_rule ", quote(rule));
-  const int64_t key_heads = node.count("kv_num_heads"),
-                heads = node.flag("v_num_heads") ? node.count("v_num_heads") : key_heads;
-  const auto split = [&](size_t i, int64_t count) {
-    return split_heads(b, b.cast(node.input(i), DType::kFloat32), count);
+  const int64_t key_heads = node.count("kv_num_heads");
+  const int64_t heads = node.flag("v_num_heads") ? node.count("v_num_heads") : key_heads;
+  const auto float_heads = [&](Value x, int64_t count) {
+    return split_heads(b, b.cast(x, DType::kFloat32), count);
   };
-  const Value q = b.repeat(split(0, node.count("q_num_heads")), 1, heads / key_heads),
-              k = b.repeat(split(1, key_heads), 1, heads / key_heads), v = split(2, heads);
-  const int64_t batch = b.shape(q)[0], length = b.shape(q)[2], size = b.shape(q)[3];
-  const Shape shape = {batch, heads, size, b.shape(v)[3]};
-  const auto per_token = [&](size_t i) { return node.input(i, {batch, length, -1}); };
-  per_token(1), per_token(2);
-  const Value decay = node.has(4) ? (per_token(4), b.unary(Op::kExp, split(4, heads))) : Value();
-  const Value rate = node.has(5) ? split(5, b.shape(per_token(5))[2] == 1 ? 1 : heads) : Value();
-  Value state =
-      node.has(3) ? b.cast(node.input(3, shape), DType::kFloat32) : b.filled(DType::kFloat32, shape, 0);
-  Values outputs = {b.filled(DType::kFloat32, {batch, b.shape(q)[1], 0, shape[3]}, 0)},
-         states = {b.slice(b.expand(state, 1), 1, 0, 0)};
-  for (int64_t t = 0; t < length; ++t) {
-    const auto row = [&](Value x) { return b.slice(x, 2, t, 1); };
-    const auto column = [&](Value x) { return b.transpose(row(x), {0, 1, 3, 2}); };
-    if (decay) state = b.mul(state, column(decay));
-    state = b.add(state,
-                  b.mul(column(k), rate ? b.mul(row(rate), b.sub(row(v), b.matmul(row(k), state))) : row(v)));
-    const Value read = b.matmul(b.reshape(row(q), {batch, heads, b.shape(q)[1] / heads, size}), state);
-    outputs.push_back(b.reshape(read, {batch, b.shape(q)[1], 1, shape[3]}));
+
+  LinearAttention in;
+  in.q = b.repeat(float_heads(node.input(kQuery), node.count("q_num_heads")), 1, heads / key_heads);
+  const Shape per_token = {b.shape(in.q)[0], b.shape(in.q)[2], -1};
+  in.k = b.repeat(float_heads(node.input(kKey, per_token), key_heads), 1, heads / key_heads);
+  in.v = float_heads(node.input(kValue, per_token), heads);
+  if (node.has(kDecay)) in.decay = b.unary(Op::kExp, float_heads(node.input(kDecay, per_token), heads));
+  if (node.has(kBeta)) {
+    const Value beta = node.input(kBeta, per_token);
+    in.beta = float_heads(beta, b.shape(beta)[2] == 1 ? 1 : heads);
+  }
+  return in;
+}
+
+// The state after `token`. It is [batch, heads, key size, value size].
+Value next_linear_state(Builder& b, const LinearAttention& in, Value state, int64_t token) {
+  const auto row = [&](Value x) { return b.slice(x, 2, token, 1); };
+  if (in.decay) state = b.mul(state, transpose_matrices(b, row(in.decay)));
+  const Value key = row(in.k);
+  Value update = row(in.v);
+  // The delta rule writes only what the state does not already recall for this key.
+  if (in.beta) update = b.mul(row(in.beta), b.sub(update, b.matmul(key, state)));
+  return b.add(state, b.mul(transpose_matrices(b, key), update));
+}
+
+// Unrolled token by token.
+Values lower_linear_attention(Builder& b, const NodeContext& node) {
+  using enum LinearAttention::Input;
+  const LinearAttention in = read_linear_attention(b, node);
+  const int64_t batch = b.shape(in.q)[0];
+  const int64_t query_heads = b.shape(in.q)[1];
+  const int64_t length = b.shape(in.q)[2];
+  const int64_t key_size = b.shape(in.q)[3];
+  const int64_t heads = b.shape(in.v)[1];
+  const int64_t value_size = b.shape(in.v)[3];
+  const Shape state_shape = {batch, heads, key_size, value_size};
+  Value state = node.has(kPastState) ? b.cast(node.input(kPastState, state_shape), DType::kFloat32)
+                                     : b.filled(DType::kFloat32, state_shape, 0);
+
+  // Both lists start with an empty part, which gives the result its shape if there is no token.
+  Values outputs = {b.filled(DType::kFloat32, {batch, query_heads, 0, value_size}, 0)};
+  Values states = {b.slice(b.expand(state, 1), 1, 0, 0)};
+  for (int64_t token = 0; token < length; ++token) {
+    state = next_linear_state(b, in, state, token);
+    const Value query = b.reshape(b.slice(in.q, 2, token, 1), {batch, heads, query_heads / heads, key_size});
+    outputs.push_back(b.reshape(b.matmul(query, state), {batch, query_heads, 1, value_size}));
     states.push_back(b.expand(state, 1));
   }
-  const double scale =
-      node.number("scale", 0) != 0 ? node.number("scale", 0) : 1 / std::sqrt(static_cast<double>(size));
-  const DType of_state = b.dtype(node.input(node.has(3) ? 3 : 0));
-  return {b.cast(join_heads(b, b.mul(b.concat(outputs, 2), scale)), b.dtype(node.input(0))),
-          b.cast(state, of_state), b.cast(b.concat(states, 1), of_state)};
+  const Value y = join_heads(b, b.mul(b.concat(outputs, 2), scale_of(node, key_size)));
+  const DType dtype = b.dtype(node.input(kQuery));
+  const DType state_dtype = node.has(kPastState) ? b.dtype(node.input(kPastState)) : dtype;
+  return {b.cast(y, dtype), b.cast(state, state_dtype), b.cast(b.concat(states, 1), state_dtype)};
 }
 
 }  // namespace
@@ -143,55 +198,50 @@ Value join_heads(Builder& b, Value x) {
   return b.reshape(b.transpose(x, {0, 2, 1, 3}), {shape[0], shape[2], shape[1] * shape[3]});
 }
 
-Value within_reach(Builder& b, int64_t queries, int64_t keys, Value offset, int64_t left, int64_t right) {
-  const Value place = b.add(count_along(b, queries, 0, 2), offset), key = b.iota(DType::kInt64, keys);
-  const Value not_late =
-      b.less_equal(key, b.add(place, b.integer(right < 0 ? kMaxElements : std::min(right, kMaxElements))));
-  return left < 0 ? not_late
-                  : b.min(not_late, b.less_equal(b.sub(place, b.integer(std::min(left, kMaxElements))), key));
+Value window_mask(Builder& b, int64_t queries, int64_t keys, Value offset, SlidingWindow window) {
+  const Value query = b.add(count_along(b, queries, 0, 2), offset);
+  const Value key = b.iota(DType::kInt64, keys);
+  // The cap keeps the sums from overflowing.
+  const int64_t right = window.right < 0 ? kMaxElements : std::min(window.right, kMaxElements);
+  const Value is_not_too_late = b.less_equal(key, b.add(query, b.integer(right)));
+  if (window.left < 0) return is_not_too_late;
+  const Value earliest = b.sub(query, b.integer(std::min(window.left, kMaxElements)));
+  return b.min(is_not_too_late, b.less_equal(earliest, key));
 }
 
-Attended attend(Builder& b, const NodeContext& node, Value q, Value k, Value v, Value bias) {
-  const Shape& shape = b.shape(q);
+Value clear_unused_slots(Builder& b, Value cache, Value lengths) {
+  const Value slot = count_along(b, b.shape(cache)[2], 2, 4);
+  const Value is_used = b.less(slot, along(b, lengths, 0, 4));
+  return b.select(is_used, cache, b.scalar_like(cache, 0));
+}
+
+FullyMaskedRows::FullyMaskedRows(Builder& b, Value bias) : b_(b) {
+  if (!bias) return;
+  const Value largest = b.reduce(ir::Reduction::kMax, bias, {b.rank(bias) - 1});
+  is_masked_ = b.equal(largest, b.scalar_like(bias, -INFINITY));
+}
+
+Value FullyMaskedRows::fill(Value x, double number) const {
+  return is_masked_ ? b_.select(is_masked_, b_.scalar_like(x, number), x) : x;
+}
+
+AttentionSteps attend(Builder& b, const NodeContext& node, Value q, Value k, Value v, Value bias) {
+  const DType dtype = b.dtype(q);
+  const int64_t heads = b.shape(q)[1];
   const int64_t groups = b.shape(k)[1];
-  if (groups == 0 || shape[1] % groups != 0)
-    fail<ShapeError>(shape[1], " heads of queries cannot share ", groups, " heads of keys");
-  // The heads that share their keys are the rows of one product.
-  const auto multiply = [&](Value x, Value by) {
-    const Value y = b.matmul(b.reshape(x, {shape[0], groups, shape[1] / groups * shape[2], b.shape(x)[3]}),
-                             b.cast(by, b.dtype(q)));
-    return b.reshape(y, {shape[0], shape[1], shape[2], b.shape(y)[3]});
-  };
-  const double scale = node.number("scale", 0) != 0 ? node.number("scale", 0)
-                                                    : 1 / std::sqrt(static_cast<double>(shape[3])),
-               cap = node.number("softcap", 0);
-  Attended made;
-  Value* scores = made.scores;
-  scores[0] = multiply(b.mul(q, scale), b.transpose(k, {0, 1, 3, 2}));
-  scores[1] = cap > 0 ? b.mul(b.unary(Op::kTanh, b.div(scores[0], cap)), cap) : scores[0];
-  scores[2] = bias ? with_bias(b, scores[1], bias) : scores[1];
-  scores[3] = b.cast(
-      b.emit(Op::kSoftmax, {b.cast(scores[2], node.dtype("softmax_precision", b.dtype(q)))}, ir::Softmax{}),
-      b.dtype(q));
-  made.result = multiply(scores[3], v);
-  return made;
-}
+  if (groups == 0 || heads % groups != 0)
+    fail<ShapeError>(heads, " heads of queries cannot share ", groups, " heads of keys");
 
-Value rotate(Builder& b, Value heads, Value cos, Value sin, bool interleaved) {
-  const Shape& shape = b.shape(heads);
-  const int64_t pairs = b.shape(cos).back();
-  if (2 * pairs > shape[3])
-    fail<ShapeError>("heads of size ", shape[3], " do not have ", pairs, " pairs to turn");
-  const Value x = b.slice(heads, 3, 0, pairs, interleaved ? 2 : 1),
-              y = b.slice(heads, 3, interleaved ? 1 : pairs, pairs, interleaved ? 2 : 1);
-  const Value c = b.expand(cos, 1), s = b.expand(sin, 1);
-  const int64_t axis = interleaved ? 4 : 3;
-  const Value turned = b.concat(
-      {b.expand(b.sub(b.mul(x, c), b.mul(y, s)), axis), b.expand(b.add(b.mul(x, s), b.mul(y, c)), axis)},
-      axis);
-  const Value front = b.reshape(turned, {shape[0], shape[1], shape[2], 2 * pairs});
-  return 2 * pairs == shape[3] ? front
-                               : b.concat({front, b.slice(heads, 3, 2 * pairs, shape[3] - 2 * pairs)}, 3);
+  AttentionSteps steps;
+  const Value scaled_q = b.mul(q, scale_of(node, b.shape(q)[3]));
+  steps.scores = grouped_matmul(b, scaled_q, transpose_matrices(b, k), groups);
+  const double cap = node.number("softcap", 0);
+  steps.capped_scores = cap > 0 ? b.mul(b.unary(Op::kTanh, b.div(steps.scores, cap)), cap) : steps.scores;
+  steps.biased_scores = bias ? add_attention_bias(b, steps.capped_scores, bias) : steps.capped_scores;
+  const Value logits = b.cast(steps.biased_scores, node.dtype("softmax_precision", dtype));
+  steps.probabilities = b.cast(b.emit(Op::kSoftmax, {logits}, ir::Softmax{}), dtype);
+  steps.result = grouped_matmul(b, steps.probabilities, v, groups);
+  return steps;
 }
 
 std::span<const Lowering> attention_lowerings() {
@@ -212,11 +262,6 @@ std::span<const Lowering> attention_lowerings() {
        .attributes =
            "chunk_size:int kv_num_heads:int q_num_heads:int scale:float update_rule:string v_num_heads:int",
        .outputs = 3},
-      {.op = "RotaryEmbedding",
-       .since = 23,
-       .code = lower_rotary_embedding,
-       .inputs = {3, 4},
-       .attributes = "interleaved:int num_heads:int rotary_embedding_dim:int"},
   };
   return kTable;
 }

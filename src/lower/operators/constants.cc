@@ -1,9 +1,13 @@
 // Operators that make a tensor out of attributes and shapes.
 #include <algorithm>
 #include <cmath>
+#include <span>
+#include <vector>
 
+#include "base/dtype_traits.h"
 #include "base/element.h"
 #include "base/fail.h"
+#include "base/shape.h"
 #include "lower/common/shapes.h"
 #include "lower/lowering.h"
 
@@ -13,10 +17,9 @@ namespace {
 Values lower_constant(Builder& b, const NodeContext& node) {
   if (const auto* value = node.find<Tensor>("value")) return {b.constant(*value)};
   if (const auto* value = node.find<double>("value_float")) return {b.scalar(DType::kFloat32, *value)};
-  if (const auto* value = node.find<int64_t>("value_int")) return {b.constant(Tensor::scalar(*value))};
-  if (const auto* values = node.find<std::vector<double>>("value_floats")) {
+  if (const auto* value = node.find<int64_t>("value_int")) return {b.integer(*value)};
+  if (const auto* values = node.find<std::vector<double>>("value_floats"))
     return {b.constant(convert(Tensor::of(*values), DType::kFloat32))};
-  }
   return {b.constant(Tensor::of(node.integers("value_ints")))};
 }
 
@@ -29,48 +32,62 @@ Values lower_constant_of_shape(Builder& b, const NodeContext& node) {
 Values lower_shape(Builder& b, const NodeContext& node) {
   const Shape& shape = b.shape(node.input(0));
   const int64_t rank = std::ssize(shape);
-  const auto bound = [&](int64_t axis) {
+  const auto clamped = [&](int64_t axis) {
     return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
   };
-  const int64_t start = bound(node.integer("start", 0)),
-                end = std::max(start, bound(node.integer("end", rank)));
-  return {b.constant(Tensor::of(Shape(shape.begin() + start, shape.begin() + end)))};
+  const int64_t start = clamped(node.integer("start", 0));
+  const int64_t end = std::max(start, clamped(node.integer("end", rank)));
+  return {b.constant(Tensor::of(part_of(shape, start, end)))};
 }
 
-Values lower_size(Builder& b, const NodeContext& node) {
-  return {b.constant(Tensor::scalar(b.type(node.input(0)).size()))};
+Values lower_size(Builder& b, const NodeContext& node) { return {b.integer(b.type(node.input(0)).size())}; }
+
+// (limit - start) / delta
+long double range_steps(const NodeContext& node, DType dtype) {
+  if (is_float(dtype)) {
+    if (node.number_in(2) == 0) fail<ShapeError>("its step is 0");
+    return (node.number_in(1) - node.number_in(0)) / node.number_in(2);
+  }
+  // A long double holds any int64, and the difference of two.
+  const auto operand = [&](size_t input) { return static_cast<long double>(node.integer_in(input)); };
+  if (operand(2) == 0) fail<ShapeError>("its step is 0");
+  return (operand(1) - operand(0)) / operand(2);
 }
 
 Values lower_range(Builder& b, const NodeContext& node) {
   const DType dtype = b.dtype(node.input(0));
-  const auto operand = [&](size_t i) -> long double {
-    return is_float(dtype) ? node.number_in(i) : static_cast<long double>(node.integer_in(i));
-  };
-  if (operand(2) == 0) fail<ShapeError>("its step is 0");
-  long double steps = (operand(1) - operand(0)) / operand(2);
-  if (is_float(dtype)) steps = (node.number_in(1) - node.number_in(0)) / node.number_in(2);
-  if (!(steps <= kMaxElements)) fail<ShapeError>("it would make ", static_cast<double>(steps), " elements");
-  const DType working = size_of(dtype) == 2 && is_float(dtype) ? DType::kFloat32 : dtype;
-  const auto scalar = [&](size_t i) { return b.cast(b.reshape(node.input(i), {}), working); };
-  const Value counted = b.iota(working, steps > 0 ? static_cast<int64_t>(std::ceil(steps)) : 0);
-  return {b.cast(b.add(b.mul(counted, scalar(2)), scalar(0)), dtype)};
+  const long double steps = range_steps(node, dtype);
+  if (std::isnan(steps) || steps > kMaxElements)
+    fail<ShapeError>("it would make ", static_cast<double>(steps), " elements");
+  const int64_t count = steps > 0 ? static_cast<int64_t>(std::ceil(steps)) : 0;
+
+  const DType working = is_half(dtype) ? DType::kFloat32 : dtype;
+  const Value start = b.cast(b.reshape(node.input(0), {}), working);
+  const Value delta = b.cast(b.reshape(node.input(2), {}), working);
+  return {b.cast(b.add(b.mul(b.iota(working, count), delta), start), dtype)};
 }
 
 Values lower_eye_like(Builder& b, const NodeContext& node) {
   const Value x = node.input(0, {-1, -1});
-  const Value offset = b.sub(b.iota(DType::kInt64, b.shape(x)[1]), count_along(b, b.shape(x)[0], 0, 2));
-  return {b.cast(b.equal(offset, b.integer(node.integer("k", 0))), node.dtype("dtype", b.dtype(x)))};
+  const Value column = b.iota(DType::kInt64, b.shape(x)[1]);
+  const Value row = count_along(b, b.shape(x)[0], 0, 2);
+  const Value is_on_diagonal = b.equal(b.sub(column, row), b.integer(node.integer("k", 0)));
+  return {b.cast(is_on_diagonal, node.dtype("dtype", b.dtype(x)))};
 }
 
 Values lower_one_hot(Builder& b, const NodeContext& node) {
-  const int64_t rank = b.rank(node.input(0)) + 1, axis = wrap_axis(node.integer("axis", -1), rank);
+  const int64_t rank = b.rank(node.input(0)) + 1;
+  const int64_t axis = wrap_axis(node.integer("axis", -1), rank);
+  // The depth may be any float. Within these bounds the cast is defined, and a bad size is refused later.
   const auto depth = static_cast<int64_t>(std::fmin(std::fmax(node.number_in(1), -1), 0x1p60));
   Value indices = b.expand(b.cast(node.input(0), DType::kInt64), axis);
-  if (node.opset() >= 11)
-    indices = b.select(b.less(indices, b.integer(0)), b.add(indices, b.integer(depth)), indices);
-  const Value values = b.reshape(node.input(2), {2});
-  return {b.select(b.equal(indices, count_along(b, depth, axis, rank)), b.pick(values, 0, 1),
-                   b.pick(values, 0, 0))};
+  if (node.opset() >= 11) {
+    const Value is_from_end = b.less(indices, b.integer(0));
+    indices = b.select(is_from_end, b.add(indices, b.integer(depth)), indices);
+  }
+  const Value off_and_on = b.reshape(node.input(2), {2});
+  const Value is_hot = b.equal(indices, count_along(b, depth, axis, rank));
+  return {b.select(is_hot, b.pick(off_and_on, 0, 1), b.pick(off_and_on, 0, 0))};
 }
 
 }  // namespace

@@ -1,5 +1,9 @@
-// The other fused operators that ONNX Runtime's optimisers write. The passes fuse them again.
-#include "base/fail.h"
+// The fused operators, other than attention, that ONNX Runtime's optimisers write. They are taken apart
+// here, and the passes fuse them again.
+#include <span>
+#include <string_view>
+
+#include "lower/common/shapes.h"
 #include "lower/lowering.h"
 #include "lower/operators/activations.h"
 #include "lower/operators/normalisations.h"
@@ -8,94 +12,126 @@
 namespace hr::lower {
 namespace {
 
-Value plus(Builder& b, Value x, Value term) { return term ? b.add(x, term) : x; }
+Value add_optional(Builder& b, Value x, Value term) { return term ? b.add(x, term) : x; }
 
 template <Op kOp>
-Values lower_gelu(Builder& b, const NodeContext& node) {
-  return {b.unary(kOp, plus(b, node.input(0), node.optional(1)))};
+Values lower_bias_gelu(Builder& b, const NodeContext& node) {
+  return {b.unary(kOp, add_optional(b, node.input(0), node.optional(1)))};
 }
 
 Values lower_quick_gelu(Builder& b, const NodeContext& node) {
-  return {b.mul(node.input(0), b.unary(Op::kSigmoid, b.mul(node.input(0), node.number("alpha", 1.702))))};
+  const Value x = node.input(0);
+  return {b.mul(x, b.unary(Op::kSigmoid, b.mul(x, node.number("alpha", 1.702))))};
 }
 
 Values lower_fused_matmul(Builder& b, const NodeContext& node) {
-  const auto factor = [&](size_t i, std::string_view swaps, std::string_view moves_batch) {
-    Value x = node.input(i);
-    const int64_t rank = b.rank(x);
-    if (node.flag(moves_batch) && rank > 2) x = b.move_axis(x, 0, rank - 2);
-    return node.flag(swaps) && rank > 1 ? b.move_axis(x, rank - 1, rank - 2) : x;
+  const auto factor = [&](size_t input, std::string_view transposes, std::string_view transposes_batch) {
+    Value x = node.input(input);
+    if (node.flag(transposes_batch) && b.rank(x) > 2) x = b.move_axis(x, 0, b.rank(x) - 2);
+    return node.flag(transposes) ? transpose_matrices(b, x) : x;
   };
-  return {b.mul(b.matmul(factor(0, "transA", "transBatchA"), factor(1, "transB", "transBatchB")),
-                node.number("alpha", 1))};
+  const Value left = factor(0, "transA", "transBatchA");
+  const Value right = factor(1, "transB", "transBatchB");
+  return {b.mul(b.matmul(left, right), node.number("alpha", 1))};
 }
 
 Values lower_fused_gemm(Builder& b, const NodeContext& node) {
   return {fused_activation(b, node, node.as(b, "Gemm", node.inputs())[0])};
 }
 
+double fused_epsilon(const NodeContext& node) { return node.number("epsilon", 1e-12); }
+
 Value layer_norm(Builder& b, const NodeContext& node, Value x, Value scale, Value shift) {
-  return plus(b, b.mul(standardise(b, x, wrap_axis(-1, b.rank(x)), node.number("epsilon", 1e-12)), scale),
-              shift);
+  const Value standardised = standardise(b, x, wrap_axis(-1, b.rank(x)), fused_epsilon(node));
+  return add_optional(b, b.mul(standardised, scale), shift);
 }
 
-// The result, the mean and the inverse deviation of each row, and the sum that was normalised.
+// The outputs of a skip normalisation: its result, the mean and the inverse deviation of each row, and the
+// sum that was normalised.
 Values with_statistics(Builder& b, const NodeContext& node, Value y, Value sum, bool is_centred) {
   if (!node.wants(1) && !node.wants(2)) return {y, {}, {}, sum};
   const int64_t last = b.rank(sum) - 1;
-  const Value x = real(b, sum), own_mean = b.reduce(ir::Reduction::kMean, x, {last});
-  const Value mean = is_centred ? own_mean : b.filled(DType::kFloat32, b.shape(own_mean), 0);
-  return {y, mean, inverse_rms(b, b.sub(x, mean), last, node.number("epsilon", 1e-12)), sum};
+  const Value x = b.cast(sum, DType::kFloat32);
+  Value mean = b.reduce(ir::Reduction::kMean, x, {last});
+  if (!is_centred) mean = b.filled(DType::kFloat32, b.shape(mean), 0);
+  return {y, mean, inverse_rms(b, b.sub(x, mean), last, fused_epsilon(node)), sum};
 }
 
 Values lower_skip_layer_norm(Builder& b, const NodeContext& node) {
-  const Value sum = b.add(plus(b, node.input(0), node.optional(4)), node.input(1));
-  return with_statistics(b, node, layer_norm(b, node, sum, node.input(2), node.optional(3)), sum, true);
+  enum Input : uint8_t { kData, kSkip, kScale, kShift, kBias };
+  const Value sum = b.add(add_optional(b, node.input(kData), node.optional(kBias)), node.input(kSkip));
+  const Value y = layer_norm(b, node, sum, node.input(kScale), node.optional(kShift));
+  return with_statistics(b, node, y, sum, /*is_centred=*/true);
 }
 
 Values lower_skip_rms_norm(Builder& b, const NodeContext& node) {
-  const Value sum = b.add(plus(b, node.input(0), node.optional(3)), node.input(1));
-  const Value plain = normalise_rms(b, sum, wrap_axis(-1, b.rank(sum)), node.number("epsilon", 1e-12));
-  return with_statistics(b, node, b.mul(plain, node.input(2)), sum, false);
+  enum Input : uint8_t { kData, kSkip, kScale, kBias };
+  const Value sum = b.add(add_optional(b, node.input(kData), node.optional(kBias)), node.input(kSkip));
+  const Value normalised = normalise_rms(b, sum, wrap_axis(-1, b.rank(sum)), fused_epsilon(node));
+  return with_statistics(b, node, b.mul(normalised, node.input(kScale)), sum, /*is_centred=*/false);
 }
 
-// The quantised form has the scales of inputs 2 to 6 from input 8 on, and then their zero points.
-template <bool kQuantised>
-Values lower_embedding(Builder& b, const NodeContext& node) {
-  const Value ids = node.input(0, {-1, -1});
-  const auto restored = [&](size_t i, Value x) {
-    return kQuantised ? dequantise(b, x, node.input(i + 6), node.input(i + 11)) : x;
+// The number of ones in each row of an attention mask.
+Value count_unmasked(Builder& b, Value mask) {
+  const Value ones = b.cast(b.equal(mask, b.scalar_like(mask, 1)), DType::kFloat32);
+  return b.cast(b.pick(b.reduce(ir::Reduction::kSum, ones, {1}), 1, 0), DType::kInt32);
+}
+
+Values lower_embed_layer_norm(Builder& b, const NodeContext& node) {
+  enum Input : uint8_t {
+    kIds,
+    kSegmentIds,
+    kWordTable,
+    kPositionTable,
+    kSegmentTable,
+    kScale,
+    kShift,
+    kMask,
+    kPositionIds
   };
-  const auto look_up = [&](size_t table, Value indices) {
-    return restored(table, b.gather(node.input(table, {-1, -1}), indices, 0));
+  // In place of kPositionIds, the quantised form has the scales of the five inputs from kWordTable on, and
+  // then their zero points.
+  const bool is_quantised = node.def().op == "QEmbedLayerNormalization";
+  const auto as_float = [&](Input source, Value x) {
+    if (!is_quantised) return x;
+    const size_t scale = kPositionIds + (source - kWordTable);
+    return dequantise(b, x, node.input(scale), node.input(scale + 5));
   };
-  Value sum =
-      b.add(look_up(2, ids),
-            look_up(3, !kQuantised && node.has(8) ? node.input(8) : b.iota(DType::kInt64, b.shape(ids)[1])));
-  if (node.has(1)) sum = b.add(sum, look_up(4, node.input(1)));
-  const Value mask = node.has(7) ? node.input(7, b.shape(ids)) : b.filled(DType::kInt32, b.shape(ids), 0);
-  const Value lengths = b.pick(
-      b.reduce(ir::Reduction::kSum, b.cast(b.equal(mask, b.scalar_like(mask, 1)), DType::kFloat32), {1}), 1,
-      0);
-  return {layer_norm(b, node, sum, restored(5, node.input(5)), restored(6, node.input(6))),
-          b.cast(lengths, DType::kInt32), sum};
+  const auto look_up = [&](Input table, Value indices) {
+    return as_float(table, b.gather(node.input(table, {-1, -1}), indices, 0));
+  };
+
+  const Value ids = node.input(kIds, {-1, -1});
+  const bool has_positions = !is_quantised && node.has(kPositionIds);
+  const Value positions = has_positions ? node.input(kPositionIds) : b.iota(DType::kInt64, b.shape(ids)[1]);
+  Value sum = b.add(look_up(kWordTable, ids), look_up(kPositionTable, positions));
+  if (node.has(kSegmentIds)) sum = b.add(sum, look_up(kSegmentTable, node.input(kSegmentIds)));
+  const Value y =
+      layer_norm(b, node, sum, as_float(kScale, node.input(kScale)), as_float(kShift, node.input(kShift)));
+  const Value mask =
+      node.has(kMask) ? node.input(kMask, b.shape(ids)) : b.filled(DType::kInt32, b.shape(ids), 0);
+  return {y, count_unmasked(b, mask), sum};
 }
 
 }  // namespace
 
 std::span<const Lowering> fused_lowerings() {
   static constexpr Lowering kTable[] = {
-      {.op = "BiasGelu", .since = 1, .code = lower_gelu<Op::kGelu>, .inputs = {2, 2}, .domain = kMicrosoft},
+      {.op = "BiasGelu",
+       .since = 1,
+       .code = lower_bias_gelu<Op::kGelu>,
+       .inputs = {2, 2},
+       .domain = kMicrosoft},
       {.op = "EmbedLayerNormalization",
        .since = 1,
-       .code = lower_embedding<false>,
+       .code = lower_embed_layer_norm,
        .inputs = {7, 9},
        .attributes = "epsilon:float mask_index_type:int",
        .outputs = 3,
        .domain = kMicrosoft},
       {.op = "FastGelu",
        .since = 1,
-       .code = lower_gelu<Op::kGeluTanh>,
+       .code = lower_bias_gelu<Op::kGeluTanh>,
        .inputs = {1, 2},
        .domain = kMicrosoft},
       {.op = "FusedGemm",
@@ -111,10 +147,10 @@ std::span<const Lowering> fused_lowerings() {
        .inputs = {2, 2},
        .attributes = "alpha:float transA:int transB:int transBatchA:int transBatchB:int",
        .domain = kMicrosoft},
-      {.op = "Gelu", .since = 1, .code = lower_gelu<Op::kGelu>, .domain = kMicrosoft},
+      {.op = "Gelu", .since = 1, .code = lower_bias_gelu<Op::kGelu>, .domain = kMicrosoft},
       {.op = "QEmbedLayerNormalization",
        .since = 1,
-       .code = lower_embedding<true>,
+       .code = lower_embed_layer_norm,
        .inputs = {18, 18},
        .attributes = "epsilon:float",
        .outputs = 2,

@@ -1,7 +1,7 @@
 // Indexing that is a step of other operators.
 #pragma once
 
-#include "lower/lowering.h"
+#include "lower/node_context.h"
 
 namespace hr::lower {
 

@@ -1,5 +1,8 @@
 // Losses, as they appear inside a model.
-#include "base/fail.h"
+#include <span>
+#include <string_view>
+
+#include "base/shape.h"
 #include "lower/common/convolution.h"
 #include "lower/common/shapes.h"
 #include "lower/lowering.h"
@@ -7,27 +10,34 @@
 namespace hr::lower {
 namespace {
 
-Value likelihood_loss(Builder& b, const NodeContext& node, Value logs) {
-  const Shape& shape = b.shape(logs);
-  const int64_t classes = shape[wrap_axis(1, b.rank(logs))];
+Value sum_of_all(Builder& b, Value x) {
+  return b.reshape(b.reduce(ir::Reduction::kSum, x, axis_range(0, b.rank(x))), {});
+}
+
+// `log_probabilities` is [batch, classes, ...]. The labels and the classes' weights are inputs 1 and 2.
+Value likelihood_loss(Builder& b, const NodeContext& node, Value log_probabilities) {
+  const Shape& shape = b.shape(log_probabilities);
+  const int64_t classes = shape[wrap_axis(1, std::ssize(shape))];
   Value labels = b.cast(node.input(1, joined({shape[0]}, part_of(shape, 2))), DType::kInt64);
-  const auto* ignored = node.find<int64_t>("ignore_index");
-  const Value skips =
-      ignored != nullptr ? b.equal(labels, b.integer(*ignored)) : b.filled(DType::kBool, b.shape(labels), 0);
-  labels = b.select(skips, b.integer(0), labels);
-  const auto unless_skipped = [&](Value x) { return b.select(skips, b.scalar_like(logs, 0), x); };
-  const Value weights =
-      unless_skipped(node.has(2) ? b.gather(node.input(2, {classes}), labels, 0) : b.scalar_like(logs, 1));
+  const auto* ignore_index = node.find<int64_t>("ignore_index");
+  const Value is_ignored = ignore_index != nullptr ? b.equal(labels, b.integer(*ignore_index))
+                                                   : b.filled(DType::kBool, b.shape(labels), 0);
+  // An ignored label need not be a valid index.
+  labels = b.select(is_ignored, b.integer(0), labels);
+
+  const Value zero = b.scalar_like(log_probabilities, 0);
+  const Value label_weights =
+      node.has(2) ? b.gather(node.input(2, {classes}), labels, 0) : b.scalar_like(zero, 1);
+  const Value weights = b.select(is_ignored, zero, label_weights);
   const Value picked =
-      b.pick(b.emit(Op::kGatherElements, {logs, b.expand(labels, 1)}, ir::AlongAxis{1}), 1, 0);
-  const Value losses = b.mul(unless_skipped(b.unary(Op::kNeg, picked)), weights);
+      b.emit(Op::kGatherElements, {log_probabilities, b.expand(labels, 1)}, ir::AlongAxis{1});
+  const Value unweighted = b.select(is_ignored, zero, b.unary(Op::kNeg, b.pick(picked, 1, 0)));
+  const Value losses = b.mul(unweighted, weights);
+
   const std::string_view reduction = node.choice("reduction", {"mean", "sum", "none"});
-  const auto total = [&](Value x) {
-    return b.reshape(b.reduce(ir::Reduction::kSum, x, axis_range(0, b.rank(x))), {});
-  };
-  return reduction == "none"  ? losses
-         : reduction == "sum" ? total(losses)
-                              : b.div(total(losses), total(weights));
+  if (reduction == "none") return losses;
+  const Value total = sum_of_all(b, losses);
+  return reduction == "sum" ? total : b.div(total, sum_of_all(b, weights));
 }
 
 Values lower_likelihood_loss(Builder& b, const NodeContext& node) {
@@ -35,10 +45,11 @@ Values lower_likelihood_loss(Builder& b, const NodeContext& node) {
 }
 
 Values lower_cross_entropy(Builder& b, const NodeContext& node) {
-  wrap_axis(1, b.rank(node.input(0)));
-  const Value logs =
-      channels_first(b, b.emit(Op::kSoftmax, {channels_last(b, node.input(0))}, ir::Softmax{true}));
-  return {likelihood_loss(b, node, logs), logs};
+  const Value scores = node.input(0);
+  wrap_axis(1, b.rank(scores));  // Refuses a rank below 2.
+  const Value log_probabilities =
+      channels_first(b, b.emit(Op::kSoftmax, {channels_last(b, scores)}, ir::Softmax{.log = true}));
+  return {likelihood_loss(b, node, log_probabilities), log_probabilities};
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // Normalisations that are a step of other operators.
 #pragma once
 
-#include "lower/lowering.h"
+#include "lower/node_context.h"
 
 namespace hr::lower {
 

@@ -1,78 +1,110 @@
 // Operators that draw random numbers.
 #include <bit>
+#include <cmath>
+#include <span>
+#include <string>
+#include <variant>
 
-#include "base/element.h"
 #include "base/fail.h"
 #include "base/hash.h"
 #include "lower/lowering.h"
-#include "lower/operators/random.h"
 
 namespace hr::lower {
 namespace {
 
-template <bool kNormal>
-Values lower_random(Builder& b, const NodeContext& node) {
-  const bool is_like = node.has(0);
-  const Value unit = draw(b, node, is_like ? b.shape(node.input(0)) : node.integers("shape"), kNormal);
-  const double shift = node.number(kNormal ? "mean" : "low", 0),
-               scale = kNormal ? node.number("scale", 1) : node.number("high", 1) - shift;
-  return {b.cast(b.add(b.mul(unit, scale), shift),
-                 node.dtype("dtype", is_like ? b.dtype(node.input(0)) : DType::kFloat32))};
+enum class Distribution : uint8_t { kUniform, kNormal };
+
+// A seed is an integer for Dropout and a float elsewhere. A whole number means the same as either.
+uint32_t seed_bits(const Attribute& seed) {
+  if (const auto* integer = std::get_if<int64_t>(&seed)) return static_cast<uint32_t>(*integer);
+  const double number = std::get<double>(seed);
+  if (number >= 0 && number < 0x1p32 && number == std::floor(number)) return static_cast<uint32_t>(number);
+  return std::bit_cast<uint32_t>(static_cast<float>(number));
+}
+
+// Nodes without a seed must still differ from each other.
+uint32_t seed_from_names(const NodeDef& def) {
+  Hasher hasher;
+  for (const std::string& name : def.outputs) hasher.add_bytes(name.data(), name.size());
+  return static_cast<uint32_t>(hasher.finish().low);
+}
+
+// Uniform in [0, 1) or standard normal, as float64.
+Value draw(Builder& b, const NodeContext& node, const Shape& shape, Distribution distribution) {
+  const auto seed = node.def().attributes.find("seed");
+  const bool is_seeded = seed != node.def().attributes.end();
+  const ir::Random random = {.shape = shape,
+                             .normal = distribution == Distribution::kNormal,
+                             .is_seeded = is_seeded,
+                             .seed = is_seeded ? seed_bits(seed->second) : seed_from_names(node.def())};
+  return b.emit(Op::kRandom, {node.entropy()}, random);
+}
+
+// The ...Like forms take their shape and default type from an input.
+Value draw_scaled(Builder& b, const NodeContext& node, Distribution distribution, double scale,
+                  double shift) {
+  const Shape shape = node.has(0) ? b.shape(node.input(0)) : node.integers("shape");
+  const DType dtype = node.dtype("dtype", node.has(0) ? b.dtype(node.input(0)) : DType::kFloat32);
+  return b.cast(b.add(b.mul(draw(b, node, shape, distribution), scale), shift), dtype);
+}
+
+Values lower_random_normal(Builder& b, const NodeContext& node) {
+  return {draw_scaled(b, node, Distribution::kNormal, node.number("scale", 1), node.number("mean", 0))};
+}
+
+Values lower_random_uniform(Builder& b, const NodeContext& node) {
+  const double low = node.number("low", 0);
+  return {draw_scaled(b, node, Distribution::kUniform, node.number("high", 1) - low, low)};
 }
 
 Values lower_bernoulli(Builder& b, const NodeContext& node) {
   const Value p = node.input(0);
-  return {b.cast(b.less(draw(b, node, b.shape(p), false), b.cast(p, DType::kFloat64)),
-                 node.dtype("dtype", b.dtype(p)))};
+  const Value uniform = draw(b, node, b.shape(p), Distribution::kUniform);
+  return {b.cast(b.less(uniform, b.cast(p, DType::kFloat64)), node.dtype("dtype", b.dtype(p)))};
 }
 
-// The class is the first whose cumulative weight exceeds a uniform share of the total.
+// A sample is the first class whose cumulative probability exceeds a uniform share of the total.
 Values lower_multinomial(Builder& b, const NodeContext& node) {
   const Value logits = b.cast(node.input(0, {-1, -1}), DType::kFloat64);
+  const Value probabilities = b.emit(Op::kSoftmax, {logits}, ir::Softmax{});
+  const Value sums = b.emit(Op::kCumulate, {probabilities}, ir::Cumulative{ir::Cumulative::kSum, 1});
+
+  // From here on the axes are [batch, samples, classes].
+  const Value cumulative = b.expand(sums, 1);
   const Shape shape = {b.shape(logits)[0], node.count("sample_size", 1), 1};
-  const Value sums = b.expand(b.emit(Op::kCumulate, {b.emit(Op::kSoftmax, {logits}, ir::Softmax{})},
-                                     ir::Cumulative{ir::Cumulative::kSum, 1}),
-                              1);
-  const Value exceeds =
-      b.less(b.mul(draw(b, node, shape, false), b.reduce(ir::Reduction::kMax, sums, {2})), sums);
-  return {b.cast(b.pick(b.emit(Op::kArgMax, {exceeds}, ir::ArgMax{2, false, false}), 2, 0),
-                 node.dtype("dtype", DType::kInt32))};
+  const Value uniform = draw(b, node, shape, Distribution::kUniform);
+  const Value share = b.mul(uniform, b.reduce(ir::Reduction::kMax, cumulative, {2}));
+  const Value first_above = b.emit(Op::kArgMax, {b.less(share, cumulative)}, ir::ArgMax{.axis = 2});
+  return {b.cast(b.pick(first_above, 2, 0), node.dtype("dtype", DType::kInt32))};
+}
+
+double dropout_ratio(const NodeContext& node) {
+  const bool is_training = node.trains() || (node.has(2) && node.integer_in(2) != 0);
+  if (!is_training) return 0;
+  const double ratio = node.has(1) ? node.number_in(1) : node.number("ratio", 0.5);
+  if (!(ratio >= 0 && ratio < 1))
+    fail<ModelError>("its ratio is ", ratio, ", but must be at least 0 and below 1");
+  return ratio;
+}
+
+Value dropout_noise(Builder& b, const NodeContext& node, const Shape& shape) {
+  if (!node.trains()) return draw(b, node, shape, Distribution::kUniform);
+  // Seeded by its position in the program, since each iteration of a loop needs a mask of its own.
+  const ir::Random noise = {.shape = shape, .seed = static_cast<uint32_t>(b.program().size())};
+  return b.emit(Op::kNoise, {node.entropy()}, noise);
 }
 
 Values lower_dropout(Builder& b, const NodeContext& node) {
   const Value x = node.input(0);
-  const bool drops = node.trains() || (node.has(2) && node.integer_in(2) != 0);
-  const double ratio = !drops ? 0 : node.has(1) ? node.number_in(1) : node.number("ratio", 0.5);
-  if (ratio == 0) return {x, b.filled(node.opset() < 10 ? b.dtype(x) : DType::kBool, b.shape(x), 1)};
-  if (!(ratio > 0 && ratio < 1))
-    fail<ModelError>("its ratio is ", ratio, ", but must be at least 0 and below 1");
-  // By its place in the program, since each turn of a loop needs a mask of its own.
-  const ir::Random noise = {b.shape(x), false, false, static_cast<uint32_t>(b.program().size())};
-  const Value drawn =
-      node.trains() ? b.emit(Op::kNoise, {node.entropy()}, noise) : draw(b, node, b.shape(x), false);
-  const Value kept = b.less_equal(b.scalar_like(drawn, ratio), drawn);
-  return {b.select(kept, b.mul(x, 1 / (1 - ratio)), b.scalar_like(x, 0)),
-          node.opset() < 10 ? b.cast(kept, b.dtype(x)) : kept};
+  const DType mask_dtype = node.opset() < 10 ? b.dtype(x) : DType::kBool;
+  const double ratio = dropout_ratio(node);
+  if (ratio == 0) return {x, b.filled(mask_dtype, b.shape(x), 1)};
+  const Value noise = dropout_noise(b, node, b.shape(x));
+  const Value is_kept = b.less_equal(b.scalar_like(noise, ratio), noise);
+  return {b.select(is_kept, b.mul(x, 1 / (1 - ratio)), b.scalar_like(x, 0)), b.cast(is_kept, mask_dtype)};
 }
 
 }  // namespace
-
-Value draw(Builder& b, const NodeContext& node, const Shape& shape, bool normal) {
-  const auto seed = node.def().attributes.find("seed");
-  if (seed == node.def().attributes.end()) {
-    // Nodes without a seed must differ from each other.
-    Hasher hasher;
-    for (const std::string& name : node.def().outputs) hasher.add_bytes(name.data(), name.size());
-    return b.emit(Op::kRandom, {node.entropy()},
-                  ir::Random{shape, normal, false, static_cast<uint32_t>(hasher.finish().low)});
-  }
-  const auto* whole = std::get_if<int64_t>(&seed->second);
-  const double number = whole != nullptr ? static_cast<uint32_t>(*whole) : std::get<double>(seed->second);
-  const bool is_plain = number >= 0 && number < 0x1p32 && number == std::floor(number);
-  const auto bits =
-      is_plain ? static_cast<uint32_t>(number) : std::bit_cast<uint32_t>(static_cast<float>(number));
-  return b.emit(Op::kRandom, {node.entropy()}, ir::Random{shape, normal, true, bits});
-}
 
 std::span<const Lowering> random_lowerings() {
   static constexpr Lowering kTable[] = {
@@ -97,24 +129,24 @@ std::span<const Lowering> random_lowerings() {
        .is_random = true},
       {.op = "RandomNormal",
        .since = 1,
-       .code = lower_random<true>,
+       .code = lower_random_normal,
        .inputs = {0, 0},
        .attributes = "dtype:dtype mean:float scale:float seed:float shape:ints",
        .is_random = true},
       {.op = "RandomNormalLike",
        .since = 1,
-       .code = lower_random<true>,
+       .code = lower_random_normal,
        .attributes = "dtype:dtype mean:float scale:float seed:float",
        .is_random = true},
       {.op = "RandomUniform",
        .since = 1,
-       .code = lower_random<false>,
+       .code = lower_random_uniform,
        .inputs = {0, 0},
        .attributes = "dtype:dtype high:float low:float seed:float shape:ints",
        .is_random = true},
       {.op = "RandomUniformLike",
        .since = 1,
-       .code = lower_random<false>,
+       .code = lower_random_uniform,
        .attributes = "dtype:dtype high:float low:float seed:float",
        .is_random = true},
   };

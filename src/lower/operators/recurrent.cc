@@ -1,7 +1,12 @@
-// RNN, GRU and LSTM. The usual cells are one operation, and any other is written out step by step.
+// RNN, GRU and LSTM. A layer with the default activations is one kRecurrent. Any other is unrolled step by
+// step, and so is one that is being trained.
 #include <strings.h>
-
 #include <algorithm>
+#include <cmath>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "base/fail.h"
 #include "lower/common/shapes.h"
@@ -15,199 +20,304 @@ namespace {
 
 using ir::Recurrent;
 
-class Layer {
- public:
-  Layer(Builder& b, const NodeContext& node, Recurrent::Cell cell)
-      : b_(b),
-        call_(node),
-        direction_(node.choice("direction", {"forward", "reverse", "bidirectional"})),
-        attrs_{cell, direction_ == "reverse" ? 0 : 1},
-        directions_(direction_ == "bidirectional" ? 2 : 1),
-        size_(node.count("hidden_size", b.shape(node.input(2, {-1, -1, -1}))[2])),
-        width_(attrs_.gates() * size_),
-        alphas_(node.numbers("activation_alpha")),
-        betas_(node.numbers("activation_beta")) {}
+struct RecurrentInput {
+  enum : uint8_t {
+    kData,
+    kInputWeights,
+    kHiddenWeights,
+    kBiases,
+    kLengths,
+    kInitialHidden,
+    kInitialCell,
+    kPeepholes,
+    kCount
+  };
+};
 
-  Values lower() {
-    const Value x = time_first(call_.input(0, {-1, -1, -1}));
-    const int64_t steps = b_.shape(x)[0], batch = b_.shape(x)[1], features = b_.shape(x)[2];
-    const Value w =
-        b_.reshape(call_.input(1, {directions_, width_, features}), {directions_ * width_, features});
-    const auto or_zeros = [&](size_t i, const Shape& shape) {
-      return call_.has(i) ? call_.input(i, shape) : b_.filled(b_.dtype(x), shape, 0);
+struct CellState {
+  Value hidden;
+  // Only an LSTM changes it.
+  Value cell;
+};
+
+// One direction of a layer that is unrolled.
+struct UnrolledCell {
+  Builder& b;
+  const NodeContext& node;
+  Recurrent::Cell kind;
+  int64_t size;
+  // In the standard's order: for the gates, for the candidate, and for an LSTM's output.
+  std::vector<NamedActivation> activations;
+  // [size, gates * size]
+  Value weights;
+  // The bias that a GRU with linear_before_reset adds before its reset gate applies.
+  Value reset_bias;
+  // No value if the LSTM has none.
+  Value peepholes;
+
+  // `inputs` is one step's input, already multiplied by its weights: [batch, gates * size].
+  CellState step(Value inputs, const CellState& state) const {
+    if (kind == Recurrent::kLstm) return lstm_step(inputs, state);
+    if (kind == Recurrent::kTanh) return {activated(0, gate_input(inputs, 0, state.hidden)), state.cell};
+    return {gru_step(inputs, state.hidden), state.cell};
+  }
+
+  Value gru_step(Value inputs, Value hidden) const {
+    enum Gate : uint8_t { kUpdate, kReset, kCandidate };
+    const Value update = activated(0, gate_input(inputs, kUpdate, hidden));
+    const Value reset = activated(0, gate_input(inputs, kReset, hidden));
+    Value candidate;
+    if (kind == Recurrent::kGruResetLast) {
+      const Value recalled = b.add(b.matmul(hidden, gate_part(weights, kCandidate)), reset_bias);
+      candidate = b.add(gate_part(inputs, kCandidate), b.mul(reset, recalled));
+    } else {
+      candidate = gate_input(inputs, kCandidate, b.mul(reset, hidden));
+    }
+    return b.add(b.mul(one_minus(update), activated(1, candidate)), b.mul(update, hidden));
+  }
+
+  CellState lstm_step(Value inputs, const CellState& state) const {
+    enum Gate : uint8_t { kInput, kOutput, kForget, kCandidate };
+    const auto gate = [&](Gate which, Value cell) {
+      Value sum = gate_input(inputs, which, state.hidden);
+      if (peepholes) sum = b.add(sum, b.mul(gate_part(peepholes, which), cell));
+      return activated(0, sum);
     };
-    const Value biases = or_zeros(3, {directions_, 2 * width_}),
-                late_bias = b_.slice(biases, 1, 2 * width_ - size_, size_);
-    Value recalled_bias = b_.slice(biases, 1, width_, width_);
-    if (attrs_.cell == Recurrent::kGruResetLast)
-      recalled_bias = b_.pad(b_.slice(recalled_bias, 1, 0, 2 * size_), 1, 0, size_);
-    const Value bias =
-        b_.reshape(b_.add(b_.slice(biases, 1, 0, width_), recalled_bias), {directions_ * width_});
-    const auto initial = [&](size_t i) {
-      return b_.expand(time_first(or_zeros(i, call_.flag("layout") ? Shape{batch, directions_, size_}
-                                                                   : Shape{directions_, batch, size_})),
-                       0);
-    };
-    const Values operands = {
-        b_.reshape(b_.add(b_.matmul(x, b_.transpose(w, {1, 0})), bias), {steps, batch, directions_, width_}),
-        b_.transpose(call_.input(2, {directions_, width_, size_}), {0, 2, 1}),
-        b_.concat({initial(5), initial(6)}, 0),
-        call_.has(4) ? b_.cast(call_.input(4, {batch}), DType::kInt32)
-                     : b_.filled(DType::kInt32, {batch}, static_cast<double>(steps)),
-        late_bias};
-    const Value all = is_usual() ? b_.emit(Op::kRecurrent, operands, attrs_) : written_out(operands);
-    const Value y = b_.slice(all, 0, 0, steps);
-    // The standard leaves the last state of an empty sequence open. ONNX Runtime's is 0.
+    const Value input = gate(kInput, state.cell);
+    const Value forget = node.flag("input_forget") ? one_minus(input) : gate(kForget, state.cell);
+    const Value kept = b.mul(forget, state.cell);
+    const Value candidate = activated(1, gate_input(inputs, kCandidate, state.hidden));
+    const Value cell = b.add(kept, b.mul(input, candidate));
+    const Value output = gate(kOutput, cell);
+    // `clip` does not apply to the cell state.
+    return {b.mul(output, activate(b, activations[2], cell)), cell};
+  }
+
+  Value gate_part(Value x, int64_t gate) const { return b.slice(x, b.rank(x) - 1, gate * size, size); }
+
+  Value gate_input(Value inputs, int64_t gate, Value hidden) const {
+    return b.add(gate_part(inputs, gate), b.matmul(hidden, gate_part(weights, gate)));
+  }
+
+  Value one_minus(Value x) const { return b.sub(b.scalar_like(x, 1), x); }
+
+  Value activated(size_t activation, Value x) const {
+    const auto limit = static_cast<float>(node.number("clip", INFINITY));
+    if (limit < INFINITY) x = b.clamp(x, -limit, limit);
+    return activate(b, activations[activation], x);
+  }
+};
+
+class RecurrentLayer : RecurrentInput {
+ public:
+  RecurrentLayer(Builder& b, const NodeContext& node, Recurrent::Cell cell)
+      : b_(b),
+        node_(node),
+        direction_(node.choice("direction", {"forward", "reverse", "bidirectional"})),
+        attrs_{.cell = cell, .first_backward = direction_ == "reverse" ? 0 : 1},
+        directions_(direction_ == "bidirectional" ? 2 : 1),
+        size_(node.count("hidden_size", b.shape(node.input(kHiddenWeights, {-1, -1, -1}))[2])),
+        width_(attrs_.gates() * size_),
+        x_(swap_if_batch_first(node.input(kData, {-1, -1, -1}))),
+        steps_(b.shape(x_)[0]),
+        batch_(b.shape(x_)[1]) {}
+
+  Values lower() const {
+    const Operands in = operands();
+    // [steps + 2, directions, batch, size]: each step's output, and then the last hidden and cell states.
+    const Value all =
+        is_plain()
+            ? b_.emit(Op::kRecurrent, {in.inputs, in.weights, in.initial, in.lengths, in.reset_bias}, attrs_)
+            : unrolled(in);
+    const Value y = b_.slice(all, 0, 0, steps_);
     const auto last_state = [&](int64_t which) {
-      const Value state = b_.pick(all, 0, steps + which);
-      if (!call_.has(4) && steps > 0) return time_first(state);
-      const Value is_empty = b_.equal(b_.expand(operands[3], 1), b_.scalar(DType::kInt32, 0));
-      return time_first(b_.select(is_empty, b_.scalar_like(state, 0), state));
+      Value state = b_.pick(all, 0, steps_ + which);
+      // The standard leaves the last state of an empty sequence open. ONNX Runtime's is 0.
+      if (node_.has(kLengths) || steps_ == 0) {
+        const Value is_empty = b_.equal(b_.expand(in.lengths, 1), b_.scalar(DType::kInt32, 0));
+        state = b_.select(is_empty, b_.scalar_like(state, 0), state);
+      }
+      return swap_if_batch_first(state);
     };
-    return {call_.flag("layout") ? b_.move_axis(y, 2, 0) : y, last_state(0), last_state(1)};
+    return {is_batch_first() ? b_.move_axis(y, 2, 0) : y, last_state(0), last_state(1)};
   }
 
  private:
   using Names = std::vector<std::string>;
 
-  Value time_first(Value x) const { return call_.flag("layout") ? b_.transpose(x, {1, 0, 2}) : x; }
+  // Those of kRecurrent.
+  struct Operands {
+    // The data times its weights, plus the biases: [steps, batch, directions, gates * size].
+    Value inputs;
+    // [directions, size, gates * size]
+    Value weights;
+    // The hidden and the cell state: [2, directions, batch, size].
+    Value initial;
+    Value lengths;
+    Value reset_bias;
+  };
 
-  Names usual_names() const {
+  bool is_batch_first() const { return node_.flag("layout"); }
+  Value swap_if_batch_first(Value x) const { return is_batch_first() ? b_.transpose(x, {1, 0, 2}) : x; }
+
+  Value input_or_zeros(size_t input, const Shape& shape) const {
+    return node_.has(input) ? node_.input(input, shape) : b_.filled(b_.dtype(x_), shape, 0);
+  }
+
+  Value initial_state(size_t input) const {
+    const Shape shape =
+        is_batch_first() ? Shape{batch_, directions_, size_} : Shape{directions_, batch_, size_};
+    return b_.expand(swap_if_batch_first(input_or_zeros(input, shape)), 0);
+  }
+
+  // `biases` has one half for the data and one for the hidden state. They can be added up, apart from the
+  // part that the reset gate multiplies.
+  Value summed_bias(Value biases) const {
+    Value hidden_bias = b_.slice(biases, 1, width_, width_);
+    if (attrs_.cell == Recurrent::kGruResetLast)
+      hidden_bias = b_.pad(b_.slice(hidden_bias, 1, 0, 2 * size_), 1, 0, size_);
+    return b_.reshape(b_.add(b_.slice(biases, 1, 0, width_), hidden_bias), {directions_ * width_});
+  }
+
+  Operands operands() const {
+    const int64_t features = b_.shape(x_)[2];
+    const Value w = b_.reshape(node_.input(kInputWeights, {directions_, width_, features}),
+                               {directions_ * width_, features});
+    const Value biases = input_or_zeros(kBiases, {directions_, 2 * width_});
+    const Value bias = summed_bias(biases);
+    const Value inputs = b_.add(b_.matmul(x_, transpose_matrices(b_, w)), bias);
+    return {.inputs = b_.reshape(inputs, {steps_, batch_, directions_, width_}),
+            .weights = transpose_matrices(b_, node_.input(kHiddenWeights, {directions_, width_, size_})),
+            .initial = b_.concat({initial_state(kInitialHidden), initial_state(kInitialCell)}, 0),
+            .lengths = node_.has(kLengths) ? b_.cast(node_.input(kLengths, {batch_}), DType::kInt32)
+                                           : b_.filled(DType::kInt32, {batch_}, static_cast<double>(steps_)),
+            .reset_bias = b_.slice(biases, 1, 2 * width_ - size_, size_)};
+  }
+
+  Names default_activations() const {
     if (attrs_.cell == Recurrent::kTanh) return {"Tanh"};
     return attrs_.cell == Recurrent::kLstm ? Names{"Sigmoid", "Tanh", "Tanh"} : Names{"Sigmoid", "Tanh"};
   }
 
-  Names names_for(int64_t direction) const {
-    const auto* given = call_.find<Names>("activations");
-    if (given == nullptr || given->empty()) return usual_names();
-    const int64_t count = std::ssize(usual_names());
+  Names activation_names(int64_t direction) const {
+    const auto* given = node_.find<Names>("activations");
+    if (given == nullptr || given->empty()) return default_activations();
+    const int64_t count = std::ssize(default_activations());
     if (std::ssize(*given) < directions_ * count)
       fail<ModelError>("it needs ", directions_ * count, " activations, but has ", given->size());
     return {given->begin() + direction * count, given->begin() + (direction + 1) * count};
   }
 
-  bool is_usual() const {
-    const auto same = [](const std::string& a, const std::string& b) {
+  // Whether kRecurrent can compute it.
+  bool is_plain() const {
+    if (node_.trains() || node_.has(kPeepholes)) return false;
+    if (node_.find<double>("clip") != nullptr || node_.flag("input_forget")) return false;
+    const auto is_same = [](const std::string& a, const std::string& b) {
       return strcasecmp(a.c_str(), b.c_str()) == 0;
     };
-    return !call_.trains() && !call_.has(7) && call_.find<double>("clip") == nullptr &&
-           !call_.flag("input_forget") && std::ranges::equal(names_for(0), usual_names(), same) &&
-           std::ranges::equal(names_for(directions_ - 1), usual_names(), same);
-  }
-
-  struct Activation {
-    std::string name;
-    std::vector<double> alphas, betas;
-  };
-
-  Value apply(Activation activation, Value x, bool clips = true) const {
-    const auto limit = static_cast<float>(call_.number("clip", INFINITY));
-    return activate(b_, activation.name, clips && limit < INFINITY ? b_.clamp(x, -limit, limit) : x,
-                    activation.alphas, activation.betas);
-  }
-
-  // The next hidden and cell states.
-  Values step(const std::vector<Activation>& f, int64_t direction, Value inputs, Value weights,
-              Value late_bias, Value h, Value c) const {
-    const auto part = [&](Value x, int64_t gate) { return b_.slice(x, b_.rank(x) - 1, gate * size_, size_); };
-    const auto sum = [&](int64_t gate, Value from) {
-      return b_.add(part(inputs, gate), b_.matmul(from, part(weights, gate)));
-    };
-    const auto rest = [&](Value gate) { return b_.sub(b_.scalar_like(gate, 1), gate); };
-    if (attrs_.cell == Recurrent::kTanh) return {apply(f[0], sum(0, h)), c};
-    if (attrs_.cell != Recurrent::kLstm) {
-      const Value keep = apply(f[0], sum(0, h)), reset = apply(f[0], sum(1, h));
-      const Value candidate =
-          attrs_.cell == Recurrent::kGru
-              ? sum(2, b_.mul(reset, h))
-              : b_.add(part(inputs, 2), b_.mul(reset, b_.add(b_.matmul(h, part(weights, 2)), late_bias)));
-      return {b_.add(b_.mul(rest(keep), apply(f[1], candidate)), b_.mul(keep, h)), c};
+    for (int64_t direction = 0; direction < directions_; ++direction) {
+      if (!std::ranges::equal(activation_names(direction), default_activations(), is_same)) return false;
     }
-    const auto gate = [&](int64_t number, Value seen) {
-      if (!call_.has(7)) return apply(f[0], sum(number, h));
-      return apply(
-          f[0], b_.add(sum(number, h),
-                       b_.mul(part(b_.pick(call_.input(7, {directions_, 3 * size_}), 0, direction), number),
-                              seen)));
-    };
-    const Value admit = gate(0, c), keep = call_.flag("input_forget") ? rest(admit) : gate(2, c);
-    const Value memory = b_.add(b_.mul(keep, c), b_.mul(admit, apply(f[1], sum(3, h))));
-    return {b_.mul(gate(1, memory), apply(f[2], memory, false)), memory};
+    return true;
   }
 
-  Value written_out(const Values& in) {
+  // The same result as kRecurrent gives.
+  Value unrolled(const Operands& in) const {
+    std::vector<double> alphas = node_.numbers("activation_alpha");
+    std::vector<double> betas = node_.numbers("activation_beta");
     Values results;
-    for (int64_t d = 0; d < directions_; ++d) {
-      std::vector<Activation> functions;
-      for (const std::string& name : names_for(d)) {
-        functions.push_back({name, alphas_, betas_});
-        activate(b_, name, in[4], alphas_, betas_);  // Only to pass over the parameters that it takes.
-      }
-      const auto in_order = [&](Value x) {
-        if (d < attrs_.first_backward) return x;
-        return call_.has(4) ? reverse_sequences(b_, x, in[3]) : b_.reverse(x, {0});
-      };
-      const Value inputs = in_order(b_.pick(in[0], 2, d)), weights = b_.pick(in[1], 0, d),
-                  start = b_.pick(in[2], 1, d);
-      Values state = {b_.pick(start, 0, 0), b_.pick(start, 0, 1)}, outputs = {b_.slice(start, 0, 0, 0)};
-      for (int64_t t = 0; t < b_.shape(inputs)[0]; ++t) {
-        const Values next =
-            step(functions, d, b_.pick(inputs, 0, t), weights, b_.pick(in[4], 0, d), state[0], state[1]);
-        const Value goes_on = b_.less(b_.scalar(DType::kInt32, static_cast<double>(t)), b_.expand(in[3], 1));
-        const auto until_end = [&](Value x, Value after) {
-          return call_.has(4) ? b_.select(goes_on, x, after) : x;
-        };
-        for (const int i : {0, 1}) state[i] = until_end(next[i], state[i]);
-        outputs.push_back(b_.expand(until_end(next[0], b_.scalar_like(inputs, 0)), 0));
-      }
-      results.push_back(b_.expand(
-          b_.concat({in_order(b_.concat(outputs, 0)), b_.expand(state[0], 0), b_.expand(state[1], 0)}, 0),
-          1));
+    for (int64_t direction = 0; direction < directions_; ++direction) {
+      UnrolledCell cell = {.b = b_,
+                           .node = node_,
+                           .kind = attrs_.cell,
+                           .size = size_,
+                           .weights = b_.pick(in.weights, 0, direction),
+                           .reset_bias = b_.pick(in.reset_bias, 0, direction)};
+      for (const std::string& name : activation_names(direction))
+        cell.activations.push_back(take_activation(name, alphas, betas));
+      if (node_.has(kPeepholes))
+        cell.peepholes = b_.pick(node_.input(kPeepholes, {directions_, 3 * size_}), 0, direction);
+      results.push_back(b_.expand(unrolled_direction(in, cell, direction), 1));
     }
     return b_.concat(results, 1);
   }
 
+  Value unrolled_direction(const Operands& in, const UnrolledCell& cell, int64_t direction) const {
+    const auto reverse_if_backward = [&](Value x) {
+      if (direction < attrs_.first_backward) return x;
+      return node_.has(kLengths) ? reverse_sequences(b_, x, in.lengths) : b_.reverse(x, {0});
+    };
+    const Value inputs = reverse_if_backward(b_.pick(in.inputs, 2, direction));
+    const Value initial = b_.pick(in.initial, 1, direction);
+    CellState state = {.hidden = b_.pick(initial, 0, 0), .cell = b_.pick(initial, 0, 1)};
+    // The empty part gives the result its shape if there is no step.
+    Values outputs = {b_.slice(initial, 0, 0, 0)};
+    for (int64_t step = 0; step < steps_; ++step) {
+      CellState next = cell.step(b_.pick(inputs, 0, step), state);
+      Value output = next.hidden;
+      if (node_.has(kLengths)) {
+        // Past its end, a sequence keeps its state and gives zeros.
+        const Value goes_on =
+            b_.less(b_.scalar(DType::kInt32, static_cast<double>(step)), b_.expand(in.lengths, 1));
+        next.hidden = b_.select(goes_on, next.hidden, state.hidden);
+        next.cell = b_.select(goes_on, next.cell, state.cell);
+        output = b_.select(goes_on, output, b_.scalar_like(output, 0));
+      }
+      state = next;
+      outputs.push_back(b_.expand(output, 0));
+    }
+    const Value y = reverse_if_backward(b_.concat(outputs, 0));
+    return b_.concat({y, b_.expand(state.hidden, 0), b_.expand(state.cell, 0)}, 0);
+  }
+
   Builder& b_;
-  const NodeContext& call_;
+  const NodeContext& node_;
   const std::string_view direction_;
   const Recurrent attrs_;
-  const int64_t directions_, size_, width_;
-  std::vector<double> alphas_, betas_;
+  const int64_t directions_;
+  // Of the hidden state, and of all gates together.
+  const int64_t size_, width_;
+  // [steps, batch, features]
+  const Value x_;
+  const int64_t steps_, batch_;
 };
 
-Values lower_rnn(Builder& b, const NodeContext& node) { return Layer(b, node, Recurrent::kTanh).lower(); }
-Values lower_lstm(Builder& b, const NodeContext& node) { return Layer(b, node, Recurrent::kLstm).lower(); }
-
-Values lower_gru(Builder& b, const NodeContext& node) {
-  return Layer(b, node, node.flag("linear_before_reset") ? Recurrent::kGruResetLast : Recurrent::kGru)
-      .lower();
+Values lower_rnn(Builder& b, const NodeContext& node) {
+  return RecurrentLayer(b, node, Recurrent::kTanh).lower();
 }
 
-// The weights are restored to float, and the activations are not rounded at all.
+Values lower_lstm(Builder& b, const NodeContext& node) {
+  return RecurrentLayer(b, node, Recurrent::kLstm).lower();
+}
+
+Values lower_gru(Builder& b, const NodeContext& node) {
+  const Recurrent::Cell cell = node.flag("linear_before_reset") ? Recurrent::kGruResetLast : Recurrent::kGru;
+  return RecurrentLayer(b, node, cell).lower();
+}
+
+// The weights are dequantised, and the activations are not quantised at all.
 Values lower_quantised_lstm(Builder& b, const NodeContext& node) {
-  Values inputs(node.inputs().begin(), node.inputs().begin() + 8);
-  for (const size_t i : {1, 2}) {
-    const auto by_column = [&](Value x) {
-      return b.rank(x) == 0 ? x : b.rank(x) == 1 ? along(b, x, 0, 3) : b.expand(x, 1);
-    };
-    inputs[i] = b.transpose(dequantise(b, node.input(i, {-1, -1, -1}), by_column(node.input(6 + 2 * i)),
-                                       by_column(node.input(7 + 2 * i))),
-                            {0, 2, 1});
-  }
+  // A scale or a zero point is one number, one for each direction, or one for each direction and column.
+  const auto broadcastable = [&](size_t input) {
+    const Value x = node.input(input);
+    if (b.rank(x) == 0) return x;
+    return b.rank(x) == 1 ? along(b, x, 0, 3) : b.expand(x, 1);
+  };
+  const auto float_weights = [&](size_t input, size_t scale) {
+    const Value w = node.input(input, {-1, -1, -1});
+    return transpose_matrices(b, dequantise(b, w, broadcastable(scale), broadcastable(scale + 1)));
+  };
+  // After LSTM's inputs come a scale and a zero point for each of the two weights.
+  constexpr size_t kFirstScale = RecurrentInput::kCount;
+  Values inputs(node.inputs().begin(), node.inputs().begin() + kFirstScale);
+  inputs[RecurrentInput::kInputWeights] = float_weights(RecurrentInput::kInputWeights, kFirstScale);
+  inputs[RecurrentInput::kHiddenWeights] = float_weights(RecurrentInput::kHiddenWeights, kFirstScale + 2);
   return node.as(b, "LSTM", inputs);
 }
 
 }  // namespace
 
-Value reverse_sequences(Builder& b, Value x, Value lengths) {
-  const Shape& shape = b.shape(x);
-  const Value time = count_along(b, shape[0], 0, 2), ends = b.cast(lengths, DType::kInt64);
-  const Value from = b.select(b.less(time, ends), b.sub(b.add(ends, -1), time), time);
-  const Value rows = b.add(b.mul(from, b.integer(shape[1])), b.iota(DType::kInt64, shape[1]));
-  return b.gather(b.reshape(x, joined({shape[0] * shape[1]}, part_of(shape, 2))), rows, 0);
-}
-
-#define HR_SHARED                                                                                   \
+#define HR_RECURRENT_ATTRIBUTES                                                                     \
   "activation_alpha:floats activation_beta:floats activations:strings clip:float direction:string " \
   "hidden_size:int "
 
@@ -217,29 +327,31 @@ std::span<const Lowering> recurrent_lowerings() {
        .since = 1,
        .code = lower_quantised_lstm,
        .inputs = {12, 12},
-       .attributes = HR_SHARED "input_forget:int",
+       .attributes = HR_RECURRENT_ATTRIBUTES "input_forget:int",
        .outputs = 3,
        .domain = kMicrosoft},
       {.op = "GRU",
        .since = 7,
        .code = lower_gru,
        .inputs = {3, 6},
-       .attributes = HR_SHARED "layout:int linear_before_reset:int",
+       .attributes = HR_RECURRENT_ATTRIBUTES "layout:int linear_before_reset:int",
        .outputs = 2},
       {.op = "LSTM",
        .since = 7,
        .code = lower_lstm,
        .inputs = {3, 8},
-       .attributes = HR_SHARED "input_forget:int layout:int",
+       .attributes = HR_RECURRENT_ATTRIBUTES "input_forget:int layout:int",
        .outputs = 3},
       {.op = "RNN",
        .since = 7,
        .code = lower_rnn,
        .inputs = {3, 6},
-       .attributes = HR_SHARED "layout:int",
+       .attributes = HR_RECURRENT_ATTRIBUTES "layout:int",
        .outputs = 2},
   };
   return kTable;
 }
+
+#undef HR_RECURRENT_ATTRIBUTES
 
 }  // namespace hr::lower

@@ -1,7 +1,7 @@
 // Writing into a cache, which is a step of the attention operators.
 #pragma once
 
-#include "lower/lowering.h"
+#include "lower/node_context.h"
 
 namespace hr::lower {
 

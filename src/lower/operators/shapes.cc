@@ -1,7 +1,10 @@
 // Operators that rearrange or repeat all of their input.
 #include <algorithm>
+#include <span>
+#include <utility>
 
 #include "base/fail.h"
+#include "base/shape.h"
 #include "lower/lowering.h"
 
 namespace hr::lower {
@@ -9,22 +12,29 @@ namespace {
 
 Values lower_identity(Builder&, const NodeContext& node) { return {node.input(0)}; }
 
+int64_t product_of_nonzero(Shape sizes) {
+  std::erase(sizes, 0);
+  return product(sizes);
+}
+
 Values lower_reshape(Builder& b, const NodeContext& node) {
   const ir::Type& x = b.type(node.input(0));
   const Shape asked = node.integers_in(1);
   Shape shape = asked;
-  for (int64_t axis = 0; axis < std::ssize(shape) && !node.flag("allowzero"); ++axis) {
-    if (shape[axis] == 0) shape[axis] = x.shape[wrap_axis(axis, x.rank())];
+  if (!node.flag("allowzero")) {
+    // 0 stands for the input's size.
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+      if (shape[axis] == 0) shape[axis] = x.shape[wrap_axis(axis, x.rank())];
+    }
   }
-  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
-    *open = 1;
+  if (const auto inferred = std::ranges::find(shape, -1); inferred != shape.end()) {
+    *inferred = 1;
     const int64_t rest = checked_size(shape);
     if (rest > 0 && x.size() % rest == 0) {
-      *open = x.size() / rest;
+      *inferred = x.size() / rest;
     } else if (x.size() == 0) {
-      // An empty batch: size the open axis as if there were one of it.
-      const auto nonzero = [](Shape sizes) { return std::erase(sizes, 0), product(sizes); };
-      *open = nonzero(x.shape) / nonzero(shape);
+      // For an empty batch, infer the size that a batch of one would give.
+      *inferred = product_of_nonzero(x.shape) / product_of_nonzero(shape);
     } else {
       fail<ShapeError>("shape ", x.shape, " has ", x.size(), " elements and cannot become ", asked);
     }
@@ -34,7 +44,9 @@ Values lower_reshape(Builder& b, const NodeContext& node) {
 
 Values lower_flatten(Builder& b, const NodeContext& node) {
   const Shape& shape = b.shape(node.input(0));
-  const int64_t rank = std::ssize(shape), axis = node.integer("axis", 1) == rank ? rank : node.axis(1);
+  const int64_t rank = std::ssize(shape);
+  // The split may also come after the last axis.
+  const int64_t axis = node.integer("axis", 1) == rank ? rank : node.axis(1);
   return {b.reshape(node.input(0), {product(shape, 0, axis), product(shape, axis, rank)})};
 }
 
@@ -43,10 +55,10 @@ Values lower_squeeze(Builder& b, const NodeContext& node) {
   const Axes axes = wrap_axes(node.list("axes", 1).value_or(Axes()), std::ssize(shape));
   Shape squeezed;
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    const bool named = std::ranges::count(axes, axis) > 0;
-    if (named && shape[axis] != 1)
+    const bool is_dropped = axes.empty() ? shape[axis] == 1 : std::ranges::count(axes, axis) > 0;
+    if (is_dropped && shape[axis] != 1)
       fail<ShapeError>("axis ", axis, " of shape ", shape, " does not have size 1");
-    if (axes.empty() ? shape[axis] != 1 : !named) squeezed.push_back(shape[axis]);
+    if (!is_dropped) squeezed.push_back(shape[axis]);
   }
   return {b.reshape(node.input(0), std::move(squeezed))};
 }
@@ -54,7 +66,7 @@ Values lower_squeeze(Builder& b, const NodeContext& node) {
 Values lower_unsqueeze(Builder& b, const NodeContext& node) {
   Shape shape = b.shape(node.input(0));
   Axes axes = node.has(1) ? node.integers_in(1) : node.integers("axes");
-  checked_size(Shape(axes.size(), 1));
+  checked_size(Shape(axes.size(), 1));  // Refuses more axes than a tensor can have.
   axes = wrap_axes(axes, std::ssize(shape) + std::ssize(axes));
   std::ranges::sort(axes);
   for (const int64_t axis : axes) shape.insert(shape.begin() + axis, 1);
@@ -68,20 +80,27 @@ Values lower_transpose(Builder& b, const NodeContext& node) {
 }
 
 Values lower_expand(Builder& b, const NodeContext& node) {
-  return {b.broadcast(node.input(0), broadcast_shapes(b.shape(node.input(0)), node.integers_in(1)))};
+  const Value x = node.input(0);
+  return {b.broadcast(x, broadcast_shapes(b.shape(x), node.integers_in(1)))};
 }
 
+// Each axis that repeats gets a new axis in front, which is broadcast and then merged into it.
 Values lower_tile(Builder& b, const NodeContext& node) {
-  const Shape& shape = b.shape(node.input(0));
+  const Value x = node.input(0);
+  const Shape& shape = b.shape(x);
   const Shape repeats = node.integers_in(1);
   if (repeats.size() != shape.size()) fail<ShapeError>("repeats ", repeats, " do not fit shape ", shape);
   Shape once, repeated, tiled;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (repeats[axis] != 1) once.push_back(1), repeated.push_back(repeats[axis]);
-    once.push_back(shape[axis]), repeated.push_back(shape[axis]);
+    if (repeats[axis] != 1) {
+      once.push_back(1);
+      repeated.push_back(repeats[axis]);
+    }
+    once.push_back(shape[axis]);
+    repeated.push_back(shape[axis]);
     tiled.push_back(checked_size({repeats[axis], shape[axis]}));
   }
-  return {b.reshape(b.broadcast(b.reshape(node.input(0), once), repeated), tiled)};
+  return {b.reshape(b.broadcast(b.reshape(x, once), repeated), tiled)};
 }
 
 Values lower_concat(Builder& b, const NodeContext& node) {
@@ -94,24 +113,39 @@ Values lower_concat(Builder& b, const NodeContext& node) {
   return {b.concat(parts, wrap_axis(node.integer("axis"), b.rank(parts[0])))};
 }
 
-// Both see the deep side as [batch, block row, block column, channels, height, width], or in CRD mode with
-// the channels before the block.
-template <bool kToSpace>
-Values lower_blocks(Builder& b, const NodeContext& node) {
+// From [batch, channels, height, block row, width, block column] to [batch, block row, block column,
+// channels, height, width]. In CRD mode the channels stay before the block.
+Axes space_to_depth_order(const NodeContext& node) {
+  return node.choice("mode", {"DCR", "CRD"}) == "DCR" ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4};
+}
+
+void expect_whole_blocks(const ir::Type& x, const Shape& blocked, int64_t block) {
+  if (checked_size(blocked) != x.size())
+    fail<ShapeError>("shape ", x.shape, " does not divide into blocks of ", block);
+}
+
+Values lower_space_to_depth(Builder& b, const NodeContext& node) {
   const Value x = node.input(0, {-1, -1, -1, -1});
   const Shape& shape = b.shape(x);
-  const int64_t block = node.count("blocksize"), channels = shape[1] / (kToSpace ? block * block : 1);
-  const int64_t height = shape[2] / (kToSpace ? 1 : block), width = shape[3] / (kToSpace ? 1 : block);
-  const Shape wide = {shape[0], channels, height, block, width, block};
-  if (checked_size(wide) != b.type(x).size())
-    fail<ShapeError>("shape ", shape, " does not divide into blocks of ", block);
-  const Axes order =
-      node.choice("mode", {"DCR", "CRD"}) == "DCR" ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4};
-  if (!kToSpace)
-    return {b.reshape(b.transpose(b.reshape(x, wide), order),
-                      {shape[0], channels * block * block, height, width})};
-  return {b.reshape(b.transpose(b.reshape(x, permute(wide, order)), inverse(order)),
-                    {shape[0], channels, height * block, width * block})};
+  const int64_t block = node.count("blocksize");
+  const int64_t height = shape[2] / block;
+  const int64_t width = shape[3] / block;
+  const Shape blocked = {shape[0], shape[1], height, block, width, block};
+  expect_whole_blocks(b.type(x), blocked, block);
+  const Value moved = b.transpose(b.reshape(x, blocked), space_to_depth_order(node));
+  return {b.reshape(moved, {shape[0], shape[1] * block * block, height, width})};
+}
+
+Values lower_depth_to_space(Builder& b, const NodeContext& node) {
+  const Value x = node.input(0, {-1, -1, -1, -1});
+  const Shape& shape = b.shape(x);
+  const int64_t block = node.count("blocksize");
+  const int64_t channels = shape[1] / (block * block);
+  const Shape blocked = {shape[0], channels, shape[2], block, shape[3], block};
+  expect_whole_blocks(b.type(x), blocked, block);
+  const Axes order = space_to_depth_order(node);
+  const Value moved = b.transpose(b.reshape(x, permute(blocked, order)), inverse(order));
+  return {b.reshape(moved, {shape[0], channels, shape[2] * block, shape[3] * block})};
 }
 
 }  // namespace
@@ -121,7 +155,7 @@ std::span<const Lowering> shape_lowerings() {
       {.op = "Concat", .since = 4, .code = lower_concat, .inputs = {1, kMany}, .attributes = "axis:int"},
       {.op = "DepthToSpace",
        .since = 1,
-       .code = lower_blocks<true>,
+       .code = lower_depth_to_space,
        .attributes = "blocksize:int mode:string"},
       {.op = "Expand", .since = 8, .code = lower_expand, .inputs = {2, 2}, .by_value = only_input(1)},
       {.op = "Flatten", .since = 1, .code = lower_flatten, .attributes = "axis:int"},
@@ -134,7 +168,7 @@ std::span<const Lowering> shape_lowerings() {
        .by_value = only_input(1)},
       {.op = "SpaceToDepth",
        .since = 1,
-       .code = lower_blocks<false>,
+       .code = lower_space_to_depth,
        .attributes = "blocksize:int mode:string"},
       {.op = "Squeeze", .since = 1, .code = lower_squeeze, .attributes = "axes:ints"},
       {.op = "Squeeze", .since = 13, .code = lower_squeeze, .inputs = {1, 2}, .by_value = only_input(1)},

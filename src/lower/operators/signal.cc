@@ -1,24 +1,27 @@
-// Fourier transforms, windows and filter banks.
+// Fourier transforms, windows and filter banks. A signal's last axis holds the real part, and perhaps the
+// imaginary one.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <span>
+#include <vector>
 
-#include "base/element.h"
 #include "base/fail.h"
+#include "base/shape.h"
 #include "lower/common/shapes.h"
 #include "lower/lowering.h"
 
 namespace hr::lower {
 namespace {
 
-// [..., points, 1 or 2] as [..., points, 2].
 Value as_complex(Builder& b, Value x) {
-  if (b.rank(x) < 2 || b.shape(x).back() < 1 || b.shape(x).back() > 2)
-    fail<ShapeError>("a signal's last axis must have size 1 or 2, but its shape is ", b.shape(x));
-  return b.pad(x, b.rank(x) - 1, 0, 2 - b.shape(x).back());
+  const Shape& shape = b.shape(x);
+  if (shape.size() < 2 || shape.back() < 1 || shape.back() > 2)
+    fail<ShapeError>("a signal's last axis must have size 1 or 2, but its shape is ", shape);
+  return b.pad(x, b.rank(x) - 1, 0, 2 - shape.back());
 }
 
-Value with_length(Builder& b, Value x, int64_t axis, int64_t length) {
+Value cut_or_pad(Builder& b, Value x, int64_t axis, int64_t length) {
   const int64_t kept = std::min(length, b.shape(x)[axis]);
   return b.pad(b.slice(x, axis, 0, kept), axis, 0, length - kept);
 }
@@ -28,63 +31,87 @@ int64_t checked_length(int64_t length) {
   return length;
 }
 
-Value transform(Builder& b, Value x, bool inverse, bool is_one_sided) {
+// These transform [..., points, 2]. The spectrum of a real signal is symmetric, so one side of it says all.
+
+Value forward_dft(Builder& b, Value x, bool is_one_sided) {
   const int64_t axis = b.rank(x) - 2;
-  const Value y = b.emit(Op::kFourier, {x}, ir::Fourier{inverse});
-  if (!is_one_sided) return y;
-  return inverse ? b.slice(y, axis + 1, 0, 1) : b.slice(y, axis, 0, b.shape(x)[axis] / 2 + 1);
+  const Value spectrum = b.emit(Op::kFourier, {x}, ir::Fourier{.inverse = false});
+  return is_one_sided ? b.slice(spectrum, axis, 0, b.shape(x)[axis] / 2 + 1) : spectrum;
+}
+
+Value inverse_dft(Builder& b, Value x) { return b.emit(Op::kFourier, {x}, ir::Fourier{.inverse = true}); }
+
+// The real signal of `length` points that has `side` as one side of its spectrum.
+Value inverse_real_dft(Builder& b, Value side, int64_t length) {
+  const int64_t axis = b.rank(side) - 2;
+  side = cut_or_pad(b, side, axis, length / 2 + 1);
+  const Value conjugate = b.mul(side, b.cast(b.constant(Tensor::of<float>({1, -1})), b.dtype(side)));
+  const int64_t mirrored = (length - 1) / 2;
+  const Value other_side = b.slice(conjugate, axis, mirrored, mirrored, /*step=*/-1);
+  const Value signal = inverse_dft(b, b.concat({side, other_side}, axis));
+  return b.slice(signal, axis + 1, 0, 1);
 }
 
 Values lower_dft(Builder& b, const NodeContext& node) {
-  Value x = as_complex(b, node.input(0));
-  const int64_t last = b.rank(x) - 2,
-                axis = wrap_axis(
-                    node.has(2) ? node.integer_in(2) : node.integer("axis", node.opset() < 20 ? 1 : -2),
-                    last + 2);
-  if (axis > last) fail<ShapeError>("the last axis holds the parts of a number, and cannot be transformed");
-  const bool inverse = node.flag("inverse"), is_one_sided = node.flag("onesided"),
-             is_half = inverse && is_one_sided;
+  const Value x = as_complex(b, node.input(0));
+  const int64_t default_axis = node.opset() < 20 ? 1 : -2;
+  const int64_t axis =
+      wrap_axis(node.has(2) ? node.integer_in(2) : node.integer("axis", default_axis), b.rank(x));
+  const int64_t points_axis = b.rank(x) - 2;
+  if (axis > points_axis)
+    fail<ShapeError>("the last axis holds the parts of a number, and cannot be transformed");
+  const bool is_inverse = node.flag("inverse");
+  const bool is_one_sided = node.flag("onesided");
   const int64_t size = b.shape(x)[axis];
-  if (size == 0 && !node.has(1) && !is_half) {
-    // One side has the constant term even so, which is a sum of nothing.
+
+  Value y = b.move_axis(x, axis, points_axis);
+  if (is_inverse && is_one_sided) {
+    y = inverse_real_dft(b, y, checked_length(node.has(1) ? node.integer_in(1) : 2 * size - 2));
+  } else if (size == 0 && !node.has(1)) {
+    // One side of an empty signal's spectrum still has the constant term, which is a sum of nothing.
     return {is_one_sided ? b.pad(x, axis, 0, 1) : x};
+  } else {
+    y = cut_or_pad(b, y, points_axis, checked_length(node.has(1) ? node.integer_in(1) : size));
+    y = is_inverse ? inverse_dft(b, y) : forward_dft(b, y, is_one_sided);
   }
-  const int64_t length = checked_length(node.has(1) ? node.integer_in(1) : is_half ? 2 * size - 2 : size);
-  x = with_length(b, b.move_axis(x, axis, last), last, is_half ? length / 2 + 1 : length);
-  if (const int64_t mirrored = (length - 1) / 2; is_half) {
-    const Value conjugate = b.mul(x, b.cast(b.constant(Tensor::of<float>({1, -1})), b.dtype(x)));
-    x = b.concat({x, b.slice(conjugate, last, mirrored, mirrored, -1)}, last);
-  }
-  return {b.move_axis(transform(b, x, inverse, is_one_sided), last, axis)};
+  return {b.move_axis(y, points_axis, axis)};
 }
 
 Values lower_stft(Builder& b, const NodeContext& node) {
+  enum Input : uint8_t { kSignal, kHop, kWindow, kFrameLength };
   // PyTorch leaves out a real signal's last axis.
-  const Value x = b.rank(node.input(0)) == 2 ? b.expand(node.input(0), 2) : node.input(0, {-1, -1, -1});
-  const int64_t size = b.shape(x)[1], hop = checked_length(node.integer_in(1));
-  const int64_t length = checked_length(node.has(3)   ? node.integer_in(3)
-                                        : node.has(2) ? b.type(node.input(2)).size()
-                                                      : size);
+  const Value x =
+      b.rank(node.input(kSignal)) == 2 ? b.expand(node.input(kSignal), 2) : node.input(kSignal, {-1, -1, -1});
+  const int64_t size = b.shape(x)[1];
+  const int64_t hop = checked_length(node.integer_in(kHop));
+  const int64_t default_length = node.has(kWindow) ? b.type(node.input(kWindow)).size() : size;
+  const int64_t length =
+      checked_length(node.has(kFrameLength) ? node.integer_in(kFrameLength) : default_length);
   if (length > size) fail<ShapeError>("a frame of ", length, " does not fit a signal of ", size);
-  const Value starts = b.mul(count_along(b, (size - length) / hop + 1, 0, 2), b.integer(hop));
+
+  const int64_t frame_count = (size - length) / hop + 1;
+  const Value starts = b.mul(count_along(b, frame_count, 0, 2), b.integer(hop));
   Value frames = b.gather(x, b.add(starts, b.iota(DType::kInt64, length)), 1);
-  if (node.has(2)) frames = b.mul(frames, b.expand(node.input(2, {length}), 1));
-  return {transform(b, as_complex(b, frames), false, node.flag("onesided", true))};
+  if (node.has(kWindow)) frames = b.mul(frames, b.expand(node.input(kWindow, {length}), 1));
+  return {forward_dft(b, as_complex(b, frames), node.flag("onesided", true))};
 }
 
-// The sum of terms[k] * cos(k * angle).
-Values cosine_window(Builder& b, const NodeContext& node, std::initializer_list<double> terms) {
+// The sum of coefficients[k] * cos(k * angle), where the angle goes once around over the window.
+Values cosine_window(Builder& b, const NodeContext& node, const std::vector<double>& coefficients) {
   const int64_t size = node.integer_in(0);
-  const Value steps = b.iota(DType::kFloat64, size);
-  const double turn =
-      2 * std::numbers::pi / static_cast<double>(node.flag("periodic", true) ? size : size - 1);
+  const Value index = b.iota(DType::kFloat64, size);
+  const int64_t period = node.flag("periodic", true) ? size : size - 1;
+  const double angle_step = 2 * std::numbers::pi / static_cast<double>(period);
   Value sum = b.scalar(DType::kFloat64, 0);
-  for (double k = 0; const double term : terms)
-    sum = b.add(sum, b.mul(b.unary(Op::kCos, b.mul(steps, turn * k++)), term));
+  for (size_t k = 0; k < coefficients.size(); ++k) {
+    const Value cosine = b.unary(Op::kCos, b.mul(index, angle_step * static_cast<double>(k)));
+    sum = b.add(sum, b.mul(cosine, coefficients[k]));
+  }
   return {b.cast(sum, node.dtype("output_datatype", DType::kFloat32))};
 }
 
 Values lower_hann(Builder& b, const NodeContext& node) { return cosine_window(b, node, {0.5, -0.5}); }
+
 Values lower_blackman(Builder& b, const NodeContext& node) {
   return cosine_window(b, node, {0.42, -0.5, 0.08});
 }
@@ -94,22 +121,30 @@ Values lower_hamming(Builder& b, const NodeContext& node) {
   return cosine_window(b, node, {node.number("alpha", 0.54), -node.number("beta", 0.46)});
 }
 
-// Triangles whose corners are whole bins, equally spaced in mels.
+// Triangles whose corners are whole bins, equally spaced in mels. Mels are proportional to
+// log(1 + hertz / 700).
 Values lower_mel_weights(Builder& b, const NodeContext& node) {
-  const int64_t bands = checked_length(node.integer_in(0)), length = checked_length(node.integer_in(1));
-  const double low = std::log1p(node.number_in(3) / 700),
-               step = (std::log1p(node.number_in(4) / 700) - low) / static_cast<double>(bands + 2);
-  const Value hertz =
-      b.mul(b.unary(Op::kExpm1, b.add(b.mul(b.iota(DType::kFloat64, bands + 2), step), low)), 700);
-  const Value corners =
-      b.unary(Op::kFloor, b.div(b.mul(hertz, static_cast<double>(length + 1)), node.number_in(2)));
-  const Value bin = b.expand(b.iota(DType::kFloat64, length / 2 + 1), 1),
-              peak = b.slice(corners, 0, 1, bands);
+  enum Input : uint8_t { kBands, kDftLength, kSampleRate, kLowestHertz, kHighestHertz };
+  constexpr double kBreakHertz = 700;
+  const int64_t bands = checked_length(node.integer_in(kBands));
+  const int64_t length = checked_length(node.integer_in(kDftLength));
+  const double lowest = std::log1p(node.number_in(kLowestHertz) / kBreakHertz);
+  const double highest = std::log1p(node.number_in(kHighestHertz) / kBreakHertz);
+  const double step = (highest - lowest) / static_cast<double>(bands + 2);
+  const Value mels = b.add(b.mul(b.iota(DType::kFloat64, bands + 2), step), lowest);
+  const Value hertz = b.mul(b.unary(Op::kExpm1, mels), kBreakHertz);
+  const Value in_bins = b.div(b.mul(hertz, static_cast<double>(length + 1)), node.number_in(kSampleRate));
+  const Value corners = b.unary(Op::kFloor, in_bins);
+
+  // From here on the axes are [bins, bands]. A foot is the triangle's corner on the bin's side of the peak.
+  const Value bin = b.expand(b.iota(DType::kFloat64, length / 2 + 1), 1);
+  const Value peak = b.slice(corners, 0, 1, bands);
   const Value foot =
       b.select(b.less(bin, peak), b.slice(corners, 0, 0, bands), b.slice(corners, 0, 2, bands));
-  const Value slope = b.clamp(b.div(b.sub(bin, foot), b.sub(peak, foot)), 0, 1);
-  const Value flat = b.cast(b.equal(bin, peak), DType::kFloat64);
-  return {b.cast(b.select(b.equal(peak, foot), flat, slope), node.dtype("output_datatype", DType::kFloat32))};
+  const Value on_slope = b.clamp(b.div(b.sub(bin, foot), b.sub(peak, foot)), 0, 1);
+  const Value only_peak = b.cast(b.equal(bin, peak), DType::kFloat64);
+  const Value weights = b.select(b.equal(peak, foot), only_peak, on_slope);
+  return {b.cast(weights, node.dtype("output_datatype", DType::kFloat32))};
 }
 
 }  // namespace
