@@ -38,15 +38,18 @@ target_compile_options(headrace_warnings INTERFACE -Wall -Wextra -Wno-missing-fi
 
 # The tests link these objects directly, to reach what the library hides.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cc)
-list(FILTER core_sources EXCLUDE REGEX "/src/cli/main.cc$|/src/cuda/module/")
+list(FILTER core_sources EXCLUDE REGEX "/src/cli/main.cc$|/src/cuda/module/|/src/compat/")
 include(cmake/report_page.cmake)
 include(cmake/cuda.cmake)
 # The kernels take longest to compile, so they come first and wait for no precompiled header.
 set_source_files_properties(src/cpu/simd.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 add_library(headrace_core OBJECT src/cpu/simd.cc ${core_sources} ${report_page} ${cuda_kernels})
-target_include_directories(headrace_core PUBLIC include include/compat src)
+target_include_directories(headrace_core PUBLIC include src)
 target_compile_definitions(headrace_core PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_core PUBLIC headrace_dependencies PRIVATE headrace_warnings)
+# cmake/exports.map decides what the library exports, and it can only choose among visible symbols.
+set_target_properties(headrace_core PROPERTIES CXX_VISIBILITY_PRESET default)
+target_compile_options(headrace_core PRIVATE -fno-semantic-interposition)
 # The files of cpu/ stay apart, since each family of kernels has the same private names.
 compile_by_folder(headrace_core cpu)
 # Reading these is most of the time that a typical file takes to compile.
@@ -69,9 +72,8 @@ target_link_options(headrace_core INTERFACE LINKER:--build-id=sha1)
 add_library(headrace SHARED)
 add_library(headrace::headrace ALIAS headrace)
 target_link_libraries(headrace PRIVATE headrace_core)
-target_include_directories(headrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/compat> $<INSTALL_INTERFACE:include>)
-# The library's own calls must not land in a real Graph Engine that the process has loaded too.
+target_include_directories(headrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+# The library's calls of its own functions need no look-up.
 target_link_options(headrace PRIVATE LINKER:-Bsymbolic-functions)
 target_link_options(headrace PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(headrace PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map INSTALL_RPATH_USE_LINK_PATH ON)

@@ -1,4 +1,27 @@
-# The Graph Engine's headers and libraries, under the names that its programs use.
+# The Graph Engine API: a library of its own on top of libheadrace.so.
+
+# The tests link these objects directly, beside the core's.
+file(GLOB_RECURSE ge_sources CONFIGURE_DEPENDS src/compat/*.cc)
+add_library(headrace_ge_objects OBJECT ${ge_sources})
+target_include_directories(headrace_ge_objects PUBLIC include include/compat src)
+target_link_libraries(headrace_ge_objects PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS} headrace_warnings)
+compile_by_folder(headrace_ge_objects)
+
+add_library(headrace_ge SHARED)
+add_library(headrace::headrace_ge ALIAS headrace_ge)
+target_link_libraries(headrace_ge PRIVATE headrace_ge_objects PUBLIC headrace)
+target_include_directories(headrace_ge PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/compat>)
+# The library's own calls must not land in a real Graph Engine that the process has loaded too.
+target_link_options(headrace_ge PRIVATE LINKER:-Bsymbolic-functions)
+target_link_options(headrace_ge PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports_ge.map)
+# An internal that exports.map lacks should fail the link. A sanitizer's own symbols come only with the program.
+if(NOT HEADRACE_SANITIZER)
+  target_link_options(headrace_ge PRIVATE LINKER:--no-undefined)
+endif()
+set_target_properties(headrace_ge PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports_ge.map INSTALL_RPATH "$ORIGIN")
+install(TARGETS headrace_ge EXPORT headrace LIBRARY DESTINATION lib)
+
+# Its headers and libraries, under the other names that the Graph Engine's programs use.
 set(folder ${PROJECT_BINARY_DIR}/compat)
 
 function(add_other_names header)
@@ -18,7 +41,7 @@ add_other_names(flow_func/flow_msg.h flow_func/flow_func_defines.h flow_func/ten
 
 # Linker scripts, so that a process has one engine whichever of them it names. A wheel cannot hold links.
 foreach(name ge_runner ge_runner_v2 graph graph_base ascendcl acl_rt fmk_onnx_parser flow_graph)
-  file(CONFIGURE OUTPUT ${folder}/lib/lib${name}.so CONTENT "/* GNU ld script */\nINPUT(libheadrace.so)\n")
+  file(CONFIGURE OUTPUT ${folder}/lib/lib${name}.so CONTENT "/* GNU ld script */\nINPUT(libheadrace_ge.so libheadrace.so)\n")
 endforeach()
 file(CONFIGURE OUTPUT ${folder}/lib/libflow_func.so CONTENT "/* GNU ld script: a function needs only its headers */\n")
 

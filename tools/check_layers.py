@@ -27,13 +27,9 @@ PUBLIC = {
     **dict.fromkeys(["trainer.h", "headrace.h"], "train"),
 }
 # What the library exports for the bindings alone.
-LENT = (
-    "base/dtype_traits.h",
-    "cli/command.h",
-    "compat/hosted.h",
-    "flow/hosted.h",
-    "flow/workers.h",
-)
+LENT = ("base/dtype_traits.h", "cli/command.h", "flow/hosted.h", "flow/workers.h")
+# What the Graph Engine's library exports for the extension of headrace.dataflow alone.
+LENT_TO_DATAFLOW = ("compat/common/hosted.h",)
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}
 
 
@@ -58,9 +54,15 @@ def violations(root: Path) -> Iterator[str]:
             is_standard = "." not in include and "/" not in include
             if path in public and not is_standard and not include.startswith("headrace/"):
                 yield f"{path.relative_to(root)} is public, but includes {include}"
-    for path in sorted(root.glob("python/bindings/*")):
+    for path in sorted(root.glob("python/bindings/**/*.*")):
+        # The Graph Engine's own headers have a folder "graph" too.
+        graph_engine = [
+            str(header.relative_to(root / "include/compat"))
+            for header in root.glob("include/compat/*/*")
+        ]
+        lent = [*LENT_TO_DATAFLOW, *graph_engine] if path.parent.name == "dataflow" else LENT
         for include in includes(path):
-            if include.partition("/")[0] in ROW_OF and include not in LENT:
+            if include.partition("/")[0] in ROW_OF and include not in lent:
                 yield f"{path.relative_to(root)} includes {include}, which is not public"
 
 

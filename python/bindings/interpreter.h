@@ -1,4 +1,5 @@
-// Living with the GIL, on any thread and while the interpreter shuts down.
+// Living with the GIL, on any thread and while the interpreter shuts down. Another extension of the package
+// may link to what is marked HR_API, here and in values.h.
 #pragma once
 
 #include <cxxabi.h>
@@ -9,6 +10,7 @@
 #include <stdexcept>
 #include <type_traits>
 
+#include "headrace/export.h"
 #include "headrace/interrupt.h"
 
 namespace hr::python {
@@ -16,12 +18,12 @@ namespace hr::python {
 namespace nb = nanobind;
 
 /// Runs `action` without the GIL, which the caller holds.
-void without_gil(const InterruptScope::Action& action);
+HR_API void without_gil(const InterruptScope::Action& action);
 /// Runs `action` with the GIL, whether the caller holds it or not. A Python exception leaves it as a
 /// PythonError.
-void with_gil(const InterruptScope::Action& action);
+HR_API void with_gil(const InterruptScope::Action& action);
 
-[[noreturn]] void sleep_for_ever();
+[[noreturn]] HR_API void sleep_for_ever();
 
 /// Once it is shutting down, Python ends any other thread that asks for the GIL by unwinding its stack,
 /// which would run our destructors without the GIL. Such a thread sleeps instead, until the process exits.
@@ -44,10 +46,10 @@ nb::object checked(const Call& call) {
 
 /// A reference that any thread may drop, even under a lock: the object is released later, by `collect`.
 using Reference = std::shared_ptr<PyObject>;
-Reference hold(nb::handle object);
+HR_API Reference hold(nb::handle object);
 void release_later(PyObject* object);
 /// Needs the GIL, and may run any Python code.
-void collect();
+HR_API void collect();
 
 /// A Python exception that is safe to keep and to read without the GIL.
 class PythonError : public std::runtime_error {
@@ -67,7 +69,7 @@ class PythonInterruption : public PythonError, public Interruption {
 };
 
 /// For a call from Python that may wait: it lets go of the GIL while it sleeps, and hears Ctrl-C.
-class Blocking {
+class HR_API Blocking {
  public:
   Blocking();
   ~Blocking() { collect(); }
@@ -92,6 +94,6 @@ auto released(Function function) {
 /// Something defined in the Python package, such as ("errors", "NodeError").
 nb::object from_package(const char* module, const char* name);
 /// Text that may not be UTF-8.
-nb::str to_str(std::string_view text);
+HR_API nb::str to_str(std::string_view text);
 
 }  // namespace hr::python

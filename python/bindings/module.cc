@@ -14,7 +14,6 @@ NB_MODULE(_core, module) {
   bind_workers(module);
   bind_trainers(module);
   bind_profiles(module);
-  bind_dataflow(module);
   bind_command(module);
   module.def("collect", collect);
 }

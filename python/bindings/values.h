@@ -17,7 +17,7 @@ bool is_array(nb::handle value);
 
 /// Shares the memory of a packed array. Anything else that NumPy reads as numbers is copied. `role`
 /// starts the message of the InputError otherwise.
-Tensor to_tensor(nb::handle value, const std::string& role);
+HR_API Tensor to_tensor(nb::handle value, const std::string& role);
 /// For an array that `_arrays.as_buffer` has passed.
 Tensor to_writable_tensor(nb::handle buffer);
 /// Shares the tensor's memory.
@@ -32,8 +32,8 @@ nb::dlpack::dtype dlpack_type(DType dtype);
 nb::capsule owner_of(const Tensor& tensor);
 
 /// None is nothing, and with `is_sequence` a list is a sequence.
-Datum to_datum(nb::handle value, bool is_sequence, const std::string& role);
-nb::object from_datum(const Datum& datum, bool writable);
+HR_API Datum to_datum(nb::handle value, bool is_sequence, const std::string& role);
+HR_API nb::object from_datum(const Datum& datum, bool writable);
 
 /// Of its `snapshot`.
 Message to_message(nb::handle value, Py_ssize_t held);
@@ -49,7 +49,7 @@ inline Timeout to_timeout(std::optional<double> seconds) {
 }
 
 /// The inverse of `to_str`.
-std::string to_bytes(nb::handle text);
+HR_API std::string to_bytes(nb::handle text);
 Attributes to_attributes(const nb::dict& values);
 nb::dict from_attributes(const Attributes& attributes);
 

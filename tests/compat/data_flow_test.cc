@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "compat/fixture.h"
-#include "compat/hosted.h"
+#include "compat/common/hosted.h"
 
 namespace {
 

@@ -35,16 +35,72 @@ def test_a_removal_or_a_new_order_of_fields_is_a_break(tool):
     ]
 
 
-def test_the_library_exports_only_what_the_headers_declare(root):
-    listing = ["nm", "-DC", "--defined-only", "-j", f"{hr.get_library_dir()}/libheadrace.so"]
-    symbols = subprocess.check_output(listing, text=True).splitlines()
-    headers = "".join(path.read_text() for path in (root / "include").rglob("*.h"))
-    public = [s for s in symbols if not s.endswith("HEADRACE_PRIVATE") and s != "HEADRACE"]
-    names = {re.match(r"(?:[a-z ]+ for )?([\w:~]+)", symbol)[1] for symbol in public}
-    assert len(names) > 100 and all(name.startswith(("hr::", "ge::", "acl")) for name in names)
-    assert {word for name in names for word in re.findall(r"\w+", name)} <= set(
-        re.findall(r"\w+", headers)
-    )
+def defined_symbols(library, *options):
+    path = f"{hr.get_library_dir()}/{library}"
+    listing = ["nm", "--demangle", "--defined-only", *options, path]
+    lines = subprocess.check_output(listing, text=True).splitlines()
+    return [tuple(line.split(" ", 2)[1:]) for line in lines]
+
+
+def public_names(library):
+    symbols = [symbol for kind, symbol in defined_symbols(library, "--dynamic") if kind != "A"]
+    public = [symbol for symbol in symbols if not symbol.endswith("HEADRACE_PRIVATE")]
+    return {re.match(r"(?:[a-z ]+ for )?([\w:~]+)", symbol)[1] for symbol in public}
+
+
+@pytest.mark.parametrize(
+    ("library", "folder", "prefixes"),
+    [("libheadrace.so", "headrace", ("hr::",)), ("libheadrace_ge.so", "compat", ("ge::", "acl"))],
+)
+def test_a_library_exports_only_what_its_headers_declare(root, library, folder, prefixes):
+    headers = "".join(path.read_text() for path in (root / "include" / folder).rglob("*.h"))
+    names = public_names(library)
+    assert len(names) > 50
+    assert [name for name in names if not name.startswith(prefixes)] == []
+    words = {word for name in names for word in re.findall(r"\w+", name)}
+    assert words - set(re.findall(r"\w+", headers)) == set()
+
+
+def test_the_library_exports_all_that_its_headers_mark(root):
+    headers = "".join(path.read_text() for path in (root / "include/headrace").glob("*.h"))
+    classes = re.findall(r"^(?:class|struct) HR_API (\w+)", headers, re.MULTILINE)
+    functions = re.findall(r"^HR_API [^(]*?(\w+)\(", headers, re.MULTILINE)
+    assert "Model" in classes and "devices" in functions
+    listed = re.findall(r"hr::(\w+)", (root / "cmake/exports.map").read_text())
+    assert {*classes, *functions} - set(listed) == set(), "add them to cmake/exports.map"
+
+
+def test_the_core_holds_nothing_of_the_graph_engine():
+    graph_engine = re.compile(r"\b(ge|gert|FlowFunc|hr::compat)::|^acl")
+    core = defined_symbols("libheadrace.so")
+    assert any(kind == "t" for kind, _ in core), "hidden symbols must be listed too"
+    assert [symbol for _, symbol in core if graph_engine.search(symbol)] == []
+    assert any(graph_engine.search(symbol) for _, symbol in defined_symbols("libheadrace_ge.so"))
+
+
+def test_the_graph_engine_has_no_copy_of_a_variable_of_the_core():
+    def variables(library):
+        symbols = defined_symbols(library)
+        names = {symbol for kind, symbol in symbols if kind in "BbDduV"}
+        is_constant = re.compile(r"::k[A-Z]\w*$").search
+        return {name for name in names if name.startswith("hr::") and not is_constant(name)}
+
+    core = variables("libheadrace.so")
+    assert "hr::trace::switches" in core
+    # This one is a constant too.
+    assert core & variables("libheadrace_ge.so") <= {"hr::flow::Tag::details() const::none"}
+
+
+def test_only_dataflow_loads_the_graph_engine(python):
+    printed = python("""
+        def is_loaded():
+            return "libheadrace_ge" in open("/proc/self/maps").read()
+
+        print(is_loaded())
+        import headrace.dataflow
+        print(is_loaded())
+    """)
+    assert printed.split() == ["False", "True"]
 
 
 def test_a_stored_model_with_variables(root):

@@ -1,6 +1,7 @@
-"""Codes, and the exceptions that carry them."""
+"""Error codes, the exceptions that carry them, and checks of arguments."""
 
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 from headrace.errors import Error
@@ -32,12 +33,19 @@ class DfAbortException(DfException):
 
 
 def check(outcome: tuple[int, str]) -> None:
+    """Raises unless the status of a C++ call, which comes with its message, is success."""
     status, message = outcome
     if status != 0:
         raise DfException(message, _CODES.get(status, INNER_ERROR))
 
 
-def whole(role: str, value: Any, least: int = 0, most: int = 2**31 - 1) -> int:
-    if not hasattr(value, "__index__") or not least <= operator.index(value) <= most:
-        raise DfException(f"{role} is {value!r}, but must be a whole number from {least} to {most}")
+def checked_int(role: str, value: Any, low: int = 0, high: int = 2**31 - 1) -> int:
+    if not hasattr(value, "__index__") or not low <= operator.index(value) <= high:
+        raise DfException(f"{role} is {value!r}, but must be a whole number from {low} to {high}")
     return operator.index(value)
+
+
+def option_strings(options: Mapping[str, Any] | None) -> dict[str, str]:
+    if not isinstance(options, Mapping | None):
+        raise DfException(f"options must be a dict of strings, not a {type(options).__name__}")
+    return {str(key): str(value) for key, value in (options or {}).items()}

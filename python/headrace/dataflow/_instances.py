@@ -12,7 +12,8 @@ from headrace.flow import FlowGraph
 from headrace.functions import FunctionPp
 from headrace.nodes import FlowData, FlowNode
 
-Calls = Mapping[str, Callable[..., Any]]
+# What a node can call, by name.
+Methods = Mapping[str, Callable[..., Any]]
 
 
 class Instance(NamedTuple):
@@ -21,51 +22,54 @@ class Instance(NamedTuple):
     total: int = 1
 
 
-class _Running(threading.local):
+class _Current(threading.local):
+    """The instance that this thread is running."""
+
     instance = Instance()
 
 
-running = _Running()
+current = _Current()
 
 
 def get_running_device_id() -> int:
-    return running.instance.device
+    return current.instance.device
 
 
 def get_running_instance_id() -> int:
-    return running.instance.id
+    return current.instance.id
 
 
 def get_running_instance_num() -> int:
-    return running.instance.total
+    return current.instance.total
 
 
 def results_of(returned: Any) -> Iterable[Any]:
+    """A generator gives any number of results, and any other function one."""
     return returned if inspect.isgenerator(returned) else [returned]
 
 
-class _Host:
-    """In the worker."""
+class _WorkerSide:
+    """Holds one instance's methods in its worker process."""
 
-    def __init__(self, make: Callable[[], Calls], instance: Instance) -> None:
-        running.instance = instance
+    def __init__(self, make: Callable[[], Methods], instance: Instance) -> None:
+        current.instance = instance
         threads = int(os.environ["HEADRACE_THREADS"]) // instance.total
         os.environ["HEADRACE_THREADS"] = str(max(threads, 1))
-        self._calls = make()
+        self._methods = make()
 
     def __call__(self, key: str, inputs: tuple[Any, ...]) -> Iterator[list[Any]]:
-        for result in results_of(self._calls[key](*inputs)):
+        for result in results_of(self._methods[key](*inputs)):
             yield [result]  # In a list, since `None` is a result too.
 
 
-def in_a_process(name: str, keys: list[str], make: Callable[[], Calls]) -> Calls:
-    """What `make` gives, but made and called in a worker process."""
-    node = FlowNode(FunctionPp(_Host, make, running.instance), name=name, place="process")
+def in_worker_process(name: str, keys: list[str], make: Callable[[], Methods]) -> Methods:
+    """Proxies for the methods that `make` gives, which are made and called in a worker process."""
+    node = FlowNode(FunctionPp(_WorkerSide, make, current.instance), name=name, place="process")
     flow = FlowGraph([node(FlowData("key"), FlowData("inputs"))]).__enter__()
-    turn = threading.Lock()
+    lock = threading.Lock()
 
     def call(key: str, *inputs: Any) -> Iterator[Any]:
-        with turn:
+        with lock:
             for result in flow.map([(key, inputs)]):
                 if isinstance(result.error, NodeError):
                     try:

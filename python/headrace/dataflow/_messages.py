@@ -12,8 +12,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from headrace import _core
-from headrace.dataflow._errors import DfException, whole
+from headrace.dataflow import _bindings
+from headrace.dataflow._errors import DfException, checked_int
 from headrace.dataflow._tensors import DT_STRING, DType, Tensor
 
 MSG_TYPE_TENSOR_DATA = 0
@@ -22,7 +22,7 @@ MSG_TYPE_USER_DEFINE_START = 1024
 MSG_TYPE_PICKLED_MSG = 65535
 
 _USER_BYTES = 64
-_FIELDS = {
+_FIELD_LIMITS = {
     "start_time": 2**64 - 1,
     "end_time": 2**64 - 1,
     "flow_flags": 2**32 - 1,
@@ -37,6 +37,8 @@ class FlowFlag(enum.IntFlag):
 
 @dataclass
 class FlowInfo:
+    """What travels beside a message's data."""
+
     start_time: int = 0
     end_time: int = 0
     flow_flags: int = 0
@@ -54,10 +56,9 @@ class FlowInfo:
 
     @staticmethod
     def _user_range(size: int, offset: int) -> slice:
-        offset = whole("the offset", offset, 0, _USER_BYTES - 1)
-        return slice(
-            offset, offset + whole("the size of the user data", size, 1, _USER_BYTES - offset)
-        )
+        offset = checked_int("the offset", offset, 0, _USER_BYTES - 1)
+        size = checked_int("the size of the user data", size, 1, _USER_BYTES - offset)
+        return slice(offset, offset + size)
 
     def set_user_data(self, user_data: bytes | bytearray, offset: int = 0) -> None:
         self._user_data[self._user_range(len(user_data), offset)] = user_data
@@ -65,18 +66,19 @@ class FlowInfo:
     def get_user_data(self, size: int, offset: int = 0) -> bytearray:
         return self._user_data[self._user_range(size, offset)]
 
-    def _envelope(self) -> _core.Envelope:
-        envelope = _core.Envelope()
-        for name, most in _FIELDS.items():
-            setattr(envelope, name, whole(name, getattr(self, name), 0, most))
+    def _to_envelope(self) -> _bindings.Envelope:
+        envelope = _bindings.Envelope()
+        for name, limit in _FIELD_LIMITS.items():
+            setattr(envelope, name, checked_int(name, getattr(self, name), 0, limit))
         envelope.user_data = bytes(self._user_data)
         return envelope
 
     @classmethod
-    def _of(cls, envelope: _core.Envelope) -> FlowInfo:
-        info = cls(*(getattr(envelope, name) for name in _FIELDS))
+    def _from_envelope(cls, envelope: _bindings.Envelope) -> FlowInfo:
+        info = cls(*(getattr(envelope, name) for name in _FIELD_LIMITS))
         info._fetched_id = info.transaction_id
-        info.batch_ids, info.padding_count = envelope.batch
+        info.batch_ids = envelope.batch_ids
+        info.padding_count = envelope.padding_count
         info.set_user_data(envelope.user_data)
         return info
 
@@ -123,8 +125,11 @@ class MsgTypeRegister:
         size_func: Callable[[Any], int] | None = None,
     ) -> None:
         """`size_func` is not needed: the size is that of the bytes."""
-        msg_type = whole("msg_type", msg_type, MSG_TYPE_USER_DEFINE_START, MSG_TYPE_PICKLED_MSG - 1)
-        if msg_type in self._readers and self._writers.get(clz, [None])[0] != msg_type:
+        msg_type = checked_int(
+            "msg_type", msg_type, MSG_TYPE_USER_DEFINE_START, MSG_TYPE_PICKLED_MSG - 1
+        )
+        is_repeat = clz in self._writers and self._writers[clz][0] == msg_type
+        if msg_type in self._readers and not is_repeat:
             raise DfException(f"msg_type {msg_type} is already registered for another class")
         self._writers[clz] = msg_type, serialize_func
         self._readers[msg_type] = deserialize_func
@@ -133,20 +138,20 @@ class MsgTypeRegister:
 msg_type_register = MsgTypeRegister()
 
 
-def pack(value: Any, envelope: _core.Envelope, *, copy: bool = True) -> _core.Envelope:
-    """Fills an empty message with a copy of `value`. One that nobody else holds needs no `copy`."""
+def pack(value: Any, envelope: _bindings.Envelope, *, copy: bool = True) -> _bindings.Envelope:
+    """Fills an empty message with `value`. Pass `copy=False` if nobody else can change it."""
     if value is None:
         return envelope
     writer = msg_type_register._writers.get(type(value))
     array = value.numpy() if isinstance(value, Tensor) else value
     dtype = DType.of(array.dtype) if type(array) is np.ndarray else None
     if writer is None and dtype is not None and dtype != DT_STRING:
-        envelope.fill(array.astype(dtype.numpy, order="C", copy=copy), False)
+        envelope.set_tensor(array.astype(dtype.numpy, order="C", copy=copy))
         envelope.is_array = array is value
         return envelope
     envelope.type, write = writer or (MSG_TYPE_PICKLED_MSG, _pickled)
     try:
-        envelope.fill(np.frombuffer(bytes(write(value)), np.uint8), True)
+        envelope.set_raw_data(np.frombuffer(bytes(write(value)), np.uint8))
     except (TypeError, pickle.PicklingError) as error:
         raise DfException(
             f"a {type(value).__name__} cannot be made into a message: {error}"
@@ -154,19 +159,22 @@ def pack(value: Any, envelope: _core.Envelope, *, copy: bool = True) -> _core.En
     return envelope
 
 
-def unpack(envelope: _core.Envelope) -> Any:
+def unpack(envelope: _bindings.Envelope) -> Any:
     """The inverse of `pack`. Only a `Tensor` shares the message's memory, and is read-only."""
-    arrays = envelope.arrays(False)
+    arrays = envelope.arrays()
     if envelope.is_raw:
         read = msg_type_register._readers.get(envelope.type, bytes)
         return read(memoryview(arrays[0]))
-    values = [array.copy() if envelope.is_array else Tensor._over(array) for array in arrays]
-    return values if len(values) > 1 else values[0] if values else None
+    values = [array.copy() if envelope.is_array else Tensor._wrap(array) for array in arrays]
+    if not values:
+        return None
+    return values[0] if len(values) == 1 else values
 
 
-def as_tensors(envelope: _core.Envelope) -> list[Any]:
+def as_tensors(envelope: _bindings.Envelope) -> list[Any]:
+    """Copies of a message's tensors. A pickled object becomes one if it can, or stays as it is."""
     if not envelope.is_raw or envelope.type != MSG_TYPE_PICKLED_MSG:
-        return [Tensor(array) for array in envelope.arrays(False)]
+        return [Tensor(array) for array in envelope.arrays()]
     value = unpack(envelope)
     try:
         return [Tensor(value)]

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import enum
+import functools
 import inspect
 import os
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
-from headrace import _core
-from headrace.dataflow import flow_func
-from headrace.dataflow._errors import DfAbortException, DfException
-from headrace.dataflow._instances import Instance, running
+from headrace.dataflow import _bindings, flow_func
+from headrace.dataflow._errors import DfAbortException, DfException, option_strings
+from headrace.dataflow._instances import Instance, current
 from headrace.dataflow._wiring import Attribute, ProcessPoint
 
 Path = str | os.PathLike[str]
@@ -23,12 +23,6 @@ class Framework(enum.Enum):
     TENSORFLOW = "tensorflow"
     ONNX = "onnx"
     MINDSPORE = "mindspore"
-
-
-def texts(options: Mapping[str, Any] | None) -> dict[str, str]:
-    if not isinstance(options, Mapping | None):
-        raise DfException(f"options must be a dict of strings, not a {type(options).__name__}")
-    return {str(key): str(value) for key, value in (options or {}).items()}
 
 
 class GraphProcessPoint(ProcessPoint):
@@ -48,10 +42,12 @@ class GraphProcessPoint(ProcessPoint):
             )
         super().__init__(name or PurePath(graph_file).stem or "graph", compile_config_path)
         self._file = os.fspath(graph_file)
-        self._load_params = texts(load_params)
+        self._load_params = option_strings(load_params)
 
-    def _build(self, inputs: int, outputs: int) -> _core.GePoint:
-        return _core.GePoint.of_onnx(self.name, self._config, self._file, self._load_params)
+    def _build(self, inputs: int, outputs: int) -> _bindings.ProcessPoint:
+        return _bindings.ProcessPoint.from_onnx(
+            self.name, self._config, self._file, self._load_params
+        )
 
 
 class FuncProcessPoint(ProcessPoint):
@@ -80,64 +76,68 @@ class FuncProcessPoint(ProcessPoint):
         self._parameters[str(attr_name)] = Attribute.of(attr_name, value)
 
     def add_invoked_closure(self, graph_key: str, graph_pp: ProcessPoint) -> None:
-        if (
-            graph_key in self._closures
-            or not isinstance(graph_pp, ProcessPoint)
-            or isinstance(graph_pp, FuncProcessPoint)
-        ):
+        is_graph = isinstance(graph_pp, ProcessPoint) and not isinstance(graph_pp, FuncProcessPoint)
+        if graph_key in self._closures or not is_graph:
             raise DfException(
                 "a closure needs a key of its own, and the process point of a graph or a flow"
             )
         self._closures[str(graph_key)] = graph_pp
 
-    def _build(self, inputs: int, outputs: int) -> _core.GePoint:
-        point = _core.GeFunction(self.name, self._config)
+    def _build(self, inputs: int, outputs: int) -> _bindings.ProcessPoint:
+        point = _bindings.FunctionPoint(self.name, self._config)
         for name, attribute in self._parameters.items():
-            point.set_parameter(name, *attribute)
+            point.set_init_param(name, *attribute)
         for key, closure in self._closures.items():
-            point.add_closure(key, closure._build(0, 0))
+            point.add_closure(key, closure._build(inputs=0, outputs=0))
         if self._class is not None:
             params = flow_func.PyMetaParams(self.name, inputs, outputs, dict(self._parameters))
-            point.host(
+            point.host_functions(
                 [tuple(ports) for ports in self._functions],
-                _starter(self._class, self._functions, params),
+                functools.partial(_HostedObject, self._class, self._functions, params),
             )
         return point
 
 
-def _starter(
-    cls: type, functions: list[flow_func._Ports], params: flow_func.PyMetaParams
-) -> Callable[[int, int, int], Any]:
-    """What makes the object, and gives the callable through which the engine reaches it."""
+class _HostedObject:
+    """One instance of a node's class. The engine makes it, and calls it to run a function."""
 
-    def start(device: int, id: int, total: int) -> Callable[..., int]:
-        running.instance = own = Instance(device, id, total)
+    def __init__(
+        self,
+        cls: type,
+        functions: list[flow_func._Ports],
+        params: flow_func.PyMetaParams,
+        device: int,
+        instance_id: int,
+        instance_count: int,
+    ) -> None:
+        self._functions = functions
+        self._instance = Instance(device, instance_id, instance_count)
+        current.instance = self._instance
         try:
-            instance = cls()
+            self._object = cls()
             for name, _ in inspect.getmembers(cls, lambda member: hasattr(member, "_df_init")):
-                if code := getattr(instance, name)(params):
+                code = getattr(self._object, name)(params)
+                if code:
                     raise DfException(f"{cls.__name__}.{name} returned {code}")
         finally:
-            running.instance = Instance()
+            current.instance = Instance()
 
-        def call(index: int, context: _core.GeContext, inputs: list[Any]) -> int:
-            ports, running.instance = functions[index], own
-            run_context = flow_func.MetaRunContext(context)
-            given = [
-                flow_func.FlowMsgQueue(each, run_context, ports.outputs)
-                if ports.is_stream
-                else flow_func.FlowMsg(each)
-                for each in inputs
+    def __call__(self, index: int, context: _bindings.Context, inputs: list[Any]) -> int:
+        current.instance = self._instance
+        function = self._functions[index]
+        run_context = flow_func.MetaRunContext(context)
+        arguments: list[Any]
+        if function.is_stream:
+            arguments = [
+                flow_func.FlowMsgQueue(queue, run_context, function.outputs) for queue in inputs
             ]
-            try:
-                return int(getattr(instance, ports.name)(run_context, given) or 0)
-            except DfAbortException:
-                return 0
-            except Exception as error:
-                frame = traceback.extract_tb(error.__traceback__)[-1]
-                place = f"{frame.filename}:{frame.lineno}"
-                raise DfException(f"{type(error).__name__} at {place}: {error}") from None
-
-        return call
-
-    return start
+        else:
+            arguments = [flow_func.FlowMsg(envelope) for envelope in inputs]
+        try:
+            return int(getattr(self._object, function.name)(run_context, arguments) or 0)
+        except DfAbortException:
+            return 0
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{frame.filename}:{frame.lineno}"
+            raise DfException(f"{type(error).__name__} at {place}: {error}") from None

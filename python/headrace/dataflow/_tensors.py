@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace._arrays import find_overflow
-from headrace.dataflow._errors import DATATYPE_INVALID, SHAPE_INVALID, DfException, whole
+from headrace.dataflow._errors import DATATYPE_INVALID, SHAPE_INVALID, DfException, checked_int
 
 
 class DType(enum.Enum):
@@ -64,7 +64,7 @@ DT_STRING = DType.DT_STRING
 
 @dataclass
 class TensorDesc:
-    """A size of -1 admits any."""
+    """A type and a shape, in which -1 stands for any size."""
 
     dtype: DType
     shape: Sequence[int]
@@ -74,14 +74,25 @@ class TensorDesc:
             raise DfException(
                 f"{self.dtype!r} is not a data type such as df.DT_FLOAT", DATATYPE_INVALID
             )
-        self.shape = [whole("a size", size, -1, 2**63 - 1) for size in self.shape]
+        self.shape = [checked_int("a size", size, -1, 2**63 - 1) for size in self.shape]
+
+
+def _check_shape(array: NDArray[Any], desc: TensorDesc) -> None:
+    fits = len(desc.shape) == array.ndim and all(
+        wanted in (-1, size) for wanted, size in zip(desc.shape, array.shape, strict=True)
+    )
+    if not fits:
+        raise DfException(
+            f"the data has shape {list(array.shape)}, but must have {desc.shape}", SHAPE_INVALID
+        )
 
 
 class Tensor:
     """A copy of anything that NumPy accepts, checked against `tensor_desc` and cast to its type."""
 
+    _array: NDArray[Any]
+
     def __init__(self, data: Any, *, tensor_desc: TensorDesc | None = None) -> None:
-        has_type = isinstance(data, Tensor) or hasattr(data, "dtype")
         array = np.asarray(data.numpy() if isinstance(data, Tensor) else data)
         found = DType.of(array.dtype)
         if found is None:
@@ -89,32 +100,33 @@ class Tensor:
                 f"a tensor cannot hold values of type {array.dtype}", DATATYPE_INVALID
             )
         desc = tensor_desc or TensorDesc(found, array.shape)
-        if len(desc.shape) != array.ndim or any(
-            wanted not in (-1, size) for wanted, size in zip(desc.shape, array.shape, strict=True)
-        ):
-            raise DfException(
-                f"the data has shape {list(array.shape)}, but must have {desc.shape}", SHAPE_INVALID
-            )
-        if found != desc.dtype and (lost := find_overflow(array, desc.dtype.numpy)) is not None:
+        _check_shape(array, desc)
+        if found == desc.dtype:
+            # Strings keep their own length.
+            dtype = array.dtype if found == DT_STRING else found.numpy
+            self._array = array.astype(dtype, order="C")
+            return
+
+        lost = find_overflow(array, desc.dtype.numpy)
+        if lost is not None:
             raise DfException(f"{desc.dtype.name} cannot hold the value {lost}", DATATYPE_INVALID)
-        self._array: NDArray[Any] = array.astype(
-            array.dtype if found == desc.dtype == DT_STRING else desc.dtype.numpy, order="C"
-        )
-        if found != desc.dtype and (
-            has_type or (self._array.dtype.kind in "iub" and (self._array != array).any())
-        ):
+        self._array = array.astype(desc.dtype.numpy, order="C")
+        # Python's own numbers have no type to lose, so for them only a changed value counts.
+        had_type = isinstance(data, Tensor) or hasattr(data, "dtype")
+        if had_type or (self._array.dtype.kind in "iub" and (self._array != array).any()):
             warnings.warn(
                 f"the data is {found.name}, and is cast to {desc.dtype.name}", stacklevel=2
             )
 
     @classmethod
-    def _over(cls, array: NDArray[Any]) -> Tensor:
+    def _wrap(cls, array: NDArray[Any]) -> Tensor:
+        """Shares the array's memory, and checks nothing."""
         tensor = cls.__new__(cls)
         tensor._array = array
         return tensor
 
     def numpy(self, copy: bool = False) -> NDArray[Any]:
-        """In a function, that of an input is read-only."""
+        """The array of a function's input is read-only, unless it is a copy."""
         return self._array.copy() if copy else self._array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -126,12 +138,12 @@ class Tensor:
 
 def alloc_tensor(shape: Sequence[int], dtype: DType, align: int = 64) -> Tensor:
     """Zeros, to be written through `numpy()`."""
-    sizes = [whole("a size", size, 0, 2**48) for size in TensorDesc(dtype, shape).shape]
+    sizes = [checked_int("a size", size, 0, 2**48) for size in TensorDesc(dtype, shape).shape]
     if dtype == DT_STRING:
         raise DfException(
             "a tensor of strings cannot be allocated; make it from its data", DATATYPE_INVALID
         )
-    count = math.prod(sizes) * dtype.numpy.itemsize
-    memory = np.zeros(count + whole("align", align, 1, 1024), np.uint8)
+    byte_count = math.prod(sizes) * dtype.numpy.itemsize
+    memory = np.zeros(byte_count + checked_int("align", align, 1, 1024), np.uint8)
     start = -memory.ctypes.data % align
-    return Tensor._over(memory[start : start + count].view(dtype.numpy).reshape(sizes))
+    return Tensor._wrap(memory[start : start + byte_count].view(dtype.numpy).reshape(sizes))

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from headrace import _core
-from headrace.dataflow import _instances
-from headrace.dataflow._errors import DfAbortException, DfException, whole
+from headrace.dataflow import _bindings, _instances
+from headrace.dataflow._errors import DfAbortException, DfException, checked_int
 from headrace.dataflow._messages import (
     MSG_TYPE_PICKLED_MSG,
     MSG_TYPE_RAW_MSG,
@@ -68,6 +67,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _Ports(NamedTuple):
+    """A method of a node's class, and the ports that it serves."""
+
     name: str
     inputs: list[int]
     outputs: list[int]
@@ -75,7 +76,7 @@ class _Ports(NamedTuple):
 
 
 def init_wrapper() -> Callable[[_Function], _Function]:
-    """Marks the method that gets a `PyMetaParams`, once."""
+    """Marks a method that is called once, with a `PyMetaParams`, when the node starts."""
 
     def mark(function: _Function) -> _Function:
         vars(function)["_df_init"] = True
@@ -85,11 +86,12 @@ def init_wrapper() -> Callable[[_Function], _Function]:
 
 
 def proc_wrapper(func_list: str) -> Callable[[_Function], _Function]:
-    """Marks a method of a context and messages, for ports such as "i0,i1,o0"."""
+    """Marks a method that takes a context and messages, and serves ports such as "i0,i1,o0"."""
     words = [word.strip() for word in str(func_list).split(",") if word.strip()]
     if not all(re.fullmatch(r"[io][0-9]{1,5}|stream_input", word) for word in words):
         raise DfException(f'the ports are {func_list!r}, but must be like "i0,i1,o0"')
-    inputs, outputs = ([int(word[1:]) for word in words if word[0] == side] for side in "io")
+    inputs = [int(word[1:]) for word in words if word.startswith("i")]
+    outputs = [int(word[1:]) for word in words if word.startswith("o")]
 
     def mark(function: _Function) -> _Function:
         vars(function)["_df_ports"] = inputs, outputs, "stream_input" in words
@@ -117,7 +119,9 @@ class FlowFuncLogger(logging.LoggerAdapter[logging.Logger]):
 logger = FlowFuncLogger()
 
 
-def _attribute_getter(kind: str, is_list: bool) -> Callable[[PyMetaParams, str], tuple[int, Any]]:
+def _attribute_getter(
+    kind: str, *, is_list: bool = False
+) -> Callable[[PyMetaParams, str], tuple[int, Any]]:
     def get(self: PyMetaParams, name: str) -> tuple[int, Any]:
         found = self._parameters.get(name)
         if found is None:
@@ -144,17 +148,17 @@ class PyMetaParams:
         self._outputs = outputs
         self._parameters = parameters
 
-    get_attr_int = _attribute_getter("int", False)
-    get_attr_int_list = _attribute_getter("int", True)
-    get_attr_int_list_list = _attribute_getter("ints", True)
-    get_attr_float = _attribute_getter("float", False)
-    get_attr_float_list = _attribute_getter("float", True)
-    get_attr_str = _attribute_getter("str", False)
-    get_attr_str_list = _attribute_getter("str", True)
-    get_attr_bool = _attribute_getter("bool", False)
-    get_attr_bool_list = _attribute_getter("bool", True)
-    get_attr_tensor_dtype = _attribute_getter("dtype", False)
-    get_attr_tensor_dtype_list = _attribute_getter("dtype", True)
+    get_attr_int = _attribute_getter("int")
+    get_attr_int_list = _attribute_getter("int", is_list=True)
+    get_attr_int_list_list = _attribute_getter("ints", is_list=True)
+    get_attr_float = _attribute_getter("float")
+    get_attr_float_list = _attribute_getter("float", is_list=True)
+    get_attr_str = _attribute_getter("str")
+    get_attr_str_list = _attribute_getter("str", is_list=True)
+    get_attr_bool = _attribute_getter("bool")
+    get_attr_bool_list = _attribute_getter("bool", is_list=True)
+    get_attr_tensor_dtype = _attribute_getter("dtype")
+    get_attr_tensor_dtype_list = _attribute_getter("dtype", is_list=True)
 
     def get_name(self) -> str:
         return self._name
@@ -181,9 +185,9 @@ def _accessors(field: str) -> tuple[Callable[[FlowMsg], int], Callable[[FlowMsg,
 
 
 class FlowMsg:
-    """An input's data is read-only. That of a message from the context is there to be written."""
+    """A message. An input's data is read-only; one that the context allocated can be written."""
 
-    def __init__(self, envelope: _core.Envelope, is_writable: bool = False) -> None:
+    def __init__(self, envelope: _bindings.Envelope, is_writable: bool = False) -> None:
         self._envelope = envelope
         self._is_writable = is_writable
 
@@ -196,15 +200,15 @@ class FlowMsg:
 
     def get_tensor(self) -> Tensor | None:
         arrays = self._envelope.arrays(self._is_writable)
-        return Tensor._over(arrays[0]) if arrays and not self._envelope.is_raw else None
+        return Tensor._wrap(arrays[0]) if arrays and not self._envelope.is_raw else None
 
     def get_tensor_list(self) -> list[Tensor]:
         arrays = [] if self._envelope.is_raw else self._envelope.arrays(self._is_writable)
-        return [Tensor._over(array) for array in arrays]
+        return [Tensor._wrap(array) for array in arrays]
 
     def set_route_label(self, route_label: int) -> None:
         """Messages with one label reach one instance of the next node. 0 is none."""
-        self._envelope.route_label = whole("route_label", route_label, 0, 2**32 - 1)
+        self._envelope.route_label = checked_int("route_label", route_label, 0, 2**32 - 1)
 
     def get_raw_data(self) -> memoryview | None:
         arrays = self._envelope.arrays(self._is_writable)
@@ -226,7 +230,9 @@ class BalanceConfig:
         col_num: int,
         affinity_policy: AffinityPolicy = AffinityPolicy.NO_AFFINITY,
     ) -> None:
-        self.row_num, self.col_num, self.affinity_policy = row_num, col_num, affinity_policy
+        self.row_num = row_num
+        self.col_num = col_num
+        self.affinity_policy = affinity_policy
         self.data_pos: list[tuple[int, int]] = []
 
     def set_data_pos(self, data_pos: Sequence[tuple[int, int]]) -> None:
@@ -236,43 +242,45 @@ class BalanceConfig:
 class MetaRunContext:
     """A new message has the stamps, flags, id and user data of the call's first input."""
 
-    def __init__(self, core: _core.GeContext) -> None:
+    def __init__(self, core: _bindings.Context) -> None:
         self._core = core
 
     def alloc_tensor_msg(self, shapes: Sequence[int], dtype: DType, align: int = 64) -> FlowMsg:
-        envelope = self._core.blank()
-        envelope.fill(alloc_tensor(shapes, dtype, align).numpy(), False)
-        return FlowMsg(envelope, True)
+        envelope = self._core.new_envelope()
+        envelope.set_tensor(alloc_tensor(shapes, dtype, align).numpy())
+        return FlowMsg(envelope, is_writable=True)
 
     def alloc_tensor_list_msg(
         self, shapes: Sequence[Sequence[int]], dtypes: Sequence[DType], align: int = 64
     ) -> FlowMsg:
-        envelope = self._core.blank()
-        envelope.fill_list(
+        envelope = self._core.new_envelope()
+        envelope.set_tensor_list(
             [alloc_tensor(*pair, align).numpy() for pair in zip(shapes, dtypes, strict=True)]
         )
         envelope.type = MSG_TYPE_TENSOR_LIST
-        return FlowMsg(envelope, True)
+        return FlowMsg(envelope, is_writable=True)
 
     def alloc_raw_data_msg(self, size: int, align: int = 64) -> FlowMsg:
-        envelope = self._core.blank()
-        envelope.fill(alloc_tensor([size], DT_UINT8, align).numpy(), True)
+        envelope = self._core.new_envelope()
+        envelope.set_raw_data(alloc_tensor([size], DT_UINT8, align).numpy())
         envelope.type = MSG_TYPE_RAW_MSG
-        return FlowMsg(envelope, True)
+        return FlowMsg(envelope, is_writable=True)
 
     def alloc_empty_data_msg(self, msg_type: int = MSG_TYPE_TENSOR_DATA) -> FlowMsg:
-        envelope = self._core.blank()
+        envelope = self._core.new_envelope()
         envelope.type = msg_type
         return FlowMsg(envelope)
 
     def to_flow_msg(self, tensor: Any) -> FlowMsg:
-        return FlowMsg(pack(Tensor(tensor), self._core.blank(), copy=False), True)
+        envelope = pack(Tensor(tensor), self._core.new_envelope(), copy=False)
+        return FlowMsg(envelope, is_writable=True)
 
-    def _envelope_of(self, message: Any) -> _core.Envelope:
-        if not isinstance(message, FlowMsg):
-            message = self.alloc_empty_data_msg() if message is None else self.to_flow_msg(message)
-        envelope: _core.Envelope = message._envelope
-        return envelope
+    def _envelope_of(self, message: Any) -> _bindings.Envelope:
+        if isinstance(message, FlowMsg):
+            return message._envelope
+        if message is None:
+            return self.alloc_empty_data_msg()._envelope
+        return self.to_flow_msg(message)._envelope
 
     def set_output(
         self, index: int, output: Any, balance_config: BalanceConfig | None = None
@@ -283,62 +291,73 @@ class MetaRunContext:
     def set_multi_outputs(
         self, index: int, outputs: Sequence[Any], balance_config: BalanceConfig | None = None
     ) -> int:
-        if grid := balance_config:
-            envelopes = [self._envelope_of(output) for output in outputs]
-            layout = grid.row_num, grid.col_num, int(grid.affinity_policy), grid.data_pos
-            return self._core.scatter(whole("the index", index), envelopes, *layout)
+        index = checked_int("the index", index)
+        if balance_config:
+            return self._core.scatter(
+                index,
+                [self._envelope_of(output) for output in outputs],
+                balance_config.row_num,
+                balance_config.col_num,
+                int(balance_config.affinity_policy),
+                balance_config.data_pos,
+            )
         for output in outputs:
-            if code := self._core.send(whole("the index", index), self._envelope_of(output)):
+            code = self._core.send(index, self._envelope_of(output))
+            if code != FLOW_FUNC_SUCCESS:
                 return code
         return FLOW_FUNC_SUCCESS
 
     def run_flow_model(
         self, model_key: str, input_msgs: Sequence[Any], timeout: int = -1
     ) -> tuple[int, list[FlowMsg]]:
-        code, outputs = self._core.invoke(
+        code, outputs = self._core.invoke_closure(
             model_key,
             [self._envelope_of(each) for each in input_msgs],
-            whole("timeout", timeout, -1),
+            checked_int("timeout", timeout, -1),
         )
         return code, [FlowMsg(output) for output in outputs]
 
     def get_user_data(self, size: int, offset: int = 0) -> tuple[int, bytearray]:
-        return FLOW_FUNC_SUCCESS, FlowInfo._of(self._core.blank()).get_user_data(size, offset)
+        info = FlowInfo._from_envelope(self._core.new_envelope())
+        return FLOW_FUNC_SUCCESS, info.get_user_data(size, offset)
 
     def raise_exception(self, exception_code: int, user_context_id: int) -> None:
         self._core.raise_exception(exception_code, user_context_id)
 
     def get_exception(self) -> tuple[bool, int, int]:
-        return self._core.exception()
+        return self._core.get_exception()
 
-    def _send(self, index: int, envelope: _core.Envelope) -> None:
-        if code := self._core.send(index, envelope):
-            raise (DfAbortException if code == FLOW_FUNC_STATUS_EXIT else DfException)(
-                f"output {index} cannot be sent", code
-            )
+    def _send(self, index: int, envelope: _bindings.Envelope) -> None:
+        code = self._core.send(index, envelope)
+        if code != FLOW_FUNC_SUCCESS:
+            exception = DfAbortException if code == FLOW_FUNC_STATUS_EXIT else DfException
+            raise exception(f"output {index} cannot be sent", code)
 
 
 class FlowMsgQueue:
     """An input of a function with `stream_input`. It gives values, and times are in seconds."""
 
     def __init__(
-        self, core: _core.GeQueue, context: MetaRunContext, outputs: Sequence[int]
+        self, core: _bindings.Queue, context: MetaRunContext, outputs: Sequence[int]
     ) -> None:
-        self._core, self._context, self._outputs = core, context, outputs
+        self._core = core
+        self._context = context
+        self._outputs = outputs
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         """Raises `queue.Empty`, or `DfAbortException` once the graph is ending."""
         if not block:
             timeout = 0
-        wait = -1 if timeout is None else min(math.ceil(max(timeout, 0) * 1000), 2**31 - 1)
+        milliseconds = -1 if timeout is None else min(math.ceil(max(timeout, 0) * 1000), 2**31 - 1)
         while True:
-            code, envelope = self._core.take(wait)
+            code, envelope = self._core.dequeue(milliseconds)
             if code == FLOW_FUNC_ERR_TIME_OUT_ERROR:
                 raise queue.Empty
             if code != FLOW_FUNC_SUCCESS:
                 raise DfAbortException("the FlowGraph is ending", code)
             if envelope.code == 0:
                 return unpack(envelope)
+            # A message with a code goes past the function.
             for output in self._outputs:
                 self._context._send(output, envelope)
 
