@@ -1,8 +1,9 @@
-"""How the time and memory of opening and compiling a model grow with its number of nodes."""
+"""How costs grow with the job: a model's number of nodes, and the number of its input shapes."""
 
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tqdm import tqdm
 import headrace as hr
 
 SIZES = [5_000, 50_000]
+SHAPE_COUNTS = [100, 1_000]
 WIDTH = 12
 
 
@@ -93,13 +95,43 @@ def cost_of(kind: str, nodes: int) -> np.ndarray:
     return np.median([list(map(float, run.split())) for run in runs], axis=0)
 
 
-def measure() -> None:
+def measure_nodes() -> None:
     rows = [["Graph", *(f"{nodes:,} nodes" for nodes in SIZES), "Time", "Memory"]]
     for kind in tqdm(KINDS, "Graphs", leave=False):
         small, large = (cost_of(kind, nodes) for nodes in SIZES)
         costs = [f"{1e3 * seconds:.0f} ms, {mib:.0f} MiB" for seconds, mib in (small, large)]
         rows.append([kind, *costs, *(f"{factor:.1f}x" for factor in large / small)])
     print_table("From opening a model to its first answer, and the memory that this adds.", rows)
+
+
+def cpu_seconds_for_shapes(count: int, *, cached: bool) -> float:
+    """Of one run at each of `count` new shapes, starting from an empty cache."""
+    graph = hr.Graph()
+    layers(graph, graph.input("x", np.float32, ["rows", WIDTH]), nodes=3)
+    rows = np.ones((count, WIDTH), np.float32)
+    with tempfile.TemporaryDirectory() as scratch:
+        model = hr.Model(graph, threads=1, cache_dir=scratch if cached else None)
+        started = time.process_time()
+        for size in range(1, count + 1):
+            model.run([rows[:size]])
+        return time.process_time() - started
+
+
+def measure_shapes() -> None:
+    rows = [["Compile cache", *(f"{count:,} shapes" for count in SHAPE_COUNTS), "Growth"]]
+    for label, cached in [("Off", False), ("On", True)]:
+        totals = [
+            np.median([cpu_seconds_for_shapes(count, cached=cached) for _ in range(5)])
+            for count in SHAPE_COUNTS
+        ]
+        each = [f"{1e3 * seconds:.2f} ms each" for seconds in np.divide(totals, SHAPE_COUNTS)]
+        rows.append([label, *each, f"{totals[1] / totals[0]:.1f}x"])
+    print_table("The CPU time of running a small model at ever new input shapes.", rows)
+
+
+def measure() -> None:
+    measure_nodes()
+    measure_shapes()
 
 
 if __name__ == "__main__":

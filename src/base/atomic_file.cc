@@ -95,7 +95,8 @@ void AtomicFile::create_temporary(bool is_private) {
   }
   const std::filesystem::path folder = target_.parent_path();
   const mode_t mode = is_private ? 0600 : 0666;
-  sweep(folder);
+  // The cache's upkeep sweeps its folders, which are written to too often to be listed each time.
+  if (kind_ == Kind::kUserFile) sweep(folder);
   const bool is_nameless = adopt(open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
   // It can be given a name only through /proc.
   if (is_nameless && access(path_of_descriptor(fileno(stream())).c_str(), F_OK) == 0) {

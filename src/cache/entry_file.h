@@ -2,6 +2,12 @@
 // Only the build that wrote a stage reads it, so the stage's layout is simply that of its structs.
 #pragma once
 
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
 #include "cache/compiled_stage.h"
 #include "plan/weight_store.h"
 

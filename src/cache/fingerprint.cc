@@ -3,6 +3,9 @@
 #include <link.h>
 
 #include <algorithm>
+#include <span>
+#include <vector>
+
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/shape.h"
@@ -11,7 +14,7 @@ namespace hr::cache {
 namespace {
 
 // Names of nodes and the declared shapes of outputs are left out, since no plan depends on them.
-class Describer {
+class GraphHasher {
  public:
   Hasher hasher;
   std::vector<const WeightDef*> weights;
@@ -24,7 +27,8 @@ class Describer {
  private:
   template <class First, class Second, class... Rest>
   void add(const First& first, const Second& second, const Rest&... rest) {
-    add(first), add(second), (add(rest), ...);
+    add(first);
+    add(second, rest...);
   }
   template <class T>
   void add(const T& value) {
@@ -59,7 +63,7 @@ class Describer {
   }
 };
 
-// Adds the build id in one segment of notes to `id`.
+// Sets `id` if this segment of notes holds the build id.
 void read_notes(const char* notes, size_t size, std::string& id) {
   for (const char* at = notes; at + sizeof(ElfW(Nhdr)) <= notes + size;) {
     const auto* note = reinterpret_cast<const ElfW(Nhdr)*>(at);
@@ -69,52 +73,55 @@ void read_notes(const char* notes, size_t size, std::string& id) {
   }
 }
 
+// Called for each loaded library, until it gives 1. `id` is a std::string.
+int read_build_id_if_own(dl_phdr_info* library, size_t, void* id) {
+  const std::span<const ElfW(Phdr)> segments(library->dlpi_phdr, library->dlpi_phnum);
+  const uintptr_t own_code = reinterpret_cast<uintptr_t>(&read_notes) - library->dlpi_addr;
+  const auto holds_own_code = [&](const ElfW(Phdr) & segment) {
+    return segment.p_type == PT_LOAD && own_code - segment.p_vaddr < segment.p_memsz;
+  };
+  if (std::ranges::none_of(segments, holds_own_code)) return 0;
+  for (const ElfW(Phdr) & segment : segments) {
+    if (segment.p_type != PT_NOTE || segment.p_align > 4) continue;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers.
+    const auto* notes = reinterpret_cast<const char*>(library->dlpi_addr + segment.p_vaddr);
+    read_notes(notes, segment.p_memsz, *static_cast<std::string*>(id));
+  }
+  return 1;
+}
+
 }  // namespace
 
 Fingerprint fingerprint_of(const GraphDef& graph, int threads) {
-  Describer describer;
-  describer.add(graph);
-  Fingerprint print = {describer.hasher.finish()};
+  GraphHasher graph_hasher;
+  graph_hasher.add(graph);
+  Fingerprint fingerprint = {graph_hasher.hasher.finish()};
   std::vector<std::string_view> blocks;
-  for (const WeightDef* weight : describer.weights) {
+  for (const WeightDef* weight : graph_hasher.weights) {
     blocks.push_back(bytes_in(weight->tensor));
-    if (weight->file) print.files.insert(weight->file);
+    if (weight->file) fingerprint.files.insert(weight->file);
   }
-  for (const auto& file : print.files) file->check_unchanged();
+  for (const auto& file : fingerprint.files) file->check_unchanged();
   const std::vector<Digest> digests = digests_of(blocks, threads);
-  for (const auto& file : print.files) file->release_pages(file->bytes().data(), file->bytes().size());
+  for (const auto& file : fingerprint.files) file->release_pages(file->bytes().data(), file->bytes().size());
 
-  Hasher all, one;
+  Hasher all;
+  Hasher one;
   for (size_t i = 0; i < digests.size(); ++i) {
-    const Tensor& tensor = describer.weights[i]->tensor;
+    const Tensor& tensor = graph_hasher.weights[i]->tensor;
     all.add(digests[i]);
-    one.add(digests[i]), one.add(tensor.dtype()), one.add(tensor.shape());
-    print.keys[{tensor.data(), tensor.dtype(), tensor.shape()}] = one.finish();
+    one.add(digests[i]);
+    one.add(tensor.dtype());
+    one.add(tensor.shape());
+    fingerprint.keys[{tensor.data(), tensor.dtype(), tensor.shape()}] = one.finish();
   }
-  print.weights = all.finish();
-  return print;
+  fingerprint.weights = all.finish();
+  return fingerprint;
 }
 
 std::string build_id() {
   std::string id;
-  dl_iterate_phdr(
-      [](dl_phdr_info* module, size_t, void* found) {
-        const std::span<const ElfW(Phdr)> segments(module->dlpi_phdr, module->dlpi_phnum);
-        const auto holds_this_code = [&](const ElfW(Phdr) & segment) {
-          return segment.p_type == PT_LOAD &&
-                 reinterpret_cast<uintptr_t>(&read_notes) - module->dlpi_addr - segment.p_vaddr <
-                     segment.p_memsz;
-        };
-        if (std::ranges::none_of(segments, holds_this_code)) return 0;
-        for (const ElfW(Phdr) & segment : segments) {
-          if (segment.p_type != PT_NOTE || segment.p_align > 4) continue;
-          // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers.
-          read_notes(reinterpret_cast<const char*>(module->dlpi_addr + segment.p_vaddr), segment.p_memsz,
-                     *static_cast<std::string*>(found));
-        }
-        return 1;
-      },
-      &id);
+  dl_iterate_phdr(read_build_id_if_own, &id);
   return id;
 }
 

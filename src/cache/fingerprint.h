@@ -2,7 +2,10 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <set>
+#include <string>
+#include <tuple>
 
 #include "base/hash.h"
 #include "graph/graph_def.h"
@@ -10,10 +13,13 @@
 namespace hr::cache {
 
 struct Fingerprint {
-  /// All that compiling reads, apart from the values of the weights; and those.
-  Digest graph, weights;
+  /// All that compiling reads, apart from the values of the weights.
+  Digest graph;
+  /// The values of the weights.
+  Digest weights;
   /// A key for each weight, by the address of its tensor's data and its type.
   std::map<std::tuple<const void*, DType, Shape>, Digest> keys;
+  /// The mapped files that the weights lie in.
   std::set<std::shared_ptr<const FileBytes>> files;
 
   Digest key_of(const Tensor& weight) const {

@@ -1,10 +1,10 @@
-// The files of a cache folder. Readers take no lock: every file appears whole, and is checked.
+// The files of a cache folder. Readers take no lock, so they check all that they read.
 #pragma once
 
 #include <filesystem>
 #include <optional>
-#include <span>
 #include <string>
+#include <string_view>
 
 #include "base/hash.h"
 #include "ir/attributes.h"
@@ -13,8 +13,9 @@ namespace hr::cache {
 
 using Path = std::filesystem::path;
 
-/// Nothing unless it is an ordinary file that can be read. It does not count as a use.
-std::optional<std::string> read_file(const Path& path, size_t most = size_t{1} << 30);
+/// Its first `max_bytes`, or nothing unless it is an ordinary file that can be read. It does not count as a
+/// use.
+std::optional<std::string> read_file(const Path& path, size_t max_bytes = size_t{1} << 30);
 /// Records a use in the file's time of access, if that is allowed.
 void mark_used(const Path& path);
 
@@ -35,9 +36,12 @@ class Writer {
   Writer& operator=(const Writer&) = delete;
 
   const Path& folder() const { return folder_; }
+  /// The file appears whole or not at all.
   void write(const std::string& name, std::string_view contents, std::string_view ending = {}) const;
   void write_weight(const std::string& name, const Tensor& tensor, int threads) const;
-  /// Also the folders that this leaves empty.
+  /// Writes into a file that exists, and says whether that worked. It is not atomic, and does not throw.
+  bool try_write_at(const std::string& name, size_t offset, std::string_view bytes) const;
+  /// Also removes the folders that this leaves empty.
   void remove(const std::string& name) const;
 
  private:

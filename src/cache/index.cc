@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <ctime>
+#include <cstring>
+#include <functional>
+#include <optional>
+#include <utility>
 
 #include "base/fail.h"
 #include "formats/json.h"
@@ -10,33 +13,66 @@
 namespace hr::cache {
 namespace {
 
-constexpr size_t kLongestKey = 128;
-constexpr std::string_view kTimePattern = "_YYYYMMDDhhmmss.om";
-constexpr std::pair<const char*, std::string Record::*> kFields[] = {
+constexpr size_t kMaxKeyLength = 128;
+constexpr size_t kMaxIndexBytes = size_t{64} << 20;
+constexpr std::string_view kTimeSuffix = "_YYYYMMDDhhmmss.om";
+constexpr std::string_view kEntryExtension = ".om";
+
+constexpr std::string_view kIndexOpening = "{\"cache_file_list\": [\n";
+constexpr std::string_view kLineSeparator = ",\n";
+constexpr std::string_view kIndexClosing = "\n]}\n";
+constexpr std::string_view kLineOpening = R"({"cache_file_name":")";
+
+constexpr std::pair<const char*, std::string Record::*> kTextFields[] = {
     {"node", &Record::node},       {"model", &Record::model},   {"shapes", &Record::shapes},
     {"content", &Record::content}, {"graph", &Record::graph},   {"weights", &Record::weights},
     {"build", &Record::build},     {"target", &Record::target}, {"threads", &Record::threads}};
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
-bool fits_key(char letter) {
-  return is_digit(letter) || ((letter | 32) >= 'a' && (letter | 32) <= 'z') || letter == '_' || letter == '-';
+
+// Unlike isalnum, it does not depend on the locale.
+bool is_key_letter(char letter) {
+  const bool is_letter = (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z');
+  return is_letter || is_digit(letter) || letter == '_' || letter == '-';
 }
 
-std::optional<Record> record_in(const Json& item, const std::string& key) {
+std::string to_line(const std::string& key, const Record& record) {
+  Json item = {{"cache_file_name", record.file}, {"graph_key", key}};
+  if (record.has_variables) item["var_desc_file_name"] = record.variables_file();
+  for (const auto& [name, field] : kTextFields) item[name] = record.*field;
+  return to_text(item);
+}
+
+std::optional<Record> parse_line(std::string_view line) {
+  const Json item = Json::parse(line, nullptr, /*allow_exceptions=*/false);
   const auto has_text = [&](const char* name) { return item.contains(name) && item[name].is_string(); };
   if (!has_text("cache_file_name")) return std::nullopt;
-  Record record = {item["cache_file_name"], has_text("var_desc_file_name")};
-  for (const auto& [name, field] : kFields) {
+  Record record = {.file = item["cache_file_name"], .has_variables = has_text("var_desc_file_name")};
+  for (const auto& [name, field] : kTextFields) {
     if (!has_text(name)) return std::nullopt;
     record.*field = item[name];
   }
-  return is_entry_name(record.file) && record.file.starts_with(key) ? std::optional(record) : std::nullopt;
+  return record;
+}
+
+// The name of an entry needs no escapes, so it can be cut out of the text.
+std::string file_in(std::string_view line) {
+  const std::string_view rest = line.substr(kLineOpening.size());
+  return std::string(rest.substr(0, rest.find('"')));
+}
+
+// How a node's name stands in a line. It cannot occur inside a string, where quotes are escaped.
+std::string node_field(const std::string& node) { return join(R"("node":)", to_text(Json(node)), ","); }
+
+void add_if_record(std::string_view line, std::vector<std::string_view>& lines) {
+  if (line.ends_with(',')) line.remove_suffix(1);
+  if (line.starts_with(kLineOpening) && line.ends_with('}')) lines.push_back(line);
 }
 
 }  // namespace
 
 bool is_valid_key(std::string_view key) {
-  return !key.empty() && key.size() <= kLongestKey && std::ranges::all_of(key, fits_key);
+  return !key.empty() && key.size() <= kMaxKeyLength && std::ranges::all_of(key, is_key_letter);
 }
 
 void check_key(const std::string& key) {
@@ -45,71 +81,138 @@ void check_key(const std::string& key) {
 }
 
 std::string key_like(std::string_view text) {
-  std::string key(text.substr(0, kLongestKey));
-  std::ranges::replace_if(key, std::not_fn(fits_key), '_');
+  std::string key(text.substr(0, kMaxKeyLength));
+  std::ranges::replace_if(key, std::not_fn(is_key_letter), '_');
   return key.empty() ? "model" : key;
 }
 
-bool is_entry_name(const std::string& name) {
-  if (name.size() <= kTimePattern.size() || !name.ends_with(".om")) return false;
-  const size_t end = name.size() - kTimePattern.size();
-  const Path stem = name.substr(0, end);
-  const auto parts = std::distance(stem.begin(), stem.end());
-  return name[end] == '_' && std::all_of(&name[end + 1], &name[name.size() - 3], is_digit) &&
-         (parts == 1 || parts == 3) &&
-         std::all_of(stem.begin(), stem.end(), [](const Path& part) { return is_valid_key(part.native()); });
-}
-
-// Names are unique only to the second, so an entry may take a later one.
-std::string new_entry_name(const Path& folder, const std::string& key, const std::string& node,
-                           const std::vector<Record>& records) {
+std::string entry_name(const std::string& key, const std::string& node, std::time_t time) {
+  std::tm utc = {};
+  gmtime_r(&time, &utc);
+  std::array<char, 32> suffix = {};
+  std::strftime(suffix.data(), suffix.size(), "_%Y%m%d%H%M%S.om", &utc);
   const std::string stem = node.empty() ? key : join(key, "/", key_like(node), "/", key_like(node));
-  for (std::time_t time = std::time(nullptr);; ++time) {
-    std::tm parts = {};
-    std::array<char, 32> text = {};
-    const std::string name =
-        stem + std::string(text.data(), std::strftime(text.data(), text.size(), "_%Y%m%d%H%M%S.om",
-                                                      gmtime_r(&time, &parts)));
-    std::error_code ignored;
-    if (std::ranges::count(records, name, &Record::file) == 0 &&
-        !std::filesystem::exists(folder / name, ignored))
-      return name;
-  }
+  return stem + suffix.data();
 }
 
-std::vector<std::string> keys_in(const Path& folder) {
-  std::vector<std::string> keys;
+bool is_entry_name(const std::string& name) {
+  if (name.size() <= kTimeSuffix.size() || !name.ends_with(kEntryExtension)) return false;
+  const size_t stem_size = name.size() - kTimeSuffix.size();
+  const auto time_begin = name.begin() + static_cast<int64_t>(stem_size) + 1;
+  const auto time_end = name.end() - std::ssize(kEntryExtension);
+  if (name[stem_size] != '_' || !std::all_of(time_begin, time_end, is_digit)) return false;
+
+  const Path stem = name.substr(0, stem_size);
+  const auto parts = std::distance(stem.begin(), stem.end());
+  const auto is_key = [](const Path& part) { return is_valid_key(part.native()); };
+  return (parts == 1 || parts == 3) && std::all_of(stem.begin(), stem.end(), is_key);
+}
+
+KeyListing list_keys(const Path& folder) {
+  KeyListing listing;
   std::error_code error;
-  for (std::filesystem::directory_iterator file(folder, error), end; file != end; file.increment(error)) {
-    if (file->path().extension() == ".idx" && is_valid_key(file->path().stem().native()))
-      keys.push_back(file->path().stem());
+  for (std::filesystem::directory_iterator file(folder, error); file != end(file); file.increment(error)) {
+    ++listing.files;
+    if (!file->path().native().ends_with(".idx")) continue;
+    std::string key = file->path().stem();
+    if (is_valid_key(key)) listing.keys.push_back(std::move(key));
   }
-  std::ranges::sort(keys);
-  return keys;
+  std::ranges::sort(listing.keys);
+  return listing;
 }
 
-std::vector<Record> read_index(const Path& folder, const std::string& key, std::string_view wanted) {
-  const std::string text = read_file(folder / (key + ".idx"), size_t{64} << 20).value_or("");
-  if (text.find(wanted) == std::string::npos) return {};
-  const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!json.contains("cache_file_list")) return {};
+Index::Index(const Path& folder, std::string key)
+    : key_(std::move(key)), text_(read_file(folder / file_name(), kMaxIndexBytes).value_or("")) {}
+
+std::vector<std::string_view> Index::lines() const {
+  std::vector<std::string_view> found;
+  std::string_view rest = text_;
+  while (!rest.empty()) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    add_if_record(line, found);
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+  }
+  return found;
+}
+
+// memmem skips ahead by the length of what it seeks, so it is many times as fast as `find` on digests.
+std::vector<std::string_view> Index::lines_with(std::string_view text) const {
+  std::vector<std::string_view> found;
+  std::string_view rest = text_;
+  while (const void* match = memmem(rest.data(), rest.size(), text.data(), text.size())) {
+    const size_t position = static_cast<const char*>(match) - rest.data();
+    const size_t newline = rest.rfind('\n', position);
+    const size_t start = newline == std::string_view::npos ? 0 : newline + 1;
+    const size_t end = std::min(rest.find('\n', position), rest.size());
+    add_if_record(rest.substr(start, end - start), found);
+    rest.remove_prefix(end);
+  }
+  return found;
+}
+
+// A record may name nothing but an entry of its own key, since upkeep removes what records name.
+bool Index::is_own_entry(const std::string& file) const {
+  return file.starts_with(key_) && is_entry_name(file);
+}
+
+std::vector<Record> Index::parse(const std::vector<std::string_view>& lines) const {
   std::vector<Record> records;
-  for (const Json& item : json["cache_file_list"]) {
-    if (std::optional<Record> record = record_in(item, key)) records.push_back(std::move(*record));
+  for (const std::string_view line : lines) {
+    std::optional<Record> record = parse_line(line);
+    if (record && is_own_entry(record->file)) records.push_back(std::move(*record));
   }
   return records;
 }
 
-void write_index(const Writer& writer, const std::string& key, const std::vector<Record>& records) {
-  if (records.empty()) return writer.remove(key + ".idx");
-  Json index;
-  for (const Record& record : records) {
-    Json& item =
-        index["cache_file_list"].emplace_back(Json{{"cache_file_name", record.file}, {"graph_key", key}});
-    if (record.has_variables) item["var_desc_file_name"] = record.variables_file();
-    for (const auto& [name, field] : kFields) item[name] = record.*field;
+std::vector<Record> Index::records() const { return parse(lines()); }
+
+std::vector<Record> Index::records_with(std::string_view text) const { return parse(lines_with(text)); }
+
+std::vector<std::string> Index::files_of(const std::string& node) const {
+  std::vector<std::string> files;
+  for (const std::string_view line : lines_with(node_field(node))) {
+    std::string file = file_in(line);
+    if (is_own_entry(file)) files.push_back(std::move(file));
   }
-  writer.write(key + ".idx", index.dump(4, ' ', false, Json::error_handler_t::replace), "\n");
+  return files;
+}
+
+bool Index::has_more_entries_than(size_t count, const std::string& node) const {
+  // The first test is much the cheaper.
+  return lines().size() > count && lines_with(node_field(node)).size() > count;
+}
+
+void Index::rewrite(const Writer& writer, const std::vector<std::string_view>& lines) const {
+  if (lines.empty()) {
+    writer.remove(file_name());
+    return;
+  }
+  std::string text(kIndexOpening);
+  for (size_t i = 0; i < lines.size(); ++i) {
+    if (i > 0) text += kLineSeparator;
+    text += lines[i];
+  }
+  writer.write(file_name(), text, kIndexClosing);
+}
+
+void Index::put(const Writer& writer, const Record& record) const {
+  const std::string new_line = to_line(key_, record);
+  const bool is_intact = text_.starts_with(kIndexOpening) && text_.ends_with(kIndexClosing);
+  if (is_intact && !contains(record.file)) {
+    const std::string ending = join(kLineSeparator, new_line, kIndexClosing);
+    if (writer.try_write_at(file_name(), text_.size() - kIndexClosing.size(), ending)) return;
+  }
+  std::vector<std::string_view> kept = lines();
+  std::erase_if(kept,
+                [&](std::string_view line) { return file_in(line) == record.file || !parse_line(line); });
+  kept.push_back(new_line);
+  rewrite(writer, kept);
+}
+
+void Index::erase(const Writer& writer, const std::set<std::string>& files) const {
+  std::vector<std::string_view> kept = lines();
+  std::erase_if(kept, [&](std::string_view line) { return files.contains(file_in(line)); });
+  rewrite(writer, kept);
 }
 
 }  // namespace hr::cache

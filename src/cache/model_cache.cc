@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
+#include <utility>
 
-#include "base/environment.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -13,38 +14,43 @@
 namespace hr::cache {
 namespace {
 
-// Checking the size reads every index. It is done at a model's first write, and again after this
-// fraction of the limit or 32 entries.
-constexpr int kChecksPerLimit = 16;
+// Checking the size surveys the whole folder. It is done at a model's first write, and again after this
+// fraction of the limit or this many entries.
+constexpr int64_t kChecksPerLimit = 16;
+constexpr int64_t kEntriesPerCheck = 1024;
+// A folder is listed once in so many searches that each pays for about this many of its files.
+constexpr size_t kFilesListedPerSearch = 32;
 
 std::string describe_variables(const GraphDef& graph) {
   Json list = Json::array();
-  for (const VariableDef& variable : graph.variables)
+  for (const VariableDef& variable : graph.variables) {
     list.push_back({{"name", variable.name},
                     {"dtype", name_of(variable.initial.dtype())},
                     {"shape", variable.initial.shape()}});
+  }
   return join(kVariablesMark, to_text(list), "}\n");
 }
 
 void warn_once(const Path& folder, std::string_view problem) {
-  static auto& mutex = *new std::mutex;  // Both outlive threads at exit.
+  // Never destroyed, since threads may outlive the exit.
+  static auto& mutex = *new std::mutex;
   static auto& warned = *new std::set<Path>;
   const std::lock_guard lock(mutex);
-  if (warned.insert(folder).second)
-    log(LogLevel::kWarning, join("what is compiled is not being cached: ", problem));
+  const bool is_first = warned.insert(folder).second;
+  if (is_first) log(LogLevel::kWarning, join("what is compiled is not being cached: ", problem));
+}
+
+int64_t bytes_with_weights(const Encoded& entry) {
+  std::unordered_set<Digest, Digest::Hash> counted;
+  int64_t bytes = std::ssize(entry.bytes);
+  for (const ir::Literal& weight : entry.weights) {
+    const bool is_new = counted.insert(weight.key).second;
+    if (is_new) bytes += static_cast<int64_t>(weight.tensor.byte_size());
+  }
+  return bytes;
 }
 
 }  // namespace
-
-Location locate(const Path& folder, const std::optional<std::string>& key, std::string_view name) {
-  if (key) check_key(*key);
-  const Path chosen = folder.empty() ? Path(environment_variable("HEADRACE_CACHE_DIR")) : folder;
-  if (!chosen.empty()) size_limit();
-  std::error_code ignored;
-  return {.folder = chosen.empty() ? chosen : std::filesystem::absolute(chosen, ignored),
-          .key = key.value_or(key_like(name)),
-          .is_key_chosen = key.has_value()};
-}
 
 ModelCache::ModelCache(Location location, const GraphDef& graph, const std::string& model,
                        std::string_view target, int threads)
@@ -62,9 +68,10 @@ ModelCache::ModelCache(Location location, const GraphDef& graph, const std::stri
               .threads = join(threads)},
       variables_(describe_variables(graph)),
       limit_(size_limit()) {
-  if (!common_.build.empty()) return;
-  is_writable_ = false;
-  warn_once(location_.folder, "Headrace was linked without --build-id, so it cannot tell its own entries");
+  if (common_.build.empty()) {
+    is_writable_ = false;
+    warn_once(location_.folder, "Headrace was linked without --build-id, so it cannot tell its own entries");
+  }
 }
 
 Digest ModelCache::content_of(const Digest& stage) const {
@@ -79,7 +86,11 @@ std::string ModelCache::name_of_weight(const Digest& key) const {
 std::optional<Tensor> ModelCache::find_weight(const Digest& key, const ir::Type& type) {
   if (type.bytes() < location_.smallest_weight_file) return std::nullopt;
   std::optional<Tensor> mapped = map_weight(location_.folder, name_of_weight(key), type, threads_);
-  mapped ? void(sound_.insert(key)) : void(sound_.erase(key));
+  if (mapped) {
+    verified_weights_.insert(key);
+  } else {
+    verified_weights_.erase(key);
+  }
   return mapped;
 }
 
@@ -101,59 +112,92 @@ std::vector<std::string> ModelCache::differences_from(const Record& record) cons
 }
 
 bool ModelCache::knows_model() const {
-  return std::ranges::any_of(keys_in(location_.folder), [&](const std::string& key) {
-    return std::ranges::any_of(read_index(location_.folder, key, common_.weights),
-                               [&](const Record& record) { return differences_from(record).empty(); });
-  });
+  for (const std::string& key : list_keys(location_.folder).keys) {
+    for (const Record& record : Index(location_.folder, key).records_with(common_.weights)) {
+      if (differences_from(record).empty()) return true;
+    }
+  }
+  return false;
 }
 
-// By the entry that comes nearest.
+// It goes by the entry that comes nearest.
 std::string ModelCache::explain_miss() const {
   std::optional<std::vector<std::string>> fewest;
-  for (const Record& record : read_index(location_.folder, location_.key)) {
+  for (const Record& record : Index(location_.folder, location_.key).records()) {
     if (record.node != common_.node) continue;
-    if (std::vector<std::string> found = differences_from(record); !fewest || found.size() <= fewest->size())
-      fewest = std::move(found);
+    std::vector<std::string> differences = differences_from(record);
+    if (!fewest || differences.size() <= fewest->size()) fewest = std::move(differences);
   }
   if (!fewest) return "there is no entry for it yet";
+  if (fewest->empty()) return "these shapes are new";
   std::string text;
   for (const std::string& difference : *fewest) text += (text.empty() ? "" : ", and ") + difference;
-  return text.empty() ? "these shapes are new" : text;
+  return text;
+}
+
+std::string ModelCache::describe(const Search& search) const {
+  const std::string node = common_.node.empty() ? "" : join(", node ", quote(location_.node));
+  return join(quote(location_.key), node, ", ", search.shapes);
+}
+
+// Listing a large folder at each miss would cost more than compiling. Indexes are always read afresh, so
+// only a key that is newer than the listing is overlooked, and only for a few searches.
+const std::vector<std::string>& ModelCache::recent_keys() {
+  if (searches_until_listing_ > 0) {
+    --searches_until_listing_;
+    return keys_;
+  }
+  KeyListing listing = list_keys(location_.folder);
+  keys_ = std::move(listing.keys);
+  searches_until_listing_ = listing.files / kFilesListedPerSearch;
+  return keys_;
+}
+
+// Throws Error, saying why the entry cannot be used.
+CompiledStage ModelCache::read_entry(const Record& record, const Digest& content, WeightStore& store) const {
+  const std::optional<std::string> bytes = read_file(location_.folder / record.file);
+  if (!bytes) fail<Error>("it is missing");
+  const std::vector<std::string> differences = differences_from(record);
+  if (!differences.empty()) fail<Error>(differences[0]);
+  Entry entry = decode(*bytes, content, store);
+  for (const ir::Literal& weight : entry.pinned) store.pin(weight);
+  mark_used(location_.folder / record.file);
+  return std::move(entry.stage);
+}
+
+std::optional<CompiledStage> ModelCache::find_under(const std::string& key, Search& search) {
+  const Digest content = content_of(search.stage);
+  const std::string wanted = to_hex(content);
+  std::vector<Record> records = Index(location_.folder, key).records_with(wanted);
+  std::ranges::stable_partition(records, [&](const Record& record) { return record.node == common_.node; });
+  for (const Record& record : records) {
+    if (record.content != wanted) continue;
+    try {
+      CompiledStage stage = read_entry(record, content, search.store);
+      log(LogLevel::kInfo, join("cache hit for ", describe(search), ": ", record.file));
+      // A chosen key gets its own copy, which outlasts `cache clear --key` of the other.
+      const bool is_elsewhere = key != location_.key || record.node != common_.node;
+      if (is_elsewhere && location_.is_key_chosen) save(search.stage, search.shapes, stage, search.store);
+      return stage;
+    } catch (const Error& error) {
+      if (search.problem.empty()) search.problem = join(record.file, " cannot be used: ", error.what());
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<CompiledStage> ModelCache::find(const Digest& stage, const std::string& shapes,
                                               WeightStore& store) {
-  const Digest content = content_of(stage);
-  const std::string subject = join(
-      quote(location_.key), common_.node.empty() ? "" : join(", node ", quote(location_.node)), ", ", shapes);
-  std::vector<std::string> keys = keys_in(location_.folder);
-  std::ranges::stable_partition(keys, [&](const std::string& key) { return key == location_.key; });
-  std::string problem;
-  for (const std::string& key : keys) {
-    std::vector<Record> records = read_index(location_.folder, key, to_hex(content));
-    std::erase_if(records, [&](const Record& record) { return record.content != to_hex(content); });
-    std::ranges::stable_partition(records, [&](const Record& record) { return record.node == common_.node; });
-    for (const Record& record : records) {
-      try {
-        const std::optional<std::string> bytes = read_file(location_.folder / record.file);
-        if (!bytes) fail<Error>("it is missing");
-        if (const auto differences = differences_from(record); !differences.empty())
-          fail<Error>(differences[0]);
-        Entry entry = decode(*bytes, content, store);
-        for (const ir::Literal& weight : entry.pinned) store.pin(weight);
-        mark_used(location_.folder / record.file);
-        log(LogLevel::kInfo, join("cache hit for ", subject, ": ", record.file));
-        // A chosen key gets its own copy, which outlasts `cache clear --key` of the other.
-        const bool is_elsewhere = key != location_.key || record.node != common_.node;
-        if (is_elsewhere && location_.is_key_chosen) save(stage, shapes, entry.stage, store);
-        return std::move(entry.stage);
-      } catch (const Error& error) {
-        if (problem.empty()) problem = join(record.file, " cannot be used: ", error.what());
-      }
-    }
+  Search search = {stage, shapes, store};
+  if (std::optional<CompiledStage> found = find_under(location_.key, search)) return found;
+  for (const std::string& key : recent_keys()) {
+    if (key == location_.key) continue;
+    if (std::optional<CompiledStage> found = find_under(key, search)) return found;
   }
-  if (log_enabled(LogLevel::kInfo))
-    log(LogLevel::kInfo, join("cache miss for ", subject, ": ", problem.empty() ? explain_miss() : problem));
+  if (log_enabled(LogLevel::kInfo)) {
+    const std::string reason = search.problem.empty() ? explain_miss() : search.problem;
+    log(LogLevel::kInfo, join("cache miss for ", describe(search), ": ", reason));
+  }
   return std::nullopt;
 }
 
@@ -169,73 +213,106 @@ bool ModelCache::has_same_weights() const {
 
 void ModelCache::save(const Digest& stage, const std::string& shapes, const CompiledStage& compiled,
                       const WeightStore& store) {
-  if (!is_writable_ || !(is_writable_ = has_same_weights())) return;
+  is_writable_ = is_writable_ && has_same_weights();
+  if (!is_writable_) return;
+  const Digest content = content_of(stage);
   Record record = common_;
   record.shapes = shapes;
-  record.content = to_hex(content_of(stage));
+  record.content = to_hex(content);
+  const auto name_of = [&](const Digest& key) { return name_of_weight(key); };
+  const Encoded entry = encode({compiled, store.pinned()}, content, location_.smallest_weight_file, name_of);
   try {
-    write(std::move(record),
-          encode({compiled, store.pinned()}, content_of(stage), location_.smallest_weight_file,
-                 [&](const Digest& key) { return name_of_weight(key); }));
+    write(std::move(record), entry);
   } catch (const FileError& error) {
     is_writable_ = false;
     warn_once(location_.folder, error.what());
   }
 }
 
-void ModelCache::write_weights(const Writer& writer, const std::vector<ir::Literal>& weights,
-                               std::vector<std::string>& written) {
-  for (const ir::Literal& weight : weights) {
-    const std::string name = name_of_weight(weight.key);
+// It leaves room for what may be written before the next check.
+int64_t ModelCache::size_target() const { return limit_ - limit_ / kChecksPerLimit; }
+
+void ModelCache::write(Record record, const Encoded& entry) {
+  const int64_t bytes = bytes_with_weights(entry);
+  if (bytes > size_target()) {
+    warn_once(location_.folder, join("a plan and its weights take ", bytes,
+                                     " bytes, which is too much for HEADRACE_CACHE_LIMIT"));
+    return;
+  }
+  const Writer writer(location_.folder);
+  const Index index(location_.folder, location_.key);
+  record.file = choose_file(index, record);
+  write_files(writer, index, record, entry);
+  mark_used(location_.folder / record.file);
+  keep_within_limits(writer, index, entry);
+}
+
+// An entry that is made again keeps its name. Names are unique only to the second, so a new one takes the
+// first time from now on that is free.
+std::string ModelCache::choose_file(const Index& index, const Record& record) {
+  for (const Record& other : index.records_with(record.content)) {
+    if (other.content == record.content && other.node == record.node) return other.file;
+  }
+  next_name_time_ = std::max(next_name_time_, std::time(nullptr));
+  while (true) {
+    std::string name = entry_name(location_.key, location_.node, next_name_time_);
+    ++next_name_time_;
     std::error_code ignored;
-    if (sound_.contains(weight.key)
-            ? std::filesystem::exists(location_.folder / name, ignored)
-            : find_weight(weight.key, {weight.tensor.dtype(), weight.tensor.shape()}).has_value())
-      continue;
-    writer.write_weight(name, weight.tensor, threads_);
-    written.push_back(name);
-    sound_.insert(weight.key);
-    unchecked_ +=
-        static_cast<double>(weight.tensor.byte_size()) / static_cast<double>(limit_) * kChecksPerLimit;
+    if (!std::filesystem::exists(location_.folder / name, ignored) && !index.contains(name)) return name;
   }
 }
 
-void ModelCache::write(Record record, const Encoded& entry) {
-  std::unordered_set<Digest, Digest::Hash> counted;
-  int64_t bytes = std::ssize(entry.bytes);
-  for (const ir::Literal& weight : entry.weights)
-    bytes += counted.insert(weight.key).second ? static_cast<int64_t>(weight.tensor.byte_size()) : 0;
-  // Room is left for what may be written before the next check.
-  const int64_t target = limit_ - limit_ / kChecksPerLimit;
-  if (bytes > target)
-    return warn_once(location_.folder, join("a plan and its weights take ", bytes,
-                                            " bytes, which is too much for HEADRACE_CACHE_LIMIT"));
+bool ModelCache::has_weight_file(const ir::Literal& weight) {
+  if (!verified_weights_.contains(weight.key))
+    return find_weight(weight.key, {weight.tensor.dtype(), weight.tensor.shape()}).has_value();
+  std::error_code ignored;
+  return std::filesystem::exists(location_.folder / name_of_weight(weight.key), ignored);
+}
 
-  const Writer writer(location_.folder);
-  std::vector<Record> records = read_index(location_.folder, location_.key);
-  const auto old = std::ranges::find_if(records, [&](const Record& other) {
-    return other.content == record.content && other.node == record.node;
-  });
-  record.file = old != records.end()
-                    ? old->file
-                    : new_entry_name(location_.folder, location_.key, location_.node, records);
-  (old != records.end() ? *old : records.emplace_back()) = record;
+// The index comes last, so that it never names an entry which a kill has left unfinished.
+void ModelCache::write_files(const Writer& writer, const Index& index, const Record& record,
+                             const Encoded& entry) {
   std::vector<std::string> written;
   try {
-    write_weights(writer, entry.weights, written);
-    if (record.has_variables) writer.write(written.emplace_back(record.variables_file()), variables_);
-    writer.write(written.emplace_back(record.file), entry.bytes);
-    write_index(writer, location_.key, records);
+    for (const ir::Literal& weight : entry.weights) {
+      if (has_weight_file(weight)) continue;
+      const std::string name = name_of_weight(weight.key);
+      writer.write_weight(name, weight.tensor, threads_);
+      written.push_back(name);
+      verified_weights_.insert(weight.key);
+      bytes_until_check_ -= static_cast<int64_t>(weight.tensor.byte_size());
+    }
+    if (record.has_variables) {
+      written.push_back(record.variables_file());
+      writer.write(record.variables_file(), variables_);
+      bytes_until_check_ -= std::ssize(variables_);
+    }
+    written.push_back(record.file);
+    writer.write(record.file, entry.bytes);
+    index.put(writer, record);
+    bytes_until_check_ -= std::ssize(entry.bytes) + kRecordBytes;
   } catch (const FileError&) {
     // A full disk should not stay full for nothing.
     std::error_code ignored;
     for (const std::string& name : written) std::filesystem::remove(location_.folder / name, ignored);
     throw;
   }
-  mark_used(location_.folder / record.file);
-  unchecked_ +=
-      1.0 / 32 + static_cast<double>(entry.bytes.size()) / static_cast<double>(limit_) * kChecksPerLimit;
-  if (unchecked_ >= 1) unchecked_ = 0, trim(writer, target);
+}
+
+// `index` is from before `entry` was added.
+void ModelCache::keep_within_limits(const Writer& writer, const Index& index, const Encoded& entry) {
+  if (index.has_more_entries_than(kPlansKept + kSparePlans, common_.node)) {
+    std::set<std::string> needed_weights;
+    for (const ir::Literal& weight : entry.weights) needed_weights.insert(name_of_weight(weight.key));
+    evict_old_plans(writer, location_.key, common_.node, needed_weights, size_target());
+  }
+  --entries_until_check_;
+  if (bytes_until_check_ > 0 && entries_until_check_ > 0) return;
+  bytes_until_check_ = limit_ / kChecksPerLimit;
+  entries_until_check_ = kEntriesPerCheck;
+  // Eviction frees the earliest names, so the times in them need not run ever further ahead of the clock.
+  next_name_time_ = 0;
+  trim(writer, size_target());
 }
 
 }  // namespace hr::cache

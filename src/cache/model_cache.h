@@ -1,32 +1,22 @@
 #pragma once
 
 #include <atomic>
+#include <ctime>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <unordered_set>
+#include <vector>
 
 #include "cache/entry_file.h"
 #include "cache/fingerprint.h"
 #include "cache/index.h"
+#include "cache/location.h"
 
 namespace hr::cache {
 
-/// Where a model's entries go. Its names play no part in what is found.
-struct Location {
-  /// Empty if the cache is off.
-  Path folder;
-  std::string key;
-  /// The model's name in its pipeline, if any.
-  std::string node;
-  /// Smaller constants stay inside their entry.
-  int64_t smallest_weight_file = 32 << 10;
-  /// Whether the user chose the key, and so expects entries under it.
-  bool is_key_chosen = false;
-};
-
 /// Set in a worker. A model then maps the weights that it has just stored, so that the workers hold one copy.
 inline std::atomic<bool> is_shared_by_workers = false;
-
-/// From options, or else from HEADRACE_CACHE_DIR and `name`. Throws InputError on a bad key or limit.
-Location locate(const Path& folder, const std::optional<std::string>& key, std::string_view name);
 
 /// One model's view of the cache. Trouble with the disk is a miss or a warning, never an error.
 /// Not thread-safe.
@@ -47,15 +37,34 @@ class ModelCache {
   std::optional<Tensor> find_weight(const Digest& key, const ir::Type& type);
 
  private:
+  /// One call of `find`.
+  struct Search {
+    const Digest& stage;
+    const std::string& shapes;
+    WeightStore& store;
+    /// Why the first entry that matched could not be used.
+    std::string problem = {};
+  };
+
   Digest content_of(const Digest& stage) const;
   std::string name_of_weight(const Digest& key) const;
+  /// The key, the node and the shapes, for the log.
+  std::string describe(const Search& search) const;
+
+  std::optional<CompiledStage> find_under(const std::string& key, Search& search);
+  CompiledStage read_entry(const Record& record, const Digest& content, WeightStore& store) const;
+  const std::vector<std::string>& recent_keys();
   /// What differs from the model that `record` was made for.
   std::vector<std::string> differences_from(const Record& record) const;
   std::string explain_miss() const;
+
   bool has_same_weights() const;
   void write(Record record, const Encoded& entry);
-  void write_weights(const Writer& writer, const std::vector<ir::Literal>& weights,
-                     std::vector<std::string>& written);
+  std::string choose_file(const Index& index, const Record& record);
+  void write_files(const Writer& writer, const Index& index, const Record& record, const Encoded& entry);
+  bool has_weight_file(const ir::Literal& weight);
+  void keep_within_limits(const Writer& writer, const Index& index, const Encoded& entry);
+  int64_t size_target() const;
 
   const Location location_;
   const GraphDef& graph_;
@@ -66,11 +75,18 @@ class ModelCache {
   /// The text of its .rdcpkt files.
   const std::string variables_;
   const int64_t limit_;
+
   /// Weights whose files were checked or written by this process.
-  std::unordered_set<Digest, Digest::Hash> sound_;
+  std::unordered_set<Digest, Digest::Hash> verified_weights_;
   bool is_writable_ = true;
-  /// Written since the size was last checked, as a share of what may be.
-  double unchecked_ = 1;
+
+  std::vector<std::string> keys_;
+  size_t searches_until_listing_ = 0;
+  /// The names of all earlier times were taken when it last looked.
+  std::time_t next_name_time_ = 0;
+  /// What may still be written before the cache's size is checked. The first write is always checked.
+  int64_t bytes_until_check_ = 0;
+  int64_t entries_until_check_ = 0;
 };
 
 }  // namespace hr::cache

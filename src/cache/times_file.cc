@@ -1,6 +1,6 @@
 #include "cache/times_file.h"
 
-#include <algorithm>
+#include <exception>
 
 #include "base/fail.h"
 #include "base/log.h"
@@ -19,7 +19,7 @@ bool is_times_name(const std::string& name) {
 }
 
 Times read_times(const Path& folder, const std::string& name) {
-  constexpr double kLongest = 1e12;
+  constexpr double kMaxMicroseconds = 1e12;
   Times times;
   try {
     const Json json = parse_json(read_file(folder / name).value_or(""));
@@ -28,7 +28,7 @@ Times read_times(const Path& folder, const std::string& name) {
       for (const Json& sample : samples) {
         const int64_t size = whole_number(sample.at(0));
         const double time = sample.at(1);
-        if (size < 1 || time < 0 || time > kLongest) return {};
+        if (size < 1 || time < 0 || time > kMaxMicroseconds) return {};
         times.add({kind, size}, time);
       }
     }

@@ -1,6 +1,9 @@
 // The scheduler's measurements in a cache folder. All models share them, on one target with as many threads.
 #pragma once
 
+#include <string>
+#include <string_view>
+
 #include "cache/folder.h"
 #include "plan/times.h"
 

@@ -3,7 +3,8 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <set>
+#include <functional>
+#include <utility>
 
 #include "base/environment.h"
 #include "base/fail.h"
@@ -14,48 +15,121 @@
 namespace hr::cache {
 namespace {
 
-// For one key or node. It bounds the index, and what an endless run of new shapes can take.
-constexpr int kMostPlans = 256;
-// About what an entry takes in its index.
-constexpr int64_t kRecordBytes = 1024;
+using TimePoint = std::chrono::system_clock::time_point;
 
+// All zeros if there is no such file.
 struct stat status_of(const Path& path) {
   struct stat status = {};
   lstat(path.c_str(), &status);
   return status;
 }
 
-bool is_stray(const Path& folder, const std::string& name) {
-  const bool has_variables = name.ends_with(".rdcpkt");
-  const std::string_view mark = has_variables ? kVariablesMark : kEntryMark;
-  return is_entry_name(has_variables ? Path(name).replace_extension(".om").native() : name) &&
-         read_file(folder / name, mark.size()) == mark;
+TimePoint last_use_in(const struct stat& status) {
+  return TimePoint(std::chrono::seconds(status.st_atim.tv_sec) +
+                   std::chrono::nanoseconds(status.st_atim.tv_nsec));
 }
 
-void find_unlisted_files(const Path& folder, const std::set<std::string>& listed, Survey& found) {
+Listed describe_entry(const Path& folder, const std::string& key, Record record) {
+  const struct stat status = status_of(folder / record.file);
+  int64_t bytes = status.st_size + kRecordBytes;
+  if (record.has_variables) bytes += status_of(folder / record.variables_file()).st_size;
+  return {.key = key, .record = std::move(record), .bytes = bytes, .used = last_use_in(status)};
+}
+
+// Whether the cache wrote it, as an entry or as an entry's description of variables.
+bool is_entry_file(const Path& folder, const std::string& name) {
+  const bool is_variables = name.ends_with(".rdcpkt");
+  const std::string entry = is_variables ? Path(name).replace_extension(".om").native() : name;
+  const std::string_view mark = is_variables ? kVariablesMark : kEntryMark;
+  return is_entry_name(entry) && read_file(folder / name, mark.size()) == mark;
+}
+
+void add_unlisted_files(const Path& folder, const std::set<std::string>& listed, Survey& found) {
+  // That of KEY/NODE/NODE_<time>.om.
+  constexpr int kMaxDepth = 2;
+  constexpr auto kOptions = std::filesystem::directory_options::skip_permission_denied;
   std::error_code error;
-  for (std::filesystem::recursive_directory_iterator
-           file(folder, std::filesystem::directory_options::skip_permission_denied, error),
-       end;
-       file != end; file.increment(error)) {
-    if (file.depth() == 2) file.disable_recursion_pending();
-    const std::string name = file->path().lexically_relative(folder);
+  for (std::filesystem::recursive_directory_iterator file(folder, kOptions, error); file != end(file);
+       file.increment(error)) {
+    if (file.depth() == kMaxDepth) file.disable_recursion_pending();
     if (std::error_code ignored; file->is_directory(ignored)) found.folders.push_back(file->path());
-    if (listed.contains(name) || !(is_weight_name(name) || is_stray(folder, name))) continue;
+    const std::string name = file->path().lexically_relative(folder);
+    const bool is_weight = is_weight_name(name);
+    if (listed.contains(name) || !(is_weight || is_entry_file(folder, name))) continue;
     const struct stat status = status_of(file->path());
-    if (S_ISREG(status.st_mode))
-      found.bytes += (is_weight_name(name) ? found.weights : found.strays)[name] = status.st_size;
+    if (!S_ISREG(status.st_mode)) continue;
+    std::map<std::string, int64_t>& sizes = is_weight ? found.weights : found.strays;
+    sizes[name] = status.st_size;
+    found.bytes += status.st_size;
   }
 }
 
-// Counts entries by owner, and says whether this one still has a place.
-class Quota {
+std::optional<std::vector<std::string>> weights_named_by(const Path& entry) {
+  return weight_names_in(read_file(entry).value_or(""));
+}
+
+void remove_entry(const Writer& writer, const Record& record) {
+  writer.remove(record.file);
+  if (record.has_variables) writer.remove(record.variables_file());
+}
+
+void remove_temporary_files(const Path& folder, const Survey& found) {
+  remove_abandoned_files(folder);
+  for (const Path& inner : found.folders) remove_abandoned_files(inner);
+}
+
+void remove_measured_times(const Writer& writer) {
+  std::error_code ignored;
+  for (const auto& file : std::filesystem::directory_iterator(writer.folder(), ignored)) {
+    const std::string name = file.path().filename();
+    if (is_times_name(name)) writer.remove(name);
+  }
+}
+
+/// Decides which entries stay, when it is shown the most recently used first.
+class Budget {
  public:
-  bool admits(const Listed& entry) { return ++counts_[{entry.key, entry.record.node}] <= kMostPlans; }
+  Budget(const Survey& survey, int64_t limit) : limit_(limit), unneeded_weights_(survey.weights) {}
+
+  bool admits(const Listed& entry) {
+    size_t& plans = plans_by_owner_[{entry.key, entry.record.node}];
+    ++plans;
+    if (plans > kPlansKept) return false;
+
+    const std::set<std::string> names(entry.weights->begin(), entry.weights->end());
+    bytes_ += entry.bytes;
+    for (const std::string& name : names) {
+      if (const auto weight = unneeded_weights_.find(name); weight != unneeded_weights_.end())
+        bytes_ += weight->second;
+    }
+    if (bytes_ > limit_) return false;
+    for (const std::string& name : names) unneeded_weights_.erase(name);
+    return true;
+  }
+
+  /// The weight files that no admitted entry needs.
+  const std::map<std::string, int64_t>& unneeded_weights() const { return unneeded_weights_; }
 
  private:
-  std::map<std::pair<std::string, std::string>, int> counts_;
+  const int64_t limit_;
+  /// It only grows, so that no entry outlives a more recent one that did not fit.
+  int64_t bytes_ = 0;
+  std::map<std::string, int64_t> unneeded_weights_;
+  std::map<std::pair<std::string, std::string>, size_t> plans_by_owner_;
 };
+
+// All but the `kPlansKept` that were used last.
+std::set<std::string> least_recently_used(const Path& folder, std::vector<std::string> files) {
+  std::vector<std::pair<TimePoint, std::string>> by_use;
+  for (std::string& file : files) {
+    const TimePoint used = last_use_in(status_of(folder / file));
+    by_use.emplace_back(used, std::move(file));
+  }
+  std::ranges::sort(by_use, std::greater());
+  std::set<std::string> oldest;
+  for (size_t i = kPlansKept; i < by_use.size(); ++i) oldest.insert(std::move(by_use[i].second));
+  return oldest;
+}
 
 }  // namespace
 
@@ -67,73 +141,71 @@ int64_t size_limit() {
 Survey survey(const Path& folder, bool is_thorough) {
   Survey found;
   std::set<std::string> listed;
-  for (const std::string& key : keys_in(folder)) {
-    for (const Record& record : read_index(folder, key)) {
-      const struct stat status = status_of(folder / record.file);
-      const int64_t bytes = status.st_size + kRecordBytes +
-                            (record.has_variables ? status_of(folder / record.variables_file()).st_size : 0);
-      const auto used =
-          std::chrono::seconds(status.st_atim.tv_sec) + std::chrono::nanoseconds(status.st_atim.tv_nsec);
-      found.entries.push_back({key, record, bytes, std::chrono::system_clock::time_point(used)});
-      found.bytes += bytes;
+  for (const std::string& key : list_keys(folder).keys) {
+    for (Record& record : Index(folder, key).records()) {
       listed.insert(record.file);
       if (record.has_variables) listed.insert(record.variables_file());
+      found.entries.push_back(describe_entry(folder, key, std::move(record)));
+      found.bytes += found.entries.back().bytes;
     }
   }
-  find_unlisted_files(folder, listed, found);
+  add_unlisted_files(folder, listed, found);
   std::ranges::stable_sort(found.entries, std::greater(), &Listed::used);
-  for (Listed& entry : std::span(found.entries).first(is_thorough ? found.entries.size() : 0)) {
-    entry.weights = weight_names_in(read_file(folder / entry.record.file).value_or(""));
-    if (entry.weights && !std::ranges::all_of(*entry.weights, [&](const std::string& name) {
-          return found.weights.contains(name);
-        }))
-      entry.weights.reset();
+  if (!is_thorough) return found;
+
+  const auto exists = [&](const std::string& weight) { return found.weights.contains(weight); };
+  for (Listed& entry : found.entries) {
+    entry.weights = weights_named_by(folder / entry.record.file);
+    if (entry.weights && !std::ranges::all_of(*entry.weights, exists)) entry.weights.reset();
   }
   return found;
 }
 
 void prune(const Writer& writer, int64_t limit, const std::optional<std::string>& key) {
   const Survey found = survey(writer.folder());
-  std::map<std::string, int64_t> unneeded = found.weights;
-  std::map<std::string, std::set<std::string>> removed;
-  Quota quota;
-  int64_t bytes = 0;
+  Budget budget(found, limit);
+  std::map<std::string, std::set<std::string>> removed_by_key;
   for (const Listed& entry : found.entries) {
-    if (entry.weights && entry.key != key && quota.admits(entry)) {
-      bytes += entry.bytes;
-      const std::set<std::string> names(entry.weights->begin(), entry.weights->end());
-      for (const std::string& name : names) bytes += unneeded.contains(name) ? unneeded[name] : 0;
-      if (bytes <= limit) {
-        for (const std::string& name : names) unneeded.erase(name);
-        continue;
-      }
-    }
-    removed[entry.key].insert(entry.record.file);
-    writer.remove(entry.record.file);
-    if (entry.record.has_variables) writer.remove(entry.record.variables_file());
+    const bool is_sound = entry.weights.has_value();
+    if (is_sound && entry.key != key && budget.admits(entry)) continue;
+    remove_entry(writer, entry.record);
+    removed_by_key[entry.key].insert(entry.record.file);
   }
-  unneeded.insert(found.strays.begin(), found.strays.end());
-  for (const auto& [name, size] : unneeded) writer.remove(name);
-  remove_abandoned_files(writer.folder());
-  for (const Path& folder : found.folders) remove_abandoned_files(folder);
-  std::error_code ignored;
-  for (const auto& file : std::filesystem::directory_iterator(writer.folder(), ignored)) {
-    if (limit == 0 && is_times_name(file.path().filename())) writer.remove(file.path().filename());
-  }
-  // Last, because it needs room on the disk.
-  for (const auto& files : removed) {
-    std::vector<Record> records = read_index(writer.folder(), files.first);
-    std::erase_if(records, [&](const Record& record) { return files.second.contains(record.file); });
-    write_index(writer, files.first, records);
-  }
+  for (const auto& [name, size] : budget.unneeded_weights()) writer.remove(name);
+  for (const auto& [name, size] : found.strays) writer.remove(name);
+  remove_temporary_files(writer.folder(), found);
+  if (limit == 0) remove_measured_times(writer);
+  // The indexes come last, because rewriting them needs room on the disk.
+  for (const auto& [changed_key, files] : removed_by_key)
+    Index(writer.folder(), changed_key).erase(writer, files);
 }
 
 void trim(const Writer& writer, int64_t limit) {
-  const Survey found = survey(writer.folder(), false);
-  Quota quota;
-  if (found.bytes > limit ||
-      !std::ranges::all_of(found.entries, [&](const Listed& entry) { return quota.admits(entry); }))
+  const Survey found = survey(writer.folder(), /*is_thorough=*/false);
+  if (found.bytes > limit) {
     prune(writer, limit);
+  } else {
+    remove_temporary_files(writer.folder(), found);
+  }
+}
+
+void evict_old_plans(const Writer& writer, const std::string& key, const std::string& node,
+                     const std::set<std::string>& needed_weights, int64_t limit) {
+  const Path& folder = writer.folder();
+  const Index index(folder, key);
+  const std::set<std::string> evicted = least_recently_used(folder, index.files_of(node));
+  const auto is_needed = [&](const std::string& weight) { return needed_weights.contains(weight); };
+  bool may_leave_weights = false;
+  for (const std::string& file : evicted) {
+    const std::optional<std::vector<std::string>> weights = weights_named_by(folder / file);
+    may_leave_weights |= !weights || !std::ranges::all_of(*weights, is_needed);
+    for (const Record& record : index.records_with(file)) {
+      if (record.file == file) remove_entry(writer, record);
+    }
+  }
+  index.erase(writer, evicted);
+  // Only a survey can tell whether another entry needs them.
+  if (may_leave_weights) prune(writer, limit);
 }
 
 }  // namespace hr::cache

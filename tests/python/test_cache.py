@@ -298,6 +298,49 @@ def test_endless_shapes_level_off(cache):
     assert (counts(rows=399), counts(rows=1)) == (HIT, MISS)
 
 
+def test_evicted_plans_take_their_own_weights_along_and_leave_shared_ones(cache):
+    graph = hr.Graph()
+    x = graph.input("x", np.float32, ["n", 128])
+    table = graph.op("Slice", normal(400, 128), [0], graph.op("Shape", x, end=1))
+    graph.output(x @ W * table)
+    model = hr.Model(graph, cache_dir=cache, key="net")
+    for rows in range(64, 400):  # From 64 rows on, each slice is a weight file of its own.
+        model.compile({"x": [rows, 128]})
+    entries = json.loads((cache / "net.idx").read_text())["cache_file_list"]
+    assert {entry["cache_file_name"] for entry in entries} == {p.name for p in cache.glob("*.om")}
+    assert 256 <= len(entries) < 300
+    assert len(list((cache / "weight").iterdir())) == len(entries) + 1
+
+
+def test_a_plan_that_is_used_outlasts_newer_ones(cache):
+    model = hr.Model("model.onnx", cache_dir=cache, key="net")
+    for rows in range(1, 320):
+        model.compile({"x": [rows, 128]})
+        if rows == 200:
+            assert counts(rows=1) == HIT
+    assert (counts(rows=1), counts(rows=2)) == (HIT, MISS)
+
+
+def test_a_record_that_a_kill_cut_short_costs_only_its_own_entry(cache):
+    assert [counts(rows=rows) for rows in (1, 2, 3)] == [MISS] * 3
+    index = cache / "net.idx"
+    index.write_bytes(index.read_bytes()[:-100])
+    assert [counts(rows=rows) for rows in (1, 2, 3, 3)] == [HIT, HIT, MISS, HIT]
+    assert len(json.loads(index.read_text())["cache_file_list"]) == 3
+
+
+@pytest.mark.parametrize(("earlier", "least_hits"), [(1, 20), (100, 16)])
+def test_an_open_model_finds_the_entries_of_a_key_that_is_new(cache, earlier, least_hits):
+    reader = hr.Model("model.onnx", cache_dir=cache)
+    for rows in range(1, earlier + 1):
+        reader.compile({"x": [rows, 128]})
+    writer = hr.Model("model.onnx", cache_dir=cache, key="new")
+    for model in (writer, reader):
+        for rows in range(200, 220):
+            model.compile({"x": [rows, 128]})
+    assert reader.stats()["cache_hits"] >= least_hits
+
+
 def test_a_hit_keeps_what_other_shapes_need_after_the_file_is_gone(tmp_path):
     graph = hr.Graph()
     x = graph.input("x", np.float32, ["n", 1001])
