@@ -3,7 +3,6 @@
 #include <iterator>
 
 #include "base/fail.h"
-
 #include "base/shape.h"
 
 namespace hr {
@@ -22,8 +21,14 @@ std::optional<int64_t> ArenaPlanner::take_gap(int64_t bytes) {
 int64_t ArenaPlanner::take(int64_t bytes) {
   if (const std::optional<int64_t> gap = take_gap(bytes)) return *gap;
   int64_t offset = size_;
-  if (!gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_)
-    remove_gap(offset = gaps_.rbegin()->first);
+  if (!gaps_.empty()) {
+    // A gap at the very end is too small, but it can be the buffer's first part.
+    const auto [last_start, last_size] = *gaps_.rbegin();
+    if (last_start + last_size == size_) {
+      offset = last_start;
+      remove_gap(last_start);
+    }
+  }
   size_ = offset + round_up(bytes, alignment_);
   if (size_ > 16 * kMaxElements) fail<ShapeError>("the run would need more than 2^52 bytes");
   return offset;
@@ -34,14 +39,18 @@ void ArenaPlanner::release(int64_t offset, int64_t bytes) {
   if (bytes == 0) return;
   if (gaps_.contains(offset + bytes)) bytes += remove_gap(offset + bytes);
   if (const auto after = gaps_.lower_bound(offset); after != gaps_.begin()) {
-    if (const auto [start, size] = *std::prev(after); start + size == offset)
-      offset = start, bytes += remove_gap(start);
+    const auto [before_start, before_size] = *std::prev(after);
+    if (before_start + before_size == offset) {
+      offset = before_start;
+      bytes += remove_gap(before_start);
+    }
   }
   add_gap(offset, bytes);
 }
 
 void ArenaPlanner::add_gap(int64_t offset, int64_t bytes) {
-  gaps_[offset] = bytes, by_size_.emplace(bytes, offset);
+  gaps_[offset] = bytes;
+  by_size_.emplace(bytes, offset);
 }
 
 int64_t ArenaPlanner::remove_gap(int64_t offset) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <utility>
 
 #include "base/memory.h"
 
@@ -16,9 +17,10 @@ class ArenaPlanner {
 
   /// The offset of the smallest gap that fits, or else of the end.
   int64_t take(int64_t bytes);
+  /// The same, but it never grows the arena.
   std::optional<int64_t> take_gap(int64_t bytes);
   void release(int64_t offset, int64_t bytes);
-  /// For one that has only collected what was taken from this.
+  /// `other` must hold only gaps that were taken from this arena and released into it.
   void release_gaps_of(const ArenaPlanner& other);
   int64_t size() const { return size_; }
 

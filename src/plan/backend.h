@@ -31,7 +31,7 @@ struct Kernel {
   int64_t scratch_bytes = 0;
   /// A bit for each operand whose memory may also be the result's.
   uint32_t may_overwrite = 0;
-  /// Its result is there. Unless it is a transfer, so are its operands and its work.
+  /// Whether its result is on the device. Unless it is a transfer, its operands and its work are there too.
   bool on_device = false;
 };
 
@@ -45,6 +45,7 @@ struct Threads {
   int count;
 };
 
+/// What a kernel is called with.
 struct Launch {
   const ir::Node& node;
   std::span<const ir::Operand> inputs;
@@ -58,10 +59,11 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// Such as "avx2".
+  /// What its plans are made for, such as "avx2".
   virtual std::string_view target() const = 0;
   /// The back end's own rewrites, such as packing, which come after the standard passes.
-  /// `are_shapes_final` if the model can have no others, so that a packing may be chosen by them.
+  /// `are_shapes_final` says that the model can have no other shapes, so a packing may be chosen for these.
+  /// Only the nodes that `is_own` accepts are rewritten.
   virtual ir::Program prepare(ir::Program program, bool are_shapes_final, const NodeFilter& is_own) const = 0;
   virtual Kernel compile(const ir::Program& program, const ir::Node& node, int threads) const = 0;
   /// Throws InputError if the data is bad, such as an index out of range.

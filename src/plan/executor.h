@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -19,7 +20,11 @@ struct Tracing {
   std::span<trace::Time> times = {};
 
   void record(const trace::Event& ended) const {
-    times.empty() ? trace::record(ended) : void(times[ended.index] = ended.duration());
+    if (times.empty()) {
+      trace::record(ended);
+    } else {
+      times[ended.index] = ended.duration();
+    }
   }
   trace::Event event(int32_t step) const {
     return {trace::Kind::kKernel, step, "", plan, is_first_run ? 1 : 0};
@@ -36,17 +41,18 @@ class DeviceRunner {
  public:
   struct Run {
     const Plan& plan;
-    /// Of a value that is not in the device's arena.
+    /// The address of a value that is not in the device's arena.
     std::function<const void*(ir::Value)> address_of;
     std::function<void(size_t step)> run_on_host;
     const Labels& labels;
     const Tracing& tracing;
-    bool has_device_tensors, is_interruptible;
+    bool has_device_tensors;
+    bool is_interruptible;
   };
   virtual ~DeviceRunner() = default;
   virtual void reserve(const Plan& plan) = 0;
   virtual int64_t arena_bytes() const = 0;
-  /// Nothing is left on the device when it returns or throws.
+  /// No work is still running on the device when it returns or throws.
   virtual void run(const Run& run) = 0;
 };
 
@@ -54,7 +60,7 @@ class DeviceRunner {
 struct Addresses {
   std::span<const void* const> inputs;
   std::span<void* const> outputs;
-  /// Only a plan with a device may be given any that are there.
+  /// Whether any of them is in a device's memory, which only a plan for that device allows.
   bool has_device_tensors = false;
 };
 
@@ -89,7 +95,7 @@ class Executor {
   int64_t arena_bytes_ = 0;
   bool is_borrowed_ = false;
   size_t first_uninterrupted_ = SIZE_MAX;
-  /// A stretch for each thread.
+  /// Room for one step's operands, for each thread.
   std::vector<ir::Operand> operands_;
   std::unique_ptr<DeviceRunner> device_;
 };

@@ -18,14 +18,15 @@ using ir::Value;
 // A constant that is much larger than what it is made from, such as a mask, is cheaper to make at each
 // run than to keep for each plan.
 constexpr int64_t kAlwaysFoldedBytes = 256 << 10;
+constexpr int64_t kMaxFoldedGrowth = 8;
 
-class Folder {
+class ConstantFolder {
  public:
-  Folder(ir::Program& program, WeightStore& store, const Backend& backend, Threads threads)
+  ConstantFolder(ir::Program& program, WeightStore& store, const Backend& backend, Threads threads)
       : program_(program), store_(store), backend_(backend), threads_(threads), slots_(program.size()) {}
 
   int64_t run(const Labels& labels) {
-    choose();
+    choose_constants();
     find_missing();
     for (int32_t id = 0; id < program_.size(); ++id) {
       if (!slots_[id].missing) continue;
@@ -51,37 +52,41 @@ class Folder {
     bool foldable = false;
     /// A run reads it.
     bool kept = false;
+    /// It is needed, and the store lacks it.
     bool missing = false;
     /// Something other than a packing is made from it. That may depend on shapes and be made again,
     /// when the file has changed, so a weight like this is copied.
     bool outlives_packing = false;
+    /// The missing constants that are yet to be made from it.
     int32_t readers = 0;
     /// The largest source weight that it is made from.
-    Value root;
+    Value largest_weight;
     std::optional<Tensor> tensor;
   };
 
-  int64_t weight_of(Value root) const { return root ? program_[root].type.bytes() : 0; }
+  int64_t bytes_of(Value weight) const { return weight ? program_[weight].type.bytes() : 0; }
 
-  void choose() {
+  void choose_constants() {
     const std::vector<int32_t> uses = ir::count_uses(program_);
     Hasher hasher;
     for (int32_t id = 0; id < program_.size(); ++id) {
       const ir::Node& node = program_.nodes[id];
+      Slot& slot = slots_[id];
       bool foldable = uses[id] > 0 && node.is_constant;
       int64_t source_bytes = 0;
-      if (node.op == Op::kConstant && node.get<ir::Literal>().is_weight) slots_[id].root = {id};
+      if (node.op == Op::kConstant && node.get<ir::Literal>().is_weight) slot.largest_weight = {id};
       for (const Value input : node.inputs) {
         foldable = foldable && slots_[input.id].foldable;
         source_bytes = std::max(source_bytes, program_[input].type.bytes());
-        if (weight_of(slots_[input.id].root) > weight_of(slots_[id].root))
-          slots_[id].root = slots_[input.id].root;
+        if (bytes_of(slots_[input.id].largest_weight) > bytes_of(slot.largest_weight))
+          slot.largest_weight = slots_[input.id].largest_weight;
       }
-      const int64_t limit = std::max(kAlwaysFoldedBytes, 8 * source_bytes * std::ssize(node.inputs));
-      slots_[id].foldable =
+      const int64_t limit =
+          std::max(kAlwaysFoldedBytes, kMaxFoldedGrowth * source_bytes * std::ssize(node.inputs));
+      slot.foldable =
           foldable && (node.op == Op::kConstant || node.op == Op::kPack || node.type.bytes() <= limit);
-      keys_.push_back(slots_[id].foldable ? ir::digest_of(node, keys_, hasher) : Digest());
-      if (uses[id] == 0 || slots_[id].foldable) continue;
+      keys_.push_back(slot.foldable ? ir::digest_of(node, keys_, hasher) : Digest());
+      if (uses[id] == 0 || slot.foldable) continue;
       for (const Value input : node.inputs) keep(input);
     }
     for (const Value output : program_.outputs) keep(output);
@@ -93,6 +98,7 @@ class Folder {
     slots_[value.id].kept = slots_[value.id].foldable;
   }
 
+  // From the results back, so that nothing is computed only for a constant that the store has.
   void find_missing() {
     for (int32_t id = program_.size() - 1; id >= 0; --id) {
       Slot& slot = slots_[id];
@@ -109,42 +115,61 @@ class Folder {
     }
   }
 
-  Tensor leaf(const ir::Literal& literal, const Slot& slot) {
+  Tensor take_literal(const ir::Literal& literal, const Slot& slot) {
     if (literal.file != nullptr) return slot.outlives_packing ? store_.pin(literal) : literal.tensor;
     return slot.kept ? store_.add(literal.key, literal.tensor) : literal.tensor;
+  }
+
+  // Null unless the operand is still read in place from a mapped file.
+  const ir::Literal* mapped_literal(Value operand) const {
+    const auto* literal = std::get_if<ir::Literal>(&program_[operand].attrs);
+    if (literal == nullptr || literal->file == nullptr) return nullptr;
+    return literal->file->contains(slots_[operand.id].tensor->data()) ? literal : nullptr;
+  }
+
+  void evaluate(const ir::Node& node, void* output) {
+    std::vector<ir::Operand> operands;
+    std::vector<const ir::Literal*> mapped;
+    for (const Value input : node.inputs) {
+      Tensor& tensor = *slots_[input.id].tensor;
+      if (const ir::Literal* literal = mapped_literal(input)) {
+        literal->file->check_unchanged();
+        mapped.push_back(literal);
+        // Only the copying kernels can read a file's misaligned bytes.
+        if (node.op != Op::kPack && node.op != Op::kTranspose) tensor = tensor.clone();
+      }
+      operands.push_back({&program_[input].type, tensor.data()});
+    }
+    run_node(program_, node, operands, output, backend_, threads_);
+    for (const ir::Literal* literal : mapped) {
+      literal->file->check_unchanged();
+      literal->file->release_pages(literal->tensor.data(), literal->tensor.byte_size());
+    }
+  }
+
+  void add_to_store(int32_t id) {
+    const ir::Node& node = program_.nodes[id];
+    Slot& slot = slots_[id];
+    slot.tensor = store_.add(keys_[id], *slot.tensor);
+    const bool is_retained =
+        slot.largest_weight && store_.retain(keys_[slot.largest_weight.id], *slot.tensor);
+    if (!is_retained && node.op != Op::kPack) own_bytes_ += node.type.bytes();
   }
 
   void compute(int32_t id) {
     const ir::Node& node = program_.nodes[id];
     Slot& slot = slots_[id];
     if (node.op == Op::kConstant) {
-      slot.tensor = leaf(node.get<ir::Literal>(), slot);
+      slot.tensor = take_literal(node.get<ir::Literal>(), slot);
       return;
     }
-    std::vector<ir::Operand> operands;
-    std::vector<const ir::Literal*> mapped;
+    slot.tensor = slot.kept ? allocate_constant(node.type) : Tensor::empty(node.type.dtype, node.type.shape);
+    evaluate(node, const_cast<void*>(slot.tensor->data()));
+    if (slot.kept) add_to_store(id);
     for (const Value input : node.inputs) {
-      Tensor& tensor = *slots_[input.id].tensor;
-      const auto* literal = std::get_if<ir::Literal>(&program_[input].attrs);
-      if (literal != nullptr && literal->file != nullptr && literal->file->contains(tensor.data())) {
-        mapped.emplace_back(literal)->file->check_unchanged();
-        // Only the copying kernels can read a file's misaligned bytes.
-        if (node.op != Op::kPack && node.op != Op::kTranspose) tensor = tensor.clone();
-      }
-      operands.push_back({&program_[input].type, tensor.data()});
-    }
-    const Tensor result =
-        slot.kept ? allocate_constant(node.type) : Tensor::empty(node.type.dtype, node.type.shape);
-    run_node(program_, node, operands, const_cast<void*>(result.data()), backend_, threads_);
-    for (const ir::Literal* literal : mapped) {
-      literal->file->check_unchanged();
-      literal->file->release_pages(literal->tensor.data(), literal->tensor.byte_size());
-    }
-    slot.tensor = slot.kept ? store_.add(keys_[id], result) : result;
-    const bool is_retained = slot.kept && slot.root && store_.retain(keys_[slot.root.id], *slot.tensor);
-    if (slot.kept && !is_retained && node.op != Op::kPack) own_bytes_ += node.type.bytes();
-    for (const Value input : node.inputs) {
-      if (Slot& source = slots_[input.id]; --source.readers == 0 && !source.kept) source.tensor.reset();
+      Slot& operand = slots_[input.id];
+      --operand.readers;
+      if (operand.readers == 0 && !operand.kept) operand.tensor.reset();
     }
   }
 
@@ -161,7 +186,7 @@ class Folder {
 
 Folded fold_constants(ir::Program program, WeightStore& store, const Backend& backend, Threads threads,
                       const Labels& labels) {
-  const int64_t own_bytes = Folder(program, store, backend, threads).run(labels);
+  const int64_t own_bytes = ConstantFolder(program, store, backend, threads).run(labels);
   return {ir::remove_dead_code(std::move(program)), own_bytes};
 }
 

@@ -10,26 +10,28 @@ namespace hr::heft {
 
 struct Edge {
   int32_t from;
-  /// If the two tasks are on different processors.
+  /// The time that it adds if the two tasks are on different processors.
   double transfer;
 };
 
 struct Task {
-  /// On each processor that may take it. There must be one.
+  /// Its time on each processor that may run it. At least one may.
   std::vector<std::optional<double>> times;
-  /// From earlier tasks.
+  /// The earlier tasks that it depends on.
   std::vector<Edge> needs = {};
 };
 
 struct Slot {
   int processor = 0;
-  double start = 0, end = 0;
-  /// Its mean time, and the longest way on from it.
+  double start = 0;
+  double end = 0;
+  /// Its mean time plus the longest path from it to the end.
   double rank = 0;
 };
 
 /// In falling rank, gives each task the processor where it would end first, in an idle gap if one fits.
-/// Unless processors `overlap`, one task runs at a time, so that it is the least transfer and run time.
+/// If processors do not `overlap`, one task runs at a time, and each goes where its transfers and its own
+/// time add up to the least.
 std::vector<Slot> schedule(std::span<const Task> tasks, bool overlap = true);
 
 }  // namespace hr::heft

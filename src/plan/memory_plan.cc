@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
+#include <span>
 
 #include "plan/arena.h"
 
@@ -11,9 +13,14 @@ namespace {
 using ir::Op;
 using ir::Value;
 
+bool is_in_an_arena(const Place& place) {
+  return place.kind == Place::kArena || place.kind == Place::kDeviceArena;
+}
+
 class MemoryPlanner {
  public:
-  explicit MemoryPlanner(Plan& plan) : plan_(plan), program_(plan.program), last_use_(program_.size(), -1) {
+  explicit MemoryPlanner(Plan& plan)
+      : plan_(plan), program_(plan.program), last_use_(program_.size(), kReleased) {
     plan_.places.resize(program_.size());
     for (int32_t id = 0; id < program_.size(); ++id) {
       const ir::Node& node = program_.nodes[id];
@@ -31,22 +38,31 @@ class MemoryPlanner {
   }
 
   void place_all() {
-    int32_t next = 0;
+    size_t next = 0;
     for (const Wave& wave : plan_.waves) {
-      while (next < wave.borders.front()) place(plan_.steps[next++]);
-      place(wave), next = wave.borders.back();
+      for (const Step& step : steps_between(next, wave.borders.front())) place_step(step);
+      place_wave(wave);
+      next = wave.borders.back();
     }
-    while (next < std::ssize(plan_.steps)) place(plan_.steps[next++]);
+    for (const Step& step : steps_between(next, plan_.steps.size())) place_step(step);
+    // A view lives where its operand does.
     for (int32_t id = 0; id < program_.size(); ++id)
       plan_.places[id] = plan_.places[owner_of(program_, {id}).id];
-    plan_.arena.scratch_offset = host_.size(), plan_.device_arena.scratch_offset = device_.size();
+    plan_.arena.scratch_offset = host_.size();
+    plan_.device_arena.scratch_offset = device_.size();
   }
 
  private:
+  static constexpr int32_t kReleased = -1;
+
+  std::span<const Step> steps_between(size_t first, size_t end) const {
+    return std::span(plan_.steps).subspan(first, end - first);
+  }
+
   ArenaPlanner& arena_of(const Place& place) { return place.kind == Place::kArena ? host_ : device_; }
 
   bool dies_at(Value owner, const Step& step) const {
-    return plan_.places[owner.id].kind >= Place::kArena && last_use_[owner.id] == step.value.id;
+    return is_in_an_arena(plan_.places[owner.id]) && last_use_[owner.id] == step.value.id;
   }
 
   // Whether every way in which the step reads `owner` allows it to be overwritten.
@@ -60,51 +76,61 @@ class MemoryPlanner {
   }
 
   // A branch reuses only what it has freed itself. The others get that when the wave is over.
-  void place(const Wave& wave) {
-    const auto steps_of = [&](size_t branch) {
-      return std::span(plan_.steps).first(wave.borders[branch + 1]).subspan(wave.borders[branch]);
-    };
+  void place_wave(const Wave& wave) {
+    const size_t branches = wave.borders.size() - 1;
     ArenaPlanner freed;
+    // No branch may reuse a value that another one reads.
     std::map<int32_t, size_t> first_readers;
-    for (size_t branch = 0; branch + 1 < wave.borders.size(); ++branch) {
-      for (const Step& step : steps_of(branch)) {
+    for (size_t branch = 0; branch < branches; ++branch) {
+      for (const Step& step : steps_between(wave.borders[branch], wave.borders[branch + 1])) {
         for (const Value input : program_[step.value].inputs) {
           const Value owner = owner_of(program_, input);
-          if (first_readers.emplace(owner.id, branch).first->second != branch && dies_at(owner, step))
-            release(owner, freed);
+          const size_t first_reader = first_readers.emplace(owner.id, branch).first->second;
+          if (first_reader != branch && dies_at(owner, step)) release(owner, freed);
         }
       }
     }
-    for (size_t branch = 0; branch + 1 < wave.borders.size(); ++branch) {
-      ArenaPlanner own;
-      for (const Step& step : steps_of(branch)) place(step, &own);
-      freed.release_gaps_of(own);
+    for (size_t branch = 0; branch < branches; ++branch) {
+      ArenaPlanner freed_by_branch;
+      for (const Step& step : steps_between(wave.borders[branch], wave.borders[branch + 1]))
+        place_step(step, &freed_by_branch);
+      freed.release_gaps_of(freed_by_branch);
     }
     host_.release_gaps_of(freed);
   }
 
   void release(Value owner, ArenaPlanner& to) {
     to.release(plan_.places[owner.id].at, program_[owner].type.bytes());
-    last_use_[owner.id] = -1;
+    last_use_[owner.id] = kReleased;
   }
 
-  void place(const Step& step, ArenaPlanner* branch = nullptr) {
-    const ir::Node& node = program_[step.value];
-    if (Place& place = plan_.places[step.value.id]; place.kind >= Place::kArena) {
-      const auto reused = std::ranges::find_if(node.inputs, [&](Value input) {
-        const Value owner = owner_of(program_, input);
-        return step.kernel.may_overwrite != 0 && dies_at(owner, step) && can_overwrite(step, owner);
-      });
-      if (reused == node.inputs.end()) {
-        const std::optional<int64_t> gap =
-            branch != nullptr ? branch->take_gap(node.type.bytes()) : std::nullopt;
-        place.at = gap ? *gap : arena_of(place).take(node.type.bytes());
-      } else {
-        place.at = plan_.places[owner_of(program_, *reused).id].at;
-        last_use_[owner_of(program_, *reused).id] = -1;
-      }
+  // An operand whose memory the result can take over, if there is one.
+  Value operand_to_overwrite(const Step& step) const {
+    if (step.kernel.may_overwrite == 0) return {};
+    for (const Value input : program_[step.value].inputs) {
+      const Value owner = owner_of(program_, input);
+      if (dies_at(owner, step) && can_overwrite(step, owner)) return owner;
     }
-    for (const Value input : node.inputs) {
+    return {};
+  }
+
+  int64_t take_offset(const Step& step, ArenaPlanner* branch) {
+    if (const Value overwritten = operand_to_overwrite(step)) {
+      last_use_[overwritten.id] = kReleased;
+      return plan_.places[overwritten.id].at;
+    }
+    const int64_t bytes = program_[step.value].type.bytes();
+    if (branch != nullptr) {
+      if (const std::optional<int64_t> gap = branch->take_gap(bytes)) return *gap;
+    }
+    return arena_of(plan_.places[step.value.id]).take(bytes);
+  }
+
+  // In a wave, `branch` holds what the step's branch has freed.
+  void place_step(const Step& step, ArenaPlanner* branch = nullptr) {
+    Place& place = plan_.places[step.value.id];
+    if (is_in_an_arena(place)) place.at = take_offset(step, branch);
+    for (const Value input : program_[step.value].inputs) {
       const Value owner = owner_of(program_, input);
       if (dies_at(owner, step))
         release(owner, branch != nullptr ? *branch : arena_of(plan_.places[owner.id]));
@@ -113,18 +139,21 @@ class MemoryPlanner {
 
   Plan& plan_;
   const ir::Program& program_;
+  /// For each value that owns memory, the value of the last step that reads it.
   std::vector<int32_t> last_use_;
-  ArenaPlanner host_, device_{kDeviceAlignment};
+  ArenaPlanner host_;
+  ArenaPlanner device_{kDeviceAlignment};
 };
 
 }  // namespace
 
 void plan_memory(Plan& plan) {
   MemoryPlanner(plan).place_all();
-  int64_t scratch = 0, device_scratch = 0;
+  int64_t scratch = 0;
+  int64_t device_scratch = 0;
   for (const Step& step : plan.steps) {
-    int64_t& most = step.kernel.on_device ? device_scratch : scratch;
-    most = std::max(most, step.kernel.scratch_bytes);
+    int64_t& largest = step.kernel.on_device ? device_scratch : scratch;
+    largest = std::max(largest, step.kernel.scratch_bytes);
   }
   plan.arena.bytes = plan.arena.scratch_offset + round_up(scratch, kAlignment) * plan.threads;
   plan.device_arena.bytes = plan.device_arena.scratch_offset + round_up(device_scratch, kDeviceAlignment);

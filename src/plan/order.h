@@ -1,11 +1,13 @@
-// The executors. All that they would decide during a run is known before it, so each is an order of steps.
+// The "linear", "dataflow" and "parallel" executors. All that they would decide during a run is known before
+// it, so each is only an order of the steps.
 #pragma once
 
 #include "plan/plan.h"
 
 namespace hr {
 
-/// Sorts steps that are in the order of their nodes, forms the waves, and marks the waits for the device.
+/// Reorders the steps, which come in the order of their nodes. It also forms the waves and marks the waits
+/// for the device.
 void order_steps(Plan& plan, const Ordering& ordering, bool has_device);
 
 }  // namespace hr

@@ -12,20 +12,38 @@ namespace {
 using ir::Op;
 using ir::Value;
 
-bool is_given(const ir::Node& node) { return node.op == Op::kInput || node.op == Op::kConstant; }
+bool is_input_or_constant(const ir::Node& node) { return node.op == Op::kInput || node.op == Op::kConstant; }
 
 // Each output must be memory of its own, so one that is an input, a constant or another output is copied.
 void separate_outputs(ir::Program& program) {
   std::vector<bool> claimed(program.size());
   for (Value& output : program.outputs) {
     const Value owner = owner_of(program, output);
-    if (is_given(program[owner]) || claimed[owner.id]) {
+    if (is_input_or_constant(program[owner]) || claimed[owner.id]) {
       const ir::Node& node = program[output];
       program.nodes.push_back({Op::kBroadcast, {output}, node.type, node.type, node.origin});
       output = {program.size() - 1};
     }
     claimed[owner.id] = true;
   }
+}
+
+// For each step, the wave and the branch that it is in, if any.
+std::vector<std::string> branch_labels(const Plan& plan) {
+  std::vector<std::string> labels(plan.steps.size());
+  for (size_t wave = 0; wave < plan.waves.size(); ++wave) {
+    const std::vector<int32_t>& borders = plan.waves[wave].borders;
+    for (size_t branch = 1; branch < borders.size(); ++branch) {
+      std::fill(labels.begin() + borders[branch - 1], labels.begin() + borders[branch],
+                join(" (wave ", wave + 1, ", branch ", branch, ")"));
+    }
+  }
+  return labels;
+}
+
+std::string describe_place(const Place& place) {
+  if (place.kind == Place::kOutput) return join("output ", place.at);
+  return join(place.kind == Place::kDeviceArena ? "device+" : "arena+", place.at);
 }
 
 }  // namespace
@@ -35,11 +53,12 @@ Plan make_plan(ir::Program program, const Backend& backend, int threads, const O
   separate_outputs(plan.program);
   for (int32_t id = 0; id < plan.program.size(); ++id) {
     const ir::Node& node = plan.program.nodes[id];
-    if (is_given(node) || ir::is_view(node.op)) continue;
+    if (is_input_or_constant(node) || ir::is_view(node.op)) continue;
     plan.steps.push_back({{id}, backend.compile(plan.program, node, threads)});
     plan.most_operands = std::max(plan.most_operands, node.inputs.size());
   }
   order_steps(plan, ordering, backend.device() != nullptr);
+  // A step in a wave has only one thread.
   for (const Wave& wave : plan.waves) {
     for (int32_t i = wave.borders.front(); i < wave.borders.back(); ++i)
       plan.steps[i].kernel = backend.compile(plan.program, plan.program[plan.steps[i].value], 1);
@@ -49,21 +68,12 @@ Plan make_plan(ir::Program program, const Backend& backend, int threads, const O
 }
 
 std::string to_text(const Plan& plan, const Backend& backend) {
-  std::vector<std::string> branches(plan.steps.size());
-  for (size_t wave = 0; wave < plan.waves.size(); ++wave) {
-    const std::vector<int32_t>& borders = plan.waves[wave].borders;
-    for (size_t i = 1; i < borders.size(); ++i)
-      std::fill_n(&branches[borders[i - 1]], borders[i] - borders[i - 1],
-                  join(" (wave ", wave + 1, ", branch ", i, ")"));
-  }
+  const std::vector<std::string> branches = branch_labels(plan);
   std::string text;
-  for (const Step& step : plan.steps) {
-    const Place& place = plan.places[step.value.id];
-    text += join(backend.name_of(step.kernel), ": ", ir::to_text(plan.program, step.value),
-                 place.kind == Place::kOutput ? " -> output "
-                 : step.kernel.on_device      ? " -> device+"
-                                              : " -> arena+",
-                 place.at, branches[&step - plan.steps.data()]);
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    const Step& step = plan.steps[i];
+    text += join(backend.name_of(step.kernel), ": ", ir::to_text(plan.program, step.value), " -> ",
+                 describe_place(plan.places[step.value.id]), branches[i]);
     const std::string_view why = backend.why_on_host(plan.program, plan.program[step.value]);
     text += why.empty() ? "\n" : join(" (on the CPU: ", why, ")\n");
   }

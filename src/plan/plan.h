@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,7 +30,7 @@ struct Step {
 
 /// Chains of steps that do not depend on each other. They run at the same time, each on one thread.
 struct Wave {
-  /// The first step of each, and then the end of the last.
+  /// The index of the first step of each chain, and then the end of the last chain.
   std::vector<int32_t> borders;
 };
 
@@ -36,13 +38,14 @@ struct Wave {
 struct Ordering {
   enum Kind : uint8_t { kLinear, kDataflow, kParallel };
   Kind executor = kLinear;
-  /// Of a step on one thread, or on the device. It is estimated where this is absent or gives nothing.
+  /// The time of a step on one thread, or on the device. It is estimated where this is absent or gives
+  /// nothing.
   std::function<std::optional<double>(const ir::Program&, const Step&)> microseconds_of = {};
 };
 
 struct ArenaLayout {
   int64_t scratch_offset = 0;
-  /// The scratch included.
+  /// The whole arena, with the scratch memory at its end.
   int64_t bytes = 0;
 };
 
@@ -71,7 +74,9 @@ struct Plan {
   /// In order. Any other step runs alone, and has all the threads.
   std::vector<Wave> waves;
   int32_t threads = 1;
-  ArenaLayout arena, device_arena;
+  ArenaLayout arena;
+  ArenaLayout device_arena;
+  /// The largest number of operands that a step has.
   size_t most_operands = 0;
   DeviceCode device_code;
   /// Null without a device.

@@ -15,8 +15,8 @@ Work Work::of(const ir::Program& program, const ir::Node& node, bool on_device) 
     kind += join(" ", conv->window.taps, conv->groups > 1 ? " grouped" : "");
   if (const auto* correlation = std::get_if<ir::WeightGradient>(&node.attrs))
     kind += join(" ", correlation->window.taps, correlation->groups > 1 ? " grouped" : "");
-  return {kind,
-          std::max<int64_t>(is_product(node) ? flops_of(program, node) : bytes_moved_by(program, node), 1)};
+  const int64_t size = is_product(node) ? flops_of(program, node) : bytes_moved_by(program, node);
+  return {kind, std::max<int64_t>(size, 1)};
 }
 
 void Times::add(const Work& work, double microseconds) {

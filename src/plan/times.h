@@ -29,8 +29,8 @@ struct Times {
   void add(const Work& work, double microseconds);
   void add(const Times& more);
   bool has(const Work& work) const;
-  /// On the line between the nearest sizes. Below them all it is the smallest's, and above in proportion to
-  /// the largest's. Nothing if the kind has not been measured.
+  /// Interpolates between the nearest sizes. Below them all it is the smallest one's time, and above them all
+  /// it grows in proportion to the size. Nothing if the kind has not been measured.
   std::optional<double> find(const Work& work) const;
 };
 

@@ -1,6 +1,7 @@
 #include "plan/transfers.h"
 
-#include <array>
+#include <utility>
+#include <vector>
 
 namespace hr {
 namespace {
@@ -8,9 +9,9 @@ namespace {
 using ir::Op;
 using ir::Value;
 
-class Placer {
+class TransferInserter {
  public:
-  Placer(const ir::Program& program, const NodeFilter& runs_on_device)
+  TransferInserter(const ir::Program& program, const NodeFilter& runs_on_device)
       : old_(program), copies_(program.size()) {
     for (const ir::Node& node : old_.nodes)
       on_device_.push_back(is_computed(node) && runs_on_device(old_, node));
@@ -26,16 +27,22 @@ class Placer {
     });
     for_each_step([&](ir::Node node, int32_t id) {
       for (Value& input : node.inputs) input = on_side(input, on_device_[id]);
-      copies_[id].on[on_device_[id] ? 1 : 0] = copies_[id].original = append(std::move(node));
+      copies_[id].original = append(std::move(node));
+      copies_[id].on(on_device_[id]) = copies_[id].original;
     });
-    for (const Value output : old_.outputs) new_.outputs.push_back(transfer(original(output), false));
+    for (const Value output : old_.outputs)
+      new_.outputs.push_back(transfer(original(output), /*to_device=*/false));
     return std::move(new_);
   }
 
  private:
+  /// What stands for one old value in the new program.
   struct Copies {
     Value original;
-    std::array<Value, 2> on;
+    Value on_host;
+    Value on_device;
+
+    Value& on(bool device) { return device ? on_device : on_host; }
   };
 
   static bool is_computed(const ir::Node& node) {
@@ -49,14 +56,18 @@ class Placer {
     }
   }
 
-  Value append(ir::Node node) { return new_.nodes.push_back(std::move(node)), Value{new_.size() - 1}; }
+  Value append(ir::Node node) {
+    new_.nodes.push_back(std::move(node));
+    return {new_.size() - 1};
+  }
 
   Value transfer(Value from, bool to_device) {
     return append({Op::kTransfer, {from}, ir::Transfer{to_device}, new_[from].type, new_[from].origin});
   }
 
   Value with_operand(ir::Node view, Value operand) {
-    return view.inputs = {operand}, append(std::move(view));
+    view.inputs = {operand};
+    return append(std::move(view));
   }
 
   Value original(Value value) {
@@ -68,13 +79,17 @@ class Placer {
 
   Value on_side(Value value, bool device) {
     const ir::Node& node = old_[value];
-    Value& made = copies_[value.id].on[device ? 1 : 0];
+    Value& made = copies_[value.id].on(device);
     if (made) return made;
-    if (ir::is_view(node.op)) return made = with_operand(node, on_side(node.inputs[0], device));
-    const bool is_there =
-        node.op == Op::kConstant ||
-        (node.op == Op::kInput && node.side == (device ? ir::Side::kDevice : ir::Side::kHost));
-    return made = is_there ? original(value) : transfer(original(value), device);
+    const ir::Side side = device ? ir::Side::kDevice : ir::Side::kHost;
+    if (ir::is_view(node.op)) {
+      made = with_operand(node, on_side(node.inputs[0], device));
+    } else if (node.op == Op::kConstant || (node.op == Op::kInput && node.side == side)) {
+      made = original(value);
+    } else {
+      made = transfer(original(value), device);
+    }
+    return made;
   }
 
   const ir::Program& old_;
@@ -86,7 +101,7 @@ class Placer {
 }  // namespace
 
 ir::Program insert_transfers(const ir::Program& program, const NodeFilter& runs_on_device) {
-  return Placer(program, runs_on_device).run();
+  return TransferInserter(program, runs_on_device).run();
 }
 
 }  // namespace hr

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <unordered_map>
-
-#include <functional>
 #include <unordered_set>
+#include <utility>
+#include <vector>
+
 #include "ir/attributes.h"
 
 namespace hr {
@@ -30,7 +32,7 @@ class WeightStore {
   bool retain(const Digest& weight, const Tensor& made) { return retained_.try_emplace(weight, made).second; }
   /// Forgets the entries that no plan holds any longer.
   void sweep();
-  /// With those that a sweep would forget.
+  /// Of all entries, including those that a sweep would forget.
   size_t bytes() const { return bytes_; }
 
  private:

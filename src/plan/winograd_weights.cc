@@ -2,6 +2,7 @@
 
 #include <array>
 #include <numbers>
+#include <vector>
 
 namespace hr {
 
@@ -10,19 +11,24 @@ Tensor winograd_weight_matrix(int64_t tile) {
   using std::numbers::sqrt2;
   const std::vector<double> points = tile == 2 ? std::vector<double>{0, 1, -1}
                                                : std::vector<double>{0, 1 / sqrt2, -1 / sqrt2, sqrt2, -sqrt2};
-  std::vector<std::array<double, 3>> line;
+  // Along one axis: a row for each point, and a column for each tap.
+  std::vector<std::array<double, 3>> rows;
   for (const double point : points) {
     double divisor = 1;
     for (const double other : points) divisor *= other == point ? 1 : point - other;
-    line.push_back({1 / divisor, point / divisor, point * point / divisor});
+    rows.push_back({1 / divisor, point / divisor, point * point / divisor});
   }
-  line.push_back({0, 0, 1});
-  std::vector<float> square;
-  for (size_t i = 0; i < line.size() * line.size(); ++i) {
-    for (size_t tap = 0; tap < 9; ++tap)
-      square.push_back(static_cast<float>(line[i / line.size()][tap / 3] * line[i % line.size()][tap % 3]));
+  rows.push_back({0, 0, 1});
+
+  // For both axes: the Kronecker product of that with itself.
+  std::vector<float> matrix;
+  for (const std::array<double, 3>& vertical : rows) {
+    for (const std::array<double, 3>& horizontal : rows) {
+      for (size_t tap = 0; tap < 9; ++tap)
+        matrix.push_back(static_cast<float>(vertical[tap / 3] * horizontal[tap % 3]));
+    }
   }
-  return Tensor::of(square, {std::ssize(square) / 9, 9});
+  return Tensor::of(matrix, {std::ssize(matrix) / 9, 9});
 }
 
 std::array<WinogradTerm, 4> winograd_inverse(int64_t tile) {

@@ -16,7 +16,8 @@ TEST(Arena, LiveBuffersNeverOverlapAndAllMemoryComesBack) {
       live.erase(released);
       continue;
     }
-    const int64_t bytes = random.between(1, 5000), offset = arena.take(bytes);
+    const int64_t bytes = random.between(1, 5000);
+    const int64_t offset = arena.take(bytes);
     ASSERT_EQ(offset % kAlignment, 0);
     ASSERT_LE(offset + bytes, arena.size());
     for (const auto& [start, size] : live) ASSERT_TRUE(offset + bytes <= start || start + size <= offset);

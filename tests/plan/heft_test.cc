@@ -55,7 +55,9 @@ TEST(Heft, ASlowProcessorPaysOnlyIfTheyOverlap) {
 
 TEST(Times, AreAveragedAndInterpolated) {
   Times times;
-  times.add({"a", 100}, 10), times.add({"a", 100}, 30), times.add({"a", 300}, 30);
+  times.add({"a", 100}, 10);
+  times.add({"a", 100}, 30);
+  times.add({"a", 300}, 30);
   EXPECT_EQ(times.find({"a", 100}), 20);
   EXPECT_EQ(times.find({"a", 200}), 25);
   EXPECT_EQ(times.find({"a", 1}), 20);

@@ -38,7 +38,9 @@ ir::Program three_branches() {
   TestBuilder b;
   int32_t origin = 0;
   const auto next = [&](Value x) {
-    return b.set_origin(origin++), b.clamp(x, 0, static_cast<float>(origin));
+    b.set_origin(origin);
+    ++origin;
+    return b.clamp(x, 0, static_cast<float>(origin));
   };
   const Value root = next(b.next_input({64}));
   const ir::Values ends = {next(next(root)), next(root), next(next(root))};
@@ -68,6 +70,16 @@ TEST(Order, ParallelFormsAWaveOnlyWhereThatPays) {
   EXPECT_THAT(borders({1, 3, 3, 5, 2, 2, 1}, 1), ElementsAre());
 }
 
+Value operation_of_kind(TestBuilder& b, int64_t kind, Value x, Value y) {
+  switch (kind) {
+    case 0: return b.unary(Op::kTanh, b.mul(b.matmul(x, y), 0.1));
+    case 1: return b.transpose(x, {1, 0});
+    case 2: return b.reshape(b.unary(Op::kNeg, b.reshape(x, {144})), {12, 12});
+    case 3: return b.slice(b.unary(Op::kSin, b.concat({x, y, x}, 0)), 0, 7, 12);
+    default: return b.mul(b.sub(x, y), 0.5);
+  }
+}
+
 ir::Program random_graph(Random& random, int32_t size) {
   TestBuilder b;
   ir::Values values = {b.next_input({12, 12}), b.next_input({12, 12})};
@@ -77,13 +89,9 @@ ir::Program random_graph(Random& random, int32_t size) {
   };
   for (int32_t origin = 0; origin < size; ++origin) {
     b.set_origin(origin);
-    const Value x = any(), y = any();
-    const int64_t kind = random.between(0, 4);
-    values.push_back(kind == 0   ? b.unary(Op::kTanh, b.mul(b.matmul(x, y), 0.1))
-                     : kind == 1 ? b.transpose(x, {1, 0})
-                     : kind == 2 ? b.reshape(b.unary(Op::kNeg, b.reshape(x, {144})), {12, 12})
-                     : kind == 3 ? b.slice(b.unary(Op::kSin, b.concat({x, y, x}, 0)), 0, 7, 12)
-                                 : b.mul(b.sub(x, y), 0.5));
+    const Value x = any();
+    const Value y = any();
+    values.push_back(operation_of_kind(b, random.between(0, 4), x, y));
   }
   const ir::Values outputs = {values.back(), any(), any(), any(), any()};
   return ir::remove_dead_code(ir::merge_common_subexpressions(std::move(b).finish(outputs)));
@@ -124,7 +132,8 @@ TEST(Order, RandomGraphsGiveTheReferenceResultsUnderEveryExecutor) {
     const std::vector<Tensor> expected = ir::evaluate(program, program.outputs, inputs);
     for (const Ordering::Kind kind : {Ordering::kLinear, Ordering::kDataflow, Ordering::kParallel}) {
       const Plan plan = plan_for(program, kind, times, 4);
-      for (const Wave& wave : plan.waves) expect_branches_apart(plan, wave), ++waves;
+      for (const Wave& wave : plan.waves) expect_branches_apart(plan, wave);
+      waves += plan.waves.size();
       const std::vector<Tensor> got =
           Executor().run(plan, cpu_backend(), {pool, 4}, addresses, [](int32_t) { return ""; });
       for (size_t i = 0; i < got.size(); ++i) ASSERT_TRUE(all_close(got[i], expected[i], 1e-4));
@@ -136,7 +145,8 @@ TEST(Order, RandomGraphsGiveTheReferenceResultsUnderEveryExecutor) {
 TEST(Cost, FlopsSaturateRatherThanOverflow) {
   const auto flops_of_square = [](int64_t size) {
     ir::Builder b;
-    const Value x = b.input(0, {DType::kFloat32, {size, size}}), y = b.matmul(x, x);
+    const Value x = b.input(0, {DType::kFloat32, {size, size}});
+    const Value y = b.matmul(x, x);
     const ir::Program program = std::move(b).finish({y});
     return flops_of(program, program.nodes.back());
   };
