@@ -12,11 +12,21 @@ void* __libc_malloc(size_t);
 void* __libc_calloc(size_t, size_t);
 void* __libc_realloc(void*, size_t);
 void* __libc_memalign(size_t, size_t);
-HR_API void* malloc(size_t size) noexcept { return ++allocations, __libc_malloc(size); }
-HR_API void* calloc(size_t count, size_t size) noexcept { return ++allocations, __libc_calloc(count, size); }
-HR_API void* realloc(void* old, size_t size) noexcept { return ++allocations, __libc_realloc(old, size); }
+HR_API void* malloc(size_t size) noexcept {
+  ++allocations;
+  return __libc_malloc(size);
+}
+HR_API void* calloc(size_t count, size_t size) noexcept {
+  ++allocations;
+  return __libc_calloc(count, size);
+}
+HR_API void* realloc(void* old, size_t size) noexcept {
+  ++allocations;
+  return __libc_realloc(old, size);
+}
 HR_API void* aligned_alloc(size_t alignment, size_t size) noexcept {
-  return ++allocations, __libc_memalign(alignment, size);
+  ++allocations;
+  return __libc_memalign(alignment, size);
 }
 }
 // NOLINTEND(bugprone-reserved-identifier)
@@ -52,7 +62,8 @@ TEST(Allocations, ThereAreNoneInARunIntoTheCallersBuffersAfterLoad) {
   Random random(2);
   const std::vector<Tensor> inputs = {random.normal({1, 3, 32, 32}), random.tensor({DType::kInt64, {100}})};
   for (const bool binds : {false, true}) {
-    const Model model(network()), plain(network());
+    const Model model(network());
+    const Model plain(network());
     const ModelSummary summary = model.compile();
     std::vector<Tensor> outputs = {Tensor::empty(DType::kFloat32, {101, 32}),
                                    Tensor::empty(DType::kInt64, {1, 32})};

@@ -45,8 +45,10 @@ int bench_model(const Arguments& arguments, bool prints_times) {
   std::shared_ptr<Engine> engine;
   const double open_ms =
       milliseconds_of([&] { engine = open_engine(arguments.file, arguments.model_options()); });
-  const std::vector<Datum> inputs = engine->loading()->complete(bench_inputs(arguments, engine->graph()));
-  const auto run = [&] { engine->run(*engine->loading(), inputs); };
+  std::vector<Datum> inputs = bench_inputs(arguments, engine->graph());
+  conform_inputs(engine->graph(), inputs);
+  const RunRequest request = {.inputs = inputs};
+  const auto run = [&] { engine->run(request); };
   const double first_ms = milliseconds_of(run);
 
   std::vector<double> times;

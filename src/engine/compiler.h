@@ -1,109 +1,76 @@
 #pragma once
 
-#include <map>
+#include <functional>
 #include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "base/fork.h"
-#include "cache/model_cache.h"
-#include "engine/plan_cache.h"
-#include "engine/scheduling.h"
-#include "headrace/model.h"
-#include "plan/executor.h"
-#include "plan/fold_constants.h"
+#include "engine/compile/compile_counters.h"
+#include "engine/compile/disk_cache.h"
+#include "engine/compile/memory_cache.h"
+#include "engine/compile/model_context.h"
+#include "engine/compile/stage_builder.h"
 
 namespace hr {
 
-using StagePointer = std::shared_ptr<const CompiledStage>;
-
-/// A program that is derived from the model, such as a step of training.
-struct Derivation {
-  using Planner = std::function<Plan(ir::Program)>;
-
-  /// Of all that it depends on, apart from the model.
-  Digest key;
-  std::function<std::string()> describe;
-  /// The passes come between these two.
-  std::function<ir::Program()> lower;
-  std::function<Plan(ir::Program, const Planner&)> finish;
-  bool has_gradients = false;
-};
-
-/// Finds the plan of a stage: in memory, in the compile cache, or by compiling it.
+/// Gets a model's stages from the cheapest source: memory, then the compile cache, then the builder. Any
+/// thread may use it. One stage is compiled at a time, while runs of known shapes go on.
 class Compiler {
  public:
-  /// `name` is the model's for people, and may be empty.
+  /// `name` is the model's name for people, and may be empty.
   Compiler(GraphDef graph, const ModelOptions& options, cache::Location location, std::string name);
 
-  const lower::Source& source() const { return source_; }
-  const Backend& backend() const { return *backend_; }
-  Threads threads() const { return {ThreadPool::shared(), thread_cap_}; }
-  const Labels& labels() const { return labels_; }
-  const lower::Entry& first_entry(int32_t block) const { return first_entries_[block]; }
+  const ModelContext& context() const { return context_; }
+  const lower::Source& source() const { return context_.source(); }
+  const Backend& backend() const { return context_.backend(); }
+  Threads threads() const { return context_.threads(); }
+  const Labels& labels() const { return context_.labels(); }
+  const lower::Entry& first_entry(int32_t block) const { return context_.first_entry(block); }
+  trace::Subject subject() const { return context_.subject(); }
+  Tracing tracing_for(const CompiledStage& stage) const { return context_.tracing_for(stage); }
+  void dump(std::string_view tag, const ir::Program& program) const { builder_.dumper().dump(tag, program); }
 
   StagePointer stage_for(const lower::Entry& entry, std::span<const Datum> inputs);
   StagePointer stage_for(const Derivation& derivation);
+  /// The model's first stage for these inputs, or null if it is not in memory. It allocates nothing.
+  StagePointer known_stage(std::span<const DatumRef> inputs);
+  /// The first stages that are in memory, the most recently used first.
+  std::vector<StagePointer> first_stages() { return memory_.first_stages(); }
   /// The model's first stage as lowering leaves it, for an analysis.
   lower::Stage lower_first_stage(std::span<const Datum> inputs);
-  /// The model's first stage for these tensors, if it is in memory. It allocates nothing.
-  StagePointer known_stage(std::span<const Tensor* const> inputs);
-  /// Those in memory, the most recently used first.
-  std::vector<StagePointer> first_stages();
-  /// Drops the plans and the weights that they hold.
+  /// Drops the stages in memory, and the weights that they hold.
   void forget();
 
-  /// Whether the cache has any plan of this model.
+  /// Whether the compile cache has any plan of this model.
   bool probe_cache();
   /// "off", "hit" or "miss". Before the first plan, it goes by `probe_cache`.
-  std::string_view cache_state();
-  ModelStats stats();
-
-  /// Writes `<tag>-<block>.dot`, if the options ask for it. With its plan, nodes are coloured by back end.
-  void dump(std::string_view tag, const ir::Program& program, int32_t block = 0,
-            const Plan* plan = nullptr) const;
-
-  /// The model, for the profiler.
-  trace::Subject subject() const;
-  /// Call it once for each run of `stage`.
-  Tracing tracing_for(const CompiledStage& stage) const;
+  std::string_view cache_state() const;
+  ModelStats stats() const { return counters_.stats(); }
 
  private:
-  void add_to_key(const lower::Entry::Input& input, const Tensor& tensor);
-  void open_cache();
+  using Build = std::function<CompiledStage()>;
+
+  // `shapes` describes a stage's inputs, for logs, profiles and the cache's index.
+  StagePointer load_or_build(const StageKey& key, const std::string& shapes, const Build& build);
+  std::optional<CompiledStage> load(const Digest& key, const std::string& shapes);
+  CompiledStage build_and_log(const std::string& shapes, const Build& build);
+  void save(const Digest& key, const std::string& shapes, CompiledStage& stage);
+  trace::Span span_for(trace::Kind kind, const char* name, const std::string& shapes) const;
   void recover_from_fork();
-  WeightStore empty_store();
-  std::string describe(const lower::Entry& entry, std::span<const Datum> inputs) const;
-  trace::Event event_for(trace::Kind kind, const std::string& shapes) const;
-  std::optional<CompiledStage> look_up(const Digest& key, const std::string& shapes);
-  Folded optimise(ir::Program program, bool are_shapes_final);
-  CompiledStage compile(const lower::Entry& entry, std::span<const Datum> inputs);
-  CompiledStage compile(const Derivation& derivation);
-  void store(const Digest& key, const std::string& shapes, CompiledStage& stage);
-  StagePointer add_stage(PlanCache& plans, const Digest& key, const std::string& shapes,
-                         const std::function<CompiledStage()>& compile);
 
-  lower::Source source_;
-  const std::vector<lower::Entry> first_entries_;
-  const std::unique_ptr<const Backend> backend_;
-  const Labels labels_;
-  const int thread_cap_;
-  const cache::Location location_;
-  const std::string name_;
-  const trace::Handle handle_;
-  const int dump_level_;
-  const std::filesystem::path dump_dir_;
+  ModelContext context_;
+  MemoryCache memory_;
+  CompileCounters counters_;
 
-  // Held while compiling, so that runs of known shapes go on meanwhile. It also guards the weights' keys.
+  /// Guards the three below, and the keys of the source's weights.
   std::mutex compile_mutex_;
-  std::optional<cache::ModelCache> cache_;
+  StageBuilder builder_;
+  DiskCache disk_;
   WeightStore weights_;
-  Scheduling scheduling_;
-
-  BriefMutex mutex_;
-  Hasher hasher_;
-  /// By block and place, so that a loop with ever new shapes cannot push out the plans around it.
-  std::map<std::pair<int32_t, int32_t>, PlanCache> plans_;
-  ModelStats stats_;
-  bool is_in_cache_ = false;
   AtFork at_fork_{{.in_child = [this] { recover_from_fork(); }}};
 };
 

@@ -30,9 +30,11 @@ cuda::Device* only_device_in(const ModelOptions& options) {
 
 cuda::Wishes wishes_in(const ModelOptions& options, const lower::Source& source) {
   cuda::Wishes wishes = {options.device != "cpu"};
+  if (options.placement.empty()) return wishes;
   std::vector<std::string> known;
-  for (int32_t origin = 0; !options.placement.empty() && origin < std::ssize(source.nodes()); ++origin) {
+  for (int32_t origin = 0; origin < std::ssize(source.nodes()); ++origin) {
     const NodeDef& node = *source.nodes()[origin].def;
+    // A node's name comes second, so that it overrides its type.
     for (const std::string& key : {node.op, node.name}) {
       if (key.empty()) continue;
       known.push_back(key);
@@ -50,21 +52,26 @@ cuda::Wishes wishes_in(const ModelOptions& options, const lower::Source& source)
   return wishes;
 }
 
+void warn_once_of_missing_bf16() {
+  static std::atomic<bool> has_warned = false;
+  if (has_warned.exchange(true)) return;
+  log(LogLevel::kWarning,
+      "this processor has no bfloat16 instructions, so precision bf16 computes in float32, which is faster "
+      "here");
+}
+
 }  // namespace
 
 std::unique_ptr<const Backend> backend_for(const ModelOptions& options, const lower::Source& source) {
   cuda::Wishes wishes = wishes_in(options, source);
   cuda::Device* const device = only_device_in(options);
   const cpu::Isa isa = cpu::chosen_isa();
-  const bool wants_bf16 = options.precision == Precision::kBFloat16,
-             has_bf16 = cpu::CpuBackend::has_bf16(isa);
+  const bool wants_bf16 = options.precision == Precision::kBFloat16;
+  const bool has_bf16 = cpu::CpuBackend::has_bf16(isa);
   auto host = std::make_unique<cpu::CpuBackend>(isa, wants_bf16 && has_bf16);
   if (device != nullptr)
     return std::make_unique<cuda::CudaBackend>(*device, std::move(host), std::move(wishes), wants_bf16);
-  if (static std::atomic<bool> has_warned = false; wants_bf16 && !has_bf16 && !has_warned.exchange(true))
-    log(LogLevel::kWarning,
-        "this processor has no bfloat16 instructions, so precision bf16 computes in float32, which is faster "
-        "here");
+  if (wants_bf16 && !has_bf16) warn_once_of_missing_bf16();
   return host;
 }
 

@@ -1,18 +1,20 @@
-// A model's life: opening, compiling, loading and unloading.
 #include "engine/engine.h"
 
 #include <algorithm>
-#include <random>
+#include <chrono>
+#include <mutex>
 #include <thread>
+#include <utility>
 
 #include "base/memory.h"
+#include "engine/first_stage.h"
 #include "engine/inputs.h"
 #include "engine/task_queue.h"
 #include "headrace/interrupt.h"
 
 namespace hr {
 
-static ModelOptions completed(ModelOptions options, const GraphDef& graph) {
+static ModelOptions with_defaults_of(const GraphDef& graph, ModelOptions options) {
   if (options.threads == 0) options.threads = graph.threads;
   return options;
 }
@@ -24,8 +26,19 @@ static cache::Location location_of(const ModelOptions& options, const std::files
   return location;
 }
 
-static bool binds(const LoadOptions& options) {
+static bool binds_anything(const LoadOptions& options) {
   return !options.frozen_inputs.empty() || !options.host_inputs.empty() || options.arena;
+}
+
+// Open sizes become `guess`, except that of a batch, which becomes 1.
+static Shape guess_shape(const TensorSpec& spec, int64_t guess) {
+  if (!spec.shape) return {guess};
+  Shape shape;
+  for (const Dim& dim : *spec.shape) {
+    const bool is_batch = shape.empty() && spec.shape->size() > 1;
+    shape.push_back(dim.size.value_or(is_batch ? 1 : guess));
+  }
+  return shape;
 }
 
 Engine::Engine(GraphDef graph, const ModelOptions& options, const std::filesystem::path& path,
@@ -34,18 +47,19 @@ Engine::Engine(GraphDef graph, const ModelOptions& options, const std::filesyste
 
 Engine::Engine(GraphDef graph, const ModelOptions& options, const std::filesystem::path& path,
                cache::Location location)
-    : options_(completed(options, graph)),
+    : options_(with_defaults_of(graph, options)),
       path_(path),
       absolute_path_(path.empty() ? path : std::filesystem::absolute(path)),
       compiler_(std::move(graph), options_, std::move(location), path_.filename()),
       variables_(this->graph(), options.variables),
-      entropy_{std::random_device()()},
-      loading_(std::make_shared<Loading>(this->graph(), LoadOptions())) {}
+      runner_(compiler_, variables_, path_),
+      loaded_(std::make_shared<LoadedState>(this->graph(), LoadOptions())) {}
 
 Model Engine::as_node(const cache::Location& pipeline, const std::string& node) {
   if (pipeline.folder.empty() || !options_.cache_dir.empty() || is_bound()) return model();
   ModelOptions options = options_;
-  options.cache_dir = pipeline.folder, options.key = options_.key.value_or(pipeline.key),
+  options.cache_dir = pipeline.folder;
+  options.key = options_.key.value_or(pipeline.key);
   options.variables = variables();
   return Model(std::make_shared<Engine>(graph(), options, path_, options_.key ? "" : node));
 }
@@ -55,52 +69,56 @@ bool Engine::is_bound() {
   return is_bound_;
 }
 
-std::shared_ptr<Loading> Engine::loading() {
+std::shared_ptr<LoadedState> Engine::loaded() {
   const std::lock_guard lock(mutex_);
-  return loading_;
+  return loaded_;
+}
+
+// The runs of the parent's other threads never end in a forked child, so their references must not count.
+void Engine::forget_runs_of_parent() {
+  if (loaded_.use_count() == 1) return;
+  const auto keep_alive = [inherited = loaded_](LoadedState*) {};
+  loaded_ = std::shared_ptr<LoadedState>(loaded_.get(), keep_alive);
 }
 
 ModelStats Engine::stats() {
   ModelStats stats = compiler_.stats();
-  stats.arena_bytes = loading()->arena_bytes();
+  stats.arena_bytes = loaded()->workspaces.arena_bytes();
   return stats;
 }
 
-void Engine::blame(const ShapeError& error, std::span<const Datum> inputs) const {
-  fail<InputError>("the model cannot run on inputs ", describe_sizes(graph(), inputs), ": ", error.what());
+trace::Span Engine::call_span(const char* name) const {
+  const auto make_event = [&] {
+    return trace::Event{trace::Kind::kCall, 0, name, compiler_.context().subject()};
+  };
+  return {trace::kCalls, make_event};
 }
 
-StagePointer Engine::first_stage(std::span<const Datum> inputs) {
-  try {
-    return compiler_.stage_for(compiler_.first_entry(0), inputs);
-  } catch (const ShapeError& error) {
-    if (std::ranges::any_of(graph().inputs, has_open_sizes)) blame(error, inputs);
-    for (size_t i = 0; i < graph().inputs.size(); ++i) {
-      const auto* tensor = std::get_if<Tensor>(&inputs[i]);
-      if (tensor != nullptr && is_other_batch(graph(), graph().inputs[i], tensor->shape()))
-        blame(error, inputs);
-    }
-    fail<ModelError>(path_.empty() ? "" : quote(path_.native()) + ": ", error.what());
-  }
+StagePointer Engine::compile_for(const NamedShapes& shapes) {
+  const std::vector<Datum> inputs = placeholders(graph(), shapes);
+  const ThreadPool::Caller caller(ThreadPool::shared());
+  return first_stage_for(compiler_, inputs, path_);
 }
 
 StagePointer Engine::compile(const NamedShapes& shapes) {
-  const trace::Span compiling = span("Model.compile");
-  NamedShapes all = shapes;
-  const std::shared_ptr<Loading> bound = loading();
+  const trace::Span span = call_span("Model.compile");
+  const std::shared_ptr<LoadedState> state = loaded();
+  NamedShapes with_frozen = shapes;
   for (size_t i = 0; i < graph().inputs.size(); ++i) {
-    if (const Tensor* frozen = bound->frozen(i)) all.emplace(graph().inputs[i].name, frozen->shape());
+    if (const Tensor* frozen = state->bindings.frozen(i))
+      with_frozen.emplace(graph().inputs[i].name, frozen->shape());
   }
-  const lower::Data inputs = placeholders(graph(), all);
-  const ThreadPool::Caller caller(ThreadPool::shared());
-  return first_stage(inputs);
+  return compile_for(with_frozen);
 }
 
 ModelSummary Engine::summarise(const CompiledStage& stage) {
+  ModelSummary summary = {.is_static = is_whole(stage),
+                          .arena_bytes = static_cast<size_t>(stage.plan.arena_bytes() + kAlignment),
+                          .weight_bytes = compiler_.stats().weight_bytes,
+                          .outputs = graph().outputs};
+  if (!summary.is_static) return summary;
   const ir::Program& program = stage.plan.program;
-  ModelSummary summary = {is_whole(stage), static_cast<size_t>(stage.plan.arena_bytes() + kAlignment),
-                          compiler_.stats().weight_bytes, graph().outputs};
-  for (size_t i = 0; summary.is_static && i < summary.outputs.size(); ++i) {
+  for (size_t i = 0; i < summary.outputs.size(); ++i) {
     const ir::Type& type = program[program.outputs[i]].type;
     summary.outputs[i].dtype = type.dtype;
     summary.outputs[i].shape.emplace(type.shape.begin(), type.shape.end());
@@ -108,88 +126,126 @@ ModelSummary Engine::summarise(const CompiledStage& stage) {
   return summary;
 }
 
-// Where sizes are open and none has been named, any that the model accepts will pack its weights.
-void Engine::compile_for_load(const Loading& loading) {
-  for (const int64_t guess : {1, 32, 224, 1024}) {
-    NamedShapes shapes;
-    bool has_guessed = false;
-    for (size_t i = 0; i < graph().inputs.size(); ++i) {
-      const TensorSpec& spec = graph().inputs[i];
-      Shape& shape = shapes[spec.name];
-      has_guessed = has_guessed || (loading.frozen(i) == nullptr && has_open_sizes(spec));
-      for (const Dim& dim : spec.shape.value_or(std::vector<Dim>(1)))
-        shape.push_back(dim.size.value_or(shape.empty() && spec.shape && spec.shape->size() > 1 ? 1 : guess));
-      if (loading.frozen(i) != nullptr) shape = loading.frozen(i)->shape();
-    }
-    if (has_guessed && !compiler_.first_stages().empty()) return;
-    try {
-      const ThreadPool::Caller caller(ThreadPool::shared());
-      return void(first_stage(placeholders(graph(), shapes)));
-    } catch (const InputError&) {
-      if (!has_guessed) throw;
-    }
-  }
-}
-
-void Engine::take_memory(Loading& loading) {
-  const trace::Span taking = span("Model.load");
-  compile_for_load(loading);
-  const Loading::Lease workspace(loading);
-  for (const StagePointer& stage : compiler_.first_stages()) {
-    workspace->executor.reserve(stage->plan);
-    // The caller's arena need only fit the shapes that were compiled last.
-    if (loading.has_callers_arena()) break;
-  }
-  workspace->executor.touch_arena();
-  const std::lock_guard lock(variables_);
-  for (VariableState* state : variables_.assigned()) {
-    if (state->spare.size() == 0) state->spare = Tensor::zeros(state->type.dtype, state->type.shape);
-  }
-}
-
-// Afterwards no run uses what was bound before, so the caller may free it.
-void Engine::replace_loading(std::shared_ptr<Loading> replacement, bool is_bound) {
-  std::unique_lock lock(mutex_);
-  const bool must_wait = is_bound_ || !is_bound;
-  if (must_wait && loading_.use_count() > 1 && TaskQueue::is_on_a_stream())
-    fail<Error>("a stream's work cannot load or unload a model that has runs in flight");
-  const std::shared_ptr<Loading> old = std::exchange(loading_, std::move(replacement));
-  is_bound_ = is_bound;
-  lock.unlock();
-  for (; must_wait && old.use_count() > 1; InterruptScope::poll())
-    std::this_thread::sleep_for(std::chrono::microseconds(200));
-  // Taking a lease orders this thread after the last run, which the count alone does not.
-  if (must_wait) const Loading::Lease last(*old);
-}
-
-void Engine::load(const LoadOptions& options) {
-  if (options.arena && device() != nullptr)
-    fail<InputError>("a model on ", quote(device()->name()),
-                     " works in memory of its own, so it takes no arena");
-  const std::shared_ptr<Loading> bound =
-      binds(options) ? std::make_shared<Loading>(graph(), options) : loading();
-  // Before it is bound, so that a refusal changes nothing.
-  if (!options.stream) take_memory(*bound);
-  if (binds(options)) replace_loading(bound, true);
-  if (options.stream)
-    TaskQueue::of(*options.stream).push([self = shared_from_this(), bound] {
-      return self->take_memory(*bound), lower::Data();
-    });
-}
-
-void Engine::unload() {
-  const trace::Span unloading = span("Model.unload");
-  replace_loading(std::make_shared<Loading>(graph(), LoadOptions()), false);
-  compiler_.forget();
-}
-
 void Engine::consult_cache() {
   if (compiler_.cache_state() == "off") return;
   try {
-    std::ranges::any_of(graph().inputs, has_open_sizes) ? void(compiler_.probe_cache()) : void(compile({}));
+    if (compiler_.context().has_fixed_shapes()) {
+      compile({});
+    } else {
+      compiler_.probe_cache();
+    }
   } catch (const Error&) {
     // Each message will meet the same error, and report it.
   }
+}
+
+// If sizes are open and nothing has been compiled, any sizes that the model accepts will pack its weights.
+void Engine::compile_for_load(const InputBindings& bindings) {
+  const std::vector<TensorSpec>& specs = graph().inputs;
+  bool must_guess = false;
+  for (size_t i = 0; i < specs.size(); ++i)
+    must_guess |= bindings.frozen(i) == nullptr && has_open_sizes(specs[i]);
+  if (must_guess && !compiler_.first_stages().empty()) return;
+
+  for (const int64_t guess : {1, 32, 224, 1024}) {
+    NamedShapes shapes;
+    for (size_t i = 0; i < specs.size(); ++i) {
+      const Tensor* frozen = bindings.frozen(i);
+      shapes[specs[i].name] = frozen != nullptr ? frozen->shape() : guess_shape(specs[i], guess);
+    }
+    try {
+      compile_for(shapes);
+      return;
+    } catch (const InputError&) {
+      if (!must_guess) throw;
+    }
+  }
+}
+
+void Engine::reserve_memory(LoadedState& loaded) {
+  const trace::Span span = call_span("Model.load");
+  compile_for_load(loaded.bindings);
+  const WorkspacePool::Lease workspace(loaded.workspaces);
+  for (const StagePointer& stage : compiler_.first_stages()) {
+    workspace->executor.reserve(stage->plan);
+    // The caller's arena need only fit the shapes that were compiled last.
+    if (loaded.workspaces.has_callers_arena()) break;
+  }
+  workspace->executor.touch_arena();
+  const std::lock_guard lock(variables_);
+  variables_.allocate_spares();
+}
+
+// Afterwards no run uses what was bound before, so the caller may free it.
+void Engine::replace_loaded(std::shared_ptr<LoadedState> replacement, bool is_bound) {
+  constexpr std::chrono::microseconds kPollInterval(200);
+  std::unique_lock lock(mutex_);
+  // Only a first binding need not wait: it frees no memory, and the caller gets none back.
+  const bool must_wait = is_bound_ || !is_bound;
+  if (must_wait && loaded_.use_count() > 1 && TaskQueue::is_on_a_stream())
+    fail<Error>("a stream's work cannot load or unload a model that has runs in flight");
+  const std::shared_ptr<LoadedState> old = std::exchange(loaded_, std::move(replacement));
+  is_bound_ = is_bound;
+  lock.unlock();
+  if (!must_wait) return;
+
+  while (old.use_count() > 1) {
+    std::this_thread::sleep_for(kPollInterval);
+    InterruptScope::poll();
+  }
+  // Taking a lease orders this thread after the last run, which the count alone does not.
+  const WorkspacePool::Lease last(old->workspaces);
+}
+
+void Engine::load(const LoadOptions& options) {
+  if (options.arena && device() != nullptr) {
+    fail<InputError>("a model on ", quote(device()->name()),
+                     " works in memory of its own, so it takes no arena");
+  }
+  const bool binds = binds_anything(options);
+  const std::shared_ptr<LoadedState> state =
+      binds ? std::make_shared<LoadedState>(graph(), options) : loaded();
+  // Memory comes before the binding, so that a refusal changes nothing.
+  if (!options.stream) reserve_memory(*state);
+  if (binds) replace_loaded(state, /*is_bound=*/true);
+  if (options.stream)
+    options.stream->enqueue([self = shared_from_this(), state] { self->reserve_memory(*state); });
+}
+
+void Engine::unload() {
+  const trace::Span span = call_span("Model.unload");
+  replace_loaded(std::make_shared<LoadedState>(graph(), LoadOptions()), /*is_bound=*/false);
+  compiler_.forget();
+}
+
+std::vector<Datum> Engine::run(const RunRequest& request) { return runner_.run(*loaded(), request); }
+
+Future Engine::launch(RunInputs inputs, RunOptions options) {
+  const trace::Span span = call_span("Model.run_async");
+  // It shares ownership of the whole engine, which a queued run must keep alive.
+  std::shared_ptr<Runner> runner(shared_from_this(), &runner_);
+  return launcher_.launch(std::move(runner), loaded(), std::move(inputs), std::move(options));
+}
+
+std::vector<Tensor> Engine::run_tensors(const RunRequest& request) {
+  std::vector<Datum> outputs = run(request);
+  std::vector<Tensor> tensors;
+  tensors.reserve(outputs.size());
+  for (Datum& output : outputs) {
+    auto* tensor = std::get_if<Tensor>(&output);
+    if (tensor == nullptr) {
+      const TensorSpec& spec = graph().outputs[tensors.size()];
+      fail<ModelError>("output ", quote(spec.name), " (", describe(spec),
+                       ") is not a tensor, so only Model::run_any or Python's Model.run can give it");
+    }
+    tensors.push_back(std::move(*tensor));
+  }
+  return tensors;
+}
+
+std::vector<Tensor> Engine::run_tensors(const std::vector<Tensor>& inputs,
+                                        const std::vector<bool>& stays_on_device) {
+  return run_tensors({.inputs = std::span(inputs), .stays_on_device = &stays_on_device});
 }
 
 }  // namespace hr

@@ -1,4 +1,4 @@
-// The parts of Graph that need the file formats, which lie below it in the layering.
+// The parts of Graph that need the file formats, which its own folder may not include.
 #include <strings.h>
 
 #include "base/fail.h"

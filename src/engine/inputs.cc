@@ -1,12 +1,11 @@
 #include "engine/inputs.h"
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "base/device_memory.h"
 #include "base/element.h"
-#include "base/fail.h"
 
 namespace hr {
 namespace {
@@ -18,39 +17,29 @@ std::string list_inputs(const GraphDef& graph) {
   return text.empty() ? "none" : text;
 }
 
-// Searching for each name in turn is left for when one is wrong.
-template <class Named>
-void check_input_names(const GraphDef& graph, const Named& named) {
-  const auto is_named = [&](const TensorSpec& spec) { return named.contains(spec.name); };
-  if (std::ranges::count_if(graph.inputs, is_named) == std::ssize(named)) return;
-  for (const auto& each : named) check_input_name(graph, each.first);
+bool fits_after_batch(const std::vector<Dim>& declared, const Shape& shape) {
+  const auto fits = [](const Dim& dim, int64_t size) { return dim.size.value_or(size) == size; };
+  return declared.size() == shape.size() &&
+         std::equal(declared.begin() + 1, declared.end(), shape.begin() + 1, fits);
 }
 
-void check_shape_in(const GraphDef& graph, const TensorSpec& spec, const Shape& shape) {
-  if (!is_other_batch(graph, spec, shape)) return check_input_shape(spec, shape);
-  TensorSpec open = spec;
-  open.shape.value().front() = "batch";
-  check_input_shape(open, shape);
-}
-
-}  // namespace
-
-bool is_other_batch(const GraphDef& graph, const TensorSpec& spec, const Shape& shape) {
-  return !shape.empty() && shape[0] != 1 && graph.any_batch.contains(spec.name);
-}
-
-bool is_in_range(double value, DType to) {
-  const double converted = loader<double>(to)(scalar_of(to, value).data(), 0);
-  // The smallest types saturate, so their results do not show it.
-  if (is_tiny_float(to) && std::abs(value) > range_of(to).second) return converted == value;
-  return std::isfinite(converted) || !std::isfinite(value);
+// An input that allows any batch still declares a batch of 1.
+void check_shape_or_batch(const GraphDef& graph, const TensorSpec& spec, const Shape& shape) {
+  if (!is_other_batch(graph, spec, shape)) {
+    check_input_shape(spec, shape);
+  } else if (!fits_after_batch(spec.shape.value(), shape)) {
+    TensorSpec with_open_batch = spec;
+    with_open_batch.shape->front() = "batch";
+    check_input_shape(with_open_batch, shape);
+  }
 }
 
 // Rounding keeps the order, so only the two extremes can be the first to overflow.
-static std::optional<double> first_out_of_range(const Tensor& doubles, DType to) {
+std::optional<double> first_out_of_range(const Tensor& doubles, DType to) {
   const auto* bytes = static_cast<const std::byte*>(doubles.data());
   const bool keeps_infinities = is_in_range(INFINITY, to);
-  double least = 0, greatest = 0;
+  double least = 0;
+  double greatest = 0;
   for (int64_t i = 0; i < doubles.size(); ++i) {
     double value = 0;
     std::memcpy(&value, bytes + i * sizeof(double), sizeof(double));
@@ -64,38 +53,68 @@ static std::optional<double> first_out_of_range(const Tensor& doubles, DType to)
   return std::nullopt;
 }
 
-static std::optional<double> first_lost(const Tensor& tensor, DType to) {
+std::optional<double> first_lost_value(const Tensor& tensor, DType to) {
   if (tensor.dtype() == DType::kFloat64 && is_float(to)) return first_out_of_range(tensor, to);
   const int64_t changed = first_inexact(tensor, to);
   if (changed < 0) return std::nullopt;
   return loader<double>(tensor.dtype())(tensor.data(), changed);
 }
 
-Tensor converted_harmlessly(const Tensor& given, DType to, std::string_view role, std::string_view taker) {
-  const Tensor tensor = DeviceMemory::bring(nullptr, given);
-  if (tensor.dtype() == to) return tensor.clone();
-  if (const std::optional<double> lost = first_lost(tensor, to)) {
-    fail<InputError>(role, " is ", tensor.dtype(), ", but ", taker, " takes ", to,
-                     ", which cannot hold its value ", *lost,
-                     "; convert it yourself if that loss is intended");
+// The copy is on the same device.
+Tensor converted_for(const TensorSpec& spec, const Tensor& tensor) {
+  const Tensor on_host = DeviceMemory::bring(nullptr, tensor);
+  if (spec.quantisation && is_float(tensor.dtype()) && first_inexact(on_host, spec.dtype) >= 0) {
+    fail<InputError>("input ", quote(spec.name), " is ", tensor.dtype(), ", but the model takes quantised ",
+                     spec.dtype,
+                     "; give round(x / scale) + zero_point, with the values that its `inputs` list");
   }
-  return convert(tensor, to);
+  const Tensor converted =
+      converted_harmlessly(on_host, spec.dtype, "input " + quote(spec.name), "the model");
+  return DeviceMemory::bring(DeviceMemory::of(tensor), converted);
 }
 
-bool is_aligned(const Tensor& tensor) {
-  return reinterpret_cast<uintptr_t>(tensor.address()) % size_of(tensor.dtype()) == 0;
+// Whether it is the kind of value that is declared: a tensor, a sequence, or nothing for an optional.
+void check_input_kind(const TensorSpec& spec, DatumRef input) {
+  const char* wrong_kind = nullptr;
+  if (input.tensor() != nullptr) {
+    if (spec.is_sequence) wrong_kind = "a tensor";
+  } else if (input.sequence() != nullptr) {
+    if (!spec.is_sequence) wrong_kind = "a sequence";
+  } else if (!spec.is_optional) {
+    wrong_kind = "empty";
+  }
+  if (wrong_kind != nullptr)
+    fail<InputError>("input ", quote(spec.name), " is ", wrong_kind, ", but the model takes ",
+                     describe(spec));
 }
 
-bool has_open_sizes(const TensorSpec& spec) {
-  return !spec.shape || std::ranges::any_of(*spec.shape, [](const Dim& dim) { return !dim.size; });
+Shape shape_to_compile_for(const GraphDef& graph, const TensorSpec& spec,
+                           const std::map<std::string, Shape>& shapes) {
+  if (const auto given = shapes.find(spec.name); given != shapes.end()) {
+    check_shape_or_batch(graph, spec, given->second);
+    return given->second;
+  }
+  if (has_open_sizes(spec))
+    fail<InputError>("input ", quote(spec.name), " is ", describe(spec), ", so its shape must be given");
+  Shape shape;
+  for (const Dim& dim : *spec.shape) shape.push_back(*dim.size);
+  return shape;
+}
+
+}  // namespace
+
+void check_input_count(const GraphDef& graph, size_t count) {
+  if (count == graph.inputs.size()) return;
+  fail<InputError>("the model takes ", count_of(graph.inputs.size(), "input"), ", but got ", count,
+                   "; its inputs are ", list_inputs(graph));
 }
 
 void check_input_name(const GraphDef& graph, const std::string& name) {
   if (std::ranges::count(graph.inputs, name, &TensorSpec::name) > 0) return;
   const bool is_weight = std::ranges::count(graph.weights, name, &WeightDef::name) > 0;
-  fail<InputError>(is_weight ? join(quote(name), " is a weight, which cannot be overridden")
-                             : join("the model has no input named ", quote(name)),
-                   "; its inputs are ", list_inputs(graph));
+  const std::string problem = is_weight ? join(quote(name), " is a weight, which cannot be overridden")
+                                        : join("the model has no input named ", quote(name));
+  fail<InputError>(problem, "; its inputs are ", list_inputs(graph));
 }
 
 void check_input_shape(const TensorSpec& spec, const Shape& shape) {
@@ -112,95 +131,112 @@ void check_input_shape(const TensorSpec& spec, const Shape& shape) {
   }
 }
 
+bool has_open_sizes(const TensorSpec& spec) {
+  return !spec.shape || std::ranges::any_of(*spec.shape, [](const Dim& dim) { return !dim.size; });
+}
+
+bool is_other_batch(const GraphDef& graph, const TensorSpec& spec, const Shape& shape) {
+  return !shape.empty() && shape[0] != 1 && graph.any_batch.contains(spec.name);
+}
+
+DatumRef input_named(const GraphDef& graph, const TensorSpec& spec,
+                     const std::map<std::string, Datum>& named) {
+  if (const auto found = named.find(spec.name); found != named.end()) return DatumRef(found->second);
+  if (!spec.is_optional)
+    fail<InputError>("input ", quote(spec.name), " is missing; the model's inputs are ", list_inputs(graph));
+  return {};
+}
+
 std::vector<Datum> in_declared_order(const GraphDef& graph, const std::map<std::string, Datum>& named) {
   check_input_names(graph, named);
   std::vector<Datum> ordered;
-  for (const TensorSpec& spec : graph.inputs) {
-    const auto found = named.find(spec.name);
-    if (found == named.end() && !spec.is_optional)
-      fail<InputError>("input ", quote(spec.name), " is missing; the model's inputs are ",
-                       list_inputs(graph));
-    ordered.push_back(found == named.end() ? Datum() : found->second);
-  }
+  for (const TensorSpec& spec : graph.inputs) ordered.push_back(input_named(graph, spec, named).to_datum());
   return ordered;
 }
 
-void conform_inputs(const GraphDef& graph, std::vector<Datum>& inputs) {
-  if (inputs.size() != graph.inputs.size()) {
-    fail<InputError>("the model takes ", count_of(graph.inputs.size(), "input"), ", but got ", inputs.size(),
-                     "; its inputs are ", list_inputs(graph));
+std::optional<Datum> conform_input(const GraphDef& graph, const TensorSpec& spec, DatumRef input) {
+  check_input_kind(spec, input);
+  if (input.tensor() != nullptr) check_shape_or_batch(graph, spec, input.tensor()->shape());
+  const auto is_usable = [&](const Tensor& tensor) {
+    return tensor.dtype() == spec.dtype && is_aligned(tensor);
+  };
+  if (std::ranges::all_of(input.tensors(), is_usable)) return std::nullopt;
+
+  Datum converted = input.to_datum();
+  for (Tensor& tensor : tensors_in(converted)) {
+    if (!is_usable(tensor)) tensor = converted_for(spec, tensor);
   }
+  return converted;
+}
+
+void conform_inputs(const GraphDef& graph, std::vector<Datum>& inputs) {
+  check_input_count(graph, inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const TensorSpec& spec = graph.inputs[i];
-    const auto conform = [&](Tensor& tensor) {
-      if (spec.quantisation && is_float(tensor.dtype()) &&
-          first_inexact(DeviceMemory::bring(nullptr, tensor), spec.dtype) >= 0) {
-        fail<InputError>("input ", quote(spec.name), " is ", tensor.dtype(),
-                         ", but the model takes quantised ", spec.dtype,
-                         "; give round(x / scale) + zero_point, with the values that its `inputs` list");
-      }
-      if (tensor.dtype() != spec.dtype || !is_aligned(tensor))
-        tensor = DeviceMemory::bring(
-            DeviceMemory::of(tensor),
-            converted_harmlessly(tensor, spec.dtype, "input " + quote(spec.name), "the model"));
-    };
-    auto* tensor = std::get_if<Tensor>(&inputs[i]);
-    auto* sequence = std::get_if<std::vector<Tensor>>(&inputs[i]);
-    if (tensor != nullptr && !spec.is_sequence) {
-      check_shape_in(graph, spec, tensor->shape());
-      conform(*tensor);
-    } else if (sequence != nullptr && spec.is_sequence) {
-      std::ranges::for_each(*sequence, conform);
-    } else if (inputs[i].index() != 0 || !spec.is_optional) {
-      fail<InputError>("input ", quote(spec.name), " is ",
-                       tensor != nullptr     ? "a tensor"
-                       : sequence != nullptr ? "a sequence"
-                                             : "empty",
-                       ", but the model takes ", describe(spec));
-    }
+    std::optional<Datum> converted = conform_input(graph, graph.inputs[i], DatumRef(inputs[i]));
+    if (converted) inputs[i] = std::move(*converted);
   }
 }
 
 std::vector<Datum> placeholders(const GraphDef& graph, const std::map<std::string, Shape>& shapes) {
   static constexpr int64_t kNeverRead = 0;
   check_input_names(graph, shapes);
-  std::vector<Datum> tensors;
+  std::vector<Datum> inputs;
   for (const TensorSpec& spec : graph.inputs) {
     if (spec.is_sequence) {
-      tensors.emplace_back(std::vector<Tensor>());
-      continue;
-    }
-    Shape shape;
-    if (const auto found = shapes.find(spec.name); found != shapes.end()) {
-      shape = found->second;
-      check_shape_in(graph, spec, shape);
-    } else if (has_open_sizes(spec)) {
-      fail<InputError>("input ", quote(spec.name), " is ", describe(spec), ", so its shape must be given");
+      inputs.emplace_back(std::vector<Tensor>());
     } else {
-      for (const Dim& dim : *spec.shape) shape.push_back(*dim.size);
+      inputs.emplace_back(Tensor::view(spec.dtype, shape_to_compile_for(graph, spec, shapes), &kNeverRead));
     }
-    tensors.emplace_back(Tensor::view(spec.dtype, std::move(shape), &kNeverRead));
   }
-  for (const VariableDef& variable : graph.variables) tensors.emplace_back(variable.initial);
-  return tensors;
+  for (const VariableDef& variable : graph.variables) inputs.emplace_back(variable.initial);
+  return inputs;
+}
+
+bool is_in_range(double value, DType to) {
+  const double converted = loader<double>(to)(scalar_of(to, value).data(), 0);
+  // The smallest types saturate, so their results do not show an overflow.
+  if (is_tiny_float(to) && std::abs(value) > range_of(to).second) return converted == value;
+  return std::isfinite(converted) || !std::isfinite(value);
+}
+
+Tensor converted_harmlessly(const Tensor& tensor, DType to, std::string_view role, std::string_view taker) {
+  const Tensor on_host = DeviceMemory::bring(nullptr, tensor);
+  if (on_host.dtype() == to) return on_host.clone();
+  if (const std::optional<double> lost = first_lost_value(on_host, to)) {
+    fail<InputError>(role, " is ", on_host.dtype(), ", but ", taker, " takes ", to,
+                     ", which cannot hold its value ", *lost,
+                     "; convert it yourself if that loss is intended");
+  }
+  return convert(on_host, to);
+}
+
+bool is_aligned(const Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.address()) % size_of(tensor.dtype()) == 0;
 }
 
 std::string describe_sizes(const GraphDef& graph, std::span<const Datum> inputs) {
-  std::string text, hint;
-  std::map<std::string, int64_t> named;
+  std::string text;
+  std::string hint;
+  std::map<std::string, int64_t> first_sizes;
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
     const TensorSpec& spec = graph.inputs[i];
     const auto* tensor = std::get_if<Tensor>(&inputs[i]);
     if (tensor == nullptr) continue;
     text += join(text.empty() ? "" : ", ", quote(spec.name), " ", tensor->shape());
-    for (size_t axis = 0; spec.shape && axis < spec.shape->size(); ++axis) {
+    if (!spec.shape) continue;
+    for (size_t axis = 0; axis < spec.shape->size(); ++axis) {
       const std::string& name = (*spec.shape)[axis].name;
-      const int64_t size = tensor->shape()[axis], first = named.try_emplace(name, size).first->second;
-      if (!name.empty() && first != size)
-        hint = join(" (", quote(name), " is both ", first, " and ", size, ")");
+      if (name.empty()) continue;
+      const int64_t size = tensor->shape()[axis];
+      const int64_t first = first_sizes.try_emplace(name, size).first->second;
+      if (first != size) hint = join(" (", quote(name), " is both ", first, " and ", size, ")");
     }
   }
   return text + hint;
+}
+
+void fail_on_shapes(const GraphDef& graph, std::span<const Datum> inputs, const ShapeError& error) {
+  fail<InputError>("the model cannot run on inputs ", describe_sizes(graph, inputs), ": ", error.what());
 }
 
 }  // namespace hr

@@ -1,9 +1,12 @@
+// The public Model, as thin adapters over an Engine.
 #include "headrace/model.h"
 
 #include <algorithm>
+#include <functional>
+#include <utility>
 
 #include "engine/engine.h"
-#include "engine/inputs.h"
+#include "engine/open_model.h"
 #include "engine/output_shapes.h"
 #include "formats/model_file.h"
 #include "graph/graph_builder.h"
@@ -25,6 +28,10 @@ std::shared_ptr<Engine> open_engine(const std::filesystem::path& path, const Mod
   }
 }
 
+Model open_model(GraphDef graph, const ModelOptions& options, cache::Location location) {
+  return std::make_shared<Engine>(std::move(graph), options, "", std::move(location))->model();
+}
+
 Model::Model(const std::filesystem::path& path, const ModelOptions& options)
     : engine_(open_engine(path, options)) {}
 
@@ -36,7 +43,12 @@ Model::Model(const Graph& graph, const ModelOptions& options) {
 }
 
 const std::vector<TensorSpec>& Model::inputs() const { return engine_->graph().inputs; }
+
 const std::vector<TensorSpec>& Model::outputs() const { return engine_->graph().outputs; }
+
+const NamedVariables& Model::variables() const { return engine_->variables(); }
+
+ModelStats Model::stats() const { return engine_->stats(); }
 
 ModelSummary Model::compile(const NamedShapes& shapes) const {
   return engine_->summarise(*engine_->compile(shapes));
@@ -47,54 +59,38 @@ void Model::load(const LoadOptions& options) const { engine_->load(options); }
 void Model::unload() const { engine_->unload(); }
 
 bool Model::is_frozen(size_t input) const {
-  return input < inputs().size() && engine_->loading()->frozen(input) != nullptr;
-}
-
-const NamedVariables& Model::variables() const { return engine_->variables(); }
-
-static std::vector<Tensor> only_tensors(std::vector<Datum> outputs, const std::vector<TensorSpec>& specs) {
-  std::vector<Tensor> tensors;
-  for (Datum& output : outputs) {
-    if (!std::holds_alternative<Tensor>(output)) {
-      const TensorSpec& spec = specs[tensors.size()];
-      fail<ModelError>("output ", quote(spec.name), " (", describe(spec),
-                       ") is not a tensor, so only Model::run_any or Python's Model.run can give it");
-    }
-    tensors.push_back(std::get<Tensor>(std::move(output)));
-  }
-  return tensors;
-}
-
-std::vector<Tensor> Engine::run_tensors(const std::vector<Tensor>& inputs, const std::vector<bool>& stays) {
-  const std::shared_ptr<Loading> bound = loading();
-  return only_tensors(run(*bound, bound->complete(lower::Data(inputs.begin(), inputs.end())), {}, stays),
-                      graph().outputs);
+  return input < inputs().size() && engine_->loaded()->bindings.frozen(input) != nullptr;
 }
 
 std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) const {
-  return engine_->run_tensors(inputs);
+  return engine_->run_tensors({.inputs = std::span(inputs)});
 }
 
 std::vector<Tensor> Model::run(const NamedTensors& inputs) const {
-  return only_tensors(run_any(NamedData(inputs.begin(), inputs.end())), outputs());
+  const NamedData data(inputs.begin(), inputs.end());
+  return engine_->run_tensors({.inputs = std::cref(data)});
 }
 
 void Model::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
-  engine_->run_into(inputs, outputs);
+  engine_->run({.inputs = inputs, .buffers = outputs});
+}
+
+static std::vector<Datum> run_and_list_outputs(Engine& engine, RunInputs inputs, std::span<Tensor> buffers) {
+  std::vector<Datum> outputs = engine.run({.inputs = std::move(inputs), .buffers = buffers_if_any(buffers)});
+  if (!buffers.empty()) outputs.assign(buffers.begin(), buffers.end());
+  return outputs;
 }
 
 std::vector<Datum> Model::run_any(std::vector<Datum> inputs, std::span<Tensor> outputs) const {
-  const std::shared_ptr<Loading> bound = engine_->loading();
-  return engine_->run(*bound, bound->complete(std::move(inputs)), outputs);
+  return run_and_list_outputs(*engine_, std::move(inputs), outputs);
 }
 
 std::vector<Datum> Model::run_any(const NamedData& inputs, std::span<Tensor> outputs) const {
-  const std::shared_ptr<Loading> bound = engine_->loading();
-  return engine_->run(*bound, bound->complete(inputs), outputs);
+  return run_and_list_outputs(*engine_, std::cref(inputs), outputs);
 }
 
 Future Model::run_async(const std::vector<Tensor>& inputs, RunOptions options) const {
-  return run_any_async(std::vector<Datum>(inputs.begin(), inputs.end()), std::move(options));
+  return engine_->launch(std::span(inputs), std::move(options));
 }
 
 Future Model::run_async(const NamedTensors& inputs, RunOptions options) const {
@@ -102,15 +98,11 @@ Future Model::run_async(const NamedTensors& inputs, RunOptions options) const {
 }
 
 Future Model::run_any_async(std::vector<Datum> inputs, RunOptions options) const {
-  const std::shared_ptr<Loading> bound = engine_->loading();
-  return engine_->launch(bound, bound->complete(std::move(inputs)), std::move(options));
+  return engine_->launch(std::move(inputs), std::move(options));
 }
 
 Future Model::run_any_async(const NamedData& inputs, RunOptions options) const {
-  const std::shared_ptr<Loading> bound = engine_->loading();
-  return engine_->launch(bound, bound->complete(inputs), std::move(options));
+  return engine_->launch(std::cref(inputs), std::move(options));
 }
-
-ModelStats Model::stats() const { return engine_->stats(); }
 
 }  // namespace hr

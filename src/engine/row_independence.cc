@@ -9,15 +9,19 @@
 namespace hr {
 
 static lower::Stage lower_for_rows(Engine& engine, const std::vector<Shape>& shapes, int64_t rows) {
-  const std::shared_ptr<Loading> loading = engine.loading();
+  const std::shared_ptr<LoadedState> loaded = engine.loaded();
   NamedShapes named;
   size_t next = 0;
   for (size_t i = 0; i < engine.graph().inputs.size(); ++i) {
-    const Tensor* frozen = loading->frozen(i);
-    if (frozen == nullptr && next == shapes.size()) fail<InputError>("it has more inputs than were given");
     Shape& shape = named[engine.graph().inputs[i].name];
-    shape = frozen != nullptr ? frozen->shape() : shapes[next++];
-    if (frozen == nullptr) shape[0] = rows;
+    if (const Tensor* frozen = loaded->bindings.frozen(i)) {
+      shape = frozen->shape();
+      continue;
+    }
+    if (next == shapes.size()) fail<InputError>("it has more inputs than were given");
+    shape = shapes[next];
+    shape[0] = rows;
+    ++next;
   }
   return engine.compiler().lower_first_stage(placeholders(engine.graph(), named));
 }
@@ -42,7 +46,7 @@ static std::optional<std::string> why_incomplete(const lower::Source& source, co
 
 std::optional<std::string> RowIndependence::analyse(const std::vector<Shape>& shapes) const {
   Engine& engine = Engine::of(model_);
-  const lower::Source& source = engine.compiler().source();
+  const lower::Source& source = engine.compiler().context().source();
   for (const VariableDef& variable : engine.graph().variables) {
     if (!variable.next.empty()) return join("each run assigns the variable ", quote(variable.name));
   }
@@ -62,7 +66,7 @@ std::optional<std::string> RowIndependence::analyse(const std::vector<Shape>& sh
 }
 
 std::optional<std::string> RowIndependence::find_obstacle(const std::vector<Shape>& shapes) {
-  constexpr size_t kMostKnown = 4096;
+  constexpr size_t kMaxRemembered = 4096;
   const int64_t rows = shapes.at(0).at(0);
   if (rows == 1) return std::nullopt;
   if (rows == 0) return "a request has no rows";
@@ -75,8 +79,9 @@ std::optional<std::string> RowIndependence::find_obstacle(const std::vector<Shap
   } catch (const InputError& error) {
     obstacle = error.what();
   }
-  if (known_.size() == kMostKnown) known_.clear();
-  return known_[shapes] = obstacle;
+  if (known_.size() == kMaxRemembered) known_.clear();
+  known_[shapes] = obstacle;
+  return obstacle;
 }
 
 }  // namespace hr

@@ -14,7 +14,7 @@ namespace hr {
 /// The model's first program, before any pass, for a shape of each input that is not frozen.
 ir::Program lower_at(const Model& model, const std::vector<Shape>& shapes);
 
-/// It reads the model's graph, and remembers the answer for each set of shapes. One thread at a time.
+/// Analyses the model's graph, and remembers the answer for each set of shapes. Not thread-safe.
 class RowIndependence {
  public:
   explicit RowIndependence(Model model) : model_(std::move(model)) {}

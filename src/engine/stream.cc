@@ -1,3 +1,7 @@
+#include "headrace/stream.h"
+
+#include <utility>
+
 #include "base/fail.h"
 #include "engine/task_queue.h"
 
@@ -38,7 +42,10 @@ void Stream::wait(const Event& event) const {
 
 void Stream::enqueue(std::function<void()> function) const {
   if (!function) fail<InputError>("enqueue needs a function");
-  queue_->push([function = std::move(function)] { return function(), std::vector<Datum>(); });
+  queue_->push([function = std::move(function)] {
+    function();
+    return std::vector<Datum>();
+  });
 }
 
 }  // namespace hr

@@ -4,7 +4,10 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <functional>
+#include <memory>
 #include <mutex>
+#include <vector>
 
 #include "base/trace.h"
 #include "headrace/stream.h"
@@ -12,6 +15,7 @@
 
 namespace hr {
 
+/// The state of one piece of a stream's work, which its Event or Future shares.
 class Task {
  public:
   explicit Task(const TaskQueue* queue);
@@ -23,10 +27,11 @@ class Task {
   /// Both are set before `finish`.
   std::vector<Datum> outputs;
   std::exception_ptr error;
+  /// Whether a caller has been given the error, so that the stream need not throw it again.
   std::atomic<bool> is_reported = false;
 
  private:
-  /// Only compared.
+  /// It may be gone, so it is only compared.
   const TaskQueue* const queue_;
   const int process_;
   std::atomic<bool> is_done_ = false;
@@ -34,7 +39,7 @@ class Task {
   std::condition_variable changed_;
 };
 
-/// Its thread starts with the first task, and ends after a while without any.
+/// A stream's work. Its thread starts with the first task, and ends after a while without any.
 class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
  public:
   using Work = std::function<std::vector<Datum>()>;
@@ -46,8 +51,9 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
   /// Whether this is a forked child, which lacks the thread.
   bool is_forked() const;
 
-  /// `work`, which holds `bytes` of inputs, is destroyed before its task is done. It waits while the queue
-  /// is full, unless this is a stream's thread, for which the queue's own work may be waiting.
+  /// Without `work`, it only marks a point in the stream. `work` holds `bytes` of inputs, and is destroyed
+  /// before its task is done. The call waits while the queue is full, except on a stream's thread, where
+  /// that could deadlock.
   Future push(Work work, Callback callback = {}, size_t bytes = 0);
   void synchronize(Timeout timeout);
 
@@ -63,14 +69,18 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
 
   bool is_full() const;
   void wait_for_room(std::unique_lock<std::mutex>& lock);
+  void start_thread();
   void serve();
   void perform(Item item);
   void note_failure(std::shared_ptr<Task> task);
 
-  const int process_, number_;
+  const int process_;
+  /// Names the stream in a profile.
+  const int number_;
   int64_t pushed_ = 0;
   std::mutex mutex_;
-  std::condition_variable has_work_, has_room_;
+  std::condition_variable has_work_;
+  std::condition_variable has_room_;
   std::deque<Item> items_;
   size_t queued_bytes_ = 0;
   bool has_thread_ = false;

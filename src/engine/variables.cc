@@ -1,42 +1,39 @@
 #include "engine/variables.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/fail.h"
 #include "engine/inputs.h"
 
 namespace hr {
-namespace {
 
-class Held {
- public:
-  Held(VariableState& state, bool writes) : state_(state), writes_(writes) { state.lock(writes); }
-  ~Held() { state_.unlock(writes_); }
-  Held(const Held&) = delete;
-  Held& operator=(const Held&) = delete;
+static ir::Type type_of(const Tensor& tensor) { return {tensor.dtype(), tensor.shape()}; }
 
- private:
-  VariableState& state_;
-  bool writes_;
-};
+static std::string describe_type(const ir::Type& type) { return join(type.dtype, " ", type.shape); }
 
-ir::Type type_of(const Tensor& tensor) { return {tensor.dtype(), tensor.shape()}; }
-std::string describe(const ir::Type& type) { return join(type.dtype, " ", type.shape); }
-
-}  // namespace
-
-void VariableState::lock(bool writes) {
-  const std::lock_guard turn(turnstile);
-  writes ? mutex.lock() : mutex.lock_shared();
+void FairSharedMutex::lock() {
+  const std::lock_guard queued(turnstile_);
+  mutex_.lock();
 }
 
-void VariableState::unlock(bool writes) { writes ? mutex.unlock() : mutex.unlock_shared(); }
+void FairSharedMutex::lock_shared() {
+  const std::lock_guard queued(turnstile_);
+  mutex_.lock_shared();
+}
 
-Variable::Variable(const Tensor& value)
-    : state_(new VariableState{type_of(value), value.to("cpu").clone()}) {}
+void FairSharedMutex::reset() {
+  std::construct_at(&mutex_);
+  std::construct_at(&turnstile_);
+}
+
+VariableState::VariableState(const Tensor& initial)
+    : type(type_of(initial)), value(initial.to("cpu").clone()) {}
+
+Variable::Variable(const Tensor& value) : state_(std::make_shared<VariableState>(value)) {}
 
 Tensor Variable::get() const {
-  const Held held(*state_, false);
+  const std::shared_lock lock(state_->mutex);
   return state_->value.clone();
 }
 
@@ -44,7 +41,7 @@ void Variable::set(const Tensor& value) const {
   if (value.shape() != state_->type.shape)
     fail<InputError>("the variable has shape ", state_->type.shape, ", but the value has ", value.shape());
   Tensor copy = converted_harmlessly(value, state_->type.dtype, "the value", "the variable");
-  const Held held(*state_, true);
+  const std::lock_guard lock(state_->mutex);
   std::swap(state_->value, copy);
 }
 
@@ -52,14 +49,7 @@ Variables::Variables(const GraphDef& graph, const NamedVariables& given) : named
   std::vector<std::string> names;
   for (const VariableDef& declared : graph.variables) {
     names.push_back(declared.name);
-    if (!named_.contains(declared.name)) named_.emplace(declared.name, Variable(declared.initial));
-    VariableState* state = all_.emplace_back(named_.at(declared.name).state_.get());
-    if (state->type != type_of(declared.initial))
-      fail<InputError>("variable ", quote(declared.name), " is ", describe(type_of(declared.initial)),
-                       ", but the one given is ", describe(state->type));
-    if (!locks_.emplace(state, !declared.next.empty()).second)
-      fail<InputError>("one Variable is given for ", quote(declared.name), " and for another name");
-    if (!declared.next.empty()) assigned_.push_back(state), assigned_names_.push_back(declared.name);
+    add(declared);
   }
   for (const auto& [name, variable] : given) {
     if (std::ranges::count(names, name) == 0)
@@ -67,23 +57,65 @@ Variables::Variables(const GraphDef& graph, const NamedVariables& given) : named
   }
 }
 
+void Variables::add(const VariableDef& declared) {
+  if (!named_.contains(declared.name)) named_.emplace(declared.name, Variable(declared.initial));
+  VariableState* state = named_.at(declared.name).state_.get();
+  if (state->type != type_of(declared.initial)) {
+    fail<InputError>("variable ", quote(declared.name), " is ", describe_type(type_of(declared.initial)),
+                     ", but the one given is ", describe_type(state->type));
+  }
+  if (lock_order_.contains(state))
+    fail<InputError>("one Variable is given for ", quote(declared.name), " and for another name");
+
+  const bool is_assigned = !declared.next.empty();
+  lock_order_[state] = is_assigned;
+  all_.push_back(state);
+  if (is_assigned) {
+    assigned_.push_back(state);
+    assigned_names_.push_back(declared.name);
+  }
+}
+
 void Variables::lock() const {
-  for (const auto& [state, writes] : locks_) state->lock(writes);
+  for (const auto& [state, is_assigned] : lock_order_) {
+    if (is_assigned) {
+      state->mutex.lock();
+    } else {
+      state->mutex.lock_shared();
+    }
+  }
 }
 
 void Variables::unlock() const {
-  for (const auto& [state, writes] : locks_) state->unlock(writes);
+  for (const auto& [state, is_assigned] : lock_order_) {
+    if (is_assigned) {
+      state->mutex.unlock();
+    } else {
+      state->mutex.unlock_shared();
+    }
+  }
 }
 
 void Variables::assign(std::span<Datum> values) const {
   for (size_t i = 0; i < assigned_.size(); ++i) {
     const auto* tensor = std::get_if<Tensor>(&values[i]);
     if (tensor != nullptr && type_of(*tensor) == assigned_[i]->type) continue;
-    fail<ModelError>("variable ", quote(assigned_names_[i]), " is ", describe(assigned_[i]->type),
-                     ", but is assigned ",
-                     tensor != nullptr ? describe(type_of(*tensor)) : "something that is not a tensor");
+    const std::string found =
+        tensor != nullptr ? describe_type(type_of(*tensor)) : "something that is not a tensor";
+    fail<ModelError>("variable ", quote(assigned_names_[i]), " is ", describe_type(assigned_[i]->type),
+                     ", but is assigned ", found);
   }
   for (size_t i = 0; i < assigned_.size(); ++i) assigned_[i]->value = std::get<Tensor>(std::move(values[i]));
+}
+
+void Variables::allocate_spares() const {
+  for (VariableState* state : assigned_) {
+    if (state->spare.size() == 0) state->spare = Tensor::zeros(state->type.dtype, state->type.shape);
+  }
+}
+
+void Variables::swap_with_spares() const {
+  for (VariableState* state : assigned_) std::swap(state->value, state->spare);
 }
 
 }  // namespace hr

@@ -1,7 +1,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "engine/plan_cache.h"
+#include "engine/compile/stage_lru.h"
 #include "headrace/headrace.h"
 #include "support.h"
 
@@ -47,7 +47,7 @@ TEST(Model, PlansAreBoundedAndShareOnePackingOfTheWeights) {
   expect_dense_result(model, random.normal({1, 64}));
   const size_t weight_bytes = model.stats().weight_bytes;
   EXPECT_EQ(weight_bytes, (64 * 64 + 64) * sizeof(float));
-  const auto shapes = static_cast<int64_t>(PlanCache::kMostPlans) + 1;
+  const auto shapes = static_cast<int64_t>(StageLru::kMaxStages) + 1;
   for (int64_t batch = 1; batch <= shapes; ++batch) expect_dense_result(model, random.normal({batch, 64}));
   EXPECT_EQ(model.stats().compiles, shapes);
   expect_dense_result(model, random.normal({2, 64}));
@@ -55,6 +55,47 @@ TEST(Model, PlansAreBoundedAndShareOnePackingOfTheWeights) {
   expect_dense_result(model, random.normal({1, 64}));
   EXPECT_EQ(model.stats().compiles, shapes + 1);
   EXPECT_EQ(model.stats().weight_bytes, weight_bytes);
+}
+
+// Its outputs are x + total and -x, and each run adds x to the total.
+Graph running_total() {
+  Graph graph;
+  const Value x = graph.input("x", DType::kFloat32, {2});
+  const Value total = graph.variable("total", Tensor::zeros(DType::kFloat32, {2}));
+  graph.assign(total, total + x);
+  graph.output(x + total);
+  graph.output(graph.op("Neg", {x}));
+  return graph;
+}
+
+TEST(Model, ABufferThatDoesNotFitLeavesTheOthersAndTheVariablesAlone) {
+  const Model model(running_total());
+  model.load();
+  const std::vector<Tensor> inputs = {Tensor::of<float>({1, 2})};
+  std::vector<Tensor> buffers = {Tensor::of<float>({7, 7}), Tensor::of<float>({7, 7, 7})};
+  EXPECT_THAT([&] { model.run_into(inputs, buffers); }, throws<InputError>("but its buffer is float32 [3]"));
+  EXPECT_THAT(numbers_in(buffers[0]), ElementsAre(7, 7));
+  EXPECT_THAT(numbers_in(model.variables().at("total").get()), ElementsAre(0, 0));
+}
+
+TEST(Model, EveryWayToRunConvertsTheInputsAndAssignsTheVariables) {
+  const Model model(running_total());
+  model.load();
+  const std::vector<Tensor> inputs = {Tensor::of<int64_t>({1, 2})};
+  const NamedTensors named = {{"x", inputs[0]}};
+  std::vector<Tensor> buffers = {Tensor::of<float>({0, 0}), Tensor::of<float>({0, 0})};
+  EXPECT_THAT(numbers_in(model.run(inputs)[0]), ElementsAre(1, 2));
+  EXPECT_THAT(numbers_in(model.run(named)[0]), ElementsAre(2, 4));
+  model.run_into(inputs, buffers);
+  EXPECT_THAT(numbers_in(buffers[0]), ElementsAre(3, 6));
+  const std::vector<Datum> outputs = model.run_any(NamedData(named.begin(), named.end()), buffers);
+  EXPECT_EQ(std::get<Tensor>(outputs[0]).data(), buffers[0].data());
+  EXPECT_THAT(numbers_in(buffers[0]), ElementsAre(4, 8));
+  EXPECT_THAT(numbers_in(model.run_async(named, {.outputs = buffers}).get()[0]), ElementsAre(5, 10));
+  // Here the first buffer is also the input.
+  model.run_into(std::span(buffers).first(1), buffers);
+  EXPECT_THAT(numbers_in(buffers[0]), ElementsAre(10, 20));
+  EXPECT_THAT(numbers_in(buffers[1]), ElementsAre(-5, -10));
 }
 
 TEST(Model, ManyThreadsRunItAtOnceAndEachShapeIsCompiledOnce) {
@@ -84,7 +125,8 @@ TEST(Model, AChainReusesItsMemory) {
 
 TEST(Model, AShapeThatDependsOnDataIsPlannedWhenItIsKnown) {
   Graph graph;
-  const Value x = graph.input("x", DType::kFloat32, {5}), largest = graph.op("ArgMax", {x});
+  const Value x = graph.input("x", DType::kFloat32, {5});
+  const Value largest = graph.op("ArgMax", {x});
   graph.output(graph.op("Slice", {x * 2, graph.constant(Tensor::of<int64_t>({0})), largest + 1}) + 1);
   const Model model(graph);
   EXPECT_THAT(numbers_in(model.run({Tensor::of<float>({1, 2, 9, 3, 4})})[0]), ElementsAre(3, 5, 19));

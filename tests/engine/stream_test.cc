@@ -40,7 +40,10 @@ TEST(Stream, WorkThatWaitsForItselfFailsInsteadOfHanging) {
   stream.enqueue([&] { stream.synchronize(); });
   EXPECT_THAT([&] { stream.synchronize(); }, throws<Error>("same stream"));
   const Model model(counter());
-  stream.enqueue([&] { model.run_async({index(0)}, {.stream = stream}), model.unload(); });
+  stream.enqueue([&] {
+    model.run_async({index(0)}, {.stream = stream});
+    model.unload();
+  });
   EXPECT_THAT([&] { stream.synchronize(); }, throws<Error>("runs in flight"));
 }
 
@@ -76,18 +79,23 @@ TEST(Stream, WithoutOneInputsAreCopiedUnlessAnEarlierRunWritesThem) {
 }
 
 TEST(Stream, ManyStreamsAndCallersShareAVariableWhileAModelIsReloaded) {
-  const Model first(counter()), second(counter(), {.variables = first.variables()});
+  const Model first(counter());
+  const Model second(counter(), {.variables = first.variables()});
   {
     std::vector<std::jthread> threads;
     for (const Model& model : {first, second, first}) {
       threads.emplace_back([model] {
-        const Stream one, other;
+        const Stream one;
+        const Stream other;
         for (int round = 0; round < 50; ++round) {
           model.run_async({index(0)}, {.stream = one, .outputs = {index(0)}});
           other.wait(one.record());
           model.run_async({index(0)}, {.stream = other});
           model.run({index(0)});
-          if (round % 10 == 0) model.unload(), model.load({.stream = one});
+          if (round % 10 == 0) {
+            model.unload();
+            model.load({.stream = one});
+          }
         }
         other.synchronize();
       });

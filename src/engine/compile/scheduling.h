@@ -1,8 +1,12 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "headrace/model.h"
+#include "plan/heft.h"
 #include "plan/plan.h"
 #include "plan/times.h"
 
@@ -18,11 +22,15 @@ class Scheduling {
   const std::string& key() const { return key_; }
   bool is_measuring() const { return is_measuring_; }
 
-  /// With the scheduler, gives each operation a side.
+  /// With the scheduler, assigns each operation to the host or to the device.
   ir::Program place(ir::Program program, Threads threads);
   Ordering ordering() const;
 
  private:
+  void check_options(const ModelOptions& options) const;
+  std::string make_key(const ModelOptions& options) const;
+  std::optional<double> microseconds_of(const ir::Program& program, const Step& step) const;
+  std::vector<heft::Task> make_tasks(const ir::Program& program, const ir::Values& operations);
   void take_measurements(const ir::Program& program, const ir::Values& operations, Threads threads);
   std::vector<ir::Side> allowed_sides(const ir::Program& program, const ir::Node& node) const;
   std::vector<std::optional<double>> times_of(const ir::Program& program, const ir::Node& node);
@@ -30,7 +38,8 @@ class Scheduling {
 
   const Backend& backend_;
   const Ordering::Kind executor_;
-  const bool is_on_, is_measuring_;
+  const bool is_on_;
+  const bool is_measuring_;
   const int threads_;
   const std::filesystem::path folder_;
   const std::string file_name_;

@@ -1,4 +1,4 @@
-#include "engine/plan_info.h"
+#include "engine/compile/plan_info.h"
 
 #include <algorithm>
 
@@ -10,21 +10,31 @@ namespace {
 
 using ir::Op;
 
-std::string name_in(const lower::Source& source, int32_t origin) {
+std::string source_node_name(const lower::Source& source, int32_t origin) {
   const NodeDef& node = *source.nodes()[origin].def;
   return node.name.empty() ? join(node.op, "#", origin) : node.name;
 }
 
-trace::StepInfo::Operand operand_of(const ir::Node& value, bool is_image, bool is_packed) {
-  return {value.type.dtype, value.type.shape,
-          is_packed                            ? "PACKED"
-          : is_image && value.type.rank() == 4 ? "NHWC"
-                                               : "ND",
-          value.is_constant, value.type.bytes()};
+// The source nodes that `node` does the work of, in their order.
+std::vector<int32_t> origins_of(const ir::Node& node) {
+  std::vector<int32_t> origins = node.absorbed;
+  if (node.origin >= 0) origins.push_back(node.origin);
+  std::ranges::sort(origins);
+  return origins;
 }
 
-trace::StepInfo describe(const Plan& plan, const Step& step, const lower::Source& source,
-                         const Backend& backend) {
+const char* layout_name(const ir::Type& type, bool is_image, bool is_packed) {
+  if (is_packed) return "PACKED";
+  return is_image && type.rank() == 4 ? "NHWC" : "ND";
+}
+
+trace::StepInfo::Operand describe_operand(const ir::Node& value, bool is_image, bool is_packed) {
+  const ir::Type& type = value.type;
+  return {type.dtype, type.shape, layout_name(type, is_image, is_packed), value.is_constant, type.bytes()};
+}
+
+trace::StepInfo describe_step(const Plan& plan, const Step& step, const lower::Source& source,
+                              const Backend& backend) {
   const ir::Node& node = plan.program[step.value];
   trace::StepInfo info = {.kernel = std::string(backend.name_of(step.kernel)),
                           .is_product = is_product(node),
@@ -32,31 +42,28 @@ trace::StepInfo describe(const Plan& plan, const Step& step, const lower::Source
                           .bytes = bytes_moved_by(plan.program, node),
                           .scratch_bytes = step.kernel.scratch_bytes,
                           .device_peak = step.kernel.on_device ? backend.device_peak() : std::nullopt};
-  std::vector<int32_t> origins = node.absorbed;
-  if (node.origin >= 0) origins.push_back(node.origin);
-  std::ranges::sort(origins);
-  for (const int32_t origin : origins) info.names.push_back(name_in(source, origin));
+  const std::vector<int32_t> origins = origins_of(node);
+  for (const int32_t origin : origins) info.names.push_back(source_node_name(source, origin));
   if (origins.empty()) info.names.emplace_back("(output)");
   if (node.op == Op::kTransfer)
     return {info.names, "transfer", node.get<ir::Transfer>().to_device ? "to device" : "to host or output"};
-  info.type = node.origin >= 0 && (origins.size() == 1 || node.epilogue() != nullptr)
-                  ? source.nodes()[node.origin].def->op
-                  : std::string(name_of(node.op));
+  // A product with its epilogue still goes by its source operator, and any other fusion by the IR's name.
+  const bool has_source_type = node.origin >= 0 && (origins.size() == 1 || node.epilogue() != nullptr);
+  info.type = has_source_type ? source.nodes()[node.origin].def->op : std::string(name_of(node.op));
 
   const bool is_image = node.op == Op::kConv || node.op == Op::kBottleneck || node.op == Op::kPool;
-  for (const ir::Value input : node.inputs) {
-    const size_t i = info.inputs.size();
-    info.inputs.push_back(operand_of(
-        plan.program[input], is_image && i == 0,
-        i == 1 && (info.kernel == "product" || info.kernel == "winograd" || info.kernel == "recurrent")));
-  }
-  info.outputs = {operand_of(node, is_image, node.op == Op::kPack)};
+  const bool packs_weights =
+      info.kernel == "product" || info.kernel == "winograd" || info.kernel == "recurrent";
+  for (size_t i = 0; i < node.inputs.size(); ++i)
+    info.inputs.push_back(
+        describe_operand(plan.program[node.inputs[i]], is_image && i == 0, packs_weights && i == 1));
+  info.outputs = {describe_operand(node, is_image, node.op == Op::kPack)};
   return info;
 }
 
+// The forward pass is what the loss needs. A value that is recomputed is a copy, which the loss does not.
 void mark_phases(const Plan& plan, std::vector<trace::StepInfo>& steps) {
   const std::vector<bool> is_forward = ancestors_of(plan.program, plan.program.outputs[0]);
-  // Values that are made again were copied, so the loss does not need those.
   for (size_t i = 0; i < steps.size(); ++i) {
     const ir::Node& node = plan.program[plan.steps[i].value];
     if (node.origin < 0 && node.absorbed.empty())
@@ -74,10 +81,10 @@ void mark_phases(const Plan& plan, std::vector<trace::StepInfo>& steps) {
 std::vector<trace::StepInfo> describe_steps(const CompiledStage& stage, const lower::Source& source,
                                             const Backend& backend) {
   std::vector<trace::StepInfo> steps;
-  for (const Step& step : stage.plan.steps) steps.push_back(describe(stage.plan, step, source, backend));
+  for (const Step& step : stage.plan.steps) steps.push_back(describe_step(stage.plan, step, source, backend));
   if (stage.has_gradients) mark_phases(stage.plan, steps);
   if (const int32_t host = stage.exit.host; host != lower::Source::kNone)
-    steps.push_back({{name_in(source, host)}, source.nodes()[host].def->op, "host"});
+    steps.push_back({{source_node_name(source, host)}, source.nodes()[host].def->op, "host"});
   return steps;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "base/trace_events.h"
 #include "cache/compiled_stage.h"
 
