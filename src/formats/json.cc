@@ -8,55 +8,71 @@
 
 namespace hr {
 
-static constexpr int kDeepestNesting = 64;
+namespace {
+
+constexpr int kDeepestJsonNesting = 64;
 // Keys keep their order, so each new one is compared with all before it.
-static constexpr size_t kMostKeys = 1 << 15;
-
-Json parse_json(std::string_view text) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
-      text.substr(0, 2).find('\0') != std::string_view::npos) {
-    fail<InputError>("it is UTF-16; save it as UTF-8");
-  }
-  std::vector<std::set<std::string>> keys;
-  const auto check = [&](int depth, Json::parse_event_t event, const Json& value) {
-    if (depth > kDeepestNesting) fail<InputError>("it is nested more than ", kDeepestNesting, " deep");
-    if (event == Json::parse_event_t::object_start) keys.emplace_back();
-    if (event == Json::parse_event_t::object_end) keys.pop_back();
-    if (event == Json::parse_event_t::key && !keys.back().insert(value.get<std::string>()).second) {
-      fail<InputError>("the key ", quote(value.get<std::string>()), " appears twice in one object");
-    }
-    if (event == Json::parse_event_t::key && keys.back().size() > kMostKeys)
-      fail<InputError>("an object has more than ", kMostKeys, " keys");
-    return true;
-  };
-  try {
-    return Json::parse(text, check, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    fail<InputError>("it is not valid JSON: ", printable(message.substr(message.find("] ") + 2)));
-  }
-}
-
-std::string to_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+constexpr size_t kMostJsonKeys = 1 << 15;
 
 // Some programs write every number with a point.
-static bool is_whole(const Json& json) {
+bool is_whole_number(const Json& json) {
   if (json.is_number_unsigned()) return json.get<uint64_t>() <= INT64_MAX;
   if (!json.is_number_float()) return json.is_number_integer();
   const double number = json.get<double>();
   return number == std::floor(number) && std::abs(number) < 0x1p53;
 }
 
+// The start of a value, for a message.
+std::string json_excerpt(const Json& json) {
+  constexpr size_t kLongest = 40;
+  return printable(to_text(json).substr(0, kLongest));
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text) {
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
+      text.substr(0, 2).find('\0') != std::string_view::npos) {
+    fail<InputError>("it is UTF-16; save it as UTF-8");
+  }
+  // For each object that is open.
+  std::vector<std::set<std::string>> keys;
+  const auto check = [&](int depth, Json::parse_event_t event, const Json& value) {
+    if (depth > kDeepestJsonNesting)
+      fail<InputError>("it is nested more than ", kDeepestJsonNesting, " deep");
+    if (event == Json::parse_event_t::object_start) keys.emplace_back();
+    if (event == Json::parse_event_t::object_end) keys.pop_back();
+    if (event == Json::parse_event_t::key) {
+      const std::string key = value.get<std::string>();
+      const bool is_new = keys.back().insert(key).second;
+      if (!is_new) fail<InputError>("the key ", quote(key), " appears twice in one object");
+      if (keys.back().size() > kMostJsonKeys)
+        fail<InputError>("an object has more than ", kMostJsonKeys, " keys");
+    }
+    return true;
+  };
+  try {
+    return Json::parse(text, check, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  } catch (const Json::exception& error) {
+    // The library starts its messages with an id in brackets.
+    const std::string_view message = error.what();
+    fail<InputError>("it is not valid JSON: ", printable(message.substr(message.find("] ") + 2)));
+  }
+}
+
+std::string to_text(const Json& json) {
+  return json.dump(/*indent=*/-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
+
 int64_t whole_number(const Json& json) {
-  if (!is_whole(json))
-    fail<InputError>("expected a whole number, but found ", printable(to_text(json).substr(0, 40)));
+  if (!is_whole_number(json)) fail<InputError>("expected a whole number, but found ", json_excerpt(json));
   return json.get<int64_t>();
 }
 
 JsonObject::JsonObject(const Json& json, const std::vector<std::string>& known_keys) : json_(json) {
   if (!json.is_object())
     fail<InputError>("expected an object in braces with keys such as ", quote(known_keys[0]), ", but found ",
-                     printable(to_text(json).substr(0, 40)));
+                     json_excerpt(json));
   for (const auto& item : json.items()) {
     if (std::ranges::count(known_keys, item.key()) == 0)
       fail<InputError>("unknown key ", quote(item.key()), suggest(item.key(), known_keys));
@@ -68,34 +84,33 @@ const Json* JsonObject::find(const std::string& key) const {
   return found == json_.end() || found->is_null() ? nullptr : &*found;
 }
 
-const Json* JsonObject::find(const std::string& key, bool (Json::*has_type)() const noexcept,
-                             std::string_view type) const {
+const Json* JsonObject::find_of_type(const std::string& key, bool (Json::*has_type)() const noexcept,
+                                     std::string_view type) const {
   const Json* value = find(key);
   if (value != nullptr && !(value->*has_type)())
-    fail<InputError>(quote(key), " is ", printable(to_text(*value).substr(0, 40)), ", but must be ", type);
+    fail<InputError>(quote(key), " is ", json_excerpt(*value), ", but must be ", type);
   return value;
 }
 
 std::optional<std::string> JsonObject::text(const std::string& key) const {
-  const Json* value = find(key, &Json::is_string, "a string");
+  const Json* value = find_of_type(key, &Json::is_string, "a string");
   return value != nullptr ? std::optional(value->get<std::string>()) : std::nullopt;
 }
 
 std::optional<int64_t> JsonObject::integer(const std::string& key) const {
   const Json* value = find(key);
-  if (value != nullptr && !is_whole(*value))
-    fail<InputError>(quote(key), " is ", printable(to_text(*value).substr(0, 40)),
-                     ", but must be a whole number");
+  if (value != nullptr && !is_whole_number(*value))
+    fail<InputError>(quote(key), " is ", json_excerpt(*value), ", but must be a whole number");
   return value != nullptr ? std::optional(value->get<int64_t>()) : std::nullopt;
 }
 
 std::optional<double> JsonObject::number(const std::string& key) const {
-  const Json* value = find(key, &Json::is_number, "a number");
+  const Json* value = find_of_type(key, &Json::is_number, "a number");
   return value != nullptr ? std::optional(value->get<double>()) : std::nullopt;
 }
 
 bool JsonObject::flag(const std::string& key) const {
-  const Json* value = find(key, &Json::is_boolean, "true or false");
+  const Json* value = find_of_type(key, &Json::is_boolean, "true or false");
   return value != nullptr && value->get<bool>();
 }
 
@@ -103,10 +118,9 @@ std::vector<std::string> JsonObject::texts(const std::string& key) const {
   const Json* value = find(key);
   if (value == nullptr) return {};
   if (value->is_string()) return {value->get<std::string>()};
-  if (!value->is_array() ||
-      !std::all_of(value->begin(), value->end(), [](const Json& item) { return item.is_string(); })) {
+  const auto is_string = [](const Json& item) { return item.is_string(); };
+  if (!value->is_array() || !std::all_of(value->begin(), value->end(), is_string))
     fail<InputError>(quote(key), " must be a list of strings");
-  }
   return value->get<std::vector<std::string>>();
 }
 

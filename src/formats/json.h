@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,10 +17,11 @@ using Json = nlohmann::ordered_json;
 Json parse_json(std::string_view text);
 /// On one line. Bytes that are not UTF-8 are replaced.
 std::string to_text(const Json& json);
-/// Throws InputError unless it is one. The library's own conversion would cast any float.
+/// Throws InputError unless it is a whole number. `get<int64_t>` would cast any float instead.
 int64_t whole_number(const Json& json);
 
-/// An object whose keys are all known. Its errors are InputErrors.
+/// Typed access to an object whose keys are all known. An unknown key or a value of the wrong type throws
+/// InputError.
 class JsonObject {
  public:
   JsonObject(const Json& json, const std::vector<std::string>& known_keys);
@@ -34,8 +36,8 @@ class JsonObject {
   std::vector<std::string> texts(const std::string& key) const;
 
  private:
-  const Json* find(const std::string& key, bool (Json::*has_type)() const noexcept,
-                   std::string_view type) const;
+  const Json* find_of_type(const std::string& key, bool (Json::*has_type)() const noexcept,
+                           std::string_view type) const;
   const Json& json_;
 };
 

@@ -2,8 +2,13 @@
 
 #include <fcntl.h>
 
+#include <memory>
+#include <optional>
+
 #include "base/fail.h"
+#include "base/file.h"
 #include "base/paths.h"
+#include "formats/json.h"
 #include "formats/onnx.h"
 #include "formats/tflite/package.h"
 #include "headrace/interrupt.h"
@@ -16,18 +21,25 @@ GraphDef read_package(const tflite::Package& package, const std::string& signatu
   return package.translate(signature);
 }
 
-// `file` holds the bytes and `data` opens what they name, if they come from a file.
-GraphDef read(std::string_view bytes, const std::shared_ptr<const FileBytes>& file, onnx::ExternalData* data,
-              const std::string& signature, Json* details) {
+// What a model that comes from a file is read from. Both are null for one that is only in memory.
+struct ModelStorage {
+  std::shared_ptr<const FileBytes> file;
+  onnx::ExternalData* external_data = nullptr;
+};
+
+GraphDef decode_model(std::string_view bytes, const ModelStorage& storage, const std::string& signature,
+                      Json* details) {
   if (tflite::File::recognises(bytes)) {
-    const tflite::File model(file ? tflite::Contents::of_file(file)
-                                  : tflite::Contents::of_text(std::string(bytes)));
+    const tflite::File model(storage.file ? tflite::Contents::of_file(storage.file)
+                                          : tflite::Contents::of_text(std::string(bytes)));
     if (details != nullptr) *details = describe(model);
     return translate(model, model.signature(signature));
   }
-  if (const auto package = bytes.starts_with("PK\x03\x04") ? tflite::Package::of_zip(bytes) : std::nullopt)
-    return read_package(*package, signature, details);
-  GraphDef graph = file ? read_onnx(file, *data) : read_onnx_bytes(bytes);
+  if (bytes.starts_with("PK\x03\x04")) {
+    if (const std::optional<tflite::Package> package = tflite::Package::of_zip(bytes))
+      return read_package(*package, signature, details);
+  }
+  GraphDef graph = storage.file ? read_onnx(storage.file, *storage.external_data) : read_onnx_bytes(bytes);
   if (!signature.empty())
     fail<InputError>("an ONNX model has no signatures, so leave out ", quote(signature));
   return graph;
@@ -42,7 +54,7 @@ std::optional<GraphDef> try_read_file(const std::filesystem::path& path, onnx::E
   };
   const auto file = std::make_shared<const FileBytes>(path);
   try {
-    GraphDef graph = read(file->bytes(), file, &data, signature, details);
+    GraphDef graph = decode_model(file->bytes(), {file, &data}, signature, details);
     file->check_unchanged();
     for (const auto& [name, part] : data.files()) part->check_unchanged();
     if (was_replaced()) return std::nullopt;
@@ -66,7 +78,8 @@ std::vector<std::filesystem::path> files_of_package(const std::filesystem::path&
 }  // namespace
 
 GraphDef read_model(const std::filesystem::path& path, const std::string& signature, Json* details) {
-  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) {
     try {
       return read_package(tflite::Package::of_folder(path), signature, details);
     } catch (const Error&) {
@@ -84,7 +97,7 @@ GraphDef read_model(const std::filesystem::path& path, const std::string& signat
 }
 
 GraphDef read_model_bytes(std::string_view bytes, const std::string& signature) {
-  return read(bytes, nullptr, nullptr, signature, nullptr);
+  return decode_model(bytes, {}, signature, /*details=*/nullptr);
 }
 
 std::vector<std::filesystem::path> parts_of_model(const std::filesystem::path& path) {

@@ -3,6 +3,11 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
 #include "graph/graph_def.h"
 
 namespace hr {

@@ -1,9 +1,12 @@
+// Reading and writing ONNX files.
 #pragma once
 
 #include <filesystem>
+#include <memory>
+#include <string>
 #include <string_view>
 
-#include "formats/external_data.h"
+#include "formats/onnx/external_data.h"
 #include "graph/graph_def.h"
 
 namespace hr {
@@ -15,6 +18,7 @@ GraphDef read_onnx_bytes(std::string_view bytes);
 
 /// Whether its weights are too large to stand inside an ONNX file.
 bool needs_external_data(const GraphDef& graph);
+/// With `external_data`, or if the graph needs it, the weights go to a file beside the model.
 void write_onnx(const GraphDef& graph, const std::filesystem::path& path, bool external_data);
 /// Throws ModelError if its weights are too large to stand inside.
 std::string to_onnx_bytes(const GraphDef& graph);

@@ -1,3 +1,4 @@
+// Recognising the files that people mistake for a model.
 #pragma once
 
 #include <optional>
@@ -5,7 +6,7 @@
 
 namespace hr {
 
-/// If `bytes` are one of the things that people mistake for a model: what they are, and what to do.
+/// What the file is and what to do about it, if it is one of those.
 std::optional<std::string_view> sniff_other_format(std::string_view bytes);
 
 }  // namespace hr

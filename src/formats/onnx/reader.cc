@@ -1,11 +1,15 @@
+// Reading an ONNX model into a GraphDef.
 #include <algorithm>
+#include <map>
+#include <optional>
 #include <unordered_set>
+#include <utility>
 
 #include "base/fail.h"
 #include "formats/onnx.h"
-#include "formats/onnx_fields.h"
-#include "formats/onnx_tensor.h"
-#include "formats/proto_reader.h"
+#include "formats/onnx/fields.h"
+#include "formats/onnx/proto_reader.h"
+#include "formats/onnx/tensor_reader.h"
 #include "formats/sniff.h"
 #include "graph/functions.h"
 #include "graph/variables.h"
@@ -43,27 +47,85 @@ std::optional<std::string_view> find_bytes(std::string_view message, uint32_t fi
   return found;
 }
 
-class Reader {
+// If `type` is an optional's or a sequence's, as `field` says, replaces it by the type inside.
+bool unwrap_type(std::string_view& type, uint32_t field) {
+  const std::optional<std::string_view> wrapper = find_bytes(type, field);
+  if (!wrapper) return false;
+  type = find_bytes(*wrapper, TypeField::kInner).value_or("");
+  return true;
+}
+
+struct AttributeProto {
+  // The number of the field that holds the value. Writers leave out zeros and empty lists, so the declared
+  // type comes first. The oldest writers leave out the type.
+  int64_t value_field() const {
+    if (declared_type == kSparseAttributeType) return AttributeField::kSparseTensor;
+    if (declared_type > 0 && declared_type < AttributeField::kType) return declared_type + 1;
+    return last_value_field;
+  }
+
+  std::string name;
+  /// In a function, the name of the caller's attribute that stands here.
+  std::string reference;
+  int64_t declared_type = 0;
+  int64_t last_value_field = 0;
+  int64_t integer = 0;
+  float number = 0;
+  std::string text;
+  std::vector<int64_t> integers;
+  std::vector<float> numbers;
+  std::vector<std::string> texts;
+  /// A tensor, a type or a graph.
+  std::string_view message;
+};
+
+AttributeProto parse_attribute(ProtoReader in) {
+  AttributeProto proto;
+  while (in.next()) {
+    switch (in.field()) {
+      case AttributeField::kName: proto.name = in.string(); continue;
+      case AttributeField::kType: proto.declared_type = in.number(); continue;
+      case AttributeField::kReference: proto.reference = in.string(); continue;
+      case AttributeField::kFloat: proto.number = in.number<float>(); break;
+      case AttributeField::kInt: proto.integer = in.number(); break;
+      case AttributeField::kString: proto.text = in.string(); break;
+      case AttributeField::kTensor:
+      case AttributeField::kSparseTensor:
+      case AttributeField::kTypeProto:
+      case AttributeField::kGraph: proto.message = in.bytes(); break;
+      case AttributeField::kFloats: in.numbers(proto.numbers); break;
+      case AttributeField::kInts: in.numbers(proto.integers); break;
+      case AttributeField::kStrings: proto.texts.push_back(in.string()); break;
+      default: continue;
+    }
+    proto.last_value_field = in.field();
+  }
+  return proto;
+}
+
+// A `depth` below is the number of subgraphs and functions around the thing that is read.
+class ModelReader {
  public:
-  explicit Reader(TensorReader tensors) : tensors_(std::move(tensors)) {}
+  explicit ModelReader(TensorReader tensors) : tensors_(std::move(tensors)) {}
 
   GraphDef read_model(ProtoReader in) {
     std::optional<GraphDef> graph;
-    std::map<std::string, int64_t> opsets, of_functions;
+    std::map<std::string, int64_t> opsets;
+    std::map<std::string, int64_t> function_opsets;
     Functions functions;
     std::vector<std::string> metadata;
     while (in.next()) {
       if (in.field() == ModelField::kMetadata) metadata.emplace_back(in.bytes());
       if (in.field() == ModelField::kFunctions)
-        read_function(ProtoReader(in.bytes()), functions, of_functions);
-      if (in.field() == ModelField::kGraph) graph = read_graph(ProtoReader(in.bytes()), 0);
+        read_function(ProtoReader(in.bytes()), functions, function_opsets);
+      if (in.field() == ModelField::kGraph) graph = read_graph(ProtoReader(in.bytes()), /*depth=*/0);
       if (in.field() == ModelField::kOpsetImport) read_opset(ProtoReader(in.bytes()), opsets);
     }
     if (!graph) fail<ModelError>("it holds no graph, so it is cut off or not an ONNX model");
     if (opsets.empty())
       fail<ModelError>("it names no operator set, so it is cut off or predates ONNX 1.0; export it again");
     inline_functions(*graph, functions);
-    opsets.merge(of_functions);
+    opsets.merge(function_opsets);
     graph->opsets = std::move(opsets);
     graph->metadata = std::move(metadata);
     graph->unsupported = std::move(unsupported_);
@@ -92,8 +154,8 @@ class Reader {
         case FunctionField::kOverload: head.overload = in.string(); break;
         case FunctionField::kInput: function.body.inputs.push_back({in.string()}); break;
         case FunctionField::kOutput: function.body.outputs.push_back({in.string()}); break;
-        case FunctionField::kNode: read_node(ProtoReader(in.bytes()), 1, function.body); break;
-        case FunctionField::kDefaults: read_attribute(ProtoReader(in.bytes()), 1, head); break;
+        case FunctionField::kNode: read_node(ProtoReader(in.bytes()), /*depth=*/1, function.body); break;
+        case FunctionField::kDefaults: read_attribute(ProtoReader(in.bytes()), /*depth=*/1, head); break;
         case FunctionField::kOpsetImport: read_opset(ProtoReader(in.bytes()), opsets); break;
         default: break;
       }
@@ -113,8 +175,12 @@ class Reader {
         case GraphField::kInitializer:
           graph.weights.push_back(tensors_.read(in.bytes(), unsupported_));
           break;
-        case GraphField::kInput: graph.inputs.push_back(read_spec(in.bytes(), depth == 0, graph)); break;
-        case GraphField::kOutput: graph.outputs.push_back(read_spec(in.bytes(), false, graph)); break;
+        case GraphField::kInput:
+          graph.inputs.push_back(read_spec(in.bytes(), /*needs_type=*/depth == 0, graph));
+          break;
+        case GraphField::kOutput:
+          graph.outputs.push_back(read_spec(in.bytes(), /*needs_type=*/false, graph));
+          break;
         case GraphField::kSparseInitializer:
           graph.weights.push_back(tensors_.read_sparse(in.bytes(), unsupported_));
           break;
@@ -131,27 +197,23 @@ class Reader {
   TensorSpec read_spec(std::string_view message, bool needs_type, GraphDef& graph) {
     TensorSpec spec = {std::string(find_bytes(message, ValueInfoField::kName).value_or(""))};
     std::string_view type = find_bytes(message, ValueInfoField::kType).value_or("");
-    const auto unwrap = [&](uint32_t field) {
-      const auto wrapper = find_bytes(type, field);
-      if (wrapper) type = find_bytes(*wrapper, TypeField::kInner).value_or("");
-      return wrapper.has_value();
-    };
-    spec.is_optional = unwrap(TypeField::kOptionalType);
-    spec.is_sequence = unwrap(TypeField::kSequenceType);
+    spec.is_optional = unwrap_type(type, TypeField::kOptionalType);
+    spec.is_sequence = unwrap_type(type, TypeField::kSequenceType);
     const auto tensor = find_bytes(type, TypeField::kTensorType);
-    int64_t code = 0;
+    int64_t element_type = 0;
     for (ProtoReader in(tensor.value_or("")); in.next();) {
-      if (in.field() == TensorTypeField::kElemType) code = in.number();
+      if (in.field() == TensorTypeField::kElemType) element_type = in.number();
       if (in.field() == TensorTypeField::kShape) spec.shape = read_shape(ProtoReader(in.bytes()));
     }
-    if (const std::optional<DType> dtype = dtype_from_onnx(code)) {
+    if (const std::optional<DType> dtype = dtype_from_onnx(element_type)) {
       spec.dtype = *dtype;
-    } else if (!needs_type && code == 0 && (tensor || type.empty())) {
+    } else if (!needs_type && element_type == 0 && (tensor || type.empty())) {
       graph.untyped.insert(spec.name);
+    } else if (tensor) {
+      unsupported_.push_back(join(quote(spec.name), " of type ", onnx_type_name(element_type)));
     } else {
-      unsupported_.push_back(
-          join(quote(spec.name), tensor ? join(" of type ", onnx_type_name(code))
-                                        : ", which is not declared as a tensor or a sequence of tensors"));
+      unsupported_.push_back(quote(spec.name) +
+                             ", which is not declared as a tensor or a sequence of tensors");
     }
     return spec;
   }
@@ -175,7 +237,8 @@ class Reader {
     if (node.op == "Constant" && node.domain.empty() && attributes.size() == 1 && node.outputs.size() == 1) {
       if (const auto tensor = find_bytes(attributes[0], AttributeField::kTensor)) {
         graph.weights.push_back(tensors_.read(*tensor, unsupported_));
-        graph.weights.back().name = node.outputs[0], graph.weights.back().is_inline = true;
+        graph.weights.back().name = node.outputs[0];
+        graph.weights.back().is_inline = true;
         return;
       }
     }
@@ -186,55 +249,30 @@ class Reader {
   }
 
   void read_attribute(ProtoReader in, int depth, NodeDef& node) {
-    std::string name, text, reference;
-    int64_t integer = 0;
-    float number = 0;
-    std::vector<int64_t> integers;
-    std::vector<float> numbers;
-    std::vector<std::string> texts;
-    std::string_view message;
-    int64_t declared = 0, present = 0;
-    while (in.next()) {
-      switch (in.field()) {
-        case AttributeField::kName: name = in.string(); continue;
-        case AttributeField::kType: declared = in.number(); continue;
-        case AttributeField::kReference: reference = in.string(); continue;
-        case AttributeField::kFloat: number = in.number<float>(); break;
-        case AttributeField::kInt: integer = in.number(); break;
-        case AttributeField::kString: text = in.string(); break;
-        case AttributeField::kTensor:
-        case AttributeField::kSparseTensor:
-        case AttributeField::kTypeProto:
-        case AttributeField::kGraph: message = in.bytes(); break;
-        case AttributeField::kFloats: in.numbers(numbers); break;
-        case AttributeField::kInts: in.numbers(integers); break;
-        case AttributeField::kStrings: texts.push_back(in.string()); break;
-        default: continue;
-      }
-      present = in.field();
+    AttributeProto proto = parse_attribute(in);
+    const std::string& name = proto.name;
+    if (!proto.reference.empty()) {
+      node.references[name] = proto.reference;
+      return;
     }
-    if (!reference.empty()) return void(node.references[name] = reference);
-    // Writers leave out zeros and empty lists, and the oldest leave out the type.
-    switch (declared == kSparseAttributeType                   ? int64_t{AttributeField::kSparseTensor}
-            : declared > 0 && declared < AttributeField::kType ? declared + 1
-                                                               : present) {
+    switch (proto.value_field()) {
       case AttributeField::kSparseTensor:
-        node.attributes[name] = tensors_.read_sparse(message, unsupported_).tensor;
+        node.attributes[name] = tensors_.read_sparse(proto.message, unsupported_).tensor;
         break;
-      case AttributeField::kTypeProto: node.types[name] = message; break;
-      case AttributeField::kFloat: node.attributes[name] = double{number}; break;
-      case AttributeField::kInt: node.attributes[name] = integer; break;
-      case AttributeField::kString: node.attributes[name] = std::move(text); break;
+      case AttributeField::kTypeProto: node.types[name] = proto.message; break;
+      case AttributeField::kFloat: node.attributes[name] = double{proto.number}; break;
+      case AttributeField::kInt: node.attributes[name] = proto.integer; break;
+      case AttributeField::kString: node.attributes[name] = std::move(proto.text); break;
       case AttributeField::kFloats:
-        node.attributes[name] = std::vector<double>(numbers.begin(), numbers.end());
+        node.attributes[name] = std::vector<double>(proto.numbers.begin(), proto.numbers.end());
         break;
-      case AttributeField::kInts: node.attributes[name] = std::move(integers); break;
-      case AttributeField::kStrings: node.attributes[name] = std::move(texts); break;
+      case AttributeField::kInts: node.attributes[name] = std::move(proto.integers); break;
+      case AttributeField::kStrings: node.attributes[name] = std::move(proto.texts); break;
       case AttributeField::kTensor:
-        node.attributes[name] = tensors_.read(message, unsupported_).tensor.clone();
+        node.attributes[name] = tensors_.read(proto.message, unsupported_).tensor.clone();
         break;
       case AttributeField::kGraph:
-        node.subgraphs[name] = std::make_shared<GraphDef>(read_graph(ProtoReader(message), depth + 1));
+        node.subgraphs[name] = std::make_shared<GraphDef>(read_graph(ProtoReader(proto.message), depth + 1));
         break;
       default: unsupported_.push_back(join("attribute ", quote(name), " of ", describe(node)));
     }
@@ -244,15 +282,15 @@ class Reader {
   std::vector<std::string> unsupported_;
 };
 
-GraphDef read(std::string_view bytes, TensorReader tensors) {
+GraphDef decode_onnx(std::string_view bytes, TensorReader tensors) {
   if (const auto other = sniff_other_format(bytes))
     fail<ModelError>("not an ONNX, TFLite or circle model: ", *other);
-  // Every exporter writes the IR version first.
-  const bool starts_well = bytes[0] == ModelField::kIrVersion << 3;
+  // Every exporter writes the IR version first. A field's tag has its number above three bits of wire type.
+  const bool starts_like_onnx = bytes[0] == ModelField::kIrVersion << 3;
   try {
-    return Reader(std::move(tensors)).read_model(ProtoReader(bytes));
+    return ModelReader(std::move(tensors)).read_model(ProtoReader(bytes));
   } catch (const protozero::exception& error) {
-    if (!starts_well)
+    if (!starts_like_onnx)
       fail<ModelError>("not an ONNX, TFLite or circle model: it starts with ", quote(bytes.substr(0, 16)));
     const bool ends_early = dynamic_cast<const protozero::end_of_buffer_exception*>(&error) != nullptr;
     fail<ModelError>("the ONNX model is ",
@@ -267,9 +305,9 @@ GraphDef read(std::string_view bytes, TensorReader tensors) {
 namespace hr {
 
 GraphDef read_onnx(const std::shared_ptr<const FileBytes>& file, onnx::ExternalData& data) {
-  return onnx::read(file->bytes(), onnx::TensorReader(file, data));
+  return onnx::decode_onnx(file->bytes(), onnx::TensorReader(file, data));
 }
 
-GraphDef read_onnx_bytes(std::string_view bytes) { return onnx::read(bytes, {}); }
+GraphDef read_onnx_bytes(std::string_view bytes) { return onnx::decode_onnx(bytes, {}); }
 
 }  // namespace hr

@@ -1,9 +1,11 @@
-#include "formats/external_data.h"
+#include "formats/onnx/external_data.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
 #include <thread>
 
@@ -28,7 +30,7 @@ bool lead_to_one_place(const fs::path& first, const fs::path& second) {
   return resolve_links(first) == resolve_links(second);
 }
 
-bool is_in_reach(const fs::path& real_data, const fs::path& model) {
+bool is_in_model_folder(const fs::path& real_data, const fs::path& model) {
   const auto is_inside = [&](const fs::path& folder) {
     return std::ranges::mismatch(folder, real_data).in1 == folder.end();
   };
@@ -37,17 +39,20 @@ bool is_in_reach(const fs::path& real_data, const fs::path& model) {
   return (!folder.empty() && is_inside(folder)) || is_inside(resolve_links(model).parent_path());
 }
 
-// What lies beside a link may be another model's, so it comes second.
+// If the model is a link, the data beside the real file is preferred: that beside the link may be another
+// model's.
 fs::path find_data(const fs::path& model, const fs::path& location) {
   const fs::path beside_path = model.parent_path() / location;
   const fs::path beside_file = resolve_links(model).parent_path() / location;
-  return is_name_taken(beside_file) && !lead_to_one_place(beside_file, beside_path) ? beside_file
-                                                                                    : beside_path;
+  if (is_name_taken(beside_file) && !lead_to_one_place(beside_file, beside_path)) return beside_file;
+  return beside_path;
 }
 
-// The link that a save leaves beside a linked model outlives that model's link.
+// Saving through a link leaves a link to the data beside it. That one stays if the model's link is pointed
+// elsewhere, and saving through it would then overwrite the weights of the old model.
 void refuse_data_of_another_model(const fs::path& data, const fs::path& model) {
-  const fs::path real_data = resolve_links(data), owner = real_data.parent_path() / real_data.stem();
+  const fs::path real_data = resolve_links(data);
+  const fs::path owner = real_data.parent_path() / real_data.stem();
   std::error_code ignored;
   if (real_data.extension() == ".data" && fs::is_regular_file(owner, ignored) &&
       !lead_to_one_place(owner, model))
@@ -77,7 +82,8 @@ class FolderLock {
   const Descriptor folder_;
 };
 
-// The names from 0 up that are taken were left by killed saves, and the model may still use one.
+// The temporary name of the data during a save. A killed save leaves its file behind, and the model may still
+// use it, so each save takes the first free number.
 fs::path interim_name(const fs::path& real_model, int number) {
   // A long name may leave no room for the suffix.
   constexpr size_t kLongestKept = 120;
@@ -105,6 +111,24 @@ void replace_both(const fs::path& real_model, AtomicFile& model, AtomicFile& dat
   for (; number >= 0; --number) unlink(interim_name(real_model, number).c_str());
 }
 
+void check_places_for_saving(const fs::path& model, const fs::path& data) {
+  if (is_stream(model) || is_stream(data)) {
+    fail<InputError>("a model with external data needs two ordinary files, so it cannot go to ",
+                     quote(model.native()));
+  }
+  if (!is_in_model_folder(resolve_links(data), model)) {
+    fail<InputError>(quote(data.native()),
+                     " leads out of the model's folder, where data is not read; remove that link");
+  }
+  refuse_data_of_another_model(data, model);
+  const fs::path beside_path = model.parent_path() / data.filename();
+  if (is_name_taken(beside_path) && !lead_to_one_place(beside_path, data)) {
+    fail<InputError>("other runtimes would read ", quote(beside_path.native()),
+                     " in place of the new data; save to ", quote(resolve_links(model).native()),
+                     ", where the link leads");
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<const FileBytes> ExternalData::open(const std::string& location) {
@@ -116,8 +140,9 @@ std::shared_ptr<const FileBytes> ExternalData::open(const std::string& location)
         "its data is at ", quote(location),
         ", which is not a path inside the model's folder; save the model with its data beside it");
   }
-  const fs::path path = find_data(model_, relative), real = resolve_links(path);
-  if (!is_in_reach(real, model_)) {
+  const fs::path path = find_data(model_, relative);
+  const fs::path real = resolve_links(path);
+  if (!is_in_model_folder(real, model_)) {
     fail<ModelError>("its data is at ", quote(location), ", which leads out of the model's folder to ",
                      quote(real.native()), "; put the file itself beside the model");
   }
@@ -137,19 +162,11 @@ fs::path data_path_for(const fs::path& model) {
 
 void save_with_data(const fs::path& path, const ModelEncoder& encode) {
   AtomicFile model(path);
-  const fs::path real_model = resolve_links(path), data_path = data_path_for(path);
-  const fs::path location = data_path.filename(), beside_path = path.parent_path() / location;
-  if (is_stream(path) || is_stream(data_path))
-    fail<InputError>("a model with external data needs two ordinary files, so it cannot go to ",
-                     quote(path.native()));
-  if (!is_in_reach(resolve_links(data_path), path))
-    fail<InputError>(quote(data_path.native()),
-                     " leads out of the model's folder, where data is not read; remove that link");
-  refuse_data_of_another_model(data_path, path);
-  if (is_name_taken(beside_path) && !lead_to_one_place(beside_path, data_path))
-    fail<InputError>("other runtimes would read ", quote(beside_path.native()),
-                     " in place of the new data; save to ", quote(real_model.native()),
-                     ", where the link leads");
+  const fs::path real_model = resolve_links(path);
+  const fs::path data_path = data_path_for(path);
+  const fs::path location = data_path.filename();
+  const fs::path beside_path = path.parent_path() / location;
+  check_places_for_saving(path, data_path);
 
   AtomicFile data(data_path);
   std::error_code ignored;

@@ -2,12 +2,12 @@
 
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include "formats/external_data.h"
+#include "formats/onnx/external_data.h"
 #include "graph/graph_def.h"
 
 namespace hr::onnx {
@@ -27,8 +27,13 @@ class TensorReader {
   WeightDef read_sparse(std::string_view message, std::vector<std::string>& unsupported);
 
  private:
+  struct StoredBytes {
+    std::string_view bytes;
+    /// Null for a model that is only in memory.
+    std::shared_ptr<const FileBytes> file;
+  };
   using Entries = std::map<std::string, std::string>;
-  std::pair<std::string_view, std::shared_ptr<const FileBytes>> external(const Entries& entries, size_t size);
+  StoredBytes find_external_bytes(const Entries& entries, size_t size);
 
   std::shared_ptr<const FileBytes> model_;
   ExternalData* data_ = nullptr;

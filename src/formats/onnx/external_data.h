@@ -1,15 +1,19 @@
 // The files that an ONNX model keeps its weights in: where they may be, and how they are replaced.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
+#include <string>
+#include <utility>
 
 #include "base/file.h"
 
 namespace hr::onnx {
 
 /// Opens a model's data files. With links followed, each must be inside the model's folder or, if the model
-/// is a link, the folder that it leads to. Download stores link both files into one folder.
+/// is a link, the folder that it leads to. The Hugging Face cache links both files into one folder.
 class ExternalData {
  public:
   using Files = std::map<std::filesystem::path, std::shared_ptr<const FileBytes>>;

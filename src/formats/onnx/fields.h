@@ -69,9 +69,10 @@ struct AttributeField {
     kSparseTensor = 22
   };
 };
-/// AttributeProto.AttributeType is one less than the field that holds such a value, but for sparse tensors.
-inline constexpr int32_t kSparseAttributeType = 11;
+/// The AttributeProto.AttributeType of a value is one less than the number of the field that holds it.
 constexpr int32_t attribute_type_of(uint32_t field) { return static_cast<int32_t>(field) - 1; }
+/// The exception to that rule.
+inline constexpr int32_t kSparseAttributeType = 11;
 
 struct TensorField {
   enum : uint32_t {
@@ -88,6 +89,9 @@ struct TensorField {
     kDataLocation = 14,
   };
 };
+/// TensorProto.DataLocation.EXTERNAL
+inline constexpr int32_t kExternalLocation = 1;
+
 struct SparseField {
   enum : uint32_t { kValues = 1, kIndices = 2, kDims = 3 };
 };

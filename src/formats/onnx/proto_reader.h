@@ -1,14 +1,16 @@
+// Reading protobuf messages field by field.
 #pragma once
 
 #include <protozero/pbf_reader.hpp>
 
+#include <cstdint>
 #include <cstring>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
 
-namespace hr {
+namespace hr::onnx {
 
 /// protozero's reader, with the wire types checked: it only asserts them. Malformed input throws
 /// protozero::exception.
@@ -18,9 +20,9 @@ class ProtoReader {
 
   /// Moves to the next field, skipping the current one if it was not read.
   bool next() {
-    if (unread_) reader_.skip();
-    unread_ = reader_.next();
-    return unread_;
+    if (is_field_unread_) reader_.skip();
+    is_field_unread_ = reader_.next();
+    return is_field_unread_;
   }
   uint32_t field() const { return reader_.tag(); }
 
@@ -41,7 +43,10 @@ class ProtoReader {
   /// Appends a repeated field, whether it is packed or not.
   template <class T>
   void numbers(std::vector<T>& values) {
-    if (reader_.wire_type() != Wire::length_delimited) return values.push_back(number<T>());
+    if (reader_.wire_type() != Wire::length_delimited) {
+      values.push_back(number<T>());
+      return;
+    }
     const std::string_view packed = bytes();
     if constexpr (std::is_integral_v<T>) {
       for (const char* at = packed.begin(); at != packed.end();) {
@@ -50,8 +55,9 @@ class ProtoReader {
     } else if (packed.size() % sizeof(T) != 0) {
       throw protozero::invalid_length_exception();
     } else if (!packed.empty()) {
-      values.resize(values.size() + packed.size() / sizeof(T));
-      std::memcpy(values.data() + values.size() - packed.size() / sizeof(T), packed.data(), packed.size());
+      const size_t old_size = values.size();
+      values.resize(old_size + packed.size() / sizeof(T));
+      std::memcpy(values.data() + old_size, packed.data(), packed.size());
     }
   }
 
@@ -60,12 +66,12 @@ class ProtoReader {
 
   protozero::pbf_reader& take(Wire expected) {
     if (reader_.wire_type() != expected) throw protozero::unknown_pbf_wire_type_exception();
-    unread_ = false;
+    is_field_unread_ = false;
     return reader_;
   }
 
   protozero::pbf_reader reader_;
-  bool unread_ = false;
+  bool is_field_unread_ = false;
 };
 
-}  // namespace hr
+}  // namespace hr::onnx

@@ -1,10 +1,17 @@
+// Writing a GraphDef as an ONNX model.
 #include <protozero/pbf_writer.hpp>
 
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
 #include "base/fail.h"
+#include "base/file.h"
 #include "base/shape.h"
 #include "formats/onnx.h"
-#include "formats/onnx_bits.h"
-#include "formats/onnx_fields.h"
+#include "formats/onnx/fields.h"
+#include "formats/onnx/packed_bits.h"
 #include "graph/variables.h"
 
 namespace hr::onnx {
@@ -34,11 +41,13 @@ void write_raw_data(pbf_writer& out, const Tensor& tensor) {
   out.add_bytes(TensorField::kRawData, packed_bytes(tensor));
 }
 
+// Each writes an attribute's value, and gives the number of the field that it wrote.
 struct AttributeWriter {
   pbf_writer& out;
 
   uint32_t operator()(int64_t value) const {
-    return out.add_int64(AttributeField::kInt, value), AttributeField::kInt;
+    out.add_int64(AttributeField::kInt, value);
+    return AttributeField::kInt;
   }
   uint32_t operator()(double value) const {
     out.add_float(AttributeField::kFloat, static_cast<float>(value));
@@ -68,10 +77,40 @@ struct AttributeWriter {
   }
 };
 
-class DataFile;
-void write_graph(pbf_writer out, const GraphDef& graph, DataFile* data);
+// Lays tensors out in the file of external data.
+class ExternalDataWriter {
+ public:
+  /// Without a file, it only says where each tensor is.
+  ExternalDataWriter(std::string location, AtomicFile* file) : file_(file), location_(std::move(location)) {}
 
-void write_node(pbf_writer out, const NodeDef& node, DataFile* data) {
+  void add(pbf_writer& out, const Tensor& tensor) {
+    const int64_t offset = round_up(size_, kExternalAlignment);
+    const size_t length = packed_size(tensor.dtype(), tensor.size());
+    if (file_ != nullptr) {
+      file_->write(std::string(offset - size_, '\0'));
+      file_->write(packed_bytes(tensor));
+    }
+    size_ = offset + static_cast<int64_t>(length);
+    const std::pair<const char*, std::string> entries[] = {
+        {"location", location_}, {"offset", join(offset)}, {"length", join(length)}};
+    for (const auto& [key, value] : entries) {
+      pbf_writer entry(out, TensorField::kExternalData);
+      entry.add_string(EntryField::kKey, key);
+      entry.add_string(EntryField::kValue, value);
+    }
+    out.add_int32(TensorField::kDataLocation, kExternalLocation);
+  }
+
+ private:
+  AtomicFile* file_;
+  std::string location_;
+  int64_t size_ = 0;
+};
+
+// Without `data`, all weights stand inside the model.
+void write_graph(pbf_writer out, const GraphDef& graph, ExternalDataWriter* data);
+
+void write_node(pbf_writer out, const NodeDef& node, ExternalDataWriter* data) {
   for (const std::string& input : node.inputs) out.add_string(NodeField::kInput, input);
   for (const std::string& output : node.outputs) out.add_string(NodeField::kOutput, output);
   if (!node.name.empty()) out.add_string(NodeField::kName, node.name);
@@ -88,7 +127,8 @@ void write_node(pbf_writer out, const NodeDef& node, DataFile* data) {
                     [&](pbf_writer& to) { return std::visit(AttributeWriter{to}, named.second); });
   for (const auto& named : node.types) {
     write_attribute(named.first, [&](pbf_writer& to) {
-      return to.add_message(AttributeField::kTypeProto, named.second), AttributeField::kTypeProto;
+      to.add_message(AttributeField::kTypeProto, named.second);
+      return AttributeField::kTypeProto;
     });
   }
   for (const auto& named : node.subgraphs) {
@@ -129,36 +169,7 @@ void write_spec(pbf_writer out, const TensorSpec& spec, const GraphDef& graph) {
   out.add_message(ValueInfoField::kType, type);
 }
 
-class DataFile {
- public:
-  /// Without a file, it only says where each tensor is.
-  DataFile(std::string location, AtomicFile* file) : file_(file), location_(std::move(location)) {}
-
-  void add(pbf_writer& out, const Tensor& tensor) {
-    const int64_t offset = round_up(size_, kExternalAlignment);
-    const size_t length = packed_size(tensor.dtype(), tensor.size());
-    if (file_ != nullptr) {
-      file_->write(std::string(offset - size_, '\0'));
-      file_->write(packed_bytes(tensor));
-    }
-    size_ = offset + static_cast<int64_t>(length);
-    const std::pair<const char*, std::string> entries[] = {
-        {"location", location_}, {"offset", join(offset)}, {"length", join(length)}};
-    for (const auto& [key, value] : entries) {
-      pbf_writer entry(out, TensorField::kExternalData);
-      entry.add_string(EntryField::kKey, key);
-      entry.add_string(EntryField::kValue, value);
-    }
-    out.add_int32(TensorField::kDataLocation, 1);
-  }
-
- private:
-  AtomicFile* file_;
-  std::string location_;
-  int64_t size_ = 0;
-};
-
-void write_graph(pbf_writer out, const GraphDef& graph, DataFile* data) {
+void write_graph(pbf_writer out, const GraphDef& graph, ExternalDataWriter* data) {
   for (const NodeDef& node : graph.nodes) write_node(pbf_writer(out, GraphField::kNode), node, data);
   out.add_string(GraphField::kName, graph.name.empty() ? "graph" : graph.name);
   for (const WeightDef& weight : graph.weights) {
@@ -186,10 +197,11 @@ size_t weight_bytes(const GraphDef& graph) {
   return bytes;
 }
 
-std::string encode_model(const GraphDef& graph, DataFile* data) {
+std::string encode_model(const GraphDef& graph, ExternalDataWriter* data) {
   std::string encoded;
   pbf_writer out(encoded);
-  out.add_int64(ModelField::kIrVersion, ir_version_for(graph.opsets.contains("") ? graph.opsets.at("") : 1));
+  const int64_t standard_opset = graph.opsets.contains("") ? graph.opsets.at("") : 1;
+  out.add_int64(ModelField::kIrVersion, ir_version_for(standard_opset));
   out.add_string(ModelField::kProducerName, "headrace");
   write_graph(pbf_writer(out, ModelField::kGraph), graph, data);
   for (const auto& [domain, version] : graph.opsets) {
@@ -212,20 +224,20 @@ std::string to_onnx_bytes(const GraphDef& graph) {
   if (needs_external_data(graph))
     fail<ModelError>(
         "the model is too large to be sent; open it in the constructor of a class, and place that");
-  return onnx::encode_model(with_variables_as_nodes(graph), nullptr);
+  return onnx::encode_model(with_variables_as_nodes(graph), /*data=*/nullptr);
 }
 
 void write_onnx(const GraphDef& graph, const std::filesystem::path& path, bool external_data) {
-  const GraphDef plain = with_variables_as_nodes(graph);
-  if (external_data || needs_external_data(plain)) {
+  const GraphDef with_nodes = with_variables_as_nodes(graph);
+  if (external_data || needs_external_data(with_nodes)) {
     onnx::save_with_data(path, [&](const std::string& location, AtomicFile* file) {
-      onnx::DataFile data(location, file);
-      return onnx::encode_model(plain, &data);
+      onnx::ExternalDataWriter data(location, file);
+      return onnx::encode_model(with_nodes, &data);
     });
     return;
   }
   AtomicFile file(path);
-  file.write(onnx::encode_model(plain, nullptr));
+  file.write(onnx::encode_model(with_nodes, /*data=*/nullptr));
   file.commit();
 }
 

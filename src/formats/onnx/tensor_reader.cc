@@ -1,15 +1,16 @@
-#include "formats/onnx_tensor.h"
+#include "formats/onnx/tensor_reader.h"
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/numbers.h"
 #include "base/shape.h"
-#include "formats/onnx_bits.h"
-#include "formats/onnx_fields.h"
-#include "formats/proto_reader.h"
+#include "formats/onnx/fields.h"
+#include "formats/onnx/packed_bits.h"
+#include "formats/onnx/proto_reader.h"
 
 namespace hr::onnx {
 namespace {
@@ -31,7 +32,8 @@ struct TensorProto {
 };
 
 void read_entry(ProtoReader entry, std::map<std::string, std::string>& entries) {
-  std::string key, value;
+  std::string key;
+  std::string value;
   while (entry.next()) {
     if (entry.field() == EntryField::kKey) key = entry.string();
     if (entry.field() == EntryField::kValue) value = entry.string();
@@ -39,7 +41,7 @@ void read_entry(ProtoReader entry, std::map<std::string, std::string>& entries) 
   entries[key] = value;
 }
 
-TensorProto parse(ProtoReader in) {
+TensorProto parse_tensor(ProtoReader in) {
   TensorProto proto;
   while (in.next()) {
     switch (in.field()) {
@@ -53,28 +55,46 @@ TensorProto parse(ProtoReader in) {
       case TensorField::kInt64Data:
       case TensorField::kUInt64Data: in.numbers(proto.integers); break;
       case TensorField::kExternalData: read_entry(ProtoReader(in.bytes()), proto.entries); break;
-      case TensorField::kDataLocation: proto.is_external = in.number() == 1; break;
+      case TensorField::kDataLocation: proto.is_external = in.number() == kExternalLocation; break;
       default: break;
     }
   }
   return proto;
 }
 
+// Whether each listed integer is a byte of packed elements.
 bool lists_packed_bytes(DType dtype) { return bits_of(dtype) <= 4; }
 
-Tensor from_typed_fields(const TensorProto& proto, DType dtype) {
+size_t count_listed_values(const TensorProto& proto, DType dtype) {
+  if (dtype == DType::kFloat32) return proto.floats.size();
+  if (dtype == DType::kFloat64) return proto.doubles.size();
+  return proto.integers.size();
+}
+
+// The smaller floats are listed by their bits.
+DType type_of_listed_integers(DType dtype) {
+  if (is_half(dtype)) return DType::kUInt16;
+  return is_float(dtype) ? DType::kUInt8 : dtype;
+}
+
+// For a tensor that lists its values in fields such as float_data, and not as raw bytes.
+Tensor from_typed_fields(const TensorProto& proto, DType dtype, size_t count) {
+  const size_t listed = count_listed_values(proto, dtype);
+  const size_t needed = lists_packed_bytes(dtype) ? packed_size(dtype, count) : count;
+  if (listed != needed)
+    fail<ModelError>("shape ", proto.shape, " needs ", needed, " values, but it has ", listed);
   if (dtype == DType::kFloat32) return Tensor::of(proto.floats, proto.shape);
   if (dtype == DType::kFloat64) return Tensor::of(proto.doubles, proto.shape);
   if (lists_packed_bytes(dtype))
     return unpack_bits(dtype, proto.shape, std::string(proto.integers.begin(), proto.integers.end()));
   Tensor tensor = Tensor::empty(dtype, proto.shape);
-  // The smaller floats are listed by their bits.
-  const DType listed = is_half(dtype) ? DType::kUInt16 : is_float(dtype) ? DType::kUInt8 : dtype;
-  convert(DType::kInt64, proto.integers.data(), listed, tensor.mutable_data(), tensor.size());
+  convert(DType::kInt64, proto.integers.data(), type_of_listed_integers(dtype), tensor.mutable_data(),
+          tensor.size());
   return tensor;
 }
 
-size_t number_in(const std::map<std::string, std::string>& entries, const std::string& key, size_t fallback) {
+size_t size_in_entry(const std::map<std::string, std::string>& entries, const std::string& key,
+                     size_t fallback) {
   const auto found = entries.find(key);
   if (found == entries.end()) return fallback;
   const std::optional<size_t> number = parse_number<size_t>(found->second);
@@ -84,14 +104,14 @@ size_t number_in(const std::map<std::string, std::string>& entries, const std::s
 
 }  // namespace
 
-std::pair<std::string_view, std::shared_ptr<const FileBytes>> TensorReader::external(const Entries& entries,
-                                                                                     size_t size) {
+TensorReader::StoredBytes TensorReader::find_external_bytes(const Entries& entries, size_t size) {
   const std::string location = entries.contains("location") ? entries.at("location") : "";
   if (!model_)
     fail<ModelError>("its data is in ", quote(location),
                      "; open the model by its path, so that this can be found");
   const std::shared_ptr<const FileBytes> file = data_->open(location);
-  const size_t offset = number_in(entries, "offset", 0), length = number_in(entries, "length", size);
+  const size_t offset = size_in_entry(entries, "offset", 0);
+  const size_t length = size_in_entry(entries, "length", size);
   const std::string_view bytes = file->bytes();
   if (offset > bytes.size() || length > bytes.size() - offset) {
     fail<ModelError>("it needs ", length, " bytes at offset ", offset, " of ", quote(location),
@@ -101,7 +121,7 @@ std::pair<std::string_view, std::shared_ptr<const FileBytes>> TensorReader::exte
 }
 
 WeightDef TensorReader::read(std::string_view message, std::vector<std::string>& unsupported) {
-  const TensorProto proto = parse(ProtoReader(message));
+  const TensorProto proto = parse_tensor(ProtoReader(message));
   const std::optional<DType> dtype = dtype_from_onnx(proto.type);
   if (!dtype) {
     unsupported.push_back(join("tensors of type ", onnx_type_name(proto.type)));
@@ -109,24 +129,18 @@ WeightDef TensorReader::read(std::string_view message, std::vector<std::string>&
   }
   try {
     const auto count = static_cast<size_t>(checked_size(proto.shape));
-    if (!proto.raw && !proto.is_external) {
-      const size_t listed = *dtype == DType::kFloat32   ? proto.floats.size()
-                            : *dtype == DType::kFloat64 ? proto.doubles.size()
-                                                        : proto.integers.size();
-      const size_t needed = lists_packed_bytes(*dtype) ? packed_size(*dtype, count) : count;
-      if (listed != needed)
-        fail<ModelError>("shape ", proto.shape, " needs ", needed, " values, but it has ", listed);
-      return {proto.name, from_typed_fields(proto, *dtype), nullptr};
-    }
+    if (!proto.raw && !proto.is_external)
+      return {proto.name, from_typed_fields(proto, *dtype, count), nullptr};
     const size_t size = packed_size(*dtype, count);
     const auto [bytes, file] =
-        proto.is_external ? external(proto.entries, size) : std::pair(*proto.raw, model_);
+        proto.is_external ? find_external_bytes(proto.entries, size) : StoredBytes{*proto.raw, model_};
     if (bytes.size() != size)
       fail<ModelError>(*dtype, " ", proto.shape, " needs ", size, " bytes, but it has ", bytes.size());
     if (bits_of(*dtype) < 8) return {proto.name, unpack_bits(*dtype, proto.shape, bytes), nullptr};
     const Tensor in_place = Tensor::view(*dtype, proto.shape, bytes.data(), file);
-    const bool stays = file && file->is_mapped() && size > kLargestCopied;
-    return stays ? WeightDef{proto.name, in_place, file} : WeightDef{proto.name, in_place.clone(), nullptr};
+    const bool stays_mapped = file && file->is_mapped() && size > kLargestCopied;
+    return stays_mapped ? WeightDef{proto.name, in_place, file}
+                        : WeightDef{proto.name, in_place.clone(), nullptr};
   } catch (const Error&) {
     rethrow_at(join("tensor ", quote(proto.name)));
   }
@@ -142,10 +156,11 @@ WeightDef TensorReader::read_sparse(std::string_view message, std::vector<std::s
       indices = convert(read(in.bytes(), unsupported).tensor, DType::kInt64);
     if (in.field() == SparseField::kDims) in.numbers(shape);
   }
-  // Each value has a position, or a row of coordinates.
+  // Each value has either one index into the flattened tensor, or a row of coordinates.
   const Shape limits = indices.shape().size() == 2 ? shape : Shape{checked_size(shape)};
-  const int64_t count = values.tensor.size(), depth = std::ssize(limits);
-  if (indices.size() != count * depth)
+  const int64_t count = values.tensor.size();
+  const int64_t indices_per_value = std::ssize(limits);
+  if (indices.size() != count * indices_per_value)
     fail<ModelError>("sparse tensor ", quote(values.name), " has ", count, " values, but indices of shape ",
                      indices.shape());
   checked_size(shape);
@@ -153,8 +168,8 @@ WeightDef TensorReader::read_sparse(std::string_view message, std::vector<std::s
   const size_t size = size_of(dense.dtype());
   for (int64_t i = 0; i < count; ++i) {
     int64_t position = 0;
-    for (int64_t axis = 0; axis < depth; ++axis) {
-      const int64_t index = indices.values<int64_t>()[i * depth + axis];
+    for (int64_t axis = 0; axis < indices_per_value; ++axis) {
+      const int64_t index = indices.values<int64_t>()[i * indices_per_value + axis];
       if (index < 0 || index >= limits[axis])
         fail<ModelError>("sparse tensor ", quote(values.name), " has index ", index, ", outside shape ",
                          shape);
