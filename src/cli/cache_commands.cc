@@ -2,6 +2,10 @@
 #include <fmt/chrono.h>
 #include <fmt/format.h>
 
+#include <set>
+#include <utility>
+
+#include "base/fail.h"
 #include "base/progress.h"
 #include "cache/upkeep.h"
 #include "cli/values.h"
@@ -11,18 +15,14 @@
 namespace hr::cli {
 namespace {
 
-std::filesystem::path folder_of(const Arguments& arguments) {
+std::filesystem::path cache_folder_of(const Arguments& arguments) {
   std::filesystem::path folder = cache::locate(arguments.cache_dir, {}, "").folder;
   if (folder.empty()) fail<UsageError>("name the cache's folder with --cache-dir or HEADRACE_CACHE_DIR");
   return folder;
 }
 
-std::string mebibytes(int64_t bytes) {
-  return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / 0x1p20);
-}
-
 std::vector<std::pair<std::string, Model>> models_in(const Arguments& arguments, const Host& host) {
-  if (!has_extension(arguments.file, ".json"))
+  if (!is_pipeline_name(arguments.file))
     return {{arguments.file, Model(arguments.file, arguments.model_options())}};
   const FlowGraph graph =
       FlowGraph::load(arguments.file, host.load_python, arguments.cache_dir, arguments.key);
@@ -33,45 +33,95 @@ std::vector<std::pair<std::string, Model>> models_in(const Arguments& arguments,
   return models;
 }
 
-void list(const Arguments& arguments, const cache::Survey& survey) {
-  Json entries = Json::array();
-  for (const cache::Listed& entry : survey.entries) {
-    if (arguments.key && entry.key != arguments.key) continue;
-    const cache::Record& record = entry.record;
-    int64_t weight_bytes = 0;
-    const std::vector<std::string> names = entry.weights.value_or(std::vector<std::string>());
-    for (const std::string& name : std::set(names.begin(), names.end()))
-      weight_bytes += survey.weights.at(name);
-    const std::string used = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(entry.used));
-    const char* state = !entry.weights ? "damaged" : record.build != cache::build_id() ? "other build" : "ok";
-    entries.push_back({{"key", entry.key},
-                       {"node", record.node},
-                       {"model", record.model},
-                       {"shapes", record.shapes},
-                       {"target", record.target},
-                       {"threads", record.threads},
-                       {"file", record.file},
-                       {"bytes", entry.bytes},
-                       {"weight_bytes", weight_bytes},
-                       {"used", used},
-                       {"state", state}});
-    if (arguments.json) continue;
-    print(printable(join(entry.key, record.node.empty() ? "" : "/", record.node,
-                         record.model.empty() ? "" : join(" (", record.model, ")"), ": ", record.shapes)) +
-          "\n");
-    print(printable(join("  ", record.file, ", ", record.target, ", threads ", record.threads, ", ",
-                         mebibytes(weight_bytes), " of weights, used ", used, ", ", state)) +
-          "\n");
+// Entries share weights, so these do not add up to the cache's size.
+int64_t weight_bytes_of(const cache::Listed& entry, const cache::Survey& survey) {
+  if (!entry.weights) return 0;
+  int64_t bytes = 0;
+  for (const std::string& name : std::set(entry.weights->begin(), entry.weights->end()))
+    bytes += survey.weights.at(name);
+  return bytes;
+}
+
+const char* state_of(const cache::Listed& entry) {
+  if (!entry.weights) return "damaged";
+  return entry.record.build == cache::build_id() ? "ok" : "other build";
+}
+
+std::string last_use_of(const cache::Listed& entry) {
+  return fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(entry.used));
+}
+
+Json entry_json(const cache::Listed& entry, const cache::Survey& survey) {
+  const cache::Record& record = entry.record;
+  return {{"key", entry.key},
+          {"node", record.node},
+          {"model", record.model},
+          {"shapes", record.shapes},
+          {"target", record.target},
+          {"threads", record.threads},
+          {"file", record.file},
+          {"bytes", entry.bytes},
+          {"weight_bytes", weight_bytes_of(entry, survey)},
+          {"used", last_use_of(entry)},
+          {"state", state_of(entry)}};
+}
+
+void print_entry(const cache::Listed& entry, const cache::Survey& survey) {
+  const cache::Record& record = entry.record;
+  std::string owner = entry.key;
+  if (!record.node.empty()) owner += "/" + record.node;
+  if (!record.model.empty()) owner += join(" (", record.model, ")");
+  const std::string details = join(record.file, ", ", record.target, ", threads ", record.threads, ", ",
+                                   mebibytes_text(weight_bytes_of(entry, survey)), " of weights, used ",
+                                   last_use_of(entry), ", ", state_of(entry));
+  print(join(printable(owner), ": ", printable(record.shapes), "\n  ", printable(details), "\n"));
+}
+
+void list_entries(const Arguments& arguments, const std::filesystem::path& folder) {
+  cache::Survey survey = cache::survey(folder, /*is_thorough=*/true);
+  if (arguments.key)
+    std::erase_if(survey.entries, [&](const cache::Listed& entry) { return entry.key != *arguments.key; });
+  if (arguments.json) {
+    Json entries = Json::array();
+    for (const cache::Listed& entry : survey.entries) entries.push_back(entry_json(entry, survey));
+    print_json({{"entries", entries}, {"bytes", survey.bytes}});
+    return;
   }
-  print(arguments.json ? to_text({{"entries", entries}, {"bytes", survey.bytes}}) + "\n"
-                       : join(entries.size(), entries.size() == 1 ? " entry" : " entries",
-                              "; the cache holds ", mebibytes(survey.bytes), "\n"));
+  for (const cache::Listed& entry : survey.entries) print_entry(entry, survey);
+  const size_t count = survey.entries.size();
+  print(join(count, count == 1 ? " entry" : " entries", "; the cache holds ", mebibytes_text(survey.bytes),
+             "\n"));
+}
+
+// The size that the cache must get under, once the entries of --key are gone.
+int64_t size_to_keep(const Arguments& arguments, const std::string& action) {
+  if (action == "clear") return arguments.key ? INT64_MAX : 0;
+  if (arguments.max_size.empty()) return cache::size_limit();
+  try {
+    return parse_size(arguments.max_size, "--max-size");
+  } catch (const InputError& error) {
+    throw UsageError(error.what());
+  }
+}
+
+void remove_entries(const Arguments& arguments, const std::filesystem::path& folder, int64_t kept_size) {
+  const cache::Survey before = cache::survey(folder, /*is_thorough=*/false);
+  cache::prune(cache::Writer(folder), kept_size, arguments.key);
+  const cache::Survey after = cache::survey(folder, /*is_thorough=*/false);
+  const int64_t removed = std::ssize(before.entries) - std::ssize(after.entries);
+  const int64_t freed_bytes = before.bytes - after.bytes;
+  if (arguments.json) {
+    print_json({{"removed", removed}, {"freed_bytes", freed_bytes}, {"bytes", after.bytes}});
+  } else {
+    print(join("removed ", removed, " of ", before.entries.size(), " entries, and freed ",
+               mebibytes_text(freed_bytes), "\n"));
+  }
 }
 
 }  // namespace
 
 int compile_ahead(const Arguments& arguments, const Host& host) {
-  const std::filesystem::path folder = folder_of(arguments);
+  const std::filesystem::path folder = cache_folder_of(arguments);
   const std::vector<std::pair<std::string, Model>> models = models_in(arguments, host);
   // Models may give one name to different inputs, so the sizes are checked together and chosen apart.
   std::vector<std::vector<TensorSpec>> inputs;
@@ -91,38 +141,29 @@ int compile_ahead(const Arguments& arguments, const Host& host) {
     progress.hide();
     if (!compiler.probe_cache())
       fail<Error>(quote(name), " was compiled, but could not be stored in ", quote(folder.native()));
-    if (!arguments.json)
-      print(join(printable(name), compiler.cache_state() == "hit" ? ": already cached, " : ": compiled, ",
-                 mebibytes(static_cast<int64_t>(summary.weight_bytes)), " of weights",
-                 summary.is_static ? "" : "; the plans that depend on data are cached as they run", "\n"));
+    if (!arguments.json) {
+      const char* outcome = compiler.cache_state() == "hit" ? "already cached" : "compiled";
+      const char* remark = summary.is_static ? "" : "; the plans that depend on data are cached as they run";
+      print(join(printable(name), ": ", outcome, ", ", mebibytes_text(summary.weight_bytes), " of weights",
+                 remark, "\n"));
+    }
     progress.show(std::ssize(done), static_cast<double>(done.size()) / static_cast<double>(models.size()));
   }
-  if (arguments.json) print(to_text({{"models", done}}) + "\n");
+  if (arguments.json) print_json({{"models", done}});
   return 0;
 }
 
 int manage_cache(const Arguments& arguments, const std::string& action) {
-  const std::filesystem::path folder = folder_of(arguments);
-  int64_t limit = action == "clear" ? (arguments.key ? INT64_MAX : 0) : cache::size_limit();
-  try {
-    if (!arguments.max_size.empty()) limit = parse_size(arguments.max_size, "--max-size");
-  } catch (const InputError& error) {
-    throw UsageError(error.what());
-  }
-  if (std::error_code error; !std::filesystem::is_directory(folder, error))
+  const std::filesystem::path folder = cache_folder_of(arguments);
+  const int64_t kept_size = size_to_keep(arguments, action);
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(folder, ignored))
     fail<Error>(quote(folder.native()), " is not a folder");
-  const cache::Survey before = cache::survey(folder, action == "list");
-  if (action == "list") return list(arguments, before), 0;
-
-  cache::prune(cache::Writer(folder), limit, arguments.key);
-  const cache::Survey after = cache::survey(folder, false);
-  const int64_t removed = std::ssize(before.entries) - std::ssize(after.entries);
-  print(arguments.json ? to_text({{"removed", removed},
-                                  {"freed_bytes", before.bytes - after.bytes},
-                                  {"bytes", after.bytes}}) +
-                             "\n"
-                       : join("removed ", removed, " of ", before.entries.size(), " entries, and freed ",
-                              mebibytes(before.bytes - after.bytes), "\n"));
+  if (action == "list") {
+    list_entries(arguments, folder);
+  } else {
+    remove_entries(arguments, folder, kept_size);
+  }
   return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include <fmt/format.h>
 #include <strings.h>
 
 #include <algorithm>
@@ -14,49 +15,67 @@
 namespace hr::cli {
 namespace {
 
-void refuse(const CLI::App& command, std::initializer_list<const char*> options, std::string_view reason) {
+constexpr int kFailureStatus = 1;
+constexpr int kWrongUsageStatus = 2;
+
+constexpr std::string_view kOnlyForModels = "is for models, not pipelines";
+constexpr std::string_view kOnlyForPipelines = "is for pipelines, not models";
+
+// An option that would have no effect is an error, and `reason` says why.
+void refuse_options(const CLI::App& command, std::initializer_list<const char*> options,
+                    std::string_view reason) {
   for (const char* name : options) {
     const CLI::Option* option = command.get_option_no_throw(name);
     if (option != nullptr && option->count() > 0) fail<UsageError>(name, " ", reason);
   }
 }
 
-void refuse_placement(const CLI::App& command, std::string_view reason) {
-  refuse(command, {"--device", "--place", "--executor", "--scheduler", "--profiling-mode"}, reason);
+void refuse_placement_options(const CLI::App& command, std::string_view reason) {
+  refuse_options(command, {"--device", "--place", "--executor", "--scheduler", "--profiling-mode"}, reason);
+}
+
+int dispatch_profile(const CLI::App& command, const Arguments& arguments, const Host& host) {
+  if (!arguments.compared.empty()) return compare_profiles(arguments);
+  if (arguments.file.empty()) fail<UsageError>("profile needs a file, or --compare with two folders");
+  if (is_pipeline_name(arguments.file)) {
+    refuse_options(command, {"--runs", "--dim", "--shape"}, kOnlyForModels);
+  } else {
+    refuse_options(command, {"--as"}, kOnlyForPipelines);
+  }
+  return record_profile(arguments, host);
+}
+
+int dispatch_run_or_inspect(const CLI::App& command, const Arguments& arguments, const Host& host) {
+  const bool is_run = command.get_name() == "run";
+  if (is_pipeline_name(arguments.file)) {
+    refuse_options(command, {"--output", "--plan", "--dim", "--shape"}, kOnlyForModels);
+    if (arguments.dot) refuse_options(command, {"--json"}, "does not go with --dot");
+    return is_run ? run_flow(arguments, host) : inspect_flow(arguments, host);
+  }
+  refuse_options(command, {"--as", "--dot"}, kOnlyForPipelines);
+  if (is_run) return run_model(arguments);
+  if (!arguments.plan) {
+    refuse_options(command, {"--dim", "--shape"}, "needs --plan");
+    refuse_placement_options(command, "needs --plan");
+  }
+  return inspect_model(arguments);
 }
 
 int dispatch(const CLI::App& command, const Arguments& arguments, const Host& host) {
   const std::string& name = command.get_name();
   if (name == "ops") return list_operators(arguments);
+  if (name == "cache") return manage_cache(arguments, command.get_subcommands()[0]->get_name());
   if (name == "train") return train_model(arguments);
+  // Even a subcommand that saves nothing could have its standard output sent to one of its inputs.
   if (!arguments.file.empty()) check_results(arguments, {});
-  if (has_extension(arguments.file, ".json")) {
-    refuse(command, {"--dump-level", "--threads", "--precision", "--signature"},
-           "is for models, not pipelines");
-    refuse_placement(command, "is for models, not pipelines");
+  if (is_pipeline_name(arguments.file)) {
+    refuse_options(command, {"--dump-level", "--threads", "--precision", "--signature"}, kOnlyForModels);
+    refuse_placement_options(command, kOnlyForModels);
   }
   if (name == "bench") return bench_model(arguments);
-  if (name == "cache") return manage_cache(arguments, command.get_subcommands()[0]->get_name());
-  if (name == "profile") {
-    if (!arguments.compared.empty()) return compare_profiles(arguments);
-    if (arguments.file.empty()) fail<UsageError>("profile needs a file, or --compare with two folders");
-    has_extension(arguments.file, ".json")
-        ? refuse(command, {"--runs", "--dim", "--shape"}, "is for models, not pipelines")
-        : refuse(command, {"--as"}, "is for pipelines, not models");
-    return record_profile(arguments, host);
-  }
   if (name == "compile") return compile_ahead(arguments, host);
-  if (has_extension(arguments.file, ".json")) {
-    refuse(command, {"--output", "--plan", "--dim", "--shape"}, "is for models, not pipelines");
-    if (arguments.dot) refuse(command, {"--json"}, "does not go with --dot");
-    return name == "run" ? run_flow(arguments, host) : inspect_flow(arguments, host);
-  }
-  refuse(command, {"--as", "--dot"}, "is for pipelines, not models");
-  if (name == "inspect" && !arguments.plan) {
-    refuse(command, {"--dim", "--shape"}, "needs --plan");
-    refuse_placement(command, "needs --plan");
-  }
-  return name == "run" ? run_model(arguments) : inspect_model(arguments);
+  if (name == "profile") return dispatch_profile(command, arguments, host);
+  return dispatch_run_or_inspect(command, arguments, host);
 }
 
 }  // namespace
@@ -66,24 +85,40 @@ void print(std::string_view text) {
     fail_on_file("write", "standard output");
 }
 
-bool has_extension(const std::string& path, std::string_view lower_case) {
-  return path.size() >= lower_case.size() &&
-         strncasecmp(&path[path.size() - lower_case.size()], lower_case.data(), lower_case.size()) == 0;
+void print_json(const Json& json) { print(to_text(json) + "\n"); }
+
+void print_note(const std::string& text) { std::fputs(text.c_str(), stderr); }
+
+std::string mebibytes_text(int64_t bytes) {
+  return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / 0x1p20);
 }
+
+bool has_extension(const std::string& path, std::string_view extension) {
+  return path.size() >= extension.size() &&
+         strncasecmp(&path[path.size() - extension.size()], extension.data(), extension.size()) == 0;
+}
+
+bool is_image_name(const std::string& path) {
+  constexpr std::string_view kExtensions[] = {".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm"};
+  return std::ranges::any_of(kExtensions, [&](std::string_view one) { return has_extension(path, one); });
+}
+
+bool is_pipeline_name(const std::string& path) { return has_extension(path, ".json"); }
 
 int run_command(std::vector<std::string> arguments, const Host& host) {
   CLI::App app("Runs, inspects, profiles, compiles and trains models and pipelines.", "headrace");
   Arguments parsed;
   define_options(app, parsed);
   try {
+    // CLI11 takes them from the back.
     std::ranges::reverse(arguments);
     app.parse(arguments);
     return dispatch(*app.get_subcommands()[0], parsed, host);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    return app.exit(error) == 0 ? 0 : kWrongUsageStatus;
   } catch (const std::exception& error) {
-    std::fputs(join("headrace: ", error.what(), "\n").c_str(), stderr);
-    return dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
+    print_note(join("headrace: ", error.what(), "\n"));
+    return dynamic_cast<const UsageError*>(&error) != nullptr ? kWrongUsageStatus : kFailureStatus;
   }
 }
 

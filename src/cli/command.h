@@ -1,6 +1,8 @@
+// The entry point of the `headrace` command.
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,7 +10,7 @@
 
 namespace hr::cli {
 
-/// What the Python package lends to the command. Either may be absent.
+/// What the command gets from the Python package, when that starts it. Either may be absent.
 struct Host {
   FlowGraph::PythonLoader load_python;
   /// JSON text for a value that C++ cannot read, or nothing if it is not the host's.

@@ -1,8 +1,12 @@
+// `headrace inspect` and `headrace ops`.
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <map>
+#include <span>
+#include <utility>
 
+#include "base/text.h"
+#include "cli/tensor_json.h"
 #include "cli/values.h"
 #include "engine/engine.h"
 #include "flow/ports.h"
@@ -15,10 +19,9 @@ namespace {
 std::string plan_text(const Arguments& arguments, GraphDef graph) {
   Engine engine(std::move(graph), arguments.model_options());
   const auto stage = engine.compile(choose_shapes(arguments, engine.graph().inputs));
-  return join(
-      to_text(stage->plan, engine.compiler().backend()),
-      stage->exit.next ? "(the rest is planned during a run, because its shapes depend on data)\n" : "",
-      "arena: ", stage->plan.arena_bytes(), " bytes\n");
+  std::string text = to_text(stage->plan, engine.compiler().backend());
+  if (stage->exit.next) text += "(the rest is planned during a run, because its shapes depend on data)\n";
+  return join(text, "arena: ", stage->plan.arena_bytes(), " bytes\n");
 }
 
 Json specs_json(const std::vector<TensorSpec>& specs) {
@@ -27,74 +30,105 @@ Json specs_json(const std::vector<TensorSpec>& specs) {
   return list;
 }
 
-// What a TFLite or circle file or a package says of itself.
+std::string qualified_name(std::string_view domain, std::string_view op) {
+  return domain.empty() ? std::string(op) : join(domain, ".", op);
+}
+
+// What `inspect` shows about a model, besides what stands in its graph.
+struct ModelFacts {
+  bool is_onnx() const { return details.at("format") == "onnx"; }
+
+  /// What a TFLite or circle file or a package says of itself.
+  Json details = {{"format", "onnx"}};
+  std::map<std::string, int64_t> operator_counts;
+  int64_t parameters = 0;
+  size_t weight_bytes = 0;
+  std::vector<std::string> unsupported;
+  std::optional<std::string> plan;
+};
+
+Json model_json(const GraphDef& graph, const ModelFacts& facts) {
+  Json json = {{"opsets", graph.opsets},
+               {"inputs", specs_json(graph.inputs)},
+               {"outputs", specs_json(graph.outputs)},
+               {"operators", facts.operator_counts},
+               {"parameters", facts.parameters},
+               {"weight_bytes", facts.weight_bytes},
+               {"unsupported", facts.unsupported}};
+  json.update(facts.details);
+  if (!facts.is_onnx()) json.erase("opsets");
+  // Each model of a package lists its own.
+  if (facts.details.contains("models")) json.erase("operators");
+  if (facts.plan) json["plan"] = *facts.plan;
+  return json;
+}
+
+void print_field(std::string_view name, std::string_view text) {
+  print(fmt::format("{:<13}{}\n", name, text));
+}
+
+// A list or an object on one line, with commas between its items.
+std::string detail_text(const Json& value) {
+  std::string text;
+  for (const auto& [name, item] : value.items()) {
+    if (!text.empty()) text += ", ";
+    if (value.is_object()) text += printable(name) + " ";
+    text += printable(plain_text_of(item));
+  }
+  return text;
+}
+
 void print_details(const Json& details) {
   for (const auto& [key, value] : details.items()) {
     if (key == "models") {
-      std::ranges::for_each(value, print_details);
-    } else if (!value.empty() && value.dump() != R"("")") {
-      const auto plain = [](const Json& json) {
-        return printable(json.is_string() ? json.get<std::string>() : to_text(json));
-      };
-      std::string text;
-      for (const auto& [name, item] : value.items())
-        text += join(text.empty() ? "" : ", ", value.is_object() ? printable(name) + " " : "", plain(item));
-      print(fmt::format("{:<13}{}\n", key, text));
+      for (const Json& model : value) print_details(model);
+    } else if (!value.empty() && !plain_text_of(value).empty()) {
+      print_field(key, detail_text(value));
     }
   }
+}
+
+void print_model(const GraphDef& graph, const ModelFacts& facts) {
+  print_details(facts.details);
+  if (facts.is_onnx()) {
+    for (const auto& [domain, version] : graph.opsets)
+      print_field("opset", join(domain.empty() ? "ai.onnx" : printable(domain), " ", version));
+  }
+  for (const TensorSpec& spec : graph.inputs)
+    print_field("input", join(printable(spec.name), ": ", describe(spec)));
+  for (const TensorSpec& spec : graph.outputs)
+    print_field("output", join(printable(spec.name), ": ", describe(spec)));
+  for (const VariableDef& variable : graph.variables) {
+    const Tensor& initial = variable.initial;
+    print_field("variable", join(printable(variable.name), ": ", initial.dtype(), " ", initial.shape()));
+  }
+  print_field("weights", join(facts.parameters, " values, ", mebibytes_text(facts.weight_bytes)));
+  if (facts.is_onnx()) {
+    print_field("nodes", join(graph.nodes.size()));
+    for (const auto& [name, count] : facts.operator_counts)
+      print(fmt::format("  {:>6}     {}\n", count, printable(name)));
+  }
+  for (const std::string& line : facts.unsupported) print_field("unsupported", line);
+  if (facts.plan) print("\n" + *facts.plan);
 }
 
 }  // namespace
 
 int inspect_model(const Arguments& arguments) {
-  Json details = {{"format", "onnx"}};
-  const GraphDef graph = read_model(arguments.file, arguments.signature, &details);
-  const bool is_onnx = details["format"] == "onnx";
-  std::map<std::string, int64_t> operators;
-  for (const NodeDef& node : graph.nodes)
-    ++operators[node.domain.empty() ? node.op : join(node.domain, ".", node.op)];
-  int64_t parameters = 0;
-  size_t bytes = 0;
-  for (const WeightDef& weight : graph.weights)
-    parameters += weight.tensor.size(), bytes += weight.tensor.byte_size();
-  const std::vector<std::string> unsupported = lower::list_unsupported(graph);
-  const std::string plan = arguments.plan ? plan_text(arguments, graph) : "";
-
+  ModelFacts facts;
+  const GraphDef graph = read_model(arguments.file, arguments.signature, &facts.details);
+  for (const NodeDef& node : graph.nodes) ++facts.operator_counts[qualified_name(node.domain, node.op)];
+  for (const WeightDef& weight : graph.weights) {
+    facts.parameters += weight.tensor.size();
+    facts.weight_bytes += weight.tensor.byte_size();
+  }
+  facts.unsupported = lower::list_unsupported(graph);
+  if (arguments.plan) facts.plan = plan_text(arguments, graph);
   if (arguments.json) {
-    Json json = {{"opsets", graph.opsets},
-                 {"inputs", specs_json(graph.inputs)},
-                 {"outputs", specs_json(graph.outputs)},
-                 {"operators", operators},
-                 {"parameters", parameters},
-                 {"weight_bytes", bytes},
-                 {"unsupported", unsupported}};
-    json.update(details);
-    if (!is_onnx) json.erase("opsets");
-    if (details.contains("models")) json.erase("operators");
-    if (arguments.plan) json["plan"] = plan;
-    print(to_text(json) + "\n");
-    return 0;
+    print_json(model_json(graph, facts));
+  } else {
+    print_model(graph, facts);
   }
-  print_details(details);
-  for (const auto& [domain, version] : graph.opsets) {
-    if (is_onnx)
-      print(join("opset        ", domain.empty() ? "ai.onnx" : printable(domain), " ", version, "\n"));
-  }
-  for (const TensorSpec& spec : graph.inputs)
-    print(join("input        ", printable(spec.name), ": ", describe(spec), "\n"));
-  for (const TensorSpec& spec : graph.outputs)
-    print(join("output       ", printable(spec.name), ": ", describe(spec), "\n"));
-  for (const VariableDef& variable : graph.variables)
-    print(join("variable     ", printable(variable.name), ": ", variable.initial.dtype(), " ",
-               variable.initial.shape(), "\n"));
-  print(fmt::format("weights      {} values, {:.1f} MiB\n", parameters, static_cast<double>(bytes) / 0x1p20));
-  if (is_onnx) {
-    print(join("nodes        ", graph.nodes.size(), "\n"));
-    for (const auto& [name, count] : operators)
-      print(fmt::format("  {:>6}     {}\n", count, printable(name)));
-  }
-  for (const std::string& line : unsupported) print(join("unsupported  ", line, "\n"));
-  if (arguments.plan) print("\n" + plan);
   return 0;
 }
 
@@ -119,8 +153,7 @@ int inspect_flow(const Arguments& arguments, const Host& host) {
   for (const flow::StageLayout& stage : layout.stages)
     stages.push_back(
         {{"name", stage.name}, {"task", describe_task(stage)}, {"inputs", sources(stage.inlets)}});
-  print(to_text({{"inputs", layout.inputs}, {"stages", stages}, {"outputs", sources(layout.outputs)}}) +
-        "\n");
+  print_json({{"inputs", layout.inputs}, {"stages", stages}, {"outputs", sources(layout.outputs)}});
   return 0;
 }
 
@@ -128,6 +161,7 @@ int list_operators(const Arguments& arguments) {
   Json list = Json::array();
   for (const lower::Lowering& row : lower::all_lowerings()) {
     const std::span<const lower::Lowering> rows = lower::lowerings_of(row.domain, row.op);
+    // An operator has a row for each opset that changed it. It is listed once, with its newest attributes.
     if (&row != rows.data()) continue;
     std::vector<std::string_view> attributes;
     for (const auto& [name, kind] : lower::attribute_kinds(rows.back())) attributes.push_back(name);
@@ -137,10 +171,9 @@ int list_operators(const Arguments& arguments) {
                     {"attributes", attributes},
                     {"ends_stage", row.code.host != nullptr}});
     if (!arguments.json)
-      print(fmt::format("{:<50} from opset {}\n", join(row.domain, row.domain.empty() ? "" : ".", row.op),
-                        row.since));
+      print(fmt::format("{:<50} from opset {}\n", qualified_name(row.domain, row.op), row.since));
   }
-  if (arguments.json) print(to_text(list) + "\n");
+  if (arguments.json) print_json(list);
   return 0;
 }
 

@@ -4,83 +4,146 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string_view>
 
 namespace hr::cli {
 namespace {
 
-constexpr double kLeft = 70, kRight = 690, kTop = 45, kBottom = 350;
+// The edges of the plotting area, in the picture's pixels.
+constexpr double kLeft = 70;
+constexpr double kRight = 690;
+constexpr double kTop = 45;
+constexpr double kBottom = 350;
+constexpr double kHeadingBaseline = 25;
 
-// From a round number to a round number, in about five steps.
-struct Scale {
-  Scale(double least, double most, double start, double end) : start(start), end(end) {
-    const double rough = std::max((most - least) / 5, 1e-30),
-                 unit = std::pow(10, std::floor(std::log10(rough)));
-    step = unit * (rough > 5 * unit ? 10 : rough > 2 * unit ? 5 : rough > unit ? 2 : 1);
-    low = std::floor(least / step + 1e-9) * step;
-    count = static_cast<int>(std::clamp(std::ceil((most - low) / step - 1e-9), 1.0, 10.0));
+constexpr std::string_view kTextColour = "#333";
+constexpr std::string_view kTrainingColour = "#2166ac";
+constexpr std::string_view kValidationColour = "#d6600a";
+
+// The smallest of 1, 2 or 5 times a power of ten that is not below `rough`.
+double round_step(double rough) {
+  const double unit = std::pow(10, std::floor(std::log10(rough)));
+  for (const double factor : {1, 2, 5}) {
+    if (rough <= factor * unit) return factor * unit;
   }
-  double tick(int i) const { return low + i * step; }
-  double operator()(double value) const { return start + (end - start) * (value - low) / (count * step); }
+  return 10 * unit;
+}
 
-  double start, end, step, low;
-  int count;
+// Runs from a round number to a round number, in about five steps.
+class PlotAxis {
+ public:
+  PlotAxis(double least, double most, double first_pixel, double last_pixel)
+      : first_pixel_(first_pixel), last_pixel_(last_pixel) {
+    constexpr double kRoundingSlack = 1e-9;
+    step_ = round_step(std::max((most - least) / 5, 1e-30));
+    low_ = std::floor(least / step_ + kRoundingSlack) * step_;
+    steps_ = static_cast<int>(std::clamp(std::ceil((most - low_) / step_ - kRoundingSlack), 1.0, 10.0));
+  }
+
+  std::vector<double> ticks() const {
+    std::vector<double> values;
+    for (int i = 0; i <= steps_; ++i) values.push_back(low_ + i * step_);
+    return values;
+  }
+
+  double pixel(double value) const {
+    return first_pixel_ + (last_pixel_ - first_pixel_) * (value - low_) / (steps_ * step_);
+  }
+
+ private:
+  double first_pixel_;
+  double last_pixel_;
+  double step_;
+  double low_;
+  int steps_;
 };
 
-// Neighbours are averaged, down to a few hundred points.
-std::vector<LossPoint> thinned(const std::vector<LossPoint>& points) {
-  const size_t group = points.size() / 400 + 1;
-  std::vector<LossPoint> kept;
+std::vector<LossPoint> with_neighbours_averaged(const std::vector<LossPoint>& points) {
+  constexpr size_t kMostPoints = 400;
+  const size_t group = points.size() / kMostPoints + 1;
+  std::vector<LossPoint> means;
   for (size_t first = 0; first < points.size(); first += group) {
     const size_t count = std::min(group, points.size() - first);
-    LossPoint& mean = kept.emplace_back(LossPoint{points[first + count - 1].epoch, 0});
+    LossPoint mean = {.epoch = points[first + count - 1].epoch, .loss = 0};
     for (size_t i = 0; i < count; ++i) mean.loss += points[first + i].loss / static_cast<double>(count);
+    means.push_back(mean);
   }
-  return kept;
+  return means;
+}
+
+std::vector<LossPoint> finite_points(std::vector<LossPoint> points) {
+  std::erase_if(points, [](const LossPoint& point) { return !std::isfinite(point.loss); });
+  return points;
+}
+
+// It always includes 0.
+PlotAxis loss_axis(const std::vector<LossPoint>& training, const std::vector<LossPoint>& validation) {
+  double least = 0;
+  double most = 0;
+  for (const std::vector<LossPoint>* points : {&training, &validation}) {
+    for (const LossPoint& point : *points) {
+      least = std::min(least, point.loss);
+      most = std::max(most, point.loss);
+    }
+  }
+  return {least, most, kBottom, kTop};
+}
+
+std::string svg_text(double x, double y, std::string_view anchor, std::string_view words,
+                     std::string_view colour = kTextColour) {
+  return "\n" + fmt::format(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}" fill="{}">{}</text>)", x, y,
+                            anchor, colour, words);
+}
+
+std::string svg_axes(const PlotAxis& x, const PlotAxis& y) {
+  std::string svg;
+  for (const double loss : y.ticks()) {
+    svg += fmt::format(R"(<path d="M{} {:.1f}H{}" stroke="#ddd"/>)", kLeft, y.pixel(loss), kRight);
+    svg += svg_text(kLeft - 8, y.pixel(loss) + 4, "end", fmt::format("{:.4g}", loss));
+  }
+  for (const double epoch : x.ticks())
+    svg += svg_text(x.pixel(epoch), kBottom + 20, "middle", fmt::format("{:.6g}", epoch));
+  svg += svg_text(kLeft, kHeadingBaseline, "start", "Loss");
+  svg += svg_text((kLeft + kRight) / 2, kBottom + 40, "middle", "Epoch");
+  return svg;
+}
+
+std::string svg_curve(const std::vector<LossPoint>& points, const PlotAxis& x, const PlotAxis& y,
+                      std::string_view colour) {
+  constexpr size_t kMostDots = 60;
+  std::string line;
+  std::string dots;
+  for (const LossPoint& point : points) {
+    const double left = x.pixel(point.epoch);
+    const double top = y.pixel(point.loss);
+    line += fmt::format("{:.1f},{:.1f} ", left, top);
+    if (points.size() <= kMostDots)
+      dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"/>)", left, top);
+  }
+  return fmt::format(
+      R"(<g fill="{0}"><polyline points="{1}" fill="none" stroke="{0}" stroke-width="1.5"/>{2}</g>)", colour,
+      line, dots);
 }
 
 }  // namespace
 
 std::string loss_plot(const std::vector<LossPoint>& batches, const std::vector<LossPoint>& validation) {
-  std::vector<LossPoint> series[] = {thinned(batches), validation};
-  double least = 0, most = 0;
-  for (std::vector<LossPoint>& points : series) {
-    std::erase_if(points, [](const LossPoint& point) { return !std::isfinite(point.loss); });
-    for (const LossPoint& point : points)
-      least = std::min(least, point.loss), most = std::max(most, point.loss);
-  }
-  const Scale x(std::ceil(batches.front().epoch) - 1, batches.back().epoch, kLeft, kRight),
-      y(least, most, kBottom, kTop);
+  const std::vector<LossPoint> training_curve = finite_points(with_neighbours_averaged(batches));
+  const std::vector<LossPoint> validation_curve = finite_points(validation);
+  const PlotAxis x(std::ceil(batches.front().epoch) - 1, batches.back().epoch, kLeft, kRight);
+  const PlotAxis y = loss_axis(training_curve, validation_curve);
   std::string svg =
       R"(<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 400" font-family="sans-serif" font-size="13">)"
       R"(<rect width="720" height="400" fill="white"/>)";
-  const auto text = [&](double left, double top, std::string_view anchor, std::string_view words,
-                        std::string_view colour = "#333") {
-    svg += fmt::format(
-        "\n"
-        R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}" fill="{}">{}</text>)",
-        left, top, anchor, colour, words);
-  };
-  for (int i = 0; i <= y.count; ++i) {
-    svg += fmt::format(R"(<path d="M{} {:.1f}H{}" stroke="#ddd"/>)", kLeft, y(y.tick(i)), kRight);
-    text(kLeft - 8, y(y.tick(i)) + 4, "end", fmt::format("{:.4g}", y.tick(i)));
+  svg += svg_axes(x, y);
+  if (!training_curve.empty()) {
+    const double room_for_other_legend = validation_curve.empty() ? 0 : 90;
+    svg += svg_curve(training_curve, x, y, kTrainingColour);
+    svg += svg_text(kRight - room_for_other_legend, kHeadingBaseline, "end", "Training", kTrainingColour);
   }
-  for (int i = 0; i <= x.count; ++i)
-    text(x(x.tick(i)), kBottom + 20, "middle", fmt::format("{:.6g}", x.tick(i)));
-  text(kLeft, 25, "start", "Loss"), text((kLeft + kRight) / 2, kBottom + 40, "middle", "Epoch");
-  for (const int i : {0, 1}) {
-    if (series[i].empty()) continue;
-    const std::string_view colour = i == 0 ? "#2166ac" : "#d6600a";
-    std::string line, dots;
-    for (const LossPoint& point : series[i]) {
-      line += fmt::format("{:.1f},{:.1f} ", x(point.epoch), y(point.loss));
-      if (series[i].size() <= 60)
-        dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"/>)", x(point.epoch), y(point.loss));
-    }
-    svg += fmt::format(
-        R"(<g fill="{0}"><polyline points="{1}" fill="none" stroke="{0}" stroke-width="1.5"/>{2}</g>)",
-        colour, line, dots);
-    text(kRight - (i == 0 && !series[1].empty() ? 90 : 0), 25, "end", i == 0 ? "Training" : "Validation",
-         colour);
+  if (!validation_curve.empty()) {
+    svg += svg_curve(validation_curve, x, y, kValidationColour);
+    svg += svg_text(kRight, kHeadingBaseline, "end", "Validation", kValidationColour);
   }
   return svg + "\n</svg>\n";
 }

@@ -1,3 +1,4 @@
+// The plot that `headrace train` writes.
 #pragma once
 
 #include <string>
@@ -7,7 +8,8 @@ namespace hr::cli {
 
 /// A loss at some point of training, counted in epochs.
 struct LossPoint {
-  double epoch, loss;
+  double epoch;
+  double loss;
 };
 
 /// As SVG. `validation` may be empty.

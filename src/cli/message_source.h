@@ -1,7 +1,12 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "cli/commands.h"
 
@@ -29,18 +34,21 @@ class MessageSource {
   /// Throws Error.
   using Parser = std::function<Messages()>;
 
-  std::string kind_of(const std::string& path) const;
+  /// A value of --as: the one that was given, or the default for this file.
+  std::string format_of(const std::string& path) const;
   void deliver(const std::string& place, const Parser& parse, const Sink& sink);
   void read_line_messages(const std::string& path, const Sink& sink);
-  void read_lines(const std::string& path, const std::function<void(int64_t, std::string_view)>& on_line);
   Messages from_file(const std::string& path);
   Messages from_json(std::string_view line) const;
   Messages from_arrays(const std::string& path) const;
 
-  std::vector<std::string> paths_, input_names_;
+  std::vector<std::string> paths_;
+  std::vector<std::string> input_names_;
   std::string read_as_;
+  /// Unknown if a source is a pipe.
   std::optional<uint64_t> total_bytes_ = 0;
-  std::atomic<uint64_t> bytes_read_ = 0, messages_ = 0;
+  std::atomic<uint64_t> bytes_read_ = 0;
+  std::atomic<uint64_t> messages_ = 0;
   std::atomic<bool> is_stopped_ = false;
 };
 

@@ -1,15 +1,25 @@
 #include "cli/options.h"
 
+#include <string>
+
 #include "cache/index.h"
 
 namespace hr::cli {
 namespace {
 
+// Each use of the option takes one value, so that what follows it can be a positional argument.
+template <class Value>
+CLI::Option* add_value(CLI::App& command, const char* name, Value& value, const char* help) {
+  return command.add_option(name, value, help)->allow_extra_args(false);
+}
+
+void add_json_flag(CLI::App& command, Arguments& arguments) {
+  command.add_flag("--json", arguments.json, "Print JSON");
+}
+
 void add_sizes(CLI::App& command, Arguments& arguments) {
-  command.add_option("--dim", arguments.dims, "The size of a named axis, such as batch=8")
-      ->allow_extra_args(false);
-  command.add_option("--shape", arguments.shapes, "The shape of an input, such as image=1x3x224x224")
-      ->allow_extra_args(false);
+  add_value(command, "--dim", arguments.dims, "The size of a named axis, such as batch=8");
+  add_value(command, "--shape", arguments.shapes, "The shape of an input, such as image=1x3x224x224");
 }
 
 void add_read_as(CLI::App& command, Arguments& arguments) {
@@ -32,8 +42,7 @@ void add_cache(CLI::App& command, Arguments& arguments,
 void add_plan_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--signature", arguments.signature, "Which of a TFLite or circle model's signatures");
   command.add_option("--device", arguments.device, "cpu, cuda or cuda:N");
-  command.add_option("--place", arguments.places, "NAME=DEVICE, for a node or an operator type")
-      ->allow_extra_args(false)
+  add_value(command, "--place", arguments.places, "NAME=DEVICE, for a node or an operator type")
       ->check([](const std::string& place) {
         return place.find('=') == std::string::npos ? "it must be NAME=DEVICE" : "";
       });
@@ -51,8 +60,8 @@ void add_engine_options(CLI::App& command, Arguments& arguments) {
   CLI::Option* level =
       command.add_option("--dump-level", arguments.dump_level,
                          "1 draws the stages of compiling as .dot files, and 2 their constants too");
-  command.add_option("--dump-dir", arguments.dump_dir, "Where those go")
-      ->needs(level->check(CLI::Range(0, 2)));
+  level->check(CLI::Range(0, 2));
+  command.add_option("--dump-dir", arguments.dump_dir, "Where those go")->needs(level);
 }
 
 void add_model_options(CLI::App& command, Arguments& arguments) {
@@ -61,64 +70,94 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
   add_engine_options(command, arguments);
 }
 
-void define_train_command(CLI::App& app, Arguments& arguments) {
-  CLI::App& train = *app.add_subcommand("train", "Fine-tune a model");
-  TrainingArguments& own = arguments.training;
-  const auto add = [&](const char* name, auto& value, const char* help) {
-    return train.add_option(name, value, help)->allow_extra_args(false);
-  };
+void add_training_data_options(CLI::App& train, Arguments& arguments) {
+  TrainingArguments& training = arguments.training;
   train.add_option("file", arguments.file, "A model")->required();
   train
       .add_option("inputs,-i,--input", arguments.inputs,
                   "x.npy, NAME=x.npy, all.npz, a .csv table, a raw file, or a folder with a folder of images "
                   "for each class")
       ->required();
-  add("-o,--output", arguments.output, "The trained model: .onnx, or in the source's format")->required();
-  add("-t,--targets", own.targets, "A file of targets, unless the inputs hold them");
-  add("--target-column", own.target_columns,
-      "A table's column, by its name or its number from 1. By default `label`, or the last");
-  add("--mean", own.mean, "Subtracted from images, which are from 0 to 1, such as 0.485,0.456,0.406")
+  add_value(train, "-o,--output", arguments.output, "The trained model: .onnx, or in the source's format")
+      ->required();
+  add_value(train, "-t,--targets", training.targets, "A file of targets, unless the inputs hold them");
+  add_value(train, "--target-column", training.target_columns,
+            "A table's column, by its name or its number from 1. By default `label`, or the last");
+  add_value(train, "--mean", training.mean,
+            "Subtracted from images, which are from 0 to 1, such as 0.485,0.456,0.406")
       ->delimiter(',');
-  add("--std", own.deviation, "What they are then divided by")->delimiter(',')->check(CLI::PositiveNumber);
-  CLI::Option* epochs =
-      add("--epochs", own.epochs, "In all, with those of a checkpoint")->check(CLI::Range(1, 1 << 30));
-  add("--batch-size", own.options.batch_size, "By default, 32");
-  add("--loss", own.losses, "mse, cross_entropy or binary_cross_entropy; once, or for each output");
-  add("--reduction", own.options.reduction, "mean or sum");
-  add("--optimizer", own.optimizer, "By default, adam")->check(CLI::IsMember({"sgd", "adam", "adamw"}));
-  add("--lr", own.rate, "The learning rate. By default, 0.001");
-  add("--momentum", own.momentum, "For sgd");
-  add("--weight-decay", own.weight_decay, "By default 0, or 0.01 for adamw");
-  add("--schedule", own.schedule, "How the rate falls to 0")
-      ->check(CLI::IsMember({"constant", "linear", "cosine"}))
-      ->needs(epochs);
-  add("--warmup", own.warmup, "The updates over which the rate rises first");
-  add("--clip-norm", own.options.clip_norm, "The most that the gradients' norm may be");
-  add("--accumulate", own.options.accumulate, "The batches that make one update");
-  add("--trainable", own.trainable, "all, the last N operators with weights, or a name with * patterns");
-  add("--classes", own.options.classes, "A new head with this many outputs");
-  add("--lora-rank", own.lora_rank, "By default, 8")
-      ->needs(add("--lora", own.lora, "Matrix products to adapt, by name with * patterns"));
-  add("--memory-budget", own.memory_budget, "The most working memory for a step, such as 500M");
-  add("--validation", own.validation, "The share of the samples to hold out")->check(CLI::Range(0.0, 1.0));
-  add("--patience", own.patience, "Stop after this many epochs that are no better, and keep the best");
-  add("--seed", own.options.seed, "For shuffling, dropout and new weights");
-  train.add_flag("--no-shuffle", own.keeps_order, "Take the samples in order");
-  train.add_flag("--drop-last", own.drops_last, "Leave out a last batch that is short");
-  train.add_flag("--resume", own.resumes, "Go on from the checkpoint, if it exists")
-      ->needs(add("--checkpoint", own.checkpoint, "A file to save after each epoch"));
-  add("--plot", own.plot, "An SVG file for the losses. By default, beside the output");
-  add_sizes(train, arguments);
-  add_engine_options(train, arguments);
-  train.add_flag("--json", arguments.json, "Print JSON");
+  add_value(train, "--std", training.deviation, "What they are then divided by")
+      ->delimiter(',')
+      ->check(CLI::PositiveNumber);
 }
 
-void define_cache_commands(CLI::App& app, Arguments& arguments) {
+void add_optimisation_options(CLI::App& train, TrainingArguments& training) {
+  CLI::Option* epochs = add_value(train, "--epochs", training.epochs, "In all, with those of a checkpoint")
+                            ->check(CLI::Range(1, 1 << 30));
+  add_value(train, "--batch-size", training.options.batch_size, "By default, 32");
+  add_value(train, "--loss", training.losses,
+            "mse, cross_entropy or binary_cross_entropy; once, or for each output");
+  add_value(train, "--reduction", training.options.reduction, "mean or sum");
+  add_value(train, "--optimizer", training.optimizer, "By default, adam")
+      ->check(CLI::IsMember({"sgd", "adam", "adamw"}));
+  add_value(train, "--lr", training.learning_rate, "The learning rate. By default, 0.001");
+  add_value(train, "--momentum", training.momentum, "For sgd");
+  add_value(train, "--weight-decay", training.weight_decay, "By default 0, or 0.01 for adamw");
+  add_value(train, "--schedule", training.schedule, "How the rate falls to 0")
+      ->check(CLI::IsMember({"constant", "linear", "cosine"}))
+      ->needs(epochs);
+  add_value(train, "--warmup", training.warmup, "The updates over which the rate rises first");
+  add_value(train, "--clip-norm", training.options.clip_norm, "The most that the gradients' norm may be");
+  add_value(train, "--accumulate", training.options.accumulate, "The batches that make one update");
+}
+
+void add_fine_tuning_options(CLI::App& train, TrainingArguments& training) {
+  add_value(train, "--trainable", training.trainable,
+            "all, the last N operators with weights, or a name with * patterns");
+  add_value(train, "--classes", training.options.classes, "A new head with this many outputs");
+  CLI::Option* lora =
+      add_value(train, "--lora", training.lora, "Matrix products to adapt, by name with * patterns");
+  add_value(train, "--lora-rank", training.lora_rank, "By default, 8")->needs(lora);
+  add_value(train, "--memory-budget", training.memory_budget,
+            "The most working memory for a step, such as 500M");
+}
+
+void add_epoch_options(CLI::App& train, TrainingArguments& training) {
+  add_value(train, "--validation", training.validation, "The share of the samples to hold out")
+      ->check(CLI::Range(0.0, 1.0));
+  add_value(train, "--patience", training.patience,
+            "Stop after this many epochs that are no better, and keep the best");
+  add_value(train, "--seed", training.options.seed, "For shuffling, dropout and new weights");
+  train.add_flag("--no-shuffle", training.no_shuffle, "Take the samples in order");
+  train.add_flag("--drop-last", training.drop_last, "Leave out a last batch that is short");
+  CLI::Option* resume =
+      train.add_flag("--resume", training.resume, "Go on from the checkpoint, if it exists");
+  CLI::Option* checkpoint =
+      add_value(train, "--checkpoint", training.checkpoint, "A file to save after each epoch");
+  resume->needs(checkpoint);
+  add_value(train, "--plot", training.plot, "An SVG file for the losses. By default, beside the output");
+}
+
+void define_train_command(CLI::App& app, Arguments& arguments) {
+  CLI::App& train = *app.add_subcommand("train", "Fine-tune a model");
+  add_training_data_options(train, arguments);
+  add_optimisation_options(train, arguments.training);
+  add_fine_tuning_options(train, arguments.training);
+  add_epoch_options(train, arguments.training);
+  add_sizes(train, arguments);
+  add_engine_options(train, arguments);
+  add_json_flag(train, arguments);
+}
+
+void define_compile_command(CLI::App& app, Arguments& arguments) {
   CLI::App& compile = *app.add_subcommand("compile", "Fill the compile cache ahead of time");
   compile.add_option("file", arguments.file, "A model, or a pipeline's .json file")->required();
   add_sizes(compile, arguments);
   add_model_options(compile, arguments);
+  add_json_flag(compile, arguments);
+}
 
+void define_cache_commands(CLI::App& app, Arguments& arguments) {
   CLI::App& cache = *app.add_subcommand("cache", "Manage the compile cache")->require_subcommand(1);
   CLI::App& list = *cache.add_subcommand("list", "Show what each entry belongs to");
   CLI::App& prune =
@@ -129,10 +168,10 @@ void define_cache_commands(CLI::App& app, Arguments& arguments) {
   add_cache(list, arguments, "Only this key's entries");
   add_cache(prune, arguments, "Remove all of this key's entries too");
   add_cache(clear, arguments, "Only this key's entries");
-  for (CLI::App* command : {&list, &prune, &clear})
+  for (CLI::App* command : {&list, &prune, &clear}) {
     command->add_option("folder", arguments.cache_dir, "The same as --cache-dir")->excludes("--cache-dir");
-  for (CLI::App* command : {&compile, &list, &prune, &clear})
-    command->add_flag("--json", arguments.json, "Print JSON");
+    add_json_flag(*command, arguments);
+  }
 }
 
 void define_profile_command(CLI::App& app, Arguments& arguments) {
@@ -151,18 +190,13 @@ void define_profile_command(CLI::App& app, Arguments& arguments) {
   CLI::Option* compare =
       profile.add_option("--compare", arguments.compared, "Two profiles' folders: before and after")
           ->expected(2);
-  for (CLI::Option* other : profile.get_options(
-           [&](CLI::Option* option) { return option != compare && option != profile.get_help_ptr(); }))
-    compare->excludes(other);
-  profile.add_flag("--json", arguments.json, "Print JSON");
+  for (CLI::Option* other : profile.get_options()) {
+    if (other != compare && other != profile.get_help_ptr()) compare->excludes(other);
+  }
+  add_json_flag(profile, arguments);
 }
 
-}  // namespace
-
-void define_options(CLI::App& app, Arguments& arguments) {
-  app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
-  app.require_subcommand(1);
-
+void define_run_command(CLI::App& app, Arguments& arguments) {
   CLI::App& run =
       *app.add_subcommand("run", "Run a model on arrays, or a pipeline over files or standard input");
   run.add_option("file", arguments.file, "A model, or a pipeline's .json file")->required();
@@ -172,14 +206,20 @@ void define_options(CLI::App& app, Arguments& arguments) {
                  "Where a model's outputs go: a .npz file, or .npy for a single one");
   add_read_as(run, arguments);
   add_model_options(run, arguments);
+  add_json_flag(run, arguments);
+}
 
+void define_inspect_command(CLI::App& app, Arguments& arguments) {
   CLI::App& inspect = *app.add_subcommand("inspect", "Show what a model or a pipeline holds");
   inspect.add_option("file", arguments.file, "A model, or a pipeline's .json file")->required();
   inspect.add_flag("--plan", arguments.plan, "Compile a model and list its steps");
   inspect.add_flag("--dot", arguments.dot, "Draw a pipeline in Graphviz's language");
   add_sizes(inspect, arguments);
   add_plan_options(inspect, arguments);
+  add_json_flag(inspect, arguments);
+}
 
+void define_bench_command(CLI::App& app, Arguments& arguments) {
   CLI::App& bench = *app.add_subcommand("bench", "Time a model");
   bench.add_option("file", arguments.file, "A model")->required();
   bench.add_option("inputs,-i,--input", arguments.inputs,
@@ -188,14 +228,23 @@ void define_options(CLI::App& app, Arguments& arguments) {
       ->check(CLI::PositiveNumber);
   add_sizes(bench, arguments);
   add_model_options(bench, arguments);
+  add_json_flag(bench, arguments);
+}
 
+}  // namespace
+
+void define_options(CLI::App& app, Arguments& arguments) {
+  app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
+  app.require_subcommand(1);
+  define_run_command(app, arguments);
+  define_inspect_command(app, arguments);
+  define_bench_command(app, arguments);
   define_train_command(app, arguments);
+  define_compile_command(app, arguments);
   define_cache_commands(app, arguments);
   define_profile_command(app, arguments);
-
   CLI::App& ops = *app.add_subcommand("ops", "List the supported operators");
-  for (CLI::App* command : {&run, &inspect, &bench, &ops})
-    command->add_flag("--json", arguments.json, "Print JSON");
+  add_json_flag(ops, arguments);
 }
 
 }  // namespace hr::cli

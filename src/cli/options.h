@@ -1,8 +1,9 @@
+// The subcommands' options and their help.
 #pragma once
 
 #include <CLI/CLI.hpp>
 
-#include "cli/commands.h"
+#include "cli/arguments.h"
 
 namespace hr::cli {
 

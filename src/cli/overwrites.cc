@@ -1,8 +1,10 @@
 #include "cli/overwrites.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <span>
 
 #include "base/fail.h"
 #include "base/file.h"
@@ -21,10 +23,9 @@ struct SourceFile {
 // A folder of images has a folder for each class.
 void add_images(const std::filesystem::path& folder, std::vector<SourceFile>& sources) {
   std::error_code error;
-  for (std::filesystem::recursive_directory_iterator
-           entry(folder, std::filesystem::directory_options::follow_directory_symlink, error),
-       end;
-       entry != end; entry.increment(error)) {
+  std::filesystem::recursive_directory_iterator entry(
+      folder, std::filesystem::directory_options::follow_directory_symlink, error);
+  for (; entry != std::filesystem::end(entry); entry.increment(error)) {
     if (entry.depth() == 0) continue;
     entry.disable_recursion_pending();
     if (is_image_name(entry->path())) sources.push_back({"the image", entry->path()});
@@ -32,7 +33,7 @@ void add_images(const std::filesystem::path& folder, std::vector<SourceFile>& so
 }
 
 std::vector<SourceFile> sources_of(const Arguments& arguments) {
-  const bool is_pipeline = has_extension(arguments.file, ".json");
+  const bool is_pipeline = is_pipeline_name(arguments.file);
   std::vector<SourceFile> sources = {{is_pipeline ? "the pipeline" : "the model", arguments.file}};
   if (!is_pipeline) {
     for (const std::filesystem::path& part : parts_of_model(arguments.file))
@@ -49,15 +50,15 @@ std::vector<SourceFile> sources_of(const Arguments& arguments) {
   return sources;
 }
 
-// Only then can anything be lost.
-bool holds_bytes(const std::filesystem::path& path) {
+// Only such a file has anything to lose.
+bool is_file_with_contents(const std::filesystem::path& path) {
   struct stat status = {};
   return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0;
 }
 
 void refuse_overwriting_sources(const Arguments& arguments, std::vector<ResultFile> results) {
   results.push_back({"standard output", "/dev/stdout"});
-  std::erase_if(results, [](const ResultFile& result) { return !holds_bytes(result.path); });
+  std::erase_if(results, [](const ResultFile& result) { return !is_file_with_contents(result.path); });
   if (results.empty()) return;
   for (const SourceFile& source : sources_of(arguments)) {
     for (const ResultFile& result : results) {
@@ -79,16 +80,17 @@ void check_results(const Arguments& arguments, const std::vector<ResultFile>& re
         fail<UsageError>(results[i].role, " and ", earlier.role, " are both ", quote(earlier.path.native()),
                          "; give each its own file");
     }
+    // Throws now if the file cannot be written. It is never committed.
     const AtomicFile trial(results[i].path);
   }
 }
 
-void print_beside(const std::vector<ResultFile>& results, const std::string& text) {
+void print_report(const std::vector<ResultFile>& results, const std::string& text) {
   const auto is_standard_output = [](const ResultFile& result) {
     return is_still_at(STDOUT_FILENO, result.path);
   };
   if (std::ranges::any_of(results, is_standard_output)) {
-    std::fputs(text.c_str(), stderr);
+    print_note(text);
   } else {
     print(text);
   }

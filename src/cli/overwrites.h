@@ -1,4 +1,9 @@
+// Keeping the command from writing over the files that it reads.
 #pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
 
 #include "cli/commands.h"
 
@@ -11,9 +16,9 @@ struct ResultFile {
 };
 
 /// Throws UsageError if one of the results, or standard output, would destroy a file that the command reads
-/// or another result. Throws FileError if one cannot be written. Empty paths are passed over.
+/// or another result. Throws FileError if one cannot be written. Empty paths are skipped.
 void check_results(const Arguments& arguments, const std::vector<ResultFile>& results);
 /// As `print`, but to standard error if one of the results goes to standard output.
-void print_beside(const std::vector<ResultFile>& results, const std::string& text);
+void print_report(const std::vector<ResultFile>& results, const std::string& text);
 
 }  // namespace hr::cli

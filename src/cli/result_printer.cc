@@ -3,18 +3,18 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
 
 #include "base/fail.h"
-#include "cli/values.h"
+#include "cli/tensor_json.h"
 
 namespace hr::cli {
 namespace {
 
 Json value_json(const Message& value, const Host& host) {
   if (value.empty()) return nullptr;
-  if (const std::optional<std::string> text = host.to_json ? host.to_json(value) : std::nullopt)
-    return parse_json(*text);
+  if (host.to_json) {
+    if (const std::optional<std::string> text = host.to_json(value)) return parse_json(*text);
+  }
   if (const auto* text = value.find<std::string>()) return *text;
   if (const auto* tensor = value.find<Tensor>()) return to_json(*tensor);
   const auto* parts = value.find<Messages>();
@@ -31,8 +31,7 @@ std::string as_columns(const Json& result) {
   if (result.contains("error")) return line + "\t(failed)";
   if (result.contains("skipped")) return line + "\t(skipped)";
   if (!result.contains("values")) return line;
-  for (const Json& value : result["values"])
-    line += "\t" + printable(value.is_string() ? value.get<std::string>() : to_text(value));
+  for (const Json& value : result["values"]) line += "\t" + printable(plain_text_of(value));
   return line;
 }
 
@@ -42,28 +41,32 @@ ResultPrinter::ResultPrinter(const Host& host, bool as_json, bool prints_results
     : host_(host),
       as_json_(as_json),
       prints_results_(prints_results),
-      shares_terminal_(isatty(STDOUT_FILENO) != 0),
+      prints_to_terminal_(isatty(STDOUT_FILENO) != 0),
       progress_("messages") {}
 
 int64_t ResultPrinter::printed_id(int64_t flow_id) const {
-  return flow_id + (std::ranges::lower_bound(gaps_, flow_id) - gaps_.begin());
+  const int64_t unreadable_before =
+      std::ranges::lower_bound(unreadable_positions_, flow_id) - unreadable_positions_.begin();
+  return flow_id + unreadable_before;
 }
 
 void ResultPrinter::print_line(const Json& result) {
   if (!prints_results_) return;
-  if (shares_terminal_) progress_.hide();
+  if (prints_to_terminal_) progress_.hide();
   print((as_json_ ? to_text(result) : as_columns(result)) + "\n");
 }
 
 void ResultPrinter::report_failure(const std::string& problem) {
   ++failures_;
   progress_.hide();
-  std::fputs(join("headrace: ", printable(problem), "\n").c_str(), stderr);
+  print_note(join("headrace: ", printable(problem), "\n"));
 }
 
 void ResultPrinter::print_unreadable_up_to(int64_t fed) {
-  for (; !waiting_.empty() && waiting_.front().fed <= fed; waiting_.pop_front())
-    print_line({{"id", waiting_.front().id}, {"error", waiting_.front().problem}});
+  while (!unprinted_.empty() && unprinted_.front().fed <= fed) {
+    print_line({{"id", unprinted_.front().printed_id}, {"error", unprinted_.front().problem}});
+    unprinted_.pop_front();
+  }
 }
 
 void ResultPrinter::add(const Result& result, std::optional<double> expected_messages) {
@@ -87,8 +90,8 @@ void ResultPrinter::add(const Result& result, std::optional<double> expected_mes
   if (result.error) report_failure(line["error"]);
 
   // More parts of the same message may follow.
-  finished_ = result.path.empty() ? result.id : result.id - 1;
-  print_unreadable_up_to(finished_);
+  last_finished_id_ = result.path.empty() ? result.id : result.id - 1;
+  print_unreadable_up_to(last_finished_id_);
   const auto done = static_cast<double>(result.id);
   progress_.show(result.id, expected_messages ? std::optional(done / *expected_messages) : std::nullopt);
 }
@@ -96,9 +99,9 @@ void ResultPrinter::add(const Result& result, std::optional<double> expected_mes
 void ResultPrinter::add_unreadable(int64_t fed, const std::string& problem) {
   const std::lock_guard lock(mutex_);
   report_failure(problem);
-  gaps_.push_back(fed);
-  waiting_.push_back({fed, fed + std::ssize(gaps_), problem});
-  print_unreadable_up_to(finished_);
+  unreadable_positions_.push_back(fed);
+  unprinted_.push_back({fed, fed + std::ssize(unreadable_positions_), problem});
+  print_unreadable_up_to(last_finished_id_);
 }
 
 int64_t ResultPrinter::finish() {

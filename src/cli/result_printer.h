@@ -1,7 +1,11 @@
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "base/progress.h"
 #include "cli/commands.h"
@@ -23,7 +27,9 @@ class ResultPrinter {
 
  private:
   struct Unreadable {
-    int64_t fed, id;
+    /// The number of messages that entered the flow before it.
+    int64_t fed;
+    int64_t printed_id;
     std::string problem;
   };
 
@@ -33,14 +39,17 @@ class ResultPrinter {
   void print_line(const Json& result);
 
   const Host& host_;
-  const bool as_json_, prints_results_, shares_terminal_;
+  const bool as_json_;
+  const bool prints_results_;
+  /// Then the progress line must be hidden before each result.
+  const bool prints_to_terminal_;
   std::mutex mutex_;
   Progress progress_;
   /// The `fed` of every unreadable message so far.
-  std::vector<int64_t> gaps_;
-  std::deque<Unreadable> waiting_;
+  std::vector<int64_t> unreadable_positions_;
+  std::deque<Unreadable> unprinted_;
   /// All the results up to this id of the flow's have been printed.
-  int64_t finished_ = 0;
+  int64_t last_finished_id_ = 0;
   int64_t failures_ = 0;
 };
 

@@ -1,3 +1,4 @@
+// `headrace run` for a pipeline.
 #include <future>
 
 #include "base/fail.h"
@@ -7,24 +8,27 @@
 
 namespace hr::cli {
 
+// Closes the flow at the end, and on a failure too, so that fetching comes to an end.
+static void feed_all(FlowGraph& graph, MessageSource& source, ResultPrinter& printer) {
+  int64_t fed = 0;
+  try {
+    source.read_all(
+        {.on_message = [&](Messages values) { fed = graph.feed(std::move(values)); },
+         .on_unreadable = [&](const std::string& problem) { printer.add_unreadable(fed, problem); }});
+  } catch (const std::exception&) {
+    graph.close();
+    throw;
+  }
+  graph.close();
+}
+
 int run_flow(const Arguments& arguments, const Host& host, bool prints_results) {
   FlowGraph graph = FlowGraph::load(arguments.file, host.load_python, arguments.cache_dir, arguments.key);
   MessageSource source(arguments, flow::Access::runtime_of(graph).layout().inputs);
   graph.start();
   ResultPrinter printer(host, arguments.json, prints_results);
   // On a thread of its own, so that results appear while a pipe is silent.
-  std::future<void> feeder = std::async(std::launch::async, [&] {
-    try {
-      int64_t fed = 0;
-      source.read_all(
-          {.on_message = [&](Messages values) { fed = graph.feed(std::move(values)); },
-           .on_unreadable = [&](const std::string& problem) { printer.add_unreadable(fed, problem); }});
-    } catch (const std::exception&) {
-      graph.close();
-      throw;
-    }
-    graph.close();
-  });
+  std::future<void> feeder = std::async(std::launch::async, [&] { feed_all(graph, source, printer); });
 
   try {
     while (const std::optional<Result> result = graph.fetch())

@@ -1,7 +1,12 @@
+// `headrace train`.
 #include <algorithm>
+#include <cmath>
+#include <span>
+#include <variant>
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/numbers.h"
 #include "base/paths.h"
 #include "base/shape.h"
 #include "cli/loss_plot.h"
@@ -13,54 +18,63 @@
 namespace hr::cli {
 namespace {
 
-std::optional<Optimizer> optimizer_of(const TrainingArguments& own) {
-  if (own.momentum && own.optimizer != "sgd") fail<UsageError>("--momentum needs --optimizer sgd");
-  if (own.optimizer.empty() && !own.rate && !own.weight_decay) return std::nullopt;
-  Optimizer chosen = own.optimizer == "sgd"     ? Optimizer(SGD{.momentum = own.momentum.value_or(0)})
-                     : own.optimizer == "adamw" ? Optimizer(AdamW())
-                                                : Adam();
-  std::visit(
-      [&](auto& kind) {
-        kind.lr = own.rate.value_or(kind.lr),
-        kind.weight_decay = own.weight_decay.value_or(kind.weight_decay);
-      },
-      chosen);
-  return chosen;
+Optimizer optimizer_named(const TrainingArguments& training) {
+  if (training.optimizer == "sgd") return SGD{.momentum = training.momentum.value_or(0)};
+  if (training.optimizer == "adamw") return AdamW();
+  return Adam();
 }
 
-TrainerOptions options_of(const Arguments& arguments) {
-  const TrainingArguments& own = arguments.training;
-  TrainerOptions options = own.options;
-  options.model = arguments.model_options(), options.optimizer = optimizer_of(own);
-  options.loss.assign(own.losses.begin(), own.losses.end());
-  if (!own.trainable.empty()) options.trainable = own.trainable;
-  if (const std::string only = own.trainable.size() == 1 ? own.trainable[0] : ""; only == "all") {
-    options.trainable = std::vector<std::string>{"*"};
-  } else if (!only.empty() && only.size() < 10 && only.find_first_not_of("0123456789") == std::string::npos) {
-    options.trainable = std::stol(only);
+// Nothing if no option is about the optimizer, so that a circle file's own can apply.
+std::optional<Optimizer> optimizer_of(const TrainingArguments& training) {
+  if (training.momentum && training.optimizer != "sgd") fail<UsageError>("--momentum needs --optimizer sgd");
+  if (training.optimizer.empty() && !training.learning_rate && !training.weight_decay) return std::nullopt;
+  Optimizer optimizer = optimizer_named(training);
+  const auto apply_options = [&](auto& settings) {
+    settings.lr = training.learning_rate.value_or(settings.lr);
+    settings.weight_decay = training.weight_decay.value_or(settings.weight_decay);
+  };
+  std::visit(apply_options, optimizer);
+  return optimizer;
+}
+
+// "all", a count of operators, or names.
+decltype(TrainerOptions::trainable) trainable_of(const std::vector<std::string>& given) {
+  if (given.empty()) return {};
+  if (given.size() > 1) return given;
+  if (given[0] == "all") return std::vector<std::string>{"*"};
+  if (const std::optional<uint32_t> count = parse_number<uint32_t>(given[0])) return int64_t{*count};
+  return given;
+}
+
+TrainerOptions trainer_options_of(const Arguments& arguments) {
+  const TrainingArguments& training = arguments.training;
+  TrainerOptions options = training.options;
+  options.model = arguments.model_options();
+  options.optimizer = optimizer_of(training);
+  options.loss.assign(training.losses.begin(), training.losses.end());
+  options.trainable = trainable_of(training.trainable);
+  if (!training.lora.empty()) {
+    options.lora = LoRA{.targets = training.lora,
+                        .rank = training.lora_rank,
+                        .alpha = static_cast<double>(training.lora_rank)};
   }
-  if (!own.lora.empty()) options.lora = {own.lora, own.lora_rank, static_cast<double>(own.lora_rank)};
-  if (!own.memory_budget.empty()) options.memory_budget = parse_size(own.memory_budget, "--memory-budget");
+  if (!training.memory_budget.empty())
+    options.memory_budget = parse_size(training.memory_budget, "--memory-budget");
   return options;
 }
 
-// One score can tell two classes apart.
 void check_classes(const std::vector<std::string>& classes, const TensorSpec& output) {
-  if (!output.shape || output.shape->size() != 2 ||
-      std::ssize(classes) <= std::max<int64_t>(output.shape->back().size.value_or(INT64_MAX), 2))
-    return;
-  fail<InputError>("the data has ", classes.size(), " classes, but the model has ", output.shape->back(),
-                   "; give --classes ", classes.size(), ", unless some are misspelt: ",
-                   quote_all(std::span(classes).first(std::min<size_t>(classes.size(), 40))));
+  if (!output.shape || output.shape->size() != 2 || !output.shape->back().size) return;
+  const int64_t scores = *output.shape->back().size;
+  // One score can tell two classes apart.
+  if (std::ssize(classes) <= std::max<int64_t>(scores, 2)) return;
+  constexpr size_t kMostListed = 40;
+  const auto listed = std::span(classes).first(std::min(classes.size(), kMostListed));
+  fail<InputError>("the data has ", classes.size(), " classes, but the model has ", scores,
+                   "; give --classes ", classes.size(), ", unless some are misspelt: ", quote_all(listed));
 }
 
-void write_file(const std::filesystem::path& path, std::string_view text) {
-  AtomicFile file(path);
-  file.write(text);
-  file.commit();
-}
-
-// Empty for no plot. There is no "beside" a pipe or a device.
+// By default beside the model, and empty if that goes to a pipe or a device.
 std::filesystem::path plot_path(const Arguments& arguments) {
   if (!arguments.training.plot.empty()) return arguments.training.plot;
   if (is_stream(arguments.output)) return {};
@@ -79,68 +93,98 @@ std::vector<ResultFile> results_of_training(const Arguments& arguments) {
   return results;
 }
 
-std::string report_of(const Arguments& arguments, const History& history,
-                      const std::vector<std::string>& classes, const std::string& plot) {
+std::string report_of_training(const Arguments& arguments, const History& history,
+                               const std::vector<std::string>& classes, const std::string& plot) {
   if (arguments.json) {
-    return to_text({{"model", arguments.output},
-                    {"plot", plot.empty() ? Json() : Json(plot)},
-                    {"classes", classes},
-                    {"history", history}}) +
-           "\n";
+    const Json report = {{"model", arguments.output},
+                         {"plot", plot.empty() ? Json() : Json(plot)},
+                         {"classes", classes},
+                         {"history", history}};
+    return to_text(report) + "\n";
   }
-  return join(classes.empty() ? "" : join("classes, from 0: ", quote_all(classes), "\n"), "wrote ",
-              printable(arguments.output), plot.empty() ? "" : " and ", printable(plot), "\n");
+  std::string text;
+  if (!classes.empty()) text += join("classes, from 0: ", quote_all(classes), "\n");
+  text += "wrote " + printable(arguments.output);
+  if (!plot.empty()) text += " and " + printable(plot);
+  return text + "\n";
+}
+
+// As `fit` will make them.
+int64_t batches_per_epoch(const TrainingArguments& training, const Trainer& trainer,
+                          const TrainingData& data) {
+  if (data.x.empty() || data.x.begin()->second.shape().empty()) return 0;
+  int64_t samples = data.x.begin()->second.shape()[0];
+  if (training.validation > 0)
+    samples -= std::max<int64_t>(std::llround(training.validation * static_cast<double>(samples)), 1);
+  const int64_t batch_size = trainer.batch_size() * trainer.ranks();
+  return training.drop_last ? samples / batch_size : ceil_div(samples, batch_size);
+}
+
+struct TrainingRecord {
+  History history;
+  std::vector<LossPoint> batch_losses;
+  std::vector<LossPoint> validation_losses;
+};
+
+TrainingRecord fit_and_record(const TrainingArguments& training, const Trainer& trainer,
+                              const TrainingData& data) {
+  const auto batches = static_cast<double>(batches_per_epoch(training, trainer, data));
+  const int64_t epochs_before = trainer.epochs_done();
+  TrainingRecord record;
+  FitOptions options = {.validation = training.validation,
+                        .shuffle = !training.no_shuffle,
+                        .drop_last = training.drop_last,
+                        .patience = training.patience,
+                        .shows_progress = true,
+                        .prepare = data.prepare};
+  if (training.epochs) options.epochs = std::max<int64_t>(*training.epochs - epochs_before, 0);
+  options.on_step = [&](double loss) {
+    const auto steps = static_cast<double>(record.batch_losses.size() + 1);
+    record.batch_losses.push_back({static_cast<double>(epochs_before) + steps / batches, loss});
+    return false;
+  };
+  options.on_epoch = [&](const Metrics& metrics) {
+    if (metrics.contains("val_loss"))
+      record.validation_losses.push_back(
+          {static_cast<double>(trainer.epochs_done()), metrics.at("val_loss")});
+    if (!training.checkpoint.empty()) trainer.save(training.checkpoint);
+    return false;
+  };
+  record.history = trainer.fit(data.x, data.y, options);
+  return record;
 }
 
 }  // namespace
 
 int train_model(const Arguments& arguments) {
-  const TrainingArguments& own = arguments.training;
-  TrainerOptions options = options_of(arguments);
-  Schedule schedule = {own.schedule, 0, own.warmup};
+  const TrainingArguments& training = arguments.training;
+  TrainerOptions options = trainer_options_of(arguments);
+  // The schedule's length follows from the data, which can only be read once there is a trainer.
+  Schedule schedule = {.kind = training.schedule, .warmup = training.warmup};
   options.schedule = [&](int64_t step) { return schedule(step); };
   const Trainer trainer(arguments.file, options);
   const std::vector<ResultFile> results = results_of_training(arguments);
   if (trainer.rank() == 0) check_results(arguments, results);
   trainer.check_export(arguments.output);
+
   const TrainingData data = read_training_data(arguments, trainer);
   check_classes(data.classes, trainer.outputs()[0]);
-  if (own.resumes && std::filesystem::exists(own.checkpoint)) trainer.restore(own.checkpoint);
-  std::filesystem::path plot = plot_path(arguments);
-
-  const Shape& first = data.x.empty() ? Shape() : data.x.begin()->second.shape();
-  const int64_t all = first.empty() ? 0 : first[0],
-                samples =
-                    all - (own.validation > 0
-                               ? std::max<int64_t>(std::llround(own.validation * static_cast<double>(all)), 1)
-                               : 0);
-  const int64_t batch_size = trainer.batch_size() * trainer.ranks(),
-                batches = own.drops_last ? samples / batch_size : ceil_div(samples, batch_size),
-                done = trainer.epochs_done();
-  if (own.schedule != "constant")
-    schedule.steps = ceil_div(batches, options.accumulate) * own.epochs.value_or(1);
-  std::vector<LossPoint> losses, validation;
-  FitOptions fit = {own.epochs,   own.validation, !own.keeps_order, own.drops_last,
-                    own.patience, true,           data.prepare};
-  if (own.epochs) fit.epochs = std::max<int64_t>(*own.epochs - done, 0);
-  fit.on_step = [&](double loss) {
-    return losses.push_back({static_cast<double>(done) +
-                                 static_cast<double>(losses.size() + 1) / static_cast<double>(batches),
-                             loss}),
-           false;
-  };
-  fit.on_epoch = [&](const Metrics& metrics) {
-    if (metrics.contains("val_loss"))
-      validation.push_back({static_cast<double>(trainer.epochs_done()), metrics.at("val_loss")});
-    if (!own.checkpoint.empty()) trainer.save(own.checkpoint);
-    return false;
-  };
-  const History history = trainer.fit(data.x, data.y, fit);
+  if (training.resume && std::filesystem::exists(training.checkpoint)) trainer.restore(training.checkpoint);
+  if (training.schedule != "constant") {
+    const int64_t updates = ceil_div(batches_per_epoch(training, trainer, data), options.accumulate);
+    schedule.steps = updates * training.epochs.value_or(1);
+  }
+  const TrainingRecord record = fit_and_record(training, trainer, data);
   if (trainer.rank() != 0) return 0;
+
   trainer.export_model(arguments.output);
-  if (losses.empty()) plot.clear();
-  if (!plot.empty()) write_file(plot, loss_plot(losses, validation));
-  print_beside(results, report_of(arguments, history, data.classes, plot));
+  const std::filesystem::path plot = record.batch_losses.empty() ? "" : plot_path(arguments);
+  if (!plot.empty()) {
+    AtomicFile file(plot);
+    file.write(loss_plot(record.batch_losses, record.validation_losses));
+    file.commit();
+  }
+  print_report(results, report_of_training(arguments, record.history, data.classes, plot));
   return 0;
 }
 

@@ -1,73 +1,102 @@
 #include "cli/values.h"
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
-#include <cstdio>
+#include <filesystem>
 #include <set>
+#include <string_view>
+#include <utility>
 
-#include "base/element.h"
 #include "base/fail.h"
-#include "base/memory.h"
-#include "base/shape.h"
+#include "base/numbers.h"
 #include "formats/npy.h"
 
 namespace hr::cli {
 namespace {
 
-// NAME=1x3x224 or NAME=1,3,224
-std::pair<std::string, Shape> parse_sizes(std::string_view option, const std::string& text) {
+// From NAME=1x3x224 or NAME=1,3,224.
+std::optional<std::pair<std::string, Shape>> parse_named_sizes(const std::string& text) {
   const size_t equals = text.rfind('=');
+  if (equals == std::string::npos) return std::nullopt;
   Shape sizes;
-  bool is_valid = equals != std::string::npos;
-  for (const char *at = text.data() + equals + 1, *end = text.data() + text.size(); is_valid && at < end;
-       ++at) {
-    const auto parsed = std::from_chars(at, end, sizes.emplace_back());
-    at = parsed.ptr;
-    is_valid = parsed.ec == std::errc() && sizes.back() >= 0 && (at == end || *at == 'x' || *at == ',');
+  std::string_view rest = std::string_view(text).substr(equals + 1);
+  while (!rest.empty()) {
+    const std::string_view digits = rest.substr(0, rest.find_first_of("x,"));
+    const std::optional<int64_t> size = parse_number<int64_t>(digits);
+    if (!size || *size < 0) return std::nullopt;
+    sizes.push_back(*size);
+    rest.remove_prefix(std::min(digits.size() + 1, rest.size()));
   }
-  if (!is_valid || (option == "--dim" && sizes.size() != 1)) {
-    fail<UsageError>(option, " ", quote(text), " should look like ",
-                     option == "--dim" ? "batch=8" : "image=1x3x224x224");
+  return std::pair(text.substr(0, equals), sizes);
+}
+
+// Applies --shape and --dim to models' inputs, and remembers which of them found a use.
+class ShapeChooser {
+ public:
+  explicit ShapeChooser(const Arguments& arguments) {
+    for (const std::string& text : arguments.shapes) {
+      const auto shape = parse_named_sizes(text);
+      if (!shape) fail<UsageError>("--shape ", quote(text), " should look like image=1x3x224x224");
+      given_shapes_.insert(*shape);
+    }
+    for (const std::string& text : arguments.dims) {
+      const auto dim = parse_named_sizes(text);
+      if (!dim || dim->second.size() != 1)
+        fail<UsageError>("--dim ", quote(text), " should look like batch=8");
+      given_dims_.insert(*dim);
+    }
   }
-  return {text.substr(0, equals), sizes};
-}
 
-Json element(const Tensor& tensor, int64_t index) {
-  if (tensor.dtype() == DType::kBool) return loader<int64_t>(DType::kBool)(tensor.data(), index) != 0;
-  if (!is_float(tensor.dtype())) {
-    return with_wide_type(tensor.dtype(), [&]<class Wide>(Wide) {
-      return Json(loader<Wide>(tensor.dtype())(tensor.data(), index));
-    });
+  NamedShapes choose(const std::vector<TensorSpec>& inputs) {
+    NamedShapes shapes;
+    for (const TensorSpec& input : inputs) {
+      input_names_.insert(input.name);
+      if (given_shapes_.contains(input.name)) {
+        shapes[input.name] = given_shapes_[input.name];
+      } else if (input.shape) {
+        Shape& shape = shapes[input.name];
+        for (const Dim& dim : *input.shape) shape.push_back(size_of_axis(dim, input));
+      }
+    }
+    return shapes;
   }
-  const double value = loader<double>(tensor.dtype())(tensor.data(), index);
-  if (!std::isfinite(value)) return std::isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity";
-  // The shortest digits that give the same float, not those of its widening.
-  return tensor.dtype() == DType::kFloat64 ? value : as_written(static_cast<float>(value));
-}
 
-Json nested(const Tensor& tensor, size_t axis, int64_t& next) {
-  if (axis == tensor.shape().size()) return element(tensor, next++);
-  Json list = Json::array();
-  for (int64_t i = 0; i < tensor.shape()[axis]; ++i) list.push_back(nested(tensor, axis + 1, next));
-  return list;
-}
+  // Refuses an option that fitted no input, and otherwise says which sizes were made up.
+  void finish() const {
+    for (const auto& [name, shape] : given_shapes_) {
+      if (input_names_.contains(name)) continue;
+      const std::vector known(input_names_.begin(), input_names_.end());
+      fail<InputError>("there is no input named ", quote(name), suggest(name, known));
+    }
+    for (const auto& [name, size] : given_dims_) {
+      if (open_axis_names_.contains(name)) continue;
+      const std::vector known(open_axis_names_.begin(), open_axis_names_.end());
+      fail<InputError>("no input has an open axis named ", quote(name), suggest(name, known));
+    }
+    print_note(notes_);
+  }
 
-void flatten(const Json& json, std::span<const int64_t> shape, std::vector<const Json*>& leaves) {
-  const bool fits = shape.empty() ? json.is_number() || json.is_boolean()
-                                  : json.is_array() && std::cmp_equal(json.size(), shape[0]);
-  if (!fits) fail<InputError>("expected a string, a number, or lists of numbers that are all equally long");
-  if (shape.empty()) return leaves.push_back(&json);
-  for (const Json& item : json) flatten(item, shape.subspan(1), leaves);
-}
+ private:
+  int64_t size_of_axis(const Dim& dim, const TensorSpec& input) {
+    if (dim.size) return *dim.size;
+    if (dim.name.empty()) {
+      notes_ += join("headrace: taking 1 for an axis of ", quote(input.name), "; set it with --shape\n");
+      return 1;
+    }
+    const bool is_first_use = open_axis_names_.insert(dim.name).second;
+    if (given_dims_.contains(dim.name)) return given_dims_[dim.name][0];
+    if (is_first_use) {
+      notes_ += join("headrace: taking 1 for ", quote(dim.name), "; set it with --dim ", printable(dim.name),
+                     "=N\n");
+    }
+    return 1;
+  }
 
-template <class T>
-Tensor collect(const std::vector<const Json*>& leaves, const Shape& shape) {
-  std::vector<T> values;
-  for (const Json* leaf : leaves)
-    values.push_back(leaf->is_boolean() ? static_cast<T>(leaf->get<bool>()) : leaf->get<T>());
-  return Tensor::of(values, shape);
-}
+  NamedShapes given_shapes_;
+  NamedShapes given_dims_;
+  std::set<std::string> input_names_;
+  std::set<std::string> open_axis_names_;
+  std::string notes_;
+};
 
 }  // namespace
 
@@ -98,14 +127,17 @@ NamedTensors read_inputs(const std::vector<std::string>& arguments, const std::v
       // numpy.savez calls arrays that are given by position arr_0, arr_1 and so on.
       if (name.empty() || (name.starts_with("arr_") && std::ranges::count(names, name) == 0)) {
         unnamed.push_back(std::move(tensor));
-      } else if (!named.emplace(name, std::move(tensor)).second) {
-        fail<InputError>("input ", quote(name), " is given twice");
+        continue;
       }
+      if (named.contains(name)) fail<InputError>("input ", quote(name), " is given twice");
+      named[name] = std::move(tensor);
     }
   }
   auto next = unnamed.begin();
   for (const std::string& name : names) {
-    if (next != unnamed.end() && !named.contains(name)) named[name] = *next++;
+    if (next == unnamed.end() || named.contains(name)) continue;
+    named[name] = *next;
+    ++next;
   }
   if (next != unnamed.end()) fail<InputError>("there are more arrays than inputs (", quote_all(names), ")");
   return named;
@@ -117,100 +149,11 @@ NamedShapes choose_shapes(const Arguments& arguments, const std::vector<TensorSp
 
 std::vector<NamedShapes> choose_shapes_for_each(const Arguments& arguments,
                                                 const std::vector<std::vector<TensorSpec>>& models) {
-  NamedShapes given, dims;
-  for (const std::string& text : arguments.shapes) given.insert(parse_sizes("--shape", text));
-  for (const std::string& text : arguments.dims) dims.insert(parse_sizes("--dim", text));
-  std::set<std::string> used, names;
-  std::string notes;
-  const auto size_of_axis = [&](const Dim& dim, const TensorSpec& input) -> int64_t {
-    if (dim.size) return *dim.size;
-    const bool is_new = dim.name.empty() || used.insert(dim.name).second;
-    if (dims.contains(dim.name)) return dims[dim.name][0];
-    if (is_new)
-      notes += dim.name.empty()
-                   ? join("headrace: taking 1 for an axis of ", quote(input.name), "; set it with --shape\n")
-                   : join("headrace: taking 1 for ", quote(dim.name), "; set it with --dim ",
-                          printable(dim.name), "=N\n");
-    return 1;
-  };
+  ShapeChooser chooser(arguments);
   std::vector<NamedShapes> chosen;
-  for (const std::vector<TensorSpec>& inputs : models) {
-    NamedShapes& shapes = chosen.emplace_back();
-    for (const TensorSpec& input : inputs) {
-      names.insert(input.name);
-      if (given.contains(input.name)) {
-        shapes[input.name] = given[input.name];
-      } else if (input.shape) {
-        Shape& shape = shapes[input.name];
-        for (const Dim& dim : *input.shape) shape.push_back(size_of_axis(dim, input));
-      }
-    }
-  }
-  for (const auto& [name, shape] : given) {
-    if (!names.contains(name))
-      fail<InputError>("there is no input named ", quote(name),
-                       suggest(name, std::vector(names.begin(), names.end())));
-  }
-  for (const auto& [name, size] : dims) {
-    if (!used.contains(name))
-      fail<InputError>("no input has an open axis named ", quote(name),
-                       suggest(name, std::vector(used.begin(), used.end())));
-  }
-  std::fputs(notes.c_str(), stderr);
+  for (const std::vector<TensorSpec>& inputs : models) chosen.push_back(chooser.choose(inputs));
+  chooser.finish();
   return chosen;
-}
-
-Json to_json(const Tensor& tensor) {
-  // An empty tensor may still have any number of rows.
-  Shape rows = tensor.shape();
-  rows.erase(std::ranges::find(rows, 0), rows.end());
-  expect_room(product(rows) * 4 * sizeof(Json));
-  int64_t next = 0;
-  return nested(tensor, 0, next);
-}
-
-Json to_json(const TensorSpec& spec) {
-  Json shape = spec.shape ? Json::array() : Json();
-  for (const Dim& dim : spec.shape.value_or(std::vector<Dim>()))
-    shape.push_back(dim.size ? Json(*dim.size) : dim.name.empty() ? Json() : Json(dim.name));
-  Json json = {{"name", spec.name}, {"dtype", name_of(spec.dtype)}, {"shape", shape}};
-  if (spec.is_sequence) json["sequence"] = true;
-  if (spec.is_optional) json["optional"] = true;
-  if (const std::optional<Quantisation>& grid = spec.quantisation) {
-    const bool is_per_tensor = grid->scales.size() == 1;
-    json["scale"] = is_per_tensor ? Json(grid->scales[0]) : Json(grid->scales);
-    json["zero_point"] = is_per_tensor ? Json(grid->zero_points[0]) : Json(grid->zero_points);
-    if (!is_per_tensor) json["quantised_axis"] = grid->axis;
-  }
-  return json;
-}
-
-Tensor tensor_from_json(const Json& json) {
-  Shape shape;
-  for (const Json* level = &json; level != nullptr && level->is_array();
-       level = level->empty() ? nullptr : &level->front()) {
-    shape.push_back(static_cast<int64_t>(level->size()));
-  }
-  std::vector<const Json*> leaves;
-  flatten(json, shape, leaves);
-  if (leaves.empty() || std::ranges::any_of(leaves, &Json::is_number_float))
-    return collect<double>(leaves, shape);
-  for (const Json* leaf : leaves) {
-    if (leaf->is_number_unsigned() && leaf->get<uint64_t>() > INT64_MAX)
-      fail<InputError>(to_text(*leaf), " is too large for int64; write it with a decimal point");
-  }
-  const Tensor integers = collect<int64_t>(leaves, shape);
-  return std::ranges::all_of(leaves, &Json::is_boolean) ? convert(integers, DType::kBool) : integers;
-}
-
-std::string summarise(const Tensor& tensor) {
-  constexpr int64_t kShown = 8;
-  std::string text = join(tensor.dtype(), " ", tensor.shape(), ":");
-  for (int64_t i = 0; i < std::min(tensor.size(), kShown); ++i) {
-    const Json value = element(tensor, i);
-    text += " " + (value.is_string() ? value.get<std::string>() : to_text(value));
-  }
-  return tensor.size() > kShown ? text + " ..." : text;
 }
 
 }  // namespace hr::cli

@@ -1,5 +1,9 @@
-// Tensors and shapes, to and from the command line.
+// The arrays and the shapes that the command line gives for a model's inputs.
 #pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "cli/commands.h"
 #include "headrace/model.h"
@@ -23,13 +27,5 @@ NamedShapes choose_shapes(const Arguments& arguments, const std::vector<TensorSp
 /// The same for several models. Each option must fit at least one of them.
 std::vector<NamedShapes> choose_shapes_for_each(const Arguments& arguments,
                                                 const std::vector<std::vector<TensorSpec>>& models);
-
-/// Nested lists. JSON has no numbers for NaN and the infinities, so they become strings.
-Json to_json(const Tensor& tensor);
-Json to_json(const TensorSpec& spec);
-/// A number or nested lists of numbers, as int64, float64 or bool.
-Tensor tensor_from_json(const Json& json);
-/// The type, the shape and the first few values.
-std::string summarise(const Tensor& tensor);
 
 }  // namespace hr::cli

@@ -1,8 +1,8 @@
 // Arrays, tables, images and checkpoints, through to a run or a step of training.
 #include "base/bytes.h"
 #include "base/hash.h"
+#include "cli/tensor_json.h"
 #include "cli/training_data.h"
-#include "cli/values.h"
 #include "formats/image.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
@@ -51,7 +51,8 @@ void table(std::string_view bytes) {
 }
 
 void image(std::string_view bytes) {
-  read_image(write_file(scratch() / "image", bytes), 6, 5, bytes.size() % 2 == 0 ? 1 : 3);
+  const int64_t channels = bytes.size() % 2 == 0 ? 1 : 3;
+  read_image(write_file(scratch() / "image", bytes), /*height=*/6, /*width=*/5, channels);
 }
 
 }  // namespace hr::fuzz

@@ -16,23 +16,31 @@ namespace hr::fuzz {
 namespace {
 
 // A model may loop for ever, so long as it can be stopped.
-constexpr std::chrono::milliseconds kPatience(300);
-struct OutOfPatience : Interruption {};
+constexpr std::chrono::milliseconds kTimeForEachInput(300);
+struct TimedOut : Interruption {};
 
 std::string chosen_name;
 Target* chosen = nullptr;
 
-std::string with_structure_kept(std::string_view bytes, uint32_t seed) {
+// The header is JSON, after its length.
+std::string mutate_checkpoint(std::string_view bytes, uint32_t seed) {
+  uint64_t length = 0;
+  if (bytes.size() < sizeof(length)) return std::string(bytes);
+  bytes.copy(reinterpret_cast<char*>(&length), sizeof(length));
+  const std::string_view old_header = bytes.substr(sizeof(length), length);
+  const std::string_view tensors = bytes.substr(sizeof(length) + old_header.size());
+  const std::string header = mutate_json(old_header, seed);
+  length = header.size();
+  return join(std::string_view(reinterpret_cast<const char*>(&length), sizeof(length)), header, tensors);
+}
+
+// Gives the bytes as they are if the format has no mutator of its own.
+std::string mutate_keeping_structure(std::string_view bytes, uint32_t seed) {
   if (chosen_name == "onnx") return mutate_message(bytes, seed);
-  if (uint64_t length = 0; chosen == checkpoint && bytes.copy(reinterpret_cast<char*>(&length), 8) == 8) {
-    const std::string_view before = bytes.substr(8, length);
-    const std::string header = mutate_json(before, seed);
-    length = header.size();
-    return join(std::string_view(reinterpret_cast<const char*>(&length), 8), header,
-                bytes.substr(8 + before.size()));
-  }
-  const size_t end = chosen == pipeline || chosen == package ? std::min(bytes.find('\0'), bytes.size()) : 0;
-  return join(mutate_json(bytes.substr(0, end), seed), bytes.substr(end));
+  if (chosen == checkpoint) return mutate_checkpoint(bytes, seed);
+  if (chosen != pipeline && chosen != package) return std::string(bytes);
+  const size_t json_end = std::min(bytes.find('\0'), bytes.size());
+  return join(mutate_json(bytes.substr(0, json_end), seed), bytes.substr(json_end));
 }
 
 }  // namespace
@@ -70,7 +78,8 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
                                                   {"csv", table},         {"pipeline", pipeline},
                                                   {"circle", model},      {"image", image}};
   const std::span given(*arguments, *count);
-  chosen = targets.at(chosen_name = option_in(given, "--target="));
+  chosen_name = option_in(given, "--target=");
+  chosen = targets.at(chosen_name);
   std::filesystem::copy(option_in(given, "--parts="), scratch(), std::filesystem::copy_options::recursive);
   setenv("HEADRACE_LOG", "off", 1);
   largest_piece = 16 << 20;
@@ -78,18 +87,19 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kTimeForEachInput;
   const InterruptScope scope([&] {
-    // A flow has no such excuse.
-    if (chosen != pipeline && std::chrono::steady_clock::now() > deadline) throw OutOfPatience();
+    // A pipeline must end by itself.
+    if (chosen != pipeline && std::chrono::steady_clock::now() > deadline) throw TimedOut();
   });
   try {
     chosen({reinterpret_cast<const char*>(data), size});
   } catch (const Error& error) {
     // Not by strstr, whose words libFuzzer would learn and put into names.
-    const std::string_view message = error.what(), mark = "internal error at ";
+    const std::string_view message = error.what();
+    const std::string_view mark = "internal error at ";
     if (!std::ranges::search(message, mark, [](char a, char b) { return a == b; }).empty()) report(message);
-  } catch (const OutOfPatience&) {
+  } catch (const TimedOut&) {
     return -1;
   }
   return 0;
@@ -102,7 +112,7 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t mos
     return size;
   }
   const std::string_view bytes(reinterpret_cast<const char*>(data), size);
-  const std::string changed = with_structure_kept(bytes, seed);
+  const std::string changed = mutate_keeping_structure(bytes, seed);
   if (changed != bytes && changed.size() <= most) return changed.copy(reinterpret_cast<char*>(data), most);
   return LLVMFuzzerMutate(data, size, most);
 }

@@ -1,4 +1,7 @@
 // Model files and the cache, through to a run.
+#include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstring>
 #include <random>
 
@@ -15,39 +18,43 @@
 namespace hr::fuzz {
 namespace {
 
-Tensor made_up(const TensorSpec& spec, std::mt19937& dice) {
+Tensor random_input(const TensorSpec& spec, std::mt19937& random) {
   Shape shape;
-  const int64_t open = dice() % 8 == 0 ? 0 : 1 + dice() % 4;
-  for (const Dim& dim : spec.shape.value_or(std::vector<Dim>(dice() % 5)))
+  const int64_t open = random() % 8 == 0 ? 0 : 1 + random() % 4;
+  for (const Dim& dim : spec.shape.value_or(std::vector<Dim>(random() % 5)))
     shape.push_back(dim.size.value_or(open));
   Tensor tensor = Tensor::empty(spec.dtype, shape);
   constexpr double kValues[] = {0, 1, 2, 1, -1, 3, 0.25, -7, 1e12, INFINITY, NAN};
-  const size_t choices = dice() % 4 == 0 ? std::size(kValues) : 2 + dice() % 3;
+  const size_t choices = random() % 4 == 0 ? std::size(kValues) : 2 + random() % 3;
   const Store<double> write = storer<double>(spec.dtype);
   std::memset(tensor.mutable_data(), 0, tensor.byte_size());
   for (int64_t i = 0; i < std::min<int64_t>(tensor.size(), 1024); ++i)
-    write(tensor.mutable_data(), i, kValues[dice() % choices]);
+    write(tensor.mutable_data(), i, kValues[random() % choices]);
   return tensor;
 }
 
 // The bytes also choose the kernels and the inputs, so that a finding repeats.
 template <class Read>
 void read_and_run(std::string_view bytes, Read read) {
-  std::mt19937 dice(digest_of(bytes).low);
-  setenv("HEADRACE_ISA", std::array{"scalar", "avx2", "avx512"}[dice() % 3], 1);
-  const Model model = read(ModelOptions{.threads = 1 + static_cast<int>(dice() % 2),
-                                        .executor = dice() % 4 == 0 ? "parallel" : "linear"});
+  std::mt19937 random(digest_of(bytes).low);
+  setenv("HEADRACE_ISA", std::array{"scalar", "avx2", "avx512"}[random() % 3], 1);
+  const Model model = read(ModelOptions{.threads = 1 + static_cast<int>(random() % 2),
+                                        .executor = random() % 4 == 0 ? "parallel" : "linear"});
   std::vector<Datum> inputs;
   for (const TensorSpec& spec : model.inputs())
-    inputs.push_back(spec.is_sequence ? Datum(std::vector{made_up(spec, dice), made_up(spec, dice)})
-                                      : made_up(spec, dice));
+    inputs.push_back(spec.is_sequence
+                         ? Datum(std::vector{random_input(spec, random), random_input(spec, random)})
+                         : random_input(spec, random));
   model.run_any(inputs);
 }
 
 void inspect_and_run(const std::filesystem::path& path, std::string_view bytes) {
   read_and_run(bytes, [&](const ModelOptions& options) {
     Json details;
-    if (bytes.size() % 4 == 0) read_model(path, "", &details), to_text(details);
+    if (bytes.size() % 4 == 0) {
+      read_model(path, "", &details);
+      to_text(details);
+    }
     return Model(path, options);
   });
 }
@@ -65,8 +72,8 @@ struct FilledCache {
   void run() const {
     constexpr int64_t kWidth = 96;
     Graph graph;
-    const Value x = graph.input("x", DType::kFloat32, {1, kWidth}),
-                ones = graph.constant(Tensor::of(std::vector(kWidth * kWidth, 1.0F), {kWidth, kWidth}));
+    const Value x = graph.input("x", DType::kFloat32, {1, kWidth});
+    const Value ones = graph.constant(Tensor::of(std::vector(kWidth * kWidth, 1.0F), {kWidth, kWidth}));
     graph.output(graph.op("MatMul", {x, ones}) + graph.variable("state", Tensor::scalar(4.0F)));
     const Tensor y =
         Model(graph, {.cache_dir = folder}).run({Tensor::of(std::vector(kWidth, 1.0F), {1, kWidth})})[0];
@@ -99,7 +106,10 @@ void model(std::string_view bytes) { inspect_and_run(write_file(scratch() / "mod
 
 // A zip archive, or else a folder's MANIFEST and, after a zero, its configuration.
 void package(std::string_view bytes) {
-  if (bytes.starts_with("PK")) return model(bytes);
+  if (bytes.starts_with("PK")) {
+    model(bytes);
+    return;
+  }
   const size_t end = std::min(bytes.find('\0'), bytes.size());
   write_file(scratch() / "metadata/MANIFEST", bytes.substr(0, end));
   write_file(scratch() / "metadata/config.cfg", bytes.substr(std::min(end + 1, bytes.size())));
@@ -111,11 +121,17 @@ void cache_entry(std::string_view bytes) {
   static const FilledCache kCache;
   if (bytes.size() < 4) return;
   const auto byte = [&](size_t i) { return size_t{static_cast<uint8_t>(bytes[i])}; };
-  std::filesystem::remove_all(kCache.folder), std::filesystem::create_directories(kCache.folder / "weight");
+  std::filesystem::remove_all(kCache.folder);
+  std::filesystem::create_directories(kCache.folder / "weight");
   for (const auto& [path, contents] : kCache.files) write_file(path, contents);
   auto [path, contents] = kCache.files[byte(0) % kCache.files.size()];
-  const size_t dropped = byte(3) == 255 ? contents.size() : byte(3) < 128 ? bytes.size() - 4 : byte(3) - 128;
-  write_file(path, contents.replace((byte(1) << 8 | byte(2)) % contents.size(), dropped, bytes.substr(4)));
+  const size_t position = (byte(1) << 8 | byte(2)) % contents.size();
+  const std::string_view inserted = bytes.substr(4);
+  // Half of the time the file keeps its length.
+  size_t dropped = byte(3) < 128 ? inserted.size() : byte(3) - 128;
+  if (byte(3) == 255) dropped = contents.size();
+  contents.replace(position, dropped, inserted);
+  write_file(path, contents);
   try {
     if (byte(0) >= 192) cache::prune(cache::Writer(kCache.folder), cache::size_limit());
     kCache.run();

@@ -1,7 +1,10 @@
 // Changes that a parser lets through, so that they reach the compiler and the kernels.
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
@@ -14,18 +17,18 @@ extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);
 namespace hr::fuzz {
 namespace {
 
-using Dice = std::mt19937;
+using Random = std::mt19937;
 using Wire = protozero::pbf_wire_type;
 
-int64_t awkward_integer(Dice& dice, int bits) {
-  if (dice() % 3 != 0) return static_cast<int64_t>(dice() % 8 == 0 ? dice() % 70 : dice() % 8) - 2;
-  const uint64_t near_power = (uint64_t{1} << dice() % bits) + dice() % 3 - 1;
-  return static_cast<int64_t>(dice() % 4 == 0 ? -near_power : near_power);
+int64_t edge_case_integer(Random& random, int bits) {
+  if (random() % 3 != 0) return static_cast<int64_t>(random() % 8 == 0 ? random() % 70 : random() % 8) - 2;
+  const uint64_t near_power = (uint64_t{1} << random() % bits) + random() % 3 - 1;
+  return static_cast<int64_t>(random() % 4 == 0 ? -near_power : near_power);
 }
 
-uint32_t awkward_float(Dice& dice) {
+uint32_t edge_case_float(Random& random) {
   constexpr float kValues[] = {0, -1, 0.5F, 2, 1e-40F, 1e-9F, 1e9F, 3e38F, INFINITY, -INFINITY, NAN};
-  return std::bit_cast<uint32_t>(kValues[dice() % std::size(kValues)]);
+  return std::bit_cast<uint32_t>(kValues[random() % std::size(kValues)]);
 }
 
 struct Field {
@@ -68,12 +71,12 @@ bool is_name(std::string_view bytes) {
   return std::ranges::all_of(bytes, [](char letter) { return letter >= ' '; });
 }
 
-void change_bytes(std::string& bytes, Dice& dice) {
-  if (!is_name(bytes) && bytes.size() % 8 == 0 && dice() % 2 == 0) {
-    const int64_t value = awkward_integer(dice, 64);
-    std::memcpy(&bytes[dice() % bytes.size() / 8 * 8], &value, 8);
+void change_bytes(std::string& bytes, Random& random) {
+  if (!is_name(bytes) && bytes.size() % 8 == 0 && random() % 2 == 0) {
+    const int64_t value = edge_case_integer(random, 64);
+    std::memcpy(&bytes[random() % bytes.size() / 8 * 8], &value, 8);
   } else if (!is_name(bytes) && bytes.size() % 4 == 0) {
-    mutate_word({reinterpret_cast<uint8_t*>(bytes.data()), bytes.size()}, dice());
+    mutate_word({reinterpret_cast<uint8_t*>(bytes.data()), bytes.size()}, random());
   } else {
     const size_t size = bytes.size();
     bytes.resize(size + 16);
@@ -82,60 +85,83 @@ void change_bytes(std::string& bytes, Dice& dice) {
 }
 
 // Names are much of a model, and changing one mostly breaks it, so they are seldom picked.
-size_t pick_field(const std::vector<Field>& fields, Dice& dice) {
+size_t pick_field(const std::vector<Field>& fields, Random& random) {
   std::vector<double> weights;
-  for (const Field& field : fields)
-    weights.push_back(field.wire != Wire::length_delimited ? 4
-                      : is_name(field.bytes)               ? 1
-                                                           : 2 * std::sqrt(field.bytes.size()));
-  return std::discrete_distribution<size_t>(weights.begin(), weights.end())(dice);
+  for (const Field& field : fields) {
+    if (field.wire != Wire::length_delimited) {
+      weights.push_back(4);
+    } else {
+      weights.push_back(is_name(field.bytes) ? 1 : 2 * std::sqrt(field.bytes.size()));
+    }
+  }
+  return std::discrete_distribution<size_t>(weights.begin(), weights.end())(random);
 }
 
-void change_message(std::string& message, Dice& dice) {
+void change_message(std::string& message, Random& random) {
   // Earlier fields, by tag. They bring the attributes, types and operators of other models.
   static std::map<uint32_t, std::array<Field, 32>> seen;
   std::vector<Field> fields = is_name(message) ? std::vector<Field>() : fields_of(message);
-  if (fields.empty()) return change_bytes(message, dice);
-  const auto field = fields.begin() + static_cast<int64_t>(pick_field(fields, dice));
-  Field& other = seen[field->tag % 32][dice() % 32];
-  if (const auto choice = dice() % (is_name(field->bytes) ? 8 : 40); choice == 0) {
+  if (fields.empty()) {
+    change_bytes(message, random);
+    return;
+  }
+  const auto field = fields.begin() + static_cast<int64_t>(pick_field(fields, random));
+  Field& other = seen[field->tag % 32][random() % 32];
+  const auto choice = random() % (is_name(field->bytes) ? 8 : 40);
+  if (choice == 0) {
     fields.erase(field);
   } else if (choice == 1) {
     fields.insert(field, Field(*field));
   } else if (choice == 2 && other.tag != 0) {
-    dice() % 2 == 0 ? void(fields.insert(field, other)) : void(*field = other);
+    if (random() % 2 == 0) {
+      fields.insert(field, other);
+    } else {
+      *field = other;
+    }
   } else if (field->wire == Wire::length_delimited) {
-    other = *field, change_message(field->bytes, dice);
+    other = *field;
+    change_message(field->bytes, random);
   } else {
-    field->number = field->wire == Wire::fixed32 ? awkward_float(dice) : awkward_integer(dice, 64);
+    field->number = field->wire == Wire::fixed32 ? edge_case_float(random) : edge_case_integer(random, 64);
   }
   message = message_of(fields);
 }
 
-void change_json(nlohmann::json& json, Dice& dice) {
+void change_json(nlohmann::json& json, Random& random) {
   // Earlier members. They bring the keys and the values of other files.
   static std::array<std::pair<std::string, nlohmann::json>, 256> seen;
-  auto& [key, value] = seen[dice() % seen.size()];
-  if (json.is_structured() && !json.empty() && dice() % 32 != 0) {
-    const auto item = std::next(json.begin(), static_cast<int64_t>(dice() % json.size()));
-    if (const auto choice = dice() % 16; choice == 0) {
+  auto& [key, value] = seen[random() % seen.size()];
+  if (json.is_structured() && !json.empty() && random() % 32 != 0) {
+    const auto item = std::next(json.begin(), static_cast<int64_t>(random() % json.size()));
+    const auto choice = random() % 16;
+    if (choice == 0) {
       json.erase(item);
+    } else if (choice <= 2 && json.is_object()) {
+      json[key] = value;
     } else if (choice <= 2) {
-      json.is_object() ? void(json[key] = value)
-                       : json.push_back(choice == 1 ? nlohmann::json(*item) : value);
+      json.push_back(choice == 1 ? nlohmann::json(*item) : value);
     } else {
-      if (json.is_object()) key = item.key(), value = *item;
-      change_json(*item, dice);
+      if (json.is_object()) {
+        key = item.key();
+        value = *item;
+      }
+      change_json(*item, random);
     }
-  } else if (dice() % 4 == 0) {
+  } else if (random() % 4 == 0) {
     json = value;
   } else if (json.is_string()) {
     std::string& text = json.get_ref<std::string&>();
-    text.starts_with('{') ? void(text = mutate_json(text, dice())) : change_bytes(text, dice);
+    if (text.starts_with('{')) {
+      text = mutate_json(text, random());
+    } else {
+      change_bytes(text, random);
+    }
   } else if (json.is_boolean()) {
     json = !json.get<bool>();
+  } else if (random() % 8 == 0) {
+    json = std::bit_cast<float>(edge_case_float(random));
   } else {
-    dice() % 8 == 0 ? json = std::bit_cast<float>(awkward_float(dice)) : json = awkward_integer(dice, 64);
+    json = edge_case_integer(random, 64);
   }
 }
 
@@ -144,24 +170,24 @@ void change_json(nlohmann::json& json, Dice& dice) {
 std::string mutate_json(std::string_view text, uint32_t seed) {
   nlohmann::json json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (json.is_discarded()) return std::string(text);
-  Dice dice(seed);
-  change_json(json, dice);
+  Random random(seed);
+  change_json(json, random);
   return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::ignore);
 }
 
 std::string mutate_message(std::string_view message, uint32_t seed) {
-  Dice dice(seed);
+  Random random(seed);
   std::string changed(message);
-  change_message(changed, dice);
+  change_message(changed, random);
   return changed;
 }
 
 void mutate_word(std::span<uint8_t> bytes, uint32_t seed) {
-  Dice dice(seed);
+  Random random(seed);
   if (bytes.size() < 4) return;
   const uint32_t word =
-      dice() % 8 == 0 ? awkward_float(dice) : static_cast<uint32_t>(awkward_integer(dice, 32));
-  std::memcpy(&bytes[dice() % (bytes.size() / 4) * 4], &word, 4);
+      random() % 8 == 0 ? edge_case_float(random) : static_cast<uint32_t>(edge_case_integer(random, 32));
+  std::memcpy(&bytes[random() % (bytes.size() / 4) * 4], &word, 4);
 }
 
 }  // namespace hr::fuzz

@@ -1,8 +1,10 @@
 // The fuzz targets. Each takes a file's bytes as far as a user's call would, and lets only hr::Error pass.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
-#include <functional>
+#include <span>
+#include <string>
 #include <string_view>
 
 #include "headrace/headrace.h"
@@ -10,7 +12,15 @@
 namespace hr::fuzz {
 
 using Target = void(std::string_view bytes);
-Target model, package, cache_entry, arrays, checkpoint, table, image, pipeline;
+
+void model(std::string_view bytes);
+void package(std::string_view bytes);
+void cache_entry(std::string_view bytes);
+void arrays(std::string_view bytes);
+void checkpoint(std::string_view bytes);
+void table(std::string_view bytes);
+void image(std::string_view bytes);
+void pipeline(std::string_view bytes);
 
 /// This process's own folder. It starts with a copy of the files that the seeds name.
 const std::filesystem::path& scratch();

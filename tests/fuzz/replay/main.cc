@@ -25,7 +25,7 @@ namespace {
 // A call that cannot be interrupted for this long is a finding.
 constexpr unsigned kLongestSeconds = 60;
 
-std::mt19937 dice(1);
+std::mt19937 generator(1);
 
 uint8_t* data_of(std::string& bytes) { return reinterpret_cast<uint8_t*>(bytes.data()); }
 
@@ -33,36 +33,36 @@ uint8_t* data_of(std::string& bytes) { return reinterpret_cast<uint8_t*>(bytes.d
 void damage(std::string& bytes) {
   if (bytes.empty()) return;
   constexpr char kExtremes[] = {0, 1, 0x7F, '\x80', '\xFF'};
-  const size_t at = dice() % bytes.size();
-  const size_t length = 1 + dice() % 16;
-  switch (dice() % 16) {
+  const size_t at = generator() % bytes.size();
+  const size_t length = 1 + generator() % 16;
+  switch (generator() % 16) {
     case 0: bytes.resize(at); break;
     case 1: bytes.erase(at, length); break;
-    case 2: bytes.insert(at, bytes.substr(dice() % bytes.size(), length)); break;
+    case 2: bytes.insert(at, bytes.substr(generator() % bytes.size(), length)); break;
     case 3: std::fill_n(&bytes[at], std::min(length, bytes.size() - at), '\0'); break;
     case 4:
     case 5:
     case 6:
-    case 7: bytes[at] = kExtremes[dice() % std::size(kExtremes)]; break;
+    case 7: bytes[at] = kExtremes[generator() % std::size(kExtremes)]; break;
     case 8:
     case 9:
     case 10:
-    case 11: bytes[at] = static_cast<char>(bytes[at] ^ (1 << dice() % 8)); break;
-    default: bytes[at] = static_cast<char>(dice());
+    case 11: bytes[at] = static_cast<char>(bytes[at] ^ (1 << generator() % 8)); break;
+    default: bytes[at] = static_cast<char>(generator());
   }
 }
 
 // Half of the changes keep the format's structure, and so reach further.
 std::string changed(std::string bytes) {
-  if (dice() % 2 == 0) {
+  if (generator() % 2 == 0) {
     const size_t size = bytes.size();
     bytes.resize(2 * size + 64);
-    bytes.resize(LLVMFuzzerCustomMutator(data_of(bytes), size, bytes.size(), dice()));
+    bytes.resize(LLVMFuzzerCustomMutator(data_of(bytes), size, bytes.size(), generator()));
     return bytes;
   }
   do {
     damage(bytes);
-  } while (dice() % 4 == 0);
+  } while (generator() % 4 == 0);
   return bytes;
 }
 
@@ -95,7 +95,7 @@ void replay(std::span<char*> arguments) {
   const Descriptor current(open(option_in(arguments, "--current=").c_str(), O_WRONLY | O_CREAT, 0666));
   Progress progress(join(target, " files"));
   for (int64_t i = 0; i < total; ++i) {
-    try_input(i < std::ssize(corpus) ? corpus[i] : changed(corpus[dice() % corpus.size()]), current);
+    try_input(i < std::ssize(corpus) ? corpus[i] : changed(corpus[generator() % corpus.size()]), current);
     progress.show(i + 1, static_cast<double>(i + 1) / static_cast<double>(total));
   }
   progress.hide();
