@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <utility>
+
 namespace hr::profile {
 
 Analysis::Analysis(trace::Recording given, HostUsage usage, Options chosen)
@@ -26,15 +29,21 @@ std::string Analysis::name_of(const Event& event) const {
     case Kind::kShare:
       return joined(recording.about<trace::PlanInfo>(event.subject).steps[event.index].names);
     case Kind::kNodeCall:
-    case Kind::kMember: return recording.about<trace::FlowInfo>(event.subject).nodes[event.index].name;
-    case Kind::kQueueWait:
-      return "wait for " + recording.about<trace::FlowInfo>(event.subject).queues[event.index].name;
-    case Kind::kTransfer:
-      return fmt::format("{} {}", event.name,
-                         recording.about<trace::FlowInfo>(event.subject).nodes[event.index].name);
+    case Kind::kMember: return flow_info(event).nodes[event.index].name;
+    case Kind::kQueueWait: return "wait for " + flow_info(event).queues[event.index].name;
+    case Kind::kTransfer: return fmt::format("{} {}", event.name, flow_info(event).nodes[event.index].name);
     case Kind::kRange: return recording.about<std::string>(event.subject);
     default: return event.name;
   }
+}
+
+trace::Peak Analysis::peak_for(const KernelRun& run) const {
+  if (run.step->device_peak) return *run.step->device_peak;
+  return {peak.flops_per_second * run.plan->threads / peak.threads, peak.bytes_per_second};
+}
+
+bool has_node(const trace::StepInfo& step, const std::string& name) {
+  return std::ranges::find(step.names, name) != step.names.end();
 }
 
 std::string joined(const std::vector<std::string>& parts) { return fmt::to_string(fmt::join(parts, ";")); }

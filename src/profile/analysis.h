@@ -1,60 +1,88 @@
 // A recording, put in order: which kernels belong to which run, and where each flow's time went.
 #pragma once
 
+#include <cmath>
+#include <cstdint>
 #include <map>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "cpu/peak.h"
 #include "profile/durations.h"
+#include "profile/event_fields.h"
 #include "profile/host_monitor.h"
+#include "profile/options.h"
 
 namespace hr::profile {
 
-using trace::Event;
-using trace::Kind;
+/// One run of a model, or one step of a trainer.
+struct ModelRun {
+  struct Interval {
+    Time start;
+    Time end;
+  };
 
-struct Run {
   const Event* event;
   /// Counts up from 1 for each model.
   int64_t iteration = 0;
-  /// From the start of its first kernel, or from `fp_point`; and to the end of `bp_point`.
-  std::optional<Time> forward_start, backward_end;
+  /// The start of its first kernel, or of the one that `fp_point` names.
+  std::optional<Time> forward_start;
+  /// The end of its last backward kernel, or of the one that `bp_point` names.
+  std::optional<Time> backward_end;
   /// From the start of its first all-reduce to the end of its last.
-  std::optional<std::pair<Time, Time>> reduces;
-  Time in_kernels = 0, in_backward = 0, in_updates = 0;
+  std::optional<Interval> all_reduces;
+  /// The time in all kernels, and the parts of it in the backward pass and in updates.
+  Time in_kernels = 0;
+  Time in_backward = 0;
+  Time in_updates = 0;
   /// It compiled, or ran a plan for the first time.
   bool is_warm_up = false;
 };
 
+struct HardwareCounts {
+  int64_t cycles = 0;
+  int64_t cache_requests = 0;
+  int64_t cache_misses = 0;
+};
+
+/// One run of one kernel.
 struct KernelRun {
+  bool is_warm_up() const { return is_first_run_of_plan(*event); }
+
   const Event* event;
   const trace::PlanInfo* plan;
   const trace::StepInfo* step;
+  /// The thread that started it.
   int lane;
   /// Since the kernel before it on its lane.
   Time wait = 0;
   int threads = 1;
   Time on_all_threads = 0;
-  /// Cycles, cache requests and cache misses, if every thread was counted.
-  std::optional<std::array<int64_t, 3>> counted;
+  /// Only if every one of its threads was counted.
+  std::optional<HardwareCounts> counts;
   int threads_counted = 0;
-
-  bool is_warm_up() const { return event->a != 0; }
 };
 
 /// All runs of one kernel of a model, at any shape. Warm-up counts only if it is most of them.
-struct Operator {
+struct KernelStats {
+  const trace::StepInfo& step() const { return *first->step; }
+  trace::Subject model() const { return first->plan->model; }
+
   const KernelRun* first;
   Durations times;
   Time warm_up = 0;
-  double flops = 0, bytes = 0;
-  /// What the machine's peaks would allow.
-  Time at_best = 0;
+  double flops = 0;
+  double bytes = 0;
+  /// The time that the runs would take at the machine's peaks.
+  Time at_peak = 0;
 };
 
-struct Model {
-  /// With its node, if it ran in a flow.
+struct ModelProfile {
+  /// That of its node, if it ran in a flow.
   std::string name;
-  std::vector<Run> runs;
+  std::vector<ModelRun> runs;
+  /// Of the runs that are not warm-up.
   Durations steady_runs;
   Time in_kernels = 0;
   std::vector<const Event*> compiles;
@@ -69,7 +97,7 @@ struct NodeCall {
   std::optional<Time> ready;
 };
 
-struct Flow {
+struct FlowProfile {
   struct Node {
     std::vector<NodeCall> calls;
     Durations busy;
@@ -83,18 +111,26 @@ struct Flow {
     int64_t high_water = 0;
   };
   struct Message {
-    std::optional<Time> fed, answered;
+    std::optional<Time> latency() const {
+      return fed && answered ? std::optional(*answered - *fed) : std::nullopt;
+    }
+
+    std::optional<Time> fed;
+    std::optional<Time> answered;
   };
 
   trace::Subject subject = 0;
   const trace::FlowInfo* info = nullptr;
   std::vector<Node> nodes;
   std::vector<Queue> queues;
+  /// By id.
   std::map<int64_t, Message> messages;
   Durations latencies;
-  Time start = INT64_MAX, end = 0;
-  /// The share of the time that the callers spent making inputs, and busy with results.
-  double source_load = 0, reader_load = 0;
+  Time start = INT64_MAX;
+  Time end = 0;
+  /// The shares of the flow's time that its callers spent making inputs, and handling results.
+  double source_load = 0;
+  double reader_load = 0;
 };
 
 struct Analysis {
@@ -102,26 +138,29 @@ struct Analysis {
   Analysis(const Analysis&) = delete;
   Analysis& operator=(const Analysis&) = delete;
 
+  /// Microseconds since the recording started, or NaN for no time.
+  double at(std::optional<Time> time) const { return time ? at(*time) : NAN; }
   double at(Time time) const { return microseconds(time - recording.start); }
   const std::string& model_name(trace::Subject model) const { return models.at(model).name; }
   /// For example "Model.run", a node's name, or the names behind a kernel.
   std::string name_of(const Event& event) const;
-  trace::Peak peak_for(const KernelRun& run) const {
-    return run.step->device_peak.value_or(
-        trace::Peak{peak.flops_per_second * run.plan->threads / peak.threads, peak.bytes_per_second});
+  /// Of the device that the kernel ran on, with the threads that its plan may use.
+  trace::Peak peak_for(const KernelRun& run) const;
+  const trace::FlowInfo& flow_info(const Event& event) const {
+    return recording.about<trace::FlowInfo>(event.subject);
   }
 
-  /// Each lane's events are by their start, an outer one first.
+  /// Each lane's events are sorted by their start, an outer one first.
   trace::Recording recording;
   const HostUsage host;
   const Options options;
   cpu::Peak peak;
-  /// By their start.
+  /// Sorted by their start.
   std::vector<KernelRun> kernels;
   /// The slowest first.
-  std::vector<Operator> operators;
-  std::map<trace::Subject, Model> models;
-  std::map<trace::Subject, Flow> flows;
+  std::vector<KernelStats> operators;
+  std::map<trace::Subject, ModelProfile> models;
+  std::map<trace::Subject, FlowProfile> flows;
   /// Between processes, by name.
   std::map<std::string, Durations> transfers;
 };
@@ -129,6 +168,10 @@ struct Analysis {
 void analyse_models(Analysis& analysis);
 void analyse_flows(Analysis& analysis);
 
+/// False for an operator that runs between plans, whose shapes, FLOPs and bytes are not recorded.
+inline bool has_shapes(const trace::StepInfo& step) { return !step.outputs.empty(); }
+/// Whether the source node with this name is one of those behind the step.
+bool has_node(const trace::StepInfo& step, const std::string& name);
 /// `a;b;c`
 std::string joined(const std::vector<std::string>& parts);
 /// `1,3,224;8`

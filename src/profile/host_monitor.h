@@ -1,28 +1,44 @@
 // What the system says about processor time and memory.
 #pragma once
 
-#include <array>
+#include <chrono>
 #include <condition_variable>
+#include <cstdint>
 #include <map>
 #include <mutex>
+#include <string>
 #include <thread>
+#include <vector>
 
 #include "base/trace.h"
 #include "profile/options.h"
 
 namespace hr::profile {
 
+/// The whole system's, from /proc/stat.
+struct CpuTicks {
+  int64_t total() const { return user + system + io_wait + interrupts + soft_interrupts + idle; }
+
+  int64_t user = 0;
+  int64_t system = 0;
+  int64_t io_wait = 0;
+  int64_t interrupts = 0;
+  int64_t soft_interrupts = 0;
+  int64_t idle = 0;
+};
+
 struct HostSample {
   trace::Time time = 0;
   /// The process's, over all threads.
   trace::Time cpu_time = 0;
-  /// The process's size, resident and shared pages.
-  std::array<int64_t, 3> pages = {};
-  /// The system's ticks: user, system, waiting for I/O, interrupts, soft interrupts and idle.
-  std::array<int64_t, 6> ticks = {};
+  /// The process's memory.
+  int64_t mapped_pages = 0;
+  int64_t resident_pages = 0;
+  int64_t shared_pages = 0;
+  /// These two are sampled only if the options ask about the system.
+  CpuTicks ticks;
   int64_t available_kib = 0;
 
-  int64_t all_ticks() const;
   int64_t resident_bytes() const;
 };
 

@@ -1,22 +1,26 @@
 // The files of a profile. Each is a view of one analysis.
 #pragma once
 
+#include <filesystem>
+#include <string>
+#include <vector>
+
 #include "formats/json.h"
 #include "profile/analysis.h"
 
 namespace hr::profile {
 
 /// Names the files of one profile.
-struct Files {
+struct ProfileFiles {
   std::filesystem::path folder;
-  std::string stamp;
+  std::string timestamp;
 
-  std::filesystem::path operator()(const std::string& name, const std::string& extension) const {
-    return folder / (name + "_" + stamp + extension);
+  std::filesystem::path path_of(const std::string& name, const std::string& extension) const {
+    return folder / (name + "_" + timestamp + extension);
   }
 };
 
-void write_tables(const Analysis& analysis, const Files& files);
+void write_tables(const Analysis& analysis, const ProfileFiles& files);
 /// In Chrome's trace format.
 void write_trace(const Analysis& analysis, const std::filesystem::path& path);
 

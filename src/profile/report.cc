@@ -1,4 +1,8 @@
 // report.html: the page in report/, with this profile's findings and data put in.
+#include <algorithm>
+#include <map>
+#include <utility>
+
 #include "base/file.h"
 #include "base/text.h"
 #include "profile/outputs.h"
@@ -14,69 +18,94 @@ namespace {
 // Beyond this, a page is slow to open. The trace has them all.
 constexpr size_t kMostBars = 60'000;
 
-std::string escaped(std::string_view text) {
+std::string html_escaped(std::string_view text) {
   std::string result;
-  for (const char letter : text)
-    result += letter == '<'   ? "&lt;"
-              : letter == '>' ? "&gt;"
-              : letter == '&' ? "&amp;"
-                              : std::string(1, letter);
+  for (const char letter : text) {
+    switch (letter) {
+      case '<': result += "&lt;"; break;
+      case '>': result += "&gt;"; break;
+      case '&': result += "&amp;"; break;
+      default: result += letter;
+    }
+  }
   return result;
 }
 
 std::string list_items(const Json& sentences) {
   std::string html;
   for (const Json& sentence : sentences)
-    html += join("<li>", escaped(sentence.get<std::string>()), "</li>\n");
+    html += join("<li>", html_escaped(sentence.get<std::string>()), "</li>\n");
   return html;
 }
 
-// Gives each distinct text a number.
-struct Texts {
-  std::vector<std::string> all;
-  std::map<std::string, size_t> numbers;
+// The data that report/timeline.js draws. To keep the page small, a bar is a list, and refers to its texts by
+// their numbers.
+class TimelineEncoder {
+ public:
+  explicit TimelineEncoder(const Analysis& analysis) : analysis_(analysis) {}
 
-  size_t number(const std::string& text) {
-    const auto [known, is_new] = numbers.try_emplace(text, all.size());
-    if (is_new) all.push_back(text);
+  Json encode() {
+    std::vector<std::pair<const Event*, const trace::Lane*>> events;
+    for (const trace::Lane& lane : analysis_.recording.lanes) {
+      for (const Event& event : lane.events) {
+        if (layer_of(event)) events.emplace_back(&event, &lane);
+        if (event.kind == Kind::kMember) batch_members_[{event.start, &lane}].push_back(message_of(event));
+      }
+    }
+    std::ranges::stable_sort(events, {}, [](const auto& entry) { return entry.first->start; });
+    const size_t shown = std::min(events.size(), kMostBars);
+    Json bars = Json::array();
+    for (size_t i = 0; i < shown; ++i) bars.push_back(encode_bar(*events[i].first, *events[i].second));
+    return {{"texts", texts_}, {"bars", std::move(bars)}, {"left_out", events.size() - shown}};
+  }
+
+ private:
+  size_t number_of_text(const std::string& text) {
+    const auto [known, is_new] = text_numbers_.try_emplace(text, texts_.size());
+    if (is_new) texts_.push_back(text);
     return known->second;
   }
-};
 
-Json timeline_json(const Analysis& analysis) {
-  std::vector<std::pair<const Event*, const trace::Lane*>> events;
-  std::map<std::pair<Time, const trace::Lane*>, std::vector<int64_t>> members;
-  for (const trace::Lane& lane : analysis.recording.lanes) {
-    for (const Event& event : lane.events) {
-      if (layer_of(event)) events.emplace_back(&event, &lane);
-      if (event.kind == Kind::kMember) members[{event.start, &lane}].push_back(event.a);
-    }
+  // Each queue has a row, and each thread has one, with another for its all-reduces.
+  std::string row_name(const Event& event, const trace::Lane& lane) const {
+    if (event.kind == Kind::kQueueWait) return analysis_.name_of(event);
+    return join(lane.name, " ", lane.thread, event.kind == Kind::kAllReduce ? ", all-reduces" : "");
   }
-  std::ranges::stable_sort(events, {}, [](const auto& entry) { return entry.first->start; });
-  Texts texts;
-  Json bars = Json::array();
-  for (const auto& [event, lane] : std::span(events).first(std::min(events.size(), kMostBars))) {
-    const bool waits = event->kind == Kind::kQueueWait, reduces = event->kind == Kind::kAllReduce;
-    std::vector<int64_t> messages =
-        event->kind == Kind::kNodeCall ? members[{event->start, lane}] : std::vector<int64_t>();
-    if (message_of(*event) != 0) messages.push_back(event->a);
-    Json details = details_of(analysis, *event);
+
+  Json encode_bar(const Event& event, const trace::Lane& lane) {
+    const bool is_wait = event.kind == Kind::kQueueWait || event.kind == Kind::kAllReduce;
+    std::vector<int64_t> messages;
+    if (event.kind == Kind::kNodeCall) messages = batch_members_[{event.start, &lane}];
+    if (message_of(event) != 0) messages.push_back(message_of(event));
+    Json details = details_of(analysis_, event);
     details.erase("message");
-    bars.push_back({analysis.at(event->start), microseconds(event->duration()),
-                    texts.number(waits ? analysis.name_of(*event)
-                                       : join(lane->name, " ", lane->thread, reduces ? ", all-reduces" : "")),
-                    waits || reduces ? 1 : 0, texts.number(analysis.name_of(*event)),
-                    texts.number(category_of(analysis, *event)), texts.number(to_text(details)), messages});
+    return {analysis_.at(event.start),
+            microseconds(event.duration()),
+            number_of_text(row_name(event, lane)),
+            is_wait ? 1 : 0,
+            number_of_text(analysis_.name_of(event)),
+            number_of_text(category_of(analysis_, event)),
+            number_of_text(to_text(details)),
+            messages};
   }
-  return {{"texts", texts.all},
-          {"bars", std::move(bars)},
-          {"left_out", events.size() - std::min(events.size(), kMostBars)}};
-}
+
+  const Analysis& analysis_;
+  std::vector<std::string> texts_;
+  std::map<std::string, size_t> text_numbers_;
+  /// The messages of a batch besides its first, by the call's start and lane.
+  std::map<std::pair<Time, const trace::Lane*>, std::vector<int64_t>> batch_members_;
+};
 
 // No text inside may end the script element that holds it.
 std::string script_data(const Json& json) {
   std::string result;
-  for (const char letter : to_text(json)) letter == '<' ? result += "\\u003c" : result += letter;
+  for (const char letter : to_text(json)) {
+    if (letter == '<') {
+      result += "\\u003c";
+    } else {
+      result += letter;
+    }
+  }
   return result;
 }
 
@@ -86,13 +115,14 @@ void write_report(const Analysis& analysis, const Json& summary, const std::file
   const std::pair<std::string_view, std::string> parts[] = {
       {"<!--findings-->", list_items(summary["findings"])},
       {"<!--notes-->", list_items(summary["notes"])},
-      {"<!--data-->", script_data({{"summary", summary}, {"timeline", timeline_json(analysis)}})}};
+      {"<!--data-->", script_data({{"summary", summary}, {"timeline", TimelineEncoder(analysis).encode()}})}};
   AtomicFile file(path);
   std::string_view rest = kReportPage;
-  for (const auto& [mark, text] : parts) {
-    const size_t at = rest.find(mark);
-    file.write(rest.substr(0, at)), file.write(text);
-    rest.remove_prefix(at + mark.size());
+  for (const auto& [placeholder, text] : parts) {
+    const size_t at = rest.find(placeholder);
+    file.write(rest.substr(0, at));
+    file.write(text);
+    rest.remove_prefix(at + placeholder.size());
   }
   file.write(rest);
   file.commit();

@@ -1,10 +1,14 @@
+// The background profile: one that the environment or a program's options ask for. It runs until the process
+// exits, and pauses while an hr::Profile runs.
 #pragma once
+
+#include <filesystem>
 
 #include "profile/options.h"
 
 namespace hr::profile {
 
-/// Makes it if need be, and gives its absolute path. Throws InputError or FileError.
+/// Makes the folder if need be, and gives its absolute path. Throws InputError or FileError.
 std::filesystem::path writable_folder(const std::filesystem::path& given);
 
 /// Whether Ascend's PROFILING_MODE asks for a profile, and HEADRACE_PROFILE does not.
@@ -14,10 +18,9 @@ bool is_asked_by_mode();
 /// as a Profile does, at every call, if that cannot start.
 void start_from_environment();
 
-/// Starts a profile that, like the environment's, stands aside for any other and stops at exit. It
-/// replaces such a one. Throws as a Profile does.
+/// Starts the background profile, in place of any that is running. Throws as a Profile does.
 void start_in_background(Options options);
-/// Writes its files. Throws FileError.
+/// Stops it, and writes its files. Throws FileError.
 void stop_background();
 
 }  // namespace hr::profile

@@ -1,5 +1,9 @@
+// Each kernel's FLOPs per byte and per second, under the limits that the machine's peaks set.
 function drawRoofline(dots, { gflops, gigabytes_per_second: bandwidth }) {
-  const [left, right, top, bottom] = [52, 530, 14, 270];
+  const left = 52;
+  const right = 530;
+  const top = 14;
+  const bottom = 270;
   const svg = add(find("#roofline"), "svg", { viewBox: "0 0 550 310" });
 
   // Logarithmic, over whole powers of ten.
@@ -11,6 +15,7 @@ function drawRoofline(dots, { gflops, gigabytes_per_second: bandwidth }) {
     return { place, least: 10 ** low, most: 10 ** high };
   }
 
+  // The FLOPs per byte at which memory stops being the limit.
   const ridge = gflops / bandwidth;
   const x = axis([ridge, ...dots.map((dot) => dot.intensity)], left, right, (at, label) => {
     add(svg, "line", { class: "grid", x1: at, x2: at, y1: top, y2: bottom });
@@ -29,7 +34,7 @@ function drawRoofline(dots, { gflops, gigabytes_per_second: bandwidth }) {
   for (const { row, intensity, rate } of dots) {
     const r = Math.max(2, 26 * Math.sqrt(row.total_us / kernelTime) * Math.min(1, dots.length / 6));
     const dot = add(svg, "circle", { class: "dot", cx: x.place(intensity), cy: y.place(rate), r });
-    add(dot, "title", {}, `${row.name} (${row.type}): ${digits(rate)} GFLOP/s, ${time(row.total_us)}`);
+    add(dot, "title", {}, `${row.name} (${row.type}): ${threeDigits(rate)} GFLOP/s, ${time(row.total_us)}`);
   }
 }
 

@@ -1,3 +1,5 @@
+// The tables of operators and of latencies.
+
 // A column is a heading, a function from a row to its value, and for numbers a function to show that.
 function sortableTable(section, columns, rows, sortedBy) {
   section.hidden = rows.length === 0;
@@ -11,7 +13,8 @@ function sortableTable(section, columns, rows, sortedBy) {
       const line = add(body, "tr");
       for (const [, valueOf, show] of columns) {
         const value = valueOf(row);
-        const text = value === null ? "N/A" : show ? show(value) : value;
+        const format = show ?? String;
+        const text = value === null ? "N/A" : format(value);
         add(line, "td", show ? { class: "number" } : { title: text }, text);
       }
     }
@@ -21,6 +24,7 @@ function sortableTable(section, columns, rows, sortedBy) {
     const cell = add(head, "th", { tabindex: 0, class: show ? "number" : "" }, heading);
     if (heading === sortedBy) cell.ariaSort = "descending";
     cell.onclick = () => {
+      // A first click sorts numbers downwards and text upwards, and each further one turns that round.
       const descends = cell.ariaSort ? cell.ariaSort === "ascending" : Boolean(show);
       for (const other of head.children) other.removeAttribute("aria-sort");
       cell.ariaSort = descends ? "descending" : "ascending";
@@ -30,7 +34,9 @@ function sortableTable(section, columns, rows, sortedBy) {
       rows.sort((a, b) => (descends ? -1 : 1) * order(valueOf(a), valueOf(b)));
       fill();
     };
-    cell.onkeydown = (event) => event.key === "Enter" && cell.click();
+    cell.onkeydown = (event) => {
+      if (event.key === "Enter") cell.click();
+    };
   }
   fill();
 }
@@ -47,8 +53,8 @@ sortableTable(find("#operators"), [
   ["Total", (row) => row.total_us, time],
   ["Share", (row) => row.total_us / kernelTime, (share) => `${(100 * share).toFixed(1)}%`],
   ["Mean", (row) => row.mean_us, time],
-  ["GFLOP/s", (row) => perNanosecond(row.flops, row), digits],
-  ["GB/s", (row) => perNanosecond(row.bytes, row), digits],
+  ["GFLOP/s", (row) => perNanosecond(row.flops, row), threeDigits],
+  ["GB/s", (row) => perNanosecond(row.bytes, row), threeDigits],
   ["Of peak", (row) => row.of_peak, percent],
   ["Warm-up", (row) => row.warm_up_us, time],
   ["First output", (row) => row.output],
