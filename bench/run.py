@@ -14,6 +14,7 @@ PARTS = [
     "starts",
     "shapes",
     "growth",
+    "tables",
     "profiling",
     "executors",
     "flows",
@@ -40,6 +41,7 @@ def main() -> None:
     import scaling
     import shapes
     import starts
+    import tables
     import texts
     import training
 
@@ -69,6 +71,8 @@ def main() -> None:
         shapes.measure(models)
     if "growth" in parts:
         growth.measure()
+    if "tables" in parts:
+        tables.measure()
     if "profiling" in parts:
         profiling.measure(models)
     if "executors" in parts:
