@@ -157,6 +157,15 @@ void power_rule(const Site& s) {
   s.give(1, times_unbounded(s, b.select(s.is(base, 0), zero, b.mul(s.y, b.unary(Op::kLog, base)))));
 }
 
+// The result is (x - zero point) * scale. Any of the three that has a gradient is a float.
+void dequantise_rule(const Site& s) {
+  Builder& b = s.b;
+  const Value scaled = b.mul(s.g, s.in(1));
+  if (s.wants(0)) s.give(0, b.cast(scaled, b.dtype(s.in(0))));
+  if (s.wants(1)) s.give_product(1, s.g, b.dequantise(s.in(0), s.number(1), s.in(2)));
+  if (s.wants(2)) s.give(2, b.cast(b.unary(Op::kNeg, scaled), b.dtype(s.in(2))));
+}
+
 }  // namespace
 
 bool elementwise_rule(const Site& s) {
@@ -174,6 +183,7 @@ bool elementwise_rule(const Site& s) {
       s.give(0, s.g), s.give(1, b.mul(s.g, b.unary(Op::kRound, b.div(b.sub(s.y, s.in(0)), s.in(1)))));
       break;
     case Op::kPow: power_rule(s); break;
+    case Op::kDequantise: dequantise_rule(s); break;
     case Op::kMin:
     case Op::kMax: extreme_rule(s); break;
     case Op::kSelect: s.give(1, s.where(s.in(0), s.g)), s.give(2, b.select(s.in(0), s.number(0), s.g)); break;

@@ -182,7 +182,7 @@ bool is_depthwise(const ir::Node& node, const ir::Type& x) {
 }
 
 ir::Program prepare(ir::Program program, const Preparation& how) {
-  program = fuse_rescales(fuse_requantising(std::move(program), how), how.is_own);
+  program = prepare_quantised(std::move(program), how.simd);
   program = ir::rewrite(std::move(program),
                         [&](Rewriter& b, const ir::Node& node) { return prepare_node(b, node, how); });
   return fuse_bottlenecks(std::move(program), how.is_own);

@@ -63,6 +63,8 @@ ir::Program CudaBackend::prepare(ir::Program program, bool are_shapes_final, con
       return is_own(whole, node) && device == (!node.is_constant && why_on_host(whole, node).empty());
     };
   };
+  // The generated kernels have no Rescale in their epilogue.
+  program = ir::expand_quantisation(std::move(program), on(true));
   program = cuda::prepare(ir::merge_projections(std::move(program)), on(true), uses_bf16_);
   return host_->prepare(std::move(program), are_shapes_final, on(false));
 }

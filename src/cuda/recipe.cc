@@ -56,8 +56,7 @@ bool has_type_for(const ir::Node& node, DType dtype) {
 bool is_packed(const ir::Node& node) {
   return std::visit(
       [](const auto& attrs) {
-        if constexpr (requires { attrs.packed_columns; })
-          return attrs.packed_columns > 0 || attrs.epilogue.rescale;
+        if constexpr (requires { attrs.packed_columns; }) return attrs.packed_columns > 0;
         return false;
       },
       node.attrs);

@@ -1,6 +1,7 @@
 #include "ir/builder.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "base/element.h"
 #include "base/fail.h"
@@ -10,6 +11,11 @@
 namespace hr::ir {
 
 Region whole(const Shape& shape) { return {Shape(shape.size(), 0), Shape(shape.size(), 1), shape}; }
+
+Shape with_rank(Shape shape, size_t rank) {
+  shape.insert(shape.begin(), rank - shape.size(), 1);
+  return shape;
+}
 
 bool moves_no_data(const Shape& shape, const Axes& order) {
   int64_t previous = -1;
@@ -35,7 +41,8 @@ Program Builder::finish(Values outputs) && {
 Tensor Builder::contents(Value value) const {
   HR_ASSERT(is_constant(value));
   const auto* literal = std::get_if<Literal>(&node(value).attrs);
-  return literal != nullptr && literal->file == nullptr ? literal->tensor : evaluate(program_, {value})[0];
+  if (literal != nullptr && literal->file == nullptr) return literal->tensor;
+  return evaluate(program_, {value})[0];
 }
 
 std::optional<double> Builder::number(Value value) const {
@@ -71,7 +78,7 @@ std::optional<Tensor> Builder::fold(const Node& folded) const {
 }
 
 // A plain product with an empty factor. It is replaced as soon as lowering makes it, so no pass meets one.
-static bool is_sum_of_nothing(const Builder& b, const Node& product) {
+static bool is_empty_sum(const Builder& b, const Node& product) {
   const Epilogue& epilogue = *product.epilogue();
   if (epilogue.residual || epilogue.rescale || !epilogue.is_linear()) return false;
   return b.type(product.inputs[0]).size() == 0 || b.type(product.inputs[1]).size() == 0;
@@ -83,7 +90,7 @@ Value Builder::emit(Op op, Values inputs, Attrs attrs) {
   for (const Value input : fresh.inputs) HR_ASSERT(input && input.id < program_.size());
   fresh.type = infer_type(program_, fresh);
   if (std::optional<Tensor> folded = fold(fresh)) return constant(std::move(*folded));
-  if (fresh.epilogue() != nullptr && is_sum_of_nothing(*this, fresh)) {
+  if (fresh.epilogue() != nullptr && is_empty_sum(*this, fresh)) {
     const bool has_bias = fresh.epilogue()->bias;
     return broadcast(has_bias ? fresh.inputs[2] : scalar(fresh.type.dtype, 0), fresh.type.shape);
   }
@@ -116,6 +123,16 @@ Value Builder::scalar(DType dtype, double number) {
 
 Value Builder::cast(Value x, DType to) { return dtype(x) == to ? x : emit(Op::kCast, {x}, Type{to, {}}); }
 
+Value Builder::quantise(Value x, Value scale, Value zero_point) {
+  return emit(Op::kQuantise, {cast(x, DType::kFloat32), cast(scale, DType::kFloat32), zero_point});
+}
+
+Value Builder::dequantise(Value x, Value scale, Value zero_point) {
+  // One of the float8 types has no zero.
+  if (!zero_point) zero_point = scalar(is_float(dtype(x)) ? DType::kFloat32 : dtype(x), 0);
+  return emit(Op::kDequantise, {x, cast(scale, DType::kFloat32), zero_point});
+}
+
 Value Builder::reshape(Value x, Shape target) {
   if (node(x).op == Op::kReshape) x = node(x).inputs[0];
   return shape(x) == target ? x : emit(Op::kReshape, {x}, Type{dtype(x), std::move(target)});
@@ -137,8 +154,9 @@ Value Builder::pick(Value x, int64_t axis, int64_t index) {
 
 Value Builder::repeat(Value x, int64_t axis, int64_t times) {
   expect_axis(shape(x), axis);
-  Shape spread = shape(x), joined = spread;
+  Shape spread = shape(x);
   spread.insert(spread.begin() + axis + 1, times);
+  Shape joined = shape(x);
   joined[axis] = checked_size({joined[axis], times});
   return reshape(broadcast(expand(x, axis + 1), spread), std::move(joined));
 }
@@ -160,7 +178,8 @@ Value Builder::transpose(Value x, Axes order) {
 }
 
 Value Builder::move_axis(Value x, int64_t from, int64_t to) {
-  expect_axis(shape(x), from), expect_axis(shape(x), to);
+  expect_axis(shape(x), from);
+  expect_axis(shape(x), to);
   Axes order = axis_range(0, rank(x));
   order.erase(order.begin() + from);
   order.insert(order.begin() + to, from);
@@ -186,7 +205,10 @@ Value Builder::slice(Value x, int64_t axis, int64_t start, int64_t size, int64_t
 
 Value Builder::reverse(Value x, const Axes& axes) {
   Region region = whole(shape(x));
-  for (const int64_t axis : axes) region.starts[axis] = shape(x)[axis] - 1, region.steps[axis] = -1;
+  for (const int64_t axis : axes) {
+    region.starts[axis] = shape(x)[axis] - 1;
+    region.steps[axis] = -1;
+  }
   return slice(x, std::move(region));
 }
 
@@ -194,8 +216,8 @@ Value Builder::dilate(Value x, int64_t axis, int64_t step) {
   expect_axis(shape(x), axis);
   Shape wide = shape(x);
   wide[axis] = checked_size({wide[axis], step});
-  return slice(reshape(pad(expand(x, axis + 1), axis + 1, 0, step - 1), wide), axis, 0,
-               wide[axis] - step + 1);
+  const Value with_zeros_after_each = reshape(pad(expand(x, axis + 1), axis + 1, 0, step - 1), wide);
+  return slice(with_zeros_after_each, axis, 0, wide[axis] - step + 1);
 }
 
 Value Builder::pad(Value x, Pads margins, Value fill) {
@@ -217,8 +239,8 @@ Value Builder::concat(const Values& parts, int64_t axis) {
 
 Value Builder::gather(Value x, Value indices, int64_t axis) {
   const Value gathered = emit(Op::kGather, {x, indices}, AlongAxis{axis});
-  const std::optional<double> only = number(indices);
-  if (!only || node(gathered).op != Op::kGather) return gathered;
+  if (!number(indices) || node(gathered).op != Op::kGather) return gathered;
+  // One known index is a slice.
   const int64_t index = convert(contents(indices), DType::kInt64).values<int64_t>()[0];
   return reshape(slice(x, axis, checked_index(index, shape(x)[axis]), 1), shape(gathered));
 }
@@ -228,17 +250,19 @@ Value Builder::reduce(Reduction::Kind kind, Value x, Axes axes) {
   return axes.empty() ? x : emit(Op::kReduce, {x}, Reduction{kind, std::move(axes)});
 }
 
+Value Builder::matmul_with_vector(Value a, Value b) {
+  const bool is_row = rank(a) == 1;
+  const Value result = is_row ? matmul(expand(a, 0), b) : matmul(a, expand(b, 1));
+  const int64_t added_axis = rank(result) - (is_row && rank(b) > 1 ? 2 : 1);
+  Shape squeezed = shape(result);
+  squeezed.erase(squeezed.begin() + added_axis);
+  return reshape(result, squeezed);
+}
+
 Value Builder::matmul(Value a, Value b) {
   if (rank(a) == 0 || rank(b) == 0)
     fail<ShapeError>("shapes ", shape(a), " and ", shape(b), " cannot be multiplied");
-  if (rank(a) == 1 || rank(b) == 1) {
-    const bool row = rank(a) == 1;
-    const Value result =
-        row ? matmul(reshape(a, {1, shape(a)[0]}), b) : matmul(a, reshape(b, {shape(b)[0], 1}));
-    Shape squeezed = shape(result);
-    squeezed.erase(squeezed.end() - (row && rank(b) > 1 ? 2 : 1));
-    return reshape(result, squeezed);
-  }
+  if (rank(a) == 1 || rank(b) == 1) return matmul_with_vector(a, b);
   const auto batch_of = [&](Value x) { return Shape(shape(x).begin(), shape(x).end() - 2); };
   const auto with_batch = [&](Value x, Shape batch) {
     batch.insert(batch.end(), shape(x).end() - 2, shape(x).end());
@@ -246,6 +270,7 @@ Value Builder::matmul(Value a, Value b) {
   };
   const Shape batch = broadcast_shapes(batch_of(a), batch_of(b));
   a = broadcast(a, with_batch(a, batch));
+  // One matrix serves the whole batch without being copied.
   b = product(batch_of(b)) == 1 ? reshape(b, with_batch(b, {})) : broadcast(b, with_batch(b, batch));
   return emit(Op::kMatMul, {a, b}, MatMul{});
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <utility>
 
@@ -15,7 +16,7 @@ class Builder {
   static constexpr int64_t kSmall = 64;
 
   Builder() = default;
-  /// Goes on after the nodes of `program`.
+  /// Appends to the nodes of `program`.
   explicit Builder(Program program) : program_(std::move(program)) {}
 
   const Program& program() const { return program_; }
@@ -38,6 +39,7 @@ class Builder {
   /// A program that grows past this many nodes is refused with a ModelError.
   void set_limit(int32_t nodes) { limit_ = nodes; }
   Value emit(Op op, Values inputs, Attrs attrs = {});
+  /// Records that `value` also does the work of the source nodes of `other`.
   void absorb(Value value, const Node& other) { program_.nodes[value.id].absorb(other); }
   /// Appends a node whose type is already known.
   Value append(Node node);
@@ -71,8 +73,14 @@ class Builder {
   Value select(Value condition, Value yes, Value no) { return emit(Op::kSelect, {condition, yes, no}); }
   Value clamp(Value x, float low, float high) { return emit(Op::kClamp, {x}, Bounds{low, high}); }
   /// The same, but NaN becomes `low`.
-  Value saturate(Value x, float low, float high) { return emit(Op::kClamp, {x}, Bounds{low, high, true}); }
+  Value saturate(Value x, float low, float high) {
+    return emit(Op::kClamp, {x}, Bounds{.low = low, .high = high, .replaces_nan = true});
+  }
   Value cast(Value x, DType to);
+  /// The result has the zero point's type.
+  Value quantise(Value x, Value scale, Value zero_point);
+  /// The result is float32. The zero point may be left out.
+  Value dequantise(Value x, Value scale, Value zero_point = {});
 
   Value reshape(Value x, Shape shape);
   /// Adds an axis of size 1.
@@ -101,15 +109,19 @@ class Builder {
 
  private:
   std::optional<Tensor> fold(const Node& node) const;
+  Value matmul_with_vector(Value a, Value b);
 
   Program program_;
   Hasher hasher_;
-  int32_t origin_ = -1, limit_ = INT32_MAX;
+  int32_t origin_ = -1;
+  int32_t limit_ = INT32_MAX;
   Side side_ = Side::kEither;
 };
 
 /// The whole of a tensor, to be narrowed axis by axis.
 Region whole(const Shape& shape);
+/// `shape` with axes of size 1 in front, up to `rank` axes.
+Shape with_rank(Shape shape, size_t rank);
 /// Whether transposing by `order` leaves the elements where they are.
 bool moves_no_data(const Shape& shape, const Axes& order);
 

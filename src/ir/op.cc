@@ -8,7 +8,7 @@ namespace hr::ir {
 namespace op_rows {
 namespace {
 
-// The usual sorts of row.
+// The usual kinds of row.
 
 constexpr OpTraits other(std::string_view name) { return {.name = name}; }
 constexpr OpTraits source(std::string_view name) { return {.name = name, .kind = OpKind::kSource}; }
@@ -35,8 +35,8 @@ constexpr OpTraits unary_on_floats(std::string_view name) {
 constexpr OpTraits binary(std::string_view name) { return elementwise(name, 2); }
 constexpr OpTraits bitwise(std::string_view name) { return elementwise(name, 2, OperandTypes::kIntegers); }
 
-constexpr OpTraits step_function(std::string_view name) {
-  OpTraits row = unary(name);
+constexpr OpTraits step_function(std::string_view name, int arity = 1) {
+  OpTraits row = elementwise(name, arity);
   row.is_step_function = true;
   return row;
 }
@@ -128,6 +128,8 @@ constexpr std::optional<OpTraits> row_of(Op op) {
     case Op::kLessEqual: return comparison("less_equal");
     case Op::kSelect: return on_bool_too("select", 3);
     case Op::kFused: return cheap("fused");
+    case Op::kQuantise: return step_function("quantise", 3);
+    case Op::kDequantise: return elementwise("dequantise", 3);
     case Op::kReshape: return view("reshape");
     case Op::kBitCast: return view("bit_cast");
     case Op::kBroadcast: return copy("broadcast");

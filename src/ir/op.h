@@ -7,7 +7,7 @@
 
 namespace hr::ir {
 
-/// Each comment names the operation's struct in ir/attributes.h, if it has one, and then its operands.
+/// Each comment names the operation's struct of attributes, if it has one, and then its operands.
 enum class Op : uint8_t {
   kInput,     // InputIndex
   kConstant,  // Literal
@@ -63,6 +63,13 @@ enum class Op : uint8_t {
   kLessEqual,
   kSelect,  // condition, if true, if false
   kFused,   // Formula
+
+  // Quantisation. These are element-wise too, so the scale and the zero point broadcast against the data.
+  // They are scalars for a whole tensor, and have one long axis for a scale per channel. Data with a scale
+  // per block has an axis for the places within a block, where they have size 1. `fuse_quantisation`
+  // replaces both operations, so no back end meets them.
+  kQuantise,    // x, scale, zero point: saturate(round(x / scale) + zero point), in the zero point's type
+  kDequantise,  // x, scale, zero point: (x - zero point) * scale, in float32
 
   kReshape,         // Type
   kBitCast,         // Type: the same bytes, read as another

@@ -1,6 +1,7 @@
 #include "ir/program.h"
 
 #include <algorithm>
+
 #include "base/fail.h"
 
 namespace hr::ir {
@@ -64,13 +65,15 @@ std::vector<bool> ancestors_of(const Program& program, Value value) {
 }
 
 Reading reading_of(const Program& program, const Node& node) {
-  const Shape& from = (node.op == Op::kReshape ? node : program[node.inputs[0]]).type.shape;
+  if (node.op == Op::kReshape) return {0, dense_strides(node.type.shape)};
+  const Shape& from = program[node.inputs[0]].type.shape;
   if (node.op == Op::kBroadcast) return {0, broadcast_strides(from, node.type.shape)};
+  if (node.op == Op::kTranspose) return {0, permute(dense_strides(from), node.get<Permutation>().axes)};
+  const auto& region = node.get<Region>();
   Reading reading = {0, dense_strides(from)};
-  if (node.op == Op::kTranspose) reading.strides = permute(reading.strides, node.get<Permutation>().axes);
-  for (size_t axis = 0; node.op == Op::kSlice && axis < from.size(); ++axis) {
-    reading.offset += node.get<Region>().starts[axis] * reading.strides[axis];
-    if (node.type.shape[axis] > 1) reading.strides[axis] *= node.get<Region>().steps[axis];
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    reading.offset += region.starts[axis] * reading.strides[axis];
+    if (region.sizes[axis] > 1) reading.strides[axis] *= region.steps[axis];
   }
   return reading;
 }

@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -20,7 +21,8 @@ struct Value {
 };
 using Values = std::vector<Value>;
 
-/// Where a node has been put, if anywhere. An input that has a side is always there, at one address.
+/// The processor that a node has been placed on, if any. An input that has a side stays there, at one
+/// address.
 enum class Side : uint8_t { kEither, kHost, kDevice };
 
 struct Node {
@@ -36,6 +38,7 @@ struct Node {
   std::vector<int32_t> absorbed = {};
   Side side = Side::kEither;
 
+  /// Adds the source nodes of `other` to `absorbed`.
   void absorb(const Node& other);
 
   template <class T>
@@ -59,6 +62,8 @@ struct Program {
 
 /// The type that `node` must have. Throws ShapeError or ModelError if its operands do not fit.
 Type infer_type(const Program& program, const Node& node);
+/// A test asks this of every operation.
+bool has_typing_rule(Op op);
 
 /// Checks the order and the types of all nodes.
 void verify(const Program& program);
@@ -68,7 +73,7 @@ std::vector<int32_t> count_uses(const Program& program);
 
 /// The node that owns the memory of `value`.
 Value owner_of(const Program& program, Value value);
-/// For each node, whether `value` is made from it or is it.
+/// For each node, whether it is `value` or `value` depends on it.
 std::vector<bool> ancestors_of(const Program& program, Value value);
 
 /// Where a kTranspose, kSlice, kBroadcast or kReshape finds each element of its result, in a dense operand.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -17,10 +18,14 @@ struct Operand {
 
 /// Throws InputError on an index out of range or an integer division by zero.
 void evaluate(const Node& node, std::span<const Operand> inputs, void* output);
+/// A test asks this of every operation.
+bool has_reference_form(Op op);
 
 /// Evaluates the nodes that `wanted` need.
 std::vector<Tensor> evaluate(const Program& program, const Values& wanted,
                              std::span<const Tensor> inputs = {});
+
+// What the fast kernels share with the reference, so that they agree with it.
 
 /// Wraps a negative `index` around. Throws InputError unless it is then below `size`.
 int64_t checked_index(int64_t index, int64_t size);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdint>
 
 #include "ir/attributes.h"
 
@@ -23,28 +24,31 @@ class RoiAxis {
     start_ = from * attrs.scale - offset;
     const float extent = to * attrs.scale - offset - start_;
     bin_ = (attrs.half_pixel ? extent : std::max(extent, 1.0F)) / static_cast<float>(bins);
-    // The limit keeps a wild box from taking for ever.
-    const auto most = static_cast<float>(4 * size + 64);
-    samples_ = attrs.samples > 0 ? attrs.samples
-               : bin_ > 0        ? static_cast<int64_t>(std::ceil(std::min(bin_, most)))
-                                 : 0;
+    if (attrs.samples > 0) {
+      samples_ = attrs.samples;
+    } else if (bin_ > 0) {
+      // The limit bounds the time that a huge box takes.
+      const auto most = static_cast<float>(4 * size + 64);
+      samples_ = static_cast<int64_t>(std::ceil(std::min(bin_, most)));
+    }
   }
 
   int64_t samples() const { return samples_; }
 
-  /// More than a pixel outside, both weights are 0.
+  /// Both weights are 0 for a sample that lies more than a pixel outside the image.
   Sample sample(int64_t bin, int64_t i) const {
     const float at = start_ + static_cast<float>(bin) * bin_ +
                      (static_cast<float>(i) + 0.5F) * bin_ / static_cast<float>(samples_);
     if (!(at >= -1 && at <= static_cast<float>(size_))) return {};
     const auto low = static_cast<int64_t>(std::max(at, 0.0F));
     if (low >= size_ - 1) return {{size_ - 1, size_ - 1}, {1, 0}};
-    const float part = std::max(at, 0.0F) - static_cast<float>(low);
-    return {{low, low + 1}, {1 - part, part}};
+    const float fraction = std::max(at, 0.0F) - static_cast<float>(low);
+    return {{low, low + 1}, {1 - fraction, fraction}};
   }
 
  private:
-  int64_t size_, samples_;
+  int64_t size_;
+  int64_t samples_ = 0;
   float start_, bin_;
 };
 

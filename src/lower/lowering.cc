@@ -37,7 +37,7 @@ static std::vector<Lowering> collect_lowerings() {
       shape_lowerings(),
       signal_lowerings(),
       // In quantisation/
-      code_lowerings(),
+      fixed_point_lowerings(),
       quantisation_lowerings(),
       quantised_product_lowerings(),
       // In host/

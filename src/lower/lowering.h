@@ -101,7 +101,7 @@ std::span<const Lowering> shape_lowerings();
 std::span<const Lowering> signal_lowerings();
 
 // In quantisation/
-std::span<const Lowering> code_lowerings();
+std::span<const Lowering> fixed_point_lowerings();
 std::span<const Lowering> quantisation_lowerings();
 std::span<const Lowering> quantised_product_lowerings();
 

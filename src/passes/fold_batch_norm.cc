@@ -1,4 +1,7 @@
 #include <algorithm>
+#include <optional>
+#include <span>
+#include <utility>
 
 #include "passes/magnitude.h"
 #include "passes/passes.h"
@@ -15,7 +18,7 @@ bool is_per_channel(const Type& operand) {
 bool is_affine(const Node& node) {
   if (node.op == Op::kLayerNorm) return true;
   const Epilogue* epilogue = node.epilogue();
-  return epilogue != nullptr && epilogue->is_linear() && !epilogue->residual;
+  return epilogue != nullptr && epilogue->is_linear() && !epilogue->residual && !epilogue->rescale;
 }
 
 Value with_operands(Rewriter& b, const Node& affine, Value weights, Value bias) {
@@ -44,7 +47,8 @@ Replacement fold_into(Rewriter& b, const Node& node, Value target, Value operand
   // A bias that is being trained is an input.
   const bool is_given_bias = node.op == Op::kAdd && b.node(owner_of(b.program(), operand)).op == Op::kInput;
   if (!(b.is_constant(operand) || is_given_bias) || !is_per_channel(b.type(operand))) return std::nullopt;
-  const Value weights = affine.inputs[1], bias = affine.inputs.size() > 2 ? affine.inputs[2] : Value();
+  const Value weights = affine.inputs[1];
+  const Value bias = affine.inputs.size() > 2 ? affine.inputs[2] : Value();
   const bool scales = node.op == Op::kMul;
   if (scales && !can_take_factor(b, affine, operand)) return std::nullopt;
 
@@ -54,7 +58,7 @@ Replacement fold_into(Rewriter& b, const Node& node, Value target, Value operand
   return with_operands(b, affine, weights, bias ? b.add(bias, row) : row);
 }
 
-Replacement fold(Rewriter& b, const Node& node) {
+Replacement fold_scale_or_shift(Rewriter& b, const Node& node) {
   if ((node.op != Op::kMul && node.op != Op::kAdd) || node.type.dtype != DType::kFloat32) return std::nullopt;
   const Replacement folded = fold_into(b, node, node.inputs[0], node.inputs[1]);
   return folded ? folded : fold_into(b, node, node.inputs[1], node.inputs[0]);
@@ -62,6 +66,6 @@ Replacement fold(Rewriter& b, const Node& node) {
 
 }  // namespace
 
-Program fold_batch_norm(Program program) { return rewrite(std::move(program), fold); }
+Program fold_batch_norm(Program program) { return rewrite(std::move(program), fold_scale_or_shift); }
 
 }  // namespace hr::ir

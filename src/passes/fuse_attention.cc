@@ -1,4 +1,7 @@
 #include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
 
 #include "passes/magnitude.h"
 #include "passes/passes.h"
@@ -9,87 +12,108 @@ namespace hr::ir {
 namespace {
 
 // A value as `scale` times a view of another.
-struct Strided {
+struct ScaledView {
   Value base;
   Attention::View view;
   double scale = 1;
 };
 
-Strided as_it_is(const Rewriter& b, Value x) {
+ScaledView dense_view(const Rewriter& b, Value x) {
   return {x, Attention::View{b.shape(x), dense_strides(b.shape(x)), 0}};
 }
 
-// The other operand of a product or quotient with a number, whose factor goes into `scale`.
-Value unscaled(const Rewriter& b, Value x, double& scale) {
+struct ScaledValue {
+  Value value;
+  double factor;
+};
+
+// Takes apart a product or a quotient with a number.
+std::optional<ScaledValue> split_factor(const Rewriter& b, Value x) {
   const Node& node = b.node(x);
-  if ((node.op != Op::kMul && node.op != Op::kDiv) || node.is_constant) return {};
+  if ((node.op != Op::kMul && node.op != Op::kDiv) || node.is_constant) return std::nullopt;
   for (const size_t i : {1, 0}) {
     const std::optional<double> number = b.number(node.inputs[i]);
     if (!number || (i == 0 && node.op == Op::kDiv) || b.type(node.inputs[1 - i]) != node.type) continue;
     const double factor = node.op == Op::kMul ? *number : 1 / *number;
     // A factor that shrinks is applied later, so the product must have room for its reciprocal too.
-    if (!is_moderate(factor) || !is_moderate(1 / factor)) continue;
-    scale *= factor;
-    return node.inputs[1 - i];
+    if (is_moderate(factor) && is_moderate(1 / factor)) return ScaledValue{node.inputs[1 - i], factor};
   }
-  return {};
+  return std::nullopt;
 }
 
-// Strides that read `view` in the order of `shape`, if there are any.
-std::optional<Strides> restrided(const Attention::View& view, const Shape& shape) {
+// Strides that read `view` as if it were reshaped to `shape`, if there are any.
+std::optional<Strides> strides_after_reshape(const Attention::View& view, const Shape& shape) {
   Strides strides(shape.size(), 1);
-  int64_t from = std::ssize(view.shape), left = 1, stride = 1;
+  // Going from the last axis, the view's axes are joined into a run of elements with one stride, until the
+  // new axis can be cut from it.
+  int64_t view_axis = std::ssize(view.shape);
+  int64_t run = 1;
+  int64_t stride = 1;
   for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
-    while (left % shape[axis] != 0) {
-      if (view.shape[--from] == 1) continue;
-      if (left > 1 && view.strides[from] != stride * left) return std::nullopt;
-      if (left == 1) stride = view.strides[from];
-      left *= view.shape[from];
+    while (run % shape[axis] != 0) {
+      --view_axis;
+      if (view.shape[view_axis] == 1) continue;
+      if (run > 1 && view.strides[view_axis] != stride * run) return std::nullopt;
+      if (run == 1) stride = view.strides[view_axis];
+      run *= view.shape[view_axis];
     }
     strides[axis] = stride;
-    stride *= shape[axis], left /= shape[axis];
+    stride *= shape[axis];
+    run /= shape[axis];
   }
   return strides;
 }
 
-Strided look_through(const Rewriter& b, Value x, int depth = 0) {
+bool may_be_view(const Node& node) {
+  if (node.op == Op::kSlice) return std::ranges::min(node.get<Region>().steps) > 0;
+  return node.op == Op::kTranspose || node.op == Op::kReshape || node.op == Op::kBroadcast;
+}
+
+// The view of the result of `move`, given that of its operand.
+std::optional<Attention::View> view_after(const Node& move, Attention::View view) {
+  if (move.op == Op::kReshape) {
+    const std::optional<Strides> strides = strides_after_reshape(view, move.type.shape);
+    if (!strides) return std::nullopt;
+    view.strides = *strides;
+  } else if (move.op == Op::kTranspose) {
+    view.strides = permute(view.strides, move.get<Permutation>().axes);
+  } else if (move.op == Op::kBroadcast) {
+    for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+      if (view.shape[axis] == 1) view.strides[axis] = 0;
+    }
+    view.strides.insert(view.strides.begin(), move.type.shape.size() - view.shape.size(), 0);
+  } else {
+    const auto& region = move.get<Region>();
+    for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+      view.offset += region.starts[axis] * view.strides[axis];
+      view.strides[axis] *= region.steps[axis];
+    }
+  }
+  view.shape = move.type.shape;
+  return view;
+}
+
+// Follows `x` back through moves and factors, as far as strides can stand for them.
+ScaledView look_through(const Rewriter& b, Value x, int depth = 0) {
+  constexpr int kDeepest = 12;
   const Node& node = b.node(x);
-  if (node.is_constant || depth > 12) return as_it_is(b, x);
-  double factor = 1;
-  if (const Value inner = b.used_once(x) ? unscaled(b, x, factor) : Value()) {
-    Strided found = look_through(b, inner, depth + 1);
-    found.scale *= factor;
+  if (node.is_constant || depth > kDeepest) return dense_view(b, x);
+  const std::optional<ScaledValue> scaled = split_factor(b, x);
+  if (scaled && b.used_once(x)) {
+    ScaledView found = look_through(b, scaled->value, depth + 1);
+    found.scale *= scaled->factor;
     return found;
   }
-  const auto* region = std::get_if<Region>(&node.attrs);
-  const bool is_forward_slice = region != nullptr && std::ranges::min(region->steps) > 0;
-  if (node.op != Op::kTranspose && node.op != Op::kReshape && node.op != Op::kBroadcast && !is_forward_slice)
-    return as_it_is(b, x);
-
-  Strided found = look_through(b, node.inputs[0], depth + 1);
-  Attention::View& view = found.view;
-  if (node.op == Op::kReshape) {
-    const std::optional<Strides> strides = restrided(view, node.type.shape);
-    if (!strides) return as_it_is(b, x);
-    view.strides = *strides;
-  } else if (node.op == Op::kTranspose) {
-    view.strides = permute(view.strides, node.get<Permutation>().axes);
-  } else if (node.op == Op::kBroadcast) {
-    for (size_t axis = 0; axis < view.shape.size(); ++axis)
-      view.strides[axis] *= view.shape[axis] == 1 ? 0 : 1;
-    view.strides.insert(view.strides.begin(), node.type.shape.size() - view.shape.size(), 0);
-  } else {
-    for (size_t axis = 0; axis < view.shape.size(); ++axis)
-      view.offset += region->starts[axis] * view.strides[axis], view.strides[axis] *= region->steps[axis];
-  }
-  view.shape = node.type.shape;
-  return found;
+  if (!may_be_view(node)) return dense_view(b, x);
+  const ScaledView found = look_through(b, node.inputs[0], depth + 1);
+  const std::optional<Attention::View> view = view_after(node, found.view);
+  return view ? ScaledView{found.base, *view, found.scale} : dense_view(b, x);
 }
 
 // The kernel reads along the rows of queries and values.
-Strided in_rows(const Rewriter& b, Value x, bool may_scale) {
-  const Strided found = look_through(b, x);
-  return found.view.strides.back() == 1 && (may_scale || found.scale == 1) ? found : as_it_is(b, x);
+ScaledView view_with_dense_rows(const Rewriter& b, Value x) {
+  const ScaledView found = look_through(b, x);
+  return found.view.strides.back() == 1 ? found : dense_view(b, x);
 }
 
 /// A kAdd or a kSelect between the product and the softmax.
@@ -107,16 +131,16 @@ struct Scores {
 
 std::optional<Scores> find_scores(const Rewriter& b, Value x, int depth = 0) {
   const Node& node = b.node(x);
-  if (!b.used_once(x) || depth > 6) return std::nullopt;
+  constexpr int kDeepest = 6;
+  if (!b.used_once(x) || depth > kDeepest) return std::nullopt;
   if (node.op == Op::kMatMul) {
     const bool is_plain = node.inputs.size() == 2 && node.epilogue()->is_linear();
     return is_plain ? std::optional(Scores{&node}) : std::nullopt;
   }
-  double factor = 1;
-  if (const Value inner = unscaled(b, x, factor)) {
-    std::optional<Scores> found = find_scores(b, inner, depth + 1);
+  if (const std::optional<ScaledValue> scaled = split_factor(b, x)) {
+    std::optional<Scores> found = find_scores(b, scaled->value, depth + 1);
     if (!found || !found->changes.empty()) return std::nullopt;
-    found->scale *= factor;
+    found->scale *= scaled->factor;
     return found;
   }
   if (node.op != Op::kAdd && node.op != Op::kSelect) return std::nullopt;
@@ -132,7 +156,8 @@ std::optional<Scores> find_scores(const Rewriter& b, Value x, int depth = 0) {
 
 // The bias is what the changes make of a score of 0. The mask says where no kSelect drops the score.
 Values bias_and_mask(Rewriter& b, const Scores& scores) {
-  Value bias, mask;
+  Value bias;
+  Value mask;
   for (const auto& [node, operand] : scores.changes) {
     if (node->op == Op::kAdd) {
       const Value term = node->inputs[1 - operand];
@@ -158,7 +183,8 @@ Value without_nan_guard(const Rewriter& b, Value weights) {
   return bound && b.use_count((*bound)[0]) == 3 ? (*bound)[0] : weights;
 }
 
-Replacement fuse(Rewriter& b, const Node& node) {
+// `node` is the product with the values.
+Replacement recognise_attention(Rewriter& b, const Node& node) {
   if (!b.used_once(node.inputs[0]) || node.inputs.size() != 2 || !node.epilogue()->is_linear())
     return std::nullopt;
   const Value weights = without_nan_guard(b, node.inputs[0]);
@@ -166,8 +192,9 @@ Replacement fuse(Rewriter& b, const Node& node) {
   if (softmax == nullptr || softmax->get<Softmax>().log) return std::nullopt;
   const std::optional<Scores> scores = find_scores(b, softmax->inputs[0]);
   if (!scores) return std::nullopt;
-  const Value queries = scores->product->inputs[0], keys = scores->product->inputs[1],
-              values = node.inputs[1];
+  const Value queries = scores->product->inputs[0];
+  const Value keys = scores->product->inputs[1];
+  const Value values = node.inputs[1];
   // Constant keys or values are better packed once.
   if (b.is_constant(keys) || b.is_constant(values)) return std::nullopt;
   const auto with_batch = [&](Value x) {
@@ -175,14 +202,23 @@ Replacement fuse(Rewriter& b, const Node& node) {
     std::copy(b.shape(x).end() - 2, b.shape(x).end(), shape.end() - 2);
     return b.broadcast(x, shape);
   };
-  const Strided q = in_rows(b, queries, true), k = look_through(b, with_batch(keys)),
-                v = in_rows(b, with_batch(values), false);
+  const ScaledView q = view_with_dense_rows(b, queries);
+  const ScaledView k = look_through(b, with_batch(keys));
+  const Value batched_values = with_batch(values);
+  ScaledView v = view_with_dense_rows(b, batched_values);
+  // The attention has a scale for its scores, but none for its result.
+  if (v.scale != 1) v = dense_view(b, batched_values);
+
   Values operands = {q.base, k.base, v.base};
   for (const Value each : bias_and_mask(b, *scores))
     operands.push_back(b.broadcast(each, broadcast_shapes(b.shape(each), {b.shape(keys).back()})));
   return b.emit(Op::kAttention, operands,
-                Attention{q.view, k.view, v.view, static_cast<float>(scores->scale * q.scale * k.scale),
-                          weights != node.inputs[0], axis_range(0, node.type.rank())});
+                Attention{.q = q.view,
+                          .k = k.view,
+                          .v = v.view,
+                          .scale = static_cast<float>(scores->scale * q.scale * k.scale),
+                          .zeroes_nans = weights != node.inputs[0],
+                          .order = axis_range(0, node.type.rank())});
 }
 
 Replacement absorb_transpose(Rewriter& b, const Node& node) {
@@ -202,9 +238,8 @@ Program fuse_attention(Program program) {
   if (std::ranges::count(program.nodes, Op::kSoftmax, &Node::op) == 0) return program;
   return rewrite(std::move(program), [](Rewriter& b, const Node& node) -> Replacement {
     if (node.type.dtype != DType::kFloat32 || node.type.size() == 0) return std::nullopt;
-    return node.op == Op::kMatMul      ? fuse(b, node)
-           : node.op == Op::kTranspose ? absorb_transpose(b, node)
-                                       : std::nullopt;
+    if (node.op == Op::kMatMul) return recognise_attention(b, node);
+    return node.op == Op::kTranspose ? absorb_transpose(b, node) : std::nullopt;
   });
 }
 

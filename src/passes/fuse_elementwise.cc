@@ -1,6 +1,9 @@
 #include <algorithm>
+#include <utility>
+#include <vector>
 
-#include "base/element.h"
+#include "base/dtype_traits.h"
+#include "ir/quantisation.h"
 #include "passes/passes.h"
 
 namespace hr::ir {
@@ -13,7 +16,7 @@ struct Group {
   Values members, inputs;
 };
 
-void note_inputs(const Node& node, Values& inputs) {
+void add_new_inputs(const Node& node, Values& inputs) {
   for (const Value input : node.inputs) {
     if (std::ranges::find(inputs, input) == inputs.end()) inputs.push_back(input);
   }
@@ -23,7 +26,7 @@ void note_inputs(const Node& node, Values& inputs) {
 // computed twice; and only at the root's size, so that a broadcast does not repeat work either.
 Group grow(const Program& program, const std::vector<int32_t>& uses, Value root) {
   Group group = {{root}, {}};
-  note_inputs(program[root], group.inputs);
+  add_new_inputs(program[root], group.inputs);
   const auto can_join = [&](Value value) {
     const Node& node = program[value];
     if (node.is_constant || !is_formula_type(node.type.dtype) || !fits_formula(program, node) ||
@@ -38,7 +41,7 @@ Group grow(const Program& program, const std::vector<int32_t>& uses, Value root)
     if (next == group.inputs.end()) break;
     Values inputs = group.inputs;
     std::erase(inputs, *next);
-    note_inputs(program[*next], inputs);
+    add_new_inputs(program[*next], inputs);
     if (inputs.size() > Formula::kMaxInputs) break;
     group.members.push_back(*next);
     group.inputs = std::move(inputs);
@@ -52,8 +55,8 @@ Formula formula_of(const Program& program, const Group& group) {
   Formula formula;
   for (const Value member : group.members) {
     const Node& node = program[member];
-    Formula::Instruction step = {
-        node.op, node.type.dtype, {}, node.op == Op::kClamp ? node.get<Bounds>() : Bounds{}};
+    Formula::Instruction step = {.op = node.op, .dtype = node.type.dtype};
+    if (node.op == Op::kClamp) step.bounds = node.get<Bounds>();
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       step.operands[i] = static_cast<uint8_t>(std::ranges::find(numbered, node.inputs[i]) - numbered.begin());
     }
@@ -68,10 +71,11 @@ Formula formula_of(const Program& program, const Group& group) {
 bool fits_formula(const Program& program, const Node& node) {
   if (!is_elementwise(node.op)) return false;
   const DType operands = program[node.inputs.back()].type.dtype;
-  if (!is_formula_type(node.type.dtype))
-    return node.op == Op::kCast &&
-           (is_formula_type(operands) ||
-            (node.type.dtype == DType::kInt16 && size_of(operands) == 1 && is_integer(operands)));
+  if (!is_formula_type(node.type.dtype)) {
+    // Only a closing cast can give another type. Bytes that are widened for a product are exact in float32.
+    const bool widens_bytes = node.type.dtype == DType::kInt16 && is_byte_integer(operands);
+    return node.op == Op::kCast && (is_formula_type(operands) || widens_bytes);
+  }
   // A formula turns its inputs into float32 as it reads them, and holds bool as 0 or 1.
   if (node.op == Op::kCast) return node.type.dtype == DType::kFloat32 || operands != DType::kFloat64;
   return operands == DType::kFloat32 || (operands == DType::kBool && traits(node.op).works_on_bool);
@@ -85,7 +89,10 @@ Program fuse_elementwise(Program program) {
     if (uses[id] == 0 || absorbed[id] || !fits_formula(program, root)) continue;
     Group group = grow(program, uses, {id});
     if (group.members.size() == 1) continue;
-    for (const Value member : group.members) absorbed[member.id] = true, root.absorb(program[member]);
+    for (const Value member : group.members) {
+      absorbed[member.id] = true;
+      root.absorb(program[member]);
+    }
     root.attrs = formula_of(program, group);
     root.op = Op::kFused;
     root.inputs = std::move(group.inputs);

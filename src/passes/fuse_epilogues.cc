@@ -1,30 +1,35 @@
+#include <utility>
+
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
 namespace hr::ir {
 namespace {
 
-// Absorbs `node` into the product `target`. `other` is the second operand of an addition.
-Replacement absorb(Rewriter& b, const Node& node, Value target, Value other = {}) {
-  const Node& product = b.node(target);
-  if (product.epilogue() == nullptr || !b.used_once(target)) return std::nullopt;
-  Epilogue epilogue = *product.epilogue();
-  Values inputs = product.inputs;
-  if (node.op == Op::kAdd) {
-    if (!epilogue.is_linear() || epilogue.residual || b.type(other) != product.type) return std::nullopt;
+// An epilogue works in a fixed order: the residual, the clamp, and then the activation.
+bool can_end_with(const Epilogue& epilogue, const Node& node) {
+  if (node.op == Op::kAdd) return epilogue.is_linear() && !epilogue.residual;
+  if (node.op == Op::kClamp) return epilogue.is_linear() && !node.get<Bounds>().replaces_nan;
+  return epilogue.activation == Op::kCast;
+}
+
+// Absorbs `node` into the product `target`. `residual` is the other operand of an addition.
+Replacement absorb(Rewriter& b, const Node& node, Value target, Value residual = {}) {
+  const Epilogue* before = b.node(target).epilogue();
+  if (before == nullptr || !b.used_once(target) || !can_end_with(*before, node)) return std::nullopt;
+  if (residual && b.type(residual) != b.type(target)) return std::nullopt;
+  Node product = b.node(target);
+  Epilogue& epilogue = *product.epilogue();
+  if (residual) {
     epilogue.residual = true;
-    inputs.push_back(other);
+    product.inputs.push_back(residual);
   } else if (node.op == Op::kClamp) {
-    if (!epilogue.is_linear() || node.get<Bounds>().replaces_nan) return std::nullopt;
     epilogue.bounds = node.get<Bounds>();
   } else {
-    if (epilogue.activation != Op::kCast) return std::nullopt;
     epilogue.activation = node.op;
   }
-  Attrs attrs = product.attrs;
-  (product.op == Op::kConv ? std::get<Conv>(attrs).epilogue : std::get<MatMul>(attrs).epilogue) = epilogue;
   b.set_origin(product.origin);
-  return b.emit(product.op, std::move(inputs), std::move(attrs));
+  return b.emit(product.op, std::move(product.inputs), std::move(product.attrs));
 }
 
 Replacement fuse_epilogue(Rewriter& b, const Node& node) {

@@ -8,10 +8,8 @@
 #include "base/element.h"
 #include "base/file.h"
 #include "base/interrupt.h"
-#include "headrace/error.h"
 
 namespace hr::ir {
-namespace {
 
 double largest_magnitude(const Tensor& tensor) {
   constexpr int64_t kBlock = 1024;
@@ -34,20 +32,13 @@ double largest_magnitude(const Tensor& tensor) {
   return std::bit_cast<float>(std::min(largest, kInfinityBits));
 }
 
-bool has_changed(const FileBytes& file) {
-  try {
-    file.check_unchanged();
-    return false;
-  } catch (const ModelError&) {
-    return true;
-  }
-}
+namespace {
 
 double literal_magnitude(const Literal& literal) {
   if (literal.magnitude && *literal.magnitude) return **literal.magnitude;
-  // The compile cache may hold the weight as an earlier process scaled it. If not, folding reports the
-  // change.
-  if (literal.file != nullptr && has_changed(*literal.file)) return 0;
+  // A file that has changed must not be read. The compile cache may still hold the weight as an earlier
+  // process scaled it, so the rewrite goes ahead. If it does not, constant folding reports the change.
+  if (literal.file != nullptr && literal.file->has_changed()) return 0;
   const double found = largest_magnitude(literal.tensor);
   if (literal.file != nullptr) literal.file->release_pages(literal.tensor.data(), literal.tensor.byte_size());
   if (literal.magnitude) *literal.magnitude = found;
@@ -63,10 +54,11 @@ class MagnitudeSearch {
 
   double bound(Value value) {
     const Node& node = b_.node(value);
-    if (!node.is_constant || --visits_left_ < 0) return give_up();
+    if (!node.is_constant || !may_visit()) return give_up();
     if (node.op == Op::kConstant) return literal_magnitude(node.get<Literal>());
     switch (node.op) {
-      case Op::kCast: return is_integer(b_.dtype(node.inputs[0])) ? of_integers(node) : bound(node.inputs[0]);
+      case Op::kCast:
+        return is_integer(b_.dtype(node.inputs[0])) ? bound_of_integers(node) : bound(node.inputs[0]);
       case Op::kMul: return product_of_bounds(node);
       case Op::kAdd:
       case Op::kSub: return bound(node.inputs[0]) + bound(node.inputs[1]);
@@ -82,12 +74,18 @@ class MagnitudeSearch {
   }
 
  private:
+  // The search is cut short in a large expression.
+  bool may_visit() {
+    --visits_left_;
+    return visits_left_ >= 0;
+  }
+
   double give_up() {
     is_known_ = false;
     return INFINITY;
   }
 
-  double of_integers(const Node& cast) const {
+  double bound_of_integers(const Node& cast) const {
     const auto [least, greatest] = range_of(b_.dtype(cast.inputs[0]));
     return std::max(-least, greatest);
   }
@@ -108,7 +106,7 @@ class MagnitudeSearch {
     constexpr int64_t kMostElements = 1 << 14;
     const Node& node = b_.node(value);
     const auto* literal = std::get_if<Literal>(&node.attrs);
-    if (--visits_left_ < 0 || node.type.size() > kMostElements) return false;
+    if (!may_visit() || node.type.size() > kMostElements) return false;
     if (literal != nullptr) return literal->file == nullptr;
     return std::ranges::all_of(node.inputs, [&](Value input) { return is_cheap_to_compute(input); });
   }

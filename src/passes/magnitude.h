@@ -7,6 +7,9 @@
 
 namespace hr::ir {
 
+/// Rounded to float32. Infinite if the tensor holds a NaN.
+double largest_magnitude(const Tensor& tensor);
+
 /// No element of `value` is larger in magnitude. Infinite if it may hold a NaN, and nothing if it is not
 /// known.
 std::optional<double> magnitude_bound(const Builder& b, Value value);

@@ -1,25 +1,32 @@
 #include "passes/passes.h"
 
+#include <utility>
+
 #include "base/fail.h"
 
 namespace hr::ir {
 
-std::span<const Pass> standard_passes() {
-  static constexpr Pass kPasses[] = {
-      {"widen_halves", widen_halves},
-      {"sink_transposes", sink_transposes},
-      {"simplify_movement", simplify_movement},
-      {"merge_common_subexpressions", merge_common_subexpressions},
-      {"recognise_composites", recognise_composites},
-      {"fuse_attention", fuse_attention},
-      {"fold_batch_norm", fold_batch_norm},
-      {"fuse_epilogues", fuse_epilogues},
+static constexpr Pass kStandardPasses[] = {
+    {"widen_halves", widen_halves},
+    {"sink_transposes", sink_transposes},
+    {"simplify_movement", simplify_movement},
+    {"merge_common_subexpressions", merge_common_subexpressions},
+    {"recognise_composites", recognise_composites},
+    {"fuse_attention", fuse_attention},
+    {"fuse_quantisation", fuse_quantisation},
+    {"fold_batch_norm", fold_batch_norm},
+    {"fuse_epilogues", fuse_epilogues},
+};
 
-  };
-  return kPasses;
-}
+static constexpr Pass kDifferentiablePasses[] = {
+    {"sink_transposes", sink_transposes},
+    {"simplify_movement", simplify_movement},
+    {"merge_common_subexpressions", merge_common_subexpressions},
+    {"recognise_composites", recognise_composites},
+};
 
-std::span<const Pass> differentiable_passes() { return standard_passes().subspan(1, 4); }
+std::span<const Pass> standard_passes() { return kStandardPasses; }
+std::span<const Pass> differentiable_passes() { return kDifferentiablePasses; }
 
 Program run_passes(Program program, std::span<const Pass> passes, bool verify_each) {
   for (const Pass& pass : passes) {

@@ -1,6 +1,7 @@
 // The rewrites that serve every back end. Each is a function from program to program.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string_view>
 
@@ -24,6 +25,7 @@ Program run_passes(Program program, std::span<const Pass> passes, bool verify_ea
 Program remove_dead_code(Program program);
 /// Computes float16 and bfloat16 in float32, which has the fast kernels.
 Program widen_halves(Program program);
+/// Points the readers of equal nodes at the first of them, which leaves the others dead.
 Program merge_common_subexpressions(Program program);
 /// Finds softmax, layer norm, GELU, SiLU and hard swish where exporters have spelled them out.
 Program recognise_composites(Program program);
@@ -32,15 +34,26 @@ Program fuse_attention(Program program);
 /// Lowering wraps each convolution and pool in transposes to and from channels-last. This pushes
 /// transposes downstream until they meet and cancel.
 Program sink_transposes(Program program);
-/// Turns transposes that move no data into reshapes, and drops broadcasts that operands imply and casts
-/// that change nothing.
+/// Turns transposes that move no data into reshapes, drops broadcasts that operands imply, and makes zeros
+/// around an image the padding of the convolution that reads it.
 Program simplify_movement(Program program);
+/// Replaces every kQuantise and kDequantise. Data stays quantised while it is only moved. Products of
+/// quantised factors become integer products, with the rescaling after them in their epilogue. The rest is
+/// expanded.
+Program fuse_quantisation(Program program);
 /// Folds a per-channel scale and shift, such as a batch norm, into the product before it.
 Program fold_batch_norm(Program program);
 /// Moves residuals, clamps and activations into the product before them.
 Program fuse_epilogues(Program program);
 /// Joins element-wise operations into formulas that make one pass over memory.
 Program fuse_elementwise(Program program);
+
+// Back ends call the rest as they need.
+
+using ProductFilter = std::function<bool(const Program& program, const Node& product)>;
+/// Writes out as element-wise arithmetic every kQuantise and kDequantise, and the Rescale of the products
+/// that `expands_rescale` picks.
+Program expand_quantisation(Program program, const ProductFilter& expands_rescale);
 
 /// Makes one product of those that give an attention its queries, keys and values from the same input.
 Program merge_projections(Program program);

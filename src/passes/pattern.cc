@@ -28,18 +28,18 @@ bool Pattern::match(const Builder& b, Value value, Bindings& bound) const {
 bool Pattern::match(const Builder& b, const Node& node, Bindings& bound) const {
   if (node.op != op_ || node.inputs.size() != operands_.size() || (accept_ != nullptr && !accept_(node)))
     return false;
-  const size_t orders = node.op == Op::kAdd || node.op == Op::kMul ? 2 : 1;
-  for (size_t swap = 0; swap < orders; ++swap) {
-    Bindings attempt = bound;
-    bool matches = true;
-    for (size_t i = 0; matches && i < operands_.size(); ++i)
-      matches = operands_[i].match(b, node.inputs[i ^ swap], attempt);
-    if (matches) {
-      bound = attempt;
-      return true;
-    }
+  if (match_operands(b, node.inputs, bound)) return true;
+  const bool commutes = node.op == Op::kAdd || node.op == Op::kMul;
+  return commutes && match_operands(b, std::array{node.inputs[1], node.inputs[0]}, bound);
+}
+
+bool Pattern::match_operands(const Builder& b, std::span<const Value> values, Bindings& bound) const {
+  Bindings attempt = bound;
+  for (size_t i = 0; i < operands_.size(); ++i) {
+    if (!operands_[i].match(b, values[i], attempt)) return false;
   }
-  return false;
+  bound = attempt;
+  return true;
 }
 
 }  // namespace hr::ir

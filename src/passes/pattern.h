@@ -3,6 +3,8 @@
 
 #include <array>
 #include <optional>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "ir/builder.h"
@@ -27,6 +29,8 @@ class Pattern {
  private:
   bool match(const Builder& b, const Node& node, Bindings& bound) const;
   bool match(const Builder& b, Value value, Bindings& bound) const;
+  /// Leaves `bound` as it is unless they all match.
+  bool match_operands(const Builder& b, std::span<const Value> values, Bindings& bound) const;
 
   std::optional<Op> op_;
   std::vector<Pattern> operands_;

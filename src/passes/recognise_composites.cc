@@ -1,6 +1,10 @@
+#include <array>
+#include <cmath>
 #include <numbers>
+#include <utility>
+#include <vector>
 
-#include "base/element.h"
+#include "base/dtype_traits.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
 #include "passes/rewrite.h"
@@ -43,7 +47,8 @@ std::vector<Spelling> activation_spellings() {
 }
 
 Replacement recognise_activation(Rewriter& b, const Node& node) {
-  static const auto& spellings = *new std::vector(activation_spellings());  // Outlives threads at exit.
+  // The patterns in this file are never destroyed, because another thread may still compile at exit.
+  static const auto& spellings = *new std::vector(activation_spellings());
   for (const Spelling& spelling : spellings) {
     const auto bound = spelling.pattern.match(b, node);
     if (bound && b.type((*bound)[0]) == node.type) return b.unary(spelling.op, (*bound)[0]);
@@ -58,7 +63,9 @@ bool is_mean_of_rows(const Node& node) {
 
 Pattern layer_norm_spelling() {
   const auto mean = [](const Pattern& of) { return Pattern(Op::kReduce, {of}, is_mean_of_rows); };
-  const Pattern x = Pattern::variable(0), epsilon = Pattern::variable(1), centred = x - mean(x);
+  const Pattern x = Pattern::variable(0);
+  const Pattern epsilon = Pattern::variable(1);
+  const Pattern centred = x - mean(x);
   return centred / Pattern(Op::kSqrt, {mean(centred * centred) + epsilon});
 }
 
@@ -79,32 +86,39 @@ bool reduces_one_axis(const Node& node) {
   return node.get<Reduction>().kind == kKind && node.get<Reduction>().axes.size() == 1;
 }
 
-std::array<Pattern, 2> softmax_spellings() {
-  const Pattern x = Pattern::variable(0),
-                shifted = x - Pattern(Op::kReduce, {x}, reduces_one_axis<Reduction::kMax>);
-  const Pattern power(Op::kExp, {shifted}), sum(Op::kReduce, {power}, reduces_one_axis<Reduction::kSum>);
-  return {power / sum, shifted - Pattern(Op::kLog, {sum})};
+Pattern softmax_spelling(const Softmax& kind) {
+  const Pattern x = Pattern::variable(0);
+  const Pattern shifted = x - Pattern(Op::kReduce, {x}, reduces_one_axis<Reduction::kMax>);
+  const Pattern power(Op::kExp, {shifted});
+  const Pattern sum(Op::kReduce, {power}, reduces_one_axis<Reduction::kSum>);
+  return kind.log ? shifted - Pattern(Op::kLog, {sum}) : power / sum;
 }
 
 Replacement recognise_softmax(Rewriter& b, const Node& node) {
-  static const auto& spellings = *new std::array(softmax_spellings());
+  static const auto& plain_spelling = *new Pattern(softmax_spelling({.log = false}));
+  static const auto& log_spelling = *new Pattern(softmax_spelling({.log = true}));
   const bool log = node.op == Op::kSub;
-  const auto bound = spellings[log ? 1 : 0].match(b, node);
+  const auto bound = (log ? log_spelling : plain_spelling).match(b, node);
   if (!bound) return std::nullopt;
-  const Node &left = b.node(node.inputs[0]), &right = b.node(node.inputs[1]);
-  const Node& top = b.node((log ? left : b.node(left.inputs[0])).inputs[1]);
-  const Node& sum = log ? b.node(right.inputs[0]) : right;
-  const int64_t axis = sum.get<Reduction>().axes[0], last = node.type.rank() - 1;
+
   // Both sides must be shifted by the same maximum, along the axis of the sum.
-  if (&b.node(b.node(b.node(sum.inputs[0]).inputs[0]).inputs[1]) != &top ||
-      top.get<Reduction>().axes[0] != axis)
+  const auto operand = [&](const Node& of, size_t i) -> const Node& { return b.node(of.inputs[i]); };
+  const Node& left_shifted = log ? operand(node, 0) : operand(operand(node, 0), 0);
+  const Node& sum = log ? operand(operand(node, 1), 0) : operand(node, 1);
+  const Node& right_shifted = operand(operand(sum, 0), 0);
+  const Node& maximum = operand(left_shifted, 1);
+  const int64_t axis = sum.get<Reduction>().axes[0];
+  if (left_shifted.inputs[1] != right_shifted.inputs[1] || maximum.get<Reduction>().axes[0] != axis)
     return std::nullopt;
-  return b.move_axis(b.emit(Op::kSoftmax, {b.move_axis((*bound)[0], axis, last)}, Softmax{log}), last, axis);
+
+  const int64_t last = node.type.rank() - 1;
+  const Value rows = b.move_axis((*bound)[0], axis, last);
+  return b.move_axis(b.emit(Op::kSoftmax, {rows}, Softmax{log}), last, axis);
 }
 
 Replacement recognise(Rewriter& b, const Node& node) {
-  const bool may_end_one = node.op == Op::kSub || node.op == Op::kMul || node.op == Op::kDiv;
-  if (!may_end_one || !is_float(node.type.dtype)) return std::nullopt;
+  const bool may_end_composite = node.op == Op::kSub || node.op == Op::kMul || node.op == Op::kDiv;
+  if (!may_end_composite || !is_float(node.type.dtype)) return std::nullopt;
   for (const auto rule : {recognise_activation, recognise_layer_norm, recognise_softmax}) {
     if (const Replacement found = rule(b, node)) return found;
   }

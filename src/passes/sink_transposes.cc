@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -6,7 +7,8 @@
 namespace hr::ir {
 namespace {
 
-// The order of a transpose among the operands that is worth sinking through `node`.
+// The order of a transpose among the operands that is worth sinking through `node`. One that moves data is
+// preferred.
 const Axes* order_to_sink(const Rewriter& b, const Node& node) {
   const Axes* order = nullptr;
   for (const Value input : node.inputs) {
@@ -22,25 +24,21 @@ const Axes* order_to_sink(const Rewriter& b, const Node& node) {
   return order;
 }
 
-Shape with_rank(Shape shape, size_t rank) {
-  shape.insert(shape.begin(), rank - shape.size(), 1);
-  return shape;
-}
-
-// Whether `operand` can be had in the source layout for much less than sinking saves.
-bool is_cheap_to_undo(const Rewriter& b, const Node& node, Value operand, const Axes& order) {
+// Whether `operand` can be had in the layout before the transpose, for much less than sinking saves.
+bool is_cheap_to_untranspose(const Rewriter& b, const Node& node, Value operand, const Axes& order) {
   const Node* transpose = b.made_by(Op::kTranspose, operand);
-  return (transpose != nullptr && transpose->get<Permutation>().axes == order) || b.is_constant(operand) ||
-         2 * b.type(operand).size() < node.type.size() ||
+  if (transpose != nullptr && transpose->get<Permutation>().axes == order) return true;
+  const bool is_small = 2 * b.type(operand).size() < node.type.size();
+  return b.is_constant(operand) || is_small ||
          moves_no_data(with_rank(b.shape(operand), order.size()), inverse(order));
 }
 
-Value undo(Rewriter& b, Value operand, const Axes& order) {
+Value untransposed(Rewriter& b, Value operand, const Axes& order) {
   if (b.rank(operand) == 0) return operand;
   return b.transpose(b.reshape(operand, with_rank(b.shape(operand), order.size())), inverse(order));
 }
 
-Attrs in_source_layout(const Node& node, const Axes& order) {
+Attrs untransposed_attrs(const Node& node, const Axes& order) {
   const auto back = [&](const Shape& values) { return permute(values, inverse(order)); };
   if (node.op == Op::kConcat) return AlongAxis{order[node.get<AlongAxis>().axis]};
   if (const auto* region = std::get_if<Region>(&node.attrs)) {
@@ -56,8 +54,8 @@ Attrs in_source_layout(const Node& node, const Axes& order) {
   return node.attrs;
 }
 
-// Both change the size of one axis, and their other operands know nothing of the layout.
-Replacement sink_through_picking(Rewriter& b, const Node& node) {
+// A kGather or a kResample changes the size of one axis, and its other operands know nothing of the layout.
+Replacement sink_through_gather(Rewriter& b, const Node& node) {
   const Node* transpose = b.made_by(Op::kTranspose, node.inputs[0]);
   if (transpose == nullptr || transpose->is_constant || transpose->type.rank() != node.type.rank())
     return std::nullopt;
@@ -68,19 +66,18 @@ Replacement sink_through_picking(Rewriter& b, const Node& node) {
 }
 
 Replacement sink(Rewriter& b, const Node& node) {
-  if (node.op == Op::kGather || node.op == Op::kResample) return sink_through_picking(b, node);
+  if (node.op == Op::kGather || node.op == Op::kResample) return sink_through_gather(b, node);
   if (node.op == Op::kTranspose) return b.transpose(node.inputs[0], node.get<Permutation>().axes);
   const bool lets_through = is_elementwise(node.op) || node.op == Op::kConcat || node.op == Op::kSlice ||
                             node.op == Op::kPad || node.op == Op::kReduce;
   const Axes* order = lets_through ? order_to_sink(b, node) : nullptr;
   if (order == nullptr) return std::nullopt;
-  if (!std::ranges::all_of(node.inputs,
-                           [&](Value input) { return is_cheap_to_undo(b, node, input, *order); })) {
-    return std::nullopt;
+  for (const Value input : node.inputs) {
+    if (!is_cheap_to_untranspose(b, node, input, *order)) return std::nullopt;
   }
   Values inputs;
-  for (const Value input : node.inputs) inputs.push_back(undo(b, input, *order));
-  return b.transpose(b.emit(node.op, std::move(inputs), in_source_layout(node, *order)), *order);
+  for (const Value input : node.inputs) inputs.push_back(untransposed(b, input, *order));
+  return b.transpose(b.emit(node.op, std::move(inputs), untransposed_attrs(node, *order)), *order);
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ TEST(Targets, IncludeThoseOfTheProcessor) {
 TEST(Formula, EveryOperationOnAwkwardValues) {
   const auto count = static_cast<int64_t>(kAwkward.size());
   for (const Op op : ir::all_ops()) {
-    const bool needs_more = op == Op::kCast || op == Op::kClamp || op == Op::kSelect;
+    const bool needs_more = op == Op::kCast || op == Op::kClamp || ir::arity(op) > 2;
     if (!is_elementwise(op) || needs_more || traits(op).operand_types == ir::OperandTypes::kIntegers)
       continue;
     TestBuilder b;

@@ -58,18 +58,15 @@ class Rescales : public testing::Test {
     return b.add(b.unary(Op::kRound, b.weights({columns})), b.mul(real(sums), scales));
   }
 
-  Value quantised(Value x, double scale, double zero, DType to) {
-    const auto [low, high] = range_of(to);
-    return b.cast(b.saturate(b.add(b.unary(Op::kRound, b.div(x, scale)), zero), static_cast<float>(low),
-                             static_cast<float>(high)),
-                  to);
+  Value quantised(Value x, double scale, double zero_point, DType to) {
+    return b.quantise(x, b.scalar_like(x, scale), b.scalar(to, zero_point));
   }
-  Value restored(Value codes, double scale, double zero) {
-    return b.mul(b.sub(real(codes), b.scalar(DType::kFloat32, zero)), scale);
+  Value restored(Value x, double scale, double zero_point) {
+    return b.dequantise(x, b.scalar(DType::kFloat32, scale), b.scalar_like(x, zero_point));
   }
 
   void expect_last(Value result, std::string_view kernel, double tolerance = 0) {
-    expect_matches(b, result, kernel, tolerance);
+    expect_fused_matches(b, result, kernel, tolerance);
     b = TestBuilder();
   }
 
@@ -82,8 +79,8 @@ TEST_F(Rescales, ToEitherKindOfByte) {
     expect_last(quantised(b.clamp(scaled_sums(5, columns, b.next_input({columns}, DType::kInt32)), 0, 51), 2,
                           -3, DType::kInt8),
                 "product");
-    const Value moved = b.add(real(quantised(scaled_sums(7, columns), 1, 5, DType::kInt8)), 128);
-    expect_last(b.cast(b.clamp(moved, 0, 255), DType::kUInt8), "product");
+    const Value signed_bytes = quantised(scaled_sums(7, columns), 1, 5, DType::kInt8);
+    expect_last(quantised(restored(signed_bytes, 1, -128), 1, 0, DType::kUInt8), "product");
   }
 }
 
@@ -101,8 +98,9 @@ TEST_F(Rescales, ToFloatsWithAResidualAndAnActivation) {
 }
 
 TEST_F(Rescales, AValueThatIsReadAgainKeepsItsMeaning) {
-  const Value floats = scaled_sums(9, 20), codes = quantised(floats, 2, 100, DType::kUInt8);
-  const Value sum = b.add(restored(codes, 2, 100), restored(codes, 1, 3));
+  const Value floats = scaled_sums(9, 20);
+  const Value rounded = quantised(floats, 2, 100, DType::kUInt8);
+  const Value sum = b.add(restored(rounded, 2, 100), restored(rounded, 1, 3));
   expect_last(b.add(real(quantised(sum, 4, 0, DType::kUInt8)), floats), "formula");
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "cpu/cpu_backend.h"
+#include "passes/passes.h"
 #include "plan/executor.h"
 #include "plan/fold_constants.h"
 #include "support.h"
@@ -65,6 +66,17 @@ inline void expect_matches(const ir::Program& program, const std::vector<Tensor>
 inline void expect_matches(TestBuilder& b, ir::Value output, std::string_view kernel, double tolerance) {
   const ir::Program program = std::move(b).finish({output});
   expect_matches(program, Random(1).inputs_for(program), kernel, tolerance);
+}
+
+/// The same after the standard passes, which must have kept the program's meaning.
+inline void expect_fused_matches(TestBuilder& b, ir::Value output, std::string_view kernel,
+                                 double tolerance) {
+  const ir::Program given = std::move(b).finish({output});
+  const ir::Program fused = ir::run_passes(given, ir::standard_passes());
+  const std::vector<Tensor> inputs = Random(1).inputs_for(given);
+  EXPECT_TRUE(all_close(ir::evaluate(fused, fused.outputs, inputs)[0],
+                        ir::evaluate(given, given.outputs, inputs)[0], tolerance));
+  expect_matches(fused, inputs, kernel, tolerance);
 }
 
 }  // namespace hr::cpu

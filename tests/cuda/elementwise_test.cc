@@ -20,7 +20,7 @@ Tensor edge_values(DType dtype) {
 std::vector<Op> elementwise_ops_except(ir::OperandTypes left_out) {
   std::vector<Op> ops;
   for (const Op op : ir::all_ops()) {
-    const bool needs_more = op == Op::kCast || op == Op::kClamp || op == Op::kSelect;
+    const bool needs_more = op == Op::kCast || op == Op::kClamp || ir::arity(op) > 2;
     if (is_elementwise(op) && !needs_more && traits(op).operand_types != left_out) ops.push_back(op);
   }
   return ops;

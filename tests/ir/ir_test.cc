@@ -19,7 +19,8 @@ TEST(Reference, MultipliesMatrices) {
 
 TEST(Reference, ConvolvesWithPaddingAndAnEpilogue) {
   Builder b;
-  const Value x = floats(b, {1, 2, 3}, {1, 3, 1}), w = floats(b, {1, 10, 100}, {3, 1, 1});
+  const Value x = floats(b, {1, 2, 3}, {1, 3, 1});
+  const Value w = floats(b, {1, 10, 100}, {3, 1, 1});
   const Conv conv = {square_window(b.shape(x), 3, 1, 1, 1, 1), 1, {.bias = true, .bounds = {0, 300}}};
   EXPECT_THAT(numbers_in(b.contents(b.emit(Op::kConv, {x, w, floats(b, {0.5}, {1})}, conv))),
               ElementsAre(210.5, 300, 32.5));
@@ -44,6 +45,48 @@ TEST(Reference, IntegersWrapAndNeverTrap) {
   EXPECT_THAT([&] { b.div(lowest, b.scalar_like(lowest, 0)); }, throws<InputError>("divided by zero"));
 }
 
+TEST(Reference, QuantisesWithTiesToEvenAndSaturates) {
+  Builder b;
+  const Value x = floats(b, {0.25, 0.75, -0.25, 100, -100, NAN}, {6});
+  const Value quantised = b.quantise(x, floats(b, {0.5}, {}), b.scalar(DType::kInt8, 3));
+  EXPECT_EQ(b.dtype(quantised), DType::kInt8);
+  EXPECT_THAT(numbers_in(b.contents(quantised)), ElementsAre(3, 5, 3, 127, -128, -128));
+}
+
+TEST(Reference, DequantisesWithParametersThatBroadcast) {
+  Builder b;
+  const Value x = b.constant(Tensor::of(std::vector<uint8_t>{0, 10, 20, 255}, {2, 2}));
+  const Value zero_points = b.constant(Tensor::of(std::vector<uint8_t>{10, 5}, {2, 1}));
+  EXPECT_THAT(numbers_in(b.contents(b.dequantise(x, floats(b, {0.5, 2}, {2, 1}), zero_points))),
+              ElementsAre(-5, 0, 30, 500));
+}
+
+// These name an operation that has been added without one of its parts.
+
+TEST(EveryOperation, HasATypingRule) {
+  for (const Op op : all_ops())
+    EXPECT_TRUE(has_typing_rule(op)) << name_of(op) << " needs one in src/ir/typing";
+}
+
+TEST(EveryOperation, HasAReferenceForm) {
+  for (const Op op : all_ops()) {
+    // A bottleneck is checked against the convolutions that it was made from.
+    if (traits(op).kind == OpKind::kSource || op == Op::kBottleneck) continue;
+    EXPECT_TRUE(has_reference_form(op)) << name_of(op) << " needs one in src/ir/reference";
+  }
+}
+
+TEST(EveryOperation, HasItsArithmeticIfItIsElementwise) {
+  for (const Op op : all_ops()) {
+    if (!is_elementwise(op) || arity(op) > 2 || op == Op::kCast || op == Op::kClamp) continue;
+    Builder b;
+    const bool needs_integers = traits(op).operand_types == OperandTypes::kIntegers;
+    const Values operands(arity(op), b.scalar(needs_integers ? DType::kInt32 : DType::kFloat32, 1));
+    EXPECT_NO_THROW(b.emit(op, operands))
+        << name_of(op) << " needs a case in src/ir/reference/elementwise.cc";
+  }
+}
+
 TEST(Program, PrintsItself) {
   TestBuilder b;
   const Value y = b.transpose(b.add(b.next_input({2, 3}), 1.5), {1, 0});
@@ -60,8 +103,9 @@ TEST(Program, VerifierCatchesWrongTypesAndOrder) {
   const Value y = b.unary(Op::kExp, b.next_input({2}));
   const Program sound = std::move(b).finish({y});
   verify(sound);
-  Program wrong_shape = sound, wrong_order = sound;
+  Program wrong_shape = sound;
   wrong_shape.nodes[1].type.shape = {3};
+  Program wrong_order = sound;
   wrong_order.nodes[1].inputs = {y};
   EXPECT_THAT([&] { verify(wrong_shape); }, throws<Error>("should have type float32 [2]"));
   EXPECT_THAT([&] { verify(wrong_order); }, throws<Error>("not defined before"));

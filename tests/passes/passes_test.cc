@@ -12,11 +12,12 @@ using testing::ElementsAre;
 
 // Checks that the passes keep the meaning, and gives the operations that a run would be left with.
 std::vector<std::string_view> optimise(TestBuilder& b, const Values& outputs) {
-  const Program before = std::move(b).finish(outputs), after = remove_dead_code(fuse_elementwise(run_passes(
-                                                           before, standard_passes(), /*verify_each=*/true)));
+  const Program before = std::move(b).finish(outputs);
+  const Program after =
+      remove_dead_code(fuse_elementwise(run_passes(before, standard_passes(), /*verify_each=*/true)));
   const std::vector<Tensor> inputs = hr::Random(1).inputs_for(before);
-  const std::vector<Tensor> expected = evaluate(before, before.outputs, inputs),
-                            actual = evaluate(after, after.outputs, inputs);
+  const std::vector<Tensor> expected = evaluate(before, before.outputs, inputs);
+  const std::vector<Tensor> actual = evaluate(after, after.outputs, inputs);
   for (size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(all_close(actual[i], expected[i], 1e-4));
   std::vector<std::string_view> left;
   for (const Node& node : after.nodes) {
@@ -83,8 +84,8 @@ TEST(Passes, SpelledOutLayerNormIsRecognised) {
 TEST(Passes, GeluIsRecognisedOnlyWithItsOwnConstants) {
   for (const auto& [divisor, expected] : {std::pair(std::numbers::sqrt2, "gelu"), {1.41, "fused"}}) {
     TestBuilder b;
-    const Value x = b.next_input({100}),
-                gate = b.add(b.unary(Op::kErf, b.div(x, b.scalar_like(x, divisor))), 1);
+    const Value x = b.next_input({100});
+    const Value gate = b.add(b.unary(Op::kErf, b.div(x, b.scalar_like(x, divisor))), 1);
     EXPECT_THAT(optimise(b, {b.mul(b.mul(x, gate), 0.5)}), ElementsAre(expected));
   }
 }

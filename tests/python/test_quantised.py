@@ -96,10 +96,10 @@ def test_integer_convolutions_pad_with_the_zero_point(channels, groups):
 @pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("has_zeros", [False, True])
 def test_products_of_packed_weights(bits, has_zeros):
-    codes = integers(0, 256, 9, 3, 32 * bits // 8, dtype=np.uint8)
+    values = integers(0, 256, 9, 3, 32 * bits // 8, dtype=np.uint8)
     zeros = integers(0, 256, 9, (3 * bits + 7) // 8, dtype=np.uint8) if has_zeros else None
     options = {"K": 80, "N": 9, "bits": bits, "block_size": 32, "constant": [1, 2, 3]}
-    inputs = normal(2, 5, 80), codes, normal(9, 3), zeros
+    inputs = normal(2, 5, 80), values, normal(9, 3), zeros
     check_operator("com.microsoft.MatMulNBits", *inputs, **options)
 
 
@@ -124,14 +124,14 @@ def test_a_table_of_packed_rows():
 @pytest.mark.parametrize(
     ("op", "x_shape", "w_shape"), [("MatMul", (1, -1), (-1, 1)), ("Conv", (1, -1, 1), (1, -1, 1))]
 )
-def test_a_deep_float_product_of_codes_does_not_wrap(op, x_shape, w_shape, depth):
-    codes, graph = np.full(depth, 255, np.uint8), hr.Graph()
-    x = graph.input("x", np.uint8, codes.reshape(x_shape).shape)
+def test_a_deep_float_product_of_quantised_values_does_not_wrap(op, x_shape, w_shape, depth):
+    values, graph = np.full(depth, 255, np.uint8), hr.Graph()
+    x = graph.input("x", np.uint8, values.reshape(x_shape).shape)
     factors = [
-        graph.op("DequantizeLinear", v, np.float32(0.5)) for v in (x, codes.reshape(w_shape))
+        graph.op("DequantizeLinear", v, np.float32(0.5)) for v in (x, values.reshape(w_shape))
     ]
     graph.output(graph.op(op, *factors))
-    (y,) = hr.Model(graph).run([codes.reshape(x_shape)])
+    (y,) = hr.Model(graph).run([values.reshape(x_shape)])
     assert y.item() == pytest.approx(depth * 127.5**2, rel=1e-3)
 
 
@@ -152,3 +152,31 @@ def test_packed_weights_whose_rows_name_their_blocks():
     inputs = x, packed[0].reshape(3, 2, 8), scales, packed[1], groups
     (y,) = run_operator("com.microsoft.MatMulNBits", *inputs, K=32, N=3, block_size=16)
     assert_close(y, x @ ((fields.astype(np.float32) - zeros[:, groups]) * scales[:, groups]).T)
+
+
+@pytest.mark.parametrize("size", [70, 64, 5])
+def test_a_scale_for_each_block(size):
+    blocks = -(-size // 16)
+    scales, zeros = (
+        abs(normal(3, blocks, 2)) / 50 + 0.01,
+        integers(-9, 9, 3, blocks, 2, dtype=np.int8),
+    )
+    scale, zero = (np.repeat(each, 16, axis=1)[:, :size] for each in (scales, zeros))
+    x = normal(3, size, 2, seed=1)
+    (values,) = run_operator("QuantizeLinear", x, scales, zeros, axis=1, block_size=16)
+    assert_close(values, np.clip(np.rint(x / scale) + zero, -128, 127).astype(np.int8), 0)
+    (y,) = run_operator("DequantizeLinear", values, scales, zeros, axis=1, block_size=16)
+    assert_close(y, (values.astype(np.float32) - zero) * scale, 0)
+
+
+def test_a_scale_can_be_trained_behind_quantised_data():
+    values, scales = integers(-127, 128, 12, 9, dtype=np.int8), abs(normal(9)) / 99
+    x, target, step = normal(4, 12), normal(4, 9, seed=1), np.float32(1 / 32)
+    graph = hr.Graph()
+    data = graph.op("QuantizeLinear", graph.input("x", np.float32, [1, 12]), step, np.int8(0))
+    weights = graph.op("DequantizeLinear", values, graph.constant(scales, "scales"))
+    graph.output(graph.op("DequantizeLinear", data, step) @ weights)
+    gradients = hr.Trainer(graph, loss="mse", trainable=["scales"]).gradients(x, target)
+    sums = np.clip(np.rint(x / step), -128, 127) * step @ values
+    expected = (2 * (sums * scales - target) * sums).sum(0) / target.size
+    np.testing.assert_allclose(gradients["scales"], expected, rtol=1e-4)

@@ -109,16 +109,10 @@ Value emit_conv(Builder& b, Value x, Value w, Value bias, const ir::Window& wind
   return b.emit(Op::kConv, bias ? Values{x, w, bias} : Values{x, w}, conv);
 }
 
-Value convolve(Builder& b, const NodeContext& node, Value x, Value w, Value bias, Value fill) {
-  ir::Window window = window_of(node, b.shape(x), taps_of(b, node, x, w));
-  x = channels_last(b, x);
-  if (fill && b.number(fill) != 0) {
-    // A kConv pads only with 0, so the padding becomes an operation of its own.
-    x = b.pad(x, {joined({{0}, window.before, {0}}), joined({{0}, window.after, {0}})}, fill);
-    std::ranges::fill(window.before, 0);
-    std::ranges::fill(window.after, 0);
-  }
-  return channels_first(b, emit_conv(b, x, taps_first(b, w), bias, window, node.count("group", 1)));
+Value convolve(Builder& b, const NodeContext& node, Value x, Value w, Value bias) {
+  const ir::Window window = window_of(node, b.shape(x), taps_of(b, node, x, w));
+  const Value image = channels_last(b, x);
+  return channels_first(b, emit_conv(b, image, taps_first(b, w), bias, window, node.count("group", 1)));
 }
 
 }  // namespace hr::lower

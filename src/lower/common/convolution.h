@@ -26,8 +26,8 @@ ir::Window window_of(const NodeContext& node, const Shape& x, const Shape& taps)
 
 /// A kConv, on operands in the IR's layout. There may be no bias.
 Value emit_conv(Builder& b, Value x, Value w, Value bias, const ir::Window& window, int64_t groups);
-/// ONNX's Conv. There may be no bias. With `fill`, the padding holds that instead of 0.
-Value convolve(Builder& b, const NodeContext& node, Value x, Value w, Value bias = {}, Value fill = {});
+/// ONNX's Conv. There may be no bias.
+Value convolve(Builder& b, const NodeContext& node, Value x, Value w, Value bias = {});
 /// The transpose of the kConv that has `w`, `forward` and `groups`, and reads images of `sizes`.
 Value convolve_back(Builder& b, Value x, Value w, Value bias, const ir::Window& forward, int64_t groups,
                     const Shape& sizes);

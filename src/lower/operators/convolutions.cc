@@ -8,13 +8,11 @@
 #include "lower/common/convolution.h"
 #include "lower/lowering.h"
 #include "lower/operators/activations.h"
-#include "lower/quantisation/quantised.h"
 
 namespace hr::lower {
 namespace {
 
 Values lower_conv(Builder& b, const NodeContext& node) {
-  if (const Value quantised = convolve_codes(b, node)) return {quantised};
   return {convolve(b, node, node.input(0), node.input(1), node.optional(2))};
 }
 

@@ -7,7 +7,6 @@
 #include "lower/lowering.h"
 #include "lower/operators/activations.h"
 #include "lower/operators/normalisations.h"
-#include "lower/quantisation/quantised.h"
 
 namespace hr::lower {
 namespace {
@@ -95,7 +94,7 @@ Values lower_embed_layer_norm(Builder& b, const NodeContext& node) {
   const auto as_float = [&](Input source, Value x) {
     if (!is_quantised) return x;
     const size_t scale = kPositionIds + (source - kWordTable);
-    return dequantise(b, x, node.input(scale), node.input(scale + 5));
+    return b.dequantise(x, node.input(scale), node.input(scale + 5));
   };
   const auto look_up = [&](Input table, Value indices) {
     return as_float(table, b.gather(node.input(table, {-1, -1}), indices, 0));

@@ -4,10 +4,10 @@
 
 #include "base/fail.h"
 #include "base/shape.h"
+#include "ir/integer_products.h"
 #include "lower/common/shapes.h"
 #include "lower/lowering.h"
 #include "lower/operators/attention.h"
-#include "lower/quantisation/quantised.h"
 
 namespace hr::lower {
 namespace {
@@ -101,11 +101,12 @@ Values lower_projected_attention(Builder& b, const NodeContext& node) {
 
 Values lower_quantised_attention(Builder& b, const NodeContext& node) {
   enum Input : uint8_t { kData, kWeights, kBias, kScale, kWeightScale, kMask, kZero, kWeightZero, kPast };
-  const Value sums = integer_matmul(b, node.input(kData, {-1, -1, -1}), node.optional(kZero),
-                                    node.input(kWeights, {-1, -1}), node.optional(kWeightZero));
+  const ir::IntegerFactor data = {node.input(kData, {-1, -1, -1}), node.optional(kZero)};
+  const ir::IntegerFactor weights = {node.input(kWeights, {-1, -1}), node.optional(kWeightZero)};
+  const Value sums = integer_matmul(b, data, weights);
   const Value scale = b.mul(node.input(kScale), node.input(kWeightScale));
   const Value bias = node.input(kBias, {-1});
-  const Value qkv = b.add(b.cast(dequantise(b, sums, scale, {}), b.dtype(bias)), bias);
+  const Value qkv = b.add(b.cast(b.dequantise(sums, scale), b.dtype(bias)), bias);
   return attend_projected(b, node, qkv, node.optional(kMask), stacked_past(node, kPast), /*bias=*/{});
 }
 

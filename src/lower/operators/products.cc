@@ -5,16 +5,11 @@
 #include "base/fail.h"
 #include "lower/common/shapes.h"
 #include "lower/lowering.h"
-#include "lower/quantisation/quantised.h"
 
 namespace hr::lower {
 namespace {
 
-Values lower_matmul(Builder& b, const NodeContext& node) {
-  if (const Value quantised = multiply_codes(b, node.input(0), node.input(1), /*is_transposed=*/false))
-    return {quantised};
-  return {b.matmul(node.input(0), node.input(1))};
-}
+Values lower_matmul(Builder& b, const NodeContext& node) { return {b.matmul(node.input(0), node.input(1))}; }
 
 // From opset 29 on, the first factor may have any rank.
 Value gemm_factor(Builder& b, const NodeContext& node, size_t input) {
@@ -26,8 +21,7 @@ Value gemm_factor(Builder& b, const NodeContext& node, size_t input) {
 
 Values lower_gemm(Builder& b, const NodeContext& node) {
   const Value a = gemm_factor(b, node, 0);
-  Value y = multiply_codes(b, a, node.input(1), node.flag("transB"));
-  if (!y) y = b.matmul(a, gemm_factor(b, node, 1));
+  Value y = b.matmul(a, gemm_factor(b, node, 1));
 
   const double alpha = node.number("alpha", 1);
   const double beta = node.has(2) ? node.number("beta", 1) : 0;

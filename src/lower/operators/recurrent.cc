@@ -13,7 +13,6 @@
 #include "lower/lowering.h"
 #include "lower/operators/activations.h"
 #include "lower/operators/indexing.h"
-#include "lower/quantisation/quantised.h"
 
 namespace hr::lower {
 namespace {
@@ -305,7 +304,7 @@ Values lower_quantised_lstm(Builder& b, const NodeContext& node) {
   };
   const auto float_weights = [&](size_t input, size_t scale) {
     const Value w = node.input(input, {-1, -1, -1});
-    return transpose_matrices(b, dequantise(b, w, broadcastable(scale), broadcastable(scale + 1)));
+    return transpose_matrices(b, b.dequantise(w, broadcastable(scale), broadcastable(scale + 1)));
   };
   // After LSTM's inputs come a scale and a zero point for each of the two weights.
   constexpr size_t kFirstScale = RecurrentInput::kCount;

@@ -1,151 +1,210 @@
 // To and from quantised data, and the operators that are a float one in between.
-#include "base/element.h"
+#include "lower/quantisation/quantisation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <string_view>
+
+#include "base/dtype_traits.h"
 #include "base/fail.h"
 #include "lower/common/conversions.h"
 #include "lower/common/convolution.h"
 #include "lower/common/shapes.h"
 #include "lower/lowering.h"
-#include "lower/quantisation/quantised.h"
 
 namespace hr::lower {
 namespace {
 
-// A scale or a zero point of the first input: for the whole of it, for each place along an axis, or for
-// each block along it.
-Value spread(Builder& b, const NodeContext& node, size_t input) {
-  if (!node.has(input)) return {};
-  const Value given = node.input(input);
-  const Shape& shape = b.shape(node.input(0));
-  if (b.type(given).size() == 1) return b.reshape(given, {});
-  const int64_t axis = node.axis(1);
-  if (node.integer("block_size", 0) == 0)
-    return along(b, node.input(input, {shape[axis]}), axis, std::ssize(shape));
-  Shape blocks = shape;
-  blocks[axis] = ceil_div(shape[axis], node.count("block_size"));
-  return b.slice(b.repeat(node.input(input, blocks), axis, std::min(node.count("block_size"), shape[axis])),
-                 axis, 0, shape[axis]);
+// The IR's form for a scale per block. `axis` is split into the blocks and the places within one, so that
+// scales broadcast. `convert` gets the split data, and its result is joined again.
+Value in_blocks(Builder& b, Value x, int64_t axis, int64_t block_size,
+                const std::function<Value(Value)>& convert) {
+  const int64_t size = b.shape(x)[axis];
+  const int64_t blocks = ceil_div(size, block_size);
+  const int64_t places = std::min(block_size, size);
+  const Value padded = b.pad(x, axis, 0, blocks * places - size);
+  Shape split = b.shape(x);
+  split[axis] = blocks;
+  split.insert(split.begin() + axis + 1, places);
+  const Value converted = convert(b.reshape(padded, split));
+  return b.slice(b.reshape(converted, b.shape(padded)), axis, 0, size);
+}
+
+using Conversion = std::function<Value(Value x, Value scale, Value zero_point)>;
+
+// For QuantizeLinear and DequantizeLinear. Calls `convert` with a scale and a zero point that broadcast
+// against the data, whether they are per tensor, per axis or per block. The zero point may be left out.
+Value with_parameters(Builder& b, const NodeContext& node, const Conversion& convert) {
+  const Value x = node.input(0);
+  const auto is_scalar = [&](size_t input) {
+    return !node.has(input) || b.type(node.input(input)).size() == 1;
+  };
+  const bool has_blocks = node.integer("block_size", 0) != 0 && !(is_scalar(1) && is_scalar(2));
+  const auto parameter = [&](size_t input) -> Value {
+    if (!node.has(input)) return {};
+    if (is_scalar(input)) return b.reshape(node.input(input), {});
+    const int64_t axis = node.axis(1);
+    if (!has_blocks) return along(b, node.input(input, {b.shape(x)[axis]}), axis, b.rank(x));
+    Shape shape = b.shape(x);
+    shape[axis] = ceil_div(shape[axis], node.count("block_size"));
+    return b.expand(node.input(input, shape), axis + 1);
+  };
+  const Value scale = parameter(1);
+  const Value zero_point = parameter(2);
+  if (!has_blocks) return convert(x, scale, zero_point);
+  return in_blocks(b, x, node.axis(1), node.count("block_size"),
+                   [&](Value blocks) { return convert(blocks, scale, zero_point); });
+}
+
+// x / scale as float32, but computed in `precision`.
+Value divide_in(Builder& b, DType precision, Value x, Value scale) {
+  const auto rounded = [&](Value value) { return b.cast(b.cast(value, precision), DType::kFloat32); };
+  return rounded(b.div(rounded(x), rounded(scale)));
 }
 
 Values lower_quantise(Builder& b, const NodeContext& node) {
-  const Value x = node.input(0), scale = spread(b, node, 1), zero = spread(b, node, 2);
-  const DType to = zero ? b.dtype(zero) : node.dtype("output_dtype", DType::kUInt8);
-  const DType precision = node.dtype(
-      "precision", is_half(b.dtype(x)) && b.dtype(x) == b.dtype(scale) ? b.dtype(x) : DType::kFloat32);
-  const auto rounded = [&](Value v) { return real(b, b.cast(v, precision)); };
-  const Value steps = rounded(b.div(rounded(x), rounded(scale)));
-  if (!is_float(to)) return {round_to(b, steps, zero, to)};
-  return {cast_saturating(b, node, zero && bits_of(to) < 8 ? b.add(steps, real(b, zero)) : steps, to)};
+  const DType from = b.dtype(node.input(0));
+  const DType to = node.has(2) ? b.dtype(node.input(2)) : node.dtype("output_dtype", DType::kUInt8);
+  const bool are_both_half = is_half(from) && from == b.dtype(node.input(1));
+  const DType precision = node.dtype("precision", are_both_half ? from : DType::kFloat32);
+  const auto to_integers = [&](Value x, Value scale, Value zero_point) {
+    if (!zero_point) zero_point = b.scalar(to, 0);
+    if (precision == DType::kFloat32) return b.quantise(x, scale, zero_point);
+    return b.quantise(divide_in(b, precision, x, scale), b.scalar(DType::kFloat32, 1), zero_point);
+  };
+  const auto to_floats = [&](Value x, Value scale, Value zero_point) {
+    Value quotient = divide_in(b, precision, x, scale);
+    // The standard ignores the zero point of float8.
+    if (zero_point && bits_of(to) < 8) quotient = b.add(quotient, b.cast(zero_point, DType::kFloat32));
+    return cast_saturating(b, node, quotient, to);
+  };
+  return {is_float(to) ? with_parameters(b, node, to_floats) : with_parameters(b, node, to_integers)};
 }
 
 Values lower_dequantise(Builder& b, const NodeContext& node) {
-  const DType of_scale = b.dtype(node.input(1));
-  const Value y = dequantise(b, node.input(0), spread(b, node, 1), spread(b, node, 2));
-  return {b.cast(y, node.dtype("output_dtype", is_half(of_scale) ? of_scale : DType::kFloat32))};
+  const DType scale_type = b.dtype(node.input(1));
+  const DType to = node.dtype("output_dtype", is_half(scale_type) ? scale_type : DType::kFloat32);
+  const auto dequantise = [&](Value x, Value scale, Value zero_point) {
+    return b.dequantise(x, scale, zero_point);
+  };
+  return {b.cast(with_parameters(b, node, dequantise), to)};
 }
 
 Values lower_dynamic_quantise(Builder& b, const NodeContext& node) {
-  return quantise_dynamically(b, node.input(0));
+  const auto [values, scale, zero_point] = quantise_dynamically(b, node.input(0));
+  return {values, scale, zero_point};
 }
+
+// ONNX Runtime's QLinear operators dequantise their inputs, apply a float operator, and quantise its result.
 
 // The input `first`, by the scale and the zero point that follow it.
-Value restored(Builder& b, const NodeContext& node, size_t first) {
-  return dequantise(b, node.input(first), b.reshape(node.input(first + 1), {}),
-                    node.has(first + 2) ? b.reshape(node.input(first + 2), {}) : Value());
+Value dequantised_input(Builder& b, const NodeContext& node, size_t first) {
+  const Value zero_point = node.has(first + 2) ? b.reshape(node.input(first + 2), {}) : Value();
+  return b.dequantise(node.input(first), b.reshape(node.input(first + 1), {}), zero_point);
 }
 
-// `y`, by the scale at input `first` and the zero point that follows it.
-Values stored(Builder& b, const NodeContext& node, Value y, size_t first) {
-  const Value zero = node.has(first + 1) ? b.reshape(node.input(first + 1), {}) : Value();
-  return {
-      round_to(b, b.div(y, b.reshape(node.input(first), {})), zero, b.dtype(zero ? zero : node.input(0)))};
+// `y`, by the scale at input `scale` and the zero point that follows it.
+Values quantised_result(Builder& b, const NodeContext& node, Value y, size_t scale) {
+  const Value zero_point =
+      node.has(scale + 1) ? b.reshape(node.input(scale + 1), {}) : b.scalar_like(node.input(0), 0);
+  return {b.quantise(y, b.reshape(node.input(scale), {}), zero_point)};
 }
 
-// These are named like the float operator, after "QLinear".
-std::string_view float_name(const NodeContext& node) { return std::string_view(node.def().op).substr(7); }
+Value apply_float_operator(Builder& b, const NodeContext& node, const Values& inputs) {
+  constexpr std::string_view kPrefix = "QLinear";
+  return node.as(b, std::string_view(node.def().op).substr(kPrefix.size()), inputs)[0];
+}
 
 Values lower_quantised_unary(Builder& b, const NodeContext& node) {
-  const bool is_last = node.flag("channels_last");
-  if (is_last) spatial_rank(b.shape(node.input(0)));
-  const Value x = is_last ? channels_first(b, restored(b, node, 0)) : restored(b, node, 0);
-  const Value y = node.as(b, float_name(node), {x})[0];
-  return stored(b, node, is_last ? channels_last(b, y) : y, 3);
+  const Value x = dequantised_input(b, node, 0);
+  if (!node.flag("channels_last")) return quantised_result(b, node, apply_float_operator(b, node, {x}), 3);
+  spatial_rank(b.shape(x));
+  const Value y = apply_float_operator(b, node, {channels_first(b, x)});
+  return quantised_result(b, node, channels_last(b, y), 3);
 }
 
 // `opset` chooses Softmax's meaning, but the default axis is the last at all of them.
 Values lower_quantised_softmax(Builder& b, const NodeContext& node) {
   NodeDef softmax;
   softmax.attributes["axis"] = node.integer("axis", -1);
-  const Values inputs = {restored(b, node, 0)};
+  const Values inputs = {dequantised_input(b, node, 0)};
   const int64_t opset = node.count("opset", kNewestOpset);
-  return stored(b, node, NodeContext(b, softmax, opset, inputs).as(b, "Softmax", inputs, opset)[0], 3);
+  const Value y = NodeContext(b, softmax, opset, inputs).as(b, "Softmax", inputs, opset)[0];
+  return quantised_result(b, node, y, 3);
 }
 
 Values lower_quantised_binary(Builder& b, const NodeContext& node) {
-  return stored(b, node, node.as(b, float_name(node), {restored(b, node, 0), restored(b, node, 3)})[0], 6);
+  const Values inputs = {dequantised_input(b, node, 0), dequantised_input(b, node, 3)};
+  return quantised_result(b, node, apply_float_operator(b, node, inputs), 6);
 }
 
 Values lower_quantised_where(Builder& b, const NodeContext& node) {
-  return stored(b, node, b.select(node.input(0), restored(b, node, 1), restored(b, node, 4)), 7);
+  const Value if_true = dequantised_input(b, node, 1);
+  const Value if_false = dequantised_input(b, node, 4);
+  return quantised_result(b, node, b.select(node.input(0), if_true, if_false), 7);
 }
 
 Values lower_quantised_concat(Builder& b, const NodeContext& node) {
   Values parts;
-  for (size_t first = 2; first < node.inputs().size(); first += 3) parts.push_back(restored(b, node, first));
-  return stored(b, node, node.as(b, "Concat", parts)[0], 0);
+  for (size_t first = 2; first < node.inputs().size(); first += 3)
+    parts.push_back(dequantised_input(b, node, first));
+  return quantised_result(b, node, apply_float_operator(b, node, parts), 0);
 }
 
-// Picks the rows first, so that the table stays small.
+// It gathers before it dequantises, so that the table stays small.
 Values lower_gather_blocks(Builder& b, const NodeContext& node) {
-  const Value table = node.input(0), indices = node.input(1);
-  const int64_t rank = b.rank(table), picked = wrap_axis(node.integer("gather_axis", 0), rank),
-                blocked = wrap_axis(node.integer("quantize_axis", 1), rank);
-  const int64_t bits = node.count("bits", 4), block = node.count("block_size", 128);
+  enum Input : uint8_t { kTable, kIndices, kScales, kZeroPoints };
+  const Value table = node.input(kTable);
+  const Value indices = node.input(kIndices);
+  const int64_t rank = b.rank(table);
+  const int64_t gather_axis = wrap_axis(node.integer("gather_axis", 0), rank);
+  const int64_t block_axis = wrap_axis(node.integer("quantize_axis", 1), rank);
+  const int64_t bits = node.count("bits", 4);
+  const int64_t block_size = node.count("block_size", 128);
   const bool is_packed = b.dtype(table) == DType::kUInt8;
-  if (picked == blocked || (is_packed && blocked != rank - 1))
-    fail<ModelError>("it cannot gather along axis ", picked, " with blocks along axis ", blocked);
-  const int64_t axis = blocked < picked ? blocked : blocked + b.rank(indices) - 1;
-  const auto rows = [&](Value x, bool unpacks) {
+  if (gather_axis == block_axis || (is_packed && block_axis != rank - 1))
+    fail<ModelError>("it cannot gather along axis ", gather_axis, " with blocks along axis ", block_axis);
+
+  const auto gathered = [&](Input input) {
+    const Value x = node.input(input);
     if (b.rank(x) != rank)
       fail<ShapeError>("shape ", b.shape(x), " does not fit a table of shape ", b.shape(table));
-    return unpacks ? unpack_fields(b, b.gather(x, indices, picked), bits) : b.gather(x, indices, picked);
+    const Value rows = b.gather(x, indices, gather_axis);
+    return is_packed && input != kScales ? unpack_fields(b, rows, bits) : rows;
   };
-  const Value codes = rows(table, is_packed);
-  const auto per_code = [&](Value x) {
-    const int64_t size = b.shape(codes)[axis];
-    if (b.shape(x)[axis] < ceil_div(size, block))
-      fail<ShapeError>("it has too few scales or zero points for blocks of ", block);
-    return b.slice(b.repeat(x, axis, block), axis, 0, size);
+  const Value values = gathered(kTable);
+  const int64_t axis = block_axis < gather_axis ? block_axis : block_axis + b.rank(indices) - 1;
+  const auto per_block = [&](Input input) {
+    const Value x = gathered(input);
+    const int64_t blocks = ceil_div(b.shape(values)[axis], block_size);
+    if (b.shape(x)[axis] < blocks)
+      fail<ShapeError>("it has too few scales or zero points for blocks of ", block_size);
+    return b.expand(b.slice(x, axis, 0, blocks), axis + 1);
   };
-  const Value zero = node.has(3) ? per_code(rows(node.input(3), is_packed))
-                     : is_packed ? b.integer(int64_t{1} << (bits - 1))
-                                 : Value();
-  return {b.cast(dequantise(b, codes, per_code(rows(node.input(2), false)), zero), b.dtype(node.input(2)))};
+  Value zero_point;
+  if (node.has(kZeroPoints)) {
+    zero_point = per_block(kZeroPoints);
+  } else if (is_packed) {
+    zero_point = b.integer(int64_t{1} << (bits - 1));
+  }
+  const Value scale = per_block(kScales);
+  const Value y = in_blocks(b, values, axis, block_size,
+                            [&](Value blocks) { return b.dequantise(blocks, scale, zero_point); });
+  return {b.cast(y, b.dtype(node.input(kScales)))};
 }
 
 }  // namespace
 
-Value dequantise(Builder& b, Value x, Value scale, Value zero) {
-  return b.mul(zero && b.number(zero) != 0 ? b.sub(real(b, x), real(b, zero)) : real(b, x), real(b, scale));
-}
-
-Value round_to(Builder& b, Value steps, Value zero, DType to) {
-  const auto [least, greatest] = range_of(to);
-  Value whole = b.unary(Op::kRound, steps);
-  if (zero && b.number(zero) != 0) whole = b.add(whole, real(b, zero));
-  // The greatest int32 is not a float.
-  return b.cast(
-      b.saturate(whole, static_cast<float>(least), static_cast<float>(std::min(greatest, 0x1p31 - 128))), to);
-}
-
-Values quantise_dynamically(Builder& b, Value x) {
+DynamicallyQuantised quantise_dynamically(Builder& b, Value x) {
   const auto extreme = [&](ir::Reduction::Kind kind) {
     return b.reshape(b.reduce(kind, x, axis_range(0, b.rank(x))), {});
   };
-  const Value low = b.clamp(extreme(ir::Reduction::kMin), -INFINITY, 0),
-              high = b.clamp(extreme(ir::Reduction::kMax), 0, INFINITY);
+  const Value low = b.clamp(extreme(ir::Reduction::kMin), -INFINITY, 0);
+  const Value high = b.clamp(extreme(ir::Reduction::kMax), 0, INFINITY);
   const Value scale = b.select(b.equal(low, high), b.scalar_like(x, 1), b.div(b.sub(high, low), 255));
-  const Value zero = round_to(b, b.div(b.unary(Op::kNeg, low), scale), {}, DType::kUInt8);
-  return {round_to(b, b.div(x, scale), zero, DType::kUInt8), scale, zero};
+  const Value zero_point = b.quantise(b.unary(Op::kNeg, low), scale, b.scalar(DType::kUInt8, 0));
+  return {b.quantise(x, scale, zero_point), scale, zero_point};
 }
 
 std::span<const Lowering> quantisation_lowerings() {

@@ -1,4 +1,5 @@
 #include "cpu/harness.h"
+#include "ir/integer_products.h"
 #include "ir/reference_parts.h"
 
 namespace hr::cpu {
@@ -21,7 +22,7 @@ TEST(Requantising, RoundsOnceOrTwice) {
   EXPECT_EQ(quarter_of(INT32_MIN, true), -128);
 }
 
-class Codes : public testing::Test {
+class Requantise : public testing::Test {
  protected:
   Value numbers(const Shape& shape, DType dtype, int64_t low, int64_t high) {
     Shape values(product(shape));
@@ -47,7 +48,7 @@ class Codes : public testing::Test {
   Value biased(Value sums) { return b.add(sums, numbers({b.shape(sums).back()}, DType::kInt32, -999, 999)); }
 
   void expect_last(Value result, std::string_view kernel) {
-    expect_matches(b, result, kernel, 0);
+    expect_fused_matches(b, result, kernel, 0);
     b = TestBuilder();
   }
 
@@ -55,16 +56,17 @@ class Codes : public testing::Test {
   Random random = Random(3);
 };
 
-TEST_F(Codes, SumsOfEverySize) {
+TEST_F(Requantise, SumsOfEverySize) {
   for (int round = 0; round < 120; ++round) {
-    const int64_t bits = round % 31 + 1, limit = (int64_t{1} << bits) - 1,
-                  shift = std::min<int64_t>(7 - bits, 3);
+    const int64_t bits = round % 31 + 1;
+    const int64_t limit = (int64_t{1} << bits) - 1;
+    const int64_t shift = std::min<int64_t>(7 - bits, 3);
     const Value sums = varied({40, random.between(1, 50)}, DType::kInt32, -limit, limit);
     expect_last(requantised(b.unary(Op::kNeg, sums), round < 93 ? shift - 1 : -31, shift), "requantise");
   }
 }
 
-TEST_F(Codes, ProductsRequantiseInTheirEpilogue) {
+TEST_F(Requantise, ProductsRequantiseInTheirEpilogue) {
   for (const int64_t columns : {1, 24, 64, 150}) {
     const Value sums =
         b.emit(Op::kMatMul, {bytes({170, 9}), numbers({9, columns}, DType::kInt8, -127, 127)}, ir::MatMul{});
@@ -72,26 +74,38 @@ TEST_F(Codes, ProductsRequantiseInTheirEpilogue) {
   }
 }
 
-TEST_F(Codes, DepthwiseConvolutionsReadBytes) {
+TEST_F(Requantise, DepthwiseConvolutionsReadBytes) {
   for (int round = 0; round < 40; ++round) {
-    const int64_t taps = random.one_in(2) ? 3 : random.between(1, 7), channels = 4 * random.between(1, 40);
+    const int64_t taps = random.one_in(2) ? 3 : random.between(1, 7);
+    // Fewer weights would be converted to floats as soon as they are made.
+    const int64_t channels = 4 * random.between(1 + 16 / (taps * taps), 40);
     const auto zero = static_cast<double>(random.one_in(2) ? 0 : random.between(1, 255));
     Value x =
         bytes({random.between(1, 2), taps + random.between(0, 3), taps + random.between(0, 40), channels});
     if (random.one_in(2)) x = b.pad(x, 2, 1, 2, zero);
     const ir::Window window =
         square_window(b.shape(x), taps, random.between(1, 2), 1, random.between(0, 2), 1);
-    x = b.cast(x, DType::kFloat32);
-    if (zero != 0) x = b.sub(x, b.scalar_like(x, zero));
-    const Value w =
-        b.cast(numbers({taps, taps, 1, channels}, round % 3 == 0 ? DType::kInt16 : DType::kInt8, -128, 127),
-               DType::kFloat32);
-    const Value sums = b.emit(Op::kConv, {x, w}, ir::Conv{window, channels});
+    const Shape filters = {taps, taps, 1, channels};
+    const ir::IntegerFactor w = round % 3 == 0 ? ir::IntegerFactor{numbers(filters, DType::kUInt8, 0, 255),
+                                                                   b.scalar(DType::kUInt8, 131)}
+                                               : ir::IntegerFactor{numbers(filters, DType::kInt8, -128, 127)};
+    const Value sums = integer_conv(b, {x, b.scalar_like(x, zero)}, w, window, channels);
     expect_last(requantised(biased(b.cast(sums, DType::kInt32)), -11, -8), "depthwise");
   }
 }
 
-TEST_F(Codes, TablesOfOneByteOrTwo) {
+TEST_F(Requantise, WhatNoEpilogueCanDoTakesAStepOfItsOwn) {
+  const Value sums = integer_matmul(b, {bytes({20, 9})}, {numbers({9, 24}, DType::kInt8, -1, 1)});
+  expect_last(requantised(biased(sums), -1, 1), "requantise");
+
+  const Value x = bytes({1, 6, 7, 9});
+  const Value depthwise =
+      integer_conv(b, {x, b.scalar_like(x, 77)}, {numbers({3, 3, 1, 9}, DType::kInt8, -128, 127)},
+                   square_window(b.shape(x), 3, 1, 1, 1, 1), 9);
+  expect_last(requantised(biased(b.cast(depthwise, DType::kInt32)), -11, -8), "requantise");
+}
+
+TEST_F(Requantise, TablesOfOneByteOrTwo) {
   for (const int64_t size : {3, 64, 20'001}) {
     expect_last(b.emit(Op::kLookup, {numbers({256}, DType::kInt8, -128, 127), bytes({size})}), "lookup");
     expect_last(

@@ -1,22 +1,31 @@
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <numbers>
+#include <utility>
 
 #include "base/element.h"
 #include "base/fail.h"
-#include "ir/reference_parts.h"
+#include "ir/reference/forms.h"
 
 namespace hr::ir::reference {
 namespace {
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
+// Zero and NaN stay as they are.
+template <class Number>
+Number sign(Number x) {
+  if (x > 0) return 1;
+  return x == 0 || std::isnan(x) ? x : static_cast<Number>(-1);
+}
+
 double arithmetic(Op op, double a, double b) {
   using std::numbers::pi, std::numbers::sqrt2;
   switch (op) {
     case Op::kNeg: return -a;
     case Op::kAbs: return std::abs(a);
-    case Op::kSign: return a > 0 ? 1 : a < 0 ? -1 : a;
+    case Op::kSign: return sign(a);
     case Op::kFloor: return std::floor(a);
     case Op::kCeil: return std::ceil(a);
     case Op::kRound: return std::nearbyint(a);
@@ -60,8 +69,10 @@ uint64_t power(Integer base, Integer exponent) {
     return is_unit ? power<Integer>(base, exponent & 1) : 0;
   }
   uint64_t result = 1;
-  for (uint64_t square = base; exponent != 0; exponent >>= 1, square *= square) {
+  uint64_t square = base;
+  for (; exponent != 0; exponent >>= 1) {
     if ((exponent & 1) != 0) result *= square;
+    square *= square;
   }
   return result;
 }
@@ -69,12 +80,13 @@ uint64_t power(Integer base, Integer exponent) {
 // In unsigned arithmetic, which wraps where signed arithmetic would be undefined.
 template <std::integral Integer>
 uint64_t arithmetic(Op op, Integer a, Integer b) {
-  const uint64_t x = a, y = b;
+  const uint64_t x = a;
+  const uint64_t y = b;
   if ((op == Op::kDiv || op == Op::kRemainder) && b == 0) fail_on_zero_divisor();
   switch (op) {
     case Op::kNeg: return -x;
     case Op::kAbs: return a > 0 ? x : -x;
-    case Op::kSign: return a > 0 ? 1 : a == 0 ? 0 : -1;
+    case Op::kSign: return sign(a);
     case Op::kAdd: return x + y;
     case Op::kSub: return x - y;
     case Op::kMul: return x * y;
@@ -90,8 +102,9 @@ uint64_t arithmetic(Op op, Integer a, Integer b) {
   }
 }
 
-double run(const Formula& formula, double* registers, size_t inputs) {
-  double* result = registers + inputs;
+// The inputs are in the first registers, and each instruction fills the next.
+double run_formula(const Formula& formula, double* registers, size_t inputs) {
+  size_t filled = inputs;
   for (const Formula::Instruction& step : formula.instructions) {
     double value = registers[step.operands[0]];
     if (step.op == Op::kClamp) {
@@ -99,27 +112,51 @@ double run(const Formula& formula, double* registers, size_t inputs) {
     } else if (step.op != Op::kCast) {
       value = apply(step.op, value, registers[step.operands[1]], registers[step.operands[2]]);
     }
-    *result++ = step.dtype == DType::kBool ? static_cast<float>(value != 0) : static_cast<float>(value);
+    registers[filled] =
+        step.dtype == DType::kBool ? static_cast<float>(value != 0) : static_cast<float>(value);
+    ++filled;
   }
-  return result[-1];
+  return registers[filled - 1];
 }
 
+// Stores `compute(the operands' values)` for each element.
 template <class Wide, class Compute>
-void map(const Node& node, Operands in, void* out, Compute compute) {
+void map_elements(const Node& node, Operands in, void* out, Compute compute) {
   Load<Wide> read[Formula::kMaxInputs] = {};
-  bool is_whole[Formula::kMaxInputs] = {};
+  bool has_full_size[Formula::kMaxInputs] = {};
   for (size_t i = 0; i < in.size(); ++i) {
     read[i] = loader<Wide>(in[i].type->dtype);
-    is_whole[i] = in[i].type->size() == node.type.size();
+    has_full_size[i] = in[i].type->size() == node.type.size();
   }
   const Store<Wide> write = storer<Wide>(node.type.dtype);
   Wide values[Formula::kMaxInputs + Formula::kMaxInstructions] = {};
   for_each_index(node.type.shape, [&](const Index& index, int64_t position) {
     for (size_t i = 0; i < in.size(); ++i) {
-      values[i] = read[i](in[i].data,
-                          is_whole[i] ? position : position_in(in[i].type->shape, index, node.type.rank()));
+      const int64_t at =
+          has_full_size[i] ? position : position_in(in[i].type->shape, index, node.type.rank());
+      values[i] = read[i](in[i].data, at);
     }
     write(out, position, compute(values));
+  });
+}
+
+void cast(const Node& node, Operands in, void* out) {
+  convert(in[0].type->dtype, in[0].data, node.type.dtype, out, node.type.size());
+}
+
+void clamp_elements(const Node& node, Operands in, void* out) {
+  map_elements<double>(node, in, out, [&](const double* x) { return clamp(*x, node.get<Bounds>()); });
+}
+
+void fused(const Node& node, Operands in, void* out) {
+  map_elements<double>(node, in, out, [&](double* registers) {
+    return run_formula(node.get<Formula>(), registers, in.size());
+  });
+}
+
+void apply_to_elements(const Node& node, Operands in, void* out) {
+  with_wide_type(in.back().type->dtype, [&]<class Wide>(Wide) {
+    map_elements<Wide>(node, in, out, [&](const Wide* x) { return apply(node.op, x[0], x[1], x[2]); });
   });
 }
 
@@ -147,18 +184,14 @@ template double apply(Op, double, double, double);
 template int64_t apply(Op, int64_t, int64_t, int64_t);
 template uint64_t apply(Op, uint64_t, uint64_t, uint64_t);
 
-void elementwise(const Node& node, Operands in, void* out) {
-  if (node.op == Op::kCast) {
-    convert(in[0].type->dtype, in[0].data, node.type.dtype, out, node.type.size());
-  } else if (node.op == Op::kClamp) {
-    map<double>(node, in, out, [&](const double* x) { return clamp(*x, node.get<Bounds>()); });
-  } else if (node.op == Op::kFused) {
-    map<double>(node, in, out,
-                [&](double* registers) { return run(node.get<Formula>(), registers, in.size()); });
-  } else {
-    with_wide_type(in.back().type->dtype, [&]<class Wide>(Wide) {
-      map<Wide>(node, in, out, [&](const Wide* x) { return apply(node.op, x[0], x[1], x[2]); });
-    });
+Form elementwise_form(Op op) {
+  switch (op) {
+    case Op::kCast: return cast;
+    case Op::kClamp: return clamp_elements;
+    case Op::kFused: return fused;
+    case Op::kQuantise:
+    case Op::kDequantise: return nullptr;  // See quantisation_form.
+    default: return is_elementwise(op) ? apply_to_elements : nullptr;
   }
 }
 

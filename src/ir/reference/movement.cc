@@ -1,9 +1,11 @@
 // Operations that only pick elements: each says where an element of its result comes from.
 #include <algorithm>
+#include <cstddef>
 #include <cstring>
 
 #include "base/element.h"
-#include "ir/reference_parts.h"
+#include "base/fail.h"
+#include "ir/reference/forms.h"
 
 namespace hr::ir::reference {
 namespace {
@@ -43,13 +45,17 @@ Source from_pad(const Pads& margins, Operands in, Index index) {
 }
 
 Source from_concat(int64_t axis, Operands in, Index index) {
-  for (; index[axis] >= in[0].type->shape[axis]; in = in.subspan(1)) index[axis] -= in[0].type->shape[axis];
+  while (index[axis] >= in[0].type->shape[axis]) {
+    index[axis] -= in[0].type->shape[axis];
+    in = in.subspan(1);
+  }
   return in_first(in, index);
 }
 
 Source from_gather(int64_t axis, Operands in, int64_t position) {
   const Shape& shape = in[0].type->shape;
-  const int64_t inner = product(shape, axis + 1, std::ssize(shape)), count = in[1].type->size();
+  const int64_t inner = product(shape, axis + 1, std::ssize(shape));
+  const int64_t count = in[1].type->size();
   const int64_t picked = index_at(in[1], position / inner % count, shape[axis]);
   return {in[0].data, (position / inner / count * shape[axis] + picked) * inner + position % inner};
 }
@@ -61,7 +67,8 @@ Source from_gather_elements(int64_t axis, Operands in, Index index, int64_t posi
 
 Source from_gather_nd(int64_t batch, Operands in, Index index, int64_t position) {
   const Shape& shape = in[0].type->shape;
-  const int64_t depth = in[1].type->shape.back(), inner = product(shape, batch + depth, std::ssize(shape));
+  const int64_t depth = in[1].type->shape.back();
+  const int64_t inner = product(shape, batch + depth, std::ssize(shape));
   for (int64_t i = 0; i < depth; ++i)
     index[batch + i] = index_at(in[1], position / inner * depth + i, shape[batch + i]);
   std::fill(index.begin() + batch + depth, index.end(), 0);
@@ -72,14 +79,15 @@ Source from_pack(const Node& node, Operands in, const Index& index) {
   static constexpr uint64_t kZero = 0;
   const auto& packing = node.get<Packing>();
   const Shape& shape = in[0].type->shape;
-  const int64_t columns = shape[packing.order.back()] / packing.groups,
-                column = index[1] * packing.width + index[3];
+  const int64_t columns = shape[packing.order.back()] / packing.groups;
+  const int64_t column = index[1] * packing.width + index[3];
   if (column >= columns) return {&kZero, 0};
   Index transposed = {};
   transposed[shape.size() - 1] = index[0] % packing.groups * columns + column;
   int64_t row = index[0] / packing.groups * node.type.shape[2] + index[2];
-  for (size_t axis = shape.size() - 1; axis-- > 0; row /= shape[packing.order[axis]]) {
+  for (int64_t axis = std::ssize(shape) - 2; axis >= 0; --axis) {
     transposed[axis] = row % shape[packing.order[axis]];
+    row /= shape[packing.order[axis]];
   }
   return from_transpose(packing.order, in, transposed);
 }
@@ -95,52 +103,82 @@ Source source_of(const Node& node, Operands in, const Index& index, int64_t posi
     case Op::kGatherElements: return from_gather_elements(node.get<AlongAxis>().axis, in, index, position);
     case Op::kGatherNd: return from_gather_nd(node.get<AlongAxis>().axis, in, index, position);
     case Op::kPack: return from_pack(node, in, index);
-    default: return {in[0].data, position};
+    default: broken_invariant("an operation that moves elements", __FILE_NAME__, __LINE__);
   }
 }
 
-}  // namespace
-
-void scatter(const Node& node, Operands in, void* out) {
-  const auto& attrs = node.get<Scatter>();
-  const Shape& shape = node.type.shape;
-  const DType dtype = node.type.dtype;
-  std::memcpy(out, in[0].data, node.type.bytes());
-  const auto update = [&](int64_t to, int64_t from, int64_t count) {
-    const size_t size = size_of(dtype);
-    if (attrs.combine == Op::kCast) {
-      return void(std::memcpy(static_cast<std::byte*>(out) + to * size,
-                              static_cast<const std::byte*>(in[2].data) + from * size, count * size));
-    }
-    with_wide_type(dtype, [&]<class Wide>(Wide) {
-      const Load<Wide> read = loader<Wide>(dtype);
-      const Store<Wide> write = storer<Wide>(dtype);
-      for (int64_t i = 0; i < count; ++i)
-        write(out, to + i, apply(attrs.combine, read(out, to + i), read(in[2].data, from + i)));
-    });
-  };
-  if (attrs.axis != Scatter::kByTuples) {
-    return for_each_index(in[1].type->shape, [&](const Index& index, int64_t position) {
-      update(from_gather_elements(attrs.axis, in, index, position).position, position, 1);
-    });
-  }
-  const int64_t depth = in[1].type->shape.back(), inner = product(shape, depth, std::ssize(shape));
-  for (int64_t row = 0, rows = in[2].type->size() / inner; row < rows; ++row) {
-    poll_after(depth + inner);
-    int64_t to = 0;
-    for (int64_t axis = 0; axis < depth; ++axis)
-      to = to * shape[axis] + index_at(in[1], row * depth + axis, shape[axis]);
-    update(to * inner, row * inner, inner);
-  }
-}
-
-void movement(const Node& node, Operands in, void* out) {
+void move_elements(const Node& node, Operands in, void* out) {
   const size_t size = size_of(node.type.dtype);
   for_each_index(node.type.shape, [&](const Index& index, int64_t position) {
     const Source source = source_of(node, in, index, position);
     std::memcpy(static_cast<std::byte*>(out) + position * size,
                 static_cast<const std::byte*>(source.data) + source.position * size, size);
   });
+}
+
+void copy_bytes(const Node& node, Operands in, void* out) { std::memcpy(out, in[0].data, node.type.bytes()); }
+
+// Applies `count` updates, from position `from` of them, to the result from position `to` on.
+void apply_updates(Op combine, const Operand& updates, int64_t from, int64_t count, void* out, int64_t to) {
+  const DType dtype = updates.type->dtype;
+  if (combine == Op::kCast) {
+    const size_t size = size_of(dtype);
+    std::memcpy(static_cast<std::byte*>(out) + to * size, elements<std::byte>(updates) + from * size,
+                count * size);
+    return;
+  }
+  with_wide_type(dtype, [&]<class Wide>(Wide) {
+    const Load<Wide> read = loader<Wide>(dtype);
+    const Store<Wide> write = storer<Wide>(dtype);
+    for (int64_t i = 0; i < count; ++i)
+      write(out, to + i, apply(combine, read(out, to + i), read(updates.data, from + i)));
+  });
+}
+
+void scatter(const Node& node, Operands in, void* out) {
+  const auto& attrs = node.get<Scatter>();
+  const Operand& indices = in[1];
+  const Operand& updates = in[2];
+  copy_bytes(node, in, out);
+  if (attrs.axis != Scatter::kByTuples) {
+    for_each_index(indices.type->shape, [&](const Index& index, int64_t position) {
+      const int64_t to = from_gather_elements(attrs.axis, in, index, position).position;
+      apply_updates(attrs.combine, updates, position, 1, out, to);
+    });
+    return;
+  }
+  const Shape& shape = node.type.shape;
+  const int64_t depth = indices.type->shape.back();
+  const int64_t inner = product(shape, depth, std::ssize(shape));
+  const int64_t tuples = updates.type->size() / inner;
+  for (int64_t tuple = 0; tuple < tuples; ++tuple) {
+    poll_after(depth + inner);
+    int64_t row = 0;
+    for (int64_t axis = 0; axis < depth; ++axis)
+      row = row * shape[axis] + index_at(indices, tuple * depth + axis, shape[axis]);
+    apply_updates(attrs.combine, updates, tuple * inner, inner, out, row * inner);
+  }
+}
+
+}  // namespace
+
+Form movement_form(Op op) {
+  switch (op) {
+    case Op::kReshape:
+    case Op::kBitCast:
+    case Op::kTransfer: return copy_bytes;
+    case Op::kBroadcast:
+    case Op::kTranspose:
+    case Op::kSlice:
+    case Op::kPad:
+    case Op::kConcat:
+    case Op::kGather:
+    case Op::kGatherElements:
+    case Op::kGatherNd:
+    case Op::kPack: return move_elements;
+    case Op::kScatter: return scatter;
+    default: return nullptr;
+  }
 }
 
 }  // namespace hr::ir::reference

@@ -1,13 +1,14 @@
 // Fourier transforms of any length, in double precision and O(n log n) time.
 #include <bit>
 #include <complex>
+#include <cstddef>
 #include <memory>
 #include <numbers>
 #include <vector>
 
 #include "base/element.h"
 #include "base/memory.h"
-#include "ir/reference_parts.h"
+#include "ir/reference/forms.h"
 
 namespace hr::ir::reference {
 namespace {
@@ -24,9 +25,8 @@ Complex times(Complex a, Complex b) {
 Complex root(int64_t k, int64_t n) {
   constexpr Complex kQuarters[] = {{1, 0}, {0, -1}, {-1, 0}, {0, 1}};
   poll_after(16);
-  return 4 * k % n == 0
-             ? kQuarters[4 * k / n]
-             : std::polar(1.0, -2 * std::numbers::pi * static_cast<double>(k) / static_cast<double>(n));
+  if (4 * k % n == 0) return kQuarters[4 * k / n];
+  return std::polar(1.0, -2 * std::numbers::pi * static_cast<double>(k) / static_cast<double>(n));
 }
 
 // Cooley and Tukey's method by prime factors, or Bluestein's if one of them is large.
@@ -41,22 +41,37 @@ class Transform {
       for (int64_t k = 0; k < size; ++k) roots_.push_back(root(k, size));
       return;
     }
-    const auto padded = static_cast<int64_t>(std::bit_ceil<uint64_t>(2 * size));
+    prepare_bluestein();
+  }
+
+  void apply(Signal& x) {
+    if (padded_) {
+      apply_bluestein(x);
+    } else {
+      work_ = x;
+      cooley_tukey(work_.data(), 1, 0, x.data());
+    }
+  }
+
+ private:
+  static constexpr int64_t kLargestRadix = 31;
+
+  // The transform becomes a convolution with a chirp, which is done by transforms of a power of two.
+  void prepare_bluestein() {
+    const auto padded = static_cast<int64_t>(std::bit_ceil<uint64_t>(2 * size_));
     padded_ = std::make_unique<Transform>(padded);
     chirp_spectrum_.resize(padded);
-    for (int64_t k = 0, square = 0; k < size; square = (square + 2 * k++ + 1) % (2 * size)) {
-      roots_.push_back(root(square, 2 * size));
-      chirp_spectrum_[k] = chirp_spectrum_[(padded - k) % padded] =
-          std::conj(roots_[k]) / static_cast<double>(padded);
+    int64_t square = 0;  // k * k % (2 * size), without overflow
+    for (int64_t k = 0; k < size_; ++k) {
+      roots_.push_back(root(square, 2 * size_));
+      chirp_spectrum_[k] = std::conj(roots_[k]) / static_cast<double>(padded);
+      chirp_spectrum_[(padded - k) % padded] = chirp_spectrum_[k];
+      square = (square + 2 * k + 1) % (2 * size_);
     }
     padded_->apply(chirp_spectrum_);
   }
 
-  void apply(Signal& x) {
-    if (!padded_) {
-      work_ = x;
-      return split(work_.data(), 1, 0, x.data());
-    }
+  void apply_bluestein(Signal& x) {
     work_.assign(chirp_spectrum_.size(), 0);
     for (int64_t k = 0; k < size_; ++k) work_[k] = times(x[k], roots_[k]);
     padded_->apply(work_);
@@ -65,50 +80,67 @@ class Transform {
     for (int64_t k = 0; k < size_; ++k) x[k] = times(std::conj(work_[k]), roots_[k]);
   }
 
- private:
-  static constexpr int64_t kLargestRadix = 31;
-
-  void split(const Complex* x, int64_t stride, size_t level, Complex* out) {
-    if (level == radices_.size()) return void(*out = *x);
-    const int64_t radix = radices_[level], part = size_ / stride / radix, turn = stride * part;
-    for (int64_t j = 0; j < radix; ++j) split(x + j * stride, stride * radix, level + 1, out + j * part);
+  // Transforms every `stride`th element of `x`, by the radices from `level` on.
+  void cooley_tukey(const Complex* x, int64_t stride, size_t level, Complex* out) {
+    if (level == radices_.size()) {
+      *out = *x;
+      return;
+    }
+    const int64_t radix = radices_[level];
+    const int64_t part = size_ / stride / radix;
+    const int64_t root_stride = stride * part;
+    for (int64_t j = 0; j < radix; ++j)
+      cooley_tukey(x + j * stride, stride * radix, level + 1, out + j * part);
     for (int64_t k = 0; k < part; ++k) {
-      poll_at(butterflies_++);
+      poll_at(butterflies_);
+      ++butterflies_;
       for (int64_t j = 0; j < radix; ++j) terms_[j] = times(out[j * part + k], roots_[j * k * stride]);
       for (int64_t i = 0; i < radix; ++i) {
         Complex sum = terms_[0];
-        for (int64_t j = 1, at = i; j < radix; ++j, at += at + i >= radix ? i - radix : i)
-          sum += times(terms_[j], roots_[at * turn]);
+        int64_t power = 0;  // i * j % radix, without a division
+        for (int64_t j = 1; j < radix; ++j) {
+          power += i;
+          if (power >= radix) power -= radix;
+          sum += times(terms_[j], roots_[power * root_stride]);
+        }
         out[i * part + k] = sum;
       }
     }
   }
 
-  int64_t size_, butterflies_ = 0;
+  int64_t size_;
+  int64_t butterflies_ = 0;
   std::vector<int64_t> radices_;
   Signal roots_, work_, chirp_spectrum_;
   std::unique_ptr<Transform> padded_;
   Complex terms_[kLargestRadix];
 };
 
-}  // namespace
-
 void fourier(const Node& node, Operands in, void* out) {
   const DType dtype = node.type.dtype;
-  const int64_t size = node.type.shape[node.type.rank() - 2],
-                row_bytes = 2 * size * static_cast<int64_t>(size_of(dtype));
+  const int64_t size = node.type.shape[node.type.rank() - 2];
+  const int64_t row_bytes = 2 * size * static_cast<int64_t>(size_of(dtype));
+  const int64_t all_bytes = node.type.bytes();
   const bool inverse = node.get<Fourier>().inverse;
   expect_room(16 * size * sizeof(Complex));
   Transform transform(size);
   Signal row(size);
-  for (int64_t at = 0, end = node.type.bytes(); at < end; at += row_bytes) {
-    convert(dtype, static_cast<const std::byte*>(in[0].data) + at, DType::kFloat64, row.data(), 2 * size);
-    for (int64_t k = 0; inverse && k < size; ++k) row[k] = std::conj(row[k]);
+  for (int64_t at = 0; at < all_bytes; at += row_bytes) {
     poll_after(size);
+    convert(dtype, elements<std::byte>(in[0]) + at, DType::kFloat64, row.data(), 2 * size);
+    if (inverse) {
+      for (Complex& point : row) point = std::conj(point);
+    }
     transform.apply(row);
-    for (int64_t k = 0; inverse && k < size; ++k) row[k] = std::conj(row[k]) / static_cast<double>(size);
+    if (inverse) {
+      for (Complex& point : row) point = std::conj(point) / static_cast<double>(size);
+    }
     convert(DType::kFloat64, row.data(), dtype, static_cast<std::byte*>(out) + at, 2 * size);
   }
 }
+
+}  // namespace
+
+Form fourier_form(Op op) { return op == Op::kFourier ? fourier : nullptr; }
 
 }  // namespace hr::ir::reference

@@ -1,9 +1,12 @@
 // Operations that combine elements along axes.
+#include <algorithm>
 #include <cmath>
+#include <utility>
+#include <vector>
 
 #include "base/element.h"
 #include "base/memory.h"
-#include "ir/reference_parts.h"
+#include "ir/reference/forms.h"
 
 namespace hr::ir::reference {
 namespace {
@@ -12,7 +15,8 @@ namespace {
 template <class Wide>
 auto polling_reader(const Operand& x) {
   return [load = loader<Wide>(x.type->dtype), data = x.data, reads = int64_t{0}](int64_t position) mutable {
-    poll_at(reads++);
+    poll_at(reads);
+    ++reads;
     return load(data, position);
   };
 }
@@ -49,7 +53,8 @@ void reduce(const Node& node, const Operand& x, void* out) {
 // Calls `visit(line, first position, step)` for each line of elements along `axis`.
 template <class Visit>
 void for_each_line(const Shape& shape, int64_t axis, Visit visit) {
-  const int64_t inner = product(shape, axis + 1, std::ssize(shape)), lines = product(shape, 0, axis) * inner;
+  const int64_t inner = product(shape, axis + 1, std::ssize(shape));
+  const int64_t lines = product(shape, 0, axis) * inner;
   for (int64_t line = 0; line < lines; ++line) {
     poll_after(shape[axis]);
     visit(line, line / inner * shape[axis] * inner + line % inner, inner);
@@ -62,10 +67,11 @@ void arg_max(const ArgMax& search, const Operand& x, int64_t* out) {
   for_each_line(x.type->shape, search.axis, [&](int64_t line, int64_t first, int64_t step) {
     int64_t best = 0;
     for (int64_t i = 1; i < x.type->shape[search.axis]; ++i) {
-      const Wide value = read(first + i * step), leader = read(first + best * step);
-      const bool wins =
-          (search.smallest ? value < leader : value > leader) || (std::isnan(value) && !std::isnan(leader));
-      if (wins || (search.last_of_equals && value == leader)) best = i;
+      const Wide value = read(first + i * step);
+      const Wide best_value = read(first + best * step);
+      const bool is_better = search.smallest ? value < best_value : value > best_value;
+      const bool is_first_nan = std::isnan(value) && !std::isnan(best_value);
+      if (is_better || is_first_nan || (search.last_of_equals && value == best_value)) best = i;
     }
     out[line] = best;
   });
@@ -78,7 +84,8 @@ void top_k(const TopK& ranking, const Operand& x, int64_t* out) {
   const auto is_less = [](Wide a, Wide b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
   int64_t comparisons = 0;
   const auto is_better = [&](const Entry& a, const Entry& b) {
-    poll_at(comparisons++);
+    poll_at(comparisons);
+    ++comparisons;
     if (is_less(a.first, b.first)) return ranking.smallest;
     return is_less(b.first, a.first) ? !ranking.smallest : a.second < b.second;
   };
@@ -115,15 +122,19 @@ void cumulate(const Cumulative& attrs, const Operand& x, void* out) {
   });
 }
 
-void softmax(const Softmax& attrs, const Operand& x, void* out) {
+void softmax(const Node& node, Operands in, void* out) {
+  const auto& attrs = node.get<Softmax>();
+  const Operand& x = in[0];
   auto read = polling_reader<double>(x);
   const Store<double> write = storer<double>(x.type->dtype);
   for_each_line(x.type->shape, x.type->rank() - 1, [&](int64_t, int64_t first, int64_t) {
     const int64_t end = first + x.type->shape.back();
     int64_t best = first;
-    for (int64_t i = first; i < end; ++i) best = read(i) > read(best) ? i : best;
-    // The sum less 1, so that a logarithm near 0 keeps its digits.
+    for (int64_t i = first; i < end; ++i) {
+      if (read(i) > read(best)) best = i;
+    }
     const double top = read(best);
+    // The sum less 1, so that a logarithm near 0 keeps its digits.
     double rest = 0;
     for (int64_t i = first; i < end; ++i) rest += std::exp(read(i) - top) - (i == best ? 1 : 0);
     for (int64_t i = first; i < end; ++i) {
@@ -133,16 +144,18 @@ void softmax(const Softmax& attrs, const Operand& x, void* out) {
   });
 }
 
-void layer_norm(const Norm& attrs, Operands in, void* out) {
+void layer_norm(const Node& node, Operands in, void* out) {
+  const auto& attrs = node.get<Norm>();
   const Type& type = *in[0].type;
   auto read = polling_reader<double>(in[0]);
   const Load<double> load = loader<double>(type.dtype);
   const Store<double> write = storer<double>(type.dtype);
   const int64_t count = type.shape.back();
   for_each_line(type.shape, type.rank() - 1, [&](int64_t, int64_t first, int64_t) {
-    double sum = 0, squares = 0;
+    double sum = 0;
     for (int64_t i = 0; i < count; ++i) sum += read(first + i);
     const double mean = sum / static_cast<double>(count);
+    double squares = 0;
     for (int64_t i = 0; i < count; ++i) squares += std::pow(read(first + i) - mean, 2);
     const double deviation = std::sqrt(squares / static_cast<double>(count) + attrs.epsilon);
     for (int64_t i = 0; i < count; ++i) {
@@ -151,19 +164,28 @@ void layer_norm(const Norm& attrs, Operands in, void* out) {
   });
 }
 
+// The operations that serve every type.
+void combine_in_wide_type(const Node& node, Operands in, void* out) {
+  with_wide_type(in[0].type->dtype, [&]<class Wide>(Wide) {
+    if (node.op == Op::kReduce) reduce<Wide>(node, in[0], out);
+    if (node.op == Op::kArgMax) arg_max<Wide>(node.get<ArgMax>(), in[0], static_cast<int64_t*>(out));
+    if (node.op == Op::kTopK) top_k<Wide>(node.get<TopK>(), in[0], static_cast<int64_t*>(out));
+    if (node.op == Op::kCumulate) cumulate<Wide>(node.get<Cumulative>(), in[0], out);
+  });
+}
+
 }  // namespace
 
-void reduction(const Node& node, Operands in, void* out) {
-  with_wide_type(in[0].type->dtype, [&]<class Wide>(Wide) {
-    switch (node.op) {
-      case Op::kReduce: return reduce<Wide>(node, in[0], out);
-      case Op::kArgMax: return arg_max<Wide>(node.get<ArgMax>(), in[0], static_cast<int64_t*>(out));
-      case Op::kTopK: return top_k<Wide>(node.get<TopK>(), in[0], static_cast<int64_t*>(out));
-      case Op::kCumulate: return cumulate<Wide>(node.get<Cumulative>(), in[0], out);
-      case Op::kSoftmax: return softmax(node.get<Softmax>(), in[0], out);
-      default: return layer_norm(node.get<Norm>(), in, out);
-    }
-  });
+Form reduction_form(Op op) {
+  switch (op) {
+    case Op::kReduce:
+    case Op::kArgMax:
+    case Op::kTopK:
+    case Op::kCumulate: return combine_in_wide_type;
+    case Op::kSoftmax: return softmax;
+    case Op::kLayerNorm: return layer_norm;
+    default: return nullptr;
+  }
 }
 
 }  // namespace hr::ir::reference

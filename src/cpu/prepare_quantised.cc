@@ -1,0 +1,91 @@
+// Puts requantised products in the forms that the kernels take.
+#include <algorithm>
+#include <utility>
+
+#include "cpu/fusions.h"
+#include "cpu/prepare.h"
+#include "ir/reference.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace hr::cpu {
+namespace {
+
+using ir::Op;
+using ir::Rewriter;
+using ir::Value;
+
+bool is_depthwise_on_bytes(const ir::Node& node) {
+  return node.op == Op::kConv && node.get<ir::Conv>().zero_code;
+}
+
+bool has_small_factors(const ir::Program& program, const ir::Node& product) {
+  const size_t first = product.epilogue()->scale_operand();
+  const ir::Values operands = {product.inputs[first], product.inputs[first + 1]};
+  if (!program[operands[0]].is_constant || !program[operands[1]].is_constant) return false;
+  // The copies are aligned, which a file's bytes may not be.
+  const std::vector<Tensor> contents = ir::evaluate(program, operands);
+  const Tensor multipliers = contents[0].clone();
+  const Tensor shifts = contents[1].clone();
+  return are_small_factors(multipliers.values<int32_t>().data(), shifts.values<int32_t>().data(),
+                           shifts.size());
+}
+
+bool has_kernel(const ir::Program& program, const ir::Node& product) {
+  if (is_depthwise_on_bytes(product)) {
+    // The kernel's tables of pixels count in words of four bytes.
+    const bool has_whole_words = product.type.shape.back() % 4 == 0;
+    if (!has_whole_words || !is_depthwise(product, program[product.inputs[0]].type)) return false;
+  }
+  return !product.epilogue()->rescale.exact || has_small_factors(program, product);
+}
+
+bool can_multiply_in_quads(const Rewriter& b, const ir::Node& conv) {
+  constexpr int64_t kMostTaps = 256;
+  const Value w = conv.inputs[1];
+  return b.dtype(w) == DType::kInt8 && b.rank(w) == 4 &&
+         product(conv.get<ir::Conv>().window.taps) <= kMostTaps;
+}
+
+// The bytes are multiplied as they are, and the bias takes out what their zero point adds.
+void multiply_in_quads(Rewriter& b, ir::Node& conv) {
+  auto& attrs = std::get<ir::Conv>(conv.attrs);
+  const Value w = conv.inputs[1];
+  attrs.words = ir::Words::kByteQuads;
+  conv.inputs[1] = as_words(b, w, 0, 1);
+  const int zero_point = attrs.zero_code.value_or(0);
+  if (zero_point == 0) return;
+  const Value sums = b.reduce(ir::Reduction::kSum, b.cast(w, DType::kFloat32), {0, 1, 2});
+  const Value correction = b.mul(b.cast(b.reshape(sums, {attrs.groups}), DType::kInt32), -zero_point);
+  if (attrs.epilogue.bias) {
+    conv.inputs[2] = b.add(conv.inputs[2], correction);
+  } else {
+    attrs.epilogue.bias = true;
+    conv.inputs.insert(conv.inputs.begin() + 2, correction);
+  }
+}
+
+Value prepare_depthwise(Rewriter& b, ir::Node conv, const Simd& simd) {
+  if (simd.has_depthwise_quads && can_multiply_in_quads(b, conv)) {
+    multiply_in_quads(b, conv);
+  } else {
+    conv.inputs[1] = b.cast(conv.inputs[1], DType::kFloat32);
+  }
+  return b.emit(conv.op, std::move(conv.inputs), std::move(conv.attrs));
+}
+
+}  // namespace
+
+ir::Program prepare_quantised(ir::Program program, const Simd& simd) {
+  const auto lacks_kernel = [](const ir::Program& whole, const ir::Node& node) {
+    return !has_kernel(whole, node);
+  };
+  program = ir::expand_quantisation(std::move(program), lacks_kernel);
+  if (std::ranges::none_of(program.nodes, is_depthwise_on_bytes)) return program;
+  return ir::rewrite(std::move(program), [&](Rewriter& b, const ir::Node& node) -> ir::Replacement {
+    if (!is_depthwise_on_bytes(node)) return std::nullopt;
+    return prepare_depthwise(b, node, simd);
+  });
+}
+
+}  // namespace hr::cpu

@@ -1,0 +1,215 @@
+// The attributes of matrix products and convolutions, and of the operations that are built from them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "base/shape.h"
+#include "ir/attributes/basic.h"
+#include "ir/op.h"
+
+namespace hr::ir {
+
+/// TFLite's fixed-point requantisation: clamp(round(sum * multiplier * 2^(shift - 31)) + zero point). Ties
+/// round away from 0.
+struct Requantising {
+  DType to;
+  int64_t zero, low, high;
+  /// The product with the multiplier is first divided by 2^31 and rounded, with ties going up.
+  bool rounds_twice;
+  void fields(auto&& f) const {
+    f("zero", zero);
+    f("low", low);
+    f("high", high);
+    f("rounds_twice", rounds_twice);
+  }
+};
+
+/// How the epilogue of an integer product turns its int32 sums into floats or bytes. Two operands after the
+/// bias give a scale and a shift, for each column or for all: v = sum * scale + shift.
+///   To float32, the rest of the epilogue follows.
+///   To bytes, the result is round(clamp(v)) + zero, with the epilogue's bounds. A residual is bytes too,
+///   and v then first becomes round(clamp(v, first)) * own + residual * other + offset.
+///   With `exact`, the two operands are the multipliers and the shifts of a kRequantise instead.
+/// A back end that has no kernel for it calls `expand_quantisation`.
+struct Rescale {
+  /// int32 means that there is none.
+  DType to = DType::kInt32;
+  Bounds first;
+  float own = 0;
+  float other = 0;
+  float offset = 0;
+  float zero = 0;
+  std::optional<Requantising> exact = {};
+
+  explicit operator bool() const { return to != DType::kInt32; }
+  void fields(auto&& f) const {
+    if (exact) {
+      f("requantised_to", to);
+      exact->fields(f);
+      return;
+    }
+    f("rescaled_to", to);
+    first.fields(f);
+    f("own", own);
+    f("other", other);
+    f("offset", offset);
+    f("zero", zero);
+  }
+};
+
+/// result = activation(clamp(product + bias + residual)). The bias has one value per column and the
+/// residual has the result's shape. Those that are present follow the two factors as operands.
+struct Epilogue {
+  bool bias = false;
+  bool residual = false;
+  Bounds bounds;
+  /// A unary operation; kCast means none.
+  Op activation = Op::kCast;
+  Rescale rescale = {};
+
+  bool is_linear() const { return bounds.is_open() && activation == Op::kCast; }
+  size_t scale_operand() const { return bias ? 3 : 2; }
+  size_t residual_operand() const { return scale_operand() + (rescale ? 2 : 0); }
+  void fields(auto&& f) const {
+    f("bias", bias);
+    f("residual", residual);
+    if (!bounds.is_open()) bounds.fields(f);
+    if (activation != Op::kCast) f(name_of(activation), true);
+    if (rescale) rescale.fields(f);
+  }
+};
+
+/// What each word of packed factors holds. Its parts are neighbours in depth.
+enum class Words : uint8_t { kFloats, kInt16Pairs, kBFloat16Pairs, kByteQuads };
+
+/// Factors of int16, or of uint8 by int8, give exact sums of int32, here and in a Conv. Without a Rescale,
+/// the epilogue then has at most a bias.
+struct MatMul {
+  Epilogue epilogue;
+  /// If not 0, the second operand comes from kPack and stands for this many columns.
+  int64_t packed_columns = 0;
+  Words words = Words::kFloats;
+  void fields(auto&& f) const {
+    epilogue.fields(f);
+    f("packed_columns", packed_columns);
+    f("words", static_cast<int>(words));
+  }
+};
+
+struct Conv {
+  Window window;
+  int64_t groups = 1;
+  Epilogue epilogue;
+  int64_t packed_columns = 0;
+  Words words = Words::kFloats;
+  /// If not 0, the packed weights are transformed for Winograd's method, with tiles of this size.
+  /// Weights that are transformed but not packed are [points + taps, channels, filters], with the plain ones
+  /// at the end.
+  int64_t tile = 0;
+  /// The weights are [filters, taps..., channels].
+  bool filters_first = false;
+  /// For a depthwise convolution that is requantised: x is uint8, and this is subtracted from it. The weights
+  /// are int8 or int16, until a back end converts them.
+  std::optional<uint8_t> zero_code = {};
+  void fields(auto&& f) const {
+    window.fields(f);
+    f("groups", groups);
+    epilogue.fields(f);
+    f("packed_columns", packed_columns);
+    f("words", static_cast<int>(words));
+    f("tile", tile);
+    f("filters_first", filters_first);
+    if (zero_code) f("zero_code", int64_t{*zero_code});
+  }
+};
+
+/// softmax(scale * q k + bias) v. The operands are q, k, v, maybe a bias, and after that maybe a mask of
+/// bool. Where the mask is false, the score is the bias alone. Both broadcast, but not along the keys.
+struct Attention {
+  static constexpr size_t kBias = 3;
+  static constexpr size_t kMask = 4;
+
+  /// How a matrix is read from its operand, in elements.
+  struct View {
+    Shape shape, strides;
+    int64_t offset;
+  };
+  /// [batch..., queries, depth], [batch..., depth, keys] and [batch..., keys, width].
+  View q, k, v;
+  float scale;
+  /// Whether a row of weights that would be NaN is 0 instead.
+  bool zeroes_nans;
+  /// The result is [batch..., queries, width], transposed by this. The last axis stays.
+  Axes order;
+  void fields(auto&& f) const {
+    for (const View* view : {&q, &k, &v}) {
+      f("shape", view->shape);
+      f("strides", view->strides);
+      f("offset", view->offset);
+    }
+    f("scale", scale);
+    f("zeroes_nans", zeroes_nans);
+    f("order", order);
+  }
+};
+
+/// The usual cells, with their gates in ONNX's order. The operands are
+///   inputs   [steps, batch, directions, gates * size], already projected and with their biases
+///   weights  [directions, size, gates * size], or their kPack with a group for each gate
+///   state    [2, directions, batch, size]: hidden and cell
+///   lengths  [batch] of int32
+///   bias     [directions, size], which kGruResetLast adds before it resets
+/// The result is [steps + 2, directions, batch, size]: each step's hidden state, which is 0 past a
+/// sequence's length, and then the last state.
+struct Recurrent {
+  enum Cell : uint8_t { kTanh, kGru, kGruResetLast, kLstm };
+  Cell cell;
+  /// Directions from this one on run backward.
+  int64_t first_backward;
+  bool is_packed = false;
+
+  int64_t gates() const {
+    if (cell == kTanh) return 1;
+    return cell == kLstm ? 4 : 3;
+  }
+  void fields(auto&& f) const {
+    constexpr std::string_view kNames[] = {"tanh", "gru", "gru_reset_last", "lstm"};
+    f(kNames[cell], true);
+    f("first_backward", first_backward);
+    f("packed", is_packed);
+  }
+};
+
+/// Reads x, transposed by `order`, as [batch axes..., depth axes..., groups * columns] and gives
+/// [batch * groups, panels, depth, width]: each group's columns cut into zero-padded panels.
+struct Packing {
+  Axes order;
+  int64_t batch_rank, groups, width;
+  void fields(auto&& f) const {
+    f("order", order);
+    f("batch_rank", batch_rank);
+    f("groups", groups);
+  }
+};
+
+/// A depthwise convolution with a pointwise one before it, after it, or both. The operands are x, then the
+/// weights and the bias of each, and then the last one's residual. Pointwise weights come from kPack.
+struct Bottleneck {
+  std::optional<Epilogue> expansion;
+  Window window;
+  Epilogue epilogue;
+  std::optional<Epilogue> projection;
+  void fields(auto&& f) const {
+    f("expands", expansion.has_value());
+    window.fields(f);
+    f("projects", projection.has_value());
+    if (expansion) expansion->fields(f);
+    epilogue.fields(f);
+    if (projection) projection->fields(f);
+  }
+};
+
+}  // namespace hr::ir

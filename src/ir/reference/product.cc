@@ -1,0 +1,124 @@
+// Matrix products and convolutions, with their epilogues. The weights must be plain, not packed.
+#include <cmath>
+#include <type_traits>
+
+#include "base/element.h"
+#include "base/fail.h"
+#include "ir/reference/forms.h"
+
+namespace hr::ir::reference {
+namespace {
+
+template <class Wide>
+Wide matmul_sum(const Node& node, Operands in, int64_t position) {
+  HR_ASSERT(node.get<MatMul>().packed_columns == 0);
+  const Load<Wide> read_a = loader<Wide>(in[0].type->dtype);
+  const Load<Wide> read_b = loader<Wide>(in[1].type->dtype);
+  const int64_t columns = node.type.shape.back();
+  const int64_t depth = in[0].type->shape.back();
+  const int64_t row = position / columns;
+  const int64_t column = position % columns;
+  const int64_t matrix = in[1].type->rank() == 2 ? 0 : row / node.type.shape[node.type.rank() - 2];
+  poll_after(depth);
+  Wide sum = 0;
+  for (int64_t k = 0; k < depth; ++k) {
+    const Wide a = read_a(in[0].data, row * depth + k);
+    const Wide b = read_b(in[1].data, (matrix * depth + k) * columns + column);
+    sum = apply(Op::kAdd, sum, apply(Op::kMul, a, b));
+  }
+  return sum;
+}
+
+double conv_sum(const Node& node, Operands in, const Index& index) {
+  const auto& conv = node.get<Conv>();
+  HR_ASSERT(conv.packed_columns == 0 && conv.tile == 0 && !conv.filters_first);
+  const Load<double> read_x = loader<double>(in[0].type->dtype);
+  const Load<double> read_w = loader<double>(in[1].type->dtype);
+  const double zero_point = conv.zero_code.value_or(0);
+  const int64_t filters = node.type.shape.back();
+  const int64_t filter = index[node.type.rank() - 1];
+  const int64_t channels = in[0].type->shape.back() / conv.groups;
+  const int64_t first_channel = filter / (filters / conv.groups) * channels;
+  poll_after(channels * product(conv.window.taps));
+  double sum = 0;
+  for_each_tap(conv.window, in[0].type->shape, index, [&](int64_t tap, int64_t pixel) {
+    for (int64_t c = 0; c < channels; ++c) {
+      const double x = read_x(in[0].data, pixel + first_channel + c) - zero_point;
+      sum += x * read_w(in[1].data, (tap * channels + c) * filters + filter);
+    }
+  });
+  return sum;
+}
+
+template <class Wide>
+Wide read_at(const Operand& operand, int64_t position) {
+  return loader<Wide>(operand.type->dtype)(operand.data, position);
+}
+
+template <class Wide>
+Wide biased_sum(const Node& node, Operands in, const Index& index, int64_t position) {
+  const Wide sum = node.op == Op::kConv ? static_cast<Wide>(conv_sum(node, in, index))
+                                        : matmul_sum<Wide>(node, in, position);
+  if (!node.epilogue()->bias) return sum;
+  return apply(Op::kAdd, sum, read_at<Wide>(in[2], position % node.type.shape.back()));
+}
+
+// What follows the bias, or a Rescale to floats.
+template <class Wide>
+Wide finish(const Epilogue& epilogue, Operands in, int64_t position, Wide value) {
+  if (epilogue.residual) value = apply(Op::kAdd, value, read_at<Wide>(in.back(), position));
+  if constexpr (std::is_floating_point_v<Wide>) value = clamp(value, epilogue.bounds);
+  return epilogue.activation == Op::kCast ? value : apply(epilogue.activation, value);
+}
+
+float saturate_and_round(float value, Bounds bounds) {
+  bounds.replaces_nan = true;
+  return static_cast<float>(std::nearbyint(clamp(value, bounds)));
+}
+
+double rescaled(const Node& node, Operands in, int64_t position, int32_t sum) {
+  const Epilogue& epilogue = *node.epilogue();
+  const Rescale& rescale = epilogue.rescale;
+  const Operand& scales = in[epilogue.scale_operand()];
+  const Operand& shifts = in[epilogue.scale_operand() + 1];
+  // Each has one value, or one for each column.
+  const int64_t scale_at = position % scales.type->size();
+  const int64_t shift_at = position % shifts.type->size();
+  if (rescale.exact)
+    return requantised(sum, elements<int32_t>(scales)[scale_at], elements<int32_t>(shifts)[shift_at],
+                       *rescale.exact);
+
+  float value =
+      std::fma(static_cast<float>(sum), elements<float>(scales)[scale_at], elements<float>(shifts)[shift_at]);
+  if (rescale.to == DType::kFloat32) return finish<double>(epilogue, in, position, value);
+  if (epilogue.residual) {
+    const auto residual = static_cast<float>(read_at<double>(in.back(), position));
+    const float added = std::fma(residual, rescale.other, rescale.offset);
+    value = std::fma(saturate_and_round(value, rescale.first), rescale.own, added);
+  }
+  return saturate_and_round(value, epilogue.bounds) + rescale.zero;
+}
+
+void multiply(const Node& node, Operands in, void* out) {
+  if (node.epilogue()->rescale) {
+    const Store<double> write = storer<double>(node.type.dtype);
+    for_each_index(node.type.shape, [&](const Index& index, int64_t position) {
+      const auto sum = static_cast<int32_t>(biased_sum<int64_t>(node, in, index, position));
+      write(out, position, rescaled(node, in, position, sum));
+    });
+    return;
+  }
+  with_wide_type(node.type.dtype, [&]<class Wide>(Wide) {
+    const Store<Wide> write = storer<Wide>(node.type.dtype);
+    for_each_index(node.type.shape, [&](const Index& index, int64_t position) {
+      write(out, position,
+            finish(*node.epilogue(), in, position, biased_sum<Wide>(node, in, index, position)));
+    });
+  });
+}
+
+}  // namespace
+
+Form product_form(Op op) { return op == Op::kMatMul || op == Op::kConv ? multiply : nullptr; }
+
+}  // namespace hr::ir::reference

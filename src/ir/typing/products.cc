@@ -1,0 +1,219 @@
+// The types of matrix products and convolutions, and of the operations that are built from them.
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "base/fail.h"
+#include "ir/typing/rules.h"
+
+namespace hr::ir::typing {
+namespace {
+
+void check_packed(const Type& packed, int64_t matrices, int64_t depth, int64_t columns) {
+  HR_ASSERT(packed.rank() == 4 && packed.shape[0] == matrices && packed.shape[2] == depth);
+  HR_ASSERT(packed.shape[1] == ceil_div(columns, packed.shape[3]));
+}
+
+bool multiplies_bytes(const Operands& in) {
+  return in[0].dtype == DType::kUInt8 && in[1].dtype == DType::kInt8;
+}
+
+DType dtype_of_sums(Words words, const Operands& in) {
+  if (multiplies_bytes(in)) return DType::kInt32;
+  expect_same_dtype(in[0], in[1]);
+  if (words == Words::kBFloat16Pairs) return DType::kFloat32;
+  return in[0].dtype == DType::kInt16 ? DType::kInt32 : in[0].dtype;
+}
+
+Type after_epilogue(Type sums, const Epilogue& epilogue, const Operands& in) {
+  HR_ASSERT(in.size() == epilogue.residual_operand() + (epilogue.residual ? 1 : 0));
+  const int64_t columns = sums.shape.back();
+  if (epilogue.bias) {
+    expect_same_dtype(sums, in[2]);
+    if (in[2].shape != Shape{columns})
+      fail<ShapeError>("the bias has shape ", in[2].shape, ", but there are ", columns, " output channels");
+  }
+  Type result = std::move(sums);
+  if (epilogue.rescale) {
+    result.dtype = epilogue.rescale.to;
+    for (const size_t i : {epilogue.scale_operand(), epilogue.scale_operand() + 1}) {
+      HR_ASSERT(in[i].dtype == (epilogue.rescale.exact ? DType::kInt32 : DType::kFloat32));
+      HR_ASSERT(in[i].size() == 1 || in[i].size() == columns);
+    }
+  }
+  if (epilogue.residual) {
+    // A residual of bytes may differ from the result in its sign.
+    if (size_of(result.dtype) != 1) expect_same_dtype(result, in.back());
+    HR_ASSERT(in.back().shape == result.shape && in.back().bytes() == result.bytes());
+  }
+  return result;
+}
+
+Type matmul(const Node& node, const Operands& in) {
+  const auto& attrs = node.get<MatMul>();
+  const Type& a = in[0];
+  const Type& b = in[1];
+  HR_ASSERT(a.rank() >= 2 && b.rank() >= 2);
+  const int64_t depth = a.shape.back();
+  Shape shape = a.shape;
+  if (attrs.packed_columns > 0) {
+    const int64_t matrices = b.shape[0] == 1 ? 1 : product(a.shape, 0, a.rank() - 2);
+    check_packed(b, matrices, depth, attrs.packed_columns);
+    shape.back() = attrs.packed_columns;
+  } else {
+    HR_ASSERT(b.rank() == 2 ||
+              std::equal(a.shape.begin(), a.shape.end() - 2, b.shape.begin(), b.shape.end() - 2));
+    const int64_t rows_of_b = b.shape[b.rank() - 2];
+    if (depth != rows_of_b) {
+      fail<ShapeError>("shapes ", a.shape, " and ", b.shape, " cannot be multiplied: ", depth, " is not ",
+                       rows_of_b);
+    }
+    shape.back() = b.shape.back();
+  }
+  return after_epilogue({dtype_of_sums(attrs.words, in), std::move(shape)}, attrs.epilogue, in);
+}
+
+// The weights are plain, or in one of the forms that back ends prepare.
+void check_conv_weights(const Conv& attrs, const Type& x, const Type& w, int64_t filters) {
+  const Shape& taps = attrs.window.taps;
+  const int64_t channels = x.shape.back();
+  const int64_t winograd_points = (attrs.tile + 2) * (attrs.tile + 2);
+  if (attrs.packed_columns > 0) {
+    const int64_t points = attrs.tile > 0 ? winograd_points : product(taps);
+    check_packed(w, attrs.groups, points * (channels / attrs.groups), filters / attrs.groups);
+  } else if (attrs.words == Words::kByteQuads) {
+    HR_ASSERT(w.shape == (Shape{ceil_div(taps[0], 4), taps[1], 1, channels}));
+  } else if (attrs.tile > 0) {
+    HR_ASSERT(w.shape == (Shape{winograd_points + product(taps), channels, filters}));
+  } else {
+    HR_ASSERT(w.rank() == x.rank() && std::ranges::equal(std::span(w.shape).first(w.rank() - 2), taps));
+    const int64_t channels_per_group = w.shape[w.rank() - 2];
+    if (channels_per_group != channels / attrs.groups) {
+      fail<ShapeError>("the input has ", channels, " channels, but the weights are for ",
+                       channels_per_group * attrs.groups);
+    }
+  }
+}
+
+Type conv(const Node& node, const Operands& in) {
+  const auto& attrs = node.get<Conv>();
+  const Type& x = in[0];
+  Type w = in[1];
+  if (attrs.filters_first) std::ranges::rotate(w.shape, w.shape.begin() + 1);
+  HR_ASSERT(x.rank() >= 3 && attrs.groups > 0);
+  const bool is_integer_conv = x.dtype == DType::kInt16 || multiplies_bytes(in) || attrs.zero_code;
+  if (!is_integer_conv && attrs.packed_columns == 0) expect_float(x);
+
+  const int64_t channels = x.shape.back();
+  const int64_t filters = attrs.packed_columns > 0 ? attrs.packed_columns : w.shape.back();
+  if (channels % attrs.groups != 0 || filters % attrs.groups != 0) {
+    fail<ShapeError>(channels, " input and ", filters, " output channels cannot form ", attrs.groups,
+                     " groups");
+  }
+  check_conv_weights(attrs, x, w, filters);
+  Type sums = windowed(attrs.window, x, filters);
+  sums.dtype = attrs.zero_code ? DType::kInt32 : dtype_of_sums(attrs.words, in);
+  return after_epilogue(std::move(sums), attrs.epilogue, in);
+}
+
+Type bottleneck(const Node& node, const Operands& in) {
+  const auto& attrs = node.get<Bottleneck>();
+  Type result = in[0];
+  // Each convolution has two operands: its weights, and then its bias.
+  size_t weights = 1;
+  const auto apply_pointwise = [&] {
+    const int64_t filters = in[weights + 1].size();
+    check_packed(in[weights], 1, result.shape.back(), filters);
+    result.shape.back() = filters;
+    weights += 2;
+  };
+  if (attrs.expansion) apply_pointwise();
+
+  HR_ASSERT(result.rank() == 4);
+  const int64_t channels = result.shape[3];
+  HR_ASSERT(in[weights].size() == product(attrs.window.taps) * channels &&
+            in[weights + 1].size() == channels);
+  result = windowed(attrs.window, result, channels);
+  weights += 2;
+
+  if (attrs.projection) apply_pointwise();
+  const bool has_residual = attrs.projection.value_or(attrs.epilogue).residual;
+  HR_ASSERT(has_residual ? in[weights] == result : weights == in.size());
+  return result;
+}
+
+// It must have the batch axes of the queries, and lie within its operand.
+void check_view(const Attention::View& view, const Type& operand, const Shape& queries) {
+  const size_t rank = queries.size();
+  HR_ASSERT(rank >= 2 && view.shape.size() == rank && view.strides.size() == rank);
+  HR_ASSERT(std::equal(view.shape.begin(), view.shape.end() - 2, queries.begin()));
+  int64_t last = view.offset;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    HR_ASSERT(view.shape[axis] > 0 && view.strides[axis] >= 0);
+    last += (view.shape[axis] - 1) * view.strides[axis];
+  }
+  HR_ASSERT(operand.dtype == DType::kFloat32 && view.offset >= 0 && last < operand.size());
+}
+
+Type attention(const Node& node, const Operands& in) {
+  const auto& attrs = node.get<Attention>();
+  check_view(attrs.q, in[0], attrs.q.shape);
+  check_view(attrs.k, in[1], attrs.q.shape);
+  check_view(attrs.v, in[2], attrs.q.shape);
+  const int64_t rank = std::ssize(attrs.q.shape);
+  const int64_t keys = attrs.k.shape.back();
+  HR_ASSERT(attrs.q.shape.back() == attrs.k.shape[rank - 2] && keys == attrs.v.shape[rank - 2]);
+  HR_ASSERT(attrs.q.strides.back() == 1 && attrs.v.strides.back() == 1 && attrs.order.back() == rank - 1);
+
+  Shape scores = attrs.q.shape;
+  scores.back() = keys;
+  for (size_t i = Attention::kBias; i < in.size(); ++i) {
+    HR_ASSERT(in[i].dtype == (i == Attention::kBias ? DType::kFloat32 : DType::kBool));
+    HR_ASSERT(broadcast_shapes(in[i].shape, scores) == scores);
+    HR_ASSERT(in[i].rank() > 0 && in[i].shape.back() == keys);
+  }
+  Shape result = attrs.q.shape;
+  result.back() = attrs.v.shape.back();
+  return transposed({DType::kFloat32, result}, attrs.order);
+}
+
+Type recurrent(const Node& node, const Operands& in) {
+  const auto& attrs = node.get<Recurrent>();
+  const Type& x = in[0];
+  const Type& weights = in[1];
+  const Type& state = in[2];
+  const Type& lengths = in[3];
+  const Type& bias = in[4];
+  expect_float(x);
+  for (const Type* other : {&weights, &state, &bias}) expect_same_dtype(x, *other);
+  HR_ASSERT(x.rank() == 4 && x.shape[3] % attrs.gates() == 0);
+
+  const int64_t steps = x.shape[0];
+  const int64_t batch = x.shape[1];
+  const int64_t directions = x.shape[2];
+  const int64_t size = x.shape[3] / attrs.gates();
+  if (attrs.is_packed) {
+    check_packed(weights, directions * attrs.gates(), size, size);
+  } else {
+    HR_ASSERT(weights.shape == (Shape{directions, size, x.shape[3]}));
+  }
+  HR_ASSERT(state.shape == (Shape{2, directions, batch, size}));
+  HR_ASSERT(lengths == (Type{DType::kInt32, {batch}}));
+  HR_ASSERT(bias.shape == (Shape{directions, size}));
+  return {x.dtype, {steps + 2, directions, batch, size}};
+}
+
+}  // namespace
+
+Rule product_rule(Op op) {
+  switch (op) {
+    case Op::kMatMul: return matmul;
+    case Op::kConv: return conv;
+    case Op::kBottleneck: return bottleneck;
+    case Op::kAttention: return attention;
+    case Op::kRecurrent: return recurrent;
+    default: return nullptr;
+  }
+}
+
+}  // namespace hr::ir::typing

@@ -1,0 +1,158 @@
+// Writes quantisation out as element-wise arithmetic, which formulas and every back end can run.
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+#include <utility>
+
+#include "base/dtype_traits.h"
+#include "ir/quantisation.h"
+#include "passes/passes.h"
+#include "passes/quantisation/steps.h"
+
+namespace hr::ir {
+namespace quantisation {
+namespace {
+
+// It remembers how it made each value, so that a round trip can stay in floats, and so within one formula.
+class Expander {
+ public:
+  explicit Expander(const ProductFilter& expands_rescale) : expands_rescale_(expands_rescale) {}
+
+  Replacement expand(Rewriter& b, const Node& node) {
+    if (node.op == Op::kQuantise) return quantise(b, node);
+    if (node.op == Op::kDequantise) return dequantise(b, node);
+    if (node.op == Op::kCast && node.type.dtype == DType::kFloat32) return skip_round_trip(b, node.inputs[0]);
+    const bool has_rescale = node.epilogue() != nullptr && node.epilogue()->rescale;
+    return has_rescale && expands_rescale_(b.program(), node) ? Replacement(rescale(b, node)) : std::nullopt;
+  }
+
+ private:
+  /// An integer tensor is the cast of saturate(whole_numbers + zero point).
+  struct Rounded {
+    Value whole_numbers, zero_point;
+    Bounds bounds;
+  };
+  /// A float tensor is whole_numbers * scale.
+  struct Scaled {
+    Value whole_numbers;
+    double scale;
+  };
+
+  static Value times(Builder& b, Value x, Value factor) {
+    return b.number(factor) == 1 ? x : b.mul(x, factor);
+  }
+  static Value plus(Builder& b, Value x, Value term) { return b.number(term) == 0 ? x : b.add(x, term); }
+
+  Value store(Builder& b, const Rounded& rounded, DType dtype) {
+    const Value shifted = plus(b, rounded.whole_numbers, rounded.zero_point);
+    const Value stored = b.cast(b.saturate(shifted, rounded.bounds.low, rounded.bounds.high), dtype);
+    if (bits_of(dtype) <= 16) rounded_.emplace(stored.id, rounded);
+    return stored;
+  }
+
+  // The floats that `x` was cast from, unless it has other readers and must be stored anyway.
+  Replacement skip_round_trip(Rewriter& b, Value x) const {
+    const auto found = rounded_.find(x.id);
+    if (found == rounded_.end() || !b.used_once(x) || b.is_constant(x)) return std::nullopt;
+    const Rounded& rounded = found->second;
+    // Even a zero point of 0 is added, which turns the -0 that rounding can give into 0, as the cast would.
+    const Value shifted = b.add(rounded.whole_numbers, rounded.zero_point);
+    return b.saturate(shifted, rounded.bounds.low, rounded.bounds.high);
+  }
+
+  Value as_floats(Rewriter& b, Value x) const {
+    const Replacement unstored = skip_round_trip(b, x);
+    return unstored ? *unstored : b.cast(x, DType::kFloat32);
+  }
+
+  Value dequantise(Rewriter& b, const Node& node) {
+    const Value values = node.inputs[0];
+    const Value zero_point = node.inputs[2];
+    Value centred = as_floats(b, values);
+    if (b.number(zero_point) != 0) centred = b.sub(centred, b.cast(zero_point, DType::kFloat32));
+    const Value result = times(b, centred, node.inputs[1]);
+    const std::optional<Parameters> parameters = known_parameters(b, node);
+    if (parameters && is_byte_integer(b.dtype(values)) && b.dtype(zero_point) == b.dtype(values))
+      scaled_.emplace(result.id, Scaled{centred, parameters->scale});
+    return b.reshape(result, node.type.shape);
+  }
+
+  // round(x / scale)
+  Value rounded_quotient(Builder& b, Value x, Value scale) const {
+    const auto found = scaled_.find(x.id);
+    if (found != scaled_.end() && b.number(scale) == found->second.scale) return found->second.whole_numbers;
+    return b.unary(Op::kRound, b.number(scale) == 1 ? x : b.div(x, scale));
+  }
+
+  Value quantise(Builder& b, const Node& node) {
+    const Value whole_numbers = rounded_quotient(b, node.inputs[0], node.inputs[1]);
+    const Rounded rounded = {whole_numbers, b.cast(node.inputs[2], DType::kFloat32),
+                             saturation_bounds(node.type.dtype)};
+    return b.reshape(store(b, rounded, node.type.dtype), node.type.shape);
+  }
+
+  // The product's int32 sums, with their bias.
+  Value sums_of(Rewriter& b, Node product) const {
+    Epilogue& epilogue = *product.epilogue();
+    product.inputs.resize(epilogue.scale_operand());
+    epilogue = {.bias = epilogue.bias};
+    auto* conv = std::get_if<Conv>(&product.attrs);
+    if (conv == nullptr || !conv->zero_code) return b.emit(product.op, product.inputs, product.attrs);
+
+    Value x = as_floats(b, product.inputs[0]);
+    if (conv->zero_code != 0) x = b.sub(x, b.scalar_like(x, *conv->zero_code));
+    const Value w = b.cast(product.inputs[1], DType::kFloat32);
+    const Value sums = b.cast(b.emit(Op::kConv, {x, w}, Conv{conv->window, conv->groups}), DType::kInt32);
+    return epilogue.bias ? b.add(sums, product.inputs[2]) : sums;
+  }
+
+  static Value finish_floats(Builder& b, const Node& product, Value y) {
+    const Epilogue& epilogue = *product.epilogue();
+    if (epilogue.residual) y = b.add(y, product.inputs.back());
+    if (!epilogue.bounds.is_open()) y = b.clamp(y, epilogue.bounds.low, epilogue.bounds.high);
+    return epilogue.activation == Op::kCast ? y : b.unary(epilogue.activation, y);
+  }
+
+  Value finish_bytes(Rewriter& b, const Node& product, Value y) {
+    const Epilogue& epilogue = *product.epilogue();
+    const Rescale& rescale = epilogue.rescale;
+    if (epilogue.residual) {
+      const Value rounded = b.unary(Op::kRound, b.saturate(y, rescale.first.low, rescale.first.high));
+      const Value residual = b.add(b.mul(as_floats(b, product.inputs.back()), rescale.other), rescale.offset);
+      y = b.add(b.mul(rounded, rescale.own), residual);
+    }
+    const Bounds bounds = {std::nearbyint(epilogue.bounds.low) + rescale.zero,
+                           std::nearbyint(epilogue.bounds.high) + rescale.zero};
+    return store(b, {b.unary(Op::kRound, y), b.scalar_like(y, rescale.zero), bounds}, rescale.to);
+  }
+
+  Value rescale(Rewriter& b, const Node& product) {
+    const Epilogue& epilogue = *product.epilogue();
+    const Value sums = sums_of(b, product);
+    const Value scale = product.inputs[epilogue.scale_operand()];
+    const Value shift = product.inputs[epilogue.scale_operand() + 1];
+    if (epilogue.rescale.exact) return b.emit(Op::kRequantise, {sums, scale, shift}, *epilogue.rescale.exact);
+    const Value y = plus(b, times(b, b.cast(sums, DType::kFloat32), scale), shift);
+    return epilogue.rescale.to == DType::kFloat32 ? finish_floats(b, product, y)
+                                                  : finish_bytes(b, product, y);
+  }
+
+  const ProductFilter& expands_rescale_;
+  std::unordered_map<int32_t, Rounded> rounded_;
+  std::unordered_map<int32_t, Scaled> scaled_;
+};
+
+}  // namespace
+}  // namespace quantisation
+
+Program expand_quantisation(Program program, const ProductFilter& expands_rescale) {
+  const auto may_be_expanded = [](const Node& node) {
+    const bool has_rescale = node.epilogue() != nullptr && node.epilogue()->rescale;
+    return has_rescale || node.op == Op::kQuantise || node.op == Op::kDequantise;
+  };
+  if (std::ranges::none_of(program.nodes, may_be_expanded)) return program;
+  quantisation::Expander expander(expands_rescale);
+  return rewrite(std::move(program), [&](Rewriter& b, const Node& node) { return expander.expand(b, node); });
+}
+
+}  // namespace hr::ir
