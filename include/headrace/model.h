@@ -3,10 +3,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <initializer_list>
 #include <map>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "headrace/export.h"
@@ -32,7 +36,7 @@ struct ModelOptions {
   /// Used in place of the graph's own of those names, which is how models share state.
   NamedVariables variables = {};
   Precision precision = Precision::kFloat32;
-  /// One of `devices()`. What it cannot run, the CPU does.
+  /// One of `devices()`. The CPU runs whatever that device cannot.
   std::string device = "cpu";
   /// Other devices for some nodes, by their name or else their operator type.
   std::map<std::string, std::string> placement = {};
@@ -41,18 +45,20 @@ struct ModelOptions {
   /// At 1, compiling writes its stages to `dump_dir` as Graphviz files; at 2, with their constants.
   int dump_level = 0;
   std::filesystem::path dump_dir = {};
-  /// "linear" runs the steps in the graph's order, "dataflow" by rank, and "parallel" independent ones at
-  /// once.
+  /// "linear" runs the steps in the graph's order, "dataflow" those on the longest path first, and
+  /// "parallel" independent ones at the same time.
   std::string executor = "linear";
-  /// Measured times decide what `placement` leaves open, and the ranks.
+  /// Lets measured times choose the devices that `placement` leaves open, and the order of the steps.
   bool scheduler = false;
   /// Compiling takes those measurements, and keeps them in the cache. It needs the scheduler and "dataflow".
   bool profiling_mode = false;
 };
 
 struct ModelStats {
-  /// Plans made so far, and plans taken from the compile cache: one per new set of input shapes.
-  int64_t compiles = 0, cache_hits = 0;
+  /// The plans compiled so far. Each new set of input shapes needs one.
+  int64_t compiles = 0;
+  /// The plans that were taken from the compile cache instead.
+  int64_t cache_hits = 0;
   /// Working memory held for runs.
   size_t arena_bytes = 0;
   /// Packed weights and other constants, shared by all plans.
@@ -76,20 +82,20 @@ struct ModelSummary {
 };
 
 struct LoadOptions {
-  /// The work is done there, and the call returns at once.
+  /// If given, loading is done on this stream, and the call returns at once.
   std::optional<Stream> stream = {};
   /// Bound by address, read in place at every run, and left out of later calls.
   NamedTensors frozen_inputs = {};
   /// `run_async` copies these, so that the caller may reuse them at once.
   std::vector<std::string> host_inputs = {};
-  /// The working memory of all runs, which then take turns. Any writable tensor will do.
+  /// The working memory of all runs, which then happen one at a time. Any writable tensor will do.
   std::optional<Tensor> arena = {};
 };
 
 struct RunOptions {
-  /// By default, one that belongs to the model.
+  /// The stream to run on. By default, one that belongs to the model.
   std::optional<Stream> stream = {};
-  /// As for `run_into`.
+  /// If given, the tensors to write the outputs into, as for `run_into`.
   std::vector<Tensor> outputs = {};
   /// Called on the stream when the run has ended, well or not.
   std::function<void(const Future&)> callback = {};
@@ -112,6 +118,7 @@ class HR_API Model {
   void load(const LoadOptions& options = {}) const;
   /// Waits for the runs in flight, and lets go of plans, packed weights and all that `load` bound.
   void unload() const;
+  /// Whether `load` has bound the input with this index.
   bool is_frozen(size_t input) const;
   const NamedVariables& variables() const;
 

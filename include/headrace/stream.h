@@ -6,7 +6,10 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
+#include <vector>
 
+#include "headrace/export.h"
 #include "headrace/tensor.h"
 
 namespace hr {
@@ -36,7 +39,8 @@ class HR_API Future : public Event {
   /// Waits, and gives the outputs or throws what the run threw. The stream then no longer reports it.
   std::vector<Tensor> get(Timeout timeout = {}) const;
   std::vector<Datum> get_any(Timeout timeout = {}) const;
-  /// Null unless it is done and has failed. Asking does not count as having been told.
+  /// Null unless it is done and has failed. Unlike `get`, it does not stop the stream from reporting the
+  /// error.
   std::exception_ptr error() const;
 
  private:
@@ -44,8 +48,8 @@ class HR_API Future : public Event {
   using Event::Event;
 };
 
-/// Copies refer to the same stream. Its work goes on after the last of them is gone. Adding work waits while
-/// 1,024 tasks or 128 MiB of inputs are queued, except on a stream's own thread.
+/// A queue of work. Copies refer to the same stream, whose work goes on after the last of them is gone.
+/// Adding work waits while 1,024 tasks or 128 MiB of inputs are queued, except on a stream's own thread.
 class HR_API Stream {
  public:
   Stream();
@@ -57,7 +61,7 @@ class HR_API Stream {
   Event record() const;
   /// Later work on this stream waits for `event`. The caller does not.
   void wait(const Event& event) const;
-  /// Calls `function` in its turn.
+  /// Calls `function` on the stream, after the work so far.
   void enqueue(std::function<void()> function) const;
 
  private:

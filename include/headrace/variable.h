@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "headrace/export.h"
 #include "headrace/tensor.h"
 
 namespace hr {
@@ -11,7 +12,7 @@ namespace hr {
 struct VariableState;
 
 /// State that lasts between runs. Copies refer to the same variable, and any thread may use them. A run
-/// sees one value throughout, and runs that assign it take turns.
+/// sees one value throughout, and runs that assign it happen one at a time.
 class HR_API Variable {
  public:
   /// Copies `value`, which also fixes the type and the shape.

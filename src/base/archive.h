@@ -69,21 +69,21 @@ void select_alternative(std::variant<Kinds...>& value, size_t index) {
 }
 
 template <class Archive, class T>
-concept HasOwnWay = requires(Archive& archive, T& value) {
-  archive.own_way(value);
+concept HasCustomTransfer = requires(Archive& archive, T& value) {
+  archive.transfer_custom(value);
 };
 
 /// One description serves both directions: a Writer leaves values as they are, and a Reader sets them.
 template <class Archive, class T>
 void transfer(Archive& archive, T& value) {
-  if constexpr (HasOwnWay<Archive, T>) {
-    archive.own_way(value);
+  if constexpr (HasCustomTransfer<Archive, T>) {
+    archive.transfer_custom(value);
   } else if constexpr (std::is_trivially_copyable_v<T>) {
     archive.bytes(&value, sizeof(value));
   } else if constexpr (requires { value.resize(0); }) {
     using Item = typename T::value_type;
     value.resize(archive.count(value.size()));
-    if constexpr (std::is_trivially_copyable_v<Item> && !HasOwnWay<Archive, Item>) {
+    if constexpr (std::is_trivially_copyable_v<Item> && !HasCustomTransfer<Archive, Item>) {
       archive.bytes(value.data(), value.size() * sizeof(value[0]));
     } else {
       for (auto& item : value) transfer(archive, item);

@@ -40,15 +40,15 @@ struct ParcelArchive : Direction {
   HR_MEMBERS(FlowInfo, nodes, queues)
   // clang-format on
 
-  void own_way(const char*& literal) {
+  void transfer_custom(const char*& literal) {
     constexpr bool kReads = std::is_same_v<Direction, archive::Reader>;
     std::string text = kReads ? "" : literal;
     archive::transfer(*this, text);
     if (kReads) literal = intern(text);
   }
-  void own_way(Event& event) {
+  void transfer_custom(Event& event) {
     this->bytes(&event, sizeof(event));
-    own_way(event.name);
+    transfer_custom(event.name);
   }
 };
 

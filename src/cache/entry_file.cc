@@ -8,6 +8,7 @@ namespace {
 
 using archive::transfer;
 
+/// The members of each struct that is not plain bytes.
 struct Schema {
   // clang-format off
 HR_MEMBERS(ir::Type, dtype, shape)
@@ -35,46 +36,53 @@ HR_MEMBERS(DeviceCode, binaries, routines)
 HR_MEMBERS(Plan, program, places, steps, waves, threads, arena, device_arena, most_operands, device_code, loaded)
 HR_MEMBERS(lower::Entry, block, place, inputs)
 HR_MEMBERS(lower::Exit, host, operands, carried, next)
-HR_MEMBERS(CompiledStage, plan, exit, draws, own_bytes, has_gradients, handle)
+HR_MEMBERS(CompiledStage, plan, exit, is_random, own_bytes, has_gradients, handle)
 HR_MEMBERS(Entry, stage, pinned)
   // clang-format on
-  // These belong to one process.
-  static void own_way(trace::Handle&) {}
-  static void own_way(decltype(Plan::loaded)&) {}
+  // These belong to one process, so they are not stored.
+  static void transfer_custom(trace::Handle&) {}
+  static void transfer_custom(decltype(Plan::loaded)&) {}
 };
 
 struct Encoder : archive::Writer, Schema {
   int64_t smallest_file = 0;
   std::vector<ir::Literal> weights;
 
-  using Schema::own_way;
-  void own_way(ir::Literal& literal) {
+  using Schema::transfer_custom;
+  void transfer_custom(ir::Literal& literal) {
     ir::Type type = {literal.tensor.dtype(), literal.tensor.shape()};
     transfer(*this, literal.key);
     transfer(*this, type);
-    count(type.bytes() < smallest_file ? 1 : 0) > 0 ? bytes(literal.tensor.data(), type.bytes())
-                                                    : weights.push_back(literal);
+    const bool is_inline = type.bytes() < smallest_file;
+    count(is_inline ? 1 : 0);
+    if (is_inline) {
+      bytes(literal.tensor.data(), type.bytes());
+    } else {
+      weights.push_back(literal);
+    }
   }
 };
 
 struct Decoder : archive::Reader, Schema {
   WeightStore* store = nullptr;
 
-  using Schema::own_way;
-  void own_way(ir::Literal& literal) {
+  using Schema::transfer_custom;
+  void transfer_custom(ir::Literal& literal) {
     ir::Type type;
     transfer(*this, literal.key);
     transfer(*this, type);
     if (!kDTypeTable.contains(type.dtype)) fail<Error>("it is damaged");
     checked_size(type.shape);
-    const char* data = count(0) > 0 ? take(type.bytes()) : nullptr;
+    const bool is_inline = count(0) > 0;
+    const char* data = is_inline ? take(type.bytes()) : nullptr;
     const std::optional<Tensor> known = store->find(literal.key, type);
     if (!known && data == nullptr) fail<Error>("one of its weights is missing or damaged");
     literal.tensor =
         known ? *known : store->add(literal.key, Tensor::view(type.dtype, type.shape, data).clone());
   }
 
-  std::vector<std::string> header() {
+  /// Checks the mark and the checksum, and gives the names of the weight files.
+  std::vector<std::string> read_header() {
     if (!rest.starts_with(kEntryMark)) fail<Error>("it is not one of this version's entries");
     take(kEntryMark.size());
     Digest checksum;
@@ -89,21 +97,28 @@ struct Decoder : archive::Reader, Schema {
 }  // namespace
 
 Encoded encode(Entry entry, const Digest& content, int64_t smallest_file, const WeightName& name_of) {
-  Encoder body = {{}, {}, smallest_file}, checked, whole = {archive::Writer{std::string(kEntryMark)}};
+  Encoder body;
+  body.smallest_file = smallest_file;
   body.bytes(&content, sizeof(content));
   transfer(body, entry);
+
+  // The names come before the body, but only encoding the body finds them.
   std::vector<std::string> names;
   for (const ir::Literal& weight : body.weights) names.push_back(name_of(weight.key));
+  Encoder checked;
   transfer(checked, names);
   checked.written += body.written;
+
   Digest checksum = digest_of(checked.written);
-  transfer(whole, checksum);
-  return {whole.written + checked.written, std::move(body.weights)};
+  Encoder header;
+  header.written = kEntryMark;
+  transfer(header, checksum);
+  return {header.written + checked.written, std::move(body.weights)};
 }
 
 Entry decode(std::string_view bytes, const Digest& content, WeightStore& store) {
   Decoder reader = {{bytes}, {}, &store};
-  reader.header();
+  reader.read_header();
   Digest found;
   transfer(reader, found);
   if (found != content) fail<Error>("it holds another model's plan");
@@ -114,7 +129,7 @@ Entry decode(std::string_view bytes, const Digest& content, WeightStore& store) 
 
 std::optional<std::vector<std::string>> weight_names_in(std::string_view bytes) {
   try {
-    return Decoder{{bytes}}.header();
+    return Decoder{{bytes}}.read_header();
   } catch (const Error&) {
     return std::nullopt;
   }

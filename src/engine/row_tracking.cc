@@ -1,9 +1,10 @@
-// Two things must hold. Going forward, the rows must stay apart in every value. And going back from the
-// outputs, each step must be the one that the program for a single row takes, with the same constants, since
-// lowering has turned all that depends on the size of the batch into constants and attributes.
+// The analysis has two parts. The first goes forward, and checks that no value mixes two rows. The second
+// goes back from the outputs, and checks that the program for the batch takes the same steps as the program
+// for a single row, with the same constants. That is needed because lowering has turned all that depends on
+// the size of the batch into constants and attributes.
 //
-// Where the rows are in a value is one number, which no reshape changes: element i belongs to row
-// i / stride % rows. A value that all rows share has a stride of 0.
+// One number, its stride, says where the rows lie in a value, and no reshape changes it: element i belongs to
+// row i / stride % rows. A value that all rows share has a stride of 0.
 #include "engine/row_tracking.h"
 
 #include <algorithm>
@@ -23,14 +24,16 @@ using Axis = std::optional<int64_t>;
 
 /// The axis that holds the rows, and how many neighbours along it belong to one row.
 struct RowAxis {
-  int64_t axis, run;
+  int64_t axis;
+  int64_t run;
   bool operator==(const RowAxis&) const = default;
 };
 
 std::optional<RowAxis> row_axis(const Shape& shape, int64_t stride, int64_t rows) {
   int64_t inner = 1;
-  for (int64_t axis = std::ssize(shape) - 1; axis >= 0 && stride % inner == 0; inner *= shape[axis--]) {
+  for (int64_t axis = std::ssize(shape) - 1; axis >= 0 && stride % inner == 0; --axis) {
     if (shape[axis] % (stride / inner * rows) == 0) return RowAxis{axis, stride / inner};
+    inner *= shape[axis];
   }
   return std::nullopt;
 }
@@ -52,7 +55,8 @@ Axis axis_after_indexing(const ir::Program& program, const ir::Node& node, size_
   if (node.op == Op::kGatherElements) return axis_if(operand == 1 || axis != along, axis);
   if (node.op == Op::kScatter && along != ir::Scatter::kByTuples) return axis_if(axis != along, axis);
 
-  const int64_t tuple = indices.shape.back(), tuple_axes = indices.rank() - 1;
+  const int64_t tuple = indices.shape.back();
+  const int64_t tuple_axes = indices.rank() - 1;
   if (node.op == Op::kScatter) {
     if (operand == 0) return axis_if(axis >= tuple, axis);
     return axis_if(operand == 2 && axis >= tuple_axes, axis - tuple_axes + tuple);
@@ -74,6 +78,7 @@ Axis axis_after(const ir::Program& program, const ir::Node& node, size_t operand
       if (operand == 0) return axis_if(axis != rank - 1, axis);
       return axis_if(operand == 1 && axis != rank - 2, axis + node.type.rank() - rank);
     case Op::kRecurrent: {
+      // Of each operand, or -1 if it has none.
       constexpr int64_t kBatchAxes[] = {1, -1, 2, 0, -1};
       return axis_if(operand < std::size(kBatchAxes) && axis == kBatchAxes[operand], 2);
     }
@@ -109,10 +114,12 @@ Tensor contents_of(const ir::Program& program, ir::Value value) {
 }
 
 // Lowering leaves these out where a size is 1, so the two programs differ in them.
-bool only_repeats(const ir::Node& node) { return node.op == Op::kReshape || node.op == Op::kBroadcast; }
+bool is_reshape_or_broadcast(const ir::Node& node) {
+  return node.op == Op::kReshape || node.op == Op::kBroadcast;
+}
 
-ir::Value before_repeats(const ir::Program& program, ir::Value value) {
-  while (only_repeats(program[value])) value = program[value].inputs[0];
+ir::Value skip_reshapes(const ir::Program& program, ir::Value value) {
+  while (is_reshape_or_broadcast(program[value])) value = program[value].inputs[0];
   return value;
 }
 
@@ -133,6 +140,7 @@ class RowTracker {
   RowTracker(const ir::Program& batch, const ir::Program& single, int64_t rows)
       : batch_(batch), single_(single), rows_(rows), strides_(batch.size()) {}
 
+  /// Both give the first node that fails their check.
   std::optional<ir::Value> follow_rows(const std::vector<bool>& has_rows) {
     const std::vector<int32_t> uses = ir::count_uses(batch_);
     for (int32_t id = 0; id < batch_.size(); ++id) {
@@ -157,14 +165,16 @@ class RowTracker {
       if (!match_output(batch_.outputs[i], single_.outputs[i])) return batch_.outputs[i];
     }
     while (!pending_.empty()) {
-      const auto [ours, theirs] = pending_.back();
+      const auto [in_batch, in_single] = pending_.back();
       pending_.pop_back();
-      if (!match_step(ours, theirs)) return ours;
+      if (!match_step(in_batch, in_single)) return in_batch;
     }
     return std::nullopt;
   }
 
  private:
+  static constexpr int64_t kNotConstant = -1;
+
   /// The constant indices of a gather from the rows, as they would be within each row.
   struct LocalIndices {
     Tensor indices;
@@ -175,7 +185,7 @@ class RowTracker {
     return row_axis(batch_[value].type.shape, strides_[value.id], rows_);
   }
 
-  // 0 if the rows meet.
+  // The stride of a node's result, or 0 if it mixes rows.
   int64_t stride_after(int32_t id) {
     const ir::Node& node = batch_.nodes[id];
     if (ir::is_view(node.op))
@@ -222,27 +232,29 @@ class RowTracker {
     return period * product(from, first_axis + width, std::ssize(from));
   }
 
-  bool match_output(ir::Value ours, ir::Value theirs) {
-    Shape shape = batch_[ours].type.shape;
+  bool match_output(ir::Value in_batch, ir::Value in_single) {
+    Shape shape = batch_[in_batch].type.shape;
     if (shape.empty() || shape[0] != rows_) return false;
     shape[0] = 1;
-    if (shape != single_[theirs].type.shape) return false;
-    if (strides_[ours.id] == 0) return match_shared(ours, product(shape), theirs);
-    return strides_[ours.id] == product(shape) && match_rows(ours, theirs);
+    if (shape != single_[in_single].type.shape) return false;
+    if (strides_[in_batch.id] == 0) return match_shared(in_batch, product(shape), in_single);
+    return strides_[in_batch.id] == product(shape) && match_rows(in_batch, in_single);
   }
 
-  bool has_same_row_shape(ir::Value ours, ir::Value theirs) const {
-    const std::optional<RowAxis> place = place_in(ours);
+  bool has_same_row_shape(ir::Value in_batch, ir::Value in_single) const {
+    const std::optional<RowAxis> place = place_in(in_batch);
     if (!place) return false;
-    Shape shape = batch_[ours].type.shape;
+    Shape shape = batch_[in_batch].type.shape;
     shape[place->axis] /= rows_;
-    return without_ones(shape) == without_ones(single_[theirs].type.shape);
+    return without_ones(shape) == without_ones(single_[in_single].type.shape);
   }
 
-  bool match_rows(ir::Value ours, ir::Value theirs) {
-    const ir::Value our_step = before_repeats(batch_, ours), their_step = before_repeats(single_, theirs);
-    if (matched_.emplace(our_step.id, -1, their_step.id).second) pending_.emplace_back(our_step, their_step);
-    return has_same_row_shape(ours, theirs);
+  bool match_rows(ir::Value in_batch, ir::Value in_single) {
+    const ir::Value batch_step = skip_reshapes(batch_, in_batch);
+    const ir::Value single_step = skip_reshapes(single_, in_single);
+    const bool is_new = matched_.emplace(batch_step.id, kNotConstant, single_step.id).second;
+    if (is_new) pending_.emplace_back(batch_step, single_step);
+    return has_same_row_shape(in_batch, in_single);
   }
 
   Digest digest_of_operation(const ir::Node& node) {
@@ -256,82 +268,89 @@ class RowTracker {
     return hasher_.finish();
   }
 
-  bool match_step(ir::Value ours, ir::Value theirs) {
-    const ir::Node &node = batch_[ours], &other = single_[theirs];
-    if (digest_of_operation(node) != digest_of_operation(other) || !has_same_row_shape(ours, theirs))
+  bool match_step(ir::Value in_batch, ir::Value in_single) {
+    const ir::Node& node = batch_[in_batch];
+    const ir::Node& other = single_[in_single];
+    if (digest_of_operation(node) != digest_of_operation(other) || !has_same_row_shape(in_batch, in_single))
       return false;
-    if (const auto local = local_indices_.find(ours.id); local != local_indices_.end()) {
+    if (const auto local = local_indices_.find(in_batch.id); local != local_indices_.end()) {
       return match_rows(node.inputs[0], other.inputs[0]) && single_[other.inputs[1]].is_constant &&
              repeats_for_each_row(local->second.indices, local->second.stride,
                                   convert(contents_of(single_, other.inputs[1]), DType::kInt64));
     }
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!match_operand(ours, i, other.inputs[i])) return false;
+      if (!match_operand(in_batch, i, other.inputs[i])) return false;
     }
     return true;
   }
 
-  bool match_operand(ir::Value reader, size_t operand, ir::Value theirs) {
+  bool match_operand(ir::Value reader, size_t operand, ir::Value in_single) {
     const ir::Node& node = batch_[reader];
-    const ir::Value ours = node.inputs[operand];
-    if (strides_[ours.id] > 0) return match_rows(ours, theirs);
+    const ir::Value in_batch = node.inputs[operand];
+    if (strides_[in_batch.id] > 0) return match_rows(in_batch, in_single);
     // A constant may have a part for each row, and then all those must be alike.
-    const Shape& shape = batch_[ours].type.shape;
+    const Shape& shape = batch_[in_batch].type.shape;
     const RowAxis place = place_in(reader).value();
     for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
       if (shape[axis] == 1 || axis_after(batch_, node, operand, axis) != place.axis) continue;
       return shape[axis] == node.type.shape[place.axis] &&
-             match_shared(ours, stride_of(shape, {axis, place.run}), theirs);
+             match_shared(in_batch, stride_of(shape, {axis, place.run}), in_single);
     }
-    return match_shared(ours, 0, theirs);
+    return match_shared(in_batch, 0, in_single);
   }
 
   // Whether only a broadcast gives `value` a part for each row.
   bool is_broadcast_over_rows(ir::Value value, int64_t stride) const {
-    for (; stride > 0 && only_repeats(batch_[value]); value = batch_[value].inputs[0]) {
+    while (stride > 0 && is_reshape_or_broadcast(batch_[value])) {
       const ir::Node& node = batch_[value];
+      value = node.inputs[0];
       if (node.op == Op::kReshape) continue;
       const std::optional<RowAxis> place = row_axis(node.type.shape, stride, rows_);
       if (!place) return false;
       const Shape& from = batch_[node.inputs[0]].type.shape;
       const int64_t axis = place->axis - node.type.rank() + std::ssize(from);
-      stride = axis < 0 || from[axis] == 1 ? 0 : stride_of(from, {axis, place->run});
+      const bool is_broadcast = axis < 0 || from[axis] == 1;
+      stride = is_broadcast ? 0 : stride_of(from, {axis, place->run});
     }
     return stride == 0;
   }
 
-  // Weights are told by how they are made, so that only what follows from shapes is ever computed.
-  bool match_shared(ir::Value ours, int64_t stride, ir::Value theirs) {
-    const Digest& our_source = batch_digests_[before_repeats(batch_, ours).id];
-    const Digest& their_source = single_digests_[before_repeats(single_, theirs).id];
-    if (our_source == their_source && is_broadcast_over_rows(ours, stride)) return true;
-    if (!batch_[ours].is_constant || !single_[theirs].is_constant) return false;
+  // Weights are compared by their digests, so only constants that follow from shapes are ever computed.
+  bool match_shared(ir::Value in_batch, int64_t stride, ir::Value in_single) {
+    const Digest& batch_source = batch_digests_[skip_reshapes(batch_, in_batch).id];
+    const Digest& single_source = single_digests_[skip_reshapes(single_, in_single).id];
+    if (batch_source == single_source && is_broadcast_over_rows(in_batch, stride)) return true;
+    if (!batch_[in_batch].is_constant || !single_[in_single].is_constant) return false;
     // A mismatch ends the search, so what was seen before has matched.
-    return !matched_.emplace(ours.id, stride, theirs.id).second ||
-           repeats_for_each_row(contents_of(batch_, ours), stride, contents_of(single_, theirs));
+    const bool is_new = matched_.emplace(in_batch.id, stride, in_single.id).second;
+    return !is_new ||
+           repeats_for_each_row(contents_of(batch_, in_batch), stride, contents_of(single_, in_single));
   }
 
-  bool repeats_for_each_row(const Tensor& ours, int64_t stride, const Tensor& theirs) const {
+  bool repeats_for_each_row(const Tensor& in_batch, int64_t stride, const Tensor& in_single) const {
     const int64_t copies = stride > 0 ? rows_ : 1;
-    if (ours.dtype() != theirs.dtype() || ours.size() != copies * theirs.size()) return false;
-    const size_t bytes = stride > 0 ? stride * size_of(ours.dtype()) : ours.byte_size();
-    const auto* ours_at = static_cast<const std::byte*>(ours.data());
-    const auto* theirs_at = static_cast<const std::byte*>(theirs.data());
-    for (size_t block = 0; block * bytes < ours.byte_size(); ++block) {
-      if (std::memcmp(ours_at + block * bytes, theirs_at + block / copies * bytes, bytes) != 0) return false;
+    if (in_batch.dtype() != in_single.dtype() || in_batch.size() != copies * in_single.size()) return false;
+    const size_t bytes = stride > 0 ? stride * size_of(in_batch.dtype()) : in_batch.byte_size();
+    const auto* batch_bytes = static_cast<const std::byte*>(in_batch.data());
+    const auto* single_bytes = static_cast<const std::byte*>(in_single.data());
+    for (size_t block = 0; block * bytes < in_batch.byte_size(); ++block) {
+      if (std::memcmp(batch_bytes + block * bytes, single_bytes + block / copies * bytes, bytes) != 0)
+        return false;
     }
     return true;
   }
 
-  const ir::Program &batch_, &single_;
+  const ir::Program& batch_;
+  const ir::Program& single_;
   const int64_t rows_;
   std::vector<int64_t> strides_;
   std::map<int32_t, LocalIndices> local_indices_;
-  std::vector<Digest> batch_digests_, single_digests_;
+  std::vector<Digest> batch_digests_;
+  std::vector<Digest> single_digests_;
   Hasher hasher_;
   /// Steps of the two programs that have yet to be compared.
   std::vector<std::pair<ir::Value, ir::Value>> pending_;
-  /// A value of each program, and between them a constant's stride or -1.
+  /// A value of each program, and between them a constant's stride or kNotConstant.
   std::set<std::tuple<int32_t, int64_t, int32_t>> matched_;
 };
 
@@ -340,8 +359,8 @@ class RowTracker {
 std::optional<ir::Value> find_row_coupling(const ir::Program& batch, const ir::Program& single, int64_t rows,
                                            const std::vector<bool>& has_rows) {
   RowTracker tracker(batch, single, rows);
-  const std::optional<ir::Value> meeting = tracker.follow_rows(has_rows);
-  return meeting ? meeting : tracker.compare_with_single();
+  const std::optional<ir::Value> mixing = tracker.follow_rows(has_rows);
+  return mixing ? mixing : tracker.compare_with_single();
 }
 
 }  // namespace hr
