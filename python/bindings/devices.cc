@@ -4,6 +4,10 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+#include <string>
+#include <vector>
+
 #include "base/dtype_traits.h"
 #include "headrace/error.h"
 #include "module.h"
@@ -14,43 +18,64 @@ namespace {
 
 using Code = nb::dlpack::dtype_code;
 
-nb::dlpack::dtype exchanged_type(DType dtype) {
+// Unlike NumPy, the libraries that share GPU memory know bfloat16.
+nb::dlpack::dtype gpu_dlpack_type(DType dtype) {
   return dtype == DType::kBFloat16 ? nb::dlpack::dtype{static_cast<uint8_t>(Code::Bfloat), 16, 1}
                                    : dlpack_type(dtype);
 }
 
-int index_of(std::string_view device) {
-  return device == "cuda" ? 0 : std::stoi(std::string(device.substr(5)));
+// N for "cuda:N".
+int device_index(std::string_view device) {
+  const size_t colon = device.find(':');
+  return colon == std::string_view::npos ? 0 : std::stoi(std::string(device.substr(colon + 1)));
+}
+
+bool is_packed(const nb::dlpack::dltensor& tensor) {
+  const bool is_empty = std::count(tensor.shape, tensor.shape + tensor.ndim, 0) > 0;
+  if (tensor.strides == nullptr || is_empty) return true;
+  int64_t stride = 1;
+  for (int32_t axis = tensor.ndim - 1; axis >= 0; --axis) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] != stride) return false;
+    stride *= tensor.shape[axis];
+  }
+  return true;
 }
 
 // The capsule is kept rather than consumed, so that dropping it later is like dropping any reference.
 Tensor from_capsule(nb::handle capsule, const std::string& role, bool writable) {
-  const auto* lent =
+  const auto* shared =
       static_cast<const nb::dlpack::dltensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
-  if (lent == nullptr) throw nb::python_error();
-  const Shape shape(lent->shape, lent->shape + lent->ndim);
-  int64_t stride = std::ranges::count(shape, 0) > 0 ? 0 : 1;
-  for (int32_t axis = lent->ndim - 1; axis >= 0 && lent->strides != nullptr && stride > 0;
-       stride *= shape[axis--]) {
-    if (shape[axis] > 1 && lent->strides[axis] != stride)
-      throw InputError(role + " is on a GPU but is not packed; make it contiguous there first");
-  }
+  if (shared == nullptr) throw nb::python_error();
+  const Shape shape(shared->shape, shared->shape + shared->ndim);
+  if (!is_packed(*shared))
+    throw InputError(role + " is on a GPU but is not packed; make it contiguous there first");
   for (const DType dtype : all_dtypes()) {
-    if (traits(dtype).is_storage_only || exchanged_type(dtype) != lent->dtype) continue;
+    if (traits(dtype).is_storage_only || gpu_dlpack_type(dtype) != shared->dtype) continue;
     const Tensor view = Tensor::writable_view(
-        dtype, shape, static_cast<char*>(lent->data) + lent->byte_offset, hold(capsule));
-    return (writable ? view : view.read_only()).located_on("cuda:" + std::to_string(lent->device.device_id));
+        dtype, shape, static_cast<char*>(shared->data) + shared->byte_offset, hold(capsule));
+    return (writable ? view : view.read_only())
+        .located_on("cuda:" + std::to_string(shared->device.device_id));
   }
   throw InputError(role + " is on a GPU, but does not hold floats, integers or bools");
 }
 
-nb::object lend(const Tensor& tensor) {
+nb::object to_dlpack(const Tensor& tensor) {
   if (traits(tensor.dtype()).is_storage_only) throw nb::buffer_error("DLPack cannot carry this element type");
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   return nb::ndarray<nb::array_api>(const_cast<void*>(tensor.address()), shape.size(), shape.data(),
-                                    owner_of(tensor), nullptr, exchanged_type(tensor.dtype()),
-                                    nb::device::cuda::value, index_of(tensor.device()))
+                                    owner_of(tensor), nullptr, gpu_dlpack_type(tensor.dtype()),
+                                    nb::device::cuda::value, device_index(tensor.device()))
       .cast();
+}
+
+// Always a copy, even if `value` is on that device already.
+nb::object copy_to(nb::handle value, const std::string& device) {
+  const Tensor tensor = to_tensor(value, "the array");
+  const Tensor copy = released([&] {
+    const Tensor moved = tensor.to(device);
+    return moved.device() == tensor.device() ? moved.clone() : moved;
+  });
+  return to_array(copy, /*writable=*/true);
 }
 
 }  // namespace
@@ -73,18 +98,8 @@ void bind_devices(nb::module_& module) {
       .def("shape", &Tensor::shape)
       .def("dtype", [](const Tensor& tensor) { return name_of(tensor.dtype()); })
       .def("device", &Tensor::device)
-      .def("lend", lend);
-  module.def(
-      "move_to",
-      [](nb::handle value, const std::string& device) {
-        const Tensor tensor = to_tensor(value, "the array");
-        return to_array(released([&] {
-                          const Tensor moved = tensor.to(device);
-                          return moved.device() == tensor.device() ? moved.clone() : moved;
-                        }),
-                        true);
-      },
-      nb::arg().none(), nb::arg());
+      .def("to_dlpack", to_dlpack);
+  module.def("copy_to", copy_to, nb::arg().none(), nb::arg());
   module.def("devices", [] { return released(devices); });
 }
 

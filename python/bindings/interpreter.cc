@@ -5,6 +5,7 @@
 #include <atomic>
 #include <chrono>
 #include <exception>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -30,30 +31,35 @@ class ThreadState {
   PyThreadState* state_;
 };
 
-// A lock-free stack, so that it works in a forked child too.
+// The references that `collect` has yet to drop. It is a lock-free stack, so it works in a forked child too.
 struct Garbage {
   PyObject* object;
   Garbage* next;
 };
 std::atomic<Garbage*> garbage = nullptr;
 
+bool is_main_thread() { return gettid() == getpid(); }
+
+// The type and the message. It never raises, whatever the exception's `__str__` does.
 std::string describe(nb::handle error) {
   const std::string type = nb::type_name(error.type()).c_str();
   const nb::object text = nb::steal(PyObject_Str(error.ptr()));
   const nb::object bytes =
       nb::steal(text ? PyUnicode_AsEncodedString(text.ptr(), "utf-8", "backslashreplace") : nullptr);
   if (!bytes) PyErr_Clear();
-  return bytes && nb::len(bytes) > 0 ? type + ": " + PyBytes_AsString(bytes.ptr()) : type;
+  if (!bytes || nb::len(bytes) == 0) return type;
+  return type + ": " + PyBytes_AsString(bytes.ptr());
 }
 
 void check_signals() {
   using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::milliseconds kInterval(90);
   static thread_local Clock::time_point next_check;
   const Clock::time_point now = Clock::now();
   if (now < next_check) return;
-  next_check = now + std::chrono::milliseconds(90);
+  next_check = now + kInterval;
   // Only the main thread runs signal handlers, so only it need wait for the GIL.
-  if (gettid() != getpid()) return;
+  if (!is_main_thread()) return;
   with_gil([] {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   });
@@ -66,7 +72,10 @@ void sleep_for_ever() {
 }
 
 void without_gil(const InterruptScope::Action& action) {
-  if (PyGILState_Check() == 0) return action();
+  if (PyGILState_Check() == 0) {
+    action();
+    return;
+  }
   PyThreadState* state = PyEval_SaveThread();
   std::exception_ptr error;
   try {
@@ -79,8 +88,10 @@ void without_gil(const InterruptScope::Action& action) {
 }
 
 void with_gil(const InterruptScope::Action& action) {
-  if (Py_IsInitialized() == 0 && gettid() != getpid()) sleep_for_ever();
-  if (PyGILState_GetThisThreadState() == nullptr) static thread_local const ThreadState kept;
+  if (Py_IsInitialized() == 0 && !is_main_thread()) sleep_for_ever();
+  if (PyGILState_GetThisThreadState() == nullptr) {
+    static thread_local const ThreadState kept;
+  }
   PyGILState_STATE state = PyGILState_LOCKED;
   std::exception_ptr failure;
   parking_at_exit([&] {
@@ -108,8 +119,10 @@ Reference hold(nb::handle object) { return {object.inc_ref().ptr(), release_late
 
 void collect() {
   while (garbage.load(std::memory_order_relaxed) != nullptr) {
-    for (Garbage* entry = garbage.exchange(nullptr); entry != nullptr;) {
-      const std::unique_ptr<Garbage> done(std::exchange(entry, entry->next));
+    Garbage* next = garbage.exchange(nullptr);
+    while (next != nullptr) {
+      const std::unique_ptr<Garbage> done(next);
+      next = done->next;
       parking_at_exit([&] { Py_DECREF(done->object); });
     }
   }

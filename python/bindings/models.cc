@@ -1,3 +1,6 @@
+// Opening, compiling and loading a model.
+#include "models.h"
+
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -5,9 +8,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "headrace/model.h"
-#include "headrace/operator.h"
-#include "models.h"
+#include <utility>
+
 #include "module.h"
 #include "runs.h"
 #include "values.h"
@@ -15,97 +17,62 @@
 namespace hr::python {
 namespace {
 
-std::vector<Dim> to_dims(const nb::list& shape) {
-  std::vector<Dim> dims;
-  for (const nb::handle dim : shape)
-    dims.push_back(dim.is_none()                ? Dim()
-                   : PyUnicode_Check(dim.ptr()) ? Dim(to_bytes(dim))
-                                                : Dim(nb::cast<int64_t>(dim)));
+nb::object from_dim(const Dim& dim) {
+  if (dim.size) return nb::int_(*dim.size);
+  if (dim.name.empty()) return nb::none();
+  return to_str(dim.name);
+}
+
+nb::object from_declared_shape(const std::optional<std::vector<Dim>>& shape) {
+  if (!shape) return nb::none();
+  nb::list dims;
+  for (const Dim& dim : *shape) dims.append(from_dim(dim));
   return dims;
 }
 
-// `function` takes a list of inputs and a dict of attributes, and gives a list.
-void register_python_operator(const std::string& domain, const std::string& name, nb::handle function) {
-  register_operator(
-      domain, name, [held = hold(function)](const std::vector<Datum>& inputs, const Attributes& attributes) {
-        std::vector<Datum> outputs;
-        with_gil([&] {
-          nb::list arrays;
-          for (const Datum& input : inputs) arrays.append(from_datum(input, false));
-          const nb::dict named = from_attributes(attributes);
-          const nb::object results = checked(
-              [&] { return PyObject_CallFunctionObjArgs(held.get(), arrays.ptr(), named.ptr(), nullptr); });
-          for (const nb::handle result : results) {
-            // Copied, because the function may write its next result into the same array.
-            Datum& output = outputs.emplace_back(to_datum(result, true, "a result"));
-            if (auto* tensor = std::get_if<Tensor>(&output)) *tensor = tensor->to("cpu").clone();
-          }
-          collect();
-        });
-        return outputs;
-      });
+void construct_variable(Variable* self, nb::handle value) {
+  const Blocking blocking;
+  new (self) Variable(to_tensor(value, "the value"));
 }
 
-void load(const Model& model, std::optional<Stream> stream, const nb::dict& frozen,
-          std::vector<std::string> host, nb::handle arena) {
-  LoadOptions options = {std::move(stream), {}, std::move(host)};
-  for (const auto [name, buffer] : frozen)
+nb::object get_variable(const Variable& variable) {
+  return to_array(released([&] { return variable.get(); }), /*writable=*/true);
+}
+
+void set_variable(const Variable& variable, nb::handle value) {
+  released([&variable, tensor = to_tensor(value, "the value")] { variable.set(tensor); });
+}
+
+Model model_from_path(const std::filesystem::path& path, const ModelOptions& options) {
+  return released([&] { return Model(path, options); });
+}
+
+nb::tuple compile_model(const Model& model, const NamedShapes& shapes) {
+  return from_summary(released([&] { return model.compile(shapes); }));
+}
+
+void load_model(const Model& model, std::optional<Stream> stream, const nb::dict& frozen_inputs,
+                std::vector<std::string> host_inputs, nb::handle arena) {
+  LoadOptions options = {.stream = std::move(stream), .host_inputs = std::move(host_inputs)};
+  for (const auto [name, buffer] : frozen_inputs)
     options.frozen_inputs[to_bytes(name)] = to_tensor(buffer, "a frozen input");
   if (!arena.is_none()) options.arena = to_writable_tensor(arena);
   released([&] { model.load(options); });
 }
 
-void bind_graph(nb::module_& module) {
-  nb::class_<Value>(module, "Value")
-      .def_prop_ro("name", &Value::name)
-      .def_prop_ro("dtype", [](const Value& value) { return name_of(value.dtype()); })
-      .def("constant_like", &Value::constant_like);
-
-  nb::class_<Graph>(module, "Graph")
-      .def(nb::init<int>())
-      .def_static("load",
-                  [](const std::filesystem::path& path, const std::string& signature) {
-                    return released([&] { return Graph::load(path, signature); });
-                  })
-      .def_static("from_bytes",
-                  [](const nb::bytes& bytes, const std::string& signature) {
-                    const std::span view(static_cast<const std::byte*>(bytes.data()), bytes.size());
-                    return released([&] { return Graph::from_bytes(view, signature); });
-                  })
-      .def("input",
-           [](Graph& graph, const std::string& name, const std::string& dtype, const nb::list& shape) {
-             return graph.input(name, dtype_named(dtype), to_dims(shape));
-           })
-      .def(
-          "constant",
-          [](Graph& graph, nb::handle array, const std::string& name) {
-            const Blocking collecting;
-            return graph.constant(to_tensor(array, "the constant").to("cpu"), name);
-          },
-          nb::arg().none(), nb::arg())
-      .def("op",
-           [](Graph& graph, const std::string& type, const std::vector<std::optional<Value>>& given,
-              size_t outputs, const nb::dict& attributes, const std::string& name,
-              const std::map<std::string, Graph>& subgraphs) {
-             std::vector<Value> inputs;
-             for (const std::optional<Value>& input : given) inputs.push_back(input.value_or(Value()));
-             return graph.multi_op(type, inputs, outputs, to_attributes(attributes), name, subgraphs);
-           })
-      .def(
-          "variable",
-          [](Graph& graph, const std::string& name, nb::handle initial) {
-            return Blocking(), graph.variable(name, to_tensor(initial, "the initial value").to("cpu"));
-          },
-          nb::arg(), nb::arg().none())
-      .def("assign", &Graph::assign)
-      .def("subgraph", &Graph::subgraph)
-      .def("output", &Graph::output)
-      .def("save", [](const Graph& graph, const std::filesystem::path& path, bool external_data) {
-        // It keeps the GIL, which guards the graph, until it has to wait for a pipe or another save.
-        const Blocking blocking;
-        graph.save(path, external_data);
-      });
-  module.attr("DEFAULT_OPSET") = Graph::kDefaultOpset;
+void bind_model_options(nb::module_& module) {
+  nb::enum_<Precision>(module, "Precision")
+      .value("f32", Precision::kFloat32)
+      .value("bf16", Precision::kBFloat16);
+  // In the order of the struct's fields.
+  nb::class_<ModelOptions>(module, "ModelOptions")
+      .def(nb::init<int, std::filesystem::path, std::optional<std::string>, NamedVariables, Precision,
+                    std::string, std::map<std::string, std::string>, std::string, int, std::filesystem::path,
+                    std::string, bool, bool>(),
+           nb::arg("threads"), nb::arg("cache_dir"), nb::arg("key").none(), nb::arg("variables"),
+           nb::arg("precision"), nb::arg("device"), nb::arg("placement"), nb::arg("signature"),
+           nb::arg("dump_level"), nb::arg("dump_dir"), nb::arg("executor"), nb::arg("scheduler"),
+           nb::arg("profiling_mode"));
 }
 
 }  // namespace
@@ -113,16 +80,10 @@ void bind_graph(nb::module_& module) {
 nb::list from_specs(const std::vector<TensorSpec>& specs) {
   nb::list list;
   for (const TensorSpec& spec : specs) {
-    nb::list shape;
-    for (const Dim& dim : spec.shape.value_or(std::vector<Dim>())) {
-      shape.append(dim.size           ? nb::object(nb::int_(*dim.size))
-                   : dim.name.empty() ? nb::none()
-                                      : nb::object(to_str(dim.name)));
-    }
-    const Quantisation grid = spec.quantisation.value_or(Quantisation());
-    list.append(nb::make_tuple(to_str(spec.name), name_of(spec.dtype),
-                               spec.shape ? nb::object(shape) : nb::none(), spec.is_sequence,
-                               spec.is_optional, grid.scales, grid.zero_points, grid.axis));
+    const Quantisation quantisation = spec.quantisation.value_or(Quantisation());
+    list.append(nb::make_tuple(to_str(spec.name), name_of(spec.dtype), from_declared_shape(spec.shape),
+                               spec.is_sequence, spec.is_optional, quantisation.scales,
+                               quantisation.zero_points, quantisation.axis));
   }
   return list;
 }
@@ -140,54 +101,24 @@ nb::object from_stats(const ModelStats& stats) {
 }
 
 void bind_models(nb::module_& module) {
-  bind_graph(module);
   nb::class_<Variable>(module, "Variable")
-      .def(
-          "__init__",
-          [](Variable* self, nb::handle value) {
-            Blocking(), new (self) Variable(to_tensor(value, "the value"));
-          },
-          nb::arg().none())
-      .def("get",
-           [](const Variable& variable) { return to_array(released([&] { return variable.get(); }), true); })
-      .def(
-          "set",
-          [](const Variable& variable, nb::handle value) {
-            released([&, tensor = to_tensor(value, "the value")] { variable.set(tensor); });
-          },
-          nb::arg().none());
-
-  nb::enum_<Precision>(module, "Precision")
-      .value("f32", Precision::kFloat32)
-      .value("bf16", Precision::kBFloat16);
-  nb::class_<ModelOptions>(module, "ModelOptions")
-      .def(nb::init<int, std::filesystem::path, std::optional<std::string>, NamedVariables, Precision,
-                    std::string, std::map<std::string, std::string>, std::string, int, std::filesystem::path,
-                    std::string, bool, bool>(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+      .def("__init__", construct_variable, nb::arg().none())
+      .def("get", get_variable)
+      .def("set", set_variable, nb::arg().none());
+  bind_model_options(module);
 
   nb::class_<Model> model_class(module, "Model");
-  model_class
-      .def_static("from_path",
-                  [](const std::filesystem::path& path, const ModelOptions& options) {
-                    return released([&] { return Model(path, options); });
-                  })
+  model_class.def_static("from_path", model_from_path)
       .def_static("from_graph",
                   [](const Graph& graph, const ModelOptions& options) { return Model(graph, options); })
       .def("inputs", [](const Model& model) { return from_specs(model.inputs()); })
       .def("outputs", [](const Model& model) { return from_specs(model.outputs()); })
       .def("variables", &Model::variables)
-      .def("compile",
-           [](const Model& model, const NamedShapes& shapes) {
-             return from_summary(released([&] { return model.compile(shapes); }));
-           })
-      .def("load", load, nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("compile", compile_model)
+      .def("load", load_model, nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none())
       .def("unload", [](const Model& model) { released([&] { model.unload(); }); })
       .def("stats", [](const Model& model) { return from_stats(model.stats()); });
   bind_runs(module, model_class);
-
-  module.def("register_operator", register_python_operator);
 }
 
 }  // namespace hr::python

@@ -8,6 +8,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   translate_errors();
   bind_devices(module);
+  bind_graphs(module);
   bind_models(module);
   bind_functions(module);
   bind_flows(module);

@@ -6,6 +6,7 @@
 namespace hr::python {
 
 void bind_devices(nb::module_& module);
+void bind_graphs(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_profiles(nb::module_& module);
 void bind_functions(nb::module_& module);

@@ -1,8 +1,14 @@
+#include "runs.h"
+
 #include <nanobind/stl/optional.h>
+
+#include <algorithm>
 #include <set>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "errors.h"
-#include "runs.h"
 #include "values.h"
 
 namespace hr::python {
@@ -10,13 +16,13 @@ namespace {
 
 Datum to_input(nb::handle value, const std::string& name, bool is_sequence, bool copies) {
   Datum datum = to_datum(value, is_sequence, "input \"" + name + "\"");
-  // The engine takes a read-only tensor as it is.
-  const auto keep = [&](Tensor& tensor) {
+  // The engine does not copy a read-only tensor again.
+  const auto prepare = [&](Tensor& tensor) {
     if (copies) tensor = tensor.clone().read_only();
     if (!tensor.is_on_host()) tensor = tensor.read_only();
   };
-  if (auto* tensor = std::get_if<Tensor>(&datum)) keep(*tensor);
-  if (auto* sequence = std::get_if<std::vector<Tensor>>(&datum)) std::ranges::for_each(*sequence, keep);
+  if (auto* tensor = std::get_if<Tensor>(&datum)) prepare(*tensor);
+  if (auto* sequence = std::get_if<std::vector<Tensor>>(&datum)) std::ranges::for_each(*sequence, prepare);
   return datum;
 }
 
@@ -38,9 +44,14 @@ std::vector<Datum> to_inputs(const Model& model, const nb::sequence& given, bool
   size_t next = 0;
   for (const nb::handle value : given) {
     while (model.is_frozen(next)) ++next;
-    // Surplus values are only counted, for the error that follows.
-    const TensorSpec* spec = next < model.inputs().size() ? &model.inputs()[next++] : nullptr;
-    inputs.push_back(spec != nullptr ? to_input(value, spec->name, spec->is_sequence, copies) : Datum());
+    if (next == model.inputs().size()) {
+      // A surplus value is only counted, for the error that follows.
+      inputs.emplace_back();
+      continue;
+    }
+    const TensorSpec& spec = model.inputs()[next];
+    inputs.push_back(to_input(value, spec.name, spec.is_sequence, copies));
+    ++next;
   }
   return inputs;
 }
@@ -53,23 +64,27 @@ std::vector<Tensor> to_buffers(const nb::sequence& arrays) {
 
 nb::list from_outputs(const std::vector<Datum>& outputs) {
   nb::list list;
-  for (const Datum& output : outputs) list.append(from_datum(output, true));
+  for (const Datum& output : outputs) list.append(from_datum(output, /*writable=*/true));
   return list;
 }
 
 template <class Given>
 nb::list run(const Model& model, const Given& given, const nb::sequence& outputs) {
-  auto inputs = to_inputs(model, given, false);
+  auto inputs = to_inputs(model, given, /*copies=*/false);
   std::vector<Tensor> buffers = to_buffers(outputs);
-  // The inputs go first, so that their arrays are released before this call returns.
-  return from_outputs(released([&] { return model.run_any(decltype(inputs)(std::move(inputs)), buffers); }));
+  const std::vector<Datum> results = released([&] {
+    // Dropped in here, so that `released` lets go of their arrays before this call returns.
+    auto taken = std::move(inputs);
+    return model.run_any(std::move(taken), buffers);
+  });
+  return from_outputs(results);
 }
 
 // `finish` takes the outputs and the error, one of which is None.
 template <class Given>
 Future launch(const Model& model, const Given& given, const nb::sequence& outputs,
               std::optional<Stream> stream, bool copies, nb::handle finish) {
-  const Blocking collecting;
+  const Blocking blocking;
   const auto callback = [finish = hold(finish)](const Future& done) {
     with_gil([&] {
       const nb::object error = done.error() ? to_exception(done.error()) : nb::none();
@@ -78,13 +93,21 @@ Future launch(const Model& model, const Given& given, const nb::sequence& output
       collect();
     });
   };
-  return model.run_any_async(to_inputs(model, given, copies),
-                             {std::move(stream), to_buffers(outputs), callback});
+  return model.run_any_async(
+      to_inputs(model, given, copies),
+      {.stream = std::move(stream), .outputs = to_buffers(outputs), .callback = callback});
 }
 
 template <class Waited>
 void synchronize(const Waited& waited, std::optional<double> seconds) {
-  Blocking(), waited.synchronize(to_timeout(seconds));
+  const Blocking blocking;
+  waited.synchronize(to_timeout(seconds));
+}
+
+// Raises the run's error, if any, which its stream then no longer reports.
+void raise_error_of(const Future& future) {
+  const Blocking blocking;
+  future.get_any();
 }
 
 }  // namespace
@@ -93,7 +116,7 @@ void bind_runs(nb::module_& module, nb::class_<Model>& model_class) {
   nb::class_<Event>(module, "Event")
       .def("is_done", &Event::is_done)
       .def("synchronize", synchronize<Event>, nb::arg().none());
-  nb::class_<Future>(module, "Future").def("get", [](const Future& future) { Blocking(), future.get_any(); });
+  nb::class_<Future>(module, "Future").def("get", raise_error_of);
   nb::class_<Stream>(module, "Stream")
       .def(nb::init<>())
       .def("record", &Stream::record)

@@ -14,6 +14,8 @@
 namespace hr::python {
 
 bool is_array(nb::handle value);
+/// Nothing unless it is a packed NumPy array of numbers in this machine's byte order.
+std::optional<Tensor> packed_view_of(nb::handle value);
 
 /// Shares the memory of a packed array. Anything else that NumPy reads as numbers is copied. `role`
 /// starts the message of the InputError otherwise.
@@ -35,7 +37,7 @@ nb::capsule owner_of(const Tensor& tensor);
 HR_API Datum to_datum(nb::handle value, bool is_sequence, const std::string& role);
 HR_API nb::object from_datum(const Datum& datum, bool writable);
 
-/// Of its `snapshot`.
+/// Holds a `snapshot` of the value, so that the caller's later changes do not show.
 Message to_message(nb::handle value, Py_ssize_t held);
 /// For a value that nothing else refers to, such as one that was just unpickled.
 Message adopted(nb::handle value);

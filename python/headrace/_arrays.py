@@ -10,10 +10,12 @@ from headrace._base.checks import whole_number
 from headrace.errors import InputError
 
 DLPACK_CUDA = 2
+# For `np.require`: C order, aligned, and not a subclass.
+_PACKED: Any = ("C", "A", "E")
 
 
 def numpy_type(dtype: DTypeLike) -> np.dtype[Any]:
-    """Also for the names that ml_dtypes adds. Its import is slow, so it waits for one of them."""
+    """`np.dtype`, also for the types of ml_dtypes, whose slow import waits until one is needed."""
     try:
         return np.dtype(dtype)
     except TypeError:
@@ -37,13 +39,13 @@ def to_packed(value: Any) -> NDArray[Any] | tuple[NDArray[Any], str] | str:
     except (ValueError, TypeError, BufferError, RuntimeError) as error:
         return f"cannot be read as an array: {error}"
     if array.dtype.type.__module__ == "ml_dtypes":
-        return np.require(array.view(f"u{array.itemsize}"), None, ["C", "A", "E"]), array.dtype.name
+        bits = array.view(f"u{array.itemsize}")
+        return np.require(bits, requirements=_PACKED), array.dtype.name
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         found = f"an array of {array.dtype}" if array is value else f"a {type(value).__name__}"
         return f"is {found}, but must hold floats, integers or bools"
-    return np.require(
-        array.view(np.dtype(array.dtype.str)), array.dtype.newbyteorder("="), ["C", "A", "E"]
-    )
+    plain = array.view(np.dtype(array.dtype.str))
+    return np.require(plain, array.dtype.newbyteorder("="), _PACKED)
 
 
 def find_overflow(given: NDArray[Any], dtype: np.dtype[Any]) -> Any:
@@ -57,9 +59,13 @@ def find_overflow(given: NDArray[Any], dtype: np.dtype[Any]) -> Any:
 
 def with_single_floats(value: Any) -> Any:
     """Python's own floats become float32."""
-    if hasattr(value, "dtype") or (array := np.asarray(value)).dtype != np.float64:
+    if hasattr(value, "dtype"):
         return value
-    if (lost := find_overflow(array, np.dtype(np.float32))) is not None:
+    array = np.asarray(value)
+    if array.dtype != np.float64:
+        return value
+    lost = find_overflow(array, np.dtype(np.float32))
+    if lost is not None:
         raise InputError(
             f"Python's floats become float32, which cannot hold {lost}; give a float64 array"
         )
@@ -72,8 +78,8 @@ def as_buffer(role: str, value: Any, *, writable: bool) -> Any:
         return value
     try:
         if not isinstance(value, np.ndarray):
-            shares = np.from_dlpack if hasattr(value, "__dlpack__") else memoryview
-            value = np.asarray(shares(value))
+            share = np.from_dlpack if hasattr(value, "__dlpack__") else memoryview
+            value = np.asarray(share(value))
     except (TypeError, BufferError, RuntimeError):
         raise InputError(
             f"{role} is used in place, so it cannot be a {type(value).__name__}"

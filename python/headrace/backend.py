@@ -30,7 +30,9 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.partition(":")[0] == "CPU" or device.lower().removesuffix(":0") in devices()
+        if device.partition(":")[0] == "CPU":
+            return True
+        return device.lower().removesuffix(":0") in devices()
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
@@ -68,7 +70,8 @@ class Backend(base.Backend):
         results = [name for name in node.output if name]
         outputs = [helper.make_empty_tensor_value_info(name) for name in results]
         if outputs_info:
-            outputs = [declare(n, *info) for n, info in zip(results, outputs_info, strict=True)]
+            pairs = zip(results, outputs_info, strict=True)
+            outputs = [declare(name, dtype, shape) for name, (dtype, shape) in pairs]
         specs = [declare(name, array.dtype, array.shape) for name, array in arrays.items()]
         opsets = {node.domain: 1, "": options.pop("opset_version", onnx.defs.onnx_opset_version())}
         model = helper.make_model(

@@ -23,7 +23,8 @@ class NodeError(Error):
         super().__init__(message)
         self.node = node
         self.id = id
-        self.cause = self.__cause__ = cause
+        self.cause = cause
+        self.__cause__ = cause
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NodeError, (str(self), self.node, self.id, self.cause)
@@ -42,6 +43,8 @@ class MissingFileError(FileError, FileNotFoundError):
 
 
 def file_error(code: int, message: str) -> FileError:
-    error = (MissingFileError if code == errno.ENOENT else FileError)(message)
+    """For the extension: the error that goes with an `errno`."""
+    kind = MissingFileError if code == errno.ENOENT else FileError
+    error = kind(message)
     error.errno = code
     return error

@@ -67,6 +67,7 @@ def signature_key(signature: object) -> str:
 
 
 def cache_options(cache_dir: Any, key: Any) -> tuple[str, str | None]:
+    """The folder, which is empty if none is given, and the key."""
     folder = os.fsdecode(cache_dir) if isinstance(cache_dir, str | bytes | os.PathLike) else None
     if cache_dir is not None and (not folder or "\0" in folder):
         raise InputError(f"cache_dir is {cache_dir!r}, but must be a folder's path")

@@ -22,7 +22,7 @@ class DeviceTensor:
         """Copies `array` to `device`."""
         if not isinstance(device, str) or device == "cpu":
             raise InputError(f"the device is {device!r}, but must be 'cuda' or 'cuda:N'")
-        self._core: _core.Tensor = _core.move_to(array, device)._core
+        self._core: _core.Tensor = _core.copy_to(array, device)._core
 
     @classmethod
     def _wrap(cls, core: _core.Tensor) -> DeviceTensor:
@@ -44,7 +44,7 @@ class DeviceTensor:
 
     def numpy(self) -> NDArray[Any]:
         """A copy on the host."""
-        return np.asarray(_core.move_to(self, "cpu"))
+        return np.asarray(_core.copy_to(self, "cpu"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -53,7 +53,7 @@ class DeviceTensor:
 
     def __dlpack__(self, *, stream: Any = None, **options: Any) -> Any:
         # Whatever wrote it has ended, so there is nothing for the reader's stream to wait for.
-        return self._core.lend().__dlpack__(**options)
+        return self._core.to_dlpack().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return DLPACK_CUDA, int(self.device.partition(":")[2] or 0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,17 +36,20 @@ class TensorSpec:
     is_optional: bool = False
     """It may be `None`."""
     scale: float | list[float] | None = None
-    """Of quantised data: a code stands for `(code - zero_point) * scale`."""
+    """Of quantised data: an integer `q` stands for `(q - zero_point) * scale`."""
     zero_point: int | list[int] | None = None
     quantised_axis: int | None = None
     """If there is one, the scale and the zero point are lists along it."""
 
 
 def _to_spec(row: _core.Spec) -> TensorSpec:
-    plain, (scales, zeros, axis) = (row[0], numpy_type(row[1]), *row[2:5]), row[5:]
+    name, dtype, shape, is_sequence, is_optional, scales, zero_points, axis = row
+    spec = TensorSpec(name, numpy_type(dtype), shape, is_sequence, is_optional)
     if len(scales) > 1:
-        return TensorSpec(*plain, scales, zeros, axis)
-    return TensorSpec(*plain, scales[0], zeros[0]) if scales else TensorSpec(*plain)
+        return replace(spec, scale=scales, zero_point=zero_points, quantised_axis=axis)
+    if len(scales) == 1:
+        return replace(spec, scale=scales[0], zero_point=zero_points[0])
+    return spec
 
 
 def to_specs(rows: Sequence[_core.Spec]) -> list[TensorSpec]:
@@ -158,7 +161,9 @@ class Model:
             str(name): as_buffer(f"frozen input {name!r}", buffer, writable=False)
             for name, buffer in (frozen_inputs or {}).items()
         }
-        host = [host_inputs] if isinstance(host_inputs, str) else list(map(str, host_inputs or []))
+        if isinstance(host_inputs, str):
+            host_inputs = [host_inputs]
+        host = [str(name) for name in host_inputs or []]
         memory = None if arena is None else as_buffer("the arena", arena, writable=True)
         self._core.load(core_of(stream), frozen, host, memory)
 
@@ -174,10 +179,10 @@ class Model:
         """
         buffers = [] if outputs is None else self._buffers(outputs)
         if isinstance(inputs, (list, tuple)):
-            made = self._core.run_listed(inputs, buffers)
+            results = self._core.run_listed(inputs, buffers)
         else:
-            made = self._core.run_named(self._named(inputs), buffers)
-        return buffers or made
+            results = self._core.run_named(self._named(inputs), buffers)
+        return buffers or results
 
     def run_async(
         self,
@@ -189,16 +194,16 @@ class Model:
     ) -> Future[list[Any]]:
         """Checks and copies the inputs, and returns as soon as the stream has room for the run.
 
-        The model has a stream of its own.
+        Without `stream`, it uses the model's own.
         With `share_inputs`, only host inputs are copied, and the others are read during the run.
         """
         buffers = [] if outputs is None else self._buffers(outputs)
         run = Run(buffers)
-        rest = buffers, core_of(stream), not share_inputs, run._finish
+        options = (buffers, core_of(stream), not share_inputs, run._finish)
         if isinstance(inputs, (list, tuple)):
-            run._launch(lambda: self._core.launch_listed(inputs, *rest))
+            run._launch(lambda: self._core.launch_listed(inputs, *options))
         else:
-            run._launch(lambda: self._core.launch_named(self._named(inputs), *rest))
+            run._launch(lambda: self._core.launch_named(self._named(inputs), *options))
         return run
 
     def _named(self, inputs: Any) -> dict[str, Any]:
@@ -214,8 +219,10 @@ class Model:
             outputs = [outputs[name] for name in names]
         if not isinstance(outputs, list | tuple) or len(outputs) != len(names):
             raise InputError(f"outputs must be a list or a dict with a buffer for each of {names}")
-        pairs = zip(names, outputs, strict=True)
-        return [as_buffer(f"the buffer for {n!r}", buffer, writable=True) for n, buffer in pairs]
+        return [
+            as_buffer(f"the buffer for {name!r}", buffer, writable=True)
+            for name, buffer in zip(names, outputs, strict=True)
+        ]
 
     def stats(self) -> dict[str, int]:
         """`compiles` and `cache_hits` (both count plans), `arena_bytes` and `weight_bytes`."""

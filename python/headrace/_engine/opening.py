@@ -17,6 +17,64 @@ from headrace._engine.variables import Variable
 from headrace._graph.graph import Graph
 from headrace.errors import InputError
 
+_FileBytes = bytes | bytearray | memoryview
+
+
+def _check_variables(variables: Any) -> dict[str, _core.Variable]:
+    if variables is None:
+        return {}
+    if not isinstance(variables, Mapping) or not all(
+        isinstance(variable, Variable) for variable in variables.values()
+    ):
+        raise InputError("variables maps names to Variables, as another model's `variables` does")
+    return {str(name): variable._core for name, variable in variables.items()}
+
+
+def _check_precision(precision: Any) -> _core.Precision:
+    if precision not in ("f32", "bf16"):
+        raise InputError(f"precision is {precision!r}, but must be 'f32' or 'bf16'")
+    return _core.Precision[precision]
+
+
+def _check_device(device: Any) -> str:
+    if not isinstance(device, str):
+        raise InputError(f"the device is {device!r}, but must be 'cpu', 'cuda' or 'cuda:N'")
+    return device
+
+
+def _check_placement(placement: Any) -> dict[str, str]:
+    if placement is None:
+        return {}
+    if not isinstance(placement, Mapping) or not all(
+        isinstance(node, str) and isinstance(device, str) for node, device in placement.items()
+    ):
+        raise InputError("placement maps the names or operator types of nodes to devices")
+    return dict(placement)
+
+
+def _check_executor(executor: Any) -> str:
+    if not isinstance(executor, str):
+        raise InputError(f"the executor is {executor!r}; use 'linear', 'dataflow' or 'parallel'")
+    return executor
+
+
+def _check_flag(name: str, flag: Any) -> bool:
+    if not isinstance(flag, bool):
+        raise InputError(f"{name} is {flag!r}, but must be True or False")
+    return flag
+
+
+def _graph_or_path(source: Any, signature: str) -> _core.Graph | str:
+    if isinstance(source, _FileBytes):
+        return _core.Graph.from_bytes(bytes(source), signature)
+    if isinstance(source, Graph):
+        return source._core
+    if is_path(source):
+        return os.fsdecode(source)
+    found = type(source).__name__
+    fix = "; give its SerializeToString()" if found == "ModelProto" else ""
+    raise InputError(f"a model is a path, a file's bytes or a Graph, not this {found}{fix}")
+
 
 def open_source(
     source: Any,
@@ -35,40 +93,23 @@ def open_source(
     precision: Any = "f32",
     variables: Any = None,
 ) -> tuple[_core.Graph | str, _core.ModelOptions]:
-    cap = 0 if threads is None else positive_count("threads", threads)
-    shared = {} if variables is None else variables
-    if not (isinstance(shared, Mapping) and all(isinstance(v, Variable) for v in shared.values())):
-        raise InputError("variables maps names to Variables, as another model's `variables` does")
-    cores = {str(name): variable._core for name, variable in shared.items()}
-    if precision not in ("f32", "bf16"):
-        raise InputError(f"precision is {precision!r}, but must be 'f32' or 'bf16'")
+    """The source as a graph or a path, and the options as the extension takes them."""
     cache_folder, cache_key = cache_options(cache_dir, key)
-    places = {} if placement is None else placement
-    if not isinstance(device, str):
-        raise InputError(f"the device is {device!r}, but must be 'cpu', 'cuda' or 'cuda:N'")
-    if not isinstance(places, Mapping) or not all(
-        isinstance(text, str) for text in [*places, *places.values()]
-    ):
-        raise InputError("placement maps the names or operator types of nodes to devices")
-    if not isinstance(executor, str):
-        raise InputError(f"the executor is {executor!r}; use 'linear', 'dataflow' or 'parallel'")
-    for name, flag in [("scheduler", scheduler), ("profiling_mode", profiling_mode)]:
-        if not isinstance(flag, bool):
-            raise InputError(f"{name} is {flag!r}, but must be True or False")
-    entry = signature_key(signature)
-    level = whole_number("dump_level", dump_level, 0, 2)
-    folder = "" if dump_dir is None else file_path("dump_dir", dump_dir)
-    opened: _core.Graph | str
-    if isinstance(source, bytes | bytearray | memoryview):
-        opened, entry = _core.Graph.from_bytes(bytes(source), entry), ""
-    elif isinstance(source, Graph):
-        opened = source._core
-    elif is_path(source):
-        opened = os.fsdecode(source)
-    else:
-        found = type(source).__name__
-        fix = "; give its SerializeToString()" if found == "ModelProto" else ""
-        raise InputError(f"a model is a path, a file's bytes or a Graph, not this {found}{fix}")
-    rest = _core.Precision[precision], device, dict(places), entry, level, folder
-    order = executor, scheduler, profiling_mode
-    return opened, _core.ModelOptions(cap, cache_folder, cache_key, cores, *rest, *order)
+    signature_name = signature_key(signature)
+    options = _core.ModelOptions(
+        threads=0 if threads is None else positive_count("threads", threads),
+        cache_dir=cache_folder,
+        key=cache_key,
+        variables=_check_variables(variables),
+        precision=_check_precision(precision),
+        device=_check_device(device),
+        placement=_check_placement(placement),
+        # Bytes become a graph here, which uses the signature up.
+        signature="" if isinstance(source, _FileBytes) else signature_name,
+        dump_level=whole_number("dump_level", dump_level, 0, 2),
+        dump_dir="" if dump_dir is None else file_path("dump_dir", dump_dir),
+        executor=_check_executor(executor),
+        scheduler=_check_flag("scheduler", scheduler),
+        profiling_mode=_check_flag("profiling_mode", profiling_mode),
+    )
+    return _graph_or_path(source, signature_name), options

@@ -14,7 +14,7 @@ from headrace._base.checks import seconds
 from headrace.errors import InputError
 
 _SECONDS_FOR_LATE_RUNS = 5
-_SECONDS_BETWEEN_LOOKS = 0.005
+_POLL_SECONDS = 0.005
 
 
 class Event:
@@ -59,7 +59,7 @@ def core_of(stream: Stream | None) -> _core.Stream | None:
 
 
 class Run(concurrent.futures.Future[list[Any]]):
-    """It counts as running from its launch, so it cannot be cancelled."""
+    """The future of `Model.run_async`. It is running from the start, so cannot be cancelled."""
 
     def __init__(self, buffers: list[Any]) -> None:
         super().__init__()
@@ -101,11 +101,14 @@ os.register_at_fork(after_in_child=_in_flight.clear)
 
 
 def finish_runs(seconds_for_late_runs: float = _SECONDS_FOR_LATE_RUNS) -> None:
-    """Waits for all runs so far. Callbacks and daemon threads may launch more for ever, so those
-    get a limited time. The library warns of any that are left."""
+    """Waits for all runs so far, at the interpreter's exit.
+
+    Callbacks and daemon threads may launch more for ever, so those get a limited time. The library
+    warns of any that are left.
+    """
     for run in _in_flight.copy():
         while run in _in_flight:
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_POLL_SECONDS)
     deadline = time.monotonic() + seconds_for_late_runs
     while _in_flight and time.monotonic() < deadline:
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        time.sleep(_POLL_SECONDS)

@@ -35,11 +35,13 @@ class Value:
     def __repr__(self) -> str:
         return f"Value({self.name!r}, {self._core.dtype})"
 
-    def _like(self, other: Operand) -> Value:
+    def _as_value(self, other: Operand) -> Value:
+        """`other` as a value of the same graph. A number or an array takes this one's type."""
         if isinstance(other, Value):
             return other
         given = np.asarray(other)
-        if (lost := find_overflow(given, self.dtype)) is not None:
+        lost = find_overflow(given, self.dtype)
+        if lost is not None:
             raise InputError(f"{self.name!r} is {self.dtype}, which cannot hold {lost}")
         if isinstance(other, float):
             return Value(self._graph, self._core.constant_like(other))
@@ -49,7 +51,7 @@ class Value:
         return self._graph.constant(converted)
 
     def _apply(self, op: str, *operands: Operand) -> Value:
-        return self._graph.op(op, *map(self._like, operands))
+        return self._graph.op(op, *map(self._as_value, operands))
 
     def __neg__(self) -> Value:
         return self._apply("Neg", self)
@@ -109,11 +111,13 @@ class Graph:
 
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str | None]) -> Value:
         """Each axis has a size, or is unknown, with a name or without."""
-        dims = [d if d is None or isinstance(d, str) else whole_number("a size", d) for d in shape]
+        dims = [
+            dim if isinstance(dim, str | None) else whole_number("a size", dim) for dim in shape
+        ]
         try:
             type_name = numpy_type(dtype).name
         except TypeError:
-            type_name = str(dtype)
+            type_name = str(dtype)  # The extension refuses it by name.
         return Value(self, self._core.input(name, type_name, dims))
 
     def constant(self, array: ArrayLike, name: str = "") -> Value:
@@ -128,7 +132,7 @@ class Graph:
         """After each run, `variable` holds `value`, which must have its type and shape."""
         if not isinstance(variable, Value):
             raise ModelError(f"assign takes a Value that variable() made, but got {variable!r}")
-        self._core.assign(variable._core, variable._like(value)._core)
+        self._core.assign(variable._core, variable._as_value(value)._core)
 
     def op(self, type: str, /, *inputs: Operand | None, name: str = "", **attributes: Any) -> Value:
         """Applies an ONNX operator. `None` skips an optional input, and arrays become constants."""
@@ -140,10 +144,13 @@ class Graph:
         """The same as `op`, for an operator with several outputs."""
         values = [x if x is None or isinstance(x, Value) else self.constant(x) for x in inputs]
         cores = [None if value is None else value._core for value in values]
-        inner = {key: value._core for key, value in attributes.items() if isinstance(value, Graph)}
-        plain = {key: value for key, value in attributes.items() if key not in inner}
-        made = self._core.op(type, cores, positive_count("outputs", outputs), plain, name, inner)
-        return [Value(self, core) for core in made]
+        subgraphs = {
+            key: value._core for key, value in attributes.items() if isinstance(value, Graph)
+        }
+        plain = {key: value for key, value in attributes.items() if key not in subgraphs}
+        count = positive_count("outputs", outputs)
+        results = self._core.op(type, cores, count, plain, name, subgraphs)
+        return [Value(self, core) for core in results]
 
     def subgraph(self) -> Graph:
         """An empty graph for a branch or a loop's body. It can read this graph's values."""

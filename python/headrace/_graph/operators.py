@@ -12,6 +12,11 @@ registered: dict[tuple[str, str], Callable[..., Any]] = {}
 """Workers are given these along with a model."""
 
 
+def _copy_if_sequence(value: Any) -> Any:
+    # The function may reuse its arrays. The extension copies a lone one itself.
+    return [np.array(item) for item in value] if isinstance(value, list) else value
+
+
 def register_operator(domain: str, name: str, function: Callable[..., Any]) -> None:
     """Lets models that are opened from now on use the operator `name` of `domain`.
 
@@ -25,7 +30,7 @@ def register_operator(domain: str, name: str, function: Callable[..., Any]) -> N
     def call(inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
         results = function(*inputs, **attributes)
         values = results if isinstance(results, tuple) else (results,)
-        return [[np.array(x) for x in v] if isinstance(v, list) else v for v in values]
+        return [_copy_if_sequence(value) for value in values]
 
     _core.register_operator(domain, name, call)
     registered[domain, name] = function

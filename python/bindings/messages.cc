@@ -1,0 +1,113 @@
+// The part of values.h that turns Python's objects into a flow's messages, and back.
+#include <memory>
+#include <optional>
+#include <string>
+#include <typeinfo>
+#include <utility>
+
+#include "headrace/error.h"
+#include "snapshots.h"
+#include "values.h"
+
+namespace hr::python {
+namespace {
+
+/// A Python object in a message. C++ functions can read it as a tensor, a string, a number or a list.
+class PythonPayload final : public Payload {
+ public:
+  explicit PythonPayload(nb::handle object)
+      : object_(object.inc_ref().ptr()), is_text_(PyUnicode_Check(object_)), view_(packed_view_of(object)) {}
+  ~PythonPayload() override { release_later(object_); }
+  PythonPayload(const PythonPayload&) = delete;
+  PythonPayload& operator=(const PythonPayload&) = delete;
+
+  nb::handle object() const { return object_; }
+
+  const void* find(const std::type_info& type) const override {
+    // A packed array is the usual case, and is read without the GIL.
+    if (type == typeid(Tensor) && view_) return &*view_;
+    const bool is_scalar = type == typeid(std::string) || type == typeid(int64_t) || type == typeid(double);
+    const void* found = nullptr;
+    if (type == typeid(Tensor) && !is_text_) {
+      with_gil([&] { found = converted(); });
+    } else if (is_scalar || type == typeid(Messages)) {
+      with_gil([&] { found = native().empty() ? nullptr : native().payload()->find(type); });
+    }
+    return found;
+  }
+
+  std::string type_name() const override { return std::string("a Python ") + Py_TYPE(object_)->tp_name; }
+
+ private:
+  const Tensor* converted() const {
+    if (converted_) return converted_.get();
+    try {
+      // Converting may let go of the GIL, so another thread may have got there first.
+      auto tensor = std::make_unique<Tensor>(to_tensor(object_, ""));
+      if (!converted_) converted_ = std::move(tensor);
+    } catch (const InputError&) {
+      return nullptr;
+    }
+    return converted_.get();
+  }
+
+  // The inverse of `from_message`, for what has crossed between two C++ functions as Python's.
+  const Message& native() const {
+    if (!native_.empty()) return native_;
+    Message made;
+    int64_t number = 0;
+    if (is_text_) made = to_bytes(object_);
+    if (PyLong_CheckExact(object_) && nb::try_cast(nb::handle(object_), number)) made = Message::of(number);
+    if (PyFloat_CheckExact(object_)) made = Message::of(PyFloat_AS_DOUBLE(object_));
+    if (PyList_CheckExact(object_)) {
+      Messages items;
+      for (const nb::handle item : nb::handle(object_)) items.push_back(adopted(item));
+      made = Message::of(std::move(items));
+    }
+    // Another thread may have got there first, and what it has found must stay valid.
+    if (native_.empty()) native_ = made;
+    return native_;
+  }
+
+  PyObject* object_;
+  bool is_text_;
+  std::optional<Tensor> view_;
+  mutable std::unique_ptr<Tensor> converted_;
+  mutable Message native_;
+};
+
+}  // namespace
+
+Message adopted(nb::handle value) {
+  if (value.is_none()) return {};
+  if (is_array(value)) value.attr("setflags")(/*write=*/false);
+  return Message(std::make_shared<const PythonPayload>(value));
+}
+
+Message to_message(nb::handle value, Py_ssize_t held) {
+  if (value.is_none()) return {};
+  return Message(std::make_shared<const PythonPayload>(snapshot(value, held)));
+}
+
+nb::handle object_in(const Message& message) {
+  const Payload* payload = message.payload();
+  if (payload == nullptr || typeid(*payload) != typeid(PythonPayload)) return {};
+  return static_cast<const PythonPayload*>(payload)->object();
+}
+
+nb::object from_message(const Message& message) {
+  if (message.empty()) return nb::none();
+  if (const nb::handle object = object_in(message)) return nb::borrow(object);
+  if (const auto* tensor = message.find<Tensor>()) return to_array(*tensor, /*writable=*/false);
+  if (const auto* text = message.find<std::string>()) return to_str(*text);
+  if (const auto* number = message.find<int64_t>()) return nb::int_(*number);
+  if (const auto* number = message.find<double>()) return nb::float_(*number);
+  if (message.find<Messages>() == nullptr)
+    throw InputError("Python cannot read " + message.payload()->type_name() +
+                     "; emit tensors, strings, int64_t or double");
+  nb::list list;
+  for (const Message& part : message.as<Messages>()) list.append(from_message(part));
+  return list;
+}
+
+}  // namespace hr::python
