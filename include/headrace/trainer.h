@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -24,25 +25,35 @@ class Session;
 
 // The optimizers have PyTorch's formulas and defaults.
 struct SGD {
-  double lr = 1e-3, momentum = 0, weight_decay = 0;
+  double lr = 1e-3;
+  double momentum = 0;
+  double weight_decay = 0;
 };
+
 struct Adam {
   double lr = 1e-3;
   std::array<double, 2> betas = {0.9, 0.999};
-  double eps = 1e-8, weight_decay = 0;
+  double eps = 1e-8;
+  double weight_decay = 0;
 };
+
+/// Its decay shrinks the weights, instead of adding to their gradients.
 struct AdamW {
   double lr = 1e-3;
   std::array<double, 2> betas = {0.9, 0.999};
-  double eps = 1e-8, weight_decay = 1e-2;
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
 };
+
 using Optimizer = std::variant<SGD, Adam, AdamW>;
 
-/// A factor on the rate. It rises to 1 over `warmup` updates, and has come to `final` after `steps` in all.
+/// A factor on the learning rate. It rises to 1 over `warmup` updates, and reaches `final` after `steps`
+/// updates in all.
 struct HR_API Schedule {
   /// "linear" or "cosine". "step" multiplies by `final` after every `steps`, and "constant" only warms up.
   std::string kind = "constant";
-  int64_t steps = 0, warmup = 0;
+  int64_t steps = 0;
+  int64_t warmup = 0;
   double final = 0;
 
   /// The first update is number 0. Throws InputError if a field is wrong.
@@ -72,19 +83,19 @@ struct TrainerOptions {
   /// The last so many operators that have weights, or names of nodes and weights with `*` patterns. By
   /// default all, unless there is a `lora`. Constants, such as masks, are trained only if they are named.
   std::variant<std::monostate, int64_t, std::vector<std::string>> trainable = {};
-  /// For each rank. 32 by default.
+  /// The samples in each rank's batch. 32 by default.
   std::optional<int64_t> batch_size = {};
   uint64_t seed = 0;
   /// A Schedule, or any other function from the number of an update to a factor on the rate.
   std::function<double(int64_t step)> schedule = {};
-  /// The most that the norm of all gradients together may be.
+  /// Gradients are scaled down so that the norm of all of them together is at most this.
   std::optional<double> clip_norm = {};
-  /// The batches that make one update.
+  /// The number of batches whose gradients are added up for one update.
   int64_t accumulate = 1;
   /// A new last layer with this many outputs. It replaces a closing product, or else is added.
   std::optional<int64_t> classes = {};
   std::optional<LoRA> lora = {};
-  /// Bytes of working memory for a step. It is met by making activations again instead of keeping them.
+  /// Bytes of working memory for a step. It is met by recomputing activations instead of keeping them.
   std::optional<int64_t> memory_budget = {};
   /// Its variables and precision do not apply, and are refused.
   ModelOptions model = {};
@@ -101,14 +112,16 @@ using Metrics = std::map<std::string, double>;
 using History = std::vector<Metrics>;
 
 struct FitOptions {
-  /// How many more; one that was left halfway counts as the first. 1 by default.
+  /// How many more epochs to train; one that was left halfway counts as the first. 1 by default.
   std::optional<int64_t> epochs = {};
   /// The share of the samples to hold out, or other samples and their targets.
   std::variant<double, std::pair<Samples, Samples>> validation = 0.0;
-  bool shuffle = true, drop_last = false;
+  bool shuffle = true;
+  /// Leaves out a last batch that is short.
+  bool drop_last = false;
   /// Stops after this many epochs that did not lower the loss, and goes back to the best one's weights.
   std::optional<int64_t> patience = {};
-  /// On standard error.
+  /// Shows a progress bar and each epoch's metrics on standard error.
   bool shows_progress = false;
   /// Turns a batch of the samples into the model's inputs.
   std::function<std::vector<Tensor>(std::vector<Tensor> batch)> prepare = {};
@@ -117,7 +130,7 @@ struct FitOptions {
   std::function<bool(const Metrics& metrics)> on_epoch = {};
 };
 
-/// Copies refer to the same trainer. Calls from several threads take turns. Bad data throws InputError
+/// Copies refer to the same trainer. Calls from several threads are serialised. Bad data throws InputError
 /// before any weight changes. Under `mpirun`, all ranks call the constructor, `step`, `fit` and `restore`
 /// together, and only rank 0 writes files.
 class HR_API Trainer {
@@ -130,15 +143,15 @@ class HR_API Trainer {
 
   /// Compiles now what the first step would. By default, for the batch size and the declared shapes.
   ModelSummary compile(const NamedShapes& shapes = {}) const;
-  /// One batch, and with it one update unless they accumulate. Gives the loss before that. Throws Error
-  /// if that or the update is not finite. A step that throws has changed nothing.
+  /// Trains on one batch, and returns its loss before the update. Throws Error if the loss or the
+  /// update is not finite. A step that throws has changed nothing.
   double step(const Samples& x, const Samples& y) const;
   History fit(const Samples& x, const Samples& y, const FitOptions& options = {}) const;
   /// With fixed statistics and no dropout, a batch at a time.
   Metrics evaluate(const Samples& x, const Samples& y) const;
-  /// Of the trainable weights, as the next step would see them. It changes nothing.
+  /// The trainable weights' gradients, as the next step would see them. It changes nothing.
   NamedTensors gradients(const Samples& x, const Samples& y) const;
-  /// Copies, with statistics and frozen ones, under the file's names and in its layout.
+  /// Copies of all weights and running statistics, frozen ones too, under the file's names and in its layout.
   NamedTensors weights() const;
 
   /// A safetensors file with all that training changes. A failure leaves an older file whole.
@@ -153,7 +166,7 @@ class HR_API Trainer {
   FunctionPp as_function() const;
   ModelStats stats() const;
   int64_t batch_size() const;
-  /// With those of a checkpoint that was restored.
+  /// It includes the epochs of a checkpoint that was restored.
   int64_t epochs_done() const;
   /// Its place among the ranks that train together, and their number: 0 and 1 if it trains alone.
   int rank() const;

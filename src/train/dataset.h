@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "graph/graph_def.h"
 #include "headrace/trainer.h"
@@ -14,16 +15,17 @@ struct Dataset {
 
   int64_t size() const { return inputs[0].shape()[0]; }
   /// Copies those rows.
-  Dataset pick(std::span<const int64_t> rows) const;
+  Dataset select(std::span<const int64_t> rows) const;
 
-  std::vector<Tensor> inputs, targets;
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> targets;
   /// Which output each target is for.
   std::vector<size_t> outputs;
-  /// Whether each target holds only 0 and 1. A part that is picked answers for the whole.
+  /// Whether each target holds only 0 and 1. Selected rows keep the answer of the whole.
   std::vector<bool> is_binary;
 };
 
-/// The same for a seed and a round on any machine.
+/// The order depends only on the seed and the round, on any machine.
 std::vector<int64_t> shuffled(std::vector<int64_t> rows, uint64_t seed, uint64_t round);
 
 }  // namespace hr::train

@@ -1,32 +1,34 @@
 #pragma once
 
-#include <map>
+#include <unordered_map>
 
 #include "base/device_memory.h"
 
 namespace hr::train {
 
-/// Twins on a device of the weights and the optimizer's state. Either all the twins are current or all the
-/// originals are, and they cross only when the other side is needed.
+/// Copies on a device of the weights and the optimizer's state. Either all the copies are current or all the
+/// host's tensors are, and they are transferred only when the other side is needed.
 class DeviceState {
  public:
   /// Takes the memory now. Throws Error if there is too little.
-  void add(const Tensor& original, DeviceMemory& device);
+  void add(const Tensor& host, DeviceMemory& device);
 
   /// Before plans run.
   void to_device();
-  /// Before the originals are read or written.
+  /// Before the host's tensors are read or written.
   void to_host();
 
-  /// Its twin's, if it has one.
-  const void* address_of(const Tensor& original) const;
-  void fill_with_zeros(Tensor& original);
+  /// The address that plans read: that of its copy, if it has one.
+  const void* address_of(const Tensor& host) const;
+  void fill_with_zeros(Tensor& host);
 
  private:
-  struct Pair {
-    Tensor original, twin;
+  struct Mirror {
+    Tensor host;
+    Tensor device;
   };
-  std::map<const void*, Pair> pairs_;
+  /// By the host's address.
+  std::unordered_map<const void*, Mirror> mirrors_;
   bool is_on_device_ = false;
 };
 

@@ -1,157 +1,88 @@
-// Epochs: shuffling, validation and early stopping.
+#include "train/fit.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
+#include <cmath>
+#include <cstdio>
+#include <optional>
 
-#include "base/bytes.h"
-#include "base/element.h"
 #include "base/fail.h"
 #include "base/progress.h"
 #include "base/shape.h"
-#include "engine/inputs.h"
-#include "formats/json.h"
-#include "train/session.h"
+#include "base/thread_pool.h"
+#include "train/data_loader.h"
+#include "train/step/losses.h"
 
 namespace hr::train {
 namespace {
 
-using Rows = std::vector<int64_t>;
-using Prepare = decltype(FitOptions::prepare);
+void print_line(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
 
-// Some rows of a dataset, served in batches. With `ranks`, each batch is shared out among them.
-class Batches {
+// The number of samples that are left to train on, if `share` of them are held out.
+int64_t count_training_samples(int64_t samples, double share) {
+  if (!(share >= 0 && share < 1))
+    fail<InputError>("validation is ", share, ", but must be at least 0 and below 1");
+  if (share == 0) return samples;
+  const int64_t held_out = std::max<int64_t>(std::llround(share * static_cast<double>(samples)), 1);
+  if (held_out >= samples) {
+    fail<InputError>("a validation of ", share, " leaves nothing of ", count_of(samples, "sample"),
+                     " to train on");
+  }
+  return samples - held_out;
+}
+
+void check_labels_count(const DataLoader& loader, std::string_view purpose) {
+  if (!loader.are_all_labels_ignored()) return;
+  fail<InputError>("all labels to ", purpose, " on are ", kIgnoredLabel,
+                   ", which leaves them out; give some that count");
+}
+
+// One call of `fit`. The constructor makes all checks, so bad data changes nothing.
+class TrainingLoop {
  public:
-  Batches(Session& session, Dataset data, Rows rows, const Prepare& prepare, Ranks* ranks)
-      : rows(std::move(rows)),
-        session_(session),
-        data_(std::move(data)),
-        prepare_(prepare),
-        ranks_(ranks),
-        batch_size_(*session.settings().batch_size * rank_count()) {}
-
-  int64_t size() const { return std::ssize(rows); }
-  /// Over all ranks.
-  int64_t batch_size() const { return batch_size_; }
-
-  /// Nothing if the batch has no sample for this rank. Rank 0 always has one.
-  std::optional<Dataset> at(const Rows& order, int64_t first) const {
-    const int64_t count = std::min(batch_size_, std::ssize(order) - first),
-                  rank = ranks_ != nullptr ? ranks_->mpi.rank() : 0;
-    const int64_t from = ceil_div(count * rank, rank_count()),
-                  to = ceil_div(count * (rank + 1), rank_count());
-    if (from == to) return std::nullopt;
-    Dataset batch = data_.pick(std::span(order).subspan(first + from, to - from));
-    if (prepare_) batch.inputs = prepare_(std::move(batch.inputs));
-    return batch;
-  }
-
-  void add_to(Hasher& hasher) const {
-    hasher.add(size());
-    for (const Tensor& target : data_.targets) hasher.add(digest_of(bytes_in(target)));
-  }
-
-  // Finds what is wrong with any batch now, with its row among all the samples.
-  std::vector<Signature> check(bool drops_last) {
-    for (size_t i = 0; !prepare_ && i < data_.inputs.size(); ++i) {
-      const TensorSpec& spec = session_.model().inputs[i];
-      if (!is_float(spec.dtype) && data_.inputs[i].dtype() != spec.dtype)
-        data_.inputs[i] =
-            converted_harmlessly(data_.inputs[i], spec.dtype, "input " + quote(spec.name), "the model");
-    }
-    std::vector<Signature> signatures;
-    for (const int64_t count : {std::min(batch_size_, size()), drops_last ? 0 : size() % batch_size_}) {
-      if (const auto batch = at(Rows(rows.begin(), rows.begin() + count), 0))
-        signatures.push_back(session_.signature_of(*batch));
-    }
-    if (signatures.empty()) return signatures;
-    Dataset targets = data_;
-    targets.inputs.clear();
-    session_.conform_targets(targets, signatures[0]);
-    if (size() < data_.size()) targets = targets.pick(rows);
-    tally_ = Tally::of(targets, signatures[0].targets, session_.model().outputs.size());
-    return signatures;
-  }
-
-  /// After `check`.
-  bool ignores_all() const { return tally_.samples > 0 && tally_.counted() == 0; }
-
-  Metrics evaluate() const {
-    if (ranks_ == nullptr) return evaluate_own();
-    using Entries = std::vector<std::pair<std::string, uint64_t>>;  // Bits, since JSON has no NaN.
-    Metrics total;
-    for (const Ranks::Word& word : ranks_->meet(Ranks::Act::kValidate, [&](Ranks::Word& own) {
-           Entries entries;
-           for (const auto& [name, value] : evaluate_own())
-             entries.emplace_back(name, std::bit_cast<uint64_t>(value));
-           own.text = to_text(Json(entries));
-         })) {
-      for (const auto& [name, bits] : Json::parse(word.text).get<Entries>())
-        total[name] += std::bit_cast<double>(bits);
-    }
-    return total;
-  }
-
-  Rows rows;
-
- private:
-  int64_t rank_count() const { return ranks_ != nullptr ? ranks_->mpi.size() : 1; }
-
-  Metrics evaluate_own() const {
-    Metrics total;
-    for (int64_t first = 0; first < size(); first += batch_size_) {
-      const std::optional<Dataset> batch = at(rows, first);
-      if (!batch) continue;
-      for (const auto& [name, value] : session_.evaluate(*batch, tally_)) total[name] += value;
-    }
-    return total;
-  }
-
-  Session& session_;
-  Dataset data_;
-  const Prepare& prepare_;
-  Ranks* const ranks_;
-  const int64_t batch_size_;
-  Tally tally_;
-};
-
-class Fit {
- public:
-  Fit(Session& session, const Dataset& data, const FitOptions& options)
+  TrainingLoop(Session& session, const Dataset& data, const FitOptions& options)
       : session_(session),
         position_(session.position),
         options_(options),
         epochs_(options.epochs.value_or(session.settings().epochs)),
-        training_(session, data, axis_range(0, data.size()), options.prepare, session.ranks()),
         shows_progress_(options.shows_progress && session.rank() == 0) {
     if (epochs_ < 0) fail<InputError>("epochs is ", epochs_, ", but must be 0 or more");
-    if (options.patience.value_or(1) < 1)
+    if (options.patience && *options.patience < 1)
       fail<InputError>("patience is ", *options.patience, ", but must be 1 or more");
-    set_validation_aside(data);
-    const int64_t batch_size = training_.batch_size();
-    used_ = training_.size() - (options.drop_last ? training_.size() % batch_size : 0);
-    if (used_ == 0)
-      fail<InputError>("drop_last leaves nothing of ", count_of(training_.size(), "sample"),
-                       " in batches of ", batch_size);
-    if (validation_) validation_->check(false);
+    split(data);
+
+    epoch_samples_ = training_->size();
+    if (options.drop_last) epoch_samples_ -= training_->size() % training_->batch_size();
+    if (epoch_samples_ == 0) {
+      fail<InputError>("drop_last leaves nothing of ", count_of(training_->size(), "sample"),
+                       " in batches of ", training_->batch_size());
+    }
+
+    if (validation_) validation_->check(/*drops_last=*/false);
     const ThreadPool::Caller caller(ThreadPool::shared());
-    for (const Signature& signature : training_.check(options.drop_last)) session.compile(signature);
-    if (training_.ignores_all() || (validation_ && validation_->ignores_all()))
-      fail<InputError>("all labels to ", training_.ignores_all() ? "train" : "validate", " on are ",
-                       kIgnoredLabel, ", which leaves them out; give some that count");
-    if (position_.samples != used_ || position_.samples_done > used_) start_epoch();
+    for (const BatchSignature& signature : training_->check(options.drop_last)) session.compile(signature);
+    check_labels_count(*training_, "train");
+    if (validation_) check_labels_count(*validation_, "validate");
+
+    const bool resumes_epoch =
+        position_.samples == epoch_samples_ && position_.samples_done <= epoch_samples_;
+    if (!resumes_epoch) start_epoch();
   }
 
   History run() {
-    History history;
     if (shows_progress_) show_constants();
     if (!options_.patience) session_.forget_best();
-    while (std::ssize(history) < epochs_ && !has_stalled() && train_epoch(std::ssize(history))) {
-      const Metrics& metrics = history.emplace_back(end_epoch());
+    History history;
+    for (int64_t epoch = 0; epoch < epochs_ && !is_out_of_patience(); ++epoch) {
+      const bool is_complete = train_epoch(epoch);
+      if (!is_complete) break;
+      history.push_back(end_epoch());
+      const Metrics& metrics = history.back();
       if (options_.patience) keep_if_best(metrics.at(validation_ ? "val_loss" : "loss"));
       if (is_stopped_by(options_.on_epoch, metrics)) break;
     }
-    if (position_.stale_epochs > 0 && session_.has_best()) session_.go_back_to_best();
+    if (position_.stale_epochs > 0 && session_.has_best()) session_.restore_best();
     session_.forget_best();
     return history;
   }
@@ -159,99 +90,86 @@ class Fit {
   /// Of what all ranks must agree on.
   Digest digest() const {
     Hasher hasher;
-    training_.add_to(hasher);
+    training_->add_to(hasher);
     if (validation_) validation_->add_to(hasher);
-    hasher.add(epochs_), hasher.add(used_), hasher.add(options_.shuffle),
-        hasher.add(options_.patience.value_or(0));
+    hasher.add(epochs_);
+    hasher.add(epoch_samples_);
+    hasher.add(options_.shuffle);
+    hasher.add(options_.patience.value_or(0));
     return hasher.finish();
   }
 
  private:
+  // Which rows are held out depends on the seed alone, so it is the same in every call.
+  void split(const Dataset& data) {
+    std::vector<int64_t> rows = axis_range(0, data.size());
+    if (const auto* given = std::get_if<std::pair<Samples, Samples>>(&options_.validation)) {
+      const Dataset other(session_.model(), given->first, given->second);
+      validation_.emplace(session_, other, axis_range(0, other.size()), options_.prepare, session_.group());
+    } else if (const int64_t kept =
+                   count_training_samples(data.size(), std::get<double>(options_.validation));
+               kept < data.size()) {
+      if (options_.shuffle) rows = shuffled(rows, position_.seed, /*round=*/0);
+      std::vector<int64_t> held_out(rows.begin() + kept, rows.end());
+      validation_.emplace(session_, data, std::move(held_out), options_.prepare, session_.group());
+      rows.resize(kept);
+    }
+    training_.emplace(session_, data, std::move(rows), options_.prepare, session_.group());
+  }
+
   // Any rank's callback stops them all.
   template <class Callback, class Argument>
   bool is_stopped_by(const Callback& callback, const Argument& argument) const {
-    const auto stops = [&] { return callback && callback(argument); };
-    if (session_.ranks() == nullptr) return stops();
-    const auto words =
-        session_.ranks()->meet(Ranks::Act::kGoOn, [&](Ranks::Word& own) { own.count = stops() ? 1 : 0; });
-    return std::ranges::count(words, 1, &Ranks::Word::count) > 0;
-  }
-
-  // Which are held out depends on the seed alone, so it is the same in every call.
-  void set_validation_aside(const Dataset& data) {
-    if (const auto* given = std::get_if<std::pair<Samples, Samples>>(&options_.validation)) {
-      const Dataset other(session_.model(), given->first, given->second);
-      return void(validation_.emplace(session_, other, axis_range(0, other.size()), options_.prepare,
-                                      session_.ranks()));
-    }
-    const double share = std::get<double>(options_.validation);
-    if (!(share >= 0 && share < 1))
-      fail<InputError>("validation is ", share, ", but must be at least 0 and below 1");
-    if (share == 0) return;
-    const int64_t kept =
-        data.size() - std::max<int64_t>(std::llround(share * static_cast<double>(data.size())), 1);
-    if (kept < 1)
-      fail<InputError>("a validation of ", share, " leaves nothing of ", count_of(data.size(), "sample"),
-                       " to train on");
-    Rows& rows = training_.rows;
-    if (options_.shuffle) rows = shuffled(rows, position_.seed, 0);
-    validation_.emplace(session_, data, Rows(rows.begin() + kept, rows.end()), options_.prepare,
-                        session_.ranks());
-    rows.resize(kept);
+    using Contribution = ProcessGroup::Contribution;
+    const auto wants_to_stop = [&] { return callback && callback(argument); };
+    if (session_.group() == nullptr) return wants_to_stop();
+    const std::vector<Contribution> answers =
+        session_.group()->rendezvous(ProcessGroup::Action::kAskToStop,
+                                     [&](Contribution& local) { local.count = wants_to_stop() ? 1 : 0; });
+    return std::ranges::count(answers, 1, &Contribution::count) > 0;
   }
 
   void start_epoch() {
-    position_.samples = used_;
+    position_.samples = epoch_samples_;
     position_.samples_done = 0;
-    position_.loss_so_far = position_.ignored_so_far = 0;
+    position_.loss_so_far = 0;
+    position_.ignored_so_far = 0;
   }
 
-  // Says whether it came to the end.
+  // Returns false if a callback has stopped it. `epoch` counts from the start of this call.
   bool train_epoch(int64_t epoch) {
-    const Rows order =
-        options_.shuffle ? shuffled(training_.rows, position_.seed, position_.epochs + 1) : training_.rows;
-    while (position_.samples_done < used_) {
-      const auto [loss, count, ignored] =
-          session_.step([&] { return training_.at(order, position_.samples_done); });
-      position_.samples_done += count;
-      position_.ignored_so_far += ignored;
-      position_.loss_so_far +=
-          session_.settings().sums() ? loss : loss * (static_cast<double>(count) - ignored);
-      if (shows_progress_) {
-        bar_.show(seen_ += count,
-                  (static_cast<double>(epoch) +
-                   static_cast<double>(position_.samples_done) / static_cast<double>(used_)) /
-                      static_cast<double>(epochs_),
-                  fmt::format(", epoch {}/{}, loss {:.4g}", epoch + 1, epochs_, loss));
-      }
-      if (is_stopped_by(options_.on_step, loss)) return false;
+    std::vector<int64_t> order = training_->rows();
+    if (options_.shuffle) order = shuffled(std::move(order), position_.seed, /*round=*/position_.epochs + 1);
+    while (position_.samples_done < epoch_samples_) {
+      const StepResult step =
+          session_.step([&] { return training_->batch_at(order, position_.samples_done); });
+      const double valid_samples = static_cast<double>(step.samples) - step.ignored_samples;
+      position_.samples_done += step.samples;
+      position_.ignored_so_far += step.ignored_samples;
+      position_.loss_so_far += session_.settings().sums_losses() ? step.loss : step.loss * valid_samples;
+      if (shows_progress_) show_step(epoch, step);
+      if (is_stopped_by(options_.on_step, step.loss)) return false;
     }
     return true;
   }
 
-  void show_constants() const {
-    constexpr size_t kMostNames = 20;
-    const Network& network = session_.network();
-    if (!network.constants().empty())
-      std::fputs((network.note_on_constants(kMostNames) + "\n").c_str(), stderr);
-  }
-
   Metrics end_epoch() {
     session_.flush();
-    const double counted = static_cast<double>(used_) - position_.ignored_so_far;
-    Metrics metrics = {
-        {"loss", position_.loss_so_far / (session_.settings().sums() || counted <= 0 ? 1 : counted)}};
+    double loss = position_.loss_so_far;
+    const double valid_samples = static_cast<double>(epoch_samples_) - position_.ignored_so_far;
+    if (!session_.settings().sums_losses() && valid_samples > 0) loss /= valid_samples;
+    Metrics metrics = {{"loss", loss}};
     if (validation_) {
       for (const auto& [name, value] : validation_->evaluate()) metrics["val_" + name] = value;
     }
     ++position_.epochs;
     start_epoch();
-    std::string line = join("epoch ", position_.epochs, ":");
-    for (const auto& [name, value] : metrics) line += fmt::format(" {} {:.4g}", printable(name), value);
-    if (shows_progress_) bar_.hide(), std::fputs((line + "\n").c_str(), stderr);
-    if (validation_ && !std::isfinite(metrics.at("val_loss")))
+
+    if (shows_progress_) show_epoch(metrics);
+    if (validation_ && !std::isfinite(metrics.at("val_loss"))) {
       fail<Error>("the validation loss is not finite after epoch ", position_.epochs,
                   ", so training stops; check the validation data, or lower the rate");
+    }
     return metrics;
   }
 
@@ -264,34 +182,64 @@ class Fit {
     session_.keep_as_best();
     position_.best_loss = loss;
   }
-  bool has_stalled() const { return position_.stale_epochs >= options_.patience.value_or(INT64_MAX); }
+
+  bool is_out_of_patience() const {
+    return options_.patience && position_.stale_epochs >= *options_.patience;
+  }
+
+  void show_constants() const {
+    constexpr size_t kMostNames = 20;
+    const Network& network = session_.network();
+    if (!network.constants().empty()) print_line(network.describe_constants(kMostNames));
+  }
+
+  void show_step(int64_t epoch, const StepResult& step) {
+    samples_shown_ += step.samples;
+    const double share_of_epoch =
+        static_cast<double>(position_.samples_done) / static_cast<double>(epoch_samples_);
+    const double share_done = (static_cast<double>(epoch) + share_of_epoch) / static_cast<double>(epochs_);
+    bar_.show(samples_shown_, share_done,
+              fmt::format(", epoch {}/{}, loss {:.4g}", epoch + 1, epochs_, step.loss));
+  }
+
+  void show_epoch(const Metrics& metrics) {
+    std::string line = join("epoch ", position_.epochs, ":");
+    for (const auto& [name, value] : metrics) line += fmt::format(" {} {:.4g}", printable(name), value);
+    bar_.hide();
+    print_line(line);
+  }
 
   Session& session_;
   Position& position_;
   const FitOptions& options_;
   const int64_t epochs_;
-  Batches training_;
   const bool shows_progress_;
-  std::optional<Batches> validation_;
-  int64_t used_ = 0, seen_ = 0;
+  std::optional<DataLoader> training_;
+  std::optional<DataLoader> validation_;
+  /// Without those that `drop_last` leaves out.
+  int64_t epoch_samples_ = 0;
+  int64_t samples_shown_ = 0;
   Progress bar_{"samples"};
 };
 
 }  // namespace
 
 History fit(Session& session, const Dataset& data, const FitOptions& options) {
-  if (session.ranks() == nullptr) return Fit(session, data, options).run();
-  std::optional<Fit> own;
-  session.ranks()->meet(Ranks::Act::kFit, [&](Ranks::Word& word) {
-    word.digest = own.emplace(session, data, options).digest();
+  if (session.group() == nullptr) return TrainingLoop(session, data, options).run();
+  // It is made within the rendezvous, so that one rank's bad data is an error on all.
+  std::optional<TrainingLoop> loop;
+  session.group()->rendezvous(ProcessGroup::Action::kFit, [&](ProcessGroup::Contribution& local) {
+    loop.emplace(session, data, options);
+    local.digest = loop->digest();
   });
-  return own->run();
+  return loop->run();
 }
 
 Metrics evaluate(Session& session, const Dataset& data) {
-  const Prepare none;
-  Batches batches(session, data, axis_range(0, data.size()), none, nullptr);
-  return batches.check(false), batches.evaluate();
+  const DataLoader::Prepare no_preparation;
+  DataLoader loader(session, data, axis_range(0, data.size()), no_preparation, /*group=*/nullptr);
+  loader.check(/*drops_last=*/false);
+  return loader.evaluate();
 }
 
 }  // namespace hr::train

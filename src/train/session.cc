@@ -1,3 +1,4 @@
+// Setting a session up, checking batches and running plans.
 #include "train/session.h"
 
 #include <algorithm>
@@ -5,191 +6,237 @@
 
 #include "base/bytes.h"
 #include "base/fail.h"
+#include "base/thread_pool.h"
 #include "engine/inputs.h"
 #include "headrace/interrupt.h"
 
 namespace hr::train {
+namespace {
+
+// Any number of samples may stand where the model declares its batch.
+void check_sample_shape(TensorSpec spec, const Shape& shape) {
+  if (spec.shape && !spec.shape->empty()) spec.shape->front() = "batch";
+  check_input_shape(spec, shape);
+}
+
+// An input that `shapes` does not name has its declared shape, with `batch_size` samples.
+std::vector<ir::Type> input_types(const GraphDef& model, const NamedShapes& shapes, int64_t batch_size) {
+  GraphDef declared = {.inputs = model.inputs};
+  for (TensorSpec& spec : declared.inputs) {
+    if (spec.shape && !spec.shape->empty())
+      spec.shape->front() = shapes.contains(spec.name) ? Dim("batch") : Dim(batch_size);
+  }
+  std::vector<ir::Type> types;
+  for (const Datum& input : placeholders(declared, shapes)) {
+    const auto& tensor = std::get<Tensor>(input);
+    const Shape& shape = tensor.shape();
+    types.push_back({tensor.dtype(), shape});
+    if (shape.empty() || checked_size(shape) == 0 || shape[0] != types[0].shape[0])
+      fail<InputError>("all inputs need the same number of samples along their first axis, and at least one");
+  }
+  return types;
+}
+
+size_t first_update_step(const Plan& plan) {
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    if (plan.program[plan.steps[i].value].op == ir::Op::kUpdate) return i;
+  }
+  return SIZE_MAX;
+}
+
+// Each batch and each rank draws random numbers of its own.
+std::array<uint32_t, 2> entropy_for(const Position& position, int rank) {
+  constexpr uint32_t kRankStride = 0x9E3779B9;
+  const auto folded_seed = static_cast<uint32_t>(position.seed ^ (position.seed >> 32));
+  return {static_cast<uint32_t>(position.batches), folded_seed + kRankStride * rank};
+}
+
+}  // namespace
 
 Session::Session(GraphDef graph, const TrainerOptions& options, const std::filesystem::path& path)
-    : position{options.seed},
+    : position{.seed = options.seed},
       settings_(options, graph),
       network_(std::move(graph), settings_),
       objective_(settings_, network_.model()),
       path_(path),
       plans_(std::make_unique<StepCompiler>(network_, objective_, settings_, path)),
-      ranks_(*settings_.distributed ? &Ranks::of_job() : nullptr),
+      group_(settings_.is_distributed() ? &ProcessGroup::world() : nullptr),
       slots_(network_.trained_count()),
       target_values_(network_.model().outputs.size()) {
-  if (ranks_ != nullptr) buckets_.emplace(network_, ranks_->mpi);
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    const Tensor& weight = network_.parameters()[i].value;
-    for (size_t slot = 0; slot < Slot::kCount; ++slot) {
-      if (slot == Slot::kSum ? keeps_sums() : slot < settings_.moments())
-        slots_[i][slot] = slot == Slot::kSum && buckets_ ? buckets_->sum_of(i)
-                                                         : Tensor::zeros(weight.dtype(), weight.shape());
-    }
+  if (group_ != nullptr) buckets_.emplace(network_, group_->mpi);
+  allocate_slots();
+  mirror_state_on_device();
+  if (group_ != nullptr) join_group();
+}
+
+void Session::allocate_slots() {
+  for (size_t weight = 0; weight < slots_.size(); ++weight) {
+    const Tensor& value = network_.parameters()[weight].value;
+    const auto zeros = [&] { return Tensor::zeros(value.dtype(), value.shape()); };
+    Slots& slots = slots_[weight];
+    for (size_t moment = 0; moment < settings_.moment_count(); ++moment) slots[moment] = zeros();
+    if (keeps_sums()) slots[OptimizerSlot::kGradientSum] = buckets_ ? buckets_->sum_of(weight) : zeros();
   }
-  const auto keep = [&](const Tensor& tensor, size_t parameter, bool is_sum) {
-    if (tensor.size() > 0 && plans_->side_of(parameter, is_sum) == ir::Side::kDevice)
+}
+
+void Session::mirror_state_on_device() {
+  const auto mirror = [&](const Tensor& tensor, ir::Side side) {
+    if (tensor.size() > 0 && side == ir::Side::kDevice)
       device_state_.add(tensor, *plans_->compiler().backend().device());
   };
-  for (size_t i = 0; i < network_.parameters().size(); ++i) {
-    keep(network_.parameters()[i].value, i, false);
-    for (size_t slot = 0; i < slots_.size() && slot < Slot::kCount; ++slot)
-      keep(slots_[i][slot], i, slot == Slot::kSum);
+  for (size_t i = 0; i < network_.parameters().size(); ++i)
+    mirror(network_.parameters()[i].value, plans_->side_of_parameter(i));
+  for (size_t weight = 0; weight < slots_.size(); ++weight) {
+    for (size_t slot = 0; slot < OptimizerSlot::kCount; ++slot)
+      mirror(slots_[weight][slot], plans_->side_of_slot(weight, slot));
   }
-  if (ranks_ != nullptr) join_ranks();
+}
+
+Network& Session::network() {
+  device_state_.to_host();
+  return network_;
 }
 
 ModelStats Session::stats() {
   ModelStats stats = plans_->compiler().stats();
   stats.arena_bytes = executor_.arena_bytes();
   for (const Parameter& parameter : network_.parameters()) stats.weight_bytes += parameter.value.byte_size();
-  for (const auto& slots : slots_) {
+  for (const Slots& slots : slots_) {
     for (const Tensor& slot : slots) stats.weight_bytes += slot.byte_size();
   }
   return stats;
 }
 
-// Any number of samples may stand where the model declares its batch.
-static void check_sample_shape(TensorSpec spec, const Shape& shape) {
-  if (spec.shape && !spec.shape->empty()) spec.shape->front() = "batch";
-  check_input_shape(spec, shape);
-}
-
-bool Session::is_binary(size_t output, bool in_batch) const {
+bool Session::has_binary_targets(size_t output, bool is_batch_binary) const {
   const TargetValues known = target_values_[output];
-  return known == TargetValues::kUnknown ? in_batch : known == TargetValues::kBinary;
+  return known == TargetValues::kUnknown ? is_batch_binary : known == TargetValues::kBinary;
 }
 
-Signature Session::signature_of(const Dataset& batch) {
-  constexpr size_t kMostSignatures = 256;
-  if (batch.inputs.size() != model().inputs.size())
+BatchSignature Session::make_signature(const Dataset& batch) const {
+  BatchSignature signature;
+  for (size_t i = 0; i < batch.inputs.size(); ++i) {
+    const TensorSpec& spec = model().inputs[i];
+    const Shape& shape = batch.inputs[i].shape();
+    check_sample_shape(spec, shape);
+    if (shape.empty() || shape[0] != batch.targets[0].shape()[0])
+      fail<InputError>("input ", quote(spec.name), " does not have as many samples as the targets");
+    signature.inputs.push_back({spec.dtype, shape});
+  }
+  const ir::Program forward = plans_->forward_pass(signature.inputs);
+  for (size_t i = 0; i < batch.targets.size(); ++i) {
+    const size_t output = batch.outputs[i];
+    const ir::Type given = {batch.targets[i].dtype(), batch.targets[i].shape()};
+    const bool is_binary = has_binary_targets(output, batch.is_binary[i]);
+    signature.targets.push_back(objective_.target_for(forward, output, given, is_binary));
+  }
+  return signature;
+}
+
+BatchSignature Session::signature_of(const Dataset& batch) {
+  if (batch.inputs.size() != model().inputs.size()) {
     fail<InputError>("a batch has ", batch.inputs.size(), " arrays, but the model has ",
                      count_of(model().inputs.size(), "input"));
-  Signature signature;
-  Hasher hasher;
-  for (size_t i = 0; i < batch.inputs.size(); ++i) {
-    hasher.add(
-        signature.inputs.emplace_back(ir::Type{model().inputs[i].dtype, batch.inputs[i].shape()}).shape);
   }
+  Hasher hasher;
+  for (const Tensor& input : batch.inputs) hasher.add(input.shape());
   for (size_t i = 0; i < batch.targets.size(); ++i) {
     hasher.add(batch.outputs[i]);
     hasher.add(batch.targets[i].dtype());
     hasher.add(batch.targets[i].shape());
-    hasher.add(is_binary(batch.outputs[i], batch.is_binary[i]));
+    hasher.add(has_binary_targets(batch.outputs[i], batch.is_binary[i]));
   }
   const Digest key = hasher.finish();
-  if (!signatures_.contains(key)) {
-    for (size_t i = 0; i < batch.inputs.size(); ++i) {
-      check_sample_shape(model().inputs[i], batch.inputs[i].shape());
-      if (batch.inputs[i].shape().empty() || batch.inputs[i].shape()[0] != batch.targets[0].shape()[0])
-        fail<InputError>("input ", quote(model().inputs[i].name),
-                         " does not have as many samples as the targets");
-    }
-    const ir::Program forward = plans_->forward(signature.inputs, lower::Mode::kEvaluate);
-    for (size_t i = 0; i < batch.targets.size(); ++i)
-      signature.targets.push_back(objective_.target_for(
-          forward, batch.outputs[i], ir::Type{batch.targets[i].dtype(), batch.targets[i].shape()},
-          is_binary(batch.outputs[i], batch.is_binary[i])));
-    if (signatures_.size() == kMostSignatures) signatures_.clear();
-    signatures_[key] = std::move(signature);
-  }
-  return signatures_[key];
+  if (const auto known = signatures_.find(key); known != signatures_.end()) return known->second;
+
+  constexpr size_t kMostSignatures = 256;
+  BatchSignature signature = make_signature(batch);
+  if (signatures_.size() == kMostSignatures) signatures_.clear();
+  signatures_[key] = signature;
+  return signature;
 }
 
-Signature Session::conform(Dataset& batch) {
-  Signature signature = signature_of(batch);
+BatchSignature Session::conform(Dataset& batch) {
+  BatchSignature signature = signature_of(batch);
   for (size_t i = 0; i < batch.inputs.size(); ++i) {
     const TensorSpec& spec = model().inputs[i];
-    if (Tensor& tensor = batch.inputs[i]; tensor.dtype() != spec.dtype || !is_aligned(tensor))
-      tensor = converted_harmlessly(tensor, spec.dtype, "input " + quote(spec.name), "the model");
+    Tensor& input = batch.inputs[i];
+    if (input.dtype() != spec.dtype || !is_aligned(input))
+      input = converted_harmlessly(input, spec.dtype, "input " + quote(spec.name), "the model");
   }
   conform_targets(batch, signature);
   return signature;
 }
 
-void Session::conform_targets(Dataset& data, const Signature& signature) const {
+void Session::conform_targets(Dataset& data, const BatchSignature& signature) const {
   for (size_t i = 0; i < data.targets.size(); ++i)
     data.targets[i] = objective_.conformed(signature.targets[i], data.targets[i]);
 }
 
 ModelSummary Session::compile(const NamedShapes& shapes) {
-  GraphDef declared = {.inputs = model().inputs};
-  for (TensorSpec& spec : declared.inputs) {
-    if (spec.shape && !spec.shape->empty())
-      spec.shape->front() = shapes.contains(spec.name) ? Dim("batch") : Dim(*settings_.batch_size);
-  }
-  Signature signature;
-  for (const Datum& input : placeholders(declared, shapes)) {
-    const auto& tensor = std::get<Tensor>(input);
-    signature.inputs.push_back({tensor.dtype(), tensor.shape()});
-    if (tensor.shape().empty() || checked_size(tensor.shape()) == 0 ||
-        tensor.shape()[0] != signature.inputs[0].shape[0])
-      fail<InputError>("all inputs need the same number of samples along their first axis, and at least one");
-  }
+  BatchSignature signature;
+  signature.inputs = input_types(model(), shapes, *settings_.batch_size);
   const ThreadPool::Caller caller(ThreadPool::shared());
-  const ir::Program forward = plans_->forward(signature.inputs, lower::Mode::kEvaluate);
+  const ir::Program forward = plans_->forward_pass(signature.inputs);
+
   ModelSummary summary = {.is_static = true, .outputs = model().outputs};
   for (size_t i = 0; i < summary.outputs.size(); ++i) {
     const Shape& shape = forward[forward.outputs[i]].type.shape;
     summary.outputs[i].shape.emplace(shape.begin(), shape.end());
-    if (i == 0 || settings_.loss.size() > 1)
-      signature.targets.push_back(objective_.target_for(forward, i, std::nullopt, is_binary(i, true)));
+    // With no data to go by, only the first output has a target, unless each has been given a loss.
+    if (i > 0 && settings_.loss.size() <= 1) continue;
+    const bool is_binary = has_binary_targets(i, /*is_batch_binary=*/true);
+    signature.targets.push_back(objective_.target_for(forward, i, std::nullopt, is_binary));
   }
   summary.arena_bytes = compile(signature)->plan.arena_bytes();
   summary.weight_bytes = stats().weight_bytes;
   return summary;
 }
 
-StagePointer Session::stage_for(Purpose purpose, const Signature& signature) {
+StagePointer Session::stage_for(PlanKind kind, const BatchSignature& signature) {
   const ThreadPool::Caller caller(ThreadPool::shared());
-  return plans_->stage_for(purpose, signature);
+  return plans_->stage_for(kind, signature);
 }
 
-static size_t first_update_of(const Plan& plan) {
-  const auto updates = [&](const Step& step) { return plan.program[step.value].op == ir::Op::kUpdate; };
-  const auto found = std::ranges::find_if(plan.steps, updates);
-  return found == plan.steps.end() ? SIZE_MAX : found - plan.steps.begin();
-}
-
-std::vector<Tensor> Session::run(Purpose purpose, const StagePointer& stage, const Dataset* batch,
+std::vector<Tensor> Session::run(PlanKind kind, const StagePointer& stage, const Dataset* batch,
                                  const Controls& controls) {
-  constexpr uint32_t kRankStride = 0x9E3779B9;  // Each rank draws masks of its own.
   // Once a batch is in the sums, or the other ranks expect it, the step must be finished.
-  const bool reduces = buckets_ && purpose == Purpose::kAccumulate;
-  const bool must_finish = reduces || purpose == Purpose::kApply;
+  const bool all_reduces = buckets_ && kind == PlanKind::kAccumulate;
+  const bool must_finish = all_reduces || kind == PlanKind::kApply;
   if (!must_finish) InterruptScope::poll();
-  executor_.ignore_interruptions(must_finish ? 0 : first_update_of(stage->plan));
-  std::vector<double> numbers = {controls.scale, controls.norm_limit};
-  numbers.insert(numbers.end(), controls.shares.begin(), controls.shares.end());
-  const std::array entropy = {
-      static_cast<uint32_t>(position.batches),
-      static_cast<uint32_t>(position.seed ^ position.seed >> 32) + kRankStride * rank()};
-  std::vector<const void*> addresses(model().inputs.size());
-  if (batch != nullptr) std::ranges::transform(batch->inputs, addresses.begin(), &Tensor::data);
-  for (const Parameter& parameter : network_.parameters())
-    addresses.push_back(device_state_.address_of(parameter.value));
-  addresses.insert(addresses.end(), {entropy.data(), &controls.coefficients, numbers.data()});
-  for (const auto& slots : slots_) {
-    for (const Tensor& slot : slots) addresses.push_back(device_state_.address_of(slot));
+  executor_.ignore_interruptions(must_finish ? 0 : first_update_step(stage->plan));
+  executor_.after_each_step = nullptr;
+  if (all_reduces) executor_.after_each_step = [this](const void* updated) { buckets_->advance(updated); };
+
+  std::vector<double> control_values = {controls.scale, controls.norm_limit};
+  control_values.insert(control_values.end(), controls.shares.begin(), controls.shares.end());
+  const std::array<uint32_t, 2> entropy = entropy_for(position, rank());
+
+  const InputLayout& layout = plans_->layout();
+  std::vector<const void*> inputs(layout.target(batch != nullptr ? batch->targets.size() : 0));
+  if (batch != nullptr) {
+    for (size_t i = 0; i < batch->inputs.size(); ++i) inputs[i] = batch->inputs[i].data();
+    for (size_t i = 0; i < batch->targets.size(); ++i) inputs[layout.target(i)] = batch->targets[i].data();
   }
-  if (batch != nullptr) std::ranges::transform(batch->targets, std::back_inserter(addresses), &Tensor::data);
+  inputs[layout.entropy()] = entropy.data();
+  inputs[layout.coefficients()] = &controls.coefficients;
+  inputs[layout.controls()] = control_values.data();
+  for (size_t i = 0; i < layout.parameters; ++i)
+    inputs[layout.parameter(i)] = device_state_.address_of(network_.parameters()[i].value);
+  for (size_t weight = 0; weight < slots_.size(); ++weight) {
+    for (size_t slot = 0; slot < OptimizerSlot::kCount; ++slot)
+      inputs[layout.slot(weight, slot)] = device_state_.address_of(slots_[weight][slot]);
+  }
 
   Compiler& compiler = plans_->compiler();
-  std::optional<trace::Span> own_span;
-  if (std::optional<trace::Span>& span = step_span_ != nullptr ? *step_span_ : own_span; !span) {
-    span.emplace(trace::kRuns, [&] {
-      return trace::Event{trace::Kind::kRun, 0,
-                          purpose == Purpose::kEvaluate ? "Trainer.evaluate" : "Trainer.step",
-                          compiler.subject()};
-    });
+  std::optional<trace::Span> run_span;
+  std::optional<trace::Span>& span = step_span_ != nullptr ? *step_span_ : run_span;
+  if (!span) {
+    const char* name = kind == PlanKind::kEvaluate ? "Trainer.evaluate" : "Trainer.step";
+    span.emplace(trace::kRuns, [&] { return trace::Event{trace::Kind::kRun, 0, name, compiler.subject()}; });
   }
   const ThreadPool::Caller caller(ThreadPool::shared());
   device_state_.to_device();
-  executor_.after_each_step = nullptr;
-  if (reduces) executor_.after_each_step = [this](const void* updated) { buckets_->advance(updated); };
-  return executor_.run(stage->plan, compiler.backend(), compiler.threads(), addresses, compiler.labels(),
+  return executor_.run(stage->plan, compiler.backend(), compiler.threads(), inputs, compiler.labels(),
                        compiler.tracing_for(*stage));
 }
 
@@ -200,8 +247,8 @@ void Session::change_constants(const NamedTensors& values) {
     return a.first == b.first && bytes_in(a.second) == bytes_in(b.second);
   };
   if (std::ranges::equal(before, values, is_same)) return;
+  network_.change_constants(values);
   try {
-    network_.change_constants(values);
     plans_ = std::make_unique<StepCompiler>(network_, objective_, settings_, path_);
   } catch (...) {
     network_.change_constants(before);
@@ -210,49 +257,57 @@ void Session::change_constants(const NamedTensors& values) {
 }
 
 void Session::keep_as_best() {
-  std::vector<Tensor> copies;
-  for (const Parameter& parameter : network().parameters()) copies.push_back(parameter.value.clone());
-  best_constants_ = network_.changed_constants();
-  best_ = std::move(copies);
+  BestEpoch best;
+  for (const Parameter& parameter : network().parameters())
+    best.parameters.push_back(parameter.value.clone());
+  best.constants = network_.changed_constants();
+  best_ = std::move(best);
 }
 
-void Session::go_back_to_best() {
-  change_constants(best_constants_);
+void Session::restore_best() {
+  change_constants(best_.constants);
   bounds_ = {};
-  for (size_t i = 0; i < best_.size(); ++i)
-    std::memcpy(network().parameters()[i].value.mutable_data(), best_[i].data(), best_[i].byte_size());
+  std::vector<Parameter>& parameters = network().parameters();
+  for (size_t i = 0; i < best_.parameters.size(); ++i) {
+    const Tensor& best = best_.parameters[i];
+    std::memcpy(parameters[i].value.mutable_data(), best.data(), best.byte_size());
+  }
 }
 
 void Session::forget_best() {
-  best_.clear();
-  best_constants_.clear();
+  best_ = {};
   position.stale_epochs = 0;
   position.best_loss = 0;
 }
 
 NamedTensors Session::gradients(Dataset batch) {
-  const Signature signature = conform(batch);
+  const BatchSignature signature = conform(batch);
   Controls controls;
   controls.shares.assign(signature.targets.size(), 1);
-  const std::vector<Tensor> results =
-      run(Purpose::kGradients, stage_for(Purpose::kGradients, signature), &batch, controls);
+  const StagePointer stage = stage_for(PlanKind::kGradients, signature);
+  const std::vector<Tensor> results = run(PlanKind::kGradients, stage, &batch, controls);
   NamedTensors named;
-  for (size_t i = 1; i < results.size(); ++i) named[network_.parameters()[i - 1].name] = results[i];
+  for (size_t i = 0; i < network_.trained_count(); ++i) named[network_.parameters()[i].name] = results[i + 1];
   return named;
 }
 
-Metrics Session::evaluate(Dataset batch, const Tally& whole) {
-  const Signature signature = conform(batch);
+Metrics Session::evaluate(Dataset batch, const LossCounts& whole) {
+  const BatchSignature signature = conform(batch);
   Controls controls;
-  controls.shares =
-      Tally::of(batch, signature.targets, model().outputs.size()).shares_of(whole, signature.targets);
-  const std::vector<Tensor> results =
-      run(Purpose::kEvaluate, stage_for(Purpose::kEvaluate, signature), &batch, controls);
+  const LossCounts counts = LossCounts::of(batch, signature.targets, model().outputs.size());
+  controls.shares = counts.shares_of(whole, signature.targets);
+  const StagePointer stage = stage_for(PlanKind::kEvaluate, signature);
+  const std::vector<Tensor> results = run(PlanKind::kEvaluate, stage, &batch, controls);
+
   Metrics metrics = {{"loss", results[0].values<double>()[0]}};
-  for (size_t next = 1; const Target& target : signature.targets) {
-    if (target.kind == Target::kSquares || target.kind == Target::kCustom) continue;
-    metrics[results.size() > 2 ? "accuracy_" + model().outputs[target.output].name : "accuracy"] =
-        results[next++].values<double>()[0];
+  const bool has_several_accuracies = results.size() > 2;
+  size_t next_result = 1;
+  for (const Target& target : signature.targets) {
+    if (!target.has_accuracy()) continue;
+    const std::string name =
+        has_several_accuracies ? "accuracy_" + model().outputs[target.output].name : "accuracy";
+    metrics[name] = results[next_result].values<double>()[0];
+    ++next_result;
   }
   return metrics;
 }

@@ -1,155 +1,163 @@
 #pragma once
 
-#include <mutex>
+#include <array>
+#include <cmath>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
 
-#include "train/buckets.h"
+#include "base/trace.h"
+#include "plan/executor.h"
+#include "train/checkpoint.h"
 #include "train/dataset.h"
 #include "train/device_state.h"
-#include "train/ranks.h"
+#include "train/distributed/gradient_buckets.h"
+#include "train/distributed/process_group.h"
+#include "train/loss_counts.h"
+#include "train/position.h"
+#include "train/session_mutex.h"
 #include "train/state_bounds.h"
-#include "train/step_compiler.h"
-#include "train/tally.h"
-#include "train/turn_lock.h"
+#include "train/step/step_compiler.h"
 
 namespace hr::train {
 
-/// How far training has come. A checkpoint holds all of it.
-struct Position {
-  uint64_t seed = 0;
-  /// Batches draw random numbers, and updates follow the schedule.
-  int64_t batches = 0, updates = 0;
-  /// What the sums of the gradients hold.
-  int64_t pending_batches = 0, pending_samples = 0;
-  /// The same in terms of the loss that are not ignored, over the terms of a sample in the first of those
-  /// batches.
-  double pending_weight = 0, terms_per_sample = 0;
-  /// Whole epochs, and of the present one its samples so far, their loss, and how many it has in all.
-  int64_t epochs = 0, samples_done = 0, samples = 0;
-  double loss_so_far = 0;
-  /// How many samples the ignored labels among them come to.
-  double ignored_so_far = 0;
-  /// Of the best epoch, and the epochs since.
-  double best_loss = 0;
-  int64_t stale_epochs = 0;
-};
-
-/// Gives this rank's part of a batch, unless the batch has too few samples for all.
+/// Gives this rank's part of a batch, or nothing if the batch has too few samples for all ranks.
 using BatchSource = std::function<std::optional<Dataset>()>;
 
 /// Over all ranks.
-struct Stepped {
+struct StepResult {
   double loss = 0;
   int64_t samples = 0;
   /// How many samples the ignored labels among them come to.
-  double ignored = 0;
+  double ignored_samples = 0;
 };
 
-/// What an output has been trained on. The default loss follows it, so that no batch can change that.
-enum class TargetValues : uint8_t { kUnknown, kBinary, kAny };
-
-/// What stands behind a Trainer. Callers hold `mutex`.
+/// The state behind a Trainer. Callers hold `mutex`. Its parts are in the files session*.cc.
 class Session {
  public:
   Session(GraphDef graph, const TrainerOptions& options, const std::filesystem::path& path);
 
-  TurnLock mutex;
+  SessionMutex mutex;
   Position position;
 
   const Settings& settings() const { return settings_; }
-  /// With its parameters brought from the device.
-  Network& network() { return device_state_.to_host(), network_; }
-  void check_export(const std::filesystem::path& path) const { network_.exports_as_onnx(path); }
   const GraphDef& model() const { return network_.model(); }
+  /// With its parameters brought back from the device.
+  Network& network();
+  void check_export(const std::filesystem::path& path) const { network_.check_export(path); }
   ModelStats stats();
-  /// Null unless it trains together with others.
-  Ranks* ranks() const { return ranks_; }
-  int rank() const { return ranks_ != nullptr ? ranks_->mpi.rank() : 0; }
-  int rank_count() const { return ranks_ != nullptr ? ranks_->mpi.size() : 1; }
+  /// Null unless it trains together with other ranks.
+  ProcessGroup* group() const { return group_; }
+  int rank() const { return group_ != nullptr ? group_->mpi.rank() : 0; }
+  int rank_count() const { return group_ != nullptr ? group_->mpi.size() : 1; }
 
   /// Checks the shapes of a batch. Throws InputError.
-  Signature signature_of(const Dataset& batch);
-  /// Checks and converts all targets of `data`, which has batches of this signature.
-  void conform_targets(Dataset& data, const Signature& signature) const;
-  StagePointer compile(const Signature& signature) { return stage_for(training_purpose(), signature); }
+  BatchSignature signature_of(const Dataset& batch);
+  /// Checks and converts all targets of `data`, whose batches have this signature.
+  void conform_targets(Dataset& data, const BatchSignature& signature) const;
+  StagePointer compile(const BatchSignature& signature) { return stage_for(training_plan(), signature); }
   ModelSummary compile(const NamedShapes& shapes);
 
   /// If it throws, nothing has changed.
-  Stepped step(const BatchSource& source);
+  StepResult step(const BatchSource& source);
   /// Makes the update for the batches that have accumulated, if any have.
   void flush();
   NamedTensors gradients(Dataset batch);
-  /// Its part of the metrics of `whole`.
-  Metrics evaluate(Dataset batch, const Tally& whole);
+  /// The batch's part of the metrics of `whole`.
+  Metrics evaluate(Dataset batch, const LossCounts& whole);
 
-  /// A fit with patience keeps the weights of its best epoch so far, until it returns.
-  bool has_best() const { return !best_.empty(); }
+  // A fit with patience keeps the weights of its best epoch so far, until it returns.
+  bool has_best() const { return !best_.parameters.empty(); }
   void keep_as_best();
-  void go_back_to_best();
+  void restore_best();
   void forget_best();
 
   void save(const std::filesystem::path& path);
   void restore(const std::filesystem::path& path);
 
  private:
-  /// What a run is told besides its batch. See Control.
+  /// What a plan is told besides its batch. See Control.
   struct Controls {
-    double scale = 1, norm_limit = INFINITY;
+    double scale = 1;
+    double norm_limit = INFINITY;
     std::vector<double> shares = {};
     ir::Coefficients coefficients = {};
   };
   /// All that may fail or take long before an update.
-  struct Update {
+  struct PreparedUpdate {
     ir::Coefficients coefficients;
-    /// If it is made from sums.
+    /// Only if the update is made from sums.
     StagePointer stage = {};
   };
-  /// One step's.
-  struct Work {
+  struct PreparedStep {
     std::optional<Dataset> batch;
-    Signature signature;
-    /// Of this rank's batch, and of all ranks'.
-    Tally own, all;
-    /// Unless the batch only accumulates.
-    std::optional<Update> update;
+    BatchSignature signature;
+    /// Of this rank's batch.
+    LossCounts local_counts;
+    /// Of all ranks' batches.
+    LossCounts global_counts;
+    /// Nothing if the batch only accumulates.
+    std::optional<PreparedUpdate> update;
+  };
+  struct BestEpoch {
+    std::vector<Tensor> parameters;
+    /// Those that a checkpoint had changed by then.
+    NamedTensors constants;
   };
   struct Backup;
+  using Slots = std::array<Tensor, OptimizerSlot::kCount>;
 
-  bool keeps_sums() const { return settings_.accumulate > 1 || ranks_ != nullptr; }
-  Purpose training_purpose() const { return keeps_sums() ? Purpose::kAccumulate : Purpose::kStep; }
-  bool is_binary(size_t output, bool in_batch) const;
+  // session.cc
+  void allocate_slots();
+  void mirror_state_on_device();
+  bool keeps_sums() const { return settings_.accumulate > 1 || group_ != nullptr; }
+  PlanKind training_plan() const { return keeps_sums() ? PlanKind::kAccumulate : PlanKind::kStep; }
+  bool has_binary_targets(size_t output, bool is_batch_binary) const;
+  BatchSignature make_signature(const Dataset& batch) const;
   /// Checks all of a batch, and converts its tensors to what plans read.
-  Signature conform(Dataset& batch);
-  StagePointer stage_for(Purpose purpose, const Signature& signature);
-  std::vector<Tensor> run(Purpose purpose, const StagePointer& stage, const Dataset* batch,
+  BatchSignature conform(Dataset& batch);
+  StagePointer stage_for(PlanKind kind, const BatchSignature& signature);
+  std::vector<Tensor> run(PlanKind kind, const StagePointer& stage, const Dataset* batch,
                           const Controls& controls);
   void change_constants(const NamedTensors& values);
-  void read_checkpoint(const std::filesystem::path& path);
 
-  Work prepare(const BatchSource& source);
-  Update next_update();
-  double train_on(const Work& work);
-  /// These give the loss. If the norm of the gradients is past the limit, they give none and change nothing.
-  std::optional<double> take_batch(const Work& work, double norm_limit);
-  std::optional<double> run_batch(const Work& work, double norm_limit);
-  std::optional<double> run_batch_together(const Work& work, double norm_limit);
-  void apply_sums(const Update& update, bool may_fail);
-  Position position_after(const Tally& batch) const;
-  double batch_scale(const Tally& batch) const;
-  double scale_of_sums(const Position& at) const;
-  double finite_loss(const Tensor& result) const;
-  void check_updates(const Tensor& flags, int64_t batch);
+  // session_step.cc
+  PreparedStep prepare_step(const BatchSource& source);
+  PreparedUpdate prepare_update();
+  double train_atomically(const PreparedStep& step);
+  double train_on_huge_gradients(const PreparedStep& step, const Backup& backup);
+  /// These three return the loss. If the gradients' norm is over the limit, they return nothing and change
+  /// nothing. Only the first advances the position.
+  std::optional<double> train_batch(const PreparedStep& step, double norm_limit);
+  std::optional<double> run_batch(const PreparedStep& step, double norm_limit);
+  std::optional<double> run_batch_distributed(const PreparedStep& step, double norm_limit);
+  void apply_sums(const PreparedUpdate& update, bool may_fail);
   void clear_sums();
+  Position position_after(const LossCounts& batch) const;
+  double scale_of_batch(const LossCounts& batch) const;
+  double scale_of_sums(const Position& at) const;
+  void check_updates(const Tensor& flags, int64_t batch_number) const;
+  StateBounds measure_bounds();
   /// The bounds after `change`, if they show that it cannot fail.
-  std::optional<StateBounds> safe_bounds(const std::function<StateBounds(StateBounds)>& change);
+  std::optional<StateBounds> safe_bounds_after(const std::function<StateBounds(StateBounds)>& change);
   Backup back_up();
-  void go_back_to(const Backup& backup);
+  void roll_back(const Backup& backup);
 
-  void join_ranks();
-  void copy_from_first_rank();
-  NamedTensors first_ranks_constants(const NamedTensors& own) const;
-  Work prepare_together(const BatchSource& source);
-  /// The parameters and the optimizer's state, under a checkpoint's names and on the host.
+  // session_checkpoint.cc
+  /// The parameters and the optimizer's state, on the host and under a checkpoint's names. Not copies.
   NamedTensors state();
+  void adopt(Checkpoint checkpoint);
+  void restore_locally(const std::filesystem::path& path);
+
+  // session_distributed.cc
+  void join_group();
+  void broadcast_state();
+  NamedTensors broadcast_constants(const NamedTensors& local) const;
+  void restore_distributed(const std::filesystem::path& path);
+  PreparedStep prepare_step_distributed(const BatchSource& source);
 
   const Settings settings_;
   Network network_;
@@ -158,26 +166,20 @@ class Session {
   std::unique_ptr<StepCompiler> plans_;
   DeviceState device_state_;
   Executor executor_;
-  /// During a step, so that its plans are one run in a profile.
+  /// Set during a step, so that all its plans are one run in a profile.
   std::optional<trace::Span>* step_span_ = nullptr;
-  Ranks* const ranks_;
-  /// Among the trainers that the ranks have made together.
+  ProcessGroup* const group_;
+  /// Its number among the trainers that the ranks have made together.
   int64_t serial_ = 0;
-  std::optional<Buckets> buckets_;
-  /// Those that the optimizer does not use are empty.
-  std::vector<std::array<Tensor, Slot::kCount>> slots_;
+  std::optional<GradientBuckets> buckets_;
+  /// For each trained weight. Slots that the optimizer does not use are empty.
+  std::vector<Slots> slots_;
   StateBounds bounds_;
   /// For each output.
   std::vector<TargetValues> target_values_;
-  /// The parameters after the best epoch, and the constants that a checkpoint had changed by then.
-  std::vector<Tensor> best_;
-  NamedTensors best_constants_;
+  BestEpoch best_;
   /// By the types of the batch as it is given.
-  std::unordered_map<Digest, Signature, Digest::Hash> signatures_;
+  std::unordered_map<Digest, BatchSignature, Digest::Hash> signatures_;
 };
-
-History fit(Session& session, const Dataset& data, const FitOptions& options);
-/// A batch at a time.
-Metrics evaluate(Session& session, const Dataset& data);
 
 }  // namespace hr::train

@@ -8,18 +8,20 @@
 
 namespace hr::train {
 
-/// On the magnitude of any element. Infinite or NaN if nothing is known.
+/// Upper bounds on the magnitude of any element. They are infinite or NaN if nothing is known.
 struct StateBounds {
-  /// Of weights and statistics, and of the optimizer's moments.
-  double weight = INFINITY, first = 0, second = 0;
+  /// Of weights and running statistics.
+  double weight = INFINITY;
+  double first_moment = 0;
+  double second_moment = 0;
   /// Of Adam's first moment over the root of its second.
-  double ratio = 0;
+  double moment_ratio = 0;
   /// Of the norm of all accumulated gradients together.
-  double sum = 0;
+  double gradient_sum = 0;
 
-  /// Widens them to hold for these too. Moments and sums may be empty.
-  void include(const Tensor& parameter, const Tensor& first_moment, const Tensor& second_moment,
-               const Tensor& sums);
+  /// Widens the bounds to hold for a parameter, its two moments and its accumulated gradients. All but the
+  /// first may be empty.
+  void include(const Tensor& parameter, const Tensor& first, const Tensor& second, const Tensor& sums);
   /// After an update with no gradient larger than `gradient`, which also clears the sums.
   StateBounds updated(const ir::Coefficients& coefficients, size_t moments, double gradient) const;
   /// Whether float32 holds all of it, and all that it was computed through.
