@@ -1,4 +1,4 @@
-"""How costs grow with the job: a model's number of nodes, and the number of its input shapes."""
+"""How costs grow with the job: a model's nodes, its input shapes, and a trainer's layers."""
 
 import subprocess
 import sys
@@ -16,6 +16,7 @@ import headrace as hr
 
 SIZES = [5_000, 50_000]
 SHAPE_COUNTS = [100, 1_000]
+LAYER_COUNTS = [100, 1_000]
 WIDTH = 12
 
 
@@ -129,9 +130,57 @@ def measure_shapes() -> None:
     print_table("The CPU time of running a small model at ever new input shapes.", rows)
 
 
+def residual_blocks(graph: hr.Graph, x: hr.Value, nodes: int) -> None:
+    for i in range(nodes // 3):
+        x = 0.5 * (x + graph.op("Relu", x @ weights(i, WIDTH, WIDTH) + weights(i, WIDTH)))
+    graph.output(x)
+
+
+def cpu_seconds_for_trainer(kind: str, count: int) -> tuple[float, float]:
+    """Of making a trainer and its first step; and of saving, restoring and exporting it."""
+    graph = hr.Graph()
+    add_layers = residual_blocks if kind == "Residual blocks" else layers
+    add_layers(graph, graph.input("x", np.float32, ["rows", WIDTH]), 3 * count)
+    # Small activations are never recomputed, so a budget needs a large batch.
+    has_budget = kind == "Dense layers, with a memory budget"
+    batch = np.ones((512 if has_budget else 8, WIDTH), np.float32)
+    budget = 3 * count * batch.nbytes // 4 if has_budget else None
+    lora = hr.LoRA(rank=2) if kind == "Dense layers, with LoRA" else None
+
+    started = time.process_time()
+    trainer = hr.Trainer(graph, loss="mse", memory_budget=budget, lora=lora, threads=1)
+    trainer.step(batch, batch)
+    stepped = time.process_time()
+    with tempfile.TemporaryDirectory() as scratch:
+        trainer.save(Path(scratch, "state.safetensors"))
+        trainer.restore(Path(scratch, "state.safetensors"))
+        trainer.export(Path(scratch, "model.onnx"))
+    return stepped - started, time.process_time() - stepped
+
+
+def measure_trainers() -> None:
+    rows = [["Model", *(f"{count:,} layers" for count in LAYER_COUNTS), "Growth", "Of its files"]]
+    for kind in [
+        "Dense layers",
+        "Residual blocks",
+        "Dense layers, with a memory budget",
+        "Dense layers, with LoRA",
+    ]:
+        small, large = (
+            np.median([cpu_seconds_for_trainer(kind, count) for _ in range(5)], axis=0)
+            for count in LAYER_COUNTS
+        )
+        times = [f"{1e3 * seconds:.0f} ms" for seconds, _ in (small, large)]
+        rows.append([kind, *times, *(f"{factor:.1f}x" for factor in large / small)])
+    print_table(
+        "The CPU time of a new trainer's first step, and of save, restore and export.", rows
+    )
+
+
 def measure() -> None:
     measure_nodes()
     measure_shapes()
+    measure_trainers()
 
 
 if __name__ == "__main__":

@@ -50,19 +50,19 @@ nb::object from_native(const std::vector<Tensor>& tensors) {
 nb::object from_native(double number) { return nb::float_(number); }
 nb::object from_native(int64_t number) { return nb::int_(number); }
 
-// Leaves `target` empty for None.
+// Empty for None.
 template <class Result, class Argument>
-void take_function(std::function<Result(Argument)>& target, nb::handle function) {
-  if (function.is_none()) return;
-  target = [held = hold(function)](Argument argument) {
+std::function<Result(Argument)> to_callback(nb::handle function) {
+  if (function.is_none()) return {};
+  return [held = hold(function)](Argument argument) {
     Result result = {};
     with_gil([&] {
-      const nb::object given = from_native(argument),
-                       made = checked([&] { return PyObject_CallOneArg(held.get(), given.ptr()); });
+      const nb::object given = from_native(argument);
+      const nb::object returned = checked([&] { return PyObject_CallOneArg(held.get(), given.ptr()); });
       if constexpr (std::is_arithmetic_v<Result>) {
-        result = nb::cast<Result>(made);
+        result = nb::cast<Result>(returned);
       } else {
-        result = to_tensors(made);
+        result = to_tensors(returned);
       }
       // Earlier batches would otherwise be kept until `fit` returns.
       collect();
@@ -72,56 +72,70 @@ void take_function(std::function<Result(Argument)>& target, nb::handle function)
 }
 
 template <class T>
-void take(T& target, nb::handle value) {
-  target = nb::cast<T>(value);
+void read_option(T& option, nb::handle value) {
+  option = nb::cast<T>(value);
 }
 
 TrainerOptions to_trainer_options(const nb::dict& given) {
   TrainerOptions options;
-  take(options.loss, given["loss"]), take(options.reduction, given["reduction"]),
-      take(options.optimizer, given["optimizer"]);
-  take(options.trainable, given["trainable"]), take(options.batch_size, given["batch_size"]),
-      take(options.seed, given["seed"]);
-  take(options.clip_norm, given["clip_norm"]), take(options.accumulate, given["accumulate"]),
-      take(options.classes, given["classes"]);
-  take(options.lora, given["lora"]), take(options.memory_budget, given["memory_budget"]),
-      take(options.model, given["model"]);
-  take(options.distributed, given["distributed"]);
-  take_function(options.schedule, given["schedule"]);
+  read_option(options.loss, given["loss"]);
+  read_option(options.reduction, given["reduction"]);
+  read_option(options.optimizer, given["optimizer"]);
+  read_option(options.trainable, given["trainable"]);
+  read_option(options.batch_size, given["batch_size"]);
+  read_option(options.seed, given["seed"]);
+  read_option(options.clip_norm, given["clip_norm"]);
+  read_option(options.accumulate, given["accumulate"]);
+  read_option(options.classes, given["classes"]);
+  read_option(options.lora, given["lora"]);
+  read_option(options.memory_budget, given["memory_budget"]);
+  read_option(options.model, given["model"]);
+  read_option(options.distributed, given["distributed"]);
+  options.schedule = to_callback<double, int64_t>(given["schedule"]);
+  return options;
+}
+
+FitOptions to_fit_options(const nb::dict& given) {
+  FitOptions options;
+  read_option(options.epochs, given["epochs"]);
+  read_option(options.shuffle, given["shuffle"]);
+  read_option(options.drop_last, given["drop_last"]);
+  read_option(options.patience, given["patience"]);
+  read_option(options.shows_progress, given["progress"]);
+  options.prepare = to_callback<std::vector<Tensor>, std::vector<Tensor>>(given["prepare"]);
+  options.on_step = to_callback<bool, double>(given["on_step"]);
+  options.on_epoch = to_callback<bool, const Metrics&>(given["on_epoch"]);
+  const nb::object validation = given["validation"];
+  if (PyTuple_Check(validation.ptr())) {
+    options.validation = std::pair(to_samples(validation[0]), to_samples(validation[1]));
+  } else {
+    options.validation = nb::cast<double>(validation);
+  }
   return options;
 }
 
 nb::list fit(const Trainer& trainer, nb::handle x, nb::handle y, const nb::dict& given) {
-  FitOptions options;
-  take(options.epochs, given["epochs"]), take(options.shuffle, given["shuffle"]),
-      take(options.drop_last, given["drop_last"]);
-  take(options.patience, given["patience"]), take(options.shows_progress, given["progress"]);
-  take_function(options.prepare, given["prepare"]), take_function(options.on_step, given["on_step"]),
-      take_function(options.on_epoch, given["on_epoch"]);
-  const nb::object validation = given["validation"];
-  if (PyTuple_Check(validation.ptr()))
-    options.validation = std::pair(to_samples(validation[0]), to_samples(validation[1]));
-  if (!PyTuple_Check(validation.ptr())) options.validation = nb::cast<double>(validation);
+  const FitOptions options = to_fit_options(given);
+  const History epochs =
+      released([&, x = to_samples(x), y = to_samples(y)] { return trainer.fit(x, y, options); });
   nb::list history;
-  for (const Metrics& metrics :
-       released([&, x = to_samples(x), y = to_samples(y)] { return trainer.fit(x, y, options); }))
-    history.append(from_native(metrics));
+  for (const Metrics& metrics : epochs) history.append(from_native(metrics));
   return history;
 }
 
 template <auto kMethod>
-nb::object on_samples(const Trainer& trainer, nb::handle x, nb::handle y) {
+nb::object call_with_samples(const Trainer& trainer, nb::handle x, nb::handle y) {
   return from_native(
       released([&, x = to_samples(x), y = to_samples(y)] { return (trainer.*kMethod)(x, y); }));
 }
 
 template <auto kMethod>
-void on_file(const Trainer& trainer, const std::filesystem::path& path) {
+void call_with_path(const Trainer& trainer, const std::filesystem::path& path) {
   released([&] { (trainer.*kMethod)(path); });
 }
 
 template <class Source>
-Trainer open(const Source& source, const nb::dict& given) {
+Trainer make_trainer(const Source& source, const nb::dict& given) {
   return released([&, options = to_trainer_options(given)] { return Trainer(source, options); });
 }
 
@@ -139,23 +153,23 @@ void bind_trainers(nb::module_& module) {
              });
 
   nb::class_<Trainer>(module, "Trainer")
-      .def_static("from_path", open<std::filesystem::path>)
-      .def_static("from_graph", open<Graph>)
+      .def_static("from_path", make_trainer<std::filesystem::path>)
+      .def_static("from_graph", make_trainer<Graph>)
       .def("inputs", [](const Trainer& trainer) { return from_specs(trainer.inputs()); })
       .def("outputs", [](const Trainer& trainer) { return from_specs(trainer.outputs()); })
       .def("compile",
            [](const Trainer& trainer, const NamedShapes& shapes) {
              return from_summary(released([&] { return trainer.compile(shapes); }));
            })
-      .def("step", on_samples<&Trainer::step>)
-      .def("evaluate", on_samples<&Trainer::evaluate>)
-      .def("gradients", on_samples<&Trainer::gradients>)
+      .def("step", call_with_samples<&Trainer::step>)
+      .def("evaluate", call_with_samples<&Trainer::evaluate>)
+      .def("gradients", call_with_samples<&Trainer::gradients>)
       .def("fit", fit)
       .def("weights",
            [](const Trainer& trainer) { return from_native(released([&] { return trainer.weights(); })); })
-      .def("save", on_file<&Trainer::save>)
-      .def("restore", on_file<&Trainer::restore>)
-      .def("export", on_file<&Trainer::export_model>)
+      .def("save", call_with_path<&Trainer::save>)
+      .def("restore", call_with_path<&Trainer::restore>)
+      .def("export", call_with_path<&Trainer::export_model>)
       .def("as_function", &Trainer::as_function)
       .def("stats",
            [](const Trainer& trainer) { return from_stats(released([&] { return trainer.stats(); })); })

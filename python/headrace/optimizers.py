@@ -23,7 +23,11 @@ class SGD:
     weight_decay: float = 0
 
     def _to_core(self) -> _core.SGD:
-        return _core.SGD(*(real_number(name, value) for name, value in vars(self).items()))
+        return _core.SGD(
+            real_number("lr", self.lr),
+            real_number("momentum", self.momentum),
+            real_number("weight_decay", self.weight_decay),
+        )
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class Adam:
     def _to_core(self) -> _core.Adam:
         if not isinstance(self.betas, Sequence) or len(self.betas) != 2:
             raise InputError(f"betas is {self.betas!r}, but must be two numbers")
-        return (_core.AdamW if isinstance(self, AdamW) else _core.Adam)(
+        core_class = _core.AdamW if isinstance(self, AdamW) else _core.Adam
+        return core_class(
             real_number("lr", self.lr),
             [real_number("a beta", beta) for beta in self.betas],
             real_number("eps", self.eps),
@@ -53,10 +58,10 @@ class AdamW(Adam):
 
 @dataclass(frozen=True)
 class Schedule:
-    """A factor on the rate. It rises to 1 over `warmup` updates, and is `final` after `steps`.
+    """A factor on the learning rate, which rises to 1 over the first `warmup` updates.
 
-    The kind is "linear" or "cosine". "step" multiplies by `final` after every `steps`, and
-    "constant" only warms up.
+    The kinds "linear" and "cosine" then bring it to `final` after `steps` updates in all. "step"
+    multiplies it by `final` after every `steps`, and "constant" only warms up.
     """
 
     kind: str = "constant"
@@ -66,12 +71,16 @@ class Schedule:
     final: float = 0
 
     def __post_init__(self) -> None:
-        self(0)
+        self(0)  # This checks the fields.
 
     def __call__(self, step: int) -> float:
-        counts = whole_number("steps", self.steps), whole_number("warmup", self.warmup)
-        final = real_number("final", self.final)
-        return _core.schedule_factor(str(self.kind), *counts, final, whole_number("step", step, 0))
+        return _core.schedule_factor(
+            str(self.kind),
+            whole_number("steps", self.steps),
+            whole_number("warmup", self.warmup),
+            real_number("final", self.final),
+            whole_number("step", step, 0),
+        )
 
 
 @dataclass(frozen=True)

@@ -30,15 +30,30 @@ Metrics = dict[str, float]
 FilePath = str | os.PathLike[str]
 
 
-def _function(name: str, function: Any, convert: Callable[[Any], Any]) -> Any:
-    if function is not None and not callable(function):
+def _to_callback(
+    name: str, function: Any, convert: Callable[[Any], Any]
+) -> Callable[[Any], Any] | None:
+    """The user's function, with `convert` applied to what it returns."""
+    if function is None:
+        return None
+    if not callable(function):
         or_ready_made = " or an hr.Schedule" if name == "schedule" else ""
         raise InputError(f"{name} is {function!r}, but must be a function{or_ready_made}")
-    return function and (lambda argument: convert(function(argument)))
+    return lambda argument: convert(function(argument))
+
+
+def _asks_to_stop(answer: object) -> bool:
+    return isinstance(answer, bool | np.bool_) and bool(answer)
+
+
+def _to_rate_factor(factor: Any) -> float:
+    return real_number("its factor", factor)
 
 
 def _to_losses(loss: Any) -> list[str | _core.Graph]:
-    losses = [] if loss is None else loss if isinstance(loss, list | tuple) else [loss]
+    if loss is None:
+        return []
+    losses = loss if isinstance(loss, list | tuple) else [loss]
     if not all(isinstance(each, Loss) for each in losses):
         raise InputError(f"loss is {loss!r}, but must be a name or a Graph, or one for each output")
     return [each._core if isinstance(each, Graph) else each for each in losses]
@@ -50,16 +65,27 @@ def _to_trainable(trainable: Any) -> int | list[str] | None:
     return ["*"] if trainable == "all" else to_names("trainable", trainable)
 
 
-def _to_samples(data: Any, ports: int) -> dict[str, Any] | list[Any]:
-    """A list is one array for each port, unless it can only be the rows of a single one."""
+def _is_list_of_arrays(data: Any, count: int) -> bool:
+    """Whether `data` has an array for each of `count` inputs or outputs, or is one array's rows."""
+    if not isinstance(data, list | tuple) or len(data) == 0:
+        return False
+    if count > 1:
+        return np.ndim(data[0]) > 0
+    return len(data) == 1 and hasattr(data[0], "shape")
+
+
+def _to_samples(data: Any, count: int) -> dict[str, Any] | list[Any]:
     if isinstance(data, Mapping):
         return {str(name): array for name, array in data.items()}
-    is_listed = isinstance(data, list | tuple) and len(data) > 0
-    if is_listed and (
-        np.ndim(data[0]) > 0 if ports > 1 else len(data) == 1 and hasattr(data[0], "shape")
-    ):
-        return list(data)
-    return [data]
+    return list(data) if _is_list_of_arrays(data, count) else [data]
+
+
+def _to_prepare(prepare: Any, input_count: int) -> Callable[[Any], Any] | None:
+    """For a model with one input, the user's function takes an array instead of a list."""
+    callback = _to_callback("prepare", prepare, lambda inputs: _to_samples(inputs, input_count))
+    if callback is None or input_count > 1:
+        return callback
+    return lambda batch: callback(batch[0])
 
 
 class Trainer:
@@ -127,15 +153,15 @@ class Trainer:
         options = {
             "loss": _to_losses(loss),
             "reduction": None if reduction is None else str(reduction),
-            "optimizer": optimizer and optimizer._to_core(),
+            "optimizer": None if optimizer is None else optimizer._to_core(),
             "trainable": _to_trainable(trainable),
             "batch_size": optional(positive_count, "batch_size", batch_size),
             "seed": whole_number("seed", seed, 0, 2**64 - 1),
-            "schedule": _function("schedule", schedule, lambda f: real_number("its factor", f)),
+            "schedule": _to_callback("schedule", schedule, _to_rate_factor),
             "clip_norm": optional(real_number, "clip_norm", clip_norm),
             "accumulate": positive_count("accumulate", accumulate),
             "classes": optional(positive_count, "classes", classes),
-            "lora": lora and lora._to_core(),
+            "lora": None if lora is None else lora._to_core(),
             "memory_budget": optional(whole_number, "memory_budget", memory_budget),
             "distributed": None if distributed is None else bool(distributed),
             "model": model,
@@ -144,7 +170,8 @@ class Trainer:
             self._core = _core.Trainer.from_graph(opened, options)
         else:
             self._core = _core.Trainer.from_path(opened, options)
-        self._ports = len(self.inputs), len(self.outputs)
+        self._input_count = len(self.inputs)
+        self._output_count = len(self.outputs)
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -171,8 +198,8 @@ class Trainer:
     def ranks(self) -> int:
         return self._core.ranks()
 
-    def _data(self, x: Any, y: Any) -> tuple[Any, Any]:
-        return _to_samples(x, self._ports[0]), _to_samples(y, self._ports[1])
+    def _to_data(self, x: Any, y: Any) -> tuple[Any, Any]:
+        return _to_samples(x, self._input_count), _to_samples(y, self._output_count)
 
     def compile(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Summary:
         """Does now what the first step would; by default, at the batch size."""
@@ -183,7 +210,7 @@ class Trainer:
 
         `x` and `y` are each an array, or a dict or a list of them for the inputs and the outputs.
         """
-        return self._core.step(*self._data(x, y))
+        return self._core.step(*self._to_data(x, y))
 
     def fit(
         self,
@@ -209,11 +236,9 @@ class Trainer:
         """
         held_out: Any
         if isinstance(validation, tuple | list) and len(validation) == 2:
-            held_out = self._data(*validation)
+            held_out = self._to_data(*validation)
         else:
             held_out = 0.0 if validation is None else real_number("validation", validation)
-        count = self._ports[0]
-        on_batch = _function("prepare", prepare, lambda made: _to_samples(made, count))
         options = {
             "epochs": optional(positive_count, "epochs", epochs),
             "validation": held_out,
@@ -221,26 +246,26 @@ class Trainer:
             "drop_last": bool(drop_last),
             "patience": optional(positive_count, "patience", patience),
             "progress": sys.stderr.isatty() if progress is None else bool(progress),
-            "prepare": on_batch and (lambda batch: on_batch(batch if count > 1 else batch[0])),
-            "on_step": _function("on_step", on_step, _stops),
-            "on_epoch": _function("on_epoch", on_epoch, _stops),
+            "prepare": _to_prepare(prepare, self._input_count),
+            "on_step": _to_callback("on_step", on_step, _asks_to_stop),
+            "on_epoch": _to_callback("on_epoch", on_epoch, _asks_to_stop),
         }
         history: dict[str, list[float]] = {"loss": []}
-        for metrics in self._core.fit(*self._data(x, y), options):
+        for metrics in self._core.fit(*self._to_data(x, y), options):
             for name, value in metrics.items():
                 history.setdefault(name, []).append(value)
         return history
 
     def evaluate(self, x: Any, y: Any) -> Metrics:
         """The "loss", and with classes the "accuracy", with fixed statistics and no dropout."""
-        return self._core.evaluate(*self._data(x, y))
+        return self._core.evaluate(*self._to_data(x, y))
 
     def gradients(self, x: Any, y: Any) -> dict[str, NDArray[Any]]:
-        """Of the trainable weights, as the next step would see them. It changes nothing."""
-        return self._core.gradients(*self._data(x, y))
+        """The trainable weights' gradients, as the next step would see them. It changes nothing."""
+        return self._core.gradients(*self._to_data(x, y))
 
     def weights(self) -> dict[str, NDArray[Any]]:
-        """Copies, with statistics and frozen ones, under the file's names and in its layout."""
+        """Copies of all weights and running statistics, by the file's names and in its layout."""
         return self._core.weights()
 
     def save(self, path: FilePath) -> None:
@@ -248,16 +273,13 @@ class Trainer:
         self._core.save(file_path("the checkpoint", path))
 
     def restore(self, path: FilePath) -> None:
+        """Reads a checkpoint of the same model, trainable weights and kind of optimizer."""
         self._core.restore(file_path("the checkpoint", path))
 
     def export(self, path: FilePath) -> None:
-        """An inference model: ONNX if the name ends in .onnx, else in the source's format."""
+        """Writes an inference model: ONNX if the name ends in .onnx, else the source's format."""
         self._core.export(file_path("the export", path))
 
     def stats(self) -> dict[str, int]:
         """As for `Model`. The weights' bytes include the optimizer's state."""
         return self._core.stats()
-
-
-def _stops(answer: object) -> bool:
-    return isinstance(answer, bool | np.bool_) and bool(answer)

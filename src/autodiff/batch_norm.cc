@@ -1,5 +1,8 @@
-// Each of these asks for the moments anew, and common subexpressions are merged afterwards.
+// Batch norm in training mode. Its forward and backward passes each compute the moments, and a later pass
+// merges those as common subexpressions.
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "autodiff/differentiate.h"
 #include "autodiff/rules.h"
@@ -11,20 +14,28 @@ namespace {
 int64_t rows_of(const Builder& b, Value x) { return product(b.shape(x), 0, b.rank(x) - 1); }
 
 Value inverse_deviation(Builder& b, const ir::Node& node, const Moments& moments) {
-  return b.div(b.scalar_like(moments.mean, 1),
-               b.unary(Op::kSqrt, b.add(moments.variance, node.get<ir::Norm>().epsilon)));
+  const Value deviation = b.unary(Op::kSqrt, b.add(moments.variance, node.get<ir::Norm>().epsilon));
+  return b.div(b.scalar_like(deviation, 1), deviation);
 }
 
 }  // namespace
 
-// One pass suffices if the values are nearly centred, which the mean of a few rows does.
+// One pass over the values is accurate enough if they are nearly centred. So they are shifted by the mean
+// of a few evenly spaced rows.
 Moments moments_of(Builder& b, Value x) {
-  const int64_t rows = rows_of(b, x), columns = b.shape(x).back(), few = std::min<int64_t>(rows, 31);
-  const Value sample = b.slice(b.reshape(x, {rows, columns}), 0, rows / few / 2, few, rows / few);
+  constexpr int64_t kMostSampledRows = 31;
+  const int64_t rows = rows_of(b, x);
+  const int64_t columns = b.shape(x).back();
+  const int64_t sampled_rows = std::min(rows, kMostSampledRows);
+  const int64_t step = rows / sampled_rows;
+  const Value sample = b.slice(b.reshape(x, {rows, columns}), 0, step / 2, sampled_rows, step);
   const Value centre = b.reshape(b.reduce(ir::Reduction::kMean, sample, {0}), {columns});
+
   const Value means = b.div(b.emit(Op::kColumnSums, {x, x, centre, centre}), static_cast<double>(rows));
-  const Value offset = b.pick(means, 0, 0);
-  return {b.add(centre, offset), b.clamp(b.sub(b.pick(means, 0, 1), b.mul(offset, offset)), 0, INFINITY)};
+  const Value mean_offset = b.pick(means, 0, 0);
+  const Value mean_square = b.pick(means, 0, 1);
+  const Value variance = b.sub(mean_square, b.mul(mean_offset, mean_offset));
+  return {b.add(centre, mean_offset), b.clamp(variance, 0, INFINITY)};
 }
 
 ir::Program expand_batch_norms(ir::Program program) {
@@ -37,16 +48,24 @@ ir::Program expand_batch_norms(ir::Program program) {
   });
 }
 
+// The gradient of x is g * scale + x * slope + offset, with one scale, slope and offset for each column.
 void batch_norm_rule(const Site& s) {
   Builder& b = s.b;
   const Value x = s.in(0);
   const Moments moments = moments_of(b, x);
-  const Value inverse = inverse_deviation(b, s.node, moments), sums = column_sums(b, s.g, x, moments.mean);
-  const Value by_shift = b.pick(sums, 0, 0), by_scale = b.mul(b.pick(sums, 0, 1), inverse);
-  const Value scale = b.mul(s.in(1), inverse), share = b.div(scale, -static_cast<double>(rows_of(b, x)));
-  const Value slope = b.mul(b.mul(by_scale, inverse), share);
-  const Value rest = b.add(b.mul(x, slope), b.sub(b.mul(by_shift, share), b.mul(moments.mean, slope)));
-  s.give(0, b.add(b.mul(s.g, scale), rest)), s.give(1, by_scale), s.give(2, by_shift);
+  const Value inverse = inverse_deviation(b, s.node, moments);
+  const Value sums = column_sums(b, s.g, x, moments.mean);
+  const Value shift_gradient = b.pick(sums, 0, 0);
+  const Value scale_gradient = b.mul(b.pick(sums, 0, 1), inverse);
+
+  const Value scale = b.mul(s.in(1), inverse);
+  const Value per_row = b.div(scale, -static_cast<double>(rows_of(b, x)));
+  const Value slope = b.mul(b.mul(scale_gradient, inverse), per_row);
+  const Value offset = b.sub(b.mul(shift_gradient, per_row), b.mul(moments.mean, slope));
+  const Value through_moments = b.add(b.mul(x, slope), offset);
+  s.give(0, b.add(b.mul(s.g, scale), through_moments));
+  s.give(1, scale_gradient);
+  s.give(2, shift_gradient);
 }
 
 }  // namespace hr::autodiff

@@ -3,119 +3,152 @@
 #include "autodiff/batching.h"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
+#include "ir/builder.h"
 #include "lower/common/shapes.h"
 
 namespace hr::autodiff {
 namespace {
 
-using ir::Op, ir::Value, ir::Values, lower::joined;
+using ir::Op;
+using ir::Value;
+using ir::Values;
+using lower::joined;
+
+Axes shifted_axes(Axes axes) {
+  for (int64_t& axis : axes) ++axis;
+  return axes;
+}
+
+template <class Attributes>
+Attributes with_shifted_axis(const ir::Node& node) {
+  Attributes attributes = node.get<Attributes>();
+  ++attributes.axis;
+  return attributes;
+}
 
 class Batcher {
  public:
-  Batcher(const ir::Program& program, int64_t times) : old_(program), times_(times) {}
+  Batcher(const ir::Program& program, int64_t copies) : original_(program), copies_(copies) {}
 
   ir::Program run(int64_t data_inputs) && {
-    for (ir::Node node : old_.nodes) {
+    for (const ir::Node& node : original_.nodes) {
       b_.set_origin(node.origin);
-      const bool is_data = node.op == Op::kInput && node.get<ir::InputIndex>().index < data_inputs;
-      const bool draws = node.op == Op::kNoise || node.op == Op::kRandom,
-                 follows = std::ranges::any_of(node.inputs, [&](Value input) { return varies_[input.id]; });
-      varies_.push_back(is_data || draws || follows);
-      if (follows) {
-        new_.push_back(b_.reshape(batch(node), merged(node.type.shape)));
-        continue;
+      if (std::ranges::any_of(node.inputs, [&](Value input) { return is_batched(input); })) {
+        new_values_.push_back(b_.reshape(batch(node), joined_shape(node.type.shape)));
+        is_batched_.push_back(true);
+      } else {
+        copy_node(node, data_inputs);
       }
-      if (is_data || draws) node.type.shape = merged(node.type.shape);
-      if (draws) std::get<ir::Random>(node.attrs).shape = node.type.shape;
-      node.inputs = held(node);
-      new_.push_back(b_.append(std::move(node)));
     }
     Values outputs;
-    for (const Value output : old_.outputs) outputs.push_back(split(output));
+    for (const Value output : original_.outputs) outputs.push_back(with_batch_axis(output));
     return std::move(b_).finish(std::move(outputs));
   }
 
  private:
-  Shape merged(Shape shape) const { return shape.empty() ? Shape{times_} : (shape[0] *= times_, shape); }
+  bool is_batched(Value original) const { return is_batched_[original.id]; }
 
-  Values held(const ir::Node& node) const {
+  Shape joined_shape(Shape shape) const {
+    if (shape.empty()) return {copies_};
+    shape[0] *= copies_;
+    return shape;
+  }
+
+  // For a node with no batched operand. Only data and random numbers differ between the samples.
+  void copy_node(ir::Node node, int64_t data_inputs) {
+    const bool is_data = node.op == Op::kInput && node.get<ir::InputIndex>().index < data_inputs;
+    const bool is_random = node.op == Op::kNoise || node.op == Op::kRandom;
+    if (is_data || is_random) node.type.shape = joined_shape(node.type.shape);
+    if (is_random) std::get<ir::Random>(node.attrs).shape = node.type.shape;
+    node.inputs = new_operands(node);
+    new_values_.push_back(b_.append(std::move(node)));
+    is_batched_.push_back(is_data || is_random);
+  }
+
+  Values new_operands(const ir::Node& node) const {
     Values inputs;
-    for (const Value input : node.inputs) inputs.push_back(new_[input.id]);
+    for (const Value input : node.inputs) inputs.push_back(new_values_[input.id]);
     return inputs;
   }
 
-  // With an axis of samples, and after it axes of size 1 up to `rank`.
-  Value split(Value old, int64_t rank = 0) {
-    const Shape& own = old_[old].type.shape;
-    const Shape shape = joined(joined({times_}, Shape(std::max<int64_t>(rank - std::ssize(own), 0), 1)), own);
-    return varies_[old.id] ? b_.reshape(new_[old.id], shape) : b_.broadcast(new_[old.id], shape);
+  // The samples get an axis of their own. Axes of size 1 after it bring the original shape up to `rank`.
+  Value with_batch_axis(Value original, int64_t rank = 0) {
+    const Shape& sample_shape = original_[original].type.shape;
+    const Shape ones(std::max<int64_t>(rank - std::ssize(sample_shape), 0), 1);
+    const Shape shape = joined(joined({copies_}, ones), sample_shape);
+    const Value value = new_values_[original.id];
+    return is_batched(original) ? b_.reshape(value, shape) : b_.broadcast(value, shape);
   }
 
-  Values aligned(const ir::Node& node) {
+  // Operands that broadcast against each other as the original ones did.
+  Values aligned_operands(const ir::Node& node) {
     Values inputs;
     for (const Value input : node.inputs)
-      inputs.push_back(varies_[input.id] ? split(input, node.type.rank()) : new_[input.id]);
+      inputs.push_back(is_batched(input) ? with_batch_axis(input, node.type.rank()) : new_values_[input.id]);
     return inputs;
   }
 
-  bool only_first_varies(const ir::Node& node) const {
+  bool is_only_first_batched(const ir::Node& node) const {
     return std::none_of(node.inputs.begin() + 1, node.inputs.end(),
-                        [&](Value input) { return varies_[input.id]; });
+                        [&](Value input) { return is_batched(input); });
   }
 
+  // Whether the node can stay as it is, on operands that are joined along axis 0.
   bool keeps_rows_apart(const ir::Node& node) const {
     const int64_t rank = node.type.rank();
     if (ir::is_elementwise(node.op)) {
       return std::ranges::all_of(node.inputs, [&](Value input) {
-        const ir::Type& type = old_[input].type;
-        if (varies_[input.id])
+        const ir::Type& type = original_[input].type;
+        if (is_batched(input))
           return type.rank() == rank && (rank == 0 || type.shape[0] == node.type.shape[0]);
         return type.rank() < std::max<int64_t>(rank, 1) || type.shape[0] == 1;
       });
     }
     const bool is_by_rows = node.op == Op::kSoftmax || node.op == Op::kLayerNorm ||
                             node.op == Op::kBatchNorm || node.op == Op::kPool || node.op == Op::kConv ||
-                            (node.op == Op::kMatMul && old_[node.inputs[1]].type.rank() == 2);
-    return is_by_rows && rank > 1 && only_first_varies(node);
+                            (node.op == Op::kMatMul && original_[node.inputs[1]].type.rank() == 2);
+    return is_by_rows && rank > 1 && is_only_first_batched(node);
   }
 
-  // The same, one axis further back.
-  std::optional<ir::Attrs> shifted(const ir::Node& node) const {
-    ir::Attrs attrs = node.attrs;
-    const auto next = [](Axes axes) {
-      for (int64_t& axis : axes) ++axis;
-      return axes;
-    };
+  // The node's attributes, for an operand that has a batch axis in front. Nothing if there is no such form.
+  std::optional<ir::Attrs> attributes_with_batch_axis(const ir::Node& node) const {
     switch (node.op) {
-      case Op::kTranspose: return ir::Permutation{joined({0}, next(node.get<ir::Permutation>().axes))};
+      case Op::kTranspose:
+        return ir::Permutation{joined({0}, shifted_axes(node.get<ir::Permutation>().axes))};
       case Op::kSlice: {
         const auto& region = node.get<ir::Region>();
         return ir::Region{joined({0}, region.starts), joined({1}, region.steps),
-                          joined({times_}, region.sizes)};
+                          joined({copies_}, region.sizes)};
       }
-      case Op::kPad:
-        return ir::Pads{joined({0}, node.get<ir::Pads>().before), joined({0}, node.get<ir::Pads>().after)};
-      case Op::kReduce:
-        return ir::Reduction{node.get<ir::Reduction>().kind, next(node.get<ir::Reduction>().axes)};
-      case Op::kArgMax: return ++std::get<ir::ArgMax>(attrs).axis, attrs;
-      case Op::kTopK: return ++std::get<ir::TopK>(attrs).axis, attrs;
-      case Op::kCumulate: return ++std::get<ir::Cumulative>(attrs).axis, attrs;
+      case Op::kPad: {
+        const auto& pads = node.get<ir::Pads>();
+        return ir::Pads{joined({0}, pads.before), joined({0}, pads.after)};
+      }
+      case Op::kReduce: {
+        const auto& reduction = node.get<ir::Reduction>();
+        return ir::Reduction{reduction.kind, shifted_axes(reduction.axes)};
+      }
+      case Op::kArgMax: return with_shifted_axis<ir::ArgMax>(node);
+      case Op::kTopK: return with_shifted_axis<ir::TopK>(node);
+      case Op::kCumulate: return with_shifted_axis<ir::Cumulative>(node);
       case Op::kGather:
-      case Op::kResample: return ir::AlongAxis{node.get<ir::AlongAxis>().axis + 1};
+      case Op::kResample: return with_shifted_axis<ir::AlongAxis>(node);
       case Op::kSoftmax:
       case Op::kLayerNorm:
-      case Op::kFourier: return attrs;
+      case Op::kFourier: return node.attrs;
       default: return std::nullopt;
     }
   }
 
-  Value one_by_one(const ir::Node& node) {
+  Value sample_by_sample(const ir::Node& node) {
     Values results;
-    for (int64_t i = 0; i < times_; ++i) {
+    for (int64_t i = 0; i < copies_; ++i) {
       Values inputs;
       for (const Value input : node.inputs)
-        inputs.push_back(varies_[input.id] ? b_.pick(split(input), 0, i) : new_[input.id]);
+        inputs.push_back(is_batched(input) ? b_.pick(with_batch_axis(input), 0, i) : new_values_[input.id]);
       results.push_back(b_.expand(b_.emit(node.op, std::move(inputs), node.attrs), 0));
     }
     return b_.concat(results, 0);
@@ -123,38 +156,43 @@ class Batcher {
 
   Value batch(const ir::Node& node) {
     const Value first = node.inputs[0];
-    Values inputs = held(node);
+    Values inputs = new_operands(node);
     if (node.op == Op::kReshape) return inputs[0];
     if (keeps_rows_apart(node)) return b_.emit(node.op, std::move(inputs), node.attrs);
-    if (ir::is_elementwise(node.op)) return b_.emit(node.op, aligned(node), node.attrs);
-    if (node.op == Op::kBroadcast) return b_.broadcast(aligned(node)[0], joined({times_}, node.type.shape));
-    if (node.op == Op::kMatMul && inputs.size() == 2)
-      return inputs = aligned(node), b_.matmul(inputs[0], inputs[1]);
-    if (node.op == Op::kGather && !varies_[first.id]) {
+    if (ir::is_elementwise(node.op)) return b_.emit(node.op, aligned_operands(node), node.attrs);
+    if (node.op == Op::kBroadcast)
+      return b_.broadcast(aligned_operands(node)[0], joined({copies_}, node.type.shape));
+    if (node.op == Op::kMatMul && inputs.size() == 2) {
+      const Values factors = aligned_operands(node);
+      return b_.matmul(factors[0], factors[1]);
+    }
+    if (node.op == Op::kGather && !is_batched(first)) {
       const int64_t axis = node.get<ir::AlongAxis>().axis;
-      return b_.move_axis(b_.gather(inputs[0], split(node.inputs[1]), axis), axis, 0);
+      return b_.move_axis(b_.gather(inputs[0], with_batch_axis(node.inputs[1]), axis), axis, 0);
     }
     if (node.op == Op::kConcat || node.op == Op::kGatherElements || node.op == Op::kGatherNd) {
-      for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = split(node.inputs[i]);
-      return b_.emit(node.op, std::move(inputs), ir::AlongAxis{node.get<ir::AlongAxis>().axis + 1});
+      for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = with_batch_axis(node.inputs[i]);
+      return b_.emit(node.op, std::move(inputs), with_shifted_axis<ir::AlongAxis>(node));
     }
-    std::optional<ir::Attrs> attrs = only_first_varies(node) ? shifted(node) : std::nullopt;
-    if (!attrs) return one_by_one(node);
-    inputs[0] = split(first);
+    std::optional<ir::Attrs> attrs =
+        is_only_first_batched(node) ? attributes_with_batch_axis(node) : std::nullopt;
+    if (!attrs) return sample_by_sample(node);
+    inputs[0] = with_batch_axis(first);
     return b_.emit(node.op, std::move(inputs), std::move(*attrs));
   }
 
-  const ir::Program& old_;
-  const int64_t times_;
+  const ir::Program& original_;
+  const int64_t copies_;
   ir::Builder b_;
-  Values new_;
-  std::vector<bool> varies_;
+  // For each original value.
+  Values new_values_;
+  std::vector<bool> is_batched_;
 };
 
 }  // namespace
 
-ir::Program batched(const ir::Program& program, int64_t data_inputs, int64_t times) {
-  return Batcher(program, times).run(data_inputs);
+ir::Program batched(const ir::Program& program, int64_t data_inputs, int64_t copies) {
+  return Batcher(program, copies).run(data_inputs);
 }
 
 }  // namespace hr::autodiff

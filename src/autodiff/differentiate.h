@@ -5,8 +5,9 @@
 
 namespace hr::autodiff {
 
-/// The gradient of the scalar `loss` by each of `weights`, or no value where none arrives. Products must
-/// have no epilogue but a bias. A new node has the origin of the one whose gradient it helps to make.
+/// The gradient of the scalar `loss` with respect to each of `weights`, or no value where none arrives.
+/// Products must have no epilogue but a bias. A new node has the origin of the one whose gradient it helps to
+/// make.
 ir::Values differentiate(ir::Builder& b, ir::Value loss, const ir::Values& weights);
 
 /// The first node that keeps a gradient from `weight`, or no value if `loss` does not depend on it at all.
@@ -16,9 +17,10 @@ ir::Value find_obstacle(const ir::Program& program, ir::Value loss, ir::Value we
 ir::Value column_sums(ir::Builder& b, ir::Value x, ir::Value y, ir::Value centre = {});
 
 struct Moments {
-  ir::Value mean, variance;
+  ir::Value mean;
+  ir::Value variance;
 };
-/// Of each column.
+/// The mean and the biased variance of each column, which is the last axis.
 Moments moments_of(ir::Builder& b, ir::Value x);
 /// Spells each kBatchNorm out, so that its arithmetic fuses with what follows.
 ir::Program expand_batch_norms(ir::Program program);

@@ -73,10 +73,13 @@ bool MaskedRows::reads_masked_row(const ir::Node& node) const {
   return std::ranges::any_of(node.inputs, [&](Value input) { return follows_mask_[input.id]; });
 }
 
+// It follows the scores back through their arithmetic. Data, a logarithm, or two masks together may hold
+// minus infinity all along a row.
 bool MaskedRows::may_mask_a_row(Value scores) const {
   int partial_masks = 0;
   std::set<int32_t> seen;
-  for (ir::Values pending = {scores}; !pending.empty();) {
+  ir::Values pending = {scores};
+  while (!pending.empty()) {
     const Value next = pending.back();
     pending.pop_back();
     const ir::Node& node = b_.node(next);

@@ -3,8 +3,9 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
-#include "autodiff/differentiate.h"
+#include "ir/builder.h"
 
 namespace hr::autodiff {
 
@@ -15,8 +16,9 @@ class MaskedRows {
 
   /// 1, or NaN for a loss that does not ignore such a row.
   ir::Value gradient_of_loss() const;
-  /// The node of `value`, if its rule could meet such a row.
+  /// A copy of the node of `value` that reads cleared operands, if its rule could meet such a row.
   std::optional<ir::Node> with_cleared_operands(ir::Value value) const;
+  /// `value` with zeros for its NaNs, if it can hold such a row.
   ir::Value cleared(ir::Value value) const;
 
  private:
@@ -26,7 +28,8 @@ class MaskedRows {
   ir::Builder& b_;
   ir::Value loss_;
   /// For each value up to the loss.
-  std::vector<bool> is_weight_, follows_mask_;
+  std::vector<bool> is_weight_;
+  std::vector<bool> follows_mask_;
 };
 
 }  // namespace hr::autodiff

@@ -1,6 +1,8 @@
 // A gradient rule gets the gradient of a node's result, and gives those of its operands.
 #pragma once
 
+#include <vector>
+
 #include "autodiff/differentiate.h"
 
 namespace hr::autodiff {
@@ -17,14 +19,18 @@ class Terms {
   /// A term that is zero outside a stretch of one axis.
   void add_part(int64_t axis, int64_t start, Value part) { parts_.push_back({axis, start, part}); }
   /// The transpose of `x` times `y`, both taken as rows.
-  void add_outer(Value x, Value y) { lefts_.push_back(x), rights_.push_back(y); }
+  void add_outer(Value x, Value y) {
+    lefts_.push_back(x);
+    rights_.push_back(y);
+  }
 
-  /// No value if there are none.
+  /// The sum of all terms of the gradient of `of`. No value if there are none.
   Value total(Builder& b, Value of) &&;
 
  private:
   struct Part {
-    int64_t axis, start;
+    int64_t axis;
+    int64_t start;
     Value value;
   };
   void add_parts(Builder& b, const ir::Type& type);
@@ -32,14 +38,17 @@ class Terms {
 
   Value sum_;
   std::vector<Part> parts_;
-  Values lefts_, rights_;
+  Values lefts_;
+  Values rights_;
 };
 
+/// What a rule gets: one node, with the gradient of its result.
 struct Site {
   Builder& b;
   const ir::Node& node;
-  /// The node's result, and its gradient.
-  Value y, g;
+  Value y;
+  /// The gradient of `y`.
+  Value g;
   /// For each operand; null if it needs no gradient.
   std::vector<Terms*> terms;
 
@@ -47,14 +56,15 @@ struct Site {
   bool wants(size_t i) const { return i < terms.size() && terms[i] != nullptr; }
   Value number(double value) const { return b.scalar_like(g, value); }
   Value is(Value x, double value) const { return b.equal(x, b.scalar_like(x, value)); }
+  /// `x` where `condition` holds, and otherwise 0.
   Value where(Value condition, Value x) const { return b.select(condition, x, number(0)); }
-  /// Sums `term` over the axes along which the operand was broadcast.
+  /// Adds `term` to an operand's gradient, summed over the axes along which the operand was broadcast.
   void give(size_t i, Value term) const;
   /// The same for a product, which need not be made if only the sums of its columns are wanted.
   void give_product(size_t i, Value first, Value second) const;
 };
 
-/// Each says whether the operation is one of its own.
+/// Each applies the node's rule and returns true, or returns false if the operation is not of its family.
 bool elementwise_rule(const Site& site);
 bool movement_rule(const Site& site);
 bool reduction_rule(const Site& site);

@@ -2,115 +2,172 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
+#include <vector>
 
 namespace hr::autodiff {
 namespace {
 
-using ir::Op, ir::Value, ir::Values;
+using ir::Op;
+using ir::Value;
+using ir::Values;
 
-// Such as the statistics of a layer.
-constexpr int64_t kAlwaysKeptBytes = 16 << 10;
-
+// Decides which values of the forward pass are dropped after it, and recomputes them where they are needed.
 class Recomputer {
  public:
   explicit Recomputer(const ir::Program& program)
-      : old_(program), is_forward_(ancestors_of(program, program.outputs[0])), is_dropped_(program.size()) {}
+      : original_(program),
+        loss_(program.outputs[0]),
+        is_forward_(ancestors_of(program, loss_)),
+        is_dropped_(program.size()) {}
 
-  // All but the last segment, whose backward pass follows at once.
+  // The segments make about as many bytes each. The last is kept, since its backward pass follows at once.
   void drop_segments(int segments) {
-    const int32_t end = old_.outputs[0].id;
-    std::vector<int32_t> last_use(end + 1);
-    std::vector<int64_t> made(end + 2), crossing(end + 2);
-    for (int32_t id = 0; id <= end; ++id) {
-      if (!is_forward_[id]) continue;
-      for (const Value input : old_.nodes[id].inputs) last_use[owner_of(old_, input).id] = id;
+    if (segments == 1) return;
+    const std::vector<int32_t> last_use = last_forward_uses();
+    // For each node, the bytes that are made before it, and those that are alive just after it.
+    std::vector<int64_t> bytes_before(loss_.id + 2);
+    std::vector<int64_t> live_bytes(loss_.id + 2);
+    for (int32_t id = 0; id <= loss_.id; ++id) {
+      const int64_t bytes = droppable_bytes({id});
+      bytes_before[id + 1] = bytes_before[id] + bytes;
+      live_bytes[id] += bytes;
+      live_bytes[std::max(last_use[id], id)] -= bytes;
     }
-    for (int32_t id = 0; id <= end; ++id) {
-      const int64_t bytes = is_forward_[id] && !is_free({id}) && !ir::is_view(old_.nodes[id].op)
-                                ? old_.nodes[id].type.bytes()
-                                : 0;
-      made[id + 1] = made[id] + bytes;
-      crossing[id] += bytes, crossing[std::max(last_use[id], id)] -= bytes;
-    }
-    std::partial_sum(crossing.begin(), crossing.end(), crossing.begin());
-    const auto place_of = [&](double share) {
-      const auto wanted = static_cast<int64_t>(static_cast<double>(made.back()) * share / segments);
-      return std::ranges::lower_bound(made, wanted) - made.begin();
+    std::partial_sum(live_bytes.begin(), live_bytes.end(), live_bytes.begin());
+
+    const auto live_bytes_after = [&](double segment_count) {
+      const double bytes = static_cast<double>(bytes_before.back()) * segment_count / segments;
+      const auto node = std::ranges::lower_bound(bytes_before, static_cast<int64_t>(bytes));
+      return live_bytes.begin() + (node - bytes_before.begin());
     };
-    for (int32_t segment = 1, start = 0; segment < segments; ++segment) {
-      // Near its even place, a border goes where the least crosses it.
-      const auto border = static_cast<int32_t>(std::min_element(crossing.begin() + place_of(segment - 0.3),
-                                                                crossing.begin() + place_of(segment + 0.3)) -
-                                               crossing.begin());
-      for (; start <= std::min(border, end); ++start)
-        is_dropped_[start] = !is_free({start}) && last_use[start] <= border;
+    // A border may move by this share of a segment, to where the least crosses it.
+    constexpr double kBorderSlack = 0.3;
+    int32_t start = 0;
+    for (int segment = 1; segment < segments; ++segment) {
+      const auto least = std::min_element(live_bytes_after(segment - kBorderSlack),
+                                          live_bytes_after(segment + kBorderSlack));
+      const auto border = static_cast<int32_t>(least - live_bytes.begin());
+      for (; start <= std::min(border, loss_.id); ++start)
+        is_dropped_[start] = !is_always_kept({start}) && last_use[start] <= border;
     }
   }
 
   void drop_cheap_values() {
-    std::vector<bool> is_read(old_.size());
-    for (int32_t id = 0; id < old_.size(); ++id) {
+    std::vector<bool> is_read_in_backward(original_.size());
+    for (int32_t id = 0; id < original_.size(); ++id) {
       if (is_forward_[id]) continue;
-      for (const Value input : old_.nodes[id].inputs) is_read[owner_of(old_, input).id] = true;
+      for (const Value input : original_.nodes[id].inputs)
+        is_read_in_backward[owner_of(original_, input).id] = true;
     }
-    const auto is_at_hand = [&](Value input) {
-      const Value owner = owner_of(old_, input);
-      return is_free(owner) || (is_read[owner.id] && !is_dropped_[owner.id]);
+    const auto is_kept_anyway = [&](Value input) {
+      const Value owner = owner_of(original_, input);
+      return is_always_kept(owner) || (is_read_in_backward[owner.id] && !is_dropped_[owner.id]);
     };
-    for (int32_t id = 0; id < old_.size(); ++id) {
-      const ir::Node& node = old_.nodes[id];
-      const bool is_quick = traits(node.op).is_cheap_to_recompute;
-      if (ir::is_view(node.op) ||
-          (is_quick && !is_free({id}) && std::ranges::all_of(node.inputs, is_at_hand)))
-        is_dropped_[id] = true;
+    for (int32_t id = 0; id < original_.size(); ++id) {
+      const ir::Node& node = original_.nodes[id];
+      const bool is_cheap = traits(node.op).is_cheap_to_recompute && !is_always_kept({id}) &&
+                            std::ranges::all_of(node.inputs, is_kept_anyway);
+      if (is_cheap || ir::is_view(node.op)) is_dropped_[id] = true;
     }
   }
 
   ir::Program arrange() && {
-    copies_.resize(old_.size());
-    for (int32_t id = 0; id < old_.size(); ++id) {
-      if (is_forward_[id]) make({id});
+    copies_.resize(original_.size());
+    for (int32_t id = 0; id <= loss_.id; ++id) {
+      if (is_forward_[id]) compute({id});
     }
-    new_.outputs = {copies_[old_.outputs[0].id]};
-    for (int32_t id = 0; id < old_.size(); ++id) {
+    arranged_.outputs = {copies_[loss_.id]};
+    for (int32_t id = 0; id < original_.size(); ++id) {
       if (is_dropped_[id]) copies_[id] = {};
     }
     // What stands before the loss without serving it waits until it is asked for.
-    for (int32_t id = old_.outputs[0].id + 1; id < old_.size(); ++id) make({id});
-    for (size_t i = 1; i < old_.outputs.size(); ++i) new_.outputs.push_back(make(old_.outputs[i]));
-    return std::move(new_);
+    for (int32_t id = loss_.id + 1; id < original_.size(); ++id) compute({id});
+    for (size_t i = 1; i < original_.outputs.size(); ++i)
+      arranged_.outputs.push_back(compute(original_.outputs[i]));
+    return std::move(arranged_);
   }
 
  private:
-  bool is_free(Value value) const {
-    const ir::Node& node = old_[value];
-    return node.op == Op::kInput || node.op == Op::kConstant || node.type.bytes() <= kAlwaysKeptBytes;
+  bool is_always_kept(Value value) const {
+    // Such as the statistics of a layer.
+    constexpr int64_t kSmallBytes = 16 << 10;
+    const ir::Node& node = original_[value];
+    return node.op == Op::kInput || node.op == Op::kConstant || node.type.bytes() <= kSmallBytes;
   }
 
-  Value make(Value wanted) {
-    const auto is_missing = [&](Value value) { return !copies_[value.id]; };
-    for (Values pending = {wanted}; !pending.empty();) {
-      const Value value = pending.back();
-      const Values& inputs = old_[value].inputs;
-      if (const auto missing = std::ranges::find_if(inputs, is_missing);
-          is_missing(value) && missing != inputs.end()) {
-        pending.push_back(*missing);
+  int64_t droppable_bytes(Value value) const {
+    const ir::Node& node = original_[value];
+    if (!is_forward_[value.id] || is_always_kept(value) || ir::is_view(node.op)) return 0;
+    return node.type.bytes();
+  }
+
+  std::vector<int32_t> last_forward_uses() const {
+    std::vector<int32_t> last_use(loss_.id + 1);
+    for (int32_t id = 0; id <= loss_.id; ++id) {
+      if (!is_forward_[id]) continue;
+      for (const Value input : original_.nodes[id].inputs) last_use[owner_of(original_, input).id] = id;
+    }
+    return last_use;
+  }
+
+  // Appends `wanted` unless it is there, and before it whatever it needs that is missing.
+  Value compute(Value wanted) {
+    if (!copies_[wanted.id]) stack_.push_back({wanted});
+    while (!stack_.empty()) {
+      Frame& frame = stack_.back();
+      const ir::Node& node = original_[frame.value];
+      if (frame.next_operand < node.inputs.size()) {
+        const Value operand = node.inputs[frame.next_operand];
+        ++frame.next_operand;
+        if (!copies_[operand.id]) stack_.push_back({operand});
         continue;
       }
-      pending.pop_back();
-      if (!is_missing(value)) continue;
-      for (Value& input : new_.nodes.emplace_back(old_[value]).inputs) input = copies_[input.id];
-      copies_[value.id] = {new_.size() - 1};
+      ir::Node& copy = arranged_.nodes.emplace_back(node);
+      for (Value& input : copy.inputs) input = copies_[input.id];
+      copies_[frame.value.id] = {arranged_.size() - 1};
+      stack_.pop_back();
     }
     return copies_[wanted.id];
   }
 
-  const ir::Program& old_;
+  struct Frame {
+    Value value;
+    size_t next_operand = 0;
+  };
+
+  const ir::Program& original_;
+  const Value loss_;
   const std::vector<bool> is_forward_;
   std::vector<bool> is_dropped_;
-  ir::Program new_;
+  ir::Program arranged_;
+  /// For each original value, its latest copy that may still be read.
   Values copies_;
+  std::vector<Frame> stack_;
 };
+
+// For each node, the one after which it belongs, or -1 for the start. One that does not move names itself.
+std::vector<int32_t> earliest_places(const ir::Program& program) {
+  std::vector<int32_t> places(program.size());
+  std::vector<int32_t> last_read(program.size(), -1);
+  for (int32_t id = 0; id < program.size(); ++id) {
+    const ir::Node& node = program.nodes[id];
+    int32_t place = id;
+    if (node.op == Op::kUpdate) {
+      place = last_read[node.inputs[ir::UpdateOperand::kWeight].id];
+    } else if (node.op == Op::kColumnSums || ir::is_view(node.op) ||
+               traits(node.op).kind == ir::OpKind::kSource) {
+      place = -1;
+    }
+    for (const Value input : node.inputs) place = std::max(place, places[input.id]);
+    places[id] = place;
+    for (const Value input : node.inputs) {
+      int32_t& last = last_read[owner_of(program, input).id];
+      last = std::max(last, place);
+    }
+  }
+  return places;
+}
 
 }  // namespace
 
@@ -122,26 +179,16 @@ ir::Program with_recomputation(const ir::Program& program, int segments) {
 }
 
 ir::Program with_early_updates(ir::Program program) {
-  // A node is sorted in after the one that its key names.
-  std::vector<int32_t> keys(program.size(), -1), last_read(program.size(), -1), order(program.size());
-  for (int32_t id = 0; id < program.size(); ++id) {
-    const ir::Node& node = program.nodes[id];
-    const bool moves = node.op == Op::kUpdate || node.op == Op::kColumnSums || ir::is_view(node.op) ||
-                       traits(node.op).kind == ir::OpKind::kSource;
-    keys[id] = !moves ? id : node.op == Op::kUpdate ? last_read[node.inputs[0].id] : -1;
-    for (const Value input : node.inputs) keys[id] = std::max(keys[id], keys[input.id]);
-    for (const Value input : node.inputs) {
-      int32_t& last = last_read[owner_of(program, input).id];
-      last = std::max(last, keys[id]);
-    }
-  }
+  const std::vector<int32_t> places = earliest_places(program);
+  std::vector<int32_t> order(program.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int32_t id) { return keys[id]; });
+  std::ranges::stable_sort(order, {}, [&](int32_t id) { return places[id]; });
+
   ir::Program sorted;
   Values renamed(program.size());
   for (const int32_t id : order) {
-    for (Value& input : sorted.nodes.emplace_back(std::move(program.nodes[id])).inputs)
-      input = renamed[input.id];
+    ir::Node& node = sorted.nodes.emplace_back(std::move(program.nodes[id]));
+    for (Value& input : node.inputs) input = renamed[input.id];
     renamed[id] = {sorted.size() - 1};
   }
   for (const Value output : program.outputs) sorted.outputs.push_back(renamed[output.id]);

@@ -5,9 +5,9 @@
 
 namespace hr::autodiff {
 
-/// The first output is the loss, and what it needs is the forward pass. Values that are quick to make from
-/// those that are kept anyway are made again in the backward pass. With several `segments`, so is everything
-/// but what crosses their borders.
+/// The first output is the loss, and what it needs is the forward pass. Values that are cheap to make from
+/// those that are kept anyway are recomputed in the backward pass. With several `segments`, so is everything
+/// but what crosses their borders, which is known as gradient checkpointing.
 ir::Program with_recomputation(const ir::Program& program, int segments);
 
 /// Moves each kColumnSums to just after its operands, which are then still in the cache, and each kUpdate to

@@ -1,5 +1,6 @@
 // Adding up the terms of a gradient.
 #include <algorithm>
+#include <utility>
 
 #include "autodiff/rules.h"
 
@@ -9,15 +10,41 @@ namespace {
 // The kernel's vectors run along the columns, and it holds this many at once.
 constexpr int64_t kWideEnough = 64;
 
+// Whether the operand is one row that has been broadcast over several, as a bias is.
 bool takes_column_sums(const Shape& operand, const Shape& term) {
-  return !operand.empty() && product(operand) == operand.back() && operand.back() == term.back() &&
-         operand.back() > 1 && product(term) > operand.back();
+  if (operand.empty()) return false;
+  const int64_t columns = operand.back();
+  return columns > 1 && product(operand) == columns && term.back() == columns && product(term) > columns;
 }
 
-Value outer(Builder& b, Value x, Value y) {
-  const ir::Window window = {{1}, {1}, {1}, {0}, {0}, {b.shape(x)[1]}};
-  return b.reshape(b.emit(Op::kWeightGradient, {x, y}, ir::WeightGradient{window}),
-                   {b.shape(x)[2], b.shape(y)[2]});
+// The sum of the outer products of the rows of `x` and `y`, which are both [1, rows, columns].
+Value sum_outer_products(Builder& b, Value x, Value y) {
+  const ir::Window pointwise = {
+      .taps = {1}, .strides = {1}, .dilations = {1}, .before = {0}, .after = {0}, .output = {b.shape(x)[1]}};
+  const Value sums = b.emit(Op::kWeightGradient, {x, y}, ir::WeightGradient{pointwise});
+  return b.reshape(sums, {b.shape(x)[2], b.shape(y)[2]});
+}
+
+// The rows of all `parts`, as [1, rows, columns].
+Value stack_rows(Builder& b, Values parts) {
+  for (Value& part : parts) {
+    const Shape& shape = b.shape(part);
+    part = b.reshape(part, {1, product(shape, 0, std::ssize(shape) - 1), shape.back()});
+  }
+  return b.concat(parts, 1);
+}
+
+// Undoes a broadcast from `target`.
+Value sum_to_shape(Builder& b, Value term, const Shape& target) {
+  const Shape& shape = b.shape(term);
+  if (shape == target) return term;
+  if (takes_column_sums(target, shape)) return b.reshape(b.pick(column_sums(b, term, term), 0, 0), target);
+  const int64_t added_axes = std::ssize(shape) - std::ssize(target);
+  Axes axes;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] != 1 && (axis < added_axes || target[axis - added_axes] == 1)) axes.push_back(axis);
+  }
+  return b.reshape(b.reduce(ir::Reduction::kSum, term, axes), target);
 }
 
 }  // namespace
@@ -28,23 +55,18 @@ Value column_sums(Builder& b, Value x, Value y, Value centre) {
 }
 
 void Site::give(size_t i, Value term) const {
-  if (!wants(i)) return;
-  const Shape &target = b.shape(in(i)), &shape = b.shape(term);
-  if (shape == target) return terms[i]->add(b, term);
-  if (takes_column_sums(target, shape))
-    return terms[i]->add(b, b.reshape(b.pick(column_sums(b, term, term), 0, 0), target));
-  Axes axes;
-  for (int64_t axis = 0, lead = std::ssize(shape) - std::ssize(target); axis < std::ssize(shape); ++axis) {
-    if (shape[axis] != 1 && (axis < lead || target[axis - lead] == 1)) axes.push_back(axis);
-  }
-  terms[i]->add(b, b.reshape(b.reduce(ir::Reduction::kSum, term, axes), target));
+  if (wants(i)) terms[i]->add(b, sum_to_shape(b, term, b.shape(in(i))));
 }
 
 void Site::give_product(size_t i, Value first, Value second) const {
   if (!wants(i)) return;
-  if (b.shape(first) != b.shape(second) || !takes_column_sums(b.shape(in(i)), b.shape(first)))
-    return give(i, b.mul(first, second));
-  terms[i]->add(b, b.reshape(b.pick(column_sums(b, first, second), 0, 1), b.shape(in(i))));
+  const Shape& target = b.shape(in(i));
+  if (b.shape(first) == b.shape(second) && takes_column_sums(target, b.shape(first))) {
+    const Value sums_of_products = b.pick(column_sums(b, first, second), 0, 1);
+    terms[i]->add(b, b.reshape(sums_of_products, target));
+  } else {
+    give(i, b.mul(first, second));
+  }
 }
 
 // Parts that do not overlap are joined, so the steps of a sequence cost one pass and not one each.
@@ -56,7 +78,8 @@ void Terms::add_parts(Builder& b, const ir::Type& type) {
     Values pieces;
     const auto fill_to = [&](int64_t start) {
       Shape gap = type.shape;
-      if ((gap[axis] = start - end) > 0) pieces.push_back(b.filled(type.dtype, gap, 0));
+      gap[axis] = start - end;
+      if (gap[axis] > 0) pieces.push_back(b.filled(type.dtype, gap, 0));
     };
     std::vector<Part> rest;
     for (const Part& part : parts_) {
@@ -75,19 +98,25 @@ void Terms::add_parts(Builder& b, const ir::Type& type) {
 }
 
 void Terms::add_outers(Builder& b, Value of) {
-  for (Values* factors : {&lefts_, &rights_}) {
-    for (Value& x : *factors) x = b.reshape(x, {1, product(b.shape(x), 0, b.rank(x) - 1), b.shape(x).back()});
-  }
-  const Value x = b.concat(lefts_, 1), y = b.concat(rights_, 1);
-  const int64_t rows = b.shape(x)[2], columns = b.shape(y)[2], rank = b.rank(of);
+  const Value x = stack_rows(b, lefts_);
+  const Value y = stack_rows(b, rights_);
+  const int64_t rows = b.shape(x)[2];
+  const int64_t columns = b.shape(y)[2];
+  const int64_t rank = b.rank(of);
   // Weights that are stored transposed get their gradient that way, and the two transposes cancel.
   const auto* order = std::get_if<ir::Permutation>(&b.node(of).attrs);
-  const bool is_stored_turned = order != nullptr && order->axes[rank - 2] > order->axes[rank - 1];
-  const bool turns = std::min(rows, columns) < kWideEnough ? rows > columns : is_stored_turned;
-  if (!turns) return add(b, b.reshape(outer(b, x, y), b.shape(of)));
-  if (is_stored_turned)
-    return add(b, b.transpose(b.reshape(outer(b, y, x), b.shape(b.node(of).inputs[0])), order->axes));
-  add(b, b.reshape(b.transpose(outer(b, y, x), {1, 0}), b.shape(of)));
+  const bool is_stored_transposed = order != nullptr && order->axes[rank - 2] > order->axes[rank - 1];
+  const bool is_narrow = std::min(rows, columns) < kWideEnough;
+  const bool computes_transpose = is_narrow ? rows > columns : is_stored_transposed;
+
+  if (!computes_transpose) {
+    add(b, b.reshape(sum_outer_products(b, x, y), b.shape(of)));
+  } else if (is_stored_transposed) {
+    const Shape& stored_shape = b.shape(b.node(of).inputs[0]);
+    add(b, b.transpose(b.reshape(sum_outer_products(b, y, x), stored_shape), order->axes));
+  } else {
+    add(b, b.reshape(b.transpose(sum_outer_products(b, y, x), {1, 0}), b.shape(of)));
+  }
 }
 
 Value Terms::total(Builder& b, Value of) && {

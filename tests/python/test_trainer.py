@@ -294,6 +294,15 @@ def test_lora_changes_a_weight_by_its_rank():
     assert np.array_equal(trainer.weights()["b"], B)
 
 
+def test_a_weight_is_not_tied_to_a_node_of_its_name():
+    product = node("MatMul", ["x", "dense"], ["y"], name="dense")
+    ports = [spec("x", ["n", 4])], [spec("y", ["n", 3])]
+    model = make_model([product], *ports, {"dense": W}).SerializeToString()
+    assert hr.Trainer(model, classes=5).weights()["dense"].shape == (4, 5)
+    adapted = hr.Trainer(model, lora=hr.LoRA("dense"))
+    assert adapted.gradients(ROWS, TARGETS).keys() == {"dense.lora_a", "dense.lora_b"}
+
+
 def test_an_encoder_gets_a_head_on_its_first_token():
     graph = hr.Graph()
     graph.output(

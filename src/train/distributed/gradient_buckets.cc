@@ -89,8 +89,13 @@ void GradientBuckets::retire_oldest() {
   Bucket& bucket = buckets_[retired_];
   bucket.completed_sums = 0;
   if (trace::is_on(trace::kQueues)) {
-    trace::record({trace::Kind::kAllReduce, static_cast<int32_t>(retired_), "AllReduce", 0, 0, mpi_.size(),
-                   static_cast<int64_t>(bucket.values.byte_size()), bucket.start, trace::now()});
+    trace::record({.kind = trace::Kind::kAllReduce,
+                   .index = static_cast<int32_t>(retired_),
+                   .name = "AllReduce",
+                   .b = mpi_.size(),
+                   .c = static_cast<int64_t>(bucket.values.byte_size()),
+                   .start = bucket.start,
+                   .end = trace::now()});
   }
   ++retired_;
 }

@@ -87,7 +87,7 @@ void Network::export_to(const std::filesystem::path& path) const {
   }
   GraphDef graph = model_;
   for (const WeightDef& weight : changed_weights()) graph.weights[weight_positions_.at(weight.name)] = weight;
-  write_onnx(with_constant_nodes(with_output_shapes(std::move(graph))), path, false);
+  write_onnx(with_constant_nodes(with_output_shapes(std::move(graph))), path, /*external_data=*/false);
 }
 
 }  // namespace hr::train

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/dtype_traits.h"
-#include "lower/common/conversions.h"
+#include "lower/host/host_call.h"
 #include "lower/lowering.h"
 
 namespace hr::train {

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "lower/host/host_call.h"

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "lower/common/shapes.h"

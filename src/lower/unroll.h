@@ -1,3 +1,0 @@
-#pragma once
-
-#include "lower/driver/unroll.h"
