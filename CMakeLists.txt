@@ -41,28 +41,30 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cc)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/main.cc$|/src/cuda/module/|/src/compat/")
 include(cmake/report_page.cmake)
 include(cmake/cuda.cmake)
-# The kernels take longest to compile, so they come first and wait for no precompiled header.
-set_source_files_properties(src/cpu/simd.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
-add_library(headrace_core OBJECT src/cpu/simd.cc ${core_sources} ${report_page} ${cuda_kernels})
+# The inner loops take longest to compile, so they come first and wait for no precompiled header. Highway
+# includes each of these files once for each target, so none can be joined with another.
+set(simd_sources src/cpu/simd/products.cc src/cpu/simd/windows.cc src/cpu/simd/arrays.cc)
+set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+add_library(headrace_core OBJECT ${simd_sources} ${core_sources} ${report_page} ${cuda_kernels})
 target_include_directories(headrace_core PUBLIC include src)
 target_compile_definitions(headrace_core PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(headrace_core PUBLIC headrace_dependencies PRIVATE headrace_warnings)
 # cmake/exports.map decides what the library exports, and it can only choose among visible symbols.
 set_target_properties(headrace_core PROPERTIES CXX_VISIBILITY_PRESET default)
 target_compile_options(headrace_core PRIVATE -fno-semantic-interposition)
-# The files of cpu/ stay apart, since each family of kernels has the same private names.
-compile_by_folder(headrace_core cpu)
+compile_by_folder(headrace_core)
 # Reading these is most of the time that a typical file takes to compile.
 target_precompile_headers(headrace_core PRIVATE
   <algorithm> <chrono> <cmath> <deque> <filesystem> <functional> <map> <memory> <mutex> <optional> <set> <span>
   <string> <thread> <unordered_map> <variant> <vector>)
 # These rely on the compiler to vectorise plain loops.
-set_source_files_properties(src/base/element.cc src/cpu/formula.cc src/cpu/typed.cc src/cpu/strided_copy.cc
+set_source_files_properties(src/base/element.cc
+  src/cpu/kernels/formula.cc src/cpu/kernels/typed.cc src/cpu/kernels/strided_copy.cc
   PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
 if(HEADRACE_SANITIZER MATCHES address)
   # With every check and all inlining, the unrolled kernels take many minutes to compile.
-  set_source_files_properties(src/cpu/simd.cc PROPERTIES COMPILE_OPTIONS
+  set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS
     "-fno-sanitize=all;-fsanitize=address;-fno-sanitize-address-use-after-scope;-Dalways_inline=unused")
 endif()
 

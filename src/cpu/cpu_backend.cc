@@ -1,49 +1,71 @@
 #include "cpu/cpu_backend.h"
 
+#include <optional>
+#include <set>
+#include <utility>
+
 #include "base/fail.h"
-#include "cpu/family.h"
+#include "cpu/kernels/family.h"
 #include "cpu/prepare.h"
 
 namespace hr::cpu {
 
-static constexpr Family kReference = {"reference", nullptr,
-                                      [](const Job& job) { ir::evaluate(job.node, job.inputs, job.output); }};
+static void launch_reference(const KernelJob& job) { ir::evaluate(job.node, job.inputs, job.output); }
+
+// It runs the nodes that no other family takes.
+static constexpr Family kReference = {"reference", nullptr, launch_reference};
 
 // A kernel's id is its place here. The first family that takes a node gets it.
-static constexpr const Family* kFamilies[] = {&kReference,  &kWinograd,       &kAttention,
-                                              &kProduct,    &kDepthwise,      &kPool,
-                                              &kFormula,    &kSoftmax,        &kLayerNorm,
-                                              &kReduce,     &kCopy,           &kPack,
-                                              &kPad,        &kConcat,         &kGather,
-                                              &kTyped,      &kGatherElements, &kGatherNd,
-                                              &kArgMax,     &kResample,       &kRoiAlign,
-                                              &kRecurrent,  &kBottleneck,     &kRequantise,
-                                              &kLookup,     &kWeightGradient, &kDepthwiseGradient,
-                                              &kColumnSums, &kSpread,         &kNoise,
-                                              &kUpdate,     &kAddRows};
+static constexpr const Family* kFamilies[] = {
+    &kReference,
+    // Products. The general family would take Winograd's convolutions too.
+    &kWinograd, &kProduct, &kDepthwise, &kBottleneck, &kAttention, &kRecurrent,
+    // Element-wise operations. The typed family takes those that formulas leave.
+    &kFormula, &kTyped, &kRequantise, &kLookup,
+    // Reductions and sampling.
+    &kPool, &kSoftmax, &kLayerNorm, &kReduce, &kArgMax, &kResample, &kRoiAlign,
+    // Copies.
+    &kCopy, &kPack, &kPad, &kConcat, &kGather, &kGatherElements, &kGatherNd,
+    // Training.
+    &kWeightGradient, &kDepthwiseGradient, &kWindowGradient, &kColumnSums, &kNoise, &kUpdate, &kAddRows};
+
+// Such as "avx512+vnni". It is part of the cache's key, so it names each extension that a plan may use.
+static std::string target_name(Isa isa, bool uses_bf16) {
+  std::set<Extension> extensions;
+  for (const ProductKernel& kernel : simd_for(isa)->products.kernels) {
+    const bool may_be_chosen = kernel.format != ir::ProductFormat::kBFloat16 && processor_has(kernel.needs);
+    if (may_be_chosen && kernel.needs != Extension::kNone) extensions.insert(kernel.needs);
+  }
+  std::string name(name_of(isa));
+  for (const Extension extension : extensions) name += join("+", name_of(extension));
+  return uses_bf16 ? name + "+bf16" : name;
+}
 
 CpuBackend::CpuBackend(Isa isa, bool uses_bf16) : simd_(simd_for(isa)), uses_bf16_(uses_bf16) {
   HR_ASSERT(simd_ != nullptr && (!uses_bf16 || has_bf16(isa)));
-  target_ = join(cpu::name_of(isa), isa == Isa::kAvx512 && simd_->has_exact_quads ? "+vnni" : "",
-                 uses_bf16 ? "+bf16" : "");
+  target_ = target_name(isa, uses_bf16);
 }
 
-bool CpuBackend::has_bf16(Isa isa) { return simd_for(isa)->product_of(ir::Words::kBFloat16Pairs) != nullptr; }
+bool CpuBackend::has_bf16(Isa isa) {
+  return find_product_kernel(simd_for(isa)->products, ir::ProductFormat::kBFloat16) != nullptr;
+}
 
 ir::Program CpuBackend::prepare(ir::Program program, bool are_shapes_final, const NodeFilter& is_own) const {
   return cpu::prepare(std::move(program), {*simd_, is_own, are_shapes_final, uses_bf16_});
 }
 
 Kernel CpuBackend::compile(const ir::Program& program, const ir::Node& node, int threads) const {
-  for (size_t id = 1; id < std::size(kFamilies) && node.type.size() > 0; ++id) {
-    if (std::optional<Kernel> kernel = kFamilies[id]->compile({program, node, *simd_, threads})) {
-      // The planner multiplies this by the number of threads.
-      if (kernel->scratch_bytes > kMaxElements)
-        fail<ShapeError>("a ", ir::name_of(node.op),
-                         " needs more than 2^48 bytes of working memory; use a smaller window");
-      kernel->id = static_cast<uint16_t>(id);
-      return std::move(*kernel);
+  if (node.type.size() == 0) return {};
+  for (size_t id = 1; id < std::size(kFamilies); ++id) {
+    std::optional<Kernel> kernel = kFamilies[id]->compile({program, node, *simd_, threads});
+    if (!kernel) continue;
+    // The planner multiplies this by the number of threads.
+    if (kernel->scratch_bytes > kMaxElements) {
+      fail<ShapeError>("a ", ir::name_of(node.op),
+                       " needs more than 2^48 bytes of working memory; use a smaller window");
     }
+    kernel->id = static_cast<uint16_t>(id);
+    return std::move(*kernel);
   }
   return {};
 }

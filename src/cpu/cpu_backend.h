@@ -1,14 +1,18 @@
 #pragma once
 
-#include "cpu/simd.h"
+#include <string>
+#include <string_view>
+
+#include "cpu/isa.h"
 #include "plan/backend.h"
 
 namespace hr::cpu {
 
+struct Simd;
+
 class CpuBackend final : public Backend {
  public:
-  /// `isa` must be one of `supported_isas()`.
-  /// `uses_bf16` needs `has_bf16(isa)`.
+  /// `isa` must be one of `supported_isas()`, and `uses_bf16` needs `has_bf16(isa)`.
   explicit CpuBackend(Isa isa, bool uses_bf16 = false);
   static bool has_bf16(Isa isa);
 

@@ -1,36 +1,86 @@
 #include "cpu/isa.h"
 
 #include <strings.h>
+#include <sys/auxv.h>
 
-#include <algorithm>
+#include <string>
 
 #include "base/environment.h"
 #include "base/fail.h"
-#include "cpu/simd.h"
+#include "cpu/simd/simd.h"
 
 namespace hr::cpu {
 
-static constexpr Isa kAll[] = {Isa::kScalar, Isa::kNeon, Isa::kAvx2, Isa::kAvx512};
-static constexpr const char* kNames[] = {"scalar", "neon", "avx2", "avx512"};
+std::string_view name_of(Isa isa) {
+  switch (isa) {
+    case Isa::kNeon: return "neon";
+    case Isa::kAvx2: return "avx2";
+    case Isa::kAvx512: return "avx512";
+    case Isa::kScalar: break;
+  }
+  return "scalar";
+}
 
-std::string_view name_of(Isa isa) { return kNames[static_cast<int>(isa)]; }
+// These are the features of Highway's targets that the compiler may use in the inner loops. Every processor
+// with AVX2 also has F16C and LZCNT, which not all compilers can ask about.
+bool processor_has(Isa isa) {
+  switch (isa) {
+    case Isa::kScalar: return true;
+#if defined(__x86_64__)
+    case Isa::kAvx2:
+      return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+             __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+    case Isa::kAvx512:
+      return processor_has(Isa::kAvx2) && __builtin_cpu_supports("avx512f") &&
+             __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
+             __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512cd");
+#elif defined(__aarch64__)
+    case Isa::kNeon: return true;
+#endif
+    default: return false;
+  }
+}
 
 std::vector<Isa> supported_isas() {
   std::vector<Isa> supported;
-  std::ranges::copy_if(kAll, std::back_inserter(supported), [](Isa isa) { return simd_for(isa) != nullptr; });
+  for (const Isa isa : kIsas) {
+    if (simd_for(isa) != nullptr) supported.push_back(isa);
+  }
   return supported;
 }
 
 Isa chosen_isa() {
-  std::vector<Isa> allowed = supported_isas();
-  if (const std::string cap = environment_variable("HEADRACE_ISA"); !cap.empty()) {
-    const auto* named =
-        std::ranges::find_if(kNames, [&](const char* name) { return strcasecmp(name, cap.c_str()) == 0; });
-    if (named == std::end(kNames))
-      fail<Error>("HEADRACE_ISA is ", quote(cap), "; set it to scalar, neon, avx2 or avx512");
-    std::erase_if(allowed, [&](Isa isa) { return isa > kAll[named - kNames]; });
+  const std::string cap = environment_variable("HEADRACE_ISA");
+  Isa best = Isa::kScalar;
+  for (const Isa isa : kIsas) {
+    if (simd_for(isa) != nullptr) best = isa;
+    if (strcasecmp(cap.c_str(), std::string(name_of(isa)).c_str()) == 0) return best;
   }
-  return allowed.back();
+  if (!cap.empty()) fail<Error>("HEADRACE_ISA is ", quote(cap), "; set it to scalar, neon, avx2 or avx512");
+  return best;
+}
+
+std::string_view name_of(Extension extension) {
+  switch (extension) {
+    case Extension::kAvx512Vnni: return "vnni";
+    case Extension::kAvx512Bf16: return "bf16";
+    case Extension::kArmDotProduct: return "dotprod";
+    case Extension::kNone: break;
+  }
+  return "";
+}
+
+bool processor_has(Extension extension) {
+  switch (extension) {
+    case Extension::kNone: return true;
+#if defined(__x86_64__)
+    case Extension::kAvx512Vnni: return __builtin_cpu_supports("avx512vnni");
+    case Extension::kAvx512Bf16: return __builtin_cpu_supports("avx512bf16");
+#elif defined(__aarch64__)
+    case Extension::kArmDotProduct: return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#endif
+    default: return false;
+  }
 }
 
 }  // namespace hr::cpu

@@ -1,48 +1,63 @@
 #include "cpu/peak.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <memory>
 
 #include "base/memory.h"
 #include "base/thread_pool.h"
+#include "base/trace.h"
 #include "cpu/isa.h"
-#include "cpu/simd.h"
+#include "cpu/simd/simd.h"
 
 namespace hr::cpu {
 
-// The best of a few rounds, in each of which every thread does `amount`.
+// Calls `work(i)` once for each thread of the pool, and gives the best time of a few rounds of that.
 template <class Work>
-static double rate_of(int rounds, double amount, const Work& work) {
+static double best_seconds(int rounds, const Work& work) {
   ThreadPool& pool = ThreadPool::shared();
   const ThreadPool::Caller caller(pool);
   trace::Time best = INT64_MAX;
   for (int round = 0; round < rounds; ++round) {
     const trace::Time start = trace::now();
-    pool.for_each(pool.size(), pool.size(), [&](int64_t thread, int) { work(thread); });
+    pool.for_each(pool.size(), pool.size(), [&](int64_t index, int) { work(index); });
     best = std::min(best, trace::now() - start);
   }
-  return amount * pool.size() * 1e9 / static_cast<double>(best);
+  return static_cast<double>(best) * 1e-9;
 }
 
-static Peak measure() {
+static double measure_flops_per_second(const Simd& simd, int threads) {
+  constexpr int64_t kSteps = 400'000;
+  const double flops_per_step = simd.products.multiply_adds(1);
+  const double seconds = best_seconds(25, [&](int64_t) { simd.products.multiply_adds(kSteps); });
+  return flops_per_step * kSteps * threads / seconds;
+}
+
+static double measure_bytes_per_second(const Simd& simd, int threads) {
+  constexpr int64_t kFloats = (128 << 20) / sizeof(float);
+  const int64_t share = kFloats / threads / kLineFloats * kLineFloats;
+  const int64_t bytes = share * threads * int64_t{sizeof(float)};
+  const std::shared_ptr<std::byte> memory = allocate_pages(bytes);
+  auto* const floats = reinterpret_cast<float*>(memory.get());
+  // Untouched pages would all be the one page of zeros.
+  best_seconds(1, [&](int64_t index) { std::fill_n(floats + index * share, share, 0.0F); });
+  const double seconds = best_seconds(3, [&](int64_t index) {
+    float sum = 0;
+    simd.arrays.reduce_rows(ir::Reduction::kSum, floats + index * share, 1, share, &sum);
+  });
+  return static_cast<double>(bytes) / seconds;
+}
+
+static Peak measure_peak() {
   const Simd& simd = *simd_for(chosen_isa());
   const int threads = ThreadPool::shared().size();
-  constexpr int64_t kRounds = 400'000;
-  std::vector<float> sums(threads);
-  const double flops = rate_of(25, kRounds * static_cast<double>(simd.spin(1)),
-                               [&](int64_t thread) { sums[thread] = simd.spin(kRounds); });
-
-  const int64_t share = (int64_t{128} << 20) / threads / 64 * 16;
-  const std::shared_ptr<std::byte> memory = allocate_pages(share * threads * sizeof(float));
-  auto* const block = reinterpret_cast<float*>(memory.get());
-  rate_of(1, 0, [&](int64_t thread) { std::fill_n(block + thread * share, share, 0.0F); });
-  const double bytes = rate_of(3, static_cast<double>(share * sizeof(float)), [&](int64_t thread) {
-    simd.reduce_rows(ir::Reduction::kSum, block + thread * share, 1, share, &sums[thread]);
-  });
-  return {flops, bytes, threads};
+  return {.flops_per_second = measure_flops_per_second(simd, threads),
+          .bytes_per_second = measure_bytes_per_second(simd, threads),
+          .threads = threads};
 }
 
 Peak machine_peak() {
-  static const Peak kPeak = measure();
+  static const Peak kPeak = measure_peak();
   return kPeak;
 }
 

@@ -1,6 +1,9 @@
+// The CPU's own rewrites, which put nodes in the forms that the fast kernels take.
 #pragma once
 
-#include "cpu/simd.h"
+#include <cstdint>
+
+#include "cpu/simd/simd.h"
 #include "ir/builder.h"
 #include "plan/backend.h"
 
@@ -8,19 +11,21 @@ namespace hr::cpu {
 
 struct Preparation {
   const Simd& simd;
+  /// Whether the CPU will run this node.
   const NodeFilter& is_own;
   bool are_shapes_final, uses_bf16;
 };
 
-/// Puts nodes in the forms that the fast kernels take. Whether a weight is packed, and how, never
-/// depends on sizes that can change, so that all plans share one packing.
+/// Whether a weight is packed, and how, never depends on sizes that can change, so all plans share one
+/// packing.
 ir::Program prepare(ir::Program program, const Preparation& how);
 
 /// Whether the convolution `node` filters each channel of `x` on its own, in a way that the depthwise kernel
 /// takes.
 bool is_depthwise(const ir::Node& node, const ir::Type& x);
 
-/// Joins neighbours along `axis` into words, with zeros after each of `groups` that does not fill its last.
-ir::Value as_words(ir::Builder& b, ir::Value x, int64_t axis, int64_t groups);
+/// Joins neighbours along `axis` into int32 words. The axis is `groups` equal parts, and zeros fill the last
+/// word of each.
+ir::Value as_words(ir::Builder& b, ir::Value x, int64_t axis, int64_t groups = 1);
 
 }  // namespace hr::cpu

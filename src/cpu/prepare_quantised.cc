@@ -16,7 +16,7 @@ using ir::Rewriter;
 using ir::Value;
 
 bool is_depthwise_on_bytes(const ir::Node& node) {
-  return node.op == Op::kConv && node.get<ir::Conv>().zero_code;
+  return node.op == Op::kConv && node.get<ir::Conv>().input_zero_point;
 }
 
 bool has_small_factors(const ir::Program& program, const ir::Node& product) {
@@ -32,15 +32,11 @@ bool has_small_factors(const ir::Program& program, const ir::Node& product) {
 }
 
 bool has_kernel(const ir::Program& program, const ir::Node& product) {
-  if (is_depthwise_on_bytes(product)) {
-    // The kernel's tables of pixels count in words of four bytes.
-    const bool has_whole_words = product.type.shape.back() % 4 == 0;
-    if (!has_whole_words || !is_depthwise(product, program[product.inputs[0]].type)) return false;
-  }
-  return !product.epilogue()->rescale.exact || has_small_factors(program, product);
+  if (is_depthwise_on_bytes(product) && !is_depthwise(product, program[product.inputs[0]].type)) return false;
+  return !product.epilogue()->rescale.fixed_point || has_small_factors(program, product);
 }
 
-bool can_multiply_in_quads(const Rewriter& b, const ir::Node& conv) {
+bool can_multiply_as_bytes(const Rewriter& b, const ir::Node& conv) {
   constexpr int64_t kMostTaps = 256;
   const Value w = conv.inputs[1];
   return b.dtype(w) == DType::kInt8 && b.rank(w) == 4 &&
@@ -48,12 +44,12 @@ bool can_multiply_in_quads(const Rewriter& b, const ir::Node& conv) {
 }
 
 // The bytes are multiplied as they are, and the bias takes out what their zero point adds.
-void multiply_in_quads(Rewriter& b, ir::Node& conv) {
+void multiply_as_bytes(Rewriter& b, ir::Node& conv) {
   auto& attrs = std::get<ir::Conv>(conv.attrs);
   const Value w = conv.inputs[1];
-  attrs.words = ir::Words::kByteQuads;
-  conv.inputs[1] = as_words(b, w, 0, 1);
-  const int zero_point = attrs.zero_code.value_or(0);
+  attrs.format = ir::ProductFormat::kUInt8Int8;
+  conv.inputs[1] = as_words(b, w, /*axis=*/0);
+  const int zero_point = attrs.input_zero_point.value_or(0);
   if (zero_point == 0) return;
   const Value sums = b.reduce(ir::Reduction::kSum, b.cast(w, DType::kFloat32), {0, 1, 2});
   const Value correction = b.mul(b.cast(b.reshape(sums, {attrs.groups}), DType::kInt32), -zero_point);
@@ -66,8 +62,8 @@ void multiply_in_quads(Rewriter& b, ir::Node& conv) {
 }
 
 Value prepare_depthwise(Rewriter& b, ir::Node conv, const Simd& simd) {
-  if (simd.has_depthwise_quads && can_multiply_in_quads(b, conv)) {
-    multiply_in_quads(b, conv);
+  if (simd.windows.has_int8_depthwise && can_multiply_as_bytes(b, conv)) {
+    multiply_as_bytes(b, conv);
   } else {
     conv.inputs[1] = b.cast(conv.inputs[1], DType::kFloat32);
   }

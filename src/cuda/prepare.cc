@@ -25,7 +25,7 @@ Value multiply(Rewriter& b, ir::Values inputs, const ir::Epilogue& epilogue, boo
   if (!uses_bf16 || !b.is_constant(inputs[1]) || b.shape(inputs[0]).back() < kFewChannels)
     return b.emit(Op::kMatMul, std::move(inputs), ir::MatMul{epilogue});
   for (const size_t i : {0, 1}) inputs[i] = b.cast(inputs[i], DType::kBFloat16);
-  return b.emit(Op::kMatMul, std::move(inputs), ir::MatMul{epilogue, 0, ir::Words::kBFloat16Pairs});
+  return b.emit(Op::kMatMul, std::move(inputs), ir::MatMul{epilogue, 0, ir::ProductFormat::kBFloat16});
 }
 
 bool is_pointwise(const ir::Window& window, const Shape& x) {
@@ -126,7 +126,7 @@ bool is_prepared(const ir::Node& node) {
   if (const auto* conv = std::get_if<ir::Conv>(&node.attrs))
     return conv->filters_first || (conv->tile > 0 && conv->packed_columns == 0);
   const auto* matmul = std::get_if<ir::MatMul>(&node.attrs);
-  return matmul != nullptr && matmul->words != ir::Words::kFloats && matmul->packed_columns == 0;
+  return matmul != nullptr && matmul->format != ir::ProductFormat::kFloat32 && matmul->packed_columns == 0;
 }
 
 ir::Program prepare(ir::Program program, const NodeFilter& is_chosen, bool uses_bf16) {

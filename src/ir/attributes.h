@@ -14,7 +14,7 @@ namespace hr::ir {
 using Attrs = std::variant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Permutation, Region,
                            Pads, AlongAxis, Reduction, ArgMax, TopK, Cumulative, Scatter, Softmax, Norm, Pool,
                            MatMul, Conv, Attention, RoiAlign, Recurrent, Fourier, Random, Packing, Transfer,
-                           Bottleneck, Requantising, WeightGradient, WindowGradient>;
+                           Bottleneck, Requantisation, WeightGradient, WindowGradient>;
 
 /// Calls `f(name, value)` for each field.
 void for_each_field(const Attrs& attrs, auto&& f) {

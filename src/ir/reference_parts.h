@@ -13,6 +13,6 @@ template <class Wide>
 Wide apply(Op op, Wide a, Wide b = {}, Wide c = {});
 double clamp(double x, const Bounds& bounds);
 /// One element of a kRequantise.
-int32_t requantised(int32_t sum, int32_t multiplier, int32_t shift, const Requantising& attrs);
+int32_t requantise_sum(int32_t sum, int32_t multiplier, int32_t shift, const Requantisation& attrs);
 
 }  // namespace hr::ir::reference

@@ -16,18 +16,17 @@ static double count_flops(const ir::Program& program, const ir::Node& node) {
   const auto input = [&](size_t i) -> const ir::Type& { return program[node.inputs[i]].type; };
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const auto taps = [&](const auto& attrs) { return real(product(attrs.window.taps)); };
-  const auto parts = [&](ir::Words words) {
-    return words == ir::Words::kFloats || input(0).dtype != DType::kInt32 ? 1
-           : words == ir::Words::kByteQuads                               ? 4
-                                                                          : 2;
+  // An element of a packed input may be a word that holds several values.
+  const auto parts = [&](ir::ProductFormat format) {
+    return input(0).dtype == DType::kInt32 ? real(sizeof(int32_t) / size_of(traits(format).left)) : 1;
   };
   const double size = real(node.type.size()), read = node.inputs.empty() ? 0 : real(input(0).size()),
                columns = node.type.shape.empty() ? 1 : real(std::max<int64_t>(node.type.shape.back(), 1));
   switch (node.op) {
-    case Op::kMatMul: return 2 * size * real(input(0).shape.back()) * parts(node.get<ir::MatMul>().words);
+    case Op::kMatMul: return 2 * size * real(input(0).shape.back()) * parts(node.get<ir::MatMul>().format);
     case Op::kConv: {
       const auto& conv = node.get<ir::Conv>();
-      return 2 * size * taps(conv) * real(input(0).shape.back() / conv.groups) * parts(conv.words);
+      return 2 * size * taps(conv) * real(input(0).shape.back() / conv.groups) * parts(conv.format);
     }
     case Op::kAttention: {
       const auto& attrs = node.get<ir::Attention>();

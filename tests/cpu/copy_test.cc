@@ -35,10 +35,12 @@ TEST(Copy, SlicesWithAnyStep) {
   for_random_inputs("copy", [](TestBuilder& b, Value x, Random& random) {
     ir::Region region = ir::whole(b.shape(x));
     for (int64_t axis = 0; axis < b.rank(x); ++axis) {
-      const int64_t size = b.shape(x)[axis], step = random.between(-2, 2),
-                    start = random.between(0, size - 1);
+      const int64_t size = b.shape(x)[axis];
+      const int64_t step = random.between(-2, 2);
+      const int64_t start = random.between(0, size - 1);
       if (step == 0) continue;
-      region.starts[axis] = start, region.steps[axis] = step;
+      region.starts[axis] = start;
+      region.steps[axis] = step;
       region.sizes[axis] = (step > 0 ? size - 1 - start : start) / std::abs(step) + 1;
     }
     return b.emit(Op::kSlice, {x}, region);
@@ -47,9 +49,11 @@ TEST(Copy, SlicesWithAnyStep) {
 
 TEST(Copy, Broadcasts) {
   for_random_inputs("copy", [](TestBuilder& b, Value x, Random& random) {
-    Shape once = b.shape(x), repeated = once;
+    Shape once = b.shape(x);
+    Shape repeated = once;
     const int64_t axis = random.between(0, b.rank(x));
-    once.insert(once.begin() + axis, 1), repeated.insert(repeated.begin() + axis, 3);
+    once.insert(once.begin() + axis, 1);
+    repeated.insert(repeated.begin() + axis, 3);
     return b.broadcast(b.reshape(x, once), repeated);
   });
 }
@@ -57,9 +61,10 @@ TEST(Copy, Broadcasts) {
 TEST(Copy, Pads) {
   for_random_inputs("pad", [](TestBuilder& b, Value x, Random& random) {
     ir::Pads margins = {Shape(b.rank(x)), Shape(b.rank(x))};
-    for (int i = 0; i < 2; ++i)
-      margins.before[any_axis(b, x, random)] = random.between(0, 3),
-                                    margins.after[any_axis(b, x, random)] = 1;
+    for (int i = 0; i < 2; ++i) {
+      margins.before[any_axis(b, x, random)] = random.between(0, 3);
+      margins.after[any_axis(b, x, random)] = 1;
+    }
     return b.pad(x, margins, b.scalar_like(x, 7));
   });
 }

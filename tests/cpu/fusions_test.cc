@@ -18,10 +18,13 @@ Value convolve(TestBuilder& b, Value x, int64_t filters, const ir::Conv& conv, V
 TEST(Bottleneck, RandomWindowsWithEitherNeighbourOrBoth) {
   Random random(5);
   for (int round = 0; round < 45; ++round) {
-    const bool expands = round % 3 != 0, projects = round % 3 != 1;
-    const int64_t taps = random.one_in(2) ? 3 : random.between(1, 5), stride = random.between(1, 3),
-                  dilation = random.one_in(4) ? 2 : 1;
-    const int64_t reach = (taps - 1) * dilation + 1, channels = random.between(2, 20);
+    const bool expands = round % 3 != 0;
+    const bool projects = round % 3 != 1;
+    const int64_t taps = random.one_in(2) ? 3 : random.between(1, 5);
+    const int64_t stride = random.between(1, 3);
+    const int64_t dilation = random.one_in(4) ? 2 : 1;
+    const int64_t reach = (taps - 1) * dilation + 1;
+    const int64_t channels = random.between(2, 20);
     const auto epilogue = [&](bool residual) {
       return ir::Epilogue{random.one_in(2), residual, random.one_in(2) ? ir::Bounds{0, 6} : ir::Bounds(),
                           random.one_in(3) ? Op::kSilu : Op::kCast};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
 
@@ -15,7 +16,8 @@ namespace hr::cpu {
 
 /// A copy that ends at an unreadable page, so that a kernel which reads past its operand crashes.
 inline Tensor before_guard_page(const Tensor& tensor) {
-  const int64_t page = sysconf(_SC_PAGESIZE), size = round_up(static_cast<int64_t>(tensor.byte_size()), page);
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t size = round_up(static_cast<int64_t>(tensor.byte_size()), page);
   auto* start = static_cast<std::byte*>(
       mmap(nullptr, size + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   mprotect(start + size, page, PROT_NONE);
@@ -56,7 +58,8 @@ inline void expect_matches(const ir::Program& program, const std::vector<Tensor>
   const Tensor expected = ir::evaluate(program, program.outputs, inputs)[0];
   for (const Isa isa : supported_isas()) {
     SCOPED_TRACE(join(name_of(isa), "\n", ir::to_text(program)));
-    const Outcome alone = run_on(isa, 1, program, inputs), shared = run_on(isa, 3, program, inputs);
+    const Outcome alone = run_on(isa, 1, program, inputs);
+    const Outcome shared = run_on(isa, 3, program, inputs);
     EXPECT_EQ(alone.kernels.back(), kernel);
     EXPECT_TRUE(all_close(alone.outputs[0], expected, tolerance));
     EXPECT_TRUE(all_close(shared.outputs[0], alone.outputs[0], 0));

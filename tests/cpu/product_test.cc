@@ -1,6 +1,7 @@
 #include <set>
+
 #include "cpu/harness.h"
-#include "cpu/winograd.h"
+#include "cpu/prepare_winograd.h"
 
 namespace hr::cpu {
 namespace {
@@ -63,8 +64,8 @@ TEST(Matmul, EveryTileShape) {
 TEST(Matmul, BatchesWithASecondFactorThatIsPackedAtRunTime) {
   for (const Axes& order : {Axes{0, 1, 2, 3}, {0, 2, 1, 3}, {0, 2, 3, 1}, {3, 2, 1, 0}}) {
     TestBuilder b;
-    const Value left = b.next_input({2, 3, 11, 19}),
-                right = b.next_input(permute({2, 3, 19, 21}, inverse(order)));
+    const Value left = b.next_input({2, 3, 11, 19});
+    const Value right = b.next_input(permute({2, 3, 19, 21}, inverse(order)));
     expect_matches(b, b.matmul(left, b.transpose(right, order)), "product", dot_tolerance(19));
   }
 }
@@ -74,6 +75,11 @@ struct ConvCase {
   Shape x;
   int64_t filters, groups, taps, stride, dilation, before, after;
 };
+
+int64_t winograd_tile_of(const ir::Node& conv, int64_t channels) {
+  return choose_winograd_tile(conv,
+                              {.channels = channels, .are_shapes_final = true, .are_weights_constant = true});
+}
 
 void check_conv(const ConvCase& c, const ir::Epilogue& epilogue) {
   SCOPED_TRACE(c.why);
@@ -85,12 +91,12 @@ void check_conv(const ConvCase& c, const ir::Epilogue& epilogue) {
   w.insert(w.end(), {c.x.back() / c.groups, c.filters});
   const bool is_depthwise = c.groups > 1 && c.groups == c.filters && c.groups == c.x.back();
   const Value y = with_epilogue(b, Op::kConv, {b.next_input(c.x), b.weights(w)}, conv, epilogue, result);
-  const bool is_winograd = choose_winograd_tile(b.node(y), c.x.back(), true, true) > 0;
-  expect_matches(b, y,
-                 is_depthwise  ? "depthwise"
-                 : is_winograd ? "winograd"
-                               : "product",
-                 (is_winograd ? 3 : 1) * dot_tolerance(product(w) / c.filters));
+  const double tolerance = dot_tolerance(product(w) / c.filters);
+  if (winograd_tile_of(b.node(y), c.x.back()) > 0) {
+    expect_matches(b, y, "winograd", 3 * tolerance);
+  } else {
+    expect_matches(b, y, is_depthwise ? "depthwise" : "product", tolerance);
+  }
 }
 
 TEST(Conv, MatchesReferenceOnEveryTarget) {
@@ -133,9 +139,10 @@ TEST(Conv, RandomShapes) {
   Random random(3);
   for (int round = 0; round < 250; ++round) {
     const bool is_depthwise = round % 2 == 0;
-    const int64_t groups = is_depthwise ? random.between(2, 37) : random.between(1, 2),
-                  taps = random.between(1, 7);
-    const int64_t dilation = random.one_in(5) ? 2 : 1, least = (taps - 1) * dilation + 1;
+    const int64_t groups = is_depthwise ? random.between(2, 37) : random.between(1, 2);
+    const int64_t taps = random.between(1, 7);
+    const int64_t dilation = random.one_in(5) ? 2 : 1;
+    const int64_t least = (taps - 1) * dilation + 1;
     const Shape x = {random.between(1, 2), least + random.between(0, 3), least + random.between(0, 18),
                      groups * (is_depthwise ? 1 : random.between(1, 20))};
     check_conv({"random", x, groups * (is_depthwise ? 1 : random.between(1, 20)), groups, taps,
@@ -150,36 +157,37 @@ TEST(Conv, WinogradsErrorIsBounded) {
   std::set<int64_t> tiles;
   for (int round = 0; round < 16; ++round) {
     const int64_t side = round % 2 == 0 ? 7 : 19;
-    const ConvCase c = {"random",
-                        {random.between(1, 2), side + random.between(0, 3), side + random.between(0, 3),
-                         random.between(48, 70)},
-                        random.between(48, 70),
-                        1,
-                        3,
-                        1,
-                        1,
-                        random.between(0, 2),
-                        random.between(0, 2)};
+    const ConvCase c = {.why = "random",
+                        .x = {random.between(1, 2), side + random.between(0, 3), side + random.between(0, 3),
+                              random.between(48, 70)},
+                        .filters = random.between(48, 70),
+                        .groups = 1,
+                        .taps = 3,
+                        .stride = 1,
+                        .dilation = 1,
+                        .before = random.between(0, 2),
+                        .after = random.between(0, 2)};
     check_conv(c, random_epilogue(random));
     TestBuilder b;
     const Value y = b.emit(Op::kConv, {b.next_input(c.x), b.weights({3, 3, c.x.back(), c.filters})},
                            ir::Conv{square_window(c.x, 3, 1, 1, c.before, c.after)});
-    tiles.insert(choose_winograd_tile(b.node(y), c.x.back(), true, true));
+    tiles.insert(winograd_tile_of(b.node(y), c.x.back()));
   }
   EXPECT_THAT(tiles, testing::IsSupersetOf({2, 4}));
 }
 
 TEST(Pool, RandomShapesWithANaN) {
+  constexpr ir::Pool::Kind kKinds[] = {ir::Pool::kMax, ir::Pool::kSum, ir::Pool::kMean};
   Random random(4);
   for (int round = 0; round < 120; ++round) {
-    const int64_t taps = random.between(1, 4), rank = random.between(1, 3);
+    const int64_t taps = random.between(1, 4);
+    const int64_t rank = random.between(1, 3);
     Shape x = {random.between(1, 2)};
     for (int axis = 0; axis < rank; ++axis) x.push_back(taps + random.between(0, 24 / rank));
     x.push_back(random.between(1, 35));
     TestBuilder b;
-    const ir::Pool pool = {
-        static_cast<ir::Pool::Kind>(round % 3),
-        square_window(x, taps, random.between(1, 3), 1, taps / 2, random.between(0, taps - 1))};
+    const ir::Pool pool = {kKinds[round % 3], square_window(x, taps, random.between(1, 3), 1, taps / 2,
+                                                            random.between(0, taps - 1))};
     const Value y = b.emit(Op::kPool, {b.next_input(x)}, pool);
     Tensor input = random.normal(x);
     input.mutable_values<float>()[random.between(0, input.size() - 1)] = NAN;
@@ -208,9 +216,9 @@ TEST(Product, SumsOfBytesAreExact) {
 TEST(Product, SumsOfInt16AreExact) {
   for (const int64_t depth : {1, 6, 1301}) {
     TestBuilder b;
-    const auto signed_codes = [&](ir::Value x) { return b.cast(b.mul(x, 64), DType::kInt16); };
-    const ir::Value a = signed_codes(b.next_input({13, depth}));
-    expect_matches(b, b.matmul(a, signed_codes(b.weights({depth, 75}))), "product", 0);
+    const auto as_int16 = [&](ir::Value x) { return b.cast(b.mul(x, 64), DType::kInt16); };
+    const ir::Value a = as_int16(b.next_input({13, depth}));
+    expect_matches(b, b.matmul(a, as_int16(b.weights({depth, 75}))), "product", 0);
   }
 }
 

@@ -10,9 +10,9 @@ using ir::Value;
 
 constexpr int32_t kHalf = 1 << 30;
 
-TEST(Requantising, RoundsOnceOrTwice) {
+TEST(Requantisation, RoundsOnceOrTwice) {
   const auto quarter_of = [](int32_t sum, bool rounds_twice) {
-    return ir::reference::requantised(sum, kHalf, -1, {DType::kInt8, 0, -128, 127, rounds_twice});
+    return ir::reference::requantise_sum(sum, kHalf, -1, {DType::kInt8, 0, -128, 127, rounds_twice});
   };
   // 5 / 4 is 1.25, but 5 / 2 rounds to 3, and 3 / 2 to 2. The first rounding takes -2.5 up.
   EXPECT_EQ(quarter_of(5, false), 1);
@@ -42,8 +42,8 @@ class Requantise : public testing::Test {
     const Value multipliers = numbers(columns, DType::kInt32, kHalf, random.one_in(2) ? kHalf : INT32_MAX);
     return b.emit(Op::kRequantise,
                   {sums, multipliers, numbers(columns, DType::kInt32, least_shift, greatest_shift)},
-                  ir::Requantising{DType::kUInt8, zero, random.one_in(2) ? zero : 0, random.between(200, 255),
-                                   random.one_in(2)});
+                  ir::Requantisation{DType::kUInt8, zero, random.one_in(2) ? zero : 0,
+                                     random.between(200, 255), random.one_in(2)});
   }
   Value biased(Value sums) { return b.add(sums, numbers({b.shape(sums).back()}, DType::kInt32, -999, 999)); }
 
@@ -78,7 +78,7 @@ TEST_F(Requantise, DepthwiseConvolutionsReadBytes) {
   for (int round = 0; round < 40; ++round) {
     const int64_t taps = random.one_in(2) ? 3 : random.between(1, 7);
     // Fewer weights would be converted to floats as soon as they are made.
-    const int64_t channels = 4 * random.between(1 + 16 / (taps * taps), 40);
+    const int64_t channels = random.between(4 + 64 / (taps * taps), 160);
     const auto zero = static_cast<double>(random.one_in(2) ? 0 : random.between(1, 255));
     Value x =
         bytes({random.between(1, 2), taps + random.between(0, 3), taps + random.between(0, 40), channels});
@@ -102,7 +102,7 @@ TEST_F(Requantise, WhatNoEpilogueCanDoTakesAStepOfItsOwn) {
   const Value depthwise =
       integer_conv(b, {x, b.scalar_like(x, 77)}, {numbers({3, 3, 1, 9}, DType::kInt8, -128, 127)},
                    square_window(b.shape(x), 3, 1, 1, 1, 1), 9);
-  expect_last(requantised(biased(b.cast(depthwise, DType::kInt32)), -11, -8), "requantise");
+  expect_last(requantised(biased(b.cast(depthwise, DType::kInt32)), -1, 1), "requantise");
 }
 
 TEST_F(Requantise, TablesOfOneByteOrTwo) {

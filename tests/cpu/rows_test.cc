@@ -39,15 +39,17 @@ TEST(LayerNorm, RaggedRowsWithALargeMean) {
 
 TEST(Reduce, EveryKindOverEverySetOfAxes) {
   Random random(1);
-  for (int kind = 0; kind <= ir::Reduction::kMin; ++kind) {
+  using ir::Reduction;
+  for (const Reduction::Kind kind :
+       {Reduction::kSum, Reduction::kMean, Reduction::kProduct, Reduction::kMax, Reduction::kMin}) {
     for (int chosen = 1; chosen < 16; ++chosen) {
       const Shape shape = {random.between(1, 3), random.between(1, 11), random.between(2, 9),
                            random.between(1, 80)};
       Axes axes = axis_range(0, 4);
       std::erase_if(axes, [&](int64_t axis) { return (chosen >> axis & 1) == 0; });
       TestBuilder b;
-      const Value x = b.add(b.mul(b.next_input(shape), 0.01), 1),
-                  y = b.reduce(static_cast<ir::Reduction::Kind>(kind), x, axes);
+      const Value x = b.add(b.mul(b.next_input(shape), 0.01), 1);
+      const Value y = b.reduce(kind, x, axes);
       Tensor input = random.normal(shape);
       if (chosen % 4 == 1) input.mutable_values<float>()[random.between(0, input.size() - 1)] = NAN;
       expect_matches(std::move(b).finish({y}), {input}, "reduce", 2e-5);

@@ -35,13 +35,16 @@ TEST(WindowGradients, KeepChannelsApart) {
     const int64_t channels = random.between(2, 70);
     const Windowed w(random, channels);
     TestBuilder b;
-    const Value x = b.next_input(w.image), g = b.next_input(result_of(w.window, w.image[0], channels));
-    const Value winners = b.emit(Op::kMaxPoolIndices, {x}, ir::Pool{ir::Pool::kMax, w.window}),
-                weights = b.weights({product(w.window.taps), channels});
+    const Value x = b.next_input(w.image);
+    const Value g = b.next_input(result_of(w.window, w.image[0], channels));
+    const Value indices = b.emit(Op::kMaxPoolIndices, {x}, ir::Pool{ir::Pool::kMax, w.window});
+    const Value weights = b.weights({product(w.window.taps), channels});
     const std::pair<Value, std::string_view> cases[] = {
         {b.emit(Op::kWeightGradient, {x, g}, ir::WeightGradient{w.window, channels}), "depthwise_gradient"},
-        {b.emit(Op::kWindowGradient, {g, weights}, ir::WindowGradient{w.window, w.image, false}), "spread"},
-        {b.emit(Op::kWindowGradient, {g, winners}, ir::WindowGradient{w.window, w.image, true}), "spread"}};
+        {b.emit(Op::kWindowGradient, {g, weights}, ir::WindowGradient{w.window, w.image, false}),
+         "window_gradient"},
+        {b.emit(Op::kWindowGradient, {g, indices}, ir::WindowGradient{w.window, w.image, true}),
+         "window_gradient"}};
     expect_matches(b, cases[round % 3].first, cases[round % 3].second, 2e-4);
   }
 }
@@ -82,12 +85,14 @@ TEST(Update, LeavesWhatWouldNotBeFinite) {
       given.insert(given.end(), moments, Tensor::of(std::vector<float>(37, 0.25F)));
       TestBuilder b;
       ir::Values operands;
-      std::vector<Tensor> fast, plain;
+      std::vector<Tensor> fast;
+      std::vector<Tensor> plain;
       std::vector<ir::Operand> in_place;
       for (const Tensor& tensor : given) {
         operands.push_back(b.next_input(tensor.shape(), tensor.dtype()));
-        plain.push_back(tensor.clone()),
-            in_place.push_back({&b.type(operands.back()), fast.emplace_back(tensor.clone()).data()});
+        plain.push_back(tensor.clone());
+        fast.push_back(tensor.clone());
+        in_place.push_back({&b.type(operands.back()), fast.back().data()});
       }
       const Value update = b.emit(Op::kUpdate, operands);
       float failed = 0;

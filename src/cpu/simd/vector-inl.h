@@ -1,18 +1,33 @@
-// The vector type, and the ways around what Highway 1.0 lacks.
+// The vector types, access to whole and partial vectors, and arithmetic that is the same on every target.
+
+#define HR_INLINE_LAMBDA __attribute__((always_inline))
+
 namespace hr::cpu::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-using Tag = hn::ScalableTag<float>;
-using Vec = hn::Vec<Tag>;
-// As many integers and bytes as there are floats.
-using Words = hn::RebindToSigned<Tag>;
-using Bytes = hn::Rebind<uint8_t, Tag>;
-constexpr Tag kTag;
-constexpr int64_t kLanes = hn::MaxLanes(kTag);
+// Every vector here has as many lanes as a register has floats.
+using FloatTag = hn::ScalableTag<float>;
+template <class T>
+using TagOf = hn::Rebind<T, FloatTag>;
+template <class T>
+using VecOf = hn::Vec<TagOf<T>>;
 
-HWY_INLINE Vec splat(float value) { return hn::Set(kTag, value); }
+using Vec = VecOf<float>;
+using IntVec = VecOf<int32_t>;
+using ByteVec = VecOf<uint8_t>;
+
+constexpr FloatTag kFloats;
+constexpr TagOf<int32_t> kInts;
+constexpr TagOf<uint32_t> kUnsigneds;
+constexpr TagOf<uint8_t> kBytes;
+constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+
+// Adding this to a small float rounds it to a whole number, and leaves that number in the low bits.
+constexpr float kRoundingBias = 0x1.8p23F;
+
+HWY_INLINE Vec splat(float value) { return hn::Set(kFloats, value); }
 
 #if HWY_TARGET == HWY_EMU128
 // Newer Highway's own gives 0 where the divisor is 0.
@@ -22,70 +37,75 @@ HWY_INLINE Vec operator/(Vec a, Vec b) {
 }
 #endif
 
-// Memory access to a whole vector, or to its first lanes. Loops are written once, for both.
-struct Whole {
+// AllLanes and FirstLanes load and store a whole vector, or only its start. They have one interface, so that
+// the body of a loop is written once and serves its tail too.
+struct AllLanes {
   static constexpr int64_t size() { return kLanes; }
-  static HWY_INLINE Vec load(const float* at) { return hn::LoadU(kTag, at); }
+
+  template <class T>
+  static HWY_INLINE VecOf<T> load(const T* at) {
+    return hn::LoadU(TagOf<T>(), at);
+  }
+  template <class T>
+  static HWY_INLINE void store(VecOf<T> value, T* at) {
+    hn::StoreU(value, TagOf<T>(), at);
+  }
   static HWY_INLINE Vec load_or(const float* at, Vec) { return load(at); }
-  static HWY_INLINE void store(Vec value, float* at) { hn::StoreU(value, kTag, at); }
   static HWY_INLINE Vec zero_rest(Vec value) { return value; }
-  static HWY_INLINE hn::Vec<Bytes> load(const uint8_t* at) { return hn::LoadU(Bytes(), at); }
-  static HWY_INLINE void store(hn::Vec<Bytes> value, uint8_t* at) { hn::StoreU(value, Bytes(), at); }
 };
 
-struct Part {
+struct FirstLanes {
+  // Elsewhere Highway's masked access may touch the whole vector.
+  template <class T>
+  static constexpr bool kCanMask = HWY_TARGET <= HWY_AVX3 || (HWY_TARGET == HWY_AVX2 && sizeof(T) == 4);
+
   int64_t count;
+
   int64_t size() const { return count; }
 
-  HWY_INLINE Vec load(const float* at) const {
-#if HWY_TARGET <= HWY_AVX2
-    return hn::MaskedLoad(hn::FirstN(kTag, count), kTag, at);
-#else
-    float lanes[kLanes] = {};
-    std::memcpy(lanes, at, count * sizeof(float));
-    return hn::LoadU(kTag, lanes);
-#endif
+  template <class T>
+  HWY_INLINE VecOf<T> load(const T* at) const {
+    if constexpr (kCanMask<T>) {
+      return hn::MaskedLoad(hn::FirstN(TagOf<T>(), count), TagOf<T>(), at);
+    } else {
+      T lanes[kLanes] = {};
+      std::memcpy(lanes, at, count * sizeof(T));
+      return AllLanes::load(lanes);
+    }
+  }
+  template <class T>
+  HWY_INLINE void store(VecOf<T> value, T* at) const {
+    if constexpr (kCanMask<T>) {
+      hn::BlendedStore(value, hn::FirstN(TagOf<T>(), count), TagOf<T>(), at);
+    } else {
+      T lanes[kLanes];
+      AllLanes::store(value, lanes);
+      std::memcpy(at, lanes, count * sizeof(T));
+    }
   }
   HWY_INLINE Vec load_or(const float* at, Vec rest) const {
-    return hn::IfThenElse(hn::FirstN(kTag, count), load(at), rest);
+    return hn::IfThenElse(hn::FirstN(kFloats, count), load(at), rest);
   }
-  HWY_INLINE void store(Vec value, float* at) const {
-#if HWY_TARGET <= HWY_AVX2
-    hn::BlendedStore(value, hn::FirstN(kTag, count), kTag, at);
-#else
-    float lanes[kLanes];
-    hn::StoreU(value, kTag, lanes);
-    std::memcpy(at, lanes, count * sizeof(float));
-#endif
-  }
-  HWY_INLINE Vec zero_rest(Vec value) const { return hn::IfThenElseZero(hn::FirstN(kTag, count), value); }
-  HWY_INLINE hn::Vec<Bytes> load(const uint8_t* at) const {
-#if HWY_TARGET <= HWY_AVX3
-    return hn::MaskedLoad(hn::FirstN(Bytes(), count), Bytes(), at);
-#else
-    uint8_t lanes[kLanes] = {};
-    std::memcpy(lanes, at, count);
-    return Whole::load(lanes);
-#endif
-  }
-  HWY_INLINE void store(hn::Vec<Bytes> value, uint8_t* at) const {
-#if HWY_TARGET <= HWY_AVX3
-    hn::BlendedStore(value, hn::FirstN(Bytes(), count), Bytes(), at);
-#else
-    uint8_t lanes[kLanes];
-    Whole::store(value, lanes);
-    std::memcpy(at, lanes, count);
-#endif
-  }
+  HWY_INLINE Vec zero_rest(Vec value) const { return hn::IfThenElseZero(hn::FirstN(kFloats, count), value); }
 };
 
 // Calls `body(index, lanes)` for each vector of `count` elements.
 template <class Body>
 HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) body(i, Whole());
-  if (i < count) body(i, Part{count - i});
+  for (; i + kLanes <= count; i += kLanes) body(i, AllLanes());
+  if (i < count) body(i, FirstLanes{count - i});
 }
+
+// The vector at `data + index`, or zeros if `data` is null.
+template <class Lanes, class T>
+HWY_INLINE VecOf<T> load_or_zero(Lanes lanes, const T* data, int64_t index) {
+  return data != nullptr ? lanes.load(data + index) : hn::Zero(TagOf<T>());
+}
+
+HWY_INLINE void prefetch_to_l1(const void* at) { __builtin_prefetch(at); }
+HWY_INLINE void prefetch_to_l2(const void* at) { __builtin_prefetch(at, /*write=*/0, /*locality=*/2); }
+HWY_INLINE void prefetch_to_write(const void* at) { __builtin_prefetch(at, /*write=*/1); }
 
 // These give `b` if either is NaN, as x86's instructions do.
 #if HWY_TARGET <= HWY_AVX2
@@ -104,6 +124,15 @@ HWY_INLINE Vec clamp(Vec x, Vec low, Vec high) { return smaller(high, larger(low
 HWY_INLINE Vec maximum(Vec a, Vec b) { return hn::IfThenElse(hn::Eq(a, a), larger(a, b), a); }
 HWY_INLINE Vec minimum(Vec a, Vec b) { return hn::IfThenElse(hn::Eq(a, a), smaller(a, b), a); }
 
+// Ties go to even. The scalar target's own rounding goes through a 32-bit integer.
+HWY_INLINE Vec round_to_nearest(Vec x) {
+#if HWY_TARGET == HWY_SCALAR
+  return splat(std::nearbyint(x.raw));
+#else
+  return hn::Round(x);
+#endif
+}
+
 // sum += a * b. Given MulAdd, g++ moves sums between registers in an unrolled loop, and spills some.
 HWY_INLINE void add_product(Vec& sum, Vec a, Vec b) {
 #if HWY_TARGET <= HWY_AVX2
@@ -113,12 +142,18 @@ HWY_INLINE void add_product(Vec& sum, Vec a, Vec b) {
 #endif
 }
 
-HWY_INLINE Vec add_words(Vec a, Vec b) {
-  const hn::RebindToUnsigned<Tag> bits;
-  return hn::BitCast(kTag, hn::BitCast(bits, a) + hn::BitCast(bits, b));
-}
+HWY_INLINE float sum_of_lanes(Vec value) { return hn::GetLane(hn::SumOfLanes(kFloats, value)); }
 
-HWY_INLINE float sum_of_lanes(Vec value) { return hn::GetLane(hn::SumOfLanes(kTag, value)); }
+HWY_INLINE Vec to_floats(ByteVec bytes) { return hn::ConvertTo(kFloats, hn::PromoteTo(kInts, bytes)); }
+
+// The low byte of each lane.
+HWY_INLINE ByteVec low_bytes(IntVec x) {
+#if HWY_TARGET <= HWY_AVX3
+  return {_mm512_maskz_cvtepi32_epi8(0xFFFF, x.raw)};
+#else
+  return hn::TruncateTo(kBytes, hn::BitCast(kUnsigneds, x));
+#endif
+}
 
 }  // namespace
 }  // namespace hr::cpu::HWY_NAMESPACE

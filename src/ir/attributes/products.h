@@ -9,18 +9,19 @@
 #include "base/shape.h"
 #include "ir/attributes/basic.h"
 #include "ir/op.h"
+#include "ir/product_format.h"
 
 namespace hr::ir {
 
-/// TFLite's fixed-point requantisation: clamp(round(sum * multiplier * 2^(shift - 31)) + zero point). Ties
+/// TFLite's fixed-point requantisation: clamp(round(sum * multiplier * 2^(shift - 31)) + zero_point). Ties
 /// round away from 0.
-struct Requantising {
+struct Requantisation {
   DType to;
-  int64_t zero, low, high;
+  int64_t zero_point, low, high;
   /// The product with the multiplier is first divided by 2^31 and rounded, with ties going up.
   bool rounds_twice;
   void fields(auto&& f) const {
-    f("zero", zero);
+    f("zero_point", zero_point);
     f("low", low);
     f("high", high);
     f("rounds_twice", rounds_twice);
@@ -30,33 +31,34 @@ struct Requantising {
 /// How the epilogue of an integer product turns its int32 sums into floats or bytes. Two operands after the
 /// bias give a scale and a shift, for each column or for all: v = sum * scale + shift.
 ///   To float32, the rest of the epilogue follows.
-///   To bytes, the result is round(clamp(v)) + zero, with the epilogue's bounds. A residual is bytes too,
-///   and v then first becomes round(clamp(v, first)) * own + residual * other + offset.
-///   With `exact`, the two operands are the multipliers and the shifts of a kRequantise instead.
+///   To bytes, the result is round(clamp(v)) + zero_point, with the epilogue's bounds. A residual is bytes
+///   too, and v then first becomes
+///     round(clamp(v, product_bounds)) * product_scale + residual * residual_scale + offset.
+///   With `fixed_point`, the two operands are the multipliers and the shifts of a kRequantise instead.
 /// A back end that has no kernel for it calls `expand_quantisation`.
 struct Rescale {
   /// int32 means that there is none.
   DType to = DType::kInt32;
-  Bounds first;
-  float own = 0;
-  float other = 0;
+  Bounds product_bounds;
+  float product_scale = 0;
+  float residual_scale = 0;
   float offset = 0;
-  float zero = 0;
-  std::optional<Requantising> exact = {};
+  float zero_point = 0;
+  std::optional<Requantisation> fixed_point = {};
 
   explicit operator bool() const { return to != DType::kInt32; }
   void fields(auto&& f) const {
-    if (exact) {
+    if (fixed_point) {
       f("requantised_to", to);
-      exact->fields(f);
+      fixed_point->fields(f);
       return;
     }
     f("rescaled_to", to);
-    first.fields(f);
-    f("own", own);
-    f("other", other);
+    product_bounds.fields(f);
+    f("product_scale", product_scale);
+    f("residual_scale", residual_scale);
     f("offset", offset);
-    f("zero", zero);
+    f("zero_point", zero_point);
   }
 };
 
@@ -82,20 +84,17 @@ struct Epilogue {
   }
 };
 
-/// What each word of packed factors holds. Its parts are neighbours in depth.
-enum class Words : uint8_t { kFloats, kInt16Pairs, kBFloat16Pairs, kByteQuads };
-
 /// Factors of int16, or of uint8 by int8, give exact sums of int32, here and in a Conv. Without a Rescale,
 /// the epilogue then has at most a bias.
 struct MatMul {
   Epilogue epilogue;
   /// If not 0, the second operand comes from kPack and stands for this many columns.
   int64_t packed_columns = 0;
-  Words words = Words::kFloats;
+  ProductFormat format = ProductFormat::kFloat32;
   void fields(auto&& f) const {
     epilogue.fields(f);
     f("packed_columns", packed_columns);
-    f("words", static_cast<int>(words));
+    f(traits(format).name, format != ProductFormat::kFloat32);
   }
 };
 
@@ -104,7 +103,7 @@ struct Conv {
   int64_t groups = 1;
   Epilogue epilogue;
   int64_t packed_columns = 0;
-  Words words = Words::kFloats;
+  ProductFormat format = ProductFormat::kFloat32;
   /// If not 0, the packed weights are transformed for Winograd's method, with tiles of this size.
   /// Weights that are transformed but not packed are [points + taps, channels, filters], with the plain ones
   /// at the end.
@@ -113,16 +112,16 @@ struct Conv {
   bool filters_first = false;
   /// For a depthwise convolution that is requantised: x is uint8, and this is subtracted from it. The weights
   /// are int8 or int16, until a back end converts them.
-  std::optional<uint8_t> zero_code = {};
+  std::optional<uint8_t> input_zero_point = {};
   void fields(auto&& f) const {
     window.fields(f);
     f("groups", groups);
     epilogue.fields(f);
     f("packed_columns", packed_columns);
-    f("words", static_cast<int>(words));
+    f(traits(format).name, format != ProductFormat::kFloat32);
     f("tile", tile);
     f("filters_first", filters_first);
-    if (zero_code) f("zero_code", int64_t{*zero_code});
+    if (input_zero_point) f("input_zero_point", int64_t{*input_zero_point});
   }
 };
 

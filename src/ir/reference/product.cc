@@ -34,7 +34,7 @@ double conv_sum(const Node& node, Operands in, const Index& index) {
   HR_ASSERT(conv.packed_columns == 0 && conv.tile == 0 && !conv.filters_first);
   const Load<double> read_x = loader<double>(in[0].type->dtype);
   const Load<double> read_w = loader<double>(in[1].type->dtype);
-  const double zero_point = conv.zero_code.value_or(0);
+  const double zero_point = conv.input_zero_point.value_or(0);
   const int64_t filters = node.type.shape.back();
   const int64_t filter = index[node.type.rank() - 1];
   const int64_t channels = in[0].type->shape.back() / conv.groups;
@@ -84,19 +84,19 @@ double rescaled(const Node& node, Operands in, int64_t position, int32_t sum) {
   // Each has one value, or one for each column.
   const int64_t scale_at = position % scales.type->size();
   const int64_t shift_at = position % shifts.type->size();
-  if (rescale.exact)
-    return requantised(sum, elements<int32_t>(scales)[scale_at], elements<int32_t>(shifts)[shift_at],
-                       *rescale.exact);
+  if (rescale.fixed_point)
+    return requantise_sum(sum, elements<int32_t>(scales)[scale_at], elements<int32_t>(shifts)[shift_at],
+                          *rescale.fixed_point);
 
   float value =
       std::fma(static_cast<float>(sum), elements<float>(scales)[scale_at], elements<float>(shifts)[shift_at]);
   if (rescale.to == DType::kFloat32) return finish<double>(epilogue, in, position, value);
   if (epilogue.residual) {
     const auto residual = static_cast<float>(read_at<double>(in.back(), position));
-    const float added = std::fma(residual, rescale.other, rescale.offset);
-    value = std::fma(saturate_and_round(value, rescale.first), rescale.own, added);
+    const float added = std::fma(residual, rescale.residual_scale, rescale.offset);
+    value = std::fma(saturate_and_round(value, rescale.product_bounds), rescale.product_scale, added);
   }
-  return saturate_and_round(value, epilogue.bounds) + rescale.zero;
+  return saturate_and_round(value, epilogue.bounds) + rescale.zero_point;
 }
 
 void multiply(const Node& node, Operands in, void* out) {

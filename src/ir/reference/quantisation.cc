@@ -56,13 +56,13 @@ void requantise(const Node& node, Operands in, void* out) {
   const int32_t* sums = elements<int32_t>(in[0]);
   const int32_t* multipliers = elements<int32_t>(in[1]);
   const int32_t* shifts = elements<int32_t>(in[2]);
-  const auto& attrs = node.get<Requantising>();
+  const auto& attrs = node.get<Requantisation>();
   const Store<int64_t> write = storer<int64_t>(node.type.dtype);
   const int64_t size = node.type.size();
   const int64_t columns = node.type.shape.back();
   for (int64_t row_start = 0; row_start < size; row_start += columns) {
     for (int64_t i = 0; i < columns; ++i)
-      write(out, row_start + i, requantised(sums[row_start + i], multipliers[i], shifts[i], attrs));
+      write(out, row_start + i, requantise_sum(sums[row_start + i], multipliers[i], shifts[i], attrs));
   }
 }
 
@@ -78,11 +78,11 @@ void lookup(const Node& node, Operands in, void* out) {
 
 }  // namespace
 
-int32_t requantised(int32_t sum, int32_t multiplier, int32_t shift, const Requantising& attrs) {
+int32_t requantise_sum(int32_t sum, int32_t multiplier, int32_t shift, const Requantisation& attrs) {
   shift = std::clamp(shift, -31, 30);
   const int64_t scaled = attrs.rounds_twice ? scale_rounding_twice(sum, multiplier, shift)
                                             : rounding_shift_right(int64_t{sum} * multiplier, 31 - shift);
-  return static_cast<int32_t>(std::clamp(scaled + attrs.zero, attrs.low, attrs.high));
+  return static_cast<int32_t>(std::clamp(scaled + attrs.zero_point, attrs.low, attrs.high));
 }
 
 Form quantisation_form(Op op) {

@@ -67,7 +67,7 @@ Type dequantise(const Node&, const Operands& in) {
 Type requantise(const Node& node, const Operands& in) {
   HR_ASSERT(in[0].rank() > 0 && in[1].shape == Shape{in[0].shape.back()} && in[2].shape == in[1].shape);
   for (const size_t i : {0, 1, 2}) expect_same_dtype(in[i], {DType::kInt32});
-  return {node.get<Requantising>().to, in[0].shape};
+  return {node.get<Requantisation>().to, in[0].shape};
 }
 
 Type lookup(const Node&, const Operands& in) {

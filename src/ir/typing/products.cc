@@ -18,10 +18,10 @@ bool multiplies_bytes(const Operands& in) {
   return in[0].dtype == DType::kUInt8 && in[1].dtype == DType::kInt8;
 }
 
-DType dtype_of_sums(Words words, const Operands& in) {
+DType dtype_of_sums(ProductFormat format, const Operands& in) {
   if (multiplies_bytes(in)) return DType::kInt32;
   expect_same_dtype(in[0], in[1]);
-  if (words == Words::kBFloat16Pairs) return DType::kFloat32;
+  if (format != ProductFormat::kFloat32) return traits(format).sums;
   return in[0].dtype == DType::kInt16 ? DType::kInt32 : in[0].dtype;
 }
 
@@ -37,7 +37,7 @@ Type after_epilogue(Type sums, const Epilogue& epilogue, const Operands& in) {
   if (epilogue.rescale) {
     result.dtype = epilogue.rescale.to;
     for (const size_t i : {epilogue.scale_operand(), epilogue.scale_operand() + 1}) {
-      HR_ASSERT(in[i].dtype == (epilogue.rescale.exact ? DType::kInt32 : DType::kFloat32));
+      HR_ASSERT(in[i].dtype == (epilogue.rescale.fixed_point ? DType::kInt32 : DType::kFloat32));
       HR_ASSERT(in[i].size() == 1 || in[i].size() == columns);
     }
   }
@@ -70,7 +70,7 @@ Type matmul(const Node& node, const Operands& in) {
     }
     shape.back() = b.shape.back();
   }
-  return after_epilogue({dtype_of_sums(attrs.words, in), std::move(shape)}, attrs.epilogue, in);
+  return after_epilogue({dtype_of_sums(attrs.format, in), std::move(shape)}, attrs.epilogue, in);
 }
 
 // The weights are plain, or in one of the forms that back ends prepare.
@@ -81,7 +81,7 @@ void check_conv_weights(const Conv& attrs, const Type& x, const Type& w, int64_t
   if (attrs.packed_columns > 0) {
     const int64_t points = attrs.tile > 0 ? winograd_points : product(taps);
     check_packed(w, attrs.groups, points * (channels / attrs.groups), filters / attrs.groups);
-  } else if (attrs.words == Words::kByteQuads) {
+  } else if (attrs.format == ProductFormat::kUInt8Int8) {
     HR_ASSERT(w.shape == (Shape{ceil_div(taps[0], 4), taps[1], 1, channels}));
   } else if (attrs.tile > 0) {
     HR_ASSERT(w.shape == (Shape{winograd_points + product(taps), channels, filters}));
@@ -101,7 +101,7 @@ Type conv(const Node& node, const Operands& in) {
   Type w = in[1];
   if (attrs.filters_first) std::ranges::rotate(w.shape, w.shape.begin() + 1);
   HR_ASSERT(x.rank() >= 3 && attrs.groups > 0);
-  const bool is_integer_conv = x.dtype == DType::kInt16 || multiplies_bytes(in) || attrs.zero_code;
+  const bool is_integer_conv = x.dtype == DType::kInt16 || multiplies_bytes(in) || attrs.input_zero_point;
   if (!is_integer_conv && attrs.packed_columns == 0) expect_float(x);
 
   const int64_t channels = x.shape.back();
@@ -112,7 +112,7 @@ Type conv(const Node& node, const Operands& in) {
   }
   check_conv_weights(attrs, x, w, filters);
   Type sums = windowed(attrs.window, x, filters);
-  sums.dtype = attrs.zero_code ? DType::kInt32 : dtype_of_sums(attrs.words, in);
+  sums.dtype = attrs.input_zero_point ? DType::kInt32 : dtype_of_sums(attrs.format, in);
   return after_epilogue(std::move(sums), attrs.epilogue, in);
 }
 

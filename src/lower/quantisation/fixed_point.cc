@@ -8,7 +8,7 @@
 namespace hr::lower {
 namespace {
 
-ir::Requantising requantisation_of(const NodeContext& node) {
+ir::Requantisation requantisation_of(const NodeContext& node) {
   const DType to = node.dtype("to");
   if (!is_integer(to) || bits_of(to) > 32 || to == DType::kUInt32) fail<ModelError>("it cannot give ", to);
   const auto least = static_cast<int64_t>(range_of(to).first);

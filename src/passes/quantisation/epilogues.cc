@@ -80,7 +80,7 @@ std::optional<Product> product_of_floats(const Rewriter& b, Value x) {
 std::optional<Product> product_of_bytes(const Rewriter& b, Value x) {
   const Epilogue* epilogue = b.node(x).epilogue();
   const bool gives_bytes =
-      epilogue != nullptr && is_byte_integer(epilogue->rescale.to) && !epilogue->rescale.exact;
+      epilogue != nullptr && is_byte_integer(epilogue->rescale.to) && !epilogue->rescale.fixed_point;
   return gives_bytes && b.used_once(x) ? std::optional(Product(b.node(x))) : std::nullopt;
 }
 
@@ -172,12 +172,12 @@ std::optional<Product> with_residual(Rewriter& b, const Node& add, size_t side, 
   Rescale& rescale = product->epilogue().rescale;
   const double product_scale = result->parameters.scale / scale;
   const double residual_scale = residual->parameters.scale / scale;
-  const double offset = (rescale.zero - result->parameters.zero_point) * product_scale -
+  const double offset = (rescale.zero_point - result->parameters.zero_point) * product_scale -
                         residual->parameters.zero_point * residual_scale;
   if (!is_moderate(product_scale) || !is_moderate(residual_scale)) return std::nullopt;
-  rescale.first = product->epilogue().bounds;
-  rescale.own = static_cast<float>(product_scale);
-  rescale.other = static_cast<float>(residual_scale);
+  rescale.product_bounds = product->epilogue().bounds;
+  rescale.product_scale = static_cast<float>(product_scale);
+  rescale.residual_scale = static_cast<float>(residual_scale);
   rescale.offset = static_cast<float>(offset);
   product->add_residual(residual->values);
   return product;
@@ -202,7 +202,7 @@ Value emit_as_bytes(Builder& b, Product product, const Bounds& bounds, double ze
   Epilogue& epilogue = product.epilogue();
   epilogue.bounds = combined(bounds, {range.low - offset, range.high - offset});
   epilogue.rescale.to = dtype;
-  epilogue.rescale.zero = offset;
+  epilogue.rescale.zero_point = offset;
   return product.emit(b);
 }
 
@@ -213,7 +213,7 @@ Replacement absorb_new_zero_point(Rewriter& b, const Node& quantise, const Param
   std::optional<Product> product = product_of_bytes(b, from->values);
   if (!product) return std::nullopt;
   const Epilogue epilogue = product->epilogue();
-  const double zero_point = epilogue.rescale.zero - from->parameters.zero_point + to.zero_point;
+  const double zero_point = epilogue.rescale.zero_point - from->parameters.zero_point + to.zero_point;
   return emit_as_bytes(b, std::move(*product), epilogue.bounds, zero_point, quantise.type.dtype);
 }
 
@@ -252,7 +252,7 @@ std::optional<Product> depthwise_of_bytes(Rewriter& b, Value sums) {
 
   Node conv = *float_conv;
   auto& attrs = std::get<Conv>(conv.attrs);
-  attrs.zero_code = static_cast<uint8_t>(parameters->zero_point);
+  attrs.input_zero_point = static_cast<uint8_t>(parameters->zero_point);
   const bool are_weights_int8 = b.dtype(w->values) == DType::kInt8 && b.number(w->zero_point) == 0;
   conv.inputs = {x->values, are_weights_int8 ? w->values : b.cast(conv.inputs[1], DType::kInt16)};
   const Node* pad = b.made_by(Op::kPad, x->values);
@@ -274,7 +274,7 @@ Replacement absorb_requantise(Rewriter& b, const Node& node) {
   if (!product) product = depthwise_of_bytes(b, sums);
   if (!product) return std::nullopt;
   if (adds_bias) product->add_bias(b, b.broadcast(add->inputs[1], {node.type.shape.back()}));
-  product->add_rescale({.to = node.type.dtype, .exact = node.get<Requantising>()}, node.inputs[1],
+  product->add_rescale({.to = node.type.dtype, .fixed_point = node.get<Requantisation>()}, node.inputs[1],
                        node.inputs[2]);
   return product->emit(b);
 }

@@ -97,10 +97,10 @@ class Expander {
     product.inputs.resize(epilogue.scale_operand());
     epilogue = {.bias = epilogue.bias};
     auto* conv = std::get_if<Conv>(&product.attrs);
-    if (conv == nullptr || !conv->zero_code) return b.emit(product.op, product.inputs, product.attrs);
+    if (conv == nullptr || !conv->input_zero_point) return b.emit(product.op, product.inputs, product.attrs);
 
     Value x = as_floats(b, product.inputs[0]);
-    if (conv->zero_code != 0) x = b.sub(x, b.scalar_like(x, *conv->zero_code));
+    if (conv->input_zero_point != 0) x = b.sub(x, b.scalar_like(x, *conv->input_zero_point));
     const Value w = b.cast(product.inputs[1], DType::kFloat32);
     const Value sums = b.cast(b.emit(Op::kConv, {x, w}, Conv{conv->window, conv->groups}), DType::kInt32);
     return epilogue.bias ? b.add(sums, product.inputs[2]) : sums;
@@ -117,13 +117,15 @@ class Expander {
     const Epilogue& epilogue = *product.epilogue();
     const Rescale& rescale = epilogue.rescale;
     if (epilogue.residual) {
-      const Value rounded = b.unary(Op::kRound, b.saturate(y, rescale.first.low, rescale.first.high));
-      const Value residual = b.add(b.mul(as_floats(b, product.inputs.back()), rescale.other), rescale.offset);
-      y = b.add(b.mul(rounded, rescale.own), residual);
+      const Value rounded =
+          b.unary(Op::kRound, b.saturate(y, rescale.product_bounds.low, rescale.product_bounds.high));
+      const Value residual =
+          b.add(b.mul(as_floats(b, product.inputs.back()), rescale.residual_scale), rescale.offset);
+      y = b.add(b.mul(rounded, rescale.product_scale), residual);
     }
-    const Bounds bounds = {std::nearbyint(epilogue.bounds.low) + rescale.zero,
-                           std::nearbyint(epilogue.bounds.high) + rescale.zero};
-    return store(b, {b.unary(Op::kRound, y), b.scalar_like(y, rescale.zero), bounds}, rescale.to);
+    const Bounds bounds = {std::nearbyint(epilogue.bounds.low) + rescale.zero_point,
+                           std::nearbyint(epilogue.bounds.high) + rescale.zero_point};
+    return store(b, {b.unary(Op::kRound, y), b.scalar_like(y, rescale.zero_point), bounds}, rescale.to);
   }
 
   Value rescale(Rewriter& b, const Node& product) {
@@ -131,7 +133,8 @@ class Expander {
     const Value sums = sums_of(b, product);
     const Value scale = product.inputs[epilogue.scale_operand()];
     const Value shift = product.inputs[epilogue.scale_operand() + 1];
-    if (epilogue.rescale.exact) return b.emit(Op::kRequantise, {sums, scale, shift}, *epilogue.rescale.exact);
+    if (epilogue.rescale.fixed_point)
+      return b.emit(Op::kRequantise, {sums, scale, shift}, *epilogue.rescale.fixed_point);
     const Value y = plus(b, times(b, b.cast(sums, DType::kFloat32), scale), shift);
     return epilogue.rescale.to == DType::kFloat32 ? finish_floats(b, product, y)
                                                   : finish_bytes(b, product, y);

@@ -1,0 +1,141 @@
+// Concatenation and padding, which copy whole rows.
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/kernels/family.h"
+
+namespace hr::cpu {
+namespace {
+
+struct ResultRows {
+  int64_t count, bytes;
+};
+
+// A row is everything from `axis` on.
+ResultRows rows_from(const ir::Type& type, int64_t axis) {
+  const int64_t count = product(type.shape, 0, axis);
+  return {count, type.bytes() / count};
+}
+
+std::optional<Kernel> compile_concat(const KernelRequest& request) {
+  if (request.node.op != ir::Op::kConcat) return std::nullopt;
+  return kernel_with(rows_from(request.node.type, request.node.get<ir::AlongAxis>().axis));
+}
+
+void concat_rows(const KernelJob& job, int64_t begin, int64_t end) {
+  const auto& rows = job.params<ResultRows>();
+  std::byte* target = job.out<std::byte>();
+  for (const ir::Operand& part : job.inputs) {
+    const int64_t bytes = part.type->bytes() / rows.count;
+    if (bytes == 0) continue;
+    for (int64_t row = begin; row < end; ++row)
+      std::memcpy(target + row * rows.bytes, bytes_of(part.data) + row * bytes, bytes);
+    target += bytes;
+  }
+}
+
+void launch_concat(const KernelJob& job) {
+  const auto& rows = job.params<ResultRows>();
+  // A few rows go at a time, so that each is still in the cache when its next part arrives.
+  constexpr int64_t kBandBytes = 16 << 10;
+  const int64_t band_rows = ceil_div(kBandBytes, rows.bytes);
+  const int64_t band_cost = band_rows * rows.bytes / kFloatBytes;
+  job.for_ranges(ceil_div(rows.count, band_rows), band_cost, [&](int64_t begin, int64_t end, std::byte*) {
+    for (int64_t band = begin; band < end; ++band)
+      concat_rows(job, band * band_rows, std::min((band + 1) * band_rows, rows.count));
+  });
+}
+
+struct PadParams {
+  // The last padded axis, at which rows start.
+  int64_t axis;
+  ResultRows rows;
+  // A row that is not all padding has these bytes of it, then those of a row of the source, then more of it.
+  int64_t before_bytes, source_bytes;
+};
+
+std::optional<Kernel> compile_pad(const KernelRequest& request) {
+  const ir::Node& node = request.node;
+  if (node.op != ir::Op::kPad || node.type.rank() == 0) return std::nullopt;
+  const Shape& shape = request.input(0).shape;
+  int64_t axis = node.type.rank() - 1;
+  while (axis > 0 && shape[axis] == node.type.shape[axis]) --axis;
+  const ResultRows rows = rows_from(node.type, axis);
+  const int64_t step_bytes = rows.bytes / node.type.shape[axis];
+  return kernel_with(PadParams{.axis = axis,
+                               .rows = rows,
+                               .before_bytes = node.get<ir::Pads>().before[axis] * step_bytes,
+                               .source_bytes = shape[axis] * step_bytes});
+}
+
+// Repeats an element of `size` bytes, by doubling what is there.
+void fill_with(std::byte* target, int64_t bytes, const void* element, int64_t size) {
+  if (bytes > 0) std::memcpy(target, element, size);
+  for (int64_t done = size; done < bytes; done *= 2)
+    std::memcpy(target + done, target, std::min(done, bytes - done));
+}
+
+// The row of the source that a row of the result holds, or -1 if it is all padding.
+int64_t source_row_of(const KernelJob& job, int64_t outer_axes, int64_t row) {
+  const Shape& source_shape = job.inputs[0].type->shape;
+  const Shape& result_shape = job.node.type.shape;
+  const Shape& before = job.node.get<ir::Pads>().before;
+  int64_t source_row = 0;
+  int64_t stride = 1;
+  for (int64_t axis = outer_axes - 1; axis >= 0; --axis) {
+    const int64_t at = row % result_shape[axis] - before[axis];
+    if (at < 0 || at >= source_shape[axis]) return -1;
+    source_row += at * stride;
+    stride *= source_shape[axis];
+    row /= result_shape[axis];
+  }
+  return source_row;
+}
+
+void pad_rows(const KernelJob& job, int64_t begin, int64_t end) {
+  const auto& p = job.params<PadParams>();
+  const void* const padding = job.inputs[1].data;
+  const auto element_size = static_cast<int64_t>(size_of(job.node.type.dtype));
+  for (int64_t row = begin; row < end; ++row) {
+    std::byte* const target = job.out<std::byte>() + row * p.rows.bytes;
+    const int64_t source_row = source_row_of(job, p.axis, row);
+    int64_t done = 0;
+    if (source_row >= 0 && p.source_bytes > 0) {
+      fill_with(target, p.before_bytes, padding, element_size);
+      std::memcpy(target + p.before_bytes, job.in<std::byte>(0) + source_row * p.source_bytes,
+                  p.source_bytes);
+      done = p.before_bytes + p.source_bytes;
+    }
+    fill_with(target + done, p.rows.bytes - done, padding, element_size);
+  }
+}
+
+// For rows such as a pixel's three bytes that become a word. Calls of memcpy would cost ten times as much.
+void pad_short_rows(const KernelJob& job, int64_t begin, int64_t end) {
+  // A copy, so that no store can change it.
+  const PadParams p = job.params<PadParams>();
+  std::byte* const target = job.out<std::byte>();
+  const std::byte* const source = job.in<std::byte>(0);
+  const ir::Operand& padding = job.inputs[1];
+  fill_with(target + begin * p.rows.bytes, (end - begin) * p.rows.bytes, padding.data, padding.type->bytes());
+  for (int64_t byte = 0; byte < p.source_bytes; ++byte) {
+    for (int64_t row = begin; row < end; ++row)
+      target[row * p.rows.bytes + p.before_bytes + byte] = source[row * p.source_bytes + byte];
+  }
+}
+
+void launch_pad(const KernelJob& job) {
+  const auto& p = job.params<PadParams>();
+  const bool pads_one_axis = p.rows.count * p.source_bytes == job.inputs[0].type->bytes();
+  const auto pad = pads_one_axis && p.source_bytes <= 8 ? pad_short_rows : pad_rows;
+  const int64_t row_cost = p.rows.bytes / kFloatBytes + 32;
+  job.for_ranges(p.rows.count, row_cost,
+                 [&](int64_t begin, int64_t end, std::byte*) { pad(job, begin, end); });
+}
+
+}  // namespace
+
+const Family kConcat = {"concat", compile_concat, launch_concat};
+const Family kPad = {"pad", compile_pad, launch_pad};
+
+}  // namespace hr::cpu

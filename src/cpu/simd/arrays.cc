@@ -1,0 +1,82 @@
+// Highway includes this file again for each target.
+#include "cpu/simd/arrays.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <type_traits>
+
+#include "base/shape.h"
+#include "cpu/simd/dispatch.h"
+#include "ir/reference_parts.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/arrays.cc"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+#include <hwy/contrib/math/math-inl.h>
+
+// Asks g++ to interleave independent chains of operations, as Clang does unasked.
+#if HWY_COMPILER_CLANG
+#define HR_INTERLEAVED
+#else
+#define HR_INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure")))
+#endif
+
+HWY_BEFORE_NAMESPACE();
+
+// These have no include guards, and each builds on those above it.
+// clang-format off
+#include "cpu/simd/vector-inl.h"
+#include "cpu/simd/post_ops-inl.h"
+#include "cpu/simd/math-inl.h"
+#include "cpu/simd/activation-inl.h"
+#include "cpu/simd/formula-inl.h"
+#include "cpu/simd/convert-inl.h"
+#include "cpu/simd/rescale-inl.h"
+#include "cpu/simd/lookup-inl.h"
+#include "cpu/simd/rows-inl.h"
+#include "cpu/simd/attention-inl.h"
+#include "cpu/simd/transpose-inl.h"
+#include "cpu/simd/training-inl.h"
+// clang-format on
+
+namespace hr::cpu::HWY_NAMESPACE {
+
+static const ArrayLoops* loops() {
+  static constexpr ArrayLoops kLoops = {.instruction = instruction,
+                                        .superinstruction = superinstruction,
+                                        .to_floats = convert_to_floats,
+                                        .from_floats = convert_from_floats,
+                                        .rescale = rescale,
+                                        .look_up = look_up,
+                                        .look_up_pairs = look_up_pairs,
+                                        .softmax = softmax,
+                                        .log_softmax = log_softmax,
+                                        .layer_norm = layer_norm,
+                                        .reduce_rows = reduce_rows,
+                                        .reduce_columns = reduce_columns,
+                                        .attention_weights = attention_weights,
+                                        .dot_products = dot_products,
+                                        .scale_rows = scale_rows,
+                                        .transpose = transpose,
+                                        .column_sums = column_sums,
+                                        .noise = noise,
+                                        .update = update};
+  return &kLoops;
+}
+
+}  // namespace hr::cpu::HWY_NAMESPACE
+
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace hr::cpu {
+
+const ArrayLoops* array_loops(Isa isa) { return LoopsByTarget<ArrayLoops>{HR_EACH_TARGET(loops)}.find(isa); }
+
+}  // namespace hr::cpu
+#endif

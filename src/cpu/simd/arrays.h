@@ -1,0 +1,111 @@
+// The inner loops over plain arrays and their rows: element-wise work, conversions, reductions and copies.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "cpu/isa.h"
+#include "cpu/simd/post_ops.h"
+#include "headrace/tensor.h"
+#include "ir/attributes.h"
+
+namespace hr::cpu {
+
+/// A run of a formula's instructions that takes one pass. Each operation still rounds on its own.
+enum class Superinstruction : uint8_t {
+  kNone,
+  kMulAdd,                 // a * b + c
+  kSubMul,                 // (a - b) * c
+  kQuantise,               // clamp(round(a / b)), which replaces NaN, as does the next
+  kQuantiseWithZeroPoint,  // clamp(round(a / b) + c)
+};
+
+/// The products of some queries with all keys.
+struct ScoreBlock {
+  float* scores;
+  /// `stride` is whole vectors.
+  int64_t rows, stride, keys;
+  float scale;
+  /// May be null.
+  const float* bias;
+  int64_t bias_stride;
+  /// May be null. Where it is 0, the score is the bias alone.
+  const uint8_t* mask;
+  int64_t mask_stride;
+};
+
+/// A copy of [rows][columns] elements. Strides count elements, and the target's columns are adjacent.
+struct Grid {
+  int64_t rows, columns;
+  int64_t source_row_stride, source_column_stride, target_row_stride;
+};
+
+/// Some rows of the operands of a kColumnSums.
+struct ColumnSumsBlock {
+  const float* a;
+  const float* b;
+  const float* a_centre;
+  const float* b_centre;
+  int64_t rows, columns;
+};
+
+/// Part of a kUpdate. Either moment may be null.
+struct UpdateBlock {
+  float* weights;
+  float* first_moment;
+  float* second_moment;
+  const float* gradient;
+  int64_t count;
+  float scale;
+};
+
+struct ArrayLoops {
+  /// Both read three operands, so those that the operation ignores must still be readable.
+  void (*instruction)(const ir::Formula::Instruction& step, const float* const* operands, int64_t count,
+                      float* out);
+  void (*superinstruction)(Superinstruction kind, ir::Bounds bounds, const float* const* operands,
+                           int64_t count, float* out);
+
+  /// Both say whether they serve the type. `from_floats` needs values that are within its range, or NaN.
+  bool (*to_floats)(DType from, const void* x, int64_t count, float* out);
+  bool (*from_floats)(const float* x, int64_t count, DType to, void* out);
+  void (*rescale)(const RescaleBlock& block);
+  /// out[i] = table[x[i]]
+  void (*look_up)(const uint8_t* table, const uint8_t* x, int64_t count, uint8_t* out);
+  /// out[i] = table[a[i]][b[i]]
+  void (*look_up_pairs)(const uint8_t* table, const uint8_t* a, const uint8_t* b, int64_t count,
+                        uint8_t* out);
+
+  void (*softmax)(const float* x, int64_t rows, int64_t count, float* out);
+  void (*log_softmax)(const float* x, int64_t rows, int64_t count, float* out);
+  void (*layer_norm)(const float* x, int64_t rows, int64_t count, const float* scale, const float* shift,
+                     float epsilon, float* out);
+  /// out[r] combines x[r][0 .. count)
+  void (*reduce_rows)(ir::Reduction::Kind kind, const float* x, int64_t rows, int64_t count, float* out);
+  /// out[c] combines x[i * stride + c] for each i below `count`
+  void (*reduce_columns)(ir::Reduction::Kind kind, const float* x, int64_t count, int64_t stride,
+                         int64_t columns, float* out);
+
+  /// Turns rows of scores into softmax weights that are not yet divided by their sum, and gives those sums.
+  void (*attention_weights)(const ScoreBlock& block, float* sums);
+  /// out[r] = the sum over k of x[k] * rows[r * stride + k]
+  void (*dot_products)(const float* x, const float* rows, int64_t stride, int64_t count, int64_t depth,
+                       float* out);
+  /// Multiplies each row by its factor, and says whether all of it is then finite.
+  bool (*scale_rows)(float* x, int64_t rows, int64_t stride, int64_t count, const float* factors);
+
+  /// Copies a grid of four-byte elements whose source has a row stride of 1. They may be misaligned.
+  void (*transpose)(const void* source, const Grid& grid, void* target);
+
+  /// Adds the block's share to `out`.
+  void (*column_sums)(const ColumnSumsBlock& block, float* out);
+  /// Elements `first` to `first + count` of a kNoise.
+  void (*noise)(const std::array<uint32_t, 2>& keys, int64_t first, int64_t count, float* out);
+  /// Says whether all of it was finite.
+  bool (*update)(const UpdateBlock& block, const ir::Coefficients& coefficients);
+};
+
+/// Null if this build or this processor lacks `isa`.
+const ArrayLoops* array_loops(Isa isa);
+
+}  // namespace hr::cpu

@@ -1,0 +1,38 @@
+// Maxima and sums of pixels, with vectors along the channels.
+namespace hr::cpu::HWY_NAMESPACE {
+namespace {
+
+void max_pool(const float* const* taps, int64_t tap_count, int64_t channels, float* out) {
+  for_each_vector(channels, [&](int64_t channel, auto lanes) HWY_ATTR {
+    Vec result = lanes.load(taps[0] + channel);
+    // Max alone drops a NaN, and a test for it in the chain would double its latency.
+    auto is_number = hn::Eq(result, result);
+    for (int64_t tap = 1; tap < tap_count; ++tap) {
+      const Vec x = lanes.load(taps[tap] + channel);
+      result = hn::Max(result, x);
+      is_number = hn::And(is_number, hn::Eq(x, x));
+    }
+    lanes.store(hn::IfThenElse(is_number, result, splat(NAN)), out + channel);
+  });
+}
+
+void sum_pool(const float* const* taps, int64_t tap_count, int64_t channels, float scale, float* out) {
+  for_each_vector(channels, [&](int64_t channel, auto lanes) HWY_ATTR {
+    Vec sum = lanes.load(taps[0] + channel);
+    for (int64_t tap = 1; tap < tap_count; ++tap) sum += lanes.load(taps[tap] + channel);
+    lanes.store(sum * splat(scale), out + channel);
+  });
+}
+
+void weighted_sum(const float* const* taps, const float* weights, int64_t tap_count, int64_t channels,
+                  bool accumulates, float* out) {
+  for_each_vector(channels, [&](int64_t channel, auto lanes) HWY_ATTR {
+    Vec sum = accumulates ? lanes.load(out + channel) : splat(0);
+    for (int64_t tap = 0; tap < tap_count; ++tap)
+      sum = hn::MulAdd(lanes.load(taps[tap] + channel), splat(weights[tap]), sum);
+    lanes.store(sum, out + channel);
+  });
+}
+
+}  // namespace
+}  // namespace hr::cpu::HWY_NAMESPACE
