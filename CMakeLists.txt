@@ -4,6 +4,8 @@ project(headrace VERSION 0.1.0 LANGUAGES CXX)
 option(HEADRACE_TESTS "Build the C++ tests and examples" OFF)
 option(HEADRACE_PYTHON "Build the Python extension" OFF)
 set(HEADRACE_SANITIZER "" CACHE STRING "A value for -fsanitize=, such as thread")
+# Optimising instrumented code takes far longer than the tests gain by it. A long run of the fuzzers asks for more.
+set(HEADRACE_SANITIZER_OPTIMISATION -O0 CACHE STRING "How a build with a sanitizer is optimised")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -21,7 +23,7 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
 if(HEADRACE_SANITIZER)
-  add_compile_options(-fsanitize=${HEADRACE_SANITIZER} -fno-sanitize-recover=all -O1 -g1)
+  add_compile_options(-fsanitize=${HEADRACE_SANITIZER} -fno-sanitize-recover=all ${HEADRACE_SANITIZER_OPTIMISATION} -g1)
   add_link_options(-fsanitize=${HEADRACE_SANITIZER})
   # A vector's spare room hides an index past its end from AddressSanitizer.
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
@@ -65,7 +67,7 @@ set_source_files_properties(src/base/element.cc
 if(HEADRACE_SANITIZER MATCHES address)
   # With every check and all inlining, the unrolled kernels take many minutes to compile.
   set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS
-    "-fno-sanitize=all;-fsanitize=address;-fno-sanitize-address-use-after-scope;-Dalways_inline=unused")
+    "-O1;-fno-sanitize=all;-fsanitize=address;-fno-sanitize-address-use-after-scope;-Dalways_inline=unused")
 endif()
 
 # The compile cache tells builds apart by this.

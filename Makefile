@@ -4,15 +4,19 @@ PYTHON := $(VENV)/bin/python
 MODELS_PYTHON := $(VENV)/models/bin/python
 BUILD := build/release
 CLANG := clang++-22
+HIGHWAY := $(VENV)/highway
+# Empty if it could not be fetched.
+HIGHWAY_SETTING = HEADRACE_HIGHWAY=$(shell realpath --quiet --canonicalize-existing $(HIGHWAY))
 CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cc' -o -name '*.cuh')
 
 .PHONY: build demo test test-programs test-cpp test-threads test-memory test-fuzz test-damaged test-python test-gpu sanitized fuzz
-.PHONY: lint format bench bench-gpu soak dist check-damaged check-graphs check-models check-install check-clang check-arm64 clean
+.PHONY: lint format bench bench-gpu soak dist check-damaged check-graphs check-includes check-models check-install check-clang check-arm64 clean
 .PRECIOUS: $(VENV)/has-%
 
-build: $(VENV)/has-build
+build: $(VENV)/has-build $(VENV)/has-highway
 	$(PYTHON) -m pip install --no-build-isolation --no-deps --force-reinstall --verbose . \
-		-Cbuild-dir=$(BUILD) -Ccmake.define.HEADRACE_TESTS=ON -Cinstall.strip=false 2>&1 | $(PYTHON) tools/build_progress.py
+		-Cbuild-dir=$(BUILD) -Ccmake.define.HEADRACE_TESTS=ON -Ccmake.define.$(HIGHWAY_SETTING) \
+		-Cinstall.strip=false 2>&1 | $(PYTHON) tools/build_progress.py
 
 # make demo QUERY="..." FOLDER=...
 demo: build $(VENV)/has-demo
@@ -27,16 +31,16 @@ test-programs: build
 test-cpp: test-programs
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j 2 --progress
 
-# The tests of the pool, the engine and the flows again, under ThreadSanitizer.
-test-threads: $(VENV)/has-build
-	cmake -S . -B build/thread -G Ninja -DHEADRACE_TESTS=ON -DHEADRACE_SANITIZER=thread
+# The tests of the pool, the engine and the flows again, under ThreadSanitizer. This build has the system's Highway.
+test-threads: $(VENV)/has-build $(VENV)/has-clang
+	cmake -S . -B build/thread -G Ninja -DHEADRACE_TESTS=ON -DCMAKE_CXX_COMPILER=$(CLANG) -DHEADRACE_SANITIZER=thread
 	cmake --build build/thread --target headrace_thread_tests
 	setarch -R build/thread/tests/headrace_thread_tests --gtest_brief=1
 
-sanitized: $(VENV)/has-build
-	tools/system_packages.sh clang-22 libclang-rt-22-dev llvm-22
-	cmake -S . -B build/sanitize -G Ninja -DHEADRACE_TESTS=ON -DCMAKE_CXX_COMPILER=$(CLANG) \
-		-DHEADRACE_SANITIZER=address,undefined,fuzzer-no-link
+SANITIZED = -G Ninja -DHEADRACE_TESTS=ON -DCMAKE_CXX_COMPILER=$(CLANG) -D$(HIGHWAY_SETTING) \
+	-DHEADRACE_SANITIZER=address,undefined,fuzzer-no-link
+sanitized: $(VENV)/has-build $(VENV)/has-clang $(VENV)/has-highway
+	cmake -S . -B build/sanitize $(SANITIZED)
 	cmake --build build/sanitize --target headrace_tests headrace_fuzz
 
 # All C++ tests again, built by Clang under AddressSanitizer and UBSan.
@@ -45,8 +49,10 @@ test-memory: sanitized
 
 # Ten minutes for each parser. make fuzz ONLY=onnx FUZZ=-max_total_time=60
 FUZZ := -max_total_time=600
-fuzz: sanitized build/seeds
-	tools/fuzz.sh build/sanitize build/seeds build/corpus "$(FUZZ)" $(ONLY)
+fuzz: $(VENV)/has-clang $(VENV)/has-highway build/seeds
+	cmake -S . -B build/fuzz $(SANITIZED) -DHEADRACE_SANITIZER_OPTIMISATION=-O1
+	cmake --build build/fuzz --target headrace_fuzz
+	tools/fuzz.sh build/fuzz build/seeds build/corpus "$(FUZZ)" $(ONLY)
 
 test-fuzz: sanitized build/seeds
 	rm -rf build/short-corpus
@@ -107,6 +113,10 @@ GRAPHS := 20000
 check-graphs: build $(VENV)/has-test $(VENV)/has-demo
 	$(PYTHON) tests/python/check_graphs.py $(GRAPHS)
 
+# Each source and header, compiled by itself. make check-includes ONLY="src/flow/queue.cc src/flow/queue.h"
+check-includes: build
+	$(PYTHON) tools/compile_alone.py $(BUILD) $(ONLY)
+
 # Real models beside ONNX Runtime, and training beside PyTorch. make check-models ONLY=whisper (or training)
 check-models: build $(VENV)/has-models
 	$(if $(filter-out training,$(ONLY)),,$(MODELS_PYTHON) bench/check_training.py build/models)
@@ -117,9 +127,9 @@ soak: build $(VENV)/has-demo
 	$(PYTHON) bench/soak.py $(MINUTES)
 
 # A source package, and from it a wheel that carries its C++ libraries. CUDA's come from the extra "cuda".
-dist: $(VENV)/has-dist
+dist: $(VENV)/has-dist $(VENV)/has-highway
 	rm -rf dist build/wheel
-	$(PYTHON) -m build --outdir build/wheel .
+	$(PYTHON) -m build --outdir build/wheel -Ccmake.define.$(HIGHWAY_SETTING) .
 	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" auditwheel repair --wheel-dir dist --exclude 'libcu*' --exclude 'libnvrtc*' build/wheel/*.whl
 	cp build/wheel/*.tar.gz dist
 
@@ -127,12 +137,10 @@ dist: $(VENV)/has-dist
 check-install: dist
 	tools/check_install.sh dist/*.whl "git+file://$(CURDIR)"
 
-# Without Python: Clang's optimised build, its tests, and a separate project against `cmake --install`.
-# make check-clang HIGHWAY=<prefix of another Highway>
-check-clang: $(VENV)/has-build
-	tools/system_packages.sh clang-22
-	cmake -S . -B build/clang -G Ninja -DHEADRACE_TESTS=ON -DCMAKE_CXX_COMPILER=$(CLANG) -U hwy_DIR \
-		$(if $(HIGHWAY),-Dhwy_DIR=$(HIGHWAY)/lib/cmake/hwy)
+# Without Python: Clang's optimised build on the system's Highway, its tests, and a separate project against
+# `cmake --install`.
+check-clang: $(VENV)/has-build $(VENV)/has-clang
+	cmake -S . -B build/clang -G Ninja -DHEADRACE_TESTS=ON -DCMAKE_CXX_COMPILER=$(CLANG)
 	cmake --build build/clang --target all headrace_tests
 	ctest --test-dir build/clang --output-on-failure --no-tests=error -j 2 --progress
 	cmake --install build/clang --prefix build/clang/prefix
@@ -155,6 +163,15 @@ $(VENV)/has-pip: tools/system_packages.sh
 	tools/system_packages.sh
 	python3 -m venv $(VENV)
 	$(PYTHON) -m pip install --quiet "pip>=25.1"
+	touch $@
+
+$(VENV)/has-clang: $(VENV)/has-pip
+	tools/system_packages.sh clang-22 libclang-rt-22-dev llvm-22
+	touch $@
+
+$(VENV)/has-highway: tools/fetch_highway.py $(VENV)/has-conda
+	rm -rf $(HIGHWAY)
+	$(PYTHON) tools/fetch_highway.py $(HIGHWAY) || echo "Highway could not be fetched, so the system's older one is used"
 	touch $@
 
 # Transformers needs an older tokenizers than the demo, so it gets an environment on top of the main one.

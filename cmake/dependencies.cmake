@@ -48,5 +48,9 @@ target_link_libraries(headrace_dependencies INTERFACE
   hwy::hwy fmt::fmt-header-only nlohmann_json::nlohmann_json CLI11::CLI11
   ${FLATBUFFERS_LIBRARY} ${ZIP_LIBRARY} ${CSV_LIBRARY} ${SPNG_LIBRARY} ${JPEG_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 # Only the targets that have kernels of their own, which keeps the build short. Others get the scalar ones.
-target_compile_definitions(headrace_dependencies INTERFACE
-  "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR)")
+set(vector_targets "HWY_AVX3|HWY_AVX2|HWY_NEON|")
+if(HEADRACE_SANITIZER STREQUAL thread)
+  # Threads share their work in the same way on every target.
+  set(vector_targets "")
+endif()
+target_compile_definitions(headrace_dependencies INTERFACE "HWY_DISABLED_TARGETS=~(${vector_targets}HWY_EMU128|HWY_SCALAR)")

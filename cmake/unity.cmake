@@ -1,6 +1,6 @@
 # Compiles each part of a target, such as src/flow with its subfolders, as one file. Most of a file's time goes
 # to templates that its neighbours need too, so this is several times as fast. The price: private names must
-# differ within a part. `make lint` checks that each file also compiles alone.
+# differ within a part. `make check-includes` checks that each file also compiles alone.
 function(compile_by_folder target)
   get_target_property(sources ${target} SOURCES)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
