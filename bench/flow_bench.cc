@@ -66,7 +66,10 @@ Figures with_headrace() {
     value = hr::FlowNode(hr::FunctionPp([](const hr::Message& message) { return message; }))(value);
   hr::FlowGraph flow({value}, {.queue_depth = kDepth});
   const auto pass = [&](int64_t count) { return kPass(flow, count); };
-  return measure(pass, [&] { flow.feed({hr::Message::of(int64_t{0})}), flow.fetch(); });
+  return measure(pass, [&] {
+    flow.feed({hr::Message::of(int64_t{0})});
+    flow.fetch();
+  });
 }
 
 template <class Policy>
@@ -99,7 +102,10 @@ Figures with_tbb() {
     flow.wait_for_all();
     return sum;
   };
-  return measure(pass, [&] { limiter.try_put(hr::Message::of(int64_t{0})), flow.wait_for_all(); });
+  return measure(pass, [&] {
+    limiter.try_put(hr::Message::of(int64_t{0}));
+    flow.wait_for_all();
+  });
 }
 
 }  // namespace

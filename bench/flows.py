@@ -18,6 +18,9 @@ import headrace as hr
 STAGES = 10
 DEPTH = 128
 MESSAGES = 50_000
+WIDTHS = (100, 1000)
+QUICK_SECONDS = 0.004
+SLOW_SECONDS = 2.0
 
 
 def same(value: Any) -> Any:
@@ -62,6 +65,48 @@ def memory_over_a_million() -> list[float]:
         return [resident_mib() for result in results if result.id in (10_000, 1_000_000)]
 
 
+def side_by_side_cpu(width: int) -> float:
+    """CPU seconds to build, run and end a flow whose stages all read its input and are joined."""
+    before = time.process_time()
+    data = hr.FlowData()
+    arms = [hr.FlowNode(same)(data) for _ in range(width)]
+    with hr.FlowGraph([hr.FlowNode(max)(*arms)], queue_depth=DEPTH) as flow:
+        assert [result.values[0] for result in flow.map(range(500))] == list(range(500))
+    return time.process_time() - before
+
+
+def nap(seconds: float) -> float:
+    time.sleep(seconds)
+    return seconds
+
+
+def quick_behind_slow(*, submits: bool) -> float:
+    """Seconds until a quick message is answered, just after a slow one, with eight replicas."""
+    with hr.FlowGraph([hr.FlowNode(nap, replicas=8)(hr.FlowData())]) as flow:
+        if submits:
+            flow.submit(SLOW_SECONDS)
+            return seconds_of(lambda: flow.submit(QUICK_SECONDS).result())
+        flow.feed(SLOW_SECONDS)
+        return seconds_of(lambda: list(flow.map([QUICK_SECONDS])))
+
+
+def measure_sharing() -> None:
+    rows = [["Asked with", "Answered after"]]
+    for name, submits in (("submit", True), ("map, which keeps the order", False)):
+        rows.append([name, f"{1e3 * quick_behind_slow(submits=submits):.1f} ms"])
+    print_table("A 4 ms request behind one of 2 s, with seven replicas idle.", rows)
+
+
+def measure_growth() -> None:
+    runs = {str(width): functools.partial(side_by_side_cpu, width) for width in WIDTHS}
+    narrow, wide = interleaved("widths", runs, 5).values()
+    rows = [
+        [*(f"{width:,} stages" for width in WIDTHS), "Growth"],
+        [f"{1e3 * narrow:.0f} ms", f"{1e3 * wide:.0f} ms", f"{wide / narrow:.1f}x"],
+    ]
+    print_table("CPU time of a flow of side-by-side Python stages, for 500 messages.", rows)
+
+
 def measure(program: Path) -> None:
     cpp = json.loads(subprocess.check_output([program]))
     rows = [["Ten C++ stages", "Messages a second", "Headrace's ratio", "Lone round trip, us"]]
@@ -80,6 +125,9 @@ def measure(program: Path) -> None:
     for name, took in seconds.items():
         rows.append([name, f"{MESSAGES / took:,.0f}", f"{took / seconds['Headrace']:.1f}"])
     print_table("The same in Python.", rows)
+
+    measure_sharing()
+    measure_growth()
 
     early, late = memory_over_a_million()
     print(f"\nAn idle flow takes {idle_share():.3%} of a core.")

@@ -27,7 +27,7 @@ PUBLIC = {
     **dict.fromkeys(["trainer.h", "headrace.h"], "train"),
 }
 # What the library exports for the bindings alone.
-LENT = ("base/dtype_traits.h", "cli/command.h", "flow/hosted.h", "flow/workers.h")
+LENT = ("base/dtype_traits.h", "cli/command.h", "flow/embedding.h", "flow/workers/workers.h")
 # What the Graph Engine's library exports for the extension of headrace.dataflow alone.
 LENT_TO_DATAFLOW = ("compat/common/hosted.h",)
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}

@@ -8,6 +8,9 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "headrace/error.h"
@@ -17,7 +20,8 @@
 namespace hr {
 
 namespace flow {
-class Ports;
+class Frontend;
+struct Request;
 struct Wiring;
 }  // namespace flow
 
@@ -38,7 +42,7 @@ class HR_API Result {
   const Messages& values() const;
 
  private:
-  friend class flow::Ports;
+  friend struct flow::Access;
   Messages values_;
 };
 
@@ -56,16 +60,52 @@ struct FeedOptions {
   std::optional<Header> header;
 };
 
+/// The results of one `FlowGraph::submit`, once they are there. Copies share them, and any thread may use
+/// one, also after the flow has gone. Dropping it cancels nothing.
+class HR_API ResultFuture {
+ public:
+  int64_t id() const;
+  /// Whether it is done by then. A timeout here leaves the request running.
+  bool wait(Timeout timeout = {}) const;
+  /// Waits, and moves the results out, so it can be called once. A node's failure is in its Result. Throws
+  /// TimeoutError if the request's timeout passed, and Error if the request or the flow was cancelled.
+  std::vector<Result> get() const;
+  /// Makes it done at once, and drops the work that has not begun. Gives false if it was already done.
+  bool cancel() const;
+
+ private:
+  friend struct flow::Access;
+  explicit ResultFuture(std::shared_ptr<flow::Request> request) : request_(std::move(request)) {}
+  std::shared_ptr<flow::Request> request_;
+};
+
+struct SubmitOptions {
+  /// For the whole request, from the call to its last result.
+  Timeout timeout;
+  std::optional<Header> header;
+  /// Whether `submit` waits while the flow is full. An event loop turns this off: its request then waits in
+  /// line without it, and it must limit their number itself.
+  bool blocks = true;
+  /// Called once when the future is done, in whatever way. The flow has one thread for all such calls, so it
+  /// must not wait for another request.
+  std::function<void(ResultFuture)> on_done;
+};
+
 struct FlowStats {
   struct Node {
-    /// Messages that it ran on, that it failed on, and that were already skipped or failed.
-    int64_t processed = 0, failed = 0, skipped = 0;
+    /// Messages that it ran on.
+    int64_t processed = 0;
+    int64_t failed = 0;
+    /// Messages that were already skipped, failed or cancelled when they came.
+    int64_t skipped = 0;
     double busy_s = 0;
     /// "miss" if its model has compiled anything, "hit" if all came from the cache, or "off".
     std::string_view cache = "off";
   };
   struct Queue {
-    int64_t depth = 0, high_water = 0, dropped = 0;
+    int64_t depth = 0;
+    int64_t high_water = 0;
+    int64_t dropped = 0;
     /// The time that messages spent in it, summed.
     double wait_s = 0;
   };
@@ -79,8 +119,8 @@ class HR_API FlowGraph {
  public:
   /// Checks the wiring, and throws ModelError if it could stall or mispair.
   explicit FlowGraph(const std::vector<FlowOperator>& outputs, const FlowOptions& options = {});
-  /// Finishes all that `feed` accepted, unless an exception is on its way, which cancels it. Either way it
-  /// waits for the calls in progress.
+  /// Finishes all that `feed` and `submit` accepted, unless an exception is on its way, which cancels it.
+  /// Either way it waits for the calls in progress.
   ~FlowGraph();
   FlowGraph(FlowGraph&&) noexcept = default;
   FlowGraph& operator=(FlowGraph&&) = delete;
@@ -104,6 +144,10 @@ class HR_API FlowGraph {
   /// The next result of `feed`, in order, or nothing once the flow is closed and drained, or cancelled.
   std::optional<Result> fetch(Timeout timeout = {});
 
+  /// For many callers that share the flow: takes one value per input, and gives a future of that message's
+  /// results alone. It is done as soon as they are, whatever older messages do. Waits while the flow is full.
+  ResultFuture submit(Messages values, SubmitOptions options = {});
+
   class HR_API Mapping;
   /// Feeds what `source` gives until it gives nothing, and gives the results of just those messages. `source`
   /// may block, so it is called on a thread of its own. Destroying the mapping waits for a call in progress.
@@ -125,7 +169,7 @@ class HR_API FlowGraph {
 
    private:
     friend class FlowGraph;
-    std::shared_ptr<flow::Ports> ports_;
+    std::shared_ptr<flow::Frontend> frontend_;
     size_t index_ = 0;
   };
   class HR_API Output {
@@ -134,7 +178,7 @@ class HR_API FlowGraph {
 
    private:
     friend class FlowGraph;
-    std::shared_ptr<flow::Ports> ports_;
+    std::shared_ptr<flow::Frontend> frontend_;
     size_t index_ = 0;
   };
   Input input(size_t index) const;
@@ -159,7 +203,7 @@ class HR_API FlowGraph {
   Mapping map_in_place(std::function<std::optional<Messages>()> source);
 
   std::shared_ptr<const flow::Wiring> wiring_;
-  std::shared_ptr<flow::Ports> ports_;
+  std::shared_ptr<flow::Frontend> frontend_;
 };
 
 /// The results of `FlowGraph::map`, as a range that can be read once. At the end of the source, batches
@@ -195,11 +239,14 @@ requires requires(const Range& range) { range.begin(); }
 FlowGraph::Mapping FlowGraph::map(const Range& range) {
   return map_in_place([at = range.begin(), end = range.end()]() mutable -> std::optional<Messages> {
     if (at == end) return std::nullopt;
+    std::optional<Messages> item;
     if constexpr (std::is_convertible_v<decltype(*at), const Messages&>) {
-      return *at++;
+      item = *at;
     } else {
-      return Messages{Message::of(*at++)};
+      item = Messages{Message::of(*at)};
     }
+    ++at;
+    return item;
   });
 }
 

@@ -52,13 +52,14 @@ class HR_API FunctionPp {
     std::function<void(void* object, FlowCall& call)> call;
     /// Called once per replica, on the thread that will make all its calls and destroy it.
     std::shared_ptr<const std::function<std::shared_ptr<void>()>> make_object;
-    /// Nodes whose definitions share `make_object` then share one object, and take turns on it.
+    /// Nodes whose definitions share `make_object` then share one object, and their calls never overlap.
     bool shares_object = false;
     /// Whether it emits parts.
     bool generates = false;
     /// The node's default name.
     std::string name = "function";
-    size_t least_inputs = 1, most_inputs = SIZE_MAX;
+    size_t least_inputs = 1;
+    size_t most_inputs = SIZE_MAX;
     /// Surrounds each run of calls. An interpreter uses it to take its lock once for many.
     InterruptScope::Wrapper around_calls;
     /// What another process can make it from. Without one, it runs only in this process.

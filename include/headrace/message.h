@@ -91,9 +91,11 @@ using Messages = std::vector<Message>;
 /// What travels beside the values. A node's outputs inherit it from its first input.
 struct Header {
   /// In any one unit. TimeBatch reads them, and takes a missing end to be the start.
-  std::optional<int64_t> start_time, end_time;
+  std::optional<int64_t> start_time;
+  std::optional<int64_t> end_time;
   /// Either mark closes the window that the message joins.
-  bool end_of_segment = false, end_of_stream = false;
+  bool end_of_segment = false;
+  bool end_of_stream = false;
   /// How many of a window's last members are zeros that `CountBatch::pad` added.
   int64_t padding = 0;
   Message user_data;

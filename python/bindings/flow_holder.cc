@@ -14,9 +14,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kPatience = 3s;
+// How long a flow that nobody waits for may go without a call ending.
+constexpr auto kStallTimeout = 3s;
 
-struct Dropped {
+struct DroppedFlow {
   std::shared_future<void> wound_down;
   /// A forked child lacks the thread.
   pid_t process;
@@ -27,8 +28,8 @@ struct Dropped {
 };
 
 // The GIL guards it.
-std::vector<Dropped>& dropped_flows() {
-  static auto& flows = *new std::vector<Dropped>;  // Outlives flows at exit.
+std::vector<DroppedFlow>& dropped_flows() {
+  static auto& flows = *new std::vector<DroppedFlow>;  // Outlives flows at exit.
   return flows;
 }
 
@@ -53,16 +54,16 @@ bool wind_down_and_empty(FlowGraph& graph) {
 }  // namespace
 
 bool wind_down(FlowGraph& graph) {
-  const bool is_finished = flow::finish(graph, kPatience);
+  const bool is_finished = flow::finish(graph, kStallTimeout);
   flow::report_unfetched(graph);
-  return graph.join(is_finished ? kPatience : 0s);
+  return graph.join(is_finished ? kStallTimeout : 0s);
 }
 
-void settle(FlowGraph& graph) { flow::settle(graph, kPatience); }
+void await_answers(FlowGraph& graph) { flow::await_answers(graph, kStallTimeout); }
 
 void await_dropped_flows() {
   while (!dropped_flows().empty()) {
-    const Dropped newest = dropped_flows().back();
+    const DroppedFlow newest = dropped_flows().back();
     dropped_flows().pop_back();
     released([&] {
       while (!newest.is_over(100ms)) InterruptScope::poll();
@@ -77,8 +78,9 @@ void Flow::show_results() {
   // Copies of a message, or of an error, share one reference.
   std::unordered_set<const void*> owners;
   const auto show = [&](nb::handle object, const void* owner) {
-    if (object && PyObject_IS_GC(object.ptr()) != 0 && owners.insert(owner).second)
-      shown_objects_.push_back(object);
+    if (!object || PyObject_IS_GC(object.ptr()) == 0 || owners.contains(owner)) return;
+    owners.insert(owner);
+    shown_objects_.push_back(object);
   };
   for (const Message& value : shown_.values) show(object_in(value), value.payload());
   for (const std::exception_ptr& cause : shown_.causes) {
@@ -93,7 +95,8 @@ void Flow::hide_results() {
 }
 
 void Flow::retire() {
-  if (!graph_ || std::exchange(is_retired_, true)) return;
+  if (!graph_ || is_retired_) return;
+  is_retired_ = true;
   // From now on the collector takes the results to be in use, so they must be let go at the end.
   hide_results();
   const InterruptScope sleeps_without_gil({}, without_gil);
@@ -103,7 +106,7 @@ void Flow::retire() {
     // While the thread holds the anchors, the collector leaves alone all that the functions use.
     Reference anchors = anchors_ ? hold(anchors_) : nullptr;
     std::promise<void> promise;
-    const Dropped dropped = {promise.get_future().share(), getpid()};
+    const DroppedFlow dropped = {promise.get_future().share(), getpid()};
     std::thread([graph = graph_, anchors = std::move(anchors), promise = std::move(promise)]() mutable {
       if (wind_down_and_empty(*graph)) {
         anchors.reset();
@@ -115,9 +118,10 @@ void Flow::retire() {
       graph.reset();
       with_gil(collect);
     }).detach();
-    std::erase_if(dropped_flows(), [](const Dropped& earlier) { return earlier.is_over(0ms); });
+    std::erase_if(dropped_flows(), [](const DroppedFlow& earlier) { return earlier.is_over(0ms); });
     dropped_flows().push_back(dropped);
-    without_gil([&] { dropped.is_over(1s); });
+    // The flow cannot end while one of its own threads waits here.
+    if (!flow::is_own_thread(*graph_)) without_gil([&] { dropped.is_over(1s); });
     collect();
   } catch (const std::exception&) {
     // No thread could start, or the wait was interrupted.

@@ -1,9 +1,10 @@
 // A flow that Python may drop, or collect, at any moment.
 #pragma once
 
+#include <memory>
 #include <vector>
 
-#include "flow/hosted.h"
+#include "flow/embedding.h"
 #include "interpreter.h"
 
 namespace hr::python {
@@ -37,11 +38,11 @@ class Flow {
   bool is_retired_ = false;
 };
 
-/// For a flow that nobody will wait for: finishes it for as long as it gets on, and says whether its threads
-/// have ended.
+/// For a flow that nobody will wait for: finishes it for as long as it makes progress, and says whether its
+/// threads have ended.
 bool wind_down(FlowGraph& graph);
 /// The same, but the flow stays open.
-void settle(FlowGraph& graph);
+void await_answers(FlowGraph& graph);
 /// Waits until the flows that were dropped are wound down.
 void await_dropped_flows();
 

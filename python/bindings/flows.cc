@@ -8,7 +8,7 @@
 
 #include "command.h"
 #include "errors.h"
-#include "flow/hosted.h"
+#include "flow/embedding.h"
 #include "flow_holder.h"
 #include "functions.h"
 #include "module.h"
@@ -40,14 +40,21 @@ Messages to_messages(const nb::tuple& values) {
   return messages;
 }
 
-nb::dict from_stats(const FlowStats& stats) {
-  nb::dict nodes, queues, all;
+std::optional<Header> to_optional_header(const std::optional<nb::tuple>& fields) {
+  return fields ? std::optional(to_header(*fields)) : std::nullopt;
+}
+
+nb::dict from_flow_stats(const FlowStats& stats) {
+  nb::dict nodes;
+  nb::dict queues;
   for (const auto& [name, node] : stats.nodes)
     nodes[to_str(name)] =
         nb::make_tuple(node.processed, node.failed, node.skipped, node.busy_s, to_str(node.cache));
   for (const auto& [name, queue] : stats.queues)
     queues[to_str(name)] = nb::make_tuple(queue.depth, queue.high_water, queue.dropped, queue.wait_s);
-  all["nodes"] = nodes, all["queues"] = queues;
+  nb::dict all;
+  all["nodes"] = nodes;
+  all["queues"] = queues;
   return all;
 }
 
@@ -56,7 +63,10 @@ class Waker {
  public:
   Waker() {
     const std::shared_ptr<const int> owned(new int(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
-                                           [](const int* fd) { close(*fd), delete fd; });
+                                           [](const int* fd) {
+                                             close(*fd);
+                                             delete fd;
+                                           });
     if (*owned < 0) throw FileError("cannot make a descriptor to wait on", {errno, std::generic_category()});
     descriptor_ = *owned;
     wake_ = std::make_shared<const std::function<void()>>([owned] { eventfd_write(*owned, 1); });
@@ -88,8 +98,7 @@ class Mapping {
 int64_t feed(const Flow& flow, std::optional<size_t> port, const nb::tuple& values, Seconds timeout,
              const std::optional<nb::tuple>& header) {
   const Blocking blocking;
-  const FeedOptions options = {to_timeout(timeout),
-                               header ? std::optional(to_header(*header)) : std::nullopt};
+  const FeedOptions options = {to_timeout(timeout), to_optional_header(header)};
   return port ? flow->input(*port).feed(to_messages(values).at(0), options)
               : flow->feed(to_messages(values), options);
 }
@@ -98,6 +107,58 @@ nb::object fetch(const Flow& flow, std::optional<size_t> port, Seconds timeout) 
   const Blocking blocking;
   return from_result(port ? flow->output(*port).fetch(to_timeout(timeout))
                           : flow->fetch(to_timeout(timeout)));
+}
+
+ResultFuture submit(const Flow& flow, const nb::tuple& values, Seconds timeout,
+                    const std::optional<nb::tuple>& header, bool blocks, nb::handle on_done) {
+  const Blocking blocking;
+  SubmitOptions options = {
+      .timeout = to_timeout(timeout), .header = to_optional_header(header), .blocks = blocks};
+  options.on_done = [callback = hold(on_done)](ResultFuture future) mutable {
+    with_gil([&] {
+      const nb::object request = nb::cast(std::move(future));
+      checked([&] { return PyObject_CallOneArg(callback.get(), request.ptr()); });
+      callback = nullptr;
+      collect();
+    });
+  };
+  return flow->submit(to_messages(values), std::move(options));
+}
+
+nb::list take_rows(const ResultFuture& future) {
+  const Blocking blocking;
+  nb::list rows;
+  for (Result& result : future.get()) rows.append(from_result(std::move(result)));
+  return rows;
+}
+
+bool cancel_request(const ResultFuture& future) {
+  const Blocking blocking;
+  return future.cancel();
+}
+
+void start_flow(const Flow& flow) {
+  const Blocking blocking;
+  flow->start();
+}
+
+void close_flow(const Flow& flow, std::optional<size_t> port) {
+  const Blocking blocking;
+  if (port) {
+    flow->input(*port).close();
+  } else {
+    flow->close();
+  }
+}
+
+int64_t cancel_flow(const Flow& flow) {
+  const Blocking blocking;
+  return flow->cancel();
+}
+
+bool join_flow(const Flow& flow, Seconds timeout) {
+  const Blocking blocking;
+  return flow->join(to_timeout(timeout));
 }
 
 // `items` is an iterator of tuples. Unless `launch` is None, it gets a function to call on the thread that is
@@ -152,6 +213,7 @@ void bind_wiring(nb::module_& module) {
 void bind_flows(nb::module_& module) {
   bind_wiring(module);
   nb::class_<Mapping>(module, "Mapping").def("next", &Mapping::next);
+  nb::class_<ResultFuture>(module, "Request").def("take_rows", take_rows).def("cancel", cancel_request);
   module.def("await_dropped_flows", await_dropped_flows);
   nb::class_<Flow>(module, "FlowGraph", nb::is_weak_referenceable(), nb::type_slots(Flow::slots()))
       .def_static(
@@ -171,27 +233,20 @@ void bind_flows(nb::module_& module) {
       .def("keep", &Flow::keep)
       .def("finish", [](const Flow& flow) { released([&] { hr::flow::finish(*flow); }); })
       .def("wind_down", [](const Flow& flow) { released([&] { wind_down(*flow); }); })
-      .def("settle", [](const Flow& flow) { released([&] { settle(*flow); }); })
+      .def("await_answers", [](const Flow& flow) { released([&] { await_answers(*flow); }); })
       .def("show_results", &Flow::show_results)
       .def("hide_results", &Flow::hide_results)
       .def("input_count", [](const Flow& flow) { return flow->input_count(); })
       .def("output_count", [](const Flow& flow) { return flow->output_count(); })
-      .def("start", [](const Flow& flow) { Blocking(), flow->start(); })
+      .def("start", start_flow)
       .def("feed", feed, nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("fetch", fetch, nb::arg().none(), nb::arg().none())
       .def("map", map, nb::arg(), nb::arg().none())
-      .def(
-          "close",
-          [](const Flow& flow, std::optional<size_t> port) {
-            Blocking(), port ? flow->input(*port).close() : flow->close();
-          },
-          nb::arg().none())
-      .def("cancel", [](const Flow& flow) { return Blocking(), flow->cancel(); })
-      .def(
-          "join",
-          [](const Flow& flow, Seconds timeout) { return Blocking(), flow->join(to_timeout(timeout)); },
-          nb::arg().none())
-      .def("stats", [](const Flow& flow) { return from_stats(flow->stats()); });
+      .def("submit", submit, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("close", close_flow, nb::arg().none())
+      .def("cancel", cancel_flow)
+      .def("join", join_flow, nb::arg().none())
+      .def("stats", [](const Flow& flow) { return from_flow_stats(flow->stats()); });
   nb::class_<Waker>(module, "Waker")
       .def(nb::init<>())
       .def("fileno", &Waker::descriptor)

@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include <chrono>
 #include <utility>
 
 #include "functions.h"
@@ -17,6 +18,11 @@ namespace {
 using Maker = std::function<std::shared_ptr<void>()>;
 
 thread_local FlowCall* current_call = nullptr;
+
+struct CurrentCallScope {
+  explicit CurrentCallScope(FlowCall& call) { current_call = &call; }
+  ~CurrentCallScope() { current_call = nullptr; }
+};
 
 FlowCall& this_call() {
   if (current_call == nullptr)
@@ -37,7 +43,8 @@ void emit(FlowCall& call, const nb::object& result) {
 
   if (call.output_count() == 1) {
     Message output = output_of(call, result, 1);
-    return call.emit_all({&output, 1});
+    call.emit_all({&output, 1});
+    return;
   }
   if (!PyTuple_Check(result.ptr()) && !PyList_Check(result.ptr())) {
     throw InputError("its node has " + std::to_string(call.output_count()) +
@@ -45,11 +52,26 @@ void emit(FlowCall& call, const nb::object& result) {
                      Py_TYPE(result.ptr())->tp_name);
   }
   Messages outputs;
-  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(result.ptr()); ++i) {
-    outputs.push_back(
-        output_of(call, PySequence_Fast_GET_ITEM(result.ptr(), i), Py_REFCNT(result.ptr()) == 1 ? 1 : 0));
-  }
+  // The sequence's reference to an item does not count if nobody else has the sequence.
+  const Py_ssize_t held = Py_REFCNT(result.ptr()) == 1 ? 1 : 0;
+  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(result.ptr()); ++i)
+    outputs.push_back(output_of(call, PySequence_Fast_GET_ITEM(result.ptr(), i), held));
   call.emit_all(outputs);
+}
+
+void emit_parts(FlowCall& call, nb::handle generator) {
+  using Clock = std::chrono::steady_clock;
+  // `yield from` over a built-in iterator never offers the GIL to other threads, and the parts of a request
+  // may never have to wait for room.
+  constexpr std::chrono::milliseconds kLongestHold(10);
+  Clock::time_point release_at = Clock::now() + kLongestHold;
+  while (const nb::object part = checked([&] { return PyIter_Next(generator.ptr()); })) {
+    emit(call, part);
+    collect();
+    if (Clock::now() < release_at) continue;
+    without_gil([] {});
+    release_at = Clock::now() + kLongestHold;
+  }
 }
 
 void call_python(nb::handle function, FlowCall& call, bool generates) {
@@ -59,18 +81,15 @@ void call_python(nb::handle function, FlowCall& call, bool generates) {
     PyTuple_SET_ITEM(arguments.ptr(), i, from_message(inputs[i]).release().ptr());
   const nb::object result = checked([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); });
   if (!generates) {
-    if (PyGen_Check(result.ptr()) || PyCoro_CheckExact(result.ptr())) {
+    if (PyGen_Check(result.ptr()))
       throw InputError(
-          PyGen_Check(result.ptr())
-              ? "the function returned a generator, but is not written as one; use `yield from` in it"
-              : "the function is async; give the node an ordinary function");
-    }
-    return emit(call, result);
+          "the function returned a generator, but is not written as one; use `yield from` in it");
+    if (PyCoro_CheckExact(result.ptr()))
+      throw InputError("the function is async; give the node an ordinary function");
+    emit(call, result);
+    return;
   }
-  while (const nb::object part = checked([&] { return PyIter_Next(result.ptr()); })) {
-    emit(call, part);
-    collect();
-  }
+  emit_parts(call, result);
 }
 
 FunctionPp define(const Reference& function, const std::shared_ptr<const Maker>& maker,
@@ -84,12 +103,12 @@ FunctionPp define(const Reference& function, const std::shared_ptr<const Maker>&
                                        .most_inputs = most.value_or(SIZE_MAX)};
   // With an object, `function` is the name of its method.
   definition.call = [function, generates](void* object, FlowCall& call) {
-    const std::unique_ptr<FlowCall, void (*)(FlowCall*)> current(current_call = &call,
-                                                                 [](FlowCall*) { current_call = nullptr; });
+    const CurrentCallScope scope(call);
     try {
-      call_python(object == nullptr ? nb::borrow(function.get())
-                                    : nb::getattr(static_cast<PyObject*>(object), function.get()),
-                  call, generates);
+      const nb::object callable = object == nullptr
+                                      ? nb::borrow(function.get())
+                                      : nb::getattr(static_cast<PyObject*>(object), function.get());
+      call_python(callable, call, generates);
     } catch (const nb::python_error& error) {
       throw PythonError(error);
     }
@@ -104,18 +123,19 @@ FunctionPp define(const Reference& function, const std::shared_ptr<const Maker>&
   return FunctionPp(std::move(definition));
 }
 
-// `keeper` builds objects and tears them down, and holds them in between, where Python's collector sees them.
-std::shared_ptr<const Maker> maker_of(const Reference& keeper) {
-  return std::make_shared<const Maker>([keeper] {
-    const auto tear_down = [keeper](void*) {
+// `factory` builds objects and tears them down, and holds them in between, where Python's collector sees
+// them.
+std::shared_ptr<const Maker> maker_of(const Reference& factory) {
+  return std::make_shared<const Maker>([factory] {
+    const auto tear_down = [factory](void*) {
       with_gil([&] {
-        if (!nb::steal(PyObject_CallMethod(keeper.get(), "tear_down", nullptr)))
-          PyErr_WriteUnraisable(keeper.get());
+        if (!nb::steal(PyObject_CallMethod(factory.get(), "tear_down", nullptr)))
+          PyErr_WriteUnraisable(factory.get());
       });
     };
     std::shared_ptr<void> made;
     with_gil(
-        [&] { made = std::shared_ptr<void>(nb::handle(keeper.get()).attr("build")().ptr(), tear_down); });
+        [&] { made = std::shared_ptr<void>(nb::handle(factory.get()).attr("build")().ptr(), tear_down); });
     return made;
   });
 }
@@ -166,18 +186,20 @@ Header to_header(const nb::tuple& fields) {
 void bind_functions(nb::module_& module) {
   static const PyType_Slot kAnchorSlots[] = {{Py_tp_traverse, reinterpret_cast<void*>(traverse_anchor)}, {}};
   nb::class_<Anchor>(module, "Anchor", nb::type_slots(kAnchorSlots)).def(nb::init<nb::handle>());
-  nb::class_<ObjectMaker>(module, "ObjectMaker").def("__init__", [](ObjectMaker* self, const Anchor& keeper) {
-    new (self) ObjectMaker{maker_of(keeper.target)};
-  });
+  nb::class_<ObjectMaker>(module, "ObjectMaker")
+      .def("__init__", [](ObjectMaker* self, const Anchor& factory) {
+        new (self) ObjectMaker{maker_of(factory.target)};
+      });
   nb::class_<FunctionPp>(module, "FunctionPp")
       .def_static(
           "define",
-          [](const Anchor& function, std::optional<ObjectMaker> maker, const std::string& name,
-             bool generates, bool shares, size_t least, std::optional<size_t> most) {
+          [](const Anchor& function, std::optional<ObjectMaker> maker, const std::string& name, size_t least,
+             std::optional<size_t> most, bool generates, bool shares) {
             return define(function.target, maker ? maker->make : nullptr, name, generates, shares, least,
                           most);
           },
-          nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg("generates"),
+          nb::arg("shares_object"))
       .def("with_origin",
            [](const FunctionPp& function, const Anchor& origin) {
              FunctionPp::Definition definition = function.definition();

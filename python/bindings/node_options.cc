@@ -19,6 +19,12 @@ Window to_window(nb::handle window) {
                     nb::cast<bool>(window.attr("pad"))};
 }
 
+nb::object from_batch(const std::optional<Batch>& batch) {
+  if (!batch) return nb::none();
+  const nb::object type = from_package("_flow.nodes", "Batch");
+  return type(batch->max_size, "timeout_ms"_a = batch->timeout_ms, "pad"_a = batch->pad);
+}
+
 }  // namespace
 
 NodeOptions to_node_options(const nb::dict& given) {
@@ -45,15 +51,18 @@ NodeOptions to_node_options(const nb::dict& given) {
 // Windows are left out: they stay in the parent, so no worker has one.
 nb::dict from_node_options(const NodeOptions& options) {
   nb::dict all;
-  all["name"] = to_str(options.name), all["outputs"] = options.outputs, all["gather"] = options.gather;
-  all["window"] = nb::none(), all["input_windows"] = nb::list(), all["replicas"] = options.replicas;
-  all["queue_depth"] = options.queue_depth, all["drops"] = options.overflow == Overflow::kDropOldest;
-  all["place"] = static_cast<int>(options.place), all["retries"] = options.retries,
+  all["name"] = to_str(options.name);
+  all["outputs"] = options.outputs;
+  all["gather"] = options.gather;
+  all["window"] = nb::none();
+  all["input_windows"] = nb::list();
+  all["replicas"] = options.replicas;
+  all["queue_depth"] = options.queue_depth;
+  all["drops"] = options.overflow == Overflow::kDropOldest;
+  all["place"] = static_cast<int>(options.place);
+  all["retries"] = options.retries;
   all["resources"] = options.resources;
-  const std::optional<Batch>& batch = options.batch;
-  all["batch"] = batch ? from_package("nodes", "Batch")(batch->max_size, "timeout_ms"_a = batch->timeout_ms,
-                                                        "pad"_a = batch->pad)
-                       : nb::none();
+  all["batch"] = from_batch(options.batch);
   return all;
 }
 

@@ -1,4 +1,4 @@
-// Arrays and the built-in containers are the usual cases, and are dealt with here. `headrace._snapshots`
+// Arrays and the built-in containers are the usual cases, and are dealt with here. `headrace._flow.snapshots`
 // knows the other types.
 #include "snapshots.h"
 
@@ -20,11 +20,15 @@ bool is_built_in_container(PyObject* value) {
 }
 
 // Whether no other reference can write the array's memory.
-bool is_settled(nb::handle array, Py_ssize_t held) {
+bool is_unshared(nb::handle array, Py_ssize_t held) {
   nb::object link = nb::borrow(array);
-  for (Py_ssize_t own = held + 1; is_array(link); link = link.attr("base"), own = 2) {
-    const bool is_shared = Py_REFCNT(link.ptr()) > own;
+  Py_ssize_t known_references = held + 1;
+  while (is_array(link)) {
+    const bool is_shared = Py_REFCNT(link.ptr()) > known_references;
     if (is_shared && nb::cast<bool>(link.attr("flags").attr("writeable"))) return false;
+    link = link.attr("base");
+    // A base is held by its view, and by `link`.
+    known_references = 2;
   }
   return link.is_none() || PyBytes_Check(link.ptr()) ||
          nb::cast<bool>(from_package("_arrays", "is_own_memory")(link));
@@ -32,26 +36,31 @@ bool is_settled(nb::handle array, Py_ssize_t held) {
 
 // A function for a buffer, a pair of functions for a container, or None for what is shared.
 nb::object copier_of(nb::handle value) {
-  static const nb::handle kCopierOf = nb::object(from_package("_snapshots", "copier_of")).release();
+  static const nb::handle kCopierOf = nb::object(from_package("_flow.snapshots", "copier_of")).release();
   // Before Python 3.12, only C can tell.
   PyObject* const is_buffer = PyObject_CheckBuffer(value.ptr()) != 0 ? Py_True : Py_False;
   return checked(
       [&] { return PyObject_CallFunctionObjArgs(kCopierOf.ptr(), value.type().ptr(), is_buffer, nullptr); });
 }
 
+struct RecursionGuard {
+  RecursionGuard() {
+    if (Py_EnterRecursiveCall(" while a message was copied") != 0) throw nb::python_error();
+  }
+  ~RecursionGuard() { Py_LeaveRecursiveCall(); }
+};
+
 class Snapshot {
  public:
   nb::object of(nb::handle value, Py_ssize_t held) {
     if (is_immutable(value.ptr())) return nb::borrow(value);
     if (is_array(value) && !nb::cast<bool>(value.attr("dtype").attr("hasobject"))) {
-      nb::object array = is_settled(value, held) ? nb::borrow(value) : value.attr("copy")();
-      array.attr("setflags")(false);
+      nb::object array = is_unshared(value, held) ? nb::borrow(value) : value.attr("copy")();
+      array.attr("setflags")(/*write=*/false);
       return array;
     }
     if (const auto found = copies_.find(value.ptr()); found != copies_.end()) return found->second.copy;
-    if (Py_EnterRecursiveCall(" while a message was copied") != 0) throw nb::python_error();
-    const std::unique_ptr<Snapshot, void (*)(Snapshot*)> depth(this,
-                                                               [](Snapshot*) { Py_LeaveRecursiveCall(); });
+    const RecursionGuard guard;
     // A member of what only the caller holds is held by that, and by its copy.
     const Py_ssize_t members_held = Py_REFCNT(value.ptr()) <= held ? 2 : 0;
     if (PyList_CheckExact(value.ptr())) return of_list(value, members_held);
@@ -63,7 +72,8 @@ class Snapshot {
  private:
   struct Copied {
     /// Kept, so that no other object takes its address.
-    nb::object original, copy;
+    nb::object original;
+    nb::object copy;
   };
 
   // Before the members are copied, since they may lead back to it.
@@ -95,7 +105,8 @@ class Snapshot {
 
   nb::object of_dict(nb::handle value, Py_ssize_t held) {
     nb::object copy = note(value, checked([&] { return PyDict_Copy(value.ptr()); }));
-    PyObject *key = nullptr, *item = nullptr;
+    PyObject* key = nullptr;
+    PyObject* item = nullptr;
     for (Py_ssize_t position = 0; PyDict_Next(copy.ptr(), &position, &key, &item) != 0;) {
       if (!is_immutable(item) && PyDict_SetItem(copy.ptr(), key, of(item, held).ptr()) != 0)
         throw nb::python_error();

@@ -1,5 +1,5 @@
-// Both ends of a node that runs in another process. `headrace._workers` is what lies between them.
-#include "flow/workers.h"
+// Both ends of a node that runs in another process. `headrace._flow.workers` is what lies between them.
+#include "flow/workers/workers.h"
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
@@ -19,7 +19,7 @@
 namespace hr::python {
 namespace {
 
-using WatchFields = std::tuple<uint64_t, uint32_t, int64_t>;
+using RecordingFields = std::tuple<uint64_t, uint32_t, int64_t>;
 
 nb::object describe_point(const flow::Operator& node);
 
@@ -35,12 +35,14 @@ nb::object describe_flow(const flow::Wiring& wiring) {
     for (const flow::Port& port : all) list.append(nb::make_tuple(place_of(port.target), port.index));
     return list;
   };
-  nb::list nodes, inputs;
+  nb::list nodes;
+  nb::list inputs;
   for (const auto& node : operators)
     nodes.append(
         nb::make_tuple(describe_point(*node), from_node_options(node->options), ports(node->inputs)));
   for (const auto& input : wiring.inputs) inputs.append(place_of(input));
-  return from_package("_workers.blueprint", "Flow")(nodes, inputs, ports(wiring.outputs), wiring.queue_depth);
+  return from_package("_flow.workers.blueprint", "Flow")(nodes, inputs, ports(wiring.outputs),
+                                                         wiring.queue_depth);
 }
 
 nb::object describe_point(const flow::Operator& node) {
@@ -51,13 +53,13 @@ nb::object describe_point(const flow::Operator& node) {
   const FunctionPp::Definition& function = std::get<FunctionPp>(node.point).definition();
   if (const auto* origin = function.origin.find<Reference>()) return nb::borrow(origin->get());
   if (const auto* loaded = function.origin.find<flow::LibraryFunction>())
-    return from_package("_workers.blueprint", "Library")(loaded->library, to_str(loaded->name),
-                                                         from_attributes(loaded->parameters));
+    return from_package("_flow.workers.blueprint", "Library")(loaded->library, to_str(loaded->name),
+                                                              from_attributes(loaded->parameters));
   throw ModelError("its " + function.name +
                    " belongs to this process; build it in the constructor of a class, and place that");
 }
 
-// A request's or an answer's. A value that Python cannot read gives the error in place of them all.
+// An input's or an answer's. A value that Python cannot read gives the error in place of them all.
 template <class Source>
 nb::object contents_of(const Source& source) {
   try {
@@ -77,15 +79,18 @@ void fill(Target& target, nb::handle contents) {
   const bool has_header = PyTuple_Check(contents.ptr());
   if (has_header && !contents[0].is_none()) target.header = to_header(nb::cast<nb::tuple>(contents[0]));
   const nb::object values = has_header ? nb::object(contents[1]) : nb::borrow(contents);
-  if (!PyList_Check(values.ptr())) return void(target.error = std::make_exception_ptr(PythonError(values)));
+  if (!PyList_Check(values.ptr())) {
+    target.error = std::make_exception_ptr(PythonError(values));
+    return;
+  }
   for (const nb::handle value : values) target.values.push_back(adopted(value));
 }
 
 class PythonWorker final : public flow::Worker {
  public:
-  explicit PythonWorker(nb::handle team) {
+  explicit PythonWorker(nb::handle pool) {
     with_gil(
-        [&] { replica_ = hold(checked([&] { return PyObject_CallMethod(team.ptr(), "join", nullptr); })); });
+        [&] { replica_ = hold(checked([&] { return PyObject_CallMethod(pool.ptr(), "join", nullptr); })); });
   }
   ~PythonWorker() override {
     with_gil([&] {
@@ -94,17 +99,16 @@ class PythonWorker final : public flow::Worker {
     });
   }
 
-  void run(const std::vector<flow::Request>& requests,
-           const std::function<void(flow::Answer)>& on_answer) override {
+  void run(const std::vector<flow::WorkerInput>& inputs,
+           const std::function<void(flow::WorkerAnswer)>& on_answer) override {
     with_gil([&] {
       const InterruptScope sleeps_without_gil({}, without_gil);
       nb::list list;
-      for (const flow::Request& request : requests)
-        list.append(nb::make_tuple(request.id, contents_of(request)));
+      for (const flow::WorkerInput& input : inputs) list.append(nb::make_tuple(input.id, contents_of(input)));
       const nb::object answers =
           checked([&] { return PyObject_CallMethod(replica_.get(), "run", "(O)", list.ptr()); });
       while (const nb::object row = checked([&] { return PyIter_Next(answers.ptr()); })) {
-        flow::Answer answer = {.is_part = nb::cast<bool>(row[0]), .node = to_bytes(nb::object(row[1]))};
+        flow::WorkerAnswer answer = {.is_part = nb::cast<bool>(row[0]), .node = to_bytes(nb::object(row[1]))};
         fill(answer, nb::object(row[2]));
         on_answer(std::move(answer));
         collect();
@@ -116,16 +120,17 @@ class PythonWorker final : public flow::Worker {
   Reference replica_;
 };
 
-flow::WorkerMaker make_team(const flow::Placement& placement, const flow::Link& link) {
-  Reference team;
+flow::WorkerMaker make_pool(const flow::Placement& placement, const flow::WorkerLink& link) {
+  Reference pool;
   try {
     with_gil([&] {
       nb::dict options = from_node_options(placement.node.options);
-      options["outputs"] = placement.node.outputs, options["queue_depth"] = placement.queue_depth;
-      team = hold(from_package("_workers.team", "Team")(
+      options["outputs"] = placement.node.outputs;
+      options["queue_depth"] = placement.queue_depth;
+      pool = hold(from_package("_flow.workers.pool", "WorkerPool")(
           describe_point(placement.node), options, placement.inputs, placement.threads,
           placement.cache_dir.empty() ? nb::none() : nb::cast(placement.cache_dir), placement.key,
-          flow::Link(link)));
+          flow::WorkerLink(link)));
     });
   } catch (const PythonInterruption&) {
     throw;
@@ -134,44 +139,54 @@ flow::WorkerMaker make_team(const flow::Placement& placement, const flow::Link& 
     with_gil([&] { cause = to_bytes(nb::str(error.value())); });
     throw ModelError(cause);
   }
-  return [team] { return std::make_shared<PythonWorker>(team.get()); };
+  return [pool] { return std::make_shared<PythonWorker>(pool.get()); };
 }
 
-nb::list collect_answers(const flow::Server& server, double patience) {
+nb::list collect_answers(const flow::WorkerFlow& worker, double linger) {
+  const auto answers = released([&] { return worker.collect(std::chrono::duration<double>(linger)); });
   nb::list list;
-  for (const flow::Answer& answer :
-       released([&] { return server.collect(std::chrono::duration<double>(patience)); })) {
+  for (const flow::WorkerAnswer& answer : answers) {
     list.append(nb::make_tuple(answer.is_part, to_str(answer.node), contents_of(answer)));
   }
   return list;
 }
 
-void bind_server(nb::module_& module) {
-  nb::class_<flow::Server>(module, "Server")
+void bind_worker_flow(nb::module_& module) {
+  nb::class_<flow::WorkerFlow>(module, "WorkerFlow")
       .def("__init__",
-           [](flow::Server* self, const FlowOperator& node, std::vector<FlowData> inputs, int64_t queue_depth,
-              const std::filesystem::path& cache_dir, const std::string& key, const std::string& label) {
-             new (self) flow::Server(node, {std::move(inputs), queue_depth, cache_dir, key}, label);
+           [](flow::WorkerFlow* self, const FlowOperator& node, std::vector<FlowData> inputs,
+              int64_t queue_depth, const std::filesystem::path& cache_dir, const std::string& key,
+              const std::string& label) {
+             new (self) flow::WorkerFlow(node, {std::move(inputs), queue_depth, cache_dir, key}, label);
            })
-      .def("watch",
-           [](const flow::Server& server, const WatchFields& fields) {
-             server.watch(std::make_from_tuple<flow::Watch>(fields));
+      .def("record",
+           [](const flow::WorkerFlow& worker, const RecordingFields& fields) {
+             worker.record(std::make_from_tuple<flow::Recording>(fields));
            })
-      .def("start", [](const flow::Server& server) { Blocking(), server.start(); })
+      .def("start",
+           [](const flow::WorkerFlow& worker) {
+             const Blocking blocking;
+             worker.start();
+           })
       .def("accept",
-           [](const flow::Server& server, const nb::list& rows) {
-             std::vector<flow::Request> requests;
-             for (const nb::handle row : rows)
-               fill(requests.emplace_back(nb::cast<int64_t>(row[0])), nb::object(row[1]));
-             server.accept(std::move(requests));
+           [](const flow::WorkerFlow& worker, const nb::list& rows) {
+             std::vector<flow::WorkerInput> inputs;
+             for (const nb::handle row : rows) {
+               inputs.push_back({.id = nb::cast<int64_t>(row[0])});
+               fill(inputs.back(), nb::object(row[1]));
+             }
+             worker.accept(std::move(inputs));
            })
       .def("collect", collect_answers)
       .def("report",
-           [](const flow::Server& server) {
-             const std::string report = server.report();
+           [](const flow::WorkerFlow& worker) {
+             const std::string report = worker.report();
              return nb::bytes(report.data(), report.size());
            })
-      .def("stop", [](const flow::Server& server) { Blocking(), server.stop(); });
+      .def("stop", [](const flow::WorkerFlow& worker) {
+        const Blocking blocking;
+        worker.stop();
+      });
 }
 
 void bind_recipes(nb::module_& module) {
@@ -194,17 +209,17 @@ void bind_recipes(nb::module_& module) {
 }  // namespace
 
 void bind_workers(nb::module_& module) {
-  flow::set_launcher(make_team);
-  bind_server(module);
+  flow::set_launcher(make_pool);
+  bind_worker_flow(module);
   bind_recipes(module);
-  nb::class_<flow::Link>(module, "Link")
-      .def("another", &flow::Link::another)
-      .def_static("watch",
+  nb::class_<flow::WorkerLink>(module, "WorkerLink")
+      .def("another", &flow::WorkerLink::another)
+      .def_static("current_recording",
                   [] {
-                    const auto [recording, switches, room] = flow::Link::watch();
-                    return WatchFields(recording, switches, room);
+                    const auto [recording, switches, room] = flow::WorkerLink::current_recording();
+                    return RecordingFields(recording, switches, room);
                   })
-      .def("note", [](const flow::Link& link, const std::vector<int64_t>& v, const nb::bytes& report) {
+      .def("note", [](const flow::WorkerLink& link, const std::vector<int64_t>& v, const nb::bytes& report) {
         link.note({v.at(0), v.at(1), v.at(2), v.at(3), v.at(4), v.at(5), v.at(6), v.at(7), v.at(8)},
                   {report.c_str(), report.size()});
       });

@@ -9,12 +9,21 @@ from headrace._engine.model import Model, Summary, TensorSpec
 from headrace._engine.profiling import profile, profile_range
 from headrace._engine.streams import Event, Stream
 from headrace._engine.variables import Variable
+from headrace._flow.functions import FunctionPp, Header, Shared, header, message_id, set_header
+from headrace._flow.graph import FlowGraph
+from headrace._flow.nodes import (
+    Batch,
+    CountBatch,
+    FlowData,
+    FlowNode,
+    FlowOperator,
+    GraphPp,
+    TimeBatch,
+)
+from headrace._flow.results import Result
 from headrace._graph.graph import Graph, Value
 from headrace._graph.operators import register_operator
 from headrace.errors import Error, InputError, ModelError, NodeError
-from headrace.flow import FlowGraph, Result
-from headrace.functions import FunctionPp, Header, Shared, header, message_id, set_header
-from headrace.nodes import Batch, CountBatch, FlowData, FlowNode, FlowOperator, GraphPp, TimeBatch
 from headrace.optimizers import SGD, Adam, AdamW, LoRA, Schedule
 from headrace.trainer import Trainer
 

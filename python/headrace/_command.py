@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from headrace import _core
-from headrace.functions import FunctionPp
+from headrace._flow.functions import FunctionPp
 
 
 def _import_file(path: Path) -> ModuleType:

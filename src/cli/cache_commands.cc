@@ -10,7 +10,7 @@
 #include "cache/upkeep.h"
 #include "cli/values.h"
 #include "engine/engine.h"
-#include "flow/ports.h"
+#include "flow/layout/layout.h"
 
 namespace hr::cli {
 namespace {
@@ -27,7 +27,7 @@ std::vector<std::pair<std::string, Model>> models_in(const Arguments& arguments,
   const FlowGraph graph =
       FlowGraph::load(arguments.file, host.load_python, arguments.cache_dir, arguments.key);
   std::vector<std::pair<std::string, Model>> models;
-  for (const flow::StageLayout& stage : flow::Access::runtime_of(graph).layout().stages) {
+  for (const flow::StageLayout& stage : flow::layout_of(graph).stages) {
     if (const auto* model = std::get_if<Model>(&stage.task)) models.emplace_back(stage.name, *model);
   }
   return models;

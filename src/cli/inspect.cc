@@ -9,7 +9,7 @@
 #include "cli/tensor_json.h"
 #include "cli/values.h"
 #include "engine/engine.h"
-#include "flow/ports.h"
+#include "flow/layout/layout.h"
 #include "formats/model_file.h"
 #include "lower/driver/check.h"
 
@@ -134,7 +134,7 @@ int inspect_model(const Arguments& arguments) {
 
 int inspect_flow(const Arguments& arguments, const Host& host) {
   const FlowGraph graph = FlowGraph::load(arguments.file, host.load_python);
-  const flow::Layout& layout = flow::Access::runtime_of(graph).layout();
+  const flow::Layout& layout = flow::layout_of(graph);
   if (!arguments.json) {
     print(arguments.dot ? to_dot(layout) : to_text(layout));
     return 0;

@@ -4,7 +4,7 @@
 #include "base/fail.h"
 #include "cli/message_source.h"
 #include "cli/result_printer.h"
-#include "flow/ports.h"
+#include "flow/layout/layout.h"
 
 namespace hr::cli {
 
@@ -24,7 +24,7 @@ static void feed_all(FlowGraph& graph, MessageSource& source, ResultPrinter& pri
 
 int run_flow(const Arguments& arguments, const Host& host, bool prints_results) {
   FlowGraph graph = FlowGraph::load(arguments.file, host.load_python, arguments.cache_dir, arguments.key);
-  MessageSource source(arguments, flow::Access::runtime_of(graph).layout().inputs);
+  MessageSource source(arguments, flow::layout_of(graph).inputs);
   graph.start();
   ResultPrinter printer(host, arguments.json, prints_results);
   // On a thread of its own, so that results appear while a pipe is silent.

@@ -24,19 +24,95 @@ class ProcessProcessor final : public Processor {
   const Process& process_;
 };
 
-Layout with_sites(Layout layout) { return add_sites(layout), std::move(layout); }
+// What went around a window belongs to no set, unless it is a mark, which the other queues have too.
+bool goes_alone(const Queue* queue) {
+  if (queue->empty() || !queue->front().tag.bypassed) return false;
+  const Tag& tag = queue->front().tag;
+  return tag.kind == Tag::kFailed ||
+         !(tag.details().header.end_of_stream || tag.details().header.end_of_segment);
+}
+
+// When these queues will have a set to take, if no more messages come.
+Time time_of_next_set(std::span<Queue* const> queues, const Pairing& pairing) {
+  if (std::ranges::none_of(queues, &Queue::empty)) return Time::min();
+  Time due = Time::max();
+  for (const Queue* queue : queues) {
+    if (queue->empty()) continue;
+    if (pairing.kind == Pairing::kNone || goes_alone(queue)) return Time::min();
+    if (pairing.kind != Pairing::kById) continue;
+    if (queue->size() > pairing.most_waiting) return Time::min();
+    if (pairing.patience) due = std::min(due, after(queue->front().since, *pairing.patience));
+  }
+  return due;
+}
+
+// The places of the queues whose first messages are that set.
+std::vector<size_t> next_set(std::span<Queue* const> queues, const Pairing& pairing) {
+  if (const auto alone = std::ranges::find_if(queues, goes_alone); alone != queues.end())
+    return {static_cast<size_t>(alone - queues.begin())};
+  // Ids rise along each queue, so the lowest at a front has no partner further back.
+  const auto rank_of = [&](const Queue* queue) -> uint64_t {
+    if (pairing.kind == Pairing::kById) return queue->front().tag.id;
+    return pairing.kind == Pairing::kNone ? trace::time_of(queue->front().since) : 0;
+  };
+  std::vector<size_t> places;
+  for (size_t i = 0; i < queues.size(); ++i) {
+    if (queues[i]->empty()) continue;
+    if (!places.empty() && rank_of(queues[i]) < rank_of(queues[places[0]])) places.clear();
+    if (places.empty() || rank_of(queues[i]) == rank_of(queues[places[0]])) places.push_back(i);
+  }
+  return places;
+}
+
+class ProcessPolicy final : public StagePolicy {
+ public:
+  explicit ProcessPolicy(Process process)
+      : StagePolicy({.waits_for_queues = true}), process(std::move(process)) {}
+
+  std::unique_ptr<Processor> make_processor(void*) const override {
+    return std::make_unique<ProcessProcessor>(process);
+  }
+  Time ready_at(const Join& inputs) const override {
+    return is_nudged ? Time::min() : time_of_next_set(inputs.queues(), process.pairing);
+  }
+  int64_t begin_task(const Join&, Clock::duration) override {
+    is_nudged = false;
+    return 0;
+  }
+
+  const Process process;
+  /// It is to take a step even without input.
+  bool is_nudged = false;
+};
+
+ProcessPolicy* policy_of(const StageLayout& stage) {
+  return stage.custom() != nullptr ? static_cast<ProcessPolicy*>(stage.custom()->policy.get()) : nullptr;
+}
+
+Layout with_sites(Layout layout) {
+  add_sites(layout);
+  return layout;
+}
 
 }  // namespace
 
-std::unique_ptr<Processor> make_process_processor(const Process& process) {
-  return std::make_unique<ProcessProcessor>(process);
+CustomTask task_of(Process process) {
+  const CustomTask::Role role = process.role;
+  return {std::make_shared<ProcessPolicy>(std::move(process)), role};
+}
+
+const Process* process_of(const StageLayout& stage) {
+  const ProcessPolicy* policy = policy_of(stage);
+  return policy != nullptr ? &policy->process : nullptr;
 }
 
 Channels::Channels(Layout layout)
-    : Scheduler(with_sites(std::move(layout))), last_ids_(layout_.inputs.size()) {}
+    : Scheduler(with_sites(std::move(layout))),
+      lane_(network_.ordered_lane()),
+      last_ids_(layout_.inputs.size()) {}
 
 // Until the time that `due` gives has come.
-void Channels::wait(Lock& lock, int stage, Signal& signal, Timeout timeout,
+void Channels::wait(Lock& lock, int stage, Awaited awaited, Timeout timeout,
                     const std::function<Time()>& due) {
   const Time started = Clock::now(), deadline = deadline_of(started, timeout);
   bool may_warn = stage == kCaller && !timeout;
@@ -45,15 +121,17 @@ void Channels::wait(Lock& lock, int stage, Signal& signal, Timeout timeout,
     const Time when = due();
     if (when <= now) return;
     if (timeout && now >= deadline)
-      fail_to_wait(&signal == &room_ ? "the flow had no room" : "no message came", *timeout);
+      fail_to_wait(awaited == Awaited::kRoom ? "the flow had no room" : "no message came", *timeout);
     if (may_warn && now - started > kStuckTime && is_at_rest()) {
-      if (const std::string jam = describe_jam(); !jam.empty())
-        may_warn = false, log(LogLevel::kWarning, "the flow stands still: " + jam);
+      const std::string jam = describe_jam();
+      may_warn = jam.empty();
+      if (!jam.empty()) log(LogLevel::kWarning, "the flow stands still: " + jam);
     }
-    if (stage != kCaller) ++network_.stages()[stage].waits;
-    // Only cancelling interrupts a stage's sleep, and then the count no longer matters.
-    sleep(lock, signal, std::min(when, deadline));
-    if (stage != kCaller) --network_.stages()[stage].waits;
+    if (stage == kCaller) {
+      sleep(lock, awaited == Awaited::kRoom ? room_ : results_, std::min(when, deadline));
+    } else {
+      sleep_in_stage(lock, stage, std::min(when, deadline));
+    }
   }
 }
 
@@ -80,8 +158,8 @@ int64_t Channels::put(int stage, std::span<const size_t> ports, std::span<Packet
                      : layout_.stages[stage].site.event(trace::Kind::kBlocked, "send");
   });
   Lock held = lock();
-  const std::span fanout(is_caller ? network_.inputs() : network_.stages()[stage].fanout);
-  wait(held, stage, is_caller ? room_ : parts_sent_, timeout, [&] {
+  const std::span fanout(is_caller ? lane_.inputs : lane_.stages[stage].fanout);
+  wait(held, stage, Awaited::kRoom, timeout, [&] {
     const auto has_room = [&](size_t port) { return room_in(fanout.subspan(port, 1)) > 0; };
     return std::ranges::all_of(ports, has_room) ? Time::min() : Time::max();
   });
@@ -92,7 +170,7 @@ int64_t Channels::put(int stage, std::span<const size_t> ports, std::span<Packet
     network_.send(fanout.subspan(ports[i], 1), std::move(packets[i].tag), {&packets[i].value, 1}, now);
     // Pairing by id also depends on how many wait.
     for (const Queue* queue : fanout[ports[i]])
-      queue->reader() < 0 ? results_.notify() : network_.touch(network_.stages()[queue->reader()]);
+      queue->reader() < 0 ? results_.notify() : network_.touch(lane_.stages[queue->reader()]);
   }
   advance(now);
   return id;
@@ -100,7 +178,7 @@ int64_t Channels::put(int stage, std::span<const size_t> ports, std::span<Packet
 
 std::vector<Queue*> Channels::queues_of(int stage, std::span<const size_t> ports) {
   const std::vector<Queue*>& all =
-      stage == kCaller ? network_.outputs() : network_.stages()[stage].join.queues();
+      stage == kCaller ? lane_.outputs.queues() : lane_.stages[stage].inputs.queues();
   std::vector<Queue*> queues;
   for (const size_t port : ports) queues.push_back(all[port]);
   return queues;
@@ -114,7 +192,7 @@ Packets Channels::pop(std::span<Queue* const> queues, const Pairing& pairing) {
     Packet& packet = packets[place].emplace();
     queues[place]->pop(packet.tag, packet.value);
   }
-  if (const int reader = queues[0]->reader(); reader >= 0) network_.touch(network_.stages()[reader]);
+  if (const int reader = queues[0]->reader(); reader >= 0) network_.touch(lane_.stages[reader]);
   advance(now);
   return packets;
 }
@@ -126,8 +204,7 @@ Packets Channels::take(int stage, std::span<const size_t> ports, const Pairing& 
   });
   Lock held = lock();
   const std::vector<Queue*> queues = queues_of(stage, ports);
-  wait(held, stage, stage == kCaller ? results_ : parts_sent_, timeout,
-       [&] { return time_of_next_set(queues, pairing); });
+  wait(held, stage, Awaited::kMessages, timeout, [&] { return time_of_next_set(queues, pairing); });
   Packets packets = pop(queues, pairing);
   if (trace::Event* event = span.event(); event != nullptr && packets[0]) event->a = packets[0]->tag.id;
   return packets;
@@ -155,13 +232,12 @@ void Channels::finish(std::chrono::duration<double> patience) {
     const Time now = Clock::now();
     std::vector<Packets> unfetched;
     int64_t fed = 0, inner = 0;
-    for (Queue& queue : network_.queues()) {
+    for (Queue& queue : lane_.queues) {
       Queue* const one = &queue;
       while (queue.reader() < 0 && !queue.empty()) unfetched.push_back(pop({&one, 1}, {}));
       (queue.inlet().source.stage == Outlet::kFlowInput ? fed : inner) += queue.size();
     }
-    const bool has_waiter =
-        std::ranges::any_of(network_.stages(), [](const Stage& stage) { return stage.waits > 0; });
+    const bool has_waiter = has_sleeping_stage();
     if (!unfetched.empty() || !is_at_rest()) {
       busy_at = now;
     } else if (!has_waiter || now - busy_at > 100 * kNap) {
@@ -186,10 +262,11 @@ void Channels::finish(std::chrono::duration<double> patience) {
 
 void Channels::nudge_functions() {
   const Lock held = lock();
-  for (Stage& stage : network_.stages()) {
-    const Process* process = stage.layout->process();
-    if (process != nullptr && process->role == Process::kFunction)
-      stage.is_nudged = true, network_.touch(stage);
+  for (LaneStage& lane_stage : lane_.stages) {
+    ProcessPolicy* policy = policy_of(*lane_stage.stage->layout);
+    if (policy == nullptr || policy->process.role != CustomTask::Role::kFunction) continue;
+    policy->is_nudged = true;
+    network_.touch(lane_stage);
   }
   advance(Clock::now());
 }

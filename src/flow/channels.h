@@ -3,9 +3,35 @@
 // lock step, and nothing proves that it cannot stall. The Graph Engine's DataFlow works this way.
 #pragma once
 
-#include "flow/scheduler.h"
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "flow/runtime/scheduler.h"
 
 namespace hr::flow {
+
+/// Which messages of several queues belong together.
+struct Pairing {
+  enum Kind : uint8_t { kByOrder, kById, kNone };
+  Kind kind = kByOrder;
+  /// By id: a message goes without its partners once more than this many wait, or after `patience`.
+  int64_t most_waiting = 0;
+  Timeout patience = {};
+};
+
+/// A stage that takes and puts its own messages.
+struct Process {
+  /// Called whenever its queues have a set to take.
+  std::function<void()> step;
+  Pairing pairing = {};
+  CustomTask::Role role = CustomTask::Role::kRelay;
+};
+
+CustomTask task_of(Process process);
+/// Null for a window.
+const Process* process_of(const StageLayout& stage);
 
 struct Packet {
   Tag tag;
@@ -44,8 +70,10 @@ class Channels final : public Scheduler {
   std::vector<Queue*> queues_of(int stage, std::span<const size_t> ports);
   Packets pop(std::span<Queue* const> queues, const Pairing& pairing);
   int64_t number(std::span<const size_t> ports, std::span<Packet> packets);
-  void wait(Lock& lock, int stage, Signal& signal, Timeout timeout, const std::function<Time()>& due);
+  enum class Awaited { kRoom, kMessages };
+  void wait(Lock& lock, int stage, Awaited awaited, Timeout timeout, const std::function<Time()>& due);
 
+  Lane& lane_;
   std::vector<uint64_t> last_ids_;
 };
 

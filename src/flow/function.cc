@@ -5,7 +5,7 @@
 
 #include "base/fail.h"
 #include "base/file.h"
-#include "flow/workers.h"
+#include "flow/workers/workers.h"
 
 namespace hr {
 

@@ -3,6 +3,7 @@
 #include <cxxabi.h>
 
 #include <cstdlib>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/tensor_access.h"
@@ -18,18 +19,19 @@ std::string Payload::readable(const std::type_info& type) {
   return join("a C++ ", name ? name.get() : type.name());
 }
 
-static Tensor unchanging(const Tensor& tensor, bool is_given_up) {
+// The tensor itself if nobody else can change it, and otherwise a copy.
+static Tensor immutable(const Tensor& tensor, bool is_given_up) {
   const bool is_safe =
       !TensorAccess::may_change(tensor) || (is_given_up && TensorAccess::is_sole_owner(tensor));
   return is_safe ? tensor.read_only() : tensor.clone().read_only();
 }
 
 Message::Message(const Tensor& tensor)
-    : payload_(std::make_shared<const Boxed<Tensor>>(unchanging(tensor, false))) {}
+    : payload_(std::make_shared<const Boxed<Tensor>>(immutable(tensor, /*is_given_up=*/false))) {}
 
 Message::Message(Tensor&& tensor) {
   const Tensor taken = std::exchange(tensor, {});
-  payload_ = std::make_shared<const Boxed<Tensor>>(unchanging(taken, true));
+  payload_ = std::make_shared<const Boxed<Tensor>>(immutable(taken, /*is_given_up=*/true));
 }
 
 Message::Message(std::string text) : payload_(std::make_shared<const Boxed<std::string>>(std::move(text))) {}

@@ -93,6 +93,7 @@ class FlowAnalyser {
         message.answered = std::max(message.answered.value_or(0), event.end);
       }
     }
+    if (!is_feed && is_answer_to_request(event)) return;
     if (const Event* last = caller.last_call) {
       const bool is_nested = event.start < last->end;
       if (is_nested) return;

@@ -42,6 +42,9 @@ inline int64_t message_of(const Event& event) {
   }
 }
 
+/// Of a kFetch: it is the moment at which a submitted message was answered, and not a caller's call.
+inline bool is_answer_to_request(const Event& fetch) { return fetch.b != 0; }
+
 inline int64_t batch_size(const Event& node_call) { return node_call.b; }
 /// Nothing unless the node batches.
 inline std::optional<trace::Time> copying_time(const Event& node_call) {

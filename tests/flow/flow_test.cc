@@ -34,7 +34,8 @@ TEST(Flow, PassesTensorsWithoutCopiesAndReadOnly) {
 }
 
 TEST(Flow, CopiesATensorOnlyIfItsSenderCouldChangeIt) {
-  Tensor fed = Tensor::zeros(DType::kFloat32, {1}), scratch = fed.clone();
+  Tensor fed = Tensor::zeros(DType::kFloat32, {1});
+  Tensor scratch = fed.clone();
   float borrowed = 0;
   const auto add = [&](const Message& a, const Message& b) {
     scratch.mutable_values<float>()[0] = a.tensor().values<float>()[0] + b.tensor().values<float>()[0];
@@ -75,7 +76,8 @@ TEST(Flow, EachOfManyMapsGetsItsOwnResultsBesideAFeeder) {
   FlowGraph flow({FlowNode(identity(), {.replicas = 2})(FlowData("x"))}, {.queue_depth = 3});
   const auto map_from = [&](int64_t first) {
     for (int round = 0; round < 20; ++round) {
-      int64_t fed = first, expected = first;
+      int64_t fed = first;
+      int64_t expected = first;
       const auto source = [&] {
         return fed < first + 30 ? std::optional(Messages{number(fed++)}) : std::nullopt;
       };
@@ -105,6 +107,21 @@ TEST(Flow, AMapGivesResultsWhileItsSourceWaits) {
   };
   FlowGraph::Mapping results = flow.map(source);
   EXPECT_EQ(number_in(results.next()), 7);
+  seen.count_down();
+  EXPECT_FALSE(results.next());
+}
+
+// The items come too quickly to be fed one by one, and then the source blocks.
+TEST(Flow, AMapFeedsABurstThatItsSourceBlocksAfter) {
+  FlowGraph flow({FlowNode(identity())(FlowData("x"))});
+  std::latch seen(1);
+  int64_t next = 0;
+  FlowGraph::Mapping results = flow.map([&]() -> std::optional<Messages> {
+    if (next < 50) return Messages{number(next++)};
+    seen.wait();
+    return std::nullopt;
+  });
+  for (int64_t i = 0; i < 50; ++i) EXPECT_EQ(number_in(results.next()), i);
   seen.count_down();
   EXPECT_FALSE(results.next());
 }

@@ -1,5 +1,8 @@
 // Random flows against a sequential model that has no queues: each message is a tree of its parts, and
 // a node is a function from trees to a tree.
+#include <algorithm>
+#include <functional>
+#include <latch>
 #include <set>
 #include <thread>
 
@@ -28,7 +31,9 @@ struct Stream {
 Tree mix(int64_t salt, const std::vector<int64_t>& inputs) {
   auto hash = static_cast<uint64_t>(salt);
   for (const int64_t input : inputs) hash = (hash + input + 1) * 0x9E3779B97F4A7C15 >> 20;
-  return {hash % 23 == 0 ? kFailed : hash % 11 == 0 ? kSkipped : kFine, static_cast<int64_t>(hash % 100000)};
+  const auto value = static_cast<int64_t>(hash % 100000);
+  if (hash % 23 == 0) return {kFailed, value};
+  return {hash % 11 == 0 ? kSkipped : kFine, value};
 }
 
 Tree spread(int64_t salt, const std::vector<int64_t>& inputs) {
@@ -89,7 +94,15 @@ Tree gather(const Tree& tree, size_t depth, int64_t salt) {
 
 std::string describe(const std::vector<int64_t>& ids, const std::vector<int64_t>& path, State state,
                      int64_t value) {
-  return join(ids, path, state == kFine ? join(value) : state == kSkipped ? "skipped" : "failed");
+  if (state == kFine) return join(ids, path, value);
+  return join(ids, path, state == kSkipped ? "skipped" : "failed");
+}
+
+// A request gets whatever id is next, so its results are described as if it had `id`.
+std::string describe(const Result& result, std::optional<int64_t> id = {}) {
+  const std::vector<int64_t> ids = id ? std::vector(result.ids.size(), *id) : result.ids;
+  if (result.error || result.skipped) return describe(ids, result.path, result.error ? kFailed : kSkipped, 0);
+  return describe(ids, result.path, kFine, result.values()[0].tensor().values<int64_t>()[0]);
 }
 
 void list_results(const Tree& tree, size_t depth, const std::vector<int64_t>& ids,
@@ -106,13 +119,16 @@ void list_results(const Tree& tree, size_t depth, const std::vector<int64_t>& id
 
 class RandomFlow {
  public:
-  RandomFlow(uint32_t seed, int64_t count) : random_(seed) {
+  // The seed alone sets the wiring. It models the messages from `first` to `last`, whose ids are their
+  // values.
+  RandomFlow(uint32_t seed, int64_t first, int64_t last) : random_(seed) {
     streams_.push_back({FlowData("x"), {}, {}});
-    for (int64_t id = 1; id <= count; ++id) {
+    for (int64_t id = first; id <= last; ++id) {
       streams_[0].messages.push_back({kFine, id});
       ids_.push_back({id});
     }
-    for (int salt = 1, nodes = static_cast<int>(random_.between(1, 9)); salt <= nodes; ++salt) {
+    const int64_t nodes = random_.between(1, 9);
+    for (int salt = 1; salt <= nodes; ++salt) {
       const size_t depth = streams_.back().generators.size();
       const int64_t choice = random_.between(0, 9);
       if (choice < 3 && depth > 0) {
@@ -120,7 +136,7 @@ class RandomFlow {
       } else if (choice == 0) {
         add_window(salt);
       } else {
-        add_function(salt, choice > 6 && depth < 2, choice == 4);
+        add_function(salt, /*generates=*/choice > 6 && depth < 2, /*batches=*/choice == 4);
       }
     }
   }
@@ -204,7 +220,8 @@ class RandomFlow {
   // Nothing from before a window can be paired with what follows it, so it starts the streams anew.
   void add_window(int salt) {
     const Stream input = streams_.back();
-    const int64_t size = random_.between(1, 4), stride = random_.between(1, size);
+    const int64_t size = random_.between(1, 4);
+    const int64_t stride = random_.between(1, size);
     NodeOptions chosen = options();
     chosen.window = CountBatch{size, stride};
     const auto total = [salt](FlowCall& call) {
@@ -217,16 +234,24 @@ class RandomFlow {
       if (input.messages[i].state == kFine) members.push_back(i);
     }
     std::vector<std::vector<int64_t>> ids;
-    for (size_t i = 0, seen = 0, start = 0; i < ids_.size(); ++i) {
+    size_t seen = 0;
+    size_t start = 0;
+    for (size_t i = 0; i < ids_.size(); ++i) {
       if (input.messages[i].state != kFine) {
-        streams_[0].messages.push_back(input.messages[i]), ids.push_back(ids_[i]);
-      } else if (++seen == start + size || seen == members.size()) {
-        std::vector<int64_t> numbers, &all = ids.emplace_back();
-        for (size_t m = std::exchange(start, start + stride); m < seen; ++m) {
+        streams_[0].messages.push_back(input.messages[i]);
+        ids.push_back(ids_[i]);
+        continue;
+      }
+      ++seen;
+      if (seen == start + size || seen == members.size()) {
+        std::vector<int64_t> numbers;
+        std::vector<int64_t>& all = ids.emplace_back();
+        for (size_t m = start; m < seen; ++m) {
           numbers.push_back(input.messages[members[m]].value);
           all.insert(all.end(), ids_[members[m]].begin(), ids_[members[m]].end());
         }
         streams_[0].messages.push_back(mix(salt, numbers));
+        start += stride;
       }
     }
     ids_ = std::move(ids);
@@ -242,14 +267,12 @@ TEST(FlowProperty, RandomFlowsGiveTheSequentialResultsInOrder) {
   Messages items;
   for (int64_t id = 1; id <= kCount; ++id) items.push_back(wrap(id));
   for (uint32_t seed = 0; seed < 400; ++seed) {
-    RandomFlow model(seed, kCount);
+    RandomFlow model(seed, 1, kCount);
     FlowGraph flow = model.build();
     std::vector<std::string> actual;
     std::set<int64_t> answered;
     const auto note = [&](const Result& result) {
-      const State state = result.error ? kFailed : result.skipped ? kSkipped : kFine;
-      actual.push_back(describe(result.ids, result.path, state,
-                                state == kFine ? result.values()[0].tensor().values<int64_t>()[0] : 0));
+      actual.push_back(describe(result));
       answered.insert(result.ids.begin(), result.ids.end());
     };
     if (seed % 2 == 0) {
@@ -263,6 +286,80 @@ TEST(FlowProperty, RandomFlowsGiveTheSequentialResultsInOrder) {
     }
     ASSERT_EQ(actual, model.expected()) << "seed " << seed;
     ASSERT_EQ(answered.size(), kCount) << "seed " << seed;
+  }
+}
+
+void expect_as_if_alone(const ResultFuture& future, uint32_t seed, int64_t value) {
+  std::vector<std::string> actual;
+  for (const Result& result : future.get()) {
+    EXPECT_EQ(result.id, future.id());
+    actual.push_back(describe(result, value));
+  }
+  EXPECT_EQ(actual, RandomFlow(seed, value, value).expected()) << "seed " << seed << ", value " << value;
+}
+
+// Some requests are cancelled, and some time out, on their way.
+void submit_many(FlowGraph& flow, uint32_t seed, int64_t first, int64_t count) {
+  std::vector<std::pair<int64_t, ResultFuture>> kept;
+  for (int64_t value = first; value < first + count; ++value) {
+    kept.emplace_back(value, flow.submit({wrap(value)}, {.blocks = value % 2 == 0}));
+    if (value % 3 != 0) continue;
+    const ResultFuture unwanted = flow.submit({wrap(value)});
+    flow.submit({wrap(value)}, {.timeout = std::chrono::microseconds(value % 100 * 20)});
+    unwanted.cancel();
+  }
+  for (const auto& [value, future] : kept) expect_as_if_alone(future, seed, value);
+}
+
+TEST(FlowProperty, EachRequestIsAnsweredAsIfAloneAndFedMessagesKeepTheirOrder) {
+  constexpr int64_t kCount = 12;
+  for (uint32_t seed = 0; seed < 200; ++seed) {
+    RandomFlow model(seed, 1, kCount);
+    FlowGraph flow = model.build();
+    // The ids that the fed messages get, in order, stand for 1, 2, ...
+    std::vector<int64_t> fed_ids;
+    std::vector<Result> fetched;
+    {
+      const std::jthread fetcher([&] {
+        while (std::optional<Result> result = flow.fetch()) fetched.push_back(std::move(*result));
+      });
+      std::jthread first([&] { submit_many(flow, seed, 100, kCount); });
+      std::jthread second([&] { submit_many(flow, seed, 200, kCount); });
+      for (int64_t value = 1; value <= kCount; ++value) fed_ids.push_back(flow.feed({wrap(value)}));
+      first.join();
+      second.join();
+      flow.close();
+    }
+    std::vector<std::string> actual;
+    for (Result& result : fetched) {
+      for (int64_t& id : result.ids) id = std::ranges::find(fed_ids, id) - fed_ids.begin() + 1;
+      actual.push_back(describe(result));
+    }
+    ASSERT_EQ(actual, model.expected()) << "seed " << seed;
+    ASSERT_TRUE(flow.join());
+    for (const auto& [name, queue] : flow.stats().queues)
+      ASSERT_EQ(queue.depth, 0) << name << ", seed " << seed;
+  }
+}
+
+// The random flow is nested behind a node that holds two messages, one fed and one submitted.
+TEST(FlowProperty, RequestsOvertakeMessagesThatAreHeldUp) {
+  for (uint32_t seed = 0; seed < 100; ++seed) {
+    std::latch release(1);
+    const FunctionPp hold([&](FlowCall& call) {
+      if (call.id() <= 2) release.wait();
+      call.emit(call.input(0));
+    });
+    const FlowGraph inner = RandomFlow(seed, 1, 1).build();
+    FlowGraph flow({FlowNode(inner)(FlowNode(hold, {.replicas = 3})(FlowData("x")))}, {.queue_depth = 1});
+    flow.feed({wrap(1)});
+    const ResultFuture held = flow.submit({wrap(2)});
+    submit_many(flow, seed, 100, 6);
+    EXPECT_FALSE(held.wait(std::chrono::seconds(0)));
+    release.count_down();
+    // Nobody fetches, so the fed message's parts may fill its queues and keep a generator waiting.
+    expect_as_if_alone(held, seed, 2);
+    flow.cancel();
   }
 }
 

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import itertools
+import os
 import queue
 import signal
 import sqlite3
@@ -253,6 +254,38 @@ def test_a_later_map_takes_over_the_read_of_a_dropped_one(kind, is_late):
             put_the_rest()
             eventually(lambda: requests.qsize() == 2)
         assert mapped(flow, kept.get(kind) or iter(get, None)) == [2, 3]
+
+
+def test_a_new_wrapper_waits_for_the_generator_that_a_dropped_map_is_reading(caplog):
+    requests, asked = queue.Queue(), threading.Semaphore(0)
+
+    def get():
+        asked.release()
+        return requests.get(timeout=PATIENCE)
+
+    def put_the_rest():
+        for n in (2, 3, 4, None):
+            requests.put(n)
+
+    source = lazily(iter(get, None))
+    requests.put(1)
+    with single(lambda n: (n > 1 or (asked.acquire() and asked.acquire())) and n) as flow:
+        assert outcome(next(flow.map(n for n in source))) == 1
+        threading.Timer(0.05, put_the_rest).start()
+        assert mapped(flow, (10 * n for n in source)) == [30, 40]
+    assert "one item is skipped" in caplog.text
+
+
+@pytest.mark.parametrize("mode", ["r", "rb"])
+def test_a_pipe_can_be_closed_after_its_map_is_dropped(mode):
+    reader, writer = os.pipe()
+    with single(len) as flow, ThreadPoolExecutor(1) as pool, os.fdopen(writer, "wb", 0) as out:
+        lines = os.fdopen(reader, mode)
+        out.write(b"one\n")
+        assert outcome(next(flow.map(lines))) == 4
+        out.write(b"three\n")
+        assert outcome(next(flow.map(lines))) == 6
+        pool.submit(lines.close).result(PATIENCE)
 
 
 def test_the_error_of_a_source_says_where_it_ran():

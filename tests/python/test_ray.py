@@ -29,7 +29,7 @@ for _ in range(2):
 def test_no_thread_stays_behind_once_ray_is_shut_down(isolated, tmp_path):
     script = """
 import ray, headrace as hr
-from headrace._workers import ray_cluster
+from headrace._flow.workers import ray_cluster
 with hr.FlowGraph([hr.FlowNode(abs, place="ray")(hr.FlowData())]):
     keeper = ray_cluster._keeper
 ray.shutdown()

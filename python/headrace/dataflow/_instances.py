@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from headrace._flow.functions import FunctionPp
+from headrace._flow.graph import FlowGraph
+from headrace._flow.nodes import FlowData, FlowNode
 from headrace.errors import NodeError
-from headrace.flow import FlowGraph
-from headrace.functions import FunctionPp
-from headrace.nodes import FlowData, FlowNode
 
 # What a node can call, by name.
 Methods = Mapping[str, Callable[..., Any]]

@@ -4,8 +4,8 @@
 
 #include "compat/dataflow/closures.h"
 #include "compat/dataflow/data_flow.h"
-#include "compat/stages/inlets.h"
 #include "compat/functions/workspace.h"
+#include "compat/stages/inlets.h"
 #include "profile/session.h"
 
 namespace hr::compat {
@@ -93,7 +93,8 @@ class Assembler {
   int add_process(const std::string& name, size_t inputs, size_t outputs, Process process,
                   std::unique_ptr<Worker> worker) {
     process.step = [worker = machinery_.workers.emplace_back(std::move(worker)).get()] { worker->step(); };
-    layout_.stages.push_back({name, std::move(process), std::vector<flow::Inlet>(inputs), outputs});
+    layout_.stages.push_back(
+        {name, flow::task_of(std::move(process)), std::vector<flow::Inlet>(inputs), outputs});
     return next_stage() - 1;
   }
 
@@ -192,7 +193,7 @@ class Assembler {
     const Worker::Place place = {
         context.prefix + node.name, context.scope, next_stage(), next_stage(), inputs.size(), outputs};
     const int stage = add_instances(node, context, place, outputs.size(),
-                                    {{}, pairing_of(context.scope->settings), Process::kModel},
+                                    {{}, pairing_of(context.scope->settings), flow::CustomTask::Role::kModel},
                                     [&](size_t) { return make_model_worker(place, served); });
     Ports ports = {std::vector<Slot>(inputs.size())};
     for (size_t i = 0; i < inputs.size(); ++i) ports.inputs[inputs[i]] = {stage, i};
@@ -296,12 +297,12 @@ class Assembler {
         fail<ModelError>("function ", quote(function.name),
                          " reads its queues itself, so it can have only one device");
       add_instances(node, context, place, place.stage == first ? outputs.size() : 0,
-                    {{}, pairing, Process::kFunction}, [&](size_t instance) {
+                    {{}, pairing, flow::CustomTask::Role::kFunction}, [&](size_t instance) {
                       return make_function_worker(place, machinery_.nodes[first_instance + instance],
                                                   registered(*library.functions, function));
                     });
       for (const size_t output : place.outputs)
-        layout_.stages[first].lent_outputs.emplace(output, place.stage);
+        layout_.stages[first].delegated_outputs.emplace(output, place.stage);
     }
     return ports;
   }
@@ -313,8 +314,8 @@ class Assembler {
     for (size_t before = SIZE_MAX; std::exchange(before, running.size()) != running.size();) {
       for (int i = 0; i < next_stage(); ++i) {
         const flow::StageLayout& stage = layout_.stages[i];
-        const bool needs_all =
-            stage.process() == nullptr || stage.process()->pairing.kind == flow::Pairing::kByOrder;
+        const Process* process = flow::process_of(stage);
+        const bool needs_all = process == nullptr || process->pairing.kind == flow::Pairing::kByOrder;
         if (needs_all ? std::ranges::all_of(stage.inlets, is_fed) : std::ranges::any_of(stage.inlets, is_fed))
           running.insert(i), writing.insert(writers_.contains(i) ? writers_.at(i) : i);
       }

@@ -5,7 +5,7 @@
 
 #include "compat/common/config_file.h"
 #include "compat/common/options.h"
-#include "flow/wiring.h"
+#include "flow/layout/wiring.h"
 
 namespace hr::compat {
 namespace {

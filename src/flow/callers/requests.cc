@@ -1,0 +1,148 @@
+#include "flow/callers/requests.h"
+
+#include <algorithm>
+
+#include "flow/callers/results.h"
+
+namespace hr::flow {
+namespace {
+
+// Enough to fill the deepest queue while every replica has a full batch. A queue that drops must be able to
+// overflow, so its depth comes on top.
+size_t request_limit(Network& network) {
+  int64_t deepest = 0;
+  int64_t others = 0;
+  for (const Edge& edge : network.edges()) {
+    if (edge.drops) {
+      others += edge.inlet.capacity;
+    } else {
+      deepest = std::max(deepest, edge.inlet.capacity);
+    }
+  }
+  for (const Stage& stage : network.stages()) {
+    const StageTraits& traits = stage.policy->traits;
+    const int64_t each = traits.batching ? traits.batching->size : traits.max_requests;
+    if (traits.calls_per_value) others += each * std::ssize(stage.replicas);
+  }
+  return deepest + others;
+}
+
+void record_answer(const Layout& layout, int64_t id) {
+  if (!trace::is_on(trace::kQueues)) return;
+  trace::Event answer = layout.site.event(trace::Kind::kFetch, "request answered", id);
+  // It marks a moment on whichever thread finished the request, and is no caller's fetch.
+  answer.b = 1;
+  answer.end = trace::now();
+  answer.start = answer.end - 1;
+  trace::record(answer);
+}
+
+void set_state(Request& request, Request::State state) {
+  const std::lock_guard lock(request.mutex);
+  request.state = state;
+  request.changed.notify_all();
+}
+
+}  // namespace
+
+Requests::Requests(const Layout& layout, Network& network)
+    : layout_(layout), network_(network), limit_(request_limit(network)) {
+  taken_.width = layout.outputs.size();
+}
+
+bool Requests::has_pending_up_to(int64_t id) const {
+  if (!unsettled_.empty() && unsettled_.begin()->first <= id) return true;
+  return std::ranges::any_of(callbacks_, [&](const auto& request) { return request->id <= id; });
+}
+
+void Requests::add(std::shared_ptr<Request> request) {
+  const int64_t id = request->id;
+  if (request->deadline != Time::max()) deadlines_.emplace(request->deadline, id);
+  waiting_.insert(id);
+  unsettled_.emplace(id, Entry{std::move(request)});
+}
+
+void Requests::serve(Time now) {
+  std::vector<Lane*>& reported = network_.changes().requests;
+  bool has_admitted = false;
+  do {
+    // Reading a lane's outputs reports nothing, so the list stays as it is.
+    for (Lane* lane : reported) take_results(*lane, now);
+    reported.clear();
+    expire(now);
+    has_admitted = admit(now);
+    network_.settle(now);
+  } while (has_admitted || !reported.empty());
+}
+
+void Requests::expire(Time now) {
+  while (next_deadline() <= now)
+    abort(*unsettled_.at(deadlines_.begin()->second).request, Request::State::kTimedOut);
+}
+
+void Requests::take_results(Lane& lane, Time now) {
+  auto& request = static_cast<Request&>(*lane.request);
+  lane.is_reported = false;
+  if (lane.outputs.ready()) network_.before_reading(lane.outputs, now);
+  while (lane.outputs.ready()) {
+    lane.outputs.take(taken_);
+    const Tag& tag = taken_.tags[0];
+    request.is_drained = tag.depth == 0;
+    if (tag.depth > 0) ++parts_;
+    if (!request.is_settled() && is_result(tag, lane.outputs))
+      request.results.push_back(to_result(taken_, 0));
+    taken_.clear();
+  }
+  if (!request.is_drained) return;
+  if (!request.is_settled()) {
+    has_answered_ = true;
+    record_answer(layout_, request.id);
+    settle(request, Request::State::kAnswered);
+  }
+  // A stage may still be at work, on the rest of a batch or on an output of a nested flow that nobody reads.
+  if (lane.open_stages == 0) network_.release_lane(lane);
+}
+
+// Gives whether any was admitted.
+bool Requests::admit(Time now) {
+  const size_t held_by_callbacks = is_closed_ ? 0 : callbacks_.size();
+  const size_t were_waiting = waiting_.size();
+  while (!waiting_.empty() && network_.open_lanes() + held_by_callbacks < limit_) {
+    Entry& entry = unsettled_.at(*waiting_.begin());
+    waiting_.erase(waiting_.begin());
+    Request& request = *entry.request;
+    entry.lane = &network_.open_lane(entry.request);
+    network_.send(entry.lane->inputs, std::move(request.tag), request.values, now);
+    request.values.clear();
+    set_state(request, Request::State::kAdmitted);
+  }
+  return waiting_.size() < were_waiting;
+}
+
+bool Requests::abort(Request& request, Request::State reason) {
+  if (request.is_settled()) return false;
+  request.has_left = true;
+  request.tag = {};
+  request.values.clear();
+  request.results.clear();
+  waiting_.erase(request.id);
+  if (Lane* lane = unsettled_.at(request.id).lane) {
+    for (LaneStage& lane_stage : lane->stages) network_.touch(lane_stage);
+  }
+  settle(request, reason);
+  return true;
+}
+
+void Requests::abort_all() {
+  while (!unsettled_.empty()) abort(*unsettled_.begin()->second.request, Request::State::kFlowCancelled);
+}
+
+// It may destroy a request that has neither a lane nor a future.
+void Requests::settle(Request& request, Request::State outcome) {
+  const auto entry = unsettled_.extract(request.id);
+  deadlines_.erase({request.deadline, request.id});
+  if (request.on_done) callbacks_.push_back(entry.mapped().request);
+  set_state(request, outcome);
+}
+
+}  // namespace hr::flow
