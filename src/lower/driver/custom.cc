@@ -18,7 +18,8 @@ struct Registry {
 };
 
 Registry& registry() {
-  static Registry& instance = *new Registry;  // Outlives threads at exit.
+  // Never destroyed, because other threads may still use it while the process exits.
+  static Registry& instance = *new Registry;
   return instance;
 }
 
@@ -34,15 +35,18 @@ lower::Data run_custom(lower::HostCall& call) {
   lower::Data outputs;
   try {
     outputs = (*call.custom)(call.inputs, call.def().attributes);
+  } catch (const Error&) {
+    throw;
+  } catch (const Interruption&) {
+    throw;
   } catch (const std::exception& error) {
-    if (dynamic_cast<const Error*>(&error) != nullptr || dynamic_cast<const Interruption*>(&error) != nullptr)
-      throw;
     throw Error(error.what());
   }
   if (outputs.size() < call.output_count()) {
     fail<ModelError>("its function gave ", count_of(outputs.size(), "value"), ", but the node has ",
                      count_of(call.output_count(), "output"));
   }
+  // Kernels need their elements aligned.
   for_each_tensor(outputs, [](Tensor& tensor) {
     if (reinterpret_cast<uintptr_t>(tensor.data()) % size_of(tensor.dtype()) != 0) tensor = tensor.clone();
   });
@@ -52,13 +56,14 @@ lower::Data run_custom(lower::HostCall& call) {
 }  // namespace
 
 void register_operator(const std::string& domain, const std::string& name, OperatorFunction function) {
-  const std::string known_as = domain == "ai.onnx" ? "" : domain;
+  const std::string canonical_domain = domain == "ai.onnx" ? "" : domain;
   if (!function || name.empty()) fail<InputError>("an operator needs a name and a function");
-  if (!lower::lowerings_of(known_as, name).empty())
+  if (!lower::lowerings_of(canonical_domain, name).empty())
     fail<InputError>(quote(name), " is built in; register yours in a domain of its own");
-  auto held = std::make_shared<const OperatorFunction>(std::move(function));
+  // The function that this replaces is destroyed after the lock is released, since that may run user code.
+  auto swapped = std::make_shared<const OperatorFunction>(std::move(function));
   const std::lock_guard lock(registry().mutex);
-  registry().functions[{known_as, name}].swap(held);
+  registry().functions[{canonical_domain, name}].swap(swapped);
 }
 
 std::shared_ptr<const OperatorFunction> lower::find_custom(const NodeDef& node) {

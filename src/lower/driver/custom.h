@@ -8,9 +8,9 @@
 
 namespace hr::lower {
 
-/// Null if there is none.
+/// The function that is registered for the node's operator, or null.
 std::shared_ptr<const OperatorFunction> find_custom(const NodeDef& node);
-/// The one row that serves them all.
+/// The one row that serves all registered operators.
 const Lowering& custom_lowering();
 
 }  // namespace hr::lower

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -10,14 +11,16 @@
 
 namespace hr::lower {
 
-/// A checked graph with its names resolved: all that lowering needs and that no shape can change.
+/// A checked graph with its names resolved: all that lowering needs and that no shape can change. Nodes,
+/// values and blocks refer to each other by their indices. A value is static if it depends on weights alone.
 class Source {
  public:
   static constexpr int32_t kNone = -1;
 
   struct Node {
-    /// An If becomes a fork, the nodes of both branches, and a merge. The fork makes one of its two
-    /// outputs, which guard the branches. The merge reads the first of them, then each branch's results.
+    /// An If becomes a fork, the nodes of both branches, and a merge. The fork has an output for each
+    /// branch, which guards that branch's nodes, and makes only that of the branch that is taken. The merge
+    /// reads the first guard, and then each branch's results.
     enum Role : uint8_t { kOperator, kFork, kMerge };
 
     const NodeDef* def;
@@ -35,9 +38,9 @@ class Source {
 
   struct ValueInfo {
     std::optional<ir::Literal> weight;
-    /// If it depends on weights alone: the node that any stage of any block can lower to get it.
+    /// If it is static but no weight: its node, which any stage that needs the value lowers for itself.
     int32_t static_node = kNone;
-    /// The place in its block of the last node that reads it: the end for an output, or kNone.
+    /// The position in its block of the last node that reads it. For an output, that is the end.
     int32_t last_use = kNone;
 
     bool is_static() const { return weight || static_node != kNone; }
@@ -62,7 +65,7 @@ class Source {
   const std::vector<ValueInfo>& values() const { return values_; }
   const std::vector<Block>& blocks() const { return blocks_; }
 
-  /// Large weights are keyed by their place in the graph, unless this gives them other keys.
+  /// Replaces the keys of large weights, which at first come from their position in the graph.
   void key_weights(const std::function<Digest(const Tensor&)>& key_of);
 
  private:

@@ -3,6 +3,7 @@
 // that data is there.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <vector>
@@ -14,13 +15,14 @@ namespace hr::lower {
 /// Where a stage begins.
 struct Entry {
   struct Input {
+    /// A value of the Source.
     int32_t value;
     /// Its contents, and not only its type, are compiled into the stage.
     bool by_value;
   };
 
   int32_t block = 0;
-  /// Among the block's nodes.
+  /// The position of its first node among the block's nodes.
   int32_t place = 0;
   std::vector<Input> inputs;
 };
@@ -39,13 +41,13 @@ struct Exit {
 };
 
 struct Stage {
-  /// An input that is not a tensor stands in it as an empty one, which nothing reads.
+  /// An input that is not a tensor appears in it as an empty tensor, which nothing reads.
   ir::Program program;
   Exit exit;
 };
 
 Entry first_entry(const Source& source, int32_t block = 0);
-/// Only the types of `inputs` are read, unless `entry` says otherwise.
+/// Only the types of `inputs` are read, apart from those that `entry` takes by value.
 Stage lower_stage(const Source& source, const Entry& entry, std::span<const Datum> inputs,
                   Mode mode = Mode::kRun);
 

@@ -2,25 +2,30 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <type_traits>
 #include <utility>
+#include <variant>
+#include <vector>
 
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/memory.h"
+#include "base/shape.h"
 
 namespace hr::lower {
 
 const Tensor& as_tensor(const Datum& datum, std::string_view role) {
-  const auto* tensor = std::get_if<Tensor>(&datum);
-  if (tensor == nullptr)
-    fail<ModelError>(role, " must be a tensor, but is ",
-                     datum.index() == 0 ? "empty or left out" : "a sequence");
-  return *tensor;
+  if (const auto* tensor = std::get_if<Tensor>(&datum)) return *tensor;
+  fail<ModelError>(role, " must be a tensor, but is ",
+                   std::holds_alternative<Sequence>(datum) ? "a sequence" : "empty or left out");
 }
 
 const Tensor& HostCall::tensor(size_t input) const {
-  if (has(input)) return as_tensor(inputs[input], join("input ", input));
-  fail<ModelError>("input ", input, " is required, but is empty or left out");
+  if (!has(input)) fail<ModelError>("input ", input, " is required, but is empty or left out");
+  return as_tensor(inputs[input], join("input ", input));
 }
 
 Sequence& HostCall::sequence(size_t input) {
@@ -41,6 +46,7 @@ static T scalar_in(const HostCall& call, size_t input, std::optional<T> fallback
 int64_t HostCall::integer_in(size_t input, std::optional<int64_t> fallback) const {
   return scalar_in(*this, input, fallback);
 }
+
 double HostCall::number_in(size_t input, double fallback) const {
   return scalar_in<double>(*this, input, fallback);
 }
@@ -49,8 +55,8 @@ template <class T>
 std::vector<T> elements_of(const Tensor& tensor) {
   expect_room(tensor.size() * sizeof(T));
   std::vector<T> values(tensor.size());
-  convert(tensor.dtype(), tensor.data(), std::is_same_v<T, uint8_t> ? DType::kBool : dtype_of<T>(),
-          values.data(), tensor.size());
+  const DType dtype = std::is_same_v<T, uint8_t> ? DType::kBool : dtype_of<T>();
+  convert(tensor.dtype(), tensor.data(), dtype, values.data(), tensor.size());
   return values;
 }
 
@@ -61,15 +67,19 @@ template std::vector<uint8_t> elements_of(const Tensor&);
 
 Tensor take(const Tensor& tensor, int64_t axis, std::span<const int64_t> indices) {
   Shape shape = tensor.shape();
-  const int64_t size = std::exchange(shape[axis], std::ssize(indices));
+  shape[axis] = std::ssize(indices);
   Tensor result = Tensor::empty(tensor.dtype(), shape);
-  const size_t bytes = product(shape, axis + 1, std::ssize(shape)) * size_of(tensor.dtype());
+  if (result.size() == 0) return result;
+
+  const int64_t rows = product(shape, 0, axis);
+  const int64_t slices_per_row = tensor.shape()[axis];
+  const size_t slice_bytes = product(shape, axis + 1, std::ssize(shape)) * size_of(tensor.dtype());
+  const auto* source = static_cast<const std::byte*>(tensor.data());
   auto* target = static_cast<std::byte*>(result.mutable_data());
-  for (int64_t outer = 0, end = result.size() > 0 ? product(shape, 0, axis) : 0; outer < end; ++outer) {
+  for (int64_t row = 0; row < rows; ++row) {
     for (const int64_t index : indices) {
-      std::memcpy(target, static_cast<const std::byte*>(tensor.data()) + (outer * size + index) * bytes,
-                  bytes);
-      target += bytes;
+      std::memcpy(target, source + (row * slices_per_row + index) * slice_bytes, slice_bytes);
+      target += slice_bytes;
     }
   }
   return result;
@@ -81,26 +91,41 @@ Tensor take_one(const Tensor& tensor, int64_t axis, int64_t index) {
   return take(tensor, axis, {&index, 1}).reshaped(std::move(shape));
 }
 
-Tensor join_tensors(const Sequence& parts, int64_t axis, bool is_new_axis) {
-  axis = wrap_axis(axis, std::ssize(parts[0].shape()) + (is_new_axis ? 1 : 0));
-  Builder b;
-  Values typed;
-  for (const Tensor& part : parts) {
-    if (is_new_axis && part.shape() != parts[0].shape())
-      fail<ShapeError>("shapes ", parts[0].shape(), " and ", part.shape(), " cannot be stacked");
-    const Value input = b.input(0, {part.dtype(), part.shape()});
-    typed.push_back(is_new_axis ? b.expand(input, axis) : input);
-  }
-  const ir::Type& type = b.type(b.concat(typed, axis));
+// Fills a tensor of `type`. Each index of its axes before `axis` gets one run of bytes from each part.
+static Tensor interleave(const Sequence& parts, const ir::Type& type, int64_t axis) {
   Tensor result = Tensor::empty(type.dtype, type.shape);
+  if (result.size() == 0) return result;
+  const int64_t rows = product(type.shape, 0, axis);
   auto* target = static_cast<std::byte*>(result.mutable_data());
-  for (int64_t row = 0, rows = result.size() > 0 ? product(type.shape, 0, axis) : 0; row < rows; ++row) {
+  for (int64_t row = 0; row < rows; ++row) {
     for (const Tensor& part : parts) {
       const size_t bytes = part.byte_size() / rows;
       target = std::copy_n(static_cast<const std::byte*>(part.data()) + row * bytes, bytes, target);
     }
   }
   return result;
+}
+
+// In both of these, a builder checks the parts' types and gives that of the result.
+
+Tensor concat_tensors(const Sequence& parts, int64_t axis) {
+  axis = wrap_axis(axis, std::ssize(parts[0].shape()));
+  Builder b;
+  Values placeholders;
+  for (const Tensor& part : parts) placeholders.push_back(b.input(0, {part.dtype(), part.shape()}));
+  return interleave(parts, b.type(b.concat(placeholders, axis)), axis);
+}
+
+Tensor stack_tensors(const Sequence& parts, int64_t axis) {
+  axis = wrap_axis(axis, std::ssize(parts[0].shape()) + 1);
+  Builder b;
+  Values placeholders;
+  for (const Tensor& part : parts) {
+    if (part.shape() != parts[0].shape())
+      fail<ShapeError>("shapes ", parts[0].shape(), " and ", part.shape(), " cannot be stacked");
+    placeholders.push_back(b.expand(b.input(0, {part.dtype(), part.shape()}), axis));
+  }
+  return interleave(parts, b.type(b.concat(placeholders, axis)), axis);
 }
 
 }  // namespace hr::lower

@@ -1,8 +1,15 @@
-// Operators that run between two stages, on actual values: those that handle sequences or subgraphs,
-// and those whose results have sizes that only the data can tell.
+// Host operators run between two stages, on actual values. They are those that handle sequences or
+// subgraphs, and those whose results have sizes that only the data can tell.
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
 
 #include "headrace/operator.h"
 #include "lower/lowering.h"
@@ -11,12 +18,15 @@ namespace hr::lower {
 
 using Sequence = std::vector<Tensor>;
 
+/// One run of a host operator: its node's attributes, and the values of its inputs.
 class HostCall : public NodeView {
  public:
-  HostCall(const NodeDef& node, int64_t opset, Data inputs)
-      : NodeView(node, opset), inputs(std::move(inputs)) {}
+  HostCall(const NodeDef& def, int64_t opset, Data inputs)
+      : NodeView(def, opset), inputs(std::move(inputs)) {}
 
-  bool has(size_t input) const { return input < inputs.size() && inputs[input].index() != 0; }
+  bool has(size_t input) const {
+    return input < inputs.size() && !std::holds_alternative<std::monostate>(inputs[input]);
+  }
   /// These throw ModelError if the input is of another kind.
   const Tensor& tensor(size_t input) const;
   Sequence& sequence(size_t input);
@@ -28,20 +38,22 @@ class HostCall : public NodeView {
   Data inputs;
   /// Runs the node's subgraph, if it has one.
   std::function<Data(Data)> body;
+  /// The registered function, if it is a custom operator.
   const OperatorFunction* custom = nullptr;
 };
 
-/// `role` names the value in the ModelError, if it is not a tensor.
+/// Throws a ModelError, which calls the value `role`, if it is not a tensor.
 const Tensor& as_tensor(const Datum& datum, std::string_view role);
 /// The elements, converted. `T` is double, float, int64_t or uint8_t (for bool).
 template <class T>
 std::vector<T> elements_of(const Tensor& tensor);
 
-/// Copies of the parts at `indices` along `axis`, which must be in range.
+/// As numpy.take: copies of the slices at `indices` along `axis`. The indices must be in range.
 Tensor take(const Tensor& tensor, int64_t axis, std::span<const int64_t> indices);
 /// The same for one index, without the axis.
 Tensor take_one(const Tensor& tensor, int64_t axis, int64_t index);
-/// Joins at least one tensor along `axis`, or along a new axis there.
-Tensor join_tensors(const Sequence& parts, int64_t axis, bool is_new_axis);
+/// These join at least one tensor, along an axis that they have and along a new one.
+Tensor concat_tensors(const Sequence& parts, int64_t axis);
+Tensor stack_tensors(const Sequence& parts, int64_t axis);
 
 }  // namespace hr::lower

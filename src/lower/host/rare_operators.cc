@@ -2,28 +2,38 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <utility>
+#include <span>
+#include <string_view>
+#include <vector>
 
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/interrupt.h"
+#include "base/shape.h"
 #include "ir/reference.h"
 #include "lower/host/host_call.h"
+#include "lower/lowering.h"
 
 namespace hr::lower {
 namespace {
 
-// By elimination with row exchanges, in place.
+// By Gaussian elimination with partial pivoting, in place.
 double determinant_of(double* matrix, int64_t size) {
+  double* const end = matrix + size * size;
   // A pivot of 0 ends the work early, which must not hide a NaN.
-  if (std::any_of(matrix, matrix + size * size, [](double x) { return std::isnan(x); })) return NAN;
+  if (std::any_of(matrix, end, [](double x) { return std::isnan(x); })) return NAN;
   double result = 1;
   for (int64_t k = 0; k < size && result != 0; ++k) {
     poll_after((size - k) * (size - k));
-    double *const top = matrix + k * size, *const end = matrix + size * size, *pivot = top;
-    for (double* row = top; row < end; row += size)
-      pivot = std::abs(row[k]) > std::abs(pivot[k]) ? row : pivot;
-    if (pivot != top) std::swap_ranges(top, top + size, pivot), result = -result;
+    double* const top = matrix + k * size;
+    double* pivot = top;
+    for (double* row = top; row < end; row += size) {
+      if (std::abs(row[k]) > std::abs(pivot[k])) pivot = row;
+    }
+    if (pivot != top) {
+      std::swap_ranges(top, top + size, pivot);
+      result = -result;
+    }
     result *= top[k];
     for (double* row = top + size; row < end; row += size) {
       const double factor = row[k] / top[k];
@@ -34,105 +44,155 @@ double determinant_of(double* matrix, int64_t size) {
 }
 
 Data determinant(HostCall& call) {
-  const Shape& shape = call.tensor(0).shape();
-  if (shape.size() < 2 || shape.end()[-2] != shape.back())
+  const Tensor& x = call.tensor(0);
+  const Shape& shape = x.shape();
+  if (shape.size() < 2 || shape[shape.size() - 2] != shape.back())
     fail<ShapeError>("it needs square matrices, but got shape ", shape);
-  std::vector<double> values = elements_of<double>(call.tensor(0));
-  Tensor result = Tensor::empty(call.tensor(0).dtype(), Shape(shape.begin(), shape.end() - 2));
-  for (int64_t i = 0, size = shape.back(); i < result.size(); ++i)
-    storer<double>(result.dtype())(result.mutable_data(), i,
-                                   determinant_of(values.data() + i * size * size, size));
+  const int64_t size = shape.back();
+  std::vector<double> matrices = elements_of<double>(x);
+  Tensor result = Tensor::empty(x.dtype(), Shape(shape.begin(), shape.end() - 2));
+  const Store<double> store = storer<double>(result.dtype());
+  for (int64_t i = 0; i < result.size(); ++i)
+    store(result.mutable_data(), i, determinant_of(matrices.data() + i * size * size, size));
   return {result};
 }
 
-// The pixels of a bin, along an axis of `size`, of the box from `from` to `to` inclusive.
-std::pair<int64_t, int64_t> bin_span(float from, float to, int64_t bin, int64_t bins, int64_t size) {
-  const float start = std::round(from),
-              extent = std::max(std::round(to) - start + 1, 1.0F) / static_cast<float>(bins);
-  const auto within = [&](float at) {
-    return at > 0 ? static_cast<int64_t>(std::min<double>(at, static_cast<double>(size))) : 0;
+struct PixelRange {
+  int64_t begin;
+  int64_t end;
+
+  int64_t size() const { return std::max<int64_t>(end - begin, 0); }
+};
+
+// The pixels of one of the `bins` that divide a box, along an axis of `size`. The box includes `to`.
+PixelRange bin_pixels(float from, float to, int64_t bin, int64_t bins, int64_t size) {
+  const float start = std::round(from);
+  const float bin_size = std::max(std::round(to) - start + 1, 1.0F) / static_cast<float>(bins);
+  const auto clamped = [&](float pixel) {
+    return pixel > 0 ? static_cast<int64_t>(std::min<double>(pixel, static_cast<double>(size))) : 0;
   };
-  return {within(start + std::floor(static_cast<float>(bin) * extent)),
-          within(start + std::ceil(static_cast<float>(bin + 1) * extent))};
+  return {.begin = clamped(start + std::floor(static_cast<float>(bin) * bin_size)),
+          .end = clamped(start + std::ceil(static_cast<float>(bin + 1) * bin_size))};
+}
+
+// 0 if there is no pixel.
+double largest_pixel(const double* image, int64_t width, PixelRange rows, PixelRange columns) {
+  poll_after(16 + rows.size() * columns.size());
+  if (rows.size() == 0 || columns.size() == 0) return 0;
+  double largest = -INFINITY;
+  for (int64_t y = rows.begin; y < rows.end; ++y) {
+    const double* row = image + y * width;
+    largest = std::max(largest, *std::max_element(row + columns.begin, row + columns.end));
+  }
+  return largest;
 }
 
 Data max_roi_pool(HostCall& call) {
-  const Shape &shape = call.tensor(0).shape(), &listed = call.tensor(1).shape();
+  enum BoxField : uint8_t { kImage, kLeft, kTop, kRight, kBottom, kFieldCount };
+  const Shape& shape = call.tensor(0).shape();
+  const Shape& boxes_shape = call.tensor(1).shape();
   const Shape bins = call.integers("pooled_shape");
-  if (shape.size() != 4 || listed.size() != 2 || listed[1] != 5 || bins.size() != 2) {
-    fail<ShapeError>("it needs images, boxes of 5 values and 2 sizes, but got ", shape, ", ", listed, " and ",
-                     bins);
+  if (shape.size() != 4 || boxes_shape.size() != 2 || boxes_shape[1] != kFieldCount || bins.size() != 2) {
+    fail<ShapeError>("it needs images, boxes of 5 values and 2 sizes, but got ", shape, ", ", boxes_shape,
+                     " and ", bins);
   }
+  const int64_t channels = shape[1];
+  const int64_t height = shape[2];
+  const int64_t width = shape[3];
   const std::vector<double> x = elements_of<double>(call.tensor(0));
   const std::vector<float> boxes = elements_of<float>(call.tensor(1));
-  const std::vector<int64_t> whole = elements_of<int64_t>(call.tensor(1));
+  const std::vector<int64_t> boxes_as_integers = elements_of<int64_t>(call.tensor(1));
   const auto scale = static_cast<float>(call.number("spatial_scale", 1));
-  Tensor result = Tensor::empty(call.tensor(0).dtype(), {listed[0], shape[1], bins[0], bins[1]});
+
+  Tensor result = Tensor::empty(call.tensor(0).dtype(), {boxes_shape[0], channels, bins[0], bins[1]});
+  const Store<double> store = storer<double>(result.dtype());
   for (int64_t i = 0; i < result.size(); ++i) {
-    const int64_t plane = i / (bins[0] * bins[1]), box = plane / shape[1] * 5;
-    const double* pixels =
-        x.data() +
-        (ir::checked_index(whole[box], shape[0]) * shape[1] + plane % shape[1]) * shape[2] * shape[3];
-    const auto [top, bottom] =
-        bin_span(boxes[box + 2] * scale, boxes[box + 4] * scale, i / bins[1] % bins[0], bins[0], shape[2]);
-    const auto [left, right] =
-        bin_span(boxes[box + 1] * scale, boxes[box + 3] * scale, i % bins[1], bins[1], shape[3]);
-    poll_after(16 + std::max<int64_t>(bottom - top, 0) * std::max<int64_t>(right - left, 0));
-    double best = top < bottom && left < right ? -INFINITY : 0;
-    for (int64_t y = top; y < bottom && left < right; ++y)
-      best = std::max(best, *std::max_element(pixels + y * shape[3] + left, pixels + y * shape[3] + right));
-    storer<double>(result.dtype())(result.mutable_data(), i, best);
+    const int64_t bin_column = i % bins[1];
+    const int64_t bin_row = i / bins[1] % bins[0];
+    const int64_t plane = i / (bins[0] * bins[1]);
+    const int64_t box_start = plane / channels * kFieldCount;
+    const float* box = &boxes[box_start];
+    const int64_t image = ir::checked_index(boxes_as_integers[box_start + kImage], shape[0]);
+    const double* pixels = x.data() + (image * channels + plane % channels) * height * width;
+    const PixelRange rows = bin_pixels(box[kTop] * scale, box[kBottom] * scale, bin_row, bins[0], height);
+    const PixelRange columns =
+        bin_pixels(box[kLeft] * scale, box[kRight] * scale, bin_column, bins[1], width);
+    store(result.mutable_data(), i, largest_pixel(pixels, width, rows, columns));
   }
   return {result};
 }
 
-// Each n-gram of the pool, with the column that counts it.
-std::map<Shape, int64_t> pooled_grams(const HostCall& call) {
-  const Shape pool = call.integers("pool_int64s"), starts = call.integers("ngram_counts"),
-              columns = call.integers("ngram_indexes");
-  std::map<Shape, int64_t> grams;
-  size_t next = 0;
-  for (int64_t size = 1; size <= std::ssize(starts); ++size) {
-    const int64_t end =
-        size < std::ssize(starts) ? std::clamp<int64_t>(starts[size], 0, std::ssize(pool)) : std::ssize(pool);
-    for (int64_t at = std::clamp<int64_t>(starts[size - 1], 0, end); at + size <= end; at += size) {
-      if (next == columns.size() || columns[next] < 0)
+using Tokens = std::vector<int64_t>;
+// Each n-gram that is counted, with its column in the result.
+using NgramColumns = std::map<Tokens, int64_t>;
+
+// The pool holds all 1-grams, then all 2-grams, and so on. `ngram_counts` says where each size starts.
+NgramColumns read_ngram_pool(const HostCall& call) {
+  const Tokens pool = call.integers("pool_int64s");
+  const std::vector<int64_t> starts = call.integers("ngram_counts");
+  const std::vector<int64_t> columns = call.integers("ngram_indexes");
+  const int64_t pool_size = std::ssize(pool);
+  NgramColumns ngrams;
+  size_t count = 0;
+  for (int64_t n = 1; n <= std::ssize(starts); ++n) {
+    const int64_t end = n < std::ssize(starts) ? std::clamp<int64_t>(starts[n], 0, pool_size) : pool_size;
+    for (int64_t first = std::clamp<int64_t>(starts[n - 1], 0, end); first + n <= end; first += n) {
+      if (count == columns.size() || columns[count] < 0)
         fail<ModelError>("ngram_indexes does not place every n-gram of the pool");
-      grams[Shape(pool.begin() + at, pool.begin() + at + size)] = columns[next++];
+      ngrams[Tokens(pool.begin() + first, pool.begin() + first + n)] = columns[count];
+      ++count;
     }
   }
-  if (grams.empty()) fail<ModelError>("its pool is empty");
-  return grams;
+  if (ngrams.empty()) fail<ModelError>("its pool is empty");
+  return ngrams;
 }
 
-Data count_grams(HostCall& call) {
-  const std::map<Shape, int64_t> grams = pooled_grams(call);
-  const Shape tokens = elements_of<int64_t>(call.tensor(0));
-  Shape shape = call.tensor(0).shape();
-  if (shape.empty()) shape = {1};
-  const int64_t width = std::min(std::ranges::max(call.integers("ngram_indexes")), kMaxElements) + 1,
-                length = std::exchange(shape.back(), width);
-  const int64_t shortest = call.integer("min_gram_length"), longest = call.integer("max_gram_length");
-  const int64_t widest = std::min(call.integer("max_skip_count"), length) + 1;
-  Tensor result = Tensor::zeros(DType::kFloat32, shape);
-  const std::span<float> counts = result.mutable_values<float>();
-  for (int64_t first = 0; first < std::ssize(tokens); ++first) {
-    for (int64_t stride = 1; stride <= widest; ++stride) {
-      Shape gram;
-      for (int64_t at = first; at / length == first / length && std::ssize(gram) < longest; at += stride) {
-        poll_after(16);
-        gram.push_back(tokens[at]);
-        const auto found = grams.find(gram);
-        if (found != grams.end() && std::ssize(gram) >= shortest && (gram.size() > 1 || stride == 1))
-          ++counts[first / length * width + found->second];
+struct NgramCounter {
+  NgramColumns ngrams;
+  int64_t min_length;
+  int64_t max_length;
+  int64_t max_skip;
+
+  void count(std::span<const int64_t> tokens, std::span<float> counts) const {
+    const int64_t max_stride = std::min(max_skip, std::ssize(tokens)) + 1;
+    for (int64_t first = 0; first < std::ssize(tokens); ++first) {
+      for (int64_t stride = 1; stride <= max_stride; ++stride) {
+        Tokens ngram;
+        for (int64_t i = first; i < std::ssize(tokens) && std::ssize(ngram) < max_length; i += stride) {
+          poll_after(16);
+          ngram.push_back(tokens[i]);
+          // A single token is the same at every stride, and counts once.
+          if (std::ssize(ngram) < min_length || (ngram.size() == 1 && stride > 1)) continue;
+          if (const auto found = ngrams.find(ngram); found != ngrams.end()) ++counts[found->second];
+        }
       }
     }
   }
+};
+
+Data tf_idf_vectorizer(HostCall& call) {
+  const NgramCounter counter = {.ngrams = read_ngram_pool(call),
+                                .min_length = call.integer("min_gram_length"),
+                                .max_length = call.integer("max_gram_length"),
+                                .max_skip = call.integer("max_skip_count")};
+  const Tokens tokens = elements_of<int64_t>(call.tensor(0));
+  Shape shape = call.tensor(0).shape();
+  if (shape.empty()) shape = {1};
+  const int64_t length = shape.back();
+  const int64_t columns = std::min(std::ranges::max(call.integers("ngram_indexes")), kMaxElements) + 1;
+  shape.back() = columns;
+  Tensor result = Tensor::zeros(DType::kFloat32, shape);
+  const std::span<float> counts = result.mutable_values<float>();
+  for (int64_t row = 0; row * length < std::ssize(tokens); ++row)
+    counter.count(std::span(tokens).subspan(row * length, length), counts.subspan(row * columns, columns));
+
   const std::string_view mode = call.choice("mode", {"TF", "IDF", "TFIDF"});
+  if (mode == "TF") return {result};
   const std::vector<double> weights = call.numbers("weights");
-  for (int64_t i = 0; i < result.size() && mode != "TF"; ++i) {
-    const auto weight = static_cast<float>(i % width < std::ssize(weights) ? weights[i % width] : 1);
-    counts[i] = (mode == "IDF" ? std::min(counts[i], 1.0F) : counts[i]) * weight;
+  for (int64_t i = 0; i < result.size(); ++i) {
+    const int64_t column = i % columns;
+    if (mode == "IDF") counts[i] = std::min(counts[i], 1.0F);
+    if (column < std::ssize(weights)) counts[i] *= static_cast<float>(weights[column]);
   }
   return {result};
 }
@@ -150,7 +210,7 @@ std::span<const Lowering> rare_lowerings() {
        .is_foldable = true},
       {.op = "TfIdfVectorizer",
        .since = 9,
-       .code = count_grams,
+       .code = tf_idf_vectorizer,
        .attributes = "max_gram_length:int max_skip_count:int min_gram_length:int mode:string "
                      "ngram_counts:ints ngram_indexes:ints pool_int64s:ints weights:floats",
        .is_foldable = true},
