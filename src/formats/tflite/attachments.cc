@@ -1,6 +1,13 @@
 // The buffers inside a file that have formats of their own: custom options and training metadata.
 #include <flatbuffers/flexbuffers.h>
 
+#include <initializer_list>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
 #include "base/fail.h"
 #include "formats/json.h"
 #include "formats/tflite/file.h"
@@ -12,6 +19,7 @@ Tensor bytes_tensor(const void* data, size_t size) {
   return Tensor::view(DType::kUInt8, {static_cast<int64_t>(size)}, data).clone();
 }
 
+// Nothing if the items are of mixed kinds.
 template <class Vector>
 std::optional<Attribute> list_of(const Vector& items) {
   std::vector<int64_t> integers;
@@ -38,35 +46,74 @@ std::optional<Attribute> attribute_of(const flexbuffers::Reference& value) {
   return value.IsUntypedVector() ? list_of(value.AsVector()) : std::nullopt;
 }
 
-Json describe_training(const std::string& bytes) {
+// The tables of circle's training schema.
+struct TrainingSlot {
   enum : uint8_t {
     kOptimizer = 1,
     kOptimizerOptions = 3,
     kLoss,
     kLossOptions = 6,
     kEpochs,
-    kBatch,
-    kReduction,
-    kTrained
+    kBatchSize,
+    kLossReduction,
+    kTrainableOps
   };
-  if (bytes.size() < 8 || bytes.substr(4, 4) != "CTR0") fail<ModelError>("it lacks the identifier CTR0");
+};
+
+struct OptimizerSlot {
+  enum : uint8_t { kLearningRate, kBeta1, kBeta2, kEpsilon };
+};
+
+struct LossSlot {
+  enum : uint8_t { kFromLogits };
+};
+
+std::string enum_name(const FlatTable& table, int slot, std::initializer_list<const char*> names) {
+  const auto code = table.number<uint8_t>(slot);
+  return code < names.size() ? names.begin()[code] : join("number ", code);
+}
+
+// `bytes` is a copy, because a buffer inside the file need not be aligned.
+Json describe_training(const std::string& bytes) {
+  if (identifier_of(bytes) != "CTR0") fail<ModelError>("it lacks the identifier CTR0");
   const FlatTable root = FlatTable::root_of(bytes);
-  const auto named = [&](int slot, std::initializer_list<const char*> names) {
-    const auto code = root.number<uint8_t>(slot);
-    return code < names.size() ? names.begin()[code] : join("number ", code);
-  };
-  Json json = {{"optimizer", named(kOptimizer, {"sgd", "adam"})}};
-  constexpr const char* kSettings[] = {"learning_rate", "beta_1", "beta_2", "epsilon"};
-  for (int slot = 0; slot < (json["optimizer"] == "adam" ? 4 : 1); ++slot)
-    json[kSettings[slot]] = as_written(root.table(kOptimizerOptions).number<float>(slot));
+  Json json = {{"optimizer", enum_name(root, TrainingSlot::kOptimizer, {"sgd", "adam"})}};
+  const FlatTable optimizer = root.table(TrainingSlot::kOptimizerOptions);
+  json["learning_rate"] = as_written(optimizer.number<float>(OptimizerSlot::kLearningRate));
+  if (json["optimizer"] == "adam") {
+    json["beta_1"] = as_written(optimizer.number<float>(OptimizerSlot::kBeta1));
+    json["beta_2"] = as_written(optimizer.number<float>(OptimizerSlot::kBeta2));
+    json["epsilon"] = as_written(optimizer.number<float>(OptimizerSlot::kEpsilon));
+  }
   json["loss"] =
-      named(kLoss, {"sparse_categorical_crossentropy", "categorical_crossentropy", "mean_squared_error"});
-  if (json["loss"] != "mean_squared_error") json["from_logits"] = root.table(kLossOptions).flag(0);
-  json["loss_reduction"] = named(kReduction, {"sum_over_batch_size", "sum"});
-  json["epochs"] = root.number<int32_t>(kEpochs);
-  json["batch_size"] = root.number<int32_t>(kBatch);
-  json["trainable_ops"] = root.numbers<int32_t>(kTrained);
+      enum_name(root, TrainingSlot::kLoss,
+                {"sparse_categorical_crossentropy", "categorical_crossentropy", "mean_squared_error"});
+  if (json["loss"] != "mean_squared_error")
+    json["from_logits"] = root.table(TrainingSlot::kLossOptions).flag(LossSlot::kFromLogits);
+  json["loss_reduction"] = enum_name(root, TrainingSlot::kLossReduction, {"sum_over_batch_size", "sum"});
+  json["epochs"] = root.number<int32_t>(TrainingSlot::kEpochs);
+  json["batch_size"] = root.number<int32_t>(TrainingSlot::kBatchSize);
+  json["trainable_ops"] = root.numbers<int32_t>(TrainingSlot::kTrainableOps);
   return json;
+}
+
+// Nothing unless the bytes are a map of values that attributes can hold.
+std::optional<Attributes> read_flex_map(std::span<const uint8_t> bytes) {
+  // A map's entries can share their data, so a large one could take far more memory than its own size.
+  constexpr size_t kMaxBytes = 16 << 10;
+  std::vector<uint8_t> visited;
+  if (bytes.size() > kMaxBytes || !flexbuffers::VerifyBuffer(bytes.data(), bytes.size(), &visited))
+    return std::nullopt;
+  const flexbuffers::Reference root = flexbuffers::GetRoot(bytes.data(), bytes.size());
+  if (!root.IsMap()) return std::nullopt;
+  const flexbuffers::Map map = root.AsMap();
+  Attributes attributes;
+  for (size_t i = 0; i < map.size(); ++i) {
+    const std::optional<Attribute> value = attribute_of(map.Values()[i]);
+    if (!value) return std::nullopt;
+    attributes[map.Keys()[i].AsKey()] = *value;
+  }
+  return attributes;
 }
 
 }  // namespace
@@ -74,21 +121,7 @@ Json describe_training(const std::string& bytes) {
 Attributes custom_attributes(std::string_view options) {
   if (options.empty()) return {};
   const Tensor aligned = bytes_tensor(options.data(), options.size());
-  Attributes whole = {{"options", aligned}};
-  const uint8_t* start = aligned.values<uint8_t>().data();
-  std::vector<uint8_t> visited;
-  // A map's entries can share their data, so a large one could expand without measure.
-  if (options.size() > 16 << 10 || !flexbuffers::VerifyBuffer(start, options.size(), &visited) ||
-      !flexbuffers::GetRoot(start, options.size()).IsMap())
-    return whole;
-  const flexbuffers::Map map = flexbuffers::GetRoot(start, options.size()).AsMap();
-  Attributes attributes;
-  for (size_t i = 0; i < map.size(); ++i) {
-    const std::optional<Attribute> value = attribute_of(map.Values()[i]);
-    if (!value) return whole;
-    attributes[map.Keys()[i].AsKey()] = *value;
-  }
-  return attributes;
+  return read_flex_map(aligned.values<uint8_t>()).value_or(Attributes{{"options", aligned}});
 }
 
 Json describe(const File& file) {
@@ -105,9 +138,9 @@ Json describe(const File& file) {
   for (const Signature& signature : file.signatures) json["signatures"].push_back(signature.key);
   for (const auto& [name, bytes] : file.metadata) {
     json["metadata"].push_back(name);
+    if (name != "CIRCLE_TRAINING" || json.contains("training")) continue;
     try {
-      if (name == "CIRCLE_TRAINING" && !json.contains("training"))
-        json["training"] = describe_training(std::string(bytes));
+      json["training"] = describe_training(std::string(bytes));
     } catch (const Error&) {
       rethrow_at("the training metadata");
     }

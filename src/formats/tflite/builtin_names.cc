@@ -1,3 +1,6 @@
+// The names of the built-in operators, by their codes.
+#include <string_view>
+
 #include "base/text.h"
 #include "formats/tflite/file.h"
 
@@ -39,15 +42,17 @@ static constexpr std::string_view kNames[] = {
     "STABLEHLO_DOT_GENERAL", "STABLEHLO_REDUCE_WINDOW", "STABLEHLO_SORT", "STABLEHLO_WHILE",
     "STABLEHLO_GATHER", "STABLEHLO_TRANSPOSE", "DILATE", "STABLEHLO_RNG_BIT_GENERATOR", "REDUCE_WINDOW",
     "STABLEHLO_COMPOSITE", "STABLEHLO_SHIFT_LEFT", "STABLEHLO_CBRT", "STABLEHLO_CASE"};
-// From -2 down.
+// Circle's own codes count down from this one.
+static constexpr int64_t kFirstCircleCode = -2;
 static constexpr std::string_view kCircleNames[] = {
     "INSTANCE_NORM", "BCQ_FULLY_CONNECTED", "BCQ_GATHER", "GRU", "RMS_NORM", "ROPE", "RUN_MODEL", "ATTENTION"};
 // clang-format on
 
 std::string builtin_name(int32_t code, bool is_circle) {
   if (code >= 0 && code < std::ssize(kNames)) return std::string(kNames[code]);
-  const bool is_circles = is_circle && code <= -2 && code > -2 - std::ssize(kCircleNames);
-  return is_circles ? std::string(kCircleNames[-2 - code]) : join("number ", code);
+  const int64_t index = kFirstCircleCode - code;
+  if (is_circle && index >= 0 && index < std::ssize(kCircleNames)) return std::string(kCircleNames[index]);
+  return join("number ", code);
 }
 
 }  // namespace hr::tflite

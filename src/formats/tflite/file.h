@@ -1,8 +1,15 @@
 // A TFLite or circle file as it is stored, with every index checked.
 #pragma once
 
+#include <cstdint>
 #include <map>
+#include <memory>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "formats/tflite/flat_table.h"
 #include "graph/graph_def.h"
@@ -16,7 +23,7 @@ struct Contents {
 
   std::string_view bytes;
   std::shared_ptr<const void> owner;
-  /// If they are mapped.
+  /// The file that they are mapped from, if any.
   std::shared_ptr<const FileBytes> file = {};
 };
 
@@ -25,6 +32,8 @@ struct TensorInfo {
 
   /// Scales on wider integers only say how a bias was made.
   bool is_quantised() const { return spec.quantisation && size_of(spec.dtype) <= 2; }
+  bool is_quantised_to_bytes() const { return spec.quantisation && size_of(spec.dtype) == 1; }
+  bool is_quantised_per_channel() const { return spec.quantisation && spec.quantisation->scales.size() > 1; }
 
   TensorSpec spec;
   /// With 1 for an unknown size.
@@ -40,12 +49,13 @@ struct TensorInfo {
 
 struct Operator {
   static constexpr int64_t kLeftOut = -1;
+  /// The schema has two unions of options. The tags of the second are numbered from here.
+  static constexpr int kSecondUnion = 256;
 
   /// A builtin's name, such as "CONV_2D", or a custom operator's own.
   std::string name;
   bool is_custom = false;
   std::vector<int64_t> inputs, outputs, intermediates;
-  /// Those of the schema's second union are numbered from 256.
   int options_tag = 0;
   FlatTable options;
   std::string_view custom_options;
@@ -57,11 +67,14 @@ struct Subgraph {
   std::vector<Operator> operators;
 };
 
+/// A named way into the model: a subgraph, with names for its inputs and outputs.
 struct Signature {
+  /// By tensor index.
+  using Names = std::multimap<int64_t, std::string>;
+
   std::string key;
   size_t subgraph = 0;
-  /// By tensor index.
-  std::multimap<int64_t, std::string> inputs, outputs;
+  Names inputs, outputs;
 };
 
 struct File {
@@ -82,6 +95,9 @@ struct File {
   std::vector<Signature> signatures;
   std::vector<std::pair<std::string, std::string_view>> metadata;
 };
+
+/// Whether an offset points to data after the flatbuffer. The schema lets 0 and 1 stand for none.
+inline bool is_data_offset(uint64_t offset) { return offset > 1; }
 
 TensorInfo read_tensor(const File& file, const FlatTable& table);
 std::string builtin_name(int32_t code, bool is_circle);

@@ -2,6 +2,7 @@
 // compiled in.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <memory>
@@ -13,7 +14,12 @@ namespace hr::tflite {
 
 class FlatBuffer;
 
-/// One that is absent has only default values. Reading throws ModelError if the buffer is damaged.
+/// The four letters that name a flatbuffer's schema. Empty if it is too short to have them.
+inline std::string_view identifier_of(std::string_view bytes) {
+  return bytes.size() >= 8 ? bytes.substr(4, 4) : "";
+}
+
+/// A table that is absent has only default values. Reading throws ModelError if the buffer is damaged.
 class FlatTable {
  public:
   FlatTable() = default;
@@ -23,13 +29,15 @@ class FlatTable {
 
   template <class T>
   T number(int slot, T fallback = {}) const {
-    if (const void* field = find(slot, sizeof(T))) std::memcpy(&fallback, field, sizeof(T));
-    return fallback;
+    T value = fallback;
+    if (const void* field = find(slot, sizeof(T))) std::memcpy(&value, field, sizeof(T));
+    return value;
   }
   bool flag(int slot, bool fallback = false) const { return number<uint8_t>(slot, fallback ? 1 : 0) != 0; }
   /// A vector or a string, in place.
   std::string_view bytes(int slot, size_t element_size = 1) const;
-  std::string text(int slot) const { return spend(bytes(slot).size()), std::string(bytes(slot)); }
+  std::string text(int slot) const;
+  /// A copy of a vector of `Stored`.
   template <class Stored, class Wide = int64_t>
   std::vector<Wide> numbers(int slot) const {
     const std::string_view all = bytes(slot, sizeof(Stored));
@@ -41,8 +49,8 @@ class FlatTable {
   FlatTable table(int slot) const;
   std::vector<FlatTable> tables(int slot) const;
 
-  /// Many fields can point to the same data. This counts what is copied, and refuses a file that would
-  /// expand without measure.
+  /// Many fields can point to the same data, so a small file can stand for a huge model. This counts the
+  /// bytes that are copied, and throws ModelError once they are far more than the file has.
   void spend(size_t bytes) const;
 
   /// Where the table, a field of `size` bytes and an offset's target are. Each is null if it is absent.

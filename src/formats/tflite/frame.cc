@@ -1,14 +1,16 @@
 #include "formats/tflite/frame.h"
 
+#include <utility>
+
 #include "base/fail.h"
 
 namespace hr::tflite {
 
-static constexpr int64_t kMostOperators = 200'000;
+static constexpr int64_t kMaxOperators = 200'000;
 
-Frame::Frame()
-    : graph_(
-          std::make_shared<GraphBuilder>(GraphDef{.name = "graph", .opsets = {{"", Graph::kDefaultOpset}}})) {
+Frame::Frame() {
+  GraphDef model = {.name = "graph", .opsets = {{"", Graph::kDefaultOpset}}};
+  graph_ = std::make_shared<GraphBuilder>(std::move(model));
 }
 
 Frame::Frame(Frame& outer, Kind kind)
@@ -32,12 +34,13 @@ Value Frame::weight(const TensorInfo& tensor) {
   if (is_given(known)) return known;
   WeightDef weight = tensor.constant.value_or(WeightDef());
   weight.name = graph_->free_name(tensor.spec.name.empty() ? "weight" : tensor.spec.name);
-  return known = graph_->weight(std::move(weight));
+  known = graph_->weight(std::move(weight));
+  return known;
 }
 
 void Frame::declare(const std::string& key, const std::string& name, const Tensor& initial) {
   if (is_declared(key)) return;
-  GraphBuilder& model = outermost().graph();
+  GraphBuilder& model = outermost().builder();
   outermost().variables_[key] = model.variable(model.free_name(name.empty() ? "state" : name), initial);
 }
 
@@ -45,23 +48,26 @@ Value Frame::read(const std::string& key) {
   if (const auto found = current_.find(key); found != current_.end()) return found->second;
   if (kind_ == kModel) return variables_.at(key);
   const Value outside = outer_->read(key);
+  const Value inside = kind_ == kLoop ? input(outside.dtype()) : local(outside);
   if (kind_ == kLoop) carried_.push_back(key);
-  return current_[key] = kind_ == kLoop ? input(outside.dtype()) : local(outside);
+  current_[key] = inside;
+  return inside;
 }
 
 void Frame::write(const std::string& key, const Value& value) {
-  read(key);
+  read(key);  // So that a loop carries it.
   current_[key] = value;
   written_.insert(key);
 }
 
-void Frame::note_unsupported(const std::string& what, const std::string& place) {
-  unsupported_[what].push_back(place);
+void Frame::note_unsupported(const std::string& what, const std::string& where) {
+  unsupported_[what].push_back(where);
 }
 
 void Frame::count_operator() {
-  if (++operators_ > kMostOperators)
-    fail<ModelError>("with its subgraphs laid out, it has more than ", kMostOperators, " operators");
+  ++operators_;
+  if (operators_ > kMaxOperators)
+    fail<ModelError>("with its subgraphs laid out, it has more than ", kMaxOperators, " operators");
 }
 
 Value Frame::declare_input(TensorSpec spec, const TensorInfo& tensor) {
@@ -86,8 +92,8 @@ GraphDef Frame::finish(const Values& outputs) {
   for (size_t i = 0; i < outputs.size(); ++i)
     graph.nodes.push_back({.op = "Identity", .inputs = {outputs[i].name()}, .outputs = {outputs_[i].name}});
   for (const auto& [what, places] : unsupported_) {
-    graph.unsupported.push_back(
-        join(what, ", in ", places[0], places.size() > 1 ? join(" and ", places.size() - 1, " more") : ""));
+    const std::string others = places.size() > 1 ? join(" and ", places.size() - 1, " more") : "";
+    graph.unsupported.push_back(join(what, ", in ", places[0], others));
   }
   return graph;
 }

@@ -1,19 +1,23 @@
 #include "formats/tflite/nodes.h"
 
 #include <algorithm>
+#include <string>
+#include <utility>
 
 #include "base/fail.h"
+#include "base/shape.h"
+#include "graph/graph_builder.h"
 
 namespace hr::tflite {
 
 Values multi_op(const std::string& type, const Arguments& inputs, size_t outputs, Attributes attributes) {
-  const auto anchor = std::ranges::find_if(inputs, is_given, &Argument::value);
-  HR_ASSERT(anchor != inputs.end());
+  const auto first_value = std::ranges::find_if(inputs, is_given, &Argument::value);
+  HR_ASSERT(first_value != inputs.end());
+  GraphBuilder& graph = GraphBuilder::of(first_value->value);
   Values values;
   for (const Argument& input : inputs)
-    values.push_back(input.tensor ? constant(anchor->value, *input.tensor) : input.value);
-  return GraphBuilder::of(anchor->value)
-      .op({.op = type, .attributes = std::move(attributes)}, values, outputs);
+    values.push_back(input.tensor ? graph.constant(*input.tensor, "") : input.value);
+  return graph.op({.op = type, .attributes = std::move(attributes)}, values, outputs);
 }
 
 Value op(const std::string& type, const Arguments& inputs, Attributes attributes) {
@@ -30,32 +34,54 @@ Value cast(const Value& x, DType to) {
 
 Value transpose(const Value& x, const Axes& order) { return op("Transpose", {x}, {{"perm", order}}); }
 
+Axes moving_axes(int64_t rank, int64_t from, int64_t count, int64_t to) {
+  Axes order = axis_range(0, rank);
+  order.erase(order.begin() + from, order.begin() + from + count);
+  const Axes moved = axis_range(from, from + count);
+  order.insert(order.begin() + to, moved.begin(), moved.end());
+  return order;
+}
+
 Value reshape(const Value& x, const Argument& shape) { return op("Reshape", {x, shape}, {{"allowzero", 1}}); }
 
-Value flat(const Value& x) { return op("Reshape", {x, Shape{-1}}); }
+Value flatten(const Value& x) { return op("Reshape", {x, Shape{-1}}); }
+
+Value as_scalar(const Value& x) { return reshape(x, Shape()); }
 
 Value unsqueeze(const Value& x, const Axes& axes) { return axes.empty() ? x : op("Unsqueeze", {x, axes}); }
 
 Value squeeze(const Value& x, const Axes& axes) { return axes.empty() ? x : op("Squeeze", {x, axes}); }
 
-Value part(const Value& x, int64_t begin, int64_t end, int64_t axis) {
+Value slice(const Value& x, int64_t begin, int64_t end, int64_t axis) {
   return op("Slice", {x, Shape{begin}, Shape{end}, Shape{axis}});
 }
 
+// The end of the range that holds only `index`, which may count from the end.
+static int64_t end_after(int64_t index) { return index == -1 ? kToEnd : index + 1; }
+
 Value pick(const Value& x, int64_t index, int64_t axis) {
-  return squeeze(part(x, index, index == -1 ? INT64_MAX : index + 1, axis), {axis});
+  return squeeze(slice(x, index, end_after(index), axis), {axis});
+}
+
+Value gather(const Argument& x, const Argument& indices, int64_t axis) {
+  return op("Gather", {x, indices}, {{"axis", axis}});
 }
 
 Value concat(const Arguments& parts, int64_t axis) { return op("Concat", parts, {{"axis", axis}}); }
 
-Value sizes(const Value& x, int64_t begin, int64_t end) {
+Value shape_of(const Value& x, int64_t begin, int64_t end) {
   return op("Shape", {x}, {{"start", begin}, {"end", end}});
 }
 
-Value size_along(const Value& x, int64_t axis) { return sizes(x, axis, axis == -1 ? INT64_MAX : axis + 1); }
+Value shape_after(const Value& x, const Value& leading) {
+  const Value leading_rank = shape_of(shape_of(leading));
+  return op("Slice", {shape_of(x), leading_rank, Shape{kMaxRank}});
+}
 
-Value count_to(const Value& end) {
-  return op("Range", {Tensor::scalar<int64_t>(0), reshape(end, Shape()), Tensor::scalar<int64_t>(1)});
+Value size_along(const Value& x, int64_t axis) { return shape_of(x, axis, end_after(axis)); }
+
+Value iota(const Value& end) {
+  return op("Range", {Tensor::scalar<int64_t>(0), as_scalar(end), Tensor::scalar<int64_t>(1)});
 }
 
 Value filled(const Value& like, double number, const Value& shape) {
@@ -67,6 +93,8 @@ Value reduce(const std::string& kind, const Value& x, const Axes& axes) {
 }
 
 Value less(const Value& a, const Value& b) { return op("Less", {a, b}); }
+
+Value is_negative(const Value& x) { return less(x, x.constant_like(0)); }
 
 Value where(const Value& condition, const Value& yes, const Value& no) {
   return op("Where", {condition, yes, no});

@@ -1,6 +1,8 @@
 #include "formats/tflite/package.h"
 
 #include <algorithm>
+#include <memory>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/log.h"
@@ -22,9 +24,9 @@ constexpr std::string_view kManifest = "metadata/MANIFEST";
 std::string inner_path(std::string text) {
   std::ranges::replace(text, '\\', '/');
   const fs::path path = fs::path(text).lexically_normal();
-  if (path.is_absolute() || (!path.empty() && *path.begin() == "..") ||
-      text.find('\0') != std::string::npos || (text.size() > 2 && text.substr(1, 2) == ":/"))
-    refuse_path(text);
+  const bool has_drive = text.size() > 2 && text.substr(1, 2) == ":/";
+  const bool goes_up = !path.empty() && *path.begin() == "..";
+  if (path.is_absolute() || has_drive || goes_up || text.find('\0') != std::string::npos) refuse_path(text);
   return path;
 }
 
@@ -33,20 +35,17 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(" \t") + 1);
 }
 
-template <class T>
-bool parse(std::string_view text, T& number) {
-  const std::optional<T> parsed = parse_number<T>(text);
-  return number = parsed.value_or(0), parsed.has_value();
-}
-
 Port port_in(std::string_view text) {
-  Port port;
-  const size_t first = text.find(':'), last = text.rfind(':');
-  if (first == last || !parse(trimmed(text.substr(0, first)), port.model) ||
-      !parse(trimmed(text.substr(first + 1, last - first - 1)), port.subgraph) ||
-      !parse(trimmed(text.substr(last + 1)), port.position))
-    fail<ModelError>(quote(text), " is not of the form model:subgraph:position, such as \"0:0:1\"");
-  return port;
+  const size_t first_colon = text.find(':');
+  const size_t last_colon = text.rfind(':');
+  if (first_colon != last_colon) {
+    const auto model = parse_number<size_t>(trimmed(text.substr(0, first_colon)));
+    const auto subgraph =
+        parse_number<size_t>(trimmed(text.substr(first_colon + 1, last_colon - first_colon - 1)));
+    const auto position = parse_number<size_t>(trimmed(text.substr(last_colon + 1)));
+    if (model && subgraph && position) return {.model = *model, .subgraph = *subgraph, .position = *position};
+  }
+  fail<ModelError>(quote(text), " is not of the form model:subgraph:position, such as \"0:0:1\"");
 }
 
 std::optional<Wiring> wiring_in(const JsonObject& manifest) {
@@ -59,8 +58,8 @@ std::optional<Wiring> wiring_in(const JsonObject& manifest) {
       const JsonObject connection(item, {"from", "to"});
       const Port from = port_in(connection.text("from").value_or(""));
       for (const std::string& to : connection.texts("to")) {
-        if (!wiring.sources.emplace(port_in(to), from).second)
-          fail<ModelError>("input ", quote(to), " is fed twice");
+        const bool is_new = wiring.sources.emplace(port_in(to), from).second;
+        if (!is_new) fail<ModelError>("input ", quote(to), " is fed twice");
       }
     }
   }
@@ -69,8 +68,23 @@ std::optional<Wiring> wiring_in(const JsonObject& manifest) {
   return wiring.outputs.empty() ? std::nullopt : std::optional(wiring);
 }
 
-// Headrace does as it says, without being told.
-bool holds_anyway(const std::string& key, const std::string& value) {
+// The keys that the MANIFEST may have. Any other is added to them, with a warning.
+std::vector<std::string> manifest_keys(const Json& json) {
+  std::vector<std::string> keys = {"major-version", "minor-version", "patch-version",
+                                   "models",        "model-types",   "configs",
+                                   "pkg-inputs",    "pkg-outputs",   "model-connect"};
+  if (!json.is_object()) return keys;
+  for (const auto& item : json.items()) {
+    if (std::ranges::count(keys, item.key()) > 0) continue;
+    log(LogLevel::kWarning,
+        join("the MANIFEST's key ", quote(item.key()), " has no effect", suggest(item.key(), keys)));
+    keys.push_back(item.key());
+  }
+  return keys;
+}
+
+// Whether Headrace follows a setting of the configuration, or behaves that way in any case.
+bool is_honoured(const std::string& key, const std::string& value) {
   if (key == "BACKENDS") return value.starts_with("cpu") || value.starts_with("train");
   return key == "NUM_THREADS" || value == "0" || (key == "EXECUTOR" && value == "Linear");
 }
@@ -111,7 +125,8 @@ std::optional<Package> Package::of_zip(std::string_view bytes) {
       if (unpacked.contains(path)) return unpacked.at(path);
       const auto found = std::ranges::find(names, roots[0] + path);
       if (found == names.end()) fail<ModelError>("the package has no file ", quote(path));
-      return unpacked[path] = Contents::of_text(archive.read(found - names.begin()));
+      unpacked[path] = Contents::of_text(archive.read(found - names.begin()));
+      return unpacked[path];
     });
   } catch (const InputError& error) {
     throw ModelError(error.what());
@@ -119,32 +134,7 @@ std::optional<Package> Package::of_zip(std::string_view bytes) {
 }
 
 Package::Package(const Opener& open) {
-  const Contents text = open(std::string(kManifest));
-  std::vector<std::string> types, configs;
-  try {
-    const Json json = parse_json(text.bytes);
-    std::vector<std::string> keys = {"major-version", "minor-version", "patch-version",
-                                     "models",        "model-types",   "configs",
-                                     "pkg-inputs",    "pkg-outputs",   "model-connect"};
-    for (const auto& item : json.items()) {
-      if (!json.is_object() || std::ranges::count(keys, item.key()) > 0) continue;
-      log(LogLevel::kWarning,
-          join("the MANIFEST's key ", quote(item.key()), " has no effect", suggest(item.key(), keys)));
-      keys.push_back(item.key());
-    }
-    const JsonObject manifest(json, keys);
-    paths_ = manifest.texts("models"), types = manifest.texts("model-types"),
-    configs = manifest.texts("configs");
-    if (paths_.empty()) fail<ModelError>("it lists no \"models\"");
-    wiring_ = wiring_in(manifest);
-  } catch (const Error& error) {
-    fail<ModelError>(kManifest, ": ", error.what());
-  }
-  for (const std::string& type : types) {
-    if (type != "tflite" && type != "circle")
-      fail<ModelError>("it has a model of type ", quote(type),
-                       ", but Headrace runs \"tflite\" and \"circle\"");
-  }
+  const std::vector<std::string> configs = read_manifest(open(std::string(kManifest)).bytes);
   for (const std::string& path : paths_) {
     Contents contents = open(inner_path(path));
     try {
@@ -156,30 +146,58 @@ Package::Package(const Opener& open) {
   for (size_t i = 0; i < configs.size(); ++i) {
     if (configs[i].starts_with('/')) refuse_path(configs[i]);
     const std::string path = inner_path("metadata/" + configs[i]);
-    if (i > 0)
+    if (i == 0) {
+      read_config(open(path).bytes, path);
+    } else {
       log(LogLevel::kWarning, join("only a package's first configuration counts, and not ", quote(path)));
-    if (i == 0) read_config(open(path).bytes, path);
+    }
   }
+}
+
+std::vector<std::string> Package::read_manifest(std::string_view text) {
+  std::vector<std::string> types, configs;
+  try {
+    const Json json = parse_json(text);
+    const std::vector<std::string> keys = manifest_keys(json);
+    const JsonObject manifest(json, keys);
+    paths_ = manifest.texts("models");
+    types = manifest.texts("model-types");
+    configs = manifest.texts("configs");
+    if (paths_.empty()) fail<ModelError>("it lists no \"models\"");
+    wiring_ = wiring_in(manifest);
+  } catch (const Error& error) {
+    fail<ModelError>(kManifest, ": ", error.what());
+  }
+  for (const std::string& type : types) {
+    if (type == "tflite" || type == "circle") continue;
+    fail<ModelError>("it has a model of type ", quote(type), ", but Headrace runs \"tflite\" and \"circle\"");
+  }
+  return configs;
 }
 
 void Package::read_config(std::string_view text, const std::string& path) {
   if (text.find('\0') != std::string_view::npos)
     fail<ModelError>(quote(path), " is not UTF-8 text; save it as that");
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   while (!text.empty()) {
     const size_t end = std::min(text.find_first_of("\r\n"), text.size());
     const std::string_view line = trimmed(text.substr(0, std::min(end, text.find('#'))));
     text.remove_prefix(std::min(end + 1, text.size()));
-    const size_t equals = line.find('=');
     if (line.empty()) continue;
+    const size_t equals = line.find('=');
     if (equals == std::string_view::npos)
       fail<ModelError>(quote(path), ": ", quote(line), " is not of the form KEY=value");
     config_[std::string(trimmed(line.substr(0, equals)))] = trimmed(line.substr(equals + 1));
   }
   const auto threads = config_.find("NUM_THREADS");
-  if (threads != config_.end() && (!parse(threads->second, threads_) || threads_ < -1))
+  if (threads == config_.end()) return;
+  const std::optional<int> count = parse_number<int>(threads->second);
+  if (!count || *count < -1) {
     fail<ModelError>(quote(path), ": NUM_THREADS is ", quote(threads->second),
                      ", but must be a count, or -1 for all");
+  }
+  threads_ = *count;
 }
 
 GraphDef Package::translate(const std::string& signature) const {
@@ -188,7 +206,7 @@ GraphDef Package::translate(const std::string& signature) const {
                            : tflite::translate(files_[0], files_[0].signature(signature));
   graph.threads = std::max(threads_, 0);
   for (const auto& [key, value] : config_) {
-    if (!holds_anyway(key, value))
+    if (!is_honoured(key, value))
       log(LogLevel::kWarning,
           join("the package's setting ", quote(join(key, "=", value)), " has no effect in Headrace"));
   }

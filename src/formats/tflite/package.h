@@ -1,6 +1,15 @@
 // An nnpackage: models, the MANIFEST that joins them, and a configuration.
 #pragma once
 
+#include <deque>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
 #include "formats/json.h"
 #include "formats/tflite/translate.h"
 
@@ -20,6 +29,8 @@ class Package {
   /// Gives the file at a path that stays inside the package.
   using Opener = std::function<Contents(const std::string& path)>;
   explicit Package(const Opener& open);
+  /// Gives the paths of the configuration files.
+  std::vector<std::string> read_manifest(std::string_view text);
   void read_config(std::string_view text, const std::string& path);
 
   std::vector<std::string> paths_;

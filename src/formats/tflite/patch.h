@@ -1,5 +1,8 @@
-// A TFLite or circle file with other weights. All else in it is kept, understood or not.
+// Writes other weights into a TFLite or circle file. All else in it is kept, even what Headrace cannot read.
 #pragma once
+
+#include <string>
+#include <vector>
 
 #include "formats/tflite/file.h"
 
