@@ -1,9 +1,11 @@
 #include "graph/graph_builder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/element.h"
 #include "base/fail.h"
+#include "graph/result_type.h"
 #include "graph/variables.h"
 
 namespace hr {
@@ -20,7 +22,8 @@ GraphBuilder::GraphBuilder(GraphDef graph, std::shared_ptr<GraphBuilder> outer)
 std::string GraphBuilder::unused_name(const std::string& stem) {
   const std::unordered_set<std::string>& names = outermost().names_;
   for (size_t serial = names.size();; ++serial) {
-    if (std::string name = join(stem, "_", serial); !names.contains(name)) return name;
+    std::string name = join(stem, "_", serial);
+    if (!names.contains(name)) return name;
   }
 }
 
@@ -30,8 +33,8 @@ std::string GraphBuilder::free_name(const std::string& wanted) {
 
 Value GraphBuilder::new_value(std::string name, DType dtype) {
   if (name.empty()) fail<ModelError>("an input or a variable needs a name");
-  if (!outermost().names_.insert(name).second)
-    fail<ModelError>("the graph already has a value named ", quote(name), "; choose another name");
+  const bool is_new = outermost().names_.insert(name).second;
+  if (!is_new) fail<ModelError>("the graph already has a value named ", quote(name), "; choose another name");
   Value value;
   value.graph_ = shared_from_this();
   value.name_ = std::move(name);
@@ -80,9 +83,39 @@ void GraphBuilder::move_axes_to_input(NodeDef& node) {
   const auto found = node.attributes.find("axes");
   if (!node.op.starts_with("Reduce") || node.inputs.size() != 1 || found == node.attributes.end()) return;
   const auto* axes = std::get_if<std::vector<int64_t>>(&found->second);
-  if (axes == nullptr || outermost().graph_.opsets[""] < (node.op == "ReduceSum" ? 13 : 18)) return;
+  const int64_t input_since = node.op == "ReduceSum" ? 13 : 18;
+  if (axes == nullptr || outermost().graph_.opsets[""] < input_since) return;
   node.inputs.push_back(constant(Tensor::of(*axes), "").name_);
   node.attributes.erase(found);
+}
+
+// From "com.microsoft.Gelu" to its domain and its name.
+static void split_off_domain(NodeDef& node) {
+  const size_t dot = node.op.rfind('.');
+  if (dot == std::string::npos || !node.domain.empty()) return;
+  node.domain = node.op.substr(0, dot);
+  if (node.domain == "ai.onnx") node.domain.clear();
+  node.op.erase(0, dot + 1);
+}
+
+// ONNX requires all outputs of some operators, whether they are read or not.
+static size_t required_outputs(const NodeDef& node) {
+  if (!node.domain.empty()) return 1;
+  if (node.op == "TopK") return 2;
+  if (node.op == "DynamicQuantizeLinear") return 3;
+  return 1;
+}
+
+std::vector<Value> GraphBuilder::add_outputs(NodeDef& node, const std::vector<Value>& inputs, size_t count) {
+  std::vector<Value> results;
+  for (size_t i = 0; i < std::max(count, required_outputs(node)); ++i) {
+    const TensorSpec type = result_type(node, inputs, i);
+    Value value = new_value(unused_name(node.op), type.dtype);
+    value.is_sequence_ = type.is_sequence;
+    node.outputs.push_back(value.name_);
+    if (i < count) results.push_back(std::move(value));
+  }
+  return results;
 }
 
 std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inputs, size_t outputs) {
@@ -92,10 +125,7 @@ std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inpu
     if (input.graph_ && input.graph_.get() != this && input.graph_->sees(this))
       return input.graph_->op(std::move(node), inputs, outputs);
   }
-  if (const size_t dot = node.op.rfind('.'); dot != std::string::npos && node.domain.empty()) {
-    node.domain = node.op.starts_with("ai.onnx.") && dot == 7 ? "" : node.op.substr(0, dot);
-    node.op.erase(0, dot + 1);
-  }
+  split_off_domain(node);
   if (!node.domain.empty()) outermost().graph_.opsets.try_emplace(node.domain, 1);
   for (const Value& input : inputs) {
     if (input.graph_) expect_visible(input);
@@ -104,19 +134,8 @@ std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inpu
   for (auto& [name, attribute] : node.attributes) {
     if (auto* tensor = std::get_if<Tensor>(&attribute)) *tensor = tensor->clone();
   }
-  std::vector<Value> results;
   if (node.domain.empty()) move_axes_to_input(node);
-  for (size_t i = 0; i < outputs; ++i) {
-    const TensorSpec type = result_type(node, inputs, i);
-    results.emplace_back(new_value(unused_name(node.op), type.dtype)).is_sequence_ = type.is_sequence;
-    node.outputs.push_back(results.back().name_);
-  }
-  // ONNX requires all outputs of these, read or not.
-  const size_t required = !node.domain.empty()                 ? 0
-                          : node.op == "TopK"                  ? 2
-                          : node.op == "DynamicQuantizeLinear" ? 3
-                                                               : 0;
-  while (node.outputs.size() < required) node.outputs.push_back(new_value(unused_name(node.op), {}).name_);
+  std::vector<Value> results = add_outputs(node, inputs, outputs);
   if (!outermost().label_.empty()) node.name = join(outermost().label_, "/", node.outputs[0]);
   graph_.nodes.push_back(std::move(node));
   return results;
@@ -125,9 +144,9 @@ std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inpu
 void GraphBuilder::output(const Value& value, const std::string& name) {
   expect_visible(value);
   graph_.flatbuffer.reset();
-  const std::string chosen = !name.empty()                ? name
-                             : value.graph_.get() == this ? value.name_
-                                                          : unused_name("output");
+  std::string chosen = name;
+  // A subgraph cannot give an outer value under that value's own name.
+  if (chosen.empty()) chosen = value.graph_.get() == this ? value.name_ : unused_name("output");
   if (output_names_.contains(chosen)) {
     fail<ModelError>("the graph already has an output named ", quote(chosen), "; choose another name");
   }
@@ -136,7 +155,7 @@ void GraphBuilder::output(const Value& value, const std::string& name) {
     graph_.nodes.push_back({.op = "Identity", .inputs = {value.name_}, .outputs = {chosen}});
   }
   output_names_.insert(chosen);
-  graph_.outputs.push_back({chosen, value.dtype_, std::nullopt, value.is_sequence_});
+  graph_.outputs.push_back({.name = chosen, .dtype = value.dtype_, .is_sequence = value.is_sequence_});
 }
 
 Value Value::constant_like(double number) const {
@@ -179,10 +198,10 @@ std::vector<Value> Graph::multi_op(const std::string& type, const std::vector<Va
                                    const Attributes& attributes, const std::string& name,
                                    const std::map<std::string, Graph>& subgraphs) {
   NodeDef node = {.op = type, .name = name, .attributes = attributes};
-  for (const auto& [role, inner] : subgraphs) {
+  for (const auto& [attribute, inner] : subgraphs) {
     if (inner.builder_->outer() != builder_.get())
-      fail<ModelError>(quote(role), " must be a graph that this graph's subgraph() made");
-    node.subgraphs[role] = std::make_shared<GraphDef>(inner.builder_->graph());
+      fail<ModelError>(quote(attribute), " must be a graph that this graph's subgraph() made");
+    node.subgraphs[attribute] = std::make_shared<GraphDef>(inner.builder_->graph());
   }
   return builder_->op(std::move(node), inputs, outputs);
 }

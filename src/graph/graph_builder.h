@@ -1,3 +1,4 @@
+// Builds a GraphDef, node by node.
 #pragma once
 
 #include <memory>
@@ -38,9 +39,11 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
  private:
   Value new_value(std::string name, DType dtype);
   std::string unused_name(const std::string& stem);
+  /// Whether `other` is this graph or encloses it.
   bool sees(const GraphBuilder* other) const { return other == this || (outer_ && outer_->sees(other)); }
   GraphBuilder& outermost() { return outer_ ? outer_->outermost() : *this; }
   void move_axes_to_input(NodeDef& node);
+  std::vector<Value> add_outputs(NodeDef& node, const std::vector<Value>& inputs, size_t count);
   void expect_visible(const Value& value) const;
 
   GraphDef graph_;
@@ -50,8 +53,5 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   std::unordered_set<std::string> output_names_;
   std::string label_;
 };
-
-/// The type of one of a node's outputs. Sizes are left to lowering, which also checks this.
-TensorSpec result_type(const NodeDef& node, const std::vector<Value>& inputs, size_t output);
 
 }  // namespace hr

@@ -1,7 +1,9 @@
 #include "graph/graph_def.h"
 
 #include <algorithm>
+#include <functional>
 #include <queue>
+#include <string_view>
 #include <unordered_map>
 
 #include "base/dtype_traits.h"
@@ -19,9 +21,10 @@ std::optional<DType> dtype_from_onnx(int64_t code) {
 int32_t onnx_code_of(DType dtype) { return traits(dtype).onnx_code; }
 
 std::string onnx_type_name(int64_t code) {
-  if (code == 0) return "undefined";
-  if (code == 8) return "string";
-  if (code == 14 || code == 15) return "complex";
+  enum Code : uint8_t { kUndefined = 0, kString = 8, kComplex64 = 14, kComplex128 = 15 };
+  if (code == kUndefined) return "undefined";
+  if (code == kString) return "string";
+  if (code == kComplex64 || code == kComplex128) return "complex";
   return join("number ", code);
 }
 
@@ -32,13 +35,14 @@ std::string describe(const NodeDef& node) {
                               : join("the ", op, " node that makes ", quote(node.outputs[0]));
 }
 
-// For each node, the nodes that make what it or its subgraphs read.
+// For each node, the nodes that make what it or its subgraphs read. Sorts those subgraphs on the way.
 static std::vector<std::vector<int>> find_producers(GraphDef& graph, std::set<std::string>& undefined) {
   constexpr int kGiven = -1;
   std::unordered_map<std::string_view, int> made_by;
   const auto define = [&](const std::string& name, int node) {
-    if (!name.empty() && !made_by.emplace(name, node).second)
-      fail<ModelError>("two values are named ", quote(name));
+    if (name.empty()) return;
+    const bool is_new = made_by.emplace(name, node).second;
+    if (!is_new) fail<ModelError>("two values are named ", quote(name));
   };
   for (const TensorSpec& input : graph.inputs) define(input.name, kGiven);
   for (const WeightDef& weight : graph.weights) define(weight.name, kGiven);
@@ -66,11 +70,24 @@ static std::vector<std::vector<int>> find_producers(GraphDef& graph, std::set<st
   return producers;
 }
 
+// A node that still waits may only be downstream of a cycle. Walking back long enough ends inside one.
+static int find_node_on_cycle(const std::vector<std::vector<int>>& producers,
+                              const std::vector<size_t>& waiting) {
+  auto node = static_cast<int>(std::ranges::max_element(waiting) - waiting.begin());
+  std::vector<bool> seen(waiting.size());
+  while (!seen[node]) {
+    seen[node] = true;
+    node = *std::ranges::find_if(producers[node], [&](int producer) { return waiting[producer] > 0; });
+  }
+  return node;
+}
+
 std::set<std::string> sort_nodes(GraphDef& graph) {
   std::set<std::string> undefined;
   const std::vector<std::vector<int>> producers = find_producers(graph, undefined);
   const int count = static_cast<int>(graph.nodes.size());
   std::vector<std::vector<int>> readers(count);
+  // How many of its producers each node still waits for.
   std::vector<size_t> waiting(count);
   std::priority_queue<int, std::vector<int>, std::greater<>> ready;
   for (int i = 0; i < count; ++i) {
@@ -84,17 +101,12 @@ std::set<std::string> sort_nodes(GraphDef& graph) {
     ready.pop();
     sorted.push_back(std::move(graph.nodes[next]));
     for (const int reader : readers[next]) {
-      if (--waiting[reader] == 0) ready.push(reader);
+      --waiting[reader];
+      if (waiting[reader] == 0) ready.push(reader);
     }
   }
   if (std::ssize(sorted) < count) {
-    // A stuck node may only be downstream of the cycle. Walking back long enough ends inside it.
-    auto node = std::ranges::max_element(waiting) - waiting.begin();
-    std::vector<bool> seen(count);
-    while (!seen[node]) {
-      seen[node] = true;
-      node = *std::ranges::find_if(producers[node], [&](int producer) { return waiting[producer] > 0; });
-    }
+    const int node = find_node_on_cycle(producers, waiting);
     fail<ModelError>("the graph has a cycle through ", describe(graph.nodes[node]));
   }
   graph.nodes = std::move(sorted);

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/file.h"
@@ -24,11 +25,11 @@ struct NodeDef {
   std::vector<std::string> inputs, outputs;
   Attributes attributes;
   std::map<std::string, std::shared_ptr<const GraphDef>> subgraphs;
-  /// Attributes that hold a type, as encoded. They tell a run nothing, and are kept to be written again.
+  /// Attributes that hold a type, as encoded. Nothing reads them; they are kept so that saving loses nothing.
   std::map<std::string, std::string> types;
-  /// Until functions are inlined: which function of its name it calls, and for each attribute that the
-  /// enclosing function forwards, that function's name for it.
+  /// Until functions are inlined: which of the functions with its name it calls.
   std::string overload;
+  /// Inside a function: for each attribute that the caller supplies, the function's name for it.
   std::map<std::string, std::string> references;
 };
 
@@ -39,7 +40,7 @@ struct WeightDef {
   std::shared_ptr<const FileBytes> file;
   /// An ONNX file holds it in a Constant node.
   bool is_inline = false;
-  /// The subgraph and the tensor of a TFLite or circle file that it is.
+  /// If it comes from a TFLite or circle file: the index of its subgraph, and that of its tensor.
   std::optional<std::pair<size_t, size_t>> stored_as = {};
 };
 
@@ -68,13 +69,13 @@ struct GraphDef {
   std::vector<std::string> unsupported;
   /// An ONNX file's `metadata_props`, as encoded. They are kept to be written again.
   std::vector<std::string> metadata;
-  /// What a package's configuration asks for; 0 if nothing.
+  /// The number of threads that a package's configuration asks for, or 0.
   int threads = 0;
-  /// The bytes of the TFLite or circle file, if the graph is one and nothing else.
+  /// The bytes of the TFLite or circle file, if the graph was read from one and has not been changed.
   std::optional<WeightDef> flatbuffer;
 };
 
-/// The domain of the operators that say what ONNX cannot.
+/// The domain of Headrace's own operators, for what ONNX has none for.
 inline constexpr const char* kOwnDomain = "headrace";
 
 /// `node "conv1" (Conv)`, or `the Conv node that makes "y"` if it has no name.

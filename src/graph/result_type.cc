@@ -1,60 +1,135 @@
-#include <algorithm>
+// An output has the element type that an attribute names, or else that of the first input. The tables here
+// hold the exceptions. tests/python/test_result_types.py fails for an operator that is missing.
+#include "graph/result_type.h"
 
-#include "graph/graph_builder.h"
+#include <algorithm>
+#include <optional>
+#include <string_view>
+#include <variant>
+#include <vector>
 
 namespace hr {
+namespace {
 
-static std::optional<DType> dtype_in_attributes(const NodeDef& node) {
+constexpr size_t kEveryOutput = SIZE_MAX;
+
+struct FixedResultType {
+  std::string_view op;
+  DType dtype;
+  size_t output = kEveryOutput;
+};
+
+constexpr FixedResultType kFixedResultTypes[] = {
+    {"ArgMax", DType::kInt64},
+    {"ArgMin", DType::kInt64},
+    {"BlackmanWindow", DType::kFloat32},
+    {"ConstantOfShape", DType::kFloat32},
+    {"ConvInteger", DType::kInt32},
+    {"DequantizePacked", DType::kFloat32},
+    {.op = "Dropout", .dtype = DType::kBool, .output = 1},
+    {.op = "DynamicQuantizeLinear", .dtype = DType::kUInt8, .output = 0},
+    {.op = "DynamicQuantizeLinear", .dtype = DType::kFloat32, .output = 1},
+    {.op = "DynamicQuantizeLinear", .dtype = DType::kUInt8, .output = 2},
+    {.op = "EmbedLayerNormalization", .dtype = DType::kInt32, .output = 1},
+    {"Equal", DType::kBool},
+    {"Greater", DType::kBool},
+    {"GreaterOrEqual", DType::kBool},
+    {"HammingWindow", DType::kFloat32},
+    {"HannWindow", DType::kFloat32},
+    {"IsInf", DType::kBool},
+    {"IsNaN", DType::kBool},
+    {.op = "LayerNormalization", .dtype = DType::kFloat32, .output = 1},
+    {.op = "LayerNormalization", .dtype = DType::kFloat32, .output = 2},
+    {"Less", DType::kBool},
+    {"LessOrEqual", DType::kBool},
+    {"MatMulInteger", DType::kInt32},
+    {"MatMulIntegerToFloat", DType::kFloat32},
+    {.op = "MaxPool", .dtype = DType::kInt64, .output = 1},
+    {"MelWeightMatrix", DType::kFloat32},
+    {"Multinomial", DType::kInt32},
+    {"NonMaxSuppression", DType::kInt64},
+    {"NonZero", DType::kInt64},
+    {"OptionalHasElement", DType::kBool},
+    {"QAttention", DType::kFloat32},
+    {.op = "QEmbedLayerNormalization", .dtype = DType::kFloat32, .output = 0},
+    {"SequenceLength", DType::kInt64},
+    {"Shape", DType::kInt64},
+    {"Size", DType::kInt64},
+    {"TfIdfVectorizer", DType::kFloat32},
+    {.op = "TopK", .dtype = DType::kInt64, .output = 1},
+    {.op = "Unique", .dtype = DType::kInt64, .output = 1},
+    {.op = "Unique", .dtype = DType::kInt64, .output = 2},
+    {.op = "Unique", .dtype = DType::kInt64, .output = 3},
+    {"Unpack", DType::kUInt8},
+};
+
+struct ResultLikeInput {
+  std::string_view op;
+  size_t input;
+  // The row does not apply to the outputs before this one.
+  size_t first_output = 0;
+  // By default, the type is then that of the first input.
+  std::optional<DType> if_left_out = {};
+};
+
+constexpr ResultLikeInput kResultsLikeInputs[] = {
+    {.op = "CastLike", .input = 1},
+    {.op = "DequantizeLinear", .input = 1},
+    {.op = "EmbedLayerNormalization", .input = 2},
+    {.op = "GatherBlockQuantized", .input = 2},
+    {.op = "LinearAttention", .input = 3, .first_output = 1},
+    {.op = "OneHot", .input = 2},
+    {.op = "QGemm", .input = 8, .if_left_out = DType::kFloat32},
+    {.op = "QLinearConcat", .input = 1},
+    {.op = "QLinearConv", .input = 7},
+    {.op = "QLinearMatMul", .input = 7},
+    {.op = "QLinearWhere", .input = 1},
+    {.op = "QuantizeLinear", .input = 2, .if_left_out = DType::kUInt8},
+    {.op = "Where", .input = 1},
+};
+
+constexpr std::string_view kSequenceMakers[] = {"SequenceConstruct", "SequenceEmpty", "SequenceErase",
+                                                "SequenceInsert", "SplitToSequence"};
+
+std::optional<DType> dtype_in_attributes(const NodeDef& node) {
+  constexpr std::string_view kTypeAttributes[] = {"dtype", "output_datatype", "output_dtype", "output_type",
+                                                  "to"};
   for (const auto& [name, attribute] : node.attributes) {
     if (const auto* tensor = std::get_if<Tensor>(&attribute)) return tensor->dtype();
     if (name.starts_with("value_int")) return DType::kInt64;
-    const bool names_type = name == "to" || name == "dtype" || name == "output_dtype" ||
-                            name == "output_datatype" || name == "output_type";
-    if (const auto* code = std::get_if<int64_t>(&attribute); names_type && code != nullptr)
-      return dtype_from_onnx(*code);
+    const auto* code = std::get_if<int64_t>(&attribute);
+    if (code != nullptr && std::ranges::count(kTypeAttributes, name) > 0) return dtype_from_onnx(*code);
   }
   return std::nullopt;
 }
 
-TensorSpec result_type(const NodeDef& node, const std::vector<Value>& inputs, size_t output) {
-  const auto is = [&](std::initializer_list<std::string_view> ops) {
-    return std::ranges::count(ops, node.op) > 0;
-  };
-  const auto like = [&](size_t i, DType otherwise = DType::kFloat32) {
-    return i < inputs.size() && !inputs[i].name().empty() ? inputs[i].dtype() : otherwise;
-  };
-  const auto dtype = [&] {
-    if (is({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf",
-            "OptionalHasElement"}))
-      return DType::kBool;
-    if (is({"Shape", "Size", "ArgMax", "ArgMin", "NonZero", "NonMaxSuppression", "SequenceLength"}))
-      return DType::kInt64;
-    if (output > 0 && is({"TopK", "Unique", "MaxPool"})) return DType::kInt64;
-    if (output > 0 && is({"Dropout"})) return DType::kBool;
-    if (is({"DynamicQuantizeLinear"})) return output == 1 ? DType::kFloat32 : DType::kUInt8;
-    if (output > 0 && is({"LayerNormalization"})) return DType::kFloat32;
-    if (const std::optional<DType> named = dtype_in_attributes(node)) return *named;
-    if (is({"MatMulInteger", "ConvInteger", "Multinomial"}) ||
-        (output == 1 && is({"EmbedLayerNormalization"})))
-      return DType::kInt32;
-    if (is({"ConstantOfShape", "TfIdfVectorizer", "MelWeightMatrix", "MatMulIntegerToFloat", "QAttention"}) ||
-        node.op.ends_with("Window"))
-      return DType::kFloat32;
-    if (is({"Unpack"})) return DType::kUInt8;
-    if (is({"DequantizePacked"})) return DType::kFloat32;
-    if (is({"QuantizeLinear"})) return like(2, DType::kUInt8);
-    if (is({"QLinearConv", "QLinearMatMul", "QGemm"})) return like(is({"QGemm"}) ? 8 : 7);
-    if (is({"Where", "CastLike", "DequantizeLinear", "QLinearConcat", "QLinearWhere"})) return like(1);
-    return like(is({"OneHot", "EmbedLayerNormalization", "GatherBlockQuantized"}) ? 2 : 0);
-  };
-  if (!node.subgraphs.empty()) {
-    const std::vector<TensorSpec>& made = node.subgraphs.begin()->second->outputs;
-    const size_t index = is({"Loop"}) ? output + 1 : output;
-    if (index < made.size())
-      return {"", made[index].dtype, std::nullopt, made[index].is_sequence || is({"SequenceMap"})};
+DType result_dtype(const NodeDef& node, const std::vector<Value>& inputs, size_t output) {
+  if (const std::optional<DType> named = dtype_in_attributes(node)) return *named;
+  for (const FixedResultType& row : kFixedResultTypes) {
+    if (row.op == node.op && (row.output == kEveryOutput || row.output == output)) return row.dtype;
   }
-  return {"", dtype(), std::nullopt,
-          is({"SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SplitToSequence"})};
+  const auto is_given = [&](size_t input) { return input < inputs.size() && !inputs[input].name().empty(); };
+  for (const ResultLikeInput& row : kResultsLikeInputs) {
+    if (row.op != node.op || output < row.first_output) continue;
+    if (is_given(row.input)) return inputs[row.input].dtype();
+    if (row.if_left_out) return *row.if_left_out;
+  }
+  return is_given(0) ? inputs[0].dtype() : DType::kFloat32;
+}
+
+}  // namespace
+
+TensorSpec result_type(const NodeDef& node, const std::vector<Value>& inputs, size_t output) {
+  if (!node.subgraphs.empty()) {
+    const std::vector<TensorSpec>& results = node.subgraphs.begin()->second->outputs;
+    // The first result of a Loop's body is its condition.
+    const size_t index = node.op == "Loop" ? output + 1 : output;
+    if (index < results.size())
+      return {.dtype = results[index].dtype,
+              .is_sequence = results[index].is_sequence || node.op == "SequenceMap"};
+  }
+  return {.dtype = result_dtype(node, inputs, output),
+          .is_sequence = std::ranges::count(kSequenceMakers, node.op) > 0};
 }
 
 }  // namespace hr

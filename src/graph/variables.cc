@@ -6,7 +6,7 @@
 
 namespace hr {
 
-static constexpr int64_t kVersion = 1;
+static constexpr int64_t kOwnDomainVersion = 1;
 
 void assign_variable(GraphDef& graph, const std::string& name, const std::string& next) {
   const auto found = std::ranges::find(graph.variables, name, &VariableDef::name);
@@ -17,34 +17,38 @@ void assign_variable(GraphDef& graph, const std::string& name, const std::string
   found->next = next;
 }
 
+static bool declares_variable(const NodeDef& node) {
+  if (node.domain != kOwnDomain || node.op != "Variable" || node.outputs.size() != 1) return false;
+  const auto value = node.attributes.find("value");
+  return value != node.attributes.end() && std::holds_alternative<Tensor>(value->second);
+}
+
+static bool assigns_variable(const NodeDef& node) {
+  return node.domain == kOwnDomain && node.op == "Assign" && node.inputs.size() == 2;
+}
+
 void variables_from_nodes(GraphDef& graph) {
   const auto version = graph.opsets.find(kOwnDomain);
   if (version == graph.opsets.end()) return;
-  if (version->second > kVersion)
+  if (version->second > kOwnDomainVersion) {
     fail<ModelError>("it uses version ", version->second,
-                     " of Headrace's operators, but this Headrace reads version ", kVersion);
-  const auto declares = [](const NodeDef& node) {
-    const auto value = node.attributes.find("value");
-    return node.domain == kOwnDomain && node.op == "Variable" && node.outputs.size() == 1 &&
-           value != node.attributes.end() && std::holds_alternative<Tensor>(value->second);
-  };
-  const auto assigns = [](const NodeDef& node) {
-    return node.domain == kOwnDomain && node.op == "Assign" && node.inputs.size() == 2;
-  };
+                     " of Headrace's operators, but this Headrace reads version ", kOwnDomainVersion);
+  }
   for (const NodeDef& node : graph.nodes) {
-    if (declares(node))
+    if (declares_variable(node))
       graph.variables.push_back({node.outputs[0], std::get<Tensor>(node.attributes.at("value"))});
   }
   for (const NodeDef& node : graph.nodes) {
-    if (assigns(node)) assign_variable(graph, node.inputs[0], node.inputs[1]);
+    if (assigns_variable(node)) assign_variable(graph, node.inputs[0], node.inputs[1]);
   }
-  std::erase_if(graph.nodes, [&](const NodeDef& node) { return declares(node) || assigns(node); });
+  std::erase_if(graph.nodes,
+                [](const NodeDef& node) { return declares_variable(node) || assigns_variable(node); });
 }
 
 GraphDef with_variables_as_nodes(GraphDef graph) {
   std::vector<NodeDef> declarations;
   for (const VariableDef& variable : graph.variables) {
-    graph.opsets[kOwnDomain] = kVersion;
+    graph.opsets[kOwnDomain] = kOwnDomainVersion;
     declarations.push_back({.op = "Variable",
                             .domain = kOwnDomain,
                             .outputs = {variable.name},

@@ -3,12 +3,15 @@
 //   Assign (name, next)
 #pragma once
 
+#include <string>
+
 #include "graph/graph_def.h"
 
 namespace hr {
 
 /// Turns those nodes into `graph.variables`. Throws ModelError.
 void variables_from_nodes(GraphDef& graph);
+/// The inverse, for writing a file.
 GraphDef with_variables_as_nodes(GraphDef graph);
 
 /// Throws ModelError unless `name` is a variable that nothing assigns yet.
