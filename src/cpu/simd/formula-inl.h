@@ -10,7 +10,7 @@ HWY_INLINE void map(const float* const* operands, int64_t count, float* out, Fun
   const float* a = operands[0];
   const float* b = operands[1];
   const float* c = operands[2];
-  const auto apply = [&](int64_t i, auto lanes) HWY_ATTR {
+  const auto apply = [&](int64_t i, auto lanes) HWY_ATTR HR_INLINE_LAMBDA {
     lanes.store(function(lanes.load(a + i), lanes.load(b + i), lanes.load(c + i)), out + i);
   };
   int64_t i = 0;
