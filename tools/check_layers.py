@@ -17,6 +17,16 @@ ROWS = [
     ["train"],
     ["cli", "compat"],
 ]
+# The same for the folders of src/compat.
+COMPAT_ROWS = [
+    ["common"],
+    ["acl", "profiling"],
+    ["graphs"],
+    ["stages", "workspaces"],
+    ["functions"],
+    ["dataflow"],
+    ["sessions"],
+]
 # The folder that each public header belongs to.
 PUBLIC = {
     **dict.fromkeys(["export.h", "error.h", "interrupt.h", "tensor.h"], "base"),
@@ -29,7 +39,12 @@ PUBLIC = {
 # What the library exports for the bindings alone.
 LENT = ("base/dtype_traits.h", "cli/command.h", "flow/embedding.h", "flow/workers/workers.h")
 # What the Graph Engine's library exports for the extension of headrace.dataflow alone.
-LENT_TO_DATAFLOW = ("compat/common/hosted.h",)
+LENT_TO_DATAFLOW = (
+    "compat/functions/messages.h",
+    "compat/graphs/hosted_functions.h",
+    "compat/sessions/feeding.h",
+    "compat/stages/envelope.h",
+)
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}
 
 
@@ -40,6 +55,16 @@ def includes(path: Path) -> list[str]:
 def folder_of(include: str) -> str | None:
     first, _, rest = include.partition("/")
     return PUBLIC[rest] if first == "headrace" else first if first in ROW_OF else None
+
+
+def compat_violations(root: Path) -> Iterator[str]:
+    row_of = {folder: number for number, row in enumerate(COMPAT_ROWS) for folder in row}
+    for path in sorted(root.glob("src/compat/*/*")):
+        folder = path.parent.name
+        for include in includes(path):
+            other = include.split("/")[1] if include.startswith("compat/") else folder
+            if other != folder and row_of[other] >= row_of[folder]:
+                yield f"{path.relative_to(root)} includes {include}, which is not in a row above"
 
 
 def violations(root: Path) -> Iterator[str]:
@@ -54,6 +79,7 @@ def violations(root: Path) -> Iterator[str]:
             is_standard = "." not in include and "/" not in include
             if path in public and not is_standard and not include.startswith("headrace/"):
                 yield f"{path.relative_to(root)} is public, but includes {include}"
+    yield from compat_violations(root)
     for path in sorted(root.glob("python/bindings/**/*.*")):
         # The Graph Engine's own headers have a folder "graph" too.
         graph_engine = [

@@ -5,6 +5,7 @@
 #include <ge/ge_api.h>
 
 #include <cstdio>
+#include <cstdlib>
 
 using namespace ge;
 using namespace ge::dflow;
@@ -33,7 +34,9 @@ static FlowGraph pipeline() {
 }
 
 static void check(Status status) {
-  if (status != SUCCESS) std::fprintf(stderr, "%s\n", GEGetErrorMsg().c_str()), std::exit(1);
+  if (status == SUCCESS) return;
+  std::fprintf(stderr, "%s\n", GEGetErrorMsg().c_str());
+  std::exit(1);
 }
 
 int main(int count, char** arguments) {

@@ -1,10 +1,11 @@
 #include <flow_func/meta_flow_func.h>
+#include <flow_graph/flow_graph.h>
 
 #include <future>
 #include <numeric>
 
 #include "compat/fixture.h"
-#include "compat/common/hosted.h"
+#include "compat/graphs/hosted_functions.h"
 
 namespace {
 
@@ -14,8 +15,9 @@ using testing::ElementsAre;
 using Msgs = std::vector<std::shared_ptr<FlowFunc::FlowMsg>>;
 using Body = std::function<int32_t(MetaRunContext&, const Msgs&)>;
 
-constexpr uint32_t kEos = 1, kSeg = 2;
-constexpr int kPatience = 20000;
+constexpr uint32_t kEos = 1;
+constexpr uint32_t kSeg = 2;
+constexpr int kTimeoutMs = 20000;
 
 float value_of(const std::shared_ptr<FlowFunc::FlowMsg>& message) {
   return *static_cast<float*>(message->GetTensor()->GetData());
@@ -34,7 +36,8 @@ int32_t pass_on(MetaRunContext& context, const Msgs& inputs) {
 
 std::vector<size_t> up_to(size_t count) {
   std::vector<size_t> numbers(count);
-  return std::iota(numbers.begin(), numbers.end(), 0), numbers;
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
 }
 
 FunctionPp point_of(size_t inputs, size_t outputs, const Body& body) {
@@ -83,16 +86,18 @@ class GeFlows : public WithSession {
   }
   void feed(const Floats& values, uint32_t flags = 0, uint64_t start = 0, uint64_t end = 0) {
     ge::DataFlowInfo sent;
-    sent.SetFlowFlags(flags), sent.SetStartTime(start), sent.SetEndTime(end);
+    sent.SetFlowFlags(flags);
+    sent.SetStartTime(start);
+    sent.SetEndTime(end);
     ASSERT_OK(session->FeedDataFlowGraph(
-        0, values.empty() ? std::vector<ge::Tensor>() : std::vector{tensor_of(values)}, sent, kPatience));
+        0, values.empty() ? std::vector<ge::Tensor>() : std::vector{tensor_of(values)}, sent, kTimeoutMs));
   }
-  ge::Status try_fetch(int timeout = kPatience, const std::vector<uint32_t>& indexes = {}) {
+  ge::Status try_fetch(int timeout = kTimeoutMs, const std::vector<uint32_t>& indexes = {}) {
     return session->FetchDataFlowGraph(0, indexes, outputs, info, timeout);
   }
   /// All outputs, one after another.
   Floats fetch(const std::vector<uint32_t>& indexes = {}) {
-    EXPECT_OK(try_fetch(kPatience, indexes));
+    EXPECT_OK(try_fetch(kTimeoutMs, indexes));
     Floats all;
     for (const ge::Tensor& output : outputs) std::ranges::copy(floats_of(output), std::back_inserter(all));
     return all;
@@ -109,7 +114,10 @@ TEST_F(GeFlows, TheHeaderTravelsThroughGraphsAndFunctions) {
     return emit(context, 0, value_of(in[0]) + value_of(in[1]));
   })})));
   ge::DataFlowInfo sent;
-  sent.SetStartTime(3), sent.SetEndTime(UINT64_MAX), sent.SetFlowFlags(kSeg | 8), sent.SetTransactionId(40);
+  sent.SetStartTime(3);
+  sent.SetEndTime(UINT64_MAX);
+  sent.SetFlowFlags(kSeg | 8);
+  sent.SetTransactionId(40);
   ASSERT_OK(sent.SetUserData("tag", 4, 60));
   EXPECT_REFUSED(sent.SetUserData("tag", 4, 61), "not within the 64");
   ASSERT_OK(session->FeedDataFlowGraph(0, {tensor_of({5})}, sent, 0));
@@ -133,7 +141,8 @@ TEST_F(GeFlows, TheHeaderTravelsThroughGraphsAndFunctions) {
 TEST_F(GeFlows, AFetchedIdIsKeptOnlyOnRequest) {
   for (const bool keeps : {false, true}) {
     ASSERT_OK(start(graph_of({a}).SetContainsNMappingNode(keeps)));
-    feed({1}), fetch();
+    feed({1});
+    fetch();
     ASSERT_OK(session->FeedDataFlowGraph(0, outputs, info, 0));
     fetch();
     EXPECT_EQ(info.GetTransactionId(), keeps ? 1 : 2);
@@ -142,7 +151,10 @@ TEST_F(GeFlows, AFetchedIdIsKeptOnlyOnRequest) {
 
 TEST_F(GeFlows, ASinkRunsWithoutAHandle) {
   std::promise<float> seen;
-  node_of("sink", {a}, 0, [&](auto&, const Msgs& in) { return seen.set_value(value_of(in[0])), 0; });
+  node_of("sink", {a}, 0, [&](auto&, const Msgs& in) {
+    seen.set_value(value_of(in[0]));
+    return 0;
+  });
   ASSERT_OK(start(graph_of({a})));
   feed({4});
   EXPECT_EQ(seen.get_future().get(), 4);
@@ -164,22 +176,27 @@ TEST_F(GeFlows, AFailureCostsOnlyItsMessageAndKeepsArmsPaired) {
 
 TEST_F(GeFlows, ACodeThatWasSetReachesTheNextFunction) {
   const auto marking = node_of("marking", {a}, 1, [](auto& context, const Msgs& in) {
-    return in[0]->SetRetCode(9900007), context.SetOutput(0, in[0]);
+    in[0]->SetRetCode(9900007);
+    return context.SetOutput(0, in[0]);
   });
   const auto mending =
       node_of("mending", {node_of("doubled", {marking}, 1, doubling())}, 1,
               [](auto& context, const Msgs& in) { return emit(context, 0, in[0]->GetRetCode() - 9900000); });
   ASSERT_OK(start(graph_of({marking, mending})));
   feed({1});
-  EXPECT_EQ(try_fetch(kPatience, {0}), 9900007);
+  EXPECT_EQ(try_fetch(kTimeoutMs, {0}), 9900007);
   EXPECT_THAT(fetch({1}), ElementsAre(7));
 }
 
 TEST_F(GeFlows, AGeneratorIsHeldBackAndRemovingEndsIt) {
-  std::atomic<int> sent = 0, last_code = 0;
+  std::atomic<int> sent = 0;
+  std::atomic<int> last_code = 0;
   auto endless = node_of("endless", {a}, 1, [&](auto& context, const Msgs&) {
-    while ((last_code = emit(context, 0, sent)) == 0) ++sent;
-    return last_code.load();
+    while (true) {
+      last_code = emit(context, 0, sent);
+      if (last_code != 0) return last_code.load();
+      ++sent;
+    }
   });
   endless.SetAttr("_flow_attr", true).SetAttr("_flow_attr_depth", 4);
   ASSERT_OK(start(graph_of({endless})));
@@ -217,7 +234,12 @@ TEST_F(GeFlows, OverwritingKeepsTheNewest) {
 
 TEST_F(GeFlows, CountBatchesSlideEndAtEosAndOutliveABadItem) {
   ASSERT_OK(start_batched(CountBatch{.batch_size = 3, .slide_stride = 2, .padding = true}));
-  feed({1}), feed({7, 7}), feed({2}), feed({3}), feed({4}), feed({}, kEos);
+  feed({1});
+  feed({7, 7});
+  feed({2});
+  feed({3});
+  feed({4});
+  feed({}, kEos);
   EXPECT_REFUSED(try_fetch(), "failed on message 2");
   EXPECT_THAT(fetch(), ElementsAre(1, 2, 3));
   EXPECT_THAT(info.GetBatchIds(), ElementsAre(1, 3, 4));
@@ -230,7 +252,9 @@ TEST_F(GeFlows, CountBatchesSlideEndAtEosAndOutliveABadItem) {
   feed({1});
   EXPECT_THAT(fetch(), ElementsAre(1));
   ASSERT_OK(start_batched(CountBatch{.batch_size = 2, .drop_remainder = true}));
-  feed({1}, kSeg), feed({2}), feed({3});
+  feed({1}, kSeg);
+  feed({2});
+  feed({3});
   EXPECT_THAT(fetch(), ElementsAre(2, 3));
   EXPECT_REFUSED(start_batched(CountBatch{}), "batch_size is 0");
   EXPECT_REFUSED(start_batched(CountBatch{.batch_size = 2, .batch_dim = 1}), "not supported");
@@ -238,7 +262,10 @@ TEST_F(GeFlows, CountBatchesSlideEndAtEosAndOutliveABadItem) {
 
 TEST_F(GeFlows, TimeBatchesAllowOvershootAndDropRemainders) {
   ASSERT_OK(start_batched(TimeBatch{.time_window = 10, .batch_dim = 0, .drop_remainder = true}));
-  feed({1, 2}, 0, 0, 6), feed({3}, 0, 6, 12), feed({4}, kSeg, 12, 13), feed({5}, kEos, 20, 21);
+  feed({1, 2}, 0, 0, 6);
+  feed({3}, 0, 6, 12);
+  feed({4}, kSeg, 12, 13);
+  feed({5}, kEos, 20, 21);
   EXPECT_THAT(fetch(), ElementsAre(1, 2, 3));
   EXPECT_EQ(std::pair(info.GetStartTime(), info.GetEndTime()), std::pair(0UL, 12UL));
   EXPECT_THAT(fetch(), ElementsAre());
@@ -253,7 +280,10 @@ TEST_F(GeFlows, TwoBatchedInputsEndTogether) {
   for (const uint32_t port : {0, 1})
     node.MapInput(port, point, 1 - port, {{DataFlowAttrType::COUNT_BATCH, &two}});
   ASSERT_OK(start(graph_of({node})));
-  feed({1}), feed({2}), feed({3}), feed({}, kEos);
+  feed({1});
+  feed({2});
+  feed({3});
+  feed({}, kEos);
   EXPECT_THAT(fetch(), ElementsAre(2, 4, 1, 2));
   EXPECT_THAT(fetch(), ElementsAre(6, 3));
   EXPECT_THAT(fetch(), ElementsAre());
@@ -274,7 +304,8 @@ TEST_F(GeFlows, AlignmentPairsById) {
   feed({1});
   EXPECT_EQ(try_fetch(), ACL_ERROR_GE_DATA_NOT_ALIGNED);
   ASSERT_OK(start(graph_of({joined}).SetInputsAlignAttrs(1, -1)));
-  feed({1}), feed({3});
+  feed({1});
+  feed({3});
   EXPECT_EQ(try_fetch(), ACL_ERROR_GE_DATA_NOT_ALIGNED);
   EXPECT_EQ(info.GetTransactionId(), 1);
 }
@@ -282,8 +313,8 @@ TEST_F(GeFlows, AlignmentPairsById) {
 TEST_F(GeFlows, OtherFunctionsHearOfAnException) {
   std::promise<std::pair<int32_t, uint64_t>> heard;
   const auto first = node_of("first", {a}, 1, [&](auto& context, const Msgs& in) {
-    if (std::pair<int32_t, uint64_t> raised; context.GetException(raised.first, raised.second))
-      heard.set_value(raised);
+    std::pair<int32_t, uint64_t> raised;
+    if (context.GetException(raised.first, raised.second)) heard.set_value(raised);
     return pass_on(context, in);
   });
   const auto raising = node_of("raising", {first}, 1, [](auto& context, const Msgs& in) {
@@ -291,7 +322,8 @@ TEST_F(GeFlows, OtherFunctionsHearOfAnException) {
     return pass_on(context, in);
   });
   ASSERT_OK(start(graph_of({raising}).SetExceptionCatch(true)));
-  feed({1}), feed({2});
+  feed({1});
+  feed({2});
   EXPECT_EQ(try_fetch(), ACL_ERROR_GE_USER_RAISE_EXCEPTION);
   EXPECT_THAT(fetch(), ElementsAre(2));
   EXPECT_EQ(heard.get_future().get(), std::pair(-5, 77UL));
@@ -306,13 +338,15 @@ TEST_F(GeFlows, FlowsNestAndServeAsClosures) {
   FunctionPp caller = point_of(1, 1, [](auto& context, const Msgs& in) {
     Msgs once, twice;
     if (context.RunFlowModel("absent", in, once, 0) != FlowFunc::FLOW_FUNC_ERR_PARAM_INVALID) return 1;
-    return context.RunFlowModel("flow", in, once, kPatience) |
-           context.RunFlowModel("graph", once, twice, kPatience) | pass_on(context, twice);
+    if (const int32_t code = context.RunFlowModel("flow", in, once, kTimeoutMs)) return code;
+    if (const int32_t code = context.RunFlowModel("graph", once, twice, kTimeoutMs)) return code;
+    return pass_on(context, twice);
   });
   caller.AddInvokedClosure("flow", FlowGraphPp("called", inner)).AddInvokedClosure("graph", doubling());
   ASSERT_OK(start(
       graph_of({node_of("caller", {node_of("nested", {a}, 1, FlowGraphPp("nested", inner))}, 1, caller)})));
-  feed({1}), feed({2});
+  feed({1});
+  feed({2});
   EXPECT_THAT(fetch(), ElementsAre(8));
   EXPECT_THAT(fetch(), ElementsAre(16));
   EXPECT_EQ(info.GetTransactionId(), 2);
@@ -327,13 +361,16 @@ class Tally : public FlowFunc::MetaMultiFunc {
     return params->GetAttr("start", total_);
   }
   int32_t Add(const std::shared_ptr<MetaRunContext>& context, const Msgs& inputs) {
-    return emit(*context, 0, total_ += value_of(inputs[0]));
+    total_ += value_of(inputs[0]);
+    return emit(*context, 0, total_);
   }
   int32_t Pairs(const std::shared_ptr<MetaRunContext>& context,
                 const std::vector<std::shared_ptr<FlowFunc::FlowMsgQueue>>& queues) {
-    for (Msgs two(2);; emit(*context, 0, total_ + value_of(two[0]) * value_of(two[1]))) {
+    Msgs two(2);
+    while (true) {
       if (const int32_t code = queues[0]->Dequeue(two[0])) return code;
       if (const int32_t code = queues[0]->Dequeue(two[1])) return code;
+      emit(*context, 0, total_ + value_of(two[0]) * value_of(two[1]));
     }
   }
 
@@ -354,7 +391,8 @@ TEST_F(GeFlows, FunctionsShareAnObjectAndAnOutput) {
   const auto feed_to = [&](uint32_t input, float value) {
     ASSERT_OK(session->FeedDataFlowGraph(0, {input}, {tensor_of({value})}, ge::DataFlowInfo(), 0));
   };
-  feed_to(1, 3), feed_to(0, 10);
+  feed_to(1, 3);
+  feed_to(0, 10);
   EXPECT_THAT(fetch(), ElementsAre(110));
   feed_to(1, 4);
   EXPECT_THAT(fetch(), ElementsAre(122));
@@ -369,9 +407,9 @@ TEST_F(GeFlows, MessagesAndRawDataKeepTheirKind) {
   ASSERT_OK(session->FeedDataFlowGraph(0, {sent}, 0));
   ASSERT_OK(session->FeedRawData(0, {{"ab", 2}, {"c", 2}}, 0, ge::DataFlowInfo(), 0));
   std::vector<ge::FlowMsgPtr> got;
-  ASSERT_OK(session->FetchDataFlowGraph(0, got, kPatience));
+  ASSERT_OK(session->FetchDataFlowGraph(0, got, kTimeoutMs));
   EXPECT_EQ(got.at(0)->GetTensor()->GetData(), sent->GetTensor()->GetData());
-  ASSERT_OK(session->FetchDataFlowGraph(0, got, kPatience));
+  ASSERT_OK(session->FetchDataFlowGraph(0, got, kTimeoutMs));
   void* bytes = nullptr;
   uint64_t size = 0;
   ASSERT_OK(got.at(0)->GetRawData(bytes, size));

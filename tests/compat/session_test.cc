@@ -23,10 +23,11 @@ class GeSessions : public WithSession {
     return session->Session::RunGraph(id, inputs, outputs);
   }
 
-  Floats x = {1, 0, -1, 1}, bias = {10, -3};
+  Floats x = {1, 0, -1, 1};
+  Floats bias = {10, -3};
   const Floats expected = {11, 0, 12, 0};
   const std::vector<Tensor> copied = {tensor_of(x, {2, 2}), tensor_of(bias)};
-  const std::vector<gert::Tensor> lent = {borrowed(x.data(), {2, 2}), borrowed(bias.data(), {2})};
+  const std::vector<gert::Tensor> views = {borrowed(x.data(), {2, 2}), borrowed(bias.data(), {2})};
 };
 
 TEST_F(GeSessions, TheThreeWaysToRunCanBeMixed) {
@@ -34,12 +35,12 @@ TEST_F(GeSessions, TheThreeWaysToRunCanBeMixed) {
   ASSERT_OK(session->CompileGraph(1));
   EXPECT_EQ(run(1, copied), expected);
   std::vector<gert::Tensor> outputs, streamed;
-  ASSERT_OK(session->RunGraph(1, lent, outputs));
-  ASSERT_OK(session->RunGraphWithStreamAsync(1, nullptr, lent, streamed));
+  ASSERT_OK(session->RunGraph(1, views, outputs));
+  ASSERT_OK(session->RunGraphWithStreamAsync(1, nullptr, views, streamed));
   ASSERT_OK(aclrtSynchronizeStream(nullptr));
   std::promise<Floats> promised;
   ASSERT_OK(session->RunGraphAsync(
-      1, lent, [&](Status, std::vector<gert::Tensor>& made) { promised.set_value(floats_of(made.at(0))); }));
+      1, views, [&](Status, std::vector<gert::Tensor>& made) { promised.set_value(floats_of(made.at(0))); }));
   x.assign(4, 0);
   ASSERT_OK(session->RemoveGraph(1));
   for (const Floats& result :
@@ -101,18 +102,21 @@ TEST_F(GeSessions, BadTensorsAreRefused) {
   EXPECT_REFUSED(try_run(0, {Tensor(TensorDesc(Shape({1}), FORMAT_ND, DT_STRING)), copied[1]}),
                  "data type 13");
   EXPECT_REFUSED(Tensor().SetData(nullptr, 4), "null pointer");
-  EXPECT_REFUSED(session->RunGraphAsync(0, lent, nullptr), "callback is null");
+  EXPECT_REFUSED(session->RunGraphAsync(0, views, nullptr), "callback is null");
   std::vector<gert::Tensor> small = {borrowed(bias.data(), {2})};
-  EXPECT_REFUSED(session->RunGraphWithStreamAsync(0, nullptr, lent, small), "output 0: it has 8 bytes");
-  EXPECT_REFUSED(session->RunGraphWithStreamAsync(0, x.data(), lent, small), "stream was never created");
+  EXPECT_REFUSED(session->RunGraphWithStreamAsync(0, nullptr, views, small), "output 0: it has 8 bytes");
+  EXPECT_REFUSED(session->RunGraphWithStreamAsync(0, x.data(), views, small), "stream was never created");
   void* block = nullptr;
   ASSERT_OK(aclrtMalloc(&block, 4, ACL_MEM_MALLOC_HUGE_FIRST));
   small = {borrowed(block, {2, 2})};
-  EXPECT_REFUSED(session->RunGraphWithStreamAsync(0, nullptr, lent, small), "output 0: it has 4 bytes");
+  EXPECT_REFUSED(session->RunGraphWithStreamAsync(0, nullptr, views, small), "output 0: it has 4 bytes");
   ASSERT_OK(aclrtFree(block));
   Status told = SUCCESS;
-  EXPECT_EQ(session->RunGraphAsync(5, lent, [&](Status status, auto&) { told = status, throw 1; }),
-            GE_GRAPH_GRAPH_NOT_EXIST);
+  const auto throwing_callback = [&](Status status, auto&) {
+    told = status;
+    throw 1;
+  };
+  EXPECT_EQ(session->RunGraphAsync(5, views, throwing_callback), GE_GRAPH_GRAPH_NOT_EXIST);
   EXPECT_EQ(told, GE_GRAPH_GRAPH_NOT_EXIST);
   EXPECT_EQ(run(0, copied), expected);
 }
@@ -143,7 +147,8 @@ TEST_F(GeSessions, MistakesInAGraphAreNamed) {
 }
 
 TEST_F(GeSessions, AddingTakesACopy) {
-  Graph graph = layer(), copy;
+  Graph graph = layer();
+  Graph copy;
   ASSERT_OK(session->AddGraph(0, graph));
   ASSERT_OK(copy.CopyFrom(graph));
   Operator weights;
@@ -192,7 +197,7 @@ TEST_F(GeSessions, OpenSizesFollowTheInputs) {
   std::vector<gert::Tensor> outputs = {borrowed(room.data(), {4})};
   for (const int64_t rows : {1, 2}) {
     ASSERT_OK(
-        session->RunGraphWithStreamAsync(0, nullptr, {borrowed(x.data(), {rows, 2}), lent[1]}, outputs));
+        session->RunGraphWithStreamAsync(0, nullptr, {borrowed(x.data(), {rows, 2}), views[1]}, outputs));
     ASSERT_OK(aclrtSynchronizeStream(nullptr));
     EXPECT_EQ(floats_of(outputs[0]), Floats(expected.begin(), expected.begin() + 2 * rows));
   }
@@ -203,7 +208,8 @@ TEST_F(GeSessions, OpenSizesFollowTheInputs) {
 
 TEST_F(GeSessions, OutputsWithoutMemoryOfTheirOwnGetSomeEachTime) {
   const auto data = data_of("data", 0, {-1});
-  op::Neg().set_input_x(data), op::Square().set_input_x(data);
+  op::Neg().set_input_x(data);
+  op::Square().set_input_x(data);
   ASSERT_OK(session->AddGraph(0, Graph().SetInputs({data})));
   std::vector<Tensor> outputs(2, Tensor(TensorDesc(Shape({1}))));
   for (const size_t size : {1, 100}) {
@@ -221,7 +227,8 @@ TEST_F(GeSessions, AShapeThatDependsOnDataIsKnownOnReturn) {
                                .SetInputs({values, shape})
                                .SetOutputs({op::Reshape().set_input_x(values).set_input_shape(shape)})));
   int64_t sizes[] = {1, 4};
-  std::vector<gert::Tensor> inputs = {lent[0], borrowed(sizes, {2})}, outputs;
+  std::vector<gert::Tensor> inputs = {views[0], borrowed(sizes, {2})};
+  std::vector<gert::Tensor> outputs;
   inputs[1].SetDataType(DT_INT64);
   ASSERT_OK(session->RunGraphWithStreamAsync(0, nullptr, inputs, outputs));
   EXPECT_EQ(outputs.at(0).GetStorageShape(), gert::Shape({1, 4}));
@@ -244,16 +251,17 @@ TEST_F(GeSessions, AFrozenInputKeepsItsAddress) {
   std::vector<gert::Tensor> outputs;
   ASSERT_OK(session->AddGraph(1, layer(), {{"ge.exec.frozenInputIndexes", "0"}}));
   EXPECT_REFUSED(try_run(1, {copied[0], copied[0]}), "has shape");
-  ASSERT_OK(session->RunGraph(1, lent, outputs));
+  ASSERT_OK(session->RunGraph(1, views, outputs));
   bias[1] = 0;
-  ASSERT_OK(session->RunGraph(0, lent, outputs));
+  ASSERT_OK(session->RunGraph(0, views, outputs));
   EXPECT_THAT(floats_of(outputs[0]), ElementsAre(11, 2, 12, 2));
 }
 
 TEST_F(GeSessions, VariablesBelongToTheSession) {
   const auto total = [] {
     op::Variable variable("total");
-    return variable.update_output_desc_y(TensorDesc(Shape({2}))), variable;
+    variable.update_output_desc_y(TensorDesc(Shape({2})));
+    return variable;
   };
   const auto start =
       op::Assign().set_input_ref(total()).set_input_value(op::Const().set_attr_value(tensor_of({5, 6})));
@@ -281,12 +289,14 @@ TEST_F(GeSessions, ManyThreadsShareAGraphAndACallbackMayRemoveIt) {
   for (auto& each : runs) EXPECT_EQ(each.get(), expected);
   const auto removed = std::make_shared<std::promise<Status>>();
   ASSERT_OK(session->RunGraphAsync(
-      0, lent, [this, removed](Status, auto&) { removed->set_value(session->RemoveGraph(0)); }));
+      0, views, [this, removed](Status, auto&) { removed->set_value(session->RemoveGraph(0)); }));
   EXPECT_OK(removed->get_future().get());
 }
 
 TEST(Acl, StaleHandlesAndOverrunsAreRefused) {
-  void *memory = nullptr, *stream = nullptr, *event = nullptr;
+  void* memory = nullptr;
+  aclrtStream stream = nullptr;
+  aclrtEvent event = nullptr;
   char bytes[32] = {};
   EXPECT_REFUSED(aclrtMalloc(nullptr, 8, ACL_MEM_MALLOC_HUGE_FIRST), "null pointer");
   EXPECT_EQ(aclrtMalloc(&memory, SIZE_MAX, ACL_MEM_MALLOC_HUGE_FIRST), ACL_ERROR_BAD_ALLOC);
@@ -295,7 +305,8 @@ TEST(Acl, StaleHandlesAndOverrunsAreRefused) {
   EXPECT_REFUSED(aclrtMemcpy(bytes, 32, memory, 32, ACL_MEMCPY_DEVICE_TO_HOST), "the source has 16 bytes");
   EXPECT_REFUSED(aclrtMemcpy(bytes, 32, nullptr, 1, ACL_MEMCPY_HOST_TO_HOST), "null pointer");
   ASSERT_OK(aclrtMemset(memory, 16, 7, 16));
-  ASSERT_OK(aclrtCreateStream(&stream) | aclrtCreateEvent(&event));
+  ASSERT_OK(aclrtCreateStream(&stream));
+  ASSERT_OK(aclrtCreateEvent(&event));
   ASSERT_OK(aclrtMemcpyAsync(bytes, 16, memory, 16, ACL_MEMCPY_DEVICE_TO_HOST, stream));
   ASSERT_OK(aclrtRecordEvent(event, stream));
   ASSERT_OK(aclrtStreamWaitEvent(nullptr, event));
@@ -304,7 +315,8 @@ TEST(Acl, StaleHandlesAndOverrunsAreRefused) {
   ASSERT_OK(aclrtFree(memory));
   EXPECT_THAT(bytes, testing::Each(7));
   EXPECT_REFUSED(aclrtFree(memory), "has been freed");
-  ASSERT_OK(aclrtDestroyStream(stream) | aclrtDestroyEvent(event));
+  ASSERT_OK(aclrtDestroyStream(stream));
+  ASSERT_OK(aclrtDestroyEvent(event));
   EXPECT_REFUSED(aclrtSynchronizeStream(stream), "has been destroyed");
   EXPECT_REFUSED(aclrtSynchronizeEvent(event), "has been destroyed");
   EXPECT_EQ(aclrtSetDevice(1), ACL_ERROR_RT_INVALID_DEVICEID);
@@ -316,7 +328,8 @@ TEST(Acl, StaleHandlesAndOverrunsAreRefused) {
 
 TEST_F(GeSessions, ProfilingCallsCheckTheirOrderAndAllowManyRounds) {
   const std::string folder = testing::TempDir() + "rounds" + std::to_string(getpid());
-  const uint32_t devices[] = {0, 0}, other = 9;
+  const uint32_t devices[] = {0, 0};
+  const uint32_t other = 9;
   const auto create = [](const uint32_t* list, uint32_t count, uint64_t switches = kProfTaskTime) {
     return aclgrphProfCreateConfig(list, count, kAicoreMemory, nullptr, switches);
   };

@@ -10,10 +10,13 @@
 namespace FlowFunc {
 
 __attribute__((format(printf, 2, 3))) inline void WriteLog(int level, const char* format, ...) {
-  const char *const names[] = {"debug", "info", "warning", "off"}, *const chosen =
-                                                                       std::getenv("HEADRACE_LOG");
+  // The levels are 0 to 3. The default is "warning".
+  const char* const names[] = {"debug", "info", "warning", "off"};
+  const char* const chosen = std::getenv("HEADRACE_LOG");
   int lowest = 2;
-  for (int i = 0; i < 4 && chosen != nullptr; ++i) lowest = strcasecmp(chosen, names[i]) == 0 ? i : lowest;
+  for (int i = 0; i < 4; ++i) {
+    if (chosen != nullptr && strcasecmp(chosen, names[i]) == 0) lowest = i;
+  }
   if (level < lowest) return;
   char line[1024];
   va_list arguments;

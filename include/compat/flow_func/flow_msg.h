@@ -55,7 +55,7 @@ class Tensor {
   virtual ~Tensor() = default;
   virtual const std::vector<int64_t>& GetShape() const = 0;
   virtual TensorDataType GetDataType() const = 0;
-  /// An input's must not be written: other nodes may be reading it.
+  /// An input's data must not be written: other nodes may be reading it.
   virtual void* GetData() const = 0;
   virtual uint64_t GetDataSize() const = 0;
   virtual int64_t GetElementCnt() const = 0;

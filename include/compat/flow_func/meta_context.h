@@ -1,6 +1,10 @@
 // What a DataFlow function may ask of its node.
 #pragma once
 
+#include <cstring>
+#include <memory>
+#include <vector>
+
 #include "../graph/ascend_string.h"
 #include "flow_msg.h"
 #include "out_options.h"
@@ -41,7 +45,7 @@ class MetaParams {
   virtual size_t GetOutputNum() const = 0;
   /// The folder that the workspace's build released.
   virtual const char* GetWorkPath() const = 0;
-  /// By the deploy file.
+  /// These three come from the deploy file.
   virtual int32_t GetRunningDeviceId() const = 0;
   virtual int32_t GetRunningInstanceId() const = 0;
   virtual int32_t GetRunningInstanceNum() const = 0;
@@ -64,7 +68,7 @@ class MetaRunContext {
                                  const std::vector<TensorDataType>& types, uint32_t align = 512) = 0;
   virtual Msg AllocRawDataMsg(int64_t size, uint32_t align = 512) = 0;
   virtual Msg AllocEmptyDataMsg(MsgType type) = 0;
-  /// Copies.
+  /// Copies the tensor.
   Msg ToFlowMsg(const std::shared_ptr<Tensor>& tensor) {
     Msg message = tensor ? AllocTensorMsg(tensor->GetShape(), tensor->GetDataType()) : nullptr;
     if (message) std::memcpy(message->GetTensor()->GetData(), tensor->GetData(), tensor->GetDataSize());

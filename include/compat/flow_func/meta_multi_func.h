@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <memory>
+#include <vector>
 
 #include "flow_func_log.h"
 #include "meta_context.h"
@@ -18,16 +20,17 @@ class MetaMultiFunc {
   virtual int32_t ResetFlowFuncState(const std::shared_ptr<MetaParams>&) { return FLOW_FUNC_ERR_NOT_SUPPORT; }
 };
 
+/// One function of a library.
 struct Registration {
   template <class Input>
   using Method = std::function<int32_t(MetaMultiFunc&, const std::shared_ptr<MetaRunContext>&,
                                        const std::vector<std::shared_ptr<Input>>&)>;
 
   AscendString name;
-  /// Functions with the same one share an object.
+  /// Functions with the same owner share an object.
   const void* owner;
   std::function<std::shared_ptr<MetaMultiFunc>()> make;
-  /// It has one of the two.
+  /// One of these two is set.
   Method<FlowMsg> on_messages;
   Method<FlowMsgQueue> on_queues;
 };
@@ -52,16 +55,18 @@ class __attribute__((visibility("hidden"))) FlowFuncRegistrar {
  public:
   template <class Base>
   FlowFuncRegistrar& RegProcFunc(const char* name, Member<Base, FlowMsg> member) {
-    return add(name).on_messages = bind(member), *this;
+    add(name).on_messages = bind(member);
+    return *this;
   }
   template <class Base>
   FlowFuncRegistrar& RegProcFunc(const char* name, Member<Base, FlowMsgQueue> member) {
-    return add(name).on_queues = bind(member), *this;
+    add(name).on_queues = bind(member);
+    return *this;
   }
 
  private:
   static Registration& add(const char* name) {
-    // Its address stands for the class, and its value keeps that function in the library.
+    // The variable's address stands for the class. Its value makes the library define hr_flow_functions_1.
     static decltype(&hr_flow_functions_1) owner = &hr_flow_functions_1;
     Registrations().push_back(
         {name, &owner, [] { return std::shared_ptr<MetaMultiFunc>(new Class()); }, {}, {}});

@@ -34,7 +34,10 @@ class BalanceConfig {
 
 class OutOptions {
  public:
-  BalanceConfig* MutableBalanceConfig() { return has_config_ = true, &config_; }
+  BalanceConfig* MutableBalanceConfig() {
+    has_config_ = true;
+    return &config_;
+  }
   const BalanceConfig* GetBalanceConfig() const { return has_config_ ? &config_ : nullptr; }
 
  private:

@@ -36,12 +36,12 @@ struct TimeBatch {
 };
 
 enum class DataFlowAttrType { COUNT_BATCH, TIME_BATCH, INVALID };
-inline constexpr DataFlowAttrType COUNT_BATCH = DataFlowAttrType::COUNT_BATCH,
-                                  TIME_BATCH = DataFlowAttrType::TIME_BATCH;
+inline constexpr DataFlowAttrType COUNT_BATCH = DataFlowAttrType::COUNT_BATCH;
+inline constexpr DataFlowAttrType TIME_BATCH = DataFlowAttrType::TIME_BATCH;
 
 struct DataFlowInputAttr {
   DataFlowAttrType attr_type;
-  /// To a CountBatch or a TimeBatch, which is copied.
+  /// Points to a CountBatch or a TimeBatch, which is copied.
   void* attr_value;
 };
 

@@ -24,16 +24,23 @@ class HR_API FlowNode : public FlowOperator {
       : FlowOperator(name, "FlowNode", inputs, outputs) {}
 
   FlowNode& SetInput(uint32_t input, const FlowOperator& source, uint32_t output = 0) {
-    return Operator::SetInput(input, source, output), *this;
+    Operator::SetInput(input, source, output);
+    return *this;
   }
-  /// Once. Its ports are the node's in order, unless they are mapped.
+  /// A node has one process point. Its ports are the node's in order, unless they are mapped.
   FlowNode& AddPp(const ProcessPoint& point);
   FlowNode& MapInput(uint32_t node_input, const ProcessPoint& point, uint32_t point_input,
                      const std::vector<DataFlowInputAttr>& attributes = {});
   FlowNode& MapOutput(uint32_t node_output, const ProcessPoint& point, uint32_t point_output);
   /// A message goes by the balance config that it was sent with, whether its nodes are marked or not.
-  FlowNode& SetBalanceScatter() { return SetAttr("_balance_scatter", true), *this; }
-  FlowNode& SetBalanceGather() { return SetAttr("_balance_gather", true), *this; }
+  FlowNode& SetBalanceScatter() {
+    SetAttr("_balance_scatter", true);
+    return *this;
+  }
+  FlowNode& SetBalanceGather() {
+    SetAttr("_balance_gather", true);
+    return *this;
+  }
 };
 
 /// Copies refer to the same graph.
@@ -42,15 +49,16 @@ class HR_API FlowGraph {
   explicit FlowGraph(const AscendString& name);
 
   FlowGraph& SetInputs(const std::vector<FlowOperator>& inputs) {
-    return graph_.SetInputs({inputs.begin(), inputs.end()}), *this;
+    graph_.SetInputs({inputs.begin(), inputs.end()});
+    return *this;
   }
   FlowGraph& SetOutputs(const std::vector<FlowOperator>& outputs) {
-    return graph_.SetOutputs(std::vector<Operator>(outputs.begin(), outputs.end())), *this;
+    graph_.SetOutputs(std::vector<Operator>(outputs.begin(), outputs.end()));
+    return *this;
   }
   FlowGraph& SetOutputs(const std::vector<std::pair<FlowOperator, std::vector<size_t>>>& outputs) {
-    return graph_.SetOutputs(
-               std::vector<std::pair<Operator, std::vector<size_t>>>(outputs.begin(), outputs.end())),
-           *this;
+    graph_.SetOutputs(std::vector<std::pair<Operator, std::vector<size_t>>>(outputs.begin(), outputs.end()));
+    return *this;
   }
   FlowGraph& SetOutputs(std::initializer_list<FlowOperator> outputs) {
     return SetOutputs(std::vector<FlowOperator>(outputs));
@@ -61,7 +69,7 @@ class HR_API FlowGraph {
   FlowGraph& SetExceptionCatch(bool catches);
   /// Whether a feed keeps an id that a fetch wrote. Any node may give any number of messages without it.
   FlowGraph& SetContainsNMappingNode(bool contains);
-  /// It allows builders to run side by side, and they never do.
+  /// Has no effect: builders always run one after another.
   void SetGraphPpBuilderAsync(bool) {}
 
   const char* GetName() const;

@@ -3,7 +3,7 @@
 #include "graph/graph.h"
 
 namespace hr::compat {
-struct Point;
+struct ProcessPointState;
 }
 
 namespace ge::dflow {
@@ -33,7 +33,7 @@ class HR_API ProcessPoint {
 
  private:
   friend struct hr::compat::Access;
-  std::shared_ptr<hr::compat::Point> state_;
+  std::shared_ptr<hr::compat::ProcessPointState> state_;
 };
 
 /// Its builder is called once, by `ToGeGraph`.
@@ -41,22 +41,32 @@ class HR_API GraphPp : public ProcessPoint {
  public:
   GraphPp(const AscendString& name, GraphBuilder builder)
       : ProcessPoint(ProcessPointType::GRAPH, name, std::move(builder)) {}
-  GraphPp& SetCompileConfig(const AscendString& json_path) { return set_config(json_path), *this; }
+  GraphPp& SetCompileConfig(const AscendString& json_path) {
+    set_config(json_path);
+    return *this;
+  }
 };
 
 class HR_API FlowGraphPp : public ProcessPoint {
  public:
   FlowGraphPp(const AscendString& name, const FlowGraphBuilder& builder);
-  FlowGraphPp& SetCompileConfig(const AscendString& json_path) { return set_config(json_path), *this; }
+  FlowGraphPp& SetCompileConfig(const AscendString& json_path) {
+    set_config(json_path);
+    return *this;
+  }
 };
 
 class HR_API FunctionPp : public ProcessPoint {
  public:
   explicit FunctionPp(const AscendString& name) : ProcessPoint(ProcessPointType::FUNCTION, name, {}) {}
-  FunctionPp& SetCompileConfig(const AscendString& json_path) { return set_config(json_path), *this; }
+  FunctionPp& SetCompileConfig(const AscendString& json_path) {
+    set_config(json_path);
+    return *this;
+  }
   template <class T>
   FunctionPp& SetInitParam(const AscendString& name, const T& value) {
-    return set_parameter(name, hr::compat::stored(value)), *this;
+    set_parameter(name, hr::compat::stored(value));
+    return *this;
   }
   template <class T>
   FunctionPp& SetInitParam(const AscendString& name, std::initializer_list<T> values) {
@@ -64,7 +74,8 @@ class HR_API FunctionPp : public ProcessPoint {
   }
   /// A GraphPp or a FlowGraphPp, for `RunFlowModel(key, ...)`.
   FunctionPp& AddInvokedClosure(const AscendString& key, const ProcessPoint& closure) {
-    return add_closure(key, closure), *this;
+    add_closure(key, closure);
+    return *this;
   }
 };
 

@@ -80,20 +80,21 @@ class HR_API Session {
   Status RunGraph(uint32_t id, const std::vector<Tensor>& inputs, std::vector<Tensor>& outputs);
   /// Copies the inputs. The callback is called once, on a refusal too.
   Status RunGraphAsync(uint32_t id, const std::vector<Tensor>& inputs, RunAsyncCallback callback);
-  /// Reads the inputs and writes the outputs in their turn. Outputs without memory are given some.
+  /// Reads the inputs and writes the outputs when the stream gets to it. Outputs without memory are given
+  /// some.
   Status RunGraphWithStreamAsync(uint32_t id, void* stream, const std::vector<Tensor>& inputs,
                                  std::vector<Tensor>& outputs);
   Status ExecuteGraphWithStreamAsync(uint32_t id, void* stream, const std::vector<gert::Tensor>& inputs,
                                      std::vector<gert::Tensor>& outputs);
 
-  /// Copies. Without names, all of them in the order of their names.
+  /// Gives copies. Without names, it gives all variables in the order of their names.
   Status GetVariables(const std::vector<AscendString>& names, std::vector<Tensor>& values);
   template <class Text>
   Status GetVariables(const std::vector<Text>& names, std::vector<Tensor>& values) {
     return GetVariables(std::vector<AscendString>(names.begin(), names.end()), values);
   }
 
-  /// The arena of a static graph.
+  /// Gives a static graph the memory for its intermediate values.
   Status UpdateGraphFeatureMemoryBase(uint32_t id, const void* memory, size_t size);
   Status UpdateGraphRefreshableFeatureMemoryBase(uint32_t id, const void* memory, size_t size) {
     return UpdateGraphFeatureMemoryBase(id, memory, size);

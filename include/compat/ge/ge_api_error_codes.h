@@ -9,8 +9,11 @@ namespace ge {
 using Status = uint32_t;
 using graphStatus = uint32_t;
 
-inline constexpr Status SUCCESS = 0, FAILED = 0xFFFFFFFF;
-inline constexpr graphStatus GRAPH_SUCCESS = 0, GRAPH_FAILED = 0xFFFFFFFF, GRAPH_PARAM_INVALID = 50331649;
+inline constexpr Status SUCCESS = 0;
+inline constexpr Status FAILED = 0xFFFFFFFF;
+inline constexpr graphStatus GRAPH_SUCCESS = 0;
+inline constexpr graphStatus GRAPH_FAILED = 0xFFFFFFFF;
+inline constexpr graphStatus GRAPH_PARAM_INVALID = 50331649;
 
 inline constexpr Status MEMALLOC_FAILED = 1343225856;
 inline constexpr Status PARAM_INVALID = 1343225857;

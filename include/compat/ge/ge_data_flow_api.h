@@ -26,8 +26,11 @@ class HR_API DataFlowInfo {
   void SetFlowFlags(uint32_t flags) { flags_ = flags; }
   uint64_t GetTransactionId() const { return id_; }
   /// A feed takes the next id unless this has set one. See also `SetContainsNMappingNode`.
-  void SetTransactionId(uint64_t id) { id_ = id, is_fetched_ = false; }
-  /// The area has 64 bytes.
+  void SetTransactionId(uint64_t id) {
+    id_ = id;
+    is_fetched_ = false;
+  }
+  /// A message has 64 bytes of user data.
   Status SetUserData(const void* data, size_t size, size_t offset = 0);
   Status GetUserData(void* data, size_t size, size_t offset = 0) const;
 
@@ -37,7 +40,10 @@ class HR_API DataFlowInfo {
 
  private:
   friend struct hr::compat::Access;
-  uint64_t start_time_ = 0, end_time_ = 0, id_ = 0, padding_ = 0;
+  uint64_t start_time_ = 0;
+  uint64_t end_time_ = 0;
+  uint64_t id_ = 0;
+  uint64_t padding_ = 0;
   uint32_t flags_ = 0;
   bool is_fetched_ = false;
   std::array<uint8_t, 64> user_data_ = {};
@@ -55,7 +61,9 @@ class HR_API FlowMsg : public DataFlowInfo {
   Tensor* GetTensor() const { return has_tensor_ ? &data_ : nullptr; }
   /// A tensor's bytes, or raw ones. An empty message has none.
   Status GetRawData(void*& data, uint64_t& size) const {
-    return data = data_.GetData(), size = data_.GetSize(), SUCCESS;
+    data = data_.GetData();
+    size = data_.GetSize();
+    return SUCCESS;
   }
 
  private:

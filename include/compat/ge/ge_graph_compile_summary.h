@@ -9,32 +9,50 @@ namespace ge {
 class HR_API CompiledGraphSummary {
  public:
   bool IsStatic() const { return is_static_; }
-  Status GetConstMemorySize(size_t& size) const { return give(weight_bytes_, size); }
-  Status GetFeatureMemorySize(size_t& size) const { return give(arena_bytes_, size); }
-  Status GetRefreshableFeatureMemorySize(size_t& size) const { return give(arena_bytes_, size); }
-  Status GetFixedFeatureMemorySize(size_t& size) const { return size = 0, SUCCESS; }
-  Status GetFeatureMemoryBaseRefreshable(bool& is_refreshable) const {
-    return is_refreshable = is_refreshable_, SUCCESS;
+  Status GetConstMemorySize(size_t& size) const { return copy_if_static(weight_bytes_, size); }
+  Status GetFeatureMemorySize(size_t& size) const { return copy_if_static(arena_bytes_, size); }
+  Status GetRefreshableFeatureMemorySize(size_t& size) const { return copy_if_static(arena_bytes_, size); }
+  Status GetFixedFeatureMemorySize(size_t& size) const {
+    size = 0;
+    return SUCCESS;
   }
-  Status GetStreamNum(size_t& count) const { return count = 1, SUCCESS; }
-  Status GetEventNum(size_t& count) const { return count = 0, SUCCESS; }
-  Status GetOutputShapes(std::vector<Shape>& shapes) const { return give(shapes_, shapes); }
-  Status GetOutputDtypes(std::vector<DataType>& types) const { return types = types_, SUCCESS; }
+  Status GetFeatureMemoryBaseRefreshable(bool& is_refreshable) const {
+    is_refreshable = is_refreshable_;
+    return SUCCESS;
+  }
+  Status GetStreamNum(size_t& count) const {
+    count = 1;
+    return SUCCESS;
+  }
+  Status GetEventNum(size_t& count) const {
+    count = 0;
+    return SUCCESS;
+  }
+  Status GetOutputShapes(std::vector<Shape>& shapes) const { return copy_if_static(shapes_, shapes); }
+  Status GetOutputDtypes(std::vector<DataType>& types) const {
+    types = types_;
+    return SUCCESS;
+  }
   /// No output ever shares an input's memory.
   Status GetIOIndexesWithSameAddr(std::vector<std::pair<uint32_t, uint32_t>>& pairs) const {
-    return pairs.clear(), SUCCESS;
+    pairs.clear();
+    return SUCCESS;
   }
 
  private:
   friend struct hr::compat::Access;
   static Status refuse_dynamic();
   template <class T>
-  Status give(const T& known, T& wanted) const {
-    return is_static_ ? (wanted = known, SUCCESS) : refuse_dynamic();
+  Status copy_if_static(const T& known, T& wanted) const {
+    if (!is_static_) return refuse_dynamic();
+    wanted = known;
+    return SUCCESS;
   }
 
-  bool is_static_ = false, is_refreshable_ = false;
-  size_t weight_bytes_ = 0, arena_bytes_ = 0;
+  bool is_static_ = false;
+  bool is_refreshable_ = false;
+  size_t weight_bytes_ = 0;
+  size_t arena_bytes_ = 0;
   std::vector<Shape> shapes_;
   std::vector<DataType> types_;
 };

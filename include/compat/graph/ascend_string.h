@@ -13,12 +13,14 @@ class AscendString {
   AscendString() = default;
   AscendString(const char* text) : AscendString(text, text != nullptr ? std::strlen(text) : 0) {}
   AscendString(const char* text, size_t length) {
-    if (text != nullptr) letters_.assign(text, text + length), letters_.push_back('\0');
+    if (text == nullptr) return;
+    chars_.assign(text, text + length);
+    chars_.push_back('\0');
   }
   AscendString(const std::string& text) : AscendString(text.data(), text.size()) {}
 
-  const char* GetString() const { return letters_.empty() ? "" : letters_.data(); }
-  size_t GetLength() const { return letters_.empty() ? 0 : letters_.size() - 1; }
+  const char* GetString() const { return chars_.empty() ? "" : chars_.data(); }
+  size_t GetLength() const { return chars_.empty() ? 0 : chars_.size() - 1; }
 
   friend bool operator==(const AscendString& a, const AscendString& b) { return compare(a, b) == 0; }
   friend bool operator!=(const AscendString& a, const AscendString& b) { return compare(a, b) != 0; }
@@ -28,7 +30,8 @@ class AscendString {
   static int compare(const AscendString& a, const AscendString& b) {
     return std::strcmp(a.GetString(), b.GetString());
   }
-  std::vector<char> letters_;
+  /// Empty, or ending in a null.
+  std::vector<char> chars_;
 };
 
 }  // namespace ge

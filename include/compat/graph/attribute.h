@@ -1,8 +1,10 @@
 // The values that attributes hold, and how a program's own types map to them.
 #pragma once
 
+#include <string>
 #include <type_traits>
 #include <variant>
+#include <vector>
 
 #include "graph/tensor.h"
 
@@ -12,6 +14,7 @@ using Attr = std::variant<bool, int64_t, float, ge::AscendString, ge::DataType, 
                           std::vector<int64_t>, std::vector<float>, std::vector<ge::AscendString>,
                           std::vector<ge::DataType>, std::vector<std::vector<int64_t>>>;
 
+/// `value` as the alternative of Attr that holds its type.
 template <class T>
 auto stored(const T& value) {
   if constexpr (std::is_same_v<T, bool> || std::is_same_v<T, ge::DataType> || std::is_same_v<T, ge::Tensor>) {
@@ -33,6 +36,7 @@ auto stored(const T& value) {
 template <class T>
 using Stored = decltype(stored(std::declval<T>()));
 
+/// The inverse of `stored`.
 template <class T>
 T restored(const Stored<T>& value) {
   if constexpr (std::is_same_v<T, std::string>) {

@@ -12,8 +12,14 @@ namespace ge {
 class GNode {
  public:
   GNode(AscendString name, AscendString type) : name_(std::move(name)), type_(std::move(type)) {}
-  graphStatus GetName(AscendString& name) const { return name = name_, GRAPH_SUCCESS; }
-  graphStatus GetType(AscendString& type) const { return type = type_, GRAPH_SUCCESS; }
+  graphStatus GetName(AscendString& name) const {
+    name = name_;
+    return GRAPH_SUCCESS;
+  }
+  graphStatus GetType(AscendString& type) const {
+    type = type_;
+    return GRAPH_SUCCESS;
+  }
 
  private:
   AscendString name_, type_;

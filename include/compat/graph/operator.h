@@ -42,7 +42,7 @@ class HR_API Operator {
 
   graphStatus UpdateInputDesc(const AscendString& input, const TensorDesc& desc);
   graphStatus UpdateOutputDesc(const AscendString& output, const TensorDesc& desc);
-  /// What was set. Shapes are not inferred before a graph is compiled.
+  /// These give what was set. Shapes are not inferred before a graph is compiled.
   TensorDesc GetInputDescByName(const AscendString& input) const;
   TensorDesc GetOutputDescByName(const AscendString& output) const;
 
@@ -57,7 +57,8 @@ class HR_API Operator {
   graphStatus get(const AscendString& name, hr::compat::Attr& value) const;
   std::string text(graphStatus (Operator::*getter)(AscendString&) const) const {
     AscendString found;
-    return (this->*getter)(found), found.GetString();
+    (this->*getter)(found);
+    return found.GetString();
   }
 
   std::shared_ptr<hr::compat::OperatorState> state_;

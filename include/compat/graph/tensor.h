@@ -20,7 +20,9 @@ class Shape {
   size_t GetDimNum() const { return dims_.size() == 1 && dims_[0] == UNKNOWN_DIM_NUM ? 0 : dims_.size(); }
   int64_t GetDim(size_t axis) const { return axis < dims_.size() ? dims_[axis] : 0; }
   graphStatus SetDim(size_t axis, int64_t size) {
-    return axis < dims_.size() ? (dims_[axis] = size, GRAPH_SUCCESS) : GRAPH_FAILED;
+    if (axis >= dims_.size()) return GRAPH_FAILED;
+    dims_[axis] = size;
+    return GRAPH_SUCCESS;
   }
   /// The number of elements, or -1 if it is unknown.
   int64_t GetShapeSize() const {
@@ -55,7 +57,7 @@ class TensorDesc {
   void SetDataType(DataType type) { type_ = type; }
   Placement GetPlacement() const { return placement_; }
   void SetPlacement(Placement placement) { placement_ = placement; }
-  /// Notes for the program itself: Headrace takes both from the shape.
+  /// These two are only kept for the program: Headrace takes both from the shape.
   int64_t GetSize() const { return size_; }
   void SetSize(int64_t bytes) { size_ = bytes; }
   int64_t GetRealDimCnt() const { return rank_; }
@@ -67,7 +69,8 @@ class TensorDesc {
   Format format_ = FORMAT_ND;
   DataType type_ = DT_FLOAT;
   Placement placement_ = kPlacementHost;
-  int64_t size_ = 0, rank_ = 0;
+  int64_t size_ = 0;
+  int64_t rank_ = 0;
 };
 
 /// Copies refer to the same tensor.
@@ -85,7 +88,10 @@ class HR_API Tensor {
   Tensor& operator=(const Tensor&) = default;
 
   TensorDesc GetTensorDesc() const { return state_->desc; }
-  graphStatus SetTensorDesc(const TensorDesc& desc) { return state_->desc = desc, GRAPH_SUCCESS; }
+  graphStatus SetTensorDesc(const TensorDesc& desc) {
+    state_->desc = desc;
+    return GRAPH_SUCCESS;
+  }
   DataType GetDataType() const { return state_->desc.GetDataType(); }
   uint8_t* GetData() const { return state_->data.get(); }
   /// In bytes.

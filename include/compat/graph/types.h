@@ -8,7 +8,7 @@
 #include "headrace/export.h"
 
 namespace hr::compat {
-/// The library's way into these classes.
+/// The library's access to what these classes keep private.
 struct Access;
 using OptionMap = std::map<ge::AscendString, ge::AscendString>;
 }  // namespace hr::compat
@@ -38,7 +38,8 @@ enum DataType : int {
 enum Format : int { FORMAT_NCHW = 0, FORMAT_NHWC = 1, FORMAT_ND = 2, FORMAT_HWCN = 16 };
 enum Placement : int { kPlacementHost = 0, kPlacementDevice = 1 };
 
-inline constexpr int64_t UNKNOWN_DIM = -1, UNKNOWN_DIM_NUM = -2;
+inline constexpr int64_t UNKNOWN_DIM = -1;
+inline constexpr int64_t UNKNOWN_DIM_NUM = -2;
 
 /// In bytes, or -1.
 HR_API int GetSizeByDataType(DataType type);

@@ -1,7 +1,7 @@
 // A DataFlow message, as Python fills and reads it.
 #include <nanobind/stl/vector.h>
 
-#include "compat/common/hosted.h"
+#include "compat/stages/envelope.h"
 #include "module.h"
 #include "values.h"
 

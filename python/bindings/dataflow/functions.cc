@@ -8,7 +8,8 @@
 #include <thread>
 #include <utility>
 
-#include "compat/common/hosted.h"
+#include "compat/functions/messages.h"
+#include "compat/graphs/hosted_functions.h"
 #include "headrace/error.h"
 #include "module.h"
 
@@ -82,7 +83,7 @@ class PythonInstance final : public FlowFunc::MetaMultiFunc {
   }
 
  private:
-  static Envelope to_argument(FlowFunc::FlowMsg& message) { return compat::unwrapped(message); }
+  static Envelope to_argument(FlowFunc::FlowMsg& message) { return compat::from_function_message(message); }
   QueueHandle to_argument(FlowMsgQueue& queue) const { return {&queue, alive_}; }
 
   Reference start_;
@@ -93,16 +94,18 @@ class PythonInstance final : public FlowFunc::MetaMultiFunc {
 
 std::vector<MessagePtr> to_messages(const Envelopes& envelopes) {
   std::vector<MessagePtr> messages;
-  for (const Envelope& envelope : envelopes) messages.push_back(compat::wrapped(envelope));
+  for (const Envelope& envelope : envelopes) messages.push_back(compat::to_function_message(envelope));
   return messages;
 }
 
 Envelope new_envelope(const ContextHandle& self) {
-  return self.use([](MetaContext& context) { return compat::unwrapped(*context.AllocEmptyDataMsg({})); });
+  return self.use(
+      [](MetaContext& context) { return compat::from_function_message(*context.AllocEmptyDataMsg({})); });
 }
 
 int32_t send(const ContextHandle& self, uint32_t output, const Envelope& message) {
-  return self.use([&](MetaContext& context) { return context.SetOutput(output, compat::wrapped(message)); });
+  return self.use(
+      [&](MetaContext& context) { return context.SetOutput(output, compat::to_function_message(message)); });
 }
 
 int32_t scatter(const ContextHandle& self, uint32_t output, const Envelopes& envelopes, int32_t rows,
@@ -122,7 +125,7 @@ std::pair<int32_t, Envelopes> invoke_closure(const ContextHandle& self, const st
     std::vector<MessagePtr> messages;
     const int32_t code = context.RunFlowModel(key.c_str(), to_messages(inputs), messages, timeout);
     Envelopes outputs;
-    for (const MessagePtr& message : messages) outputs.push_back(compat::unwrapped(*message));
+    for (const MessagePtr& message : messages) outputs.push_back(compat::from_function_message(*message));
     return std::pair(code, std::move(outputs));
   });
 }
@@ -147,7 +150,7 @@ std::pair<int32_t, Envelope> dequeue(const QueueHandle& self, int32_t timeout) {
   return self.use([&](FlowMsgQueue& queue) {
     MessagePtr message;
     const int32_t code = queue.Dequeue(message, timeout);
-    return std::pair(code, message ? compat::unwrapped(*message) : Envelope());
+    return std::pair(code, message ? compat::from_function_message(*message) : Envelope());
   });
 }
 

@@ -5,7 +5,7 @@
 #include <future>
 #include <thread>
 
-#include "compat/common/hosted.h"
+#include "compat/sessions/feeding.h"
 #include "flow_graph/flow_graph.h"
 #include "module.h"
 #include "option_map.h"

@@ -1,147 +1,62 @@
-// Streams, events and memory. Handles are checked, so that a stale one is an error.
+// The C calls of acl/acl.h.
 #include "acl/acl.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
-#include <mutex>
 
 #include "base/file.h"
-#include "base/memory.h"
 #include "base/trace.h"
-#include "compat/common/options.h"
+#include "compat/acl/memory.h"
 #include "compat/acl/streams.h"
-#include "engine/task_queue.h"
+#include "compat/common/options.h"
+#include "compat/common/status.h"
 #include "formats/json.h"
 
 namespace hr::compat {
 namespace {
 
-struct Block {
-  std::shared_ptr<std::byte> memory;
-  size_t size;
-  bool is_host;
-};
+// ACL's own codes have six digits. Larger ones are the Graph Engine's.
+constexpr ge::Status kLargestAclCode = 999999;
 
-struct Handles {
-  std::mutex mutex;
-  bool is_initialised = false;
-  uintptr_t made = 0;
-  std::map<void*, Stream> streams = {{nullptr, Stream()}};
-  std::map<void*, std::optional<Event>> events;
-  std::map<const void*, Block> blocks;
-};
+std::atomic<bool> is_acl_initialised = false;
 
-Handles& handles() {
-  static auto& kept = *new Handles;  // Outlives threads at exit.
-  return kept;
-}
-
-template <class Action>
-decltype(auto) with_handles(const Action& action) {
-  const std::lock_guard lock(handles().mutex);
-  return action(handles());
-}
-
-template <class Map>
-auto entry_at(Map& map, void* handle, const char* kind) {
-  const auto found = map.find(handle);
-  if (found == map.end()) fail<InputError>("the ", kind, " was never created, or has been destroyed");
-  return found;
-}
-
-// No handle is given twice.
-template <class Map>
-void create(Map Handles::*map, void** handle) {
-  void*& place = not_null(handle, "the place for the handle");
-  with_handles([&](Handles& all) { (all.*map).try_emplace(place = reinterpret_cast<void*>(++all.made)); });
-}
-
-std::optional<Event> event_at(void* handle) {
-  return with_handles([&](Handles& all) { return entry_at(all.events, handle, "event")->second; });
-}
-
-std::map<void*, Stream> live_streams() {
-  auto streams = with_handles([](Handles& all) { return all.streams; });
-  std::erase_if(streams, [](const auto& entry) { return TaskQueue::of(entry.second).is_forked(); });
-  return streams;
+aclError to_acl_error(ge::Status status) {
+  if (status == ge::PARAM_INVALID || status == ge::PATH_INVALID) return ACL_ERROR_INVALID_PARAM;
+  return status > kLargestAclCode ? ACL_ERROR_FAILURE : static_cast<aclError>(status);
 }
 
 template <class Action>
 aclError acl_call(const char* call, const Action& action) {
   const trace::Span span(trace::kStreams, call);
-  const ge::Status status = guarded(call, action);
-  if (status == ge::PARAM_INVALID || status == ge::PATH_INVALID) return ACL_ERROR_INVALID_PARAM;
-  return status > 999999 ? ACL_ERROR_FAILURE : static_cast<aclError>(status);
+  return to_acl_error(catch_errors(call, action));
 }
 
-void allocate_block(void** memory, size_t size, bool is_host) {
-  void*& place = not_null(memory, "the place for the address");
-  if (size == 0) fail<InputError>("the size is 0");
-  try {
-    Block block = {allocate(size), size, is_host};
-    with_handles([&](Handles& all) { all.blocks[place = block.memory.get()] = block; });
-  } catch (const Error& error) {
-    refuse(ACL_ERROR_BAD_ALLOC, error.what());
-  }
+void check_range_in_block(const void* start, size_t count, const char* role) {
+  check_not_null(start, role);
+  const size_t available = bytes_left_at(start);
+  if (count > available) fail<InputError>(role, " has ", available, " bytes, but the count is ", count);
 }
 
-void free_block(void* memory, bool is_host) {
-  const auto taken = with_handles([&](Handles& all) {
-    if (!all.blocks.contains(memory) || all.blocks.at(memory).is_host != is_host)
-      fail<InputError>("the address did not come from ", is_host ? "aclrtMallocHost" : "aclrtMalloc",
-                       ", or has been freed");
-    return all.blocks.extract(memory).mapped().memory;
-  });
-  for (const auto& [handle, stream] : live_streams()) {
-    // A stream's own work cannot wait, so there the streams keep the memory instead.
-    TaskQueue::is_on_a_stream() ? stream.enqueue([taken] {}) : stream.record().synchronize();
-  }
-}
-
-void check_room(const void* start, size_t count, const char* role) {
-  not_null(static_cast<const char*>(start), role);
-  if (const size_t room = room_at(start); count > room)
-    fail<InputError>(role, " has ", room, " bytes, but the count is ", count);
-}
-
-void check_target(const void* to, size_t room, size_t count) {
+void check_destination(const void* to, size_t room, size_t count) {
   if (count > room)
     fail<InputError>("the count is ", count, " bytes, but the destination's size is given as ", room);
-  if (count > 0) check_room(to, count, "the destination");
+  if (count > 0) check_range_in_block(to, count, "the destination");
 }
 
-std::function<void()> checked_copy(void* to, size_t room, const void* from, size_t count, int kind) {
+void check_copy(const void* to, size_t room, const void* from, size_t count, int kind) {
   if (kind < ACL_MEMCPY_HOST_TO_HOST || kind > ACL_MEMCPY_DEVICE_TO_DEVICE)
     fail<InputError>("there is no kind of copy ", kind);
-  check_target(to, room, count);
-  if (count == 0) return [] {};
-  check_room(from, count, "the source");
-  return [=] { std::memmove(to, from, count); };
+  check_destination(to, room, count);
+  if (count > 0) check_range_in_block(from, count, "the source");
 }
 
-void set_initialised(bool wanted) {
-  if (with_handles([&](Handles& all) { return std::exchange(all.is_initialised, wanted); }) != wanted) return;
-  wanted ? refuse(ACL_ERROR_REPEAT_INITIALIZE, "it has been called already")
-         : refuse(ACL_ERROR_UNINITIALIZE, "aclInit has not been called");
+// An empty copy may have null pointers, which memmove does not allow.
+void copy_bytes(void* to, const void* from, size_t count) {
+  if (count > 0) std::memmove(to, from, count);
 }
 
 }  // namespace
-
-size_t room_at(const void* address) {
-  return with_handles([&](Handles& all) {
-    const auto after = all.blocks.upper_bound(address);
-    if (after == all.blocks.begin()) return SIZE_MAX;
-    const Block& block = std::prev(after)->second;
-    const size_t offset =
-        reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(block.memory.get());
-    return offset < block.size ? block.size - offset : SIZE_MAX;
-  });
-}
-
-Stream stream_at(void* handle) {
-  return with_handles([&](Handles& all) { return entry_at(all.streams, handle, "stream")->second; });
-}
-
 }  // namespace hr::compat
 
 using namespace hr::compat;
@@ -151,19 +66,24 @@ aclError aclInit(const char* config_path) {
     if (config_path != nullptr && *config_path != '\0') {
       const hr::FileBytes file(config_path);
       if (!file.bytes().empty() && !hr::parse_json(file.bytes()).empty())
-        warn("the file that aclInit got has no effect; for a profile, use ge/ge_prof.h");
+        warn_once("the file that aclInit got has no effect; for a profile, use ge/ge_prof.h");
     }
-    set_initialised(true);
+    const bool was_initialised = is_acl_initialised.exchange(true);
+    if (was_initialised) fail_with_status(ACL_ERROR_REPEAT_INITIALIZE, "it has been called already");
   });
 }
 
 aclError aclFinalize() {
-  return acl_call("aclFinalize", [] { set_initialised(false); });
+  return acl_call("aclFinalize", [] {
+    const bool was_initialised = is_acl_initialised.exchange(false);
+    if (!was_initialised) fail_with_status(ACL_ERROR_UNINITIALIZE, "aclInit has not been called");
+  });
 }
 
 const char* aclGetRecentErrMsg() {
-  static thread_local std::string kept;
-  return (kept = last_error()).empty() ? nullptr : kept.c_str();
+  static thread_local std::string message;
+  message = last_error();
+  return message.empty() ? nullptr : message.c_str();
 }
 
 aclError aclrtSetDevice(int32_t device) {
@@ -175,20 +95,26 @@ aclError aclrtResetDevice(int32_t device) {
 }
 
 aclError aclrtGetDeviceCount(uint32_t* count) {
-  return acl_call("aclrtGetDeviceCount", [&] { not_null(count, "the place for the count") = 1; });
+  return acl_call("aclrtGetDeviceCount", [&] {
+    check_not_null(count, "the place for the count");
+    *count = 1;
+  });
 }
 
 aclError aclrtSynchronizeDevice() {
   return acl_call("aclrtSynchronizeDevice", [] {
-    const std::map<void*, hr::Stream> streams = live_streams();
-    // All of them first, so that a failure is not reported while others still work.
-    for (const auto& [handle, stream] : streams) stream.record().synchronize();
-    for (const auto& [handle, stream] : streams) stream.synchronize();
+    const std::vector<hr::Stream> streams = live_streams();
+    // Waits for all of them first, so that a failure is not reported while others still work.
+    for (const hr::Stream& stream : streams) stream.record().synchronize();
+    for (const hr::Stream& stream : streams) stream.synchronize();
   });
 }
 
 aclError aclrtCreateStream(aclrtStream* stream) {
-  return acl_call("aclrtCreateStream", [&] { create(&Handles::streams, stream); });
+  return acl_call("aclrtCreateStream", [&] {
+    check_not_null(stream, "the place for the handle");
+    *stream = create_stream();
+  });
 }
 
 aclError aclrtSynchronizeStream(aclrtStream stream) {
@@ -197,73 +123,82 @@ aclError aclrtSynchronizeStream(aclrtStream stream) {
 
 aclError aclrtDestroyStream(aclrtStream stream) {
   return acl_call("aclrtDestroyStream", [&] {
-    if (stream == nullptr) hr::fail<hr::InputError>("the stream is a null pointer");
+    check_not_null(stream, "the stream");
+    // Its work may still use the handle. A failure of that work is reported once the handle has gone.
     stream_at(stream).record().synchronize();
-    with_handles([&](Handles& all) { return all.streams.extract(entry_at(all.streams, stream, "stream")); })
-        .mapped()
-        .synchronize();
+    remove_stream(stream).synchronize();
   });
 }
 
 aclError aclrtCreateEvent(aclrtEvent* event) {
-  return acl_call("aclrtCreateEvent", [&] { create(&Handles::events, event); });
+  return acl_call("aclrtCreateEvent", [&] {
+    check_not_null(event, "the place for the handle");
+    *event = create_event();
+  });
 }
 
 aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
-  return acl_call("aclrtRecordEvent", [&] {
-    const hr::Event mark = stream_at(stream).record();
-    with_handles([&](Handles& all) { entry_at(all.events, event, "event")->second = mark; });
-  });
+  return acl_call("aclrtRecordEvent", [&] { set_event(event, stream_at(stream).record()); });
 }
 
 aclError aclrtSynchronizeEvent(aclrtEvent event) {
   return acl_call("aclrtSynchronizeEvent", [&] {
-    if (const auto mark = event_at(event)) mark->synchronize();
+    if (const auto recorded = event_at(event)) recorded->synchronize();
   });
 }
 
 aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) {
   return acl_call("aclrtStreamWaitEvent", [&] {
     const hr::Stream waiting = stream_at(stream);
-    if (const auto mark = event_at(event)) waiting.wait(*mark);
+    if (const auto recorded = event_at(event)) waiting.wait(*recorded);
   });
 }
 
 aclError aclrtDestroyEvent(aclrtEvent event) {
-  return acl_call("aclrtDestroyEvent", [&] {
-    with_handles([&](Handles& all) { all.events.erase(entry_at(all.events, event, "event")); });
-  });
+  return acl_call("aclrtDestroyEvent", [&] { remove_event(event); });
 }
 
 aclError aclrtMalloc(void** memory, size_t size, aclrtMemMallocPolicy) {
-  return acl_call("aclrtMalloc", [&] { allocate_block(memory, size, false); });
+  return acl_call("aclrtMalloc", [&] {
+    check_not_null(memory, "the place for the address");
+    *memory = allocate_block(size, BlockKind::kDevice);
+  });
 }
 
 aclError aclrtMallocHost(void** memory, size_t size) {
-  return acl_call("aclrtMallocHost", [&] { allocate_block(memory, size, true); });
+  return acl_call("aclrtMallocHost", [&] {
+    check_not_null(memory, "the place for the address");
+    *memory = allocate_block(size, BlockKind::kHost);
+  });
 }
 
 aclError aclrtFree(void* memory) {
-  return acl_call("aclrtFree", [&] { free_block(memory, false); });
+  return acl_call("aclrtFree", [&] { free_block(memory, BlockKind::kDevice); });
 }
 
 aclError aclrtFreeHost(void* memory) {
-  return acl_call("aclrtFreeHost", [&] { free_block(memory, true); });
+  return acl_call("aclrtFreeHost", [&] { free_block(memory, BlockKind::kHost); });
 }
 
 aclError aclrtMemset(void* memory, size_t room, int32_t value, size_t count) {
   return acl_call("aclrtMemset", [&] {
-    check_target(memory, room, count),
-        std::fill_n(static_cast<char*>(memory), count, static_cast<char>(value));
+    check_destination(memory, room, count);
+    std::fill_n(static_cast<char*>(memory), count, static_cast<char>(value));
   });
 }
 
 aclError aclrtMemcpy(void* to, size_t room, const void* from, size_t count, aclrtMemcpyKind kind) {
-  return acl_call("aclrtMemcpy", [&] { checked_copy(to, room, from, count, kind)(); });
+  return acl_call("aclrtMemcpy", [&] {
+    check_copy(to, room, from, count, kind);
+    copy_bytes(to, from, count);
+  });
 }
 
 aclError aclrtMemcpyAsync(void* to, size_t room, const void* from, size_t count, aclrtMemcpyKind kind,
                           aclrtStream stream) {
-  return acl_call("aclrtMemcpyAsync",
-                  [&] { stream_at(stream).enqueue(checked_copy(to, room, from, count, kind)); });
+  return acl_call("aclrtMemcpyAsync", [&] {
+    const hr::Stream target = stream_at(stream);
+    check_copy(to, room, from, count, kind);
+    target.enqueue([=] { copy_bytes(to, from, count); });
+  });
 }

@@ -7,13 +7,14 @@
 
 namespace hr::compat {
 
-Json known_part(const Json& json, const std::vector<std::string>& keys, std::string_view place) {
+Json without_unknown_keys(const Json& json, const std::vector<std::string>& known_keys,
+                          std::string_view place) {
   Json known = json;
   if (!json.is_object()) return known;
   for (const auto& item : json.items()) {
-    if (std::ranges::count(keys, item.key()) > 0) continue;
-    warn(join("the key ", quote(item.key()), " of ", place, " is unknown, and has no effect",
-              suggest(item.key(), keys)));
+    if (std::ranges::count(known_keys, item.key()) > 0) continue;
+    warn_once(join("the key ", quote(item.key()), " of ", place, " is unknown, and has no effect",
+                   suggest(item.key(), known_keys)));
     known.erase(item.key());
   }
   return known;
@@ -21,27 +22,37 @@ Json known_part(const Json& json, const std::vector<std::string>& keys, std::str
 
 Json list_at(const JsonObject& object, const std::string& key) {
   const Json* list = object.find(key);
-  if (list != nullptr && !list->is_array()) fail<InputError>(quote(key), " must be a list");
-  return list != nullptr ? *list : Json::array();
+  if (list == nullptr) return Json::array();
+  if (!list->is_array()) fail<InputError>(quote(key), " must be a list");
+  return *list;
 }
 
-void ConfigFormat::read(const std::filesystem::path& path, const Keys& keys, const Visit& visit) const {
+std::vector<int64_t> integers_at(const JsonObject& object, const std::string& key) {
+  std::vector<int64_t> integers;
+  for (const Json& item : list_at(object, key)) {
+    if (!item.is_number_integer()) fail<InputError>(quote(key), " must be a list of whole numbers");
+    integers.push_back(item.get<int64_t>());
+  }
+  return integers;
+}
+
+void ConfigFormat::read(const std::filesystem::path& path, const Keys& known_keys, const Visit& visit) const {
   const FileBytes file(path);
   try {
-    const Json known = known_part(parse_json(file.bytes()), keys, name);
-    visit(JsonObject(known, keys));
-  } catch (const Refusal& refusal) {
-    refuse(refusal.status, quote(path.native()), ": ", refusal.what());
+    const Json known = without_unknown_keys(parse_json(file.bytes()), known_keys, name);
+    visit(JsonObject(known, known_keys));
+  } catch (const StatusError& error) {
+    fail_with_status(error.status(), quote(path.native()), ": ", error.what());
   } catch (const Error&) {
     rethrow_at(quote(path.native()));
   }
 }
 
-void ConfigFormat::for_each_in(const JsonObject& object, const std::string& key, const Keys& keys,
+void ConfigFormat::for_each_in(const JsonObject& object, const std::string& key, const Keys& known_keys,
                                const Visit& visit) const {
   for (const Json& item : list_at(object, key)) {
-    const Json known = known_part(item, keys, name);
-    visit(JsonObject(known, keys));
+    const Json known = without_unknown_keys(item, known_keys, name);
+    visit(JsonObject(known, known_keys));
   }
 }
 

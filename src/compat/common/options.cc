@@ -2,35 +2,46 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <optional>
 
-#include "base/numbers.h"
-#include "compat/dataflow/deployment.h"
+#include "cache/index.h"
+#include "compat/common/parsing.h"
+#include "compat/common/status.h"
 
 namespace hr::compat {
 namespace {
 
-constexpr const char *kPrecision = "ge.exec.precision_mode", *kPrecisionV2 = "ge.exec.precision_mode_v2";
 // Without ge.externalWeight only huge weights get files, since an entry is read whole.
-constexpr int64_t kHugeWeight = 16 << 20;
+constexpr int64_t kHugeWeightBytes = 16 << 20;
 
-std::vector<FrozenInput> parse_frozen(const std::string& text) {
+std::vector<FrozenInput> parse_frozen_inputs(const std::string& text) {
   std::vector<FrozenInput> inputs;
   for (const std::string& entry : split(text, ';')) {
     const std::vector<std::string> parts = split(entry, ',');
     if (parts.size() != 1 && parts.size() != 3)
       fail<InputError>("each entry must be an index, or index,address,length");
-    const auto part = [&](size_t i) {
-      return static_cast<size_t>(i < parts.size() ? whole_number(parts[i], 0) : 0);
-    };
-    inputs.push_back({part(0), reinterpret_cast<const void*>(part(1)), part(2)});
+    FrozenInput& input = inputs.emplace_back();
+    input.index = parse_integer(parts[0], 0);
+    if (parts.size() == 1) continue;
+    input.address = reinterpret_cast<const void*>(parse_integer(parts[1], 0));
+    input.length = parse_integer(parts[2], 0);
   }
   return inputs;
 }
 
 std::vector<size_t> parse_indexes(const std::string& text) {
   std::vector<size_t> indexes;
-  for (const std::string& entry : split(text, ';')) indexes.push_back(whole_number(entry, 0));
+  for (const std::string& entry : split(text, ';')) indexes.push_back(parse_integer(entry, 0));
   return indexes;
+}
+
+void check_frozen_inputs(const std::string& text) { parse_frozen_inputs(text); }
+void check_indexes(const std::string& text) { parse_indexes(text); }
+void check_shapes(const std::string& text) { parse_shapes(text); }
+
+void check_device_option(const std::string& text) {
+  const int64_t id = parse_integer(text, -1);
+  if (id != -1) check_device(id);
 }
 
 void check_logical_devices(const std::string& given) {
@@ -39,181 +50,159 @@ void check_logical_devices(const std::string& given) {
   for (const std::string& device : split(text, ',')) {
     const std::vector<std::string> parts = split(device, ':');
     if (parts.size() < 2) fail<InputError>("it must be like [0:0]");
-    for (const std::string& part : parts) whole_number(part, 0);
+    for (const std::string& part : parts) parse_integer(part, 0);
   }
 }
 
-void check_gears(const std::string& text) {
-  for (const std::string& gear : split(text, ';')) {
-    for (const std::string& size : split(gear, ',')) whole_number(size, 1);
+void check_dynamic_dims(const std::string& text) {
+  for (const std::string& sizes : split(text, ';')) {
+    for (const std::string& size : split(sizes, ',')) parse_integer(size, 1);
   }
 }
 
-struct Key {
+struct KnownOption {
   std::string_view name;
+  /// The levels at which it has an effect, as bits.
   int levels;
-  /// The values that it may have, unless `check` says so or any will do.
-  std::string_view words = {};
+  /// The values that it may have, with spaces between. If empty, `check` decides, or any will do.
+  std::string_view choices = {};
   void (*check)(const std::string&) = nullptr;
 };
 
-constexpr int kAny = Options::kGlobal | Options::kSession | Options::kGraph;
-constexpr Key kKeys[] = {
-    {"ge.exec.deviceId",
-     Options::kGlobal | Options::kSession,
-     {},
-     [](const std::string& text) { check_device(std::max<int64_t>(whole_number(text, -1), 0)); }},
-    {"ge.graphRunMode", kAny, "0 1"},
-    {"ge.socVersion", kAny},
-    {"ge.exec.logicalDeviceClusterDeployMode", kAny, "SINGLE"},
-    {"ge.exec.logicalDeviceId", kAny, {}, check_logical_devices},
-    {kPrecision, kAny,
-     "force_fp16 force_fp32 cube_fp16in_fp32out allow_fp32_to_fp16 must_keep_origin_dtype "
-     "allow_mix_precision "
-     "allow_mix_precision_fp16 allow_mix_precision_bf16 allow_fp32_to_bf16"},
-    {kPrecisionV2, kAny, "fp16 origin cube_fp16in_fp32out mixed_float16 mixed_bfloat16 mixed_hif8 cube_hif8"},
-    {"ge.exec.profilingMode", Options::kGlobal, "0 1"},
-    {"ge.exec.profilingOptions", Options::kGlobal},
-    {"ge.graph_compiler_cache_dir", kAny},
-    {"ge.graph_key", kAny},
-    {"ge.externalWeight", kAny, "0 1 2"},
-    {"ge.featureBaseRefreshable", kAny, "0 1"},
-    {"ge.inputShape", kAny, {}, [](const std::string& text) { parse_shapes(text); }},
-    {"ge.dynamicDims", kAny, {}, check_gears},
-    {"ge.dynamicNodeType", kAny, "0 1"},
-    {"ge.exec.frozenInputIndexes",
-     kAny | Options::kLoad,
-     {},
-     [](const std::string& text) { parse_frozen(text); }},
-    {"ge.exec.hostInputIndexes",
-     kAny | Options::kLoad,
-     {},
-     [](const std::string& text) { parse_indexes(text); }},
-    {kDeployOption, kAny},
+constexpr int kUpToGraph = OptionSet::kGlobal | OptionSet::kSession | OptionSet::kGraph;
+constexpr int kUpToLoad = kUpToGraph | OptionSet::kLoad;
+
+constexpr KnownOption kKnownOptions[] = {
+    {.name = "ge.exec.deviceId",
+     .levels = OptionSet::kGlobal | OptionSet::kSession,
+     .check = check_device_option},
+    {.name = "ge.graphRunMode", .levels = kUpToGraph, .choices = "0 1"},
+    {.name = "ge.socVersion", .levels = kUpToGraph},
+    {.name = "ge.dynamicNodeType", .levels = kUpToGraph, .choices = "0 1"},
+    {.name = "ge.exec.logicalDeviceClusterDeployMode", .levels = kUpToGraph, .choices = "SINGLE"},
+    {.name = "ge.exec.logicalDeviceId", .levels = kUpToGraph, .check = check_logical_devices},
+    {.name = option::kPrecision,
+     .levels = kUpToGraph,
+     .choices = "force_fp16 force_fp32 cube_fp16in_fp32out allow_fp32_to_fp16 must_keep_origin_dtype "
+                "allow_mix_precision allow_mix_precision_fp16 allow_mix_precision_bf16 allow_fp32_to_bf16"},
+    {.name = option::kPrecisionV2,
+     .levels = kUpToGraph,
+     .choices = "fp16 origin cube_fp16in_fp32out mixed_float16 mixed_bfloat16 mixed_hif8 cube_hif8"},
+    {.name = option::kProfilingMode, .levels = OptionSet::kGlobal, .choices = "0 1"},
+    {.name = option::kProfilingOptions, .levels = OptionSet::kGlobal},
+    {.name = option::kCacheFolder, .levels = kUpToGraph},
+    {.name = option::kCacheKey, .levels = kUpToGraph},
+    {.name = option::kExternalWeight, .levels = kUpToGraph, .choices = "0 1 2"},
+    {.name = option::kRefreshableArena, .levels = kUpToGraph, .choices = "0 1"},
+    {.name = option::kInputShape, .levels = kUpToGraph, .check = check_shapes},
+    {.name = option::kDynamicDims, .levels = kUpToGraph, .check = check_dynamic_dims},
+    {.name = option::kFrozenInputs, .levels = kUpToLoad, .check = check_frozen_inputs},
+    {.name = option::kHostInputs, .levels = kUpToLoad, .check = check_indexes},
+    {.name = option::kDeployFile, .levels = kUpToGraph},
 };
 
-void check_value(const Key& key, const std::string& value) {
-  const std::vector<std::string> words = split(key.words, ' ');
+void check_option_value(const KnownOption& known, const std::string& value) {
+  const std::vector<std::string> choices = split(known.choices, ' ');
   try {
-    if (key.check != nullptr) key.check(value);
-    if (!words.empty() && std::ranges::count(words, value) == 0)
-      fail<InputError>("it must be one of ", quote_all(words));
+    if (known.check != nullptr) known.check(value);
+    if (!choices.empty() && std::ranges::count(choices, value) == 0)
+      fail<InputError>("it must be one of ", quote_all(choices));
   } catch (const Error& error) {
-    fail<InputError>("option ", quote(key.name), " is ", quote(value), ": ", error.what());
+    fail<InputError>("option ", quote(known.name), " is ", quote(value), ": ", error.what());
   }
 }
 
 }  // namespace
 
-Options Options::with(const OptionMap& given, Level level) const {
-  Options result = *this;
-  if (given.contains(kPrecision) && given.contains(kPrecisionV2))
-    fail<InputError>("options ", quote(kPrecision), " and ", quote(kPrecisionV2), " are both set; keep one");
-  for (const auto& [given_name, given_value] : given) {
-    const std::string name = text_of(given_name), value = text_of(given_value);
-    const Key* key = std::ranges::find(kKeys, name, &Key::name);
-    if (key == std::end(kKeys)) {
-      warn(join("option ", quote(name), " is unknown, and has no effect"));
+OptionSet OptionSet::with(const OptionMap& given, Level level) const {
+  if (given.contains(option::kPrecision) && given.contains(option::kPrecisionV2))
+    fail<InputError>("options ", quote(option::kPrecision), " and ", quote(option::kPrecisionV2),
+                     " are both set; keep one");
+  OptionSet result = *this;
+  for (const auto& entry : given) {
+    const std::string name = text_of(entry.first);
+    const std::string value = text_of(entry.second);
+    const KnownOption* known = std::ranges::find(kKnownOptions, name, &KnownOption::name);
+    if (known == std::end(kKnownOptions)) {
+      warn_once(join("option ", quote(name), " is unknown, and has no effect"));
       continue;
     }
-    if (!value.empty()) check_value(*key, value);
-    if ((key->levels & level) != 0) {
-      if (name == kPrecision || name == kPrecisionV2)
-        result.values_.erase(kPrecision), result.values_.erase(kPrecisionV2);
-      result.values_[name] = value;
-    } else if (value != (*this)[name]) {
-      warn(join("option ", quote(name), " has no effect here; give it to ",
-                (key->levels & kGraph) != 0 ? "AddGraph" : "GEInitialize"));
+    if (!value.empty()) check_option_value(*known, value);
+    if ((known->levels & level) == 0) {
+      const char* call = (known->levels & kGraph) != 0 ? "AddGraph" : "GEInitialize";
+      if (value != get(name))
+        warn_once(join("option ", quote(name), " has no effect here; give it to ", call));
+      continue;
     }
+    // Either spelling replaces an inherited precision.
+    if (name == option::kPrecision) result.values_.erase(option::kPrecisionV2);
+    if (name == option::kPrecisionV2) result.values_.erase(option::kPrecision);
+    result.values_[name] = value;
   }
   return result;
 }
 
-Options Options::for_nodes() const {
-  Options result = *this;
+OptionSet OptionSet::for_nodes() const {
+  OptionSet result = *this;
   for (const char* key :
-       {"ge.inputShape", "ge.dynamicDims", "ge.exec.frozenInputIndexes", "ge.exec.hostInputIndexes"}) {
-    if (result.values_.erase(key) > 0)
-      warn(
-          join("option ", quote(key), " has no effect on a FlowGraph; put it in a GraphPp's compile config"));
+       {option::kInputShape, option::kDynamicDims, option::kFrozenInputs, option::kHostInputs}) {
+    if (!values_.contains(key)) continue;
+    result.values_.erase(key);
+    warn_once(
+        join("option ", quote(key), " has no effect on a FlowGraph; put it in a GraphPp's compile config"));
   }
   return result;
 }
 
-std::string Options::operator[](const std::string& key) const {
+std::string OptionSet::get(const std::string& key) const {
   const auto found = values_.find(key);
   return found == values_.end() ? "" : found->second;
 }
 
-Precision Options::precision() const {
+Precision OptionSet::precision() const {
   const bool is_mixed =
-      (*this)[kPrecision] == "allow_mix_precision_bf16" || (*this)[kPrecisionV2] == "mixed_bfloat16";
+      get(option::kPrecision) == "allow_mix_precision_bf16" || get(option::kPrecisionV2) == "mixed_bfloat16";
   return is_mixed ? Precision::kBFloat16 : Precision::kFloat32;
 }
 
-cache::Location Options::cache_location(const std::string& node) const {
-  const std::string folder = (*this)["ge.graph_compiler_cache_dir"], key = (*this)["ge.graph_key"],
-                    external = (*this)["ge.externalWeight"];
-  const bool is_on = !folder.empty() && !key.empty(), is_external = external == "1" || external == "2";
+cache::Location OptionSet::cache_location(const std::string& node) const {
+  const std::string folder = get(option::kCacheFolder);
+  const std::string key = get(option::kCacheKey);
+  const bool is_on = !folder.empty() && !key.empty();
   if (!key.empty() && !cache::is_valid_key(key))
     fail<InputError>("option \"ge.graph_key\" is ", quote(key),
                      ", but must be 1 to 128 letters, digits, _ or -");
-  if (std::error_code ignored; is_on && !std::filesystem::is_directory(folder, ignored))
-    refuse(ge::PATH_INVALID, "the folder ", quote(folder),
-           " of option \"ge.graph_compiler_cache_dir\" does not exist; make it first");
-  if (is_external && !is_on)
-    warn("option \"ge.externalWeight\" has no effect without both a cache folder and a key");
+  std::error_code ignored;
+  if (is_on && !std::filesystem::is_directory(folder, ignored))
+    fail_with_status(ge::PATH_INVALID, "the folder ", quote(folder),
+                     " of option \"ge.graph_compiler_cache_dir\" does not exist; make it first");
+
+  const std::string external = get(option::kExternalWeight);
+  const bool has_external_weights = external == "1" || external == "2";
+  if (has_external_weights && !is_on)
+    warn_once("option \"ge.externalWeight\" has no effect without both a cache folder and a key");
   if (external == "2" && is_on)
-    warn(
-        "option \"ge.externalWeight\" is 2, but there is no combined file; each weight gets its own, as with "
-        "1");
-  cache::Location location =
-      cache::locate(is_on ? folder : "", key.empty() ? std::nullopt : std::optional(key), "graph");
+    warn_once(
+        "option \"ge.externalWeight\" is 2, but there is no combined file; "
+        "each weight gets its own, as with 1");
+
+  const std::optional<std::string> chosen_key = key.empty() ? std::nullopt : std::optional(key);
+  cache::Location location = cache::locate(is_on ? folder : "", chosen_key, "graph");
   location.node = node;
-  if (is_on) location.smallest_weight_file = is_external ? 1 : kHugeWeight;
+  if (is_on) location.smallest_weight_file = has_external_weights ? 1 : kHugeWeightBytes;
   return location;
 }
 
-std::vector<FrozenInput> Options::frozen_inputs() const {
-  return parse_frozen((*this)["ge.exec.frozenInputIndexes"]);
+std::vector<FrozenInput> OptionSet::frozen_inputs() const {
+  return parse_frozen_inputs(get(option::kFrozenInputs));
 }
 
-std::vector<size_t> Options::host_inputs() const {
-  return parse_indexes((*this)["ge.exec.hostInputIndexes"]);
-}
-
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> parts;
-  while (text.find_first_not_of(' ') != std::string_view::npos) {
-    std::string_view part = text.substr(0, text.find(separator));
-    text.remove_prefix(std::min(part.size() + 1, text.size()));
-    part.remove_prefix(std::min(part.find_first_not_of(' '), part.size()));
-    parts.emplace_back(part.substr(0, part.find_last_not_of(' ') + 1));
-  }
-  return parts;
-}
-
-int64_t whole_number(std::string_view text, int64_t least) {
-  const std::optional<int64_t> number = parse_number<int64_t>(text);
-  if (!number || *number < least) fail<InputError>(quote(text), " is not a whole number from ", least, " up");
-  return *number;
-}
-
-std::vector<std::pair<std::string, Shape>> parse_shapes(std::string_view text) {
-  std::vector<std::pair<std::string, Shape>> shapes;
-  for (const std::string& entry : split(text, ';')) {
-    const size_t colon = entry.rfind(':');
-    if (colon == std::string::npos) fail<InputError>(quote(entry), " must be like name:1,-1,8");
-    Shape& shape = shapes.emplace_back(entry.substr(0, colon), Shape()).second;
-    for (const std::string& size : split(entry.substr(colon + 1), ','))
-      shape.push_back(whole_number(size, -1));
-  }
-  return shapes;
-}
+std::vector<size_t> OptionSet::host_inputs() const { return parse_indexes(get(option::kHostInputs)); }
 
 void check_device(int64_t id) {
   if (id != 0)
-    refuse(ACL_ERROR_RT_INVALID_DEVICEID, "there is no device ", id, "; the only one is 0, the CPU");
+    fail_with_status(ACL_ERROR_RT_INVALID_DEVICEID, "there is no device ", id,
+                     "; the only one is 0, the CPU");
 }
 
 }  // namespace hr::compat

@@ -1,31 +1,53 @@
+// The options of the engine, a session or a graph.
 #pragma once
 
-#include <optional>
+#include <map>
+#include <string>
+#include <vector>
 
-#include "cache/model_cache.h"
-#include "compat/common/status.h"
+#include "cache/location.h"
+#include "graph/types.h"
 #include "headrace/model.h"
 
 namespace hr::compat {
 
+/// The names of the options that have an effect.
+namespace option {
+inline constexpr const char* kCacheFolder = "ge.graph_compiler_cache_dir";
+inline constexpr const char* kCacheKey = "ge.graph_key";
+inline constexpr const char* kDeployFile = "ge.experiment.data_flow_deploy_info_path";
+inline constexpr const char* kDynamicDims = "ge.dynamicDims";
+inline constexpr const char* kExternalWeight = "ge.externalWeight";
+inline constexpr const char* kFrozenInputs = "ge.exec.frozenInputIndexes";
+inline constexpr const char* kHostInputs = "ge.exec.hostInputIndexes";
+inline constexpr const char* kInputShape = "ge.inputShape";
+inline constexpr const char* kPrecision = "ge.exec.precision_mode";
+inline constexpr const char* kPrecisionV2 = "ge.exec.precision_mode_v2";
+inline constexpr const char* kProfilingMode = "ge.exec.profilingMode";
+inline constexpr const char* kProfilingOptions = "ge.exec.profilingOptions";
+inline constexpr const char* kRefreshableArena = "ge.featureBaseRefreshable";
+}  // namespace option
+
+/// An input whose address the program promises not to change.
 struct FrozenInput {
-  size_t index;
+  size_t index = 0;
   /// Null unless the option gave one.
-  const void* address;
-  size_t length;
+  const void* address = nullptr;
+  size_t length = 0;
 };
 
 /// The checked options of one level, with those that it inherits.
-class Options {
+class OptionSet {
  public:
+  /// Which call got them: GEInitialize, a session's constructor, AddGraph or LoadGraph.
   enum Level : uint8_t { kGlobal = 1, kSession = 2, kGraph = 4, kLoad = 8 };
 
   /// Throws InputError on a malformed value. Warns of a key that is unknown, or has no effect at `level`.
-  Options with(const OptionMap& given, Level level) const;
-  /// Without those that are about the inputs of the graph that they were given for.
-  Options for_nodes() const;
+  OptionSet with(const OptionMap& given, Level level) const;
+  /// What a FlowGraph's nodes inherit: all but the options about a graph's inputs.
+  OptionSet for_nodes() const;
   /// Empty if it is not set.
-  std::string operator[](const std::string& key) const;
+  std::string get(const std::string& key) const;
 
   Precision precision() const;
   /// Throws if the folder is missing or the key is bad. `node` may be empty.
@@ -37,13 +59,7 @@ class Options {
   std::map<std::string, std::string> values_;
 };
 
-/// Without the spaces around each part. Empty text has no parts.
-std::vector<std::string> split(std::string_view text, char separator);
-/// Throws InputError unless all of `text` is one, from `least` up.
-int64_t whole_number(std::string_view text, int64_t least);
-/// From "a:-1,8;b:", where `b` is a scalar.
-std::vector<std::pair<std::string, Shape>> parse_shapes(std::string_view text);
-/// Throws Refusal unless it is the CPU's.
+/// Throws StatusError unless `id` is the CPU's.
 void check_device(int64_t id);
 
 }  // namespace hr::compat

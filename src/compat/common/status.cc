@@ -10,35 +10,33 @@
 namespace hr::compat {
 namespace {
 
-constexpr size_t kMostWarnings = 1000;
+constexpr size_t kMaxWarnings = 1000;
 
-struct Note {
-  uint64_t serial = 0;
-  std::string text;
-};
-
-struct Notes {
+struct MessageLog {
   std::mutex mutex;
-  uint64_t count = 0;
-  Note for_all;
-  std::set<std::string> warned;
+  /// Errors are numbered, to tell whether a thread's own or the shared one is the later.
+  uint64_t error_count = 0;
+  uint64_t shared_error_number = 0;
+  std::string shared_error;
+  std::set<std::string> seen_warnings;
+  /// A line for each, in order.
   std::string warnings;
 };
 
-Notes& notes() {
-  static auto& kept = *new Notes;  // Outlives threads at exit.
-  return kept;
+MessageLog& message_log() {
+  static auto& messages = *new MessageLog;  // Outlives threads at exit.
+  return messages;
 }
 
 // Plain data, because a program's static destructors may fail after this thread's own have run.
-thread_local uint64_t own_serial = 0;
-thread_local char own_text[8192];
+thread_local uint64_t thread_error_number = 0;
+thread_local char thread_error[8192];
 
-ge::Status status_in_flight() {
+ge::Status status_of_current_exception() {
   try {
     throw;
-  } catch (const Refusal& refusal) {
-    return refusal.status;
+  } catch (const StatusError& error) {
+    return error.status();
   } catch (const InputError&) {
     return ge::PARAM_INVALID;
   } catch (const FileError&) {
@@ -56,26 +54,39 @@ ge::Status status_in_flight() {
 
 }  // namespace
 
-ge::Status report(const char* call, bool is_for_all) {
-  const ge::Status status = status_in_flight();
+void check_not_null(const void* pointer, const char* role) {
+  if (pointer == nullptr) fail<InputError>(role, " is a null pointer");
+}
+
+ge::Status record_error(const char* call, Audience audience) {
+  const ge::Status status = status_of_current_exception();
   const std::string text = join(call, ": ", message_of(std::current_exception()));
   log(LogLevel::kInfo, text);
-  const std::lock_guard lock(notes().mutex);
-  own_serial = ++notes().count;
-  own_text[text.copy(own_text, sizeof(own_text) - 1)] = '\0';
-  if (is_for_all) notes().for_all = {own_serial, text};
+
+  const size_t length = text.copy(thread_error, sizeof(thread_error) - 1);
+  thread_error[length] = '\0';
+  MessageLog& messages = message_log();
+  const std::lock_guard lock(messages.mutex);
+  thread_error_number = ++messages.error_count;
+  if (audience == Audience::kAllThreads) {
+    messages.shared_error_number = thread_error_number;
+    messages.shared_error = text;
+  }
   return status;
 }
 
 std::string last_error() {
-  const std::lock_guard lock(notes().mutex);
-  return notes().for_all.serial > own_serial ? notes().for_all.text : own_text;
+  MessageLog& messages = message_log();
+  const std::lock_guard lock(messages.mutex);
+  return messages.shared_error_number > thread_error_number ? messages.shared_error : thread_error;
 }
 
-void warn(const std::string& text) {
-  const std::lock_guard lock(notes().mutex);
-  if (notes().warned.size() >= kMostWarnings || !notes().warned.insert(text).second) return;
-  notes().warnings += text + "\n";
+void warn_once(const std::string& text) {
+  MessageLog& messages = message_log();
+  const std::lock_guard lock(messages.mutex);
+  if (messages.seen_warnings.size() >= kMaxWarnings || messages.seen_warnings.contains(text)) return;
+  messages.seen_warnings.insert(text);
+  messages.warnings += text + "\n";
   log(LogLevel::kWarning, text);
 }
 
@@ -84,6 +95,7 @@ void warn(const std::string& text) {
 ge::AscendString ge::GEGetErrorMsgV2() { return hr::compat::last_error(); }
 
 ge::AscendString ge::GEGetWarningMsgV2() {
-  const std::lock_guard lock(hr::compat::notes().mutex);
-  return hr::compat::notes().warnings;
+  auto& messages = hr::compat::message_log();
+  const std::lock_guard lock(messages.mutex);
+  return messages.warnings;
 }

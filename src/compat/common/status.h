@@ -1,52 +1,66 @@
-// Exceptions inside, and status codes with a last message outside.
+// Inside the layer, errors are exceptions. At its API they become a status and a last message.
 #pragma once
+
+#include <string>
 
 #include "base/fail.h"
 #include "graph/types.h"
 
 namespace hr::compat {
 
-/// An error that has a status of its own.
-class Refusal : public Error {
+/// An error that says which status the API gives for it.
+class StatusError : public Error {
  public:
-  Refusal(ge::Status status, const std::string& message) : Error(message), status(status) {}
-  ge::Status status;
+  StatusError(ge::Status status, const std::string& message) : Error(message), status_(status) {}
+  ge::Status status() const { return status_; }
+
+ private:
+  ge::Status status_;
 };
 
 template <class... Parts>
-[[noreturn, gnu::cold]] void refuse(ge::Status status, const Parts&... parts) {
-  throw Refusal(status, join(parts...));
+[[noreturn, gnu::cold]] void fail_with_status(ge::Status status, const Parts&... parts) {
+  throw StatusError(status, join(parts...));
 }
+
+/// Throws InputError, which names `role`, on a null pointer.
+void check_not_null(const void* pointer, const char* role);
 
 template <class T>
 T& not_null(T* pointer, const char* role) {
-  if (pointer == nullptr) fail<InputError>(role, " is a null pointer");
+  check_not_null(pointer, role);
   return *pointer;
 }
 
 inline std::string text_of(const ge::AscendString& text) { return {text.GetString(), text.GetLength()}; }
 
-/// Inside a catch block: keeps the message, and gives the status. `is_for_all` is for a thread that the
-/// program did not start, whose message every thread should get.
-ge::Status report(const char* call, bool is_for_all = false);
-std::string last_error();
-/// Once for each text.
-void warn(const std::string& text);
+/// Who gets a message from `last_error`. All threads should if it arose on one that the program did not
+/// start.
+enum class Audience { kThisThread, kAllThreads };
 
+/// Inside a catch block: keeps the exception's message, with `call` in front, and gives its status.
+ge::Status record_error(const char* call, Audience audience = Audience::kThisThread);
+std::string last_error();
+
+/// Logs each text only once, and keeps it for GEGetWarningMsg.
+void warn_once(const std::string& text);
+
+/// Runs the body of the API call `call`, and gives its status.
 template <class Action>
-ge::Status guarded(const char* call, const Action& action) {
+ge::Status catch_errors(const char* call, const Action& action) {
   try {
     action();
     return ge::SUCCESS;
   } catch (...) {
-    return report(call);
+    return record_error(call);
   }
 }
 
-/// For a call that gives no status: the first failure is kept in `problem`, to be reported later.
+/// For a call that gives no status: keeps the first failure in `deferred_error`, to be reported later.
 template <class Action>
-void deferring(std::string& problem, const char* call, const Action& action) {
-  if (guarded(call, action) != ge::SUCCESS && problem.empty()) problem = last_error();
+void defer_errors(std::string& deferred_error, const char* call, const Action& action) {
+  const ge::Status status = catch_errors(call, action);
+  if (status != ge::SUCCESS && deferred_error.empty()) deferred_error = last_error();
 }
 
 }  // namespace hr::compat

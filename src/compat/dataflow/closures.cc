@@ -1,27 +1,19 @@
 #include "compat/dataflow/closures.h"
 
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "compat/stages/model_runner.h"
 #include "headrace/interrupt.h"
 
 namespace hr::compat {
 namespace {
 
-// After a timeout its results may still come, and the next call passes over them.
-Envelopes call_flow(const Machinery& flow, Envelopes inputs, Timeout timeout) {
-  const ge::DataFlowInfo info = inputs.empty() ? ge::DataFlowInfo() : inputs[0].info;
-  for (Envelope& input : inputs) input.info.SetTransactionId(0);
-  const uint64_t id = flow.feed({}, std::move(inputs), timeout);
-  Envelopes outputs;
-  do {
-    outputs = flow.fetch({}, timeout);
-  } while (outputs[0].info.GetTransactionId() < id);
-  for (Envelope& output : outputs) output.info.SetTransactionId(info.GetTransactionId());
-  return outputs;
-}
-
-Envelopes call_graph(ServedGraph& graph, const Envelopes& inputs, Timeout timeout) {
-  // A first call's compiling is not held against the timeout.
+Envelopes invoke_graph(ModelGraph& graph, const Envelopes& inputs, Timeout timeout) {
   std::optional<flow::Time> deadline;
-  const InterruptScope scope([&] {
+  const InterruptScope checks_deadline([&] {
+    // The time that a first call takes to compile does not count.
     if (!timeout || !graph.is_loaded()) return;
     if (!deadline) deadline = flow::after(flow::Clock::now(), *timeout);
     if (flow::Clock::now() > *deadline)
@@ -30,20 +22,32 @@ Envelopes call_graph(ServedGraph& graph, const Envelopes& inputs, Timeout timeou
   return run_on_messages(graph, inputs);
 }
 
+// The flow numbers its messages itself, and the results get the caller's id back.
+Envelopes invoke_flow(const RunningFlow& flow, Envelopes inputs, Timeout timeout) {
+  const uint64_t caller_id = inputs.empty() ? 0 : inputs[0].info.GetTransactionId();
+  for (Envelope& input : inputs) input.info.SetTransactionId(0);
+  const uint64_t id = flow.feed({}, std::move(inputs), timeout);
+  Envelopes outputs = flow.fetch({}, timeout);
+  // These are the late results of calls that timed out.
+  while (outputs[0].info.GetTransactionId() < id) outputs = flow.fetch({}, timeout);
+  for (Envelope& output : outputs) output.info.SetTransactionId(caller_id);
+  return outputs;
+}
+
 }  // namespace
 
-Closure closure_of(std::shared_ptr<ServedGraph> graph) {
-  return [graph = std::move(graph)](const Envelopes& inputs, int32_t timeout) {
-    return call_graph(*graph, inputs, timeout_from(timeout));
+Closure make_closure(std::shared_ptr<ModelGraph> graph) {
+  return [graph = std::move(graph)](const Envelopes& inputs, int32_t timeout_ms) {
+    return invoke_graph(*graph, inputs, timeout_from_ms(timeout_ms));
   };
 }
 
-Closure closure_of(std::shared_ptr<Machinery> flow) {
-  const auto turn = std::make_shared<std::mutex>();
-  return [flow = std::move(flow), turn](const Envelopes& inputs, int32_t timeout) {
-    const Timeout limit = timeout_from(timeout);
-    const std::lock_guard lock(*turn);
-    return call_flow(*flow, inputs, limit);
+Closure make_closure(std::shared_ptr<RunningFlow> flow) {
+  const auto mutex = std::make_shared<std::mutex>();
+  return [flow = std::move(flow), mutex](const Envelopes& inputs, int32_t timeout_ms) {
+    const Timeout timeout = timeout_from_ms(timeout_ms);
+    const std::lock_guard lock(*mutex);
+    return invoke_flow(*flow, inputs, timeout);
   };
 }
 

@@ -1,12 +1,15 @@
 // The graphs and flows that a function invokes.
 #pragma once
 
-#include "compat/dataflow/data_flow.h"
+#include <memory>
+
+#include "compat/dataflow/running_flow.h"
+#include "compat/graphs/model_graph.h"
 
 namespace hr::compat {
 
-Closure closure_of(std::shared_ptr<ServedGraph> graph);
-/// Its calls take turns.
-Closure closure_of(std::shared_ptr<Machinery> flow);
+Closure make_closure(std::shared_ptr<ModelGraph> graph);
+/// Its calls run one at a time.
+Closure make_closure(std::shared_ptr<RunningFlow> flow);
 
 }  // namespace hr::compat

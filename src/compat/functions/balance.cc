@@ -5,11 +5,22 @@
 #include "base/fail.h"
 
 namespace hr::compat {
+namespace {
 
-void check_balance(const FlowFunc::BalanceConfig& config, size_t messages) {
-  if (config.GetDataPos().size() != messages)
+int64_t group_of(const FlowFunc::BalanceConfig& config, int64_t row, int64_t column) {
+  switch (config.GetAffinityPolicy()) {
+    case FlowFunc::AffinityPolicy::ROW_AFFINITY: return row;
+    case FlowFunc::AffinityPolicy::COL_AFFINITY: return column;
+    default: return row * config.GetBalanceWeight().colNum + column;
+  }
+}
+
+}  // namespace
+
+void check_balance(const FlowFunc::BalanceConfig& config, size_t message_count) {
+  if (config.GetDataPos().size() != message_count)
     fail<InputError>("the balance config has ", count_of(config.GetDataPos().size(), "position"), " for ",
-                     count_of(messages, "message"));
+                     count_of(message_count, "message"));
   const FlowFunc::BalanceWeight& grid = config.GetBalanceWeight();
   for (const auto& [row, column] : config.GetDataPos()) {
     if (row < 0 || column < 0 || row >= grid.rowNum || column >= grid.colNum)
@@ -17,25 +28,24 @@ void check_balance(const FlowFunc::BalanceConfig& config, size_t messages) {
   }
 }
 
-double share_of(const FlowFunc::BalanceConfig& config, std::pair<int32_t, int32_t> cell) {
-  using FlowFunc::AffinityPolicy;
-  const auto [rows, columns, weights] = config.GetBalanceWeight();
-  const AffinityPolicy policy = config.GetAffinityPolicy();
-  const auto group_of = [&, columns = columns](int64_t row, int64_t column) {
-    return policy == AffinityPolicy::ROW_AFFINITY   ? row
-           : policy == AffinityPolicy::COL_AFFINITY ? column
-                                                    : row * columns + column;
-  };
-  const int64_t own = group_of(cell.first, cell.second);
-  double before = 0, all = 0;
-  for (int64_t i = 0; weights != nullptr && i < int64_t{rows} * columns; ++i) {
-    const int64_t group = group_of(i / columns, i % columns);
-    const double weight = std::max(weights[i], 0);
-    all += weight, before += group < own ? weight : group == own ? weight / 2 : 0;
+double balance_position(const FlowFunc::BalanceConfig& config, std::pair<int32_t, int32_t> cell) {
+  const FlowFunc::BalanceWeight& grid = config.GetBalanceWeight();
+  const int64_t target = group_of(config, cell.first, cell.second);
+  double weight_before = 0;
+  double total_weight = 0;
+  const int64_t weighted_cells = grid.matrix != nullptr ? int64_t{grid.rowNum} * grid.colNum : 0;
+  for (int64_t i = 0; i < weighted_cells; ++i) {
+    const int64_t group = group_of(config, i / grid.colNum, i % grid.colNum);
+    const double weight = std::max(grid.matrix[i], 0);
+    total_weight += weight;
+    if (group < target) weight_before += weight;
+    if (group == target) weight_before += weight / 2;
   }
-  return all > 0
-             ? before / all
-             : (static_cast<double>(own) + 0.5) / static_cast<double>(group_of(rows - 1, columns - 1) + 1);
+  if (total_weight > 0) return weight_before / total_weight;
+
+  // Without weights, all groups count alike.
+  const int64_t group_count = group_of(config, grid.rowNum - 1, grid.colNum - 1) + 1;
+  return (static_cast<double>(target) + 0.5) / static_cast<double>(group_count);
 }
 
 }  // namespace hr::compat

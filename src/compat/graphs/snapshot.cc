@@ -1,31 +1,37 @@
-// Walking, checking and copying a graph of operators.
+#include "compat/graphs/snapshot.h"
+
 #include <algorithm>
 #include <set>
+#include <utility>
 
-#include "compat/graphs/definition.h"
+#include "compat/common/access.h"
+#include "compat/graphs/schema.h"
 
 namespace hr::compat {
 namespace {
 
-using Pointer = OperatorState::Pointer;
-using Pointers = std::vector<Pointer>;
+constexpr int kMaxNesting = 16;
 
-constexpr int kDeepestNesting = 16;
+/// Each operator's place among a snapshot's nodes.
+using NodeIndexes = std::map<OperatorState*, size_t>;
 
-Pointers sources_of(const OperatorState& state) {
-  Pointers sources = state.controls;
-  for (const auto& [name, source] : state.inputs) sources.push_back(source.target);
-  return sources;
+bool is_known_attribute(const OperatorSchema* schema, const std::string& name) {
+  if (schema != nullptr) return schema->attributes.contains(name);
+  return name == "index" || name.starts_with("_flow_attr") || name.starts_with("_balance_");
 }
 
-void check_attributes(const OperatorState& state, const Schema* schema) {
-  const auto is_known = [&](const std::string& name) {
-    if (schema != nullptr) return schema->attributes.contains(name);
-    return name == "index" || name.starts_with("_flow_attr") || name.starts_with("_balance_");
-  };
+bool is_optional_input(const OperatorSchema* schema, const std::string& name) {
+  if (schema == nullptr) return false;
+  return std::ranges::any_of(schema->inputs, [&](const OperatorSchema::Input& input) {
+    return input.name == name && input.kind == OperatorSchema::Input::kOptional;
+  });
+}
+
+void check_attributes(const OperatorState& state, const OperatorSchema* schema) {
   for (const auto& [name, value] : state.attributes) {
-    if (!is_known(name))
-      warn(join("attribute ", quote(name), " of ", printable(state.type), " is unknown, and has no effect"));
+    if (!is_known_attribute(schema, name))
+      warn_once(
+          join("attribute ", quote(name), " of ", printable(state.type), " is unknown, and has no effect"));
   }
   if (schema == nullptr) return;
   for (const auto& [name, attribute] : schema->attributes) {
@@ -34,146 +40,168 @@ void check_attributes(const OperatorState& state, const Schema* schema) {
   }
 }
 
-void check(const OperatorState& state, bool is_in_flow) {
-  const Schema* schema = schema_of(state.type);
-  if (state.is_flow() != is_in_flow)
-    fail<ModelError>("it cannot be part of a ",
-                     is_in_flow ? "FlowGraph; wrap its graph in a GraphPp" : "Graph");
-  if (schema == nullptr && !is_in_flow)
+void check_operator(const OperatorState& state, const GraphState& graph) {
+  if (graph.flow && !state.is_flow())
+    fail<ModelError>("it cannot be part of a FlowGraph; wrap its graph in a GraphPp");
+  if (!graph.flow && state.is_flow()) fail<ModelError>("it cannot be part of a Graph");
+  const OperatorSchema* schema = schema_of(state.type);
+  if (schema == nullptr && !graph.flow)
     fail<ModelError>("its type is not supported; graph/ops.inc lists those that are");
-  if (!state.problem.empty()) fail<ModelError>(state.problem);
+  if (!state.deferred_error.empty()) fail<ModelError>(state.deferred_error);
   for (const std::string& name : state.input_names()) {
-    const auto is_optional = [&](const Schema::Input& input) {
-      return input.name == name && input.kind == Schema::Input::kOptional;
-    };
-    if (!state.inputs.contains(name) &&
-        (schema == nullptr || std::ranges::none_of(schema->inputs, is_optional)))
+    if (!state.inputs.contains(name) && !is_optional_input(schema, name))
       fail<ModelError>("its input ", quote(name), " is not connected");
   }
   if (state.type == "FlowNode" && !state.point) fail<ModelError>("it has no process point; call AddPp");
   check_attributes(state, schema);
 }
 
-// The original keeps what its builder gave, so that each is called once.
-std::shared_ptr<Point> built_copy(Point& point) {
-  static thread_local int depth = 0;
-  const std::unique_ptr<int, void (*)(int*)> level(&++depth, [](int* count) { --*count; });
-  if (depth > kDeepestNesting)
-    fail<ModelError>("process points are nested more than ", kDeepestNesting, " deep");
-  if (point.builder)
-    deferring(point.problem, "its builder",
-              [&] { point.graph = snapshot_of(std::exchange(point.builder, nullptr)()); });
-  if (!point.problem.empty()) fail<ModelError>("process point ", quote(point.name), ": ", point.problem);
-  if (point.graph && point.graph->flow.has_value() != (point.type == ge::dflow::ProcessPointType::FLOW_GRAPH))
+/// Counts how deep this thread is in process points. A builder may take a snapshot itself, so no parameter
+/// could.
+class NestingGuard {
+ public:
+  NestingGuard() {
+    if (depth_ == kMaxNesting) fail<ModelError>("process points are nested more than ", kMaxNesting, " deep");
+    ++depth_;
+  }
+  ~NestingGuard() { --depth_; }
+  NestingGuard(const NestingGuard&) = delete;
+  NestingGuard& operator=(const NestingGuard&) = delete;
+
+ private:
+  static inline thread_local int depth_ = 0;
+};
+
+// The original keeps what its builder gave, so that each builder is called once.
+std::shared_ptr<ProcessPointState> build_and_copy(ProcessPointState& point) {
+  const NestingGuard guard;
+  if (point.builder) {
+    const ge::dflow::GraphBuilder builder = std::exchange(point.builder, nullptr);
+    defer_errors(point.deferred_error, "its builder", [&] { point.graph = snapshot_of(builder()); });
+  }
+  if (!point.deferred_error.empty())
+    fail<ModelError>("process point ", quote(point.name), ": ", point.deferred_error);
+  const bool wants_flow = point.type == ge::dflow::ProcessPointType::FLOW_GRAPH;
+  if (point.graph && point.graph->flow.has_value() != wants_flow)
     fail<ModelError>("GraphPp ", quote(point.name), " is given a FlowGraph; use a FlowGraphPp");
-  auto copy = std::make_shared<Point>(point);
-  for (auto& [key, closure] : copy->closures) closure = built_copy(*closure);
+  auto copy = std::make_shared<ProcessPointState>(point);
+  for (auto& [key, closure] : copy->closures) closure = build_and_copy(*closure);
   return copy;
 }
 
-Pointers inputs_in_order(const GraphState& graph, const Pointers& all) {
-  Pointers listed, indexed;
-  for (const Pointer& input : graph.inputs) {
-    if (input->is_data() && std::ranges::count(listed, input) == 0) listed.push_back(input);
-  }
-  std::ranges::copy_if(all, std::back_inserter(indexed), &Definition::is_data);
-  const auto index_of = [&](const Pointer& data) -> int64_t {
-    const auto set = data->attributes.find("index");
-    const int64_t* index = set == data->attributes.end() ? nullptr : std::get_if<int64_t>(&set->second);
-    return index != nullptr ? *index : std::ranges::find(listed, data) - listed.begin();
-  };
-  std::ranges::sort(indexed, {}, index_of);
-  for (int64_t i = 0; i < std::ssize(indexed); ++i) {
-    if (index_of(indexed[i]) == i) continue;
-    fail<ModelError>(describe(*indexed[i]), " has the index ", index_of(indexed[i]), ", but the graph's ",
-                     count_of(indexed.size(), "input"), " must have the indexes 0 to ", indexed.size() - 1,
-                     ", each once");
-  }
-  return indexed;
+/// Then its outputs are the operators that nothing reads.
+bool has_default_outputs(const GraphState& graph) {
+  return graph.outputs.empty() && graph.targets.empty() && !graph.flow;
 }
 
-}  // namespace
-
-Pointers with_sources(const Pointers& roots) {
-  Pointers order;
-  std::set<const OperatorState*> seen;
-  std::vector<std::pair<Pointer, Pointers>> path;  // with the sources that are still to be visited
-  const auto visit = [&](const Pointer& state) {
-    if (seen.insert(state).second) path.emplace_back(state, sources_of(*state));
-  };
-  for (const Pointer& root : roots) {
-    for (visit(root); !path.empty();) {
-      if (Pointers& pending = path.back().second; !pending.empty()) {
-        const Pointer next = pending.back();
-        pending.pop_back();
-        visit(next);
-      } else {
-        order.push_back(path.back().first);
-        path.pop_back();
-      }
+/// Each after its producers.
+OperatorList operators_to_run(const GraphState& graph) {
+  OperatorList roots = graph.inputs;
+  if (has_default_outputs(graph)) roots.insert(roots.end(), graph.added.begin(), graph.added.end());
+  // Here an operator counts even if no output depends on it.
+  if (has_default_outputs(graph) || graph.flow) {
+    for (OperatorState* consumer : with_consumers(roots)) {
+      if (!consumer->belongs_to_graph) roots.push_back(consumer);
     }
   }
-  return order;
-}
-
-Pointers with_readers(Pointers roots) {
-  std::set<Pointer> seen(roots.begin(), roots.end());
-  for (size_t i = 0; i < roots.size(); ++i) {
-    for (const Pointer reader : roots[i]->readers) {
-      // It may have been connected to something else since.
-      if (std::ranges::count(sources_of(*reader), roots[i]) > 0 && seen.insert(reader).second)
-        roots.push_back(reader);
-    }
-  }
-  return roots;
-}
-
-std::shared_ptr<const Snapshot> snapshot_of(const ge::Graph& handle) {
-  const GraphState& graph = *Access::state(handle);
-  if (!graph.problem.empty()) fail<ModelError>("graph ", quote(graph.name), ": ", graph.problem);
-  const auto result = std::make_shared<Snapshot>(Snapshot{.parsed = graph.parsed, .flow = graph.flow});
-  if (graph.parsed) return result;
-
-  const bool finds_outputs = graph.outputs.empty() && graph.targets.empty() && !graph.flow;
-  Pointers roots = graph.inputs;
-  if (finds_outputs) roots.insert(roots.end(), graph.added.begin(), graph.added.end());
-  for (const Pointer reader : finds_outputs || graph.flow ? with_readers(roots) : Pointers()) {
-    if (!reader->is_claimed) roots.push_back(reader);
-  }
-  for (const OperatorState::Source& output : graph.outputs) roots.push_back(output.target);
+  for (const OperatorState::Output& output : graph.outputs) roots.push_back(output.producer);
   roots.insert(roots.end(), graph.targets.begin(), graph.targets.end());
-  const Pointers all = with_sources(roots);
-  if (all.empty()) fail<ModelError>("graph ", quote(graph.name), " is empty; call SetInputs and SetOutputs");
+  return with_producers(roots);
+}
 
-  std::map<Pointer, size_t> places;
+Snapshot::Node copy_node(const OperatorState& state, const NodeIndexes& indexes) {
+  Snapshot::Node node = {state};
+  if (state.point) node.point = build_and_copy(*state.point);
+  for (const auto& [name, output] : state.inputs)
+    node.inputs[name] = {indexes.at(output.producer), output.port};
+  for (OperatorState* control : state.control_inputs) node.control_inputs.push_back(indexes.at(control));
+  return node;
+}
+
+std::vector<Snapshot::Node> copy_nodes(const GraphState& graph, const OperatorList& operators,
+                                       const NodeIndexes& indexes) {
+  std::vector<Snapshot::Node> nodes;
   std::set<std::string> names;
-  std::vector<bool> is_read(all.size());
-  for (const Pointer& state : all) places.emplace(state, places.size());
-  for (const Pointer& state : all) {
+  for (const OperatorState* state : operators) {
     try {
-      check(*state, graph.flow.has_value());
-      if (!names.insert(state->name).second) fail<ModelError>("another has the same name; give each its own");
-      for (const Pointer& source : sources_of(*state)) {
-        is_read[places.at(source)] = true;
-        if (!graph.flow && places.at(source) >= result->nodes.size())
-          fail<ModelError>("it is part of a cycle");
+      check_operator(*state, graph);
+      if (names.contains(state->name)) fail<ModelError>("another has the same name; give each its own");
+      names.insert(state->name);
+      for (OperatorState* producer : producers_of(*state)) {
+        const bool comes_later = indexes.at(producer) >= nodes.size();
+        if (comes_later && !graph.flow) fail<ModelError>("it is part of a cycle");
       }
-      Snapshot::Node& node = result->nodes.emplace_back(Snapshot::Node{*state});
-      if (state->point) node.point = built_copy(*state->point);
-      for (const auto& [name, source] : state->inputs)
-        node.inputs[name] = {places.at(source.target), source.port};
-      for (const Pointer& control : state->controls) node.controls.push_back(places.at(control));
+      nodes.push_back(copy_node(*state, indexes));
     } catch (const Error&) {
       rethrow_at(describe(*state));
     }
   }
-  for (const Pointer& input : inputs_in_order(graph, all)) result->inputs.push_back(places.at(input));
-  for (const OperatorState::Source& output : graph.outputs)
-    result->outputs.push_back({places.at(output.target), output.port});
-  for (size_t i = 0; finds_outputs && i < all.size(); ++i) {
-    if (!is_read[i]) result->outputs.push_back({i, 0});
+  return nodes;
+}
+
+/// By their attribute "index", or without one by their place in SetInputs.
+OperatorList inputs_in_order(const GraphState& graph, const OperatorList& operators) {
+  OperatorList listed;
+  for (OperatorState* input : graph.inputs) {
+    if (input->is_data() && std::ranges::count(listed, input) == 0) listed.push_back(input);
   }
-  return result;
+  const auto index_of = [&](const OperatorState* data) -> int64_t {
+    const auto set = data->attributes.find("index");
+    if (set != data->attributes.end() && std::holds_alternative<int64_t>(set->second))
+      return std::get<int64_t>(set->second);
+    return std::ranges::find(listed, data) - listed.begin();
+  };
+
+  OperatorList inputs;
+  for (OperatorState* state : operators) {
+    if (state->is_data()) inputs.push_back(state);
+  }
+  std::ranges::sort(inputs, {}, index_of);
+  for (int64_t i = 0; i < std::ssize(inputs); ++i) {
+    if (index_of(inputs[i]) != i)
+      fail<ModelError>(describe(*inputs[i]), " has the index ", index_of(inputs[i]), ", but the graph's ",
+                       count_of(inputs.size(), "input"), " must have the indexes 0 to ", inputs.size() - 1,
+                       ", each once");
+  }
+  return inputs;
+}
+
+std::vector<Snapshot::Output> unread_outputs(const OperatorList& operators, const NodeIndexes& indexes) {
+  std::vector<bool> is_read(operators.size());
+  for (const OperatorState* state : operators) {
+    for (OperatorState* producer : producers_of(*state)) is_read[indexes.at(producer)] = true;
+  }
+  std::vector<Snapshot::Output> outputs;
+  for (size_t node = 0; node < operators.size(); ++node) {
+    if (!is_read[node]) outputs.push_back({.node = node, .port = 0});
+  }
+  return outputs;
+}
+
+}  // namespace
+
+std::shared_ptr<const Snapshot> snapshot_of(const ge::Graph& handle) {
+  const GraphState& graph = *Access::state(handle);
+  if (!graph.deferred_error.empty())
+    fail<ModelError>("graph ", quote(graph.name), ": ", graph.deferred_error);
+  const auto snapshot = std::make_shared<Snapshot>();
+  snapshot->parsed = graph.parsed;
+  snapshot->flow = graph.flow;
+  if (graph.parsed) return snapshot;
+
+  const OperatorList operators = operators_to_run(graph);
+  if (operators.empty())
+    fail<ModelError>("graph ", quote(graph.name), " is empty; call SetInputs and SetOutputs");
+  NodeIndexes indexes;
+  for (size_t i = 0; i < operators.size(); ++i) indexes[operators[i]] = i;
+
+  snapshot->nodes = copy_nodes(graph, operators, indexes);
+  for (OperatorState* input : inputs_in_order(graph, operators))
+    snapshot->inputs.push_back(indexes.at(input));
+  for (const OperatorState::Output& output : graph.outputs)
+    snapshot->outputs.push_back({indexes.at(output.producer), output.port});
+  if (has_default_outputs(graph)) snapshot->outputs = unread_outputs(operators, indexes);
+  return snapshot;
 }
 
 }  // namespace hr::compat

@@ -1,11 +1,14 @@
 #include "compat/graphs/tensors.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/memory.h"
 #include "base/shape.h"
-#include "compat/acl/streams.h"
+#include "compat/acl/memory.h"
+#include "compat/common/access.h"
+#include "compat/common/status.h"
 
 namespace hr::compat {
 namespace {
@@ -26,43 +29,50 @@ constexpr TypeRow kTypes[] = {
     {ge::DT_BOOL, DType::kBool, "DT_BOOL"}};
 
 template <class Key, class Field>
-const TypeRow& type_row(const Key& key, Field TypeRow::*field) {
+const TypeRow& find_type(const Key& key, Field TypeRow::*field) {
   const TypeRow* row = std::ranges::find(kTypes, key, field);
   if (row == std::end(kTypes))
-    refuse(ACL_ERROR_GE_DATATYPE_INVALID, "the data type ", key,
-           " is not supported; use DT_BOOL or a float or integer type of 8 to 64 bits");
+    fail_with_status(ACL_ERROR_GE_DATATYPE_INVALID, "the data type ", key,
+                     " is not supported; use DT_BOOL or a float or integer type of 8 to 64 bits");
   return *row;
 }
 
-struct Keeper {
+/// A shared_ptr's deleter that keeps a tensor alive. Its type also marks the memory as Headrace's.
+struct TensorOwner {
   Tensor tensor;
   void operator()(const void*) const {}
 };
 
 template <class Byte>
 std::shared_ptr<Byte> shared_memory(const Tensor& tensor) {
-  return {static_cast<Byte*>(const_cast<void*>(tensor.data())), Keeper{tensor}};
+  return {static_cast<Byte*>(const_cast<void*>(tensor.data())), TensorOwner{tensor}};
+}
+
+void set_type_and_shapes(gert::Tensor& target, const Tensor& tensor) {
+  target.SetDataType(code_of(tensor.dtype()));
+  Access::dims(target.MutableOriginShape()) = tensor.shape();
+  Access::dims(target.MutableStorageShape()) = tensor.shape();
 }
 
 }  // namespace
 
-DType dtype_from(int64_t code) { return type_row(code, &TypeRow::code).dtype; }
-ge::DataType code_of(DType dtype) { return type_row(dtype, &TypeRow::dtype).code; }
-DType dtype_called(const std::string& name) { return type_row(name, &TypeRow::name).dtype; }
+DType dtype_from_code(int64_t code) { return find_type(code, &TypeRow::code).dtype; }
+ge::DataType code_of(DType dtype) { return find_type(dtype, &TypeRow::dtype).code; }
+DType dtype_from_name(const std::string& name) { return find_type(name, &TypeRow::name).dtype; }
 
-bool Memory::is_ours() const { return std::get_deleter<Keeper>(owner) != nullptr; }
+bool TensorMemory::is_from_earlier_run() const { return std::get_deleter<TensorOwner>(owner) != nullptr; }
 
-Memory memory_of(const ge::Tensor& tensor) {
+TensorMemory memory_of(const ge::Tensor& tensor) {
   return {tensor.GetData(), tensor.GetSize(), Access::state(tensor)->data};
 }
 
-Memory memory_of(const gert::Tensor& tensor) {
+TensorMemory memory_of(const gert::Tensor& tensor) {
   return {tensor.GetAddr(), tensor.GetSize(), Access::data(tensor.GetTensorData())};
 }
 
 TensorSpec spec_of(const ge::TensorDesc& desc) {
   const Shape sizes = desc.GetShape().GetDims();
-  TensorSpec spec = {"", dtype_from(desc.GetDataType())};
+  TensorSpec spec = {"", dtype_from_code(desc.GetDataType())};
   if (sizes == Shape{ge::UNKNOWN_DIM_NUM}) return spec;
   if (std::ranges::any_of(sizes, [](int64_t size) { return size < ge::UNKNOWN_DIM; }))
     fail<InputError>("the shape ", sizes, " has a negative size other than -1");
@@ -75,60 +85,71 @@ TensorSpec spec_of(const Tensor& tensor) {
 }
 
 Shape fixed_shape(const TensorSpec& spec) {
+  const auto is_known = [](const Dim& dim) { return dim.size.has_value(); };
+  if (!spec.shape || !std::ranges::all_of(*spec.shape, is_known))
+    fail<InputError>("it is ", describe(spec), ", but all its sizes must be known");
   Shape shape;
-  for (const Dim& dim : spec.shape.value_or(std::vector<Dim>(1))) {
-    if (!dim.size) fail<InputError>("it is ", describe(spec), ", but all its sizes must be known");
-    shape.push_back(*dim.size);
-  }
+  for (const Dim& dim : *spec.shape) shape.push_back(*dim.size);
   return shape;
 }
 
-Tensor view_of(DType dtype, Shape shape, Memory memory) {
+Tensor view_of(DType dtype, Shape shape, TensorMemory memory) {
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; }))
     fail<InputError>("it has shape ", shape, ", but all its sizes must be known");
-  const size_t bytes = checked_size(shape) * size_of(dtype);
-  if (bytes > 0 && memory.address == nullptr) fail<InputError>("its data is a null pointer");
-  memory.bytes = std::min(memory.bytes, room_at(memory.address));
-  if (bytes > memory.bytes)
-    fail<InputError>("it has ", memory.bytes, " bytes, but ", dtype, " ", shape, " takes ", bytes);
+  const size_t needed = checked_size(shape) * size_of(dtype);
+  if (needed > 0) check_not_null(memory.address, "its data");
+  const size_t available = std::min(memory.bytes, bytes_left_at(memory.address));
+  if (needed > available)
+    fail<InputError>("it has ", available, " bytes, but ", dtype, " ", shape, " takes ", needed);
   return Tensor::writable_view(dtype, std::move(shape), memory.address, std::move(memory.owner));
 }
 
 Tensor view_of(const ge::Tensor& tensor) {
   const ge::TensorDesc& desc = Access::state(tensor)->desc;
-  return view_of(dtype_from(desc.GetDataType()), Access::dims(Access::shape(desc)), memory_of(tensor));
+  return view_of(dtype_from_code(desc.GetDataType()), Access::dims(Access::shape(desc)), memory_of(tensor));
 }
 
 Tensor view_of(const gert::Tensor& tensor) {
   // Programs often fill in only one of the two shapes.
   const gert::Shape& shape =
       tensor.GetStorageShape().IsScalar() ? tensor.GetOriginShape() : tensor.GetStorageShape();
-  return view_of(dtype_from(tensor.GetDataType()), Access::dims(shape), memory_of(tensor));
+  return view_of(dtype_from_code(tensor.GetDataType()), Access::dims(shape), memory_of(tensor));
 }
 
 Tensor aligned_zeros(DType dtype, Shape shape, uint32_t alignment) {
-  if (alignment < 32 || alignment > 1024 || (alignment & (alignment - 1)) != 0)
+  if (alignment < 32 || alignment > 1024 || !std::has_single_bit(alignment))
     fail<InputError>("the alignment is ", alignment, ", but must be a power of two from 32 to 1024");
-  size_t bytes = checked_size(shape) * size_of(dtype), room = bytes + alignment;
-  const std::shared_ptr<std::byte> block = allocate(room);
+  const size_t bytes = checked_size(shape) * size_of(dtype);
+  size_t capacity = bytes + alignment;
+  const std::shared_ptr<std::byte> block = allocate(capacity);
   void* start = block.get();
-  std::memset(std::align(alignment, bytes, start, room), 0, bytes);
+  std::align(alignment, bytes, start, capacity);
+  std::memset(start, 0, bytes);
   return Tensor::writable_view(dtype, std::move(shape), start, block);
 }
 
-void assign(ge::Tensor& target, const Tensor& tensor, bool keeps_memory) {
-  auto& state = *Access::state(target);
-  state.desc.SetDataType(code_of(tensor.dtype()));
-  Access::dims(Access::shape(state.desc)) = tensor.shape();
-  if (!keeps_memory) state.data = shared_memory<uint8_t>(tensor), state.size = tensor.byte_size();
+void copy_description(ge::Tensor& target, const Tensor& tensor) {
+  ge::TensorDesc& desc = Access::state(target)->desc;
+  desc.SetDataType(code_of(tensor.dtype()));
+  Access::dims(Access::shape(desc)) = tensor.shape();
 }
 
-void assign(gert::Tensor& target, const Tensor& tensor, bool keeps_memory) {
-  // Its size must go on telling how much room there is.
-  target.SetSize(keeps_memory ? target.GetSize() : tensor.byte_size());
-  target.SetDataType(code_of(tensor.dtype()));
-  Access::dims(target.MutableOriginShape()) = Access::dims(target.MutableStorageShape()) = tensor.shape();
-  if (!keeps_memory) Access::data(target.MutableTensorData()) = shared_memory<void>(tensor);
+void copy_description(gert::Tensor& target, const Tensor& tensor) {
+  // A size that was never set follows from the shape, but it must go on telling how large the memory is.
+  target.SetSize(target.GetSize());
+  set_type_and_shapes(target, tensor);
+}
+
+void share_tensor(ge::Tensor& target, const Tensor& tensor) {
+  copy_description(target, tensor);
+  Access::state(target)->data = shared_memory<uint8_t>(tensor);
+  Access::state(target)->size = tensor.byte_size();
+}
+
+void share_tensor(gert::Tensor& target, const Tensor& tensor) {
+  set_type_and_shapes(target, tensor);
+  target.SetSize(tensor.byte_size());
+  Access::data(target.MutableTensorData()) = shared_memory<void>(tensor);
 }
 
 }  // namespace hr::compat
@@ -143,17 +164,22 @@ int GetSizeByDataType(DataType type) {
 }
 
 graphStatus Tensor::SetData(const uint8_t* data, size_t size) {
-  return guarded("Tensor::SetData", [&] {
+  return catch_errors("Tensor::SetData", [&] {
     const auto copy = std::reinterpret_pointer_cast<uint8_t>(hr::allocate(size));
-    if (size > 0) std::memcpy(copy.get(), &not_null(data, "the data"), size);
-    state_->data = copy, state_->size = size;
+    if (size > 0) {
+      check_not_null(data, "the data");
+      std::memcpy(copy.get(), data, size);
+    }
+    state_->data = copy;
+    state_->size = size;
   });
 }
 
 graphStatus Tensor::SetData(uint8_t* data, size_t size, const DeleteFunc& deleter) {
-  return guarded("Tensor::SetData", [&] {
-    state_->data.reset(
-        &not_null(data, "the data"), deleter ? deleter : [](uint8_t*) {});
+  return catch_errors("Tensor::SetData", [&] {
+    check_not_null(data, "the data");
+    const DeleteFunc do_nothing = [](uint8_t*) {};
+    state_->data.reset(data, deleter ? deleter : do_nothing);
     state_->size = size;
   });
 }

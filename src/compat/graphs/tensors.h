@@ -1,29 +1,32 @@
-// The API's two kinds of tensor, to and from Headrace's.
+// Converts the API's two kinds of tensor, ge::Tensor and gert::Tensor, to and from Headrace's.
 #pragma once
 
-#include "compat/common/access.h"
-#include "compat/common/status.h"
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/fail.h"
+#include "exe_graph/runtime/tensor.h"
 #include "headrace/tensor.h"
 
 namespace hr::compat {
 
-/// Both throw Refusal if the other side has no such type.
-DType dtype_from(int64_t code);
+/// Each throws StatusError if the other side has no such type.
+DType dtype_from_code(int64_t code);
 ge::DataType code_of(DType dtype);
 /// From a name such as "DT_INT32".
-DType dtype_called(const std::string& name);
+DType dtype_from_name(const std::string& name);
 
 /// The memory of a program's tensor.
-struct Memory {
-  void* address;
-  size_t bytes;
-  std::shared_ptr<const void> owner;
+struct TensorMemory {
+  void* address = nullptr;
+  size_t bytes = 0;
+  std::shared_ptr<const void> owner = {};
 
-  /// Whether an earlier run allocated it.
-  bool is_ours() const;
+  bool is_from_earlier_run() const;
 };
-Memory memory_of(const ge::Tensor& tensor);
-Memory memory_of(const gert::Tensor& tensor);
+TensorMemory memory_of(const ge::Tensor& tensor);
+TensorMemory memory_of(const gert::Tensor& tensor);
 
 /// The type and the sizes, of which some may be unknown.
 TensorSpec spec_of(const ge::TensorDesc& desc);
@@ -31,24 +34,28 @@ TensorSpec spec_of(const Tensor& tensor);
 /// Throws InputError unless all sizes are known.
 Shape fixed_shape(const TensorSpec& spec);
 
-/// A writable view. Throws InputError unless `memory` has room for it.
-Tensor view_of(DType dtype, Shape shape, Memory memory);
+/// A writable view. Throws InputError unless `memory` is large enough.
+Tensor view_of(DType dtype, Shape shape, TensorMemory memory);
 Tensor view_of(const ge::Tensor& tensor);
 Tensor view_of(const gert::Tensor& tensor);
-/// Zeros, at an alignment that is a power of two from 32 to 1024.
+/// `alignment` must be a power of two from 32 to 1024.
 Tensor aligned_zeros(DType dtype, Shape shape, uint32_t alignment);
 
-/// Gives `target` the type and shape of `tensor`, and its memory too unless `keeps_memory`.
-void assign(ge::Tensor& target, const Tensor& tensor, bool keeps_memory = false);
-void assign(gert::Tensor& target, const Tensor& tensor, bool keeps_memory = false);
+/// Gives `target` the type and shape of `tensor`. It keeps its own memory.
+void copy_description(ge::Tensor& target, const Tensor& tensor);
+void copy_description(gert::Tensor& target, const Tensor& tensor);
+/// The same, and `target` shares the memory of `tensor`.
+void share_tensor(ge::Tensor& target, const Tensor& tensor);
+void share_tensor(gert::Tensor& target, const Tensor& tensor);
 
-template <class Theirs>
-std::vector<Tensor> views_of(const std::vector<Theirs>& tensors) {
+/// An error says which of the inputs is at fault.
+template <class ApiTensor>
+std::vector<Tensor> views_of(const std::vector<ApiTensor>& inputs) {
   std::vector<Tensor> views;
-  views.reserve(tensors.size());
-  for (const Theirs& tensor : tensors) {
+  views.reserve(inputs.size());
+  for (const ApiTensor& input : inputs) {
     try {
-      views.push_back(view_of(tensor));
+      views.push_back(view_of(input));
     } catch (const InputError&) {
       rethrow_at(join("input ", views.size()));
     }
@@ -56,11 +63,12 @@ std::vector<Tensor> views_of(const std::vector<Theirs>& tensors) {
   return views;
 }
 
-template <class Theirs>
-std::vector<Theirs> exported(const std::vector<Tensor>& tensors) {
-  std::vector<Theirs> theirs(tensors.size());
-  for (size_t i = 0; i < tensors.size(); ++i) assign(theirs[i], tensors[i]);
-  return theirs;
+/// They share the memory of `tensors`.
+template <class ApiTensor>
+std::vector<ApiTensor> to_api_tensors(const std::vector<Tensor>& tensors) {
+  std::vector<ApiTensor> converted(tensors.size());
+  for (size_t i = 0; i < tensors.size(); ++i) share_tensor(converted[i], tensors[i]);
+  return converted;
 }
 
 }  // namespace hr::compat

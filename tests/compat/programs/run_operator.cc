@@ -13,11 +13,17 @@ static ge::Tensor tensor_from(const Json& given) {
 }
 
 static void set(ge::Operator& op, const std::string& name, const Json& value) {
-  value.is_boolean()          ? op.SetAttr(name, value.get<bool>())
-  : value.is_number_integer() ? op.SetAttr(name, value.get<int>())
-  : value.is_number()         ? op.SetAttr(name, value.get<double>())
-  : value.is_string()         ? op.SetAttr(name, value.get<std::string>())
-                              : op.SetAttr(name, value.get<std::vector<int32_t>>());
+  if (value.is_boolean()) {
+    op.SetAttr(name, value.get<bool>());
+  } else if (value.is_number_integer()) {
+    op.SetAttr(name, value.get<int>());
+  } else if (value.is_number()) {
+    op.SetAttr(name, value.get<double>());
+  } else if (value.is_string()) {
+    op.SetAttr(name, value.get<std::string>());
+  } else {
+    op.SetAttr(name, value.get<std::vector<int32_t>>());
+  }
 }
 
 static Json run(const Json& given) {
@@ -29,9 +35,10 @@ static Json run(const Json& given) {
   for (const auto& [name, value] : given["attributes"].items()) set(op, name, value);
   // The first input is fed, and the others are constants.
   const ge::op::Data data;
-  for (uint32_t i = 0; i < given["inputs"].size(); ++i)
-    i == 0 ? op.SetInput(i, data, 0)
-           : op.SetInput(i, ge::op::Const().set_attr_value(tensor_from(given["inputs"][i])), 0);
+  const uint32_t first_input = 0;
+  op.SetInput(first_input, data, 0);
+  for (uint32_t i = 1; i < given["inputs"].size(); ++i)
+    op.SetInput(i, ge::op::Const().set_attr_value(tensor_from(given["inputs"][i])), 0);
   ge::Session session({});
   std::vector<ge::Tensor> outputs;
   if (session.AddGraph(0, ge::Graph().SetInputs({data})) != ge::SUCCESS ||

@@ -3,13 +3,16 @@
 #include <parser/onnx_parser.h>
 
 #include <cstdio>
+#include <cstdlib>
 
 #include "support.h"
 
 using namespace ge;
 
 static void check(Status status) {
-  if (status != SUCCESS) std::fprintf(stderr, "%s\n", GEGetErrorMsg().c_str()), std::exit(1);
+  if (status == SUCCESS) return;
+  std::fprintf(stderr, "%s\n", GEGetErrorMsg().c_str());
+  std::exit(1);
 }
 
 static void print(const Floats& values) {
@@ -39,8 +42,8 @@ static void profile_by_options(const char* options, bool finalises) {
 
 static void profile_by_calls(const std::string& folder, uint64_t switches) {
   const std::map<std::string, std::string> global = {{"ge.socVersion", "Ascendxxx"},
-                                                     {"ge.graphRunMode", "1"}},
-                                           unknown = {{"a", "b"}, {"c", "d"}};
+                                                     {"ge.graphRunMode", "1"}};
+  const std::map<std::string, std::string> unknown = {{"a", "b"}, {"c", "d"}};
   check(GEInitialize(global));
   check(aclgrphProfInit(folder.c_str(), folder.size()));
   auto* session = new Session(unknown);
@@ -62,15 +65,17 @@ static void load_on_a_stream() {
   check(GEInitializeV2({}));
   GeSession session({});
   aclrtStream stream = nullptr;
-  void *x = nullptr, *y = nullptr;
+  void* x = nullptr;
+  void* y = nullptr;
   check(aclrtCreateStream(&stream));
-  check(aclrtMalloc(&x, 16, ACL_MEM_MALLOC_HUGE_FIRST)),
-      check(aclrtMalloc(&y, 16, ACL_MEM_MALLOC_HUGE_FIRST));
+  check(aclrtMalloc(&x, 16, ACL_MEM_MALLOC_HUGE_FIRST));
+  check(aclrtMalloc(&y, 16, ACL_MEM_MALLOC_HUGE_FIRST));
   check(session.AddGraph(0, layer()));
   check(
       session.LoadGraph(0, {{"ge.exec.frozenInputIndexes", "0"}, {"ge.exec.hostInputIndexes", "1"}}, stream));
   for (const Floats& values : {Floats{1, 0, -1, 1}, Floats{0, 1, 0, 2}}) {
-    Floats bias = {10, -3}, result(4);
+    Floats bias = {10, -3};
+    Floats result(4);
     std::vector<gert::Tensor> outputs = {borrowed(y, {2, 2})};
     check(aclrtMemcpyAsync(x, 16, values.data(), 16, ACL_MEMCPY_HOST_TO_DEVICE, stream));
     check(session.RunGraphWithStreamAsync(0, stream, {borrowed(x, {2, 2}), borrowed(bias.data(), {2})},
@@ -80,7 +85,10 @@ static void load_on_a_stream() {
     check(aclrtSynchronizeStream(stream));
     print(result);
   }
-  check(aclrtFree(x)), check(aclrtFree(y)), check(aclrtDestroyStream(stream)), check(GEFinalizeV2());
+  check(aclrtFree(x));
+  check(aclrtFree(y));
+  check(aclrtDestroyStream(stream));
+  check(GEFinalizeV2());
 }
 
 // Each argument is key=value. Keys that start with "ge." go to the session, and others to the parser.
@@ -88,8 +96,8 @@ static void run_with(const std::vector<std::string>& arguments) {
   std::map<AscendString, AscendString> options, parsing;
   for (const std::string& argument : arguments) {
     const size_t equals = argument.find('=');
-    (argument.rfind("ge.", 0) == 0 ? options : parsing)[argument.substr(0, equals)] =
-        argument.substr(equals + 1);
+    auto& target = argument.rfind("ge.", 0) == 0 ? options : parsing;
+    target[argument.substr(0, equals)] = argument.substr(equals + 1);
   }
   Graph graph = layer();
   if (auto path = parsing.extract("read")) check(aclgrphParseONNX(path.mapped().GetString(), parsing, graph));

@@ -36,7 +36,8 @@ inline ge::op::Data data_of(const char* name, int index, const std::vector<int64
 
 /// relu(x @ [[1, 2], [3, 4]] + b)
 inline ge::Graph layer(int64_t rows = 2) {
-  const auto x = data_of("x", 0, {rows, 2}), b = data_of("b", 1, {2});
+  const auto x = data_of("x", 0, {rows, 2});
+  const auto b = data_of("b", 1, {2});
   const auto weights = ge::op::Const("weights").set_attr_value(tensor_of({1, 2, 3, 4}, {2, 2}));
   const auto product = ge::op::MatMul("product").set_input_x1(x).set_input_x2(weights);
   const auto sum = ge::op::Add("sum").set_input_x1(product).set_input_x2(b);

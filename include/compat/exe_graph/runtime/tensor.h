@@ -1,6 +1,11 @@
 // The tensor of the second version of the API, which usually borrows its memory.
 #pragma once
 
+#include <initializer_list>
+#include <memory>
+#include <utility>
+#include <vector>
+
 #include "graph/tensor.h"
 
 namespace gert {
@@ -14,7 +19,10 @@ class Shape {
   void SetDimNum(size_t rank) { dims_.resize(rank); }
   int64_t GetDim(size_t axis) const { return axis < dims_.size() ? dims_[axis] : INT64_MIN; }
   void SetDim(size_t axis, int64_t size) { (*this)[axis] = size; }
-  Shape& AppendDim(int64_t size) { return dims_.push_back(size), *this; }
+  Shape& AppendDim(int64_t size) {
+    dims_.push_back(size);
+    return *this;
+  }
   bool IsScalar() const { return dims_.empty(); }
   int64_t GetShapeSize() const { return ge::Shape(dims_).GetShapeSize(); }
   int64_t operator[](size_t axis) const { return GetDim(axis); }
@@ -58,7 +66,8 @@ class StorageFormat {
   void SetStorageFormat(ge::Format format) { storage_ = format; }
 
  private:
-  ge::Format origin_ = ge::FORMAT_ND, storage_ = ge::FORMAT_ND;
+  ge::Format origin_ = ge::FORMAT_ND;
+  ge::Format storage_ = ge::FORMAT_ND;
 };
 
 enum TensorPlacement { kOnDeviceHbm = 0, kOnHost = 1 };
@@ -66,7 +75,8 @@ enum TensorOperateType { kGetTensorAddress, kFreeTensor, kPlusShareCount };
 using TensorAddress = void*;
 using TensorAddrManager = ge::graphStatus (*)(TensorAddress handle, TensorOperateType operation, void** out);
 
-/// Borrows its memory, unless a manager is given. That is asked for the address, and at last to free it.
+/// Borrows its memory, unless a manager is given. A manager is asked for the address, and in the end to free
+/// it.
 class TensorData {
  public:
   explicit TensorData(TensorAddress address = nullptr, TensorAddrManager manager = nullptr, size_t size = 0,
@@ -77,9 +87,13 @@ class TensorData {
 
   TensorAddress GetAddr() const { return data_.get(); }
   ge::graphStatus SetAddr(const void* address, TensorAddrManager manager) {
-    void *const handle = const_cast<void*>(address), *found = handle;
-    if (manager == nullptr || handle == nullptr)
-      return data_ = {std::shared_ptr<void>(), handle}, ge::GRAPH_SUCCESS;
+    void* const handle = const_cast<void*>(address);
+    if (manager == nullptr || handle == nullptr) {
+      // A pointer without an owner.
+      data_ = {std::shared_ptr<void>(), handle};
+      return ge::GRAPH_SUCCESS;
+    }
+    void* found = handle;
     const ge::graphStatus status = manager(handle, kGetTensorAddress, &found);
     data_.reset(status == ge::GRAPH_SUCCESS ? found : nullptr,
                 [=](void*) { manager(handle, kFreeTensor, nullptr); });
@@ -119,8 +133,10 @@ class Tensor {
   /// In bytes: as it was set, or else as the shape implies.
   size_t GetSize() const {
     if (data_.GetSize() > 0) return data_.GetSize();
-    const int64_t count = GetShapeSize(), each = ge::GetSizeByDataType(type_);
-    return count < 0 || each < 0 ? 0 : static_cast<size_t>(count) * static_cast<size_t>(each);
+    const int64_t count = GetShapeSize();
+    const int64_t element_bytes = ge::GetSizeByDataType(type_);
+    if (count < 0 || element_bytes < 0) return 0;
+    return static_cast<size_t>(count) * static_cast<size_t>(element_bytes);
   }
   void SetSize(size_t bytes) { data_.SetSize(bytes); }
 

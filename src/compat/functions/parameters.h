@@ -1,0 +1,13 @@
+// What SetInitParam gave, as a function sees it.
+#pragma once
+
+#include <memory>
+
+#include "flow_func/meta_context.h"
+#include "graph/attribute.h"
+
+namespace hr::compat {
+
+std::shared_ptr<const FlowFunc::AttrValue> to_function_parameter(Attr value);
+
+}  // namespace hr::compat

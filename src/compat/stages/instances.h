@@ -1,0 +1,17 @@
+// Several instances of a node behind one stage.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "compat/stages/stage_runner.h"
+
+namespace hr::compat {
+
+/// Gives each set of inputs to one of `instances`, and keeps their results in order. The stage needs a
+/// replica for each instance.
+std::unique_ptr<StageRunner> make_instance_group(StageWiring wiring,
+                                                 std::vector<std::unique_ptr<StageRunner>> instances,
+                                                 bool routes_by_load);
+
+}  // namespace hr::compat
