@@ -55,7 +55,8 @@ def test_the_code_runs(page, python, command, tmp_path):
         )
         (tmp_path / "app.cc").write_text(whole)
         library = hr.get_library_dir()
-        flags = [f"-I{hr.get_include()}", f"-L{library}", f"-Wl,-rpath,{library}", "-lheadrace"]
+        linked = "-lge_runner" if "ge/ge_api.h" in code else "-lheadrace"
+        flags = [f"-I{hr.get_include()}", f"-L{library}", f"-Wl,-rpath,{library}", linked]
         subprocess.run(["g++", "-std=c++20", "app.cc", *flags], cwd=tmp_path, check=True)
         subprocess.run(["./a.out"], cwd=tmp_path, check=True)
 
