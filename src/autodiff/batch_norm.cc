@@ -49,23 +49,23 @@ ir::Program expand_batch_norms(ir::Program program) {
 }
 
 // The gradient of x is g * scale + x * slope + offset, with one scale, slope and offset for each column.
-void batch_norm_rule(const Site& s) {
-  Builder& b = s.b;
-  const Value x = s.in(0);
+void batch_norm_rule(const RuleContext& ctx) {
+  Builder& b = ctx.b;
+  const Value x = ctx.input(0);
   const Moments moments = moments_of(b, x);
-  const Value inverse = inverse_deviation(b, s.node, moments);
-  const Value sums = column_sums(b, s.g, x, moments.mean);
+  const Value inverse = inverse_deviation(b, ctx.node, moments);
+  const Value sums = column_sums(b, ctx.grad, x, moments.mean);
   const Value shift_gradient = b.pick(sums, 0, 0);
   const Value scale_gradient = b.mul(b.pick(sums, 0, 1), inverse);
 
-  const Value scale = b.mul(s.in(1), inverse);
+  const Value scale = b.mul(ctx.input(1), inverse);
   const Value per_row = b.div(scale, -static_cast<double>(rows_of(b, x)));
   const Value slope = b.mul(b.mul(scale_gradient, inverse), per_row);
   const Value offset = b.sub(b.mul(shift_gradient, per_row), b.mul(moments.mean, slope));
   const Value through_moments = b.add(b.mul(x, slope), offset);
-  s.give(0, b.add(b.mul(s.g, scale), through_moments));
-  s.give(1, scale_gradient);
-  s.give(2, shift_gradient);
+  ctx.add_gradient(0, b.add(b.mul(ctx.grad, scale), through_moments));
+  ctx.add_gradient(1, scale_gradient);
+  ctx.add_gradient(2, shift_gradient);
 }
 
 }  // namespace hr::autodiff

@@ -67,7 +67,7 @@ class BackwardPass {
     /// operands.
     bool is_made_of_weights = false;
     int32_t pending_readers = 0;
-    Terms terms;
+    GradientTerms terms;
     Value gradient;
   };
 
@@ -84,18 +84,18 @@ class BackwardPass {
     state.gradient = std::move(state.terms).total(b_, result);
 
     const std::optional<ir::Node> cleared = masked_rows_.with_cleared_operands(result);
-    Site site = {b_, cleared ? *cleared : node, cleared ? masked_rows_.cleared(result) : result,
-                 state.gradient};
+    RuleContext ctx = {b_, cleared ? *cleared : node, cleared ? masked_rows_.cleared(result) : result,
+                       state.gradient};
     for (size_t i = 0; i < node.inputs.size(); ++i)
-      site.terms.push_back(is_wanted(node, i) ? &states_[node.inputs[i].id].terms : nullptr);
+      ctx.terms.push_back(is_wanted(node, i) ? &states_[node.inputs[i].id].terms : nullptr);
     if (state.gradient && !node.inputs.empty()) {
       const bool has_rule =
-          elementwise_rule(site) || movement_rule(site) || reduction_rule(site) || product_rule(site);
+          elementwise_rule(ctx) || movement_rule(ctx) || reduction_rule(ctx) || product_rule(ctx);
       HR_ASSERT(has_rule);
     }
 
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!site.wants(i)) continue;
+      if (!ctx.needs_gradient(i)) continue;
       ValueState& operand = states_[node.inputs[i].id];
       --operand.pending_readers;
       if (operand.pending_readers == 0 && operand.is_made_of_weights) ready_.push_back(node.inputs[i]);

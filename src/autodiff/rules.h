@@ -13,7 +13,7 @@ using ir::Value;
 using ir::Values;
 
 /// The terms of one value's gradient. Two kinds are kept apart, because many of them can be made at once.
-class Terms {
+class GradientTerms {
  public:
   void add(Builder& b, Value term) { sum_ = sum_ ? b.add(sum_, term) : term; }
   /// A term that is zero outside a stretch of one axis.
@@ -43,33 +43,33 @@ class Terms {
 };
 
 /// What a rule gets: one node, with the gradient of its result.
-struct Site {
+struct RuleContext {
   Builder& b;
   const ir::Node& node;
-  Value y;
-  /// The gradient of `y`.
-  Value g;
+  Value result;
+  /// The gradient of `result`.
+  Value grad;
   /// For each operand; null if it needs no gradient.
-  std::vector<Terms*> terms;
+  std::vector<GradientTerms*> terms;
 
-  Value in(size_t i) const { return node.inputs[i]; }
-  bool wants(size_t i) const { return i < terms.size() && terms[i] != nullptr; }
-  Value number(double value) const { return b.scalar_like(g, value); }
-  Value is(Value x, double value) const { return b.equal(x, b.scalar_like(x, value)); }
+  Value input(size_t i) const { return node.inputs[i]; }
+  bool needs_gradient(size_t i) const { return i < terms.size() && terms[i] != nullptr; }
+  Value number(double value) const { return b.scalar_like(grad, value); }
+  Value equals(Value x, double value) const { return b.equal(x, b.scalar_like(x, value)); }
   /// `x` where `condition` holds, and otherwise 0.
   Value where(Value condition, Value x) const { return b.select(condition, x, number(0)); }
   /// Adds `term` to an operand's gradient, summed over the axes along which the operand was broadcast.
-  void give(size_t i, Value term) const;
+  void add_gradient(size_t i, Value term) const;
   /// The same for a product, which need not be made if only the sums of its columns are wanted.
-  void give_product(size_t i, Value first, Value second) const;
+  void add_product_gradient(size_t i, Value first, Value second) const;
 };
 
 /// Each applies the node's rule and returns true, or returns false if the operation is not of its family.
-bool elementwise_rule(const Site& site);
-bool movement_rule(const Site& site);
-bool reduction_rule(const Site& site);
-bool product_rule(const Site& site);
+bool elementwise_rule(const RuleContext& ctx);
+bool movement_rule(const RuleContext& ctx);
+bool reduction_rule(const RuleContext& ctx);
+bool product_rule(const RuleContext& ctx);
 
-void batch_norm_rule(const Site& site);
+void batch_norm_rule(const RuleContext& ctx);
 
 }  // namespace hr::autodiff

@@ -1,56 +1,70 @@
+// The gradients of element-wise operations.
 #include <algorithm>
+#include <cmath>
+#include <iterator>
 #include <numbers>
 #include <set>
 
 #include "autodiff/rules.h"
+#include "base/fail.h"
 
 namespace hr::autodiff {
 namespace {
 
-using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+using std::numbers::inv_sqrtpi;
+using std::numbers::sqrt2;
 
-Value activation_slope(const Site& s) {
-  Builder& b = s.b;
-  const Value x = s.in(0), one = s.number(1);
-  switch (s.node.op) {
-    case Op::kTanh: return b.sub(one, b.mul(s.y, s.y));
-    case Op::kSigmoid: return b.mul(s.y, b.sub(one, s.y));
+Value activation_slope(const RuleContext& ctx) {
+  Builder& b = ctx.b;
+  const Value x = ctx.input(0);
+  const Value one = ctx.number(1);
+  switch (ctx.node.op) {
+    case Op::kTanh: return b.sub(one, b.mul(ctx.result, ctx.result));
+    case Op::kSigmoid: return b.mul(ctx.result, b.sub(one, ctx.result));
     case Op::kGelu: {
-      const Value density = b.mul(b.unary(Op::kExp, b.mul(b.mul(x, x), -0.5)), inv_sqrtpi / sqrt2);
-      return b.add(b.mul(x, density), b.add(b.mul(b.unary(Op::kErf, b.mul(x, 1 / sqrt2)), 0.5), 0.5));
+      // It is x times the normal distribution function.
+      const Value bell = b.unary(Op::kExp, b.mul(b.mul(x, x), -0.5));
+      const Value density = b.mul(bell, inv_sqrtpi / sqrt2);
+      const Value erf = b.unary(Op::kErf, b.mul(x, 1 / sqrt2));
+      const Value distribution = b.add(b.mul(erf, 0.5), 0.5);
+      return b.add(b.mul(x, density), distribution);
     }
     case Op::kGeluTanh: {
       // It is x * sigmoid(a x + c x^3).
       constexpr double kLinear = 2 * sqrt2 * inv_sqrtpi, kCubic = 0.044715 * kLinear;
-      const Value square = b.mul(x, x),
-                  gate = b.unary(Op::kSigmoid, b.mul(x, b.add(b.mul(square, kCubic), kLinear)));
-      return b.mul(gate,
-                   b.add(b.mul(b.mul(b.sub(one, gate), x), b.add(b.mul(square, 3 * kCubic), kLinear)), 1));
+      const Value square = b.mul(x, x);
+      const Value gate = b.unary(Op::kSigmoid, b.mul(x, b.add(b.mul(square, kCubic), kLinear)));
+      const Value inner_slope = b.add(b.mul(square, 3 * kCubic), kLinear);
+      const Value through_gate = b.mul(b.mul(b.sub(one, gate), x), inner_slope);
+      return b.mul(gate, b.add(through_gate, 1));
     }
     case Op::kSilu: {
       const Value gate = b.unary(Op::kSigmoid, x);
       return b.mul(gate, b.add(b.mul(b.sub(one, gate), x), 1));
     }
-    default:
-      return s.where(b.less(s.number(-3), x),
-                     b.select(b.less(x, s.number(3)), b.add(b.mul(x, 1.0 / 3), 0.5), one));
+    default: {
+      HR_ASSERT(ctx.node.op == Op::kHardSwish);
+      const Value in_middle = b.add(b.mul(x, 1.0 / 3), 0.5);
+      return ctx.where(b.less(ctx.number(-3), x), b.select(b.less(x, ctx.number(3)), in_middle, one));
+    }
   }
 }
 
-Value slope(const Site& s) {
-  Builder& b = s.b;
-  const Value x = s.in(0), one = s.number(1);
+Value slope(const RuleContext& ctx) {
+  Builder& b = ctx.b;
+  const Value x = ctx.input(0);
+  const Value one = ctx.number(1);
   const auto inverse_root = [&](Value of) { return b.div(one, b.unary(Op::kSqrt, of)); };
-  switch (s.node.op) {
-    case Op::kNeg: return s.number(-1);
+  switch (ctx.node.op) {
+    case Op::kNeg: return ctx.number(-1);
     case Op::kAbs: return b.unary(Op::kSign, x);
-    case Op::kExp: return s.y;
+    case Op::kExp: return ctx.result;
     case Op::kLog: return b.div(one, x);
     case Op::kSin: return b.unary(Op::kCos, x);
     case Op::kCos: return b.unary(Op::kNeg, b.unary(Op::kSin, x));
-    case Op::kExpm1: return b.add(s.y, 1);
+    case Op::kExpm1: return b.add(ctx.result, 1);
     case Op::kLog1p: return b.div(one, b.add(x, 1));
-    case Op::kTan: return b.add(b.mul(s.y, s.y), 1);
+    case Op::kTan: return b.add(b.mul(ctx.result, ctx.result), 1);
     case Op::kAsin: return inverse_root(b.sub(one, b.mul(x, x)));
     case Op::kAcos: return b.unary(Op::kNeg, inverse_root(b.sub(one, b.mul(x, x))));
     case Op::kAtan: return b.div(one, b.add(b.mul(x, x), 1));
@@ -60,21 +74,26 @@ Value slope(const Site& s) {
     case Op::kAcosh: return inverse_root(b.add(b.mul(x, x), -1));
     case Op::kAtanh: return b.div(one, b.sub(one, b.mul(x, x)));
     case Op::kErf: return b.mul(b.unary(Op::kExp, b.unary(Op::kNeg, b.mul(x, x))), 2 * inv_sqrtpi);
-    default: return activation_slope(s);
+    default: return activation_slope(ctx);
   }
 }
 
 // A branch that a select did not take may have an infinite slope, which must not make its zero NaN.
-Value unless_unused(const Site& s, Value term) { return s.b.select(s.is(s.g, 0), s.g, term); }
+Value unless_unused(const RuleContext& ctx, Value term) {
+  return ctx.b.select(ctx.equals(ctx.grad, 0), ctx.grad, term);
+}
 
-Value times_unbounded(const Site& s, Value factor) { return unless_unused(s, s.b.mul(s.g, factor)); }
+Value times_unbounded(const RuleContext& ctx, Value factor) {
+  return unless_unused(ctx, ctx.b.mul(ctx.grad, factor));
+}
 
 // Whether it is a sum of squares or of other powers of sizes, perhaps scaled: what a norm takes the root of.
 // A distance's square may also be kept from falling below 0, however it was computed.
 bool is_sum_of_powers(const Builder& b, Value value) {
   const auto is_same = [&](Value p, Value q) { return owner_of(b.program(), p) == owner_of(b.program(), q); };
   std::set<int32_t> seen;
-  for (Values pending = {value}; !pending.empty();) {
+  Values pending = {value};
+  while (!pending.empty()) {
     const Value next = pending.back();
     pending.pop_back();
     if (!seen.insert(next.id).second) continue;
@@ -108,87 +127,116 @@ bool is_sum_of_powers(const Builder& b, Value value) {
 }
 
 // A norm has a corner at 0, where PyTorch gives it a slope of 0. Any other root is infinitely steep there.
-Value root_slope(const Site& s, Value steepness) {
-  return is_sum_of_powers(s.b, s.in(0)) ? s.b.select(s.is(s.in(0), 0), s.number(0), steepness) : steepness;
+Value root_slope(const RuleContext& ctx, Value steepness) {
+  return is_sum_of_powers(ctx.b, ctx.input(0))
+             ? ctx.b.select(ctx.equals(ctx.input(0), 0), ctx.number(0), steepness)
+             : steepness;
 }
 
 // The logarithm of 0 stands in the branch that x log x does not take.
-void multiplication_rule(const Site& s) {
+void multiplication_rule(const RuleContext& ctx) {
   for (const size_t i : {1, 0}) {
-    const Value other = s.in(1 - i);
-    if (s.b.node(owner_of(s.b.program(), other)).op == Op::kLog) {
-      s.give(i, times_unbounded(s, other));
+    const Value other = ctx.input(1 - i);
+    if (ctx.b.node(owner_of(ctx.b.program(), other)).op == Op::kLog) {
+      ctx.add_gradient(i, times_unbounded(ctx, other));
     } else {
-      s.give_product(i, s.g, other);
+      ctx.add_product_gradient(i, ctx.grad, other);
     }
   }
 }
 
-void division_rule(const Site& s) {
-  Builder& b = s.b;
-  const Value quotient = b.div(s.g, s.in(1));
-  const bool may_divide_by_zero = b.number(s.in(1)).value_or(0) == 0;
-  s.give(0, may_divide_by_zero ? unless_unused(s, quotient) : quotient);
-  s.give(1, unless_unused(s, b.unary(Op::kNeg, b.mul(quotient, s.y))));
+void division_rule(const RuleContext& ctx) {
+  Builder& b = ctx.b;
+  const Value quotient = b.div(ctx.grad, ctx.input(1));
+  const bool may_divide_by_zero = b.number(ctx.input(1)).value_or(0) == 0;
+  ctx.add_gradient(0, may_divide_by_zero ? unless_unused(ctx, quotient) : quotient);
+  ctx.add_gradient(1, unless_unused(ctx, b.unary(Op::kNeg, b.mul(quotient, ctx.result))));
 }
 
-// By the result, so that the operand can be fused away.
-void clamp_rule(const Site& s) {
-  const auto& bounds = s.node.get<ir::Bounds>();
-  Value g = s.g;
-  if (bounds.low > -INFINITY) g = s.where(s.b.less(s.number(bounds.low), s.y), g);
-  if (bounds.high < INFINITY) g = s.where(s.b.less(s.y, s.number(bounds.high)), g);
-  s.give(0, g);
+// It goes by the result, so that the operand can be fused away.
+void clamp_rule(const RuleContext& ctx) {
+  const auto& bounds = ctx.node.get<ir::Bounds>();
+  Value g = ctx.grad;
+  if (bounds.low > -INFINITY) g = ctx.where(ctx.b.less(ctx.number(bounds.low), ctx.result), g);
+  if (bounds.high < INFINITY) g = ctx.where(ctx.b.less(ctx.result, ctx.number(bounds.high)), g);
+  ctx.add_gradient(0, g);
 }
 
-// Equal operands share.
-void extreme_rule(const Site& s) {
-  const Value shared = s.b.select(s.b.equal(s.in(0), s.in(1)), s.b.mul(s.g, 0.5), s.g);
-  for (const size_t i : {0, 1}) s.give(i, s.where(s.b.equal(s.in(i), s.y), shared));
+// For a minimum or maximum. Equal operands share the gradient.
+void extreme_rule(const RuleContext& ctx) {
+  const Value shared =
+      ctx.b.select(ctx.b.equal(ctx.input(0), ctx.input(1)), ctx.b.mul(ctx.grad, 0.5), ctx.grad);
+  for (const size_t i : {0, 1}) ctx.add_gradient(i, ctx.where(ctx.b.equal(ctx.input(i), ctx.result), shared));
 }
 
-void power_rule(const Site& s) {
-  Builder& b = s.b;
-  const Value base = s.in(0), exponent = s.in(1), zero = s.number(0);
+void power_rule(const RuleContext& ctx) {
+  Builder& b = ctx.b;
+  const Value base = ctx.input(0);
+  const Value exponent = ctx.input(1);
+  const Value zero = ctx.number(0);
   const bool is_root = b.number(exponent).value_or(1) < 1;
-  const Value lowered = b.mul(exponent, b.binary(Op::kPow, base, b.add(exponent, -1)));
-  s.give(0,
-         times_unbounded(s, b.select(s.is(exponent, 0), zero, is_root ? root_slope(s, lowered) : lowered)));
-  s.give(1, times_unbounded(s, b.select(s.is(base, 0), zero, b.mul(s.y, b.unary(Op::kLog, base)))));
+  Value by_base = b.mul(exponent, b.binary(Op::kPow, base, b.add(exponent, -1)));
+  if (is_root) by_base = root_slope(ctx, by_base);
+  ctx.add_gradient(0, times_unbounded(ctx, b.select(ctx.equals(exponent, 0), zero, by_base)));
+  const Value by_exponent = b.mul(ctx.result, b.unary(Op::kLog, base));
+  ctx.add_gradient(1, times_unbounded(ctx, b.select(ctx.equals(base, 0), zero, by_exponent)));
+}
+
+// The result is x - q * divisor, for a whole number q.
+void remainder_rule(const RuleContext& ctx) {
+  Builder& b = ctx.b;
+  ctx.add_gradient(0, ctx.grad);
+  const Value minus_quotient = b.unary(Op::kRound, b.div(b.sub(ctx.result, ctx.input(0)), ctx.input(1)));
+  ctx.add_gradient(1, b.mul(ctx.grad, minus_quotient));
+}
+
+void unary_rule(const RuleContext& ctx) {
+  const Value factor = slope(ctx);
+  ctx.add_gradient(0, traits(ctx.node.op).has_unbounded_slope ? times_unbounded(ctx, factor)
+                                                              : ctx.b.mul(ctx.grad, factor));
 }
 
 // The result is (x - zero point) * scale. Any of the three that has a gradient is a float.
-void dequantise_rule(const Site& s) {
-  Builder& b = s.b;
-  const Value scaled = b.mul(s.g, s.in(1));
-  if (s.wants(0)) s.give(0, b.cast(scaled, b.dtype(s.in(0))));
-  if (s.wants(1)) s.give_product(1, s.g, b.dequantise(s.in(0), s.number(1), s.in(2)));
-  if (s.wants(2)) s.give(2, b.cast(b.unary(Op::kNeg, scaled), b.dtype(s.in(2))));
+void dequantise_rule(const RuleContext& ctx) {
+  Builder& b = ctx.b;
+  const Value scaled = b.mul(ctx.grad, ctx.input(1));
+  if (ctx.needs_gradient(0)) ctx.add_gradient(0, b.cast(scaled, b.dtype(ctx.input(0))));
+  if (ctx.needs_gradient(1))
+    ctx.add_product_gradient(1, ctx.grad, b.dequantise(ctx.input(0), ctx.number(1), ctx.input(2)));
+  if (ctx.needs_gradient(2)) ctx.add_gradient(2, b.cast(b.unary(Op::kNeg, scaled), b.dtype(ctx.input(2))));
 }
 
 }  // namespace
 
-bool elementwise_rule(const Site& s) {
-  if (!ir::is_elementwise(s.node.op)) return false;
-  Builder& b = s.b;
-  switch (s.node.op) {
-    case Op::kCast: s.give(0, b.cast(s.g, b.dtype(s.in(0)))); break;
-    case Op::kClamp: clamp_rule(s); break;
-    case Op::kAdd: s.give(0, s.g), s.give(1, s.g); break;
-    case Op::kSub: s.give(0, s.g), s.give(1, b.unary(Op::kNeg, s.g)); break;
-    case Op::kSqrt: s.give(0, times_unbounded(s, root_slope(s, b.div(s.number(0.5), s.y)))); break;
-    case Op::kMul: multiplication_rule(s); break;
-    case Op::kDiv: division_rule(s); break;
-    case Op::kRemainder:
-      s.give(0, s.g), s.give(1, b.mul(s.g, b.unary(Op::kRound, b.div(b.sub(s.y, s.in(0)), s.in(1)))));
+bool elementwise_rule(const RuleContext& ctx) {
+  if (!ir::is_elementwise(ctx.node.op)) return false;
+  Builder& b = ctx.b;
+  switch (ctx.node.op) {
+    case Op::kCast: ctx.add_gradient(0, b.cast(ctx.grad, b.dtype(ctx.input(0)))); break;
+    case Op::kClamp: clamp_rule(ctx); break;
+    case Op::kAdd:
+      ctx.add_gradient(0, ctx.grad);
+      ctx.add_gradient(1, ctx.grad);
       break;
-    case Op::kPow: power_rule(s); break;
-    case Op::kDequantise: dequantise_rule(s); break;
+    case Op::kSub:
+      ctx.add_gradient(0, ctx.grad);
+      ctx.add_gradient(1, b.unary(Op::kNeg, ctx.grad));
+      break;
+    case Op::kSqrt:
+      ctx.add_gradient(0, times_unbounded(ctx, root_slope(ctx, b.div(ctx.number(0.5), ctx.result))));
+      break;
+    case Op::kMul: multiplication_rule(ctx); break;
+    case Op::kDiv: division_rule(ctx); break;
+    case Op::kRemainder: remainder_rule(ctx); break;
+    case Op::kPow: power_rule(ctx); break;
+    case Op::kDequantise: dequantise_rule(ctx); break;
     case Op::kMin:
-    case Op::kMax: extreme_rule(s); break;
-    case Op::kSelect: s.give(1, s.where(s.in(0), s.g)), s.give(2, b.select(s.in(0), s.number(0), s.g)); break;
-    default:
-      s.give(0, traits(s.node.op).has_unbounded_slope ? times_unbounded(s, slope(s)) : b.mul(s.g, slope(s)));
+    case Op::kMax: extreme_rule(ctx); break;
+    case Op::kSelect:
+      ctx.add_gradient(1, ctx.where(ctx.input(0), ctx.grad));
+      ctx.add_gradient(2, b.select(ctx.input(0), ctx.number(0), ctx.grad));
+      break;
+    default: unary_rule(ctx);
   }
   return true;
 }

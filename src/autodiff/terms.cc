@@ -54,23 +54,23 @@ Value column_sums(Builder& b, Value x, Value y, Value centre) {
   return b.emit(Op::kColumnSums, {x, y, zeros, centre ? centre : zeros});
 }
 
-void Site::give(size_t i, Value term) const {
-  if (wants(i)) terms[i]->add(b, sum_to_shape(b, term, b.shape(in(i))));
+void RuleContext::add_gradient(size_t i, Value term) const {
+  if (needs_gradient(i)) terms[i]->add(b, sum_to_shape(b, term, b.shape(input(i))));
 }
 
-void Site::give_product(size_t i, Value first, Value second) const {
-  if (!wants(i)) return;
-  const Shape& target = b.shape(in(i));
+void RuleContext::add_product_gradient(size_t i, Value first, Value second) const {
+  if (!needs_gradient(i)) return;
+  const Shape& target = b.shape(input(i));
   if (b.shape(first) == b.shape(second) && takes_column_sums(target, b.shape(first))) {
     const Value sums_of_products = b.pick(column_sums(b, first, second), 0, 1);
     terms[i]->add(b, b.reshape(sums_of_products, target));
   } else {
-    give(i, b.mul(first, second));
+    add_gradient(i, b.mul(first, second));
   }
 }
 
 // Parts that do not overlap are joined, so the steps of a sequence cost one pass and not one each.
-void Terms::add_parts(Builder& b, const ir::Type& type) {
+void GradientTerms::add_parts(Builder& b, const ir::Type& type) {
   std::ranges::stable_sort(parts_, {}, [](const Part& part) { return std::pair(part.axis, part.start); });
   while (!parts_.empty()) {
     const int64_t axis = parts_[0].axis;
@@ -97,7 +97,7 @@ void Terms::add_parts(Builder& b, const ir::Type& type) {
   }
 }
 
-void Terms::add_outers(Builder& b, Value of) {
+void GradientTerms::add_outers(Builder& b, Value of) {
   const Value x = stack_rows(b, lefts_);
   const Value y = stack_rows(b, rights_);
   const int64_t rows = b.shape(x)[2];
@@ -119,7 +119,7 @@ void Terms::add_outers(Builder& b, Value of) {
   }
 }
 
-Value Terms::total(Builder& b, Value of) && {
+Value GradientTerms::total(Builder& b, Value of) && {
   if (!lefts_.empty()) add_outers(b, of);
   add_parts(b, b.type(of));
   return sum_;

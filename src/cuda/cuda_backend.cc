@@ -1,5 +1,8 @@
 #include "cuda/cuda_backend.h"
 
+#include <span>
+#include <utility>
+
 #include "base/text.h"
 #include "cuda/prepare.h"
 #include "passes/passes.h"
@@ -7,66 +10,76 @@
 
 namespace hr::cuda {
 
-// It tells these kernels from the host's. Their parameters are only a name, since loading writes the rest.
-static constexpr uint16_t kOwnId = UINT16_MAX;
+// This id tells the GPU's kernels from the host's. Their parameters hold only a name, since their code is
+// generated again when the plan is loaded.
+static constexpr uint16_t kCudaKernelId = UINT16_MAX;
 
-static Kernel kernel_named(std::string_view name, bool on_device, const Recipe& recipe = {}) {
+static Kernel kernel_named(std::string_view name, bool on_device, const NodeWork& work = {}) {
   const auto bytes = std::as_bytes(std::span(name));
-  return {kOwnId, {bytes.begin(), bytes.end()}, recipe.scratch_bytes, recipe.may_overwrite, on_device};
+  return {kCudaKernelId, {bytes.begin(), bytes.end()}, work.scratch_bytes, work.may_overwrite, on_device};
 }
 
-CudaBackend::CudaBackend(Device& device, std::unique_ptr<const Backend> host, Wishes wishes, bool uses_bf16)
+CudaBackend::CudaBackend(Device& device, std::unique_ptr<const Backend> host, Placement placement,
+                         bool uses_bf16)
     : device_(device),
       host_(std::move(host)),
-      wishes_(std::move(wishes)),
+      placement_(std::move(placement)),
       uses_bf16_(uses_bf16),
       peak_(device.driver().peak()),
       hardware_(join(device.driver().target(), uses_bf16 ? "+bf16" : "", " with ", host_->target())),
       target_(hardware_) {
-  if (wishes_.by_default_on_device && wishes_.on_device.empty()) return;
+  if (placement_.by_default_on_device && placement_.on_device.empty()) return;
   Hasher hasher;
-  hasher.add(wishes_.by_default_on_device);
-  for (const auto& [origin, on_device] : wishes_.on_device) hasher.add(origin), hasher.add(on_device);
+  hasher.add(placement_.by_default_on_device);
+  for (const auto& [origin, on_device] : placement_.on_device) {
+    hasher.add(origin);
+    hasher.add(on_device);
+  }
   target_ += ", placement " + to_hex(hasher.finish());
 }
 
 // A fused step goes where the first of its nodes that was named should.
-std::optional<bool> CudaBackend::is_wished_on_device(const ir::Node& node) const {
-  auto wish = wishes_.on_device.find(node.origin);
-  for (size_t i = 0; wish == wishes_.on_device.end() && i < node.absorbed.size(); ++i)
-    wish = wishes_.on_device.find(node.absorbed[i]);
-  return wish != wishes_.on_device.end() ? std::optional(wish->second) : std::nullopt;
+std::optional<bool> CudaBackend::is_placed_on_device(const ir::Node& node) const {
+  const std::map<int32_t, bool>& named = placement_.on_device;
+  if (const auto found = named.find(node.origin); found != named.end()) return found->second;
+  for (const int32_t origin : node.absorbed) {
+    if (const auto found = named.find(origin); found != named.end()) return found->second;
+  }
+  return std::nullopt;
 }
 
 ir::Side CudaBackend::forced_side(const ir::Program& program, const ir::Node& node) const {
-  const std::optional<bool> wish = is_wished_on_device(node);
-  return wish == false || !objection_to({program, node}).empty() ? ir::Side::kHost
-         : wish                                                  ? ir::Side::kDevice
-                                                                 : ir::Side::kEither;
+  const std::optional<bool> is_placed = is_placed_on_device(node);
+  if (is_placed == false || !why_unsupported({program, node}).empty()) return ir::Side::kHost;
+  return is_placed == true ? ir::Side::kDevice : ir::Side::kEither;
 }
 
 std::string_view CudaBackend::why_on_host(const ir::Program& program, const ir::Node& node) const {
   if (node.op == ir::Op::kTransfer || is_prepared(node)) return "";
   if (node.op == ir::Op::kUpdate)
     return program[node.inputs[0]].side == ir::Side::kDevice ? "" : "what it updates is kept there";
-  const std::optional<bool> wish = is_wished_on_device(node);
-  if (!wish && node.side == ir::Side::kHost) return "the scheduler put it there";
-  if (!wish.value_or(node.side == ir::Side::kDevice || wishes_.by_default_on_device))
-    return "the options put it there";
-  return objection_to({program, node});
+  const std::optional<bool> is_placed = is_placed_on_device(node);
+  if (!is_placed && node.side == ir::Side::kHost) return "the scheduler put it there";
+  const bool is_default_device = node.side == ir::Side::kDevice || placement_.by_default_on_device;
+  if (!is_placed.value_or(is_default_device)) return "the options put it there";
+  return why_unsupported({program, node});
 }
 
 // The host folds constants, so those get its forms.
 ir::Program CudaBackend::prepare(ir::Program program, bool are_shapes_final, const NodeFilter& is_own) const {
-  const auto on = [&](bool device) {
-    return [&, device](const ir::Program& whole, const ir::Node& node) {
-      return is_own(whole, node) && device == (!node.is_constant && why_on_host(whole, node).empty());
-    };
+  const auto runs_on_device = [&](const ir::Program& whole, const ir::Node& node) {
+    return !node.is_constant && why_on_host(whole, node).empty();
+  };
+  const NodeFilter is_for_device = [&](const ir::Program& whole, const ir::Node& node) {
+    return is_own(whole, node) && runs_on_device(whole, node);
+  };
+  const NodeFilter is_for_host = [&](const ir::Program& whole, const ir::Node& node) {
+    return is_own(whole, node) && !runs_on_device(whole, node);
   };
   // The generated kernels have no Rescale in their epilogue.
-  program = ir::expand_quantisation(std::move(program), on(true));
-  program = cuda::prepare(ir::merge_projections(std::move(program)), on(true), uses_bf16_);
-  return host_->prepare(std::move(program), are_shapes_final, on(false));
+  program = ir::expand_quantisation(std::move(program), is_for_device);
+  program = cuda::prepare(ir::merge_projections(std::move(program)), is_for_device, uses_bf16_);
+  return host_->prepare(std::move(program), are_shapes_final, is_for_host);
 }
 
 ir::Program CudaBackend::place(ir::Program program) const {
@@ -78,8 +91,8 @@ ir::Program CudaBackend::place(ir::Program program) const {
 Kernel CudaBackend::compile(const ir::Program& program, const ir::Node& node, int threads) const {
   if (node.op == ir::Op::kTransfer) return kernel_named("transfer", node.get<ir::Transfer>().to_device);
   if (!why_on_host(program, node).empty()) return host_->compile(program, node, threads);
-  const Recipe recipe = recipe_for({program, node, uses_bf16_});
-  return kernel_named(join("cuda ", recipe.name), true, recipe);
+  const NodeWork work = work_for({program, node, uses_bf16_});
+  return kernel_named(join("cuda ", work.name), /*on_device=*/true, work);
 }
 
 void CudaBackend::load(Plan& plan, const Labels& labels) const {
@@ -87,7 +100,7 @@ void CudaBackend::load(Plan& plan, const Labels& labels) const {
 }
 
 std::string_view CudaBackend::name_of(const Kernel& kernel) const {
-  if (kernel.id != kOwnId) return host_->name_of(kernel);
+  if (kernel.id != kCudaKernelId) return host_->name_of(kernel);
   return {reinterpret_cast<const char*>(kernel.params.data()), kernel.params.size()};
 }
 

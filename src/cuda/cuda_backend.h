@@ -1,11 +1,17 @@
 #pragma once
 
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
 #include "cuda/loaded_plan.h"
+#include "plan/backend.h"
 
 namespace hr::cuda {
 
 /// Where the user wants a model's nodes.
-struct Wishes {
+struct Placement {
   bool by_default_on_device = true;
   /// By origin, for those that were named.
   std::map<int32_t, bool> on_device;
@@ -14,7 +20,7 @@ struct Wishes {
 /// Runs on a GPU what it can and is wanted there, and the rest on `host`.
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(Device& device, std::unique_ptr<const Backend> host, Wishes wishes, bool uses_bf16);
+  CudaBackend(Device& device, std::unique_ptr<const Backend> host, Placement placement, bool uses_bf16);
 
   std::string_view target() const override { return target_; }
   std::string_view hardware() const override { return hardware_; }
@@ -31,11 +37,12 @@ class CudaBackend final : public Backend {
   ir::Side forced_side(const ir::Program& program, const ir::Node& node) const override;
 
  private:
-  std::optional<bool> is_wished_on_device(const ir::Node& node) const;
+  /// Nothing unless the user has named the node.
+  std::optional<bool> is_placed_on_device(const ir::Node& node) const;
 
   Device& device_;
   const std::unique_ptr<const Backend> host_;
-  const Wishes wishes_;
+  const Placement placement_;
   const bool uses_bf16_;
   const trace::Peak peak_;
   const std::string hardware_;

@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
-#include <algorithm>
+#include <exception>
+#include <optional>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/log.h"
@@ -18,20 +20,26 @@ static std::string name_of_gpu(int index) { return index == 0 ? "cuda" : join("c
 std::vector<std::string> Device::names() {
   std::vector<std::string> found;
   try {
-    for (int index = 0, count = open_module().count_gpus(); index < count; ++index)
-      found.push_back(name_of_gpu(index));
+    const int count = open_module().count_gpus();
+    for (int index = 0; index < count; ++index) found.push_back(name_of_gpu(index));
   } catch (const Error&) {
     // Asking for the device by name tells why.
   }
   return found;
 }
 
+static unsigned index_of_gpu(std::string_view name) {
+  constexpr std::string_view kPrefix = "cuda:";
+  if (name == "cuda") return 0;
+  if (name.starts_with(kPrefix)) {
+    if (const std::optional<unsigned> index = parse_number<unsigned>(name.substr(kPrefix.size())))
+      return *index;
+  }
+  fail<InputError>("the device is ", quote(name), R"(, but must be "cpu", "cuda" or "cuda:N")");
+}
+
 Device& Device::named(std::string_view name) {
-  const std::optional<unsigned> number =
-      name.starts_with("cuda:") ? parse_number<unsigned>(name.substr(5)) : std::nullopt;
-  const unsigned index = number.value_or(0);
-  if (name != "cuda" && !number)
-    fail<InputError>("the device is ", quote(name), R"(, but must be "cpu", "cuda" or "cuda:N")");
+  const unsigned index = index_of_gpu(name);
 
   static auto& mutex = *new std::mutex;  // Both outlive threads at exit.
   static auto& opened = *new std::map<unsigned, Device*>;
@@ -41,11 +49,13 @@ Device& Device::named(std::string_view name) {
     const std::lock_guard lock(mutex);
     Device*& device = opened[index];
     if (device != nullptr) return *device;
-    if (index >= static_cast<unsigned>(open_module().count_gpus()))
+    const Module& module = open_module();
+    if (index >= static_cast<unsigned>(module.count_gpus()))
       fail<InputError>("there is no such GPU; use one of ", quote_all(names()));
-    if (open_module().caution != nullptr) log(LogLevel::kWarning, open_module().caution);
+    if (module.caution != nullptr) log(LogLevel::kWarning, module.caution);
     const auto number = static_cast<int>(index);
-    return *(device = new Device(name_of_gpu(number), *open_module().open(number)));
+    device = new Device(name_of_gpu(number), *module.open(number));
+    return *device;
   } catch (const Error&) {
     rethrow_at(join("cannot use the device ", quote(name)));
   }
@@ -67,49 +77,57 @@ void Device::clear(void* memory, size_t bytes) {
   copies_->wait();
 }
 
-std::vector<const Device::Function*> Device::functions_for(std::span<const KernelLaunch* const> kernels,
-                                                           std::span<const std::string> binaries) {
-  const std::lock_guard lock(function_mutex_);
-  std::vector<Function*> found;
-  std::vector<size_t> missing;
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    Function& function = *found.emplace_back(&functions_[kernels[i]->entry]);
-    if (function.binary.empty())
-      binaries.empty() ? missing.push_back(i) : void(function.binary = binaries[i]);
-  }
-  std::vector<std::exception_ptr> errors(missing.size());
+std::vector<std::string> Device::compile_in_parallel(std::span<const KernelLaunch* const> kernels) {
+  std::vector<std::string> binaries(kernels.size());
+  std::vector<std::exception_ptr> errors(kernels.size());
   ThreadPool& pool = ThreadPool::shared();
-  pool.for_each(std::ssize(missing), pool.size(), [&](int64_t task, int) {
+  pool.for_each(std::ssize(kernels), pool.size(), [&](int64_t i, int) {
     try {
-      found[missing[task]]->binary = driver_.compile(kernels[missing[task]]->source());
+      binaries[i] = driver_.compile(kernels[i]->source());
     } catch (...) {
-      errors[task] = std::current_exception();
+      errors[i] = std::current_exception();
     }
   });
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
   }
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    if (found[i]->handle) continue;
-    // Machine code that does not load is not kept.
-    std::string binary = std::exchange(found[i]->binary, {});
-    found[i]->handle = driver_.load(binary, kernels[i]->name);
-    found[i]->binary = std::move(binary);
-  }
-  return {found.begin(), found.end()};
+  return binaries;
 }
 
-std::shared_ptr<const Routine> Device::routine_for(const Problem& problem, int32_t number) {
-  const std::lock_guard lock(routine_mutex_);
-  std::shared_ptr<const Routine> routine = routines_[problem].lock();
-  if (routine && (number == Driver::kEveryRoutine || number == routine->number)) return routine;
-  Routines offered = driver_.routines(problem, number);
-  if (offered.empty() && number != Driver::kEveryRoutine)
-    offered = driver_.routines(problem, Driver::kEveryRoutine);
+std::vector<const Device::Function*> Device::functions_for(std::span<const KernelLaunch* const> kernels,
+                                                           std::span<const std::string> binaries) {
+  const std::lock_guard lock(function_mutex_);
+  std::vector<const KernelLaunch*> missing;
+  std::vector<std::string> missing_binaries;
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    if (functions_.contains(kernels[i]->entry)) continue;
+    missing.push_back(kernels[i]);
+    if (!binaries.empty()) missing_binaries.push_back(binaries[i]);
+  }
+  if (binaries.empty()) missing_binaries = compile_in_parallel(missing);
+  for (size_t i = 0; i < missing.size(); ++i) {
+    // Machine code that does not load is not kept.
+    const Handle handle = driver_.load(missing_binaries[i], missing[i]->name);
+    functions_.emplace(missing[i]->entry, Function{std::move(missing_binaries[i]), handle});
+  }
+
+  std::vector<const Function*> functions;
+  for (const KernelLaunch* kernel : kernels) functions.push_back(&functions_.at(kernel->entry));
+  return functions;
+}
+
+std::shared_ptr<const Algorithm> Device::algorithm_for(const Problem& problem, int32_t number) {
+  const std::lock_guard lock(algorithm_mutex_);
+  std::shared_ptr<const Algorithm> algorithm = algorithms_[problem].lock();
+  if (algorithm && (number == Driver::kEveryAlgorithm || number == algorithm->number)) return algorithm;
+  Algorithms offered = driver_.algorithms(problem, number);
+  if (offered.empty() && number != Driver::kEveryAlgorithm)
+    offered = driver_.algorithms(problem, Driver::kEveryAlgorithm);
   if (offered.empty()) return nullptr;
-  routine = offered.size() == 1 ? offered[0] : fastest_of(offered, problem, driver_);
-  std::erase_if(routines_, [](const auto& entry) { return entry.second.expired(); });
-  return routines_[problem] = routine, routine;
+  algorithm = offered.size() == 1 ? offered[0] : fastest_of(offered, problem, driver_);
+  std::erase_if(algorithms_, [](const auto& entry) { return entry.second.expired(); });
+  algorithms_[problem] = algorithm;
+  return algorithm;
 }
 
 }  // namespace hr::cuda

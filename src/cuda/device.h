@@ -1,12 +1,16 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <mutex>
+#include <span>
+#include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "base/device_memory.h"
 #include "base/hash.h"
-#include "cuda/recipe.h"
+#include "cuda/codegen/node_work.h"
 
 namespace hr::cuda {
 
@@ -28,21 +32,29 @@ class Device final : public DeviceMemory {
     std::string binary;
     Handle handle;
   };
-  /// Loads each once in the process. It compiles those that `binaries`, which may be empty, lacks.
+  /// Each kernel is compiled and loaded once in the process. `binaries` is empty, or has each one's stored
+  /// machine code.
   std::vector<const Function*> functions_for(std::span<const KernelLaunch* const> kernels,
                                              std::span<const std::string> binaries);
   /// The one with this number, or else the fastest. Null if the library has none.
-  std::shared_ptr<const Routine> routine_for(const Problem& problem, int32_t number = Driver::kEveryRoutine);
+  std::shared_ptr<const Algorithm> algorithm_for(const Problem& problem,
+                                                 int32_t number = Driver::kEveryAlgorithm);
 
  private:
   Device(std::string name, Driver& driver);
+  std::vector<std::string> compile_in_parallel(std::span<const KernelLaunch* const> kernels);
 
   const std::string name_;
   Driver& driver_;
-  std::mutex copy_mutex_, function_mutex_, routine_mutex_;
+  std::mutex copy_mutex_;
   std::unique_ptr<Queue> copies_;
+
+  std::mutex function_mutex_;
+  /// By the source of their entries.
   std::unordered_map<std::string, Function> functions_;
-  std::map<Problem, std::weak_ptr<const Routine>> routines_;
+
+  std::mutex algorithm_mutex_;
+  std::map<Problem, std::weak_ptr<const Algorithm>> algorithms_;
 };
 
 }  // namespace hr::cuda

@@ -2,6 +2,7 @@
 // Everything here throws Error, and may be called from any thread.
 #pragma once
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -20,8 +21,9 @@ namespace hr::cuda {
 using Handle = std::shared_ptr<void>;
 
 /// A generated kernel takes one struct: its pointers, and then its numbers.
-struct Call {
-  uint32_t blocks, threads;
+struct KernelCall {
+  uint32_t blocks;
+  uint32_t threads;
   std::span<void* const> pointers;
   std::span<const int32_t> numbers;
 };
@@ -31,7 +33,7 @@ class Queue {
  public:
   virtual ~Queue() = default;
 
-  virtual void launch(const Handle& function, const Call& call) = 0;
+  virtual void launch(const Handle& function, const KernelCall& call) = 0;
   /// Either side may be on the host.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
   virtual void clear(void* memory, size_t bytes) = 0;
@@ -43,64 +45,78 @@ class Queue {
   virtual Handle capture(const std::function<void()>& enqueue) = 0;
   virtual void replay(const Handle& graph) = 0;
 
-  /// Notes when the work so far ends.
-  virtual void mark() = 0;
-  /// After `wait`: the nanoseconds from the first mark to each. It drops the marks.
-  virtual std::vector<int64_t> take_marks() = 0;
+  /// Records an event, which notes when the work so far ends.
+  virtual void record_event() = 0;
+  /// After `wait`: the nanoseconds from the first event to each. It drops the events.
+  virtual std::vector<int64_t> take_event_times() = 0;
 };
 
 /// result = relu(a b + bias + residual) in float32, on a batch of row-major matrices.
-struct Product {
-  int64_t batch, rows, columns, depth;
+struct Gemm {
+  int64_t batch = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
   /// float32 or bfloat16.
   DType factors = DType::kFloat32;
-  bool bias = false, residual = false, relu = false;
+  bool bias = false;
+  bool residual = false;
+  bool relu = false;
   /// Whether a is stored as [depth, rows].
   bool is_a_transposed = false;
-  auto operator<=>(const Product&) const = default;
+  auto operator<=>(const Gemm&) const = default;
 };
 
 /// A float32 convolution over two or three axes. All three tensors are channels-last, and the weights
 /// have the filters first.
 struct Convolution {
-  Shape x, weights, result;
-  Shape strides, dilations, padding;
+  Shape x;
+  Shape weights;
+  Shape result;
+  Shape strides;
+  Shape dilations;
+  Shape padding;
   /// Whether tensor cores may round the factors.
   bool may_round = false;
   /// It goes backward, from x and the gradient of the result to that of the weights.
-  bool makes_weights = false;
+  bool is_weight_gradient = false;
   auto operator<=>(const Convolution&) const = default;
 };
 
-using Problem = std::variant<Product, Convolution>;
+using Problem = std::variant<Gemm, Convolution>;
 
-/// One of the ways in which cuBLAS or cuDNN can do a Problem.
-class Routine {
+/// One of the ways in which cuBLAS or cuDNN can solve a Problem.
+class Algorithm {
  public:
   struct Operands {
-    void *a, *b, *bias, *residual, *result, *workspace;
+    void* a = nullptr;
+    void* b = nullptr;
+    void* bias = nullptr;
+    void* residual = nullptr;
+    void* result = nullptr;
+    void* workspace = nullptr;
   };
-  Routine(int32_t number, int64_t workspace_bytes) : number(number), workspace_bytes(workspace_bytes) {}
-  virtual ~Routine() = default;
+  Algorithm(int32_t number, int64_t workspace_bytes) : number(number), workspace_bytes(workspace_bytes) {}
+  virtual ~Algorithm() = default;
   virtual void enqueue(Queue& queue, const Operands& operands) const = 0;
 
   /// Its place in the library's list, which is the same wherever `Driver::target` is.
   const int32_t number;
   const int64_t workspace_bytes;
 };
-using Routines = std::vector<std::shared_ptr<const Routine>>;
+using Algorithms = std::vector<std::shared_ptr<const Algorithm>>;
 
 /// One GPU. It is never destroyed.
 class Driver {
  public:
-  static constexpr int32_t kEveryRoutine = -1;
+  static constexpr int32_t kEveryAlgorithm = -1;
 
   /// The GPU's model and the libraries' versions.
   virtual std::string target() const = 0;
   /// From its clocks, in float32.
   virtual trace::Peak peak() const = 0;
 
-  /// Letting go waits for no Queue, only for CUDA's default stream.
+  /// Freeing the memory waits for no Queue, only for CUDA's default stream.
   virtual Handle allocate(size_t bytes) = 0;
   /// Host memory that kernels can write.
   virtual Handle allocate_mapped(size_t bytes) = 0;
@@ -110,7 +126,7 @@ class Driver {
   virtual std::string compile(const std::string& source) = 0;
   virtual Handle load(const std::string& binary, const std::string& name) = 0;
   /// The most promising first, or only the one with this number.
-  virtual Routines routines(const Problem& problem, int32_t number) = 0;
+  virtual Algorithms algorithms(const Problem& problem, int32_t number) = 0;
 
  protected:
   ~Driver() = default;

@@ -1,7 +1,8 @@
 #include "cuda/loaded_plan.h"
 
 #include <algorithm>
-#include <array>
+#include <string_view>
+#include <utility>
 
 #include "base/fail.h"
 #include "cuda/runner.h"
@@ -17,10 +18,9 @@ LoadedPlan::LoadedPlan(Plan& plan, Device& device, Uploads& uploads, bool may_ro
     const ir::Node& node = plan.program[step.value];
     if (!step.kernel.on_device || node.op == ir::Op::kTransfer) continue;
     upload_constants(plan, node, uploads);
-    for (auto& work : recipe_for({plan.program, node, may_round}).actions)
-      actions.push_back({std::move(work)});
+    for (auto& work : work_for({plan.program, node, may_round}).actions) actions.push_back({std::move(work)});
   }
-  choose_routines(plan, labels);
+  choose_algorithms(plan, labels);
   load_functions(plan.device_code.binaries);
 }
 
@@ -29,12 +29,14 @@ void LoadedPlan::upload_constants(const Plan& plan, const ir::Node& node, Upload
     const Place& place = plan.places[input.id];
     if (place.kind != Place::kConstant) continue;
     const auto& literal = plan.program.nodes[place.at].get<ir::Literal>();
-    if ((constants_[place.at] = uploads[literal.key].lock())) continue;
+    Handle& memory = constants_[place.at];
+    memory = uploads[literal.key].lock();
+    if (memory) continue;
     InterruptScope::poll();
-    const Handle memory = device_.allocate(literal.tensor.byte_size());
+    memory = device_.allocate(literal.tensor.byte_size());
     if (literal.tensor.size() > 0)
       device_.copy(memory.get(), literal.tensor.data(), literal.tensor.byte_size());
-    uploads[literal.key] = constants_[place.at] = memory;
+    uploads[literal.key] = memory;
   }
 }
 
@@ -51,34 +53,45 @@ void LoadedPlan::load_functions(std::vector<std::string>& binaries) {
       uses.emplace_back(&action, found->second);
     }
   }
-  // A library may have dropped a routine since they were stored.
+  // A library may have dropped an algorithm since they were stored.
   if (binaries.size() != distinct.size()) binaries.clear();
   const std::vector<const Device::Function*> functions = device_.functions_for(distinct, binaries);
   for (const auto& [action, number] : uses) {
     action->function = functions[number]->handle;
+    // The source is needed no more.
     std::get<KernelLaunch>(action->work).entry = std::string();
   }
   for (size_t i = binaries.size(); i < functions.size(); ++i) binaries.push_back(functions[i]->binary);
 }
 
-void LoadedPlan::choose_routines(Plan& plan, const Labels& labels) {
-  constexpr int32_t kNoRoutine = -2;
-  std::vector<int32_t>& chosen = plan.device_code.routines;
-  for (size_t step = 0, next = 0; step < steps_.size(); ++step) {
+// `number` is the stored choice, if there is one, and becomes the new one.
+void LoadedPlan::choose_algorithm(Action& action, const Request& request, int32_t& number) {
+  constexpr int32_t kNoAlgorithm = -2;
+  const auto& call = std::get<LibraryCall>(action.work);
+  if (number != kNoAlgorithm) action.algorithm = device_.algorithm_for(call.problem, number);
+  if (action.algorithm) {
+    number = action.algorithm->number;
+    workspace_bytes_ = std::max(workspace_bytes_, action.algorithm->workspace_bytes);
+  } else {
+    number = kNoAlgorithm;
+    action.work = fallback_kernel(request, call);
+  }
+}
+
+void LoadedPlan::choose_algorithms(Plan& plan, const Labels& labels) {
+  std::vector<int32_t>& numbers = plan.device_code.routines;
+  size_t call_index = 0;
+  for (size_t step = 0; step < steps_.size(); ++step) {
+    const ir::Node& node = plan.program[plan.steps[step].value];
     for (Action& action : steps_[step]) {
-      const auto* call = std::get_if<LibraryCall>(&action.work);
-      if (call == nullptr) continue;
-      const ir::Node& node = plan.program[plan.steps[step].value];
-      int32_t& number = next < chosen.size() ? chosen[next] : chosen.emplace_back(Driver::kEveryRoutine);
-      ++next;
+      if (!std::holds_alternative<LibraryCall>(action.work)) continue;
+      if (call_index == numbers.size()) numbers.push_back(Driver::kEveryAlgorithm);
       try {
-        if (number != kNoRoutine) action.routine = device_.routine_for(call->problem, number);
+        choose_algorithm(action, {plan.program, node}, numbers[call_index]);
       } catch (const Error&) {
         rethrow_at(labels(node.origin));
       }
-      number = action.routine ? action.routine->number : kNoRoutine;
-      if (!action.routine) action.work = stand_in_for({plan.program, node}, *call);
-      if (action.routine) workspace_bytes_ = std::max(workspace_bytes_, action.routine->workspace_bytes);
+      ++call_index;
     }
   }
 }
@@ -87,30 +100,34 @@ std::unique_ptr<DeviceRunner> LoadedPlan::make_runner() const {
   return std::make_unique<Runner>(device_.driver());
 }
 
-void LoadedPlan::enqueue(const Plan& plan, size_t step, const Target& target) const {
+void LoadedPlan::enqueue(const Plan& plan, size_t step, const RunContext& context) const {
   const ir::Value result = plan.steps[step].value;
   const auto address_of = [&](const Location& location) -> void* {
     if (location.kind == Location::kNone) return nullptr;
-    if (location.kind == Location::kFault) return target.fault;
+    if (location.kind == Location::kError) return context.error;
     if (location.kind == Location::kScratch)
-      return target.arena + plan.device_arena.scratch_offset + location.at;
+      return context.arena + plan.device_arena.scratch_offset + location.at;
     const ir::Value value =
         location.kind == Location::kResult ? result : plan.program[result].inputs[location.at];
     const Place& place = plan.places[value.id];
-    if (place.kind == Place::kInput) return const_cast<void*>(target.address_of(value));
-    return place.kind == Place::kConstant ? constants_[place.at].get() : target.arena + place.at;
+    if (place.kind == Place::kInput) return const_cast<void*>(context.address_of(value));
+    return place.kind == Place::kConstant ? constants_[place.at].get() : context.arena + place.at;
   };
   for (const Action& action : steps_[step]) {
     if (const auto* call = std::get_if<LibraryCall>(&action.work)) {
-      action.routine->enqueue(target.queue, {address_of(call->a), address_of(call->b), address_of(call->bias),
-                                             address_of(call->residual), address_of(call->result),
-                                             target.arena + workspace_offset_});
+      const Algorithm::Operands operands = {.a = address_of(call->a),
+                                            .b = address_of(call->b),
+                                            .bias = address_of(call->bias),
+                                            .residual = address_of(call->residual),
+                                            .result = address_of(call->result),
+                                            .workspace = context.arena + workspace_offset_};
+      action.algorithm->enqueue(context.queue, operands);
       continue;
     }
     const auto& kernel = std::get<KernelLaunch>(action.work);
     std::vector<void*> pointers(kernel.pointers.size());
     std::ranges::transform(kernel.pointers, pointers.begin(), address_of);
-    target.queue.launch(action.function, {kernel.blocks, KernelLaunch::kThreads, pointers, kernel.numbers});
+    context.queue.launch(action.function, {kernel.blocks, kThreadsPerBlock, pointers, kernel.numbers});
   }
 }
 

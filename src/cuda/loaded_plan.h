@@ -1,5 +1,11 @@
 #pragma once
 
+#include <functional>
+#include <memory>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
 #include "cuda/device.h"
 #include "plan/plan.h"
 
@@ -19,31 +25,35 @@ class LoadedPlan final : public DevicePlan {
   int64_t arena_bytes() const override { return workspace_offset_ + workspace_bytes_; }
 
   /// What belongs to one run.
-  struct Target {
+  struct RunContext {
     Queue& queue;
     std::byte* arena;
-    Fault* fault;
+    KernelError* error;
     /// For inputs that are on the device, and stay at one address.
     const std::function<const void*(ir::Value)>& address_of;
   };
-  void enqueue(const Plan& plan, size_t step, const Target& target) const;
+  void enqueue(const Plan& plan, size_t step, const RunContext& context) const;
 
  private:
   struct Action {
     std::variant<KernelLaunch, LibraryCall> work;
     Handle function = {};
-    std::shared_ptr<const Routine> routine = {};
+    std::shared_ptr<const Algorithm> algorithm = {};
   };
 
   void upload_constants(const Plan& plan, const ir::Node& node, Uploads& uploads);
   void load_functions(std::vector<std::string>& binaries);
-  void choose_routines(Plan& plan, const Labels& labels);
+  void choose_algorithm(Action& action, const Request& request, int32_t& number);
+  void choose_algorithms(Plan& plan, const Labels& labels);
 
   Device& device_;
+  /// For each of the plan's steps. Those on the host have none.
   std::vector<std::vector<Action>> steps_;
   /// By node.
   std::vector<Handle> constants_;
-  int64_t workspace_offset_, workspace_bytes_ = 0;
+  /// The libraries' workspace follows the plan's own arena.
+  int64_t workspace_offset_;
+  int64_t workspace_bytes_ = 0;
 };
 
 }  // namespace hr::cuda

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <map>
+#include <memory>
+#include <vector>
 
 #include "cuda/loaded_plan.h"
 #include "plan/executor.h"
@@ -18,23 +20,29 @@ class Runner final : public DeviceRunner {
   void run(const Run& run) override;
 
  private:
+  /// By the first step of their stretch.
+  using Graphs = std::map<size_t, Handle>;
+
   void run_steps(const Run& run);
+  /// Puts the step `first` on the stream, and any that are replayed with it. Returns the next step.
+  size_t enqueue_from(const Run& run, size_t first, Graphs& graphs, bool is_first_run);
   void transfer(const Run& run, const Step& step);
   void launch(const Run& run, size_t first, size_t end);
   void replay(const Run& run, size_t first, size_t end, Handle& graph);
   /// Waits for the stream, and throws what its kernels reported.
-  void settle(const Run& run);
-  Fault* fault() const { return static_cast<Fault*>(fault_.get()); }
+  void synchronise(const Run& run);
+  void record_step_times(const Run& run);
+  KernelError* error() const { return static_cast<KernelError*>(error_.get()); }
 
   Driver& driver_;
-  const Handle fault_;
+  const Handle error_;
   Handle arena_;
   int64_t arena_bytes_ = 0;
-  /// For runs that no stream makes.
+  /// For runs that are not made through an hr::Stream.
   Handle own_queue_;
   Queue* queue_ = nullptr;
-  /// Of the plans that have run here, by their stretches' first steps.
-  std::map<std::weak_ptr<const DevicePlan>, std::map<size_t, Handle>, std::owner_less<>> graphs_;
+  /// Of the plans that have run here.
+  std::map<std::weak_ptr<const DevicePlan>, Graphs, std::owner_less<>> graphs_;
   /// The steps that are on the stream, and when the first was put there.
   std::vector<int32_t> pending_;
   trace::Time pending_since_ = 0;

@@ -1,6 +1,8 @@
 #include "cuda/tuning.h"
 
 #include <algorithm>
+#include <functional>
+#include <utility>
 
 #include "base/shape.h"
 #include "headrace/error.h"
@@ -9,61 +11,89 @@
 namespace hr::cuda {
 namespace {
 
-// In a graph, as in real runs. Otherwise a short routine would be timed by how fast the host can launch it.
-int64_t nanoseconds_of(const Routine& routine, const Routine::Operands& operands, Queue& queue) {
-  constexpr int64_t kEnoughNanoseconds = 100'000, kMostRepeats = 8;
-  const auto shortest = [&](const std::function<void()>& enqueue, int times) {
+// After one run to warm up.
+int64_t shortest_nanoseconds(Queue& queue, int runs, const std::function<void()>& enqueue) {
+  enqueue();
+  queue.record_event();
+  for (int run = 0; run < runs; ++run) {
     enqueue();
-    for (queue.mark(); times > 0; --times) enqueue(), queue.mark();
-    queue.wait();
-    std::vector<int64_t> marks = queue.take_marks();
-    int64_t least = INT64_MAX;
-    for (size_t i = 1; i < marks.size(); ++i) least = std::min(least, marks[i] - marks[i - 1]);
-    return least;
-  };
-  const int64_t alone = shortest([&] { routine.enqueue(queue, operands); }, 1);
-  const int64_t repeats = std::min(kEnoughNanoseconds / std::max<int64_t>(alone, 1) + 1, kMostRepeats);
+    queue.record_event();
+  }
+  queue.wait();
+  const std::vector<int64_t> times = queue.take_event_times();
+  int64_t shortest = INT64_MAX;
+  for (size_t i = 1; i < times.size(); ++i) shortest = std::min(shortest, times[i] - times[i - 1]);
+  return shortest;
+}
+
+// In a graph, as in real runs. Otherwise a short algorithm would be timed by how fast the host can launch it.
+int64_t nanoseconds_of(const Algorithm& algorithm, const Algorithm::Operands& operands, Queue& queue) {
+  constexpr int64_t kEnoughNanoseconds = 100'000;
+  constexpr int64_t kMostRepeats = 8;
+  const int64_t estimate =
+      shortest_nanoseconds(queue, /*runs=*/1, [&] { algorithm.enqueue(queue, operands); });
+  const int64_t repeats = std::min(kEnoughNanoseconds / std::max<int64_t>(estimate, 1) + 1, kMostRepeats);
   const Handle graph = queue.capture([&] {
-    for (int64_t i = 0; i < repeats; ++i) routine.enqueue(queue, operands);
+    for (int64_t i = 0; i < repeats; ++i) algorithm.enqueue(queue, operands);
   });
-  return shortest([&] { queue.replay(graph); }, 2) / repeats;
+  return shortest_nanoseconds(queue, /*runs=*/2, [&] { queue.replay(graph); }) / repeats;
+}
+
+// Their contents do not matter. `buffers` keeps the memory.
+Algorithm::Operands allocate_operands(const Problem& problem, int64_t workspace_bytes, Driver& driver,
+                                      std::vector<Handle>& buffers) {
+  const auto floats = [&](int64_t count) {
+    buffers.push_back(driver.allocate(count * sizeof(float)));
+    return buffers.back().get();
+  };
+  Algorithm::Operands operands;
+  if (const auto* gemm = std::get_if<Gemm>(&problem)) {
+    const int64_t results = gemm->batch * gemm->rows * gemm->columns;
+    operands.a = floats(gemm->batch * gemm->rows * gemm->depth);
+    operands.b = floats(gemm->batch * gemm->depth * gemm->columns);
+    if (gemm->bias) operands.bias = floats(gemm->columns);
+    if (gemm->residual) operands.residual = floats(results);
+    operands.result = floats(results);
+  } else {
+    const auto& convolution = std::get<Convolution>(problem);
+    operands.a = floats(product(convolution.x));
+    operands.b = floats(product(convolution.weights));
+    operands.result = floats(product(convolution.result));
+    if (convolution.is_weight_gradient) std::swap(operands.b, operands.result);
+  }
+  operands.workspace = floats(workspace_bytes / int64_t{sizeof(float)} + 1);
+  return operands;
 }
 
 }  // namespace
 
-std::shared_ptr<const Routine> fastest_of(const Routines& routines, const Problem& problem, Driver& driver) {
-  std::vector<Handle> held;
-  const auto floats = [&](int64_t count) {
-    return held.emplace_back(driver.allocate(count * sizeof(float))).get();
-  };
-  Routine::Operands operands = {};
-  if (const auto* p = std::get_if<Product>(&problem)) {
-    const int64_t results = p->batch * p->rows * p->columns;
-    operands = {floats(p->batch * p->rows * p->depth), floats(p->batch * p->depth * p->columns),
-                p->bias ? floats(p->columns) : nullptr, p->residual ? floats(results) : nullptr,
-                floats(results)};
-  } else {
-    const auto& c = std::get<Convolution>(problem);
-    operands = {floats(product(c.x)), floats(product(c.weights)), nullptr, nullptr,
-                floats(product(c.result))};
-    if (c.makes_weights) std::swap(operands.b, operands.result);
-  }
-  operands.workspace =
-      floats(std::ranges::max(routines, {}, &Routine::workspace_bytes)->workspace_bytes / 4 + 1);
+std::shared_ptr<const Algorithm> fastest_of(const Algorithms& algorithms, const Problem& problem,
+                                            Driver& driver) {
+  int64_t workspace_bytes = 0;
+  for (const auto& algorithm : algorithms)
+    workspace_bytes = std::max(workspace_bytes, algorithm->workspace_bytes);
+  std::vector<Handle> buffers;
+  const Algorithm::Operands operands = allocate_operands(problem, workspace_bytes, driver, buffers);
 
-  std::shared_ptr<const Routine> best;
-  int64_t least = INT64_MAX;
-  for (std::unique_ptr<Queue> queue; const std::shared_ptr<const Routine>& routine : routines) {
+  std::shared_ptr<const Algorithm> fastest;
+  int64_t shortest = INT64_MAX;
+  std::unique_ptr<Queue> queue;
+  for (const auto& algorithm : algorithms) {
     InterruptScope::poll();
     if (!queue) queue = driver.make_queue();
     try {
-      if (const int64_t time = nanoseconds_of(*routine, operands, *queue); time < least)
-        least = time, best = routine;
+      const int64_t time = nanoseconds_of(*algorithm, operands, *queue);
+      if (time < shortest) {
+        shortest = time;
+        fastest = algorithm;
+      }
     } catch (const Error&) {
-      std::exchange(queue, nullptr)->wait();
+      // The next one gets a fresh queue, since this may hold events or half of a capture.
+      queue->wait();
+      queue.reset();
     }
   }
-  return best;
+  return fastest;
 }
 
 }  // namespace hr::cuda

@@ -5,6 +5,7 @@
 namespace hr::cuda {
 
 /// Times each on the GPU. Those that fail are passed over, so it may give null.
-std::shared_ptr<const Routine> fastest_of(const Routines& routines, const Problem& problem, Driver& driver);
+std::shared_ptr<const Algorithm> fastest_of(const Algorithms& algorithms, const Problem& problem,
+                                            Driver& driver);
 
 }  // namespace hr::cuda

@@ -28,9 +28,9 @@ cuda::Device* only_device_in(const ModelOptions& options) {
   return found;
 }
 
-cuda::Wishes wishes_in(const ModelOptions& options, const lower::Source& source) {
-  cuda::Wishes wishes = {options.device != "cpu"};
-  if (options.placement.empty()) return wishes;
+cuda::Placement placement_in(const ModelOptions& options, const lower::Source& source) {
+  cuda::Placement placement = {options.device != "cpu"};
+  if (options.placement.empty()) return placement;
   std::vector<std::string> known;
   for (int32_t origin = 0; origin < std::ssize(source.nodes()); ++origin) {
     const NodeDef& node = *source.nodes()[origin].def;
@@ -39,7 +39,7 @@ cuda::Wishes wishes_in(const ModelOptions& options, const lower::Source& source)
       if (key.empty()) continue;
       known.push_back(key);
       if (const auto found = options.placement.find(key); found != options.placement.end())
-        wishes.on_device[origin] = found->second != "cpu";
+        placement.on_device[origin] = found->second != "cpu";
     }
   }
   std::ranges::sort(known);
@@ -49,7 +49,7 @@ cuda::Wishes wishes_in(const ModelOptions& options, const lower::Source& source)
       fail<InputError>("the placement names ", quote(key),
                        ", which is neither a node nor an operator type of the model", suggest(key, known));
   }
-  return wishes;
+  return placement;
 }
 
 void warn_once_of_missing_bf16() {
@@ -63,14 +63,14 @@ void warn_once_of_missing_bf16() {
 }  // namespace
 
 std::unique_ptr<const Backend> backend_for(const ModelOptions& options, const lower::Source& source) {
-  cuda::Wishes wishes = wishes_in(options, source);
+  cuda::Placement placement = placement_in(options, source);
   cuda::Device* const device = only_device_in(options);
   const cpu::Isa isa = cpu::chosen_isa();
   const bool wants_bf16 = options.precision == Precision::kBFloat16;
   const bool has_bf16 = cpu::CpuBackend::has_bf16(isa);
   auto host = std::make_unique<cpu::CpuBackend>(isa, wants_bf16 && has_bf16);
   if (device != nullptr)
-    return std::make_unique<cuda::CudaBackend>(*device, std::move(host), std::move(wishes), wants_bf16);
+    return std::make_unique<cuda::CudaBackend>(*device, std::move(host), std::move(placement), wants_bf16);
   if (wants_bf16 && !has_bf16) warn_once_of_missing_bf16();
   return host;
 }

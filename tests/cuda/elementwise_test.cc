@@ -29,7 +29,8 @@ std::vector<Op> elementwise_ops_except(ir::OperandTypes left_out) {
 void expect_operations(DType dtype, const std::vector<Op>& ops, double tolerance) {
   const Tensor values = edge_values(dtype);
   TestBuilder b;
-  const Value x = b.next_input({values.size(), 1}, dtype), y = b.next_input({values.size()}, dtype);
+  const Value x = b.next_input({values.size(), 1}, dtype);
+  const Value y = b.next_input({values.size()}, dtype);
   const Value divisor = is_float(dtype) ? y : b.select(b.equal(y, b.scalar(dtype, 0)), b.scalar(dtype, 5), y);
   ir::Values outputs;
   for (const Op op : ops) {
@@ -75,8 +76,9 @@ TEST(CudaElementwise, CastsRoundTruncateAndWrap) {
 TEST(CudaElementwise, AFormulaBroadcastsEachOperandInItsOwnWay) {
   for (const int64_t columns : {1, 7, 260}) {
     TestBuilder b;
-    const Value x = b.next_input({3, 5, columns}), row = b.next_input({columns}),
-                column = b.next_input({3, 1, 1}, DType::kInt64);
+    const Value x = b.next_input({3, 5, columns});
+    const Value row = b.next_input({columns});
+    const Value column = b.next_input({3, 1, 1}, DType::kInt64);
     const Value sum = b.add(b.mul(x, row), b.cast(column, DType::kFloat32));
     const Value result = b.select(b.less(sum, x), b.clamp(sum, -0.5F, 0.25F), b.unary(Op::kTanh, x));
     const ir::Program program = ir::remove_dead_code(ir::fuse_elementwise(std::move(b).finish({result})));

@@ -16,9 +16,9 @@ inline Device& test_device() {
 
 class Compiled {
  public:
-  explicit Compiled(const ir::Program& program, Wishes wishes = {}, bool uses_bf16 = false,
+  explicit Compiled(const ir::Program& program, Placement placement = {}, bool uses_bf16 = false,
                     Ordering::Kind executor = Ordering::kLinear)
-      : backend_(test_device(), std::make_unique<cpu::CpuBackend>(cpu::chosen_isa()), std::move(wishes),
+      : backend_(test_device(), std::make_unique<cpu::CpuBackend>(cpu::chosen_isa()), std::move(placement),
                  uses_bf16),
         plan_(make_plan(fold_constants(backend_.prepare(program, true, every_node), store_, backend_.host(),
                                        threads_, labels_)
@@ -59,7 +59,8 @@ inline void expect_matches(const ir::Program& program, const std::vector<Tensor>
   Compiled compiled(program);
   EXPECT_THAT(compiled.kernels(), testing::Contains(join("cuda ", kernel)));
   EXPECT_THAT(compiled.kernels(), testing::Each(testing::AnyOf("transfer", testing::StartsWith("cuda "))));
-  const std::vector<Tensor> first = compiled.run(inputs), replayed = compiled.run(inputs);
+  const std::vector<Tensor> first = compiled.run(inputs);
+  const std::vector<Tensor> replayed = compiled.run(inputs);
   for (size_t i = 0; i < expected.size(); ++i) {
     EXPECT_TRUE(all_close(first[i], expected[i], tolerance)) << "output " << i;
     EXPECT_TRUE(all_close(replayed[i], first[i], 0)) << "output " << i;

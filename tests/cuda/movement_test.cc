@@ -25,7 +25,8 @@ TEST(CudaMovement, TransposesAndSlicesOfRandomShapes) {
         b.next_input(random_shape(random, random.between(2, 4)), round < 4 ? kSizes[round] : DType::kFloat32);
     Axes order = axis_range(0, b.rank(x));
     for (int64_t i = b.rank(x) - 1; i > 0; --i) std::swap(order[i], order[random.between(0, i)]);
-    const int64_t axis = random.between(0, b.rank(x) - 1), size = b.shape(x)[axis];
+    const int64_t axis = random.between(0, b.rank(x) - 1);
+    const int64_t size = b.shape(x)[axis];
     outputs.push_back(b.transpose(x, order));
     outputs.push_back(random.one_in(3) ? b.slice(x, axis, size - 1, ceil_div(size, 2), -2)
                                        : b.slice(x, axis, size / 2, size - size / 2));
@@ -37,8 +38,9 @@ TEST(CudaMovement, TransposesAndSlicesOfRandomShapes) {
 TEST(CudaMovement, PadsAndConcatenates) {
   for (const DType dtype : {DType::kUInt8, DType::kFloat32}) {
     TestBuilder b;
-    const Value x = b.next_input({2, 5, 12}, dtype), y = b.next_input({2, 5, 7}, dtype),
-                none = b.next_input({2, 5, 0}, dtype);
+    const Value x = b.next_input({2, 5, 12}, dtype);
+    const Value y = b.next_input({2, 5, 7}, dtype);
+    const Value none = b.next_input({2, 5, 0}, dtype);
     ir::Values many(19, x);
     many[17] = y;
     expect_matches(b,

@@ -43,22 +43,25 @@ TEST(CudaPlans, AnyPlacementOfARandomGraphGivesTheSameResults) {
     TestBuilder b;
     ir::Values values = {b.next_input({12, 12}), b.next_input({12, 12}), b.weights({12, 12})};
     const auto any = [&] { return values[random.between(0, std::ssize(values) - 1)]; };
-    Wishes wishes;
+    Placement placement;
     for (int32_t origin = 0; origin < 16; ++origin) {
       b.set_origin(origin);
-      wishes.on_device[origin] = !random.one_in(3);
-      const Value x = any(), y = any();
-      const int64_t kind = random.between(0, 3);
-      values.push_back(kind == 0   ? b.unary(Op::kTanh, b.matmul(x, y))
-                       : kind == 1 ? b.transpose(x, {1, 0})
-                       : kind == 2 ? b.reshape(b.unary(Op::kNeg, b.reshape(x, {144})), {12, 12})
-                                   : b.sub(x, y));
+      placement.on_device[origin] = !random.one_in(3);
+      const Value x = any();
+      const Value y = any();
+      switch (random.between(0, 3)) {
+        case 0: values.push_back(b.unary(Op::kTanh, b.matmul(x, y))); break;
+        case 1: values.push_back(b.transpose(x, {1, 0})); break;
+        case 2: values.push_back(b.reshape(b.unary(Op::kNeg, b.reshape(x, {144})), {12, 12})); break;
+        default: values.push_back(b.sub(x, y));
+      }
     }
     const ir::Program program = std::move(b).finish({values.back(), any(), any(), values.back()});
-    Compiled compiled(program, wishes, false, static_cast<Ordering::Kind>(seed % 3));
+    Compiled compiled(program, placement, false, static_cast<Ordering::Kind>(seed % 3));
     for (int run = 0; run < 3; ++run) {
-      const std::vector<Tensor> inputs = random.inputs_for(program), got = compiled.run(inputs),
-                                expected = ir::evaluate(program, program.outputs, inputs);
+      const std::vector<Tensor> inputs = random.inputs_for(program);
+      const std::vector<Tensor> got = compiled.run(inputs);
+      const std::vector<Tensor> expected = ir::evaluate(program, program.outputs, inputs);
       for (size_t i = 0; i < got.size(); ++i)
         ASSERT_TRUE(all_close(got[i], expected[i], 1e-3)) << "seed " << seed;
     }
@@ -67,7 +70,8 @@ TEST(CudaPlans, AnyPlacementOfARandomGraphGivesTheSameResults) {
 
 TEST(CudaPlans, OnlyTheParallelExecutorLetsTheHostWorkBesideTheDevice) {
   TestBuilder b;
-  const Value x = b.next_input({8, 8}), there = b.unary(Op::kSin, x);
+  const Value x = b.next_input({8, 8});
+  const Value there = b.unary(Op::kSin, x);
   b.set_origin(1);
   const Value here = b.unary(Op::kCos, x);
   const ir::Program program = std::move(b).finish({there, here});
@@ -97,9 +101,11 @@ TEST(CudaPlans, AllRunsOnAStreamShareItsQueue) {
       EXPECT_THAT(numbers_in(compiled.run({Tensor::of<float>({2})})[0]), ElementsAre(-2));
       found = *queues_of_stream;
     });
-    return stream.synchronize(), found;
+    stream.synchronize();
+    return found;
   };
-  const Stream stream, other;
+  const Stream stream;
+  const Stream other;
   const DeviceQueues own = queue_after_a_run(stream, first);
   EXPECT_EQ(own.size(), 1);
   EXPECT_EQ(queue_after_a_run(stream, second), own);

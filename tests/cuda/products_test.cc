@@ -84,7 +84,13 @@ TEST(CudaProducts, ConvolutionsByEachMethod) {
   struct Case {
     std::string_view kernel;
     Shape x;
-    int64_t filters, groups, taps, stride, dilation, before, after;
+    int64_t filters;
+    int64_t groups;
+    int64_t taps;
+    int64_t stride;
+    int64_t dilation;
+    int64_t before;
+    int64_t after;
   };
   const Case kCases[] = {{"cudnn", {2, 17, 13, 3}, 8, 1, 7, 2, 1, 3, 3},
                          {"cudnn", {1, 12, 12, 64}, 32, 1, 3, 2, 1, 1, 1},
@@ -127,14 +133,19 @@ TEST(CudaProducts, PoolsOfEachKind) {
 }
 
 struct Heads {
-  int64_t batch, heads, queries, keys, depth, width;
+  int64_t batch;
+  int64_t heads;
+  int64_t queries;
+  int64_t keys;
+  int64_t depth;
+  int64_t width;
 };
 
 // As exporters write it, from three projections.
 ir::Program attention_of(const Heads& h, bool is_masked) {
   TestBuilder b;
-  const Value x = b.next_input({h.batch, h.keys, 6}),
-              asked = h.queries == h.keys ? x : b.next_input({h.batch, h.queries, 6});
+  const Value x = b.next_input({h.batch, h.keys, 6});
+  const Value asked = h.queries == h.keys ? x : b.next_input({h.batch, h.queries, 6});
   const auto project = [&](Value from, int64_t size, Axes order) {
     const Value y = b.matmul(from, b.mul(b.weights({6, h.heads * size}), 0.4));
     const Value biased = size == h.depth ? b.add(y, b.weights({h.heads * size})) : y;

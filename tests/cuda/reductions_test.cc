@@ -31,8 +31,8 @@ TEST(CudaReductions, OverAnyAxes) {
 
 TEST(CudaReductions, OfOtherKindsAndTypes) {
   TestBuilder b;
-  const Value whole = b.add(b.next_input({6, 40}, DType::kInt32), -3),
-              flags = b.next_input({50, 2}, DType::kBool);
+  const Value whole = b.add(b.next_input({6, 40}, DType::kInt32), -3);
+  const Value flags = b.next_input({50, 2}, DType::kBool);
   expect_matches(b,
                  {b.reduce(Reduction::kProduct, whole, {1}), b.reduce(Reduction::kMean, whole, {0}),
                   b.reduce(Reduction::kMax, whole, {0}), b.reduce(Reduction::kMin, flags, {1}),

@@ -15,11 +15,9 @@ TEST(CudaTraining, WeightGradientsByEachMethod) {
     const ir::Values operands = {
         b.next_input(w.image), b.next_input(result_of(w.window, w.image[0], groups * random.between(1, 5)))};
     const bool is_pointwise = product(w.window.taps) * product(w.window.strides) == 1;
+    const char* library = is_pointwise ? "cublas" : "cudnn";
     expect_matches(b, {b.emit(Op::kWeightGradient, operands, ir::WeightGradient{w.window, groups})},
-                   groups > 1     ? "weight_gradient"
-                   : is_pointwise ? "cublas"
-                                  : "cudnn",
-                   2e-4);
+                   groups > 1 ? "weight_gradient" : library, 2e-4);
   }
   // The library refuses one column, and the last is made in pieces.
   for (const auto& [pixels, filters, groups] :
@@ -38,13 +36,14 @@ TEST(CudaTraining, WindowsInReverse) {
     const int64_t channels = random.between(1, 9);
     const Windowed w(random, channels);
     TestBuilder b;
-    const Value x = b.next_input(w.image), g = b.next_input(result_of(w.window, w.image[0], channels));
-    const Value winners = b.emit(Op::kMaxPoolIndices, {x}, ir::Pool{ir::Pool::kMax, w.window}),
-                weights = b.weights({product(w.window.taps), channels});
+    const Value x = b.next_input(w.image);
+    const Value g = b.next_input(result_of(w.window, w.image[0], channels));
+    const Value indices = b.emit(Op::kMaxPoolIndices, {x}, ir::Pool{ir::Pool::kMax, w.window});
+    const Value weights = b.weights({product(w.window.taps), channels});
     expect_matches(b,
                    {b.emit(Op::kWindowGradient, {g, weights}, ir::WindowGradient{w.window, w.image, false}),
-                    b.emit(Op::kWindowGradient, {g, winners}, ir::WindowGradient{w.window, w.image, true})},
-                   "spread", 1e-5);
+                    b.emit(Op::kWindowGradient, {g, indices}, ir::WindowGradient{w.window, w.image, true})},
+                   "window_gradient", 1e-5);
   }
 }
 
@@ -97,24 +96,27 @@ TEST(CudaTraining, AnUpdateWritesInPlaceAndLeavesWhatWouldNotBeFinite) {
   test_device();
   for (const size_t moments : {0, 1, 2}) {
     Random random(4);
-    std::vector<Tensor> plain = {random.normal({300}), random.normal({300}), Tensor::scalar(0.5),
-                                 Tensor::view(DType::kFloat64, {ir::Coefficients::kCount}, &adam)},
-                        there;
-    for (size_t i = 0; i < moments; ++i) plain.push_back(Tensor::of(std::vector<float>(300, 0.25F)));
+    std::vector<Tensor> on_host = {random.normal({300}), random.normal({300}), Tensor::scalar(0.5),
+                                   Tensor::view(DType::kFloat64, {ir::Coefficients::kCount}, &adam)};
+    std::vector<Tensor> on_gpu;
+    for (size_t i = 0; i < moments; ++i) on_host.push_back(Tensor::of(std::vector<float>(300, 0.25F)));
     TestBuilder b;
     ir::Values operands;
-    for (const Tensor& tensor : plain)
-      operands.push_back(b.next_input(tensor.shape(), tensor.dtype())), there.push_back(tensor.to("cuda"));
+    for (const Tensor& tensor : on_host) {
+      operands.push_back(b.next_input(tensor.shape(), tensor.dtype()));
+      on_gpu.push_back(tensor.to("cuda"));
+    }
     const Value update = b.emit(Op::kUpdate, operands);
     ir::Program program = std::move(b).finish({update});
     for (const Value operand : operands) program.nodes[operand.id].side = ir::Side::kDevice;
     Compiled compiled(program);
     for (const float gradient : {1.0F, INFINITY, 2.0F}) {
-      plain[1].mutable_values<float>()[270] = gradient;
-      copy_elements(there[1], plain[1]);
-      EXPECT_EQ(compiled.run(there)[0].values<float>()[0], gradient == INFINITY ? 1 : 0);
-      ir::evaluate(program, program.outputs, plain);
-      for (size_t i = 0; i < plain.size(); ++i) EXPECT_TRUE(all_close(there[i].to("cpu"), plain[i], 1e-6));
+      on_host[1].mutable_values<float>()[270] = gradient;
+      copy_elements(on_gpu[1], on_host[1]);
+      EXPECT_EQ(compiled.run(on_gpu)[0].values<float>()[0], gradient == INFINITY ? 1 : 0);
+      ir::evaluate(program, program.outputs, on_host);
+      for (size_t i = 0; i < on_host.size(); ++i)
+        EXPECT_TRUE(all_close(on_gpu[i].to("cpu"), on_host[i], 1e-6));
     }
   }
 }

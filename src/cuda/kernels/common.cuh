@@ -15,7 +15,9 @@ inline int thread_index() { return blockIdx.x * kThreads + threadIdx.x; }
 
 /// Divides by multiplying (Granlund and Montgomery).
 struct Divisor {
-  int value, magic, shift;
+  int value;
+  int magic;
+  int shift;
   int quotient(int n) const { return (__umulhi(n, magic) + n) >> shift; }
 };
 
@@ -75,21 +77,29 @@ auto make_pack(const Make& make) {
   return values;
 }
 
-/// Tells the host of the first bad data in a run. The words are those of its struct Fault.
-struct Reporter {
+/// Tells the host of the first bad data in a run. The words are those of its struct KernelError.
+struct ErrorReporter {
   int* words;
   int marker;
 
   void report(Int64 index, Int64 size) const {
     if (atomicCAS(words, 0, marker) != 0) return;
-    reinterpret_cast<Int64*>(words)[1] = index, reinterpret_cast<Int64*>(words)[2] = size;
+    reinterpret_cast<Int64*>(words)[1] = index;
+    reinterpret_cast<Int64*>(words)[2] = size;
   }
+
+  // After an error, these two return a harmless value, so that the kernel can go on.
+
   int checked_index(Int64 index, int size) const {
     if (index >= -size && index < size) return index < 0 ? index + size : index;
-    return report(index, size), 0;
+    report(index, size);
+    return 0;
   }
+
   template <class T>
   T checked_divisor(T divisor) const {
-    return divisor != 0 ? divisor : (report(0, -1), 1);
+    if (divisor != 0) return divisor;
+    report(0, -1);
+    return 1;
   }
 };

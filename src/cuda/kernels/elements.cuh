@@ -19,8 +19,11 @@ struct BFloat16 {
   float value() const { return __int_as_float(static_cast<unsigned>(bits) << 16); }
   static BFloat16 of(float x) {
     const unsigned wide = __float_as_int(x);
-    return {
-        static_cast<unsigned short>(x != x ? wide >> 16 | 0x40 : (wide + 0x7FFF + (wide >> 16 & 1)) >> 16)};
+    constexpr unsigned kQuietNanBit = 0x40;
+    if (x != x) return {static_cast<unsigned short>(wide >> 16 | kQuietNanBit)};
+    // To nearest, with ties to even.
+    const unsigned rounded = wide + 0x7FFF + (wide >> 16 & 1);
+    return {static_cast<unsigned short>(rounded >> 16)};
   }
 };
 
@@ -89,7 +92,7 @@ T quotient(T a, T b) {
 }
 
 template <class T>
-T rest_of(T a, T b) {
+T remainder_of(T a, T b) {
   if constexpr (kIsFloat<T>) {
     return fmod(a, b);
   } else {
@@ -102,14 +105,25 @@ T power(T base, T exponent) {
   if constexpr (kIsFloat<T>) {
     return pow(base, exponent);
   } else {
-    if (kIsSame<T, Int64> && static_cast<Int64>(exponent) < 0)
-      return base != 1 && base != T(-1) ? 0 : (exponent & 1) != 0 ? base : 1;
+    if (kIsSame<T, Int64> && static_cast<Int64>(exponent) < 0) {
+      if (base != 1 && base != T(-1)) return 0;
+      return (exponent & 1) != 0 ? base : 1;
+    }
     UInt64 result = 1;
-    for (UInt64 square = base; exponent != 0; exponent >>= 1, square *= square) {
+    UInt64 square = base;
+    for (; exponent != 0; exponent >>= 1) {
       if ((exponent & 1) != 0) result *= square;
+      square *= square;
     }
     return result;
   }
+}
+
+/// Zeros and NaNs pass unchanged.
+template <class T>
+T sign_of(T a) {
+  if (a == 0 || a != a) return a;
+  return a > 0 ? T(1) : T(-1);
 }
 
 // Each has the name of its operation in the IR.
@@ -128,7 +142,7 @@ BINARY(add, wrapping(a) + wrapping(b))
 BINARY(sub, wrapping(a) - wrapping(b))
 BINARY(mul, wrapping(a) * wrapping(b))
 BINARY(div, quotient(a, b))
-BINARY(remainder, rest_of(a, b))
+BINARY(remainder, remainder_of(a, b))
 BINARY(pow, power(a, b))
 BINARY(and, a & b)
 BINARY(or, a | b)
@@ -147,16 +161,31 @@ template <class T> T op_saturate(T a, float low, float high) { return a == a ? o
 
 UNARY(neg, -wrapping(a))
 UNARY(abs, magnitude(a))
-UNARY(sign, a > 0 ? T(1) : a == 0 || a != a ? a : T(-1))
-UNARY(floor, floor(a)) UNARY(ceil, ceil(a)) UNARY(round, rint(a)) UNARY(sqrt, sqrt(a))
-UNARY(exp, exp(a)) UNARY(log, log(a)) UNARY(expm1, expm1(a)) UNARY(log1p, log1p(a)) UNARY(erf, erf(a))
-UNARY(sin, sin(a)) UNARY(cos, cos(a)) UNARY(tan, tan(a))
-UNARY(asin, asin(a)) UNARY(acos, acos(a)) UNARY(atan, atan(a))
-UNARY(sinh, sinh(a)) UNARY(cosh, cosh(a)) UNARY(tanh, tanh(a))
-UNARY(asinh, asinh(a)) UNARY(acosh, acosh(a)) UNARY(atanh, atanh(a))
+UNARY(sign, sign_of(a))
+UNARY(floor, floor(a))
+UNARY(ceil, ceil(a))
+UNARY(round, rint(a))
+UNARY(sqrt, sqrt(a))
+UNARY(exp, exp(a))
+UNARY(log, log(a))
+UNARY(expm1, expm1(a))
+UNARY(log1p, log1p(a))
+UNARY(erf, erf(a))
+UNARY(sin, sin(a))
+UNARY(cos, cos(a))
+UNARY(tan, tan(a))
+UNARY(asin, asin(a))
+UNARY(acos, acos(a))
+UNARY(atan, atan(a))
+UNARY(sinh, sinh(a))
+UNARY(cosh, cosh(a))
+UNARY(tanh, tanh(a))
+UNARY(asinh, asinh(a))
+UNARY(acosh, acosh(a))
+UNARY(atanh, atanh(a))
 UNARY(sigmoid, 1 / (1 + exp(-a)))
 UNARY(gelu, a / 2 * erfc(a * T(-0.70710678118654752440)))
 UNARY(gelu_tanh, a * op_sigmoid(T(1.59576912160573071176) * (a + T(0.044715) * a * a * a)))
 UNARY(silu, a * op_sigmoid(a))
 UNARY(hard_swish, a * op_clamp(a / 6 + T(0.5), 0, 1))
-    // clang-format on
+// clang-format on

@@ -4,17 +4,22 @@
 template <class T, int kRank>
 void transpose(const T* x, T* y, Sizes<kRank> tiles, Ints<kRank> x_strides, Ints<kRank> y_strides, int rows,
                int columns) {
+  // The extra column avoids bank conflicts.
   __shared__ T tile[32][33];
   Ints<kRank> at = locate(blockIdx.x, tiles);
-  const int top = at.item[kRank - 2] *= 32, left = at.item[kRank - 1] *= 32;
-  x += offset_of(at, x_strides), y += offset_of(at, y_strides);
-  const int near = threadIdx.x % 32;
-  for (int far = threadIdx.x / 32; far < 32; far += kThreads / 32) {
-    if (top + near < rows && left + far < columns) tile[far][near] = x[near + far * x_strides[kRank - 1]];
+  at.item[kRank - 2] *= 32;
+  at.item[kRank - 1] *= 32;
+  const int top = at[kRank - 2];
+  const int left = at[kRank - 1];
+  x += offset_of(at, x_strides);
+  y += offset_of(at, y_strides);
+  const int lane = threadIdx.x % 32;
+  for (int line = threadIdx.x / 32; line < 32; line += kThreads / 32) {
+    if (top + lane < rows && left + line < columns) tile[line][lane] = x[lane + line * x_strides[kRank - 1]];
   }
   __syncthreads();
-  for (int far = threadIdx.x / 32; far < 32; far += kThreads / 32) {
-    if (top + far < rows && left + near < columns) y[near + far * y_strides[kRank - 2]] = tile[near][far];
+  for (int line = threadIdx.x / 32; line < 32; line += kThreads / 32) {
+    if (top + line < rows && left + lane < columns) y[lane + line * y_strides[kRank - 2]] = tile[lane][line];
   }
 }
 
@@ -51,14 +56,14 @@ void concat(int position, List<const T*, kParts> parts, Ints<kParts> widths, T* 
 /// `sizes` are y's: what comes before the axis, the indices, and what comes after.
 template <class T, class Index>
 void gather(int position, const T* x, const Index* indices, T* y, Sizes<3> sizes, int size,
-            Reporter reporter) {
+            ErrorReporter reporter) {
   const Ints<3> at = locate(position, sizes);
   y[position] = x[(at[0] * size + reporter.checked_index(indices[at[1]], size)) * sizes[2].value + at[2]];
 }
 
 template <int kAxis, class T, class Index, int kRank>
 void gather_elements(int position, const T* x, const Index* indices, T* y, Sizes<kRank> sizes,
-                     Ints<kRank> strides, int size, Reporter reporter) {
+                     Ints<kRank> strides, int size, ErrorReporter reporter) {
   Ints<kRank> at = locate(position, sizes);
   at.item[kAxis] = reporter.checked_index(indices[position], size);
   y[position] = x[offset_of(at, strides)];
@@ -67,7 +72,7 @@ void gather_elements(int position, const T* x, const Index* indices, T* y, Sizes
 /// `sizes` are y's: the batch, the tuples of each, and what a tuple picks.
 template <class T, class Index, int kDepth>
 void gather_nd(int position, const T* x, const Index* indices, T* y, Sizes<3> sizes, Ints<kDepth> limits,
-               Reporter reporter) {
+               ErrorReporter reporter) {
   const Ints<3> at = locate(position, sizes);
   indices += (at[0] * sizes[1].value + at[1]) * kDepth;
   int offset = at[0];
@@ -77,30 +82,30 @@ void gather_nd(int position, const T* x, const Index* indices, T* y, Sizes<3> si
   y[position] = x[offset * sizes[2].value + at[2]];
 }
 
-// Updates must apply in order. So the targets are dealt out among a power of two of shares, and the thread of
-// a share reads all the indices and does those that are its own.
+// A scatter's updates must apply in order. So the targets are divided into partitions by their low bits. The
+// thread of a partition reads all the indices, and applies the updates that fall into it.
 
-/// `sizes` are the indices', but with the shares along the axis.
+/// `sizes` are the indices', but with the partitions along the axis.
 template <int kAxis, class T, class Index, int kRank, class Combine>
 void scatter_elements(int thread, const Index* indices, const T* updates, T* y, Sizes<kRank> sizes,
-                      Ints<kRank> strides, Ints<kRank> y_strides, int count, int size, Reporter reporter,
+                      Ints<kRank> strides, Ints<kRank> y_strides, int count, int size, ErrorReporter reporter,
                       const Combine& combine) {
   Ints<kRank> at = locate(thread, sizes);
-  const int share = at[kAxis];
+  const int partition = at[kAxis];
   at.item[kAxis] = 0;
   y += offset_of(at, y_strides);
   for (int i = 0; i < count; ++i) {
-    const int from = offset_of(at, strides) + i * strides[kAxis],
-              target = reporter.checked_index(indices[from], size);
+    const int from = offset_of(at, strides) + i * strides[kAxis];
+    const int target = reporter.checked_index(indices[from], size);
     T& old = y[target * y_strides[kAxis]];
-    if ((target & (sizes[kAxis].value - 1)) == share) old = combine(old, updates[from]);
+    if ((target & (sizes[kAxis].value - 1)) == partition) old = combine(old, updates[from]);
   }
 }
 
-/// `sizes` are the shares, and what a tuple picks.
+/// `sizes` are the partitions, and what a tuple picks.
 template <class T, class Index, int kDepth, class Combine>
 void scatter_nd(int thread, const Index* indices, const T* updates, T* y, Sizes<2> sizes, Ints<kDepth> limits,
-                int count, Reporter reporter, const Combine& combine) {
+                int count, ErrorReporter reporter, const Combine& combine) {
   const Ints<2> at = locate(thread, sizes);
   for (int row = 0; row < count; ++row) {
     int target = 0;

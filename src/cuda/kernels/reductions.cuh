@@ -1,44 +1,51 @@
 // Kernels that combine elements along axes. Each has one fixed order, so runs repeat to the bit.
 
 template <int kRank>
-struct Walk {
+struct StridedShape {
   Sizes<kRank> sizes;
   Ints<kRank> strides;
   int offset(int position) const { return offset_of(locate(position, sizes), strides); }
 };
 
 /// How a block's threads share its results. Neighbours go along whichever axis is dense.
-struct Sharing {
-  int parts, part_shift, result_shift;
+struct ThreadLayout {
+  /// The threads for each result.
+  int parts;
+  /// Where the part and the result are among the bits of a thread's index.
+  int part_shift;
+  int result_shift;
 };
 
-/// `sizes` are the pieces and the results. Each result is cut into pieces of `piece` elements, which
+/// `sizes` are the pieces and the results. Each result is cut into pieces of `piece_size` elements, which
 /// `load(offset, index)` turns into states, and `store(position, state)` takes what they add up to.
 template <class State, int kKept, int kReduced, class Load, class Combine, class Store>
-void reduce(Sizes<2> sizes, Walk<kKept> kept, Walk<kReduced> reduced, int count, int piece, Sharing sharing,
-            State state, const Load& load, const Combine& combine, const Store& store) {
+void reduce(Sizes<2> sizes, StridedShape<kKept> kept, StridedShape<kReduced> reduced, int count,
+            int piece_size, ThreadLayout layout, State state, const Load& load, const Combine& combine,
+            const Store& store) {
   __shared__ State states[kThreads];
-  const int per_block = kThreads / sharing.parts, thread = threadIdx.x;
-  const int part = thread >> sharing.part_shift & (sharing.parts - 1);
-  const int position = blockIdx.x * per_block + (thread >> sharing.result_shift & (per_block - 1));
-  const bool is_real = position < sizes[0].value * sizes[1].value;
-  if (is_real) {
+  const int per_block = kThreads / layout.parts;
+  const int thread = threadIdx.x;
+  const int part = thread >> layout.part_shift & (layout.parts - 1);
+  const int position = blockIdx.x * per_block + (thread >> layout.result_shift & (per_block - 1));
+  const bool has_result = position < sizes[0].value * sizes[1].value;
+  if (has_result) {
     const Ints<2> at = locate(position, sizes);
-    const int base = kept.offset(at[1]), end = op_min(count, (at[0] + 1) * piece);
+    const int base = kept.offset(at[1]);
+    const int end = op_min(count, (at[0] + 1) * piece_size);
 #pragma unroll 4
-    for (int i = at[0] * piece + part; i < end; i += sharing.parts)
+    for (int i = at[0] * piece_size + part; i < end; i += layout.parts)
       state = combine(state, load(base + reduced.offset(i), i));
   }
-  for (int half = sharing.parts / 2; half > 0; half /= 2) {
+  for (int half = layout.parts / 2; half > 0; half /= 2) {
     if (part >= half && part < 2 * half) states[thread] = state;
     __syncthreads();
-    if (part < half) state = combine(state, states[thread + (half << sharing.part_shift)]);
+    if (part < half) state = combine(state, states[thread + (half << layout.part_shift)]);
   }
-  if (is_real && part == 0) store(position, state);
+  if (has_result && part == 0) store(position, state);
 }
 
 template <class T>
-struct Leader {
+struct Candidate {
   T value;
   /// Negative before the first element.
   int index;
@@ -46,13 +53,14 @@ struct Leader {
 
 /// The first NaN wins.
 template <bool kSmallest, bool kLastOfEquals, class T>
-Leader<T> lead(Leader<T> a, Leader<T> b) {
+Candidate<T> better_candidate(Candidate<T> a, Candidate<T> b) {
   if (a.index < 0 || b.index < 0) return a.index < 0 ? b : a;
-  const Leader<T> first = a.index < b.index ? a : b, last = a.index < b.index ? b : a;
-  const bool overtakes = (kSmallest ? last.value < first.value : last.value > first.value) ||
-                         (last.value != last.value && first.value == first.value) ||
-                         (kLastOfEquals && last.value == first.value);
-  return overtakes ? last : first;
+  const Candidate<T> first = a.index < b.index ? a : b;
+  const Candidate<T> last = a.index < b.index ? b : a;
+  const bool is_better = kSmallest ? last.value < first.value : last.value > first.value;
+  const bool is_first_nan = last.value != last.value && first.value == first.value;
+  const bool wins_tie = kLastOfEquals && last.value == first.value;
+  return is_better || is_first_nan || wins_tie ? last : first;
 }
 
 /// A thread for each line. `sizes` are what comes before and after the axis.
@@ -69,7 +77,7 @@ void cumulate(int line, const T* x, T* y, Sizes<2> sizes, int count, const Combi
 
 template <class T>
 void resample(int position, const T* x, const Int64* indices, const T* weights, T* y, Sizes<3> sizes,
-              int size, int taps, Reporter reporter) {
+              int size, int taps, ErrorReporter reporter) {
   const Ints<3> at = locate(position, sizes);
   T sum = 0;
   for (int tap = at[1] * taps; tap < (at[1] + 1) * taps; ++tap) {

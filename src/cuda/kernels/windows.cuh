@@ -25,9 +25,9 @@ Epilogue<kBias, kResidual, T, Activation> epilogue_of(const T* bias, const T* re
   return {bias, residual, y, activation};
 }
 
-template <int kLanes, class Finish>
-void finish_in_place(int index, Sizes<2> sizes, const Finish& finish) {
-  finish.store(index * kLanes, locate(index, sizes)[1] * kLanes, read<kLanes>(finish.y + index * kLanes));
+template <int kLanes, class AnyEpilogue>
+void apply_epilogue(int index, Sizes<2> sizes, const AnyEpilogue& epilogue) {
+  epilogue.store(index * kLanes, locate(index, sizes)[1] * kLanes, read<kLanes>(epilogue.y + index * kLanes));
 }
 
 template <class T>
@@ -52,18 +52,24 @@ void add_products(Pack<T, kLanes>& sums, const X* x, const W* w, int depth, int 
 }
 
 /// `sizes` are the batch, the rows and the packs of columns.
-template <class T, int kLanes, class A, class B, class Finish>
-void matmul(int index, const A* a, const B* b, Sizes<3> sizes, int depth, const Finish& finish) {
+template <class T, int kLanes, class A, class B, class AnyEpilogue>
+void matmul(int index, const A* a, const B* b, Sizes<3> sizes, int depth, const AnyEpilogue& epilogue) {
   const Ints<3> at = locate(index, sizes);
-  const int columns = sizes[2].value * kLanes, column = at[2] * kLanes;
+  const int columns = sizes[2].value * kLanes;
+  const int column = at[2] * kLanes;
   Pack<T, kLanes> sums = {};
   add_products(sums, a + (at[0] * sizes[1].value + at[1]) * depth, b + at[0] * depth * columns + column,
                depth, columns);
-  finish.store(index * kLanes, column, sums);
+  epilogue.store(index * kLanes, column, sums);
 }
 
 struct Axis {
-  int input, taps, stride, dilation, before, after;
+  int input;
+  int taps;
+  int stride;
+  int dilation;
+  int before;
+  int after;
 };
 
 /// Calls `visit(tap, pixel)` for the taps that fall inside the image. `at` is [batch, spatial..., channel].
@@ -108,18 +114,19 @@ void pool(int index, const T* x, T* y, Sizes<kRank + 2> sizes, List<Axis, kRank>
     }
   }
   write(y + index * kLanes, make_pack<kLanes>([&](int lane) {
-          return kKind >= kMean ? result.lane[lane] / count : result.lane[lane];
+          return kKind == kMean || kKind == kMeanWithPadding ? result.lane[lane] / count : result.lane[lane];
         }));
 }
 
 /// `depth` is the channels, and `group` the filters, of one group. `strides` are w's, for a channel and a
 /// filter.
-template <class T, int kLanes, bool kIsDepthwise, class X, class W, int kRank, class Finish>
+template <class T, int kLanes, bool kIsDepthwise, class X, class W, int kRank, class AnyEpilogue>
 void convolve(int index, const X* x, const W* w, Sizes<kRank + 2> sizes, List<Axis, kRank> axes, int channels,
-              int depth, Divisor group, Ints<2> strides, const Finish& finish) {
+              int depth, Divisor group, Ints<2> strides, const AnyEpilogue& epilogue) {
   const Ints<kRank + 2> at = locate(index, sizes);
   const int filter = at[kRank + 1] * kLanes;
-  x += kIsDepthwise ? filter : group.quotient(filter) * depth, w += filter * strides[1];
+  x += kIsDepthwise ? filter : group.quotient(filter) * depth;
+  w += filter * strides[1];
   Pack<T, kLanes> sums = {};
   const auto add = [&](int tap, int pixel) {
     if constexpr (kIsDepthwise) {
@@ -132,5 +139,5 @@ void convolve(int index, const X* x, const W* w, Sizes<kRank + 2> sizes, List<Ax
     }
   };
   for_each_tap(axes, at, add, 0, at[0]);
-  finish.store(index * kLanes, filter, sums);
+  epilogue.store(index * kLanes, filter, sums);
 }

@@ -1,6 +1,10 @@
 // cuBLAS takes matrices by columns, so it is asked for the transposed result: b' a'.
 #include <cublasLt.h>
 
+#include <memory>
+#include <string>
+#include <utility>
+
 #include "cuda/module/libraries.h"
 #include "cuda/module/stream.h"
 
@@ -12,7 +16,7 @@ static void check(cublasStatus_t status, const char* call) {
 
 namespace {
 
-constexpr int kMostRoutines = 12;
+constexpr int kMostAlgorithms = 12;
 constexpr uint64_t kMostWorkspaceBytes = 32 << 20;
 
 cublasLtMatrixLayoutOpaque_t layout(cudaDataType type, int64_t batch, int64_t rows, int64_t columns) {
@@ -28,19 +32,22 @@ cublasLtMatrixLayoutOpaque_t layout(cudaDataType type, int64_t batch, int64_t ro
   return made;
 }
 
+cublasLtEpilogue_t epilogue_of(const Gemm& gemm) {
+  if (gemm.bias) return gemm.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
+  return gemm.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
 // Plain data, so each call can set its own bias in a copy.
 struct Descriptors {
-  explicit Descriptors(const Product& p) {
-    const cudaDataType factors = p.factors == DType::kFloat32 ? CUDA_R_32F : CUDA_R_16BF;
-    a = p.is_a_transposed ? layout(factors, p.batch, p.depth, p.rows)
-                          : layout(factors, p.batch, p.rows, p.depth);
-    b = layout(factors, p.batch, p.depth, p.columns);
-    result = layout(CUDA_R_32F, p.batch, p.rows, p.columns);
+  explicit Descriptors(const Gemm& gemm) {
+    const cudaDataType factors = gemm.factors == DType::kFloat32 ? CUDA_R_32F : CUDA_R_16BF;
+    a = gemm.is_a_transposed ? layout(factors, gemm.batch, gemm.depth, gemm.rows)
+                             : layout(factors, gemm.batch, gemm.rows, gemm.depth);
+    b = layout(factors, gemm.batch, gemm.depth, gemm.columns);
+    result = layout(CUDA_R_32F, gemm.batch, gemm.rows, gemm.columns);
     HR_CHECK(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-    if (p.is_a_transposed) set(CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_T);
-    set(CUBLASLT_MATMUL_DESC_EPILOGUE, p.bias
-                                           ? (p.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS)
-                                           : (p.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT));
+    if (gemm.is_a_transposed) set(CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_T);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(gemm));
   }
   template <class T>
   void set(cublasLtMatmulDescAttributes_t name, T value) {
@@ -48,28 +55,32 @@ struct Descriptors {
   }
 
   cublasLtMatmulDescOpaque_t operation;
-  cublasLtMatrixLayoutOpaque_t a, b, result;
+  cublasLtMatrixLayoutOpaque_t a;
+  cublasLtMatrixLayoutOpaque_t b;
+  cublasLtMatrixLayoutOpaque_t result;
 };
 
-class BlasRoutine final : public Routine {
+class BlasAlgorithm final : public Algorithm {
  public:
-  BlasRoutine(int32_t number, Handle blas, const Descriptors& descriptors,
-              const cublasLtMatmulHeuristicResult_t& found)
-      : Routine(number, static_cast<int64_t>(found.workspaceSize)),
+  BlasAlgorithm(int32_t number, Handle blas, const Descriptors& descriptors,
+                const cublasLtMatmulHeuristicResult_t& found)
+      : Algorithm(number, static_cast<int64_t>(found.workspaceSize)),
         blas_(std::move(blas)),
         descriptors_(descriptors),
         algorithm_(found.algo) {}
 
-  void enqueue(Queue& queue, const Operands& in) const override {
+  void enqueue(Queue& queue, const Operands& operands) const override {
     const auto& stream = static_cast<StreamQueue&>(queue);
-    const OnGpu on(stream.gpu());
-    Descriptors d = descriptors_;
-    if (in.bias != nullptr) d.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, in.bias);
-    const float alpha = 1, beta = in.residual != nullptr ? 1 : 0;
-    HR_CHECK(cublasLtMatmul(static_cast<cublasLtHandle_t>(blas_.get()), &d.operation, &alpha, in.b, &d.b,
-                            in.a, &d.a, &beta, in.residual != nullptr ? in.residual : in.result, &d.result,
-                            in.result, &d.result, &algorithm_, in.workspace, workspace_bytes,
-                            stream.stream()));
+    const DeviceGuard guard(stream.gpu());
+    Descriptors descriptors = descriptors_;
+    if (operands.bias != nullptr) descriptors.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);
+    const float alpha = 1;
+    const float beta = operands.residual != nullptr ? 1 : 0;
+    const void* addend = operands.residual != nullptr ? operands.residual : operands.result;
+    HR_CHECK(cublasLtMatmul(static_cast<cublasLtHandle_t>(blas_.get()), &descriptors.operation, &alpha,
+                            operands.b, &descriptors.b, operands.a, &descriptors.a, &beta, addend,
+                            &descriptors.result, operands.result, &descriptors.result, &algorithm_,
+                            operands.workspace, workspace_bytes, stream.stream()));
   }
 
  private:
@@ -88,8 +99,8 @@ Handle open_blas() {
 
 std::string blas_version() { return std::to_string(cublasLtGetVersion()); }
 
-Routines blas_routines(const Handle& blas, const Product& product, int32_t number) {
-  Descriptors d(product);
+Algorithms blas_algorithms(const Handle& blas, const Gemm& gemm, int32_t number) {
+  Descriptors descriptors(gemm);
   cublasLtMatmulPreferenceOpaque_t preference;
   HR_CHECK(cublasLtMatmulPreferenceInit(&preference));
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t name, uint64_t value) {
@@ -97,23 +108,23 @@ Routines blas_routines(const Handle& blas, const Product& product, int32_t numbe
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspaceBytes);
   // The environment can ask cuBLAS for TF32 or for emulation, whatever the compute type says.
-  if (product.factors == DType::kFloat32)
+  if (gemm.factors == DType::kFloat32)
     prefer(CUBLASLT_MATMUL_PREF_IMPL_MASK, ~CUBLASLT_NUMERICAL_IMPL_FLAGS_TENSOR_OP_MASK);
 
-  cublasLtMatmulHeuristicResult_t found[kMostRoutines];
+  cublasLtMatmulHeuristicResult_t found[kMostAlgorithms];
   int count = 0;
-  const cublasStatus_t status =
-      cublasLtMatmulAlgoGetHeuristic(static_cast<cublasLtHandle_t>(blas.get()), &d.operation, &d.b, &d.a,
-                                     &d.result, &d.result, &preference, kMostRoutines, found, &count);
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      static_cast<cublasLtHandle_t>(blas.get()), &descriptors.operation, &descriptors.b, &descriptors.a,
+      &descriptors.result, &descriptors.result, &preference, kMostAlgorithms, found, &count);
   // It also calls some shapes with one row or column invalid.
   if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return {};
   check(status, "cublasLtMatmulAlgoGetHeuristic");
-  Routines routines;
+  Algorithms algorithms;
   for (int32_t i = 0; i < count; ++i) {
-    if (found[i].state == CUBLAS_STATUS_SUCCESS && (number == Driver::kEveryRoutine || number == i))
-      routines.push_back(std::make_shared<BlasRoutine>(i, blas, d, found[i]));
+    if (found[i].state == CUBLAS_STATUS_SUCCESS && (number == Driver::kEveryAlgorithm || number == i))
+      algorithms.push_back(std::make_shared<BlasAlgorithm>(i, blas, descriptors, found[i]));
   }
-  return routines;
+  return algorithms;
 }
 
 }  // namespace hr::cuda

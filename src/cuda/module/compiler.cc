@@ -37,7 +37,8 @@ std::string compile_for(int capability, const std::string& source) {
 }
 
 std::string compiler_version() {
-  int major = 0, minor = 0;
+  int major = 0;
+  int minor = 0;
   check(nvrtcVersion(&major, &minor));
   return std::to_string(major) + "." + std::to_string(minor);
 }

@@ -17,8 +17,9 @@ using cuda::check;
 // Looked up, so that the module loads without a driver and can say that it is missing.
 template <class Function>
 Function* driver_function(const char* name) {
+  constexpr unsigned kCuda13 = 13000;
   void* found = nullptr;
-  HR_CHECK(cudaGetDriverEntryPointByVersion(name, &found, 13000, cudaEnableDefault));
+  HR_CHECK(cudaGetDriverEntryPointByVersion(name, &found, kCuda13, cudaEnableDefault));
   if (found == nullptr) fail_call(name, "the driver lacks it");
   return reinterpret_cast<Function*>(found);
 }
@@ -38,10 +39,12 @@ const Functions& driver() {
 
 }  // namespace
 
-OnGpu::OnGpu(int index) {
-  static std::array<std::atomic<CUcontext>, 256> contexts;
+DeviceGuard::DeviceGuard(int index) {
+  constexpr size_t kMostGpus = 256;
+  static std::array<std::atomic<CUcontext>, kMostGpus> contexts;
   CUcontext context = contexts.at(index);
-  if (CUdevice device = 0; context == nullptr) {
+  if (context == nullptr) {
+    CUdevice device = 0;
     HR_CHECK(driver().get_device(&device, index));
     HR_CHECK(driver().retain_context(&context, device));
     contexts[index] = context;
@@ -49,8 +52,10 @@ OnGpu::OnGpu(int index) {
   HR_CHECK(driver().push_context(context));
 }
 
-OnGpu::~OnGpu() {
-  if (CUcontext context = nullptr; driver().pop_context(&context) != CUDA_SUCCESS && is_cuda_up())
+DeviceGuard::~DeviceGuard() {
+  CUcontext context = nullptr;
+  const CUresult status = driver().pop_context(&context);
+  if (status != CUDA_SUCCESS && is_cuda_up())
     std::fputs("headrace: warning: cuCtxPopCurrent failed\n", stderr);
 }
 

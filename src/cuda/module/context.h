@@ -8,23 +8,23 @@ namespace hr::cuda {
 
 /// Makes a GPU the thread's current one while it lives. cudaSetDevice could not put things back as they were:
 /// it would start up GPU 0 for a thread that had none.
-class OnGpu {
+class DeviceGuard {
  public:
-  explicit OnGpu(int index);
-  ~OnGpu();
-  OnGpu(const OnGpu&) = delete;
-  OnGpu& operator=(const OnGpu&) = delete;
+  explicit DeviceGuard(int index);
+  ~DeviceGuard();
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
 };
 
 /// False once the process is exiting, and in a forked child.
 bool is_cuda_up();
 
-/// For destructors, which cannot throw.
+/// Calls `release` with that GPU current. It is for destructors, so a failure is only a warning.
 template <class Release>
-void releasing(int gpu, const Release& release) noexcept {
+void release_on_gpu(int gpu, const Release& release) noexcept {
   try {
     if (!is_cuda_up()) return;
-    const OnGpu on(gpu);
+    const DeviceGuard guard(gpu);
     release();
   } catch (const Error& error) {
     std::fprintf(stderr, "headrace: warning: %s\n", error.what());

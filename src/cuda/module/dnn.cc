@@ -20,9 +20,10 @@ static void check(cudnnStatus_t status, const char* call) {
 
 namespace {
 
-constexpr size_t kMostRoutines = 10;
+constexpr size_t kMostAlgorithms = 10;
 constexpr int64_t kMostWorkspaceBytes = 256 << 20;
-constexpr std::array<int64_t, 3> kIds = {1, 2, 3};
+// Of the two operands and the result.
+constexpr std::array<int64_t, 3> kTensorIds = {1, 2, 3};
 
 int current_gpu() {
   int gpu = 0;
@@ -30,7 +31,7 @@ int current_gpu() {
   return gpu;
 }
 
-// For one thread at a time. Handles are lent again instead of destroyed, which would synchronise the whole
+// For one thread at a time. Handles are reused instead of destroyed, which would synchronise the whole
 // GPU and so spoil another thread's capture.
 Handle borrow_handle(int gpu) {
   static auto& mutex = *new std::mutex;  // Both outlive threads at exit.
@@ -46,7 +47,7 @@ Handle borrow_handle(int gpu) {
     HR_CHECK(cudnnSetStream(handle, nullptr));
   }
   return {handle, [gpu](cudnnHandle_t done) {
-            const std::lock_guard again(mutex);
+            const std::lock_guard idle_lock(mutex);
             idle[gpu].push_back(done);
           }};
 }
@@ -57,7 +58,7 @@ class Descriptor {
     cudnnBackendDescriptor_t made = nullptr;
     HR_CHECK(cudnnBackendCreateDescriptor(type, &made));
     handle_ = {made, [gpu = current_gpu()](void* done) {
-                 releasing(gpu, [&] { HR_CHECK(cudnnBackendDestroyDescriptor(done)); });
+                 release_on_gpu(gpu, [&] { HR_CHECK(cudnnBackendDestroyDescriptor(done)); });
                }};
   }
   cudnnBackendDescriptor_t get() const { return handle_.get(); }
@@ -115,9 +116,9 @@ Descriptor tensor(Shape shape, int64_t id) {
 
 Descriptor forward(const Convolution& c, const Descriptor& window) {
   return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
-      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, tensor(c.x, kIds[0]))
-      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, tensor(c.weights, kIds[1]))
-      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, tensor(c.result, kIds[2]))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, tensor(c.x, kTensorIds[0]))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, tensor(c.weights, kTensorIds[1]))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, tensor(c.result, kTensorIds[2]))
       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, window)
       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F)
@@ -126,9 +127,9 @@ Descriptor forward(const Convolution& c, const Descriptor& window) {
 
 Descriptor backward_to_weights(const Convolution& c, const Descriptor& window) {
   return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR)
-      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, tensor(c.x, kIds[0]))
-      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, tensor(c.result, kIds[1]))
-      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW, tensor(c.weights, kIds[2]))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, tensor(c.x, kTensorIds[0]))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, tensor(c.result, kTensorIds[1]))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW, tensor(c.weights, kTensorIds[2]))
       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC, window)
       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA, CUDNN_TYPE_FLOAT, 0.0F)
@@ -148,7 +149,7 @@ Descriptor graph_of(const Handle& dnn, const Convolution& c) {
           .finish();
   return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATIONGRAPH_OPS,
-           c.makes_weights ? backward_to_weights(c, window) : forward(c, window))
+           c.is_weight_gradient ? backward_to_weights(c, window) : forward(c, window))
       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, dnn.get())
       .finish();
 }
@@ -162,8 +163,10 @@ void add_configurations(const Descriptor& graph, cudnnBackendHeurMode_t mode, st
       heuristic.read(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, nullptr, 0));
   if (slots.empty()) return;
   const int64_t before = std::ssize(list);
-  for (cudnnBackendDescriptor_t& slot : slots)
-    slot = list.emplace_back(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).get();
+  for (cudnnBackendDescriptor_t& slot : slots) {
+    list.emplace_back(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
+    slot = list.back().get();
+  }
   const int64_t count = heuristic.read(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
                                        slots.data(), std::ssize(slots));
   list.erase(list.begin() + before + std::min(count, std::ssize(slots)), list.end());
@@ -186,23 +189,23 @@ bool is_acceptable(const Descriptor& configuration, bool may_round) {
   });
 }
 
-class DnnRoutine final : public Routine {
+class DnnAlgorithm final : public Algorithm {
  public:
-  DnnRoutine(int32_t number, int64_t workspace_bytes, Descriptor graph, Descriptor plan)
-      : Routine(number, workspace_bytes), graph_(std::move(graph)), plan_(std::move(plan)) {}
+  DnnAlgorithm(int32_t number, int64_t workspace_bytes, Descriptor graph, Descriptor plan)
+      : Algorithm(number, workspace_bytes), graph_(std::move(graph)), plan_(std::move(plan)) {}
 
-  void enqueue(Queue& queue, const Operands& in) const override {
+  void enqueue(Queue& queue, const Operands& operands) const override {
     auto& stream = static_cast<StreamQueue&>(queue);
-    const OnGpu on(stream.gpu());
+    const DeviceGuard guard(stream.gpu());
     if (!stream.dnn) stream.dnn = borrow_handle(stream.gpu());
     auto* const dnn = static_cast<cudnnHandle_t>(stream.dnn.get());
     HR_CHECK(cudnnSetStream(dnn, stream.stream()));
-    const std::array<void*, 3> pointers = {in.a, in.b, in.result};
+    const std::array<void*, 3> pointers = {operands.a, operands.b, operands.result};
     const Descriptor pack =
         Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
             .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers.data(), 3)
-            .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, kIds)
-            .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, in.workspace)
+            .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, kTensorIds)
+            .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, operands.workspace)
             .finish();
     // Not every engine lets threads share a plan.
     const std::lock_guard lock(mutex_);
@@ -210,7 +213,8 @@ class DnnRoutine final : public Routine {
   }
 
  private:
-  Descriptor graph_, plan_;
+  Descriptor graph_;
+  Descriptor plan_;
   mutable std::mutex mutex_;
 };
 
@@ -218,26 +222,26 @@ class DnnRoutine final : public Routine {
 
 std::string dnn_version() { return std::to_string(cudnnGetVersion()); }
 
-Routines dnn_routines(int gpu, const Convolution& convolution, int32_t number) {
+Algorithms dnn_algorithms(int gpu, const Convolution& convolution, int32_t number) {
   const Handle dnn = borrow_handle(gpu);
   const Descriptor graph = graph_of(dnn, convolution);
   std::vector<Descriptor> configurations;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK})
     add_configurations(graph, mode, configurations);
-  Routines routines;
-  for (int32_t i = 0; i < std::ssize(configurations) && routines.size() < kMostRoutines; ++i) {
-    if ((number != Driver::kEveryRoutine && number != i) ||
-        !is_acceptable(configurations[i], convolution.may_round))
-      continue;
+  Algorithms algorithms;
+  for (int32_t i = 0; i < std::ssize(configurations) && algorithms.size() < kMostAlgorithms; ++i) {
+    if (number != Driver::kEveryAlgorithm && number != i) continue;
+    if (!is_acceptable(configurations[i], convolution.may_round)) continue;
     Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
     plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, dnn.get())
         .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configurations[i]);
     if (!plan.try_to_finish()) continue;
     int64_t bytes = 0;
     plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, &bytes, 1);
-    if (bytes <= kMostWorkspaceBytes) routines.push_back(std::make_shared<DnnRoutine>(i, bytes, graph, plan));
+    if (bytes <= kMostWorkspaceBytes)
+      algorithms.push_back(std::make_shared<DnnAlgorithm>(i, bytes, graph, plan));
   }
-  return routines;
+  return algorithms;
 }
 
 }  // namespace hr::cuda

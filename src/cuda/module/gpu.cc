@@ -1,5 +1,8 @@
 // The module's entry, and a GPU's memory and code.
+#include <algorithm>
+#include <memory>
 #include <mutex>
+#include <string>
 
 #include "cuda/module/compiler.h"
 #include "cuda/module/libraries.h"
@@ -16,7 +19,7 @@ std::string mebibytes(size_t bytes) { return std::to_string(((bytes - 1) >> 20) 
 class Gpu final : public Driver {
  public:
   explicit Gpu(int index) : index_(index), allocations_(index) {
-    const OnGpu on(index_);
+    const DeviceGuard guard(index_);
     HR_CHECK(cudaGetDeviceProperties(&properties_, index_));
     cudaMemPoolProps pool = {};
     pool.allocType = cudaMemAllocationTypePinned;
@@ -39,30 +42,32 @@ class Gpu final : public Driver {
     };
     // Clocks are in kHz. A lane multiplies and adds in each cycle, and memory moves data twice in one.
     const int lanes = capability() <= 80 ? 64 : 128;
-    return {2e3 * attribute(cudaDevAttrClockRate) * properties_.multiProcessorCount * lanes,
-            2e3 * attribute(cudaDevAttrMemoryClockRate) * properties_.memoryBusWidth / 8};
+    const double flops = 2e3 * attribute(cudaDevAttrClockRate) * properties_.multiProcessorCount * lanes;
+    const double bytes_per_second =
+        2e3 * attribute(cudaDevAttrMemoryClockRate) * properties_.memoryBusWidth / 8;
+    return {flops, bytes_per_second};
   }
 
   Handle allocate(size_t bytes) override {
-    const OnGpu on(index_);
+    const DeviceGuard guard(index_);
     void* memory = nullptr;
     const cudaError_t status =
         cudaMallocFromPoolAsync(&memory, std::max<size_t>(bytes, 1), pool_, allocations_.stream());
-    if (status == cudaErrorMemoryAllocation) refuse(bytes);
+    if (status == cudaErrorMemoryAllocation) fail_out_of_memory(bytes);
     check(status, "cudaMallocFromPoolAsync");
-    // On the default stream, because a framework that was lent the memory may still be reading it there.
+    // On the default stream, because a framework that shares the memory may still be reading it there.
     Handle owner(memory, [this](void* done) {
-      releasing(index_, [&] { HR_CHECK(cudaFreeAsync(done, cudaStreamLegacy)); });
+      release_on_gpu(index_, [&] { HR_CHECK(cudaFreeAsync(done, cudaStreamLegacy)); });
     });
     allocations_.wait();
     return owner;
   }
 
   Handle allocate_mapped(size_t bytes) override {
-    const OnGpu on(index_);
+    const DeviceGuard guard(index_);
     void* memory = nullptr;
     HR_CHECK(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped));
-    return {memory, [this](void* done) { releasing(index_, [&] { HR_CHECK(cudaFreeHost(done)); }); }};
+    return {memory, [this](void* done) { release_on_gpu(index_, [&] { HR_CHECK(cudaFreeHost(done)); }); }};
   }
 
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<StreamQueue>(index_); }
@@ -70,32 +75,35 @@ class Gpu final : public Driver {
   std::string compile(const std::string& source) override { return compile_for(capability(), source); }
 
   Handle load(const std::string& binary, const std::string& name) override {
-    const OnGpu on(index_);
+    const DeviceGuard guard(index_);
     cudaLibrary_t library = nullptr;
     HR_CHECK(cudaLibraryLoadData(&library, binary.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
     Handle owner(library, [this](cudaLibrary_t done) {
-      releasing(index_, [&] { HR_CHECK(cudaLibraryUnload(done)); });
+      release_on_gpu(index_, [&] { HR_CHECK(cudaLibraryUnload(done)); });
     });
     cudaKernel_t kernel = nullptr;
     HR_CHECK(cudaLibraryGetKernel(&kernel, library, name.c_str()));
     return {owner, kernel};
   }
 
-  Routines routines(const Problem& problem, int32_t number) override {
-    const OnGpu on(index_);
+  Algorithms algorithms(const Problem& problem, int32_t number) override {
+    const DeviceGuard guard(index_);
     const std::lock_guard lock(mutex_);
-    if (const auto* product = std::get_if<Product>(&problem))
-      return blas_routines(blas_ ? blas_ : blas_ = open_blas(), *product, number);
-    return dnn_routines(index_, std::get<Convolution>(problem), number);
+    if (const auto* gemm = std::get_if<Gemm>(&problem)) {
+      if (!blas_) blas_ = open_blas();
+      return blas_algorithms(blas_, *gemm, number);
+    }
+    return dnn_algorithms(index_, std::get<Convolution>(problem), number);
   }
 
  private:
   int capability() const { return 10 * properties_.major + properties_.minor; }
 
-  [[noreturn]] void refuse(size_t bytes) const {
+  [[noreturn]] void fail_out_of_memory(size_t bytes) const {
     cudaGetLastError();
     HR_CHECK(cudaMemPoolTrimTo(pool_, 0));
-    size_t free = 0, total = 0;
+    size_t free = 0;
+    size_t total = 0;
     HR_CHECK(cudaMemGetInfo(&free, &total));
     throw Error("the GPU is out of memory: " + mebibytes(bytes) + " are needed, and " + mebibytes(free + 1) +
                 " of " + mebibytes(total) + " are free; use smaller inputs, or unload other models");
@@ -110,7 +118,8 @@ class Gpu final : public Driver {
 };
 
 int count_gpus() {
-  int driver = 0, count = 0;
+  int driver = 0;
+  int count = 0;
   HR_CHECK(cudaDriverGetVersion(&driver));
   if (driver == 0)
     throw Error("NVIDIA's driver is missing; install it, or start the container with its GPUs");

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "cuda/driver.h"
 #include "cuda/module/context.h"
 
@@ -10,15 +12,15 @@ class StreamQueue final : public Queue {
   explicit StreamQueue(int gpu);
   ~StreamQueue() override;
 
-  void launch(const Handle& function, const Call& call) override;
+  void launch(const Handle& function, const KernelCall& call) override;
   void copy(void* to, const void* from, size_t bytes) override;
   void clear(void* memory, size_t bytes) override;
   void follow_default_stream() override;
   void wait() override;
   Handle capture(const std::function<void()>& enqueue) override;
   void replay(const Handle& graph) override;
-  void mark() override;
-  std::vector<int64_t> take_marks() override;
+  void record_event() override;
+  std::vector<int64_t> take_event_times() override;
 
   int gpu() const { return gpu_; }
   cudaStream_t stream() const { return stream_; }
@@ -28,9 +30,9 @@ class StreamQueue final : public Queue {
  private:
   const int gpu_;
   cudaStream_t stream_ = nullptr;
-  cudaEvent_t handover_ = nullptr;
-  std::vector<cudaEvent_t> marks_;
-  size_t marks_used_ = 0;
+  cudaEvent_t default_stream_event_ = nullptr;
+  std::vector<cudaEvent_t> events_;
+  size_t events_used_ = 0;
   std::vector<std::byte> arguments_;
 };
 

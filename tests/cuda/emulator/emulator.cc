@@ -15,31 +15,31 @@ namespace {
 constexpr uintptr_t kDeviceBit = uintptr_t{1} << 52;
 constexpr size_t kMemoryBytes = size_t{1} << 30;
 
-void* anywhere(const void* address) {
+void* without_device_bit(const void* address) {
   return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) & ~kDeviceBit);
 }
 
 using Works = std::vector<std::function<void()>>;
 
-class HostQueue final : public LateQueue {
+class HostQueue final : public DeferringQueue {
  public:
   void defer(std::function<void()> work) override { pending_.push_back(std::move(work)); }
 
-  void launch(const Handle& function, const Call& call) override {
+  void launch(const Handle& function, const KernelCall& call) override {
     std::vector<void*> arguments(call.pointers.size() + call.numbers.size());
     for (size_t i = 0; i < call.pointers.size(); ++i) {
       void* const pointer = call.pointers[i];
-      arguments[i] = pointer == nullptr || is_mapped(pointer) ? pointer : behind(pointer);
+      arguments[i] = pointer == nullptr || is_mapped(pointer) ? pointer : host_address(pointer);
     }
     std::memcpy(&arguments[call.pointers.size()], call.numbers.data(), call.numbers.size_bytes());
     defer([=] { run_on_host(function, call.blocks, call.threads, arguments.data()); });
   }
 
   void copy(void* to, const void* from, size_t bytes) override {
-    defer([=] { std::memcpy(anywhere(to), anywhere(from), bytes); });
+    defer([=] { std::memcpy(without_device_bit(to), without_device_bit(from), bytes); });
   }
   void clear(void* memory, size_t bytes) override {
-    defer([=] { std::memset(behind(memory), 0, bytes); });
+    defer([=] { std::memset(host_address(memory), 0, bytes); });
   }
   void follow_default_stream() override {}
   void wait() override {
@@ -55,12 +55,12 @@ class HostQueue final : public LateQueue {
     for (const std::function<void()>& work : *static_cast<Works*>(graph.get())) defer(work);
   }
 
-  void mark() override {
-    defer([this] { marks_.push_back(std::chrono::steady_clock::now().time_since_epoch().count()); });
+  void record_event() override {
+    defer([this] { events_.push_back(std::chrono::steady_clock::now().time_since_epoch().count()); });
   }
-  std::vector<int64_t> take_marks() override {
-    for (size_t i = marks_.size(); i-- > 0;) marks_[i] -= marks_[0];
-    return std::exchange(marks_, {});
+  std::vector<int64_t> take_event_times() override {
+    for (size_t i = events_.size(); i-- > 0;) events_[i] -= events_[0];
+    return std::exchange(events_, {});
   }
 
   /// Mapped memory starts at an odd multiple of this, which tells it from a tensor on the host.
@@ -69,7 +69,7 @@ class HostQueue final : public LateQueue {
 
  private:
   Works pending_;
-  std::vector<int64_t> marks_;
+  std::vector<int64_t> events_;
 };
 
 class Emulator final : public Driver {
@@ -95,8 +95,8 @@ class Emulator final : public Driver {
 
   std::string compile(const std::string& source) override { return compile_for_host(source); }
   Handle load(const std::string& binary, const std::string&) override { return load_on_host(binary); }
-  Routines routines(const Problem& problem, int32_t number) override {
-    return plain_routines(problem, number);
+  Algorithms algorithms(const Problem& problem, int32_t number) override {
+    return plain_algorithms(problem, number);
   }
 
  private:
@@ -105,9 +105,10 @@ class Emulator final : public Driver {
 
 }  // namespace
 
-void* behind(const void* device_address) {
-  if (anywhere(device_address) == device_address) throw Error("the GPU was given an address on the host");
-  return anywhere(device_address);
+void* host_address(const void* device_address) {
+  if (without_device_bit(device_address) == device_address)
+    throw Error("the GPU was given an address on the host");
+  return without_device_bit(device_address);
 }
 
 }  // namespace hr::cuda

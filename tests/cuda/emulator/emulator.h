@@ -8,9 +8,9 @@
 namespace hr::cuda {
 
 /// Where a device address really is. Throws Error if it is the host's.
-void* behind(const void* device_address);
+void* host_address(const void* device_address);
 
-class LateQueue : public Queue {
+class DeferringQueue : public Queue {
  public:
   virtual void defer(std::function<void()> work) = 0;
 };
@@ -19,6 +19,6 @@ std::string compile_for_host(const std::string& source);
 Handle load_on_host(const std::string& binary);
 void run_on_host(const Handle& function, uint32_t blocks, uint32_t threads, const void* arguments);
 
-Routines plain_routines(const Problem& problem, int32_t number);
+Algorithms plain_algorithms(const Problem& problem, int32_t number);
 
 }  // namespace hr::cuda

@@ -9,12 +9,12 @@
 
 static struct { unsigned x; } threadIdx, blockIdx;
 /// Lets the other threads of the block, or only of the warp, catch up.
-static void (*meet)(bool whole_block);
+static void (*barrier)(bool whole_block);
 
 static void pause_thread(bool whole_block) {
-  const unsigned own = threadIdx.x;
-  meet(whole_block);
-  threadIdx.x = own;
+  const unsigned thread = threadIdx.x;
+  barrier(whole_block);
+  threadIdx.x = thread;
 }
 
 static void __syncthreads() { pause_thread(true); }

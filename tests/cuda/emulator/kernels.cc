@@ -1,4 +1,4 @@
-// Compiling kernels for the host, and running their threads in turns.
+// Compiling kernels for the host, and running their threads one after another.
 #include <dlfcn.h>
 #include <ucontext.h>
 
@@ -14,7 +14,7 @@
 namespace hr::cuda {
 namespace {
 
-using Entry = void (*)(const void* arguments, unsigned block, unsigned thread, void (*meet)(bool));
+using Entry = void (*)(const void* arguments, unsigned block, unsigned thread, void (*barrier)(bool));
 
 struct TemporaryFolder {
   TemporaryFolder() {
@@ -24,7 +24,7 @@ struct TemporaryFolder {
   std::string path = std::filesystem::temp_directory_path() / "headrace-kernel-XXXXXX";
 };
 
-enum Stop { kNotStarted, kAtWarpMeeting, kAtBlockMeeting, kDone };
+enum Stop { kNotStarted, kAtWarpBarrier, kAtBlockBarrier, kDone };
 
 struct Fibre {
   ucontext_t context;
@@ -42,14 +42,15 @@ struct {
   unsigned block, thread;
 } running;
 
-void meet(bool whole_block) {
-  Fibre& own = running.fibres[running.thread];
-  own.stop = whole_block ? kAtBlockMeeting : kAtWarpMeeting;
-  swapcontext(&own.context, &running.scheduler);
+void barrier(bool whole_block) {
+  Fibre& fibre = running.fibres[running.thread];
+  fibre.stop = whole_block ? kAtBlockBarrier : kAtWarpBarrier;
+  swapcontext(&fibre.context, &running.scheduler);
 }
 
 Stop resume(unsigned thread) {
-  Fibre& fibre = running.fibres[running.thread = thread];
+  running.thread = thread;
+  Fibre& fibre = running.fibres[thread];
   if (fibre.stop == kNotStarted) {
     getcontext(&fibre.context);
     fibre.context.uc_stack = {fibre.stack, 0, sizeof(fibre.stack)};
@@ -57,7 +58,7 @@ Stop resume(unsigned thread) {
     makecontext(
         &fibre.context,
         [] {
-          running.entry(running.arguments, running.block, running.thread, meet);
+          running.entry(running.arguments, running.block, running.thread, barrier);
           running.fibres[running.thread].stop = kDone;
         },
         0);
@@ -67,24 +68,25 @@ Stop resume(unsigned thread) {
 }
 
 void expect_same(Stop a, Stop b) {
-  if (a != b) throw Error("a kernel's threads do not all reach the same meeting");
+  if (a != b) throw Error("a kernel's threads do not all reach the same barrier");
 }
 
-// A warp runs as far ahead of the others as it may. Says whether any threads met.
+// A warp runs as far ahead of the others as it may. Says whether any thread reached a barrier.
 bool run_block(unsigned threads) {
-  bool have_met = false;
+  bool has_barriers = false;
   for (Fibre& fibre : running.fibres) fibre.stop = kNotStarted;
   while (running.fibres[0].stop != kDone) {
     for (unsigned first = 0; first < threads; first += 32) {
-      Stop stop = kAtWarpMeeting;
-      while (stop == kAtWarpMeeting) {
-        have_met |= (stop = resume(first)) != kDone;
+      Stop stop = kAtWarpBarrier;
+      while (stop == kAtWarpBarrier) {
+        stop = resume(first);
+        if (stop != kDone) has_barriers = true;
         for (unsigned thread = first + 1; thread < first + 32; ++thread) expect_same(resume(thread), stop);
       }
       expect_same(stop, running.fibres[0].stop);
     }
   }
-  return have_met;
+  return has_barriers;
 }
 
 }  // namespace
@@ -98,7 +100,7 @@ std::string compile_for_host(const std::string& source) {
   std::ofstream(folder.path + "/kernel.cc")
       << source
       << "extern \"C\" void entry(const Arguments* a, unsigned block, unsigned thread, void (*hook)(bool)) {"
-      << "blockIdx.x = block, threadIdx.x = thread, meet = hook;"
+      << "blockIdx.x = block; threadIdx.x = thread; barrier = hook;"
       << source.substr(name, source.find('(', name) - name) << "(*a); }";
   // A GPU faults on a misaligned pack, so that is checked here too.
   const std::string command = "cd '" + folder.path +
@@ -120,12 +122,16 @@ Handle load_on_host(const std::string& binary) {
 
 void run_on_host(const Handle& function, uint32_t blocks, uint32_t threads, const void* arguments) {
   const std::lock_guard lock(running.mutex);
-  running.entry = reinterpret_cast<Entry>(function.get()), running.arguments = arguments;
-  bool do_threads_meet = true;
+  running.entry = reinterpret_cast<Entry>(function.get());
+  running.arguments = arguments;
+  bool has_barriers = true;
   for (running.block = 0; running.block < blocks; ++running.block) {
-    for (unsigned thread = 0; thread < threads && !do_threads_meet; ++thread)
+    if (has_barriers) {
+      has_barriers = run_block(threads);
+      continue;
+    }
+    for (unsigned thread = 0; thread < threads; ++thread)
       running.entry(arguments, running.block, thread, nullptr);
-    if (do_threads_meet) do_threads_meet = run_block(threads);
   }
 }
 
