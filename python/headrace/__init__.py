@@ -23,9 +23,9 @@ from headrace._flow.nodes import (
 from headrace._flow.results import Result
 from headrace._graph.graph import Graph, Value
 from headrace._graph.operators import register_operator
+from headrace._train.optimizers import SGD, Adam, AdamW, LoRA, Schedule
+from headrace._train.trainer import Trainer
 from headrace.errors import Error, InputError, ModelError, NodeError
-from headrace.optimizers import SGD, Adam, AdamW, LoRA, Schedule
-from headrace.trainer import Trainer
 
 __all__ = [
     "SGD",

@@ -145,7 +145,7 @@ void Runner::run(const Run& run) {
   queue_ = static_cast<Queue*>(queue.get());
   pending_.clear();
   try {
-    if (run.has_device_tensors) queue_->follow_deerror_stream();
+    if (run.has_device_tensors) queue_->follow_default_stream();
     run_steps(run);
   } catch (...) {
     // The stream must not go on using memory that the caller is about to free.

@@ -10,8 +10,8 @@ from headrace import _core
 from headrace._base.checks import optional, positive_count, real_number, whole_number
 from headrace._engine.model import Model, ModelSource
 from headrace._flow.functions import FunctionPp
+from headrace._train.trainer import Trainer
 from headrace.errors import InputError, ModelError
-from headrace.trainer import Trainer
 
 MOST_REPLICAS = 1024
 PLACES = ("thread", "process", "ray")

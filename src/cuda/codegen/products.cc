@@ -5,6 +5,7 @@
 #include "base/shape.h"
 #include "cuda/codegen/generators.h"
 #include "cuda/codegen/kernel_writer.h"
+#include "plan/backend.h"
 #include "plan/winograd_weights.h"
 
 namespace hr::cuda {

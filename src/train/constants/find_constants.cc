@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 
+#include "passes/magnitude.h"
 #include "train/constants/name_hints.h"
 #include "train/constants/normalisation.h"
 #include "train/constants/operator_kinds.h"
@@ -131,7 +132,7 @@ bool is_mask(const TensorUse& use) {
 
   const Tensor& tensor = use.stored.tensor;
   if (std::abs(common_value(tensor).value_or(0)) >= kHuge) return true;
-  if (use.is_on_scores && (largest_magnitude(tensor) >= kHuge || has_straight_rows(tensor))) return true;
+  if (use.is_on_scores && (ir::largest_magnitude(tensor) >= kHuge || has_straight_rows(tensor))) return true;
   const std::optional<double> nonzero = value_beside_zeros(tensor);
   if (!nonzero) return false;
   if (use.is_on_scores || std::abs(*nonzero) >= kLeastMaskValue) return true;

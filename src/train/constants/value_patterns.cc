@@ -6,6 +6,7 @@
 
 #include "base/element.h"
 #include "base/shape.h"
+#include "passes/magnitude.h"
 
 namespace hr::train {
 namespace {
@@ -69,7 +70,7 @@ bool pairs_sines_with_cosines(const Tensor& tensor, int64_t width) {
 bool has_waves_as_columns(const Tensor& tensor, int64_t width) {
   const Elements elements(tensor);
   const int64_t rows = std::min(tensor.size() / width, kRowsToCheck);
-  const double tolerance = rounding_error(tensor) * largest_magnitude(tensor);
+  const double tolerance = rounding_error(tensor) * ir::largest_magnitude(tensor);
   bool oscillates = false;
   for (int64_t column = 0; column < width; ++column) {
     const auto at = [&](int64_t row) { return elements[row * width + column]; };
@@ -94,7 +95,7 @@ bool starts_at_angle_zero(const Tensor& tensor, int64_t width) {
   for (int64_t i = 1; i < width; ++i) {
     if (elements[i] != elements[0]) return false;
   }
-  return (elements[0] == 0 || elements[0] == 1) && largest_magnitude(tensor) <= 1;
+  return (elements[0] == 0 || elements[0] == 1) && ir::largest_magnitude(tensor) <= 1;
 }
 
 }  // namespace
@@ -124,16 +125,6 @@ std::optional<double> value_beside_zeros(const Tensor& tensor) {
     }
   }
   return has_zero ? other : std::nullopt;
-}
-
-double largest_magnitude(const Tensor& tensor) {
-  const Elements elements(tensor);
-  double largest = 0;
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    if (std::isnan(elements[i])) return INFINITY;
-    largest = std::max(largest, std::abs(elements[i]));
-  }
-  return largest;
 }
 
 bool is_all_positive(const Tensor& tensor) {
@@ -229,7 +220,7 @@ bool has_straight_rows(const Tensor& tensor) {
   const Elements elements(tensor);
   const int64_t width = tensor.shape().back();
   if (width < 4 || common_value(tensor)) return false;
-  const double tolerance = rounding_error(tensor) * largest_magnitude(tensor);
+  const double tolerance = rounding_error(tensor) * ir::largest_magnitude(tensor);
   for (int64_t start = 0; start < tensor.size(); start += width) {
     int64_t corners = 0;
     for (int64_t i = start + 1; i + 1 < start + width; ++i) {

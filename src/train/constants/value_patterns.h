@@ -14,8 +14,6 @@ int64_t squeezed_rank(const Tensor& tensor);
 std::optional<double> common_value(const Tensor& tensor);
 /// The other value, if the elements are zeros and one other value.
 std::optional<double> value_beside_zeros(const Tensor& tensor);
-/// Infinite if an element is NaN.
-double largest_magnitude(const Tensor& tensor);
 bool is_all_positive(const Tensor& tensor);
 bool is_all_negative(const Tensor& tensor);
 

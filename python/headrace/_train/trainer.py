@@ -22,8 +22,8 @@ from headrace._base.checks import (
 from headrace._engine.model import ModelSource, Summary, TensorSpec, to_specs, to_summary
 from headrace._engine.opening import open_source
 from headrace._graph.graph import Graph
+from headrace._train.optimizers import SGD, Adam, LoRA, to_names
 from headrace.errors import InputError
-from headrace.optimizers import SGD, Adam, LoRA, to_names
 
 Loss = str | Graph
 Metrics = dict[str, float]
