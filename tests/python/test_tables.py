@@ -16,13 +16,13 @@ BODY = "100,1.5,0.5\n" * 3
 def train(tmp_path, command):
     """The model is the first feature plus twice the second. Gives the loss or the error."""
 
-    def run(text, features=2, status=0):
+    def run(text, features=2, status=0, flags=()):
         graph = hr.Graph()
         weights = np.arange(1.0, features + 1).reshape(-1, 1)
         graph.output(graph.input("x", np.float64, ["n", features]) @ graph.constant(weights, "w"))
         graph.save(tmp_path / "m.onnx")
         (tmp_path / "d.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-        flags = ["-o", "o.onnx", "--json", "--loss=mse"]
+        flags = ["-o", "o.onnx", "--json", "--loss=mse", *flags]
         done = command("train", "m.onnx", "d.csv", *flags, status=status)
         return done.stderr if status else json.loads(done.stdout)["history"][0]["loss"]
 
@@ -97,6 +97,12 @@ def test_the_header_is_found_and_no_sample_is_lost(train, top):
 @each("header", ["age,50,y", "a,2020,y", "x,x,y", "1st,2nd,3rd", "# made by me, 2024"])
 def test_a_header_with_odd_names(train, header):
     assert train(header + "\n1,1,7\n" + "1,1,3\n" * 3) == pytest.approx(4**2 / 4)
+
+
+@each("rows", [1000, 2000, 3500])
+def test_no_sample_of_a_long_table_is_lost(train, rows):
+    text = "age,50,y\n1,1,13\n" + "1,1,3\n" * (rows - 2)
+    assert train(text, flags=["--batch-size=4000"]) == pytest.approx(10**2 / (rows - 1))
 
 
 def test_a_number_among_many_names_is_a_name(train):

@@ -118,11 +118,10 @@ class StartFinder {
 
   // From the last rows of the later half, without any header that is repeated there.
   void learn_numbers() {
-    constexpr size_t kMostSampled = 1000;
-    const size_t first_sampled = layout_.row_count - std::min((layout_.row_count + 1) / 2, kMostSampled);
+    const size_t first_sampled = layout_.row_count - std::min((layout_.row_count + 1) / 2, kMostSampledRows);
     const CsvRow top_row = row_at(0);
-    TableRowReader reader(layout_);
-    for (size_t index = 0; index < layout_.row_count; ++index) {
+    TableRowReader reader(layout_, layout_.near_end.position);
+    for (size_t index = layout_.near_end.index; index < layout_.row_count; ++index) {
       const CsvRow& row = *reader.next();
       if (index < first_sampled || row.cells.size() != columns_.size()) continue;
       const bool is_last = index + 1 == layout_.row_count;

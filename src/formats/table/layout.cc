@@ -99,10 +99,15 @@ TableLayout find_table_layout(std::string_view text) {
   TableLayout layout = {.text = text, .separator = find_separator(text)};
   layout.first_line_with_number = find_first_line_with_number(text, layout.separator);
   WidthCounter widths;
+  RowStart latest_start;
   TableRowReader reader(layout);
   while (const CsvRow* row = reader.next()) {
     widths.add(*row);
     ++layout.row_count;
+    if (layout.row_count % kMostSampledRows == 0) {
+      layout.near_end = latest_start;
+      latest_start = {.index = layout.row_count, .position = reader.position()};
+    }
   }
   layout.width = widths.usual_width();
   return layout;

@@ -9,6 +9,14 @@
 
 namespace hr {
 
+/// How many rows at a table's end are looked at to learn what its columns hold.
+inline constexpr size_t kMostSampledRows = 1000;
+
+struct RowStart {
+  size_t index = 0;
+  CsvPosition position;
+};
+
 struct TableLayout {
   std::string_view text;
   char separator = ',';
@@ -18,6 +26,8 @@ struct TableLayout {
   size_t width = SIZE_MAX;
   /// Of all rows that are not blank.
   size_t row_count = 0;
+  /// A row shortly before the last `kMostSampledRows`, so that reaching those does not take another pass.
+  RowStart near_end;
 };
 
 /// `text` must outlive the result. Throws InputError.
