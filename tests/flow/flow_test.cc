@@ -126,6 +126,31 @@ TEST(Flow, AMapFeedsABurstThatItsSourceBlocksAfter) {
   EXPECT_FALSE(results.next());
 }
 
+// That stage's tags still point to the map once it has gone, which AddressSanitizer would catch if it were
+// freed.
+TEST(Flow, AStageWhoseOutputNobodyReadsMayOutlastAMap) {
+  std::latch map_is_gone(1);
+  std::atomic<int> calls = 0;
+  const FunctionPp late([&](const Message& x) {
+    ++calls;
+    map_is_gone.wait();
+    return x;
+  });
+  const FlowData x("x");
+  const FlowGraph nested({FlowNode(identity())(x), FlowNode(late)(x)});
+  FlowGraph flow({FlowNode(nested)(FlowData("x"))[0]});
+  const std::vector<int64_t> items = {1, 2, 3};
+  int64_t total = 0;
+  for (const Result& result : flow.map(items)) total += number_in(result);
+  EXPECT_EQ(total, 6);
+  EXPECT_EQ(number_in(flow.submit({number(4)}).get().at(0)), 4);
+  map_is_gone.count_down();
+  flow.close();
+  EXPECT_TRUE(flow.join());
+  // The map's other two were skipped, since its caller had left.
+  EXPECT_LE(calls, 2);
+}
+
 TEST(Flow, WhateverAFunctionThrowsCostsOnlyItsMessage) {
   const auto picky = [](const Message& x) {
     if (x.as<int64_t>() == 2) throw 42;

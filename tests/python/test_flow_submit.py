@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
+from profiles import trace
 from support import eventually, outcome, same, single
 
 import headrace as hr
@@ -381,3 +382,11 @@ def test_requests_cross_together_to_fill_a_batch_inside_a_worker(tmp_path):
         others = [flow.submit(np.zeros(1)) for _ in range(4)]
         opened.touch()
     assert [answer(future) for future in [first, *others]] == [[[1]], *[[[4]]] * 4]
+
+
+def test_a_profile_follows_a_request_to_its_answer(tmp_path):
+    with hr.profile(tmp_path), single(same) as flow:
+        answer(flow.submit(1))
+    events = trace(tmp_path)["traceEvents"]
+    names = [event["name"] for event in events if event.get("ph") == "X"]
+    assert {"FlowGraph.submit", "same", "request answered"} <= set(names)

@@ -123,6 +123,7 @@ struct StageLayout {
   /// It runs a function, a model or a nested flow, and so is not a window, a gather or a custom stage.
   bool is_user_node() const { return function() != nullptr || std::holds_alternative<Model>(task) || placed; }
   bool generates() const { return function() != nullptr && function()->generates; }
+  bool needs_interpreter() const { return function() != nullptr && function()->around_calls && !placed; }
   /// The Inlet::depth of its deepest input.
   int input_depth() const;
 };

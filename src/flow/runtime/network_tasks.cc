@@ -196,13 +196,14 @@ Task& Network::take_rows(Stage& stage, Time now) {
   lane_stage.wake_at = Time::max();
   Task& task = add_task(lane_stage, Task::kRunning);
   const int64_t most = stage.policy->begin_task(lane_stage.inputs, stage.row_cost);
-  if (most > 0) before_reading(lane_stage.inputs, now);
-  for (int64_t taken = 0; taken < most; ++taken) {
-    // The first row is the lane's due even if its rank is out of date.
-    const bool has_row = taken == 0 ? lane_stage.inputs.ready() : has_next_row(lane_stage);
-    if (!has_row) break;
-    lane_stage.inputs.take(task.in);
+  if (most == 0) return task;
+  before_reading(lane_stage.inputs, now);
+  if (stage.ready.empty() || !serves_in_arrival_order(stage)) {
+    lane_stage.inputs.take_up_to(most, task.in);
+    return task;
   }
+  lane_stage.inputs.take_up_to(1, task.in);
+  while (std::ssize(task.in.tags) < most && has_next_row(lane_stage)) lane_stage.inputs.take(task.in);
   return task;
 }
 

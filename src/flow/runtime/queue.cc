@@ -142,6 +142,11 @@ bool Join::next_is_call(int depth) const {
   return reaches_depth;
 }
 
+void Join::take_up_to(int64_t count, Rows& rows) {
+  const Queue* only = queues_.size() == 1 ? queues_[0] : nullptr;
+  for (; count > 0 && (only != nullptr ? !only->empty() : ready()); --count) take(rows);
+}
+
 void Join::take_paired(Rows& rows) {
   const std::span<Message> values = rows.add({});
   Tag& row = rows.tags.back();

@@ -171,6 +171,7 @@ class Join {
     queues_[0]->pop(rows.tags.emplace_back(), rows.values.emplace_back());
     rows.tags.back().bypassed = false;
   }
+  void take_up_to(int64_t count, Rows& rows);
 
  private:
   bool all_have_entries() const;

@@ -15,6 +15,9 @@
 namespace hr::flow {
 namespace {
 
+// With so many threads in line for an interpreter's lock, waking another gains nothing.
+constexpr int kMostInterpreterWaiters = 4;
+
 std::atomic<uint64_t> forks = 0;
 
 uint64_t current_generation() {
@@ -57,8 +60,30 @@ Scheduler::Lock Scheduler::lock() {
   return held;
 }
 
-std::mutex& Scheduler::interpreter_gate() {
-  return interpreter_gates_[thread_number % interpreter_gates_.size()];
+void Scheduler::run_in_interpreter(Work& work, const InterruptScope::Wrapper& take_lock,
+                                   const InterruptScope::Action& calls) {
+  const Time asked_at = Clock::now();
+  ++interpreter_waiters_;
+  std::unique_lock gate(interpreter_gates_[thread_number % interpreter_gates_.size()]);
+  take_lock([&] {
+    gate.unlock();
+    const int waiters = interpreter_waiters_.fetch_sub(1) - 1;
+    if (waiters < kMostInterpreterWaiters && has_deferred_wake_) {
+      Lock held(mutex_, std::defer_lock);
+      acquire(held);
+      has_deferred_wake_ = false;
+      advance(Clock::now());
+    }
+    work.lock_wait = Clock::now() - asked_at;
+    calls();
+  });
+}
+
+bool Scheduler::could_use_another_thread() {
+  if (queued_native_stages_ > 0 || interpreter_waiters_ < kMostInterpreterWaiters) return true;
+  has_deferred_wake_ = true;
+  // The waiters may have got in before they could see the flag.
+  return interpreter_waiters_ < kMostInterpreterWaiters;
 }
 
 // Gives the number of shared threads.
@@ -150,6 +175,7 @@ void Scheduler::schedule(Stage& stage) {
   } else if (!threads.is_in_run_queue) {
     threads.is_in_run_queue = true;
     run_queue_.push_back(&stage);
+    if (!stage.policy->traits.needs_interpreter) ++queued_native_stages_;
     ++times_queued_;
   }
 }
@@ -165,7 +191,7 @@ void Scheduler::advance(Time now) {
   advance_at(network_.next_timer());
 
   // One thread is woken at a time. If it takes a task that is not quick, it wakes the next.
-  if (!run_queue_.empty() && available_threads_ == 0 && sleeping_threads_ > 0) {
+  if (!run_queue_.empty() && available_threads_ == 0 && sleeping_threads_ > 0 && could_use_another_thread()) {
     --sleeping_threads_;
     ++wake_ups_;
     ++available_threads_;
@@ -251,6 +277,7 @@ void Scheduler::run_shared_thread(Lock& lock) {
       if (run_queue_.empty() || has_ended_) break;
       Stage& stage = *run_queue_.front();
       run_queue_.pop_front();
+      if (!stage.policy->traits.needs_interpreter) --queued_native_stages_;
       stage_threads_[stage.index].is_in_run_queue = false;
       if (stage.is_runnable()) now = run_replica(lock, *stage.idle_replicas.back(), now);
     }

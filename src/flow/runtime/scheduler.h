@@ -129,7 +129,8 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
 
   void send_part(Work& work, Tag tag, std::span<Message> values) override;
   void send_complete_rows(Work& work) override;
-  std::mutex& interpreter_gate() override;
+  void run_in_interpreter(Work& work, const InterruptScope::Wrapper& take_lock,
+                          const InterruptScope::Action& calls) override;
   void wait_for_room(Lock& lock, Task& task);
   bool may_raise_allowance(const Task& task);
 
@@ -139,6 +140,7 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   void notify_callers(Network::Changes& changes);
   void wake_event_loops();
   void schedule(Stage& stage);
+  bool could_use_another_thread();
 
   void run_shared_thread(Lock& lock);
   void run_dedicated_thread(Lock& lock, DedicatedThread& thread);
@@ -164,10 +166,18 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
 
   std::vector<StageThreads> stage_threads_;
   std::deque<DedicatedThread> dedicated_threads_;
+
+  /// Threads that wait for an interpreter's lock keep waking to ask for it, so they must pass one of these
+  /// first.
   std::array<std::mutex, 8> interpreter_gates_;
+  std::atomic<int> interpreter_waiters_ = 0;
+  /// A shared thread was left asleep because enough of them wait for the interpreter.
+  std::atomic<bool> has_deferred_wake_ = false;
 
   /// The stages that shared threads can run.
   std::deque<Stage*> run_queue_;
+  /// How many of those need no interpreter.
+  int queued_native_stages_ = 0;
   std::atomic<uint64_t> times_queued_ = 0;
   std::condition_variable has_work_;
   /// Shared threads that are asleep, that have been told to wake, and that will look at the run queue soon.

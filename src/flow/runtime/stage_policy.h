@@ -5,13 +5,13 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 
 #include "flow/layout/layout.h"
 #include "flow/runtime/queue.h"
 #include "flow/runtime/tag.h"
+#include "headrace/interrupt.h"
 
 namespace hr::flow {
 
@@ -39,9 +39,9 @@ class Context {
   virtual void send_part(Work& work, Tag tag, std::span<Message> values) = 0;
   /// Sends the complete rows on at once, as far as there is room.
   virtual void send_complete_rows(Work& work) = 0;
-  /// To be held while waiting for an interpreter's lock. Threads that wait for that lock keep waking to ask
-  /// for it, so only a few at a time are let near.
-  virtual std::mutex& interpreter_gate() = 0;
+  /// Runs `calls` inside `take_lock`, which takes an interpreter's lock.
+  virtual void run_in_interpreter(Work& work, const InterruptScope::Wrapper& take_lock,
+                                  const InterruptScope::Action& calls) = 0;
 
  protected:
   ~Context() = default;
@@ -77,6 +77,8 @@ struct StageTraits {
   bool calls_per_value = false;
   /// It may wait for a queue in the middle of its work, so its thread is never expected back soon.
   bool waits_for_queues = false;
+  /// Its work goes through Context::run_in_interpreter, so more threads may only make it wait longer.
+  bool needs_interpreter = false;
   /// How many requests a replica may take together, if that many are waiting.
   int64_t max_requests = 1;
   std::optional<Batching> batching = {};

@@ -18,18 +18,11 @@ void fail_tag(Tag& tag, const StageLayout& stage) {
 
 void with_call_scope(const StageLayout& stage, Work& work, Context& context,
                      const InterruptScope::Action& calls) {
-  const FunctionPp::Definition* function = stage.function();
-  if (function == nullptr || !function->around_calls || stage.placed) {
+  if (stage.needs_interpreter()) {
+    context.run_in_interpreter(work, stage.function()->around_calls, calls);
+  } else {
     calls();
-    return;
   }
-  const Time asked_at = Clock::now();
-  std::unique_lock gate(context.interpreter_gate());
-  function->around_calls([&] {
-    gate.unlock();
-    work.lock_wait = Clock::now() - asked_at;
-    calls();
-  });
 }
 
 void NodeCall::run_model() {

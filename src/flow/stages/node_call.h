@@ -45,8 +45,7 @@ class NodeCall : public FlowCall {
   bool has_emitted_ = false;
 };
 
-/// Runs `calls` inside the function's `around_calls`, if it has one, and notes in `work` how long that took
-/// to enter.
+/// Runs `calls` inside the function's `around_calls`, if it has one.
 void with_call_scope(const StageLayout& stage, Work& work, Context& context,
                      const InterruptScope::Action& calls);
 

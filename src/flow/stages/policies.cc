@@ -38,7 +38,9 @@ StageTraits::Batching batching_of(const StageLayout& stage) {
 }
 
 StageTraits traits_of_node(const StageLayout& stage) {
-  StageTraits traits = {.calls_per_value = true, .waits_for_queues = stage.generates()};
+  StageTraits traits = {.calls_per_value = true,
+                        .waits_for_queues = stage.generates(),
+                        .needs_interpreter = stage.needs_interpreter()};
   if (stage.batch) traits.batching = batching_of(stage);
   const FunctionPp::Definition* function = stage.function();
   if (stage.placed) {

@@ -87,7 +87,7 @@ class WorkerScheduler final : public Scheduler {
   void take(std::vector<WorkerAnswer>& answers, Time now) {
     Rows rows = {layout_.outputs.size()};
     network_.before_reading(lane_.outputs, now);
-    while (lane_.outputs.ready()) lane_.outputs.take(rows);
+    lane_.outputs.take_up_to(INT64_MAX, rows);
     for (size_t row = 0; row < rows.size(); ++row) {
       const Tag& tag = rows.tags[row];
       if (tag.is_control()) continue;
