@@ -168,6 +168,12 @@ std::vector<Record> Index::records() const { return parse(lines()); }
 
 std::vector<Record> Index::records_with(std::string_view text) const { return parse(lines_with(text)); }
 
+std::vector<Record> Index::records_of(const std::set<std::string>& files) const {
+  std::vector<std::string_view> named = lines();
+  std::erase_if(named, [&](std::string_view line) { return !files.contains(file_in(line)); });
+  return parse(named);
+}
+
 std::vector<std::string> Index::files_of(const std::string& node) const {
   std::vector<std::string> files;
   for (const std::string_view line : lines_with(node_field(node))) {
@@ -195,13 +201,17 @@ void Index::rewrite(const Writer& writer, const std::vector<std::string_view>& l
   writer.write(file_name(), text, kIndexClosing);
 }
 
-void Index::put(const Writer& writer, const Record& record) const {
-  const std::string new_line = to_line(key_, record);
+void Index::add(const Writer& writer, const Record& record) const {
   const bool is_intact = text_.starts_with(kIndexOpening) && text_.ends_with(kIndexClosing);
-  if (is_intact && !contains(record.file)) {
-    const std::string ending = join(kLineSeparator, new_line, kIndexClosing);
+  if (is_intact) {
+    const std::string ending = join(kLineSeparator, to_line(key_, record), kIndexClosing);
     if (writer.try_write_at(file_name(), text_.size() - kIndexClosing.size(), ending)) return;
   }
+  replace(writer, record);
+}
+
+void Index::replace(const Writer& writer, const Record& record) const {
+  const std::string new_line = to_line(key_, record);
   std::vector<std::string_view> kept = lines();
   std::erase_if(kept,
                 [&](std::string_view line) { return file_in(line) == record.file || !parse_line(line); });

@@ -66,6 +66,8 @@ class Index {
   std::vector<Record> records() const;
   /// Those whose line contains `text`, such as a digest.
   std::vector<Record> records_with(std::string_view text) const;
+  /// Those that name one of these entry files.
+  std::vector<Record> records_of(const std::set<std::string>& files) const;
   bool contains(std::string_view text) const { return !lines_with(text).empty(); }
   /// The entry files of one node, or with an empty name those of no node. It parses nothing.
   std::vector<std::string> files_of(const std::string& node) const;
@@ -73,8 +75,10 @@ class Index {
 
   // These change the file and not this object, which must have been made while `writer` was held.
 
-  /// Adds `record`, or replaces the one that names the same file.
-  void put(const Writer& writer, const Record& record) const;
+  /// No other record may name its file.
+  void add(const Writer& writer, const Record& record) const;
+  /// Rewrites the index with `record` in place of any that names its file, and without damaged lines.
+  void replace(const Writer& writer, const Record& record) const;
   /// Drops the records of these entry files, and the index itself if none is left.
   void erase(const Writer& writer, const std::set<std::string>& files) const;
 

@@ -40,6 +40,14 @@ void warn_once(const Path& folder, std::string_view problem) {
   if (is_first) log(LogLevel::kWarning, join("what is compiled is not being cached: ", problem));
 }
 
+// The file of an entry that was made for the same content and node, if there is one.
+std::optional<std::string> earlier_file_of(const Index& index, const Record& record) {
+  for (const Record& other : index.records_with(record.content)) {
+    if (other.content == record.content && other.node == record.node) return other.file;
+  }
+  return std::nullopt;
+}
+
 int64_t bytes_with_weights(const Encoded& entry) {
   std::unordered_set<Digest, Digest::Hash> counted;
   int64_t bytes = std::ssize(entry.bytes);
@@ -241,18 +249,29 @@ void ModelCache::write(Record record, const Encoded& entry) {
   }
   const Writer writer(location_.folder);
   const Index index(location_.folder, location_.key);
-  record.file = choose_file(index, record);
-  write_files(writer, index, record, entry);
+  const std::optional<std::string> earlier_file = earlier_file_of(index, record);
+  record.file = earlier_file ? *earlier_file : new_file_name(index);
+  std::vector<std::string> written;
+  try {
+    write_files(writer, record, entry, written);
+    // The index comes last, so that it never names an entry which a kill has left unfinished.
+    if (earlier_file) {
+      index.replace(writer, record);
+    } else {
+      index.add(writer, record);
+    }
+  } catch (const FileError&) {
+    // A full disk should not stay full for nothing.
+    std::error_code ignored;
+    for (const std::string& name : written) std::filesystem::remove(location_.folder / name, ignored);
+    throw;
+  }
   mark_used(location_.folder / record.file);
   keep_within_limits(writer, index, entry);
 }
 
-// An entry that is made again keeps its name. Names are unique only to the second, so a new one takes the
-// first time from now on that is free.
-std::string ModelCache::choose_file(const Index& index, const Record& record) {
-  for (const Record& other : index.records_with(record.content)) {
-    if (other.content == record.content && other.node == record.node) return other.file;
-  }
+// Names are unique only to the second, so a new one takes the first time from now on that is free.
+std::string ModelCache::new_file_name(const Index& index) {
   next_name_time_ = std::max(next_name_time_, std::time(nullptr));
   while (true) {
     std::string name = entry_name(location_.key, location_.node, next_name_time_);
@@ -269,34 +288,24 @@ bool ModelCache::has_weight_file(const ir::Literal& weight) {
   return std::filesystem::exists(location_.folder / name_of_weight(weight.key), ignored);
 }
 
-// The index comes last, so that it never names an entry which a kill has left unfinished.
-void ModelCache::write_files(const Writer& writer, const Index& index, const Record& record,
-                             const Encoded& entry) {
-  std::vector<std::string> written;
-  try {
-    for (const ir::Literal& weight : entry.weights) {
-      if (has_weight_file(weight)) continue;
-      const std::string name = name_of_weight(weight.key);
-      writer.write_weight(name, weight.tensor, threads_);
-      written.push_back(name);
-      verified_weights_.insert(weight.key);
-      bytes_until_check_ -= static_cast<int64_t>(weight.tensor.byte_size());
-    }
-    if (record.has_variables) {
-      written.push_back(record.variables_file());
-      writer.write(record.variables_file(), variables_);
-      bytes_until_check_ -= std::ssize(variables_);
-    }
-    written.push_back(record.file);
-    writer.write(record.file, entry.bytes);
-    index.put(writer, record);
-    bytes_until_check_ -= std::ssize(entry.bytes) + kRecordBytes;
-  } catch (const FileError&) {
-    // A full disk should not stay full for nothing.
-    std::error_code ignored;
-    for (const std::string& name : written) std::filesystem::remove(location_.folder / name, ignored);
-    throw;
+void ModelCache::write_files(const Writer& writer, const Record& record, const Encoded& entry,
+                             std::vector<std::string>& written) {
+  for (const ir::Literal& weight : entry.weights) {
+    if (has_weight_file(weight)) continue;
+    const std::string name = name_of_weight(weight.key);
+    writer.write_weight(name, weight.tensor, threads_);
+    written.push_back(name);
+    verified_weights_.insert(weight.key);
+    bytes_until_check_ -= static_cast<int64_t>(weight.tensor.byte_size());
   }
+  if (record.has_variables) {
+    written.push_back(record.variables_file());
+    writer.write(record.variables_file(), variables_);
+    bytes_until_check_ -= std::ssize(variables_);
+  }
+  written.push_back(record.file);
+  writer.write(record.file, entry.bytes);
+  bytes_until_check_ -= std::ssize(entry.bytes) + kRecordBytes;
 }
 
 // `index` is from before `entry` was added.

@@ -60,8 +60,10 @@ class ModelCache {
 
   bool has_same_weights() const;
   void write(Record record, const Encoded& entry);
-  std::string choose_file(const Index& index, const Record& record);
-  void write_files(const Writer& writer, const Index& index, const Record& record, const Encoded& entry);
+  std::string new_file_name(const Index& index);
+  /// Adds the names of what it makes to `written`.
+  void write_files(const Writer& writer, const Record& record, const Encoded& entry,
+                   std::vector<std::string>& written);
   bool has_weight_file(const ir::Literal& weight);
   void keep_within_limits(const Writer& writer, const Index& index, const Encoded& entry);
   int64_t size_target() const;

@@ -196,12 +196,10 @@ void evict_old_plans(const Writer& writer, const std::string& key, const std::st
   const std::set<std::string> evicted = least_recently_used(folder, index.files_of(node));
   const auto is_needed = [&](const std::string& weight) { return needed_weights.contains(weight); };
   bool may_leave_weights = false;
-  for (const std::string& file : evicted) {
-    const std::optional<std::vector<std::string>> weights = weights_named_by(folder / file);
+  for (const Record& record : index.records_of(evicted)) {
+    const std::optional<std::vector<std::string>> weights = weights_named_by(folder / record.file);
     may_leave_weights |= !weights || !std::ranges::all_of(*weights, is_needed);
-    for (const Record& record : index.records_with(file)) {
-      if (record.file == file) remove_entry(writer, record);
-    }
+    remove_entry(writer, record);
   }
   index.erase(writer, evicted);
   // Only a survey can tell whether another entry needs them.

@@ -20,8 +20,9 @@ static double count_flops(const ir::Program& program, const ir::Node& node) {
   const auto parts = [&](ir::ProductFormat format) {
     return input(0).dtype == DType::kInt32 ? real(sizeof(int32_t) / size_of(traits(format).left)) : 1;
   };
-  const double size = real(node.type.size()), read = node.inputs.empty() ? 0 : real(input(0).size()),
-               columns = node.type.shape.empty() ? 1 : real(std::max<int64_t>(node.type.shape.back(), 1));
+  const double size = real(node.type.size());
+  const double read = node.inputs.empty() ? 0 : real(input(0).size());
+  const double columns = node.type.shape.empty() ? 1 : real(std::max<int64_t>(node.type.shape.back(), 1));
   switch (node.op) {
     case Op::kMatMul: return 2 * size * real(input(0).shape.back()) * parts(node.get<ir::MatMul>().format);
     case Op::kConv: {
@@ -35,9 +36,10 @@ static double count_flops(const ir::Program& program, const ir::Node& node) {
     case Op::kBottleneck: {
       const auto& attrs = node.get<ir::Bottleneck>();
       const double channels = real(input(attrs.expansion ? 4 : 2).size());
-      return 2 * channels *
-             ((attrs.expansion ? read : 0) +
-              size / columns * (taps(attrs) + (attrs.projection ? columns : 0)));
+      const double pixels = size / columns;
+      const double expansion = attrs.expansion ? read : 0;
+      const double projection = attrs.projection ? columns : 0;
+      return 2 * channels * (expansion + pixels * (taps(attrs) + projection));
     }
     case Op::kWeightGradient: return 2 * size / columns * real(input(1).size());
     case Op::kWindowGradient: return 2 * read * taps(node.get<ir::WindowGradient>());
@@ -58,11 +60,12 @@ static double count_flops(const ir::Program& program, const ir::Node& node) {
 
 int64_t flops_of(const ir::Program& program, const ir::Node& node) {
   // Hours of work, and low enough that a plan's can be added up.
-  constexpr double kMost = 0x1p50;
-  return static_cast<int64_t>(std::min(count_flops(program, node), kMost));
+  constexpr double kMaxFlops = 0x1p50;
+  return static_cast<int64_t>(std::min(count_flops(program, node), kMaxFlops));
 }
 
 int64_t bytes_moved_by(const ir::Program& program, const ir::Node& node) {
+  // These read only as much of their first operand as they write.
   const bool picks = node.op == Op::kSlice || traits(node.op).kind == ir::OpKind::kGather;
   int64_t bytes = node.type.bytes();
   for (size_t i = 0; i < node.inputs.size(); ++i)
@@ -71,9 +74,11 @@ int64_t bytes_moved_by(const ir::Program& program, const ir::Node& node) {
 }
 
 double estimated_microseconds(const ir::Program& program, const ir::Node& node) {
-  constexpr double kLaunch = 0.1, kFlopsInOne = 60e3, kBytesInOne = 30e3;
-  return kLaunch + static_cast<double>(flops_of(program, node)) / kFlopsInOne +
-         static_cast<double>(bytes_moved_by(program, node)) / kBytesInOne;
+  constexpr double kLaunchMicroseconds = 0.1;
+  constexpr double kFlopsPerMicrosecond = 60e3;
+  constexpr double kBytesPerMicrosecond = 30e3;
+  return kLaunchMicroseconds + static_cast<double>(flops_of(program, node)) / kFlopsPerMicrosecond +
+         static_cast<double>(bytes_moved_by(program, node)) / kBytesPerMicrosecond;
 }
 
 }  // namespace hr
