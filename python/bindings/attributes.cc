@@ -20,7 +20,7 @@ T cast_to(nb::handle value) {
   return nb::cast<T>(value);
 }
 
-// `_arrays.to_attribute` has left only these kinds.
+// `_base.arrays.to_attribute` has left only these kinds.
 Attribute to_attribute(nb::handle value) {
   if (PyLong_Check(value.ptr())) return nb::cast<int64_t>(value);
   if (PyFloat_Check(value.ptr())) return nb::cast<double>(value);
@@ -48,7 +48,7 @@ nb::object from_attribute(const std::vector<T>& values) {
 }  // namespace
 
 Attributes to_attributes(const nb::dict& values) {
-  const nb::object normalise = from_package("_arrays", "to_attribute");
+  const nb::object normalise = from_package("_base.arrays", "to_attribute");
   Attributes attributes;
   for (const auto [name, value] : values) {
     if (!value.is_none()) attributes[to_bytes(name)] = to_attribute(normalise(name, value));

@@ -31,7 +31,7 @@ bool is_unshared(nb::handle array, Py_ssize_t held) {
     known_references = 2;
   }
   return link.is_none() || PyBytes_Check(link.ptr()) ||
-         nb::cast<bool>(from_package("_arrays", "is_own_memory")(link));
+         nb::cast<bool>(from_package("_base.arrays", "is_own_memory")(link));
 }
 
 // A function for a buffer, a pair of functions for a container, or None for what is shared.

@@ -78,7 +78,7 @@ Tensor to_tensor(nb::handle value, const std::string& role) {
   if (std::optional<Tensor> view = packed_view_of(value)) return std::move(*view);
   if (std::optional<Tensor> on_device = device_tensor_in(value, role, /*writable=*/false))
     return std::move(*on_device);
-  const nb::object packed = from_package("_arrays", "to_packed")(value);
+  const nb::object packed = from_package("_base.arrays", "to_packed")(value);
   if (std::optional<Tensor> view = packed_view_of(packed)) return std::move(*view);
   // Otherwise it is the reason why there is no array, or the bits and the name of a type that NumPy lacks.
   if (!PyTuple_Check(packed.ptr())) throw InputError(role + " " + to_bytes(packed));
@@ -108,7 +108,7 @@ nb::object to_array(const Tensor& tensor, bool writable) {
   };
   nb::object array = writable ? wrap() : wrap(nb::ro());
   if (is_numpy_type(tensor.dtype())) return array;
-  return array.attr("view")(from_package("_arrays", "numpy_type")(to_str(name_of(tensor.dtype()))));
+  return array.attr("view")(from_package("_base.arrays", "numpy_type")(to_str(name_of(tensor.dtype()))));
 }
 
 Datum to_datum(nb::handle value, bool is_sequence, const std::string& role) {

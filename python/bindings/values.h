@@ -20,7 +20,7 @@ std::optional<Tensor> packed_view_of(nb::handle value);
 /// Shares the memory of a packed array. Anything else that NumPy reads as numbers is copied. `role`
 /// starts the message of the InputError otherwise.
 HR_API Tensor to_tensor(nb::handle value, const std::string& role);
-/// For an array that `_arrays.as_buffer` has passed.
+/// For an array that `_base.arrays.as_buffer` has passed.
 Tensor to_writable_tensor(nb::handle buffer);
 /// Shares the tensor's memory.
 nb::object to_array(const Tensor& tensor, bool writable);

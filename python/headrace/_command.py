@@ -1,4 +1,4 @@
-"""The `headrace` command lives in the library. This lends it Python, for pipeline files."""
+"""The `headrace` command lives in the library. This gives it Python for pipeline files."""
 
 import functools
 import importlib
@@ -23,7 +23,8 @@ def _import_file(path: Path) -> ModuleType:
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None and spec.loader is not None
-        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        module = importlib.util.module_from_spec(spec)
+        sys.modules[name] = module
         try:
             spec.loader.exec_module(module)
         except BaseException:
@@ -45,19 +46,23 @@ def load_function(name: str, folder: Path, parameters: str) -> _core.FunctionPp:
     return FunctionPp(function, **json.loads(parameters))._core
 
 
-def _plain(value: Any) -> Any:
+def _to_json_types(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
-        # Through text, to get the shortest digits that give the same float32.
-        value = (value.astype(str).astype(float) if value.dtype.kind == "f" else value).tolist()
+        if value.dtype.kind == "f":
+            # Through text, to get the shortest digits that give the same float32.
+            value = value.astype(str).astype(float)
+        value = value.tolist()
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _to_json_types(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+        return [_to_json_types(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)  # JSON has no such numbers, so they become strings.
+    return value
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(_plain(value), default=str)
+    return json.dumps(_to_json_types(value), default=str)
 
 
 def main() -> int:

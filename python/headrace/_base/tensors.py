@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace import _core
-from headrace._arrays import DLPACK_CUDA, is_on_gpu, numpy_type
+from headrace._base.arrays import DLPACK_CUDA, is_on_gpu, numpy_type
 from headrace.errors import InputError
 
 # What DLPack calls CUDA's default stream. A run waits for the work on it.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from headrace import _core
-from headrace._arrays import as_buffer, numpy_type
+from headrace._base.arrays import as_buffer, numpy_type
 from headrace._base.checks import named_shapes
 from headrace._engine.opening import open_source
 from headrace._engine.streams import Run, Stream, core_of

@@ -5,7 +5,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike, NDArray
 
 from headrace import _core
-from headrace._arrays import with_single_floats
+from headrace._base.arrays import with_single_floats
 
 
 class Variable:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from headrace import _core
-from headrace._arrays import find_overflow, numpy_type, with_single_floats
+from headrace._base.arrays import find_overflow, numpy_type, with_single_floats
 from headrace._base.checks import positive_count, signature_key, whole_number
 from headrace.errors import InputError, ModelError
 

@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace._arrays import find_overflow
+from headrace._base.arrays import find_overflow
 from headrace.dataflow._errors import DATATYPE_INVALID, SHAPE_INVALID, DfException, checked_int
 
 
