@@ -1,9 +1,10 @@
-"""Checks that each folder includes only itself and the rows above it."""
+"""Checks that each folder uses only itself and the rows above it, and that there is no cycle."""
 
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+from import_graph import find_cycle, import_graph, include_graph, includes
 
 ROWS = [
     ["base"],
@@ -45,11 +46,19 @@ LENT_TO_DATAFLOW = (
     "compat/sessions/feeding.h",
     "compat/stages/envelope.h",
 )
+# The same for the parts of the Python package.
+PYTHON_ROWS = [
+    ["errors"],
+    ["_core"],
+    ["_base"],
+    ["_graph"],
+    ["_engine"],
+    ["_train"],
+    ["_flow"],
+    ["_command", "backend", "dataflow"],
+    ["__main__"],
+]
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}
-
-
-def includes(path: Path) -> list[str]:
-    return re.findall(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', path.read_text(), re.MULTILINE)
 
 
 def folder_of(include: str) -> str | None:
@@ -92,6 +101,27 @@ def violations(root: Path) -> Iterator[str]:
                 yield f"{path.relative_to(root)} includes {include}, which is not public"
 
 
+def python_violations(root: Path) -> Iterator[str]:
+    row_of = {part: number for number, row in enumerate(PYTHON_ROWS) for part in row}
+    # The package itself is in no row: it gathers the public names, and workers ask for its version.
+    graph = {module: imported for module, imported in import_graph(root).items() if "." in module}
+    part_of = {module: module.split(".")[1] for module in graph}
+    for module, part in part_of.items():
+        if part not in row_of:
+            yield f"{module} is in no row of PYTHON_ROWS"
+            continue
+        for other in sorted(graph[module] & graph.keys()):
+            if part_of[other] != part and row_of.get(part_of[other], -1) >= row_of[part]:
+                yield f"{module} imports {other}, which is not in a row above"
+
+
+def cycles(root: Path) -> Iterator[str]:
+    for kind, graph in [("includes", include_graph(root)), ("imports", import_graph(root))]:
+        cycle = find_cycle(graph)
+        if cycle:
+            yield f"these {kind} form a cycle: {' -> '.join(cycle)}"
+
+
 if __name__ == "__main__":
     root = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parents[1]
-    sys.exit("\n".join(violations(root)) or 0)
+    sys.exit("\n".join([*violations(root), *python_violations(root), *cycles(root)]) or 0)

@@ -95,9 +95,31 @@ def test_minilm_matches_onnxruntime(minilm):
     assert_matches_onnxruntime(minilm, tokens(1, 128), tokens(32, 32), tokens(3, 1))
 
 
-def test_the_layering_check_can_fail(root, tmp_path):
-    (tmp_path / "src/base").mkdir(parents=True)
-    (tmp_path / "src/base/a.cc").write_text('#include "engine/engine.h"\n')
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"src/base/a.cc": '#include "engine/engine.h"'}, "src/base/a.cc includes engine/engine.h"),
+        (
+            {"src/ir/a.h": '#include "ir/b.h"', "src/ir/b.h": '#include "a.h"'},
+            "includes form a cycle: src/ir/a.h -> src/ir/b.h -> src/ir/a.h",
+        ),
+        (
+            {"python/headrace/errors.py": "import headrace._core", "python/headrace/_core.pyi": ""},
+            "headrace.errors imports headrace._core",
+        ),
+        (
+            {
+                "python/headrace/_base/a.py": "from headrace._base import b",
+                "python/headrace/_base/b.py": "def f():\n    from headrace._base.a import g",
+            },
+            "imports form a cycle: headrace._base.a -> headrace._base.b -> headrace._base.a",
+        ),
+    ],
+)
+def test_the_layering_check_can_fail(root, tmp_path, files, message):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
     check = [sys.executable, root / "tools/check_layers.py", tmp_path]
     done = subprocess.run(check, capture_output=True, text=True, check=False)
-    assert done.returncode == 1 and "src/base/a.cc includes engine/engine.h" in done.stderr
+    assert done.returncode == 1 and message in done.stderr
