@@ -69,7 +69,8 @@ inline testing::AssertionResult all_close(const Tensor& actual, const Tensor& ex
     return testing::AssertionFailure()
            << join(actual.dtype(), actual.shape(), " is not ", expected.dtype(), expected.shape());
   }
-  const std::vector<double> got = numbers_in(actual), wanted = numbers_in(expected);
+  const std::vector<double> got = numbers_in(actual);
+  const std::vector<double> wanted = numbers_in(expected);
   for (size_t i = 0; i < got.size(); ++i) {
     const bool is_same = got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]));
     if (is_same || (std::isfinite(wanted[i]) &&
@@ -99,15 +100,17 @@ inline ir::Window square_window(const Shape& x, int64_t taps, int64_t stride, in
 
 inline Shape result_of(const ir::Window& window, int64_t batch, int64_t channels) {
   Shape shape = window.output;
-  shape.insert(shape.begin(), batch), shape.push_back(channels);
+  shape.insert(shape.begin(), batch);
+  shape.push_back(channels);
   return shape;
 }
 
 /// A random image, and a window over it.
 struct Windowed {
   Windowed(Random& random, int64_t channels) {
-    const int64_t rank = random.between(1, 3), taps = random.between(1, rank == 3 ? 2 : 4),
-                  dilation = random.between(1, 2);
+    const int64_t rank = random.between(1, 3);
+    const int64_t taps = random.between(1, rank == 3 ? 2 : 4);
+    const int64_t dilation = random.between(1, 2);
     image = {random.between(1, 3)};
     for (int64_t i = 0; i < rank; ++i)
       image.push_back(taps * dilation + random.between(0, rank == 1 ? 600 : 14 / rank));

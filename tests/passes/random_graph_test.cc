@@ -77,10 +77,12 @@ class RandomStep {
   }
 
   Value convolve(const Value& x) {
-    const int64_t groups = random_.one_in(3) ? size(1) : 1, taps = random_.one_in(2) ? 1 : 3;
+    const int64_t groups = random_.one_in(3) ? size(1) : 1;
+    const int64_t taps = random_.one_in(2) ? 1 : 3;
     const int64_t filters = groups > 1 || random_.one_in(2) ? size(1) : random_.between(1, 40);
     Shape shape(std::max<int64_t>(rank(), 2), taps);
-    shape[0] = filters, shape[1] = size(1) / groups;
+    shape[0] = filters;
+    shape[1] = size(1) / groups;
     Attributes attributes = window(taps);
     attributes["group"] = groups;
     return g_.op("Conv", {x, weights(shape, product(shape) / filters), weights({filters}, 1)}, attributes);
@@ -116,7 +118,8 @@ class RandomStep {
   }
 
   Value slice(const Value& x) {
-    const int64_t along = axis(), step = random_.between(1, 2) * (random_.one_in(4) ? -1 : 1);
+    const int64_t along = axis();
+    const int64_t step = random_.between(1, 2) * (random_.one_in(4) ? -1 : 1);
     return g_.op("Slice", {x, list({step > 0 ? random_.between(0, 2) : -1}), list({step * 1000}),
                            list({along}), list({step})});
   }
@@ -174,8 +177,10 @@ struct RandomGraph {
       const std::optional<Tensor> result = by_reference(step, x_data, y_data);
       if (!result || largest_in(*result) > 30) continue;
       made.emplace_back(RandomStep(graph, x_data.shape(), step)(x, y), *result);
-      if (made.size() > steps || random.one_in(6))
-        graph.output(made.back().first), expected.push_back(*result);
+      if (made.size() > steps || random.one_in(6)) {
+        graph.output(made.back().first);
+        expected.push_back(*result);
+      }
     }
   }
 

@@ -88,7 +88,7 @@ class ShakenGraph:
             made = self.shake(made, self.shapes[result], ROUNDING if kind in APPROXIMATIONS else 0)
         is_exact = kind in SUMMED_AXES and set(original.input) <= self.dequantised
         if is_exact and self.random.random() < 0.5:
-            # Products of codes can cancel exactly, where those of floats leave a remainder.
+            # Integer products can cancel exactly, where those of floats leave a remainder.
             made = self.zero_below(made, ROUNDING)
         self.nodes.append(node("Identity", [made], [result]))
 

@@ -205,8 +205,8 @@ class RandomGraph:
         dtype = self.pick([np.uint8, np.int8])
         scale = F(self.random.uniform(0.02, 0.3))
         zero = dtype(self.between(0, 127) if self.chance(0.7) else 0)
-        codes = self.op("QuantizeLinear", x, scale, zero)
-        return self.op("DequantizeLinear", codes, scale, zero)
+        quantised = self.op("QuantizeLinear", x, scale, zero)
+        return self.op("DequantizeLinear", quantised, scale, zero)
 
     # Steps that move data.
 
@@ -366,10 +366,10 @@ class RandomGraph:
 
     def dequantised_weights(self, shape, axis):
         limit = self.pick([63, 127])
-        codes = self.random.integers(-limit, limit + 1, shape).astype(np.int8)
+        quantised = self.random.integers(-limit, limit + 1, shape).astype(np.int8)
         depth = max(math.prod(shape) // max(shape[axis], 1), 1)
         scales = self.random.uniform(0.5, 2, self.pick([[], [shape[axis]]])) / limit / depth**0.5
-        return self.op("DequantizeLinear", codes, scales.astype(F), axis=axis, shape=shape)
+        return self.op("DequantizeLinear", quantised, scales.astype(F), axis=axis, shape=shape)
 
     def quantised_dense(self, x):
         weights = self.dequantised_weights([x.shape[-1], max(self.size(), 1)], 1)

@@ -67,8 +67,8 @@ def branch(g, condition, first, second):
 
 
 def dynamically_quantised(g, x):
-    codes, scale, zero = g.multi_op("DynamicQuantizeLinear", x, outputs=3)
-    return g.op("DequantizeLinear", codes, scale, zero)
+    quantised, scale, zero = g.multi_op("DynamicQuantizeLinear", x, outputs=3)
+    return g.op("DequantizeLinear", quantised, scale, zero)
 
 
 def recurrent(g, steps):

@@ -169,20 +169,20 @@ def test_a_transposed_convolution_takes_a_nan_only_to_its_taps(groups):
 @everywhere
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize("zero", [0, 9])
-def test_quantising_gives_nan_the_least_code(device, dtype, zero):
+def test_quantising_gives_nan_the_least_value(device, dtype, zero):
     feed = {"x": F([np.nan, np.inf, -np.inf, 1] * 5)}
     nodes = [
-        node("QuantizeLinear", ["x", "scale", "zero"], ["codes"]),
-        node("DequantizeLinear", ["codes", "scale", "zero"], ["y"]),
+        node("QuantizeLinear", ["x", "scale", "zero"], ["quantised"]),
+        node("DequantizeLinear", ["quantised", "scale", "zero"], ["y"]),
     ]
     model = model_of(nodes, feed, {"scale": F(0.25), "zero": dtype(zero)})
     assert_each_value_matches(model, feed, device=device)
 
 
-def test_the_code_of_zero_is_dequantised_without_a_sign():
+def test_the_zero_point_is_dequantised_without_a_sign():
     graph = hr.Graph()
-    codes = graph.op("QuantizeLinear", graph.input("x", F, [1]), F(1), np.int8(0))
-    graph.output(graph.op("DequantizeLinear", codes, F(1)))
+    quantised = graph.op("QuantizeLinear", graph.input("x", F, [1]), F(1), np.int8(0))
+    graph.output(graph.op("DequantizeLinear", quantised, F(1)))
     assert not np.signbit(hr.Model(graph).run([F([-0.25])])[0])
 
 

@@ -122,9 +122,11 @@ def test_attention(mask, causal):
     check("Attention", X, weights, bias, MASKS[mask], None, normal(1, 4, 5, 5), **options)
     k, v = normal(2, 5, 32, seed=1), normal(2, 5, 32, seed=2)
     check("MultiHeadAttention", X, k, v, bias, MASKS[mask], **options)
-    codes = integers(0, 256, 2, 5, 32, dtype=np.uint8), integers(-64, 64, 32, 96, dtype=np.int8)
+    quantised = integers(0, 256, 2, 5, 32, dtype=np.uint8), integers(-64, 64, 32, 96, dtype=np.int8)
     scales = np.float32(0.01), np.float32(0.01)
-    check("QAttention", *codes, bias, *scales, MASKS[mask], np.uint8(128), np.int8(0), **options)
+    check(
+        "QAttention", *quantised, bias, *scales, MASKS[mask], np.uint8(128), np.int8(0), **options
+    )
 
 
 @pytest.mark.parametrize("length", [1, 5])

@@ -34,7 +34,7 @@ class Use:
     tolerance: float = 1e-4
 
 
-def codes(*shape, seed=0):
+def quantised(*shape, seed=0):
     return integers(0, 256, *shape, dtype=np.uint8, seed=seed)
 
 
@@ -45,7 +45,7 @@ def small(*shape):
 
 X, ROW, SQUARE = normal(2, 3, 32), normal(32, seed=1), normal(4, 4, seed=2)
 GRID, WEIGHT_GRID = [np.float32(0.05), np.uint8(120)], [np.float32(0.01), np.int8(3)]
-IMAGE, IDS = codes(1, 4, 5, 6), integers(0, 5, 2, 3, dtype=np.int32)
+IMAGE, IDS = quantised(1, 4, 5, 6), integers(0, 5, 2, 3, dtype=np.int32)
 MASK = np.int32([[1, 1, 1], [1, 1, 0]])
 PAST, PAST_MASK = normal(2, 2, 2, 1, 16), np.int32([[1, 1, 1, 1], [1, 1, 1, 0]])
 TABLES = [np.cos(normal(9, 8)), np.sin(normal(9, 8))]
@@ -62,7 +62,7 @@ USES = {
         OTHER_ATTENTION | SHARING | {"qkv_hidden_sizes": [16, 16, 64], "num_heads": 1},
     ),
     "BiasGelu": Use([X, ROW]),
-    "DequantizeLinear": Use([codes(4, 4), SQUARE[0], codes(4)], other={"axis": 0}),
+    "DequantizeLinear": Use([quantised(4, 4), SQUARE[0], quantised(4)], other={"axis": 0}),
     "DynamicQuantizeLSTM": Use(
         [X, small(1, 32, 16), small(1, 4, 16), normal(1, 32), np.int32([2, 1, 0])]
         + [normal(1, 3, 4), normal(1, 3, 4, seed=1), normal(1, 12)]
@@ -95,7 +95,9 @@ USES = {
     "FusedMatMul": Use(
         list(normal(2, 3, 3, 3)), {}, TRANSPOSES | {"transBatchA": 1, "transBatchB": 1}
     ),
-    "GatherBlockQuantized": Use([codes(6, 64), IDS, normal(6, 1), codes(6, 1)], other={"bits": 8}),
+    "GatherBlockQuantized": Use(
+        [quantised(6, 64), IDS, normal(6, 1), quantised(6, 1)], other={"bits": 8}
+    ),
     "Gelu": Use([X]),
     "GroupQueryAttention": Use(
         [
@@ -115,10 +117,10 @@ USES = {
         outputs=3,
     ),
     "MatMulIntegerToFloat": Use(
-        [codes(3, 32), small(32, 32), GRID[0], WEIGHT_GRID[0], GRID[1], WEIGHT_GRID[1], ROW]
+        [quantised(3, 32), small(32, 32), GRID[0], WEIGHT_GRID[0], GRID[1], WEIGHT_GRID[1], ROW]
     ),
     "MatMulNBits": Use(
-        [X, codes(4, 2, 8), SQUARE[:, :2].copy(), codes(4, 1), None, ROW[:4]],
+        [X, quantised(4, 2, 8), SQUARE[:, :2].copy(), quantised(4, 1), None, ROW[:4]],
         {"K": 32, "N": 4, "block_size": 16},
         {"weight_prepacked": 1},
     ),
@@ -130,7 +132,7 @@ USES = {
     ),
     "QAttention": Use(
         [
-            codes(2, 3, 32),
+            quantised(2, 3, 32),
             small(32, 96),
             normal(96),
             np.float32(0.01),
@@ -145,13 +147,13 @@ USES = {
         outputs=2,
     ),
     "QEmbedLayerNormalization": Use(
-        [IDS, MASK, *codes(3, 5, 32), *codes(2, 32), MASK] + [GRID[0]] * 5 + [GRID[1]] * 5,
+        [IDS, MASK, *quantised(3, 5, 32), *quantised(2, 32), MASK] + [GRID[0]] * 5 + [GRID[1]] * 5,
         other={"epsilon": 9.0},
         outputs=2,
     ),
     "QGemm": Use(
         [
-            codes(4, 4),
+            quantised(4, 4),
             *GRID,
             small(4, 4),
             *WEIGHT_GRID,
@@ -160,7 +162,7 @@ USES = {
         ],
         other=TRANSPOSES,
     ),
-    "QLinearAdd": Use([IMAGE, *GRID, codes(6), *GRID, *GRID]),
+    "QLinearAdd": Use([IMAGE, *GRID, quantised(6), *GRID, *GRID]),
     "QLinearAveragePool": Use(
         [IMAGE, *GRID, *GRID],
         {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 0, 0, 0]},
@@ -170,13 +172,13 @@ USES = {
     "QLinearConcat": Use([*GRID, IMAGE, *GRID, ~IMAGE, *GRID], {"axis": 1}, {"axis": 2}),
     "QLinearGlobalAveragePool": Use([IMAGE, *GRID, *GRID], other={"channels_last": 1}),
     "QLinearLeakyRelu": Use([IMAGE, *GRID, *GRID], other={"alpha": 0.5}),
-    "QLinearMul": Use([IMAGE, *GRID, codes(6), *GRID, *GRID]),
+    "QLinearMul": Use([IMAGE, *GRID, quantised(6), *GRID, *GRID]),
     "QLinearSigmoid": Use([IMAGE, *GRID, *GRID]),
     "QLinearSoftmax": Use(
         [IMAGE, *GRID, np.float32(1 / 256), np.uint8(0)], {"opset": 11}, {"axis": 1}
     ),
     "QLinearWhere": Use([IMAGE > 99, IMAGE, *GRID, ~IMAGE, *GRID, *GRID]),
-    "QuantizeLinear": Use([SQUARE, abs(ROW[:4]) / 9, codes(4)], other={"axis": 0}),
+    "QuantizeLinear": Use([SQUARE, abs(ROW[:4]) / 9, quantised(4)], other={"axis": 0}),
     "QuickGelu": Use([X], other={"alpha": 0.5}),
     "RotaryEmbedding": Use(
         [X, IDS.astype(np.int64), *TABLES],

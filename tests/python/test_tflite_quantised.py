@@ -1,4 +1,4 @@
-"""TFLite's quantised operators beside LiteRT's reference kernels. Most must give the same codes."""
+"""TFLite's quantised operators beside LiteRT's reference kernels. Most must give the same values."""
 
 from itertools import product
 
@@ -31,7 +31,7 @@ def zero_at(dtype, offset):
     return {np.int8: offset, np.uint8: 128 + offset, np.int16: 0}[dtype]
 
 
-def codes(dtype, *shape, scale=0.05, offset=-7, seed=0):
+def quantised(dtype, *shape, scale=0.05, offset=-7, seed=0):
     """Without a shape, the whole range."""
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     data = integers(low, high + 1, *shape, seed=seed) if shape else np.linspace(low, high, 256)
@@ -65,7 +65,7 @@ def steps_for(dtype):
 def test_convolutions(dtype, padding, strides, offset):
     options = window(padding, strides) | {"tolerance": steps_for(dtype)}
     for channels, taps, activation in zip([3, 20, 36, 7], [3, 3, 5, 1], ACTIVATIONS, strict=True):
-        x = codes(dtype, 2, 9, 21, channels, offset=offset)
+        x = quantised(dtype, 2, 9, 21, channels, offset=offset)
         options["fused_activation_function"] = activation
         weights = weights_for(x, 70, taps, taps, channels)
         check("CONV_2D", x, *weights, out=result(dtype, 0.3), **options)
@@ -77,7 +77,7 @@ def test_convolutions(dtype, padding, strides, offset):
 
 @all_types
 def test_other_products(dtype):
-    x, tolerance = codes(dtype, 1, 4, 5, 6), steps_for(dtype)
+    x, tolerance = quantised(dtype, 1, 4, 5, 6), steps_for(dtype)
     for per_channel, activation in product([False, True], ACTIVATIONS):
         weights = weights_for(x, 19, 30, per_channel=per_channel)
         check("FULLY_CONNECTED", x, *weights, out=result(dtype, 0.2), tolerance=tolerance,
@@ -86,7 +86,7 @@ def test_other_products(dtype):
     check("TRANSPOSE_CONV", i32(1, 8, 10, 3), w, x, bias, out=result(dtype, 0.2),
           tolerance=tolerance, **window(SAME, (2, 2), None))  # fmt: skip
     if dtype != np.uint8:
-        y = codes(dtype, 4, 7, 6, offset=3, seed=1)
+        y = quantised(dtype, 4, 7, 6, offset=3, seed=1)
         check("BATCH_MATMUL", x, y, out=result(dtype, 0.9), adj_y=True, tolerance=tolerance)
 
 
@@ -107,11 +107,11 @@ def test_ties_round_as_in_tflite():
 @each("op, activation", list(product(["ADD", "SUB", "MUL"], ACTIVATIONS)))
 def test_arithmetic(dtype, op, activation):
     for shape in [(30, 40), (40,), (1,)]:
-        y = codes(dtype, *shape, scale=0.02, offset=30, seed=1)
+        y = quantised(dtype, *shape, scale=0.02, offset=30, seed=1)
         options = {"pot_scale_int16": False} if op != "MUL" else {}
         check(
             op,
-            codes(dtype, 30, 40),
+            quantised(dtype, 30, 40),
             y,
             out=result(dtype),
             fused_activation_function=activation,
@@ -121,11 +121,11 @@ def test_arithmetic(dtype, op, activation):
 
 @bytes_types
 def test_other_pairs(dtype):
-    x, y = codes(dtype, 30, 40), codes(dtype, 30, 40, scale=0.02, offset=30, seed=1)
+    x, y = quantised(dtype, 30, 40), quantised(dtype, 30, 40, scale=0.02, offset=30, seed=1)
     for op in ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]:
         check(op, x, y, out=made(bool))
     for op in ["MAXIMUM", "MINIMUM"]:
-        check(op, x, codes(dtype, 40, seed=1))
+        check(op, x, quantised(dtype, 40, seed=1))
     check("PRELU", x, y, out=result(dtype))
     if dtype == np.int8:
         check("SQUARED_DIFFERENCE", x, y, out=result(dtype, 0.3))
@@ -137,27 +137,29 @@ def test_other_pairs(dtype):
 @bytes_types
 def test_functions(dtype):
     for scale in [0.01, 0.05, 0.3]:
-        x = codes(dtype, scale=scale)
+        x = quantised(dtype, scale=scale)
         for op in ["RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "HARD_SWISH"]:
             check(op, x, out=result(dtype, 0.03))
         check("LEAKY_RELU", x, out=result(dtype), alpha=0.2)
         check("LOGISTIC", x, out=result(dtype, 1 / 256, -128), tolerance=1)
         check("TANH", x, out=result(dtype, 1 / 128, 0), tolerance=1)
         check("GELU", x, out=result(dtype))
-        rows = codes(dtype, 50, 5, scale=scale)
+        rows = quantised(dtype, 50, 5, scale=scale)
         check("SOFTMAX", rows, out=result(dtype, 1 / 256, -128), beta=1.0, tolerance=1)
-        check("LOG_SOFTMAX", codes(dtype, 50, 5), out=result(dtype, 1 / 16, 127), tolerance=1)
+        check("LOG_SOFTMAX", quantised(dtype, 50, 5), out=result(dtype, 1 / 16, 127), tolerance=1)
         check("L2_NORMALIZATION", rows, out=result(dtype, 1 / 128, 0), tolerance=1)
         if dtype == np.int8:
             check("ABS", x, out=result(dtype))
             check("ELU", x, out=result(dtype))
             check("EXP", x, out=result(dtype), tolerance=1)
-            check("RSQRT", codes(dtype, scale=scale, offset=-128), out=result(dtype), tolerance=1)
+            check(
+                "RSQRT", quantised(dtype, scale=scale, offset=-128), out=result(dtype), tolerance=1
+            )
 
 
 @bytes_types
 def test_functions_of_one_tensor_share_a_table(dtype, tmp_path, command):
-    file, x = File(), codes(dtype)
+    file, x = File(), quantised(dtype)
     gate = file.op("LOGISTIC", x, out=result(dtype, 1 / 256, -128))
     y = file.op("MUL", x, gate, out=result(dtype))
     assert_matches_litert(file.outputs(file.op("SUB", y, file.op("RELU", x), out=result(dtype))))
@@ -167,10 +169,10 @@ def test_functions_of_one_tensor_share_a_table(dtype, tmp_path, command):
 
 @all_types
 def test_conversions(dtype):
-    check("DEQUANTIZE", codes(dtype), out=made())
+    check("DEQUANTIZE", quantised(dtype), out=made())
     check("QUANTIZE", fed(np.arange(-700, 700, dtype=np.float32) / 4), out=result(dtype, 0.5))
     for target in [np.int8, np.int16] if dtype == np.int16 else [np.int8, np.uint8]:
-        check("QUANTIZE", codes(dtype), out=result(target))
+        check("QUANTIZE", quantised(dtype), out=result(target))
 
 
 def test_conversions_per_channel():
@@ -187,7 +189,7 @@ def test_conversions_per_channel():
 
 @all_types
 def test_images_and_reductions(dtype):
-    x = codes(dtype, 2, 7, 10, 5)
+    x = quantised(dtype, 2, 7, 10, 5)
     for op, padding, activation in product(
         ["AVERAGE_POOL_2D", "MAX_POOL_2D"], [SAME, VALID], [0, RELU6]
     ):
@@ -248,15 +250,15 @@ def test_float16_weights():
 
 
 def test_four_bit_weights():
-    x, values = codes(np.int8, 3, 10), integers(-7, 8, 4, 10)
+    x, values = quantised(np.int8, 3, 10), integers(-7, 8, 4, 10)
     packed = (values.ravel()[::2] & 15 | values.ravel()[1::2] << 4).astype(np.uint8)
     w = Tensor(packed, shape=(4, 10), scale=0.1, fields={"type": 17})
     check("FULLY_CONNECTED", x, w, None, out=result(np.int8))
 
 
 @bytes_types
-def test_a_network_gives_the_same_codes_from_a_few_steps(dtype, tmp_path, command):
-    file, x = File(), codes(dtype, 1, 17, 17, 8)
+def test_a_network_gives_the_same_values_from_a_few_steps(dtype, tmp_path, command):
+    file, x = File(), quantised(dtype, 1, 17, 17, 8)
     hidden = {"dtype": dtype, "scale": 6 / 255, "zero": zero_at(dtype, -128)}
     options = {"fused_activation_function": RELU6}
     y = file.op(
