@@ -1,6 +1,6 @@
 #include "cpu/harness.h"
 #include "ir/integer_products.h"
-#include "ir/reference_parts.h"
+#include "ir/reference/scalar.h"
 
 namespace hr::cpu {
 namespace {

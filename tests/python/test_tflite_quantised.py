@@ -1,4 +1,4 @@
-"""TFLite's quantised operators beside LiteRT's reference kernels. Most must give the same values."""
+"""Quantised operators beside LiteRT's reference kernels. Most must give the same values."""
 
 from itertools import product
 

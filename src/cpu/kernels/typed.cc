@@ -6,7 +6,7 @@
 #include "base/interrupt.h"
 #include "cpu/kernels/broadcast_reader.h"
 #include "cpu/kernels/family.h"
-#include "ir/reference_parts.h"
+#include "ir/reference/scalar.h"
 
 namespace hr::cpu {
 namespace {

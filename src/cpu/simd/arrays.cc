@@ -9,7 +9,7 @@
 
 #include "base/shape.h"
 #include "cpu/simd/dispatch.h"
-#include "ir/reference_parts.h"
+#include "ir/reference/scalar.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/arrays.cc"

@@ -8,7 +8,7 @@
 
 #include "base/interrupt.h"
 #include "ir/reference.h"
-#include "ir/reference_parts.h"
+#include "ir/reference/scalar.h"
 
 namespace hr::ir::reference {
 
