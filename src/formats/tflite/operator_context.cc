@@ -94,7 +94,7 @@ Value OperatorContext::real(size_t index) const {
   const TensorInfo& info = tensor(index);
   if (!info.is_quantised()) return stored(index);
   if (info.constant || info.is_quantised_per_channel()) return dequantise(stored(index), info);
-  return Grid(info).real(input(index));
+  return QuantisedType(info).dequantise(input(index));
 }
 
 Shape OperatorContext::constant_integers(size_t input) const {

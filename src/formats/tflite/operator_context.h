@@ -76,7 +76,6 @@ class OperatorContext {
 
   /// An input in its held form.
   Value input(size_t index) const;
-  Value operator[](size_t index) const { return input(index); }
   /// In the file's own type.
   Value stored(size_t input) const;
   /// The same, but dequantised to float32 if it is quantised.

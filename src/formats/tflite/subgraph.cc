@@ -48,7 +48,7 @@ Values translate_custom(const OperatorContext& ctx, const Operator& custom) {
 }
 
 Value held_as(const Value& result, const TensorInfo& tensor) {
-  if (tensor.is_quantised() && is_float(result.dtype())) return Grid(tensor).codes(result);
+  if (tensor.is_quantised() && is_float(result.dtype())) return QuantisedType(tensor).quantise(result);
   return result.dtype() == held_type(tensor.spec.dtype) ? result : as_held(cast(result, tensor.spec.dtype));
 }
 

@@ -121,8 +121,8 @@ class ModelJoiner {
       fail<ModelError>("output ", quote_port(source->second), " is ", describe(from.spec),
                        ", and cannot feed input ", quote_port(port), ", which is ", describe(to.spec));
     }
-    const Value real = from.is_quantised() ? Grid(from).real(x) : x;
-    return {to.is_quantised() ? Grid(to).codes(real) : cast(real, to.spec.dtype)};
+    const Value real = from.is_quantised() ? QuantisedType(from).dequantise(x) : x;
+    return {to.is_quantised() ? QuantisedType(to).quantise(real) : cast(real, to.spec.dtype)};
   }
 
   const std::deque<File>& files_;

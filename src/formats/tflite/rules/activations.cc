@@ -19,8 +19,8 @@ namespace {
 Values clamped(const OperatorContext& ctx, double low, double high) {
   if (!ctx.is_quantised(0))
     return {std::isinf(high) ? at_least(ctx.stored(0), low) : clamp(ctx.stored(0), low, high)};
-  const Grid from(ctx.tensor(0));
-  const Grid to = Grid(ctx.result()).within(low, high);
+  const QuantisedType from(ctx.tensor(0));
+  const QuantisedType to = QuantisedType(ctx.result()).within(low, high);
   return {tabulate(
       ctx, 1, [&](const Values& x) { return requantise(from.centred(x[0]), {from.scale / to.scale}, to); })};
 }
@@ -33,8 +33,8 @@ Values relu_minus_1_to_1(const OperatorContext& ctx) { return clamped(ctx, -1, 1
 // `centred` is the input less its zero point. `if_negative` is the result below zero, in units of `scale`.
 Value quantised_leak(const OperatorContext& ctx, const Value& centred, const Value& if_negative,
                      float scale) {
-  const Grid from(ctx.tensor(0));
-  const Grid to(ctx.result());
+  const QuantisedType from(ctx.tensor(0));
+  const QuantisedType to(ctx.result());
   return where(is_negative(centred), requantise(if_negative, {scale / to.scale}, to),
                requantise(centred, {from.scale / to.scale}, to));
 }
@@ -42,7 +42,7 @@ Value quantised_leak(const OperatorContext& ctx, const Value& centred, const Val
 Values leaky_relu(const OperatorContext& ctx) {
   const double alpha = ctx.number(LeakyReluOptions::kAlpha);
   if (!ctx.is_quantised(0)) return apply_unary(ctx, "LeakyRelu", {{"alpha", alpha}});
-  const Grid from(ctx.tensor(0));
+  const QuantisedType from(ctx.tensor(0));
   return {tabulate(ctx, 1, [&](const Values& x) {
     const Value centred = from.centred(x[0]);
     return quantised_leak(ctx, centred, centred, from.scale * static_cast<float>(alpha));
@@ -51,8 +51,8 @@ Values leaky_relu(const OperatorContext& ctx) {
 
 Values prelu(const OperatorContext& ctx) {
   if (!ctx.is_quantised(0)) return {op("PRelu", {ctx.input(0), ctx.real(1)})};
-  const Grid from(ctx.tensor(0));
-  const Grid slope(ctx.tensor(1));
+  const QuantisedType from(ctx.tensor(0));
+  const QuantisedType slope(ctx.tensor(1));
   return {tabulate(ctx, 2, [&](const Values& x) {
     const Value centred = from.centred(x[0]);
     return quantised_leak(ctx, centred, centred * slope.centred(x[1]), from.scale * slope.scale);
@@ -70,9 +70,9 @@ int16_t multiply_int16(int16_t x, const FixedPoint& factor) {
 }
 
 // TFLite works in 16-bit fixed point, which is often a step away from the nearest result.
-uint8_t quantised_hard_swish(int64_t byte, const Grid& from, const Grid& to) {
+uint8_t quantised_hard_swish(int64_t byte, const QuantisedType& from, const QuantisedType& to) {
   constexpr int kExtraPrecision = 128;
-  const int16_t x = saturate_to_int16((byte - from.zero) * kExtraPrecision);
+  const int16_t x = saturate_to_int16((byte - from.zero_point) * kExtraPrecision);
   const float unit = from.scale / kExtraPrecision;
 
   // The gate is x / 3, saturated to [-1, 1] with 15 bits of fraction, and then moved to [0, 1].
@@ -86,13 +86,13 @@ uint8_t quantised_hard_swish(int64_t byte, const Grid& from, const Grid& to) {
   const auto gated = static_cast<int32_t>(gate * multiply_int16(x, to_output) / 0x8000);
   const int64_t steps = to_output.shift > 0 ? int64_t{gated} << to_output.shift
                                             : gemmlowp::RoundingDivideByPOT(gated, -to_output.shift);
-  return std::clamp(steps + to.zero, to.low, to.high);
+  return std::clamp(steps + to.zero_point, to.low, to.high);
 }
 
 Values hard_swish(const OperatorContext& ctx) {
   if (!ctx.tensor(0).is_quantised_to_bytes()) return apply_unary(ctx, "HardSwish");
-  const Grid from(ctx.tensor(0));
-  const Grid to(ctx.result());
+  const QuantisedType from(ctx.tensor(0));
+  const QuantisedType to(ctx.result());
   std::vector<uint8_t> table;
   for (int byte = 0; byte < 256; ++byte) table.push_back(quantised_hard_swish(byte, from, to));
   return {op("headrace.Lookup", {Tensor::of(table), ctx.input(0)})};
@@ -134,15 +134,15 @@ Value quantise_per_channel(const Value& x, const TensorInfo& result) {
   const Value scales = constant(x, Tensor::of(channels.scales, shape));
   const Value zero_points = constant(x, Tensor::of(channels.zero_points, shape));
   const Value steps = round_away(x / scales) + cast(zero_points, x.dtype());
-  const Grid range(result.spec.dtype);
+  const QuantisedType range(result.spec.dtype);
   return cast(clamp(steps, static_cast<double>(range.low), static_cast<double>(range.high)), range.dtype);
 }
 
 Values quantise_rule(const OperatorContext& ctx) {
   if (ctx.result().is_quantised_per_channel()) return {quantise_per_channel(ctx.real(0), ctx.result())};
-  const Grid to(ctx.result());
-  if (!ctx.tensor(0).spec.quantisation) return {to.codes(ctx.input(0))};
-  const Grid from(ctx.tensor(0));
+  const QuantisedType to(ctx.result());
+  if (!ctx.tensor(0).spec.quantisation) return {to.quantise(ctx.input(0))};
+  const QuantisedType from(ctx.tensor(0));
   if (from == to) return {ctx.input(0)};
   return {tabulate(ctx, 1, [&](const Values& x) {
     return requantise(from.centred(x[0]), {double{from.scale} / to.scale}, to);

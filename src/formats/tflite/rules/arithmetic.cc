@@ -19,11 +19,13 @@ using Combiner = std::function<Value(const Value& a, const Value& b, double scal
 
 // Brings both quantised operands to one scale, with `extra_bits` more bits of precision.
 Value combine_on_common_scale(const OperatorContext& ctx, int extra_bits, const Combiner& combine) {
-  const double common = 2.0 * std::max(Grid(ctx.tensor(0)).scale, Grid(ctx.tensor(1)).scale);
+  const double common =
+      2.0 * std::max(QuantisedType(ctx.tensor(0)).scale, QuantisedType(ctx.tensor(1)).scale);
   return tabulate(ctx, 2, [&](Values x) {
     for (const size_t i : {0, 1}) {
-      const Grid from(ctx.tensor(i));
-      x[i] = requantise(from.centred(x[i]) * (1 << extra_bits), {from.scale / common}, Grid(DType::kInt32));
+      const QuantisedType from(ctx.tensor(i));
+      x[i] = requantise(from.centred(x[i]) * (1 << extra_bits), {from.scale / common},
+                        QuantisedType(DType::kInt32));
     }
     return combine(x[0], x[1], common / (1 << extra_bits));
   });
@@ -34,7 +36,7 @@ template <OnnxName kType>
 Values add_or_subtract(const OperatorContext& ctx) {
   const Activation activation = activation_in(ctx, AddOptions::kActivation);
   if (!ctx.is_quantised(0)) return {activate(binary<kType>(ctx)[0], activation)};
-  const Grid to = Grid(ctx.result()).within(activation);
+  const QuantisedType to = QuantisedType(ctx.result()).within(activation);
   const int extra_bits = ctx.tensor(0).is_quantised_to_bytes() ? 20 : 15;
   return {combine_on_common_scale(ctx, extra_bits, [&](const Value& a, const Value& b, double scale) {
     return requantise(op(kType.text, {a, b}), {scale / to.scale}, to);
@@ -53,7 +55,7 @@ Values square(const OperatorContext& ctx) { return {squared(ctx.real(0))}; }
 
 Values squared_difference(const OperatorContext& ctx) {
   if (!ctx.tensor(0).is_quantised_to_bytes()) return {squared(ctx.real(0) - ctx.real(1))};
-  const Grid to(ctx.result());
+  const QuantisedType to(ctx.result());
   return {combine_on_common_scale(ctx, /*extra_bits=*/7, [&](const Value& a, const Value& b, double scale) {
     return requantise(squared(a - b), {scale * scale / to.scale}, to);
   })};
@@ -63,9 +65,9 @@ Values multiply(const OperatorContext& ctx) {
   if (ctx.is_complex(0)) throw Unsupported("on complex numbers");
   const Activation activation = activation_in(ctx, MulOptions::kActivation);
   if (!ctx.is_quantised(0)) return {activate(ctx.real(0) * ctx.real(1), activation)};
-  const Grid a(ctx.tensor(0));
-  const Grid b(ctx.tensor(1));
-  const Grid to = Grid(ctx.result()).within(activation);
+  const QuantisedType a(ctx.tensor(0));
+  const QuantisedType b(ctx.tensor(1));
+  const QuantisedType to = QuantisedType(ctx.result()).within(activation);
   return {tabulate(ctx, 2, [&](const Values& x) {
     return requantise(a.centred(x[0]) * b.centred(x[1]), {a.scale * b.scale / to.scale}, to);
   })};
@@ -102,8 +104,8 @@ Values shift_right(const OperatorContext& ctx) {
 
 Values absolute(const OperatorContext& ctx) {
   if (!ctx.is_quantised(0)) return apply_unary(ctx, "Abs");
-  const Grid from(ctx.tensor(0));
-  const Grid to(ctx.result());
+  const QuantisedType from(ctx.tensor(0));
+  const QuantisedType to(ctx.result());
   return {tabulate(ctx, 1, [&](const Values& x) {
     return requantise(op("Abs", {from.centred(x[0])}), {from.scale / to.scale}, to);
   })};
@@ -139,8 +141,8 @@ Values compare_by(const OperatorContext& ctx, Predicate predicate) {
   if (!ctx.tensor(0).is_quantised_to_bytes()) return {predicate(ctx.real(0), ctx.real(1))};
   return {tabulate(ctx, 2, [&](Values x) {
     for (const size_t i : {0, 1}) {
-      const Grid from(ctx.tensor(i));
-      x[i] = requantise(from.centred(x[i]) * 256, {from.scale}, Grid(DType::kInt32));
+      const QuantisedType from(ctx.tensor(i));
+      x[i] = requantise(from.centred(x[i]) * 256, {from.scale}, QuantisedType(DType::kInt32));
     }
     return predicate(x[0], x[1]);
   })};

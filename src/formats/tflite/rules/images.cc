@@ -27,7 +27,7 @@ Value pool(const OperatorContext& ctx, const std::string& type, const Value& x) 
 Value activate_pooled(const OperatorContext& ctx, const Value& y) {
   const Activation activation = activation_in(ctx, Pool2DOptions::kActivation);
   if (!ctx.result().is_quantised() || activation == Activation::kNone) return activate(y, activation);
-  const Grid to = Grid(ctx.result()).within(activation);
+  const QuantisedType to = QuantisedType(ctx.result()).within(activation);
   return clamp(y, static_cast<double>(to.low), static_cast<double>(to.high));
 }
 
@@ -155,7 +155,8 @@ Axes blocks_first(const OperatorContext& ctx) {
 
 // `margins` is [spatial axes, 2]. Negative ones crop.
 Value pad_spatial_axes(const OperatorContext& ctx, const Value& x, const Value& margins) {
-  const Value fill = ctx.result().is_quantised() ? constant(x, Grid(ctx.result()).zero_code()) : Value();
+  const Value fill =
+      ctx.result().is_quantised() ? constant(x, QuantisedType(ctx.result()).zero_point_tensor()) : Value();
   const Axes axes = axis_range(1, ctx.declared_size(1, 0) + 1);
   return op("Pad", {x, flatten(transpose(margins, {1, 0})), fill, axes});
 }

@@ -166,11 +166,11 @@ class IntegerLstm {
     return requantise(x, {std::ldexp(1, -bits)}, int32_, Rounding::kOnce);
   }
 
-  float scale_of(size_t input) const { return Grid(ctx_.tensor(input)).scale; }
+  float scale_of(size_t input) const { return QuantisedType(ctx_.tensor(input)).scale; }
 
   // `x` is quantised like the input `like`.
   Value gate_share(const Value& x, size_t like, size_t weights, const Value& bias = {}) const {
-    const Value sums = project_codes(ctx_, x, Grid(ctx_.tensor(like)), weights);
+    const Value sums = project_quantised(ctx_, x, QuantisedType(ctx_.tensor(like)), weights);
     const double factor = std::ldexp(scale_of(weights) * scale_of(like), kGateFractionBits);
     return requantise(sums, {factor}, int32_, Rounding::kTwice, bias);
   }
@@ -188,18 +188,18 @@ class IntegerLstm {
   // `product` has 30 bits of fraction.
   Value hidden_state(const Value& product) const {
     // The fifth intermediate tensor says how the hidden state is quantised before its projection.
-    const Grid unprojected(ctx_.intermediate(4));
+    const QuantisedType unprojected(ctx_.intermediate(4));
     Value hidden = requantise(product, {static_cast<float>(0x1p-30 / unprojected.scale)}, unprojected);
     if (!ctx_.has(at_.projection_weights())) return hidden;
 
-    Grid to(ctx_.tensor(at_.hidden_state));
+    QuantisedType to(ctx_.tensor(at_.hidden_state));
     // TFLite clips the integers around 0, not around the zero point.
     const double steps = ctx_.number(LSTMOptions::kProjClip) / to.scale;
     if (const auto limit = static_cast<int64_t>(std::clamp<double>(steps, 0, INT8_MAX)); limit > 0) {
       to.low = kInt8Offset - limit;
       to.high = kInt8Offset + limit;
     }
-    const Value sums = project_codes(ctx_, hidden, unprojected, at_.projection_weights());
+    const Value sums = project_quantised(ctx_, hidden, unprojected, at_.projection_weights());
     const Value bias = ctx_.has(at_.projection_bias()) ? ctx_.input(at_.projection_bias()) : Value();
     const double factor = scale_of(at_.projection_weights()) * unprojected.scale / to.scale;
     return requantise(sums, {factor}, to, Rounding::kTwice, bias);
@@ -211,7 +211,7 @@ class IntegerLstm {
   // The cell state's scale is 2 to this power.
   int cell_exponent_;
   Value sigmoid_, gate_tanh_, cell_tanh_;
-  Grid int32_ = Grid(DType::kInt32);
+  QuantisedType int32_ = QuantisedType(DType::kInt32);
 };
 
 }  // namespace

@@ -45,7 +45,7 @@ class ProductOperands {
   // In a hybrid product, each image is rounded as TFLite's quantisation of it would.
   Value float_images(bool is_asymmetric) const {
     if (!is_hybrid(ctx_, data_, kWeightsInput)) return ctx_.real(data_);
-    return DynamicCodes(ctx_.input(data_), {1, 2, 3}, is_asymmetric).real();
+    return DynamicallyQuantised(ctx_.input(data_), {1, 2, 3}, is_asymmetric).dequantised();
   }
 
   // No value if there is none.
@@ -56,7 +56,7 @@ class ProductOperands {
     // An integer bias is in the units of the sums.
     const Value integers = flatten(cast(ctx_.stored(bias_), dtype));
     return integers * constant(ctx_.input(data_), Tensor::of(weight_scales())) *
-           Grid(ctx_.tensor(data_)).scale;
+           QuantisedType(ctx_.tensor(data_)).scale;
   }
 
   Value finish_floats(const Value& y, Activation activation) const {
@@ -66,8 +66,8 @@ class ProductOperands {
 
   Value finish_integers(const Value& sums, Activation activation, Rounding rounding,
                         ScaleProduct precision) const {
-    const Grid from(ctx_.tensor(data_));
-    const Grid to = Grid(ctx_.result()).within(activation);
+    const QuantisedType from(ctx_.tensor(data_));
+    const QuantisedType to = QuantisedType(ctx_.result()).within(activation);
     std::vector<double> factors;
     for (const float scale : weight_scales()) {
       const double sum_scale =
@@ -129,15 +129,16 @@ Value convolve_integers(const OperatorContext& ctx, const Convolution& conv, con
                         const Argument& zero_point) {
   const Value w = transpose(ctx.stored(kWeightsInput), conv.weight_order);
   const Arguments inputs = {channels_first(x, conv.rank()), w, zero_point,
-                            zero_of_weights(ctx.tensor(kWeightsInput))};
+                            zero_point_of_weights(ctx.tensor(kWeightsInput))};
   return channels_last(op("ConvInteger", inputs, conv_attributes(ctx, conv)), conv.rank());
 }
 
 Value convolve_hybrid(const OperatorContext& ctx, const Convolution& conv) {
   const ProductOperands operands(ctx);
-  const DynamicCodes x(ctx.input(0), axis_range(1, conv.rank()), conv.quantises_asymmetrically);
-  const Argument zero_point = is_given(x.zero) ? Argument(flatten(cast(x.zero + kInt8Offset, DType::kUInt8)))
-                                               : Argument(Tensor::scalar<uint8_t>(kInt8Offset));
+  const DynamicallyQuantised x(ctx.input(0), axis_range(1, conv.rank()), conv.quantises_asymmetrically);
+  const Argument zero_point = is_given(x.zero_point)
+                                  ? Argument(flatten(cast(x.zero_point + kInt8Offset, DType::kUInt8)))
+                                  : Argument(Tensor::scalar<uint8_t>(kInt8Offset));
   const Value sums = cast(convolve_integers(ctx, conv, x.bytes(), zero_point), DType::kFloat32);
   const Value y = sums * constant(sums, Tensor::of(operands.weight_scales())) * x.scale;
   return operands.finish_floats(y, conv.activation);
@@ -146,7 +147,8 @@ Value convolve_hybrid(const OperatorContext& ctx, const Convolution& conv) {
 Values convolve(const OperatorContext& ctx, const Convolution& conv) {
   const ProductOperands operands(ctx);
   if (operands.are_bytes()) {
-    const Value sums = convolve_integers(ctx, conv, ctx.input(0), Grid(ctx.tensor(0)).zero_code());
+    const Value sums =
+        convolve_integers(ctx, conv, ctx.input(0), QuantisedType(ctx.tensor(0)).zero_point_tensor());
     return {operands.finish_integer_convolution(sums, conv.activation)};
   }
   const bool has_int8_weights = ctx.tensor(kWeightsInput).spec.dtype == DType::kInt8;
@@ -239,8 +241,9 @@ Values transpose_conv(const OperatorContext& ctx) {
     return {operands.finish_floats(y, conv.activation)};
   }
   // ONNX has no such operator for integers, but floats hold these sums.
-  const Value x = Grid(ctx.tensor(In::kData)).centred(ctx.input(In::kData), DType::kFloat32);
-  const Value zero_point = constant(x, convert(zero_of_weights(ctx.tensor(In::kWeights)), DType::kFloat32));
+  const Value x = QuantisedType(ctx.tensor(In::kData)).centred(ctx.input(In::kData), DType::kFloat32);
+  const Value zero_point =
+      constant(x, convert(zero_point_of_weights(ctx.tensor(In::kWeights)), DType::kFloat32));
   const Value w = cast(ctx.stored(In::kWeights), DType::kFloat32) - zero_point;
   const Value sums = cast(op("Round", {convolve_transposed(ctx, conv, x, w)}), DType::kInt32);
   return {operands.finish_integer_convolution(sums, conv.activation)};
@@ -307,7 +310,8 @@ Values fully_connected(const OperatorContext& ctx) {
     return {operands.finish_floats(y, activation)};
   }
   if (operands.are_bytes()) {
-    const Value sums = project_codes(ctx, as_rows(ctx.input(0)), Grid(ctx.tensor(0)), kWeightsInput);
+    const Value sums =
+        project_quantised(ctx, as_rows(ctx.input(0)), QuantisedType(ctx.tensor(0)), kWeightsInput);
     return {operands.finish_integers(sums, activation, Rounding::kOnce, ScaleProduct::kDouble)};
   }
   const Value y = project(ctx, as_rows(ctx.real(0)), kWeightsInput, ctx.flag(Options::kAsymmetricInputs));
@@ -327,11 +331,11 @@ Values batch_matmul(const OperatorContext& ctx) {
     Value x = oriented_factor(ctx, 0, ctx.real(0));
     const Value w = oriented_factor(ctx, 1, cast(ctx.real(1), x.dtype()));
     if (is_hybrid(ctx, 0, 1))
-      x = DynamicCodes(x, {-1}, ctx.flag(BatchMatMulOptions::kAsymmetricInputs)).real();
+      x = DynamicallyQuantised(x, {-1}, ctx.flag(BatchMatMulOptions::kAsymmetricInputs)).dequantised();
     return {op("MatMul", {x, w})};
   }
   const auto stored_zero_point = [&](size_t input) {
-    return ctx.is_quantised(input) ? zero_of_weights(ctx.tensor(input)) : Tensor::scalar<int8_t>(0);
+    return ctx.is_quantised(input) ? zero_point_of_weights(ctx.tensor(input)) : Tensor::scalar<int8_t>(0);
   };
   const Value x = oriented_factor(ctx, 0, ctx.input(0));
   const Value w = oriented_factor(ctx, 1, ctx.stored(1));

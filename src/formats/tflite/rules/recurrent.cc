@@ -187,12 +187,12 @@ Values svdf(const OperatorContext& ctx) {
     return {activate(is_given(bias) ? sums + bias : sums, activation_in(ctx, SVDFOptions::kActivation))};
   }
 
-  const Grid from(ctx.tensor(kData));
-  const Grid state(ctx.tensor(kState));
-  const Grid to(ctx.result());
-  const float feature_scale = Grid(ctx.tensor(kFeatureWeights)).scale;
-  const float time_scale = Grid(ctx.tensor(kTimeWeights)).scale;
-  const Value features = project_codes(ctx, ctx.input(kData), from, kFeatureWeights);
+  const QuantisedType from(ctx.tensor(kData));
+  const QuantisedType state(ctx.tensor(kState));
+  const QuantisedType to(ctx.result());
+  const float feature_scale = QuantisedType(ctx.tensor(kFeatureWeights)).scale;
+  const float time_scale = QuantisedType(ctx.tensor(kTimeWeights)).scale;
+  const Value features = project_quantised(ctx, ctx.input(kData), from, kFeatureWeights);
   const Value memory = remember(requantise(features, {from.scale * feature_scale / state.scale}, state));
   const Value sums = sum_by_unit(state.centred(memory) * cast(ctx.stored(kTimeWeights), DType::kInt32));
   // TFLite applies no activation to quantised data, whatever the option says.

@@ -38,11 +38,11 @@ Value quantised_sum(const OperatorContext& ctx) {
   const Value x = ctx.input(0);
   // Floats have the fast kernels, and hold the sum of 65,000 bytes exactly.
   const DType working = size_of(x.dtype()) == 1 ? DType::kFloat32 : DType::kInt32;
-  return cast(reduced(ctx, "Sum", Grid(ctx.tensor(0)).centred(x, working)), DType::kInt32);
+  return cast(reduced(ctx, "Sum", QuantisedType(ctx.tensor(0)).centred(x, working)), DType::kInt32);
 }
 
 double scale_ratio(const OperatorContext& ctx) {
-  return double{Grid(ctx.tensor(0)).scale} / Grid(ctx.result()).scale;
+  return double{QuantisedType(ctx.tensor(0)).scale} / QuantisedType(ctx.result()).scale;
 }
 
 // At least 1, as a list of one.
@@ -52,7 +52,7 @@ Value terms_per_sum(const OperatorContext& ctx, const Value& sums) {
 
 Values reduce_sum(const OperatorContext& ctx) {
   if (!ctx.is_quantised(0)) return {reduced(ctx, "Sum", ctx.stored(0))};
-  return {requantise(quantised_sum(ctx), {scale_ratio(ctx)}, Grid(ctx.result()))};
+  return {requantise(quantised_sum(ctx), {scale_ratio(ctx)}, QuantisedType(ctx.result()))};
 }
 
 // The division goes into the multiplier, which is first shifted left by as much of log2(count) as there is
@@ -66,7 +66,7 @@ Value quantised_mean(const OperatorContext& ctx) {
   const Value bits = reduce("Sum", cast(op("LessOrEqual", {powers_of_two, count}), DType::kInt64), {0}) - 1;
   const Value multiplier = cast(gather(powers_of_two, bits) * factor.multiplier / count, DType::kInt32);
   const Value shift = cast(factor.shift - bits, DType::kInt32);
-  return reshape(requantise(flatten(sums), multiplier, shift, Grid(ctx.result())), shape_of(sums));
+  return reshape(requantise(flatten(sums), multiplier, shift, QuantisedType(ctx.result())), shape_of(sums));
 }
 
 Values reduce_mean(const OperatorContext& ctx) {

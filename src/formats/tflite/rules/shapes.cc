@@ -70,13 +70,13 @@ Values concatenation(const OperatorContext& ctx) {
   const TensorInfo& result = ctx.result();
   Arguments parts;
   for (size_t i = 0; i < count_parts(ctx); ++i) {
-    const bool is_rescaled = result.is_quantised() && Grid(ctx.tensor(i)) != Grid(result);
-    parts.emplace_back(is_rescaled ? Grid(result).codes(ctx.real(i)) : ctx.input(i));
+    const bool is_rescaled = result.is_quantised() && QuantisedType(ctx.tensor(i)) != QuantisedType(result);
+    parts.emplace_back(is_rescaled ? QuantisedType(result).quantise(ctx.real(i)) : ctx.input(i));
   }
   const Value joined = concat(parts, held_axis(result, ctx.integer(ConcatenationOptions::kAxis)));
   const Activation activation = activation_in(ctx, ConcatenationOptions::kActivation);
   if (activation == Activation::kNone) return {joined};
-  return {activate(result.is_quantised() ? Grid(result).real(joined) : joined, activation)};
+  return {activate(result.is_quantised() ? QuantisedType(result).dequantise(joined) : joined, activation)};
 }
 
 Values pack(const OperatorContext& ctx) {
@@ -120,7 +120,8 @@ Value onnx_pads(const OperatorContext& ctx) { return flatten(transpose(ctx.as_in
 // No value stands for 0.
 Value pad_value(const OperatorContext& ctx) {
   if (ctx.has(2)) return as_scalar(ctx.input(2));
-  if (ctx.result().is_quantised()) return constant(ctx.input(0), Grid(ctx.result()).zero_code());
+  if (ctx.result().is_quantised())
+    return constant(ctx.input(0), QuantisedType(ctx.result()).zero_point_tensor());
   return ctx.result().spec.dtype == DType::kInt8 ? ctx.input(0).constant_like(kInt8Offset) : Value();
 }
 
