@@ -12,7 +12,7 @@ Tensor DeviceMemory::empty(DeviceMemory* device, DType dtype, Shape shape) {
   return adopt(device, Tensor::writable_view(dtype, std::move(shape), memory.get(), memory));
 }
 
-Tensor DeviceMemory::bring(DeviceMemory* device, const Tensor& tensor) {
+Tensor DeviceMemory::to_device(DeviceMemory* device, const Tensor& tensor) {
   if (of(tensor) == device) return tensor;
   Tensor copy = empty(device, tensor.dtype(), tensor.shape());
   copy_elements(copy, tensor);
@@ -30,7 +30,7 @@ void copy_elements(Tensor& to, const Tensor& from) {
   if (from.size() == 0) return;
   // Each device waits only for its own work.
   if (!from.is_on_host() && DeviceMemory::of(from) != device)
-    return copy_elements(to, DeviceMemory::bring(nullptr, from));
+    return copy_elements(to, DeviceMemory::to_device(nullptr, from));
   if (device == nullptr) {
     std::memcpy(address, from.data(), from.byte_size());
   } else {

@@ -26,7 +26,7 @@ class DeviceMemory {
   }
   static Tensor empty(DeviceMemory* device, DType dtype, Shape shape);
   /// `tensor` itself if it is there already.
-  static Tensor bring(DeviceMemory* device, const Tensor& tensor);
+  static Tensor to_device(DeviceMemory* device, const Tensor& tensor);
 
  protected:
   ~DeviceMemory() = default;

@@ -62,8 +62,6 @@ class AtomicFile {
   /// Takes the permissions and the owner of that file instead, if it exists.
   void copy_access_from(const std::filesystem::path& other);
   void write(std::string_view bytes);
-  /// For a library that seeks as it writes.
-  std::FILE* stream() const { return file_.get(); }
   /// Meets a full disk now. `commit` does this too.
   void flush();
   /// Puts the contents at another path too, unless something is there already. Says whether it did.
@@ -71,6 +69,7 @@ class AtomicFile {
   void commit();
 
  private:
+  std::FILE* stream() const { return file_.get(); }
   void create_temporary(bool is_private);
   void copy_contents_to(int descriptor, const std::filesystem::path& name);
   bool try_link_as(const std::filesystem::path& name) const;

@@ -27,7 +27,7 @@ class AtFork {
 
 /// A fork waits for it, so that the child finds what it guards whole. Whoever holds it must take no other
 /// lock, and neither make nor destroy an AtFork.
-class BriefMutex : public std::mutex {
+class ForkSafeMutex : public std::mutex {
   AtFork at_fork_{{
       .before = [this] { lock(); },
       .in_parent = [this] { unlock(); },

@@ -81,7 +81,9 @@ std::vector<std::string> devices() {
   return names;
 }
 
-Tensor Tensor::to(std::string_view device) const { return DeviceMemory::bring(device_named(device), *this); }
+Tensor Tensor::to(std::string_view device) const {
+  return DeviceMemory::to_device(device_named(device), *this);
+}
 
 Tensor Tensor::located_on(std::string_view device) const {
   return DeviceMemory::adopt(device_named(device), *this);

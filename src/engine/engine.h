@@ -79,7 +79,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Runner runner_;
   Launcher launcher_;
 
-  BriefMutex mutex_;
+  ForkSafeMutex mutex_;
   std::shared_ptr<LoadedState> loaded_;
   bool is_bound_ = false;
   AtFork at_fork_{{.in_child = [this] { forget_runs_of_parent(); }}};

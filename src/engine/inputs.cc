@@ -62,7 +62,7 @@ std::optional<double> first_lost_value(const Tensor& tensor, DType to) {
 
 // The copy is on the same device.
 Tensor converted_for(const TensorSpec& spec, const Tensor& tensor) {
-  const Tensor on_host = DeviceMemory::bring(nullptr, tensor);
+  const Tensor on_host = DeviceMemory::to_device(nullptr, tensor);
   if (spec.quantisation && is_float(tensor.dtype()) && first_inexact(on_host, spec.dtype) >= 0) {
     fail<InputError>("input ", quote(spec.name), " is ", tensor.dtype(), ", but the model takes quantised ",
                      spec.dtype,
@@ -70,7 +70,7 @@ Tensor converted_for(const TensorSpec& spec, const Tensor& tensor) {
   }
   const Tensor converted =
       converted_harmlessly(on_host, spec.dtype, "input " + quote(spec.name), "the model");
-  return DeviceMemory::bring(DeviceMemory::of(tensor), converted);
+  return DeviceMemory::to_device(DeviceMemory::of(tensor), converted);
 }
 
 // Whether it is the kind of value that is declared: a tensor, a sequence, or nothing for an optional.
@@ -200,7 +200,7 @@ bool is_in_range(double value, DType to) {
 }
 
 Tensor converted_harmlessly(const Tensor& tensor, DType to, std::string_view role, std::string_view taker) {
-  const Tensor on_host = DeviceMemory::bring(nullptr, tensor);
+  const Tensor on_host = DeviceMemory::to_device(nullptr, tensor);
   if (on_host.dtype() == to) return on_host.clone();
   if (const std::optional<double> lost = first_lost_value(on_host, to)) {
     fail<InputError>(role, " is ", on_host.dtype(), ", but ", taker, " takes ", to,

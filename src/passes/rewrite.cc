@@ -38,9 +38,11 @@ Program rewrite(Program program, const Rule& rule) {
   const std::vector<int32_t> uses = count_uses(program);
   Values renamed(program.size());
   Rewriter b;
-  for (int32_t id = 0; id < program.size(); ++id) {
+  for (size_t id = 0; id < uses.size(); ++id) {
+    // Freed as it goes, so that the new node reuses memory that is still in the cache.
+    Node node = std::move(program.nodes.front());
+    program.nodes.pop_front();
     if (uses[id] == 0) continue;
-    Node& node = program.nodes[id];
     for (Value& input : node.inputs) input = renamed[input.id];
     b.set_origin(node.origin);
     b.set_side(node.side);

@@ -41,7 +41,7 @@ class MemoryCache {
   void clear();
 
  private:
-  BriefMutex mutex_;
+  ForkSafeMutex mutex_;
   /// A member, so that its buffer is reused.
   Hasher hasher_;
   /// One for each start, so that a loop with ever new shapes cannot push out the stages around it.

@@ -24,7 +24,7 @@ class Launcher {
   std::vector<std::shared_ptr<Buffers>> pending_buffers();
   Stream default_stream_for(const std::shared_ptr<Buffers>& buffers);
 
-  BriefMutex mutex_;
+  ForkSafeMutex mutex_;
   Stream default_stream_;
   /// The callers' buffers that runs on the default stream have yet to write.
   std::vector<std::weak_ptr<Buffers>> pending_;

@@ -15,7 +15,7 @@ namespace hr {
 // A null device is the host.
 static void move_to_device(DeviceMemory* device, Datum& datum) {
   for (Tensor& tensor : tensors_in(datum)) {
-    if (DeviceMemory::of(tensor) != device) tensor = DeviceMemory::bring(device, tensor);
+    if (DeviceMemory::of(tensor) != device) tensor = DeviceMemory::to_device(device, tensor);
   }
 }
 

@@ -60,7 +60,7 @@ class WorkspacePool {
   std::optional<Tensor> callers_arena_;
   std::mutex arena_mutex_;
   AtFork at_fork_{{.in_child = [this] { std::construct_at(&arena_mutex_); }}};
-  BriefMutex idle_mutex_;
+  ForkSafeMutex idle_mutex_;
   std::vector<std::unique_ptr<Workspace>> idle_;
   std::atomic<int64_t> arena_bytes_ = 0;
 };

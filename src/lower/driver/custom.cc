@@ -13,7 +13,7 @@ namespace hr {
 namespace {
 
 struct Registry {
-  BriefMutex mutex;
+  ForkSafeMutex mutex;
   std::map<std::pair<std::string, std::string>, std::shared_ptr<const OperatorFunction>> functions;
 };
 
