@@ -116,6 +116,10 @@ class PythonWorker final : public flow::Worker {
     });
   }
 
+  void abandon() override {
+    checked([&] { return PyObject_CallMethod(replica_.get(), "abandon", nullptr); });
+  }
+
  private:
   Reference replica_;
 };
@@ -177,6 +181,7 @@ void bind_worker_flow(nb::module_& module) {
              }
              worker.accept(std::move(inputs));
            })
+      .def("abandon", &flow::WorkerFlow::abandon)
       .def("collect", collect_answers)
       .def("report",
            [](const flow::WorkerFlow& worker) {

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import itertools
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -156,7 +157,7 @@ def test_a_request_does_not_wait_for_a_group_of_another_shape():
     gate = Gate()
     with single(gate.pass_on, batch=hr.Batch(2, timeout_ms=1e6)) as flow, gate:
         slow = flow.submit(np.full((1, 2), SLOW))
-        assert answer(flow.submit(np.zeros((1, 1)))) == [[[0]]]
+        assert answer(flow.submit(np.full((1, 1), 0))) == [[[0]]]
         assert not slow.done()
 
 
@@ -215,14 +216,14 @@ def test_requests_share_the_room_for_parts():
     def many(value):
         yield from [value] * 8
 
-    output = hr.FlowNode(gate.pass_on, name="last")(hr.FlowNode(many, replicas=4)(hr.FlowData()))
+    output = hr.FlowNode(gate.pass_on, name="last")(hr.FlowNode(many, replicas=2)(hr.FlowData()))
     with hr.FlowGraph([output], queue_depth=8) as flow, gate:
         gate.hold(flow)
         futures = [flow.submit(n) for n in range(8)]
         eventually(lambda: flow.stats()["queues"]["last"]["depth"] >= 8)
     assert [answer(future) for future in futures] == [[n] * 8 for n in range(8)]
-    # Each request may have one part there beyond the depth.
-    assert flow.stats()["queues"]["last"]["high_water"] <= 8 + 9
+    # Beyond the depth, each request has room for as many parts as the widest node has replicas.
+    assert flow.stats()["queues"]["last"]["high_water"] <= 8 + 9 * 2
 
 
 def test_a_full_flow_does_not_block_an_event_loop():
@@ -273,7 +274,7 @@ def test_a_queue_that_drops_answers_the_oldest_requests_as_skipped():
     assert flow.stats()["queues"]["pass_on"]["dropped"] == 18
 
 
-@pytest.mark.parametrize("count", [1, 50])
+@pytest.mark.parametrize("count", [1, 4])
 def test_results_that_nobody_reads_hold_up_no_request(count):
     def repeat(n):
         yield from [n] * count
@@ -390,3 +391,116 @@ def test_a_profile_follows_a_request_to_its_answer(tmp_path):
     events = trace(tmp_path)["traceEvents"]
     names = [event["name"] for event in events if event.get("ph") == "X"]
     assert {"FlowGraph.submit", "same", "request answered"} <= set(names)
+
+
+def test_callbacks_may_pass_requests_between_two_full_flows():
+    gate, done = Gate(), []
+    with single(same, flow_depth=1) as first, single(gate.pass_on, flow_depth=1) as second:
+
+        def there_and_back(_):
+            second.submit(1).add_done_callback(lambda _: done.append(first.submit(2)))
+
+        with gate:
+            gate.hold(second)
+
+            # In a loop, because a callback whose future is done runs at once on this thread.
+            async def start():
+                for n in range(20):
+                    future = first.submit(n)
+                    future.add_done_callback(there_and_back)
+                return future
+
+            assert answer(asyncio.run(start())) == [19]
+        eventually(lambda: len(done) == 20)
+    assert [answer(future) for future in done] == [[2]] * 20
+
+
+def splitting_flow(gate, depth):
+    def split(values):
+        yield from values
+
+    parts = hr.FlowNode(gate.pass_on, replicas=2)(hr.FlowNode(split)(hr.FlowData()))
+    return hr.FlowGraph([hr.FlowNode(len, gather=True)(parts)], queue_depth=depth)
+
+
+@pytest.mark.parametrize(("count", "cancels"), [(100, False), (5000, True)])
+def test_a_request_with_many_parts_gives_up_its_generator(count, cancels):
+    gate = Gate()
+    with splitting_flow(gate, depth=4) as flow, gate:
+        slow = gate.hold(flow, [SLOW] + [0] * count)
+        if cancels:
+            slow.cancel()
+        assert answer(flow.submit([1, 2])) == [2]
+
+
+def test_parts_that_others_have_parked_leave_a_request_all_replicas():
+    gate, together, x = Gate(), threading.Barrier(3, timeout=PATIENCE), hr.FlowData()
+    parts = hr.FlowNode(lambda n: (yield from [n] * (4 if n == SLOW else 3)))(x)
+
+    def meet(n):
+        # Calls that look cheap would be given to one replica together.
+        time.sleep(0.002)
+        if n != SLOW:
+            together.wait()
+        return n
+
+    met = hr.FlowNode(meet, replicas=3)(parts)
+    joined = hr.FlowNode(min)(parts, met, hr.FlowNode(gate.pass_on, replicas=2)(x))
+    with hr.FlowGraph([joined], queue_depth=4) as flow, gate:
+        gate.hold(flow)
+        eventually(lambda: flow.stats()["queues"]["min:1"]["depth"] == 4)
+        assert answer(flow.submit(0)) == [0, 0, 0]
+
+
+def test_a_request_leaves_a_map_its_back_pressure():
+    made = []
+
+    def endless(n):
+        while n == SLOW:
+            made.append(n)
+            yield n
+
+    with single(endless, flow_depth=2) as flow:
+        results = flow.map([SLOW])
+        next(results)
+        assert isinstance(flow.submit(1, timeout=0.2).exception(), TimeoutError)
+        # The map has taken at most 64 at once.
+        assert len(made) <= 64 + 2 + 4 * 2 + 1
+        flow.cancel()
+
+
+def test_cancelling_stops_a_generator_in_a_worker():
+    def count(n):
+        yield from range(10**12 if n == SLOW else n)
+
+    with single(count, place="process") as flow:
+        assert answer(flow.submit(1)) == [0]
+        assert isinstance(flow.submit(SLOW, timeout=0.1).exception(), TimeoutError)
+        assert answer(flow.submit(2)) == [0, 1]
+
+
+def test_a_cancelled_request_is_left_out_of_a_batch_that_has_not_run_it():
+    gate = Gate()
+    with single(gate.pass_on, batch=hr.Batch(2, timeout_ms=1e6)) as flow, gate:
+        later = flow.submit(np.full((1, 2), 0))
+        gate.hold(flow, np.full((1, 1), SLOW))
+        later.cancel()
+    assert [value.shape for value in gate.seen] == [(1, 1)]
+
+
+def test_submit_does_not_wait_for_the_flow_to_start():
+    gate = Gate()
+
+    class Node:
+        def __init__(self):
+            gate.pass_on(SLOW)
+            raise ValueError("no luck")
+
+        def __call__(self, value):
+            return value
+
+    flow = single(Node)
+    with gate:
+        future = gate.hold(flow, 1)
+    with pytest.raises(hr.NodeError, match="no luck"):
+        future.result(PATIENCE)

@@ -241,7 +241,8 @@ std::optional<Result> Frontend::fetch(size_t index, Timeout timeout) {
 
 void Frontend::close_inputs(Lock& lock, size_t input) {
   if (is_cancelled()) return;
-  start(lock);
+  // Requests have started it, and their futures report a setup that fails.
+  if (requests_.is_idle()) start(lock);
   for (size_t i = 0; i < is_closed_.size() && !is_cancelled(); ++i) {
     if ((input != kWhole && input != i) || is_closed_[i]) continue;
     is_closed_[i] = true;

@@ -11,7 +11,7 @@ namespace hr::flow {
 bool Frontend::is_progressing(Progress& progress, Timeout stall_timeout) {
   // An endless generator gets the flow no nearer to its end, and only its count of parts gives it away.
   constexpr int64_t kMostParts = 1 << 16;
-  int64_t calls = 0;
+  int64_t calls = requests_.finished_callbacks();
   int64_t parts = requests_.parts();
   for (const Stage& stage : network_.stages()) {
     const int64_t ended = stage.counts.processed + stage.counts.failed;
@@ -113,7 +113,8 @@ bool Frontend::drain(Lock& lock, Timeout stall_timeout) {
       }
     }
     if (is_cancelled()) return true;
-    if (std::ranges::all_of(outputs, &OutputPort::is_drained) && requests_.unsettled() == 0) return true;
+    const bool has_requests = requests_.unsettled() > 0 || requests_.has_callbacks();
+    if (std::ranges::all_of(outputs, &OutputPort::is_drained) && !has_requests) return true;
     if (!is_progressing(progress, stall_timeout)) return false;
     // Emptying one output may have filled another.
     if (results_.changes == changes) sleep(lock, results_, progress.deadline);
@@ -121,7 +122,8 @@ bool Frontend::drain(Lock& lock, Timeout stall_timeout) {
 }
 
 void Frontend::cancel_with_warning(Lock& lock, std::string_view reason) {
-  if (const int64_t count = count_unanswered(); count > 0) {
+  const int64_t count = count_unanswered() + static_cast<int64_t>(requests_.pending_callbacks());
+  if (count > 0) {
     log(LogLevel::kWarning,
         join("a flow was cancelled with ", count_of(count, "message"), " unfinished, because ", reason,
              "; fetch its results before it ends, or cancel it yourself"));
@@ -134,7 +136,8 @@ bool Frontend::finish(Timeout stall_timeout) {
   if (is_cancelled()) return true;
   // A cancelled request needs no finishing, but an answered one may have a stage left whose output nobody
   // reads.
-  bool has_work = last_fed_ > 0 || requests_.unsettled() > 0 || requests_.has_answered();
+  bool has_work =
+      last_fed_ > 0 || requests_.unsettled() > 0 || requests_.has_callbacks() || requests_.has_answered();
   for (const auto& [address, map] : maps_) {
     // This thread will not come back to its own maps.
     if (map->thread == std::this_thread::get_id()) map->has_left = true;

@@ -11,6 +11,8 @@ namespace hr {
 namespace flow {
 namespace {
 
+thread_local bool is_callback_thread = false;
+
 // Gives whether `condition` came true by `deadline`. It is asked under the request's lock.
 template <class Condition>
 bool wait_for_request(Request& request, Time deadline, const Condition& condition) {
@@ -57,7 +59,7 @@ ResultFuture Frontend::submit(Messages values, SubmitOptions options) {
 
   Lock held = lock();
   use_as(Use::kWhole);
-  start(held);
+  start_in_background(held);
   check_open(kWhole);
   if (request->on_done) start_callback_thread();
   request->id = take_id(kWhole);
@@ -69,8 +71,8 @@ ResultFuture Frontend::submit(Messages values, SubmitOptions options) {
   const bool is_waiting = request->state == Request::State::kWaiting;
   held.unlock();
 
-  // One of the flow's own threads would wait for itself.
-  if (is_waiting && options.blocks && !is_own_thread()) {
+  // One of the flow's own threads would wait for itself, and any flow's callback for those behind it.
+  if (is_waiting && options.blocks && !is_own_thread() && !is_callback_thread) {
     try {
       wait_for_request(*request, Time::max(), [&] { return request->state != Request::State::kWaiting; });
     } catch (...) {
@@ -97,7 +99,7 @@ void Frontend::on_settled(Time now) {
 }
 
 void Frontend::on_end() {
-  requests_.abort_all();
+  requests_.abort_all(setup_error());
   has_callbacks_.notify_one();
 }
 
@@ -113,6 +115,7 @@ void Frontend::start_callback_thread() {
 
 // Callbacks have a thread of their own, so that they never run under the lock or hold up a replica.
 void Frontend::run_callbacks(Lock& lock) {
+  is_callback_thread = true;
   while (true) {
     has_callbacks_.wait(lock, [&] { return requests_.has_callbacks() || has_ended(); });
     std::shared_ptr<Request> request = requests_.next_callback();
@@ -122,6 +125,7 @@ void Frontend::run_callbacks(Lock& lock) {
     call_back(request, std::move(on_done));
     acquire(lock);
     requests_.finish_callback();
+    if (is_closed(kWhole)) results_.notify();
     advance(Clock::now());
     // Results that nobody took are freed outside the lock.
     lock.unlock();
@@ -148,6 +152,7 @@ std::vector<Result> ResultFuture::get() const {
   if (request.state == State::kTimedOut)
     fail<TimeoutError>("message ", request.id, " was not answered within ", request.timeout->count(), " s");
   if (request.state == State::kCancelled) fail<Error>("message ", request.id, " was cancelled");
+  if (request.setup_error) throw NodeError(*request.setup_error);
   if (request.state == State::kFlowCancelled)
     fail<Error>("the flow was cancelled before message ", request.id, " was answered");
   if (request.are_results_taken)

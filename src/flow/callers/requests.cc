@@ -11,20 +11,22 @@ namespace {
 // overflow, so its depth comes on top.
 size_t request_limit(Network& network) {
   int64_t deepest = 0;
-  int64_t others = 0;
+  int64_t dropping = 0;
   for (const Edge& edge : network.edges()) {
     if (edge.drops) {
-      others += edge.inlet.capacity;
+      dropping += edge.inlet.capacity;
     } else {
       deepest = std::max(deepest, edge.inlet.capacity);
     }
   }
+  int64_t concurrency = 0;
   for (const Stage& stage : network.stages()) {
-    const StageTraits& traits = stage.policy->traits;
-    const int64_t each = traits.batching ? traits.batching->size : traits.max_requests;
-    if (traits.calls_per_value) others += each * std::ssize(stage.replicas);
+    if (stage.policy->traits.calls_per_value) concurrency += stage.concurrency();
   }
-  return deepest + others;
+  // A lane's size grows with the number of stages, so the number of lanes must not.
+  constexpr int64_t kEnoughConcurrency = 128;
+  concurrency = std::min(concurrency, std::max(2 * network.most_concurrency(), kEnoughConcurrency));
+  return deepest + dropping + concurrency;
 }
 
 void record_answer(const Layout& layout, int64_t id) {
@@ -133,8 +135,12 @@ bool Requests::abort(Request& request, Request::State reason) {
   return true;
 }
 
-void Requests::abort_all() {
-  while (!unsettled_.empty()) abort(*unsettled_.begin()->second.request, Request::State::kFlowCancelled);
+void Requests::abort_all(const std::optional<NodeError>& setup_error) {
+  while (!unsettled_.empty()) {
+    Request& request = *unsettled_.begin()->second.request;
+    request.setup_error = setup_error;
+    abort(request, Request::State::kFlowCancelled);
+  }
 }
 
 // It may destroy a request that has neither a lane nor a future.

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -46,6 +47,8 @@ struct Request : Caller {
   State state = State::kWaiting;
   std::vector<Result> results;
   bool are_results_taken = false;
+  /// With kFlowCancelled: why, if a node could not be set up.
+  std::optional<NodeError> setup_error;
 };
 
 /// A flow's requests. The flow's lock guards it.
@@ -71,15 +74,20 @@ class Requests {
   /// Settles it without results, and drops its work that has not begun. Gives false if it was already
   /// settled.
   bool abort(Request& request, Request::State reason);
-  /// For a flow that was cancelled.
-  void abort_all();
+  /// For a flow that was cancelled, or whose start failed.
+  void abort_all(const std::optional<NodeError>& setup_error);
   /// No more will come, so slow callbacks need not hold any back.
   void close() { is_closed_ = true; }
 
   /// The settled request whose callback is next, or null. It counts against the limit until
   /// `finish_callback`.
   std::shared_ptr<Request> next_callback() const { return callbacks_.empty() ? nullptr : callbacks_.front(); }
-  void finish_callback() { callbacks_.pop_front(); }
+  void finish_callback() {
+    callbacks_.pop_front();
+    ++finished_callbacks_;
+  }
+  int64_t finished_callbacks() const { return finished_callbacks_; }
+  size_t pending_callbacks() const { return callbacks_.size(); }
   bool has_callbacks() const { return !callbacks_.empty(); }
 
  private:
@@ -105,6 +113,7 @@ class Requests {
   std::deque<std::shared_ptr<Request>> callbacks_;
   Rows taken_;
   int64_t parts_ = 0;
+  int64_t finished_callbacks_ = 0;
   bool has_answered_ = false;
   bool is_closed_ = false;
 };

@@ -27,12 +27,17 @@ struct Task : Work {
   size_t sent = 0;
   /// It has sent the last tag of its lane.
   bool ends_lane = false;
-  /// A generator waits while it has more unsent rows than `allowance`.
+  /// A generator waits while it has more unsent rows than its allowance.
   bool is_sending_part = false;
   size_t allowance = 0;
+  /// How much of that it got because other lanes were waiting for its replica.
+  size_t overdraft = 0;
 
-  /// Only a generator adds its rows under the flow's lock, so only its `out` may be counted.
-  bool is_blocked() const { return is_sending_part && out.size() - sent > allowance; }
+  /// Only a generator adds its rows under the flow's lock, so only its `out` may be counted. One whose caller
+  /// has left goes on, to be stopped at its next part.
+  bool is_blocked() const {
+    return is_sending_part && out.size() - sent > allowance && !out.tags.back().is_unwanted();
+  }
 };
 
 /// What one lane has at one stage.
@@ -140,11 +145,18 @@ struct Stage {
   ReadyList ready;
   PendingBatch batch;
   std::vector<std::unique_ptr<Task>> spare_tasks;
+  /// The sum of its tasks' overdrafts.
+  size_t overdraft = 0;
 
   /// Of one row, lately. Unknown at first.
   Clock::duration row_cost = Clock::duration::max();
   FlowStats::Node counts;
 
+  /// How many rows all its replicas can work on at once.
+  int64_t concurrency() const {
+    const StageTraits& traits = policy->traits;
+    return (traits.batching ? traits.batching->size : traits.max_requests) * std::ssize(replicas);
+  }
   bool is_runnable() const {
     return !idle_replicas.empty() && (policy->traits.batching ? batch.is_ready : !ready.empty());
   }

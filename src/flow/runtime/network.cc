@@ -18,15 +18,16 @@ Network::Network(const Layout& layout) : stages_(layout.stages.size()), input_co
       replica.stage = &stage;
       stage.idle_replicas.push_back(&replica);
     }
+    most_concurrency_ = std::max(most_concurrency_, stage.concurrency());
     // They are taken from the back, and the first replica should be the first to run.
     std::ranges::reverse(stage.idle_replicas);
     for (const Inlet& inlet : stage.layout->inlets) edges_.emplace_back(inlet, index);
   }
   for (const Inlet& inlet : layout.outputs) edges_.emplace_back(inlet, Edge::kFlowOutput);
-  add_lane(/*is_for_requests=*/false).open_stages = stages_.size();
+  add_lane(/*reserved_entries=*/INT32_MAX).open_stages = stages_.size();
 }
 
-Lane& Network::add_lane(bool is_for_requests) {
+Lane& Network::add_lane(int64_t reserved_entries) {
   Lane& lane = lanes_.emplace_back();
   lane.inputs.resize(input_count_);
   lane.stages.resize(stages_.size());
@@ -39,8 +40,7 @@ Lane& Network::add_lane(bool is_for_requests) {
   }
   lane.queues.reserve(edges_.size());
   for (Edge& edge : edges_) {
-    // Requests share each edge's capacity, or the parts in flight could number its square.
-    Queue& queue = lane.queues.emplace_back(edge, lane, /*shares_capacity=*/is_for_requests);
+    Queue& queue = lane.queues.emplace_back(edge, lane, reserved_entries);
     const Outlet& source = edge.inlet.source;
     Fanout& writer = source.stage == Outlet::kFlowInput ? lane.inputs : lane.stages[source.stage].fanout;
     writer[source.port].push_back(&queue);
@@ -51,7 +51,9 @@ Lane& Network::add_lane(bool is_for_requests) {
 }
 
 Lane& Network::open_lane(std::shared_ptr<Caller> request) {
-  if (spare_lanes_.empty()) spare_lanes_.push_back(&add_lane(/*is_for_requests=*/true));
+  // Requests share each edge's capacity, or the parts in flight could number its square. But each is sure of
+  // enough room to keep every replica busy.
+  if (spare_lanes_.empty()) spare_lanes_.push_back(&add_lane(most_concurrency_));
   Lane& lane = *spare_lanes_.back();
   spare_lanes_.pop_back();
   lane.request = std::move(request);

@@ -34,6 +34,8 @@ class Network {
   std::span<Edge> edges() { return edges_; }
   /// The lane of all that is not a request.
   Lane& ordered_lane() { return lanes_.front(); }
+  /// The Stage::concurrency of the widest stage.
+  int64_t most_concurrency() const { return most_concurrency_; }
   Changes& changes() { return changes_; }
 
   /// Gives an empty lane to `request`, whose message is its first and last.
@@ -71,7 +73,7 @@ class Network {
  private:
   using Timer = std::pair<Time, LaneStage*>;
 
-  Lane& add_lane(bool is_for_requests);
+  Lane& add_lane(int64_t reserved_entries);
   void report(Lane& lane);
   void wake_reader(const Queue& queue);
   void make_room_by_dropping(Queue& queue);
@@ -90,6 +92,7 @@ class Network {
   std::vector<Edge> edges_;
   std::vector<Stage> stages_;
   const size_t input_count_;
+  int64_t most_concurrency_ = 1;
   /// Lanes are used again and never freed, so a pointer to one stays valid.
   std::deque<Lane> lanes_;
   std::vector<Lane*> spare_lanes_;

@@ -118,6 +118,8 @@ void Network::retire_oldest_task(LaneStage& lane_stage) {
   std::unique_ptr<Task> task = std::move(lane_stage.tasks.front());
   lane_stage.tasks.erase(lane_stage.tasks.begin());
   task->out.clear();
+  lane_stage.stage->overdraft -= task->overdraft;
+  task->overdraft = 0;
   Lane& lane = *lane_stage.lane;
   if (task->ends_lane) {
     --lane.open_stages;

@@ -34,8 +34,11 @@ Queue& Edge::drop_oldest() {
   return oldest;
 }
 
-Queue::Queue(Edge& edge, Lane& lane, bool shares_capacity)
-    : edge_(edge), lane_(lane), limit_(entry_limit(edge)), shares_capacity_(shares_capacity && !edge.drops) {}
+Queue::Queue(Edge& edge, Lane& lane, int64_t reserved)
+    : edge_(edge),
+      lane_(lane),
+      limit_(entry_limit(edge)),
+      reserved_(edge.drops ? limit_ : std::min(reserved, limit_)) {}
 
 void Queue::become_drop_candidate() {
   if (is_drop_candidate_) return;

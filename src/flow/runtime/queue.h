@@ -58,8 +58,8 @@ class Queue {
     int64_t depth;
   };
 
-  /// A queue that `shares_capacity` counts the values of other lanes against its room.
-  Queue(Edge& edge, Lane& lane, bool shares_capacity);
+  /// Beyond its `reserved` entries, a queue counts the values of other lanes against its room.
+  Queue(Edge& edge, Lane& lane, int64_t reserved);
 
   Edge& edge() const { return edge_; }
   Lane& lane() const { return lane_; }
@@ -68,11 +68,8 @@ class Queue {
   int reader() const { return edge_.reader; }
   bool empty() const { return size_ == 0; }
   int64_t size() const { return size_; }
-  /// How many more entries fit. An empty queue always has room, so no lane can keep another from moving.
-  int64_t room() const {
-    if (!shares_capacity_) return limit_ - size_;
-    return std::max<int64_t>(limit_ - std::max(size_, edge_.values), empty() ? 1 : 0);
-  }
+  /// How many more entries fit. Some are always reserved, so no lane can keep another from moving.
+  int64_t room() const { return std::max(reserved_ - size_, limit_ - std::max(size_, edge_.values)); }
   const Entry& front() const { return ring_[head_]; }
   const Entry& peek(int64_t position) const { return ring_[(head_ + position) & mask_]; }
 
@@ -129,7 +126,7 @@ class Queue {
   Edge& edge_;
   Lane& lane_;
   const int64_t limit_;
-  const bool shares_capacity_;
+  const int64_t reserved_;
   bool is_drop_candidate_ = false;
   /// Its size is a power of two.
   std::vector<Entry> ring_;

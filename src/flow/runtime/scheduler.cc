@@ -121,7 +121,7 @@ void Scheduler::spawn(std::function<void(Lock&)> body) {
   ++live_threads_;
 }
 
-void Scheduler::start_threads() {
+void Scheduler::start_threads(bool prepares_in_background) {
   const size_t shared = assign_threads();
   for (size_t i = 0; i < shared; ++i) {
     spawn([this](Lock& held) { run_shared_thread(held); });
@@ -132,6 +132,17 @@ void Scheduler::start_threads() {
     ++threads_in_setup_;
   }
   spawn([this](Lock& held) { run_watchdog(held); });
+  if (!prepares_in_background) return;
+  spawn([this](Lock& held) {
+    try {
+      prepare_stages(held);
+    } catch (const std::exception&) {
+      // The stage's first call meets the same fault, and reports it.
+      held.lock();
+    }
+    finish_setup();
+  });
+  ++threads_in_setup_;
 }
 
 void Scheduler::start() {
@@ -139,23 +150,41 @@ void Scheduler::start() {
   start(held);
 }
 
-void Scheduler::start(Lock& lock) {
-  if (!has_started_ && !is_cancelled()) {
-    has_started_ = true;
-    try {
-      start_threads();
-    } catch (const std::system_error& error) {
-      stop(lock);
-      fail<Error>("the flow's threads could not start (", error.what(), "); use fewer replicas");
-    }
-    advance(Clock::now());
-    lock.unlock();
-    InterruptScope::sleep([&] {
-      for (const Stage& stage : network_.stages()) stage.policy->prepare();
-    });
-    lock.lock();
+// Gives whether this call started the flow.
+bool Scheduler::start_once(Lock& lock, bool prepares_in_background) {
+  if (has_started_ || is_cancelled()) return false;
+  has_started_ = true;
+  try {
+    start_threads(prepares_in_background);
+  } catch (const std::system_error& error) {
+    stop(lock);
+    fail<Error>("the flow's threads could not start (", error.what(), "); use fewer replicas");
   }
+  advance(Clock::now());
+  return true;
+}
+
+void Scheduler::prepare_stages(Lock& lock) {
+  lock.unlock();
+  InterruptScope::sleep([&] {
+    for (const Stage& stage : network_.stages()) stage.policy->prepare();
+  });
+  lock.lock();
+}
+
+void Scheduler::finish_setup() {
+  --threads_in_setup_;
+  if (threads_in_setup_ == 0) lifecycle_.notify();
+}
+
+void Scheduler::start(Lock& lock) {
+  if (start_once(lock, /*prepares_in_background=*/false)) prepare_stages(lock);
   while (threads_in_setup_ > 0 && !is_cancelled()) sleep(lock, lifecycle_, Time::max());
+  if (setup_error_) throw NodeError(*setup_error_);
+}
+
+void Scheduler::start_in_background(Lock& lock) {
+  start_once(lock, /*prepares_in_background=*/true);
   if (setup_error_) throw NodeError(*setup_error_);
 }
 
@@ -307,8 +336,7 @@ std::shared_ptr<void> Scheduler::set_up(Lock& lock, DedicatedThread& thread) {
     setup_error_ = error;
     stop(lock);
   }
-  --threads_in_setup_;
-  if (threads_in_setup_ == 0) lifecycle_.notify();
+  finish_setup();
   return object;
 }
 

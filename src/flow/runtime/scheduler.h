@@ -61,6 +61,10 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   Lock lock();
   Lock try_lock() { return {mutex_, std::try_to_lock}; }
   void start(Lock& lock);
+  /// The same without waiting for objects to be built. If that fails, the flow is cancelled with a
+  /// `setup_error`.
+  void start_in_background(Lock& lock);
+  const std::optional<NodeError>& setup_error() const { return setup_error_; }
   /// Starts a further thread, which `join_threads` waits for. `body` begins and ends with the lock held.
   void spawn(std::function<void(Lock&)> body);
   /// Moves what can move, and wakes whoever has something to do.
@@ -132,10 +136,13 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   void run_in_interpreter(Work& work, const InterruptScope::Wrapper& take_lock,
                           const InterruptScope::Action& calls) override;
   void wait_for_room(Lock& lock, Task& task);
-  bool may_raise_allowance(const Task& task);
+  bool is_deadlocked();
 
   size_t assign_threads();
-  void start_threads();
+  bool start_once(Lock& lock, bool prepares_in_background);
+  void start_threads(bool prepares_in_background);
+  void prepare_stages(Lock& lock);
+  void finish_setup();
   void end();
   void notify_callers(Network::Changes& changes);
   void wake_event_loops();
@@ -165,6 +172,7 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   std::vector<std::weak_ptr<const std::function<void()>>> wake_once_;
 
   std::vector<StageThreads> stage_threads_;
+  int blocked_ordered_generators_ = 0;
   std::deque<DedicatedThread> dedicated_threads_;
 
   /// Threads that wait for an interpreter's lock keep waking to ask for it, so they must pass one of these

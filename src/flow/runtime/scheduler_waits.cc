@@ -14,6 +14,30 @@ bool is_making_progress(const Replica& replica) {
   return !replica.tasks.empty() && !static_cast<const Task*>(replica.tasks[0])->is_blocked();
 }
 
+size_t input_capacity(const Stage& stage) { return stage.layout->inlets[0].capacity; }
+
+bool holds_up_other_lane(const Task& task) {
+  const Stage& stage = *task.owner->stage;
+  const int64_t own_entries = task.owner->is_ready ? 1 : 0;
+  return stage.idle_replicas.empty() && stage.ready.size() > own_entries;
+}
+
+// A generator keeps its replica while it waits for room. To free that for other lanes, it may run ahead by so
+// many queues' worth of parts. The ordered lane gets less, since its callers rely on back-pressure.
+bool may_overdraw(const Task& task) {
+  constexpr size_t kQueuesForAStage = 32;
+  constexpr size_t kQueuesForAnOrderedTask = 4;
+  const Stage& stage = *task.owner->stage;
+  if (!task.request) return task.overdraft < kQueuesForAnOrderedTask * input_capacity(stage);
+  return stage.overdraft < kQueuesForAStage * input_capacity(stage);
+}
+
+void raise_allowance(Task& task, size_t parts) {
+  task.allowance += parts;
+  task.overdraft += parts;
+  task.owner->stage->overdraft += parts;
+}
+
 }  // namespace
 
 void Scheduler::sleep(Lock& lock, Signal& signal, Time deadline) {
@@ -104,36 +128,36 @@ void Scheduler::wait_for_room(Lock& lock, Task& task) {
   StageThreads& threads = stage_threads_[stage.index];
   // A replica that is not the oldest of its lane cannot send yet, so it may hold a queue's worth.
   const bool is_alone_in_lane = stage.replicas.size() == 1 || (task.request && task.owner->tasks.size() == 1);
-  if (!is_alone_in_lane) task.allowance = std::max<size_t>(task.allowance, stage.layout->inlets[0].capacity);
+  if (!is_alone_in_lane) task.allowance = std::max(task.allowance, input_capacity(stage));
 
-  // Only cancelling interrupts the sleep, and then the flag and the count no longer matter.
+  // Only cancelling interrupts the sleep, and then the flag and the counts no longer matter.
   task.is_sending_part = true;
   ++threads.blocked_generators;
+  if (!task.request) ++blocked_ordered_generators_;
   Time next_check = Clock::now() + kTimeBetweenChecks;
   while (task.is_blocked() && !is_cancelled()) {
-    const int64_t own_entries = task.owner->is_ready ? 1 : 0;
-    const bool holds_up_other_lane = stage.idle_replicas.empty() && stage.ready.size() > own_entries;
-    if (!holds_up_other_lane || Clock::now() < next_check) {
-      sleep(lock, threads.queues_changed, holds_up_other_lane ? next_check : Time::max());
-      continue;
+    if (!holds_up_other_lane(task)) {
+      sleep(lock, threads.queues_changed, Time::max());
+    } else if (may_overdraw(task)) {
+      raise_allowance(task, input_capacity(stage));
+    } else if (Clock::now() < next_check) {
+      sleep(lock, threads.queues_changed, next_check);
+    } else {
+      if (is_deadlocked()) raise_allowance(task, task.allowance + 1);
+      next_check = Clock::now() + kTimeBetweenChecks;
     }
-    if (may_raise_allowance(task)) task.allowance = 2 * task.allowance + 1;
-    next_check = Clock::now() + kTimeBetweenChecks;
   }
+  if (!task.request) --blocked_ordered_generators_;
   --threads.blocked_generators;
   task.is_sending_part = false;
 }
 
-// A generator keeps its replica while it waits for room. Two lanes may thus each hold a replica that the
-// other needs, and results that nobody fetches may keep one from a request. Once nothing else can move, the
-// way out is to let a generator finish its message.
-bool Scheduler::may_raise_allowance(const Task& task) {
-  constexpr size_t kMostUnfetchedParts = 1 << 15;
-  if (!is_at_rest()) return false;
-  const auto is_full = [](const Queue* output) { return output->room() <= 0; };
-  const bool waits_for_fetch =
-      !task.request && std::ranges::any_of(task.owner->lane->outputs.queues(), is_full);
-  return !waits_for_fetch || task.allowance < kMostUnfetchedParts;
+// Two lanes may each hold the replica of a generator that the other needs. The only way out is to let one
+// finish its message. A generator that waits for its results to be read is no such case, because reading
+// frees it.
+bool Scheduler::is_deadlocked() {
+  const bool waits_for_reader = blocked_ordered_generators_ > 0 && network_.ordered_lane().outputs.ready();
+  return !waits_for_reader && is_at_rest();
 }
 
 bool Scheduler::is_at_rest() {

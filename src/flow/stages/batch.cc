@@ -27,6 +27,7 @@ struct Member {
 
   Tag& tag() const { return work->out.tags[row]; }
   std::span<Message> outputs() const { return work->out.at(row); }
+  bool is_unwanted() const { return tag().is_unwanted(); }
   // How many rows it adds to the joined inputs.
   int64_t count() const { return inputs[0].shape()[0]; }
   // The size of one of its rows.
@@ -74,6 +75,20 @@ std::vector<Group> cheapest_groups(Group members, size_t max_size) {
   for (size_t end = count; end > 0; end = start[end])
     groups.insert(groups.begin(), members.subspan(start[end], end - start[end]));
   return groups;
+}
+
+// Gives the other members.
+std::vector<Member> skip_unwanted(Group group) {
+  std::vector<Member> wanted;
+  for (const Member& member : group) {
+    if (member.is_unwanted()) {
+      member.tag().kind = Tag::kSkipped;
+      ++member.work->counts.skipped;
+    } else {
+      wanted.push_back(member);
+    }
+  }
+  return wanted;
 }
 
 // Of the inputs, once they are joined.
@@ -290,6 +305,11 @@ class BatchProcessor final : public Processor {
   // Halving finds the guilty members of a failed batch in few runs, and lets the others through.
   void run_or_halve(Group group, Context& context) {
     if (context.is_cancelled()) return;
+    if (std::ranges::any_of(group, &Member::is_unwanted)) {
+      const std::vector<Member> wanted = skip_unwanted(group);
+      if (!wanted.empty()) run_or_halve(wanted, context);
+      return;
+    }
     size_t retry_size = (group.size() + 1) / 2;
     std::vector<std::vector<Member>> apart;
     try {

@@ -41,6 +41,8 @@ class AnswerReader {
     }
   }
 
+  bool is_current_row_unwanted() const { return !is_done() && work().in.tags[row_].is_unwanted(); }
+
   void read(WorkerAnswer answer) {
     HR_ASSERT(!is_done());
     Tag& input = work().in.tags[row_];
@@ -59,7 +61,9 @@ class AnswerReader {
       send(std::move(tag), answer.values);
       return;
     }
-    if (answer.error) {
+    if (answer.error && stage_.generates() && tag.is_unwanted()) {
+      ++work().counts.skipped;
+    } else if (answer.error) {
       ++work().counts.failed;
     } else {
       ++work().counts.processed;
@@ -106,7 +110,14 @@ class PlacedProcessor final : public Processor {
     AnswerReader reader(stage_, works, context);
     try {
       reader.find_next_row();
-      if (!inputs.empty()) worker_.run(inputs, [&](WorkerAnswer answer) { reader.read(std::move(answer)); });
+      if (inputs.empty()) return;
+      worker_.run(inputs, [&](WorkerAnswer answer) {
+        if (answer.is_part && reader.is_current_row_unwanted()) {
+          worker_.abandon();
+        } else {
+          reader.read(std::move(answer));
+        }
+      });
     } catch (const std::exception&) {
       fail_the_rest(reader, context);
     }

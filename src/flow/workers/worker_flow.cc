@@ -24,8 +24,9 @@ class WorkerScheduler final : public Scheduler {
   }
 
   void accept(std::vector<WorkerInput> inputs) {
+    caller_ = std::make_shared<Caller>();
     for (WorkerInput& input : inputs) {
-      Tag tag = {.id = input.id};
+      Tag tag = {.id = input.id, .caller = caller_.get()};
       if (input.header) tag.edit().header = std::move(*input.header);
       if (input.error) tag.set_error(NodeError("", input.id, input.error));
       unanswered_.push_back(tag.shared);
@@ -33,8 +34,12 @@ class WorkerScheduler final : public Scheduler {
       unfed_.emplace_back(std::move(tag), std::move(input.values));
     }
     // No more is coming until these are answered, so a batch must not wait for it.
-    unfed_.emplace_back(Tag{.kind = Tag::kFlush}, Messages(layout_.inputs.size()));
+    Tag flush = {.kind = Tag::kFlush, .caller = caller_.get()};
+    flush.edit().flushed_caller = caller_;
+    unfed_.emplace_back(std::move(flush), Messages(layout_.inputs.size()));
   }
+
+  void abandon() const { caller_->has_left = true; }
 
   std::vector<WorkerAnswer> collect(std::chrono::duration<double> linger) {
     constexpr auto kLongestWaitForAny = std::chrono::milliseconds(250);
@@ -106,6 +111,8 @@ class WorkerScheduler final : public Scheduler {
 
   const std::string label_;
   Lane& lane_;
+  /// Of the inputs that were last accepted.
+  std::shared_ptr<Caller> caller_ = std::make_shared<Caller>();
   std::deque<std::pair<Tag, Messages>> unfed_;
   /// The details that each came with.
   std::deque<std::shared_ptr<const Details>> unanswered_;
@@ -126,6 +133,7 @@ void WorkerFlow::accept(std::vector<WorkerInput> inputs) const { scheduler_->acc
 std::vector<WorkerAnswer> WorkerFlow::collect(std::chrono::duration<double> linger) const {
   return scheduler_->collect(linger);
 }
+void WorkerFlow::abandon() const { scheduler_->abandon(); }
 std::string WorkerFlow::report() const { return scheduler_->report(); }
 void WorkerFlow::stop() const {
   scheduler_->cancel();

@@ -46,6 +46,8 @@ class Worker {
   /// Answers all, whatever becomes of the process behind it. It throws only if the flow is cancelled.
   virtual void run(const std::vector<WorkerInput>& inputs,
                    const std::function<void(WorkerAnswer)>& on_answer) = 0;
+  /// From within `on_answer`: nobody wants the rest, so a generator is to stop. Its last answer still comes.
+  virtual void abandon() = 0;
 };
 using WorkerMaker = std::function<std::shared_ptr<Worker>()>;
 
@@ -111,6 +113,8 @@ class HR_API WorkerFlow {
   void record(const Recording& recording) const;
   void start() const;
   void accept(std::vector<WorkerInput> inputs) const;
+  /// Stops the generator that works on what was last accepted.
+  void abandon() const;
   /// Waits until all is answered, or until `linger` has passed and anything is, but never for long.
   std::vector<WorkerAnswer> collect(std::chrono::duration<double> linger) const;
   /// The events and the counts since the last one.

@@ -113,6 +113,7 @@ class Replica:
         self._connection: Connection | None = None
         self._link = pool.link
         self._is_busy = False
+        self._is_abandoned = False
         # When to try again, and why the last start failed.
         self._failed_start: tuple[float, BaseException] | None = None
 
@@ -160,7 +161,12 @@ class Replica:
         if connection is not None:
             connection.close(grace)
 
+    def abandon(self) -> None:
+        """Stops the generator of the current `run`."""
+        self._is_abandoned = True
+
     def run(self, rows: list[tuple[int, Any]]) -> Iterator[Answer]:
+        self._is_abandoned = False
         requests: list[Request] = []
         started = time.monotonic_ns()
         size = 0
@@ -183,7 +189,7 @@ class Replica:
             parts = 0
             try:
                 with self._some_worker() as replica:
-                    for answer in replica._transfer(requests, started):
+                    for answer in replica._transfer(requests, started, sender=self):
                         is_part = answer[0]
                         if is_part:
                             parts += 1
@@ -256,14 +262,14 @@ class Replica:
             )
         return min(living, key=lambda each: each._lock.locked())
 
-    def _transfer(self, requests: list[Request], asked: int) -> Iterator[Answer]:
+    def _transfer(self, requests: list[Request], asked: int, sender: Replica) -> Iterator[Answer]:
         assert self._connection is not None
         first_id = requests[0][0]
         left = len(requests)
         self._is_busy = True
         while left > 0:
             recording = _core.WorkerLink.current_recording()
-            reply = self._connection.ask(Work(requests, recording))
+            reply = self._connection.ask(Work(requests, recording, sender._is_abandoned))
             answers = [
                 (is_part, node, unpack(frame, "result")) for is_part, node, frame in reply.answers
             ]

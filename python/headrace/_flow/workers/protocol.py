@@ -30,6 +30,8 @@ class Work(NamedTuple):
 
     requests: list[tuple[int, Frame]]
     recording: "_core.Recording"
+    is_abandoned: bool
+    """Nobody wants the remaining answers, so a generator is to stop."""
 
 
 class Reply(NamedTuple):

@@ -48,6 +48,8 @@ class Server:
         core.record(question.recording)
         if question.requests:
             core.accept([(id, unpack(frame, "input")) for id, frame in question.requests])
+        if question.is_abandoned:
+            core.abandon()
         arrived = time.monotonic_ns()
         made = core.collect(self._linger)
         answered = time.monotonic_ns()
