@@ -1,6 +1,7 @@
 #include "cache/model_cache.h"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <set>
 #include <utility>
@@ -20,6 +21,9 @@ constexpr int64_t kChecksPerLimit = 16;
 constexpr int64_t kEntriesPerCheck = 1024;
 // A folder is listed once in so many searches that each pays for about this many of its files.
 constexpr size_t kFilesListedPerSearch = 32;
+
+// By all the models of this process, since they may share a folder.
+std::atomic<int64_t> bytes_written = 0;
 
 std::string describe_variables(const GraphDef& graph) {
   Json list = Json::array();
@@ -296,16 +300,16 @@ void ModelCache::write_files(const Writer& writer, const Record& record, const E
     writer.write_weight(name, weight.tensor, threads_);
     written.push_back(name);
     verified_weights_.insert(weight.key);
-    bytes_until_check_ -= static_cast<int64_t>(weight.tensor.byte_size());
+    bytes_written += static_cast<int64_t>(weight.tensor.byte_size());
   }
   if (record.has_variables) {
     written.push_back(record.variables_file());
     writer.write(record.variables_file(), variables_);
-    bytes_until_check_ -= std::ssize(variables_);
+    bytes_written += std::ssize(variables_);
   }
   written.push_back(record.file);
   writer.write(record.file, entry.bytes);
-  bytes_until_check_ -= std::ssize(entry.bytes) + kRecordBytes;
+  bytes_written += std::ssize(entry.bytes) + kRecordBytes;
 }
 
 // `index` is from before `entry` was added.
@@ -316,8 +320,8 @@ void ModelCache::keep_within_limits(const Writer& writer, const Index& index, co
     evict_old_plans(writer, location_.key, common_.node, needed_weights, size_target());
   }
   --entries_until_check_;
-  if (bytes_until_check_ > 0 && entries_until_check_ > 0) return;
-  bytes_until_check_ = limit_ / kChecksPerLimit;
+  if (bytes_written < next_check_at_ && entries_until_check_ > 0) return;
+  next_check_at_ = bytes_written + limit_ / kChecksPerLimit;
   entries_until_check_ = kEntriesPerCheck;
   // Eviction frees the earliest names, so the times in them need not run ever further ahead of the clock.
   next_name_time_ = 0;

@@ -86,8 +86,9 @@ class ModelCache {
   size_t searches_until_listing_ = 0;
   /// The names of all earlier times were taken when it last looked.
   std::time_t next_name_time_ = 0;
-  /// What may still be written before the cache's size is checked. The first write is always checked.
-  int64_t bytes_until_check_ = 0;
+  /// The cache's size is next checked when the process has written this many bytes, or this model so many
+  /// more entries. The first write is always checked.
+  int64_t next_check_at_ = 0;
   int64_t entries_until_check_ = 0;
 };
 

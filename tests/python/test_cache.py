@@ -290,6 +290,17 @@ def test_the_least_recently_used_go_first(cache, monkeypatch):
     assert [use(scale) for scale in (1, 3, 4, 2)] == [HIT, HIT, HIT, MISS]
 
 
+def test_models_that_share_a_folder_share_its_limit(cache, monkeypatch):
+    monkeypatch.setenv("HEADRACE_CACHE_LIMIT", "640K")
+    models = [hr.Model("model.onnx", cache_dir=cache, key=f"net{i}") for i in range(8)]
+    sizes = []
+    for rows in range(1, 60):
+        for model in models:
+            model.compile({"x": [rows, 128]})
+        sizes.append(sum(files(cache).values()))
+    assert 500 * 1024 < max(sizes) <= 640 * 1024 * 17 / 16
+
+
 def test_endless_shapes_level_off(cache):
     model = hr.Model("model.onnx", cache_dir=cache)
     for rows in range(1, 400):

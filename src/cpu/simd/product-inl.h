@@ -38,9 +38,19 @@ class PanelRescaler {
       rescale(next_);
     }
     advance(rows * next_.out_stride);
+    prefetch_next_tile();
   }
 
  private:
+  // Its rows are far apart, and cold.
+  void prefetch_next_tile() const {
+    for (int64_t row = 0; row < kTileRows; ++row) {
+      const int64_t offset = row * next_.out_stride * result_size_;
+      prefetch_to_write(bytes_of(next_.out) + offset);
+      if (next_.residual != nullptr) prefetch_to_l1(bytes_of(next_.residual) + offset);
+    }
+  }
+
   void advance(int64_t elements) {
     next_.out = static_cast<std::byte*>(next_.out) + elements * result_size_;
     if (next_.residual != nullptr) next_.residual = bytes_of(next_.residual) + elements * result_size_;
