@@ -113,7 +113,7 @@ GRAPHS := 20000
 check-graphs: build $(VENV)/has-test $(VENV)/has-demo
 	$(PYTHON) tests/python/check_graphs.py $(GRAPHS)
 
-# Each source and header, compiled by itself. make check-includes ONLY="src/flow/queue.cc src/flow/queue.h"
+# Each source and header, compiled by itself. make check-includes ONLY="src/ir/op.cc src/ir/op.h"
 check-includes: build
 	$(PYTHON) tools/compile_alone.py $(BUILD) $(ONLY)
 

@@ -34,8 +34,8 @@ def cost_of(rows: int, columns: int, cell: str) -> tuple[float, float, float]:
     with tempfile.TemporaryDirectory() as scratch:
         graph.save(Path(scratch, "model.onnx"))
         Path(scratch, "data.csv").write_text((f"{cell}," * columns + "1\n") * rows)
-        command = [Path(sys.executable).with_name("headrace"), "train", "model.onnx", "data.csv"]
-        command += ["--trainable=w", "-o", "out.onnx"]
+        program = str(Path(sys.executable).with_name("headrace"))
+        command = [program, "train", "model.onnx", "data.csv", "--trainable=w", "-o", "out.onnx"]
         started = time.perf_counter()
         peak = subprocess.check_output(
             [sys.executable, "-c", PEAK_OF_COMMAND, *command], cwd=scratch

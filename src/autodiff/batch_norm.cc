@@ -23,10 +23,10 @@ Value inverse_deviation(Builder& b, const ir::Node& node, const Moments& moments
 // One pass over the values is accurate enough if they are nearly centred. So they are shifted by the mean
 // of a few evenly spaced rows.
 Moments moments_of(Builder& b, Value x) {
-  constexpr int64_t kMostSampledRows = 31;
+  constexpr int64_t kMaxSampledRows = 31;
   const int64_t rows = rows_of(b, x);
   const int64_t columns = b.shape(x).back();
-  const int64_t sampled_rows = std::min(rows, kMostSampledRows);
+  const int64_t sampled_rows = std::min(rows, kMaxSampledRows);
   const int64_t step = rows / sampled_rows;
   const Value sample = b.slice(b.reshape(x, {rows, columns}), 0, step / 2, sampled_rows, step);
   const Value centre = b.reshape(b.reduce(ir::Reduction::kMean, sample, {0}), {columns});

@@ -31,7 +31,8 @@ Value activation_slope(const RuleContext& ctx) {
     }
     case Op::kGeluTanh: {
       // It is x * sigmoid(a x + c x^3).
-      constexpr double kLinear = 2 * sqrt2 * inv_sqrtpi, kCubic = 0.044715 * kLinear;
+      constexpr double kLinear = 2 * sqrt2 * inv_sqrtpi;
+      constexpr double kCubic = 0.044715 * kLinear;
       const Value square = b.mul(x, x);
       const Value gate = b.unary(Op::kSigmoid, b.mul(x, b.add(b.mul(square, kCubic), kLinear)));
       const Value inner_slope = b.add(b.mul(square, 3 * kCubic), kLinear);
@@ -42,11 +43,11 @@ Value activation_slope(const RuleContext& ctx) {
       const Value gate = b.unary(Op::kSigmoid, x);
       return b.mul(gate, b.add(b.mul(b.sub(one, gate), x), 1));
     }
-    default: {
-      HR_ASSERT(ctx.node.op == Op::kHardSwish);
+    case Op::kHardSwish: {
       const Value in_middle = b.add(b.mul(x, 1.0 / 3), 0.5);
       return ctx.where(b.less(ctx.number(-3), x), b.select(b.less(x, ctx.number(3)), in_middle, one));
     }
+    default: fail<Error>("internal error: the operation ", name_of(ctx.node.op), " has no gradient rule");
   }
 }
 

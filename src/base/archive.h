@@ -34,7 +34,7 @@ struct Writer {
 
 /// Throws Error on bytes that are cut off.
 struct Reader {
-  static constexpr size_t kMostAlternatives = 64;
+  static constexpr size_t kMaxAlternatives = 64;
   std::string_view rest;
 
   const char* take(size_t size) {
@@ -49,7 +49,7 @@ struct Reader {
   /// A length, or a variant's index. Neither can be much larger than what is left to read.
   size_t count(size_t number) {
     bytes(&number, sizeof(number));
-    if (number > rest.size() + kMostAlternatives) fail<Error>("it is damaged");
+    if (number > rest.size() + kMaxAlternatives) fail<Error>("it is damaged");
     return number;
   }
 };
@@ -57,7 +57,7 @@ struct Reader {
 /// Makes a variant hold its alternative of that index, unless it does already.
 template <size_t kFirst = 0, class... Kinds>
 void select_alternative(std::variant<Kinds...>& value, size_t index) {
-  static_assert(sizeof...(Kinds) <= Reader::kMostAlternatives);
+  static_assert(sizeof...(Kinds) <= Reader::kMaxAlternatives);
   if constexpr (kFirst < sizeof...(Kinds)) {
     if (index == value.index()) return;
     if (index == kFirst) {

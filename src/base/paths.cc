@@ -20,7 +20,7 @@ namespace hr {
 namespace {
 
 // As in Linux.
-constexpr int kMostLinks = 40;
+constexpr int kMaxLinks = 40;
 constexpr std::string_view kTemporaryPrefix = ".headrace-";
 constexpr std::string_view kTemporarySuffix = ".partial";
 constexpr std::time_t kSecondsInDay = 86400;
@@ -36,7 +36,7 @@ bool is_link_in_proc(const std::filesystem::path& path) {
 std::filesystem::path follow_last_links(const std::filesystem::path& given) {
   std::error_code error;
   std::filesystem::path path = std::filesystem::absolute(given, error);
-  for (int links = 0; links < kMostLinks && !is_link_in_proc(path); ++links) {
+  for (int links = 0; links < kMaxLinks && !is_link_in_proc(path); ++links) {
     const std::filesystem::path next = std::filesystem::read_symlink(path, error);
     if (error) break;
     path = path.parent_path() / next;

@@ -75,17 +75,17 @@ static size_t edit_distance(std::string_view a, std::string_view b) {
 
 std::string suggest(std::string_view wrong, std::span<const std::string> known) {
   // The work grows with the product of the lengths.
-  constexpr size_t kMostCompared = 200;
+  constexpr size_t kMaxCompared = 200;
   const auto distance = [&](std::string_view name) {
-    return edit_distance(wrong.substr(0, kMostCompared), name.substr(0, kMostCompared));
+    return edit_distance(wrong.substr(0, kMaxCompared), name.substr(0, kMaxCompared));
   };
   const auto nearest = std::ranges::min_element(known, {}, distance);
   if (nearest == known.end()) return "";
   const bool is_near = 2 * distance(*nearest) <= std::max(wrong.size(), nearest->size());
   if (is_near) return join("; did you mean ", quote(*nearest), "?");
-  constexpr size_t kMostListed = 40;
-  if (known.size() <= kMostListed) return join("; use one of ", quote_all(known));
-  return join("; use one of ", quote_all(known.first(kMostListed)), " and ", known.size() - kMostListed,
+  constexpr size_t kMaxListed = 40;
+  if (known.size() <= kMaxListed) return join("; use one of ", quote_all(known));
+  return join("; use one of ", quote_all(known.first(kMaxListed)), " and ", known.size() - kMaxListed,
               " more");
 }
 

@@ -34,13 +34,13 @@ void append(std::string& text, T number) {
 
 template <class T>
 void append(std::string& text, const std::vector<T>& items) {
-  constexpr size_t kMostShown = 256;
+  constexpr size_t kMaxShown = 256;
   text += '[';
-  for (size_t i = 0; i < items.size() && i < kMostShown; ++i) {
+  for (size_t i = 0; i < items.size() && i < kMaxShown; ++i) {
     if (i > 0) text += ", ";
     append(text, items[i]);
   }
-  text += items.size() > kMostShown ? ", ...]" : "]";
+  text += items.size() > kMaxShown ? ", ...]" : "]";
 }
 
 /// The parts one after another, as text.

@@ -1,5 +1,7 @@
 #include "cache/location.h"
 
+#include <tuple>
+
 #include "base/environment.h"
 #include "cache/index.h"
 #include "cache/upkeep.h"
@@ -13,7 +15,7 @@ Location locate(const Path& folder, const std::optional<std::string>& key, std::
   if (chosen.empty()) return location;
 
   // A bad limit is reported now, and not at the first write.
-  size_limit();
+  std::ignore = size_limit();
   std::error_code ignored;
   location.folder = std::filesystem::absolute(chosen, ignored);
   return location;

@@ -59,8 +59,8 @@ class PlotAxis {
 };
 
 std::vector<LossPoint> with_neighbours_averaged(const std::vector<LossPoint>& points) {
-  constexpr size_t kMostPoints = 400;
-  const size_t group = points.size() / kMostPoints + 1;
+  constexpr size_t kMaxPlottedPoints = 400;
+  const size_t group = points.size() / kMaxPlottedPoints + 1;
   std::vector<LossPoint> means;
   for (size_t first = 0; first < points.size(); first += group) {
     const size_t count = std::min(group, points.size() - first);
@@ -110,14 +110,14 @@ std::string svg_axes(const PlotAxis& x, const PlotAxis& y) {
 
 std::string svg_curve(const std::vector<LossPoint>& points, const PlotAxis& x, const PlotAxis& y,
                       std::string_view colour) {
-  constexpr size_t kMostDots = 60;
+  constexpr size_t kMaxDots = 60;
   std::string line;
   std::string dots;
   for (const LossPoint& point : points) {
     const double left = x.pixel(point.epoch);
     const double top = y.pixel(point.loss);
     line += fmt::format("{:.1f},{:.1f} ", left, top);
-    if (points.size() <= kMostDots)
+    if (points.size() <= kMaxDots)
       dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"/>)", left, top);
   }
   return fmt::format(

@@ -22,17 +22,17 @@ std::string describe_change(const Json& before, const Json& after) {
 }
 
 void print_changes(const char* title, const Json& rows) {
-  constexpr size_t kMostRows = 12;
+  constexpr size_t kMaxRows = 12;
   if (rows.empty()) return;
   print(fmt::format("{:>10} {:>10} {:>8}  {}\n", "before", "after", "change", title));
-  for (size_t i = 0; i < std::min(rows.size(), kMostRows); ++i) {
+  for (size_t i = 0; i < std::min(rows.size(), kMaxRows); ++i) {
     const Json& before = rows[i]["before_us"];
     const Json& after = rows[i]["after_us"];
     print(fmt::format("{:>10} {:>10} {:>8}  {}\n", time_or_dash(before), time_or_dash(after),
                       describe_change(before, after), printable(rows[i]["name"].get<std::string>())));
   }
-  if (rows.size() > kMostRows)
-    print(join("and ", rows.size() - kMostRows, " smaller changes, which --json lists\n"));
+  if (rows.size() > kMaxRows)
+    print(join("and ", rows.size() - kMaxRows, " smaller changes, which --json lists\n"));
   print("\n");
 }
 

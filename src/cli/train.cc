@@ -68,8 +68,8 @@ void check_classes(const std::vector<std::string>& classes, const TensorSpec& ou
   const int64_t scores = *output.shape->back().size;
   // One score can tell two classes apart.
   if (std::ssize(classes) <= std::max<int64_t>(scores, 2)) return;
-  constexpr size_t kMostListed = 40;
-  const auto listed = std::span(classes).first(std::min(classes.size(), kMostListed));
+  constexpr size_t kMaxListed = 40;
+  const auto listed = std::span(classes).first(std::min(classes.size(), kMaxListed));
   fail<InputError>("the data has ", classes.size(), " classes, but the model has ", scores,
                    "; give --classes ", classes.size(), ", unless some are misspelt: ", quote_all(listed));
 }

@@ -37,10 +37,10 @@ bool has_kernel(const ir::Program& program, const ir::Node& product) {
 }
 
 bool can_multiply_as_bytes(const Rewriter& b, const ir::Node& conv) {
-  constexpr int64_t kMostTaps = 256;
+  constexpr int64_t kMaxTaps = 256;
   const Value w = conv.inputs[1];
   return b.dtype(w) == DType::kInt8 && b.rank(w) == 4 &&
-         product(conv.get<ir::Conv>().window.taps) <= kMostTaps;
+         product(conv.get<ir::Conv>().window.taps) <= kMaxTaps;
 }
 
 // The bytes are multiplied as they are, and the bias takes out what their zero point adds.

@@ -18,7 +18,7 @@ using ir::Value;
 
 // With fewer channels, neither tensor cores nor Winograd's transforms pay.
 constexpr int64_t kFewChannels = 32;
-constexpr size_t kMostCudnnAxes = 3;
+constexpr size_t kMaxCudnnAxes = 3;
 constexpr int kWinogradTile = 4;
 
 bool all_are(const Shape& values, int64_t wanted) {
@@ -59,7 +59,7 @@ bool suits_winograd(const Rewriter& b, const ir::Node& node) {
   constexpr int64_t kPoints = 36;
   const int64_t tiles_per_image =
       ceil_div(window.output[0], kWinogradTile) * ceil_div(window.output[1], kWinogradTile);
-  return node.type.shape[0] * tiles_per_image * kPoints * std::max(w[2], w[3]) <= kMostElements;
+  return node.type.shape[0] * tiles_per_image * kPoints * std::max(w[2], w[3]) <= kMaxKernelElements;
 }
 
 // The plain weights follow the transformed ones, for the tiles that are summed directly.
@@ -93,7 +93,7 @@ bool is_even_along(const ir::Window& window, const Shape& x, size_t axis) {
 // cannot take the window even so.
 bool pad_for_cudnn(Rewriter& b, Value& image, ir::Window& window) {
   const Shape& x = b.shape(image);
-  if (window.taps.size() > kMostCudnnAxes) return false;
+  if (window.taps.size() > kMaxCudnnAxes) return false;
   ir::Pads margins = {Shape(x.size()), Shape(x.size())};
   for (size_t i = 0; i < window.taps.size(); ++i) {
     if (window.before[i] < 0 || window.after[i] < 0) return false;
@@ -103,7 +103,7 @@ bool pad_for_cudnn(Rewriter& b, Value& image, ir::Window& window) {
     margins.after[i + 1] = std::exchange(window.after[i], 0);
   }
   image = b.pad(image, std::move(margins), b.scalar_like(image, 0));
-  return b.type(image).size() <= kMostElements;
+  return b.type(image).size() <= kMaxKernelElements;
 }
 
 ir::Replacement as_cudnn_weight_gradient(Rewriter& b, const ir::Node& node) {
@@ -128,7 +128,7 @@ bool is_padded_evenly(const ir::Window& window, const Shape& x) {
   for (size_t axis = 0; axis < window.taps.size(); ++axis) {
     if (!is_even_along(window, x, axis)) return false;
   }
-  return window.taps.size() <= kMostCudnnAxes;
+  return window.taps.size() <= kMaxCudnnAxes;
 }
 
 bool is_prepared(const ir::Node& node) {

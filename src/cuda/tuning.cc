@@ -29,10 +29,10 @@ int64_t shortest_nanoseconds(Queue& queue, int runs, const std::function<void()>
 // In a graph, as in real runs. Otherwise a short algorithm would be timed by how fast the host can launch it.
 int64_t nanoseconds_of(const Algorithm& algorithm, const Algorithm::Operands& operands, Queue& queue) {
   constexpr int64_t kEnoughNanoseconds = 100'000;
-  constexpr int64_t kMostRepeats = 8;
+  constexpr int64_t kMaxRepeats = 8;
   const int64_t estimate =
       shortest_nanoseconds(queue, /*runs=*/1, [&] { algorithm.enqueue(queue, operands); });
-  const int64_t repeats = std::min(kEnoughNanoseconds / std::max<int64_t>(estimate, 1) + 1, kMostRepeats);
+  const int64_t repeats = std::min(kEnoughNanoseconds / std::max<int64_t>(estimate, 1) + 1, kMaxRepeats);
   const Handle graph = queue.capture([&] {
     for (int64_t i = 0; i < repeats; ++i) algorithm.enqueue(queue, operands);
   });

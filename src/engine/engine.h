@@ -9,7 +9,7 @@
 #include "base/fail.h"
 #include "base/fork.h"
 #include "engine/compiler.h"
-#include "engine/run/launcher.h"
+#include "engine/run/async_launcher.h"
 #include "engine/run/run_request.h"
 #include "engine/run/runner.h"
 #include "engine/run/workspace.h"
@@ -77,7 +77,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Compiler compiler_;
   const Variables variables_;
   Runner runner_;
-  Launcher launcher_;
+  AsyncLauncher launcher_;
 
   ForkSafeMutex mutex_;
   std::shared_ptr<LoadedState> loaded_;

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kDeepestJsonNesting = 64;
 // Keys keep their order, so each new one is compared with all before it.
-constexpr size_t kMostJsonKeys = 1 << 15;
+constexpr size_t kMaxJsonKeys = 1 << 15;
 
 // Some programs write every number with a point.
 bool is_whole_number(const Json& json) {
@@ -46,8 +46,8 @@ Json parse_json(std::string_view text) {
       const std::string key = value.get<std::string>();
       const bool is_new = keys.back().insert(key).second;
       if (!is_new) fail<InputError>("the key ", quote(key), " appears twice in one object");
-      if (keys.back().size() > kMostJsonKeys)
-        fail<InputError>("an object has more than ", kMostJsonKeys, " keys");
+      if (keys.back().size() > kMaxJsonKeys)
+        fail<InputError>("an object has more than ", kMaxJsonKeys, " keys");
     }
     return true;
   };

@@ -86,8 +86,8 @@ GraphDef read_model(const std::filesystem::path& path, const std::string& signat
       rethrow_at(quote(path.native()));
     }
   }
-  constexpr int kMostAttempts = 100;
-  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+  constexpr int kMaxAttempts = 100;
+  for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
     onnx::ExternalData data(path);
     if (std::optional<GraphDef> graph = try_read_file(path, data, signature, details))
       return std::move(*graph);

@@ -48,8 +48,8 @@ Tensor view_of_entry(const SortedJson& entry, std::string_view data) {
 
 Safetensors decode_safetensors(std::string_view header_text, std::string_view data) {
   // The most that parsing makes of one byte, which is an opening bracket.
-  constexpr size_t kMostBytesPerCharacter = 80;
-  expect_room(header_text.size() * kMostBytesPerCharacter);
+  constexpr size_t kMaxBytesPerCharacter = 80;
+  expect_room(header_text.size() * kMaxBytesPerCharacter);
   const SortedJson header = SortedJson::parse(header_text);
   Safetensors contents;
   size_t copied_bytes = 0;

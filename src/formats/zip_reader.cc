@@ -12,7 +12,7 @@
 namespace hr {
 namespace {
 
-constexpr uint64_t kMostUnpackedBytes = uint64_t{64} << 30;
+constexpr uint64_t kMaxUnpackedBytes = uint64_t{64} << 30;
 // Deflate can do no better than 1032 to 1, so entries that claim more overlap or lie.
 constexpr uint64_t kBestCompressionRatio = 1040;
 constexpr size_t kUnpackedBetweenPolls = 1 << 20;
@@ -36,8 +36,8 @@ ZipReader::ZipReader(std::string_view bytes, std::string_view remedy)
   for (zip_int64_t index = 0; index < count; ++index) {
     zip_stat_t entry;
     if (zip_stat_index(archive_.get(), index, ZIP_FL_ENC_RAW, &entry) != 0) refuse_as_damaged();
-    if (entry.size > kMostUnpackedBytes - unpacked_bytes) {
-      fail<InputError>("the archive unpacks to more than ", kMostUnpackedBytes >> 30,
+    if (entry.size > kMaxUnpackedBytes - unpacked_bytes) {
+      fail<InputError>("the archive unpacks to more than ", kMaxUnpackedBytes >> 30,
                        " GiB, which is the limit");
     }
     unpacked_bytes += entry.size;

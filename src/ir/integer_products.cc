@@ -57,9 +57,9 @@ Value centred(Builder& b, const IntegerFactor& x, DType to) {
 }
 
 bool is_symmetric(const Builder& b, const IntegerFactor& w) {
-  constexpr int64_t kMostChecked = 1 << 16;
+  constexpr int64_t kMaxChecked = 1 << 16;
   if (!w.zero_point) return true;
-  if (!b.is_constant(w.zero_point) || b.type(w.zero_point).size() > kMostChecked) return false;
+  if (!b.is_constant(w.zero_point) || b.type(w.zero_point).size() > kMaxChecked) return false;
   const Tensor zero_points = b.contents(w.zero_point);
   return std::ranges::all_of(bytes_in(zero_points), [](char byte) { return byte == 0; });
 }

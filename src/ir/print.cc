@@ -11,8 +11,8 @@
 namespace hr::ir {
 
 static std::string values_if_few(const Tensor& tensor) {
-  constexpr int64_t kMostPrinted = 8;
-  if (tensor.size() > kMostPrinted) return "";
+  constexpr int64_t kMaxPrinted = 8;
+  if (tensor.size() > kMaxPrinted) return "";
   std::vector<double> values(tensor.size());
   convert(tensor.dtype(), tensor.data(), DType::kFloat64, values.data(), tensor.size());
   return join(" ", values);

@@ -13,9 +13,9 @@ const Epilogue* Node::epilogue() const {
 
 void Node::absorb(const Node& other) {
   // A chain of any length can fold into one node, and each link copies the list.
-  constexpr size_t kMostAbsorbed = 128;
+  constexpr size_t kMaxAbsorbed = 128;
   const auto add = [&](int32_t source) {
-    if (source < 0 || source == origin || absorbed.size() == kMostAbsorbed) return;
+    if (source < 0 || source == origin || absorbed.size() == kMaxAbsorbed) return;
     const auto place = std::ranges::lower_bound(absorbed, source);
     if (place == absorbed.end() || *place != source) absorbed.insert(place, source);
   };
@@ -64,18 +64,18 @@ std::vector<bool> ancestors_of(const Program& program, Value value) {
   return needed;
 }
 
-Reading reading_of(const Program& program, const Node& node) {
+StridedView strided_view_of(const Program& program, const Node& node) {
   if (node.op == Op::kReshape) return {0, dense_strides(node.type.shape)};
   const Shape& from = program[node.inputs[0]].type.shape;
   if (node.op == Op::kBroadcast) return {0, broadcast_strides(from, node.type.shape)};
   if (node.op == Op::kTranspose) return {0, permute(dense_strides(from), node.get<Permutation>().axes)};
   const auto& region = node.get<Region>();
-  Reading reading = {0, dense_strides(from)};
+  StridedView view = {0, dense_strides(from)};
   for (size_t axis = 0; axis < from.size(); ++axis) {
-    reading.offset += region.starts[axis] * reading.strides[axis];
-    if (region.sizes[axis] > 1) reading.strides[axis] *= region.steps[axis];
+    view.offset += region.starts[axis] * view.strides[axis];
+    if (region.sizes[axis] > 1) view.strides[axis] *= region.steps[axis];
   }
-  return reading;
+  return view;
 }
 
 Digest digest_of(const Node& node, const std::vector<Digest>& earlier, Hasher& hasher) {

@@ -77,11 +77,11 @@ Value owner_of(const Program& program, Value value);
 std::vector<bool> ancestors_of(const Program& program, Value value);
 
 /// Where a kTranspose, kSlice, kBroadcast or kReshape finds each element of its result, in a dense operand.
-struct Reading {
+struct StridedView {
   int64_t offset = 0;
   Strides strides;
 };
-Reading reading_of(const Program& program, const Node& node);
+StridedView strided_view_of(const Program& program, const Node& node);
 
 /// A digest of what `node` computes, given those of all earlier nodes. It is the same in any program.
 Digest digest_of(const Node& node, const std::vector<Digest>& earlier, Hasher& hasher);

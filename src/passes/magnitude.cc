@@ -103,10 +103,10 @@ class MagnitudeSearch {
 
   // Such as the quotient of a batch norm.
   bool is_cheap_to_compute(Value value) {
-    constexpr int64_t kMostElements = 1 << 14;
+    constexpr int64_t kMaxEvaluatedElements = 1 << 14;
     const Node& node = b_.node(value);
     const auto* literal = std::get_if<Literal>(&node.attrs);
-    if (!may_visit() || node.type.size() > kMostElements) return false;
+    if (!may_visit() || node.type.size() > kMaxEvaluatedElements) return false;
     if (literal != nullptr) return literal->file == nullptr;
     return std::ranges::all_of(node.inputs, [&](Value input) { return is_cheap_to_compute(input); });
   }

@@ -14,7 +14,7 @@ static bool only_moves_data(Op op) { return is_view(op) || op == Op::kTranspose 
 // For profiles and placement. The nodes from `first_new` on replace `old`. The last of them that computes
 // anything absorbs the source nodes of all that lay between ttarget operands and `old`.
 static void transfer_origins(Rewriter& b, const Node& old, int32_t first_new) {
-  constexpr size_t kMostVisited = 48;
+  constexpr size_t kMaxVisited = 48;
   Value target = {b.program().size() - 1};
   while (target.id >= first_new && (b.is_constant(target) || only_moves_data(b.node(target).op))) --target.id;
   if (target.id < first_new) return;
@@ -22,7 +22,7 @@ static void transfer_origins(Rewriter& b, const Node& old, int32_t first_new) {
   for (int32_t id = first_new; id < b.program().size(); ++id)
     std::ranges::copy(b.node({id}).inputs, std::back_inserter(visited));
   std::vector<const Node*> pending = {&old};
-  while (!pending.empty() && visited.size() < kMostVisited) {
+  while (!pending.empty() && visited.size() < kMaxVisited) {
     const Node& node = *pending.back();
     pending.pop_back();
     if (!only_moves_data(node.op)) b.absorb(target, node);

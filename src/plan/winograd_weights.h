@@ -18,6 +18,6 @@ std::array<WinogradTerm, 4> winograd_inverse(int64_t tile);
 
 /// Every result of a tile has a rounding error in proportion to the whole tile's input. So a tile is summed
 /// directly if the sum of its squares is not finite, or is more than this many times that of one window.
-inline constexpr float kMostUnevenTile = 4096;
+inline constexpr float kMaxUnevenTile = 4096;
 
 }  // namespace hr

@@ -162,9 +162,9 @@ const char* advice_for_slow_kernel(const KernelStats& stats) {
 }
 
 void add_kernel_findings(const Analysis& analysis, Sentences& found) {
-  constexpr double kLeastShareOfTime = 0.02;
+  constexpr double kMinShareOfTime = 0.02;
   constexpr double kGoodShareOfPeak = 0.4;
-  constexpr int kMostShown = 3;
+  constexpr int kMaxShown = 3;
   Time whole = 0;
   for (const KernelStats& stats : analysis.operators) whole += stats.times.total();
   const KernelStats& slowest = analysis.operators[0];
@@ -174,13 +174,13 @@ void add_kernel_findings(const Analysis& analysis, Sentences& found) {
   for (const KernelStats& stats : analysis.operators) {
     const double of_time = share(stats.times.total(), whole);
     const double of_peak = share(stats.at_peak, stats.times.total());
-    if (of_time < kLeastShareOfTime || of_peak > kGoodShareOfPeak || !has_shapes(stats.step())) continue;
+    if (of_time < kMinShareOfTime || of_peak > kGoodShareOfPeak || !has_shapes(stats.step())) continue;
     found.push_back(join("Kernel ", describe_kernel(analysis, stats),
                          " is far from the machine's peak: it takes ", percent(of_time),
                          " of kernel time at ", percent(of_peak), " of what arithmetic and memory allow. ",
                          advice_for_slow_kernel(stats)));
     ++shown;
-    if (shown == kMostShown) break;
+    if (shown == kMaxShown) break;
   }
   if (shown == 0)
     found.emplace_back("No kernel that takes 2% of the time is far from the machine's measured peak.");

@@ -10,7 +10,7 @@
 
 namespace hr::profile {
 
-static constexpr size_t kMostSamples = 512;
+static constexpr size_t kMaxHostSamples = 512;
 
 static std::map<std::string, int64_t> read_meminfo() {
   std::map<std::string, int64_t> values;
@@ -73,10 +73,10 @@ void HostMonitor::watch(std::chrono::microseconds period) {
   std::unique_lock lock(mutex_);
   while (!stopped_.wait_for(lock, period, [&] { return is_stopped_; })) {
     samples_.push_back(sample());
-    if (samples_.size() < kMostSamples) continue;
+    if (samples_.size() < kMaxHostSamples) continue;
     // Keeps every other sample, and goes on at half the rate.
-    for (size_t i = 0; i < kMostSamples / 2; ++i) samples_[i] = samples_[2 * i];
-    samples_.resize(kMostSamples / 2);
+    for (size_t i = 0; i < kMaxHostSamples / 2; ++i) samples_[i] = samples_[2 * i];
+    samples_.resize(kMaxHostSamples / 2);
     period *= 2;
   }
 }

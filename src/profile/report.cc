@@ -16,7 +16,7 @@ extern const char* const kReportPage;
 namespace {
 
 // Beyond this, a page is slow to open. The trace has them all.
-constexpr size_t kMostBars = 60'000;
+constexpr size_t kMaxBars = 60'000;
 
 std::string html_escaped(std::string_view text) {
   std::string result;
@@ -53,7 +53,7 @@ class TimelineEncoder {
       }
     }
     std::ranges::stable_sort(events, {}, [](const auto& entry) { return entry.first->start; });
-    const size_t shown = std::min(events.size(), kMostBars);
+    const size_t shown = std::min(events.size(), kMaxBars);
     Json bars = Json::array();
     for (size_t i = 0; i < shown; ++i) bars.push_back(encode_bar(*events[i].first, *events[i].second));
     return {{"texts", texts_}, {"bars", std::move(bars)}, {"left_out", events.size() - shown}};

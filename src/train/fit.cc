@@ -188,9 +188,9 @@ class TrainingLoop {
   }
 
   void show_constants() const {
-    constexpr size_t kMostNames = 20;
+    constexpr size_t kMaxNames = 20;
     const Network& network = session_.network();
-    if (!network.constants().empty()) print_line(network.describe_constants(kMostNames));
+    if (!network.constants().empty()) print_line(network.describe_constants(kMaxNames));
   }
 
   void show_step(int64_t epoch, const StepResult& step) {

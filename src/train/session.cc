@@ -148,9 +148,9 @@ BatchSignature Session::signature_of(const Dataset& batch) {
   const Digest key = hasher.finish();
   if (const auto known = signatures_.find(key); known != signatures_.end()) return known->second;
 
-  constexpr size_t kMostSignatures = 256;
+  constexpr size_t kMaxSignatures = 256;
   BatchSignature signature = make_signature(batch);
-  if (signatures_.size() == kMostSignatures) signatures_.clear();
+  if (signatures_.size() == kMaxSignatures) signatures_.clear();
   signatures_[key] = signature;
   return signature;
 }

@@ -26,7 +26,10 @@ TEST(Trace, EveryEventIsKeptOrCountedAndNoneIsRecordedWhileOff) {
       std::vector<std::jthread> threads;
       for (int i = 0; i < 4; ++i)
         threads.emplace_back([] {
-          for (int n = 0; n < 1000; ++n) Span(kCalls, "on"), Span(kQueues, "off");
+          for (int n = 0; n < 1000; ++n) {
+            const Span recorded(kCalls, "on");
+            const Span switched_off(kQueues, "off");
+          }
         });
     }
     const Recording recording = stop();

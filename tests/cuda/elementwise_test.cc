@@ -15,7 +15,6 @@ Tensor edge_values(DType dtype) {
   return convert(is_float(dtype) ? Tensor::of(floats) : Tensor::of(integers), dtype);
 }
 
-// Every edge value against every other.
 // Those of one or two operands that have no attributes.
 std::vector<Op> elementwise_ops_except(ir::OperandTypes left_out) {
   std::vector<Op> ops;
@@ -26,6 +25,7 @@ std::vector<Op> elementwise_ops_except(ir::OperandTypes left_out) {
   return ops;
 }
 
+// Every edge value against every other.
 void expect_operations(DType dtype, const std::vector<Op>& ops, double tolerance) {
   const Tensor values = edge_values(dtype);
   TestBuilder b;

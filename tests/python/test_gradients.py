@@ -30,23 +30,26 @@ def formula(name, function, *shapes):
 
 
 def like(x, array):
-    return x._like(np.asarray(array, x.dtype))
+    return x._as_value(np.asarray(array, x.dtype))
 
 
 def scan(g, h, x, w):
     body = g.subgraph()
     state, row = body.input("state", h.dtype, [3]), body.input("row", h.dtype, [3])
     fresh = body.op("Tanh", body.op("MatMul", state, w) + row)
-    body.output(fresh, "next"), body.output(fresh * 2, "kept")
+    body.output(fresh, "next")
+    body.output(fresh * 2, "kept")
     options = {"num_scan_inputs": 1, "scan_input_directions": [1], "scan_output_axes": [1]}
     return g.multi_op("Scan", h, x, outputs=2, body=body, **options)[1]
 
 
 def loop(g, h, w):
     body = g.subgraph()
-    body.input("turn", np.int64, []), (goes_on := body.input("goes_on", bool, []))
+    body.input("turn", np.int64, [])
+    goes_on = body.input("goes_on", bool, [])
     state = body.input("state", h.dtype, [3])
-    body.output(goes_on, "still"), body.output(body.op("Sin", state * w), "next")
+    body.output(goes_on, "still")
+    body.output(body.op("Sin", state * w), "next")
     return g.op("Loop", np.int64(3), None, h, body=body)
 
 

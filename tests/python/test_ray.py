@@ -31,10 +31,10 @@ def test_no_thread_stays_behind_once_ray_is_shut_down(isolated, tmp_path):
 import ray, headrace as hr
 from headrace._flow.workers import ray_cluster
 with hr.FlowGraph([hr.FlowNode(abs, place="ray")(hr.FlowData())]):
-    keeper = ray_cluster._keeper
+    thread = ray_cluster._connection_thread
 ray.shutdown()
-keeper.join(30)
-assert not keeper.is_alive()
+thread.join(30)
+assert not thread.is_alive()
 """
     done = isolated(sys.executable, "-c", script, cwd=tmp_path)
     assert done.returncode == 0, done.stderr

@@ -17,7 +17,7 @@ namespace hr::compat {
 namespace {
 
 using Role = flow::CustomTask::Role;
-using Runners = std::vector<std::unique_ptr<StageRunner>>;
+using Runners = std::vector<std::unique_ptr<DataFlowStage>>;
 
 constexpr int64_t kDefaultQueueDepth = 128;
 

@@ -36,8 +36,8 @@ void add_devices(const std::string& text, std::vector<LogicalDevice>& all) {
   std::vector<LogicalDevice> devices = {LogicalDevice{}};
   for (size_t field = 0; field < fields.size(); ++field) {
     const auto [first, last] = parse_number_range(fields[field]);
-    if (last > INT32_MAX || (last - first + 1) * std::ssize(devices) + std::ssize(all) > flow::kMostReplicas)
-      fail<InputError>("a node may have at most ", flow::kMostReplicas, " devices, with numbers up to ",
+    if (last > INT32_MAX || (last - first + 1) * std::ssize(devices) + std::ssize(all) > flow::kMaxReplicas)
+      fail<InputError>("a node may have at most ", flow::kMaxReplicas, " devices, with numbers up to ",
                        INT32_MAX);
     std::vector<LogicalDevice> expanded;
     for (LogicalDevice device : devices) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compat/graphs/operator_state.h"
-#include "compat/stages/stage_runner.h"
+#include "compat/stages/dataflow_stage.h"
 
 namespace hr::compat {
 

@@ -16,7 +16,7 @@ flow::Outlet LayoutBuilder::add_input(const std::string& name) {
 
 void LayoutBuilder::add_stage(Stage stage) {
   const StageWiring& wiring = stage.wiring;
-  StageRunner* runner = stage.runner.get();
+  DataFlowStage* runner = stage.runner.get();
   flow_.runners.push_back(std::move(stage.runner));
 
   flow::StageLayout& added = layout_.stages.emplace_back();

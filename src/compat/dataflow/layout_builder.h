@@ -18,7 +18,7 @@ class LayoutBuilder {
   /// A stage to add, which `runner` serves.
   struct Stage {
     StageWiring wiring;
-    std::unique_ptr<StageRunner> runner;
+    std::unique_ptr<DataFlowStage> runner;
     /// 0 for a stage that writes at another.
     size_t output_count = 1;
     flow::CustomTask::Role role = flow::CustomTask::Role::kRelay;

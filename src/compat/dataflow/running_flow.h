@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "compat/functions/function_runner.h"
-#include "compat/stages/stage_runner.h"
+#include "compat/stages/dataflow_stage.h"
 
 namespace hr::compat {
 
@@ -26,7 +26,7 @@ struct RunningFlow {
   std::shared_ptr<Channels> channels;
   /// The flows that its functions invoke.
   std::vector<std::shared_ptr<RunningFlow>> closures;
-  std::vector<std::unique_ptr<StageRunner>> runners;
+  std::vector<std::unique_ptr<DataFlowStage>> runners;
   std::deque<NodeInstance> instances;
   FlowSettings settings;
 };

@@ -30,10 +30,10 @@ Envelopes to_envelopes(const std::vector<MessagePtr>& messages) {
 }
 
 /// Calls one function, and is the context that the function sees.
-class FunctionRunner final : public StageRunner, public FlowFunc::MetaContext {
+class FunctionRunner final : public DataFlowStage, public FlowFunc::MetaContext {
  public:
   FunctionRunner(StageWiring wiring, NodeInstance& node, FlowFunc::Registration function)
-      : StageRunner(std::move(wiring)),
+      : DataFlowStage(std::move(wiring)),
         node_(node),
         function_(std::move(function)),
         context_(std::shared_ptr<void>(), this),
@@ -386,8 +386,8 @@ class FunctionRunner final : public StageRunner, public FlowFunc::MetaContext {
 
 }  // namespace
 
-std::unique_ptr<StageRunner> make_function_runner(StageWiring wiring, NodeInstance& node,
-                                                  FlowFunc::Registration function) {
+std::unique_ptr<DataFlowStage> make_function_runner(StageWiring wiring, NodeInstance& node,
+                                                    FlowFunc::Registration function) {
   return std::make_unique<FunctionRunner>(std::move(wiring), node, std::move(function));
 }
 

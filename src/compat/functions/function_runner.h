@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "compat/graphs/operator_state.h"
-#include "compat/stages/stage_runner.h"
+#include "compat/stages/dataflow_stage.h"
 #include "flow_func/meta_multi_func.h"
 
 namespace hr::compat {
@@ -33,7 +33,7 @@ struct NodeInstance {
 };
 
 /// The runner is also the function's context, so `node.objects` must be destroyed before it.
-std::unique_ptr<StageRunner> make_function_runner(StageWiring wiring, NodeInstance& node,
-                                                  FlowFunc::Registration function);
+std::unique_ptr<DataFlowStage> make_function_runner(StageWiring wiring, NodeInstance& node,
+                                                    FlowFunc::Registration function);
 
 }  // namespace hr::compat

@@ -11,10 +11,11 @@ namespace {
 
 // Each set of inputs gets a ticket. An instance serves its tickets in order, and only the oldest ticket of
 // all may send.
-class InstanceGroup final : public StageRunner {
+class InstanceGroup final : public DataFlowStage {
  public:
-  InstanceGroup(StageWiring wiring, std::vector<std::unique_ptr<StageRunner>> instances, bool routes_by_load)
-      : StageRunner(std::move(wiring)), instances_(std::move(instances)), routes_by_load_(routes_by_load) {}
+  InstanceGroup(StageWiring wiring, std::vector<std::unique_ptr<DataFlowStage>> instances,
+                bool routes_by_load)
+      : DataFlowStage(std::move(wiring)), instances_(std::move(instances)), routes_by_load_(routes_by_load) {}
 
   void start() override {
     for (const auto& instance : instances_) {
@@ -85,7 +86,7 @@ class InstanceGroup final : public StageRunner {
     if (failure) std::rethrow_exception(failure);
   }
 
-  const std::vector<std::unique_ptr<StageRunner>> instances_;
+  const std::vector<std::unique_ptr<DataFlowStage>> instances_;
   const bool routes_by_load_;
   std::mutex mutex_;
   std::condition_variable ticket_closed_;
@@ -96,9 +97,9 @@ class InstanceGroup final : public StageRunner {
 
 }  // namespace
 
-std::unique_ptr<StageRunner> make_instance_group(StageWiring wiring,
-                                                 std::vector<std::unique_ptr<StageRunner>> instances,
-                                                 bool routes_by_load) {
+std::unique_ptr<DataFlowStage> make_instance_group(StageWiring wiring,
+                                                   std::vector<std::unique_ptr<DataFlowStage>> instances,
+                                                   bool routes_by_load) {
   if (instances.size() == 1) return std::move(instances[0]);
   return std::make_unique<InstanceGroup>(std::move(wiring), std::move(instances), routes_by_load);
 }

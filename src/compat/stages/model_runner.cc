@@ -7,10 +7,10 @@
 namespace hr::compat {
 namespace {
 
-class ModelRunner final : public StageRunner {
+class ModelRunner final : public DataFlowStage {
  public:
   ModelRunner(StageWiring wiring, std::shared_ptr<ModelGraph> graph)
-      : StageRunner(std::move(wiring)), graph_(std::move(graph)) {}
+      : DataFlowStage(std::move(wiring)), graph_(std::move(graph)) {}
 
   void step() override {
     const std::optional<Envelopes> inputs = take_inputs();
@@ -57,7 +57,7 @@ Envelopes run_on_messages(ModelGraph& graph, const Envelopes& inputs) {
   return outputs;
 }
 
-std::unique_ptr<StageRunner> make_model_runner(StageWiring wiring, std::shared_ptr<ModelGraph> graph) {
+std::unique_ptr<DataFlowStage> make_model_runner(StageWiring wiring, std::shared_ptr<ModelGraph> graph) {
   return std::make_unique<ModelRunner>(std::move(wiring), std::move(graph));
 }
 

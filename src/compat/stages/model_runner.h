@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "compat/graphs/model_graph.h"
-#include "compat/stages/stage_runner.h"
+#include "compat/stages/dataflow_stage.h"
 
 namespace hr::compat {
 
@@ -12,6 +12,6 @@ namespace hr::compat {
 /// outputs are empty and have that code. Throws what the run throws.
 Envelopes run_on_messages(ModelGraph& graph, const Envelopes& inputs);
 
-std::unique_ptr<StageRunner> make_model_runner(StageWiring wiring, std::shared_ptr<ModelGraph> graph);
+std::unique_ptr<DataFlowStage> make_model_runner(StageWiring wiring, std::shared_ptr<ModelGraph> graph);
 
 }  // namespace hr::compat

@@ -81,7 +81,7 @@ std::optional<Kernel> compile_copy(const KernelRequest& request) {
   const bool reads_a_view =
       op == Op::kTranspose || op == Op::kSlice || op == Op::kBroadcast || op == Op::kReshape;
   if (!reads_a_view) return std::nullopt;
-  const auto [offset, strides] = reading_of(request.program, request.node);
+  const auto [offset, strides] = strided_view_of(request.program, request.node);
   return kernel_with(cut_into_grids(StridedLayout(request.node.type.shape, strides), offset));
 }
 

@@ -192,7 +192,7 @@ class WinogradBlock {
     const int64_t side = tile_size_ + 2;
     float energies[kMaxPoints];
     loops_.sums_of_squares(pixels, points_, channels_, energies);
-    const float threshold = std::reduce(energies, energies + points_) / kMostUnevenTile;
+    const float threshold = std::reduce(energies, energies + points_) / kMaxUnevenTile;
     if (!std::isfinite(threshold)) return false;
     for (int64_t y = 0; y < result_rows(tile); ++y) {
       for (int64_t x = 0; x < result_columns(tile); ++x) {
@@ -213,7 +213,7 @@ class WinogradBlock {
         pixels[middle], pixels[middle + 1], pixels[middle + side], pixels[middle + side + 1]};
     float energies[std::size(samples)];
     loops_.sums_of_squares(samples, std::ssize(samples), channels_, energies);
-    const float threshold = std::reduce(std::begin(energies), std::end(energies)) / kMostUnevenTile;
+    const float threshold = std::reduce(std::begin(energies), std::end(energies)) / kMaxUnevenTile;
     return std::isfinite(threshold) && std::ranges::min(std::span(energies).last(4)) >= threshold;
   }
 

@@ -69,10 +69,10 @@ Code KernelWriter::sizes(const Shape& shape) {
 
 Code KernelWriter::axes(const ir::Window& window) {
   // So few taps are written into the source, so that their loop unrolls.
-  constexpr int64_t kMostUnrolledTaps = 7;
+  constexpr int64_t kMaxUnrolledTaps = 7;
   std::vector<Code> items;
   for (size_t i = 0; i < window.taps.size(); ++i) {
-    const Code taps = window.taps[i] <= kMostUnrolledTaps ? join(window.taps[i]) : number(window.taps[i]);
+    const Code taps = window.taps[i] <= kMaxUnrolledTaps ? join(window.taps[i]) : number(window.taps[i]);
     items.push_back(braced(number(request_.input(0).shape[i + 1]), taps, number(window.strides[i]),
                            number(window.dilations[i]), number(window.before[i]), number(window.after[i])));
   }

@@ -21,9 +21,9 @@ struct Word {
 
 // The widest, if every count and offset is a multiple of `common_factor` elements.
 Word widest_word(const Request& request, int64_t common_factor) {
-  constexpr int64_t kMostBytes = 16;
+  constexpr int64_t kMaxBytes = 16;
   const auto element_bytes = static_cast<int64_t>(size_of(request.node.type.dtype));
-  const int64_t elements = std::gcd(common_factor, kMostBytes / element_bytes);
+  const int64_t elements = std::gcd(common_factor, kMaxBytes / element_bytes);
   return {elements, word_of(elements * element_bytes)};
 }
 
@@ -89,7 +89,7 @@ Code scatter_combiner(Op combine, DType dtype) {
 
 // kernels/movement.cuh explains the partitions.
 KernelLaunch apply_updates(const Request& request) {
-  constexpr int64_t kMostPartitions = 256;
+  constexpr int64_t kMaxPartitions = 256;
   const auto& attrs = request.node.get<ir::Scatter>();
   const Shape& x = request.node.type.shape;
   const Shape& indices = request.input(1).shape;
@@ -97,7 +97,7 @@ KernelLaunch apply_updates(const Request& request) {
   const int64_t targets = by_tuples ? product(x, 0, indices.back()) : x[attrs.axis];
   const int64_t count = indices_per_thread(request);
   const int64_t lines = request.input(2).size() / count;
-  const int64_t useful_partitions = std::min({targets, count / 4, kEnoughThreads / lines, kMostPartitions});
+  const int64_t useful_partitions = std::min({targets, count / 4, kEnoughThreads / lines, kMaxPartitions});
   const auto partitions =
       static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(useful_partitions, 1)));
 
@@ -122,16 +122,16 @@ KernelLaunch apply_updates(const Request& request) {
 }  // namespace
 
 NodeWork strided_copy(const Request& request) {
-  constexpr int64_t kLeastTiledSize = 8;
-  const ir::Reading reading = reading_of(request.program, request.node);
-  const StridedShape source = StridedShape{request.node.type.shape, {reading.strides}}.coalesced();
+  constexpr int64_t kMinTiledSize = 8;
+  const ir::StridedView view = strided_view_of(request.program, request.node);
+  const StridedShape source = StridedShape{request.node.type.shape, {view.strides}}.coalesced();
   const Strides& strides = source.strides[0];
 
   const int64_t dense_axis = std::ranges::find(strides, 1) - strides.begin();
   const bool is_transposed = dense_axis < std::ssize(strides) - 1;
-  if (is_transposed && std::min(source.shape[dense_axis], source.shape.back()) >= kLeastTiledSize)
-    return {"transpose", {tiled_transpose(request, source, dense_axis, reading.offset)}};
-  return {"copy", {copy_words(request, source.shape, strides, reading.offset)}};
+  if (is_transposed && std::min(source.shape[dense_axis], source.shape.back()) >= kMinTiledSize)
+    return {"transpose", {tiled_transpose(request, source, dense_axis, view.offset)}};
+  return {"copy", {copy_words(request, source.shape, strides, view.offset)}};
 }
 
 NodeWork pad(const Request& request) {
@@ -145,7 +145,7 @@ NodeWork pad(const Request& request) {
 }
 
 NodeWork concat(const Request& request) {
-  constexpr size_t kMostPartsPerKernel = 16;
+  constexpr size_t kMaxPartsPerKernel = 16;
   const ir::Type& type = request.node.type;
   const int64_t rows = product(type.shape, 0, request.node.get<ir::AlongAxis>().axis);
   std::vector<size_t> parts;
@@ -159,12 +159,12 @@ NodeWork concat(const Request& request) {
 
   NodeWork work = {"concat"};
   int64_t first_column = 0;
-  for (size_t first = 0; first < parts.size(); first += kMostPartsPerKernel) {
+  for (size_t first = 0; first < parts.size(); first += kMaxPartsPerKernel) {
     KernelWriter writer(request, "concat", {text::movement});
     std::vector<Code> pointers;
     Shape widths;
     for (const size_t i :
-         std::span(parts).subspan(first, std::min(kMostPartsPerKernel, parts.size() - first))) {
+         std::span(parts).subspan(first, std::min(kMaxPartsPerKernel, parts.size() - first))) {
       pointers.push_back(writer.input(i, word.type));
       widths.push_back(request.input(i).size() / rows / word.elements);
     }

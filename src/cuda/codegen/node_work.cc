@@ -66,7 +66,7 @@ bool supports_type(const ir::Node& node, DType dtype) {
 
 std::string_view why_unsupported_tensor(const ir::Node& node, const ir::Type& type) {
   if (!supports_type(node, type.dtype)) return "CUDA has no kernel for this element type";
-  if (type.size() > kMostElements) return "a tensor has 2^31 elements or more";
+  if (type.size() > kMaxKernelElements) return "a tensor has 2^31 elements or more";
   if (type.size() == 0 && node.type.size() > 0 && node.op != Op::kConcat) return "an operand is empty";
   return "";
 }

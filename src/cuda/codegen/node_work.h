@@ -13,7 +13,7 @@
 namespace hr::cuda {
 
 /// Kernels count in int, with room for the threads past the end.
-inline constexpr int64_t kMostElements = (int64_t{1} << 31) - (1 << 24);
+inline constexpr int64_t kMaxKernelElements = (int64_t{1} << 31) - (1 << 24);
 inline constexpr int64_t kThreadsPerBlock = 256;
 
 /// Memory that a node's work uses. It becomes an address when the plan runs.

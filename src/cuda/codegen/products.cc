@@ -158,7 +158,7 @@ class WinogradConvolution {
     const Code direct =
         "DirectConvolution" + braced(writer.input(0), writer.pointer(energies_, "float"), taps,
                                      writer.number(channels_), writer.ints({x_[1], x_[2]}),
-                                     writer.ints(conv_.window.before), writer.real(kMostUnevenTile));
+                                     writer.ints(conv_.window.before), writer.real(kMaxUnevenTile));
     const Code call = call_of("winograd_output", "index", direct, writer.pointer(products_, "float"),
                               writer.number(product(threads)), writer.sizes(threads),
                               writer.ints({y_[1], y_[2]}), epilogue_code(writer, request_, conv_.epilogue));

@@ -19,10 +19,10 @@ struct ReductionPass {
 
   /// The base-2 logarithm of the number of threads that share a result.
   int log_threads() const {
-    constexpr int64_t kLeastTermsPerThread = 4;
+    constexpr int64_t kMinTermsPerThread = 4;
     constexpr int kLogWarpThreads = 5;
     const int log_block = ceil_log2(kThreadsPerBlock);
-    const int useful = std::min(ceil_log2(piece_size() / kLeastTermsPerThread), log_block);
+    const int useful = std::min(ceil_log2(piece_size() / kMinTermsPerThread), log_block);
     if (has_dense_terms()) return useful;
     // A warp should still read whole lines across the results.
     const int available = log_block - std::min(ceil_log2(results()), kLogWarpThreads);
@@ -69,15 +69,15 @@ KernelLaunch reduction_kernel(const Request& request, const TreeReduction& reduc
 }
 
 NodeWork reduction_work(const Request& request, const TreeReduction& reduction) {
-  constexpr int64_t kMostStateBytes = 16;
-  constexpr int64_t kLeastTermsPerThread = 16;
-  constexpr int64_t kLeastPieces = 4;
+  constexpr int64_t kMaxStateBytes = 16;
+  constexpr int64_t kMinTermsPerThread = 16;
+  constexpr int64_t kMinPieces = 4;
   ReductionPass first = {reduction.kept, reduction.reduced};
   const int64_t results = first.results();
   const int64_t threads = results << first.log_threads();
   const int64_t terms_per_thread = first.piece_size() >> first.log_threads();
-  const int64_t pieces = std::min(kEnoughThreads / threads, terms_per_thread / kLeastTermsPerThread);
-  if (pieces < kLeastPieces) return {reduction.name, {reduction_kernel(request, reduction)}};
+  const int64_t pieces = std::min(kEnoughThreads / threads, terms_per_thread / kMinTermsPerThread);
+  if (pieces < kMinPieces) return {reduction.name, {reduction_kernel(request, reduction)}};
 
   first.pieces = pieces;
   const ReductionPass second = {.kept = StridedShape{{results}, {{1}}},
@@ -85,7 +85,7 @@ NodeWork reduction_work(const Request& request, const TreeReduction& reduction) 
                                 .reads_pieces = true};
   return {.name = reduction.name,
           .actions = {pass_kernel(request, reduction, first), pass_kernel(request, reduction, second)},
-          .scratch_bytes = first.results() * kMostStateBytes};
+          .scratch_bytes = first.results() * kMaxStateBytes};
 }
 
 }  // namespace hr::cuda

@@ -148,6 +148,7 @@ BINARY(and, a & b)
 BINARY(or, a | b)
 BINARY(xor, a ^ b)
 BINARY(shift_left, wrapping(b) < 64 ? wrapping(a) << b : 0)
+// A shift by 64 is undefined, so two shifts move everything out and leave the sign.
 BINARY(shift_right, wrapping(b) < 64 ? a >> b : a >> 63 >> 1)
 BINARY(min, a < b || a != a ? a : b)
 BINARY(max, a > b || a != a ? a : b)

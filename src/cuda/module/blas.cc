@@ -16,8 +16,8 @@ static void check(cublasStatus_t status, const char* call) {
 
 namespace {
 
-constexpr int kMostAlgorithms = 12;
-constexpr uint64_t kMostWorkspaceBytes = 32 << 20;
+constexpr int kMaxAlgorithms = 12;
+constexpr uint64_t kMaxWorkspaceBytes = 32 << 20;
 
 cublasLtMatrixLayoutOpaque_t layout(cudaDataType type, int64_t batch, int64_t rows, int64_t columns) {
   cublasLtMatrixLayoutOpaque_t made;
@@ -106,16 +106,16 @@ Algorithms blas_algorithms(const Handle& blas, const Gemm& gemm, int32_t number)
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t name, uint64_t value) {
     HR_CHECK(cublasLtMatmulPreferenceSetAttribute(&preference, name, &value, sizeof(value)));
   };
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspaceBytes);
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMaxWorkspaceBytes);
   // The environment can ask cuBLAS for TF32 or for emulation, whatever the compute type says.
   if (gemm.factors == DType::kFloat32)
     prefer(CUBLASLT_MATMUL_PREF_IMPL_MASK, ~CUBLASLT_NUMERICAL_IMPL_FLAGS_TENSOR_OP_MASK);
 
-  cublasLtMatmulHeuristicResult_t found[kMostAlgorithms];
+  cublasLtMatmulHeuristicResult_t found[kMaxAlgorithms];
   int count = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
       static_cast<cublasLtHandle_t>(blas.get()), &descriptors.operation, &descriptors.b, &descriptors.a,
-      &descriptors.result, &descriptors.result, &preference, kMostAlgorithms, found, &count);
+      &descriptors.result, &descriptors.result, &preference, kMaxAlgorithms, found, &count);
   // It also calls some shapes with one row or column invalid.
   if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return {};
   check(status, "cublasLtMatmulAlgoGetHeuristic");

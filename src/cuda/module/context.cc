@@ -40,8 +40,8 @@ const Functions& driver() {
 }  // namespace
 
 DeviceGuard::DeviceGuard(int index) {
-  constexpr size_t kMostGpus = 256;
-  static std::array<std::atomic<CUcontext>, kMostGpus> contexts;
+  constexpr size_t kMaxGpus = 256;
+  static std::array<std::atomic<CUcontext>, kMaxGpus> contexts;
   CUcontext context = contexts.at(index);
   if (context == nullptr) {
     CUdevice device = 0;

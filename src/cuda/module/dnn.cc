@@ -20,8 +20,8 @@ static void check(cudnnStatus_t status, const char* call) {
 
 namespace {
 
-constexpr size_t kMostAlgorithms = 10;
-constexpr int64_t kMostWorkspaceBytes = 256 << 20;
+constexpr size_t kMaxAlgorithms = 10;
+constexpr int64_t kMaxWorkspaceBytes = 256 << 20;
 // Of the two operands and the result.
 constexpr std::array<int64_t, 3> kTensorIds = {1, 2, 3};
 
@@ -229,7 +229,7 @@ Algorithms dnn_algorithms(int gpu, const Convolution& convolution, int32_t numbe
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK})
     add_configurations(graph, mode, configurations);
   Algorithms algorithms;
-  for (int32_t i = 0; i < std::ssize(configurations) && algorithms.size() < kMostAlgorithms; ++i) {
+  for (int32_t i = 0; i < std::ssize(configurations) && algorithms.size() < kMaxAlgorithms; ++i) {
     if (number != Driver::kEveryAlgorithm && number != i) continue;
     if (!is_acceptable(configurations[i], convolution.may_round)) continue;
     Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
@@ -238,7 +238,7 @@ Algorithms dnn_algorithms(int gpu, const Convolution& convolution, int32_t numbe
     if (!plan.try_to_finish()) continue;
     int64_t bytes = 0;
     plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, &bytes, 1);
-    if (bytes <= kMostWorkspaceBytes)
+    if (bytes <= kMaxWorkspaceBytes)
       algorithms.push_back(std::make_shared<DnnAlgorithm>(i, bytes, graph, plan));
   }
   return algorithms;

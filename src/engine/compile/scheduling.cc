@@ -57,24 +57,24 @@ Scheduling::Scheduling(const ModelOptions& options, const Backend& backend, int 
                        std::filesystem::path folder)
     : backend_(backend),
       executor_(executor_named(options.executor)),
-      is_on_(options.scheduler),
+      uses_scheduler_(options.scheduler),
       is_measuring_(options.profiling_mode),
       threads_(threads),
       folder_(std::move(folder)),
       file_name_(cache::times_name(backend.hardware(), threads)) {
   check_options(options);
-  if (is_on_ && !folder_.empty()) times_ = cache::read_times(folder_, file_name_);
+  if (uses_scheduler_ && !folder_.empty()) times_ = cache::read_times(folder_, file_name_);
   key_ = make_key(options);
 }
 
 void Scheduling::check_options(const ModelOptions& options) const {
-  if (is_measuring_ && !is_on_)
+  if (is_measuring_ && !uses_scheduler_)
     fail<InputError>(
         "the heterogeneous scheduler must be enabled during profiling; turn the option scheduler on");
   if (is_measuring_ && executor_ != Ordering::kDataflow)
     fail<InputError>(R"(profiling mode works only with the "dataflow" executor, not with )",
                      quote(options.executor));
-  if (is_on_ && backend_.device() == nullptr && executor_ == Ordering::kLinear)
+  if (uses_scheduler_ && backend_.device() == nullptr && executor_ == Ordering::kLinear)
     fail<InputError>(
         "the scheduler has nothing to choose on the CPU alone with the linear executor; give a device or "
         "another executor");
@@ -84,7 +84,7 @@ std::string Scheduling::make_key(const ModelOptions& options) const {
   std::string key = executor_ == Ordering::kLinear ? "" : join(", ", options.executor);
   if (is_measuring_) {
     key += ", profiling mode";
-  } else if (is_on_) {
+  } else if (uses_scheduler_) {
     key += ", measured times " + to_hex(digest_of_times(times_));
   }
   return key;
@@ -102,7 +102,7 @@ std::optional<double> Scheduling::microseconds_of(const ir::Program& program, co
 }
 
 Ordering Scheduling::ordering() const {
-  if (!is_on_) return {executor_};
+  if (!uses_scheduler_) return {executor_};
   const auto measured = [this](const ir::Program& program, const Step& step) {
     return microseconds_of(program, step);
   };
@@ -186,7 +186,7 @@ std::vector<heft::Task> Scheduling::make_tasks(const ir::Program& program, const
 }
 
 ir::Program Scheduling::place(ir::Program program, Threads threads) {
-  if (!is_on_) return program;
+  if (!uses_scheduler_) return program;
   const ir::Values operations = operations_in(program);
   if (is_measuring_) take_measurements(program, operations, threads);
 

@@ -38,7 +38,7 @@ class Scheduling {
 
   const Backend& backend_;
   const Ordering::Kind executor_;
-  const bool is_on_;
+  const bool uses_scheduler_;
   const bool is_measuring_;
   const int threads_;
   const std::filesystem::path folder_;

@@ -10,7 +10,7 @@ namespace hr::flow {
 
 bool Frontend::is_progressing(Progress& progress, Timeout stall_timeout) {
   // An endless generator gets the flow no nearer to its end, and only its count of parts gives it away.
-  constexpr int64_t kMostParts = 1 << 16;
+  constexpr int64_t kMaxParts = 1 << 16;
   int64_t calls = requests_.finished_callbacks();
   int64_t parts = requests_.parts();
   for (const Stage& stage : network_.stages()) {
@@ -22,7 +22,7 @@ bool Frontend::is_progressing(Progress& progress, Timeout stall_timeout) {
     }
   }
   for (const OutputPort& output : outputs_) parts = std::max(parts, output.parts);
-  if (calls != progress.calls) progress.most_parts = parts + kMostParts;
+  if (calls != progress.calls) progress.most_parts = parts + kMaxParts;
   parts = std::min(parts, progress.most_parts);
   if (calls != progress.calls || parts != progress.parts)
     progress.deadline = deadline_of(Clock::now(), stall_timeout);
@@ -39,8 +39,8 @@ std::span<Frontend::OutputPort> Frontend::outputs_in_use() {
 // Parts can outnumber what the queues hold. Unless another thread is there to fetch them, only so many
 // are kept.
 size_t Frontend::most_kept() const {
-  constexpr size_t kLeastKept = 1 << 16;
-  return std::max(2 * capacity_, kLeastKept);
+  constexpr size_t kMinKept = 1 << 16;
+  return std::max(2 * capacity_, kMinKept);
 }
 
 bool Frontend::has_other_fetcher() const {

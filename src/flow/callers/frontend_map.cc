@@ -51,7 +51,7 @@ bool Frontend::has_map_ended(const MapState& map) {
 }
 
 bool Frontend::step_map(MapState& map, Rows& results) {
-  constexpr size_t kMostResults = 64;
+  constexpr size_t kMaxResults = 64;
   // A quick source fills the flow in this time, so the threads change over once for many messages.
   constexpr auto kTimeToRead = std::chrono::milliseconds(1);
   Lock held = lock();
@@ -62,7 +62,7 @@ bool Frontend::step_map(MapState& map, Rows& results) {
   results.width = map.arrived.width;
   // Other callers' results are moved only while they stand in front of this one's, or leave it no room.
   const auto is_wanted = [&] {
-    return map.arrived.size() < kMostResults && !map.is_flush_back &&
+    return map.arrived.size() < kMaxResults && !map.is_flush_back &&
            (map.last_answered < map.last_fed || !map.pending.empty() || map.is_source_done);
   };
   Wait state;

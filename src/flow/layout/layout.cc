@@ -158,7 +158,7 @@ Operator placed_like(Operator node, const NodeOptions& outer) {
   options.retries = outer.retries;
   options.resources = outer.resources;
   options.replicas =
-      static_cast<int>(std::min<int64_t>(int64_t{options.replicas} * outer.replicas, kMostReplicas));
+      static_cast<int>(std::min<int64_t>(int64_t{options.replicas} * outer.replicas, kMaxReplicas));
   return node;
 }
 

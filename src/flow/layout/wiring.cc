@@ -45,7 +45,7 @@ void check_place(const NodeOptions& options) {
 
 void check_options(const NodeOptions& options) {
   check_count("outputs", static_cast<int64_t>(options.outputs.value_or(1)), UINT16_MAX);
-  check_count("replicas", options.replicas, flow::kMostReplicas);
+  check_count("replicas", options.replicas, flow::kMaxReplicas);
   check_count("queue_depth", options.queue_depth.value_or(1));
   check_window(options.window);
   check_place(options);

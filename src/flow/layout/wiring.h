@@ -12,7 +12,7 @@
 
 namespace hr::flow {
 
-inline constexpr int kMostReplicas = 1024;
+inline constexpr int kMaxReplicas = 1024;
 
 struct ItemSource;
 

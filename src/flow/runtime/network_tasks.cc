@@ -55,8 +55,8 @@ bool has_next_row(const LaneStage& lane_stage) {
 }
 
 bool is_full(const PendingBatch& batch, int64_t size) {
-  constexpr int64_t kMostRowsPerValue = 4;
-  return batch.values >= size || batch.rows >= kMostRowsPerValue * size || batch.has_control;
+  constexpr int64_t kMaxRowsPerValue = 4;
+  return batch.values >= size || batch.rows >= kMaxRowsPerValue * size || batch.has_control;
 }
 
 void add_to_batch(Stage& stage, Task& task, Time now) {

@@ -16,7 +16,7 @@ namespace hr::flow {
 namespace {
 
 // With so many threads in line for an interpreter's lock, waking another gains nothing.
-constexpr int kMostInterpreterWaiters = 4;
+constexpr int kMaxInterpreterWaiters = 4;
 
 std::atomic<uint64_t> forks = 0;
 
@@ -68,7 +68,7 @@ void Scheduler::run_in_interpreter(Work& work, const InterruptScope::Wrapper& ta
   take_lock([&] {
     gate.unlock();
     const int waiters = interpreter_waiters_.fetch_sub(1) - 1;
-    if (waiters < kMostInterpreterWaiters && has_deferred_wake_) {
+    if (waiters < kMaxInterpreterWaiters && has_deferred_wake_) {
       Lock held(mutex_, std::defer_lock);
       acquire(held);
       has_deferred_wake_ = false;
@@ -80,10 +80,10 @@ void Scheduler::run_in_interpreter(Work& work, const InterruptScope::Wrapper& ta
 }
 
 bool Scheduler::could_use_another_thread() {
-  if (queued_native_stages_ > 0 || interpreter_waiters_ < kMostInterpreterWaiters) return true;
+  if (queued_native_stages_ > 0 || interpreter_waiters_ < kMaxInterpreterWaiters) return true;
   has_deferred_wake_ = true;
   // The waiters may have got in before they could see the flag.
-  return interpreter_waiters_ < kMostInterpreterWaiters;
+  return interpreter_waiters_ < kMaxInterpreterWaiters;
 }
 
 // Gives the number of shared threads.

@@ -59,10 +59,10 @@ std::vector<Tensor> made_up_inputs(std::vector<Tensor> inputs, std::span<const S
 
 // What is small for this output: the lower quartile of its magnitudes, without zeros and masked scores.
 double small_magnitude(std::span<const double> values) {
-  constexpr double kLeastMaskedScore = 1000;
+  constexpr double kMinMaskedScore = 1000;
   std::vector<double> sizes;
   for (const double value : values) {
-    if (value != 0 && std::abs(value) < kLeastMaskedScore) sizes.push_back(std::abs(value));
+    if (value != 0 && std::abs(value) < kMinMaskedScore) sizes.push_back(std::abs(value));
   }
   if (sizes.empty()) return 0;
   const auto quartile = sizes.begin() + (std::ssize(sizes) - 1) / 4;

@@ -21,10 +21,10 @@ bool takes_one_row_at_a_time(const StageLayout& stage) {
 // Cheap calls are taken many at a time, to pay once for the lock.
 int64_t rows_for_a_thread(const StageLayout& stage, Clock::duration row_cost) {
   constexpr std::chrono::microseconds kTaskTime(100);
-  constexpr int64_t kMostRows = 64;
+  constexpr int64_t kMaxRows = 64;
   if (takes_one_row_at_a_time(stage)) return 1;
   return std::clamp<int64_t>(rows_within(kTaskTime, row_cost), 1,
-                             std::min(kMostRows, stage.inlets[0].capacity));
+                             std::min(kMaxRows, stage.inlets[0].capacity));
 }
 
 StageTraits::Batching batching_of(const StageLayout& stage) {

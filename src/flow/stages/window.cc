@@ -14,7 +14,7 @@ namespace {
 
 // Skipped and failed messages wait behind a part-filled window, to keep results in feed order. Past
 // this many they go ahead, to keep memory bounded.
-constexpr size_t kMostHeldBack = 1024;
+constexpr size_t kMaxHeldBack = 1024;
 
 // What must be equal for values to be stacked. Values that are not tensors are listed instead.
 struct ValueType {
@@ -57,7 +57,7 @@ class Windows {
 
   // Sends a short window if it has a member that no window has carried yet, and starts afresh.
   void close(Rows& out) {
-    if (fresh_ > 0) emit(out);
+    if (unsent_members_ > 0) emit(out);
     members_.clear();
     to_skip_ = 0;
     release(out, 0);
@@ -78,14 +78,14 @@ class Windows {
     if (tag.kind != Tag::kValue) {
       tag.bypassed = true;
       held_back_.push_back(std::move(tag));
-      release(work.out, fresh_ > 0 ? kMostHeldBack : 0);
+      release(work.out, unsent_members_ > 0 ? kMaxHeldBack : 0);
       return;
     }
     release(work.out, 0);
     members_.push_back({std::move(tag), Messages(values.begin(), values.end())});
-    if (fresh_ == 0 && by_count_ != nullptr && by_count_->timeout_ms)
+    if (unsent_members_ == 0 && by_count_ != nullptr && by_count_->timeout_ms)
       deadline_ = after(Clock::now(), Milliseconds(*by_count_->timeout_ms));
-    ++fresh_;
+    ++unsent_members_;
     if (!is_full()) return;
     emit(work.out);
     const int64_t held = std::ssize(members_);
@@ -120,15 +120,15 @@ class Windows {
     for (const Message& value : values) types.push_back(type_of(value));
     if (!members_.empty() && types != types_) {
       // One misfit is a bad message. A second like it means that the stream has changed.
-      if (types != misfit_) {
-        misfit_ = types;
+      if (types != refused_types_) {
+        refused_types_ = types;
         fail<InputError>("it is ", describe_types(types), ", but the window that it would join holds ",
                          describe_types(types_));
       }
       close(out);
     }
     types_ = std::move(types);
-    misfit_.clear();
+    refused_types_.clear();
   }
 
   static void check_stamps(const Header& header) {
@@ -148,8 +148,10 @@ class Windows {
     if (!by_time_->span) return false;
     const int64_t start = *members_.front().header().start_time;
     const int64_t end = *end_of(members_.back().header());
-    return end >= start && static_cast<uint64_t>(end) - static_cast<uint64_t>(start) >=
-                               static_cast<uint64_t>(*by_time_->span);
+    if (end < start) return false;
+    // Unsigned, because the difference of two time stamps may not fit an int64.
+    const uint64_t covered = static_cast<uint64_t>(end) - static_cast<uint64_t>(start);
+    return covered >= static_cast<uint64_t>(*by_time_->span);
   }
 
   Message stacked(size_t input, int64_t padding) const {
@@ -187,13 +189,16 @@ class Windows {
       std::ranges::fill(values, Message());
       fail_tag(out.tags.back(), stage_);
     }
-    fresh_ = 0;
+    unsent_members_ = 0;
     deadline_ = Time::max();
   }
 
   // Sends on the oldest of the messages that were held back, until `keep` are left.
   void release(Rows& out, size_t keep) {
-    for (; held_back_.size() > keep; held_back_.pop_front()) out.add(std::move(held_back_.front()));
+    while (held_back_.size() > keep) {
+      out.add(std::move(held_back_.front()));
+      held_back_.pop_front();
+    }
   }
 
   const StageLayout& stage_;
@@ -203,9 +208,9 @@ class Windows {
   std::deque<Tag> held_back_;
   /// Of the members, and of the last message that was refused for having others.
   ValueTypes types_;
-  ValueTypes misfit_;
+  ValueTypes refused_types_;
   /// How many members no window has carried yet.
-  int64_t fresh_ = 0;
+  int64_t unsent_members_ = 0;
   /// How many messages fall into the gap that a stride larger than the size leaves.
   int64_t to_skip_ = 0;
   Time deadline_ = Time::max();

@@ -17,7 +17,7 @@ namespace hr {
 namespace {
 
 // Each scan of a progressive file is a pass over the whole image. Real files have about ten.
-constexpr int kMostJpegScans = 500;
+constexpr int kMaxJpegScans = 500;
 constexpr int64_t kCmykChannels = 4;
 
 // libjpeg reports an error by calling a handler that must not return. Here that handler jumps back to `call`,
@@ -70,8 +70,8 @@ class JpegDecoder {
   }
 
   [[noreturn]] void throw_error() {
-    if (state_.input_scan_number > kMostJpegScans)
-      fail<InputError>("it has more than ", kMostJpegScans, " scans, which is the limit");
+    if (state_.input_scan_number > kMaxJpegScans)
+      fail<InputError>("it has more than ", kMaxJpegScans, " scans, which is the limit");
     if (errors_.msg_code == JWRN_JPEG_EOF) fail<InputError>("it is cut off");
     char message[JMSG_LENGTH_MAX] = {};
     errors_.format_message(reinterpret_cast<j_common_ptr>(&state_), message);
@@ -99,7 +99,7 @@ class JpegDecoder {
   }
 
   static void on_progress(j_common_ptr state) {
-    if (decoder_of(state).state_.input_scan_number > kMostJpegScans) on_error(state);
+    if (decoder_of(state).state_.input_scan_number > kMaxJpegScans) on_error(state);
   }
 
   // JPEG files hold their inks inverted, so 255 is no ink.

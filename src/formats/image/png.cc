@@ -10,7 +10,7 @@ namespace hr {
 namespace {
 
 // Comments and colour profiles are compressed, so they could unpack without measure.
-constexpr size_t kMostPngMetadataBytes = 64 << 20;
+constexpr size_t kMaxPngMetadataBytes = 64 << 20;
 
 void check_spng(int status) {
   if (status == SPNG_OK) return;
@@ -24,7 +24,7 @@ Tensor decode_png(std::string_view bytes) {
   const std::unique_ptr<spng_ctx, void (*)(spng_ctx*)> decoder(spng_ctx_new(0), spng_ctx_free);
   if (!decoder) throw std::bad_alloc();
   check_spng(spng_set_image_limits(decoder.get(), kLongestImageSide, kLongestImageSide));
-  check_spng(spng_set_chunk_limits(decoder.get(), kMostPngMetadataBytes, kMostPngMetadataBytes));
+  check_spng(spng_set_chunk_limits(decoder.get(), kMaxPngMetadataBytes, kMaxPngMetadataBytes));
   check_spng(spng_set_png_buffer(decoder.get(), bytes.data(), bytes.size()));
   spng_ihdr header = {};
   check_spng(spng_get_ihdr(decoder.get(), &header));

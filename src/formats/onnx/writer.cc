@@ -20,7 +20,7 @@ namespace {
 using protozero::pbf_writer;
 
 // Protobuf stops at 2 GiB; this leaves room for the nodes.
-constexpr size_t kMostInlineBytes = size_t{1900} << 20;
+constexpr size_t kMaxInlineBytes = size_t{1900} << 20;
 constexpr size_t kSmallestExternal = 1024;
 constexpr int64_t kExternalAlignment = 4096;
 
@@ -218,7 +218,7 @@ std::string encode_model(const GraphDef& graph, ExternalDataWriter* data) {
 
 namespace hr {
 
-bool needs_external_data(const GraphDef& graph) { return onnx::weight_bytes(graph) > onnx::kMostInlineBytes; }
+bool needs_external_data(const GraphDef& graph) { return onnx::weight_bytes(graph) > onnx::kMaxInlineBytes; }
 
 std::string to_onnx_bytes(const GraphDef& graph) {
   if (needs_external_data(graph))

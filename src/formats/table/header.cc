@@ -118,7 +118,7 @@ class StartFinder {
 
   // From the last rows of the later half, without any header that is repeated there.
   void learn_numbers() {
-    const size_t first_sampled = layout_.row_count - std::min((layout_.row_count + 1) / 2, kMostSampledRows);
+    const size_t first_sampled = layout_.row_count - std::min((layout_.row_count + 1) / 2, kMaxSampledRows);
     const CsvRow top_row = row_at(0);
     TableRowReader reader(layout_, layout_.near_end.position);
     for (size_t index = layout_.near_end.index; index < layout_.row_count; ++index) {

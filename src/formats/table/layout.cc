@@ -104,7 +104,7 @@ TableLayout find_table_layout(std::string_view text) {
   while (const CsvRow* row = reader.next()) {
     widths.add(*row);
     ++layout.row_count;
-    if (layout.row_count % kMostSampledRows == 0) {
+    if (layout.row_count % kMaxSampledRows == 0) {
       layout.near_end = latest_start;
       latest_start = {.index = layout.row_count, .position = reader.position()};
     }

@@ -10,7 +10,7 @@
 namespace hr {
 
 /// How many rows at a table's end are looked at to learn what its columns hold.
-inline constexpr size_t kMostSampledRows = 1000;
+inline constexpr size_t kMaxSampledRows = 1000;
 
 struct RowStart {
   size_t index = 0;
@@ -26,7 +26,7 @@ struct TableLayout {
   size_t width = SIZE_MAX;
   /// Of all rows that are not blank.
   size_t row_count = 0;
-  /// A row shortly before the last `kMostSampledRows`, so that reaching those does not take another pass.
+  /// A row shortly before the last `kMaxSampledRows`, so that reaching those does not take another pass.
   RowStart near_end;
 };
 

@@ -121,10 +121,18 @@ struct Reduction {
   Kind kind;
   /// In ascending order.
   Axes axes;
-  void fields(auto&& f) const {
-    constexpr std::string_view kNames[] = {"sum", "mean", "product", "max", "min"};
-    f(kNames[kind], axes);
+
+  std::string_view name() const {
+    switch (kind) {
+      case kSum: return "sum";
+      case kMean: return "mean";
+      case kProduct: return "product";
+      case kMax: return "max";
+      case kMin: break;
+    }
+    return "min";
   }
+  void fields(auto&& f) const { f(name(), axes); }
 };
 
 struct ArgMax {

@@ -97,6 +97,7 @@ uint64_t arithmetic(Op op, Integer a, Integer b) {
     case Op::kOr: return x | y;
     case Op::kXor: return x ^ y;
     case Op::kShiftLeft: return y < 64 ? x << y : 0;
+    // A shift by 64 is undefined, so two shifts move everything out and leave the sign.
     case Op::kShiftRight: return y < 64 ? a >> y : a >> 63 >> 1;
     default: return x;  // kFloor, kCeil and kRound; the typing rules keep integers from the rest.
   }

@@ -21,6 +21,17 @@ auto polling_reader(const Operand& x) {
   };
 }
 
+Op combining_op(Reduction::Kind kind) {
+  switch (kind) {
+    case Reduction::kSum:
+    case Reduction::kMean: return Op::kAdd;
+    case Reduction::kProduct: return Op::kMul;
+    case Reduction::kMax: return Op::kMax;
+    case Reduction::kMin: break;
+  }
+  return Op::kMin;
+}
+
 // What reducing nothing gives.
 template <class Wide>
 Wide identity_of(Reduction::Kind kind, DType dtype) {
@@ -33,8 +44,8 @@ Wide identity_of(Reduction::Kind kind, DType dtype) {
 
 template <class Wide>
 void reduce(const Node& node, const Operand& x, void* out) {
-  constexpr Op kCombine[] = {Op::kAdd, Op::kAdd, Op::kMul, Op::kMax, Op::kMin};
   const auto& attrs = node.get<Reduction>();
+  const Op combine = combining_op(attrs.kind);
   const Load<Wide> read = loader<Wide>(node.type.dtype);
   Index sizes = {};
   for (size_t i = 0; i < attrs.axes.size(); ++i) sizes[i] = x.type->shape[attrs.axes[i]];
@@ -43,7 +54,7 @@ void reduce(const Node& node, const Operand& x, void* out) {
     auto result = identity_of<Wide>(attrs.kind, node.type.dtype);
     for_each_index(reduced, [&](const Index& inner, int64_t) {
       for (size_t i = 0; i < reduced.size(); ++i) index[attrs.axes[i]] = inner[i];
-      result = apply(kCombine[attrs.kind], result, read(x.data, position_in(x.type->shape, index)));
+      result = apply(combine, result, read(x.data, position_in(x.type->shape, index)));
     });
     if (attrs.kind == Reduction::kMean) result = apply(Op::kDiv, result, static_cast<Wide>(product(reduced)));
     storer<Wide>(node.type.dtype)(out, position, result);

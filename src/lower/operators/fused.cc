@@ -93,8 +93,10 @@ Values lower_embed_layer_norm(Builder& b, const NodeContext& node) {
   const bool is_quantised = node.def().op == "QEmbedLayerNormalization";
   const auto as_float = [&](Input source, Value x) {
     if (!is_quantised) return x;
+    constexpr size_t kQuantisedInputs = 5;
     const size_t scale = kPositionIds + (source - kWordTable);
-    return b.dequantise(x, node.input(scale), node.input(scale + 5));
+    const size_t zero_point = scale + kQuantisedInputs;
+    return b.dequantise(x, node.input(scale), node.input(zero_point));
   };
   const auto look_up = [&](Input table, Value indices) {
     return as_float(table, b.gather(node.input(table, {-1, -1}), indices, 0));

@@ -140,8 +140,8 @@ std::optional<Quantised> dequantised_from(Rewriter& b, Value x) {
 }
 
 std::optional<Quantised> move_before_dequantising(Rewriter& b, Value x) {
-  constexpr int kMostMoves = 8;
-  return search_through_moves(b, x, kMostMoves);
+  constexpr int kMaxMoves = 8;
+  return search_through_moves(b, x, kMaxMoves);
 }
 
 Replacement skip_dequantising(Rewriter& b, const Node& node) {

@@ -126,17 +126,17 @@ bool is_mask(const TensorUse& use) {
   // No trained number comes near this.
   constexpr double kHuge = 1e4;
   // A softmax ignores what lies this far below the rest.
-  constexpr double kLeastMaskValue = 100;
+  constexpr double kMinMaskValue = 100;
   // A few zeros and ones may be how a weight starts.
-  constexpr int64_t kLeastMaskElements = 8;
+  constexpr int64_t kMinMaskElements = 8;
 
   const Tensor& tensor = use.stored.tensor;
   if (std::abs(common_value(tensor).value_or(0)) >= kHuge) return true;
   if (use.is_on_scores && (ir::largest_magnitude(tensor) >= kHuge || has_straight_rows(tensor))) return true;
   const std::optional<double> nonzero = value_beside_zeros(tensor);
   if (!nonzero) return false;
-  if (use.is_on_scores || std::abs(*nonzero) >= kLeastMaskValue) return true;
-  if (use.is_looked_up || tensor.size() < kLeastMaskElements) return false;
+  if (use.is_on_scores || std::abs(*nonzero) >= kMinMaskValue) return true;
+  if (use.is_looked_up || tensor.size() < kMinMaskElements) return false;
   return squeezed_rank(tensor) > 1 || use.node.op == "Mul";
 }
 

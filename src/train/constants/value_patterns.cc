@@ -232,12 +232,12 @@ bool has_straight_rows(const Tensor& tensor) {
 }
 
 bool is_grid(const Tensor& tensor) {
-  constexpr int64_t kLeastElements = 16;
+  constexpr int64_t kMinElements = 16;
   const Elements elements(tensor);
   for (int64_t i = 0; i < tensor.size(); ++i) {
     if (2 * elements[i] != std::floor(2 * elements[i])) return false;
   }
-  return tensor.size() >= kLeastElements && !common_value(tensor);
+  return tensor.size() >= kMinElements && !common_value(tensor);
 }
 
 bool is_sinusoid_table(const Tensor& tensor) {

@@ -33,11 +33,11 @@ int64_t aligned_bytes(const Tensor& weight) {
 // Smaller buckets start sooner, but each pays the network's latency.
 int64_t full_bucket_bytes(const Network& network) {
   constexpr int64_t kWantedBuckets = 8;
-  constexpr int64_t kLeastBytes = 64 << 10;
-  constexpr int64_t kMostBytes = 16 << 20;
+  constexpr int64_t kMinBytes = 64 << 10;
+  constexpr int64_t kMaxBytes = 16 << 20;
   int64_t total = 0;
   for (size_t i = 0; i < network.trained_count(); ++i) total += aligned_bytes(network.parameters()[i].value);
-  return std::clamp(total / kWantedBuckets, kLeastBytes, kMostBytes);
+  return std::clamp(total / kWantedBuckets, kMinBytes, kMaxBytes);
 }
 
 }  // namespace

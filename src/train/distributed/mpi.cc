@@ -161,9 +161,9 @@ uint8_t Mpi::receive_notice() const {
 
 void Mpi::broadcast(void* data, size_t bytes) const {
   // MPI counts in ints.
-  constexpr size_t kMostAtOnce = 1 << 30;
-  for (size_t offset = 0; offset < bytes; offset += kMostAtOnce) {
-    const auto count = static_cast<int>(std::min(bytes - offset, kMostAtOnce));
+  constexpr size_t kMaxAtOnce = 1 << 30;
+  for (size_t offset = 0; offset < bytes; offset += kMaxAtOnce) {
+    const auto count = static_cast<int>(std::min(bytes - offset, kMaxAtOnce));
     call_and_wait("MPI_Ibcast", static_cast<char*>(data) + offset, count, constants_.byte, kRootRank);
   }
 }

@@ -81,8 +81,8 @@ Value without_closing_sigmoids(ir::Builder& b, Value prediction) {
 Value binary_logits(ir::Builder& b, Value prediction) {
   if (ends_in_sigmoid(b.program(), prediction)) return without_closing_sigmoids(b, prediction);
   if (!ends_in_softmax(b.program(), prediction)) return prediction;
-  constexpr float kLeastProbability = 1e-7F;
-  const Value p = b.clamp(prediction, kLeastProbability, 1 - kLeastProbability);
+  constexpr float kMinProbability = 1e-7F;
+  const Value p = b.clamp(prediction, kMinProbability, 1 - kMinProbability);
   return b.unary(Op::kLog, b.div(p, b.sub(b.scalar_like(p, 1), p)));
 }
 

@@ -24,14 +24,14 @@ using ir::Values;
 // As float64. Each tensor takes one kernel, which reads it once.
 Value sum_of_squares(ir::Builder& b, const Values& tensors) {
   // The kernel's vectors run along the columns.
-  constexpr int64_t kMostColumns = 64;
-  constexpr int64_t kLeastColumns = 16;
+  constexpr int64_t kMaxColumns = 64;
+  constexpr int64_t kMinColumns = 16;
   std::map<DType, Values> column_sums;
   for (const Value tensor : tensors) {
     const ir::Type& type = b.type(tensor);
     if (type.size() == 0) continue;
-    int64_t columns = std::gcd(type.size(), kMostColumns);
-    if (columns < kLeastColumns && type.rank() > 0) columns = type.shape.back();
+    int64_t columns = std::gcd(type.size(), kMaxColumns);
+    if (columns < kMinColumns && type.rank() > 0) columns = type.shape.back();
     const Value rows = b.reshape(tensor, {type.size() / columns, columns});
     column_sums[type.dtype].push_back(autodiff::column_sums(b, rows, rows));
   }

@@ -56,10 +56,10 @@ ir::Program StepCompiler::forward_pass(const std::vector<ir::Type>& inputs) cons
 
 // What ranks add up stays on the host, where MPI can read it: the statistics and the gradients' sums.
 ir::Side StepCompiler::side_of_parameter(size_t index) const {
-  constexpr int64_t kMostElementsOnDevice = int64_t{1} << 30;
+  constexpr int64_t kMaxElementsOnDevice = int64_t{1} << 30;
   const Parameter& parameter = context_.network.parameters()[index];
   const int64_t size = parameter.value.size();
-  if (context_.settings.model.device == "cpu" || size == 0 || size > kMostElementsOnDevice)
+  if (context_.settings.model.device == "cpu" || size == 0 || size > kMaxElementsOnDevice)
     return ir::Side::kHost;
   return context_.settings.is_distributed() && parameter.is_statistic ? ir::Side::kHost : ir::Side::kDevice;
 }

@@ -6,7 +6,7 @@ from collections.abc import MutableMapping
 import headrace
 from headrace import _core
 from headrace._flow.workers.blueprint import make_node
-from headrace._flow.workers.pickling import Frame, error_frame, from_frame, pack, unpack
+from headrace._flow.workers.pickling import error_frame, from_frame, pack, unpack
 from headrace._flow.workers.protocol import Reply, Setup, Work
 from headrace.errors import Error, NodeError
 
@@ -58,15 +58,18 @@ class Server:
 
     def _set_up(self, setup: Setup) -> Reply:
         arrived = time.monotonic_ns()
-        failure: list[tuple[bool, str, Frame]] = []
+        cause: BaseException | None = None
         try:
             self._start(setup)
         except NodeError as error:
-            failure = [(False, "", error_frame(error.cause if error.node == self._name else error))]
+            cause = error.cause if error.node == self._name else error
         except Exception as error:
-            failure = [(False, "", error_frame(error))]
-        report = self._core.report() if self._core and not failure else b""
-        return Reply(failure, report, arrived, time.monotonic_ns())
+            cause = error
+        if cause is not None:
+            is_part, node = False, ""
+            return Reply([(is_part, node, error_frame(cause))], b"", arrived, time.monotonic_ns())
+        report = self._core.report() if self._core else b""
+        return Reply([], report, arrived, time.monotonic_ns())
 
     def _start(self, setup: Setup) -> None:
         if setup.version != headrace.__version__:

@@ -1,4 +1,4 @@
-#include "engine/run/launcher.h"
+#include "engine/run/async_launcher.h"
 
 #include <algorithm>
 #include <mutex>
@@ -44,7 +44,7 @@ static bool overlaps_any(const Tensor& input,
 }
 
 // A run that has ended leaves a null.
-std::vector<std::shared_ptr<Launcher::Buffers>> Launcher::pending_buffers() {
+std::vector<std::shared_ptr<AsyncLauncher::Buffers>> AsyncLauncher::pending_buffers() {
   std::vector<std::shared_ptr<Buffers>> lists;
   const std::lock_guard lock(mutex_);
   for (const std::weak_ptr<Buffers>& buffers : pending_) lists.push_back(buffers.lock());
@@ -52,7 +52,7 @@ std::vector<std::shared_ptr<Launcher::Buffers>> Launcher::pending_buffers() {
 }
 
 // An input that an earlier run is yet to write is not copied, since it must be read after that run.
-void Launcher::copy_changeable(std::vector<Datum>& inputs) {
+void AsyncLauncher::copy_changeable(std::vector<Datum>& inputs) {
   std::optional<std::vector<std::shared_ptr<Buffers>>> pending;
   for (Datum& input : inputs) {
     for (Tensor& tensor : tensors_in(input)) {
@@ -63,7 +63,7 @@ void Launcher::copy_changeable(std::vector<Datum>& inputs) {
   }
 }
 
-Stream Launcher::default_stream_for(const std::shared_ptr<Buffers>& buffers) {
+Stream AsyncLauncher::default_stream_for(const std::shared_ptr<Buffers>& buffers) {
   const std::lock_guard lock(mutex_);
   if (TaskQueue::of(default_stream_).is_forked()) default_stream_ = Stream();
   std::erase_if(pending_, [](const auto& earlier) { return earlier.expired(); });
@@ -71,8 +71,8 @@ Stream Launcher::default_stream_for(const std::shared_ptr<Buffers>& buffers) {
   return default_stream_;
 }
 
-Future Launcher::launch(std::shared_ptr<Runner> runner, std::shared_ptr<LoadedState> loaded, RunInputs inputs,
-                        RunOptions options) {
+Future AsyncLauncher::launch(std::shared_ptr<Runner> runner, std::shared_ptr<LoadedState> loaded,
+                             RunInputs inputs, RunOptions options) {
   std::vector<Datum> owned = take_inputs(loaded->bindings, inputs);
   const auto buffers = std::make_shared<Buffers>(std::move(options.outputs));
   if (!buffers->empty()) check_buffers(loaded->bindings.graph(), *buffers);

@@ -11,7 +11,7 @@
 namespace hr {
 
 /// Puts a model's runs on streams, and sees to it that their inputs last until then.
-class Launcher {
+class AsyncLauncher {
  public:
   /// Checks the inputs and the buffers now, and waits only for room on the stream.
   Future launch(std::shared_ptr<Runner> runner, std::shared_ptr<LoadedState> loaded, RunInputs inputs,

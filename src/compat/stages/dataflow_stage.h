@@ -46,10 +46,10 @@ struct StageWiring {
   std::vector<size_t> outputs = {};
 };
 
-class StageRunner {
+class DataFlowStage {
  public:
-  explicit StageRunner(StageWiring wiring);
-  virtual ~StageRunner() = default;
+  explicit DataFlowStage(StageWiring wiring);
+  virtual ~DataFlowStage() = default;
 
   void attach(Channels& channels) { channels_ = &channels; }
   /// Called after all runners are attached, and before the first step.
@@ -87,6 +87,6 @@ using TagFilter = std::function<bool(const flow::Tag&)>;
 
 /// Passes on the packets that `keeps` accepts, or all if it is null. Of any other, only the end of the stream
 /// goes on.
-std::unique_ptr<StageRunner> make_relay(StageWiring wiring, TagFilter keeps);
+std::unique_ptr<DataFlowStage> make_relay(StageWiring wiring, TagFilter keeps);
 
 }  // namespace hr::compat
