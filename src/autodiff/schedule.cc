@@ -123,7 +123,8 @@ class Recomputer {
         if (!copies_[operand.id]) stack_.push_back({operand});
         continue;
       }
-      ir::Node& copy = arranged_.nodes.emplace_back(node);
+      arranged_.nodes.push_back(node);
+    ir::Node& copy = arranged_.nodes.back();
       for (Value& input : copy.inputs) input = copies_[input.id];
       copies_[frame.value.id] = {arranged_.size() - 1};
       stack_.pop_back();
@@ -187,8 +188,8 @@ ir::Program with_early_updates(ir::Program program) {
   ir::Program sorted;
   Values renamed(program.size());
   for (const int32_t id : order) {
-    ir::Node& node = sorted.nodes.emplace_back(std::move(program.nodes[id]));
-    for (Value& input : node.inputs) input = renamed[input.id];
+    sorted.nodes.push_back(std::move(program.nodes[id]));
+    for (Value& input : sorted.nodes.back().inputs) input = renamed[input.id];
     renamed[id] = {sorted.size() - 1};
   }
   for (const Value output : program.outputs) sorted.outputs.push_back(renamed[output.id]);

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "base/chunked_vector.h"
 #include "ir/attributes.h"
 #include "ir/op.h"
 
@@ -52,8 +52,8 @@ struct Node {
 
 /// Nodes in SSA form with known shapes. Each has one result and comes after its operands.
 struct Program {
-  /// A deque, so that a reference to a node survives the adding of others.
-  std::deque<Node> nodes;
+  /// A reference to a node survives the adding of others.
+  ChunkedVector<Node> nodes;
   Values outputs;
 
   const Node& operator[](Value value) const { return nodes[value.id]; }

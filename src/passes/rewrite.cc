@@ -12,7 +12,7 @@ namespace hr::ir {
 static bool only_moves_data(Op op) { return is_view(op) || op == Op::kTranspose || op == Op::kBroadcast; }
 
 // For profiles and placement. The nodes from `first_new` on replace `old`. The last of them that computes
-// anything absorbs the source nodes of all that lay between ttarget operands and `old`.
+// anything absorbs the source nodes of all that lay between their operands and `old`.
 static void transfer_origins(Rewriter& b, const Node& old, int32_t first_new) {
   constexpr size_t kMaxVisited = 48;
   Value target = {b.program().size() - 1};
@@ -39,10 +39,10 @@ Program rewrite(Program program, const Rule& rule) {
   Values renamed(program.size());
   Rewriter b;
   for (size_t id = 0; id < uses.size(); ++id) {
-    // Freed as it goes, so that the new node reuses memory that is still in the cache.
-    Node node = std::move(program.nodes.front());
-    program.nodes.pop_front();
+    // Freed as it goes, so that the new nodes reuse memory that is still in the cache.
+    program.nodes.release_before(id);
     if (uses[id] == 0) continue;
+    Node& node = program.nodes[id];
     for (Value& input : node.inputs) input = renamed[input.id];
     b.set_origin(node.origin);
     b.set_side(node.side);
