@@ -28,8 +28,10 @@ void compare(const char* way, const Native& native, const Layered& layered) {
     return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - started).count() /
            kCalls;
   };
-  for (int round = 0; round < kRounds; ++round)
-    times[0].push_back(time(native)), times[1].push_back(time(layered));
+  for (int round = 0; round < kRounds; ++round) {
+    times[0].push_back(time(native));
+    times[1].push_back(time(layered));
+  }
   for (auto& each : times) std::ranges::sort(each);
   std::printf("[\"%s\", %.3f, %.3f]\n", way, times[0][kRounds / 2], times[1][kRounds / 2]);
 }
@@ -51,8 +53,8 @@ int main() {
                                                      graph.constant(hr::Tensor::of(w, {kWidth, kWidth}))})}));
   const hr::Model model(graph);
   const hr::Stream stream;
-  const std::vector<hr::Tensor> inputs = {hr::Tensor::of(x, {1, kWidth})},
-                                buffers = {hr::Tensor::empty(hr::DType::kFloat32, {1, kWidth})};
+  const std::vector<hr::Tensor> inputs = {hr::Tensor::of(x, {1, kWidth})};
+  const std::vector<hr::Tensor> buffers = {hr::Tensor::empty(hr::DType::kFloat32, {1, kWidth})};
 
   check(ge::GEInitialize({}));
   ge::GeSession session({});
@@ -64,7 +66,8 @@ int main() {
   const std::vector<ge::Tensor> first_inputs = {copy_of(x, 1)};
   const std::vector<gert::Tensor> second_inputs = {lent(x)};
   std::vector<ge::Tensor> first_outputs;
-  std::vector<gert::Tensor> second_outputs, second_buffers = {lent(y)};
+  std::vector<gert::Tensor> second_outputs;
+  std::vector<gert::Tensor> second_buffers = {lent(y)};
 
   const auto run = [&](bool) { model.run(inputs); };
   compare("Session::RunGraph", run,
@@ -79,13 +82,17 @@ int main() {
   compare(
       "RunGraphAsync",
       [&](bool is_last) {
-        ++pending,
-            model.run_async(inputs, {.callback = [&](const hr::Future& done) { done.get(), --pending; }}),
-            drain(is_last);
+        ++pending;
+        model.run_async(inputs, {.callback = [&](const hr::Future& done) {
+                          done.get();
+                          --pending;
+                        }});
+        drain(is_last);
       },
       [&](bool is_last) {
-        ++pending, check(session.RunGraphAsync(0, second_inputs, [&](ge::Status, auto&) { --pending; })),
-            drain(is_last);
+        ++pending;
+        check(session.RunGraphAsync(0, second_inputs, [&](ge::Status, auto&) { --pending; }));
+        drain(is_last);
       });
   compare(
       "RunGraphWithStreamAsync",

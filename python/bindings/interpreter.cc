@@ -42,7 +42,7 @@ bool is_main_thread() { return gettid() == getpid(); }
 
 // The type and the message. It never raises, whatever the exception's `__str__` does.
 std::string describe(nb::handle error) {
-  const std::string type = nb::type_name(error.type()).c_str();
+  std::string type = nb::type_name(error.type()).c_str();
   const nb::object text = nb::steal(PyObject_Str(error.ptr()));
   const nb::object bytes =
       nb::steal(text ? PyUnicode_AsEncodedString(text.ptr(), "utf-8", "backslashreplace") : nullptr);

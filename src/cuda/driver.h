@@ -57,8 +57,8 @@ struct Gemm {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t depth = 0;
-  /// float32 or bfloat16.
-  DType factors = DType::kFloat32;
+  /// Otherwise they are float32.
+  bool has_bf16_factors = false;
   bool bias = false;
   bool residual = false;
   bool relu = false;

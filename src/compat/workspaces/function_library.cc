@@ -25,7 +25,7 @@ bool can_write_to(const fs::path& folder) {
 }
 
 fs::path user_cache_folder(const FunctionWorkspace& workspace) {
-  const std::string xdg_folder = environment_variable("XDG_CACHE_HOME");
+  fs::path xdg_folder = environment_variable("XDG_CACHE_HOME");
   if (!xdg_folder.empty()) return xdg_folder;
   const std::string home = environment_variable("HOME");
   return (home.empty() ? workspace.folder : fs::path(home)) / ".cache";

@@ -236,7 +236,7 @@ std::optional<fs::path> find_current_build(const FunctionWorkspace& workspace, c
     for (const auto& file : info.at("files").items()) {
       if (file.value() != file_digest(file.key())) return std::nullopt;
     }
-    const fs::path library = build_root / info.at("release").get<std::string>() / workspace.library;
+    fs::path library = build_root / info.at("release").get<std::string>() / workspace.library;
     if (info.at("library") != file_digest(library)) return std::nullopt;
     return library;
   } catch (const std::exception&) {

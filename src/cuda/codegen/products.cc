@@ -205,7 +205,8 @@ Convolution convolution_for(const Shape& x, const Shape& weights, const Shape& r
 NodeWork matmul(const Request& request) {
   const ir::Type& a = request.input(0);
   const ir::Epilogue& epilogue = *request.node.epilogue();
-  Gemm gemm = {.factors = a.dtype, .bias = epilogue.bias, .residual = epilogue.residual};
+  Gemm gemm = {
+      .has_bf16_factors = a.dtype == DType::kBFloat16, .bias = epilogue.bias, .residual = epilogue.residual};
   gemm.depth = a.shape.back();
   gemm.columns = request.node.type.shape.back();
   gemm.batch = request.input(1).size() / gemm.depth / gemm.columns;

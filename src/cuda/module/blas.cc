@@ -40,7 +40,7 @@ cublasLtEpilogue_t epilogue_of(const Gemm& gemm) {
 // Plain data, so each call can set its own bias in a copy.
 struct Descriptors {
   explicit Descriptors(const Gemm& gemm) {
-    const cudaDataType factors = gemm.factors == DType::kFloat32 ? CUDA_R_32F : CUDA_R_16BF;
+    const cudaDataType factors = gemm.has_bf16_factors ? CUDA_R_16BF : CUDA_R_32F;
     a = gemm.is_a_transposed ? layout(factors, gemm.batch, gemm.depth, gemm.rows)
                              : layout(factors, gemm.batch, gemm.rows, gemm.depth);
     b = layout(factors, gemm.batch, gemm.depth, gemm.columns);
@@ -108,7 +108,7 @@ Algorithms blas_algorithms(const Handle& blas, const Gemm& gemm, int32_t number)
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMaxWorkspaceBytes);
   // The environment can ask cuBLAS for TF32 or for emulation, whatever the compute type says.
-  if (gemm.factors == DType::kFloat32)
+  if (!gemm.has_bf16_factors)
     prefer(CUBLASLT_MATMUL_PREF_IMPL_MASK, ~CUBLASLT_NUMERICAL_IMPL_FLAGS_TENSOR_OP_MASK);
 
   cublasLtMatmulHeuristicResult_t found[kMaxAlgorithms];

@@ -42,8 +42,8 @@ bool is_in_model_folder(const fs::path& real_data, const fs::path& model) {
 // If the model is a link, the data beside the real file is preferred: that beside the link may be another
 // model's.
 fs::path find_data(const fs::path& model, const fs::path& location) {
-  const fs::path beside_path = model.parent_path() / location;
-  const fs::path beside_file = resolve_links(model).parent_path() / location;
+  fs::path beside_path = model.parent_path() / location;
+  fs::path beside_file = resolve_links(model).parent_path() / location;
   if (is_name_taken(beside_file) && !lead_to_one_place(beside_file, beside_path)) return beside_file;
   return beside_path;
 }

@@ -16,9 +16,8 @@ float* floats(void* address) { return static_cast<float*>(host_address(address))
 void compute(const Gemm& p, const Operands& in) {
   const auto reader = [&](void* address) {
     return [&p, data = host_address(address)](int64_t i) {
-      return p.factors == DType::kFloat32
-                 ? static_cast<float*>(data)[i]
-                 : std::bit_cast<float>(uint32_t{static_cast<uint16_t*>(data)[i]} << 16);
+      if (!p.has_bf16_factors) return static_cast<float*>(data)[i];
+      return std::bit_cast<float>(uint32_t{static_cast<uint16_t*>(data)[i]} << 16);
     };
   };
   const auto a = reader(in.a);
