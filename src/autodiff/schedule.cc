@@ -124,7 +124,7 @@ class Recomputer {
         continue;
       }
       arranged_.nodes.push_back(node);
-    ir::Node& copy = arranged_.nodes.back();
+      ir::Node& copy = arranged_.nodes.back();
       for (Value& input : copy.inputs) input = copies_[input.id];
       copies_[frame.value.id] = {arranged_.size() - 1};
       stack_.pop_back();
