@@ -292,13 +292,13 @@ def test_the_least_recently_used_go_first(cache, monkeypatch):
 
 def test_models_that_share_a_folder_share_its_limit(cache, monkeypatch):
     monkeypatch.setenv("HEADRACE_CACHE_LIMIT", "640K")
-    models = [hr.Model("model.onnx", cache_dir=cache, key=f"net{i}") for i in range(8)]
+    models = [hr.Model("model.onnx", cache_dir=cache, key=f"net{i}") for i in range(24)]
     sizes = []
-    for rows in range(1, 60):
+    for rows in range(1, 40):  # That is 1.3 MB of plans.
         for model in models:
             model.compile({"x": [rows, 128]})
         sizes.append(sum(files(cache).values()))
-    assert 500 * 1024 < max(sizes) <= 640 * 1024 * 17 / 16
+    assert 320 * 1024 < max(sizes) <= 640 * 1024
 
 
 def test_endless_shapes_level_off(cache):
