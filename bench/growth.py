@@ -166,10 +166,9 @@ def measure_trainers() -> None:
         "Dense layers, with a memory budget",
         "Dense layers, with LoRA",
     ]:
-        small, large = (
-            np.median([cpu_seconds_for_trainer(kind, count) for _ in range(5)], axis=0)
-            for count in LAYER_COUNTS
-        )
+        # The sizes take turns, so that noise hits them alike.
+        rounds = [[cpu_seconds_for_trainer(kind, n) for n in LAYER_COUNTS] for _ in range(7)]
+        small, large = np.median(rounds, axis=0)
         times = [f"{1e3 * seconds:.0f} ms" for seconds, _ in (small, large)]
         rows.append([kind, *times, *(f"{factor:.1f}x" for factor in large / small)])
     print_table(

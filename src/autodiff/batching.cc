@@ -62,7 +62,7 @@ class Batcher {
     const bool is_data = node.op == Op::kInput && node.get<ir::InputIndex>().index < data_inputs;
     const bool is_random = node.op == Op::kNoise || node.op == Op::kRandom;
     if (is_data || is_random) node.type.shape = joined_shape(node.type.shape);
-    if (is_random) std::get<ir::Random>(node.attrs).shape = node.type.shape;
+    if (is_random) node.attrs.get<ir::Random>().shape = node.type.shape;
     node.inputs = new_operands(node);
     new_values_.push_back(b_.append(std::move(node)));
     is_batched_.push_back(is_data || is_random);

@@ -104,7 +104,7 @@ void GradientTerms::add_outers(Builder& b, Value of) {
   const int64_t columns = b.shape(y)[2];
   const int64_t rank = b.rank(of);
   // Weights that are stored transposed get their gradient that way, and the two transposes cancel.
-  const auto* order = std::get_if<ir::Permutation>(&b.node(of).attrs);
+  const auto* order = b.node(of).attrs.get_if<ir::Permutation>();
   const bool is_stored_transposed = order != nullptr && order->axes[rank - 2] > order->axes[rank - 1];
   const bool is_narrow = std::min(rows, columns) < kWideEnough;
   const bool computes_transpose = is_narrow ? rows > columns : is_stored_transposed;

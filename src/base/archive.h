@@ -93,6 +93,10 @@ void transfer(Archive& archive, T& value) {
     if (!is_present) return;
     if (!value) value.emplace();
     transfer(archive, *value);
+  } else if constexpr (requires { *value; }) {
+    transfer(archive, *value);
+  } else if constexpr (requires { value.storage(); }) {
+    transfer(archive, value.storage());
   } else if constexpr (requires { value.index(); }) {
     select_alternative(value, archive.count(value.index()));
     std::visit([&](auto& kind) { transfer(archive, kind); }, value);

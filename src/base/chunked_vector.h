@@ -44,8 +44,11 @@ class ChunkedVector {
   void push_back(const T& item) { chunk_with_room().push_back(item); }
   void push_back(T&& item) { chunk_with_room().push_back(std::move(item)); }
 
-  /// It never shrinks.
   void resize(size_t count) {
+    while (size() > count) {
+      chunks_.back().pop_back();
+      if (chunks_.back().empty()) chunks_.pop_back();
+    }
     while (size() < count) chunk_with_room().emplace_back();
   }
 
@@ -55,7 +58,7 @@ class ChunkedVector {
   }
 
  private:
-  static constexpr size_t kChunkSize = 16;
+  static constexpr size_t kChunkSize = 64;
 
   template <class Item>
   class Iterator {

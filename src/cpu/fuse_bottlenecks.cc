@@ -15,7 +15,7 @@ using ir::Replacement;
 using ir::Rewriter;
 
 bool is_fusable_pointwise(const Rewriter& b, const ir::Node& node) {
-  const auto* conv = std::get_if<ir::Conv>(&node.attrs);
+  const auto* conv = node.attrs.get_if<ir::Conv>();
   if (conv == nullptr || conv->packed_columns == 0) return false;
   if (conv->format != ir::ProductFormat::kFloat32 || conv->groups != 1) return false;
   const ir::Window& window = conv->window;

@@ -31,7 +31,7 @@ constexpr int64_t kMaxTableEntries = 1 << 20;
 bool has_7bit_weights(const Rewriter& b, Value weights) {
   while (b.node(weights).op == Op::kTranspose || b.node(weights).op == Op::kReshape)
     weights = b.node(weights).inputs[0];
-  const auto* literal = std::get_if<ir::Literal>(&b.node(weights).attrs);
+  const auto* literal = b.node(weights).attrs.get_if<ir::Literal>();
   return literal != nullptr && literal->has_seven_bits;
 }
 

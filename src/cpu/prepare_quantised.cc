@@ -45,7 +45,7 @@ bool can_multiply_as_bytes(const Rewriter& b, const ir::Node& conv) {
 
 // The bytes are multiplied as they are, and the bias takes out what their zero point adds.
 void multiply_as_bytes(Rewriter& b, ir::Node& conv) {
-  auto& attrs = std::get<ir::Conv>(conv.attrs);
+  auto& attrs = conv.attrs.get<ir::Conv>();
   const Value w = conv.inputs[1];
   attrs.format = ir::ProductFormat::kUInt8Int8;
   conv.inputs[1] = as_words(b, w, /*axis=*/0);

@@ -132,9 +132,9 @@ bool is_padded_evenly(const ir::Window& window, const Shape& x) {
 }
 
 bool is_prepared(const ir::Node& node) {
-  if (const auto* conv = std::get_if<ir::Conv>(&node.attrs))
+  if (const auto* conv = node.attrs.get_if<ir::Conv>())
     return conv->filters_first || (conv->tile > 0 && conv->packed_columns == 0);
-  const auto* matmul = std::get_if<ir::MatMul>(&node.attrs);
+  const auto* matmul = node.attrs.get_if<ir::MatMul>();
   return matmul != nullptr && matmul->format != ir::ProductFormat::kFloat32 && matmul->packed_columns == 0;
 }
 

@@ -109,7 +109,7 @@ Axis axis_after(const ir::Program& program, const ir::Node& node, size_t operand
 }
 
 Tensor contents_of(const ir::Program& program, ir::Value value) {
-  const auto* literal = std::get_if<ir::Literal>(&program[value].attrs);
+  const auto* literal = program[value].attrs.get_if<ir::Literal>();
   return literal != nullptr && literal->file == nullptr ? literal->tensor : ir::evaluate(program, {value})[0];
 }
 

@@ -5,24 +5,24 @@
 #include <type_traits>
 #include <variant>
 
+#include "base/compact_variant.h"
 #include "ir/attributes/basic.h"
 #include "ir/attributes/products.h"
 #include "ir/attributes/training.h"
 
 namespace hr::ir {
 
-using Attrs = std::variant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Permutation, Region,
-                           Pads, AlongAxis, Reduction, ArgMax, TopK, Cumulative, Scatter, Softmax, Norm, Pool,
-                           MatMul, Conv, Attention, RoiAlign, Recurrent, Fourier, Random, Packing, Transfer,
-                           Bottleneck, Requantisation, WeightGradient, WindowGradient>;
+/// Compact, since a large program that outgrows the processor's caches slows every pass.
+using Attrs = CompactVariant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Permutation, Region,
+                             Pads, AlongAxis, Reduction, ArgMax, TopK, Cumulative, Scatter, Softmax, Norm,
+                             Pool, MatMul, Conv, Attention, RoiAlign, Recurrent, Fourier, Random, Packing,
+                             Transfer, Bottleneck, Requantisation, WeightGradient, WindowGradient>;
 
 /// Calls `f(name, value)` for each field.
 void for_each_field(const Attrs& attrs, auto&& f) {
-  std::visit(
-      [&]<class T>(const T& alternative) {
-        if constexpr (!std::is_same_v<T, std::monostate>) alternative.fields(f);
-      },
-      attrs);
+  attrs.visit([&]<class T>(const T& alternative) {
+    if constexpr (!std::is_same_v<T, std::monostate>) alternative.fields(f);
+  });
 }
 
 }  // namespace hr::ir

@@ -40,13 +40,13 @@ Program Builder::finish(Values outputs) && {
 
 Tensor Builder::contents(Value value) const {
   HR_ASSERT(is_constant(value));
-  const auto* literal = std::get_if<Literal>(&node(value).attrs);
+  const auto* literal = node(value).attrs.get_if<Literal>();
   if (literal != nullptr && literal->file == nullptr) return literal->tensor;
   return evaluate(program_, {value})[0];
 }
 
 std::optional<double> Builder::number(Value value) const {
-  const auto* literal = std::get_if<Literal>(&node(value).attrs);
+  const auto* literal = node(value).attrs.get_if<Literal>();
   if (literal == nullptr || literal->tensor.size() != 1) return std::nullopt;
   return loader<double>(dtype(value))(literal->tensor.data(), 0);
 }
@@ -117,7 +117,7 @@ Value Builder::constant(Literal literal) {
 
 Value Builder::scalar(DType dtype, double number) {
   const Value made = constant(scalar_of(dtype, number));
-  if (is_half(dtype)) std::get<Literal>(program_.nodes.back().attrs).unrounded = number;
+  if (is_half(dtype)) program_.nodes.back().attrs.get<Literal>().unrounded = number;
   return made;
 }
 

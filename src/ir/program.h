@@ -43,7 +43,7 @@ struct Node {
 
   template <class T>
   const T& get() const {
-    return std::get<T>(attrs);
+    return attrs.get<T>();
   }
   /// Null unless this is a kMatMul or a kConv.
   const Epilogue* epilogue() const;

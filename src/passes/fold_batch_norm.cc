@@ -24,8 +24,8 @@ bool is_affine(const Node& node) {
 Value with_operands(Rewriter& b, const Node& affine, Value weights, Value bias) {
   if (!bias) return b.emit(affine.op, {affine.inputs[0], weights}, affine.attrs);
   Attrs attrs = affine.attrs;
-  if (auto* conv = std::get_if<Conv>(&attrs)) conv->epilogue.bias = true;
-  if (auto* matmul = std::get_if<MatMul>(&attrs)) matmul->epilogue.bias = true;
+  if (auto* conv = attrs.get_if<Conv>()) conv->epilogue.bias = true;
+  if (auto* matmul = attrs.get_if<MatMul>()) matmul->epilogue.bias = true;
   return b.emit(affine.op, {affine.inputs[0], weights, bias}, std::move(attrs));
 }
 

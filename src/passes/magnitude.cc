@@ -105,7 +105,7 @@ class MagnitudeSearch {
   bool is_cheap_to_compute(Value value) {
     constexpr int64_t kMaxEvaluatedElements = 1 << 14;
     const Node& node = b_.node(value);
-    const auto* literal = std::get_if<Literal>(&node.attrs);
+    const auto* literal = node.attrs.get_if<Literal>();
     if (!may_visit() || node.type.size() > kMaxEvaluatedElements) return false;
     if (literal != nullptr) return literal->file == nullptr;
     return std::ranges::all_of(node.inputs, [&](Value input) { return is_cheap_to_compute(input); });

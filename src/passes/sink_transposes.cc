@@ -41,12 +41,12 @@ Value untransposed(Rewriter& b, Value operand, const Axes& order) {
 Attrs untransposed_attrs(const Node& node, const Axes& order) {
   const auto back = [&](const Shape& values) { return permute(values, inverse(order)); };
   if (node.op == Op::kConcat) return AlongAxis{order[node.get<AlongAxis>().axis]};
-  if (const auto* region = std::get_if<Region>(&node.attrs)) {
+  if (const auto* region = node.attrs.get_if<Region>()) {
     return Region{back(region->starts), back(region->steps), back(region->sizes)};
   }
-  if (const auto* margins = std::get_if<Pads>(&node.attrs))
+  if (const auto* margins = node.attrs.get_if<Pads>())
     return Pads{back(margins->before), back(margins->after)};
-  if (const auto* reduction = std::get_if<Reduction>(&node.attrs)) {
+  if (const auto* reduction = node.attrs.get_if<Reduction>()) {
     Axes axes = permute(order, reduction->axes);
     std::ranges::sort(axes);
     return Reduction{reduction->kind, axes};

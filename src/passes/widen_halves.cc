@@ -9,7 +9,7 @@ namespace hr::ir {
 
 // Copies `old`, with the operands that `widened` gives. What the model is given or casts to keeps its type.
 static Value copy_in_float32(Builder& b, const Program& program, const Node& old, const Values& widened) {
-  const auto* literal = std::get_if<Literal>(&old.attrs);
+  const auto* literal = old.attrs.get_if<Literal>();
   if (literal != nullptr && literal->unrounded) return b.scalar(DType::kFloat32, *literal->unrounded);
   Node node = old;
   for (Value& input : node.inputs) input = widened[input.id];
@@ -18,7 +18,7 @@ static Value copy_in_float32(Builder& b, const Program& program, const Node& old
     node.inputs[0] = b.cast(node.inputs[0], program[old.inputs[0]].type.dtype);
   } else if (is_half(node.type.dtype) && traits(node.op).kind != OpKind::kSource) {
     node.type.dtype = DType::kFloat32;
-    if (auto* type = std::get_if<Type>(&node.attrs)) type->dtype = DType::kFloat32;
+    if (auto* type = node.attrs.get_if<Type>()) type->dtype = DType::kFloat32;
   }
   return b.append(std::move(node));
 }

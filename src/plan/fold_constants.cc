@@ -122,7 +122,7 @@ class ConstantFolder {
 
   // Null unless the operand is still read in place from a mapped file.
   const ir::Literal* mapped_literal(Value operand) const {
-    const auto* literal = std::get_if<ir::Literal>(&program_[operand].attrs);
+    const auto* literal = program_[operand].attrs.get_if<ir::Literal>();
     if (literal == nullptr || literal->file == nullptr) return nullptr;
     return literal->file->contains(slots_[operand.id].tensor->data()) ? literal : nullptr;
   }

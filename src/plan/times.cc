@@ -11,9 +11,9 @@ Work Work::of(const ir::Program& program, const ir::Node& node, bool on_device) 
   if (node.op == ir::Op::kTransfer) return of_transfer(node.type.bytes(), on_device);
   const DType dtype = (node.inputs.empty() ? node : program[node.inputs[0]]).type.dtype;
   std::string kind = join(on_device ? "device " : "cpu ", name_of(node.op), " ", dtype);
-  if (const auto* conv = std::get_if<ir::Conv>(&node.attrs))
+  if (const auto* conv = node.attrs.get_if<ir::Conv>())
     kind += join(" ", conv->window.taps, conv->groups > 1 ? " grouped" : "");
-  if (const auto* correlation = std::get_if<ir::WeightGradient>(&node.attrs))
+  if (const auto* correlation = node.attrs.get_if<ir::WeightGradient>())
     kind += join(" ", correlation->window.taps, correlation->groups > 1 ? " grouped" : "");
   const int64_t size = is_product(node) ? flops_of(program, node) : bytes_moved_by(program, node);
   return {kind, std::max<int64_t>(size, 1)};

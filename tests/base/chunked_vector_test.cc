@@ -25,6 +25,13 @@ TEST(ChunkedVector, ItemsStayInPlaceAsItGrowsAndAsItsCopyDoes) {
   EXPECT_EQ(original.size(), 21U);
 }
 
+TEST(ChunkedVector, ShrinksAcrossChunks) {
+  ChunkedVector<std::string> numbers = numbers_below(300);
+  numbers.resize(70);
+  EXPECT_EQ(numbers.size(), 70U);
+  EXPECT_EQ(numbers.back(), "69");
+}
+
 TEST(ChunkedVector, ReleasingKeepsTheLaterItemsAndTheirIndexes) {
   ChunkedVector<std::string> numbers = numbers_below(100);
   for (size_t i = 0; i < 100; ++i) {

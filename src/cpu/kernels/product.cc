@@ -164,9 +164,9 @@ int64_t lay_out_scratch(ProductParams& p, const PanelLayout& packing, bool is_re
 
 // Nothing unless the node is a product whose weights are packed.
 std::optional<ir::ProductFormat> packed_format_of(const ir::Node& node) {
-  const auto* matmul = std::get_if<ir::MatMul>(&node.attrs);
+  const auto* matmul = node.attrs.get_if<ir::MatMul>();
   if (matmul != nullptr && matmul->packed_columns > 0) return matmul->format;
-  const auto* conv = std::get_if<ir::Conv>(&node.attrs);
+  const auto* conv = node.attrs.get_if<ir::Conv>();
   if (conv != nullptr && conv->packed_columns > 0) return conv->format;
   return std::nullopt;
 }

@@ -76,7 +76,7 @@ bool is_prepared_for_cpu(const ir::Node& node) {
     if constexpr (requires { attrs.packed_columns; }) return attrs.packed_columns > 0;
     return false;
   };
-  return node.op == Op::kPack || node.op == Op::kBottleneck || std::visit(has_packed_weights, node.attrs);
+  return node.op == Op::kPack || node.op == Op::kBottleneck || node.attrs.visit(has_packed_weights);
 }
 
 // Positions in the padded input must fit in an int too.
@@ -87,7 +87,7 @@ bool is_window_too_wide(const ir::Node& node) {
     if constexpr (requires { attrs.window; }) return attrs.window;
     return {};
   };
-  const ir::Window w = std::visit(window_in, node.attrs);
+  const ir::Window w = node.attrs.visit(window_in);
   for (size_t i = 0; i < w.taps.size(); ++i) {
     if (std::max({w.taps[i], w.strides[i], w.dilations[i], w.before[i], w.after[i]}) > kLargestParameter)
       return true;

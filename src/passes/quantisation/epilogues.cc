@@ -251,7 +251,7 @@ std::optional<Product> depthwise_of_bytes(Rewriter& b, Value sums) {
   if (!parameters || parameters->scale != 1) return std::nullopt;
 
   Node conv = *float_conv;
-  auto& attrs = std::get<Conv>(conv.attrs);
+  auto& attrs = conv.attrs.get<Conv>();
   attrs.input_zero_point = static_cast<uint8_t>(parameters->zero_point);
   const bool are_weights_int8 = b.dtype(w->values) == DType::kInt8 && b.number(w->zero_point) == 0;
   conv.inputs = {x->values, are_weights_int8 ? w->values : b.cast(conv.inputs[1], DType::kInt16)};

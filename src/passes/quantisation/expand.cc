@@ -96,7 +96,7 @@ class Expander {
     Epilogue& epilogue = *product.epilogue();
     product.inputs.resize(epilogue.scale_operand());
     epilogue = {.bias = epilogue.bias};
-    auto* conv = std::get_if<Conv>(&product.attrs);
+    auto* conv = product.attrs.get_if<Conv>();
     if (conv == nullptr || !conv->input_zero_point) return b.emit(product.op, product.inputs, product.attrs);
 
     Value x = as_floats(b, product.inputs[0]);
