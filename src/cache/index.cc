@@ -43,8 +43,7 @@ std::string to_line(const std::string& key, const Record& record) {
   return to_text(item);
 }
 
-std::optional<Record> parse_line(std::string_view line) {
-  const Json item = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+std::optional<Record> record_in(const Json& item) {
   const auto has_text = [&](const char* name) { return item.contains(name) && item[name].is_string(); };
   if (!has_text("cache_file_name")) return std::nullopt;
   Record record = {.file = item["cache_file_name"], .has_variables = has_text("var_desc_file_name")};
@@ -53,6 +52,10 @@ std::optional<Record> parse_line(std::string_view line) {
     record.*field = item[name];
   }
   return record;
+}
+
+std::optional<Record> parse_line(std::string_view line) {
+  return record_in(Json::parse(line, nullptr, /*allow_exceptions=*/false));
 }
 
 // The name of an entry needs no escapes, so it can be cut out of the text.
@@ -186,6 +189,17 @@ std::vector<std::string> Index::files_of(const std::string& node) const {
 bool Index::has_more_entries_than(size_t count, const std::string& node) const {
   // The first test is much the cheaper.
   return lines().size() > count && lines_with(node_field(node)).size() > count;
+}
+
+bool Index::has_own_records_in_another_layout() const {
+  if (!lines().empty()) return false;
+  const Json json = Json::parse(text_, nullptr, /*allow_exceptions=*/false);
+  const auto list = json.find("cache_file_list");
+  if (list == json.end() || !list->is_array() || list->empty()) return false;
+  return std::all_of(list->begin(), list->end(), [&](const Json& item) {
+    const std::optional<Record> record = record_in(item);
+    return record && is_own_entry(record->file);
+  });
 }
 
 void Index::rewrite(const Writer& writer, const std::vector<std::string_view>& lines) const {

@@ -63,6 +63,7 @@ class Index {
   /// A missing file is an empty index.
   Index(const Path& folder, std::string key);
 
+  std::string file_name() const { return key_ + ".idx"; }
   std::vector<Record> records() const;
   /// Those whose line contains `text`, such as a digest.
   std::vector<Record> records_with(std::string_view text) const;
@@ -72,6 +73,8 @@ class Index {
   /// The entry files of one node, or with an empty name those of no node. It parses nothing.
   std::vector<std::string> files_of(const std::string& node) const;
   bool has_more_entries_than(size_t count, const std::string& node) const;
+  /// Whether it lists only this key's entries, but not one on each line, so that no look-up can find them.
+  bool has_own_records_in_another_layout() const;
 
   // These change the file and not this object, which must have been made while `writer` was held.
 
@@ -88,7 +91,6 @@ class Index {
   std::vector<Record> parse(const std::vector<std::string_view>& lines) const;
   bool is_own_entry(const std::string& file) const;
   void rewrite(const Writer& writer, const std::vector<std::string_view>& lines) const;
-  std::string file_name() const { return key_ + ".idx"; }
 
   const std::string key_;
   const std::string text_;

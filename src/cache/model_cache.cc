@@ -1,13 +1,14 @@
 #include "cache/model_cache.h"
 
 #include <algorithm>
-#include <atomic>
+#include <map>
 #include <mutex>
 #include <set>
 #include <utility>
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/fork.h"
 #include "base/log.h"
 #include "cache/upkeep.h"
 #include "formats/json.h"
@@ -15,15 +16,52 @@
 namespace hr::cache {
 namespace {
 
-// Checking the size surveys the whole folder. It is done at a model's first write, and again after this
-// fraction of the limit or this many entries.
+// Checking the size surveys the whole folder. It is done at a process's first write there, and again after
+// this fraction of the limit or this many entries.
 constexpr int64_t kChecksPerLimit = 16;
 constexpr int64_t kEntriesPerCheck = 1024;
 // A folder is listed once in so many searches that each pays for about this many of its files.
 constexpr size_t kFilesListedPerSearch = 32;
 
-// By all the models of this process, since they may share a folder.
-std::atomic<int64_t> bytes_written = 0;
+// What all the models of this process have done to each folder.
+class FolderHistory {
+ public:
+  // Counts a new entry, and says whether the folder's size should now be checked against `limit`.
+  bool count_entry(const Path& folder, int64_t bytes, int64_t limit) {
+    const std::lock_guard lock(mutex_);
+    Unchecked& unchecked = unchecked_[folder];
+    unchecked.bytes += bytes;
+    ++unchecked.entries;
+    const bool is_due = unchecked.last_limit != limit || unchecked.bytes >= limit / kChecksPerLimit ||
+                        unchecked.entries >= kEntriesPerCheck;
+    if (is_due) unchecked = {.last_limit = limit};
+    return is_due;
+  }
+
+  // Says whether it is the folder's first.
+  bool count_warning(const Path& folder) {
+    const std::lock_guard lock(mutex_);
+    return warned_.insert(folder).second;
+  }
+
+ private:
+  // What was written since the last check.
+  struct Unchecked {
+    std::optional<int64_t> last_limit;
+    int64_t bytes = 0;
+    int64_t entries = 0;
+  };
+
+  ForkSafeMutex mutex_;
+  std::map<Path, Unchecked> unchecked_;
+  std::set<Path> warned_;
+};
+
+FolderHistory& folder_history() {
+  // Never destroyed, since threads may outlive the exit.
+  static auto& history = *new FolderHistory;
+  return history;
+}
 
 std::string describe_variables(const GraphDef& graph) {
   Json list = Json::array();
@@ -36,11 +74,7 @@ std::string describe_variables(const GraphDef& graph) {
 }
 
 void warn_once(const Path& folder, std::string_view problem) {
-  // Never destroyed, since threads may outlive the exit.
-  static auto& mutex = *new std::mutex;
-  static auto& warned = *new std::set<Path>;
-  const std::lock_guard lock(mutex);
-  const bool is_first = warned.insert(folder).second;
+  const bool is_first = folder_history().count_warning(folder);
   if (is_first) log(LogLevel::kWarning, join("what is compiled is not being cached: ", problem));
 }
 
@@ -256,8 +290,9 @@ void ModelCache::write(Record record, const Encoded& entry) {
   const std::optional<std::string> earlier_file = earlier_file_of(index, record);
   record.file = earlier_file ? *earlier_file : new_file_name(index);
   std::vector<std::string> written;
+  int64_t new_bytes = 0;
   try {
-    write_files(writer, record, entry, written);
+    new_bytes = write_files(writer, record, entry, written);
     // The index comes last, so that it never names an entry which a kill has left unfinished.
     if (earlier_file) {
       index.replace(writer, record);
@@ -271,7 +306,7 @@ void ModelCache::write(Record record, const Encoded& entry) {
     throw;
   }
   mark_used(location_.folder / record.file);
-  keep_within_limits(writer, index, entry);
+  keep_within_limits(writer, index, entry, new_bytes);
 }
 
 // Names are unique only to the second, so a new one takes the first time from now on that is free.
@@ -292,40 +327,40 @@ bool ModelCache::has_weight_file(const ir::Literal& weight) {
   return std::filesystem::exists(location_.folder / name_of_weight(weight.key), ignored);
 }
 
-void ModelCache::write_files(const Writer& writer, const Record& record, const Encoded& entry,
-                             std::vector<std::string>& written) {
+int64_t ModelCache::write_files(const Writer& writer, const Record& record, const Encoded& entry,
+                                std::vector<std::string>& written) {
+  int64_t bytes = std::ssize(entry.bytes) + kRecordBytes;
   for (const ir::Literal& weight : entry.weights) {
     if (has_weight_file(weight)) continue;
     const std::string name = name_of_weight(weight.key);
     writer.write_weight(name, weight.tensor, threads_);
     written.push_back(name);
     verified_weights_.insert(weight.key);
-    bytes_written += static_cast<int64_t>(weight.tensor.byte_size());
+    bytes += static_cast<int64_t>(weight.tensor.byte_size());
   }
   if (record.has_variables) {
     written.push_back(record.variables_file());
     writer.write(record.variables_file(), variables_);
-    bytes_written += std::ssize(variables_);
+    bytes += std::ssize(variables_);
   }
   written.push_back(record.file);
   writer.write(record.file, entry.bytes);
-  bytes_written += std::ssize(entry.bytes) + kRecordBytes;
+  return bytes;
 }
 
 // `index` is from before `entry` was added.
-void ModelCache::keep_within_limits(const Writer& writer, const Index& index, const Encoded& entry) {
-  if (index.has_more_entries_than(kPlansKept + kSparePlans, common_.node)) {
+void ModelCache::keep_within_limits(const Writer& writer, const Index& index, const Encoded& entry,
+                                    int64_t new_bytes) {
+  const bool has_too_many_plans = index.has_more_entries_than(kPlansKept + kSparePlans, common_.node);
+  if (has_too_many_plans) {
     std::set<std::string> needed_weights;
     for (const ir::Literal& weight : entry.weights) needed_weights.insert(name_of_weight(weight.key));
     evict_old_plans(writer, location_.key, common_.node, needed_weights, size_target());
   }
-  --entries_until_check_;
-  if (bytes_written < next_check_at_ && entries_until_check_ > 0) return;
-  next_check_at_ = bytes_written + limit_ / kChecksPerLimit;
-  entries_until_check_ = kEntriesPerCheck;
+  const bool is_check_due = folder_history().count_entry(location_.folder, new_bytes, limit_);
+  if (is_check_due) trim(writer, size_target());
   // Eviction frees the earliest names, so the times in them need not run ever further ahead of the clock.
-  next_name_time_ = 0;
-  trim(writer, size_target());
+  if (has_too_many_plans || is_check_due) next_name_time_ = 0;
 }
 
 }  // namespace hr::cache

@@ -61,11 +61,11 @@ class ModelCache {
   bool has_same_weights() const;
   void write(Record record, const Encoded& entry);
   std::string new_file_name(const Index& index);
-  /// Adds the names of what it makes to `written`.
-  void write_files(const Writer& writer, const Record& record, const Encoded& entry,
-                   std::vector<std::string>& written);
+  /// Adds the names of what it makes to `written`, and gives their size.
+  int64_t write_files(const Writer& writer, const Record& record, const Encoded& entry,
+                      std::vector<std::string>& written);
   bool has_weight_file(const ir::Literal& weight);
-  void keep_within_limits(const Writer& writer, const Index& index, const Encoded& entry);
+  void keep_within_limits(const Writer& writer, const Index& index, const Encoded& entry, int64_t new_bytes);
   int64_t size_target() const;
 
   const Location location_;
@@ -86,10 +86,6 @@ class ModelCache {
   size_t searches_until_listing_ = 0;
   /// The names of all earlier times were taken when it last looked.
   std::time_t next_name_time_ = 0;
-  /// The cache's size is next checked when the process has written this many bytes, or this model so many
-  /// more entries. The first write is always checked.
-  int64_t next_check_at_ = 0;
-  int64_t entries_until_check_ = 0;
 };
 
 }  // namespace hr::cache

@@ -142,7 +142,13 @@ Survey survey(const Path& folder, bool is_thorough) {
   Survey found;
   std::set<std::string> listed;
   for (const std::string& key : list_keys(folder).keys) {
-    for (Record& record : Index(folder, key).records()) {
+    const Index index(folder, key);
+    if (index.has_own_records_in_another_layout()) {
+      const int64_t bytes = status_of(folder / index.file_name()).st_size;
+      found.strays[index.file_name()] = bytes;
+      found.bytes += bytes;
+    }
+    for (Record& record : index.records()) {
       listed.insert(record.file);
       if (record.has_variables) listed.insert(record.variables_file());
       found.entries.push_back(describe_entry(folder, key, std::move(record)));

@@ -41,7 +41,7 @@ struct Survey {
   std::vector<Listed> entries;
   /// The size of each weight file.
   std::map<std::string, int64_t> weights;
-  /// The size of each file that a killed process left out of the indexes.
+  /// The size of each file that no look-up can reach, such as those that a killed process left unlisted.
   std::map<std::string, int64_t> strays;
   std::vector<Path> folders;
   int64_t bytes = 0;

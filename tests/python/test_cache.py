@@ -301,6 +301,17 @@ def test_models_that_share_a_folder_share_its_limit(cache, monkeypatch):
     assert 320 * 1024 < max(sizes) <= 640 * 1024
 
 
+def test_a_folder_is_surveyed_at_the_first_write_and_not_for_each_model(tmp_path, cache):
+    counts()
+    litter = [folder / ".headrace-1.partial" for folder in (cache, tmp_path / "other")]
+    for file in litter:  # A survey removes it.
+        file.parent.mkdir(exist_ok=True)
+        file.touch()
+        os.utime(file, (0, 0))
+    assert counts(rows=3) == counts(cache_dir="other") == MISS
+    assert [file.exists() for file in litter] == [True, False]
+
+
 def test_endless_shapes_level_off(cache):
     model = hr.Model("model.onnx", cache_dir=cache)
     for rows in range(1, 400):
@@ -430,6 +441,18 @@ def test_the_commands_touch_only_their_own_files(tmp_path, cache, command):
     (cache / "net.idx").unlink()
     command("cache", "clear", "cache")
     assert set(files(cache)) == {*foreign, "nothing.idx"} and (tmp_path / "model.onnx").exists()
+
+
+@pytest.mark.parametrize("action", ["clear", "prune"])
+def test_an_indented_index_goes_with_its_entries(cache, command, action):
+    counts()
+    index = json.loads((cache / "net.idx").read_text())
+    for name in ["net.idx", "backup.idx"]:
+        (cache / name).write_text(json.dumps(index, indent=4))
+    (cache / "empty.idx").write_text('{"cache_file_list": []}')
+    (cache / "numbers.idx").write_text("[1, 2]")
+    command("cache", action, "cache")
+    assert set(files(cache)) == {"backup.idx", "empty.idx", "numbers.idx"}
 
 
 @pytest.mark.parametrize(
