@@ -32,12 +32,14 @@ static std::string_view without_byte_order_mark(std::string_view text) {
   return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
 }
 
-[[noreturn]] static void refuse_as_binary() {
-  fail<UnreadableFile>("it is not UTF-8 text; convert it, or use --as path");
+static void check_has_no_nul(std::string_view text) {
+  if (text.find('\0') != std::string_view::npos)
+    fail<UnreadableFile>("it has a NUL byte, so it is not UTF-8 text; convert it, or use --as path");
 }
 
 static std::string checked_text(std::string_view text) {
-  if (text.find('\0') != std::string_view::npos || !is_utf8(text)) refuse_as_binary();
+  check_has_no_nul(text);
+  if (!is_utf8(text)) fail<UnreadableFile>("it is not UTF-8 text; convert it, or use --as path");
   return std::string(text);
 }
 
@@ -65,6 +67,9 @@ Messages MessageSource::from_json(std::string_view line) const {
   const auto to_message = [](const Json& value) {
     return value.is_string() ? Message(value.get<std::string>()) : Message(tensor_from_json(value));
   };
+  const bool opens_indented_document = line == "[" || line == "{";
+  if (opens_indented_document)
+    fail<InputError>("its JSON goes on past the line's end; put each message on one line, as jq -c does");
   const Json json = parse_json(checked_text(line));
   if (!json.is_object() && input_names_.size() == 1) return {to_message(json)};
   if (!json.is_object()) fail<InputError>("expected an object with the keys ", quote_all(input_names_));
@@ -133,7 +138,7 @@ void MessageSource::read_line_messages(const std::string& path, const Sink& sink
       bytes_read_ += line.size() + 1;
       if (number == 1) line = without_byte_order_mark(line);
       // Any file is taken for lines by default, and some lines of a binary one would pass for messages.
-      if (!is_json && number == 1 && line.find('\0') != std::string_view::npos) refuse_as_binary();
+      if (!is_json && number == 1) check_has_no_nul(line);
       if (is_json && line.find_first_not_of(" \t") == std::string_view::npos) return;
       const auto parse = [&] { return is_json ? from_json(line) : Messages{checked_text(line)}; };
       deliver(join(name, ": line ", number), parse, sink);

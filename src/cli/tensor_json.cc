@@ -54,8 +54,10 @@ void collect_leaves(const Json& json, std::span<const int64_t> shape, std::vecto
     leaves.push_back(&json);
     return;
   }
-  if (shape.empty() || !json.is_array() || std::cmp_not_equal(json.size(), shape[0]))
-    fail<InputError>("expected a string, a number, or lists of numbers that are all equally long");
+  if (shape.empty() || !json.is_array() || std::cmp_not_equal(json.size(), shape[0])) {
+    fail<InputError>("expected a string, a number, or lists of numbers that are all equally long, but found ",
+                     json_excerpt(json), json.is_string() ? " in a list" : "");
+  }
   for (const Json& item : json) collect_leaves(item, shape.subspan(1), leaves);
 }
 

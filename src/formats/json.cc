@@ -22,10 +22,13 @@ bool is_whole_number(const Json& json) {
   return number == std::floor(number) && std::abs(number) < 0x1p53;
 }
 
-// The start of a value, for a message.
-std::string json_excerpt(const Json& json) {
-  constexpr size_t kLongest = 40;
-  return printable(to_text(json).substr(0, kLongest));
+// The library starts its messages with an id in brackets. A text of one line may be any line of a file.
+std::string describe_syntax_error(std::string_view message, std::string_view text) {
+  constexpr std::string_view kOnFirstLine = "parse error at line 1, ";
+  message.remove_prefix(message.find("] ") + 2);
+  if (!message.starts_with(kOnFirstLine) || text.find('\n') != std::string_view::npos)
+    return printable(message);
+  return join("parse error at ", printable(message.substr(kOnFirstLine.size())));
 }
 
 }  // namespace
@@ -54,14 +57,17 @@ Json parse_json(std::string_view text) {
   try {
     return Json::parse(text, check, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
-    // The library starts its messages with an id in brackets.
-    const std::string_view message = error.what();
-    fail<InputError>("it is not valid JSON: ", printable(message.substr(message.find("] ") + 2)));
+    fail<InputError>("it is not valid JSON: ", describe_syntax_error(error.what(), text));
   }
 }
 
 std::string to_text(const Json& json) {
   return json.dump(/*indent=*/-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
+
+std::string json_excerpt(const Json& json) {
+  constexpr size_t kLongest = 40;
+  return printable(to_text(json).substr(0, kLongest));
 }
 
 int64_t whole_number(const Json& json) {

@@ -36,13 +36,16 @@ def test_other_fields_are_passed_over(run):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (b'{"x": "cut', "not valid JSON"),
+        (b'{"x": "cut', "not valid JSON: parse error at column 11:"),
+        (b"[", "put each message on one line"),
         (b'{"X": "a"}', 'it has no "x", only "X"'),
         (b'{"x": null}', '"x": expected a string'),
-        (b'{"x": [[1], []]}', "equally long"),
+        (b'{"x": [[1], []]}', "equally long, but found []"),
+        (b'{"x": [1, null]}', "but found null"),
+        (b'{"x": ["1.5"]}', 'but found "1.5" in a list'),
         (b"[18446744073709551615]", "too large for int64"),
         (b'"caf\xe9"', "not UTF-8"),
-        (b'"a"\0\0"b"', "not UTF-8"),
+        (b'"a"\0\0"b"', "it has a NUL byte"),
     ],
 )
 def test_a_bad_line_keeps_its_place(tmp_path, run, line, message):
