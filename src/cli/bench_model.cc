@@ -79,8 +79,8 @@ std::vector<double> time_runs(const std::function<void()>& run, int wanted_runs)
 
 Json bench_json(Engine& engine, const BenchTimes& times) {
   const ModelStats stats = engine.stats();
-  return {{"isa", engine.compiler().backend().target()},
-          {"threads", engine.compiler().threads().count},
+  return {{"isa", engine.compiler().context().backend().target()},
+          {"threads", engine.compiler().context().threads().count},
           {"runs", times.runs_ms.size()},
           {"open_ms", times.open_ms},
           {"first_run_ms", times.first_run_ms},
@@ -94,8 +94,8 @@ Json bench_json(Engine& engine, const BenchTimes& times) {
 void print_bench(Engine& engine, const std::vector<Datum>& inputs, const BenchTimes& times) {
   const ModelStats stats = engine.stats();
   print(fmt::format("inputs     {}\n", describe_sizes(engine.graph(), inputs)));
-  print(fmt::format("machine    {}, {}\n", engine.compiler().backend().target(),
-                    count_of(engine.compiler().threads().count, "thread")));
+  print(fmt::format("machine    {}, {}\n", engine.compiler().context().backend().target(),
+                    count_of(engine.compiler().context().threads().count, "thread")));
   print(fmt::format("start      {:.1f} ms to open, {:.1f} ms to compile and run once\n", times.open_ms,
                     times.first_run_ms));
   print(fmt::format("run        {:.3f} ms median ({:.3f} fastest, {:.3f} p90, {})\n", times.median_ms(),

@@ -19,7 +19,7 @@ namespace {
 std::string plan_text(const Arguments& arguments, GraphDef graph) {
   Engine engine(std::move(graph), arguments.model_options());
   const auto stage = engine.compile(choose_shapes(arguments, engine.graph().inputs));
-  std::string text = to_text(stage->plan, engine.compiler().backend());
+  std::string text = to_text(stage->plan, engine.compiler().context().backend());
   if (stage->exit.next) text += "(the rest is planned during a run, because its shapes depend on data)\n";
   return join(text, "arena: ", stage->plan.arena_bytes(), " bytes\n");
 }

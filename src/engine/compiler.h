@@ -26,12 +26,8 @@ class Compiler {
 
   const ModelContext& context() const { return context_; }
   const lower::Source& source() const { return context_.source(); }
-  const Backend& backend() const { return context_.backend(); }
-  Threads threads() const { return context_.threads(); }
   const Labels& labels() const { return context_.labels(); }
   const lower::Entry& first_entry(int32_t block) const { return context_.first_entry(block); }
-  trace::Subject subject() const { return context_.subject(); }
-  Tracing tracing_for(const CompiledStage& stage) const { return context_.tracing_for(stage); }
   void dump(std::string_view tag, const ir::Program& program) const { builder_.dumper().dump(tag, program); }
 
   StagePointer stage_for(const lower::Entry& entry, std::span<const Datum> inputs);

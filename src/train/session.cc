@@ -82,7 +82,7 @@ void Session::allocate_slots() {
 void Session::mirror_state_on_device() {
   const auto mirror = [&](const Tensor& tensor, ir::Side side) {
     if (tensor.size() > 0 && side == ir::Side::kDevice)
-      device_state_.add(tensor, *plans_->compiler().backend().device());
+      device_state_.add(tensor, *plans_->compiler().context().backend().device());
   };
   for (size_t i = 0; i < network_.parameters().size(); ++i)
     mirror(network_.parameters()[i].value, plans_->side_of_parameter(i));
@@ -227,17 +227,17 @@ std::vector<Tensor> Session::run(PlanKind kind, const StagePointer& stage, const
       inputs[layout.slot(weight, slot)] = device_state_.address_of(slots_[weight][slot]);
   }
 
-  Compiler& compiler = plans_->compiler();
+  const ModelContext& context = plans_->compiler().context();
   std::optional<trace::Span> run_span;
   std::optional<trace::Span>& span = step_span_ != nullptr ? *step_span_ : run_span;
   if (!span) {
     const char* name = kind == PlanKind::kEvaluate ? "Trainer.evaluate" : "Trainer.step";
-    span.emplace(trace::kRuns, [&] { return trace::Event{trace::Kind::kRun, 0, name, compiler.subject()}; });
+    span.emplace(trace::kRuns, [&] { return trace::Event{trace::Kind::kRun, 0, name, context.subject()}; });
   }
   const ThreadPool::Caller caller(ThreadPool::shared());
   device_state_.to_device();
-  return executor_.run(stage->plan, compiler.backend(), compiler.threads(), inputs, compiler.labels(),
-                       compiler.tracing_for(*stage));
+  return executor_.run(stage->plan, context.backend(), context.threads(), inputs, context.labels(),
+                       context.tracing_for(*stage));
 }
 
 // Plans hold constants folded, so they are all made anew.

@@ -10,7 +10,8 @@
 namespace hr::flow {
 
 static std::string digest_of_contents(Engine& engine) {
-  const cache::Fingerprint print = cache::fingerprint_of(engine.graph(), engine.compiler().threads().count);
+  const cache::Fingerprint print =
+      cache::fingerprint_of(engine.graph(), engine.compiler().context().threads().count);
   return to_hex(print.graph) + to_hex(print.weights);
 }
 
