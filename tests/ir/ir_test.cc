@@ -79,11 +79,14 @@ TEST(EveryOperation, HasAReferenceForm) {
 TEST(EveryOperation, HasItsArithmeticIfItIsElementwise) {
   for (const Op op : all_ops()) {
     if (!is_elementwise(op) || arity(op) > 2 || op == Op::kCast || op == Op::kClamp) continue;
-    Builder b;
-    const bool needs_integers = traits(op).operand_types == OperandTypes::kIntegers;
-    const Values operands(arity(op), b.scalar(needs_integers ? DType::kInt32 : DType::kFloat32, 1));
-    EXPECT_NO_THROW(b.emit(op, operands))
-        << name_of(op) << " needs a case in src/ir/reference/elementwise.cc";
+    for (const DType dtype : {DType::kFloat32, DType::kInt32}) {
+      const OperandTypes refusing = is_float(dtype) ? OperandTypes::kIntegers : OperandTypes::kFloats;
+      if (traits(op).operand_types == refusing) continue;
+      Builder b;
+      const Values operands(arity(op), b.scalar(dtype, 1));
+      EXPECT_NO_THROW(b.emit(op, operands))
+          << name_of(op) << " needs a case for " << name_of(dtype) << " in src/ir/reference/elementwise.cc";
+    }
   }
 }
 

@@ -99,7 +99,9 @@ uint64_t arithmetic(Op op, Integer a, Integer b) {
     case Op::kShiftLeft: return y < 64 ? x << y : 0;
     // A shift by 64 is undefined, so two shifts move everything out and leave the sign.
     case Op::kShiftRight: return y < 64 ? a >> y : a >> 63 >> 1;
-    default: return x;  // kFloor, kCeil and kRound; the typing rules keep integers from the rest.
+    default:
+      if (traits(op).is_rounding) return x;
+      broken_invariant("an element-wise operation on integers", __FILE_NAME__, __LINE__);
   }
 }
 
