@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <numeric>
 #include <random>
 #include <string_view>
 #include <vector>
@@ -223,6 +224,32 @@ TEST(ProductTable, EveryTargetHasWhatTheBackEndCountsOn) {
     const ProductKernel* int16 = find_product_kernel(*products, ir::ProductFormat::kInt16);
     ASSERT_NE(int16, nullptr);
     EXPECT_FALSE(int16->needs_7bit_weights);
+  }
+}
+
+// The gradient of weights lays out its panels by the float32 row, but reads them with a loop of its own.
+TEST(ProductTable, TheOuterProductReadsPanelsOfTheFloatKernelsWidth) {
+  std::vector<float> panel(1024);
+  std::iota(panel.begin(), panel.end(), 0.0F);
+  const float first_pixel = 0;
+  const float second_pixel = 1;
+  const float* const pixels[] = {&first_pixel, &second_pixel};
+  for (const Isa isa : kIsas) {
+    const ProductLoops* products = product_loops(isa);
+    if (products == nullptr) continue;
+    // These pixels pick the first value of the panel's second row, which is that row's offset.
+    float offset = 0;
+    products->outer_product({.pixels = pixels,
+                             .count = 2,
+                             .first = 0,
+                             .rows = 1,
+                             .panel = panel.data(),
+                             .columns = 1,
+                             .out = &offset,
+                             .out_stride = 1,
+                             .accumulates = false});
+    const ProductKernel* floats = find_product_kernel(*products, ir::ProductFormat::kFloat32);
+    EXPECT_EQ(static_cast<int64_t>(offset), floats->packing.width) << name_of(isa);
   }
 }
 
