@@ -68,13 +68,13 @@ class HR_API FunctionPp {
 
   explicit FunctionPp(Definition definition);
 
+  // clang-format off
   /// `function` takes a `FlowCall&`, or else one to four `const Message&` and returns its one output.
   /// The replicas of a node share it.
   template <class Function>
-  requires(!std::is_same_v<Function, Definition> &&
-           !std::is_same_v<Function, FunctionPp>) explicit FunctionPp(Function function)
-      : FunctionPp(define<Function>([function = std::make_shared<Function>(std::move(function))](
-                                        void*) -> Function& { return *function; })) {}
+    requires(!std::is_same_v<Function, Definition> && !std::is_same_v<Function, FunctionPp>)
+  explicit FunctionPp(Function function) : FunctionPp(define_shared(std::move(function))) {}
+  // clang-format on
 
   /// A function of a `FlowCall&` that emits many parts for each input.
   static FunctionPp generator(std::function<void(FlowCall&)> function);
@@ -117,6 +117,7 @@ class HR_API FunctionPp {
     }
   }
 
+  /// `get` gives the function to call, from a replica's object.
   template <class Function, class Get>
   static Definition define(Get get) {
     if constexpr (std::is_invocable_v<Function&, FlowCall&>) {
@@ -124,6 +125,12 @@ class HR_API FunctionPp {
     } else {
       return define_with<Function>(get, std::make_index_sequence<1>());
     }
+  }
+
+  template <class Function>
+  static Definition define_shared(Function function) {
+    const auto shared = std::make_shared<Function>(std::move(function));
+    return define<Function>([shared](void* /*object*/) -> Function& { return *shared; });
   }
 
   template <class Class, class... Args>
