@@ -274,6 +274,22 @@ def test_a_queue_that_drops_answers_the_oldest_requests_as_skipped():
     assert flow.stats()["queues"]["pass_on"]["dropped"] == 18
 
 
+def test_a_queue_that_drops_never_blocks_feeds_that_alternate_with_requests():
+    gate = Gate()
+    fed = []
+    with single(gate.pass_on, queue_depth=2, overflow="drop_oldest") as flow, gate:
+        gate.hold(flow)
+        for n in range(10_000):
+            fed.append(flow.feed(n, timeout=0))
+            for _ in range(n % 3):
+                flow.submit(n)
+        fed.append(flow.feed(10_000, timeout=0))
+    results = list(flow)
+    assert [result.id for result in results] == fed
+    assert all(result.skipped for result in results[:-2])
+    assert [result.values for result in results[-2:]] == [[9_999], [10_000]]
+
+
 @pytest.mark.parametrize("count", [1, 4])
 def test_results_that_nobody_reads_hold_up_no_request(count):
     def repeat(n):

@@ -14,9 +14,7 @@ int64_t entry_limit(const Edge& edge) {
 // Whether the skipped message `next` can be counted in the repeats of `run`.
 bool continues_run(const Tag& run, const Tag& next) {
   const bool are_single = run.details().members.empty() && next.details().members.empty();
-  const bool is_next_id = run.id + run.repeats + 1 == next.id;
-  return run.kind == Tag::kSkipped && are_single && is_next_id && run.repeats < UINT32_MAX &&
-         run.caller == next.caller;
+  return run.kind == Tag::kSkipped && are_single && run.repeats < UINT32_MAX && run.caller == next.caller;
 }
 
 }  // namespace
@@ -61,7 +59,10 @@ void Queue::drop_first_value() {
   dropped.tag.kind = Tag::kSkipped;
   if (position == 0 || inlet().depth > 0) return;
   Tag& before = at(position - 1).tag;
-  if (!continues_run(before, dropped.tag)) return;
+  const int64_t last_id = before.repeats > 0 ? edge_.last_id_in_run : before.id;
+  if (dropped.tag.id <= last_id || !continues_run(before, dropped.tag)) return;
+  if (dropped.tag.id != last_id + 1) edge_.id_gaps.push_back({last_id, dropped.tag.id});
+  edge_.last_id_in_run = dropped.tag.id;
   ++before.repeats;
   for (; position > 0; --position) at(position) = std::move(at(position - 1));
   head_ = (head_ + 1) & mask_;
@@ -71,8 +72,14 @@ void Queue::drop_first_value() {
 void Queue::pop_repeat(Tag& tag) {
   Tag& run = ring_[head_].tag;
   tag = {.id = run.id, .kind = Tag::kSkipped, .caller = run.caller, .shared = std::move(run.shared)};
-  ++run.id;
   --run.repeats;
+  std::deque<Edge::IdGap>& gaps = edge_.id_gaps;
+  if (!gaps.empty() && gaps.front().before == run.id) {
+    run.id = gaps.front().after;
+    gaps.pop_front();
+  } else {
+    ++run.id;
+  }
 }
 
 void Queue::record_wait(const Entry& entry, int64_t id) const {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <vector>
 
@@ -19,6 +20,12 @@ class Queue;
 struct Edge {
   /// In place of a stage's index: the edge is an output of the flow.
   static constexpr int kFlowOutput = -1;
+
+  /// Two ids that follow each other in a run of dropped messages, though they are not consecutive.
+  struct IdGap {
+    int64_t before;
+    int64_t after;
+  };
 
   Edge(const Inlet& inlet, int reader)
       : inlet(inlet), reader(reader), drops(inlet.overflow == Overflow::kDropOldest) {}
@@ -43,6 +50,10 @@ struct Edge {
   std::chrono::duration<double> waited{};
   /// Only if it drops: the queues that may hold a value.
   std::vector<Queue*> drop_candidates;
+  /// Only the ordered lane has runs of dropped messages. These are the gaps that the ids of requests leave in
+  /// them, oldest first, and the last id of the newest run.
+  std::deque<IdGap> id_gaps;
+  int64_t last_id_in_run = 0;
 };
 
 /// The messages of one lane that wait on one edge.
