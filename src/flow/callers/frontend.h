@@ -104,7 +104,7 @@ class Frontend final : public Scheduler {
     int64_t calls = -1;
     int64_t parts = 0;
     /// Parts past this count are no progress.
-    int64_t most_parts = 0;
+    int64_t max_parts = 0;
     Time deadline;
   };
 
@@ -137,7 +137,7 @@ class Frontend final : public Scheduler {
   void stop_reading(MapState& map);
 
   std::span<OutputPort> outputs_in_use();
-  size_t most_kept() const;
+  size_t max_kept() const;
   bool has_other_fetcher() const;
   /// Gives false once the flow has got no further for as long as `stall_timeout`.
   bool is_progressing(Progress& progress, Timeout stall_timeout);

@@ -22,8 +22,8 @@ bool Frontend::is_progressing(Progress& progress, Timeout stall_timeout) {
     }
   }
   for (const OutputPort& output : outputs_) parts = std::max(parts, output.parts);
-  if (calls != progress.calls) progress.most_parts = parts + kMaxParts;
-  parts = std::min(parts, progress.most_parts);
+  if (calls != progress.calls) progress.max_parts = parts + kMaxParts;
+  parts = std::min(parts, progress.max_parts);
   if (calls != progress.calls || parts != progress.parts)
     progress.deadline = deadline_of(Clock::now(), stall_timeout);
   progress.calls = calls;
@@ -38,7 +38,7 @@ std::span<Frontend::OutputPort> Frontend::outputs_in_use() {
 
 // Parts can outnumber what the queues hold. Unless another thread is there to fetch them, only so many
 // are kept.
-size_t Frontend::most_kept() const {
+size_t Frontend::max_kept() const {
   constexpr size_t kMinKept = 1 << 16;
   return std::max(2 * capacity_, kMinKept);
 }
@@ -54,7 +54,7 @@ void Frontend::await_answers(Timeout stall_timeout) {
   const int64_t last_fed = last_fed_;
   const int64_t last_submitted = last_ids_[0];
   const auto is_answered = [&](const OutputPort& output) {
-    return output.answered >= last_fed || output.unfetched.size() >= most_kept();
+    return output.answered >= last_fed || output.unfetched.size() >= max_kept();
   };
   Progress progress;
   while (!is_cancelled()) {
@@ -106,7 +106,7 @@ bool Frontend::drain(Lock& lock, Timeout stall_timeout) {
     const uint64_t changes = results_.changes;
     for (OutputPort& output : outputs) {
       deliver_while(output, nullptr, [] { return true; });
-      while (output.unfetched.size() > most_kept() && !has_other_fetcher()) {
+      while (output.unfetched.size() > max_kept() && !has_other_fetcher()) {
         note_unfetched_failure(output.unfetched.back());
         output.unfetched.pop_back();
         ++output.overflow;

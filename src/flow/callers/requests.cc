@@ -25,7 +25,7 @@ size_t request_limit(Network& network) {
   }
   // A lane's size grows with the number of stages, so the number of lanes must not.
   constexpr int64_t kEnoughConcurrency = 128;
-  concurrency = std::min(concurrency, std::max(2 * network.most_concurrency(), kEnoughConcurrency));
+  concurrency = std::min(concurrency, std::max(2 * network.max_concurrency(), kEnoughConcurrency));
   return deepest + dropping + concurrency;
 }
 

@@ -18,7 +18,7 @@ Network::Network(const Layout& layout) : stages_(layout.stages.size()), input_co
       replica.stage = &stage;
       stage.idle_replicas.push_back(&replica);
     }
-    most_concurrency_ = std::max(most_concurrency_, stage.concurrency());
+    max_concurrency_ = std::max(max_concurrency_, stage.concurrency());
     // They are taken from the back, and the first replica should be the first to run.
     std::ranges::reverse(stage.idle_replicas);
     for (const Inlet& inlet : stage.layout->inlets) edges_.emplace_back(inlet, index);
@@ -53,9 +53,10 @@ Lane& Network::add_lane(int64_t reserved_entries) {
 Lane& Network::open_lane(std::shared_ptr<Caller> request) {
   // Requests share each edge's capacity, or the parts in flight could number its square. But each is sure of
   // enough room to keep every replica busy.
-  if (spare_lanes_.empty()) spare_lanes_.push_back(&add_lane(most_concurrency_));
+  if (spare_lanes_.empty()) spare_lanes_.push_back(&add_lane(max_concurrency_));
   Lane& lane = *spare_lanes_.back();
   spare_lanes_.pop_back();
+  ++open_lanes_;
   lane.request = std::move(request);
   lane.open_stages = stages_.size();
   return lane;
@@ -64,6 +65,7 @@ Lane& Network::open_lane(std::shared_ptr<Caller> request) {
 void Network::release_lane(Lane& lane) {
   lane.request = nullptr;
   spare_lanes_.push_back(&lane);
+  --open_lanes_;
 }
 
 void Network::flush_batches() {

@@ -35,8 +35,10 @@ class Network {
   /// The lane of all that is not a request.
   Lane& ordered_lane() { return lanes_.front(); }
   /// The Stage::concurrency of the widest stage.
-  int64_t most_concurrency() const { return most_concurrency_; }
+  int64_t max_concurrency() const { return max_concurrency_; }
   Changes& changes() { return changes_; }
+  /// Whether taking rows has left anything to settle, or made room for a caller.
+  bool has_news() const { return !stale_.empty() || changes_.has_room; }
 
   /// Gives an empty lane to `request`, whose message is its first and last.
   Lane& open_lane(std::shared_ptr<Caller> request);
@@ -44,7 +46,7 @@ class Network {
   void release_lane(Lane& lane);
   /// Whether the ordered lane's close has passed every stage, and no request is left.
   bool has_closed() const { return has_seen_close_ && lanes_.front().open_stages == 0 && open_lanes() == 0; }
-  size_t open_lanes() const { return lanes_.size() - 1 - spare_lanes_.size(); }
+  size_t open_lanes() const { return open_lanes_; }
   /// No more requests will come, so batches stop waiting for their timeouts.
   void flush_batches();
   /// Empties all queues, and gives their contents to be freed outside the lock.
@@ -92,10 +94,11 @@ class Network {
   std::vector<Edge> edges_;
   std::vector<Stage> stages_;
   const size_t input_count_;
-  int64_t most_concurrency_ = 1;
+  int64_t max_concurrency_ = 1;
   /// Lanes are used again and never freed, so a pointer to one stays valid.
   std::deque<Lane> lanes_;
   std::vector<Lane*> spare_lanes_;
+  size_t open_lanes_ = 0;
 
   std::vector<LaneStage*> stale_;
   /// The stale entries that `settle` is working through.

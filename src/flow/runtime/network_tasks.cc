@@ -70,6 +70,13 @@ void add_to_batch(Stage& stage, Task& task, Time now) {
   ++batch.values;
 }
 
+// The other idle replicas get their share.
+int64_t requests_for_one_replica(const Stage& stage) {
+  const int64_t max_requests = stage.policy->traits.max_requests;
+  if (max_requests == 1) return 1;
+  return std::min(max_requests, ceil_div(stage.ready.size(), std::ssize(stage.idle_replicas)));
+}
+
 // The estimate rises at once and falls slowly, because taking a slow stage for a quick one costs more.
 void note_cost(Stage& stage, Clock::duration row_cost) {
   const bool is_first = stage.row_cost == Clock::duration::max();
@@ -217,22 +224,22 @@ void Network::begin_tasks(Replica& replica, Time now) {
     std::swap(replica.tasks, stage.batch.tasks);
     stage.batch = {.tasks = std::move(stage.batch.tasks)};
   } else {
-    // The other idle replicas get their share of the requests.
-    const int64_t share = ceil_div(stage.ready.size(), std::ssize(stage.idle_replicas));
-    const int64_t most_requests = std::min(traits.max_requests, share);
+    const int64_t max_requests = requests_for_one_replica(stage);
     replica.tasks.push_back(&take_rows(stage, now));
     const bool has_request = replica.tasks[0]->request != nullptr;
-    while (has_request && std::ssize(replica.tasks) < most_requests && stage.ready.front().lane->request)
+    while (has_request && std::ssize(replica.tasks) < max_requests && stage.ready.front().lane->request)
       replica.tasks.push_back(&take_rows(stage, now));
   }
   std::erase(stage.idle_replicas, &replica);
   replica.started = now;
+  // Otherwise nothing can happen at the stage until these tasks send their rows or end.
+  const bool may_take_more = traits.batching || stage.replicas.size() > 1;
   for (Work* work : replica.tasks) {
     auto& task = static_cast<Task&>(*work);
     task.state = Task::kRunning;
     task.out.tags.reserve(task.in.size());
     task.out.values.reserve(task.in.size() * task.out.width);
-    touch(*task.owner);
+    if (may_take_more) touch(*task.owner);
   }
 }
 

@@ -153,8 +153,20 @@ bool Join::next_is_call(int depth) const {
 }
 
 void Join::take_up_to(int64_t count, Rows& rows) {
-  const Queue* only = queues_.size() == 1 ? queues_[0] : nullptr;
-  for (; count > 0 && (only != nullptr ? !only->empty() : ready()); --count) take(rows);
+  if (queues_.size() == 1 && !queues_[0]->edge().drops) {
+    // Each entry is one row here, so they can be added in one step.
+    Queue& queue = *queues_[0];
+    const size_t first = rows.size();
+    const size_t end = first + static_cast<size_t>(std::min(count, queue.size()));
+    rows.tags.resize(end);
+    rows.values.resize(end);
+    for (size_t row = first; row < end; ++row) {
+      queue.pop(rows.tags[row], rows.values[row]);
+      rows.tags[row].bypassed = false;
+    }
+    return;
+  }
+  for (; count > 0 && ready(); --count) take(rows);
 }
 
 void Join::take_paired(Rows& rows) {

@@ -205,7 +205,8 @@ void Scheduler::schedule(Stage& stage) {
     threads.is_in_run_queue = true;
     run_queue_.push_back(&stage);
     if (!stage.policy->traits.needs_interpreter) ++queued_native_stages_;
-    ++times_queued_;
+    // The lock keeps writers apart, so this needs no atomic addition.
+    times_queued_.store(times_queued_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }
 }
 
@@ -251,7 +252,7 @@ Time Scheduler::run_replica(Lock& lock, Replica& replica, Time now) {
 
   const bool is_shared_thread = !traits.object;
   const int64_t rows = count_rows(replica);
-  const bool is_cheap = stage.row_cost < kQuickTime / std::max<int64_t>(rows, 1);
+  const bool is_cheap = stage.row_cost < (rows > 1 ? kQuickTime / rows : kQuickTime);
   RunningReplica running = {.replica = &replica,
                             .is_quick = is_shared_thread && is_cheap && !traits.waits_for_queues,
                             .has_many_rows = rows > 1 && !traits.batching};
@@ -263,7 +264,7 @@ Time Scheduler::run_replica(Lock& lock, Replica& replica, Time now) {
   } else if (is_shared_thread) {
     --available_threads_;
   }
-  advance(now);
+  if (network_.has_news() || !run_queue_.empty()) advance(now);
 
   lock.unlock();
   if (replica.tasks.size() == 1) {

@@ -106,6 +106,8 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   uint64_t tasks_begun_ = 0;
 
  private:
+  static constexpr size_t kCacheLine = 64;
+
   /// The thread of a stateful object or of a worker, and the replicas that use that object.
   struct DedicatedThread {
     std::vector<Replica*> replicas;
@@ -157,10 +159,12 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   void watch(RunningReplica& running);
   void unwatch(const RunningReplica& running);
 
-  std::mutex mutex_;
   /// How many forks lay behind the process that built it.
-  const uint64_t generation_;
+  alignas(kCacheLine) const uint64_t generation_;
+  /// Read before every call, so it must not share a cache line with the lock.
   std::atomic<bool> cancelled_ = false;
+
+  alignas(kCacheLine) std::mutex mutex_;
   bool has_started_ = false;
   bool has_ended_ = false;
   std::optional<NodeError> setup_error_;
@@ -186,8 +190,9 @@ class Scheduler : private Context, public std::enable_shared_from_this<Scheduler
   std::deque<Stage*> run_queue_;
   /// How many of those need no interpreter.
   int queued_native_stages_ = 0;
-  std::atomic<uint64_t> times_queued_ = 0;
-  std::condition_variable has_work_;
+  /// A thread spins on it, so it has a cache line to itself.
+  alignas(kCacheLine) std::atomic<uint64_t> times_queued_ = 0;
+  alignas(kCacheLine) std::condition_variable has_work_;
   /// Shared threads that are asleep, that have been told to wake, and that will look at the run queue soon.
   int sleeping_threads_ = 0;
   int wake_ups_ = 0;
