@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from inference import THREADS, median_seconds, onnxruntime_session
-from models import Case, cases
+from models import Case, float_cases
 from report import interleaved, print_table
 
 import headrace as hr
@@ -46,7 +46,7 @@ def measure(folder: Path) -> bool:
     rows = [
         ["Model", "linear, ms", "dataflow", "parallel", "Speed-up", "ONNX Runtime", "Same bits"]
     ]
-    for case in [*branch_cases(), *cases()]:
+    for case in [*branch_cases(), *float_cases()]:
         path = case.model(folder)
         models = {name: hr.Model(path, threads=THREADS, executor=name) for name in EXECUTORS}
         runs = {name: functools.partial(model.run, case.inputs) for name, model in models.items()}

@@ -19,13 +19,22 @@ import headrace as hr
 THREADS = 2
 TOLERANCE = 1e-3
 # One value that rounds the other way changes thousands after it, so ONNX Runtime's own optimisation
-# levels differ by this much. Where the two peers are further apart, that distance is the limit.
+# levels differ by this much. Where they are further apart, the limit grows with them.
 QUANTISED_TOLERANCE = 0.06
+ONLY_ERRORS = 3
+GROUPS = ["float32", "small", "other", "int8-w7", "int8-w8"]
 
 
-def onnxruntime_session(path: Path | str | bytes, threads: int = THREADS) -> Any:
-    """With every graph optimisation, and with workers that spin, which is its fastest setting."""
+def onnxruntime_session(
+    path: Path | str | bytes, threads: int = THREADS, *, is_exact: bool = False
+) -> Any:
+    """With every graph optimisation, and with workers that spin, which is its fastest setting.
+
+    Without `is_exact`, its sums saturate on AVX2 if weights use all 8 bits.
+    """
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = ONLY_ERRORS
+    options.add_session_config_entry("session.x64quantprecision", str(int(is_exact)))
     options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
@@ -50,25 +59,38 @@ def error_of(actual: Any, expected: Any) -> float:
     return float(np.abs(actual - expected).max() / np.abs(expected).max())
 
 
+def quantised_tolerance(case: Case, path: Path, expected: Any) -> float:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    unoptimised = onnxruntime.InferenceSession(path, options).run(None, case.inputs)[0]
+    return max(QUANTISED_TOLERANCE, 1.5 * error_of(unoptimised, expected))
+
+
 def compare(case: Case, path: Path, threads: int) -> tuple[list[str], float, bool]:
     """A row of the table, the speed ratio, and whether the output matched."""
-    request = openvino_model(str(path), threads, shapes=case.inputs).create_infer_request()
+    is_quantised = case.group.startswith("int8")
+    # With 8-bit weights OpenVINO's sums saturate, and it has no exact mode.
+    needs_exact_mode = case.group == "int8-w8"
+    session = onnxruntime_session(path, threads, is_exact=needs_exact_mode)
     ours = functools.partial(hr.Model(path, threads=threads).run, case.inputs)
     runs: dict[str, Callable[[], Any]] = {
         "Headrace": ours,
-        "ONNX Runtime": functools.partial(
-            onnxruntime_session(path, threads).run, None, case.inputs
-        ),
-        "OpenVINO": functools.partial(request.infer, case.inputs, share_inputs=True),
+        "ONNX Runtime": functools.partial(session.run, None, case.inputs),
     }
+    if not needs_exact_mode:
+        request = openvino_model(str(path), threads, shapes=case.inputs).create_infer_request()
+        runs["OpenVINO"] = functools.partial(request.infer, case.inputs, share_inputs=True)
+
     expected = runs["ONNX Runtime"]()[0]
-    error, peers_error = (error_of(runs[name]()[0], expected) for name in ("Headrace", "OpenVINO"))
-    limit = max(QUANTISED_TOLERANCE, peers_error) if case.group == "int8" else TOLERANCE
+    error = error_of(ours()[0], expected)
+    limit = quantised_tolerance(case, path, expected) if is_quantised else TOLERANCE
     timers = {name: functools.partial(median_seconds, run) for name, run in runs.items()}
     own, *peers = times = interleaved(case.name, timers, rounds=5).values()
-    figures = [*(f"{1e3 * time:.3g}" for time in times), f"{min(peers) / own:.2f}"]
-    peak = "" if case.group == "int8" else f"{share_of_peak(ours, threads):.0%}"
-    return [case.name, *figures, peak, f"{error:.0e}"], min(peers) / own, error <= limit
+    figures = [f"{1e3 * time:.3g}" for time in times] + ([""] if needs_exact_mode else [])
+    ratio = min(peers) / own
+    peak = "" if is_quantised else f"{share_of_peak(ours, threads):.0%}"
+    return [case.name, *figures, f"{ratio:.2f}", peak, f"{error:.0e}"], ratio, error <= limit
 
 
 def compare_bf16(case: Case, path: Path) -> tuple[list[str], bool]:
@@ -107,7 +129,7 @@ def measure_bf16(folder: Path) -> bool:
 def measure(folder: Path) -> bool:
     """Whether every output matched."""
     matches = True
-    for threads, groups in [(THREADS, ["float32", "small", "int8", "other"]), (1, ["float32"])]:
+    for threads, groups in [(THREADS, GROUPS), (1, ["float32"])]:
         rows = [
             ["Model", "Headrace ms", "ONNX Runtime ms", "OpenVINO ms", "Ratio", "Of peak", "Error"]
         ]

@@ -16,6 +16,8 @@ import headrace as hr
 
 Inputs = dict[str, NDArray[Any]]
 MINILM = "Xenova/all-MiniLM-L6-v2"
+# The models that are also measured in int8, by how their names start.
+QUANTISED = ["ResNet-50", "MobileNetV2", "MobileNetV3", "EfficientNet", "MiniLM-L6 1x", "BERT"]
 
 
 @dataclass(frozen=True)
@@ -107,14 +109,17 @@ def export_recurrent(kind: str, example: Inputs, folder: Path) -> Path:
     return exports.export(folder / kind / "model.onnx", "torchscript", load, forward, example, {})
 
 
-def quantised(case: Case, is_dynamic: bool) -> Case:
-    def make(folder: Path) -> Path:
-        path = folder / f"{case.name.split()[0]}-int8.onnx"
-        return quantise(case.model(folder), path, None if is_dynamic else [case.inputs])
+def quantised(case: Case, weight_bits: int) -> Case:
+    """Networks on images get fixed ranges, and those on text dynamic ones, as is usual."""
+    is_dynamic = "input_ids" in case.inputs
 
-    return Case(
-        f"{case.name}, {'dynamic' if is_dynamic else 'QDQ'} int8", make, case.inputs, "int8"
-    )
+    def make(folder: Path) -> Path:
+        path = folder / f"{case.name.split()[0]}-int8-w{weight_bits}.onnx"
+        samples = None if is_dynamic else [case.inputs]
+        return quantise(case.model(folder), path, samples, weight_bits=weight_bits)
+
+    name = f"{case.name}, {'dynamic' if is_dynamic else 'QDQ'}, {weight_bits}-bit weights"
+    return Case(name, make, case.inputs, f"int8-w{weight_bits}")
 
 
 def other_cases(random: np.random.Generator) -> Iterator[Case]:
@@ -138,12 +143,11 @@ def other_cases(random: np.random.Generator) -> Iterator[Case]:
         yield Case(f"{kind} 97x{batch}", make, steps, "other")
 
 
-def cases() -> Iterator[Case]:
+def float_cases() -> Iterator[Case]:
     random = np.random.default_rng(0)
     image = {"image": random.standard_normal((1, 3, 224, 224), dtype=np.float32)}
     yield Case("ResNet-18", lambda folder: export_vision("resnet18", folder), image)
-    yield (resnet := Case("ResNet-50", lambda folder: export_vision("resnet50", folder), image))
-    yield quantised(resnet, is_dynamic=False)
+    yield Case("ResNet-50", lambda folder: export_vision("resnet50", folder), image)
     yield Case("MobileNetV2", lambda folder: export_vision("mobilenet_v2", folder), image)
     for batch, length in [(1, 128), (32, 32)]:
         ids = random.integers(1000, 30000, (batch, length))
@@ -152,9 +156,8 @@ def cases() -> Iterator[Case]:
             "attention_mask": np.ones_like(ids),
             "token_type_ids": np.zeros_like(ids),
         }
-        yield (minilm := Case(f"MiniLM-L6 {batch}x{length}", download_minilm, tokens))
+        yield Case(f"MiniLM-L6 {batch}x{length}", download_minilm, tokens)
         if batch == 1:
-            yield quantised(minilm, is_dynamic=True)
             bert = "AutoModel", "google-bert/bert-base-uncased", exports.embed, tokens
             yield Case(f"BERT-base 1x{length}", functools.partial(export_from_hub, *bert), tokens)
     pixels = {"pixel_values": image["image"]}
@@ -163,3 +166,12 @@ def cases() -> Iterator[Case]:
     row = {"x": random.standard_normal((1, 64), dtype=np.float32)}
     yield Case("MLP 64-128-128-10", build_perceptron, row, "small")
     yield from other_cases(random)
+
+
+def cases() -> Iterator[Case]:
+    floats = list(float_cases())
+    yield from floats
+    for weight_bits in [7, 8]:
+        for start in QUANTISED:
+            source = next(case for case in floats if case.name.startswith(start))
+            yield quantised(source, weight_bits)

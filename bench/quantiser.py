@@ -16,15 +16,17 @@ class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self.rest, None)
 
 
-def quantise(source: Path, path: Path, samples: list[Inputs] | None, form: str = "QDQ") -> Path:
+def quantise(
+    source: Path, path: Path, samples: list[Inputs] | None, form: str = "QDQ", weight_bits: int = 7
+) -> Path:
     """Dynamic without `samples`. The file is made only once."""
     if path.exists():
         return path
     path.parent.mkdir(parents=True, exist_ok=True)
     logging.disable(logging.WARNING)
     model, partial = onnx.load(source), path.with_name("partial.onnx")
-    # Weights have 7 bits, because with 8 ONNX Runtime's sums saturate on AVX2.
-    options = {"per_channel": True, "reduce_range": True}
+    # With 8 bits, ONNX Runtime's sums saturate on AVX2 unless it is in its exact mode.
+    options = {"per_channel": True, "reduce_range": weight_bits == 7}
     if samples is None:
         quantization.quantize_dynamic(model, partial, **options)
     else:
