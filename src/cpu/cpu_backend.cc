@@ -18,8 +18,8 @@ static constexpr Family kReference = {"reference", nullptr, launch_reference};
 // A kernel's id is its place here. The first family that takes a node gets it.
 static constexpr const Family* kFamilies[] = {
     &kReference,
-    // Products. The general family would take Winograd's convolutions too.
-    &kWinograd, &kProduct, &kDepthwise, &kBottleneck, &kAttention, &kRecurrent,
+    // Products. Each general family would take the nodes of the one before it too.
+    &kWinograd, &kProduct, &kDepthwiseBlocks, &kDepthwise, &kBottleneck, &kAttention, &kRecurrent,
     // Element-wise operations. The typed family takes those that formulas leave.
     &kFormula, &kTyped, &kRequantise, &kLookup,
     // Reductions and sampling.

@@ -14,10 +14,16 @@ using ir::Op;
 using ir::Replacement;
 using ir::Rewriter;
 
+// The rows that the kernel keeps are floats throughout, or uint8 throughout.
+bool keeps_its_type(const Rewriter& b, const ir::Node& conv) {
+  const DType dtype = b.dtype(conv.inputs[0]);
+  return conv.type.dtype == dtype && (dtype == DType::kFloat32 || dtype == DType::kUInt8);
+}
+
 bool is_fusable_pointwise(const Rewriter& b, const ir::Node& node) {
   const auto* conv = node.attrs.get_if<ir::Conv>();
-  if (conv == nullptr || conv->packed_columns == 0) return false;
-  if (conv->format != ir::ProductFormat::kFloat32 || conv->groups != 1) return false;
+  if (conv == nullptr || conv->packed_columns == 0 || conv->groups != 1 || !keeps_its_type(b, node))
+    return false;
   const ir::Window& window = conv->window;
   const Shape& x = b.shape(node.inputs[0]);
   const bool is_pointwise = window.taps == Shape{1, 1} && window.strides == Shape{1, 1} &&
@@ -29,21 +35,16 @@ bool is_fusable_pointwise(const Rewriter& b, const ir::Node& node) {
 }
 
 bool is_fusable_depthwise(const Rewriter& b, const ir::Node& node, const NodeFilter& is_own) {
-  if (node.op != Op::kConv || node.type.dtype != DType::kFloat32 || node.type.rank() != 4) return false;
+  if (node.op != Op::kConv || node.type.rank() != 4 || !keeps_its_type(b, node)) return false;
   const ir::Type& x = b.type(node.inputs[0]);
   return x.size() > 0 && is_depthwise(node, x) && is_own(b.program(), node);
 }
 
-// Appends the convolution's weights, a bias and any residual.
-void append_operands(Rewriter& b, const ir::Node& conv, ir::Values& operands) {
-  const ir::Epilogue& epilogue = *conv.epilogue();
-  operands.push_back(conv.inputs[1]);
-  operands.push_back(epilogue.bias ? conv.inputs[2] : b.filled(DType::kFloat32, {conv.type.shape.back()}, 0));
-  if (epilogue.residual) operands.push_back(conv.inputs.back());
-}
-
-ir::Bottleneck bottleneck_of(const ir::Node& depthwise) {
-  return {.window = depthwise.get<ir::Conv>().window, .epilogue = *depthwise.epilogue()};
+// The operands of `first`, and then those of `second` that follow its input.
+ir::Values joined_operands(const ir::Node& first, const ir::Node& second) {
+  ir::Values operands = first.inputs;
+  operands.insert(operands.end(), second.inputs.begin() + 1, second.inputs.end());
+  return operands;
 }
 
 Replacement fuse_expansion(Rewriter& b, const ir::Node& depthwise) {
@@ -51,33 +52,25 @@ Replacement fuse_expansion(Rewriter& b, const ir::Node& depthwise) {
   if (!is_fusable_pointwise(b, expansion) || expansion.epilogue()->residual ||
       !b.used_once(depthwise.inputs[0]))
     return std::nullopt;
-  ir::Bottleneck attrs = bottleneck_of(depthwise);
-  attrs.expansion = *expansion.epilogue();
-  ir::Values operands = {expansion.inputs[0]};
-  append_operands(b, expansion, operands);
-  append_operands(b, depthwise, operands);
-  return b.emit(Op::kBottleneck, std::move(operands), std::move(attrs));
+  return b.emit(
+      Op::kBottleneck, joined_operands(expansion, depthwise),
+      ir::Bottleneck{.expansion = expansion.get<ir::Conv>(), .depthwise = depthwise.get<ir::Conv>()});
 }
 
 Replacement fuse_projection(Rewriter& b, const ir::Node& projection, const NodeFilter& is_own) {
   if (!b.used_once(projection.inputs[0])) return std::nullopt;
   const ir::Node& before = b.node(projection.inputs[0]);
   ir::Bottleneck attrs;
-  ir::Values operands;
   if (before.op == Op::kBottleneck) {
     attrs = before.get<ir::Bottleneck>();
-    operands = before.inputs;
   } else if (is_fusable_depthwise(b, before, is_own)) {
-    attrs = bottleneck_of(before);
-    operands = {before.inputs[0]};
-    append_operands(b, before, operands);
+    attrs.depthwise = before.get<ir::Conv>();
   } else {
     return std::nullopt;
   }
-  if (attrs.projection || attrs.epilogue.residual) return std::nullopt;
-  attrs.projection = *projection.epilogue();
-  append_operands(b, projection, operands);
-  return b.emit(Op::kBottleneck, std::move(operands), std::move(attrs));
+  if (attrs.projection || attrs.depthwise.epilogue.residual) return std::nullopt;
+  attrs.projection = projection.get<ir::Conv>();
+  return b.emit(Op::kBottleneck, joined_operands(before, projection), std::move(attrs));
 }
 
 }  // namespace

@@ -5,9 +5,9 @@
 
 namespace hr::cpu {
 
-/// Expands each Rescale that no kernel can apply, and converts the weights of depthwise convolutions on
-/// bytes. It goes before packing.
-ir::Program prepare_quantised(ir::Program program, const Simd& simd);
+/// Expands the integer products that no kernel takes, and lets pools and sums read bytes. It goes before
+/// packing.
+ir::Program prepare_quantised(ir::Program program, const NodeFilter& is_own);
 
 /// Joins depthwise convolutions on large images with the packed pointwise ones around them.
 ir::Program fuse_bottlenecks(ir::Program program, const NodeFilter& is_own);

@@ -62,6 +62,7 @@ Isa chosen_isa() {
 
 std::string_view name_of(Extension extension) {
   switch (extension) {
+    case Extension::kAvxVnni: return "avxvnni";
     case Extension::kAvx512Vnni: return "vnni";
     case Extension::kAvx512Bf16: return "bf16";
     case Extension::kArmDotProduct: return "dotprod";
@@ -74,6 +75,7 @@ bool processor_has(Extension extension) {
   switch (extension) {
     case Extension::kNone: return true;
 #if defined(__x86_64__)
+    case Extension::kAvxVnni: return __builtin_cpu_supports("avxvnni");
     case Extension::kAvx512Vnni: return __builtin_cpu_supports("avx512vnni");
     case Extension::kAvx512Bf16: return __builtin_cpu_supports("avx512bf16");
 #elif defined(__aarch64__)

@@ -24,8 +24,4 @@ ir::Program prepare(ir::Program program, const Preparation& how);
 /// takes.
 bool is_depthwise(const ir::Node& node, const ir::Type& x);
 
-/// Joins neighbours along `axis` into int32 words. The axis is `groups` equal parts, and zeros fill the last
-/// word of each.
-ir::Value as_words(ir::Builder& b, ir::Value x, int64_t axis, int64_t groups = 1);
-
 }  // namespace hr::cpu

@@ -76,7 +76,7 @@ ir::Program CudaBackend::prepare(ir::Program program, bool are_shapes_final, con
   const NodeFilter is_for_host = [&](const ir::Program& whole, const ir::Node& node) {
     return is_own(whole, node) && !runs_on_device(whole, node);
   };
-  // The generated kernels have no Rescale in their epilogue.
+  // The generated kernels have no Rescale in their epilogue, and pad with zeros.
   program = ir::expand_quantisation(std::move(program), is_for_device);
   program = cuda::prepare(ir::merge_projections(std::move(program)), is_for_device, uses_bf16_);
   return host_->prepare(std::move(program), are_shapes_final, is_for_host);

@@ -68,6 +68,8 @@ std::optional<Tensor> Builder::fold(const Node& folded) const {
   const auto is_small_literal = [&](Value input) {
     return node(input).op == Op::kConstant && type(input).size() <= kSmall;
   };
+  // Only a back end knows how it wants weights packed.
+  if (folded.op == Op::kPack) return std::nullopt;
   if (size > kSmall || !std::ranges::all_of(folded.inputs, is_small_literal)) return std::nullopt;
   std::vector<Operand> operands;
   for (const Value input : folded.inputs)

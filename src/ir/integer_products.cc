@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <utility>
 
 #include "base/bytes.h"
@@ -64,9 +65,16 @@ bool is_symmetric(const Builder& b, const IntegerFactor& w) {
   return std::ranges::all_of(bytes_in(zero_points), [](char byte) { return byte == 0; });
 }
 
+bool can_read_bytes(const Builder& b, const IntegerFactor& x, const IntegerFactor& w) {
+  return is_byte_integer(b.dtype(x.values)) && has_one_zero_point(b, x) && b.is_constant(w.values);
+}
+
+bool are_plain_int8(const Builder& b, const IntegerFactor& w) {
+  return b.dtype(w.values) == DType::kInt8 && is_symmetric(b, w);
+}
+
 bool can_multiply_bytes(const Builder& b, const IntegerFactor& x, const IntegerFactor& w, int64_t depth) {
-  return is_byte_integer(b.dtype(x.values)) && has_one_zero_point(b, x) && depth <= kDeepestWeightSum &&
-         b.dtype(w.values) == DType::kInt8 && b.is_constant(w.values) && is_symmetric(b, w);
+  return can_read_bytes(b, x, w) && depth <= kDeepestWeightSum && are_plain_int8(b, w);
 }
 
 // The same factor in uint8, with a scalar zero point.
@@ -90,14 +98,18 @@ Values byte_operands(Builder& b, const IntegerFactor& x, Value w) {
   return {x.values, w, b.mul(row, b.unary(Op::kNeg, b.cast(x.zero_point, DType::kInt32)))};
 }
 
-// A window pads with 0, so padding with any other zero point has to be written out.
-Value take_padding(Builder& b, const IntegerFactor& x, Window& window) {
-  Pads pads = {Shape(b.rank(x.values)), Shape(b.rank(x.values))};
-  for (size_t axis = 0; axis < window.taps.size(); ++axis) {
-    pads.before[axis + 1] = std::exchange(window.before[axis], 0);
-    pads.after[axis + 1] = std::exchange(window.after[axis], 0);
+// `w` is int8 or int16, with no zero point.
+Value convolve_bytes(Builder& b, const IntegerFactor& x, Value w, Conv conv) {
+  IntegerFactor bytes = as_unsigned(b, x);
+  const std::optional<double> zero_point = b.number(bytes.zero_point);
+  if (zero_point && b.type(x.values).size() > 0) {
+    conv.padding_value = static_cast<uint8_t>(*zero_point);
+  } else {
+    bytes.values = b.pad(bytes.values, conv.window.take_padding(), bytes.zero_point);
   }
-  return b.pad(x.values, std::move(pads), x.zero_point);
+  const Values operands = byte_operands(b, bytes, w);
+  conv.epilogue.bias = operands.size() > 2;
+  return b.emit(Op::kConv, operands, std::move(conv));
 }
 
 }  // namespace
@@ -120,16 +132,18 @@ Value integer_conv(Builder& b, IntegerFactor x, IntegerFactor w, Window window, 
   const int64_t rank = b.rank(w.values);
   const int64_t depth = product(b.shape(w.values), 0, rank - 1);
   const bool is_depthwise = groups > 1 && b.shape(w.values)[rank - 2] == 1;
-  if (!is_depthwise && can_multiply_bytes(b, x, w, depth)) {
-    IntegerFactor bytes = as_unsigned(b, x);
-    if (b.number(bytes.zero_point) != 0) bytes.values = take_padding(b, bytes, window);
-    const Values operands = byte_operands(b, bytes, w.values);
-    return b.emit(Op::kConv, operands,
-                  Conv{std::move(window), groups, Epilogue{.bias = operands.size() > 2}});
+  Conv conv = {std::move(window), groups};
+  if (!is_depthwise && can_multiply_bytes(b, x, w, depth))
+    return convolve_bytes(b, x, w.values, std::move(conv));
+
+  // Some depthwise kernels add in floats, and all take weights of int16.
+  const bool fits_floats = is_depthwise && depth <= kDeepestFloatSum;
+  if (fits_floats && b.shape(w.values).back() == groups && can_read_bytes(b, x, w)) {
+    const Value weights = are_plain_int8(b, w) ? w.values : centred(b, w, DType::kInt16);
+    return convolve_bytes(b, x, weights, std::move(conv));
   }
-  // The depthwise kernels give floats, or requantised bytes, but never int32.
-  const DType working = is_depthwise && depth <= kDeepestFloatSum ? DType::kFloat32 : DType::kInt16;
-  return b.emit(Op::kConv, {centred(b, x, working), centred(b, w, working)}, Conv{std::move(window), groups});
+  const DType working = fits_floats ? DType::kFloat32 : DType::kInt16;
+  return b.emit(Op::kConv, {centred(b, x, working), centred(b, w, working)}, std::move(conv));
 }
 
 }  // namespace hr::ir

@@ -19,7 +19,7 @@ struct IntegerFactor {
 Value integer_matmul(Builder& b, IntegerFactor a, IntegerFactor w);
 
 /// The factors are laid out as for kConv, and the zero points broadcast against them. The sums are int32, or
-/// whole numbers of float32 for most depthwise convolutions.
+/// whole numbers of float32 for depthwise convolutions that cannot read bytes.
 Value integer_conv(Builder& b, IntegerFactor x, IntegerFactor w, Window window, int64_t groups);
 
 }  // namespace hr::ir

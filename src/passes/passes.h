@@ -38,8 +38,8 @@ Program sink_transposes(Program program);
 /// around an image the padding of the convolution that reads it.
 Program simplify_movement(Program program);
 /// Replaces every kQuantise and kDequantise. Data stays quantised while it is only moved. Products of
-/// quantised factors become integer products, with the rescaling after them in their epilogue. The rest is
-/// expanded.
+/// quantised factors become integer products, with the rescaling after them in their epilogue. A function of
+/// one byte becomes a table. The rest is expanded.
 Program fuse_quantisation(Program program);
 /// Folds a per-channel scale and shift, such as a batch norm, into the product before it.
 Program fold_batch_norm(Program program);
@@ -51,9 +51,9 @@ Program fuse_elementwise(Program program);
 // Back ends call the rest as they need.
 
 using ProductFilter = std::function<bool(const Program& program, const Node& product)>;
-/// Writes out as element-wise arithmetic every kQuantise and kDequantise, and the Rescale of the products
-/// that `expands_rescale` picks.
-Program expand_quantisation(Program program, const ProductFilter& expands_rescale);
+/// Writes out as element-wise arithmetic every kQuantise and kDequantise. The integer products that
+/// `expands_product` picks lose their Rescale and their padding value, and get factors of one size.
+Program expand_quantisation(Program program, const ProductFilter& expands_product);
 
 /// Makes one product of those that give an attention its queries, keys and values from the same input.
 Program merge_projections(Program program);

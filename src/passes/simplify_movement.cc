@@ -16,12 +16,12 @@ Replacement broadcast_later(Rewriter& b, const Node& node) {
   return b.broadcast(b.emit(node.op, std::move(inputs), node.attrs), node.type.shape);
 }
 
-// Zeros around an image are a window's own padding.
+// A border of zeros, or of an integer convolution's zero point, is the window's own padding.
 Replacement absorb_padding(Rewriter& b, const Node& node) {
   const Node* pad = b.made_by(Op::kPad, node.inputs[0]);
-  if (pad == nullptr || b.number(pad->inputs[1]) != 0 || b.type(pad->inputs[0]).size() == 0)
-    return std::nullopt;
+  if (pad == nullptr || b.type(pad->inputs[0]).size() == 0) return std::nullopt;
   Conv conv = node.get<Conv>();
+  if (b.number(pad->inputs[1]) != conv.padding_value) return std::nullopt;
   if (!conv.window.absorb(pad->get<Pads>())) return std::nullopt;
   Values inputs = node.inputs;
   inputs[0] = pad->inputs[0];

@@ -16,18 +16,14 @@ static double count_flops(const ir::Program& program, const ir::Node& node) {
   const auto input = [&](size_t i) -> const ir::Type& { return program[node.inputs[i]].type; };
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const auto taps = [&](const auto& attrs) { return real(product(attrs.window.taps)); };
-  // An element of a packed input may be a word that holds several values.
-  const auto parts = [&](ir::ProductFormat format) {
-    return input(0).dtype == DType::kInt32 ? real(sizeof(int32_t) / size_of(traits(format).left)) : 1;
-  };
   const double size = real(node.type.size());
   const double read = node.inputs.empty() ? 0 : real(input(0).size());
   const double columns = node.type.shape.empty() ? 1 : real(std::max<int64_t>(node.type.shape.back(), 1));
   switch (node.op) {
-    case Op::kMatMul: return 2 * size * real(input(0).shape.back()) * parts(node.get<ir::MatMul>().format);
+    case Op::kMatMul: return 2 * size * real(input(0).shape.back());
     case Op::kConv: {
       const auto& conv = node.get<ir::Conv>();
-      return 2 * size * taps(conv) * real(input(0).shape.back() / conv.groups) * parts(conv.format);
+      return 2 * size * taps(conv) * real(input(0).shape.back() / conv.groups);
     }
     case Op::kAttention: {
       const auto& attrs = node.get<ir::Attention>();
@@ -35,11 +31,11 @@ static double count_flops(const ir::Program& program, const ir::Node& node) {
     }
     case Op::kBottleneck: {
       const auto& attrs = node.get<ir::Bottleneck>();
-      const double channels = real(input(attrs.expansion ? 4 : 2).size());
+      const double channels = real(attrs.depthwise.groups);
       const double pixels = size / columns;
       const double expansion = attrs.expansion ? read : 0;
       const double projection = attrs.projection ? columns : 0;
-      return 2 * channels * (expansion + pixels * (taps(attrs) + projection));
+      return 2 * channels * (expansion + pixels * (taps(attrs.depthwise) + projection));
     }
     case Op::kWeightGradient: return 2 * size / columns * real(input(1).size());
     case Op::kWindowGradient: return 2 * read * taps(node.get<ir::WindowGradient>());

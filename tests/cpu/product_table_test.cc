@@ -25,6 +25,8 @@ struct TableCase {
   int64_t skipped_blocks = 0;
   // Some kernels take a quicker path for small weights.
   double max_weight = 1000;
+  // The weights are spread as trained ones are, so that only a few are large.
+  bool is_bell_shaped = false;
 };
 
 class TableProblem {
@@ -35,8 +37,7 @@ class TableProblem {
         case_(c),
         blocks_(ceil_div(c.depth, kernel.packing.block_size)),
         left_(draw(c.rows * c.segments * c.depth, format_.left, 1000)),
-        right_(draw(c.segments * c.depth * c.columns, format_.right,
-                    std::min(c.max_weight, kernel.needs_7bit_weights ? 64.0 : 1000.0))),
+        right_(draw(c.segments * c.depth * c.columns, format_.right, c.max_weight, c.is_bell_shaped)),
         bias_(draw(c.columns, format_.sums, 1000)) {}
 
   // [row][column], with one column more that keeps its value.
@@ -80,14 +81,18 @@ class TableProblem {
   static constexpr double kUntouched = 77;
 
   // A third of them are the two extremes, where a kernel would saturate.
-  std::vector<double> draw(int64_t count, DType dtype, double limit) {
+  std::vector<double> draw(int64_t count, DType dtype, double limit, bool is_bell_shaped = false) {
     if (is_float(dtype)) limit = std::min(limit, 15.0);
     const auto low = static_cast<int>(std::max(range_of(dtype).first, -limit));
     const auto high = static_cast<int>(std::min(range_of(dtype).second, limit));
     const int margin = (high - low) / 4;
     std::uniform_int_distribution<int> distribution(low - margin, high + margin);
     std::vector<double> values(count);
-    for (double& value : values) value = std::clamp(distribution(random_), low, high);
+    std::normal_distribution<double> bell(0, high / 4.0);
+    for (double& value : values) {
+      const int drawn = is_bell_shaped ? static_cast<int>(bell(random_)) : distribution(random_);
+      value = std::clamp(drawn, low, high);
+    }
     return values;
   }
 
@@ -131,13 +136,16 @@ class TableProblem {
 
   std::vector<std::byte> pack_right() const {
     const PanelLayout& layout = kernel_.packing;
-    const int64_t panel_depth = case_.segments * blocks_;
+    const int64_t panel_bytes = kernel_.column_bytes(case_.segments, blocks_) * layout.width;
+    const int64_t panel_depth = panel_bytes / (layout.width * layout.right_block_bytes);
+    // The rows that sorting adds come first.
+    const int64_t first_row = panel_depth - case_.segments * blocks_;
     const Store<double> store = storer<double>(format_.right);
     std::vector<std::byte> bytes(round_up(case_.columns, layout.width) * panel_depth *
                                  layout.right_block_bytes);
     for (int64_t k = 0; k < case_.segments * case_.depth; ++k) {
       const int64_t in_segment = k % case_.depth;
-      const int64_t block_row = k / case_.depth * blocks_ + in_segment / layout.block_size;
+      const int64_t block_row = first_row + k / case_.depth * blocks_ + in_segment / layout.block_size;
       for (int64_t column = 0; column < case_.columns; ++column) {
         const int64_t panel = column / layout.width;
         const int64_t block = (panel * panel_depth + block_row) * layout.width + column % layout.width;
@@ -145,6 +153,8 @@ class TableProblem {
               right_[k * case_.columns + column]);
       }
     }
+    for (size_t start = 0; start < bytes.size() && kernel_.sort_panel != nullptr; start += panel_bytes)
+      kernel_.sort_panel(bytes.data() + start, case_.segments, blocks_);
     return bytes;
   }
 
@@ -169,6 +179,12 @@ std::vector<TableCase> cases_for(const ProductKernel& kernel) {
       {"segments make several slices", rows + 1, columns, 101 * block, 9},
       {"a group starts inside its segments", many_rows, columns, 6 * block, 3, 5},
       {"small weights", many_rows, 2 * columns, 23 * block, 2, 0, 20},
+      {"pairs of weights at the limit of int16", many_rows, columns, 40 * block, 1, 0, 32},
+      {"pairs of weights just past it", many_rows, columns, 40 * block, 1, 0, 33},
+      {"weights at the limit of int16", many_rows, columns, 40 * block, 1, 0, 64},
+      {"weights just past it", many_rows, columns, 40 * block, 1, 0, 65},
+      {"trained weights of 7 bits", many_rows, columns + 1, 131 * block, 2, 0, 90, true},
+      {"trained weights of 8 bits", many_rows, columns + 1, 131 * block, 2, 0, 127, true},
   };
   for (int64_t m = 1; m <= rows + 1; ++m) {
     for (int64_t n = 1; n <= columns + 1; ++n)
@@ -207,7 +223,6 @@ TEST(ProductTable, KernelsForManyRowsTakeTheWeightsOfTheGeneralOne) {
     ASSERT_NE(general, nullptr);
     const ProductKernel* chosen = find_product_kernel(products, kernel.format, kernel.min_rows);
     EXPECT_EQ(chosen->packing, general->packing);
-    EXPECT_LE(chosen->needs_7bit_weights, general->needs_7bit_weights);
   });
 }
 
@@ -221,9 +236,10 @@ TEST(ProductTable, EveryTargetHasWhatTheBackEndCountsOn) {
     EXPECT_EQ(floats->tile.rows, kTileRows);
     EXPECT_EQ(floats->tile.columns, floats->packing.width);
     // Any integer product can fall back on it.
-    const ProductKernel* int16 = find_product_kernel(*products, ir::ProductFormat::kInt16);
-    ASSERT_NE(int16, nullptr);
-    EXPECT_FALSE(int16->needs_7bit_weights);
+    EXPECT_NE(find_product_kernel(*products, ir::ProductFormat::kInt16), nullptr);
+    const bool takes_bytes = find_product_kernel(*products, ir::ProductFormat::kUInt8Int8) != nullptr ||
+                             find_product_kernel(*products, ir::ProductFormat::kSortedBytes) != nullptr;
+    EXPECT_TRUE(takes_bytes);
   }
 }
 

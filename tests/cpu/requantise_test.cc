@@ -77,11 +77,10 @@ TEST_F(Requantise, ProductsRequantiseInTheirEpilogue) {
 TEST_F(Requantise, DepthwiseConvolutionsReadBytes) {
   for (int round = 0; round < 40; ++round) {
     const int64_t taps = random.one_in(2) ? 3 : random.between(1, 7);
-    // Fewer weights would be converted to floats as soon as they are made.
-    const int64_t channels = random.between(4 + 64 / (taps * taps), 160);
+    const int64_t channels = random.between(2, 160);
     const auto zero = static_cast<double>(random.one_in(2) ? 0 : random.between(1, 255));
     Value x =
-        bytes({random.between(1, 2), taps + random.between(0, 3), taps + random.between(0, 40), channels});
+        bytes({random.between(1, 2), taps + random.between(0, 3), taps + random.between(0, 70), channels});
     if (random.one_in(2)) x = b.pad(x, 2, 1, 2, zero);
     const ir::Window window =
         square_window(b.shape(x), taps, random.between(1, 2), 1, random.between(0, 2), 1);
@@ -94,15 +93,15 @@ TEST_F(Requantise, DepthwiseConvolutionsReadBytes) {
   }
 }
 
-TEST_F(Requantise, WhatNoEpilogueCanDoTakesAStepOfItsOwn) {
+TEST_F(Requantise, LargeFactorsAreAppliedInTheEpilogueToo) {
   const Value sums = integer_matmul(b, {bytes({20, 9})}, {numbers({9, 24}, DType::kInt8, -1, 1)});
-  expect_last(requantised(biased(sums), -1, 1), "requantise");
+  expect_last(requantised(biased(sums), -1, 1), "product");
 
   const Value x = bytes({1, 6, 7, 9});
   const Value depthwise =
       integer_conv(b, {x, b.scalar_like(x, 77)}, {numbers({3, 3, 1, 9}, DType::kInt8, -128, 127)},
                    square_window(b.shape(x), 3, 1, 1, 1, 1), 9);
-  expect_last(requantised(biased(b.cast(depthwise, DType::kInt32)), -1, 1), "requantise");
+  expect_last(requantised(biased(b.cast(depthwise, DType::kInt32)), -1, 1), "depthwise");
 }
 
 TEST_F(Requantise, TablesOfOneByteOrTwo) {

@@ -106,7 +106,7 @@ TEST_F(FuseQuantisation, PartsAreRequantisedAndJoinedAsBytes) {
   const Value same = dequantised(bytes({3, 30}), 0.25, 9);
   const Value other = dequantised(bytes({3, 40}), 0.125, 100);
   EXPECT_THAT(steps_for(quantised(b.concat({same, other}, 1), 0.25, 9)),
-              testing::ElementsAre("formula uint8", "concat uint8"));
+              testing::ElementsAre("lookup uint8", "concat uint8"));
 }
 
 TEST_F(FuseQuantisation, PoolsKeepTheirMeaning) {

@@ -21,6 +21,8 @@ namespace hr::cpu {
 
 inline constexpr int64_t kFloatBytes = sizeof(float);
 inline constexpr int64_t kPointerBytes = sizeof(void*);
+/// With fewer rows than this for each thread, threads share a product by its columns.
+inline constexpr int64_t kMinRowsPerThread = 48;
 
 /// A node that needs a kernel.
 struct KernelRequest {
@@ -132,20 +134,7 @@ inline std::optional<Kernel> plain_kernel_if(bool serves) {
   return serves ? std::optional(Kernel()) : std::nullopt;
 }
 
-/// The epilogue of a kConv or a kMatMul, at a column and at an offset into the result. Biases and residuals
-/// of floats and of int32 are the same size.
-inline PostOps post_ops_at(const KernelJob& job, int64_t column, int64_t offset) {
-  const ir::Epilogue& epilogue = *job.node.epilogue();
-  const auto element = [&](size_t operand, int64_t index) {
-    return job.in<std::byte>(operand) + index * kFloatBytes;
-  };
-  return {.bias = epilogue.bias ? element(2, column) : nullptr,
-          .residual = epilogue.residual ? element(epilogue.residual_operand(), offset) : nullptr,
-          .bounds = epilogue.bounds,
-          .activation = epilogue.activation};
-}
-
-extern const Family kProduct, kWinograd, kDepthwise, kBottleneck, kAttention, kRecurrent;
+extern const Family kProduct, kWinograd, kDepthwiseBlocks, kDepthwise, kBottleneck, kAttention, kRecurrent;
 extern const Family kFormula, kTyped, kRequantise, kLookup;
 extern const Family kPool, kSoftmax, kLayerNorm, kReduce, kArgMax, kResample, kRoiAlign;
 extern const Family kCopy, kPack, kPad, kConcat, kGather, kGatherElements, kGatherNd;

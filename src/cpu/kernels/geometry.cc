@@ -68,4 +68,21 @@ void PixelCursor::list_taps(PaddedImage<T> input, const T** table, int64_t step)
 template void PixelCursor::list_taps(PaddedImage<float>, const float**, int64_t) const;
 template void PixelCursor::list_taps(PaddedImage<std::byte>, const std::byte**, int64_t) const;
 
+DepthwiseRow describe_depthwise(const ir::Conv& conv, const void* weights, const std::byte* const* table,
+                                int64_t span) {
+  const ir::Window& window = conv.window;
+  return {.pixels = table,
+          .span = span,
+          .tap_rows = product(window.taps) / window.taps.back(),
+          .tap_columns = window.taps.back(),
+          .stride = window.strides.back(),
+          .dilation = window.dilations.back(),
+          .format = conv.format,
+          .weights = weights,
+          .all_channels = conv.groups,
+          .first_channel = 0,
+          .channels = conv.groups,
+          .out_stride = conv.groups};
+}
+
 }  // namespace hr::cpu

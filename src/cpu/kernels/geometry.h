@@ -99,4 +99,8 @@ inline int64_t depthwise_span(const Geometry::Axis& width) {
   return (round_up(width.output, kDepthwisePixels) - 1) * width.stride + width.extent();
 }
 
+/// What all the rows of a depthwise convolution have in common. `table` has rows of `span` pixels.
+DepthwiseRow describe_depthwise(const ir::Conv& conv, const void* weights, const std::byte* const* table,
+                                int64_t span);
+
 }  // namespace hr::cpu

@@ -9,7 +9,8 @@ namespace hr::cpu {
 namespace {
 
 std::optional<Kernel> compile_pool(const KernelRequest& request) {
-  const bool is_pool = request.is_f32(ir::Op::kPool) || request.is_f32(ir::Op::kMaxPoolIndices);
+  const bool has_bytes = request.node.op == ir::Op::kPool && request.node.type.dtype == DType::kUInt8;
+  const bool is_pool = has_bytes || request.is_f32(ir::Op::kPool) || request.is_f32(ir::Op::kMaxPoolIndices);
   if (!is_pool || request.node.type.rank() > Geometry::kMaxTensorRank) return std::nullopt;
   const Geometry geometry(request.node.get<ir::Pool>().window, request.input(0).shape);
   // The scratch holds the table of taps, and then the pixel that stands for the padding.
@@ -62,13 +63,30 @@ void pool_pixels(const KernelJob& job, int64_t begin, int64_t end, std::byte* sc
   }
 }
 
+void pool_byte_pixels(const KernelJob& job, int64_t begin, int64_t end, std::byte* scratch) {
+  const auto& geometry = job.params<Geometry>();
+  const int64_t channels = geometry.channels;
+  const int64_t taps = geometry.taps();
+  auto* const table = reinterpret_cast<const std::byte**>(scratch);
+  auto* const padding = reinterpret_cast<std::byte*>(table + taps);
+  std::fill_n(padding, channels, std::byte{0});
+  const PaddedImage<std::byte> image = {job.in<std::byte>(0), padding, channels};
+
+  PixelCursor cursor(geometry, begin);
+  for (int64_t pixel = begin; pixel < end; ++pixel) {
+    cursor.list_next_taps(image, pixel > begin ? table : nullptr, table);
+    job.simd.windows.max_pool_bytes(table, taps, channels, job.out<uint8_t>() + pixel * channels);
+    cursor.advance();
+  }
+}
+
 void launch_pool(const KernelJob& job) {
   const auto& geometry = job.params<Geometry>();
   const int64_t pixels = job.node.type.size() / geometry.channels;
   const int64_t pixel_cost = geometry.taps() * (geometry.channels + 16) / 2;
-  job.for_ranges(pixels, pixel_cost, [&](int64_t begin, int64_t end, std::byte* scratch) {
-    pool_pixels(job, begin, end, scratch);
-  });
+  const auto pool = job.node.type.dtype == DType::kUInt8 ? pool_byte_pixels : pool_pixels;
+  job.for_ranges(pixels, pixel_cost,
+                 [&](int64_t begin, int64_t end, std::byte* scratch) { pool(job, begin, end, scratch); });
 }
 
 }  // namespace

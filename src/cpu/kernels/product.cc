@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/fail.h"
+#include "cpu/kernels/epilogue.h"
 #include "cpu/kernels/family.h"
 #include "cpu/kernels/geometry.h"
 
@@ -25,6 +26,7 @@ struct ProductParams {
   int64_t out_matrix_stride, out_row_stride, bias_matrix_stride;
   // A convolution that is not pointwise.
   bool is_windowed;
+  uint8_t padding_value;
   Geometry geometry;
 
   // A task is one block of rows by one block of columns, of one matrix.
@@ -32,7 +34,7 @@ struct ProductParams {
   // Threads take tasks from opposite ends, so the operand that the outer loop cuts is not read twice.
   bool columns_are_outer;
 
-  // The scratch holds its key, the table of rows, a pixel of zeros for the padding, and sums to be rescaled.
+  // The scratch holds its key, the table of rows, a pixel of padding, and sums to be rescaled.
   int64_t padding_offset, padding_bytes, sums_offset;
 
   int64_t row_tiles() const { return ceil_div(rows, tile.rows); }
@@ -69,8 +71,10 @@ ProductParams describe_conv(const KernelRequest& request, const PanelLayout& pac
   const int64_t columns = filters / conv.groups;
   const int64_t pixel_blocks = blocks_in(geometry.channels, request, packing);
   const int64_t group_blocks = pixel_blocks / conv.groups;
-  // This is what makes few channels fast.
-  const int64_t merged_taps = conv.groups == 1 ? geometry.merge_row_of_taps() : 1;
+  // This is what makes few channels fast. Sorted weights are read in the segments that they were packed for.
+  const bool may_merge = conv.groups == 1 && conv.sorted_segments != geometry.taps();
+  const int64_t merged_taps = may_merge ? geometry.merge_row_of_taps() : 1;
+  HR_ASSERT(conv.sorted_segments == 0 || conv.sorted_segments == geometry.taps());
   const bool is_pointwise = std::ranges::all_of(geometry.axes, [](const Geometry::Axis& axis) {
     return axis.taps == 1 && axis.stride == 1 && axis.before == 0 && axis.output == axis.input;
   });
@@ -85,12 +89,13 @@ ProductParams describe_conv(const KernelRequest& request, const PanelLayout& pac
           .out_row_stride = filters,
           .bias_matrix_stride = columns,
           .is_windowed = !is_pointwise,
+          .padding_value = conv.padding_value,
           .geometry = geometry};
 }
 
 // In a block of rows: enough to pay for bringing a panel to L1, and few enough that their sums stay there.
-constexpr int64_t kMinBlockTiles = 8;
-constexpr int64_t kMaxBlockTiles = 24;
+constexpr int64_t kMinBlockRows = 48;
+constexpr int64_t kMaxBlockRows = 144;
 
 void cut_for_the_cache(ProductParams& p, const PanelLayout& packing) {
   // Half of a small L2, for the input rows that every panel passes over.
@@ -98,8 +103,7 @@ void cut_for_the_cache(ProductParams& p, const PanelLayout& packing) {
   // Neighbouring windows overlap, so a row brings in little more than its own pixel.
   const int64_t new_blocks_per_row = std::max<int64_t>(p.depth * std::min<int64_t>(p.segments, 2), 1);
   const int64_t rows_that_fit = kRowBlockBytes / (new_blocks_per_row * packing.left_block_bytes);
-  const int64_t block_tiles =
-      std::clamp(ceil_div(rows_that_fit, p.tile.rows), kMinBlockTiles, kMaxBlockTiles);
+  const int64_t block_tiles = ceil_div(std::clamp(rows_that_fit, kMinBlockRows, kMaxBlockRows), p.tile.rows);
   p.row_blocks = ceil_div(p.row_tiles(), block_tiles);
   p.column_blocks = 1;
   p.columns_are_outer = p.columns * p.segments > p.rows;
@@ -126,7 +130,7 @@ void cut_for_threads(ProductParams& p, int threads) {
   // With rows enough for each, threads keep to their own from step to step. Reading another core's results
   // costs more than both reading the weights, which are prefetched.
   const bool is_one_plain_matrix = p.segments == 1 && p.matrices == 1;
-  const bool has_rows_for_all = p.rows >= threads * kMinBlockTiles * p.tile.rows;
+  const bool has_rows_for_all = p.rows >= threads * kMinRowsPerThread;
   if (p.columns_are_outer && is_one_plain_matrix && has_rows_for_all && wanted > 1) {
     p.columns_are_outer = false;
     share_rows_evenly();
@@ -138,7 +142,8 @@ void cut_for_threads(ProductParams& p, int threads) {
     p.column_blocks = std::min(p.column_tiles(), even_share);
   }
   if (p.row_blocks * p.column_blocks < wanted) {
-    p.row_blocks = std::max(p.row_blocks, std::min(ceil_div(wanted, p.column_blocks), p.row_tiles() / 4));
+    p.row_blocks =
+        std::max(p.row_blocks, std::min(ceil_div(wanted, p.column_blocks), p.rows / (kMinBlockRows / 2)));
     cut_columns_for_the_rest();
   }
   if (p.matrices * p.column_blocks == 1 && p.row_blocks > 1) share_rows_evenly();
@@ -153,13 +158,12 @@ void cut_long_tasks(ProductParams& p) {
 }
 
 // Gives the size of the scratch.
-int64_t lay_out_scratch(ProductParams& p, const PanelLayout& packing, bool is_rescaled) {
+int64_t lay_out_scratch(ProductParams& p, const PanelLayout& packing, const ir::Epilogue& epilogue) {
   const int64_t block_rows = ceil_div(p.row_tiles(), p.row_blocks) * p.tile.rows;
   p.padding_offset = ScratchKey::kBytes + block_rows * p.segments * kPointerBytes;
   p.padding_bytes = p.is_windowed ? p.matrices * p.depth * packing.left_block_bytes : 0;
   p.sums_offset = round_up(p.padding_offset + p.padding_bytes, kAlignment);
-  const int64_t sums = is_rescaled ? block_rows * p.tile.columns : 0;
-  return p.sums_offset + sums * int64_t{sizeof(int32_t)};
+  return p.sums_offset + sums_bytes_for(epilogue, block_rows);
 }
 
 // Nothing unless the node is a product whose weights are packed.
@@ -188,7 +192,7 @@ std::optional<Kernel> compile_product(const KernelRequest& request) {
   if (request.threads > 1) cut_for_threads(p, request.threads);
   cut_long_tasks(p);
   const ir::Epilogue& epilogue = *request.node.epilogue();
-  const int64_t scratch_bytes = lay_out_scratch(p, packing, static_cast<bool>(epilogue.rescale));
+  const int64_t scratch_bytes = lay_out_scratch(p, packing, epilogue);
   return kernel_with(p, scratch_bytes, residual_bit(epilogue));
 }
 
@@ -227,7 +231,7 @@ void list_rows(const ProductParams& p, const ProductTask& task, const std::byte*
     for (int64_t row = 0; row < task.rows; ++row) table[row] = x + (task.first_row + row) * p.x_row_bytes;
     return;
   }
-  std::memset(scratch + p.padding_offset, 0, p.padding_bytes);
+  std::memset(scratch + p.padding_offset, p.padding_value, p.padding_bytes);
   const PaddedImage<std::byte> image = {x, scratch + p.padding_offset, p.x_row_bytes};
   PixelCursor cursor(p.geometry, task.first_row);
   const std::byte** previous = nullptr;
@@ -242,21 +246,6 @@ void list_rows(const ProductParams& p, const ProductTask& task, const std::byte*
   }
 }
 
-// For a block that starts at this column and at this offset into the result.
-RescaleBlock rescale_at(const KernelJob& job, int64_t column, int64_t offset, int64_t out_stride) {
-  const ir::Epilogue& epilogue = *job.node.epilogue();
-  const size_t scales = epilogue.scale_operand();
-  const int64_t offset_bytes = offset * static_cast<int64_t>(size_of(job.node.type.dtype));
-  return {
-      .epilogue = &epilogue,
-      .scales = job.in<std::byte>(scales) + column * kFloatBytes,
-      .shifts = job.in<std::byte>(scales + 1) + column * kFloatBytes,
-      .residual = epilogue.residual ? job.in<std::byte>(epilogue.residual_operand()) + offset_bytes : nullptr,
-      .is_residual_signed = job.inputs.back().type->dtype == DType::kInt8,
-      .out = job.out<std::byte>() + offset_bytes,
-      .out_stride = out_stride};
-}
-
 void run_product_task(const KernelJob& job, const ProductTask& task, std::byte* scratch) {
   const auto& p = job.params<ProductParams>();
   const ProductKernel& kernel = job.simd.products.kernels[p.kernel];
@@ -266,32 +255,20 @@ void run_product_task(const KernelJob& job, const ProductTask& task, std::byte* 
   }
 
   const int64_t packed_column = task.matrix * round_up(p.columns, kernel.packing.width) + task.first_column;
-  const int64_t column_bytes = p.segments * p.depth * kernel.packing.right_block_bytes;
-  ProductBlock block = {.rows = row_table_in(scratch),
-                        .row_count = task.rows,
-                        .segments = p.segments,
-                        .depth = p.depth,
-                        .depth_offset = task.matrix * p.x_matrix_stride,
-                        .weights = job.in<std::byte>(1) + packed_column * column_bytes,
-                        .columns = task.columns};
-
-  const ir::Epilogue& epilogue = *job.node.epilogue();
   const int64_t column = task.matrix * p.bias_matrix_stride + task.first_column;
   const int64_t offset =
       task.matrix * p.out_matrix_stride + task.first_row * p.out_row_stride + task.first_column;
-  if (!epilogue.rescale) {
-    block.out = job.out<std::byte>() + offset * static_cast<int64_t>(size_of(job.node.type.dtype));
-    block.out_stride = p.out_row_stride;
-    block.post_ops = post_ops_at(job, column, offset);
-    kernel.multiply(block);
-    return;
-  }
-  const RescaleBlock rescale = rescale_at(job, column, offset, p.out_row_stride);
-  block.out = scratch + p.sums_offset;
-  block.out_stride = p.tile.columns;
-  block.post_ops.bias = epilogue.bias ? job.in<int32_t>(2) + column : nullptr;
-  block.rescale = &rescale;
-  kernel.multiply(block);
+  const ProductBlock block = {
+      .rows = row_table_in(scratch),
+      .row_count = task.rows,
+      .segments = p.segments,
+      .depth = p.depth,
+      .depth_offset = task.matrix * p.x_matrix_stride,
+      .weights = job.in<std::byte>(1) + packed_column * kernel.column_bytes(p.segments, p.depth),
+      .columns = task.columns,
+      .out = job.out<std::byte>() + offset * size_of(job.node.type.dtype),
+      .out_stride = p.out_row_stride};
+  BoundEpilogue(job).multiply(kernel, block, column, offset, scratch + p.sums_offset);
 }
 
 void launch_product(const KernelJob& job) {

@@ -1,6 +1,4 @@
 // Requantisation that follows no product, and tables of bytes.
-#include <algorithm>
-
 #include "cpu/kernels/family.h"
 
 namespace hr::cpu {
@@ -11,24 +9,20 @@ std::optional<Kernel> compile_requantise(const KernelRequest& request) {
 }
 
 void launch_requantise(const KernelJob& job) {
-  // The inner loop goes down the columns, so it gets a few rows at a time.
-  constexpr int64_t kRowsAtOnce = 32;
   const int64_t columns = job.node.type.shape.back();
   ir::Epilogue epilogue;
   epilogue.rescale.to = job.node.type.dtype;
   epilogue.rescale.fixed_point = job.node.get<ir::Requantisation>();
   job.for_ranges(job.node.type.size() / columns, 2 * columns, [&](int64_t begin, int64_t end, std::byte*) {
-    for (int64_t row = begin; row < end; row += kRowsAtOnce) {
-      job.simd.arrays.rescale({.epilogue = &epilogue,
-                               .sums = job.in<int32_t>(0) + row * columns,
-                               .rows = std::min(kRowsAtOnce, end - row),
-                               .columns = columns,
-                               .sums_stride = columns,
-                               .scales = job.in<int32_t>(1),
-                               .shifts = job.in<int32_t>(2),
-                               .out = job.out<uint8_t>() + row * columns,
-                               .out_stride = columns});
-    }
+    job.simd.arrays.rescale({.epilogue = &epilogue,
+                             .sums = job.in<int32_t>(0) + begin * columns,
+                             .rows = end - begin,
+                             .columns = columns,
+                             .sums_stride = columns,
+                             .scales = job.in<int32_t>(1),
+                             .shifts = job.in<int32_t>(2),
+                             .out = job.out<uint8_t>() + begin * columns,
+                             .out_stride = columns});
   });
 }
 
@@ -49,7 +43,7 @@ void launch_lookup(const KernelJob& job) {
     if (is_binary) {
       job.simd.arrays.look_up_pairs(table, a, job.in<uint8_t>(2) + begin, end - begin, out);
     } else {
-      job.simd.arrays.look_up(table, a, end - begin, out);
+      job.simd.arrays.look_up(table, a, /*rows=*/1, /*stride=*/0, end - begin, out);
     }
   });
 }

@@ -110,7 +110,23 @@ void pad_rows(const KernelJob& job, int64_t begin, int64_t end) {
   }
 }
 
-// For rows such as a pixel's three bytes that become a word. Calls of memcpy would cost ten times as much.
+// For an image's pixels of three bytes, which become words.
+void pad_three_bytes(const KernelJob& job, int64_t begin, int64_t end) {
+  std::byte* const target = job.out<std::byte>();
+  const std::byte* const source = job.in<std::byte>(0);
+  const std::byte padding = *job.in<std::byte>(1);
+  // Each but the last can be read as a whole word.
+  for (int64_t row = begin; row < end; ++row) {
+    if (row + 1 < end) {
+      std::memcpy(target + 4 * row, source + 3 * row, 4);
+    } else {
+      std::memcpy(target + 4 * row, source + 3 * row, 3);
+    }
+    target[4 * row + 3] = padding;
+  }
+}
+
+// For rows of a few bytes, where calls of memcpy would cost ten times as much.
 void pad_short_rows(const KernelJob& job, int64_t begin, int64_t end) {
   // A copy, so that no store can change it.
   const PadParams p = job.params<PadParams>();
@@ -127,7 +143,8 @@ void pad_short_rows(const KernelJob& job, int64_t begin, int64_t end) {
 void launch_pad(const KernelJob& job) {
   const auto& p = job.params<PadParams>();
   const bool pads_one_axis = p.rows.count * p.source_bytes == job.inputs[0].type->bytes();
-  const auto pad = pads_one_axis && p.source_bytes <= 8 ? pad_short_rows : pad_rows;
+  auto pad = pads_one_axis && p.source_bytes <= 8 ? pad_short_rows : pad_rows;
+  if (pads_one_axis && p.before_bytes == 0 && p.source_bytes == 3 && p.rows.bytes == 4) pad = pad_three_bytes;
   const int64_t row_cost = p.rows.bytes / kFloatBytes + 32;
   job.for_ranges(p.rows.count, row_cost,
                  [&](int64_t begin, int64_t end, std::byte*) { pad(job, begin, end); });

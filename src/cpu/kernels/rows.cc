@@ -22,7 +22,7 @@ ReducedShape reduced_shape(const Shape& shape, int64_t first_axis, int64_t end_a
 constexpr int64_t kStripColumns = 64;
 
 // Calls `visit(x, columns, offset)` for each strip of columns, with its place in the input and in the result.
-template <class Visit>
+template <class T = float, class Visit>
 void for_each_strip(const KernelJob& job, int64_t strip_cost, const Visit& visit) {
   const auto& shape = job.params<ReducedShape>();
   const int64_t strips = ceil_div(shape.inner, kStripColumns);
@@ -30,7 +30,7 @@ void for_each_strip(const KernelJob& job, int64_t strip_cost, const Visit& visit
     for (int64_t i = begin; i < end; ++i) {
       const int64_t outer = i / strips;
       const int64_t column = i % strips * kStripColumns;
-      const float* const x = job.in(0) + outer * shape.count * shape.inner + column;
+      const T* const x = job.in<T>(0) + outer * shape.count * shape.inner + column;
       visit(x, std::min(kStripColumns, shape.inner - column), outer * shape.inner + column);
     }
   });
@@ -76,6 +76,14 @@ void launch_reduce(const KernelJob& job) {
   const auto& shape = job.params<ReducedShape>();
   const ir::Reduction::Kind kind = job.node.get<ir::Reduction>().kind;
   const ArrayLoops& loops = job.simd.arrays;
+  if (job.node.get<ir::Reduction>().widens) {
+    const float divisor = kind == ir::Reduction::kMean ? static_cast<float>(shape.count) : 1;
+    for_each_strip<uint8_t>(
+        job, shape.count * kStripColumns / 2, [&](const uint8_t* x, int64_t columns, int64_t offset) {
+          loops.sum_byte_columns(x, shape.count, shape.inner, columns, divisor, job.out() + offset);
+        });
+    return;
+  }
   if (shape.inner == 1) {
     job.for_ranges(shape.outer, shape.count, [&](int64_t begin, int64_t end, std::byte*) {
       loops.reduce_rows(kind, job.in(0) + begin * shape.count, end - begin, shape.count, job.out() + begin);

@@ -31,6 +31,14 @@ void copy_elements(const std::byte* source, const Grid grid, std::byte* target) 
   }
 }
 
+// Four rows of bytes become one row of words, as when an image's planes become its pixels.
+void interleave_bytes(const std::byte* __restrict source, int64_t stride, int64_t count,
+                      std::byte* __restrict target) {
+  for (int64_t i = 0; i < count; ++i) {
+    for (int64_t row = 0; row < 4; ++row) target[4 * i + row] = source[row * stride + i];
+  }
+}
+
 // Offsets are in elements.
 void copy_grid(const KernelJob& job, int64_t source_offset, const Grid& grid, int64_t target_offset) {
   const auto size = static_cast<int64_t>(size_of(job.node.type.dtype));
@@ -38,6 +46,8 @@ void copy_grid(const KernelJob& job, int64_t source_offset, const Grid& grid, in
   std::byte* target = job.out<std::byte>() + target_offset * size;
   const bool is_transpose = grid.source_row_stride == 1 && grid.source_column_stride > 1;
   if (size == 4 && is_transpose) return job.simd.arrays.transpose(source, grid, target);
+  if (size == 1 && is_transpose && grid.columns == 4 && grid.target_row_stride == 4)
+    return interleave_bytes(source, grid.source_column_stride, grid.rows, target);
   switch (size) {
     case 1: return copy_elements<1>(source, grid, target);
     case 2: return copy_elements<2>(source, grid, target);
@@ -134,7 +144,8 @@ void pack_panel(const KernelJob& job, int64_t panel) {
   const auto& p = job.params<PackParams>();
   const auto& packing = job.node.get<ir::Packing>();
   const int64_t panels_per_matrix = job.node.type.shape[1];
-  const int64_t depth = job.node.type.shape[2];
+  const int64_t rows = job.node.type.shape[2];
+  const int64_t depth = p.depth.size();
   const int64_t matrix = panel / panels_per_matrix;
   const int64_t column = panel % panels_per_matrix * packing.width;
   const Grid grid = {.rows = p.depth.run(),
@@ -142,14 +153,18 @@ void pack_panel(const KernelJob& job, int64_t panel) {
                      .source_row_stride = p.depth.run_stride(),
                      .source_column_stride = p.column_stride,
                      .target_row_stride = packing.width};
-  if (grid.columns < packing.width) {
-    const size_t panel_bytes = depth * packing.width * size_of(job.node.type.dtype);
-    std::memset(job.out<std::byte>() + panel * panel_bytes, 0, panel_bytes);
-  }
+  const size_t panel_bytes = rows * packing.width * size_of(job.node.type.dtype);
+  std::byte* const start = job.out<std::byte>() + panel * panel_bytes;
+  if (grid.columns < packing.width) std::memset(start, 0, panel_bytes);
   const int64_t source_column = matrix % packing.groups * p.columns + column;
   const int64_t source = p.batch.offset_of(matrix / packing.groups) + source_column * p.column_stride;
+  // Sorting adds rows, and wants the plain ones at the end.
+  const int64_t first_row = (panel + 1) * rows - depth;
   for (int64_t k = 0; k < depth; k += grid.rows)
-    copy_grid(job, source + p.depth.offset_of(k), grid, (panel * depth + k) * packing.width);
+    copy_grid(job, source + p.depth.offset_of(k), grid, (first_row + k) * packing.width);
+  if (packing.sorted_segments == 0) return;
+  const ProductKernel* kernel = find_product_kernel(job.simd.products, ir::ProductFormat::kSortedBytes);
+  kernel->sort_panel(start, packing.sorted_segments, depth / packing.sorted_segments);
 }
 
 void launch_pack(const KernelJob& job) {

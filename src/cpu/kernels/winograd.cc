@@ -10,6 +10,7 @@
 #include <span>
 
 #include "base/interrupt.h"
+#include "cpu/kernels/epilogue.h"
 #include "cpu/kernels/family.h"
 #include "cpu/kernels/geometry.h"
 #include "plan/winograd_weights.h"
@@ -184,7 +185,7 @@ class WinogradBlock {
                                         .out = job_.out() + offset,
                                         .row_stride = result_row_stride(),
                                         .column_stride = filters_,
-                                        .post_ops = post_ops_at(job_, column, offset)});
+                                        .post_ops = BoundEpilogue(job_).post_ops(column, offset)});
   }
 
   // A tile is even if no window's energy is far below that of the whole tile.
@@ -256,7 +257,7 @@ class WinogradBlock {
                                         .columns = columns_from(column),
                                         .out = job_.out() + offset,
                                         .out_stride = filters_,
-                                        .post_ops = post_ops_at(job_, column, offset)});
+                                        .post_ops = BoundEpilogue(job_).post_ops(column, offset)});
     }
   }
 

@@ -41,7 +41,8 @@ void activate(ir::Op op, const float* x, int64_t rows, int64_t stride, int64_t c
     case ir::Op::kGelu: return map_rows<gelu>(x, rows, stride, count, out);
     case ir::Op::kGeluTanh: return map_rows<gelu_tanh>(x, rows, stride, count, out);
     case ir::Op::kSilu: return map_rows<silu>(x, rows, stride, count, out);
-    default: return map_rows<hard_swish>(x, rows, stride, count, out);
+    case ir::Op::kHardSwish: return map_rows<hard_swish>(x, rows, stride, count, out);
+    default: broken_invariant("an activation", __FILE_NAME__, __LINE__);
   }
 }
 

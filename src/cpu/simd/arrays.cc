@@ -6,7 +6,9 @@
 #include <cmath>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
+#include "base/fail.h"
 #include "base/shape.h"
 #include "cpu/simd/dispatch.h"
 #include "ir/reference/scalar.h"
@@ -31,10 +33,10 @@ HWY_BEFORE_NAMESPACE();
 // These have no include guards, and each builds on those above it.
 // clang-format off
 #include "cpu/simd/vector-inl.h"
-#include "cpu/simd/post_ops-inl.h"
 #include "cpu/simd/math-inl.h"
 #include "cpu/simd/activation-inl.h"
 #include "cpu/simd/formula-inl.h"
+#include "cpu/simd/narrow-inl.h"
 #include "cpu/simd/convert-inl.h"
 #include "cpu/simd/rescale-inl.h"
 #include "cpu/simd/lookup-inl.h"
@@ -59,6 +61,7 @@ static const ArrayLoops* loops() {
                                         .layer_norm = layer_norm,
                                         .reduce_rows = reduce_rows,
                                         .reduce_columns = reduce_columns,
+                                        .sum_byte_columns = sum_byte_columns,
                                         .attention_weights = attention_weights,
                                         .dot_products = dot_products,
                                         .scale_rows = scale_rows,

@@ -70,8 +70,9 @@ struct ArrayLoops {
   bool (*to_floats)(DType from, const void* x, int64_t count, float* out);
   bool (*from_floats)(const float* x, int64_t count, DType to, void* out);
   void (*rescale)(const RescaleBlock& block);
-  /// out[i] = table[x[i]]
-  void (*look_up)(const uint8_t* table, const uint8_t* x, int64_t count, uint8_t* out);
+  /// out[i] = table[x[i]], for `count` bytes in each of `rows` rows, which are `stride` apart in both.
+  void (*look_up)(const uint8_t* table, const uint8_t* x, int64_t rows, int64_t stride, int64_t count,
+                  uint8_t* out);
   /// out[i] = table[a[i]][b[i]]
   void (*look_up_pairs)(const uint8_t* table, const uint8_t* a, const uint8_t* b, int64_t count,
                         uint8_t* out);
@@ -85,6 +86,9 @@ struct ArrayLoops {
   /// out[c] combines x[i * stride + c] for each i below `count`
   void (*reduce_columns)(ir::Reduction::Kind kind, const float* x, int64_t count, int64_t stride,
                          int64_t columns, float* out);
+  /// The same for sums of bytes, which are then divided.
+  void (*sum_byte_columns)(const uint8_t* x, int64_t count, int64_t stride, int64_t columns, float divisor,
+                           float* out);
 
   /// Turns rows of scores into softmax weights that are not yet divided by their sum, and gives those sums.
   void (*attention_weights)(const ScoreBlock& block, float* sums);

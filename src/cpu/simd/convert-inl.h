@@ -28,7 +28,13 @@ bool convert_to_floats(DType from, const void* x, int64_t count, float* out) {
 
 // NaN becomes 0.
 HWY_INLINE IntVec truncate_to_ints(Vec x) {
-  return hn::ConvertTo(kInts, hn::IfThenElseZero(hn::Eq(x, x), x));
+  const Vec number = hn::IfThenElseZero(hn::Eq(x, x), x);
+#if HWY_TARGET == HWY_AVX2
+  // Highway's own also saturates, which values that are in range do not need.
+  return {_mm256_cvttps_epi32(number.raw)};
+#else
+  return hn::ConvertTo(kInts, number);
+#endif
 }
 
 // Ties go to even. Highway 1.0's own conversion truncates.
@@ -47,10 +53,24 @@ void narrow(const float* x, int64_t count, void* target) {
   });
 }
 
+// `least` is the type's lowest value.
+void narrow_to_bytes(const float* x, int64_t count, int least, void* target) {
+  const Narrower narrower(least, least + 255, /*zero_point=*/0);
+  auto* const out = static_cast<uint8_t*>(target);
+  int64_t done = 0;
+  for (; done + 2 * kLanes <= count; done += 2 * kLanes) {
+    const IntVec first = truncate_to_ints(AllLanes::load(x + done));
+    narrower.store_pair(first, truncate_to_ints(AllLanes::load(x + done + kLanes)), out + done);
+  }
+  for_each_vector(count - done, [&](int64_t i, auto lanes) HWY_ATTR {
+    narrower.store(lanes, truncate_to_ints(lanes.load(x + done + i)), out + done + i);
+  });
+}
+
 bool convert_from_floats(const float* x, int64_t count, DType to, void* out) {
   switch (to) {
-    case DType::kUInt8: narrow<uint8_t, truncate_to_ints>(x, count, out); return true;
-    case DType::kInt8: narrow<int8_t, truncate_to_ints>(x, count, out); return true;
+    case DType::kUInt8: narrow_to_bytes(x, count, 0, out); return true;
+    case DType::kInt8: narrow_to_bytes(x, count, -128, out); return true;
     case DType::kInt16: narrow<int16_t, truncate_to_ints>(x, count, out); return true;
     case DType::kBFloat16: narrow<int16_t, bfloat16_bits>(x, count, out); return true;
     default: return false;

@@ -54,26 +54,6 @@ struct Int16Dot : IntegerDot {
   }
 };
 
-constexpr std::array<int16_t, 2 * kLanes> int16_ones() {
-  std::array<int16_t, 2 * kLanes> ones = {};
-  ones.fill(1);
-  return ones;
-}
-
-// vpmaddubsw saturates each sum of two products to int16, so this is exact only for weights of 7 bits.
-struct ByteDot : IntegerDot {
-  alignas(64) static constexpr auto kOnes = int16_ones();
-
-  static HWY_INLINE void add(IntVec& sum, IntVec left, IntVec right) {
-    IntVec products;
-    asm("vpmaddubsw %3, %2, %1\n\t"
-        "vpmaddwd %4, %1, %1\n\t"
-        "vpaddd %1, %0, %0"
-        : "+v"(sum.raw), "=&v"(products.raw)
-        : "v"(left.raw), "v"(right.raw), "m"(kOnes));
-  }
-};
-
 #else
 
 // Unpacks the words by shifts. The right factor is signed, and LeftLane says whether the left one is.
@@ -103,34 +83,16 @@ using ByteDot = PortableIntegerDot<4, uint32_t>;
 
 #if HWY_TARGET == HWY_AVX2
 
-// Widening to int32 takes the same execution units as multiplying. Nearly all weights are small enough for
-// the products of two words to be added in int16 first, which saves a quarter of that work.
-struct PairedByteDot : ByteDot {
-  using Unpaired = ByteDot;
-
-  // Whether some left factor could overflow int16 with these two words of weights. It cannot if 255 times the
-  // sum of the positive weights fits, and of the negative ones too.
-  static HWY_INLINE bool could_overflow(IntVec first, IntVec second) {
-    const __m256i ones = _mm256_set1_epi8(1);
-    const __m256i magnitudes = _mm256_add_epi8(_mm256_abs_epi8(first.raw), _mm256_abs_epi8(second.raw));
-    const __m256i sum_of_magnitudes = _mm256_maddubs_epi16(magnitudes, ones);
-    const __m256i sum =
-        _mm256_add_epi16(_mm256_maddubs_epi16(ones, first.raw), _mm256_maddubs_epi16(ones, second.raw));
-    const __m256i twice_larger_side = _mm256_add_epi16(sum_of_magnitudes, _mm256_abs_epi16(sum));
-    return _mm256_movemask_epi8(_mm256_cmpgt_epi16(twice_larger_side, _mm256_set1_epi16(2 * 128))) != 0;
+// AVX-VNNI has the instructions of AVX-512 VNNI, in AVX2's encoding.
+struct VnniInt16Dot : IntegerDot {
+  static HWY_INLINE void add(IntVec& sum, IntVec left, IntVec right) {
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum.raw) : "x"(left.raw), "x"(right.raw));
   }
+};
 
-  static HWY_INLINE void add_pair(IntVec& sum, IntVec left, IntVec right, IntVec next_left,
-                                  IntVec next_right) {
-    IntVec products;
-    IntVec next_products;
-    asm("vpmaddubsw %4, %3, %1\n\t"
-        "vpmaddubsw %6, %5, %2\n\t"
-        "vpaddw %2, %1, %1\n\t"
-        "vpmaddwd %7, %1, %1\n\t"
-        "vpaddd %1, %0, %0"
-        : "+v"(sum.raw), "=&v"(products.raw), "=&v"(next_products.raw)
-        : "v"(left.raw), "v"(right.raw), "v"(next_left.raw), "v"(next_right.raw), "m"(kOnes));
+struct VnniByteDot : IntegerDot {
+  static HWY_INLINE void add(IntVec& sum, IntVec left, IntVec right) {
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(left.raw), "x"(right.raw));
   }
 };
 
@@ -170,12 +132,6 @@ struct ArmByteDot : IntegerDot {
 };
 
 #endif
-
-// A Dot that can take two words of depth in one step.
-template <class Dot>
-concept AddsPairs = requires {
-  typename Dot::Unpaired;
-};
 
 // A Dot that multiplies by the left factor less kLeftOffset.
 template <class Dot>

@@ -2,26 +2,63 @@
 namespace hr::cpu::HWY_NAMESPACE {
 namespace {
 
-void look_up(const uint8_t* table, const uint8_t* x, int64_t count, uint8_t* out) {
-  int64_t i = 0;
 #if HWY_TARGET <= HWY_AVX2
-  // A shuffle reads 16 entries, and gives 0 where the index has its top bit set. A saturating addition of
-  // 0x70 sets that bit in every index from 16 on.
-  const hn::ScalableTag<uint8_t> bytes;
-  constexpr int64_t kBytesPerVector = 4 * kLanes;
-  for (; i + kBytesPerVector <= count; i += kBytesPerVector) {
-    auto indices = hn::LoadU(bytes, x + i);
-    auto found = hn::Zero(bytes);
-#pragma GCC unroll 16
-    for (int first = 0; first < 256; first += 16) {
-      const auto entries = hn::LoadDup128(bytes, table + first);
-      found |= hn::TableLookupBytesOr0(entries, hn::SaturatedAdd(indices, hn::Set(bytes, 0x70)));
-      indices -= hn::Set(bytes, 16);
+
+// A shuffle reads 16 entries, by the low four bits of an index, and gives 0 where the index is negative. So
+// if an index below 128 is lowered by 16 for each part of the table, it reads all the parts up to its own.
+// The parts are stored as differences, which then add up to its entry. The upper half goes likewise.
+class ShuffleTable {
+ public:
+  static constexpr hn::ScalableTag<int8_t> kTag = {};
+  using Bytes = hn::Vec<decltype(kTag)>;
+  static constexpr int64_t kWidth = 4 * kLanes;
+
+  HWY_INLINE explicit ShuffleTable(const uint8_t* table) {
+    const auto* const entries = reinterpret_cast<const int8_t*>(table);
+    for (int part = 0; part < 2 * kHalfParts; ++part) {
+      parts_[part] = hn::LoadDup128(kTag, entries + 16 * part);
+      if (part % kHalfParts != 0)
+        parts_[part] = hn::Xor(parts_[part], hn::LoadDup128(kTag, entries + 16 * (part - 1)));
     }
-    hn::StoreU(found, bytes, out + i);
   }
+
+  HWY_INLINE void look_up(const uint8_t* x, uint8_t* out) const {
+    const Bytes bytes = hn::LoadU(kTag, reinterpret_cast<const int8_t*>(x));
+    Bytes indices = hn::And(bytes, hn::Set(kTag, 127));
+    Bytes lower = hn::Zero(kTag);
+    Bytes upper = hn::Zero(kTag);
+#pragma GCC unroll 8
+    for (int part = 0; part < kHalfParts; ++part) {
+      lower = hn::Xor(lower, hn::TableLookupBytesOr0(parts_[part], indices));
+      upper = hn::Xor(upper, hn::TableLookupBytesOr0(parts_[kHalfParts + part], indices));
+      indices = indices - hn::Set(kTag, 16);
+    }
+    const Bytes found = hn::IfThenElse(hn::Lt(bytes, hn::Zero(kTag)), upper, lower);
+    hn::StoreU(found, kTag, reinterpret_cast<int8_t*>(out));
+  }
+
+ private:
+  static constexpr int kHalfParts = 8;
+  Bytes parts_[2 * kHalfParts];
+};
+
 #endif
-  for (; i < count; ++i) out[i] = table[x[i]];
+
+void look_up(const uint8_t* table, const uint8_t* x, int64_t rows, int64_t stride, int64_t count,
+             uint8_t* out) {
+  if (stride == count) count *= std::exchange(rows, 1);
+#if HWY_TARGET <= HWY_AVX2
+  const ShuffleTable shuffles(table);
+#endif
+  for (int64_t start = 0; rows > 0; --rows) {
+    int64_t i = 0;
+#if HWY_TARGET <= HWY_AVX2
+    for (; i + ShuffleTable::kWidth <= count; i += ShuffleTable::kWidth)
+      shuffles.look_up(x + start + i, out + start + i);
+#endif
+    for (; i < count; ++i) out[start + i] = table[x[start + i]];
+    start += stride;
+  }
 }
 
 // The indices are made by vectors, which leaves a load and a store for each byte.

@@ -16,6 +16,25 @@ void max_pool(const float* const* taps, int64_t tap_count, int64_t channels, flo
   });
 }
 
+void max_pool_bytes(const std::byte* const* taps, int64_t tap_count, int64_t channels, uint8_t* out) {
+  const auto pixel = [=](int64_t tap) { return reinterpret_cast<const uint8_t*>(taps[tap]); };
+  const hn::CappedTag<uint8_t, 32> bytes;
+  const auto width = static_cast<int64_t>(hn::Lanes(bytes));
+  int64_t channel = 0;
+  for (; channel + width <= channels; channel += width) {
+    auto result = hn::LoadU(bytes, pixel(0) + channel);
+    for (int64_t tap = 1; tap < tap_count; ++tap)
+      result = hn::Max(result, hn::LoadU(bytes, pixel(tap) + channel));
+    hn::StoreU(result, bytes, out + channel);
+  }
+  for_each_vector(channels - channel, [&](int64_t i, auto lanes) HWY_ATTR {
+    ByteVec result = lanes.load(pixel(0) + channel + i);
+    for (int64_t tap = 1; tap < tap_count; ++tap)
+      result = hn::Max(result, lanes.load(pixel(tap) + channel + i));
+    lanes.store(result, out + channel + i);
+  });
+}
+
 void sum_pool(const float* const* taps, int64_t tap_count, int64_t channels, float scale, float* out) {
   for_each_vector(channels, [&](int64_t channel, auto lanes) HWY_ATTR {
     Vec sum = lanes.load(taps[0] + channel);

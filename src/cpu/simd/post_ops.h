@@ -40,12 +40,4 @@ struct RescaleBlock {
   int64_t out_stride;
 };
 
-/// Whether these fixed-point factors are all below 1/2, as nearly all are. Only such factors can be applied
-/// inside a product or a convolution.
-inline bool are_small_factors(const int32_t* multipliers, const int32_t* shifts, int64_t count) {
-  bool are_small = true;
-  for (int64_t i = 0; i < count; ++i) are_small &= multipliers[i] >= 0 && shifts[i] >= -31 && shifts[i] < 0;
-  return are_small;
-}
-
 }  // namespace hr::cpu

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <span>
 #include <type_traits>
 #include <utility>
 
@@ -22,10 +23,10 @@ HWY_BEFORE_NAMESPACE();
 // These have no include guards, and each builds on those above it.
 // clang-format off
 #include "cpu/simd/vector-inl.h"
-#include "cpu/simd/post_ops-inl.h"
 #include "cpu/simd/dot-inl.h"
 #include "cpu/simd/tile-inl.h"
 #include "cpu/simd/product-inl.h"
+#include "cpu/simd/sorted_product-inl.h"
 #include "cpu/simd/outer_product-inl.h"
 // clang-format on
 
@@ -65,13 +66,18 @@ constexpr ProductKernel kKernels[] = {
      .needs = Extension::kAvx512Vnni,
      .multiply = multiply<VnniByteDot>},
 #elif HWY_TARGET == HWY_AVX2
-    {.name = "u8s7_paired",
+    {.name = "s16_avxvnni",
+     .format = Format::kInt16,
+     .tile = kTile,
+     .packing = words_of(2),
+     .needs = Extension::kAvxVnni,
+     .multiply = multiply<VnniInt16Dot>},
+    {.name = "u8s8_avxvnni",
      .format = Format::kUInt8Int8,
      .tile = kTile,
      .packing = words_of(4),
-     .min_rows = kMinPairedRows,
-     .needs_7bit_weights = true,
-     .multiply = multiply<PairedByteDot>},
+     .needs = Extension::kAvxVnni,
+     .multiply = multiply<VnniByteDot>},
 #elif HWY_TARGET == HWY_NEON
     {.name = "u8s8_dotprod",
      .format = Format::kUInt8Int8,
@@ -96,12 +102,12 @@ constexpr ProductKernel kKernels[] = {
      .multiply = multiply<Int16Dot>},
 
 #if HWY_TARGET <= HWY_AVX2
-    {.name = "u8s7",
-     .format = Format::kUInt8Int8,
-     .tile = kTile,
-     .packing = words_of(4),
-     .needs_7bit_weights = true,
-     .multiply = multiply<ByteDot>},
+    {.name = "u8s8_sorted",
+     .format = Format::kSortedBytes,
+     .tile = TileShape{1, kSortedWidth},
+     .packing = PanelLayout{kSortedWidth, 4, 4, 4},
+     .multiply = multiply_sorted,
+     .sort_panel = sort_panel},
 #else
     {.name = "u8s8",
      .format = Format::kUInt8Int8,

@@ -8,6 +8,7 @@
 
 #include "cpu/isa.h"
 #include "cpu/simd/post_ops.h"
+#include "ir/attributes.h"
 #include "ir/product_format.h"
 
 namespace hr::cpu {
@@ -34,9 +35,6 @@ struct ProductBlock {
   void* out;
   int64_t out_stride;
   PostOps post_ops = {};
-  /// For integer sums. If it is set, `out` is working memory for one tile's width of each row, and the result
-  /// goes where this says. The kernel fills in the sums and their sizes.
-  const RescaleBlock* rescale = nullptr;
 };
 
 /// The part of the result that a kernel keeps in registers.
@@ -69,9 +67,16 @@ struct ProductKernel {
   Extension needs = Extension::kNone;
   /// It is right for any number of rows, but is chosen only for at least this many.
   int64_t min_rows = 1;
-  /// Its sums are exact only if all weights are from -64 to 64.
-  bool needs_7bit_weights = false;
   void (*multiply)(const ProductBlock& block);
+  /// Only for a format whose weights are sorted, as ir::Packing describes. It is given a panel that ends with
+  /// its rows in their plain order, and leaves it as `multiply` wants it. `depth` is that of a segment.
+  void (*sort_panel)(std::byte* panel, int64_t segments, int64_t depth) = nullptr;
+
+  /// The bytes of a column of packed weights.
+  int64_t column_bytes(int64_t segments, int64_t depth) const {
+    return ir::Packing::rows_for(segments * depth, sort_panel != nullptr ? segments : 0) *
+           packing.right_block_bytes;
+  }
 };
 
 /// out[r][c] = the sum over k below `count` of pixels[k][first + r] * panel[k][c]

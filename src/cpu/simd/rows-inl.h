@@ -101,6 +101,24 @@ void reduce_columns(ir::Reduction::Kind kind, const float* x, int64_t count, int
   });
 }
 
+void sum_byte_columns(const uint8_t* x, int64_t count, int64_t stride, int64_t columns, float divisor,
+                      float* out) {
+  // Few enough that their lines stay in L1 for the next vector, and that their sums are exact.
+  constexpr int64_t kRowsAtOnce = 128;
+  std::fill_n(out, columns, 0.0F);
+  for (int64_t first = 0; first < count; first += kRowsAtOnce) {
+    const int64_t end = std::min(first + kRowsAtOnce, count);
+    const Vec last_divisor = splat(end == count ? divisor : 1);
+    for_each_vector(columns, [&](int64_t column, auto lanes) HWY_ATTR {
+      IntVec sum = hn::Zero(kInts);
+#pragma GCC unroll 4
+      for (int64_t row = first; row < end; ++row)
+        sum += hn::PromoteTo(kInts, lanes.load(x + row * stride + column));
+      lanes.store((lanes.load(out + column) + hn::ConvertTo(kFloats, sum)) / last_divisor, out + column);
+    });
+  }
+}
+
 // The sum of all lanes of `term(index, lanes)` over a row.
 template <class Term>
 HWY_INLINE float sum_over_row(int64_t count, const Term& term) {

@@ -22,8 +22,6 @@ struct TilePass {
   // The lanes in use in the last vector.
   int64_t last_lanes;
   ir::Bounds bounds;
-  // If the Dot adds pairs: for each pair of words, whether they must be added one by one.
-  const bool* could_overflow;
 };
 
 template <class Dot>
@@ -41,31 +39,6 @@ HWY_INLINE void accumulate(const Word* const (&rows)[kRows], int64_t k, const Wo
     const VecOf<Word> left = hn::Set(TagOf<Word>(), rows[r][k]);
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) Dot::add(sums[r][v], left, right[v]);
-  }
-}
-
-// The same for words `k` and `k + 1`.
-template <class Dot, int kRows, int kVectors, class Word, class SumVec>
-HWY_INLINE void accumulate_pair(const Word* const (&rows)[kRows], int64_t k, const Word* weights,
-                                bool could_overflow, SumVec (&sums)[kRows][kVectors]) {
-  if (HWY_UNLIKELY(could_overflow)) {
-    accumulate<Dot>(rows, k, weights, sums);
-    accumulate<Dot>(rows, k + 1, weights + kPanelWidth, sums);
-    return;
-  }
-  VecOf<Word> right[kVectors];
-  VecOf<Word> next_right[kVectors];
-#pragma GCC unroll 4
-  for (int v = 0; v < kVectors; ++v) {
-    right[v] = AllLanes::load(weights + v * kLanes);
-    next_right[v] = AllLanes::load(weights + kPanelWidth + v * kLanes);
-  }
-#pragma GCC unroll 6
-  for (int r = 0; r < kRows; ++r) {
-    const VecOf<Word> left = hn::Set(TagOf<Word>(), rows[r][k]);
-    const VecOf<Word> next_left = hn::Set(TagOf<Word>(), rows[r][k + 1]);
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) Dot::add_pair(sums[r][v], left, right[v], next_left, next_right[v]);
   }
 }
 
@@ -121,7 +94,6 @@ struct TileLoop {
     constexpr int kUnroll = 4;
     const Word* weights = pass.weights;
     const Word* prefetch = pass.prefetch;
-    [[maybe_unused]] const bool* could_overflow = pass.could_overflow;
     const int64_t end = pass.first + pass.depth;
     for (int64_t segment = 0; segment < pass.segments; ++segment) {
       const Word* rows[kRows];
@@ -133,25 +105,11 @@ struct TileLoop {
       for (; k + kUnroll <= end; k += kUnroll) {
 #pragma GCC unroll 4
         for (int64_t line = 0; line < kPanelWidth; line += kLineFloats) prefetch_to_l2(prefetch + line);
-        if constexpr (AddsPairs<Dot>) {
-          accumulate_pair<Dot>(rows, k, weights, could_overflow[0], sums);
-          accumulate_pair<Dot>(rows, k + 2, weights + 2 * kPanelWidth, could_overflow[1], sums);
-          could_overflow += 2;
-        } else {
 #pragma GCC unroll 4
-          for (int step = 0; step < kUnroll; ++step)
-            accumulate<Dot>(rows, k + step, weights + step * kPanelWidth, sums);
-        }
+        for (int step = 0; step < kUnroll; ++step)
+          accumulate<Dot>(rows, k + step, weights + step * kPanelWidth, sums);
         weights += kUnroll * kPanelWidth;
         prefetch += kPanelWidth;
-      }
-      if constexpr (AddsPairs<Dot>) {
-        if (k + 2 <= end) {
-          accumulate_pair<Dot>(rows, k, weights, *could_overflow, sums);
-          ++could_overflow;
-          k += 2;
-          weights += 2 * kPanelWidth;
-        }
       }
 #pragma GCC unroll 1
       for (; k < end; ++k) {

@@ -21,7 +21,6 @@ HWY_BEFORE_NAMESPACE();
 // These have no include guards, and each builds on those above it.
 // clang-format off
 #include "cpu/simd/vector-inl.h"
-#include "cpu/simd/post_ops-inl.h"
 #include "cpu/simd/dot-inl.h"
 #include "cpu/simd/depthwise-inl.h"
 #include "cpu/simd/winograd-inl.h"
@@ -32,19 +31,19 @@ HWY_BEFORE_NAMESPACE();
 namespace hr::cpu::HWY_NAMESPACE {
 
 static const WindowLoops* loops() {
-  static const WindowLoops kLoops = {
-      .depthwise = depthwise,
-      .has_int8_depthwise = HWY_TARGET == HWY_AVX3 && processor_has(Extension::kAvx512Vnni),
-      .winograd_input = winograd_input,
-      .winograd_output = winograd_output,
-      .zero_tiny_taps = zero_tiny_taps,
-      .sums_of_squares = sums_of_squares,
-      .max_pool = max_pool,
-      .sum_pool = sum_pool,
-      .weighted_sum = weighted_sum,
-      .max_pool_indices = max_pool_indices,
-      .window_gradient = window_gradient,
-      .depthwise_gradient = depthwise_gradient};
+  static const WindowLoops kLoops = {.depthwise = depthwise,
+                                     .byte_depthwise_format = byte_depthwise_format(),
+                                     .winograd_input = winograd_input,
+                                     .winograd_output = winograd_output,
+                                     .zero_tiny_taps = zero_tiny_taps,
+                                     .sums_of_squares = sums_of_squares,
+                                     .max_pool = max_pool,
+                                     .max_pool_bytes = max_pool_bytes,
+                                     .sum_pool = sum_pool,
+                                     .weighted_sum = weighted_sum,
+                                     .max_pool_indices = max_pool_indices,
+                                     .window_gradient = window_gradient,
+                                     .depthwise_gradient = depthwise_gradient};
   return &kLoops;
 }
 

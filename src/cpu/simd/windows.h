@@ -14,20 +14,23 @@ namespace hr::cpu {
 /// The neighbouring pixels that the depthwise kernel holds in registers at once.
 inline constexpr int64_t kDepthwisePixels = 8;
 
-/// One row of a depthwise convolution's result. Pixels are floats, or bytes if `quantised` is set.
+/// Some channels of one row of a depthwise convolution's result.
 struct DepthwiseRow {
   /// [tap row][span]: the pixels of the padded input, enough for whole groups of kDepthwisePixels.
   const std::byte* const* pixels;
   int64_t span, tap_rows, tap_columns, stride, dilation;
-  /// [tap row][tap column][channel] of floats. In the format kUInt8Int8, words of four rows of taps instead.
+  ir::ProductFormat format;
+  /// [tap row][tap column][channel]. In the integer formats, a word joins rows of taps.
   const void* weights;
-  int64_t channels, width;
+  /// Of the pixels and the weights.
+  int64_t all_channels;
+  /// The result and the post-operations' operands start at the first of these channels.
+  int64_t first_channel, channels;
+  int64_t width;
   void* out;
+  /// From pixel to pixel of the result, in elements.
+  int64_t out_stride;
   PostOps post_ops;
-  /// The sums are then int32, and are requantised with these factors.
-  const ir::Conv* quantised = nullptr;
-  const int32_t* multipliers = nullptr;
-  const int32_t* shifts = nullptr;
 };
 
 /// The products of one tile of Winograd's method, for some channels, and where its pixels go.
@@ -55,8 +58,8 @@ struct WindowGradientRow {
 
 struct WindowLoops {
   void (*depthwise)(const DepthwiseRow& row);
-  /// Whether `depthwise` takes the format kUInt8Int8.
-  bool has_int8_depthwise;
+  /// The best format that `depthwise` takes for pixels of bytes. With kUInt8Int8 it takes kUInt8Int16 too.
+  ir::ProductFormat byte_depthwise_format;
 
   /// From the (tile + 2)^2 `pixels` to as many rows of `channels`, `stride` apart. `tile` is 2 or 4.
   void (*winograd_input)(int64_t tile, const float* const* pixels, int64_t channels, float* out,
@@ -69,6 +72,7 @@ struct WindowLoops {
 
   /// out[c] = the maximum of taps[t][c]
   void (*max_pool)(const float* const* taps, int64_t tap_count, int64_t channels, float* out);
+  void (*max_pool_bytes)(const std::byte* const* taps, int64_t tap_count, int64_t channels, uint8_t* out);
   /// out[c] = scale * the sum of taps[t][c]
   void (*sum_pool)(const float* const* taps, int64_t tap_count, int64_t channels, float scale, float* out);
   /// out[c] = (out[c] if it `accumulates`) + the sum of weights[t] * taps[t][c]

@@ -20,6 +20,7 @@ NodeWork pad(const Request& request);
 NodeWork concat(const Request& request);
 NodeWork gather(const Request& request);
 NodeWork gather_elements(const Request& request);
+NodeWork look_up(const Request& request);
 NodeWork scatter(const Request& request);
 /// Every thread of a scatter goes through this many indices, so that updates keep their order.
 int64_t indices_per_thread(const Request& scatter);

@@ -212,6 +212,14 @@ NodeWork gather_elements(const Request& request) {
   return {"gather", {writer.for_each(node.type.size(), call)}};
 }
 
+NodeWork look_up(const Request& request) {
+  const std::string_view byte = element_word(request);
+  KernelWriter writer(request, "lookup", {text::movement});
+  const Code call =
+      call_of("look_up", "index", writer.input(0, byte), writer.input(1, byte), writer.result(byte));
+  return {"lookup", {writer.for_each(request.node.type.size(), call)}};
+}
+
 int64_t indices_per_thread(const Request& scatter) {
   const Shape& indices = scatter.input(1).shape;
   const int64_t axis = scatter.node.get<ir::Scatter>().axis;

@@ -22,6 +22,7 @@ Generator generator_for(Op op) {
     case Op::kGather:
     case Op::kGatherNd: return gather;
     case Op::kGatherElements: return gather_elements;
+    case Op::kLookup: return look_up;
     case Op::kScatter: return scatter;
     case Op::kResample: return resample;
     case Op::kReduce: return reduce;
@@ -48,6 +49,7 @@ Generator generator_for(Op op) {
 bool has_kernel(const Request& request) {
   const ir::Node& node = request.node;
   if (node.op == Op::kCumulate) return node.get<ir::Cumulative>().kind != ir::Cumulative::kLogSumExp;
+  if (node.op == Op::kLookup) return node.inputs.size() == 2;
   if (node.op == Op::kGatherNd || node.op == Op::kScatter) return request.input(1).shape.back() > 0;
   return generator_for(node.op) != nullptr;
 }

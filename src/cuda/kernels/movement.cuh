@@ -82,6 +82,11 @@ void gather_nd(int position, const T* x, const Index* indices, T* y, Sizes<3> si
   y[position] = x[offset * sizes[2].value + at[2]];
 }
 
+template <class Byte>
+void look_up(int position, const Byte* table, const Byte* x, Byte* y) {
+  y[position] = table[static_cast<unsigned char>(x[position])];
+}
+
 // A scatter's updates must apply in order. So the targets are divided into partitions by their low bits. The
 // thread of a partition reads all the indices, and applies the updates that fall into it.
 

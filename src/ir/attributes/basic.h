@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/hash.h"
@@ -44,8 +45,6 @@ struct Literal {
   const FileBytes* file = nullptr;
   /// It comes from the model, and was not made for one input shape.
   bool is_weight = false;
-  /// It is int8, with values from -64 to 64.
-  bool has_seven_bits = false;
   /// For a scalar of half precision that a lowering made: the number before it was rounded.
   std::optional<double> unrounded = {};
   /// For a weight: its largest magnitude, once a compile has asked. Later ones then need not read it.
@@ -121,6 +120,8 @@ struct Reduction {
   Kind kind;
   /// In ascending order.
   Axes axes;
+  /// The operand is uint8, and the result float32.
+  bool widens = false;
 
   std::string_view name() const {
     switch (kind) {
@@ -132,7 +133,10 @@ struct Reduction {
     }
     return "min";
   }
-  void fields(auto&& f) const { f(name(), axes); }
+  void fields(auto&& f) const {
+    f(name(), axes);
+    f("widens", widens);
+  }
 };
 
 struct ArgMax {
@@ -203,6 +207,15 @@ struct Window {
       after[i] += pads.after[i + 1];
     }
     return true;
+  }
+  /// The reverse: gives its padding as that of a channels-last tensor, and keeps none.
+  Pads take_padding() {
+    Pads pads = {Shape(taps.size() + 2), Shape(taps.size() + 2)};
+    for (size_t i = 0; i < taps.size(); ++i) {
+      std::swap(before[i], pads.before[i + 1]);
+      std::swap(after[i], pads.after[i + 1]);
+    }
+    return pads;
   }
   void fields(auto&& f) const {
     f("taps", taps);

@@ -34,7 +34,9 @@ struct Requantisation {
 ///   To bytes, the result is round(clamp(v)) + zero_point, with the epilogue's bounds. A residual is bytes
 ///   too, and v then first becomes
 ///     round(clamp(v, product_bounds)) * product_scale + residual * residual_scale + offset.
+///   An activation excludes a residual. It is applied to v, which is then multiplied by `activation_scale`.
 ///   With `fixed_point`, the two operands are the multipliers and the shifts of a kRequantise instead.
+///   With `has_table`, a third operand is the table of a kLookup, which the bytes go through last.
 /// A back end that has no kernel for it calls `expand_quantisation`.
 struct Rescale {
   /// int32 means that there is none.
@@ -44,10 +46,13 @@ struct Rescale {
   float residual_scale = 0;
   float offset = 0;
   float zero_point = 0;
+  float activation_scale = 1;
   std::optional<Requantisation> fixed_point = {};
+  bool has_table = false;
 
   explicit operator bool() const { return to != DType::kInt32; }
   void fields(auto&& f) const {
+    f("table", has_table);
     if (fixed_point) {
       f("requantised_to", to);
       fixed_point->fields(f);
@@ -59,6 +64,7 @@ struct Rescale {
     f("residual_scale", residual_scale);
     f("offset", offset);
     f("zero_point", zero_point);
+    f("activation_scale", activation_scale);
   }
 };
 
@@ -74,7 +80,10 @@ struct Epilogue {
 
   bool is_linear() const { return bounds.is_open() && activation == Op::kCast; }
   size_t scale_operand() const { return bias ? 3 : 2; }
-  size_t residual_operand() const { return scale_operand() + (rescale ? 2 : 0); }
+  size_t table_operand() const { return scale_operand() + (rescale ? 2 : 0); }
+  size_t residual_operand() const { return table_operand() + (rescale.has_table ? 1 : 0); }
+  /// Of the product, with its two factors.
+  size_t operand_count() const { return residual_operand() + (residual ? 1 : 0); }
   void fields(auto&& f) const {
     f("bias", bias);
     f("residual", residual);
@@ -84,8 +93,8 @@ struct Epilogue {
   }
 };
 
-/// Factors of int16, or of uint8 by int8, give exact sums of int32, here and in a Conv. Without a Rescale,
-/// the epilogue then has at most a bias.
+/// Factors of int16, or of uint8 by int8 or int16, give exact sums of int32, here and in a Conv. Without a
+/// Rescale, the epilogue then has at most a bias.
 struct MatMul {
   Epilogue epilogue;
   /// If not 0, the second operand comes from kPack and stands for this many columns.
@@ -110,9 +119,10 @@ struct Conv {
   int64_t tile = 0;
   /// The weights are [filters, taps..., channels].
   bool filters_first = false;
-  /// For a depthwise convolution that is requantised: x is uint8, and this is subtracted from it. The weights
-  /// are int8 or int16, until a back end converts them.
-  std::optional<uint8_t> input_zero_point = {};
+  /// What the window's padding holds, if x is uint8.
+  uint8_t padding_value = 0;
+  /// For sorted weights: the runs of memory in which a window is read. A run is one tap, or a row of them.
+  int64_t sorted_segments = 0;
   void fields(auto&& f) const {
     window.fields(f);
     f("groups", groups);
@@ -121,7 +131,8 @@ struct Conv {
     f(traits(format).name, format != ProductFormat::kFloat32);
     f("tile", tile);
     f("filters_first", filters_first);
-    if (input_zero_point) f("input_zero_point", int64_t{*input_zero_point});
+    if (padding_value != 0) f("padding_value", int64_t{padding_value});
+    if (sorted_segments != 0) f("sorted_segments", sorted_segments);
   }
 };
 
@@ -187,26 +198,39 @@ struct Recurrent {
 struct Packing {
   Axes order;
   int64_t batch_rank, groups, width;
+  /// If not 0, the depth is so many equal segments. Each is cut into runs of at most kMaxSortedRun rows, and
+  /// each run gets a row in front, in which the kernel notes the order that it has sorted the others into.
+  int64_t sorted_segments = 0;
+
+  static constexpr int64_t kMaxSortedRun = 60;
+  /// The rows of a panel that holds this depth.
+  static int64_t rows_for(int64_t depth, int64_t sorted_segments) {
+    if (sorted_segments == 0) return depth;
+    return depth + sorted_segments * ceil_div(depth / sorted_segments, kMaxSortedRun);
+  }
   void fields(auto&& f) const {
+    if (sorted_segments != 0) f("sorted_segments", sorted_segments);
     f("order", order);
     f("batch_rank", batch_rank);
     f("groups", groups);
   }
 };
 
-/// A depthwise convolution with a pointwise one before it, after it, or both. The operands are x, then the
-/// weights and the bias of each, and then the last one's residual. Pointwise weights come from kPack.
+/// A depthwise convolution with a packed pointwise one before it, after it, or both. The operands are x, and
+/// then those of each convolution that follow its input. Only the last may have a residual.
 struct Bottleneck {
-  std::optional<Epilogue> expansion;
-  Window window;
-  Epilogue epilogue;
-  std::optional<Epilogue> projection;
+  std::optional<Conv> expansion;
+  Conv depthwise;
+  std::optional<Conv> projection;
+
+  /// The operands that hold the weights. Those of the expansion come right after x.
+  size_t depthwise_operand() const { return expansion ? expansion->epilogue.operand_count() : 1; }
+  size_t projection_operand() const { return depthwise_operand() + depthwise.epilogue.operand_count() - 1; }
   void fields(auto&& f) const {
     f("expands", expansion.has_value());
-    window.fields(f);
-    f("projects", projection.has_value());
     if (expansion) expansion->fields(f);
-    epilogue.fields(f);
+    depthwise.fields(f);
+    f("projects", projection.has_value());
     if (projection) projection->fields(f);
   }
 };

@@ -78,6 +78,7 @@ Source from_gather_nd(int64_t batch, Operands in, Index index, int64_t position)
 Source from_pack(const Node& node, Operands in, const Index& index) {
   static constexpr uint64_t kZero = 0;
   const auto& packing = node.get<Packing>();
+  HR_ASSERT(packing.sorted_segments == 0);
   const Shape& shape = in[0].type->shape;
   const int64_t columns = shape[packing.order.back()] / packing.groups;
   const int64_t column = index[1] * packing.width + index[3];

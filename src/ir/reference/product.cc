@@ -34,16 +34,20 @@ double conv_sum(const Node& node, Operands in, const Index& index) {
   HR_ASSERT(conv.packed_columns == 0 && conv.tile == 0 && !conv.filters_first);
   const Load<double> read_x = loader<double>(in[0].type->dtype);
   const Load<double> read_w = loader<double>(in[1].type->dtype);
-  const double zero_point = conv.input_zero_point.value_or(0);
+  const double padding = conv.padding_value;
   const int64_t filters = node.type.shape.back();
   const int64_t filter = index[node.type.rank() - 1];
   const int64_t channels = in[0].type->shape.back() / conv.groups;
   const int64_t first_channel = filter / (filters / conv.groups) * channels;
-  poll_after(channels * product(conv.window.taps));
+  const int64_t depth = channels * product(conv.window.taps);
+  poll_after(depth);
+  // It starts as if every tap were in the padding, and those in the image then make up the difference.
   double sum = 0;
+  for (int64_t k = 0; k < depth && padding != 0; ++k)
+    sum += padding * read_w(in[1].data, k * filters + filter);
   for_each_tap(conv.window, in[0].type->shape, index, [&](int64_t tap, int64_t pixel) {
     for (int64_t c = 0; c < channels; ++c) {
-      const double x = read_x(in[0].data, pixel + first_channel + c) - zero_point;
+      const double x = read_x(in[0].data, pixel + first_channel + c) - padding;
       sum += x * read_w(in[1].data, (tap * channels + c) * filters + filter);
     }
   });
@@ -91,6 +95,8 @@ double rescaled(const Node& node, Operands in, int64_t position, int32_t sum) {
   float value =
       std::fma(static_cast<float>(sum), elements<float>(scales)[scale_at], elements<float>(shifts)[shift_at]);
   if (rescale.to == DType::kFloat32) return finish<double>(epilogue, in, position, value);
+  if (epilogue.activation != Op::kCast)
+    value = static_cast<float>(apply<double>(epilogue.activation, value)) * rescale.activation_scale;
   if (epilogue.residual) {
     const auto residual = static_cast<float>(read_at<double>(in.back(), position));
     const float added = std::fma(residual, rescale.residual_scale, rescale.offset);
@@ -104,7 +110,12 @@ void multiply(const Node& node, Operands in, void* out) {
     const Store<double> write = storer<double>(node.type.dtype);
     for_each_index(node.type.shape, [&](const Index& index, int64_t position) {
       const auto sum = static_cast<int32_t>(biased_sum<int64_t>(node, in, index, position));
-      write(out, position, rescaled(node, in, position, sum));
+      double value = rescaled(node, in, position, sum);
+      if (node.epilogue()->rescale.has_table) {
+        const auto byte = static_cast<uint8_t>(static_cast<int>(value));
+        value = read_at<double>(in[node.epilogue()->table_operand()], byte);
+      }
+      write(out, position, value);
     });
     return;
   }

@@ -46,7 +46,7 @@ template <class Wide>
 void reduce(const Node& node, const Operand& x, void* out) {
   const auto& attrs = node.get<Reduction>();
   const Op combine = combining_op(attrs.kind);
-  const Load<Wide> read = loader<Wide>(node.type.dtype);
+  const Load<Wide> read = loader<Wide>(x.type->dtype);
   Index sizes = {};
   for (size_t i = 0; i < attrs.axes.size(); ++i) sizes[i] = x.type->shape[attrs.axes[i]];
   const std::span<const int64_t> reduced(sizes.data(), attrs.axes.size());
@@ -177,7 +177,8 @@ void layer_norm(const Node& node, Operands in, void* out) {
 
 // The operations that serve every type.
 void combine_in_wide_type(const Node& node, Operands in, void* out) {
-  with_wide_type(in[0].type->dtype, [&]<class Wide>(Wide) {
+  const DType dtype = node.op == Op::kReduce ? node.type.dtype : in[0].type->dtype;
+  with_wide_type(dtype, [&]<class Wide>(Wide) {
     if (node.op == Op::kReduce) reduce<Wide>(node, in[0], out);
     if (node.op == Op::kArgMax) arg_max<Wide>(node.get<ArgMax>(), in[0], static_cast<int64_t*>(out));
     if (node.op == Op::kTopK) top_k<Wide>(node.get<TopK>(), in[0], static_cast<int64_t*>(out));

@@ -16,7 +16,7 @@ void pool(const Node& node, Operands in, void* out) {
   const bool is_max = attrs.kind == Pool::kMax;
   for_each_index(node.type.shape, [&](const Index& index, int64_t position) {
     const int64_t channel = index[node.type.rank() - 1];
-    double result = is_max ? -INFINITY : 0;
+    double result = is_max && is_float(node.type.dtype) ? -INFINITY : 0;
     int64_t inside = 0;
     const auto add_pixel = [&](int64_t, int64_t pixel) {
       result = apply(is_max ? Op::kMax : Op::kAdd, result, read(in[0].data, pixel + channel));

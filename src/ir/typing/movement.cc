@@ -140,7 +140,7 @@ Type pack(const Node& node, const Operands& in) {
   const int64_t matrices = product(x.shape, 0, packing.batch_rank) * packing.groups;
   const int64_t panels = ceil_div(x.shape.back() / packing.groups, packing.width);
   const int64_t depth = product(x.shape, packing.batch_rank, x.rank() - 1);
-  return {x.dtype, {matrices, panels, depth, packing.width}};
+  return {x.dtype, {matrices, panels, Packing::rows_for(depth, packing.sorted_segments), packing.width}};
 }
 
 Type transfer(const Node&, const Operands& in) { return in[0]; }

@@ -9,24 +9,31 @@
 namespace hr::ir::typing {
 namespace {
 
-void check_packed(const Type& packed, int64_t matrices, int64_t depth, int64_t columns) {
-  HR_ASSERT(packed.rank() == 4 && packed.shape[0] == matrices && packed.shape[2] == depth);
+void check_packed(const Type& packed, int64_t matrices, int64_t rows, int64_t columns) {
+  HR_ASSERT(packed.rank() == 4 && packed.shape[0] == matrices && packed.shape[2] == rows);
   HR_ASSERT(packed.shape[1] == ceil_div(columns, packed.shape[3]));
 }
 
+// The elements of packed weights that so many values of `x` are multiplied by.
+int64_t words_for(int64_t values, const Type& x, const Type& packed) {
+  const auto values_per_word = static_cast<int64_t>(size_of(packed.dtype) / size_of(x.dtype));
+  HR_ASSERT(values % values_per_word == 0);
+  return values / values_per_word;
+}
+
 bool multiplies_bytes(const Operands& in) {
-  return in[0].dtype == DType::kUInt8 && in[1].dtype == DType::kInt8;
+  return in[0].dtype == DType::kUInt8 && (in[1].dtype == DType::kInt8 || in[1].dtype == DType::kInt16);
 }
 
 DType dtype_of_sums(ProductFormat format, const Operands& in) {
+  if (format != ProductFormat::kFloat32) return traits(format).sums;
   if (multiplies_bytes(in)) return DType::kInt32;
   expect_same_dtype(in[0], in[1]);
-  if (format != ProductFormat::kFloat32) return traits(format).sums;
   return in[0].dtype == DType::kInt16 ? DType::kInt32 : in[0].dtype;
 }
 
 Type after_epilogue(Type sums, const Epilogue& epilogue, const Operands& in) {
-  HR_ASSERT(in.size() == epilogue.residual_operand() + (epilogue.residual ? 1 : 0));
+  HR_ASSERT(in.size() == epilogue.operand_count());
   const int64_t columns = sums.shape.back();
   if (epilogue.bias) {
     expect_same_dtype(sums, in[2]);
@@ -40,6 +47,11 @@ Type after_epilogue(Type sums, const Epilogue& epilogue, const Operands& in) {
       HR_ASSERT(in[i].dtype == (epilogue.rescale.fixed_point ? DType::kInt32 : DType::kFloat32));
       HR_ASSERT(in[i].size() == 1 || in[i].size() == columns);
     }
+  }
+  if (epilogue.rescale.has_table) {
+    const Type& table = in[epilogue.table_operand()];
+    HR_ASSERT(size_of(result.dtype) == 1 && table.bytes() == 256 && table.size() == 256);
+    result.dtype = table.dtype;
   }
   if (epilogue.residual) {
     // A residual of bytes may differ from the result in its sign.
@@ -58,7 +70,9 @@ Type matmul(const Node& node, const Operands& in) {
   Shape shape = a.shape;
   if (attrs.packed_columns > 0) {
     const int64_t matrices = b.shape[0] == 1 ? 1 : product(a.shape, 0, a.rank() - 2);
-    check_packed(b, matrices, depth, attrs.packed_columns);
+    const int64_t sorted_segments = attrs.format == ProductFormat::kSortedBytes ? 1 : 0;
+    const int64_t rows = Packing::rows_for(words_for(depth, a, b), sorted_segments);
+    check_packed(b, matrices, rows, attrs.packed_columns);
     shape.back() = attrs.packed_columns;
   } else {
     HR_ASSERT(b.rank() == 2 ||
@@ -80,9 +94,13 @@ void check_conv_weights(const Conv& attrs, const Type& x, const Type& w, int64_t
   const int64_t winograd_points = (attrs.tile + 2) * (attrs.tile + 2);
   if (attrs.packed_columns > 0) {
     const int64_t points = attrs.tile > 0 ? winograd_points : product(taps);
-    check_packed(w, attrs.groups, points * (channels / attrs.groups), filters / attrs.groups);
-  } else if (attrs.format == ProductFormat::kUInt8Int8) {
-    HR_ASSERT(w.shape == (Shape{ceil_div(taps[0], 4), taps[1], 1, channels}));
+    const int64_t depth = points * words_for(channels / attrs.groups, x, w);
+    check_packed(w, attrs.groups, Packing::rows_for(depth, attrs.sorted_segments), filters / attrs.groups);
+  } else if (attrs.format != ProductFormat::kFloat32) {
+    // A depthwise convolution, whose words join rows of taps.
+    const auto rows_per_word = static_cast<int64_t>(size_of(w.dtype) / size_of(traits(attrs.format).right));
+    HR_ASSERT(w.shape ==
+              (Shape{ceil_div(product(taps) / taps.back(), rows_per_word), taps.back(), channels}));
   } else if (attrs.tile > 0) {
     HR_ASSERT(w.shape == (Shape{winograd_points + product(taps), channels, filters}));
   } else {
@@ -95,14 +113,14 @@ void check_conv_weights(const Conv& attrs, const Type& x, const Type& w, int64_t
   }
 }
 
-Type conv(const Node& node, const Operands& in) {
-  const auto& attrs = node.get<Conv>();
+Type convolved(const Conv& attrs, const Operands& in) {
   const Type& x = in[0];
   Type w = in[1];
   if (attrs.filters_first) std::ranges::rotate(w.shape, w.shape.begin() + 1);
   HR_ASSERT(x.rank() >= 3 && attrs.groups > 0);
-  const bool is_integer_conv = x.dtype == DType::kInt16 || multiplies_bytes(in) || attrs.input_zero_point;
-  if (!is_integer_conv && attrs.packed_columns == 0) expect_float(x);
+  const DType sums_dtype = dtype_of_sums(attrs.format, in);
+  if (sums_dtype != DType::kInt32 || x.dtype == DType::kInt32) expect_float(x);
+  HR_ASSERT(attrs.padding_value == 0 || x.dtype == DType::kUInt8);
 
   const int64_t channels = x.shape.back();
   const int64_t filters = attrs.packed_columns > 0 ? attrs.packed_columns : w.shape.back();
@@ -112,33 +130,22 @@ Type conv(const Node& node, const Operands& in) {
   }
   check_conv_weights(attrs, x, w, filters);
   Type sums = windowed(attrs.window, x, filters);
-  sums.dtype = attrs.input_zero_point ? DType::kInt32 : dtype_of_sums(attrs.format, in);
+  sums.dtype = sums_dtype;
   return after_epilogue(std::move(sums), attrs.epilogue, in);
 }
+
+Type conv(const Node& node, const Operands& in) { return convolved(node.get<Conv>(), in); }
 
 Type bottleneck(const Node& node, const Operands& in) {
   const auto& attrs = node.get<Bottleneck>();
   Type result = in[0];
-  // Each convolution has two operands: its weights, and then its bias.
-  size_t weights = 1;
-  const auto apply_pointwise = [&] {
-    const int64_t filters = in[weights + 1].size();
-    check_packed(in[weights], 1, result.shape.back(), filters);
-    result.shape.back() = filters;
-    weights += 2;
-  };
-  if (attrs.expansion) apply_pointwise();
-
   HR_ASSERT(result.rank() == 4);
-  const int64_t channels = result.shape[3];
-  HR_ASSERT(in[weights].size() == product(attrs.window.taps) * channels &&
-            in[weights + 1].size() == channels);
-  result = windowed(attrs.window, result, channels);
-  weights += 2;
-
-  if (attrs.projection) apply_pointwise();
-  const bool has_residual = attrs.projection.value_or(attrs.epilogue).residual;
-  HR_ASSERT(has_residual ? in[weights] == result : weights == in.size());
+  const auto apply = [&](const Conv& conv, size_t weights) {
+    result = convolved(conv, in.part(result, weights, conv.epilogue.operand_count()));
+  };
+  if (attrs.expansion) apply(*attrs.expansion, 1);
+  apply(attrs.depthwise, attrs.depthwise_operand());
+  if (attrs.projection) apply(*attrs.projection, attrs.projection_operand());
   return result;
 }
 

@@ -12,6 +12,10 @@ Type reduce(const Node& node, const Operands& in) {
   const Axes& axes = node.get<Reduction>().axes;
   HR_ASSERT(std::ranges::adjacent_find(axes, std::greater_equal<>()) == axes.end());
   Type result = in[0];
+  if (node.get<Reduction>().widens) {
+    HR_ASSERT(result.dtype == DType::kUInt8);
+    result.dtype = DType::kFloat32;
+  }
   for (const int64_t axis : axes) result.shape[checked_axis(axis, result)] = 1;
   return result;
 }
@@ -51,7 +55,9 @@ Type normalisation(const Node&, const Operands& in) {
 }
 
 Type pool(const Node& node, const Operands& in) {
-  expect_float(in[0]);
+  const bool is_max_of_bytes =
+      node.op == Op::kPool && node.get<Pool>().kind == Pool::kMax && in[0].dtype == DType::kUInt8;
+  if (!is_max_of_bytes) expect_float(in[0]);
   return windowed(node.get<Pool>().window, in[0], in[0].shape.back());
 }
 

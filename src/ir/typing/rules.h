@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "base/fail.h"
 #include "ir/program.h"
@@ -13,18 +14,28 @@ namespace hr::ir::typing {
 /// The types of a node's operands.
 class Operands {
  public:
-  Operands(const Program& program, const Node& node) : program_(program), node_(node) {}
+  Operands(const Program& program, const Node& node) : program_(program), values_(node.inputs) {}
 
-  size_t size() const { return node_.inputs.size(); }
+  size_t size() const { return values_.size(); }
   const Type& operator[](size_t index) const {
     HR_ASSERT(index < size());
-    return program_[node_.inputs[index]].type;
+    return index == 0 && first_ != nullptr ? *first_ : program_[values_[index]].type;
   }
   const Type& back() const { return (*this)[size() - 1]; }
 
+  /// For a part of a fused node: `count` operands, which are `first` and then those from `second` on.
+  Operands part(const Type& first, size_t second, size_t count) const {
+    HR_ASSERT(second - 1 + count <= size());
+    Operands part = *this;
+    part.values_ = values_.subspan(second - 1, count);
+    part.first_ = &first;
+    return part;
+  }
+
  private:
   const Program& program_;
-  const Node& node_;
+  std::span<const Value> values_;
+  const Type* first_ = nullptr;
 };
 
 using Rule = Type (*)(const Node& node, const Operands& in);

@@ -28,25 +28,6 @@ static void refuse_unsupported(const GraphDef& graph) {
   fail<ModelError>(message, "\n`headrace ops` lists the supported operators");
 }
 
-// Whether it is int8 with all values from -64 to 64. Some instructions for products are exact only then.
-static bool has_seven_bits(const WeightDef& weight) {
-  if (weight.tensor.dtype() != DType::kInt8) return false;
-  if (weight.file) weight.file->check_unchanged();
-  const std::span<const int8_t> values = weight.tensor.values<int8_t>();
-  // In blocks of one size, which the compiler vectorises.
-  constexpr size_t kBlock = 256;
-  const auto is_wide = [](int8_t value) {
-    return static_cast<uint8_t>(static_cast<uint8_t>(value + 64) > 128);
-  };
-  size_t start = 0;
-  for (; start + kBlock <= values.size(); start += kBlock) {
-    uint8_t any_wide = 0;
-    for (size_t i = 0; i < kBlock; ++i) any_wide |= is_wide(values[start + i]);
-    if (any_wide != 0) return false;
-  }
-  return std::ranges::none_of(values.subspan(start), is_wide);
-}
-
 // A small weight is keyed by its contents, and a large one by `index`, which spares reading it.
 static ir::Literal literal_of(const WeightDef& weight, size_t index) {
   const bool is_large = weight.tensor.size() > Builder::kSmall;
@@ -58,11 +39,8 @@ static ir::Literal literal_of(const WeightDef& weight, size_t index) {
   } else {
     hasher.add_bytes(weight.tensor.data(), weight.tensor.byte_size());
   }
-  ir::Literal literal = {.tensor = weight.tensor,
-                         .key = hasher.finish(),
-                         .file = weight.file.get(),
-                         .is_weight = is_large,
-                         .has_seven_bits = has_seven_bits(weight)};
+  ir::Literal literal = {
+      .tensor = weight.tensor, .key = hasher.finish(), .file = weight.file.get(), .is_weight = is_large};
   if (is_large) literal.magnitude = std::make_shared<std::optional<double>>();
   return literal;
 }

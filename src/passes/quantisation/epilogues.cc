@@ -39,6 +39,11 @@ class Product {
     node_.inputs.push_back(residual);
   }
 
+  void add_table(Value table) {
+    node_.inputs.insert(node_.inputs.begin() + static_cast<ptrdiff_t>(epilogue().table_operand()), table);
+    epilogue().rescale.has_table = true;
+  }
+
   bool only_converts(const Builder& b) { return b.number(scale()) == 1 && b.number(shift()) == 0; }
 
   void multiply(Builder& b, Value factor) {
@@ -167,7 +172,8 @@ std::optional<Product> with_residual(Rewriter& b, const Node& add, size_t side, 
   if (!result || !residual || !b.used_once(add.inputs[side])) return std::nullopt;
   if (b.shape(result->values) != b.shape(residual->values)) return std::nullopt;
   std::optional<Product> product = product_of_bytes(b, result->values);
-  if (!product || product->epilogue().residual) return std::nullopt;
+  if (!product || product->epilogue().residual || product->epilogue().activation != Op::kCast)
+    return std::nullopt;
 
   Rescale& rescale = product->epilogue().rescale;
   const double product_scale = result->parameters.scale / scale;
@@ -183,14 +189,25 @@ std::optional<Product> with_residual(Rewriter& b, const Node& add, size_t side, 
   return product;
 }
 
+// The product whose floats `activation` reads. It is changed to give the result, in units of `scale`.
+std::optional<Product> with_activation(Rewriter& b, const Node& activation, double scale) {
+  std::optional<Product> product = product_of_floats(b, activation.inputs[0]);
+  if (!product) return std::nullopt;
+  product->epilogue().activation = activation.op;
+  product->epilogue().rescale.activation_scale = static_cast<float>(1 / scale);
+  return product;
+}
+
 // The product that makes `x`, changed to give it in units of `scale`.
 std::optional<Product> product_in_units_of(Rewriter& b, Value x, double scale) {
   if (std::optional<Product> product = product_of_floats(b, x)) {
     product->multiply(b, b.scalar(DType::kFloat32, 1 / scale));
     return product;
   }
+  if (!b.used_once(x)) return std::nullopt;
+  if (is_activation(b.node(x).op)) return with_activation(b, b.node(x), scale);
   const Node* add = b.made_by(Op::kAdd, x);
-  if (add == nullptr || !b.used_once(x)) return std::nullopt;
+  if (add == nullptr) return std::nullopt;
   std::optional<Product> product = with_residual(b, *add, 0, scale);
   return product ? product : with_residual(b, *add, 1, scale);
 }
@@ -238,30 +255,6 @@ Replacement absorb_quantise(Rewriter& b, const Node& node) {
 
 // From sums to bytes in fixed point.
 
-// `integer_conv` gives the sums of a depthwise convolution in floats. This is one that reads the bytes.
-std::optional<Product> depthwise_of_bytes(Rewriter& b, Value sums) {
-  const Node* cast = b.made_by(Op::kCast, sums);
-  const Node* float_conv = cast != nullptr ? b.made_by(Op::kConv, cast->inputs[0]) : nullptr;
-  if (float_conv == nullptr || !b.used_once(sums) || !b.used_once(cast->inputs[0])) return std::nullopt;
-  if (float_conv->inputs.size() > 2 || !float_conv->epilogue()->is_linear()) return std::nullopt;
-  const std::optional<Quantised> x = move_before_dequantising(b, float_conv->inputs[0]);
-  const std::optional<Quantised> w = move_before_dequantising(b, float_conv->inputs[1]);
-  if (!x || !w || b.dtype(x->values) != DType::kUInt8 || b.number(w->scale) != 1) return std::nullopt;
-  const std::optional<Parameters> parameters = known_parameters(b, x->scale, x->zero_point);
-  if (!parameters || parameters->scale != 1) return std::nullopt;
-
-  Node conv = *float_conv;
-  auto& attrs = conv.attrs.get<Conv>();
-  attrs.input_zero_point = static_cast<uint8_t>(parameters->zero_point);
-  const bool are_weights_int8 = b.dtype(w->values) == DType::kInt8 && b.number(w->zero_point) == 0;
-  conv.inputs = {x->values, are_weights_int8 ? w->values : b.cast(conv.inputs[1], DType::kInt16)};
-  const Node* pad = b.made_by(Op::kPad, x->values);
-  const bool pads_with_zero_point = pad != nullptr && b.number(pad->inputs[1]) == parameters->zero_point &&
-                                    b.type(pad->inputs[0]).size() > 0;
-  if (pads_with_zero_point && attrs.window.absorb(pad->get<Pads>())) conv.inputs[0] = pad->inputs[0];
-  return Product(std::move(conv));
-}
-
 Replacement absorb_requantise(Rewriter& b, const Node& node) {
   if (!is_byte_integer(node.type.dtype)) return std::nullopt;
   Value sums = node.inputs[0];
@@ -271,7 +264,6 @@ Replacement absorb_requantise(Rewriter& b, const Node& node) {
   if (adds_bias) sums = add->inputs[0];
 
   std::optional<Product> product = product_of_sums(b, sums);
-  if (!product) product = depthwise_of_bytes(b, sums);
   if (!product) return std::nullopt;
   if (adds_bias) product->add_bias(b, b.broadcast(add->inputs[1], {node.type.shape.back()}));
   product->add_rescale({.to = node.type.dtype, .fixed_point = node.get<Requantisation>()}, node.inputs[1],
@@ -297,6 +289,17 @@ Replacement fuse_rescale(Rewriter& b, const Node& node) {
     case Op::kRequantise: return absorb_requantise(b, node);
     default: return std::nullopt;
   }
+}
+
+Replacement fuse_table(Rewriter& b, const Node& node) {
+  if (node.op != Op::kLookup || node.inputs.size() != 2 || !b.used_once(node.inputs[1])) return std::nullopt;
+  const Node& before = b.node(node.inputs[1]);
+  if (before.epilogue() == nullptr) return std::nullopt;
+  const Rescale& rescale = before.epilogue()->rescale;
+  if (!is_byte_integer(rescale.to) || rescale.has_table) return std::nullopt;
+  Product product(before);
+  product.add_table(node.inputs[0]);
+  return product.emit(b);
 }
 
 }  // namespace hr::ir::quantisation

@@ -13,17 +13,36 @@ namespace hr::ir {
 namespace quantisation {
 namespace {
 
+bool has_padding_value(const Node& node) {
+  return node.op == Op::kConv && node.get<Conv>().padding_value != 0;
+}
+
+bool has_bytes_by_int16(const Program& program, const Node& product) {
+  const DType left = program[product.inputs[0]].type.dtype;
+  return left == DType::kUInt8 && program[product.inputs[1]].type.dtype == DType::kInt16;
+}
+
+bool is_fused_product(const Program& program, const Node& node) {
+  if (node.epilogue() == nullptr) return false;
+  return node.epilogue()->rescale || has_padding_value(node) || has_bytes_by_int16(program, node);
+}
+
 // It remembers how it made each value, so that a round trip can stay in floats, and so within one formula.
 class Expander {
  public:
-  explicit Expander(const ProductFilter& expands_rescale) : expands_rescale_(expands_rescale) {}
+  explicit Expander(const ProductFilter& expands_product) : expands_product_(expands_product) {}
 
   Replacement expand(Rewriter& b, const Node& node) {
     if (node.op == Op::kQuantise) return quantise(b, node);
     if (node.op == Op::kDequantise) return dequantise(b, node);
     if (node.op == Op::kCast && node.type.dtype == DType::kFloat32) return skip_round_trip(b, node.inputs[0]);
-    const bool has_rescale = node.epilogue() != nullptr && node.epilogue()->rescale;
-    return has_rescale && expands_rescale_(b.program(), node) ? Replacement(rescale(b, node)) : std::nullopt;
+    if (!is_fused_product(b.program(), node) || !expands_product_(b.program(), node)) return std::nullopt;
+    const Epilogue& epilogue = *node.epilogue();
+    const Value sums = sums_of(b, node);
+    if (!epilogue.rescale) return sums;
+    const Value result = rescale(b, node, sums);
+    if (!epilogue.rescale.has_table) return result;
+    return b.emit(Op::kLookup, {node.inputs[epilogue.table_operand()], result});
   }
 
  private:
@@ -92,18 +111,18 @@ class Expander {
   }
 
   // The product's int32 sums, with their bias.
-  Value sums_of(Rewriter& b, Node product) const {
+  static Value sums_of(Builder& b, Node product) {
     Epilogue& epilogue = *product.epilogue();
     product.inputs.resize(epilogue.scale_operand());
     epilogue = {.bias = epilogue.bias};
-    auto* conv = product.attrs.get_if<Conv>();
-    if (conv == nullptr || !conv->input_zero_point) return b.emit(product.op, product.inputs, product.attrs);
-
-    Value x = as_floats(b, product.inputs[0]);
-    if (conv->input_zero_point != 0) x = b.sub(x, b.scalar_like(x, *conv->input_zero_point));
-    const Value w = b.cast(product.inputs[1], DType::kFloat32);
-    const Value sums = b.cast(b.emit(Op::kConv, {x, w}, Conv{conv->window, conv->groups}), DType::kInt32);
-    return epilogue.bias ? b.add(sums, product.inputs[2]) : sums;
+    Value& x = product.inputs[0];
+    if (has_padding_value(product)) {
+      auto& conv = product.attrs.get<Conv>();
+      const Value fill = b.scalar_like(x, std::exchange(conv.padding_value, 0));
+      x = b.pad(x, conv.window.take_padding(), fill);
+    }
+    if (has_bytes_by_int16(b.program(), product)) x = b.cast(x, DType::kInt16);
+    return b.emit(product.op, product.inputs, product.attrs);
   }
 
   static Value finish_floats(Builder& b, const Node& product, Value y) {
@@ -116,6 +135,8 @@ class Expander {
   Value finish_bytes(Rewriter& b, const Node& product, Value y) {
     const Epilogue& epilogue = *product.epilogue();
     const Rescale& rescale = epilogue.rescale;
+    if (epilogue.activation != Op::kCast)
+      y = b.mul(b.unary(epilogue.activation, y), rescale.activation_scale);
     if (epilogue.residual) {
       const Value rounded =
           b.unary(Op::kRound, b.saturate(y, rescale.product_bounds.low, rescale.product_bounds.high));
@@ -128,9 +149,8 @@ class Expander {
     return store(b, {b.unary(Op::kRound, y), b.scalar_like(y, rescale.zero_point), bounds}, rescale.to);
   }
 
-  Value rescale(Rewriter& b, const Node& product) {
+  Value rescale(Rewriter& b, const Node& product, Value sums) {
     const Epilogue& epilogue = *product.epilogue();
-    const Value sums = sums_of(b, product);
     const Value scale = product.inputs[epilogue.scale_operand()];
     const Value shift = product.inputs[epilogue.scale_operand() + 1];
     if (epilogue.rescale.fixed_point)
@@ -140,7 +160,7 @@ class Expander {
                                                   : finish_bytes(b, product, y);
   }
 
-  const ProductFilter& expands_rescale_;
+  const ProductFilter& expands_product_;
   std::unordered_map<int32_t, Rounded> rounded_;
   std::unordered_map<int32_t, Scaled> scaled_;
 };
@@ -148,13 +168,13 @@ class Expander {
 }  // namespace
 }  // namespace quantisation
 
-Program expand_quantisation(Program program, const ProductFilter& expands_rescale) {
-  const auto may_be_expanded = [](const Node& node) {
-    const bool has_rescale = node.epilogue() != nullptr && node.epilogue()->rescale;
-    return has_rescale || node.op == Op::kQuantise || node.op == Op::kDequantise;
+Program expand_quantisation(Program program, const ProductFilter& expands_product) {
+  const auto may_be_expanded = [&](const Node& node) {
+    return node.op == Op::kQuantise || node.op == Op::kDequantise ||
+           quantisation::is_fused_product(program, node);
   };
   if (std::ranges::none_of(program.nodes, may_be_expanded)) return program;
-  quantisation::Expander expander(expands_rescale);
+  quantisation::Expander expander(expands_product);
   return rewrite(std::move(program), [&](Rewriter& b, const Node& node) { return expander.expand(b, node); });
 }
 

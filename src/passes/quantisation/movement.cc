@@ -80,8 +80,7 @@ bool is_undone_by(const Builder& b, const std::optional<Quantised>& x, const Nod
          known_parameters(b, x->scale, x->zero_point) == known_parameters(b, quantise);
 }
 
-// The greatest number has the greatest quantised value, so the scale need not be applied. The pool itself
-// still works on floats.
+// The greatest number has the greatest quantised value, so the scale need not be applied.
 Replacement pool_unscaled(Rewriter& b, const Node& pool, const Node& quantise) {
   if (pool.get<Pool>().kind != Pool::kMax || !b.used_once(pool.inputs[0])) return std::nullopt;
   const std::optional<Quantised> x = dequantised_from(b, pool.inputs[0]);
@@ -89,7 +88,20 @@ Replacement pool_unscaled(Rewriter& b, const Node& pool, const Node& quantise) {
   b.set_origin(pool.origin);
   const Value pooled = b.emit(Op::kPool, {b.cast(x->values, DType::kFloat32)}, pool.attrs);
   b.set_origin(quantise.origin);
+  // This is how lowering pools bytes too, so a back end has one form to look for.
+  if (quantise.type.dtype == DType::kUInt8) return b.cast(pooled, DType::kUInt8);
   return b.quantise(pooled, b.scalar(DType::kFloat32, 1), b.scalar(quantise.type.dtype, 0));
+}
+
+// The floats of the whole image would otherwise be stored for the sake of a few means.
+Replacement mean_unscaled(Rewriter& b, const Node& reduce) {
+  const auto& reduction = reduce.get<Reduction>();
+  const Node* dequantise = b.made_by(Op::kDequantise, reduce.inputs[0]);
+  if (reduction.kind != Reduction::kMean || dequantise == nullptr) return std::nullopt;
+  const Value values = dequantise->inputs[0];
+  if (b.dtype(values) != DType::kUInt8 || !known_parameters(b, *dequantise)) return std::nullopt;
+  const Value mean = b.reduce(Reduction::kMean, b.cast(values, DType::kFloat32), reduction.axes);
+  return b.mul(b.sub(mean, b.cast(dequantise->inputs[2], DType::kFloat32)), dequantise->inputs[1]);
 }
 
 // Each part is requantised instead of being dequantised, which adds no step, and the bytes are joined.
@@ -144,7 +156,22 @@ std::optional<Quantised> move_before_dequantising(Rewriter& b, Value x) {
   return search_through_moves(b, x, kMaxMoves);
 }
 
+Replacement prefer_unsigned(Rewriter& b, const Node& node) {
+  const Node* quantise = node.op == Op::kDequantise ? b.made_by(Op::kQuantise, node.inputs[0]) : nullptr;
+  if (quantise == nullptr || quantise->is_constant || quantise->type.dtype != DType::kInt8)
+    return std::nullopt;
+  const std::optional<Parameters> to = known_parameters(b, *quantise);
+  const std::optional<Parameters> from = known_parameters(b, node);
+  if (!to || !from || b.dtype(node.inputs[2]) != DType::kInt8) return std::nullopt;
+  const auto raised = [&](double zero_point) { return b.scalar(DType::kUInt8, zero_point + 128); };
+  b.set_origin(quantise->origin);
+  const Value bytes = b.quantise(quantise->inputs[0], quantise->inputs[1], raised(to->zero_point));
+  b.set_origin(node.origin);
+  return b.dequantise(bytes, node.inputs[1], raised(from->zero_point));
+}
+
 Replacement skip_dequantising(Rewriter& b, const Node& node) {
+  if (node.op == Op::kReduce) return mean_unscaled(b, node);
   if (node.op != Op::kQuantise || !known_parameters(b, node)) return std::nullopt;
   const Value x = node.inputs[0];
   const Node& before = b.node(x);

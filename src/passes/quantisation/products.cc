@@ -17,8 +17,10 @@ bool has_integer_form(const Builder& b, const Node& product) {
   const Type& weights = b.type(product.inputs[1]);
   if (hr::product(weights.shape, 0, weights.rank() - 1) > kDeepestSafeSum) return false;
   if (product.op == Op::kMatMul) return weights.rank() == 2;
-  // With one channel in a group, floats are faster.
-  return weights.shape[weights.rank() - 2] > 1;
+  // With one channel for several filters, floats are faster.
+  const int64_t groups = product.get<Conv>().groups;
+  const bool is_depthwise = groups > 1 && groups == weights.shape.back();
+  return is_depthwise || weights.shape[weights.rank() - 2] > 1;
 }
 
 Value integer_sums(Builder& b, const Node& product, const Quantised& x, const Quantised& w) {

@@ -36,11 +36,18 @@ std::optional<Quantised> move_before_dequantising(Rewriter& b, Value x);
 
 // These are rules for `rewrite`.
 
+/// Makes int8 that is dequantised again uint8, which the fast kernels read.
+Replacement prefer_unsigned(Rewriter& b, const Node& node);
 /// Removes a kQuantise that only undoes a kDequantise, even if the data is moved, joined or pooled between.
+/// A mean is taken before dequantising.
 Replacement skip_dequantising(Rewriter& b, const Node& node);
 /// Turns a float product of two dequantised factors into an integer product, whose sums are dequantised.
 Replacement multiply_integers(Rewriter& b, const Node& node);
 /// Moves what turns an integer product's sums into floats or bytes into its epilogue.
 Replacement fuse_rescale(Rewriter& b, const Node& node);
+/// Makes a kLookup of a kQuantise whose result depends on nothing but one byte at the same place.
+Replacement tabulate(Rewriter& b, const Node& node);
+/// Moves a kLookup into the epilogue of the product that makes its bytes. It comes after `fuse_rescale`.
+Replacement fuse_table(Rewriter& b, const Node& node);
 
 }  // namespace hr::ir::quantisation
