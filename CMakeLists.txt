@@ -45,7 +45,7 @@ include(cmake/report_page.cmake)
 include(cmake/cuda.cmake)
 # The inner loops take longest to compile, so they come first and wait for no precompiled header. Highway
 # includes each of these files once for each target, so none can be joined with another.
-set(simd_sources src/cpu/simd/products.cc src/cpu/simd/windows.cc src/cpu/simd/arrays.cc)
+set(simd_sources src/cpu/simd/products.cc src/cpu/simd/windows.cc src/cpu/simd/arrays.cc src/cpu/simd/blocks.cc)
 set_source_files_properties(${simd_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(headrace_core OBJECT ${simd_sources} ${core_sources} ${report_page} ${cuda_kernels})
 target_include_directories(headrace_core PUBLIC include src)

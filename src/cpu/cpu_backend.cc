@@ -20,6 +20,8 @@ static constexpr const Family* kFamilies[] = {
     &kReference,
     // Products. Each general family would take the nodes of the one before it too.
     &kWinograd, &kProduct, &kDepthwiseBlocks, &kDepthwise, &kBottleneck, &kAttention, &kRecurrent,
+    // Weights in blocks.
+    &kBlockProduct, &kBlockGather, &kPackBlocks,
     // Element-wise operations. The typed family takes those that formulas leave.
     &kFormula, &kTyped, &kRequantise, &kLookup,
     // Reductions and sampling.
@@ -75,6 +77,7 @@ Kernel CpuBackend::compile(const ir::Program& program, const ir::Node& node, int
 static Denormals::Treatment denormals_in(ir::Op op) {
   switch (op) {
     case ir::Op::kMatMul:
+    case ir::Op::kBlockMatMul:
     case ir::Op::kConv:
     case ir::Op::kBottleneck:
     case ir::Op::kAttention:

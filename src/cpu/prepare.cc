@@ -303,6 +303,7 @@ bool is_depthwise(const ir::Node& node, const ir::Type& x) {
 }
 
 ir::Program prepare(ir::Program program, const Preparation& how) {
+  program = prepare_blocks(std::move(program), how);
   program = prepare_quantised(std::move(program), how.is_own);
   program = ir::rewrite(std::move(program),
                         [&](Rewriter& b, const ir::Node& node) { return prepare_node(b, node, how); });

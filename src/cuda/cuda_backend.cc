@@ -78,6 +78,7 @@ ir::Program CudaBackend::prepare(ir::Program program, bool are_shapes_final, con
   };
   // The generated kernels have no Rescale in their epilogue, and pad with zeros.
   program = ir::expand_quantisation(std::move(program), is_for_device);
+  program = ir::expand_block_gathers(std::move(program), is_for_device);
   program = cuda::prepare(ir::merge_projections(std::move(program)), is_for_device, uses_bf16_);
   return host_->prepare(std::move(program), are_shapes_final, is_for_host);
 }

@@ -7,16 +7,18 @@
 
 #include "base/compact_variant.h"
 #include "ir/attributes/basic.h"
+#include "ir/attributes/blocks.h"
 #include "ir/attributes/products.h"
 #include "ir/attributes/training.h"
 
 namespace hr::ir {
 
 /// Compact, since a large program that outgrows the processor's caches slows every pass.
-using Attrs = CompactVariant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Permutation, Region,
-                             Pads, AlongAxis, Reduction, ArgMax, TopK, Cumulative, Scatter, Softmax, Norm,
-                             Pool, MatMul, Conv, Attention, RoiAlign, Recurrent, Fourier, Random, Packing,
-                             Transfer, Bottleneck, Requantisation, WeightGradient, WindowGradient>;
+using Attrs =
+    CompactVariant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Permutation, Region, Pads,
+                   AlongAxis, Reduction, ArgMax, TopK, Cumulative, Scatter, Softmax, Norm, Pool, MatMul, Conv,
+                   Attention, RoiAlign, Recurrent, Fourier, Random, Packing, Transfer, Bottleneck,
+                   Requantisation, WeightGradient, WindowGradient, Blocks, BlockPanels, BlockMatMul>;
 
 /// Calls `f(name, value)` for each field.
 void for_each_field(const Attrs& attrs, auto&& f) {

@@ -161,6 +161,10 @@ constexpr std::optional<OpTraits> row_of(Op op) {
     case Op::kBottleneck: return other("bottleneck");
     case Op::kRequantise: return other("requantise");
     case Op::kLookup: return other("lookup");
+    case Op::kDequantiseBlocks: return other("dequantise_blocks");
+    case Op::kPackBlocks: return other("pack_blocks");
+    case Op::kBlockMatMul: return other("block_matmul");
+    case Op::kBlockGather: return other("block_gather");
     case Op::kBatchNorm: return other("batch_norm");
     case Op::kColumnSums: return other("column_sums");
     case Op::kWeightGradient: return other("weight_gradient");

@@ -105,6 +105,13 @@ enum class Op : uint8_t {
   kRequantise,  // Requantisation; sums [..., n], multipliers [n] and shifts [n], all int32
   kLookup,      // table [256], a; or table [256, 256], a, b. All are bytes, and a and b have one shape
 
+  // Weights in blocks. Lowering makes the first, of constants only, and the CPU turns its readers into the
+  // rest.
+  kDequantiseBlocks,  // Blocks; gives float32 [rows, depth]
+  kPackBlocks,   // BlockPanels; the same operands, whose floats may be float16. Gives uint8 [panels, bytes]
+  kBlockMatMul,  // BlockMatMul; x, panels, then the epilogue's
+  kBlockGather,  // BlockPanels; panels, indices. Gives float32 [indices..., depth]
+
   // For training. Images are channels-last.
   kBatchNorm,         // Norm, by the statistics of each column; x, scale, shift
   kColumnSums,        // a, b, and a centre for each: [2, columns], the sums of a and of a * b, once centred
@@ -164,6 +171,9 @@ inline std::string_view name_of(Op op) { return traits(op).name; }
 inline int arity(Op op) { return traits(op).arity; }
 inline bool is_elementwise(Op op) { return traits(op).kind == OpKind::kElementwise; }
 inline bool is_view(Op op) { return traits(op).kind == OpKind::kView; }
+/// Its result is weights in the layout of a kernel, which no input shape changes. It reads unaligned
+/// operands.
+inline bool is_packing(Op op) { return op == Op::kPack || op == Op::kPackBlocks; }
 inline bool is_activation(Op op) { return traits(op).is_activation; }
 inline bool is_comparison(Op op) { return traits(op).is_comparison; }
 

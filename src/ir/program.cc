@@ -8,6 +8,7 @@ namespace hr::ir {
 
 const Epilogue* Node::epilogue() const {
   if (op == Op::kMatMul) return &get<MatMul>().epilogue;
+  if (op == Op::kBlockMatMul) return &get<BlockMatMul>().epilogue;
   return op == Op::kConv ? &get<Conv>().epilogue : nullptr;
 }
 

@@ -45,7 +45,7 @@ struct Node {
   const T& get() const {
     return attrs.get<T>();
   }
-  /// Null unless this is a kMatMul or a kConv.
+  /// Null unless this is a kMatMul, a kBlockMatMul or a kConv.
   const Epilogue* epilogue() const;
   Epilogue* epilogue() { return const_cast<Epilogue*>(std::as_const(*this).epilogue()); }
 };

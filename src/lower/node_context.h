@@ -75,6 +75,7 @@ class NodeContext : public NodeView {
       : NodeView(def, opset), b_(b), inputs_(inputs), entropy_(entropy), mode_(mode) {}
 
   bool trains() const { return mode_ == Mode::kTrain; }
+  bool is_for_trainer() const { return mode_ != Mode::kRun; }
 
   const Values& inputs() const { return inputs_; }
   bool has(size_t input) const { return input < inputs_.size() && inputs_[input]; }

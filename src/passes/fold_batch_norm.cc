@@ -3,6 +3,7 @@
 #include <span>
 #include <utility>
 
+#include "ir/blocks.h"
 #include "passes/magnitude.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -31,6 +32,8 @@ Value with_operands(Rewriter& b, const Node& affine, Value weights, Value bias) 
 
 // Scaled weights that overflowed or underflowed would lose a product that the graph can hold.
 bool can_take_factor(const Rewriter& b, const Node& affine, Value factor) {
+  // These would no longer stay packed.
+  if (block_weights_of(b, affine) != nullptr) return false;
   const std::optional<double> magnitude = magnitude_bound(b, factor);
   if (!b.is_constant(affine.inputs[1]) || !magnitude || !is_moderate(*magnitude)) return false;
   return std::ranges::all_of(std::span(affine.inputs).subspan(1), [&](Value scaled) {

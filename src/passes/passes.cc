@@ -8,6 +8,7 @@ namespace hr::ir {
 
 static constexpr Pass kStandardPasses[] = {
     {"widen_halves", widen_halves},
+    {"recognise_block_weights", recognise_block_weights},
     {"sink_transposes", sink_transposes},
     {"simplify_movement", simplify_movement},
     {"merge_common_subexpressions", merge_common_subexpressions},

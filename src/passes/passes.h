@@ -25,6 +25,8 @@ Program run_passes(Program program, std::span<const Pass> passes, bool verify_ea
 Program remove_dead_code(Program program);
 /// Computes float16 and bfloat16 in float32, which has the fast kernels.
 Program widen_halves(Program program);
+/// Makes a kDequantiseBlocks of the dequantised weights that a float product or a gather reads.
+Program recognise_block_weights(Program program);
 /// Points the readers of equal nodes at the first of them, which leaves the others dead.
 Program merge_common_subexpressions(Program program);
 /// Finds softmax, layer norm, GELU, SiLU and hard swish where exporters have spelled them out.
@@ -54,6 +56,9 @@ using ProductFilter = std::function<bool(const Program& program, const Node& pro
 /// Writes out as element-wise arithmetic every kQuantise and kDequantise. The integer products that
 /// `expands_product` picks lose their Rescale and their padding value, and get factors of one size.
 Program expand_quantisation(Program program, const ProductFilter& expands_product);
+
+/// The gathers from a kDequantiseBlocks that `expands` picks then dequantise only the rows that they take.
+Program expand_block_gathers(Program program, const ProductFilter& expands);
 
 /// Makes one product of those that give an attention its queries, keys and values from the same input.
 Program merge_projections(Program program);

@@ -20,6 +20,7 @@ static double count_flops(const ir::Program& program, const ir::Node& node) {
   const double read = node.inputs.empty() ? 0 : real(input(0).size());
   const double columns = node.type.shape.empty() ? 1 : real(std::max<int64_t>(node.type.shape.back(), 1));
   switch (node.op) {
+    case Op::kBlockMatMul:
     case Op::kMatMul: return 2 * size * real(input(0).shape.back());
     case Op::kConv: {
       const auto& conv = node.get<ir::Conv>();
@@ -62,7 +63,8 @@ int64_t flops_of(const ir::Program& program, const ir::Node& node) {
 
 int64_t bytes_moved_by(const ir::Program& program, const ir::Node& node) {
   // These read only as much of their first operand as they write.
-  const bool picks = node.op == Op::kSlice || traits(node.op).kind == ir::OpKind::kGather;
+  const bool picks =
+      node.op == Op::kSlice || node.op == Op::kBlockGather || traits(node.op).kind == ir::OpKind::kGather;
   int64_t bytes = node.type.bytes();
   for (size_t i = 0; i < node.inputs.size(); ++i)
     bytes += (picks && i == 0 ? node : program[node.inputs[i]]).type.bytes();

@@ -1,10 +1,14 @@
 #include "plan/fold_constants.h"
 
 #include <algorithm>
+#include <memory>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/memory.h"
 #include "headrace/interrupt.h"
 #include "passes/passes.h"
 #include "plan/executor.h"
@@ -28,6 +32,7 @@ class ConstantFolder {
   int64_t run(const Labels& labels) {
     choose_constants();
     find_missing();
+    allocate_block_weights();
     for (int32_t id = 0; id < program_.size(); ++id) {
       if (!slots_[id].missing) continue;
       InterruptScope::poll();
@@ -84,7 +89,7 @@ class ConstantFolder {
       const int64_t limit =
           std::max(kAlwaysFoldedBytes, kMaxFoldedGrowth * source_bytes * std::ssize(node.inputs));
       slot.foldable =
-          foldable && (node.op == Op::kConstant || node.op == Op::kPack || node.type.bytes() <= limit);
+          foldable && (node.op == Op::kConstant || is_packing(node.op) || node.type.bytes() <= limit);
       keys_.push_back(slot.foldable ? ir::digest_of(node, keys_, hasher) : Digest());
       if (uses[id] == 0 || slot.foldable) continue;
       for (const Value input : node.inputs) keep(input);
@@ -107,11 +112,29 @@ class ConstantFolder {
       slot.tensor = store_.find(keys_[id], node.type);
       slot.missing = !slot.tensor;
       if (!slot.missing) continue;
-      slot.outlives_packing = node.op != Op::kPack && (slot.outlives_packing || slot.kept);
+      slot.outlives_packing = !is_packing(node.op) && (slot.outlives_packing || slot.kept);
       for (const Value input : node.inputs) {
         ++slots_[input.id].readers;
         slots_[input.id].outlives_packing |= slot.outlives_packing;
       }
+    }
+  }
+
+  // A product of one row is bound by reading such weights, and gains an eighth from huge pages. Most layers
+  // are smaller than one, so they share an allocation. They all last as long as the store.
+  void allocate_block_weights() {
+    std::vector<std::pair<int32_t, int64_t>> offsets;
+    int64_t bytes = 0;
+    for (int32_t id = 0; id < program_.size(); ++id) {
+      if (program_.nodes[id].op != Op::kPackBlocks || !slots_[id].missing || !slots_[id].kept) continue;
+      offsets.emplace_back(id, bytes);
+      bytes += round_up(program_.nodes[id].type.bytes(), kAlignment);
+    }
+    if (offsets.empty()) return;
+    const std::shared_ptr<std::byte> memory = allocate_pages(bytes);
+    for (const auto& [id, offset] : offsets) {
+      const ir::Type& type = program_.nodes[id].type;
+      slots_[id].tensor = Tensor::view(type.dtype, type.shape, memory.get() + offset, memory);
     }
   }
 
@@ -136,7 +159,7 @@ class ConstantFolder {
         literal->file->check_unchanged();
         mapped.push_back(literal);
         // Only the copying kernels can read a file's misaligned bytes.
-        if (node.op != Op::kPack && node.op != Op::kTranspose) tensor = tensor.clone();
+        if (!is_packing(node.op) && node.op != Op::kTranspose) tensor = tensor.clone();
       }
       operands.push_back({&program_[input].type, tensor.data()});
     }
@@ -153,7 +176,7 @@ class ConstantFolder {
     slot.tensor = store_.add(keys_[id], *slot.tensor);
     const bool is_retained =
         slot.largest_weight && store_.retain(keys_[slot.largest_weight.id], *slot.tensor);
-    if (!is_retained && node.op != Op::kPack) own_bytes_ += node.type.bytes();
+    if (!is_retained && !is_packing(node.op)) own_bytes_ += node.type.bytes();
   }
 
   void compute(int32_t id) {
@@ -163,7 +186,9 @@ class ConstantFolder {
       slot.tensor = take_literal(node.get<ir::Literal>(), slot);
       return;
     }
-    slot.tensor = slot.kept ? allocate_constant(node.type) : Tensor::empty(node.type.dtype, node.type.shape);
+    if (!slot.tensor)
+      slot.tensor =
+          slot.kept ? allocate_constant(node.type) : Tensor::empty(node.type.dtype, node.type.shape);
     evaluate(node, const_cast<void*>(slot.tensor->data()));
     if (slot.kept) add_to_store(id);
     for (const Value input : node.inputs) {

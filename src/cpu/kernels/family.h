@@ -135,6 +135,7 @@ inline std::optional<Kernel> plain_kernel_if(bool serves) {
 }
 
 extern const Family kProduct, kWinograd, kDepthwiseBlocks, kDepthwise, kBottleneck, kAttention, kRecurrent;
+extern const Family kBlockProduct, kBlockGather, kPackBlocks;
 extern const Family kFormula, kTyped, kRequantise, kLookup;
 extern const Family kPool, kSoftmax, kLayerNorm, kReduce, kArgMax, kResample, kRoiAlign;
 extern const Family kCopy, kPack, kPad, kConcat, kGather, kGatherElements, kGatherNd;

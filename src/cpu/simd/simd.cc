@@ -14,7 +14,7 @@ static LoopsByIsa supported_loops() {
     if (products == nullptr) continue;
     const ProductKernel* float_product = find_product_kernel(*products, ir::ProductFormat::kFloat32);
     loops[static_cast<size_t>(isa)].emplace(
-        Simd{*products, *window_loops(isa), *array_loops(isa), *float_product});
+        Simd{*products, *window_loops(isa), *array_loops(isa), *block_loops(isa), *float_product});
   }
   return loops;
 }

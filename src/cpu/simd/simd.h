@@ -6,6 +6,7 @@
 
 #include "cpu/isa.h"
 #include "cpu/simd/arrays.h"
+#include "cpu/simd/blocks.h"
 #include "cpu/simd/products.h"
 #include "cpu/simd/windows.h"
 #include "ir/product_format.h"
@@ -16,6 +17,7 @@ struct Simd {
   ProductLoops products;
   WindowLoops windows;
   ArrayLoops arrays;
+  BlockLoops blocks;
   /// The float32 kernel for any number of rows. Its tile has kTileRows rows.
   const ProductKernel& float_product;
 };

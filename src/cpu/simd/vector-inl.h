@@ -5,7 +5,7 @@
 namespace hr::cpu::HWY_NAMESPACE {
 
 /// Applies an activation to `count` values in each of `rows` rows, which are `stride` apart in `x` and `out`.
-/// All three groups of loops call it, and it is compiled once, in arrays.cc.
+/// All groups of loops call it, and it is compiled once, in arrays.cc.
 void activate(ir::Op op, const float* x, int64_t rows, int64_t stride, int64_t count, float* out);
 
 namespace {

@@ -52,8 +52,8 @@ trace::StepInfo describe_step(const Plan& plan, const Step& step, const lower::S
   info.type = has_source_type ? source.nodes()[node.origin].def->op : std::string(name_of(node.op));
 
   const bool is_image = node.op == Op::kConv || node.op == Op::kBottleneck || node.op == Op::kPool;
-  const bool packs_weights =
-      info.kernel == "product" || info.kernel == "winograd" || info.kernel == "recurrent";
+  const bool packs_weights = info.kernel == "product" || info.kernel == "winograd" ||
+                             info.kernel == "recurrent" || node.op == Op::kBlockMatMul;
   for (size_t i = 0; i < node.inputs.size(); ++i)
     info.inputs.push_back(
         describe_operand(plan.program[node.inputs[i]], is_image && i == 0, packs_weights && i == 1));

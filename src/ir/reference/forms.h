@@ -24,6 +24,7 @@ Form movement_form(Op op);
 Form reduction_form(Op op);
 Form product_form(Op op);
 Form quantisation_form(Op op);
+Form block_form(Op op);
 Form sampling_form(Op op);
 Form generator_form(Op op);
 Form attention_form(Op op);

@@ -1,9 +1,11 @@
 // Matrix products and convolutions, with their epilogues. The weights must be plain, not packed.
 #include <cmath>
 #include <type_traits>
+#include <vector>
 
 #include "base/element.h"
 #include "base/fail.h"
+#include "ir/block_panels.h"
 #include "ir/reference/forms.h"
 
 namespace hr::ir::reference {
@@ -128,8 +130,29 @@ void multiply(const Node& node, Operands in, void* out) {
   });
 }
 
+// It never rounds the left factor.
+void multiply_by_blocks(const Node& node, Operands in, void* out) {
+  const auto& attrs = node.get<BlockMatMul>();
+  const int64_t columns = attrs.weights.matrix.rows;
+  const int64_t depth = attrs.weights.matrix.depth;
+  std::vector<float> weights(depth);
+  for (int64_t column = 0; column < columns; ++column) {
+    unpack_block_row(attrs.weights, elements<std::byte>(in[1]), column, weights.data());
+    for (int64_t row = 0; row < node.type.size() / columns; ++row) {
+      poll_after(depth);
+      double sum = attrs.epilogue.bias ? read_at<double>(in[2], column) : 0;
+      for (int64_t k = 0; k < depth; ++k) sum += read_at<double>(in[0], row * depth + k) * weights[k];
+      const int64_t position = row * columns + column;
+      static_cast<float*>(out)[position] = static_cast<float>(finish(attrs.epilogue, in, position, sum));
+    }
+  }
+}
+
 }  // namespace
 
-Form product_form(Op op) { return op == Op::kMatMul || op == Op::kConv ? multiply : nullptr; }
+Form product_form(Op op) {
+  if (op == Op::kBlockMatMul) return multiply_by_blocks;
+  return op == Op::kMatMul || op == Op::kConv ? multiply : nullptr;
+}
 
 }  // namespace hr::ir::reference

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "ir/block_panels.h"
+#include "ir/blocks.h"
 #include "ir/typing/rules.h"
 
 namespace hr::ir::typing {
@@ -210,6 +212,46 @@ Type recurrent(const Node& node, const Operands& in) {
   return {x.dtype, {steps + 2, directions, batch, size}};
 }
 
+void check_block_operands(const BlockMatrix& matrix, const Operands& in) {
+  HR_ASSERT(fits_block_matrix(matrix, in[0], in[1], in.size() > 2 ? &in[2] : nullptr));
+}
+
+Type type_of_panels(const BlockPanels& layout) {
+  const PanelSizes sizes(layout);
+  return {DType::kUInt8, {sizes.panels, sizes.panel_bytes}};
+}
+
+Type dequantised_blocks(const Node& node, const Operands& in) {
+  const BlockMatrix& matrix = node.get<Blocks>().matrix;
+  check_block_operands(matrix, in);
+  return {DType::kFloat32, {matrix.rows, matrix.depth}};
+}
+
+Type packed_blocks(const Node& node, const Operands& in) {
+  const auto& layout = node.get<BlockPanels>();
+  check_block_operands(layout.matrix, in);
+  HR_ASSERT(in[1].dtype == layout.scale_type && layout.zero_point_type.has_value() == (in.size() > 2));
+  return type_of_panels(layout);
+}
+
+Type block_matmul(const Node& node, const Operands& in) {
+  const auto& attrs = node.get<BlockMatMul>();
+  Type sums = in[0];
+  HR_ASSERT(sums.dtype == DType::kFloat32 && sums.rank() >= 2 && in[1] == type_of_panels(attrs.weights));
+  HR_ASSERT(sums.shape.back() == attrs.weights.matrix.depth && !attrs.epilogue.rescale);
+  sums.shape.back() = attrs.weights.matrix.rows;
+  return after_epilogue(std::move(sums), attrs.epilogue, in);
+}
+
+Type block_gather(const Node& node, const Operands& in) {
+  const auto& layout = node.get<BlockPanels>();
+  HR_ASSERT(in[0] == type_of_panels(layout));
+  expect_indices(in[1]);
+  Shape shape = in[1].shape;
+  shape.push_back(layout.matrix.depth);
+  return {DType::kFloat32, shape};
+}
+
 }  // namespace
 
 Rule product_rule(Op op) {
@@ -219,6 +261,10 @@ Rule product_rule(Op op) {
     case Op::kBottleneck: return bottleneck;
     case Op::kAttention: return attention;
     case Op::kRecurrent: return recurrent;
+    case Op::kDequantiseBlocks: return dequantised_blocks;
+    case Op::kPackBlocks: return packed_blocks;
+    case Op::kBlockMatMul: return block_matmul;
+    case Op::kBlockGather: return block_gather;
     default: return nullptr;
   }
 }

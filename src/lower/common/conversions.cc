@@ -1,11 +1,9 @@
 #include "lower/common/conversions.h"
 
 #include <string_view>
-#include <vector>
 
 #include "base/dtype_traits.h"
 #include "base/element.h"
-#include "base/fail.h"
 
 namespace hr::lower {
 
@@ -32,26 +30,6 @@ Value cast_saturating(Builder& b, const NodeContext& node, Value x, DType to) {
   const auto largest = static_cast<float>(range_of(to).second);
   const Value wide = b.dtype(x) == DType::kFloat64 ? x : b.cast(x, DType::kFloat32);
   return b.cast(b.clamp(wide, -largest, largest), to);
-}
-
-Value unpack_fields(Builder& b, Value bytes, int64_t bits) {
-  if (b.dtype(bytes) != DType::kUInt8 || b.rank(bytes) == 0 || 8 % bits != 0) {
-    fail<ModelError>("it needs uint8 data in fields of 2, 4 or 8 bits, but got ", b.dtype(bytes), " and ",
-                     bits);
-  }
-  if (bits == 8) return b.cast(bytes, DType::kFloat32);
-
-  const int64_t fields = 8 / bits;
-  const int64_t mask = (1 << bits) - 1;
-  std::vector<float> fields_of_byte;
-  for (int64_t byte = 0; byte < 256; ++byte) {
-    for (int64_t field = 0; field < fields; ++field)
-      fields_of_byte.push_back(static_cast<float>((byte >> (field * bits)) & mask));
-  }
-  const Value table = b.constant(Tensor::of(fields_of_byte, {256, fields}));
-  Shape shape = b.shape(bytes);
-  shape.back() *= fields;
-  return b.reshape(b.gather(table, b.cast(bytes, DType::kInt32), 0), shape);
 }
 
 }  // namespace hr::lower

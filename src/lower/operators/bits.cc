@@ -7,7 +7,7 @@
 #include "base/dtype_traits.h"
 #include "base/fail.h"
 #include "base/shape.h"
-#include "lower/common/conversions.h"
+#include "ir/blocks.h"
 #include "lower/common/shapes.h"
 #include "lower/lowering.h"
 

@@ -8,6 +8,7 @@
 
 #include "base/dtype_traits.h"
 #include "base/fail.h"
+#include "ir/blocks.h"
 #include "lower/common/conversions.h"
 #include "lower/common/convolution.h"
 #include "lower/common/shapes.h"
@@ -152,7 +153,7 @@ Values lower_quantised_concat(Builder& b, const NodeContext& node) {
   return quantised_result(b, node, apply_float_operator(b, node, parts), 0);
 }
 
-// It gathers before it dequantises, so that the table stays small.
+// The table stays small, since it stays packed or only the gathered rows are dequantised.
 Values lower_gather_blocks(Builder& b, const NodeContext& node) {
   enum Input : uint8_t { kTable, kIndices, kScales, kZeroPoints };
   const Value table = node.input(kTable);
@@ -166,11 +167,28 @@ Values lower_gather_blocks(Builder& b, const NodeContext& node) {
   if (gather_axis == block_axis || (is_packed && block_axis != rank - 1))
     fail<ModelError>("it cannot gather along axis ", gather_axis, " with blocks along axis ", block_axis);
 
+  for (const Input input : {kScales, kZeroPoints}) {
+    if (!node.has(input)) continue;
+    const Shape& shape = b.shape(node.input(input));
+    if (std::ssize(shape) != rank || shape[gather_axis] != b.shape(table)[gather_axis])
+      fail<ShapeError>("shape ", shape, " does not fit a table of shape ", b.shape(table));
+  }
+  const DType result_type = b.dtype(node.input(kScales));
+
+  // The rows of a matrix can come from the packing that a product with it reads.
+  if (rank == 2 && gather_axis == 0 && bits <= 8 && !b.is_constant(indices) && !node.is_for_trainer()) {
+    const ir::BlockMatrix matrix = {.rows = b.shape(table)[0],
+                                    .depth = b.shape(table)[1] * (is_packed ? 8 / bits : 1),
+                                    .block_size = block_size,
+                                    .bits = is_packed ? bits : bits_of(b.dtype(table)),
+                                    .zero_point = is_packed ? int64_t{1} << (bits - 1) : 0};
+    const ir::BlockOperands operands = {table, node.input(kScales), node.optional(kZeroPoints)};
+    if (const Value blocks = try_dequantise_blocks(b, operands, {matrix}))
+      return {b.cast(b.gather(blocks, indices, 0), result_type)};
+  }
+
   const auto gathered = [&](Input input) {
-    const Value x = node.input(input);
-    if (b.rank(x) != rank)
-      fail<ShapeError>("shape ", b.shape(x), " does not fit a table of shape ", b.shape(table));
-    const Value rows = b.gather(x, indices, gather_axis);
+    const Value rows = b.gather(node.input(input), indices, gather_axis);
     return is_packed && input != kScales ? unpack_fields(b, rows, bits) : rows;
   };
   const Value values = gathered(kTable);
@@ -191,7 +209,7 @@ Values lower_gather_blocks(Builder& b, const NodeContext& node) {
   const Value scale = per_block(kScales);
   const Value y = in_blocks(b, values, axis, block_size,
                             [&](Value blocks) { return b.dequantise(blocks, scale, zero_point); });
-  return {b.cast(y, b.dtype(node.input(kScales)))};
+  return {b.cast(y, result_type)};
 }
 
 }  // namespace

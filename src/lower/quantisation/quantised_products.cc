@@ -4,6 +4,7 @@
 
 #include "base/dtype_traits.h"
 #include "base/fail.h"
+#include "ir/blocks.h"
 #include "ir/integer_products.h"
 #include "lower/common/conversions.h"
 #include "lower/common/convolution.h"
@@ -138,15 +139,38 @@ Values lower_dynamic_matmul(Builder& b, const NodeContext& node) {
 
 void check_matmul_n_bits(const NodeView& node) { node.refuse_flag("weight_prepacked"); }
 
-// The weights are dequantised when the model is compiled.
-Values lower_matmul_n_bits(Builder& b, const NodeContext& node) {
-  enum Input : uint8_t { kData, kWeights, kScales, kZeroPoints, kBlockOfRow, kBias };
+struct NBitsInput {
+  enum : uint8_t { kData, kWeights, kScales, kZeroPoints, kBlockOfRow, kBias };
+};
+
+// The weights [N, K] in a form that a back end can keep packed. No value if they have none.
+Value n_bits_as_blocks(Builder& b, const NodeContext& node) {
+  constexpr int64_t kInt8AccuracyLevel = 4;
+  const Value codes = node.input(NBitsInput::kWeights);
+  const int64_t bits = node.count("bits", 4);
+  if (node.is_for_trainer() || node.has(NBitsInput::kBlockOfRow) || bits > 8) return {};
+  const ir::BlockMatrix matrix = {.rows = node.count("N"),
+                                  .depth = node.count("K"),
+                                  .block_size = node.count("block_size"),
+                                  .bits = bits,
+                                  .zero_point = int64_t{1} << (bits - 1)};
+  const int64_t row_bytes = round_up(matrix.depth, matrix.block_size) * bits / 8;
+  if (b.dtype(codes) != DType::kUInt8 || b.type(codes).size() != matrix.rows * row_bytes) return {};
+  const bool allows_int8 = node.integer("accuracy_level", 0) == kInt8AccuracyLevel;
+  return try_dequantise_blocks(
+      b, {codes, node.input(NBitsInput::kScales), node.optional(NBitsInput::kZeroPoints)},
+      {matrix, allows_int8});
+}
+
+// The weights [N, K] by element-wise operations, which take every form and have gradients.
+Value n_bits_as_floats(Builder& b, const NodeContext& node) {
   const int64_t depth = node.count("K");
   const int64_t columns = node.count("N");
   const int64_t bits = node.count("bits", 4);
   const int64_t block_size = node.count("block_size");
   const int64_t blocks = ceil_div(depth, block_size);
-  const Value values = b.reshape(unpack_fields(b, node.input(kWeights), bits), {columns, blocks, block_size});
+  const Value values =
+      b.reshape(unpack_fields(b, node.input(NBitsInput::kWeights), bits), {columns, blocks, block_size});
 
   const auto by_column = [&](Value x) { return b.reshape(x, {columns, b.type(x).size() / columns}); };
   // From [columns, blocks] to what broadcasts against the values.
@@ -154,22 +178,27 @@ Values lower_matmul_n_bits(Builder& b, const NodeContext& node) {
     if (b.shape(x)[1] < blocks)
       fail<ShapeError>("it has too few scales or zero points for ", blocks, " blocks");
     x = b.slice(x, 1, 0, blocks);
-    if (!node.has(kBlockOfRow)) return b.expand(x, 2);
-    const Value block_of_row = node.input(kBlockOfRow, {-1});
+    if (!node.has(NBitsInput::kBlockOfRow)) return b.expand(x, 2);
+    const Value block_of_row = node.input(NBitsInput::kBlockOfRow, {-1});
     const int64_t missing = std::max<int64_t>(blocks * block_size - b.shape(block_of_row)[0], 0);
     return b.reshape(b.gather(x, b.pad(block_of_row, 0, 0, missing), 1), b.shape(values));
   };
   Value zero_point = b.integer(int64_t{1} << (bits - 1));
-  if (node.has(kZeroPoints)) {
-    const Value given = by_column(node.input(kZeroPoints));
+  if (node.has(NBitsInput::kZeroPoints)) {
+    const Value given = by_column(node.input(NBitsInput::kZeroPoints));
     zero_point = per_block(is_float(b.dtype(given)) ? given : unpack_fields(b, given, bits));
   }
-  const Value dequantised = b.dequantise(values, per_block(by_column(node.input(kScales))), zero_point);
-  const Value w = b.slice(by_column(dequantised), 1, 0, depth);
+  const Value dequantised =
+      b.dequantise(values, per_block(by_column(node.input(NBitsInput::kScales))), zero_point);
+  return b.slice(by_column(dequantised), 1, 0, depth);
+}
 
-  Value y = b.matmul(as_float32(b, node.input(kData)), transpose_matrices(b, w));
-  if (node.has(kBias)) y = b.add(y, as_float32(b, node.input(kBias)));
-  return {b.cast(y, b.dtype(node.input(kData)))};
+Values lower_matmul_n_bits(Builder& b, const NodeContext& node) {
+  const Value blocks = n_bits_as_blocks(b, node);
+  const Value w = blocks ? blocks : n_bits_as_floats(b, node);
+  Value y = b.matmul(as_float32(b, node.input(NBitsInput::kData)), transpose_matrices(b, w));
+  if (node.has(NBitsInput::kBias)) y = b.add(y, as_float32(b, node.input(NBitsInput::kBias)));
+  return {b.cast(y, b.dtype(node.input(NBitsInput::kData)))};
 }
 
 }  // namespace

@@ -1,0 +1,134 @@
+// Reading a panel of weights in blocks. Each lane is one column of the product, so no sum crosses lanes.
+namespace hr::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kBlockVectors = 2;
+constexpr int64_t kBlockWidth = kBlockVectors * kLanes;
+constexpr int64_t kVectorBytes = kLanes * sizeof(int32_t);
+// From one word of a column's codes to the next.
+constexpr int64_t kWordStride = kBlockVectors * kVectorBytes;
+
+HWY_INLINE IntVec load_words(const std::byte* words, int v) {
+  return AllLanes::load(reinterpret_cast<const int32_t*>(words + v * kVectorBytes));
+}
+
+// The bits of `mask`, after a shift to the right.
+HWY_INLINE IntVec fields_of(IntVec words, int shift, uint32_t mask) {
+  const auto bits = hn::BitCast(kUnsigneds, words);
+  const auto shifted = shift == 0 ? bits : hn::ShiftRightSame(bits, shift);
+  return hn::BitCast(kInts, hn::And(shifted, hn::Set(kUnsigneds, mask)));
+}
+
+HWY_INLINE Vec load_halves(const std::byte* halves) {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  // Highway's emulation turns NaN and infinity into numbers.
+  float lanes[kLanes];
+  hr::convert(DType::kFloat16, halves, DType::kFloat32, lanes, kLanes);
+  return AllLanes::load(lanes);
+#else
+  return hn::PromoteTo(kFloats, AllLanes::load(reinterpret_cast<const hwy::float16_t*>(halves)));
+#endif
+}
+
+struct BlockHeader {
+  // On Arm, g++ compiles an implicit constructor for another target than that of its vectors.
+  HWY_INLINE BlockHeader() {}
+
+  Vec scales[kBlockVectors], zero_points[kBlockVectors];
+};
+
+// The types of a header's fields are not template parameters, since these branches are always foreseen and
+// each would multiply the copies of every loop.
+class HeaderReader {
+ public:
+  explicit HeaderReader(const BlockWeights& weights)
+      : scale_type_(weights.layout.scale_type),
+        zero_point_type_(weights.layout.zero_point_type.value_or(DType::kFloat32)),
+        has_zero_points_(weights.layout.zero_point_type.has_value()),
+        scale_bytes_(weights.sizes.scale_bytes),
+        zero_point_(static_cast<float>(weights.layout.matrix.zero_point)) {}
+
+  HWY_INLINE BlockHeader operator()(const std::byte* block) const {
+    BlockHeader header;
+    load_floats(scale_type_, block, header.scales);
+    const std::byte* const zero_points = block + scale_bytes_;
+    if (!has_zero_points_) {
+#pragma GCC unroll 2
+      for (int v = 0; v < kBlockVectors; ++v) header.zero_points[v] = splat(zero_point_);
+    } else if (zero_point_type_ == DType::kUInt8) {
+#pragma GCC unroll 2
+      for (int v = 0; v < kBlockVectors; ++v)
+        header.zero_points[v] =
+            to_floats(AllLanes::load(reinterpret_cast<const uint8_t*>(zero_points) + v * kLanes));
+    } else {
+      load_floats(zero_point_type_, zero_points, header.zero_points);
+    }
+    return header;
+  }
+
+ private:
+  static HWY_INLINE void load_floats(DType type, const std::byte* at, Vec (&out)[kBlockVectors]) {
+    if (type == DType::kFloat32) {
+#pragma GCC unroll 2
+      for (int v = 0; v < kBlockVectors; ++v) out[v] = hn::BitCast(kFloats, load_words(at, v));
+    } else {
+#pragma GCC unroll 2
+      for (int v = 0; v < kBlockVectors; ++v) out[v] = load_halves(at + v * kVectorBytes / 2);
+    }
+  }
+
+  DType scale_type_, zero_point_type_;
+  bool has_zero_points_;
+  int64_t scale_bytes_;
+  float zero_point_;
+};
+
+// The sums of a product's rows for one panel.
+using PanelSums = float[kBlockWidth];
+
+// Calls `visit(position in the panel, lanes)` for the vectors of the panel at `column` that are in use.
+template <class Visit>
+HWY_INLINE void for_each_panel_vector(const BlockProduct& product, int64_t column, const Visit& visit) {
+  if (column + kBlockWidth > product.columns) return for_each_vector(product.columns - column, visit);
+#pragma GCC unroll 2
+  for (int v = 0; v < kBlockVectors; ++v) visit(v * kLanes, AllLanes());
+}
+
+// The sums start from the bias and the residual.
+void start_sums(const BlockProduct& product, int64_t column, PanelSums* sums) {
+  const auto* bias = static_cast<const float*>(product.post_ops.bias);
+  const auto* residual = static_cast<const float*>(product.post_ops.residual);
+  const int64_t rows = product.rows;
+  const int64_t stride = product.out_stride;
+  if (column + kBlockWidth > product.columns) std::memset(sums, 0, rows * sizeof(PanelSums));
+  for_each_panel_vector(product, column, [&](int64_t i, auto lanes) HWY_ATTR {
+    const Vec start = load_or_zero(lanes, bias, column + i);
+    for (int64_t r = 0; r < rows; ++r)
+      AllLanes::store(start + load_or_zero(lanes, residual, r * stride + column + i), sums[r] + i);
+  });
+  // The weights that stream by have pushed these out of the caches.
+  const int64_t next = column + kBlockWidth;
+  if (next >= product.columns) return;
+  if (bias != nullptr) prefetch_to_l2(bias + next);
+  for (int64_t r = 0; r < rows; ++r)
+    prefetch_to_l2((residual != nullptr ? residual : product.out) + r * stride + next + kBlockWidth - 1);
+}
+
+void store_sums(const BlockProduct& product, int64_t column, PanelSums* sums) {
+  const PostOps& post_ops = product.post_ops;
+  const int64_t rows = product.rows;
+  const int64_t stride = product.out_stride;
+  float* const out = product.out + column;
+  const Vec low = splat(post_ops.bounds.low);
+  const Vec high = splat(post_ops.bounds.high);
+  for (int64_t r = 0; r < rows; ++r) {
+    for_each_panel_vector(product, column, [&](int64_t i, auto lanes) HWY_ATTR {
+      lanes.store(clamp(AllLanes::load(sums[r] + i), low, high), out + r * stride + i);
+    });
+  }
+  if (post_ops.has_activation())
+    activate(post_ops.activation, out, rows, stride, std::min(kBlockWidth, product.columns - column), out);
+}
+
+}  // namespace
+}  // namespace hr::cpu::HWY_NAMESPACE

@@ -1,0 +1,70 @@
+// The attributes of the operations on weights of a few bits that are quantised in blocks.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "ir/attributes/products.h"
+
+namespace hr::ir {
+
+/// A matrix [rows, depth] whose rows are cut into blocks, of which the last may be partial. Each value is a
+/// code of `bits` bits, and stands for (code - zero point) * scale, with the zero point and the scale of its
+/// block.
+struct BlockMatrix {
+  int64_t rows, depth, block_size, bits;
+  /// Of all blocks, where they have none of their own.
+  int64_t zero_point = 0;
+  void fields(auto&& f) const {
+    f("rows", rows);
+    f("depth", depth);
+    f("block_size", block_size);
+    f("bits", bits);
+    f("zero_point", zero_point);
+  }
+};
+
+/// A BlockMatrix as a model holds it. The operands are the codes, the scales, and maybe the zero points. Each
+/// may have any shape, and is read as `rows` equal parts, which may be longer than a row needs. uint8 holds
+/// 8 / `bits` codes in a byte, lowest first, and the other types hold one. Zero points are held like the
+/// codes, or are floats.
+struct Blocks {
+  BlockMatrix matrix;
+  /// A product with this matrix may round its other factor to int8.
+  bool allows_int8 = false;
+  void fields(auto&& f) const {
+    matrix.fields(f);
+    f("allows_int8", allows_int8);
+  }
+};
+
+/// A BlockMatrix as the CPU holds it, with unsigned codes. ir/block_panels.h describes the bytes.
+struct BlockPanels {
+  BlockMatrix matrix;
+  /// The rows of the matrix in a panel.
+  int64_t width;
+  /// float32 or float16.
+  DType scale_type;
+  /// uint8, float32 or float16.
+  std::optional<DType> zero_point_type = {};
+  void fields(auto&& f) const {
+    matrix.fields(f);
+    f("width", width);
+    f("scale_type", scale_type);
+    if (zero_point_type) f("zero_point_type", *zero_point_type);
+  }
+};
+
+/// x [..., depth] times the transpose of a matrix that comes from kPackBlocks.
+struct BlockMatMul {
+  Epilogue epilogue;
+  BlockPanels weights;
+  bool allows_int8;
+  void fields(auto&& f) const {
+    epilogue.fields(f);
+    weights.fields(f);
+    f("allows_int8", allows_int8);
+  }
+};
+
+}  // namespace hr::ir
