@@ -10,6 +10,7 @@ from pathlib import Path
 PARTS = [
     "models",
     "tflite",
+    "blocks",
     "training",
     "starts",
     "shapes",
@@ -31,6 +32,7 @@ def main() -> None:
     arguments = parser.parse_args()
     # Before NumPy loads: its BLAS threads spin, and would take a core from whatever is timed.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    import blocks
     import executors
     import flows
     import graph_engine
@@ -63,6 +65,8 @@ def main() -> None:
     matches = "models" not in parts or inference.measure(models)
     if "tflite" in parts:
         matches = litert.measure(models) and matches
+    if "blocks" in parts:
+        matches = blocks.measure() and matches
     if "training" in parts:
         matches = training.measure(models) and matches
     if "starts" in parts:
