@@ -29,6 +29,8 @@ namespace {
 constexpr auto kSpinTime = std::chrono::microseconds(200);
 constexpr timespec kTimeBetweenPolls = {0, 50'000'000};
 constexpr int64_t kLargestJob = (1 << 24) - 1;
+// Further callers at the same time run their loops alone.
+constexpr int kMaxJobs = 64;
 // Set in `unfinished` by a caller that has gone to sleep on it.
 constexpr uint32_t kCallerSleeps = 1U << 31;
 
@@ -55,11 +57,19 @@ void raise_to(std::atomic<int>& number, int least) {
   }
 }
 
+// It writes even if the number stays, so that it is ordered with the other threads' calls.
+int lower_to(std::atomic<int>& number, int most) {
+  int seen = number.load(std::memory_order_relaxed);
+  while (!number.compare_exchange_weak(seen, std::min(seen, most))) relax();
+  return seen;
+}
+
 std::atomic<ThreadPool*> shared_pool = nullptr;
 
 }  // namespace
 
-ThreadPool::ThreadPool(int size) : size_(size) {
+ThreadPool::ThreadPool(int size) : size_(size), jobs_(std::min(size, kMaxJobs)), first_parked_(size) {
+  for (Job& job : jobs_) job.seats = std::vector<Seat>(size);
   // Workers inherit a full mask, so that signals go to the host's own threads.
   sigset_t all;
   sigset_t before;
@@ -119,13 +129,11 @@ void ThreadPool::run(int64_t count, int threads, const void* task, Invoke invoke
     for (int64_t index = 0; index < count; ++index) invoke(task, index, 0);
     return;
   }
-  job->task = task;
-  job->invoke = invoke;
-  job->label = trace::is_on(trace::kKernels) ? trace::current_kernel : trace::KernelLabel();
+  const trace::KernelLabel label =
+      trace::is_on(trace::kKernels) ? trace::current_kernel : trace::KernelLabel();
   for (int64_t first = 0; first < count; first += kLargestJob) {
-    job->first = first;
-    run_with_workers(*job, static_cast<uint32_t>(std::min(count - first, kLargestJob)), threads,
-                     while_waiting);
+    const auto piece = static_cast<uint32_t>(std::min(count - first, kLargestJob));
+    run_with_workers(*job, {task, invoke, first, threads, label}, piece, while_waiting);
   }
   job->taken.store(false, std::memory_order_release);
 }
@@ -159,22 +167,32 @@ void ThreadPool::run_polling(int64_t count, int threads, const void* task, Invok
   if (first_error) std::rethrow_exception(first_error);
 }
 
-void ThreadPool::run_with_workers(Job& job, uint32_t count, int threads, const Action& while_waiting) {
+void ThreadPool::run_with_workers(Job& job, const Loop& loop, uint32_t count, const Action& while_waiting) {
   job.unfinished.store(count, std::memory_order_relaxed);
-  Unclaimed left = {.front = 0, .back = count, .free_threads = static_cast<uint64_t>(threads - 1)};
-  job.unclaimed.store(left);
-  if (parked_.load() > 0 && parked_.exchange(0) > 0) wake_workers();
-
-  uint32_t finished = 0;
-  while (left.has_work()) {
-    const Unclaimed rest = {left.front + 1U, left.back, left.free_threads};
-    if (!job.unclaimed.compare_exchange_weak(left, rest)) continue;
-    job.invoke(job.task, job.first + left.front, /*thread=*/0);
-    ++finished;
-    left = job.unclaimed.load(std::memory_order_relaxed);
+  if (job.threads.load(std::memory_order_relaxed) != loop.threads) job.threads = loop.threads;
+  // Rounding up gives the caller index 0, which it claims at once.
+  const auto start_of = [&](uint64_t thread) { return (count * thread + loop.threads - 1) / loop.threads; };
+  job.seats[0].range.store({.front = 1, .back = start_of(1), .has_owner = 1}, std::memory_order_release);
+  for (int thread = 1; thread < loop.threads; ++thread) {
+    const Range range = {.front = start_of(thread), .back = start_of(thread + 1), .has_owner = 0};
+    if (!range.has_work()) continue;
+    job.seats[thread].loop = loop;
+    job.seats[thread].range.store(range, std::memory_order_release);
   }
-  job.unfinished -= finished;
+  // Either this sees that a worker has parked, or that worker's last look sees the ranges.
+  if (lower_to(first_parked_, size_) <= invited_workers(job, loop.threads)) {
+    first_parked_ = size_;
+    wake_workers();
+  }
+  job.unfinished -= work_from(/*index=*/0, job, loop, /*thread=*/0);
   wait_for_workers(job, while_waiting);
+}
+
+// A lone caller always gets the same workers, and the others stay asleep.
+int ThreadPool::invited_workers(const Job& job, int threads) const {
+  const int callers = callers_.load(std::memory_order_relaxed);
+  const bool is_alone = &job == jobs_.data() && callers <= 1;
+  return is_alone ? threads - 1 : size_ - std::max(callers, 1);
 }
 
 void ThreadPool::wake_workers() {
@@ -192,26 +210,58 @@ void ThreadPool::wait_for_workers(Job& job, const Action& while_waiting) {
   }
 }
 
-bool ThreadPool::help(Job& job) {
-  int thread = 0;  // until it has joined
+std::optional<uint32_t> ThreadPool::claim_next(Seat& seat) {
+  Range left = seat.range.load(std::memory_order_relaxed);
+  while (left.has_work()) {
+    if (seat.range.compare_exchange_weak(left, {left.front + 1U, left.back, 1})) return uint32_t{left.front};
+  }
+  return std::nullopt;
+}
+
+// Moves the back half of another thread's range into this one's, and claims its first index. This thread's
+// own range is empty, so nobody else writes to it.
+std::optional<uint32_t> ThreadPool::steal(Job& job, int thread, int threads) {
+  for (int distance = 1; distance < threads; ++distance) {
+    std::atomic<Range>& other = job.seats[(thread + distance) % threads].range;
+    Range left = other.load(std::memory_order_relaxed);
+    while (left.has_work()) {
+      const uint32_t middle = (left.front + left.back) / 2;
+      if (!other.compare_exchange_weak(left, {left.front, middle, left.has_owner})) continue;
+      const Range rest = {middle + 1, left.back, 1};
+      if (rest.has_work()) job.seats[thread].range.store(rest, std::memory_order_release);
+      return middle;
+    }
+  }
+  return std::nullopt;
+}
+
+// Runs an index that this thread has claimed, and then all that it can find. Gives their number.
+uint32_t ThreadPool::work_from(uint32_t index, Job& job, const Loop& loop, int thread) {
   uint32_t finished = 0;
+  for (std::optional<uint32_t> next = index; next; ++finished) {
+    loop.invoke(loop.task, loop.first + *next, thread);
+    next = claim_next(job.seats[thread]);
+    if (!next) next = steal(job, thread, loop.threads);
+  }
+  return finished;
+}
+
+// One step takes the seat and its first index, so a worker never holds a seat of a job that has ended.
+bool ThreadPool::help_as(Job& job, int thread) {
+  Seat& seat = job.seats[thread];
+  Range left = seat.range.load(std::memory_order_relaxed);
+  do {
+    if (!left.has_work() || left.has_owner != 0) return false;
+  } while (!seat.range.compare_exchange_weak(left, {left.front + 1U, left.back, 1}));
+
+  const Loop loop = seat.loop;
   std::optional<trace::Span> span;
   std::optional<trace::CounterSpan> counters;
-  Unclaimed left = job.unclaimed.load();
-  while (left.has_work() && (thread > 0 || left.free_threads > 0)) {
-    const bool joins = thread == 0;
-    const Unclaimed rest = {left.front, left.back - 1U, left.free_threads - (joins ? 1U : 0U)};
-    if (!job.unclaimed.compare_exchange_weak(left, rest)) continue;
-    if (joins) thread = left.free_threads;
-    if (joins && job.label.plan != 0) {
-      span.emplace(trace::kKernels, [&] { return share_of(job.label); });
-      counters.emplace(job.label);
-    }
-    job.invoke(job.task, job.first + rest.back, thread);
-    ++finished;
-    left = job.unclaimed.load(std::memory_order_relaxed);
+  if (loop.label.plan != 0) {
+    span.emplace(trace::kKernels, [&] { return share_of(loop.label); });
+    counters.emplace(loop.label);
   }
-  if (finished == 0) return false;
+  const uint32_t finished = work_from(left.front, job, loop, thread);
 
   // The events are recorded before the caller can go on and stop the profile.
   counters.reset();
@@ -221,9 +271,22 @@ bool ThreadPool::help(Job& job) {
   return true;
 }
 
-bool ThreadPool::help_any() {
+bool ThreadPool::help(Job& job, int worker) const {
+  const int threads = job.threads.load(std::memory_order_relaxed);
+  const int invited = invited_workers(job, threads);
+  if (threads < 2 || worker > invited) return false;
+  if (invited == threads - 1 && &job == jobs_.data()) return help_as(job, worker);
+  // Several jobs share the workers, so any seat may be free.
+  const int seats = threads - 1;
+  for (int i = 0; i < seats; ++i) {
+    if (help_as(job, 1 + (worker - 1 + i) % seats)) return true;
+  }
+  return false;
+}
+
+bool ThreadPool::help_any(int worker) {
   const int used = jobs_ever_used_.load();
-  return std::any_of(jobs_.begin(), jobs_.begin() + used, help);
+  return std::any_of(jobs_.begin(), jobs_.begin() + used, [&](Job& job) { return help(job, worker); });
 }
 
 // Says whether it found any.
@@ -231,7 +294,7 @@ bool ThreadPool::spin_for_work(int worker) {
   bool helped = false;
   spin_until(kSpinTime, [&] {
     if (!has_core_for(worker)) return true;
-    helped = help_any();
+    helped = help_any(worker);
     return helped;
   });
   return helped;
@@ -245,9 +308,9 @@ void ThreadPool::work(int worker) {
     if (spin_for_work(worker)) continue;
     // Announce first and look again after, so that a job posted in between is not slept through.
     const uint32_t signal = wake_signal_.load();
-    ++parked_;
+    lower_to(first_parked_, worker);
     if (stopping_) return;
-    if (!has_core_for(worker) || !help_any()) sleep_while_equal(wake_signal_, signal);
+    if (!has_core_for(worker) || !help_any(worker)) sleep_while_equal(wake_signal_, signal);
   }
 }
 

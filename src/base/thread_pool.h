@@ -1,9 +1,9 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -26,6 +26,10 @@ class ThreadPool {
   /// Calls `task(index, thread)` for each index below `count`, on at most `threads` threads, and returns
   /// when all calls have. `thread` is below `threads` and differs between calls that overlap, so it can
   /// choose a scratch buffer. The caller is thread 0. The task must neither throw nor block.
+  ///
+  /// The indexes are cut evenly into one range for each thread, in order. A thread goes forward through its
+  /// own, so successive loops find their data in the same core's cache. It then takes over half of what is
+  /// left of another's.
   template <class Task>
   void for_each(int64_t count, int threads, const Task& task) {
     run(count, threads, &task, invoke_task<Task>);
@@ -60,46 +64,64 @@ class ThreadPool {
     (*static_cast<const Task*>(task))(index, thread);
   }
 
-  // The indexes that nobody has claimed, and how many more workers may join. The caller claims from the
-  // front and workers from the back, so successive loops find their data in the same core's cache.
-  struct Unclaimed {
+  // The indexes of one thread that nobody has claimed. Its owner claims from the front, and others from the
+  // back.
+  struct Range {
     uint64_t front : 24;
     uint64_t back : 24;
-    uint64_t free_threads : 16;
+    uint64_t has_owner : 16;
 
     bool has_work() const { return front < back; }
   };
 
-  // A thread reads `task` only while it holds an unfinished index, which keeps the job alive.
-  struct alignas(kAlignment) Job {
-    std::atomic<Unclaimed> unclaimed = Unclaimed{0, 0, 0};
-    std::atomic<uint32_t> unfinished = 0;
-    std::atomic<bool> taken = false;
+  struct Loop {
     const void* task = nullptr;
     Invoke invoke = nullptr;
-    /// What is added to each index: a loop that is too long for `Unclaimed` runs in pieces.
+    /// What is added to each index: a loop that is too long for a Range runs in pieces.
     int64_t first = 0;
+    int threads = 0;
     trace::KernelLabel label;
+  };
+
+  // A thread's place in a job. It is one cache line, which holds all that a worker needs to start. `loop` is
+  // read only by a thread that has claimed an index of `range`, which keeps the job from ending.
+  struct alignas(kAlignment) Seat {
+    std::atomic<Range> range = Range{0, 0, 0};
+    Loop loop;
+  };
+
+  struct Job {
+    /// Workers poll this line, so it is written only when it changes. It is a hint.
+    alignas(kAlignment) std::atomic<int> threads = 0;
+    std::vector<Seat> seats;
+    alignas(kAlignment) std::atomic<uint32_t> unfinished = 0;
+    std::atomic<bool> taken = false;
   };
 
   void run(int64_t count, int threads, const void* task, Invoke invoke, const Action& while_waiting = {});
   void run_polling(int64_t count, int threads, const void* task, Invoke invoke);
-  void run_with_workers(Job& job, uint32_t count, int threads, const Action& while_waiting);
+  void run_with_workers(Job& job, const Loop& loop, uint32_t count, const Action& while_waiting);
+  int invited_workers(const Job& job, int threads) const;
   void wake_workers();
   static void wait_for_workers(Job& job, const Action& while_waiting);
   Job* take_job();
-  static bool help(Job& job);
-  bool help_any();
+  static std::optional<uint32_t> claim_next(Seat& seat);
+  static std::optional<uint32_t> steal(Job& job, int thread, int threads);
+  static uint32_t work_from(uint32_t index, Job& job, const Loop& loop, int thread);
+  static bool help_as(Job& job, int thread);
+  bool help(Job& job, int worker) const;
+  bool help_any(int worker);
   bool has_core_for(int worker) const;
   bool spin_for_work(int worker);
   void work(int worker);
 
   const int size_;
-  std::array<Job, 64> jobs_;
+  std::vector<Job> jobs_;
   alignas(kAlignment) std::atomic<int> jobs_ever_used_ = 0;
   std::atomic<int> callers_ = 0;
   std::atomic<bool> stopping_ = false;
-  alignas(kAlignment) std::atomic<int> parked_ = 0;
+  /// The lowest number among the workers that sleep, or `size_`.
+  alignas(kAlignment) std::atomic<int> first_parked_;
   std::atomic<uint32_t> wake_signal_ = 0;
   std::vector<std::thread> workers_;
 };

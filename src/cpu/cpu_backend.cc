@@ -94,6 +94,12 @@ void CpuBackend::launch(const Kernel& kernel, const Launch& launch) const {
   kFamilies[kernel.id]->launch({launch, *simd_, kernel, denormals_in(launch.node.op)});
 }
 
+std::vector<int64_t> CpuBackend::count_tasks(const Kernel& kernel, const Launch& launch) const {
+  std::vector<int64_t> counts;
+  kFamilies[kernel.id]->launch({launch, *simd_, kernel, Denormals::kKept, &counts});
+  return counts;
+}
+
 std::string_view CpuBackend::name_of(const Kernel& kernel) const { return kFamilies[kernel.id]->name; }
 
 }  // namespace hr::cpu

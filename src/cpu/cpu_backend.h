@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "cpu/isa.h"
 #include "plan/backend.h"
@@ -21,6 +22,8 @@ class CpuBackend final : public Backend {
   Kernel compile(const ir::Program& program, const ir::Node& node, int threads) const override;
   void launch(const Kernel& kernel, const Launch& launch) const override;
   std::string_view name_of(const Kernel& kernel) const override;
+  /// The number of tasks in each loop that `launch` would share among the threads. It runs none of them.
+  std::vector<int64_t> count_tasks(const Kernel& kernel, const Launch& launch) const;
 
  private:
   const Simd* simd_;

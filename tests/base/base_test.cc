@@ -2,6 +2,7 @@
 #include <fstream>
 
 #include "base/cgroup.h"
+#include "base/cpu_budget.h"
 #include "support.h"
 
 namespace hr {
@@ -58,6 +59,34 @@ TEST(Tensor, RefusesWhatCannotBe) {
 TEST(Text, KeepsLettersAndEscapesControlCodes) {
   EXPECT_EQ(printable("grüß 模型"), "grüß 模型");
   EXPECT_EQ(printable("a\x1b[2J\n\xff\xc2\x9b"), "a\\x1b[2J\\x0a\\xff\\xc2\\x9b");
+}
+
+TEST(CpuBudget, CountsTheCoresAmongTheAllowedCpus) {
+  const std::filesystem::path root = std::filesystem::path(testing::TempDir()) / join("topology", getpid());
+  const auto write = [&](const std::string& path, const std::string& text) {
+    std::filesystem::create_directories((root / path).parent_path());
+    std::ofstream(root / path) << text;
+  };
+  // Four cores with two hyperthreads, one with four, and two with one. CPUs from 14 on have no topology.
+  const auto set_siblings = [&](int cpu, const std::string& list) {
+    write(join("sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list"), list + "\n");
+  };
+  for (int cpu = 0; cpu < 8; ++cpu) set_siblings(cpu, join(cpu % 4, ",", cpu % 4 + 4));
+  for (int cpu = 8; cpu < 12; ++cpu) set_siblings(cpu, "8-11");
+  for (int cpu = 12; cpu < 14; ++cpu) set_siblings(cpu, join(cpu));
+  const auto threads = [&](const std::vector<int>& cpus) { return threads_for(cpus, root); };
+  EXPECT_EQ(threads({0, 1, 2, 3, 4, 5, 6, 7}), 4);
+  EXPECT_EQ(threads({4, 5, 6}), 3);
+  EXPECT_EQ(threads({0, 4, 8, 9, 12, 13}), 4);
+  EXPECT_EQ(threads({14, 15, 16}), 3);
+  EXPECT_EQ(threads({0}), 1);
+  EXPECT_EQ(threads({0, 4}), 2);
+  EXPECT_EQ(threads({8, 9, 10, 11}), 2);
+  write("proc/self/cgroup", "0::/\n");
+  write("sys/fs/cgroup/cpu.max", "300000 100000\n");
+  EXPECT_EQ(threads({0, 1, 2, 3, 4, 5, 6, 7}), 3);
+  EXPECT_EQ(threads({0, 1, 4, 5}), 2);
+  std::filesystem::remove_all(root);
 }
 
 TEST(Cgroup, TakesTheTightestLimitOfTheGroupAndItsParents) {

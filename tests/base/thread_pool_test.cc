@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <barrier>
 #include <cfloat>
 #include <latch>
 
@@ -41,6 +42,43 @@ TEST(ThreadPool, ParkedWorkersJoinIn) {
   });
   EXPECT_EQ(threads[0], std::this_thread::get_id());
   EXPECT_NE(threads[1], threads[2]);
+}
+
+TEST(ThreadPool, EachThreadGoesForwardThroughTheSameRangeEveryTime) {
+  constexpr int kThreads = 3;
+  ThreadPool pool(5);
+  std::vector<std::thread::id> first_owners;
+  for (int round = 0; round < 20; ++round) {
+    // The threads keep in step, so none has anything to take from another.
+    std::barrier in_step(kThreads);
+    std::vector<std::vector<int64_t>> indexes(kThreads);
+    std::vector<std::thread::id> owners(kThreads);
+    pool.for_each(9, kThreads, [&](int64_t index, int seat) {
+      indexes[seat].push_back(index);
+      owners[seat] = std::this_thread::get_id();
+      in_step.arrive_and_wait();
+    });
+    EXPECT_EQ(indexes, (std::vector<std::vector<int64_t>>{{0, 1, 2}, {3, 4, 5}, {6, 7, 8}}));
+    if (round == 0) first_owners = owners;
+    EXPECT_EQ(owners, first_owners);
+  }
+}
+
+TEST(ThreadPool, OthersTakeOverTheRangeOfAThreadThatIsHeldUp) {
+  constexpr int64_t kCount = 40;
+  ThreadPool pool(2);
+  for (const int64_t held_up : {int64_t{0}, kCount / 2}) {
+    std::latch others_done(kCount - 1);
+    std::latch both_inside(2);
+    std::vector<int> seats(kCount);
+    pool.for_each(kCount, 2, [&](int64_t index, int seat) {
+      seats[index] = seat;
+      if (index % (kCount / 2) == 0) both_inside.arrive_and_wait();
+      if (index == held_up) return others_done.wait();
+      others_done.count_down();
+    });
+    EXPECT_EQ(std::ranges::count(seats, seats[held_up]), 1);
+  }
 }
 
 TEST(ThreadPool, WorkersStandBackWhenCallersFillTheBudget) {

@@ -162,7 +162,7 @@ void launch_bottleneck(const KernelJob& job) {
   const int64_t rows = job.node.type.shape[0] * p.height.output;
   // The key is the row that the ring is ready for.
   ScratchKey::clear_all(job);
-  job.for_each_forward(p.bands, [&](int64_t index, std::byte* scratch) {
+  job.for_each(p.bands, [&](int64_t index, std::byte* scratch) {
     const BottleneckBand band(job, scratch);
     const int64_t end = rows * (index + 1) / p.bands;
     for (int64_t row = rows * index / p.bands; row < end; ++row) {

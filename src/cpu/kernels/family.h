@@ -40,6 +40,8 @@ struct KernelJob : Launch {
   const Simd& simd;
   const Kernel& kernel;
   Denormals::Treatment denormals;
+  /// If it is set, each loop lists its number of tasks here instead of running them.
+  std::vector<int64_t>* task_counts = nullptr;
 
   template <class Params>
   const Params& params() const {
@@ -55,22 +57,14 @@ struct KernelJob : Launch {
   }
   std::byte* scratch_of(int64_t thread) const { return scratch + thread * kernel.scratch_bytes; }
 
-  /// Calls `task(index, scratch)` for each index below `count`. A long task calls `poll_after`.
+  /// Calls `task(index, scratch)` for each index below `count`. A thread mostly takes neighbouring indexes,
+  /// in order. A long task calls `poll_after`.
   template <class Task>
   void for_each(int64_t count, const Task& task) const {
+    if (task_counts != nullptr) return task_counts->push_back(count);
     threads.pool.for_each_until_interrupted(count, threads.count, [&](int64_t index, int thread) {
       const Denormals mode(denormals);
       task(index, scratch_of(thread));
-    });
-  }
-
-  /// The same, for tasks that gain from following their neighbour. Workers take indices from the back, so
-  /// the second half is reversed, and both sides go forward.
-  template <class Task>
-  void for_each_forward(int64_t count, const Task& task) const {
-    const int64_t half = threads.count > 1 ? count / 2 : count;
-    for_each(count, [&](int64_t index, std::byte* memory) {
-      task(index < half ? index : half + count - 1 - index, memory);
     });
   }
 
@@ -79,7 +73,7 @@ struct KernelJob : Launch {
   template <class Task>
   void for_ranges(int64_t count, int64_t cost, const Task& task) const {
     const int64_t ranges = count_ranges(count, cost);
-    const auto start_of = [&](int64_t i) { return count / ranges * i + std::min(i, count % ranges); };
+    const auto start_of = [&](int64_t i) { return count / ranges * i + count % ranges * i / ranges; };
     for_each(ranges, [&](int64_t i, std::byte* memory) { task(start_of(i), start_of(i + 1), memory); });
   }
 
@@ -92,7 +86,9 @@ struct KernelJob : Launch {
       return count / ceil_div(work, std::max<int64_t>(cost, 1));
     };
     const int64_t wanted = threads.count == 1 ? 1 : int64_t{4} * threads.count;
-    const int64_t worthwhile = std::min(wanted, ranges_that_cost(kMinRangeCost));
+    int64_t worthwhile = std::min(wanted, ranges_that_cost(kMinRangeCost));
+    // Each thread gets the same number.
+    if (worthwhile > threads.count) worthwhile -= worthwhile % threads.count;
     return std::max({worthwhile, ranges_that_cost(kMaxRangeCost), int64_t{1}});
   }
 };

@@ -274,7 +274,7 @@ void run_product_task(const KernelJob& job, const ProductTask& task, std::byte* 
 void launch_product(const KernelJob& job) {
   const auto& p = job.params<ProductParams>();
   ScratchKey::clear_all(job);
-  job.for_each_forward(p.matrices * p.row_blocks * p.column_blocks, [&](int64_t task, std::byte* scratch) {
+  job.for_each(p.matrices * p.row_blocks * p.column_blocks, [&](int64_t task, std::byte* scratch) {
     run_product_task(job, ProductTask(p, task), scratch);
   });
 }

@@ -27,7 +27,7 @@ void launch_column_sums(const KernelJob& job) {
   const int64_t columns = job.node.type.shape[1];
   // The inner loop goes down the columns, so it gets rows that stay in L1.
   const int64_t rows_at_once = std::max<int64_t>(1024 / columns, 4);
-  job.for_each_forward(parts.count(), [&](int64_t part, std::byte*) {
+  job.for_each(parts.count(), [&](int64_t part, std::byte*) {
     float* const out = parts.result(job, part);
     std::fill_n(out, 2 * columns, 0.0F);
     const int64_t end = parts.first_row(part + 1);

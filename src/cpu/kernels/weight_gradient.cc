@@ -159,8 +159,8 @@ class WeightGradientBlock {
 void launch_weight_gradient(const KernelJob& job) {
   const auto& p = job.params<WeightGradientParams>();
   const int64_t tasks = p.parts.count() * p.groups * p.column_blocks * p.row_blocks;
-  job.for_each_forward(
-      tasks, [&](int64_t task, std::byte* scratch) { WeightGradientBlock(job, task, scratch).run(); });
+  job.for_each(tasks,
+               [&](int64_t task, std::byte* scratch) { WeightGradientBlock(job, task, scratch).run(); });
   p.parts.add_up(job);
 }
 
@@ -209,8 +209,8 @@ void sum_depthwise_part(const KernelJob& job, int64_t part, std::byte* scratch) 
 
 void launch_depthwise_gradient(const KernelJob& job) {
   const PartialSums& parts = job.params<DepthwiseGradientParams>().parts;
-  job.for_each_forward(parts.count(),
-                       [&](int64_t part, std::byte* scratch) { sum_depthwise_part(job, part, scratch); });
+  job.for_each(parts.count(),
+               [&](int64_t part, std::byte* scratch) { sum_depthwise_part(job, part, scratch); });
   parts.add_up(job);
 }
 

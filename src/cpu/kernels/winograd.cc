@@ -42,6 +42,8 @@ void cut_into_blocks(WinogradParams& p, int64_t panels, int threads) {
   const int64_t groups = ceil_div(p.tile_count, kTileRows);
   p.blocks = ceil_div(groups, std::clamp<int64_t>(rows_that_fit / kTileRows, 4, 8));
   if (p.blocks > 1) p.blocks = std::min(groups, round_up(p.blocks, threads));
+  // A small image with few filters would leave many threads idle.
+  p.blocks = std::clamp(threads / panels, p.blocks, groups);
   p.column_blocks = threads == 1 ? 1 : std::min(panels, ceil_div(int64_t{8} * threads, p.blocks));
   p.max_block_rows = ceil_div(groups, p.blocks) * kTileRows;
 }
@@ -282,7 +284,7 @@ void launch_winograd(const KernelJob& job) {
   const int64_t panel_width = job.simd.float_product.packing.width;
   const int64_t panels = ceil_div(job.node.type.shape[3], panel_width);
   ScratchKey::clear_all(job);
-  job.for_each_forward(p.blocks * p.column_blocks, [&](int64_t task, std::byte* scratch) {
+  job.for_each(p.blocks * p.column_blocks, [&](int64_t task, std::byte* scratch) {
     const int64_t index = task / p.column_blocks;
     const WinogradBlock block(job, index, scratch);
     if (ScratchKey::get(scratch) != index) {
