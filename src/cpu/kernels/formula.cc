@@ -45,7 +45,7 @@ int64_t cost_of(ir::Op op) {
 // Only the types that `from_floats` serves matter.
 bool is_result_in_range(const KernelRequest& request, std::span<const Formula::Instruction> instructions) {
   const DType to = request.node.type.dtype;
-  if (to == DType::kBFloat16) return true;
+  if (to == DType::kBFloat16 || to == DType::kFloat16) return true;
   if (!is_integer(to) || size_of(to) > 2) return false;
   const size_t inputs = request.node.inputs.size();
   const size_t source = instructions.back().operands[0];

@@ -1,4 +1,4 @@
-// Conversions between floats and the types that quantised and bfloat16 products take and give.
+// Conversions between floats and the types of half precision and of quantised products.
 namespace hr::cpu::HWY_NAMESPACE {
 namespace {
 
@@ -17,8 +17,47 @@ void widen(const void* source, int64_t count, float* out) {
   for (; i < count; ++i) out[i] = static_cast<float>(x[i]);
 }
 
+// The processor's own conversions, which round ties to even and keep denormals. Highway 1.0's portable ones
+// know no infinity, so the other targets leave float16 to `convert`.
+#if HWY_TARGET <= HWY_AVX3
+HWY_INLINE Vec from_float16(VecOf<uint16_t> bits) { return {_mm512_maskz_cvtph_ps(0xFFFF, bits.raw)}; }
+HWY_INLINE VecOf<uint16_t> to_float16(Vec x) {
+  return {_mm512_maskz_cvtps_ph(0xFFFF, x.raw, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)};
+}
+#elif HWY_TARGET == HWY_AVX2
+HWY_INLINE Vec from_float16(VecOf<uint16_t> bits) { return {_mm256_cvtph_ps(bits.raw)}; }
+HWY_INLINE VecOf<uint16_t> to_float16(Vec x) { return {_mm256_cvtps_ph(x.raw, _MM_FROUND_TO_NEAREST_INT)}; }
+#elif HWY_TARGET == HWY_NEON
+HWY_INLINE Vec from_float16(VecOf<uint16_t> bits) {
+  return Vec(vcvt_f32_f16(vreinterpret_f16_u16(bits.raw)));
+}
+HWY_INLINE VecOf<uint16_t> to_float16(Vec x) {
+  return VecOf<uint16_t>(vreinterpret_u16_f16(vcvt_f16_f32(x.raw)));
+}
+#endif
+
+#if HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON
+bool widen_float16(const void* x, int64_t count, float* out) {
+  for_each_vector(count, [&](int64_t i, auto lanes) HWY_ATTR {
+    lanes.store(from_float16(lanes.load(static_cast<const uint16_t*>(x) + i)), out + i);
+  });
+  return true;
+}
+
+bool narrow_to_float16(const float* x, int64_t count, void* out) {
+  for_each_vector(count, [&](int64_t i, auto lanes) HWY_ATTR {
+    lanes.store(to_float16(lanes.load(x + i)), static_cast<uint16_t*>(out) + i);
+  });
+  return true;
+}
+#else
+bool widen_float16(const void*, int64_t, float*) { return false; }
+bool narrow_to_float16(const float*, int64_t, void*) { return false; }
+#endif
+
 bool convert_to_floats(DType from, const void* x, int64_t count, float* out) {
   switch (from) {
+    case DType::kFloat16: return widen_float16(x, count, out);
     case DType::kInt32: widen<int32_t>(x, count, out); return true;
     case DType::kUInt8: widen<uint8_t>(x, count, out); return true;
     case DType::kInt8: widen<int8_t>(x, count, out); return true;
@@ -72,6 +111,7 @@ bool convert_from_floats(const float* x, int64_t count, DType to, void* out) {
     case DType::kUInt8: narrow_to_bytes(x, count, 0, out); return true;
     case DType::kInt8: narrow_to_bytes(x, count, -128, out); return true;
     case DType::kInt16: narrow<int16_t, truncate_to_ints>(x, count, out); return true;
+    case DType::kFloat16: return narrow_to_float16(x, count, out);
     case DType::kBFloat16: narrow<int16_t, bfloat16_bits>(x, count, out); return true;
     default: return false;
   }
