@@ -78,6 +78,17 @@ TEST(Copy, Concatenates) {
   });
 }
 
+TEST(Copy, PadsAndConcatenatesLongRowsInPieces) {
+  TestBuilder padded;
+  const Value x = padded.next_input({2, 5001});
+  expect_matches(padded, padded.pad(x, ir::Pads{Shape{1, 4500}, Shape{0, 4099}}, padded.scalar_like(x, 7)),
+                 "pad", 0);
+  TestBuilder joined;
+  const ir::Values parts = {joined.next_input({2, 9001}), joined.next_input({2, 3}),
+                            joined.next_input({2, 4096})};
+  expect_matches(joined, joined.concat(parts, 1), "concat", 0);
+}
+
 TEST(Copy, Gathers) {
   for_random_inputs("gather", [](TestBuilder& b, Value x, Random& random) {
     const Value indices =

@@ -1,4 +1,4 @@
-// Concatenation and padding, which copy whole rows.
+// Concatenation and padding, which copy rows. Long rows, such as those of a cache of keys, go in pieces.
 #include <algorithm>
 #include <cstring>
 
@@ -7,8 +7,27 @@
 namespace hr::cpu {
 namespace {
 
+// It is a multiple of every element's size.
+constexpr int64_t kRowPieceBytes = 16 << 10;
+
+// Some bytes of a row.
+struct RowPiece {
+  int64_t first, end;
+
+  int64_t bytes() const { return end - first; }
+  // The part of it that lies in a run of the row. It may be empty.
+  RowPiece within(int64_t start, int64_t bytes) const {
+    return {std::clamp(start, first, end), std::clamp(start + bytes, first, end)};
+  }
+};
+
 struct ResultRows {
   int64_t count, bytes;
+
+  int64_t pieces() const { return ceil_div(bytes, kRowPieceBytes); }
+  RowPiece piece(int64_t index) const {
+    return {index * kRowPieceBytes, std::min((index + 1) * kRowPieceBytes, bytes)};
+  }
 };
 
 // A row is everything from `axis` on.
@@ -22,27 +41,34 @@ std::optional<Kernel> compile_concat(const KernelRequest& request) {
   return kernel_with(rows_from(request.node.type, request.node.get<ir::AlongAxis>().axis));
 }
 
-void concat_rows(const KernelJob& job, int64_t begin, int64_t end) {
+void concat_rows(const KernelJob& job, int64_t begin, int64_t end, RowPiece piece) {
   const auto& rows = job.params<ResultRows>();
-  std::byte* target = job.out<std::byte>();
+  int64_t start = 0;
   for (const ir::Operand& part : job.inputs) {
     const int64_t bytes = part.type->bytes() / rows.count;
-    if (bytes == 0) continue;
-    for (int64_t row = begin; row < end; ++row)
-      std::memcpy(target + row * rows.bytes, bytes_of(part.data) + row * bytes, bytes);
-    target += bytes;
+    const RowPiece copied = piece.within(start, bytes);
+    for (int64_t row = begin; row < end && copied.bytes() > 0; ++row) {
+      std::memcpy(job.out<std::byte>() + row * rows.bytes + copied.first,
+                  bytes_of(part.data) + row * bytes + (copied.first - start), copied.bytes());
+    }
+    start += bytes;
   }
 }
 
 void launch_concat(const KernelJob& job) {
   const auto& rows = job.params<ResultRows>();
   // A few rows go at a time, so that each is still in the cache when its next part arrives.
-  constexpr int64_t kBandBytes = 16 << 10;
-  const int64_t band_rows = ceil_div(kBandBytes, rows.bytes);
-  const int64_t band_cost = band_rows * rows.bytes / kFloatBytes;
-  job.for_ranges(ceil_div(rows.count, band_rows), band_cost, [&](int64_t begin, int64_t end, std::byte*) {
-    for (int64_t band = begin; band < end; ++band)
-      concat_rows(job, band * band_rows, std::min((band + 1) * band_rows, rows.count));
+  const int64_t band_rows = ceil_div(kRowPieceBytes, rows.bytes);
+  // A piece looks through all the parts, so it pays only if they are long.
+  const bool has_long_parts = rows.bytes / std::ssize(job.inputs) >= kRowPieceBytes;
+  const int64_t pieces = has_long_parts ? rows.pieces() : 1;
+  const int64_t cost = band_rows * rows.bytes / pieces / kFloatBytes;
+  job.for_ranges(ceil_div(rows.count, band_rows) * pieces, cost, [&](int64_t begin, int64_t end, std::byte*) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t first_row = i / pieces * band_rows;
+      const RowPiece piece = has_long_parts ? rows.piece(i % pieces) : RowPiece{0, rows.bytes};
+      concat_rows(job, first_row, std::min(first_row + band_rows, rows.count), piece);
+    }
   });
 }
 
@@ -92,21 +118,24 @@ int64_t source_row_of(const KernelJob& job, int64_t outer_axes, int64_t row) {
   return source_row;
 }
 
+// `begin` and `end` count the pieces of all rows.
 void pad_rows(const KernelJob& job, int64_t begin, int64_t end) {
   const auto& p = job.params<PadParams>();
   const void* const padding = job.inputs[1].data;
   const auto element_size = static_cast<int64_t>(size_of(job.node.type.dtype));
-  for (int64_t row = begin; row < end; ++row) {
+  const int64_t pieces = p.rows.pieces();
+  for (int64_t i = begin; i < end; ++i) {
+    const int64_t row = i / pieces;
     std::byte* const target = job.out<std::byte>() + row * p.rows.bytes;
     const int64_t source_row = source_row_of(job, p.axis, row);
-    int64_t done = 0;
-    if (source_row >= 0 && p.source_bytes > 0) {
-      fill_with(target, p.before_bytes, padding, element_size);
-      std::memcpy(target + p.before_bytes, job.in<std::byte>(0) + source_row * p.source_bytes,
-                  p.source_bytes);
-      done = p.before_bytes + p.source_bytes;
+    const RowPiece piece = p.rows.piece(i % pieces);
+    const RowPiece copied = piece.within(p.before_bytes, source_row >= 0 ? p.source_bytes : 0);
+    fill_with(target + piece.first, copied.first - piece.first, padding, element_size);
+    if (copied.bytes() > 0) {
+      const int64_t source = source_row * p.source_bytes + copied.first - p.before_bytes;
+      std::memcpy(target + copied.first, job.in<std::byte>(0) + source, copied.bytes());
     }
-    fill_with(target + done, p.rows.bytes - done, padding, element_size);
+    fill_with(target + copied.end, piece.end - copied.end, padding, element_size);
   }
 }
 
@@ -143,10 +172,11 @@ void pad_short_rows(const KernelJob& job, int64_t begin, int64_t end) {
 void launch_pad(const KernelJob& job) {
   const auto& p = job.params<PadParams>();
   const bool pads_one_axis = p.rows.count * p.source_bytes == job.inputs[0].type->bytes();
-  auto pad = pads_one_axis && p.source_bytes <= 8 ? pad_short_rows : pad_rows;
+  const int64_t pieces = p.rows.pieces();
+  auto pad = pads_one_axis && p.source_bytes <= 8 && pieces == 1 ? pad_short_rows : pad_rows;
   if (pads_one_axis && p.before_bytes == 0 && p.source_bytes == 3 && p.rows.bytes == 4) pad = pad_three_bytes;
-  const int64_t row_cost = p.rows.bytes / kFloatBytes + 32;
-  job.for_ranges(p.rows.count, row_cost,
+  const int64_t piece_cost = p.rows.bytes / pieces / kFloatBytes + 32;
+  job.for_ranges(p.rows.count * pieces, piece_cost,
                  [&](int64_t begin, int64_t end, std::byte*) { pad(job, begin, end); });
 }
 
