@@ -96,7 +96,7 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-# make bench ONLY=models (or tflite, training, starts, shapes, growth, tables, profiling, executors, flows, scaling, graph-engine or texts)
+# make bench ONLY=models (or tflite, attention, training, starts, shapes, growth, tables, profiling, executors, flows, scaling, graph-engine or texts)
 bench: build $(VENV)/has-models
 	tools/system_packages.sh openmpi-bin iproute2
 	cmake --build $(BUILD) --target flow_bench graph_engine_bench

@@ -10,6 +10,7 @@ from pathlib import Path
 PARTS = [
     "models",
     "tflite",
+    "attention",
     "blocks",
     "training",
     "starts",
@@ -32,6 +33,7 @@ def main() -> None:
     arguments = parser.parse_args()
     # Before NumPy loads: its BLAS threads spin, and would take a core from whatever is timed.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    import attention
     import blocks
     import executors
     import flows
@@ -65,6 +67,8 @@ def main() -> None:
     matches = "models" not in parts or inference.measure(models)
     if "tflite" in parts:
         matches = litert.measure(models) and matches
+    if "attention" in parts:
+        matches = attention.measure() and matches
     if "blocks" in parts:
         matches = blocks.measure() and matches
     if "training" in parts:

@@ -1,5 +1,6 @@
 #include "cuda/harness.h"
 #include "passes/passes.h"
+#include "random_attention.h"
 
 namespace hr::cuda {
 namespace {
@@ -174,6 +175,14 @@ TEST(CudaAttention, MatchesAtRaggedSizes) {
   for (size_t i = 0; const Heads& heads : kCases) {
     const ir::Program program = attention_of(heads, i++ % 2 == 0);
     expect_matches(program, Random(1).inputs_for(program), "attention", 2e-5);
+  }
+}
+
+TEST(CudaAttention, GroupsBordersCapsAndSinks) {
+  Random random(3);
+  for (const int form : {1, 2, 5, 6, 7, 10}) {
+    const RandomAttention attention(random, {2, 2, 1 + form % 3, 19, 70, 4, 5}, form);
+    expect_matches(attention.program, attention.inputs, "attention", 2e-5);
   }
 }
 

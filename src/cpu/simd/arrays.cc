@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <type_traits>
@@ -41,6 +42,7 @@ HWY_BEFORE_NAMESPACE();
 #include "cpu/simd/rescale-inl.h"
 #include "cpu/simd/lookup-inl.h"
 #include "cpu/simd/rows-inl.h"
+#include "cpu/simd/small_product-inl.h"
 #include "cpu/simd/attention-inl.h"
 #include "cpu/simd/transpose-inl.h"
 #include "cpu/simd/training-inl.h"
@@ -62,9 +64,10 @@ static const ArrayLoops* loops() {
                                         .reduce_rows = reduce_rows,
                                         .reduce_columns = reduce_columns,
                                         .sum_byte_columns = sum_byte_columns,
+                                        .small_product = small_product,
+                                        .small_product_by_columns = small_product_by_columns,
                                         .attention_weights = attention_weights,
-                                        .dot_products = dot_products,
-                                        .scale_rows = scale_rows,
+                                        .scale_row = scale_row,
                                         .transpose = transpose,
                                         .column_sums = column_sums,
                                         .noise = noise,

@@ -6,6 +6,7 @@
 
 #include "cpu/isa.h"
 #include "cpu/simd/post_ops.h"
+#include "cpu/simd/sequences.h"
 #include "headrace/tensor.h"
 #include "ir/attributes.h"
 
@@ -18,20 +19,6 @@ enum class Superinstruction : uint8_t {
   kSubMul,                 // (a - b) * c
   kQuantise,               // clamp(round(a / b)), which replaces NaN, as does the next
   kQuantiseWithZeroPoint,  // clamp(round(a / b) + c)
-};
-
-/// The products of some queries with all keys.
-struct ScoreBlock {
-  float* scores;
-  /// `stride` is whole vectors.
-  int64_t rows, stride, keys;
-  float scale;
-  /// May be null.
-  const float* bias;
-  int64_t bias_stride;
-  /// May be null. Where it is 0, the score is the bias alone.
-  const uint8_t* mask;
-  int64_t mask_stride;
 };
 
 /// A copy of [rows][columns] elements. Strides count elements, and the target's columns are adjacent.
@@ -90,13 +77,15 @@ struct ArrayLoops {
   void (*sum_byte_columns)(const uint8_t* x, int64_t count, int64_t stride, int64_t columns, float divisor,
                            float* out);
 
-  /// Turns rows of scores into softmax weights that are not yet divided by their sum, and gives those sums.
-  void (*attention_weights)(const ScoreBlock& block, float* sums);
-  /// out[r] = the sum over k of x[k] * rows[r * stride + k]
-  void (*dot_products)(const float* x, const float* rows, int64_t stride, int64_t count, int64_t depth,
-                       float* out);
-  /// Multiplies each row by its factor, and says whether all of it is then finite.
-  bool (*scale_rows)(float* x, int64_t rows, int64_t stride, int64_t count, const float* factors);
+  void (*small_product)(const SmallProduct& product);
+  /// The same sums, where each column of `right` is one run of memory, `right_stride` from the next. It has
+  /// no panels and does not accumulate. It does only as many columns as suit it, and gives their number.
+  int64_t (*small_product_by_columns)(const SmallProduct& product);
+  /// Turns rows of products into softmax weights, of which the largest is 1. Gives each row's largest score,
+  /// and the sum of its weights.
+  void (*attention_weights)(const ScoreBlock& block, float* maxima, float* sums);
+  /// Says whether all of `out` is finite.
+  bool (*scale_row)(const float* x, int64_t count, float factor, float* out);
 
   /// Copies a grid of four-byte elements whose source has a row stride of 1. They may be misaligned.
   void (*transpose)(const void* source, const Grid& grid, void* target);

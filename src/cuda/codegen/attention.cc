@@ -1,7 +1,10 @@
 // The entry for kernels/attention.cuh.
+#include <utility>
+
 #include "cuda/codegen/generators.h"
 #include "cuda/codegen/kernel_writer.h"
 #include "cuda/codegen/strided_shape.h"
+#include "ir/builder.h"
 
 namespace hr::cuda {
 namespace {
@@ -28,19 +31,44 @@ int64_t queries_per_thread(int64_t heads, int64_t queries) {
   return 1;
 }
 
-// Over the shape of the scores: the strides of q, k, v, the bias, the mask and the result.
+// The rows of `attention_strides`.
+struct AttentionTensor {
+  enum : uint8_t { kQueries, kKeys, kValues, kBias, kMask, kBorders, kSink, kResult };
+};
+
+// Over the shape of the scores, with the heads that share keys on an axis of their own.
 StridedShape attention_strides(const Request& request) {
   const auto& attrs = request.node.get<ir::Attention>();
   Shape scores = attrs.q.shape;
   scores.back() = attrs.k.shape.back();
-  const auto optional_operand = [&](size_t operand) {
-    if (operand >= request.node.inputs.size()) return Strides(scores.size());
-    return broadcast_strides(request.input(operand).shape, scores);
+  const auto strides_if = [&](bool is_given, size_t operand) {
+    if (!is_given) return Strides(scores.size());
+    const Shape shape = ir::with_rank(request.input(operand).shape, scores.size());
+    Strides strides = dense_strides(shape);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] == 1) strides[axis] = 0;
+    }
+    return strides;
   };
-  const Strides result = permute(dense_strides(request.node.type.shape), inverse(attrs.order));
-  return {scores,
-          {attrs.q.strides, attrs.k.strides, attrs.v.strides, optional_operand(ir::Attention::kBias),
-           optional_operand(ir::Attention::kMask), result}};
+  StridedShape all = {
+      scores,
+      {attrs.q.strides, attrs.k.strides, attrs.v.strides, strides_if(attrs.has_bias, attrs.bias_operand()),
+       strides_if(attrs.has_mask, attrs.mask_operand()),
+       strides_if(attrs.borders != ir::Attention::kNoBorders, attrs.borders_operand()),
+       strides_if(attrs.has_sink, attrs.sink_operand()),
+       permute(dense_strides(request.node.type.shape), inverse(attrs.order))}};
+  const int64_t group_size = attrs.group_size();
+  if (group_size == 1) return all;
+  all.shape.end()[-3] /= group_size;
+  all.shape.insert(all.shape.end() - 2, group_size);
+  for (size_t tensor = 0; tensor < all.strides.size(); ++tensor) {
+    Strides& strides = all.strides[tensor];
+    const bool is_shared = tensor == AttentionTensor::kKeys || tensor == AttentionTensor::kValues;
+    const int64_t within_group = is_shared ? 0 : strides.end()[-3];
+    if (within_group != 0) strides.end()[-3] *= group_size;
+    strides.insert(strides.end() - 2, within_group);
+  }
+  return all;
 }
 
 }  // namespace
@@ -53,13 +81,12 @@ NodeWork attention(const Request& request) {
   const int64_t depth = attrs.q.shape[column_axis];
   const int64_t keys = attrs.k.shape[column_axis];
   const int64_t width = attrs.v.shape[column_axis];
-  const bool has_bias = request.node.inputs.size() > ir::Attention::kBias;
-  const bool has_mask = request.node.inputs.size() > ir::Attention::kMask;
+  const bool has_borders = attrs.borders != ir::Attention::kNoBorders;
 
   const StridedShape all = attention_strides(request);
   // The axes before the matrices, which include the batch.
   StridedShape heads = all;
-  heads.shape.resize(row_axis);
+  heads.shape.resize(all.shape.size() - 2);
   heads = heads.coalesced();
   const int64_t head_count = product(heads.shape);
   const int64_t thread_queries = queries_per_thread(head_count, queries);
@@ -70,26 +97,35 @@ NodeWork attention(const Request& request) {
   const auto in_head = [&](const Code& pointer, const Strides& head_strides) {
     return join(pointer, " + ", call_of("offset_of", "head", writer.ints(head_strides)));
   };
-  const auto matrix = [&](size_t operand, int64_t offset, size_t rows, size_t columns) {
+  const auto matrix = [&](size_t tensor, size_t operand, int64_t offset = 0) {
     const Code start =
-        join(in_head(writer.input(operand), heads.strides[operand]), " + ", writer.number(offset));
-    return braced(start, writer.number(all.strides[operand][rows]),
-                  writer.number(all.strides[operand][columns]));
+        join(in_head(writer.input(operand), heads.strides[tensor]), " + ", writer.number(offset));
+    int64_t row_stride = all.strides[tensor].end()[-2];
+    int64_t column_stride = all.strides[tensor].back();
+    if (tensor == AttentionTensor::kKeys) std::swap(row_stride, column_stride);
+    return braced(start, writer.number(row_stride), writer.number(column_stride));
   };
-  const Code q = matrix(0, attrs.q.offset, row_axis, column_axis);
-  const Code k = matrix(1, attrs.k.offset, column_axis, row_axis);
-  const Code v = matrix(2, attrs.v.offset, row_axis, column_axis);
-  const Code bias = has_bias ? matrix(ir::Attention::kBias, 0, row_axis, column_axis) : "{}";
-  const Code mask = has_mask ? matrix(ir::Attention::kMask, 0, row_axis, column_axis) : "{}";
-  const Code result = in_head(writer.result(), heads.strides.back());
-  const Code head =
-      braced(q, k, v, bias, mask, result, writer.number(all.strides.back()[row_axis]), writer.number(queries),
-             writer.number(keys), writer.number(depth), writer.number(width), writer.real(attrs.scale));
+  const Code q = matrix(AttentionTensor::kQueries, 0, attrs.q.offset);
+  const Code k = matrix(AttentionTensor::kKeys, 1, attrs.k.offset);
+  const Code v = matrix(AttentionTensor::kValues, 2, attrs.v.offset);
+  const Code bias = attrs.has_bias ? matrix(AttentionTensor::kBias, attrs.bias_operand()) : "{}";
+  const Code mask = attrs.has_mask ? matrix(AttentionTensor::kMask, attrs.mask_operand()) : "{}";
+  const Code borders = has_borders ? matrix(AttentionTensor::kBorders, attrs.borders_operand()) : "{}";
+  const Code sink = attrs.has_sink ? matrix(AttentionTensor::kSink, attrs.sink_operand()) : "{}";
+  const Code result = in_head(writer.result(), heads.strides[AttentionTensor::kResult]);
+  const Code head = braced(q, k, v, bias, mask, borders, sink, result,
+                           writer.number(all.strides[AttentionTensor::kResult].end()[-2]),
+                           writer.number(queries), writer.number(keys), writer.number(depth),
+                           writer.number(width), writer.real(attrs.scale), writer.real(attrs.cap));
 
   const bool are_aligned = is_aligned_view(attrs.q, column_axis) && is_aligned_view(attrs.k, row_axis) &&
                            is_aligned_view(attrs.v, column_axis);
+  const int64_t region_borders =
+      attrs.borders == ir::Attention::kRegions ? request.input(attrs.borders_operand()).shape.back() : 0;
   const Code function =
-      template_of("attend", thread_queries, are_aligned, has_bias, has_mask, attrs.zeroes_nans);
+      template_of("attend", thread_queries, are_aligned, attrs.cap != 0, attrs.has_bias, attrs.has_mask,
+                  attrs.borders == ir::Attention::kSpan, region_borders, attrs.has_sink,
+                  attrs.zeroes == ir::Attention::kMaskedRows, attrs.zeroes == ir::Attention::kNanWeights);
   Code body = join("const auto block = locate(blockIdx.x, ", writer.sizes(blocks), ");\n");
   body += join("const auto head = locate(block[0], ", writer.sizes(heads.shape), ");\n");
   body += call_of(function, head, "block[1]", "block[2]");

@@ -5,17 +5,15 @@ constexpr int kSide = 64;
 /// A row of a tile in shared memory. The extra pack puts neighbouring rows into different banks.
 using TileRow = Pack<float, 4>[kSide / 4 + 1];
 
-struct Matrix {
-  const float* data;
+template <class T>
+struct MatrixOf {
+  const T* data;
   int row_stride;
   int column_stride;
-};
 
-struct Mask {
-  const Bool* data;
-  int row_stride;
-  int column_stride;
+  T at(int row, int column) const { return data[row * row_stride + column * column_stride]; }
 };
+using Matrix = MatrixOf<float>;
 
 /// Zeros stand for what lies outside `rows` by `columns`.
 template <int kHeight, bool kIsAligned>
@@ -53,7 +51,9 @@ struct Head {
   Matrix k;
   Matrix v;
   Matrix bias;
-  Mask mask;
+  MatrixOf<Bool> mask;
+  MatrixOf<Int64> borders;
+  Matrix sink;
   float* y;
   int y_row_stride;
   int queries;
@@ -61,9 +61,43 @@ struct Head {
   int depth;
   int width;
   float scale;
+  float cap;
 };
 
-template <int kRows, bool kIsAligned, bool kHasBias, bool kHasMask, bool kZeroesNans>
+struct Span {
+  int first;
+  int end;
+};
+
+inline Span span_of(const Head& in, int query) {
+  const auto border = [&](int i) {
+    return static_cast<int>(op_min(op_max(in.borders.at(query, i), Int64{0}), Int64{in.keys}));
+  };
+  return {border(0), border(1)};
+}
+
+/// The keys that any of `count` queries sees.
+inline Span span_of_block(const Head& in, int first_query, int count) {
+  Span all = {in.keys, 0};
+  for (int query = first_query; query < op_min(first_query + count, in.queries); ++query) {
+    const Span own = span_of(in, query);
+    if (own.first < own.end) all = {op_min(all.first, own.first), op_max(all.end, own.end)};
+  }
+  return all;
+}
+
+template <bool kIsCapped, bool kHasBias, bool kHasMask, int kRegionBorders>
+float score_of(const Head& in, float product, int query, int key) {
+  int row = kRegionBorders > 0 ? 0 : query;
+#pragma unroll
+  for (int i = 0; i < kRegionBorders; ++i) row += key < in.borders.at(query, i) ? 1 << i : 0;
+  const float bias = kHasBias ? in.bias.at(row, key) : 0;
+  if (kHasMask && in.mask.at(row, key).bits == 0) return kHasBias ? bias : -infinity();
+  return kIsCapped ? fma(tanh(product * in.scale), in.cap, bias) : fma(product, in.scale, bias);
+}
+
+template <int kRows, bool kIsAligned, bool kIsCapped, bool kHasBias, bool kHasMask, bool kHasSpan,
+          int kRegionBorders, bool kHasSink, bool kZeroesMaskedRows, bool kZeroesNans>
 void attend(const Head& in, int query_block, int column_block) {
   // It holds queries, and then the weights of the values.
   __shared__ TileRow left[16 * kRows];
@@ -76,16 +110,24 @@ void attend(const Head& in, int query_block, int column_block) {
   float sums[kRows][4] = {};
   float totals[kRows] = {};
   float maxima[kRows];
+  Span spans[kRows];
 #pragma unroll
-  for (int r = 0; r < kRows; ++r) maxima[r] = -infinity();
+  for (int r = 0; r < kRows; ++r) {
+    const int query = op_min(first_query + thread_row + 16 * r, in.queries - 1);
+    spans[r] = kHasSpan ? span_of(in, query) : Span{0, in.keys};
+    // The sink is the first key, and one of the query's threads counts its weight.
+    maxima[r] = kHasSink ? in.sink.at(query, 0) : -infinity();
+    if (kHasSink && thread_column == 0 && maxima[r] != -infinity()) totals[r] = 1;
+  }
 
-  for (int first_key = 0; first_key < in.keys; first_key += kSide) {
+  const Span seen = kHasSpan ? span_of_block(in, first_query, 16 * kRows) : Span{0, in.keys};
+  for (int first_key = seen.first; first_key < seen.end; first_key += kSide) {
     // The scores of this tile of keys.
     float scores[kRows][4] = {};
     for (int start = 0; start < in.depth; start += kSide) {
       __syncthreads();
       load_tile<16 * kRows, kIsAligned>(left, in.q, first_query, start, in.queries, in.depth);
-      load_tile<kSide, kIsAligned>(right, in.k, first_key, start, in.keys, in.depth);
+      load_tile<kSide, kIsAligned>(right, in.k, first_key, start, seen.end, in.depth);
       __syncthreads();
 #pragma unroll 4
       for (int pack = 0; pack < (op_min(kSide, in.depth - start) + 3) / 4; ++pack) {
@@ -102,7 +144,7 @@ void attend(const Head& in, int query_block, int column_block) {
 
     // The online softmax: the sums so far are rescaled to the new maximum.
     __syncthreads();
-    load_tile<kSide, kIsAligned>(right, in.v, first_key, first_column, in.keys, in.width);
+    load_tile<kSide, kIsAligned>(right, in.v, first_key, first_column, seen.end, in.width);
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
       const int query = op_min(first_query + thread_row + 16 * r, in.queries - 1);
@@ -110,10 +152,10 @@ void attend(const Head& in, int query_block, int column_block) {
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         const int key = first_key + thread_column + 16 * j;
-        const float bias = kHasBias && key < in.keys ? in.bias.data[query * in.bias.row_stride + key] : 0;
-        if (kHasMask && key < in.keys && in.mask.data[query * in.mask.row_stride + key].bits == 0)
-          scores[r][j] = 0;
-        scores[r][j] = key < in.keys ? fma(scores[r][j], in.scale, bias) : -infinity();
+        const bool is_seen = key >= spans[r].first && key < spans[r].end;
+        scores[r][j] =
+            is_seen ? score_of<kIsCapped, kHasBias, kHasMask, kRegionBorders>(in, scores[r][j], query, key)
+                    : -infinity();
         maximum = fmax(maximum, scores[r][j]);
       }
       maximum = reduce_over_keys(maximum, [](float a, float b) { return fmax(a, b); });
@@ -134,7 +176,7 @@ void attend(const Head& in, int query_block, int column_block) {
     // The values, times their weights.
     __syncthreads();
 #pragma unroll 4
-    for (int pack = 0; pack < (op_min(kSide, in.keys - first_key) + 3) / 4; ++pack) {
+    for (int pack = 0; pack < (op_min(kSide, seen.end - first_key) + 3) / 4; ++pack) {
       const auto values = make_pack<4>([&](int i) { return right[4 * pack + i][thread_column]; });
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
@@ -152,8 +194,8 @@ void attend(const Head& in, int query_block, int column_block) {
     const int query = first_query + thread_row + 16 * r;
     const int column = first_column + 4 * thread_column;
     if (query >= in.queries || column >= in.width) continue;
-    const auto result =
-        make_pack<4>([&](int j) { return kZeroesNans && !(total > 0) ? 0 : sums[r][j] / total; });
+    const bool is_zero = (kZeroesNans && !(total > 0)) || (kZeroesMaskedRows && total == 0);
+    const auto result = make_pack<4>([&](int j) { return is_zero ? 0 : sums[r][j] / total; });
     float* const to = in.y + query * in.y_row_stride + column;
     if constexpr (kIsAligned) {
       write(to, result);

@@ -136,24 +136,59 @@ struct Conv {
   }
 };
 
-/// softmax(scale * q k + bias) v. The operands are q, k, v, maybe a bias, and after that maybe a mask of
-/// bool. Where the mask is false, the score is the bias alone. Both broadcast, but not along the keys.
+/// softmax(scale * q k + bias) v. The operands are q, k and v, and then those of these that it has:
+///   bias     float32 [batch..., queries, keys]
+///   mask     bool, likewise. Where it is false, the score is the bias alone, or -infinity without one
+///   borders  int64 [batch..., queries, count]: places among the keys, which may lie outside them
+///   sink     float32 [batch..., queries, 1]: the score of one more key, whose value is 0
+/// These four broadcast, but not along their last axis.
 struct Attention {
-  static constexpr size_t kBias = 3;
-  static constexpr size_t kMask = 4;
-
   /// How a matrix is read from its operand, in elements.
   struct View {
     Shape shape, strides;
     int64_t offset;
   };
-  /// [batch..., queries, depth], [batch..., depth, keys] and [batch..., keys, width].
+  enum Borders : uint8_t {
+    kNoBorders,
+    /// A query sees the keys from its first border up to its second. It does not read the others.
+    kSpan,
+    /// The borders cut a query's keys into regions. Bit i of a region's number says that its keys come before
+    /// border i. The bias and the mask have a row for each region, instead of one for each query.
+    kRegions,
+  };
+  static constexpr int64_t kMaxBorders = 3;
+  /// What is 0 instead of NaN.
+  enum Zeroes : uint8_t {
+    kNothing,
+    /// The result of a query whose scores are all -infinity.
+    kMaskedRows,
+    /// Any row of weights.
+    kNanWeights,
+  };
+
+  /// [batch..., queries, depth], [batch..., depth, keys] and [batch..., keys, width]. The last batch axis is
+  /// that of the heads. Keys and values may have fewer, and each then serves a group of neighbouring heads.
   View q, k, v;
   float scale;
-  /// Whether a row of weights that would be NaN is 0 instead.
-  bool zeroes_nans;
+  /// If not 0, the scaled product p becomes cap * tanh(p).
+  float cap = 0;
+  bool has_bias = false;
+  bool has_mask = false;
+  Borders borders = kNoBorders;
+  bool has_sink = false;
+  Zeroes zeroes = kNothing;
   /// The result is [batch..., queries, width], transposed by this. The last axis stays.
   Axes order;
+
+  static constexpr size_t bias_operand() { return 3; }
+  size_t mask_operand() const { return bias_operand() + (has_bias ? 1 : 0); }
+  size_t borders_operand() const { return mask_operand() + (has_mask ? 1 : 0); }
+  size_t sink_operand() const { return borders_operand() + (borders != kNoBorders ? 1 : 0); }
+  /// The heads of queries that share one of keys and values.
+  int64_t group_size() const {
+    const size_t rank = q.shape.size();
+    return rank > 2 ? q.shape[rank - 3] / k.shape[rank - 3] : 1;
+  }
   void fields(auto&& f) const {
     for (const View* view : {&q, &k, &v}) {
       f("shape", view->shape);
@@ -161,7 +196,14 @@ struct Attention {
       f("offset", view->offset);
     }
     f("scale", scale);
-    f("zeroes_nans", zeroes_nans);
+    f("cap", cap);
+    f("bias", has_bias);
+    f("mask", has_mask);
+    f("span", borders == kSpan);
+    f("regions", borders == kRegions);
+    f("sink", has_sink);
+    f("zeroes_masked_rows", zeroes == kMaskedRows);
+    f("zeroes_nan_weights", zeroes == kNanWeights);
     f("order", order);
   }
 };

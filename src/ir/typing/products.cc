@@ -151,11 +151,11 @@ Type bottleneck(const Node& node, const Operands& in) {
   return result;
 }
 
-// It must have the batch axes of the queries, and lie within its operand.
-void check_view(const Attention::View& view, const Type& operand, const Shape& queries) {
-  const size_t rank = queries.size();
+// It must have the batch axes of `like`, and lie within its operand.
+void check_view(const Attention::View& view, const Type& operand, const Shape& like) {
+  const size_t rank = like.size();
   HR_ASSERT(rank >= 2 && view.shape.size() == rank && view.strides.size() == rank);
-  HR_ASSERT(std::equal(view.shape.begin(), view.shape.end() - 2, queries.begin()));
+  HR_ASSERT(std::equal(view.shape.begin(), view.shape.end() - 2, like.begin()));
   int64_t last = view.offset;
   for (size_t axis = 0; axis < rank; ++axis) {
     HR_ASSERT(view.shape[axis] > 0 && view.strides[axis] >= 0);
@@ -164,23 +164,48 @@ void check_view(const Attention::View& view, const Type& operand, const Shape& q
   HR_ASSERT(operand.dtype == DType::kFloat32 && view.offset >= 0 && last < operand.size());
 }
 
+// The operands after q, k and v.
+void check_score_operands(const Attention& attrs, const Operands& in) {
+  HR_ASSERT(in.size() == attrs.sink_operand() + (attrs.has_sink ? 1 : 0));
+  const auto check = [&](size_t operand, DType dtype, int64_t rows, int64_t columns) {
+    Shape whole = attrs.q.shape;
+    whole.end()[-2] = rows;
+    whole.back() = columns;
+    const Type& type = in[operand];
+    HR_ASSERT(type.dtype == dtype && broadcast_shapes(type.shape, whole) == whole);
+    HR_ASSERT(type.rank() > 0 && type.shape.back() == columns);
+  };
+  const int64_t queries = attrs.q.shape.end()[-2];
+  int64_t bias_rows = queries;
+  if (attrs.borders == Attention::kSpan) check(attrs.borders_operand(), DType::kInt64, queries, 2);
+  if (attrs.borders == Attention::kRegions) {
+    const Shape& borders = in[attrs.borders_operand()].shape;
+    HR_ASSERT(attrs.has_bias && !borders.empty() && borders.back() <= Attention::kMaxBorders);
+    check(attrs.borders_operand(), DType::kInt64, queries, borders.back());
+    bias_rows = int64_t{1} << borders.back();
+  }
+  if (attrs.has_bias) check(attrs.bias_operand(), DType::kFloat32, bias_rows, attrs.k.shape.back());
+  if (attrs.has_mask) check(attrs.mask_operand(), DType::kBool, bias_rows, attrs.k.shape.back());
+  if (attrs.has_sink) check(attrs.sink_operand(), DType::kFloat32, queries, 1);
+}
+
 Type attention(const Node& node, const Operands& in) {
   const auto& attrs = node.get<Attention>();
-  check_view(attrs.q, in[0], attrs.q.shape);
-  check_view(attrs.k, in[1], attrs.q.shape);
-  check_view(attrs.v, in[2], attrs.q.shape);
   const int64_t rank = std::ssize(attrs.q.shape);
+  HR_ASSERT(std::ssize(attrs.k.shape) == rank);
+  Shape shared = attrs.q.shape;
+  if (rank > 2) {
+    shared[rank - 3] = attrs.k.shape[rank - 3];
+    HR_ASSERT(shared[rank - 3] > 0 && attrs.q.shape[rank - 3] % shared[rank - 3] == 0);
+  }
+  check_view(attrs.q, in[0], attrs.q.shape);
+  check_view(attrs.k, in[1], shared);
+  check_view(attrs.v, in[2], shared);
   const int64_t keys = attrs.k.shape.back();
   HR_ASSERT(attrs.q.shape.back() == attrs.k.shape[rank - 2] && keys == attrs.v.shape[rank - 2]);
   HR_ASSERT(attrs.q.strides.back() == 1 && attrs.v.strides.back() == 1 && attrs.order.back() == rank - 1);
+  check_score_operands(attrs, in);
 
-  Shape scores = attrs.q.shape;
-  scores.back() = keys;
-  for (size_t i = Attention::kBias; i < in.size(); ++i) {
-    HR_ASSERT(in[i].dtype == (i == Attention::kBias ? DType::kFloat32 : DType::kBool));
-    HR_ASSERT(broadcast_shapes(in[i].shape, scores) == scores);
-    HR_ASSERT(in[i].rank() > 0 && in[i].shape.back() == keys);
-  }
   Shape result = attrs.q.shape;
   result.back() = attrs.v.shape.back();
   return transposed({DType::kFloat32, result}, attrs.order);

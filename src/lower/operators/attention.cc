@@ -5,7 +5,9 @@
 #include <cmath>
 #include <span>
 #include <string_view>
+#include <utility>
 
+#include "base/dtype_traits.h"
 #include "base/fail.h"
 #include "base/shape.h"
 #include "lower/common/shapes.h"
@@ -33,6 +35,122 @@ Value add_attention_bias(Builder& b, Value scores, Value bias) {
   return b.select(is_seen, b.add(scores, b.broadcast(bias, b.shape(scores))), bias);
 }
 
+// The queries whose bias is -infinity for every key. Their softmax is NaN.
+class FullyMaskedRows {
+ public:
+  // With no bias there are none, and `fill` changes nothing.
+  FullyMaskedRows(Builder& b, Value bias) : b_(b) {
+    if (!bias) return;
+    const Value largest = b.rank(bias) > 0 ? b.reduce(ir::Reduction::kMax, bias, {b.rank(bias) - 1}) : bias;
+    is_masked_ = b.equal(largest, b.scalar_like(bias, -INFINITY));
+  }
+
+  // `x`, with `number` in those rows.
+  Value fill(Value x, double number) const {
+    return is_masked_ ? b_.select(is_masked_, b_.scalar_like(x, number), x) : x;
+  }
+
+ private:
+  Builder& b_;
+  Value is_masked_;
+};
+
+// The bias, with -infinity for the keys that are ruled out, and then a column for the sink. No value if
+// there is nothing to add to the scores.
+Value dense_bias(Builder& b, const AttentionOperands& in) {
+  if (!in.bias && !in.mask && !in.span && !in.sink) return {};
+  const int64_t keys = b.shape(in.k)[2];
+  const Value masked = b.scalar_like(in.q, -INFINITY);
+  Value bias = in.bias ? in.bias : b.scalar_like(in.q, 0);
+  if (in.mask) bias = b.select(in.mask, bias, masked);
+  if (in.span) bias = b.select(in.span.as_mask(b, keys), bias, masked);
+  if (!in.sink) return bias;
+  const Shape rows = part_of(b.shape(in.q), 0, 3);
+  const Value sink = b.cast(in.sink, b.dtype(bias));
+  return b.concat({b.broadcast(bias, joined(rows, {keys})), b.broadcast(sink, joined(rows, {1}))}, 3);
+}
+
+// In operations that have gradients.
+AttentionSteps spell_out(Builder& b, const NodeContext& node, const AttentionOperands& in) {
+  const DType dtype = b.dtype(in.q);
+  const int64_t groups = b.shape(in.k)[1];
+  const int64_t sinks = in.sink ? 1 : 0;
+  const Value k = b.pad(in.k, 2, 0, sinks);
+  const Value v = b.pad(in.lengths ? clear_unused_slots(b, in.v, in.lengths) : in.v, 2, 0, sinks);
+  Value bias = dense_bias(b, in);
+  // The NaNs of a fully masked row would reach the gradient of the values, even though its result is
+  // replaced. So training lets such a row see every key.
+  const FullyMaskedRows masked_rows(b, in.zeroes_masked_rows ? bias : Value());
+  if (node.trains()) bias = masked_rows.fill(bias, 0);
+
+  AttentionSteps steps;
+  const Value scaled_q = b.mul(in.q, scale_of(node, b.shape(in.q)[3]));
+  steps.scores = grouped_matmul(b, scaled_q, transpose_matrices(b, k), groups);
+  const double cap = node.number("softcap", 0);
+  steps.capped_scores = cap > 0 ? b.mul(b.unary(Op::kTanh, b.div(steps.scores, cap)), cap) : steps.scores;
+  steps.biased_scores = bias ? add_attention_bias(b, steps.capped_scores, bias) : steps.capped_scores;
+  const Value logits = b.cast(steps.biased_scores, node.dtype("softmax_precision", dtype));
+  const Value weights = b.cast(b.emit(Op::kSoftmax, {logits}, ir::Softmax{}), dtype);
+  steps.result = masked_rows.fill(grouped_matmul(b, weights, v, groups), 0);
+  steps.probabilities = masked_rows.fill(weights, 0);
+  if (node.trains()) steps.biased_scores = masked_rows.fill(steps.biased_scores, -INFINITY);
+  return steps;
+}
+
+// The operation computes in float32, and has no gradient.
+bool can_be_one_operation(const Builder& b, const NodeContext& node, const AttentionOperands& in) {
+  const DType dtype = b.dtype(in.q);
+  const DType precision = node.dtype("softmax_precision", dtype);
+  const bool is_float32_enough =
+      (dtype == DType::kFloat32 || is_half(dtype)) && (precision == dtype || precision == DType::kFloat32);
+  const bool is_empty = b.type(in.q).size() == 0 || b.type(in.k).size() == 0 || b.type(in.v).size() == 0;
+  return !node.trains() && !in.shows_steps && is_float32_enough && !is_empty;
+}
+
+// The two ends side by side.
+Value span_operand(Builder& b, const KeySpan& span, int64_t keys) {
+  const Value first = span.first ? span.first : b.integer(0);
+  const Value end = span.end ? span.end : b.integer(keys);
+  const Shape shape = ir::with_rank(broadcast_shapes(b.shape(first), b.shape(end)), 4);
+  return b.concat({b.broadcast(first, shape), b.broadcast(end, shape)}, 3);
+}
+
+// `fuse_attention` later reads the heads by stride.
+Value attend_in_one_operation(Builder& b, const NodeContext& node, const AttentionOperands& in) {
+  const auto widened = [&](Value x) { return b.cast(x, DType::kFloat32); };
+  const auto for_each_group = [&](Value x) {
+    return b.broadcast(widened(x), joined({b.shape(in.q)[0], b.shape(in.k)[1]}, part_of(b.shape(x), 2)));
+  };
+  const auto dense = [&](Value x) { return ir::Attention::View{b.shape(x), dense_strides(b.shape(x)), 0}; };
+  const int64_t keys = b.shape(in.k)[2];
+  const auto for_each_key = [&](Value x) { return b.broadcast(x, broadcast_shapes(b.shape(x), {keys})); };
+
+  Values operands = {widened(in.q), transpose_matrices(b, for_each_group(in.k)), for_each_group(in.v)};
+  const double cap = std::max(node.number("softcap", 0), 0.0);
+  const double scale = scale_of(node, b.shape(in.q)[3]);
+  ir::Attention attrs = {
+      .q = dense(operands[0]),
+      .k = dense(operands[1]),
+      .v = dense(operands[2]),
+      .scale = static_cast<float>(cap > 0 ? scale / cap : scale),
+      .cap = static_cast<float>(cap),
+      .has_bias = static_cast<bool>(in.bias),
+      .has_mask = in.bias || in.mask,
+      .borders = in.span ? ir::Attention::kSpan : ir::Attention::kNoBorders,
+      .has_sink = static_cast<bool>(in.sink),
+      .zeroes = in.zeroes_masked_rows ? ir::Attention::kMaskedRows : ir::Attention::kNothing,
+      .order = axis_range(0, 4)};
+  if (in.bias) {
+    const Value bias = for_each_key(widened(in.bias));
+    operands.push_back(bias);
+    operands.push_back(b.less(b.scalar_like(bias, -INFINITY), bias));
+  }
+  if (in.mask) operands.push_back(for_each_key(in.mask));
+  if (in.span) operands.push_back(span_operand(b, in.span, keys));
+  if (in.sink) operands.push_back(b.reshape(widened(in.sink), ir::with_rank(b.shape(in.sink), 4)));
+  return b.cast(b.emit(Op::kAttention, std::move(operands), std::move(attrs)), b.dtype(in.q));
+}
+
 struct AttentionInput {
   enum : uint8_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kKeyLengths };
 };
@@ -42,36 +160,27 @@ Value input_as_heads(Builder& b, const NodeContext& node, size_t input, std::str
   return b.rank(x) == 4 ? x : split_heads(b, x, node.count(head_count));
 }
 
-// The mask, with -infinity for the keys that causality, the window or padding rule out. No value if there
-// is nothing to add to the scores.
-Value attention_bias(Builder& b, const NodeContext& node, Value q, int64_t keys, int64_t past) {
-  const int64_t batch = b.shape(q)[0];
-  const int64_t queries = b.shape(q)[2];
-  const Value zero = b.scalar_like(q, 0);
-  Value bias = zero;
-  const auto allow_only = [&](Value allowed) { bias = b.select(allowed, bias, b.scalar_like(q, -INFINITY)); };
+// A mask that is too short rules out the keys that it lacks.
+void read_attention_mask(Builder& b, Value mask, AttentionOperands& in) {
+  const int64_t last = wrap_axis(-1, b.rank(mask));
+  const int64_t uncovered_keys = std::max<int64_t>(b.shape(in.k)[2] - b.shape(mask)[last], 0);
+  if (b.dtype(mask) == DType::kBool) {
+    in.mask = b.pad(mask, last, 0, uncovered_keys);
+  } else {
+    in.bias = b.pad(b.cast(mask, b.dtype(in.q)), last, 0, uncovered_keys, -INFINITY);
+  }
+}
 
-  if (node.has(AttentionInput::kMask)) {
-    const Value mask = node.input(AttentionInput::kMask);
-    const int64_t last = wrap_axis(-1, b.rank(mask));
-    if (b.dtype(mask) == DType::kBool) {
-      allow_only(mask);
-    } else {
-      bias = b.cast(mask, b.dtype(q));
-    }
-    const int64_t uncovered_keys = std::max<int64_t>(keys - b.shape(mask)[last], 0);
-    bias = b.pad(bias, last, 0, uncovered_keys, -INFINITY);
-  }
-  Value offset = b.integer(past);
-  if (node.has(AttentionInput::kKeyLengths)) {
-    const Value lengths = along(b, node.input(AttentionInput::kKeyLengths, {batch}), 0, 4);
-    allow_only(b.less(b.iota(DType::kInt64, keys), lengths));
-    offset = b.sub(lengths, b.integer(queries));
-  }
+// The keys that causality, the window and the padding leave.
+KeySpan attention_span(Builder& b, const NodeContext& node, const AttentionOperands& in, int64_t past) {
+  const int64_t queries = b.shape(in.q)[2];
+  const Value lengths = in.lengths ? along(b, in.lengths, 0, 4) : Value();
+  const Value offset = lengths ? b.sub(lengths, b.integer(queries)) : b.integer(past);
   const SlidingWindow window = {.left = node.integer("left_window_size", -1),
                                 .right = node.flag("is_causal") ? 0 : node.integer("right_window_size", -1)};
-  if (window.left >= 0 || window.right >= 0) allow_only(window_mask(b, queries, keys, offset, window));
-  return bias == zero ? Value() : bias;
+  KeySpan span = window_span(b, queries, offset, window);
+  if (lengths) span.end_by(b, lengths);
+  return span;
 }
 
 Value qk_matmul_output(const NodeContext& node, const AttentionSteps& steps) {
@@ -94,20 +203,12 @@ Values lower_attention(Builder& b, const NodeContext& node) {
     k = b.concat({node.input(AttentionInput::kPastKey, {-1, -1, -1, -1}), k}, 2);
     v = b.concat({node.input(AttentionInput::kPastValue, {-1, -1, -1, -1}), v}, 2);
   }
-  const int64_t keys = b.shape(k)[2];
-  Value bias = attention_bias(b, node, q, keys, /*past=*/keys - new_keys);
-  Value used_values = v;
+  AttentionOperands in = {.q = q, .k = k, .v = v, .zeroes_masked_rows = true, .shows_steps = node.wants(3)};
+  if (node.has(AttentionInput::kMask)) read_attention_mask(b, node.input(AttentionInput::kMask), in);
   if (node.has(AttentionInput::kKeyLengths))
-    used_values = clear_unused_slots(b, v, node.input(AttentionInput::kKeyLengths, {b.shape(v)[0]}));
-
-  // The NaNs of a fully masked row would reach the gradient of the values, even though its result is
-  // replaced. So training lets such a row see every key.
-  const FullyMaskedRows masked_rows(b, bias);
-  if (node.trains()) bias = masked_rows.fill(bias, 0);
-  AttentionSteps steps = attend(b, node, q, k, used_values, bias);
-  if (node.trains()) steps.biased_scores = masked_rows.fill(steps.biased_scores, -INFINITY);
-  steps.result = masked_rows.fill(steps.result, 0);
-  steps.probabilities = masked_rows.fill(steps.probabilities, 0);
+    in.lengths = node.input(AttentionInput::kKeyLengths, {b.shape(q)[0]});
+  in.span = attention_span(b, node, in, /*past=*/b.shape(k)[2] - new_keys);
+  const AttentionSteps steps = attend(b, node, in);
 
   const bool has_joined_heads = b.rank(node.input(AttentionInput::kQuery)) == 3;
   return {has_joined_heads ? join_heads(b, steps.result) : steps.result, k, v, qk_matmul_output(node, steps)};
@@ -198,15 +299,20 @@ Value join_heads(Builder& b, Value x) {
   return b.reshape(b.transpose(x, {0, 2, 1, 3}), {shape[0], shape[2], shape[1] * shape[3]});
 }
 
-Value window_mask(Builder& b, int64_t queries, int64_t keys, Value offset, SlidingWindow window) {
-  const Value query = b.add(count_along(b, queries, 0, 2), offset);
+Value KeySpan::as_mask(Builder& b, int64_t keys) const {
   const Value key = b.iota(DType::kInt64, keys);
-  // The cap keeps the sums from overflowing.
-  const int64_t right = window.right < 0 ? kMaxElements : std::min(window.right, kMaxElements);
-  const Value is_not_too_late = b.less_equal(key, b.add(query, b.integer(right)));
-  if (window.left < 0) return is_not_too_late;
-  const Value earliest = b.sub(query, b.integer(std::min(window.left, kMaxElements)));
-  return b.min(is_not_too_late, b.less_equal(earliest, key));
+  if (!first) return b.less(key, end);
+  const Value is_from_first = b.less_equal(first, key);
+  return end ? b.min(is_from_first, b.less(key, end)) : is_from_first;
+}
+
+KeySpan window_span(Builder& b, int64_t queries, Value offset, SlidingWindow window) {
+  const Value query = b.add(count_along(b, queries, 2, 4), offset);
+  KeySpan span;
+  // The caps keep the sums from overflowing.
+  if (window.left >= 0) span.first = b.sub(query, b.integer(std::min(window.left, kMaxElements)));
+  if (window.right >= 0) span.end = b.add(query, b.integer(std::min(window.right, kMaxElements) + 1));
+  return span;
 }
 
 Value clear_unused_slots(Builder& b, Value cache, Value lengths) {
@@ -215,32 +321,14 @@ Value clear_unused_slots(Builder& b, Value cache, Value lengths) {
   return b.select(is_used, cache, b.scalar_like(cache, 0));
 }
 
-FullyMaskedRows::FullyMaskedRows(Builder& b, Value bias) : b_(b) {
-  if (!bias) return;
-  const Value largest = b.reduce(ir::Reduction::kMax, bias, {b.rank(bias) - 1});
-  is_masked_ = b.equal(largest, b.scalar_like(bias, -INFINITY));
-}
-
-Value FullyMaskedRows::fill(Value x, double number) const {
-  return is_masked_ ? b_.select(is_masked_, b_.scalar_like(x, number), x) : x;
-}
-
-AttentionSteps attend(Builder& b, const NodeContext& node, Value q, Value k, Value v, Value bias) {
-  const DType dtype = b.dtype(q);
-  const int64_t heads = b.shape(q)[1];
-  const int64_t groups = b.shape(k)[1];
+AttentionSteps attend(Builder& b, const NodeContext& node, const AttentionOperands& in) {
+  const int64_t heads = b.shape(in.q)[1];
+  const int64_t groups = b.shape(in.k)[1];
   if (groups == 0 || heads % groups != 0)
     fail<ShapeError>(heads, " heads of queries cannot share ", groups, " heads of keys");
-
-  AttentionSteps steps;
-  const Value scaled_q = b.mul(q, scale_of(node, b.shape(q)[3]));
-  steps.scores = grouped_matmul(b, scaled_q, transpose_matrices(b, k), groups);
-  const double cap = node.number("softcap", 0);
-  steps.capped_scores = cap > 0 ? b.mul(b.unary(Op::kTanh, b.div(steps.scores, cap)), cap) : steps.scores;
-  steps.biased_scores = bias ? add_attention_bias(b, steps.capped_scores, bias) : steps.capped_scores;
-  const Value logits = b.cast(steps.biased_scores, node.dtype("softmax_precision", dtype));
-  steps.probabilities = b.cast(b.emit(Op::kSoftmax, {logits}, ir::Softmax{}), dtype);
-  steps.result = grouped_matmul(b, steps.probabilities, v, groups);
+  // The steps check the operands' shapes, even if nothing reads them.
+  AttentionSteps steps = spell_out(b, node, in);
+  if (can_be_one_operation(b, node, in)) steps.result = attend_in_one_operation(b, node, in);
   return steps;
 }
 

@@ -18,25 +18,41 @@ struct SlidingWindow {
 };
 inline constexpr SlidingWindow kCausal = {.left = -1, .right = 0};
 
-/// Whether each query may see each key. Query i is at position `offset` + i, where `offset` is a scalar or
-/// [batch, 1, 1, 1].
-Value window_mask(Builder& b, int64_t queries, int64_t keys, Value offset, SlidingWindow window);
+/// The keys that each query sees, from `first` up to `end`. Each is int64 and broadcasts to
+/// [batch, 1, queries, 1], or is no value where there is no bound.
+struct KeySpan {
+  Value first = {};
+  Value end = {};
+
+  explicit operator bool() const { return first || end; }
+  void end_by(Builder& b, Value limit) { end = end ? b.min(end, limit) : limit; }
+  /// Whether each of `keys` is in it.
+  Value as_mask(Builder& b, int64_t keys) const;
+};
+
+/// Query i is at position `offset` + i, where `offset` is a scalar or [batch, 1, 1, 1].
+KeySpan window_span(Builder& b, int64_t queries, Value offset, SlidingWindow window);
 
 /// Sets the slots of a cache from each row's length on to 0. They may hold anything, and a weight of 0 would
 /// not hide a NaN.
 Value clear_unused_slots(Builder& b, Value cache, Value lengths);
 
-/// The queries whose bias is -infinity for every key. Their softmax is NaN, where the operators give 0.
-class FullyMaskedRows {
- public:
-  /// With no bias there are none, and `fill` changes nothing.
-  FullyMaskedRows(Builder& b, Value bias);
-  /// `x`, with `number` in those rows.
-  Value fill(Value x, double number) const;
-
- private:
-  Builder& b_;
-  Value is_masked_;
+/// There may be fewer heads of keys than of queries. All but q, k and v are optional.
+struct AttentionOperands {
+  Value q, k, v;
+  /// It is added to the scores. A key whose bias is -infinity may hold anything.
+  Value bias = {};
+  /// Of bool: the keys that a query may see. It does not come with a bias.
+  Value mask = {};
+  KeySpan span = {};
+  /// For each row of the batch, the slot from which the values may hold anything. The span must end by it.
+  Value lengths = {};
+  /// [1, heads, 1, 1] or a scalar: the score of one more key, whose value is 0.
+  Value sink = {};
+  /// Whether a query that sees no key gives 0, and not NaN.
+  bool zeroes_masked_rows = false;
+  /// Whether an output shows a step before the result.
+  bool shows_steps = false;
 };
 
 /// The steps of attention, any of which an operator may give as an output.
@@ -48,8 +64,8 @@ struct AttentionSteps {
   Value result;
 };
 
-/// Follows the attributes `scale`, `softcap` and `softmax_precision`. There may be no bias, and fewer heads
-/// of keys than of queries.
-AttentionSteps attend(Builder& b, const NodeContext& node, Value q, Value k, Value v, Value bias);
+/// Follows the attributes `scale`, `softcap` and `softmax_precision`. Where it can, it makes the result in
+/// one operation, which holds no scores and no mask in memory.
+AttentionSteps attend(Builder& b, const NodeContext& node, const AttentionOperands& in);
 
 }  // namespace hr::lower

@@ -1,5 +1,4 @@
 // Attention, QAttention and MultiHeadAttention, which ONNX Runtime's optimisers write.
-#include <cmath>
 #include <span>
 
 #include "base/fail.h"
@@ -32,24 +31,23 @@ Value key_padding_mask(Builder& b, Value mask, int64_t batch, int64_t keys) {
   return b.min(is_before_end, b.less_equal(starts, key));
 }
 
-// `bias` with the padding mask and causality worked in. Either input may be absent, and so may the result.
-Value masked_bias(Builder& b, const NodeContext& node, Value q, Value k, Value mask, Value bias,
-                  int64_t past) {
-  const int64_t queries = b.shape(q)[2];
-  const int64_t keys = b.shape(k)[2];
+// Works in the padding mask and causality. There may be no mask.
+AttentionOperands masked(Builder& b, const NodeContext& node, AttentionOperands in, Value mask,
+                         int64_t past) {
+  const int64_t queries = b.shape(in.q)[2];
+  const int64_t keys = b.shape(in.k)[2];
   if (mask) {
-    const Value is_real = key_padding_mask(b, mask, b.shape(q)[0], keys);
-    const Value penalty =
-        b.select(is_real, b.scalar_like(q, 0), b.scalar_like(q, node.number("mask_filter_value", -10000)));
-    bias = bias ? b.add(bias, penalty) : penalty;
+    const Value is_real = key_padding_mask(b, mask, b.shape(in.q)[0], keys);
+    const Value filter = b.scalar_like(in.q, node.number("mask_filter_value", -10000));
+    const Value penalty = b.select(is_real, b.scalar_like(in.q, 0), filter);
+    in.bias = in.bias ? b.add(in.bias, penalty) : penalty;
   }
   if (node.flag("unidirectional") && queries > 1) {
     // In ONNX Runtime the last query sees all keys, even where there are more new keys than queries.
-    const Value is_last = b.equal(count_along(b, queries, 0, 2), b.integer(queries - 1));
-    const Value allowed = b.max(window_mask(b, queries, keys, b.integer(past), kCausal), is_last);
-    bias = b.select(allowed, bias ? bias : b.scalar_like(q, 0), b.scalar_like(q, -INFINITY));
+    const Value is_last = b.equal(count_along(b, queries, 2, 4), b.integer(queries - 1));
+    in.span.end = b.select(is_last, b.integer(keys), window_span(b, queries, b.integer(past), kCausal).end);
   }
-  return bias;
+  return in;
 }
 
 // The past keys and values in one tensor, [2, batch, heads, length, head size], if they are given.
@@ -74,8 +72,8 @@ Values attend_projected(Builder& b, const NodeContext& node, Value qkv, Value ma
     v = b.concat({b.pick(past, 0, 1), v}, 2);
   }
   const Value q = heads_at(0, sizes[0]);
-  bias = masked_bias(b, node, q, k, mask, bias, past ? b.shape(past)[3] : 0);
-  const Value y = join_heads(b, attend(b, node, q, k, v, bias).result);
+  const AttentionOperands in = masked(b, node, {q, k, v, bias}, mask, past ? b.shape(past)[3] : 0);
+  const Value y = join_heads(b, attend(b, node, in).result);
   if (!node.wants(1)) return {y};
   return {y, b.concat({b.expand(k, 0), b.expand(v, 0)}, 0)};
 }
@@ -151,9 +149,9 @@ class MultiHeadAttention {
       v = b_.concat({b_.slice(node_.input(kPastValue, {-1, -1, capacity, -1}), 2, 0, past), v}, 2);
     }
 
-    const Value bias =
-        masked_bias(b_, node_, q, k, node_.optional(kMask), node_.optional(kAttentionBias), past);
-    const AttentionSteps steps = attend(b_, node_, q, k, v, bias);
+    const AttentionOperands in = {
+        .q = q, .k = k, .v = v, .bias = node_.optional(kAttentionBias), .shows_steps = node_.wants(3)};
+    const AttentionSteps steps = attend(b_, node_, masked(b_, node_, in, node_.optional(kMask), past));
     const auto present = [&](Value x) {
       return shares_buffer ? b_.pad(x, 2, 0, capacity - past - new_keys) : x;
     };

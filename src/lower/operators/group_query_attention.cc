@@ -1,7 +1,6 @@
 // ONNX Runtime's GroupQueryAttention. Each row of the batch has a length of its own, and writes its new keys
 // and values after its own past, in a cache whose other slots may hold anything.
 #include <algorithm>
-#include <cmath>
 #include <span>
 #include <string_view>
 
@@ -72,21 +71,24 @@ class GroupQueryAttention {
     const Value key_cache = updated_cache(kPastKey, new_keys);
     const Value value_cache = updated_cache(kPastValue, heads_of(kValue));
 
-    const Value allowed = visible_keys();
-    const Value zero = b_.scalar_like(q, 0);
-    const Value masked = b_.scalar_like(q, -INFINITY);
-    const Value bias = b_.select(allowed, node_.has(kBias) ? node_.input(kBias) : zero, masked);
-    const Value k = attended_part(key_cache);
-    const Value v = attended_part(value_cache);
-    const AttentionSteps steps = attend(b_, node_, q, k, v, has_sink() ? with_sink(bias) : bias);
+    const KeySpan span = visible_keys();
+    const AttentionOperands in = {.q = q,
+                                  .k = b_.slice(key_cache, 2, 0, total_length_),
+                                  .v = b_.slice(value_cache, 2, 0, total_length_),
+                                  .bias = node_.optional(kBias),
+                                  .span = span,
+                                  // After a prompt, the cache keeps the values of the padding too.
+                                  .lengths = is_prompt_ ? lengths_ : Value(),
+                                  .sink = sink(),
+                                  .zeroes_masked_rows = node_.has(kBias) || window_size_ >= 0,
+                                  .shows_steps = qk_output_ != kNoScores};
+    const AttentionSteps steps = attend(b_, node_, in);
 
-    const bool can_mask_all_keys = node_.has(kBias) || window_size_ >= 0;
-    const FullyMaskedRows masked_rows(b_, can_mask_all_keys ? bias : Value());
-    Values results = {join_heads(b_, masked_rows.fill(steps.result, 0)), key_cache, value_cache};
+    Values results = {join_heads(b_, steps.result), key_cache, value_cache};
     if (qk_output_ != kNoScores) {
-      const Value scores =
-          qk_output_ == kBeforeSoftmax ? steps.biased_scores : masked_rows.fill(steps.probabilities, 0);
-      results.push_back(b_.select(allowed, b_.slice(scores, 3, 0, total_length_), zero));
+      const Value scores = qk_output_ == kBeforeSoftmax ? steps.biased_scores : steps.probabilities;
+      const Value of_keys = b_.slice(scores, 3, 0, total_length_);
+      results.push_back(b_.select(span.as_mask(b_, total_length_), of_keys, b_.scalar_like(q, 0)));
     }
     return results;
   }
@@ -164,22 +166,12 @@ class GroupQueryAttention {
     return clear_unused_slots(b_, cache, lengths_);
   }
 
-  // A sink is one more key and value of zeros, whose score is its bias.
   bool has_sink() const { return node_.has(kSink) || node_.integer("smooth_softmax", 0) == 1; }
 
-  Value attended_part(Value cache) const {
-    Value part = b_.slice(cache, 2, 0, total_length_);
-    // After a prompt, the cache keeps the keys and values of the padding too.
-    if (is_prompt_) part = clear_unused_slots(b_, part, lengths_);
-    return b_.pad(part, 2, 0, has_sink() ? 1 : 0);
-  }
-
-  Value with_sink(Value bias) const {
-    const Value sink =
-        node_.has(kSink) ? along(b_, node_.input(kSink, {heads_}), 1, 4) : b_.scalar_like(bias, 0);
-    const Value of_keys = b_.broadcast(bias, {batch_, heads_, queries_, total_length_});
-    const Value of_sink = b_.broadcast(b_.cast(sink, b_.dtype(bias)), {batch_, heads_, queries_, 1});
-    return b_.concat({of_keys, of_sink}, 3);
+  // No value if there is none.
+  Value sink() const {
+    if (node_.has(kSink)) return along(b_, node_.input(kSink, {heads_}), 1, 4);
+    return has_sink() ? b_.scalar_like(node_.input(kQuery), 0) : Value();
   }
 
   // ONNX Runtime has two kernels, which differ in the queries that pad a row. In the one for plain float32
@@ -189,22 +181,18 @@ class GroupQueryAttention {
            b_.dtype(node_.input(kQuery)) != DType::kFloat32;
   }
 
-  // On bool, min is "and" and max is "or".
-  Value visible_keys() const {
-    const Value key = b_.iota(DType::kInt64, total_length_);
+  KeySpan visible_keys() const {
     const Value lengths = along(b_, lengths_, 0, 4);
-    const Value exists = b_.less(key, lengths);
-    if (!node_.flag("causal", true)) return exists;
-    if (window_size_ == 0) return b_.filled(DType::kBool, b_.shape(exists), 0);
+    if (!node_.flag("causal", true)) return {.end = lengths};
+    if (window_size_ == 0) return {.first = lengths, .end = lengths};
 
     const Value offset = along(b_, first_position(queries_), 0, 4);
     const SlidingWindow window = {.left = window_size_ > 0 ? window_size_ - 1 : -1, .right = 0};
-    const Value is_in_window = window_mask(b_, queries_, total_length_, offset, window);
-    if (window_size_ < 0 || !is_prompt_ || !does_window_stop_at_end()) return b_.min(exists, is_in_window);
-
-    const Value is_among_last = b_.less_equal(b_.sub(lengths, key), b_.integer(window_size_));
-    const Value is_past = window_mask(b_, queries_, total_length_, offset, kCausal);
-    return b_.min(exists, b_.max(is_in_window, b_.min(is_among_last, is_past)));
+    KeySpan span = window_span(b_, queries_, offset, window);
+    span.end_by(b_, lengths);
+    if (window_size_ > 0 && is_prompt_ && does_window_stop_at_end())
+      span.first = b_.sub(span.end, b_.integer(std::min(window_size_, kMaxElements)));
+    return span;
   }
 
   Builder& b_;
