@@ -44,6 +44,7 @@ HWY_BEFORE_NAMESPACE();
 #include "cpu/simd/rows-inl.h"
 #include "cpu/simd/small_product-inl.h"
 #include "cpu/simd/attention-inl.h"
+#include "cpu/simd/cells-inl.h"
 #include "cpu/simd/transpose-inl.h"
 #include "cpu/simd/training-inl.h"
 // clang-format on
@@ -68,6 +69,10 @@ static const ArrayLoops* loops() {
                                         .small_product_by_columns = small_product_by_columns,
                                         .attention_weights = attention_weights,
                                         .scale_row = scale_row,
+                                        .tanh_cell = tanh_cell,
+                                        .lstm_cell = lstm_cell,
+                                        .gru_cell = gru_cell,
+                                        .gru_reset = gru_reset,
                                         .transpose = transpose,
                                         .column_sums = column_sums,
                                         .noise = noise,

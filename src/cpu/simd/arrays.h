@@ -86,6 +86,12 @@ struct ArrayLoops {
   void (*attention_weights)(const ScoreBlock& block, float* maxima, float* sums);
   /// Says whether all of `out` is finite.
   bool (*scale_row)(const float* x, int64_t count, float factor, float* out);
+  /// Each gives the next hidden state.
+  void (*tanh_cell)(const CellUnits& units);
+  void (*lstm_cell)(const CellUnits& units);
+  void (*gru_cell)(const CellUnits& units);
+  /// For a GRU that resets first: replaces the reset gate's products by the hidden state, once it is reset.
+  void (*gru_reset)(const CellUnits& units);
 
   /// Copies a grid of four-byte elements whose source has a row stride of 1. They may be misaligned.
   void (*transpose)(const void* source, const Grid& grid, void* target);

@@ -44,4 +44,19 @@ struct ScoreBlock {
   float scale, cap;
 };
 
+/// Some neighbouring units of one sequence, at one step of a recurrent cell.
+struct CellUnits {
+  int64_t count;
+  /// The products with the hidden state, and the projected input. Each has a row for each gate.
+  float* products;
+  const float* input;
+  int64_t gate_stride;
+  const float* previous;
+  /// An LSTM's cell state, which is updated in place.
+  float* cell;
+  /// If a GRU resets last, what it adds before it does so. Otherwise null.
+  const float* reset_bias;
+  float* hidden;
+};
+
 }  // namespace hr::cpu
