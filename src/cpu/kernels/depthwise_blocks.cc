@@ -148,7 +148,7 @@ class DepthwiseBand {
 void launch_depthwise_blocks(const KernelJob& job) {
   const auto& p = job.params<DepthwiseBlockParams>();
   ScratchKey::clear_all(job);
-  job.for_each_forward(p.bands * p.channel_blocks, [&](int64_t task, std::byte* scratch) {
+  job.for_each(p.bands * p.channel_blocks, [&](int64_t task, std::byte* scratch) {
     const int64_t band = p.bands_are_outer ? task / p.channel_blocks : task % p.bands;
     const int64_t channel_block = p.bands_are_outer ? task % p.channel_blocks : task / p.bands;
     DepthwiseBand(job, band, scratch).filter(channel_block);
