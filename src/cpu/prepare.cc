@@ -10,6 +10,7 @@
 #include "cpu/kernels/geometry.h"
 #include "cpu/prepare_winograd.h"
 #include "passes/magnitude.h"
+#include "passes/passes.h"
 #include "passes/rewrite.h"
 #include "plan/winograd_weights.h"
 
@@ -127,6 +128,26 @@ Value pack_in_panels(Rewriter& b, Value weights, const ProductKernel& kernel, in
   return b.emit(Op::kPack, {weights}, std::move(packing));
 }
 
+// Matrices of whole panels that stand side by side, as merged projections do, are packed without being
+// joined first. No value for any other weights.
+Value pack_side_by_side(Rewriter& b, Value weights, const ProductKernel& kernel) {
+  const ir::Node* concat = b.made_by(Op::kConcat, weights);
+  if (concat == nullptr || concat->type.rank() != 2 || concat->get<ir::AlongAxis>().axis != 1) return {};
+  const ir::Type& part = b.type(concat->inputs[0]);
+  if (part.dtype != DType::kFloat32 || part.shape[1] % kernel.packing.width != 0) return {};
+  const bool are_transposed =
+      std::ranges::all_of(concat->inputs, [&](Value x) { return b.node(x).op == Op::kTranspose; });
+  ir::Values parts;
+  for (const Value x : concat->inputs) {
+    if (b.type(x) != part) return {};
+    parts.push_back(are_transposed ? b.node(x).inputs[0] : x);
+  }
+  const ir::Packing packing = {are_transposed ? Axes{1, 0} : Axes{0, 1}, 0, 1, kernel.packing.width};
+  const Value packed = b.emit(Op::kPack, std::move(parts), packing);
+  const Shape& shape = b.shape(packed);
+  return b.reshape(packed, {1, shape[0] * shape[1], shape[2], shape[3]});
+}
+
 // For Winograd's method, [3, 3, channels, filters] becomes [points, channels, filters]. That is itself a
 // product.
 Value transform_weights(Rewriter& b, Value weights, int64_t tile, const ProductKernel& kernel) {
@@ -176,7 +197,10 @@ Value prepare_matmul(Rewriter& b, const ir::Node& node, const Preparation& how) 
   attrs.packed_columns = node.type.shape.back();
   ir::Values inputs = operands_for(b, node, kernel);
   inputs[0] = in_whole_words(b, inputs[0], /*groups=*/1);
-  inputs[1] = pack_in_panels(b, inputs[1], kernel, /*batch_rank=*/b.rank(inputs[1]) - 2, /*groups=*/1);
+  const Value packed = pack_side_by_side(b, inputs[1], kernel);
+  inputs[1] = packed
+                  ? packed
+                  : pack_in_panels(b, inputs[1], kernel, /*batch_rank=*/b.rank(inputs[1]) - 2, /*groups=*/1);
   return b.emit(Op::kMatMul, std::move(inputs), attrs);
 }
 
@@ -305,6 +329,7 @@ bool is_depthwise(const ir::Node& node, const ir::Type& x) {
 ir::Program prepare(ir::Program program, const Preparation& how) {
   program = prepare_blocks(std::move(program), how);
   program = prepare_quantised(std::move(program), how.is_own);
+  program = ir::merge_projections(std::move(program));
   program = ir::rewrite(std::move(program),
                         [&](Rewriter& b, const ir::Node& node) { return prepare_node(b, node, how); });
   return fuse_bottlenecks(std::move(program), how.is_own);

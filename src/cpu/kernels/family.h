@@ -134,7 +134,7 @@ extern const Family kProduct, kWinograd, kDepthwiseBlocks, kDepthwise, kBottlene
 extern const Family kBlockProduct, kBlockGather, kPackBlocks;
 extern const Family kFormula, kTyped, kRequantise, kLookup;
 extern const Family kPool, kSoftmax, kLayerNorm, kReduce, kArgMax, kResample, kRoiAlign;
-extern const Family kCopy, kPack, kPad, kConcat, kGather, kGatherElements, kGatherNd;
+extern const Family kCopy, kPack, kPackSeveral, kPad, kConcat, kGather, kGatherElements, kGatherNd;
 extern const Family kWeightGradient, kDepthwiseGradient, kWindowGradient, kColumnSums, kNoise, kUpdate,
     kAddRows;
 

@@ -236,7 +236,8 @@ struct Recurrent {
 };
 
 /// Reads x, transposed by `order`, as [batch axes..., depth axes..., groups * columns] and gives
-/// [batch * groups, panels, depth, width]: each group's columns cut into zero-padded panels.
+/// [batch * groups, panels, depth, width]: each group's columns cut into zero-padded panels. Several operands
+/// of one type count as one more batch axis, in front.
 struct Packing {
   Axes order;
   int64_t batch_rank, groups, width;

@@ -84,13 +84,15 @@ Source from_pack(const Node& node, Operands in, const Index& index) {
   const int64_t column = index[1] * packing.width + index[3];
   if (column >= columns) return {&kZero, 0};
   Index transposed = {};
-  transposed[shape.size() - 1] = index[0] % packing.groups * columns + column;
-  int64_t row = index[0] / packing.groups * node.type.shape[2] + index[2];
+  const int64_t operand_matrices = node.type.shape[0] / std::ssize(in);
+  const int64_t matrix = index[0] % operand_matrices;
+  transposed[shape.size() - 1] = matrix % packing.groups * columns + column;
+  int64_t row = matrix / packing.groups * node.type.shape[2] + index[2];
   for (int64_t axis = std::ssize(shape) - 2; axis >= 0; --axis) {
     transposed[axis] = row % shape[packing.order[axis]];
     row /= shape[packing.order[axis]];
   }
-  return from_transpose(packing.order, in, transposed);
+  return from_transpose(packing.order, in.subspan(index[0] / operand_matrices), transposed);
 }
 
 Source source_of(const Node& node, Operands in, const Index& index, int64_t position) {

@@ -137,7 +137,9 @@ Type pack(const Node& node, const Operands& in) {
   const auto& packing = node.get<Packing>();
   const Type x = transposed(in[0], packing.order);
   HR_ASSERT(packing.batch_rank + 2 <= x.rank() && x.shape.back() % packing.groups == 0 && packing.width > 0);
-  const int64_t matrices = product(x.shape, 0, packing.batch_rank) * packing.groups;
+  const auto operands = static_cast<int64_t>(in.size());
+  for (size_t i = 1; i < in.size(); ++i) HR_ASSERT(in[i] == in[0]);
+  const int64_t matrices = operands * product(x.shape, 0, packing.batch_rank) * packing.groups;
   const int64_t panels = ceil_div(x.shape.back() / packing.groups, packing.width);
   const int64_t depth = product(x.shape, packing.batch_rank, x.rank() - 1);
   return {x.dtype, {matrices, panels, Packing::rows_for(depth, packing.sorted_segments), packing.width}};
