@@ -162,7 +162,7 @@ void launch_block_product(const KernelJob& job) {
   const auto& p = job.params<BlockProductParams>();
   const BlockKernel& kernel = job.simd.blocks.kernels[p.kernel];
   if (p.method == BlockMethod::kInt8) ScratchKey::clear_all(job);
-  job.for_each_forward(p.bands * p.ranges, [&](int64_t task, std::byte* scratch) {
+  job.for_each(p.bands * p.ranges, [&](int64_t task, std::byte* scratch) {
     const int64_t band = task / p.ranges;
     BlockProduct product = block_product_of(job, band, task % p.ranges);
     switch (p.method) {
