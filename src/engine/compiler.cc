@@ -114,7 +114,7 @@ void Compiler::save(const Digest& key, const std::string& shapes, CompiledStage&
 
 lower::Stage Compiler::lower_first_stage(std::span<const Datum> inputs) {
   const std::lock_guard compiling(compile_mutex_);
-  return lower::lower_stage(context_.source(), context_.first_entry(), inputs);
+  return lower::lower_stage(context_.source(), context_.first_entry(), inputs, lower::Mode::kAnalyse);
 }
 
 void Compiler::forget() {

@@ -64,8 +64,9 @@ class NodeView {
 };
 
 /// What a graph is lowered for. A trainer needs one program, so kEvaluate and kTrain unroll loops. Only
-/// kTrain applies dropout and normalises by the statistics of the batch.
-enum class Mode : uint8_t { kRun, kEvaluate, kTrain };
+/// kTrain applies dropout and normalises by the statistics of the batch. kAnalyse is kRun with attention
+/// spelled out, as a trainer has it, for proofs that follow plain operations.
+enum class Mode : uint8_t { kRun, kAnalyse, kEvaluate, kTrain };
 
 /// A node's attributes and inputs. The number of inputs was checked when the model was opened.
 class NodeContext : public NodeView {
@@ -75,7 +76,9 @@ class NodeContext : public NodeView {
       : NodeView(def, opset), b_(b), inputs_(inputs), entropy_(entropy), mode_(mode) {}
 
   bool trains() const { return mode_ == Mode::kTrain; }
-  bool is_for_trainer() const { return mode_ != Mode::kRun; }
+  /// Whether the program goes straight to the passes and a back end.
+  bool only_runs() const { return mode_ == Mode::kRun; }
+  bool is_for_trainer() const { return mode_ == Mode::kEvaluate || trains(); }
 
   const Values& inputs() const { return inputs_; }
   bool has(size_t input) const { return input < inputs_.size() && inputs_[input]; }

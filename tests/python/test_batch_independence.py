@@ -176,6 +176,13 @@ def test_independent_rows_are_batched(name, tmp_path):
     assert check(build(INDEPENDENT[name], (np.float32, ["n", 6, 4])), requests, tmp_path)
 
 
+def test_an_attention_operator_is_batched(tmp_path):
+    graph = hr.Graph(23)
+    x = graph.input("x0", np.float32, ["n", 6, 4])
+    graph.output(graph.op("Attention", x, x, x, q_num_heads=2, kv_num_heads=2, is_causal=1), "y")
+    assert check(graph, [[normal(rows, 6, 4, seed=rows)] for rows in (1, 2, 4)], tmp_path)
+
+
 def encoder(g, ids, mask, *, is_masked):
     batch, length = size(g, ids, 0), size(g, ids, 1)
     types = g.op(

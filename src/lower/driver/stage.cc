@@ -130,7 +130,8 @@ class StageLowerer {
   }
 
   bool is_unrolled(const Node& node) const {
-    return mode_ != Mode::kRun && node.body != kNone && can_unroll(*node.def, node.opset);
+    const bool is_for_trainer = mode_ == Mode::kEvaluate || mode_ == Mode::kTrain;
+    return is_for_trainer && node.body != kNone && can_unroll(*node.def, node.opset);
   }
 
   void merge_branches(const Node& node) {

@@ -104,7 +104,7 @@ bool can_be_one_operation(const Builder& b, const NodeContext& node, const Atten
   const bool is_float32_enough =
       (dtype == DType::kFloat32 || is_half(dtype)) && (precision == dtype || precision == DType::kFloat32);
   const bool is_empty = b.type(in.q).size() == 0 || b.type(in.k).size() == 0 || b.type(in.v).size() == 0;
-  return !node.trains() && !in.shows_steps && is_float32_enough && !is_empty;
+  return node.only_runs() && !in.shows_steps && is_float32_enough && !is_empty;
 }
 
 // The two ends side by side.
