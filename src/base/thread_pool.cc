@@ -213,7 +213,8 @@ void ThreadPool::wait_for_workers(Job& job, const Action& while_waiting) {
 std::optional<uint32_t> ThreadPool::claim_next(Seat& seat) {
   Range left = seat.range.load(std::memory_order_relaxed);
   while (left.has_work()) {
-    if (seat.range.compare_exchange_weak(left, {left.front + 1U, left.back, 1})) return uint32_t{left.front};
+    if (seat.range.compare_exchange_weak(left, {left.front + 1U, left.back, 1}))
+      return static_cast<uint32_t>(left.front);
   }
   return std::nullopt;
 }
