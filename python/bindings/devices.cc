@@ -10,6 +10,7 @@
 
 #include "base/dtype_traits.h"
 #include "headrace/error.h"
+#include "headrace/model.h"
 #include "module.h"
 #include "values.h"
 

@@ -8,6 +8,7 @@
 
 #include "functions.h"
 #include "headrace/error.h"
+#include "headrace/function.h"
 #include "module.h"
 #include "snapshots.h"
 #include "values.h"

@@ -8,6 +8,7 @@
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/log.h"
+#include "ir/builder.h"
 #include "passes/passes.h"
 #include "plan/executor.h"
 #include "plan/fold_constants.h"
