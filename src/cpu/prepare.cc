@@ -275,6 +275,18 @@ ir::Replacement share_extreme(Rewriter& b, const ir::Node& node) {
   return b.reshape(b.reduce(kind, of_parts, {0, 1}), node.type.shape);
 }
 
+// Likewise, the channels of a large image are first summed within each row.
+ir::Replacement share_image_sums(Rewriter& b, const ir::Node& node) {
+  constexpr int64_t kMinRowPixels = 12;
+  ir::Reduction along_rows = node.get<ir::Reduction>();
+  const Shape& shape = b.shape(node.inputs[0]);
+  const bool adds = along_rows.kind == ir::Reduction::kSum || along_rows.kind == ir::Reduction::kMean;
+  if (!adds || shape.size() != 4 || along_rows.axes != Axes{1, 2} || shape[2] < kMinRowPixels)
+    return std::nullopt;
+  along_rows.axes = {2};
+  return b.reduce(along_rows.kind, b.emit(Op::kReduce, node.inputs, along_rows), {1});
+}
+
 // The kernel takes one run of neighbouring axes at a time.
 ir::Replacement split_reduction(Rewriter& b, const ir::Node& node) {
   const auto& reduction = node.get<ir::Reduction>();
@@ -287,8 +299,9 @@ ir::Replacement split_reduction(Rewriter& b, const ir::Node& node) {
     }
     run.push_back(axis);
   }
-  if (x == node.inputs[0]) return share_extreme(b, node);
-  return b.reduce(reduction.kind, x, run);
+  if (x != node.inputs[0]) return b.reduce(reduction.kind, x, run);
+  const ir::Replacement shared = share_extreme(b, node);
+  return shared ? shared : share_image_sums(b, node);
 }
 
 // Its sums are wider than its factors, or are rescaled.
@@ -332,7 +345,7 @@ ir::Program prepare(ir::Program program, const Preparation& how) {
   program = ir::merge_projections(std::move(program));
   program = ir::rewrite(std::move(program),
                         [&](Rewriter& b, const ir::Node& node) { return prepare_node(b, node, how); });
-  return fuse_bottlenecks(std::move(program), how.is_own);
+  return fuse_bottlenecks(fuse_gates(std::move(program)), how.is_own);
 }
 
 }  // namespace hr::cpu

@@ -28,11 +28,27 @@ Replacement absorb_padding(Rewriter& b, const Node& node) {
   return b.emit(Op::kConv, std::move(inputs), std::move(conv));
 }
 
+// A transpose that nothing has cancelled has less to move before an enlargement, such as that of a
+// segmentation's result. Resampling is slow along the last axis, so that is left as it is.
+Replacement transpose_before_enlarging(Rewriter& b, const Node& transpose) {
+  const Node* resample = b.made_by(Op::kResample, transpose.inputs[0]);
+  if (resample == nullptr || !b.used_once(transpose.inputs[0])) return std::nullopt;
+  const Axes& order = transpose.get<Permutation>().axes;
+  const int64_t axis = inverse(order)[resample->get<AlongAxis>().axis];
+  if (axis == transpose.type.rank() - 1 || b.type(resample->inputs[0]).size() >= resample->type.size())
+    return std::nullopt;
+  Values inputs = resample->inputs;
+  inputs[0] = b.transpose(inputs[0], order);
+  b.set_origin(resample->origin);
+  return b.emit(Op::kResample, std::move(inputs), AlongAxis{axis});
+}
+
 Replacement simplify_move(Rewriter& b, const Node& node) {
   const Value x = node.inputs[0];
   const bool is_idle_transpose =
       node.op == Op::kTranspose && moves_no_data(b.shape(x), node.get<Permutation>().axes);
   if (node.op == Op::kReshape || is_idle_transpose) return b.reshape(x, node.type.shape);
+  if (node.op == Op::kTranspose) return transpose_before_enlarging(b, node);
   if (node.op == Op::kConv) return absorb_padding(b, node);
   return is_elementwise(node.op) ? broadcast_later(b, node) : std::nullopt;
 }

@@ -65,7 +65,23 @@ Replacement sink_through_gather(Rewriter& b, const Node& node) {
   return b.transpose(b.emit(node.op, std::move(inputs), AlongAxis{order[node.get<AlongAxis>().axis]}), order);
 }
 
+// A channel shuffle splits the channels into groups, swaps those two axes, and `join` makes them one again.
+Replacement sink_through_shuffle(Rewriter& b, const Node& join) {
+  const Node* swap = b.made_by(Op::kTranspose, join.inputs[0]);
+  const Node* split = swap != nullptr ? b.made_by(Op::kReshape, swap->inputs[0]) : nullptr;
+  const Node* image = split != nullptr ? b.made_by(Op::kTranspose, split->inputs[0]) : nullptr;
+  if (image == nullptr || image->is_constant || image->type != join.type) return std::nullopt;
+  const Axes& order = image->get<Permutation>().axes;
+  const Shape& parts = split->type.shape;
+  if (order != Axes{0, 3, 1, 2} || swap->get<Permutation>().axes != Axes{0, 2, 1, 3, 4}) return std::nullopt;
+  if (Shape{parts[0], parts[1] * parts[2], parts[3], parts[4]} != join.type.shape) return std::nullopt;
+  const Value x = image->inputs[0];
+  const Value groups = b.reshape(x, {parts[0] * parts[3] * parts[4], parts[1], parts[2]});
+  return b.transpose(b.reshape(b.transpose(groups, {0, 2, 1}), b.shape(x)), order);
+}
+
 Replacement sink(Rewriter& b, const Node& node) {
+  if (node.op == Op::kReshape) return sink_through_shuffle(b, node);
   if (node.op == Op::kGather || node.op == Op::kResample) return sink_through_gather(b, node);
   if (node.op == Op::kTranspose) return b.transpose(node.inputs[0], node.get<Permutation>().axes);
   const bool lets_through = is_elementwise(node.op) || node.op == Op::kConcat || node.op == Op::kSlice ||

@@ -46,6 +46,43 @@ TEST(Bottleneck, RandomWindowsWithEitherNeighbourOrBoth) {
   }
 }
 
+TEST(Gates, MoveFromALargeImageIntoTheWeights) {
+  for (const int64_t images : {1, 2}) {
+    TestBuilder b;
+    const Value x = b.next_input({images, 5, 13, 21});
+    const Value gate = b.unary(Op::kSigmoid, b.reduce(ir::Reduction::kMean, x, {1, 2}));
+    const ir::Conv conv = {square_window(b.shape(x), 1, 1, 1, 0, 0), 1, ir::Epilogue{.bias = true}};
+    const Value y = convolve(b, b.mul(gate, x), 19, conv);
+    const ir::Program program = std::move(b).finish({y});
+    expect_matches(program, Random(1).inputs_for(program), "product", 1e-5);
+
+    // Each image has gates of its own, and all share the weights.
+    const ir::Program prepared = CpuBackend(Isa::kScalar).prepare(program, true, every_node);
+    const Op source = prepared[prepared[prepared.outputs[0]].inputs[0]].op;
+    EXPECT_EQ(source, images == 1 ? Op::kInput : Op::kMul);
+  }
+}
+
+TEST(Depthwise, SmallOrDilatedImagesGoByBlocksOfChannels) {
+  Random random(9);
+  for (int round = 0; round < 24; ++round) {
+    const int64_t taps = 3 + 2 * (round % 3);
+    const int64_t dilation = round % 2 == 0 ? 1 : random.between(2, 4);
+    const int64_t stride = dilation == 1 ? random.between(1, 2) : 1;
+    const int64_t padding = (taps - 1) * dilation / 2;
+    const int64_t channels = dilation == 1 ? random.between(64, 140) : random.between(2, 70);
+    const int64_t height = round < 2 ? 35 : random.between(1, 6);
+    TestBuilder b;
+    const Value x = b.next_input({random.between(1, 2), height, random.between(1, 19), channels});
+    const ir::Window window = square_window(b.shape(x), taps, stride, dilation, padding, padding);
+    const Value residual =
+        b.unary(Op::kNeg, b.next_input({b.shape(x)[0], window.output[0], window.output[1], channels}));
+    const ir::Epilogue epilogue = {true, random.one_in(4), ir::Bounds(),
+                                   random.one_in(2) ? Op::kSilu : Op::kCast};
+    expect_matches(b, convolve(b, x, channels, {window, channels, epilogue}, residual), "depthwise", 1e-5);
+  }
+}
+
 // Scales are powers of two, so that every step is exact and ties must round the same way.
 class Rescales : public testing::Test {
  protected:

@@ -58,6 +58,22 @@ TEST(Passes, ChannelsStayLastThroughGatesSlicesPadsAndJoins) {
   EXPECT_EQ(std::ranges::count(optimise(b, {conv(b, b.concat({padded, x}, 1), 2)}), "transpose"), 2);
 }
 
+TEST(Passes, ChannelsStayLastThroughAShuffle) {
+  TestBuilder b;
+  const Value groups = b.reshape(conv(b, b.next_input({2, 3, 4, 5}), 6), {2, 2, 3, 4, 5});
+  const Value shuffled = b.reshape(b.transpose(groups, {0, 2, 1, 3, 4}), {2, 6, 4, 5});
+  EXPECT_THAT(optimise(b, {conv(b, b.slice(shuffled, 1, 3, 3), 4)}),
+              ElementsAre("transpose", "conv", "transpose", "slice", "conv", "transpose"));
+}
+
+TEST(Passes, AnImageIsTransposedBeforeItIsEnlarged) {
+  TestBuilder b;
+  const Value indices = b.constant(Tensor::of(Shape{0, 1, 0, 1, 1, 2, 1, 2, 2, 2}, {5, 2}));
+  const Values operands = {conv(b, b.next_input({2, 3, 3, 5}), 6), indices, b.weights({5, 2})};
+  EXPECT_THAT(optimise(b, {b.emit(Op::kResample, operands, AlongAxis{2})}),
+              ElementsAre("transpose", "conv", "transpose", "resample"));
+}
+
 TEST(Passes, AProductThatIsReadTwiceKeepsItsOwnValue) {
   TestBuilder b;
   const Value product = b.matmul(b.next_input({3, 9}), b.weights({9, 8}));

@@ -113,12 +113,31 @@ class DepthwiseBand {
         const int64_t offset = pixel * conv_.groups + row.first_channel;
         row.pixels = table_ + (y - first_row_) * p_.height.stride * row_entries + phase * p_.span;
         row.out = job_.out<std::byte>() + offset * size_of(job_.node.type.dtype);
+        if (y + 1 < end_row_) prefetch_next_row(row);
         epilogue.filter(row, offset, scratch_ + ScratchKey::kBytes);
       }
     }
   }
 
  private:
+  // A block has only a few lines of each pixel, which the processor would not foresee.
+  void prefetch_next_row(const DepthwiseRow& row) const {
+    const int64_t element_size = p_.pixel_bytes / conv_.groups;
+    const int64_t result_size = static_cast<int64_t>(size_of(job_.node.type.dtype));
+    const int64_t row_entries = p_.width.dilation * p_.span;
+    const std::byte* const* const bottom = row.pixels + (p_.height.extent() - 1) * row_entries;
+    const std::byte* const out = bytes_of(row.out) + p_.width.output * conv_.groups * result_size;
+    for (int64_t line = 0; line < row.channels * element_size; line += kAlignment) {
+      const int64_t at = row.first_channel * element_size + line;
+      for (int64_t y = 1; y <= p_.height.stride; ++y) {
+        for (int64_t x = 0; x < row.width * row.stride; ++x)
+          __builtin_prefetch(bottom[y * row_entries + std::min(x, p_.span - 1)] + at, 0, 2);
+      }
+      for (int64_t x = 0; x < row.width; ++x)
+        __builtin_prefetch(out + x * row.out_stride * result_size + line, 0, 2);
+    }
+  }
+
   void list_pixels() const {
     std::byte* const padding = scratch_ + p_.padding_offset;
     std::memset(padding, conv_.padding_value, p_.pixel_bytes);

@@ -31,11 +31,15 @@ void copy_elements(const std::byte* source, const Grid grid, std::byte* target) 
   }
 }
 
-// Four rows of bytes become one row of words, as when an image's planes become its pixels.
-void interleave_bytes(const std::byte* __restrict source, int64_t stride, int64_t count,
-                      std::byte* __restrict target) {
-  for (int64_t i = 0; i < count; ++i) {
-    for (int64_t row = 0; row < 4; ++row) target[4 * i + row] = source[row * stride + i];
+// A few rows become the columns of a dense result, as when an image's planes become its pixels, or when
+// channels are shuffled.
+template <int64_t kSize, int64_t kColumns>
+void interleave(const std::byte* __restrict source, const Grid grid, std::byte* __restrict target) {
+  for (int64_t row = 0; row < grid.rows; ++row) {
+    for (int64_t column = 0; column < kColumns; ++column) {
+      std::memcpy(target + (row * kColumns + column) * kSize,
+                  source + (column * grid.source_column_stride + row) * kSize, kSize);
+    }
   }
 }
 
@@ -45,9 +49,13 @@ void copy_grid(const KernelJob& job, int64_t source_offset, const Grid& grid, in
   const std::byte* source = job.in<std::byte>(0) + source_offset * size;
   std::byte* target = job.out<std::byte>() + target_offset * size;
   const bool is_transpose = grid.source_row_stride == 1 && grid.source_column_stride > 1;
+  if (is_transpose && grid.target_row_stride == grid.columns) {
+    if (size == 1 && grid.columns == 2) return interleave<1, 2>(source, grid, target);
+    if (size == 1 && grid.columns == 4) return interleave<1, 4>(source, grid, target);
+    if (size == 4 && grid.columns == 2) return interleave<4, 2>(source, grid, target);
+    if (size == 4 && grid.columns == 3) return interleave<4, 3>(source, grid, target);
+  }
   if (size == 4 && is_transpose) return job.simd.arrays.transpose(source, grid, target);
-  if (size == 1 && is_transpose && grid.columns == 4 && grid.target_row_stride == 4)
-    return interleave_bytes(source, grid.source_column_stride, grid.rows, target);
   switch (size) {
     case 1: return copy_elements<1>(source, grid, target);
     case 2: return copy_elements<2>(source, grid, target);

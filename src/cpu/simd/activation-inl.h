@@ -3,27 +3,29 @@ namespace hr::cpu::HWY_NAMESPACE {
 namespace {
 
 // An activation is one long chain of operations, and the processor does not look far enough ahead to overlap
-// several. So four vectors go together, and the compiler is asked to interleave them.
+// several. So some pairs of vectors, which are `gap` apart, go together, and the compiler interleaves them.
+template <Vec (*kFunction)(Vec), int kPairs>
+HWY_INLINE void map_pairs(const float* x, int64_t gap, float* out) {
+  Vec values[2 * kPairs];
+#pragma GCC unroll 6
+  for (int i = 0; i < 2 * kPairs; ++i)
+    values[i] = kFunction(AllLanes::load(x + i / 2 * gap + i % 2 * kLanes));
+#pragma GCC unroll 6
+  for (int i = 0; i < 2 * kPairs; ++i) AllLanes::store(values[i], out + i / 2 * gap + i % 2 * kLanes);
+}
+
 template <Vec (*kFunction)(Vec)>
 HR_INTERLEAVED void map_rows(const float* x, int64_t rows, int64_t stride, int64_t count, float* out) {
-  // Two neighbouring vectors, and two more at a distance of `gap`.
-  const auto map_four = [](const float* from, int64_t gap, float* to) HWY_ATTR HR_INLINE_LAMBDA {
-    const int64_t offsets[] = {0, kLanes, gap, gap + kLanes};
-    Vec values[4];
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) values[i] = kFunction(AllLanes::load(from + offsets[i]));
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) AllLanes::store(values[i], to + offsets[i]);
-  };
-  // A tile of a product may be only two vectors wide. Its rows then go in pairs.
-  for (; rows >= 2 && count == 2 * kLanes; rows -= 2) {
-    map_four(x, stride, out);
-    x += 2 * stride;
-    out += 2 * stride;
+  constexpr int64_t kPair = 2 * kLanes;
+  // A tile of a product may be only two vectors wide. Its rows then go together.
+  for (; rows >= 3 && count == kPair; rows -= 3) {
+    map_pairs<kFunction, 3>(x, stride, out);
+    x += 3 * stride;
+    out += 3 * stride;
   }
   for (; rows > 0; --rows) {
     int64_t done = 0;
-    for (; done + 4 * kLanes <= count; done += 4 * kLanes) map_four(x + done, 2 * kLanes, out + done);
+    for (; done + 2 * kPair <= count; done += 2 * kPair) map_pairs<kFunction, 2>(x + done, kPair, out + done);
     for_each_vector(count - done, [&](int64_t i, auto lanes) HWY_ATTR {
       lanes.store(kFunction(lanes.load(x + done + i)), out + done + i);
     });

@@ -143,6 +143,16 @@ HWY_INLINE void activate_pixels(const DepthwiseRow& row, int64_t first, int64_t 
   activate(row.post_ops.activation, out, count, row.out_stride, row.channels, out);
 }
 
+// Calls `body(i)` for each i below kCount. g++ unrolls these loops too late to keep their arrays in
+// registers.
+template <int kCount, int kIndex = 0, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+  if constexpr (kIndex < kCount) {
+    body(std::integral_constant<int, kIndex>());
+    unrolled<kCount, kIndex + 1>(body);
+  }
+}
+
 // Marks a window whose width and stride are not known at compile time.
 constexpr int kAnySize = 0;
 
@@ -153,33 +163,30 @@ HWY_INLINE void add_tap_row(const DepthwiseRow& row, int64_t y, int64_t rows_lef
                             const Pixels& pixels, SumVec (&sums)[kCount]) {
   using Word = typename Pixels::Word;
   const std::byte* const* inputs = row.pixels + y * row.span + first * row.stride;
-  const auto load_weight = [&](int64_t tap) HWY_ATTR HR_INLINE_LAMBDA {
-    const int64_t word = y / Pixels::kTapRows * row.tap_columns + tap;
-    return pixels.lanes.load(static_cast<const Word*>(row.weights) + word * row.all_channels +
-                             pixels.channel);
-  };
+  const int64_t first_word = y / Pixels::kTapRows * row.tap_columns;
+  const Word* const weights =
+      static_cast<const Word*>(row.weights) + first_word * row.all_channels + pixels.channel;
   if constexpr (kTaps == kAnySize) {
     for (int64_t tap = 0; tap < row.tap_columns; ++tap) {
-      const VecOf<Word> weight = load_weight(tap);
-#pragma GCC unroll 8
-      for (int p = 0; p < kCount; ++p) {
+      const VecOf<Word> weight = pixels.lanes.load(weights + tap * row.all_channels);
+      unrolled<kCount>([&](auto p) HWY_ATTR HR_INLINE_LAMBDA {
         const VecOf<Word> x = pixels.load(inputs + p * row.stride + tap * row.dilation, row.span, rows_left);
         Pixels::add(sums[p], x, weight);
-      }
+      });
     }
   } else {
-    VecOf<Word> weights[kTaps];
-#pragma GCC unroll 8
-    for (int tap = 0; tap < kTaps; ++tap) weights[tap] = load_weight(tap);
-#pragma GCC unroll 32
-    for (int column = 0; column < (kCount - 1) * kStride + kTaps; ++column) {
+    VecOf<Word> taps[kTaps];
+    unrolled<kTaps>([&](auto tap) HWY_ATTR HR_INLINE_LAMBDA {
+      taps[tap] = pixels.lanes.load(weights + tap * row.all_channels);
+    });
+    unrolled<(kCount - 1) * kStride + kTaps>([&](auto column) HWY_ATTR HR_INLINE_LAMBDA {
       const VecOf<Word> x = pixels.load(inputs + column, row.span, rows_left);
-#pragma GCC unroll 8
-      for (int p = 0; p < kCount; ++p) {
-        const int tap = column - p * kStride;
-        if (tap >= 0 && tap < kTaps) Pixels::add(sums[p], x, weights[tap]);
-      }
-    }
+      unrolled<kTaps>([&](auto tap) HWY_ATTR HR_INLINE_LAMBDA {
+        constexpr int kStart = decltype(column)::value - decltype(tap)::value;
+        if constexpr (kStart >= 0 && kStart % kStride == 0 && kStart / kStride < kCount)
+          Pixels::add(sums[kStart / kStride], x, taps[tap]);
+      });
+    });
   }
 }
 
@@ -189,25 +196,23 @@ HWY_INLINE void filter_group(const DepthwiseRow& row, int64_t first, int64_t cha
   const Pixels<Lanes> pixels(row, channel, lanes);
   constexpr int kTapRows = Pixels<Lanes>::kTapRows;
   decltype(pixels.start) sums[kCount];
-#pragma GCC unroll 8
-  for (int p = 0; p < kCount; ++p) sums[p] = pixels.start;
+  unrolled<kCount>([&](auto p) HWY_ATTR HR_INLINE_LAMBDA { sums[p] = pixels.start; });
   int64_t y = 0;
   for (; y + kTapRows <= row.tap_rows; y += kTapRows)
     add_tap_row<kTaps, kStride>(row, y, kTapRows, first, pixels, sums);
   if (kTapRows > 1 && y < row.tap_rows)
     add_tap_row<kTaps, kStride>(row, y, kTapRows == 2 ? 1 : row.tap_rows - y, first, pixels, sums);
 
-  [[maybe_unused]] const auto* const residual = static_cast<const float*>(row.post_ops.residual);
-#pragma GCC unroll 8
-  for (int p = 0; p < kCount; ++p) {
-    if (first + p >= row.width) break;
+  unrolled<kCount>([&](auto p) HWY_ATTR HR_INLINE_LAMBDA {
+    if (first + p >= row.width) return;
     const int64_t at = (first + p) * row.out_stride + channel;
     auto sum = sums[p];
-    if constexpr (kAreFloats<Pixels>) {
+    if constexpr (kAreFloats<Pixels> && kTaps == kAnySize) {
+      const auto* const residual = static_cast<const float*>(row.post_ops.residual);
       if (residual != nullptr) sum += lanes.load(residual + at);
     }
     pixels.store(sum, row.out, at);
-  }
+  });
 }
 
 // For any window. The row is a copy, so that no store can change it.
@@ -222,12 +227,7 @@ void depthwise_in_general(const DepthwiseRow row) {
   }
 }
 
-// The loops below need a whole vector of channels, and no residual. A partial vector is slow, so in its place
-// they make a whole one that overlaps the one before.
-template <class Body>
-HWY_INLINE void for_each_whole_vector(int64_t channels, const Body& body) {
-  for (int64_t channel = 0; channel < channels; channel += kLanes) body(std::min(channel, channels - kLanes));
-}
+// The loops below need a whole vector of channels, and no residual.
 
 template <template <class> class Pixels, int kTaps, int kStride, int kCount>
 HWY_NOINLINE void filter_all_channels(const DepthwiseRow row, int64_t first) {

@@ -15,6 +15,11 @@ HWY_INLINE Vec polynomial(Vec x, const float (&coefficients)[kCount]) {
   return result;
 }
 
+constexpr float kLog2E = 1.44269504F;
+// ln 2 comes in two parts, so that a whole number times the first is exact.
+constexpr float kLn2High = 0.693145752F;
+constexpr float kLn2Low = 1.42860682e-6F;
+
 // e^x = fraction * 2^n, with n in the low bits of `exponent`.
 struct SplitPower {
   Vec fraction;
@@ -22,10 +27,6 @@ struct SplitPower {
 };
 
 HWY_INLINE SplitPower split_exp(Vec x) {
-  constexpr float kLog2E = 1.44269504F;
-  // ln 2 comes in two parts, so that n times the first is exact.
-  constexpr float kLn2High = 0.693145752F;
-  constexpr float kLn2Low = 1.42860682e-6F;
   constexpr float kSeries[] = {
       0.00138145599F, 0.00836873567F, 0.0416683899F, 0.166665205F, 0.499999934F, 1, 1};
   const Vec biased = hn::MulAdd(x, splat(kLog2E), splat(kRoundingBias));
@@ -78,11 +79,18 @@ HWY_INLINE Vec vector_tanh(Vec x) {
   return odd_rational(x, 9, kNumerator, kDenominator);
 }
 
-// factor / (1 + e^-x). Relative error below 6e-7, in the negative tail too. At the upper limit the power
-// of two becomes infinite.
+// factor / (1 + e^-x). Relative error below 6e-7, in the negative tail too. At the lower limit the power of
+// two becomes infinite. Some networks spend a sixth of their time here, so it has a leaner exponential.
 HWY_INLINE Vec times_sigmoid(Vec factor, Vec x) {
-  const SplitPower power = split_exp(clamp(hn::Neg(x), splat(-88), splat(88.8F)));
-  return factor / hn::MulAdd(power.fraction, power_of_two(power.exponent), splat(1));
+  constexpr float kSeriesOfNegated[] = {-0.00829031505F, 0.0418979302F, -0.166676357F,
+                                        0.499991506F,    -0.999999702F, 1};
+  const Vec bounded = clamp(x, splat(-88.8F), splat(88));
+  const Vec bias = splat(kRoundingBias + kExponentBias);
+  const Vec biased = hn::NegMulAdd(bounded, splat(kLog2E), bias);
+  const Vec n = biased - bias;
+  const Vec remainder = hn::MulAdd(n, splat(kLn2Low), hn::MulAdd(n, splat(kLn2High), bounded));
+  const Vec power = hn::BitCast(kFloats, hn::ShiftLeft<kMantissaBits>(hn::BitCast(kInts, biased)));
+  return factor / hn::MulAdd(polynomial(remainder, kSeriesOfNegated), power, splat(1));
 }
 
 HWY_INLINE Vec sigmoid(Vec x) { return times_sigmoid(splat(1), x); }

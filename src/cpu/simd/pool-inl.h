@@ -45,12 +45,15 @@ void sum_pool(const float* const* taps, int64_t tap_count, int64_t channels, flo
 
 void weighted_sum(const float* const* taps, const float* weights, int64_t tap_count, int64_t channels,
                   bool accumulates, float* out) {
-  for_each_vector(channels, [&](int64_t channel, auto lanes) HWY_ATTR {
+  const auto sum_vector = [&](int64_t channel, auto lanes) HWY_ATTR HR_INLINE_LAMBDA {
     Vec sum = accumulates ? lanes.load(out + channel) : splat(0);
     for (int64_t tap = 0; tap < tap_count; ++tap)
       sum = hn::MulAdd(lanes.load(taps[tap] + channel), splat(weights[tap]), sum);
     lanes.store(sum, out + channel);
-  });
+  };
+  if (accumulates || channels < kLanes) return for_each_vector(channels, sum_vector);
+  for_each_whole_vector(channels,
+                        [&](int64_t channel) HWY_ATTR HR_INLINE_LAMBDA { sum_vector(channel, AllLanes()); });
 }
 
 }  // namespace

@@ -18,8 +18,12 @@ HWY_INLINE const Word* share_of_next_slice(const TilePass<Word, Sum>& pass, int6
 template <class Dot>
 void multiply_slice(const ProductBlock& block, TilePassOf<Dot> pass, int64_t columns, ir::Op activation) {
   const TileFunctions<Dot>& functions = tile_functions<Dot>(columns);
-  for (int64_t tile = 0; tile * kTileRows < block.row_count; ++tile) {
-    const int64_t rows = std::min(kTileRows, block.row_count - tile * kTileRows);
+  int64_t rows_left = block.row_count;
+  for (int64_t tile = 0; rows_left > 0; ++tile) {
+    // A tile of few rows waits for its own sums, so the last two share their rows if the table is a plain
+    // list.
+    const bool shares = block.segments == 1 && rows_left > kTileRows && rows_left < 2 * kTileRows - 2;
+    const int64_t rows = shares ? (rows_left + 1) / 2 : std::min(kTileRows, rows_left);
     pass.prefetch = share_of_next_slice(pass, tile);
     functions[rows - 1](pass);
     if constexpr (std::is_same_v<typename Dot::Sum, float>) {
@@ -27,7 +31,8 @@ void multiply_slice(const ProductBlock& block, TilePassOf<Dot> pass, int64_t col
     }
     pass.out += rows * pass.stride;
     if (pass.addend != nullptr) pass.addend += rows * pass.stride;
-    pass.rows += block.segments * kTileRows;
+    pass.rows += block.segments * rows;
+    rows_left -= rows;
   }
 }
 

@@ -324,9 +324,19 @@ void multiply_sorted_panel(const ProductBlock& block, const int32_t* bias) {
   }
 }
 
+// Inputs that are a large power of two apart share a few sets of L1, so fewer of them stay there.
+int64_t rows_that_stay_in_l1(const ProductBlock& block) {
+  constexpr uintptr_t kWayBytes = 4096;
+  constexpr int64_t kWays = 6;
+  if (block.row_count < 2 || block.segments > 1) return kMaxSortedRows;
+  const auto stride = static_cast<uintptr_t>(block.rows[1] - block.rows[0]);
+  const auto sets = static_cast<int64_t>(kWayBytes >> std::countr_zero(stride | kWayBytes));
+  return std::clamp(sets * kWays, 2 * kWays, kMaxSortedRows);
+}
+
 void multiply_sorted(const ProductBlock& block) {
   const int64_t panel_rows = block.segments * (block.depth + ceil_div(block.depth, kMaxRun));
-  const int64_t rows_at_once = ceil_div(block.row_count, ceil_div(block.row_count, kMaxSortedRows));
+  const int64_t rows_at_once = ceil_div(block.row_count, ceil_div(block.row_count, rows_that_stay_in_l1(block)));
   ProductBlock part = block;
   for (int64_t column = 0; column < block.columns; column += kSortedWidth) {
     part.columns = std::min(kSortedWidth, block.columns - column);

@@ -102,6 +102,13 @@ HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
   if (i < count) body(i, FirstLanes{count - i});
 }
 
+// Calls `body(index)` for whole vectors that cover `count` elements, of which there must be enough for one. A
+// partial vector can be slow, so the last overlaps the one before.
+template <class Body>
+HWY_INLINE void for_each_whole_vector(int64_t count, const Body& body) {
+  for (int64_t i = 0; i < count; i += kLanes) body(std::min(i, count - kLanes));
+}
+
 // The vector at `data + index`, or zeros if `data` is null.
 template <class Lanes, class T>
 HWY_INLINE VecOf<T> load_or_zero(Lanes lanes, const T* data, int64_t index) {
