@@ -27,7 +27,7 @@ static constexpr const Family* kFamilies[] = {
     // Reductions and sampling.
     &kPool, &kSoftmax, &kLayerNorm, &kReduce, &kArgMax, &kResample, &kRoiAlign,
     // Copies.
-    &kCopy, &kPackSeveral, &kPack, &kPad, &kConcat, &kGather, &kGatherElements, &kGatherNd,
+    &kCopy, &kPackSeveral, &kPack, &kPad, &kConcat, &kInsert, &kGather, &kGatherElements, &kGatherNd,
     // Training.
     &kWeightGradient, &kDepthwiseGradient, &kWindowGradient, &kColumnSums, &kNoise, &kUpdate, &kAddRows};
 

@@ -18,4 +18,7 @@ ir::Program fuse_gates(ir::Program program);
 /// Joins depthwise convolutions on large images with the packed pointwise ones around them.
 ir::Program fuse_bottlenecks(ir::Program program, const NodeFilter& is_own);
 
+/// Lets packed convolutions read slices of channels, and write their parts of a concatenation, in place.
+ir::Program fuse_channel_moves(ir::Program program, const NodeFilter& is_own);
+
 }  // namespace hr::cpu

@@ -345,7 +345,8 @@ ir::Program prepare(ir::Program program, const Preparation& how) {
   program = ir::merge_projections(std::move(program));
   program = ir::rewrite(std::move(program),
                         [&](Rewriter& b, const ir::Node& node) { return prepare_node(b, node, how); });
-  return fuse_bottlenecks(fuse_gates(std::move(program)), how.is_own);
+  program = fuse_bottlenecks(fuse_gates(std::move(program)), how.is_own);
+  return fuse_channel_moves(std::move(program), how.is_own);
 }
 
 }  // namespace hr::cpu

@@ -79,7 +79,7 @@ void LoadedPlan::choose_algorithm(Action& action, const Request& request, int32_
 }
 
 void LoadedPlan::choose_algorithms(Plan& plan, const Labels& labels) {
-  std::vector<int32_t>& numbers = plan.device_code.routines;
+  std::vector<int32_t>& numbers = plan.device_code.algorithms;
   size_t call_index = 0;
   for (size_t step = 0; step < steps_.size(); ++step) {
     const ir::Node& node = plan.program[plan.steps[step].value];

@@ -14,11 +14,11 @@
 namespace hr::ir {
 
 /// Compact, since a large program that outgrows the processor's caches slows every pass.
-using Attrs =
-    CompactVariant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Permutation, Region, Pads,
-                   AlongAxis, Reduction, ArgMax, TopK, Cumulative, Scatter, Softmax, Norm, Pool, MatMul, Conv,
-                   Attention, RoiAlign, Recurrent, Fourier, Random, Packing, Transfer, Bottleneck,
-                   Requantisation, WeightGradient, WindowGradient, Blocks, BlockPanels, BlockMatMul>;
+using Attrs = CompactVariant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Permutation, Region,
+                             Pads, Insertion, AlongAxis, Reduction, ArgMax, TopK, Cumulative, Scatter,
+                             Softmax, Norm, Pool, MatMul, Conv, Attention, RoiAlign, Recurrent, Fourier,
+                             Random, Packing, Transfer, Bottleneck, Requantisation, WeightGradient,
+                             WindowGradient, Blocks, BlockPanels, BlockMatMul>;
 
 /// Calls `f(name, value)` for each field.
 void for_each_field(const Attrs& attrs, auto&& f) {

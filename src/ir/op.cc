@@ -159,6 +159,7 @@ constexpr std::optional<OpTraits> row_of(Op op) {
     case Op::kPack: return cheap("pack");
     case Op::kTransfer: return other("transfer");
     case Op::kBottleneck: return other("bottleneck");
+    case Op::kInsert: return other("insert");
     case Op::kRequantise: return other("requantise");
     case Op::kLookup: return other("lookup");
     case Op::kDequantiseBlocks: return other("dequantise_blocks");

@@ -102,6 +102,7 @@ enum class Op : uint8_t {
   kPack,        // Packing
   kTransfer,    // Transfer
   kBottleneck,  // Bottleneck
+  kInsert,      // Insertion
   kRequantise,  // Requantisation; sums [..., n], multipliers [n] and shifts [n], all int32
   kLookup,      // table [256], a; or table [256, 256], a, b. All are bytes, and a and b have one shape
 

@@ -24,7 +24,10 @@ static double count_flops(const ir::Program& program, const ir::Node& node) {
     case Op::kMatMul: return 2 * size * real(input(0).shape.back());
     case Op::kConv: {
       const auto& conv = node.get<ir::Conv>();
-      return 2 * size * taps(conv) * real(input(0).shape.back() / conv.groups);
+      const double filters = conv.placement ? real(conv.packed_columns) : columns;
+      const int64_t channels =
+          conv.input_channels.count > 0 ? conv.input_channels.count : input(0).shape.back();
+      return 2 * size / columns * filters * taps(conv) * real(channels / conv.groups);
     }
     case Op::kAttention: {
       const auto& attrs = node.get<ir::Attention>();

@@ -52,7 +52,7 @@ struct ArenaLayout {
 /// What loading a plan on a device took long to make or find out, so that the compile cache keeps it too.
 struct DeviceCode {
   std::vector<std::string> binaries;
-  std::vector<int32_t> routines;
+  std::vector<int32_t> algorithms;
 };
 
 /// A plan's code and constants on a device, in this process.

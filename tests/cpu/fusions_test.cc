@@ -46,6 +46,32 @@ TEST(Bottleneck, RandomWindowsWithEitherNeighbourOrBoth) {
   }
 }
 
+TEST(ChannelMoves, ConvolutionsReadSlicesAndWriteConcatenationsInPlace) {
+  Random random(4);
+  for (int round = 0; round < 4; ++round) {
+    TestBuilder b;
+    const Value x = b.unary(Op::kNeg, b.next_input({2, 9, 10, 75}));
+    const auto branch = [&](Value input, int64_t taps, int64_t groups) {
+      const ir::Window window = square_window(b.shape(x), taps, 1, 1, taps / 2, taps / 2);
+      const ir::Epilogue epilogue = {.bias = random.one_in(2), .activation = Op::kSilu};
+      return convolve(b, input, groups * random.between(1, 40), {window, groups, epilogue});
+    };
+    ir::Values parts = {branch(b.slice(x, 3, 3, 20), 1, 1), branch(x, 3, 1),
+                        branch(b.slice(x, 3, 11, 8), 5, 2)};
+    const bool copies_a_part = round % 2 == 0;
+    if (copies_a_part) parts.insert(parts.begin() + random.between(0, 3), b.slice(x, 3, 70, 5));
+    Value y = b.concat(parts, 3);
+    // A step cannot work in place if its result is an output.
+    if (round % 4 < 2) y = b.unary(Op::kNeg, y);
+    const ir::Program program = std::move(b).finish({y});
+    const std::vector<Tensor> inputs = Random(1).inputs_for(program);
+    const std::vector<std::string> kernels = run_on(supported_isas().back(), 1, program, inputs).kernels;
+    EXPECT_THAT(kernels, testing::Each(testing::Not(testing::AnyOf("concat", "copy"))));
+    EXPECT_EQ(std::ranges::count(kernels, "insert"), copies_a_part ? 1 : 0);
+    expect_matches(program, inputs, kernels.back(), 1e-4);
+  }
+}
+
 TEST(Gates, MoveFromALargeImageIntoTheWeights) {
   for (const int64_t images : {1, 2}) {
     TestBuilder b;

@@ -1,6 +1,6 @@
 // Parts of quantised networks, as exporters write them, against the reference evaluator on the graph as it is
-// given. Scales are powers of two, so that every step is exact. Layers have more than Builder::kSmall weights,
-// since fewer become floats as soon as they are made.
+// given. Scales are powers of two, so that every step is exact. Layers have more than Builder::kSmall
+// weights, since fewer become floats as soon as they are made.
 #include "cpu/harness.h"
 
 namespace hr::cpu {
@@ -129,12 +129,22 @@ TEST_F(QuantisedNetwork, AnActivationBeforeTheRoundingIsInTheEpilogue) {
   }
 }
 
+TEST_F(QuantisedNetwork, BranchesWriteTheirBytesSideBySide) {
+  const Value x = image({2, 5, 7, 64});
+  const Value left = round_trip(pointwise(x, 70), 0x1p-4, 99);
+  const Value right = round_trip(conv(x, 9, square_window(b.shape(x), 3, 1, 1, 1, 1)), 0x1p-3, 120);
+  EXPECT_THAT(kernels_for(result(b.concat({left, right}, 3), 0x1p-4, 99)), ElementsAre("product", "product"));
+}
+
 TEST_F(QuantisedNetwork, PoolsAndMeansReadBytes) {
   for (const int64_t channels : {3, 32, 77}) {
-    const auto features = [&] { return round_trip(pointwise(image({2, 16, 16, 24}), channels), 0x1p-5, 117); };
+    const auto features = [&] {
+      return round_trip(pointwise(image({2, 16, 16, 24}), channels), 0x1p-5, 117);
+    };
     const Value x = features();
     const ir::Pool pool = {ir::Pool::kMax, square_window(b.shape(x), 3, 2, 1, 1, 3)};
-    EXPECT_THAT(kernels_for(result(b.emit(Op::kPool, {x}, pool), 0x1p-5, 117)), ElementsAre("product", "pool"));
+    EXPECT_THAT(kernels_for(result(b.emit(Op::kPool, {x}, pool), 0x1p-5, 117)),
+                ElementsAre("product", "pool"));
 
     const std::vector<std::string> kernels = kernels_for(b.reduce(ir::Reduction::kMean, features(), {1, 2}));
     EXPECT_THAT(std::vector(kernels.begin(), kernels.begin() + 2), ElementsAre("product", "reduce"));

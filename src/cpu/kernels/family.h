@@ -77,6 +77,15 @@ struct KernelJob : Launch {
     for_each(ranges, [&](int64_t i, std::byte* memory) { task(start_of(i), start_of(i + 1), memory); });
   }
 
+  /// For a kernel that changes a part of this operand. It is copied, unless the result already has its
+  /// memory.
+  void start_from(size_t operand) const {
+    if (inputs[operand].data == output) return;
+    for_ranges(node.type.bytes(), 1, [&](int64_t begin, int64_t end, std::byte*) {
+      std::memcpy(out<std::byte>() + begin, in<std::byte>(operand) + begin, end - begin);
+    });
+  }
+
  private:
   int64_t count_ranges(int64_t count, int64_t cost) const {
     constexpr int64_t kMinRangeCost = 8 << 10;
@@ -134,7 +143,7 @@ extern const Family kProduct, kWinograd, kDepthwiseBlocks, kDepthwise, kBottlene
 extern const Family kBlockProduct, kBlockGather, kPackBlocks;
 extern const Family kFormula, kTyped, kRequantise, kLookup;
 extern const Family kPool, kSoftmax, kLayerNorm, kReduce, kArgMax, kResample, kRoiAlign;
-extern const Family kCopy, kPack, kPackSeveral, kPad, kConcat, kGather, kGatherElements, kGatherNd;
+extern const Family kCopy, kPack, kPackSeveral, kPad, kConcat, kInsert, kGather, kGatherElements, kGatherNd;
 extern const Family kWeightGradient, kDepthwiseGradient, kWindowGradient, kColumnSums, kNoise, kUpdate,
     kAddRows;
 

@@ -33,8 +33,9 @@ PixelCursor::PixelCursor(const Geometry& geometry, int64_t pixel) : geometry_(ge
   image_ = pixel;
 }
 
-void PixelCursor::advance() {
-  for (int64_t axis = Geometry::kAxes - 1; axis >= 0; --axis) {
+void PixelCursor::start_next_row() {
+  at_[Geometry::kAxes - 1] = 0;
+  for (int64_t axis = Geometry::kAxes - 2; axis >= 0; --axis) {
     ++at_[axis];
     if (at_[axis] < geometry_.axes[axis].output) return;
     at_[axis] = 0;

@@ -62,7 +62,10 @@ struct PaddedImage {
 class PixelCursor {
  public:
   PixelCursor(const Geometry& geometry, int64_t pixel);
-  void advance();
+  void advance() {
+    ++at_[2];
+    if (at_[2] == geometry_.width().output) start_next_row();
+  }
 
   int64_t image() const { return image_; }
   int64_t at(int64_t axis) const { return at_[axis]; }
@@ -89,6 +92,8 @@ class PixelCursor {
   }
 
  private:
+  void start_next_row();
+
   const Geometry& geometry_;
   int64_t image_ = 0;
   int64_t at_[Geometry::kAxes] = {};

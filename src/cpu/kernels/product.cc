@@ -21,9 +21,9 @@ struct ProductParams {
   int64_t matrices, rows, segments, depth, columns;
   // In blocks.
   int64_t x_matrix_stride;
-  int64_t x_row_bytes;
+  int64_t x_row_bytes, x_start_bytes;
   // In elements.
-  int64_t out_matrix_stride, out_row_stride, bias_matrix_stride;
+  int64_t out_matrix_stride, out_row_stride, out_start, bias_matrix_stride;
   // A convolution that is not pointwise.
   bool is_windowed;
   uint8_t padding_value;
@@ -67,26 +67,31 @@ ProductParams describe_matmul(const KernelRequest& request, const PanelLayout& p
 ProductParams describe_conv(const KernelRequest& request, const PanelLayout& packing) {
   const auto& conv = request.node.get<ir::Conv>();
   Geometry geometry(conv.window, request.input(0).shape);
-  const int64_t filters = request.node.type.shape.back();
-  const int64_t columns = filters / conv.groups;
+  const int64_t result_channels = request.node.type.shape.back();
+  const int64_t columns = conv.packed_columns / conv.groups;
+  const bool reads_all = conv.input_channels.count == 0;
   const int64_t pixel_blocks = blocks_in(geometry.channels, request, packing);
-  const int64_t group_blocks = pixel_blocks / conv.groups;
+  const int64_t read_blocks =
+      reads_all ? pixel_blocks : blocks_in(conv.input_channels.count, request, packing);
+  const int64_t group_blocks = read_blocks / conv.groups;
   // This is what makes few channels fast. Sorted weights are read in the segments that they were packed for.
-  const bool may_merge = conv.groups == 1 && conv.sorted_segments != geometry.taps();
+  const bool may_merge = conv.groups == 1 && reads_all && conv.sorted_segments != geometry.taps();
   const int64_t merged_taps = may_merge ? geometry.merge_row_of_taps() : 1;
   HR_ASSERT(conv.sorted_segments == 0 || conv.sorted_segments == geometry.taps());
   const bool is_pointwise = std::ranges::all_of(geometry.axes, [](const Geometry::Axis& axis) {
     return axis.taps == 1 && axis.stride == 1 && axis.before == 0 && axis.output == axis.input;
   });
   return {.matrices = conv.groups,
-          .rows = request.node.type.size() / filters,
+          .rows = request.node.type.size() / result_channels,
           .segments = geometry.taps(),
           .depth = group_blocks * merged_taps,
           .columns = columns,
           .x_matrix_stride = group_blocks,
           .x_row_bytes = pixel_blocks * packing.left_block_bytes,
+          .x_start_bytes = blocks_in(conv.input_channels.first, request, packing) * packing.left_block_bytes,
           .out_matrix_stride = columns,
-          .out_row_stride = filters,
+          .out_row_stride = result_channels,
+          .out_start = conv.placement.first_channel,
           .bias_matrix_stride = columns,
           .is_windowed = !is_pointwise,
           .padding_value = conv.padding_value,
@@ -193,7 +198,9 @@ std::optional<Kernel> compile_product(const KernelRequest& request) {
   cut_long_tasks(p);
   const ir::Epilogue& epilogue = *request.node.epilogue();
   const int64_t scratch_bytes = lay_out_scratch(p, packing, epilogue);
-  return kernel_with(p, scratch_bytes, residual_bit(epilogue));
+  const auto* conv = request.node.attrs.get_if<ir::Conv>();
+  return kernel_with(p, scratch_bytes,
+                     conv != nullptr ? conv->replaced_operand_bit() : residual_bit(epilogue));
 }
 
 // The part of the result that one task makes.
@@ -250,14 +257,14 @@ void run_product_task(const KernelJob& job, const ProductTask& task, std::byte* 
   const auto& p = job.params<ProductParams>();
   const ProductKernel& kernel = job.simd.products.kernels[p.kernel];
   if (ScratchKey::get(scratch) != task.row_block) {
-    list_rows(p, task, job.in<std::byte>(0), scratch);
+    list_rows(p, task, job.in<std::byte>(0) + p.x_start_bytes, scratch);
     ScratchKey::set(scratch, task.row_block);
   }
 
   const int64_t packed_column = task.matrix * round_up(p.columns, kernel.packing.width) + task.first_column;
   const int64_t column = task.matrix * p.bias_matrix_stride + task.first_column;
   const int64_t offset =
-      task.matrix * p.out_matrix_stride + task.first_row * p.out_row_stride + task.first_column;
+      p.out_start + task.matrix * p.out_matrix_stride + task.first_row * p.out_row_stride + task.first_column;
   const ProductBlock block = {
       .rows = row_table_in(scratch),
       .row_count = task.rows,
@@ -273,6 +280,8 @@ void run_product_task(const KernelJob& job, const ProductTask& task, std::byte* 
 
 void launch_product(const KernelJob& job) {
   const auto& p = job.params<ProductParams>();
+  const auto* conv = job.node.attrs.get_if<ir::Conv>();
+  if (conv != nullptr && conv->placement.has_image) job.start_from(conv->epilogue.residual_operand());
   ScratchKey::clear_all(job);
   job.for_each(p.matrices * p.row_blocks * p.column_blocks, [&](int64_t task, std::byte* scratch) {
     run_product_task(job, ProductTask(p, task), scratch);

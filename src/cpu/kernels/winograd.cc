@@ -71,7 +71,7 @@ std::optional<Kernel> compile_winograd(const KernelRequest& request) {
       points * (p.input_stride + p.product_stride) + pixel_floats + pixel_floats * kFilterTaps * panel_width;
   const int64_t bytes_per_row = points * kPointerBytes + int64_t{sizeof(bool)};
   const int64_t scratch_bytes = ScratchKey::kBytes + floats * kFloatBytes + p.max_block_rows * bytes_per_row;
-  return kernel_with(p, scratch_bytes, residual_bit(conv.epilogue));
+  return kernel_with(p, scratch_bytes, conv.replaced_operand_bit());
 }
 
 // A pixel's energy is the sum of its squares. A window's leaves out its largest pixel, whose weights may be
@@ -97,7 +97,7 @@ class WinogradBlock {
         tile_size_(job.node.get<ir::Conv>().tile),
         points_(p_.tiles.taps()),
         channels_(p_.tiles.channels),
-        filters_(job.node.type.shape[3]),
+        filters_(job.node.get<ir::Conv>().packed_columns),
         panel_width_(job.simd.float_product.packing.width),
         first_tile_(start_of(index)),
         rows_(start_of(index + 1) - first_tile_),
@@ -159,11 +159,13 @@ class WinogradBlock {
   int64_t result_columns(const PixelCursor& tile) const {
     return std::min(tile_size_, job_.node.type.shape[2] - tile.x() * tile_size_);
   }
-  int64_t result_row_stride() const { return job_.node.type.shape[2] * filters_; }
+  int64_t result_pixel_stride() const { return job_.node.type.shape[3]; }
+  int64_t result_row_stride() const { return job_.node.type.shape[2] * result_pixel_stride(); }
   // Of the tile's first result.
   int64_t result_offset(const PixelCursor& tile, int64_t column) const {
     const int64_t row = tile.image() * job_.node.type.shape[1] + tile.y() * tile_size_;
-    return row * result_row_stride() + tile.x() * tile_size_ * filters_ + column;
+    const int64_t channel = job_.node.get<ir::Conv>().placement.first_channel + column;
+    return row * result_row_stride() + tile.x() * tile_size_ * result_pixel_stride() + channel;
   }
 
   void multiply_at_each_point(int64_t column) const {
@@ -186,7 +188,7 @@ class WinogradBlock {
                                         .columns = result_columns(tile),
                                         .out = job_.out() + offset,
                                         .row_stride = result_row_stride(),
-                                        .column_stride = filters_,
+                                        .column_stride = result_pixel_stride(),
                                         .post_ops = BoundEpilogue(job_).post_ops(column, offset)});
   }
 
@@ -258,7 +260,7 @@ class WinogradBlock {
                                         .weights = bytes_of(plain_weights_),
                                         .columns = columns_from(column),
                                         .out = job_.out() + offset,
-                                        .out_stride = filters_,
+                                        .out_stride = result_pixel_stride(),
                                         .post_ops = BoundEpilogue(job_).post_ops(column, offset)});
     }
   }
@@ -282,7 +284,9 @@ class WinogradBlock {
 void launch_winograd(const KernelJob& job) {
   const auto& p = job.params<WinogradParams>();
   const int64_t panel_width = job.simd.float_product.packing.width;
-  const int64_t panels = ceil_div(job.node.type.shape[3], panel_width);
+  const auto& conv = job.node.get<ir::Conv>();
+  const int64_t panels = ceil_div(conv.packed_columns, panel_width);
+  if (conv.placement.has_image) job.start_from(conv.epilogue.residual_operand());
   ScratchKey::clear_all(job);
   job.for_each(p.blocks * p.column_blocks, [&](int64_t task, std::byte* scratch) {
     const int64_t index = task / p.column_blocks;

@@ -110,6 +110,24 @@ struct Pads {
   }
 };
 
+/// Some neighbouring places along the last axis.
+struct ChannelRange {
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+/// The first operand, with some of its channels replaced by those of each of the others.
+struct Insertion {
+  struct Part {
+    ChannelRange from;
+    int64_t to;
+  };
+  std::vector<Part> parts;
+  void fields(auto&& f) const {
+    for (const Part& part : parts) f("part", Shape{part.from.first, part.from.count, part.to});
+  }
+};
+
 struct AlongAxis {
   int64_t axis;
   void fields(auto&& f) const { f("axis", axis); }

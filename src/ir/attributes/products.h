@@ -107,6 +107,17 @@ struct MatMul {
   }
 };
 
+/// Where a convolution puts its filters' results, in an image of more channels.
+struct Placement {
+  int64_t first_channel = 0;
+  /// Of that image. 0 means that the result is as usual.
+  int64_t channels = 0;
+  /// The other channels come from a last operand, in the place of a residual. Otherwise they hold anything.
+  bool has_image = false;
+
+  explicit operator bool() const { return channels > 0; }
+};
+
 struct Conv {
   Window window;
   int64_t groups = 1;
@@ -123,7 +134,18 @@ struct Conv {
   uint8_t padding_value = 0;
   /// For sorted weights: the runs of memory in which a window is read. A run is one tap, or a row of them.
   int64_t sorted_segments = 0;
+  /// Only with packed weights. If the range is not empty, just those channels of x are read.
+  ChannelRange input_channels = {};
+  Placement placement = {};
+
+  /// For `Kernel::may_overwrite`, and 0 if there is neither: the operand that is a residual or a placement's
+  /// image.
+  uint32_t replaced_operand_bit() const {
+    return epilogue.residual || placement.has_image ? 1U << epilogue.residual_operand() : 0;
+  }
   void fields(auto&& f) const {
+    if (input_channels.count > 0) f("input_channels", Shape{input_channels.first, input_channels.count});
+    if (placement) f("first_channel", placement.first_channel);
     window.fields(f);
     f("groups", groups);
     epilogue.fields(f);

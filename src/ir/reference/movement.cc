@@ -75,6 +75,18 @@ Source from_gather_nd(int64_t batch, Operands in, Index index, int64_t position)
   return {in[0].data, position_in(shape, index) + position % inner};
 }
 
+Source from_insert(const Node& node, Operands in, int64_t position) {
+  const auto& parts = node.get<Insertion>().parts;
+  const int64_t pixel = position / node.type.shape.back();
+  const int64_t channel = position % node.type.shape.back();
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const auto& [from, to] = parts[i];
+    if (channel < to || channel >= to + from.count) continue;
+    return {in[i + 1].data, pixel * in[i + 1].type->shape.back() + from.first + channel - to};
+  }
+  return {in[0].data, position};
+}
+
 Source from_pack(const Node& node, Operands in, const Index& index) {
   static constexpr uint64_t kZero = 0;
   const auto& packing = node.get<Packing>();
@@ -105,6 +117,7 @@ Source source_of(const Node& node, Operands in, const Index& index, int64_t posi
     case Op::kGather: return from_gather(node.get<AlongAxis>().axis, in, position);
     case Op::kGatherElements: return from_gather_elements(node.get<AlongAxis>().axis, in, index, position);
     case Op::kGatherNd: return from_gather_nd(node.get<AlongAxis>().axis, in, index, position);
+    case Op::kInsert: return from_insert(node, in, position);
     case Op::kPack: return from_pack(node, in, index);
     default: broken_invariant("an operation that moves elements", __FILE_NAME__, __LINE__);
   }
@@ -178,6 +191,7 @@ Form movement_form(Op op) {
     case Op::kGather:
     case Op::kGatherElements:
     case Op::kGatherNd:
+    case Op::kInsert:
     case Op::kPack: return move_elements;
     case Op::kScatter: return scatter;
     default: return nullptr;

@@ -145,6 +145,19 @@ Type pack(const Node& node, const Operands& in) {
   return {x.dtype, {matrices, panels, Packing::rows_for(depth, packing.sorted_segments), packing.width}};
 }
 
+Type insert(const Node& node, const Operands& in) {
+  const auto& parts = node.get<Insertion>().parts;
+  HR_ASSERT(in.size() == parts.size() + 1 && in[0].rank() > 0);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const auto& [from, to] = parts[i];
+    Type source = in[i + 1];
+    HR_ASSERT(from.first + from.count <= source.shape.back() && to + from.count <= in[0].shape.back());
+    source.shape.back() = in[0].shape.back();
+    HR_ASSERT(source == in[0]);
+  }
+  return in[0];
+}
+
 Type transfer(const Node&, const Operands& in) { return in[0]; }
 
 }  // namespace
@@ -162,6 +175,7 @@ Rule movement_rule(Op op) {
     case Op::kGatherElements: return gather_elements;
     case Op::kGatherNd: return gather_nd;
     case Op::kScatter: return scatter;
+    case Op::kInsert: return insert;
     case Op::kPack: return pack;
     case Op::kTransfer: return transfer;
     default: return nullptr;

@@ -136,7 +136,23 @@ Type convolved(const Conv& attrs, const Operands& in) {
   return after_epilogue(std::move(sums), attrs.epilogue, in);
 }
 
-Type conv(const Node& node, const Operands& in) { return convolved(node.get<Conv>(), in); }
+Type conv(const Node& node, const Operands& in) {
+  const auto& attrs = node.get<Conv>();
+  if (attrs.input_channels.count == 0 && !attrs.placement) return convolved(attrs, in);
+  HR_ASSERT(attrs.packed_columns > 0);
+  Type x = in[0];
+  if (const auto [first, count] = attrs.input_channels; count > 0) {
+    HR_ASSERT(first + count <= x.shape.back());
+    x.shape.back() = count;
+  }
+  Type result = convolved(attrs, in.part(x, 1, attrs.epilogue.operand_count()));
+  if (!attrs.placement) return result;
+  HR_ASSERT(!attrs.epilogue.residual &&
+            attrs.placement.first_channel + result.shape.back() <= attrs.placement.channels);
+  result.shape.back() = attrs.placement.channels;
+  HR_ASSERT(!attrs.placement.has_image || in[attrs.epilogue.residual_operand()] == result);
+  return result;
+}
 
 Type bottleneck(const Node& node, const Operands& in) {
   const auto& attrs = node.get<Bottleneck>();
