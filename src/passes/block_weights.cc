@@ -27,10 +27,16 @@ bool cuts_end_of_axis(const Builder& b, const Node& node, int64_t axis) {
          region.sizes[1 - axis] == b.shape(node.inputs[0])[1 - axis];
 }
 
-// It looks through a cast to half precision, which only rounds the weights.
+// A DequantizeLinear may give half precision, which like any operator's result need not be rounded. A Cast of
+// the model's own must round.
+bool may_skip_cast(const Builder& b, const Node& node) {
+  if (node.op != Op::kCast || !is_arithmetic_float(node.type.dtype)) return false;
+  return !is_half(node.type.dtype) || node.origin == b.node(node.inputs[0]).origin;
+}
+
 std::optional<DequantisedMatrix> find_dequantised(const Builder& b, Value matrix, int64_t depth_axis) {
   const Node* node = &b.node(matrix);
-  while (node->op == Op::kTranspose || (node->op == Op::kCast && is_arithmetic_float(node->type.dtype))) {
+  while (node->op == Op::kTranspose || may_skip_cast(b, *node)) {
     if (node->op == Op::kTranspose) depth_axis = 1 - depth_axis;
     node = &b.node(node->inputs[0]);
   }

@@ -205,6 +205,26 @@ def test_an_operand_that_is_too_short_is_refused(operand):
         load(matrix.model()).run([normal(1, 128)])
 
 
+@pytest.mark.parametrize("operand", ["w_scales", "w_zeros"])
+def test_an_operand_that_is_too_long_is_refused(operand):
+    matrix = Matrix(8, 128, zeros="packed")
+    matrix.weights[operand] = np.tile(matrix.weights[operand], 2)
+    with pytest.raises(hr.Error, match="for each of 8 columns"):
+        load(matrix.model()).run([normal(1, 128)])
+
+
+def test_a_cast_of_dequantised_weights_rounds_them():
+    codes = np.random.default_rng(0).integers(-127, 128, (64, 32), dtype=np.int8)
+    scale, x = np.float32(0.123), normal(3, 64)
+    graph = hr.Graph()
+    weights = graph.op("DequantizeLinear", codes, scale)
+    rounded = graph.op("Cast", weights, to=onnx.TensorProto.BFLOAT16)
+    widened = graph.op("Cast", rounded, to=onnx.TensorProto.FLOAT)
+    graph.output(graph.input("x", np.float32, [3, 64]) @ widened)
+    expected = x @ (codes * scale).astype(ml_dtypes.bfloat16).astype(np.float32)
+    assert_close(hr.Model(graph).run([x])[0], expected, 1e-5)
+
+
 def dequantised(shape, axis, dtype, block_size, has_zeros, float_type=np.float32):
     """A DequantizeLinear to "w", its weights, and its values."""
     limits = ml_dtypes.iinfo(dtype)

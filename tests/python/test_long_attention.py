@@ -127,6 +127,7 @@ OPERATORS = {
     "causal": lambda: standard(is_causal=1),
     "lengths and a cap": lambda: standard(lengths=True, is_causal=1, softcap=2.0),
     "a window": lambda: standard(left_window_size=70, right_window_size=3),
+    "a huge cap": lambda: standard(is_causal=1, softcap=1e37),
     "group query": lambda: group_query(local_window_size=70, softcap=2.0),
     "group query with a sink": lambda: group_query(smooth_softmax=1),
     "multi-head": lambda: microsoft("MultiHeadAttention"),

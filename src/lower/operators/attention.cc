@@ -126,7 +126,10 @@ Value attend_in_one_operation(Builder& b, const NodeContext& node, const Attenti
   const auto for_each_key = [&](Value x) { return b.broadcast(x, broadcast_shapes(b.shape(x), {keys})); };
 
   Values operands = {widened(in.q), transpose_matrices(b, for_each_group(in.k)), for_each_group(in.v)};
-  const double cap = std::max(node.number("softcap", 0), 0.0);
+  // A larger cap changes no score that matters, and dividing by it would underflow.
+  constexpr double kMaxCap = 0x1p60;
+  const double given_cap = node.number("softcap", 0);
+  const double cap = given_cap > 0 && given_cap <= kMaxCap ? given_cap : 0;
   const double scale = scale_of(node, b.shape(in.q)[3]);
   ir::Attention attrs = {
       .q = dense(operands[0]),

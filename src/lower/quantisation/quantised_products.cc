@@ -175,8 +175,6 @@ Value n_bits_as_floats(Builder& b, const NodeContext& node) {
   const auto by_column = [&](Value x) { return b.reshape(x, {columns, b.type(x).size() / columns}); };
   // From [columns, blocks] to what broadcasts against the values.
   const auto per_block = [&](Value x) {
-    if (b.shape(x)[1] < blocks)
-      fail<ShapeError>("it has too few scales or zero points for ", blocks, " blocks");
     x = b.slice(x, 1, 0, blocks);
     if (!node.has(NBitsInput::kBlockOfRow)) return b.expand(x, 2);
     const Value block_of_row = node.input(NBitsInput::kBlockOfRow, {-1});
@@ -193,7 +191,23 @@ Value n_bits_as_floats(Builder& b, const NodeContext& node) {
   return b.slice(by_column(dequantised), 1, 0, depth);
 }
 
+// Longer operands are in some other layout, and would be misread.
+void check_n_bits_parameters(const Builder& b, const NodeContext& node) {
+  const int64_t blocks = ceil_div(node.count("K"), node.count("block_size"));
+  for (const size_t input : {NBitsInput::kScales, NBitsInput::kZeroPoints}) {
+    if (!node.has(input)) continue;
+    const ir::Type& type = b.type(node.input(input));
+    const int64_t bits = std::min<int64_t>(node.count("bits", 4), 8);
+    const int64_t per_column = is_float(type.dtype) ? blocks : ceil_div(blocks * bits, 8);
+    const int64_t columns = node.count("N");
+    if (type.size() % columns == 0 && type.size() / columns == per_column) continue;
+    fail<ShapeError>("its ", input == NBitsInput::kScales ? "scales" : "zero points", " have shape ",
+                     type.shape, ", but it needs ", per_column, " for each of ", columns, " columns");
+  }
+}
+
 Values lower_matmul_n_bits(Builder& b, const NodeContext& node) {
+  check_n_bits_parameters(b, node);
   const Value blocks = n_bits_as_blocks(b, node);
   const Value w = blocks ? blocks : n_bits_as_floats(b, node);
   Value y = b.matmul(as_float32(b, node.input(NBitsInput::kData)), transpose_matrices(b, w));
