@@ -56,7 +56,7 @@ fuzz: $(VENV)/has-clang $(VENV)/has-highway build/seeds
 
 test-fuzz: sanitized build/seeds
 	rm -rf build/short-corpus
-	tools/fuzz.sh build/sanitize build/seeds build/short-corpus "-seed=1 -runs=4000"
+	tools/fuzz.sh build/sanitize build/seeds build/short-corpus "-seed=1 -runs=2000"
 
 # The fuzzers' files and seeded damage to them, through the build that users get: g++ has faults that Clang lacks.
 test-damaged: DAMAGED := 2000

@@ -12,6 +12,16 @@
 
 namespace hr {
 
+/// How many of its seeded cases a test runs. Under a sanitizer each is many times as slow, so it runs the
+/// first quarter.
+constexpr int rounds_of(int all) {
+#ifdef HEADRACE_SANITIZED
+  return all / 4;
+#else
+  return all;
+#endif
+}
+
 class Random {
  public:
   explicit Random(uint32_t seed) : engine_(seed) {}

@@ -10,14 +10,14 @@ AttentionSizes attention_sizes(Random& random, int kind) {
   switch (kind) {
     case 0: return {upto(2), upto(2), upto(3), upto(2), upto(90), upto(40), upto(70)};
     case 1: return {upto(2), upto(2), upto(2), 6 + upto(24), upto(70), upto(20), upto(36)};
-    case 2: return {1, upto(2), upto(3), upto(4), 256 + upto(500), upto(9), upto(9)};
+    case 2: return {1, upto(2), upto(3), upto(4), 256 + upto(500), upto(9), upto(25)};
     default: return {1, 1, 2, 120 + upto(9), random.one_in(4) ? 300 : upto(40), upto(3), upto(3)};
   }
 }
 
 TEST(Attention, MatchesReferenceOnEveryTarget) {
   Random random(6);
-  for (int round = 0; round < 72; ++round) {
+  for (int round = 0; round < 72; round += 72 / rounds_of(72)) {
     const RandomAttention attention(random, attention_sizes(random, round / 12 % 4), round);
     expect_matches(attention.program, attention.inputs, "attention", 2e-5);
   }

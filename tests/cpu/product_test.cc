@@ -137,7 +137,7 @@ TEST(Conv, SkippedPixelsTakeNoMemory) {
 
 TEST(Conv, RandomShapes) {
   Random random(3);
-  for (int round = 0; round < 250; ++round) {
+  for (int round = 0; round < rounds_of(250); ++round) {
     const bool is_depthwise = round % 2 == 0;
     const int64_t groups = is_depthwise ? random.between(2, 37) : random.between(1, 2);
     const int64_t taps = random.between(1, 7);

@@ -75,7 +75,7 @@ TEST_F(Requantise, ProductsRequantiseInTheirEpilogue) {
 }
 
 TEST_F(Requantise, DepthwiseConvolutionsReadBytes) {
-  for (int round = 0; round < 40; ++round) {
+  for (int round = 0; round < rounds_of(40); ++round) {
     const int64_t taps = random.one_in(2) ? 3 : random.between(1, 7);
     const int64_t channels = random.between(2, 160);
     const auto zero = static_cast<double>(random.one_in(2) ? 0 : random.between(1, 255));

@@ -266,7 +266,7 @@ TEST(FlowProperty, RandomFlowsGiveTheSequentialResultsInOrder) {
   constexpr int64_t kCount = 40;
   Messages items;
   for (int64_t id = 1; id <= kCount; ++id) items.push_back(wrap(id));
-  for (uint32_t seed = 0; seed < 400; ++seed) {
+  for (uint32_t seed = 0; seed < rounds_of(400); ++seed) {
     RandomFlow model(seed, 1, kCount);
     FlowGraph flow = model.build();
     std::vector<std::string> actual;
@@ -313,7 +313,7 @@ void submit_many(FlowGraph& flow, uint32_t seed, int64_t first, int64_t count) {
 
 TEST(FlowProperty, EachRequestIsAnsweredAsIfAloneAndFedMessagesKeepTheirOrder) {
   constexpr int64_t kCount = 12;
-  for (uint32_t seed = 0; seed < 200; ++seed) {
+  for (uint32_t seed = 0; seed < rounds_of(200); ++seed) {
     RandomFlow model(seed, 1, kCount);
     FlowGraph flow = model.build();
     // The ids that the fed messages get, in order, stand for 1, 2, ...

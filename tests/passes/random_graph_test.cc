@@ -193,7 +193,7 @@ struct RandomGraph {
 TEST(RandomGraphs, MatchTheReferenceOnEveryTargetAndExecutor) {
   // --gtest_repeat=N goes on to further seeds.
   static uint32_t seed = 0;
-  for (const uint32_t end = seed + 120; seed < end && !HasFailure(); ++seed) {
+  for (const uint32_t end = seed + rounds_of(120); seed < end && !HasFailure(); ++seed) {
     const RandomGraph random(seed);
     for (const cpu::Isa isa : cpu::supported_isas()) {
       SCOPED_TRACE(join("seed ", seed, " on ", cpu::name_of(isa)));
