@@ -76,15 +76,15 @@ TEST_F(Splitting, ResNet) {
   }
 }
 
-// These are cut into whole rows of the image, so 64 threads need a large one.
+// A block is cut into whole rows of the image, so 64 threads need a large one.
 TEST_F(Splitting, MobileNet) {
   const auto block = [&](int64_t side) {
     return conv(conv(conv(image(side, 24), 144, 1), 144, 3, 1, 144), 24, 1);
   };
-  expect_even_pieces("a block", block(56), 0.75, {16});
-  expect_even_pieces("a large block", block(224));
-  for (const int64_t side : {28, 14})
-    expect_even_pieces("depthwise", conv(image(side, 576), 576, 5, 1, 576), 0.75, {16});
+  expect_even_pieces("a small block", block(28), 0.75, {16});
+  for (const int64_t side : {56, 224}) expect_even_pieces("a block", block(side));
+  for (const int64_t side : {28, 14, 7})
+    expect_even_pieces("depthwise", conv(image(side, 576), 576, 5, 1, 576));
   expect_even_pieces("a large depthwise", conv(image(56, 144), 144, 5, 1, 144));
 }
 

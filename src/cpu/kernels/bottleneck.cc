@@ -21,10 +21,11 @@ struct BottleneckParams {
   int64_t ring_offset, filtered_offset, padding_offset, sums_offset, table_offset;
 };
 
-// A band that does not follow its thread's last one expands some rows again, so bands are not too thin.
+// A band that does not follow its thread's last one expands some rows again, so bands are thin only if
+// threads would be idle otherwise.
 int64_t count_bands(int64_t rows, int threads) {
   if (threads == 1) return 1;
-  const int64_t bands = std::clamp<int64_t>(rows / 3, 1, int64_t{4} * threads);
+  const int64_t bands = std::clamp(rows / 3, std::min<int64_t>(rows, threads), int64_t{4} * threads);
   return bands > threads ? bands - bands % threads : bands;
 }
 

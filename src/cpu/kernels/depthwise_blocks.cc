@@ -50,7 +50,7 @@ void cut_into_blocks(DepthwiseBlockParams& p, int64_t images, int64_t channels, 
 
   const int64_t pixels = images * p.height.output * p.width.output;
   p.bands_are_outer = pixels >= threads * kMinRowsPerThread;
-  const int64_t wanted = p.bands_are_outer ? threads : ceil_div(2 * int64_t{threads}, p.channel_blocks);
+  const int64_t wanted = p.bands_are_outer ? threads : ceil_div(4 * int64_t{threads}, p.channel_blocks);
   const int64_t for_threads = ceil_div(wanted, images);
   p.image_bands = std::min(round_up(ceil_div(p.height.output, kMaxBandRows), for_threads), p.height.output);
   p.bands = images * p.image_bands;

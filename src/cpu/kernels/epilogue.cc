@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/fail.h"
+
 namespace hr::cpu {
 namespace {
 
@@ -67,6 +69,7 @@ void BoundEpilogue::multiply(const ProductKernel& kernel, ProductBlock block, in
     kernel.multiply(block);
     return;
   }
+  HR_ASSERT(kRescaledColumns % kernel.tile.columns == 0 && kRescaledRows % kernel.tile.rows == 0);
   // Weights that do not fit in L1 with the sums must pass over all the rows before the next ones are read.
   constexpr int64_t kMaxResidentWeights = 16 << 10;
   const int64_t column_bytes = kernel.column_bytes(block.segments, block.depth);

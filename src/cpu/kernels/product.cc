@@ -31,7 +31,7 @@ struct ProductParams {
 
   // A task is one block of rows by one block of columns, of one matrix.
   int64_t row_blocks, column_blocks;
-  // Threads take tasks from opposite ends, so the operand that the outer loop cuts is not read twice.
+  // Each thread has a range of tasks, so the operand that the outer loop cuts is read only once.
   bool columns_are_outer;
 
   // The scratch holds its key, the table of rows, a pixel of padding, and sums to be rescaled.

@@ -51,7 +51,8 @@ void weighted_sum(const float* const* taps, const float* weights, int64_t tap_co
       sum = hn::MulAdd(lanes.load(taps[tap] + channel), splat(weights[tap]), sum);
     lanes.store(sum, out + channel);
   };
-  if (accumulates || channels < kLanes) return for_each_vector(channels, sum_vector);
+  const bool reads_result = accumulates || (tap_count > 0 && taps[0] == out);
+  if (reads_result || channels < kLanes) return for_each_vector(channels, sum_vector);
   for_each_whole_vector(channels,
                         [&](int64_t channel) HWY_ATTR HR_INLINE_LAMBDA { sum_vector(channel, AllLanes()); });
 }

@@ -336,15 +336,17 @@ int64_t rows_that_stay_in_l1(const ProductBlock& block) {
 
 void multiply_sorted(const ProductBlock& block) {
   const int64_t panel_rows = block.segments * (block.depth + ceil_div(block.depth, kMaxRun));
-  const int64_t rows_at_once = ceil_div(block.row_count, ceil_div(block.row_count, rows_that_stay_in_l1(block)));
+  const int64_t rows_at_once =
+      ceil_div(block.row_count, ceil_div(block.row_count, rows_that_stay_in_l1(block)));
+  const auto* const given_bias = static_cast<const int32_t*>(block.post_ops.bias);
   ProductBlock part = block;
   for (int64_t column = 0; column < block.columns; column += kSortedWidth) {
     part.columns = std::min(kSortedWidth, block.columns - column);
     part.weights = block.weights + column * panel_rows * sizeof(int32_t);
     int32_t bias[kSortedWidth];
     for_each_vector(part.columns, [&](int64_t i, auto lanes) HWY_ATTR {
-      AllLanes::store(load_or_zero(lanes, static_cast<const int32_t*>(block.post_ops.bias), column + i),
-                      bias + i);
+      const IntVec values = load_or_zero(lanes, given_bias, column + i);
+      AllLanes::store(values, bias + i);
     });
     for (int64_t row = 0; row < block.row_count; row += rows_at_once) {
       part.rows = block.rows + row * block.segments;

@@ -76,6 +76,7 @@ struct WindowLoops {
   /// out[c] = scale * the sum of taps[t][c]
   void (*sum_pool)(const float* const* taps, int64_t tap_count, int64_t channels, float scale, float* out);
   /// out[c] = (out[c] if it `accumulates`) + the sum of weights[t] * taps[t][c]
+  /// The first tap may be `out`, but no other.
   void (*weighted_sum)(const float* const* taps, const float* weights, int64_t tap_count, int64_t channels,
                        bool accumulates, float* out);
 

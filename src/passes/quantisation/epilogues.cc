@@ -86,7 +86,8 @@ std::optional<Product> product_of_bytes(const Rewriter& b, Value x) {
   const Epilogue* epilogue = b.node(x).epilogue();
   const bool gives_bytes =
       epilogue != nullptr && is_byte_integer(epilogue->rescale.to) && !epilogue->rescale.fixed_point;
-  return gives_bytes && b.used_once(x) ? std::optional(Product(b.node(x))) : std::nullopt;
+  return gives_bytes && !epilogue->rescale.has_table && b.used_once(x) ? std::optional(Product(b.node(x)))
+                                                                       : std::nullopt;
 }
 
 // From sums to floats.
