@@ -19,8 +19,10 @@ import headrace as hr
 THREADS = 2
 TOLERANCE = 1e-3
 # One value that rounds the other way changes thousands after it, so ONNX Runtime's own optimisation
-# levels differ by this much. Where they are further apart, the limit grows with them.
+# levels differ by this much.
 QUANTISED_TOLERANCE = 0.06
+# An int8 result may be this many times as far from the float model's as ONNX Runtime's is.
+QUANTISED_MARGIN = 1.25
 ONLY_ERRORS = 3
 GROUPS = ["float32", "small", "other", "int8-w7", "int8-w8"]
 
@@ -59,17 +61,18 @@ def error_of(actual: Any, expected: Any) -> float:
     return float(np.abs(actual - expected).max() / np.abs(expected).max())
 
 
-def quantised_tolerance(case: Case, path: Path, expected: Any) -> float:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    unoptimised = onnxruntime.InferenceSession(path, options).run(None, case.inputs)[0]
-    return max(QUANTISED_TOLERANCE, 1.5 * error_of(unoptimised, expected))
+def is_close(case: Case, folder: Path, actual: Any, expected: Any) -> bool:
+    """Two right int8 results differ by chance, so those are judged by the float model's."""
+    if case.float_model is None:
+        return error_of(actual, expected) <= TOLERANCE
+    exact = onnxruntime_session(case.float_model(folder)).run(None, case.inputs)[0]
+    own, peers = (np.linalg.norm(result - exact) for result in (actual, expected))
+    return bool(own <= QUANTISED_MARGIN * peers)
 
 
-def compare(case: Case, path: Path, threads: int) -> tuple[list[str], float, bool]:
+def compare(case: Case, folder: Path, threads: int) -> tuple[list[str], float, bool]:
     """A row of the table, the speed ratio, and whether the output matched."""
-    is_quantised = case.group.startswith("int8")
+    path = case.model(folder)
     # With 8-bit weights OpenVINO's sums saturate, and it has no exact mode.
     needs_exact_mode = case.group == "int8-w8"
     session = onnxruntime_session(path, threads, is_exact=needs_exact_mode)
@@ -83,14 +86,18 @@ def compare(case: Case, path: Path, threads: int) -> tuple[list[str], float, boo
         runs["OpenVINO"] = functools.partial(request.infer, case.inputs, share_inputs=True)
 
     expected = runs["ONNX Runtime"]()[0]
-    error = error_of(ours()[0], expected)
-    limit = quantised_tolerance(case, path, expected) if is_quantised else TOLERANCE
+    actual = ours()[0]
+    is_right = is_close(case, folder, actual, expected)
     timers = {name: functools.partial(median_seconds, run) for name, run in runs.items()}
     own, *peers = times = interleaved(case.name, timers, rounds=5).values()
     figures = [f"{1e3 * time:.3g}" for time in times] + ([""] if needs_exact_mode else [])
     ratio = min(peers) / own
-    peak = "" if is_quantised else f"{share_of_peak(ours, threads):.0%}"
-    return [case.name, *figures, f"{ratio:.2f}", peak, f"{error:.0e}"], ratio, error <= limit
+    peak = "" if case.float_model else f"{share_of_peak(ours, threads):.0%}"
+    return (
+        [case.name, *figures, f"{ratio:.2f}", peak, f"{error_of(actual, expected):.0e}"],
+        ratio,
+        is_right,
+    )
 
 
 def compare_bf16(case: Case, path: Path) -> tuple[list[str], bool]:
@@ -136,7 +143,7 @@ def measure(folder: Path) -> bool:
         for group in groups:
             ratios = []
             for case in (case for case in cases() if case.group == group):
-                row, ratio, is_right = compare(case, case.model(folder), threads)
+                row, ratio, is_right = compare(case, folder, threads)
                 matches &= is_right
                 rows.append(row)
                 ratios.append(ratio)

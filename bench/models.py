@@ -26,6 +26,8 @@ class Case:
     model: Callable[[Path], Path]
     inputs: Inputs
     group: str = "float32"
+    # For a quantised model, the one that it was made from.
+    float_model: Callable[[Path], Path] | None = None
 
 
 def vision_network(architecture: str, size: tuple[int, int] = (224, 224)) -> Any:
@@ -119,7 +121,7 @@ def quantised(case: Case, weight_bits: int) -> Case:
         return quantise(case.model(folder), path, samples, weight_bits=weight_bits)
 
     name = f"{case.name}, {'dynamic' if is_dynamic else 'QDQ'}, {weight_bits}-bit weights"
-    return Case(name, make, case.inputs, f"int8-w{weight_bits}")
+    return Case(name, make, case.inputs, f"int8-w{weight_bits}", case.model)
 
 
 def other_cases(random: np.random.Generator) -> Iterator[Case]:
