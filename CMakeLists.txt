@@ -41,6 +41,10 @@ target_compile_options(headrace_warnings INTERFACE -Wall -Wextra -Wno-missing-fi
 # The tests link these objects directly, to reach what the library hides.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cc)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/main.cc$|/src/cuda/module/|/src/compat/")
+if(HEADRACE_SANITIZER STREQUAL thread)
+  # The tests of threads do not reach these.
+  list(FILTER core_sources EXCLUDE REGEX "/src/(cli|train)/")
+endif()
 include(cmake/report_page.cmake)
 include(cmake/cuda.cmake)
 # The inner loops take longest to compile, so they come first and wait for no precompiled header. Highway
@@ -58,16 +62,20 @@ compile_by_folder(headrace_core)
 # Reading these is most of the time that a typical file takes to compile.
 target_precompile_headers(headrace_core PRIVATE
   <algorithm> <chrono> <cmath> <deque> <filesystem> <functional> <map> <memory> <mutex> <optional> <set> <span>
-  <string> <thread> <unordered_map> <variant> <vector>)
+  <string> <thread> <unordered_map> <variant> <vector> <nlohmann/json.hpp>)
 # These rely on the compiler to vectorise plain loops.
 set_source_files_properties(src/base/element.cc
   src/cpu/kernels/formula.cc src/cpu/kernels/typed.cc src/cpu/kernels/strided_copy.cc
   PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
 if(HEADRACE_SANITIZER MATCHES address)
-  # With every check and all inlining, the unrolled kernels take many minutes to compile.
-  set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS
-    "-O1;-fno-sanitize=all;-fsanitize=address;-fno-sanitize-address-use-after-scope;-Dalways_inline=unused")
+  # With every check, all inlining and all unrolling, the kernels take many minutes to compile.
+  set(checked_loops -O1 -fno-sanitize=all -fsanitize=address -fno-sanitize-address-use-after-scope -Dalways_inline=unused)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    list(APPEND checked_loops -fsanitize-address-outline-instrumentation -mllvm=-pragma-unroll-threshold=0
+      -mllvm=-unroll-runtime=false -Wno-pass-failed)
+  endif()
+  set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "${checked_loops}")
 endif()
 
 # The compile cache tells builds apart by this.

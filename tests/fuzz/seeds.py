@@ -47,7 +47,9 @@ def with_long_names(content, identifier):
 def keep_model(content):
     if content[4:8] == b"TFL3":
         keep("tflite", with_long_names(content, b"TFL3"))
-        keep("circle", with_long_names(content, b"CIR0"))
+        # The two formats share nearly all of their reader, so a sample is enough.
+        if hashlib.sha1(content).digest()[0] < 32:
+            keep("circle", with_long_names(content, b"CIR0"))
     else:
         keep("circle" if content[4:8] == b"CIR0" else "onnx", content)
 
