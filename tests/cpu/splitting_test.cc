@@ -76,6 +76,24 @@ TEST_F(Splitting, ResNet) {
   }
 }
 
+// Three threads run the pieces that were cut for 64.
+TEST(SplittingForManyThreads, ChangesNoBit) {
+  for (const int64_t taps : {1, 3}) {
+    TestBuilder b;
+    const Value x = b.next_input({1, 8, 8, 256 / taps});
+    const ir::Conv conv = {square_window(b.shape(x), taps, 1, 1, taps / 2, taps / 2), 1};
+    const Value y = b.emit(Op::kConv, {x, b.weights({taps, taps, 256 / taps, 150})}, conv);
+    const ir::Program program = std::move(b).finish({y});
+    std::vector<Tensor> inputs = Random(1).inputs_for(program);
+    // Winograd's method sums this value's tiles directly.
+    inputs[0].mutable_values<float>()[0] = 1e9;
+    for (const Isa isa : supported_isas()) {
+      EXPECT_TRUE(all_close(run_on(isa, 64, program, inputs).outputs[0],
+                            run_on(isa, 1, program, inputs).outputs[0], 0));
+    }
+  }
+}
+
 // A block is cut into whole rows of the image, so 64 threads need a large one.
 TEST_F(Splitting, MobileNet) {
   const auto block = [&](int64_t side) {

@@ -13,7 +13,7 @@ namespace hr::cpu {
 namespace {
 
 struct ProductParams {
-  // The kernel's place in the table, and its tile.
+  // The kernel's place in the table, and its tile, or a strip of that.
   int64_t kernel;
   TileShape tile;
 
@@ -119,10 +119,12 @@ double work_of_rows(const ProductParams& p, int64_t rows) {
   return static_cast<double>(rows * p.columns) * static_cast<double>(p.segments * p.depth);
 }
 
+// About two microseconds of multiplications.
+constexpr double kMinProductTaskWork = 100e3;
+
 void cut_for_threads(ProductParams& p, int threads) {
-  // About two microseconds of multiplications.
-  constexpr double kMinTaskWork = 100e3;
-  const double tasks = std::clamp(work_of_rows(p, p.matrices * p.rows) / kMinTaskWork, 1.0, 8.0 * threads);
+  const double tasks =
+      std::clamp(work_of_rows(p, p.matrices * p.rows) / kMinProductTaskWork, 1.0, 8.0 * threads);
   // For each matrix.
   const int64_t wanted = ceil_div(static_cast<int64_t>(tasks), p.matrices);
   const auto share_rows_evenly = [&] {
@@ -152,6 +154,20 @@ void cut_for_threads(ProductParams& p, int threads) {
     cut_columns_for_the_rest();
   }
   if (p.matrices * p.column_blocks == 1 && p.row_blocks > 1) share_rows_evenly();
+}
+
+// Wide panels may be too few for the threads. Each task then takes a strip of one.
+void cut_panels_into_strips(ProductParams& p, int threads) {
+  const auto gains = [&] {
+    const int64_t tasks = p.matrices * p.row_blocks * p.column_blocks;
+    const double task_work = work_of_rows(p, p.matrices * p.rows) / static_cast<double>(tasks);
+    return p.column_blocks == p.column_tiles() && 2 * tasks <= threads &&
+           task_work >= 2 * kMinProductTaskWork;
+  };
+  while (p.tile.columns > kLineFloats && gains()) {
+    p.tile.columns /= 2;
+    p.column_blocks = p.column_tiles();
+  }
 }
 
 // Interruptions come between tasks.
@@ -195,6 +211,7 @@ std::optional<Kernel> compile_product(const KernelRequest& request) {
   p.tile = kernel->tile;
   cut_for_the_cache(p, packing);
   if (request.threads > 1) cut_for_threads(p, request.threads);
+  if (kernel->sort_panel == nullptr) cut_panels_into_strips(p, request.threads);
   cut_long_tasks(p);
   const ir::Epilogue& epilogue = *request.node.epilogue();
   const int64_t scratch_bytes = lay_out_scratch(p, packing, epilogue);
@@ -261,20 +278,23 @@ void run_product_task(const KernelJob& job, const ProductTask& task, std::byte* 
     ScratchKey::set(scratch, task.row_block);
   }
 
-  const int64_t packed_column = task.matrix * round_up(p.columns, kernel.packing.width) + task.first_column;
+  const int64_t in_panel = task.first_column % kernel.packing.width;
+  const int64_t panel_start =
+      task.matrix * round_up(p.columns, kernel.packing.width) + task.first_column - in_panel;
+  const int64_t weights_offset =
+      panel_start * kernel.column_bytes(p.segments, p.depth) + in_panel * kernel.packing.right_block_bytes;
   const int64_t column = task.matrix * p.bias_matrix_stride + task.first_column;
   const int64_t offset =
       p.out_start + task.matrix * p.out_matrix_stride + task.first_row * p.out_row_stride + task.first_column;
-  const ProductBlock block = {
-      .rows = row_table_in(scratch),
-      .row_count = task.rows,
-      .segments = p.segments,
-      .depth = p.depth,
-      .depth_offset = task.matrix * p.x_matrix_stride,
-      .weights = job.in<std::byte>(1) + packed_column * kernel.column_bytes(p.segments, p.depth),
-      .columns = task.columns,
-      .out = job.out<std::byte>() + offset * size_of(job.node.type.dtype),
-      .out_stride = p.out_row_stride};
+  const ProductBlock block = {.rows = row_table_in(scratch),
+                              .row_count = task.rows,
+                              .segments = p.segments,
+                              .depth = p.depth,
+                              .depth_offset = task.matrix * p.x_matrix_stride,
+                              .weights = job.in<std::byte>(1) + weights_offset,
+                              .columns = task.columns,
+                              .out = job.out<std::byte>() + offset * size_of(job.node.type.dtype),
+                              .out_stride = p.out_row_stride};
   BoundEpilogue(job).multiply(kernel, block, column, offset, scratch + p.sums_offset);
 }
 

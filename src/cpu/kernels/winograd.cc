@@ -27,6 +27,8 @@ struct WinogradParams {
   // It has a window for each tile.
   Geometry tiles;
   int64_t tile_count, blocks, column_blocks, max_block_rows;
+  // The filters that are made together: a panel, or part of one if there are too few for the threads.
+  int64_t strip_width;
   // In floats, from one point's matrix to the next.
   int64_t input_stride, product_stride;
 };
@@ -34,7 +36,7 @@ struct WinogradParams {
 // The extra line keeps the points of one tile in different sets of the cache.
 int64_t skewed(int64_t floats) { return round_up(floats, 2 * kLineFloats) + kLineFloats; }
 
-void cut_into_blocks(WinogradParams& p, int64_t panels, int threads) {
+void cut_into_blocks(WinogradParams& p, int64_t filters, int threads) {
   // The transformed tiles of a block, which every panel passes over.
   constexpr int64_t kBlockFloats = (256 << 10) / kFloatBytes;
   const int64_t rows_that_fit = kBlockFloats / (p.tiles.taps() * p.tiles.channels);
@@ -43,8 +45,14 @@ void cut_into_blocks(WinogradParams& p, int64_t panels, int threads) {
   p.blocks = ceil_div(groups, std::clamp<int64_t>(rows_that_fit / kTileRows, 4, 8));
   if (p.blocks > 1) p.blocks = std::min(groups, round_up(p.blocks, threads));
   // A small image with few filters would leave many threads idle.
-  p.blocks = std::clamp(threads / panels, p.blocks, groups);
-  p.column_blocks = threads == 1 ? 1 : std::min(panels, ceil_div(int64_t{8} * threads, p.blocks));
+  const auto leaves_many_idle = [&] {
+    const int64_t pieces = groups * ceil_div(filters, p.strip_width);
+    return 4 * pieces < 3 * round_up(pieces, threads);
+  };
+  while (p.strip_width > kLineFloats && leaves_many_idle()) p.strip_width /= 2;
+  const int64_t strips = ceil_div(filters, p.strip_width);
+  p.blocks = std::clamp(threads / strips, p.blocks, groups);
+  p.column_blocks = threads == 1 ? 1 : std::min(strips, ceil_div(int64_t{8} * threads, p.blocks));
   p.max_block_rows = ceil_div(groups, p.blocks) * kTileRows;
 }
 
@@ -53,14 +61,15 @@ std::optional<Kernel> compile_winograd(const KernelRequest& request) {
   const auto& conv = request.node.get<ir::Conv>();
   const int64_t panel_width = request.simd.float_product.packing.width;
   WinogradParams p = {.tiles = Geometry(conv.window, request.input(0).shape),
-                      .tile_count = request.node.type.shape[0]};
+                      .tile_count = request.node.type.shape[0],
+                      .strip_width = panel_width};
   for (Geometry::Axis& axis : std::span(p.tiles.axes).last(2)) {
     axis.taps = conv.tile + 2;
     axis.stride = conv.tile;
     axis.output = ceil_div(axis.output, conv.tile);
     p.tile_count *= axis.output;
   }
-  cut_into_blocks(p, ceil_div(conv.packed_columns, panel_width), request.threads);
+  cut_into_blocks(p, conv.packed_columns, request.threads);
   p.input_stride = skewed(p.max_block_rows * p.tiles.channels);
   p.product_stride = skewed(p.max_block_rows * panel_width);
 
@@ -127,8 +136,8 @@ class WinogradBlock {
     }
   }
 
-  // Makes the block's results for the panel of filters that starts at `column`.
-  void run_panel(int64_t column) const {
+  // Makes the block's results for the strip of filters that starts at `column`.
+  void run_strip(int64_t column) const {
     poll_after(rows_ * channels_);
     multiply_at_each_point(column);
     if (std::find(is_direct_, is_direct_ + rows_, true) != is_direct_ + rows_) restore_plain_weights(column);
@@ -148,9 +157,11 @@ class WinogradBlock {
     return std::min(p_.tile_count, ceil_div(p_.tile_count, kTileRows) * block / p_.blocks * kTileRows);
   }
   PaddedImage<float> image() const { return {job_.in(0), zeros_, channels_}; }
-  int64_t columns_from(int64_t column) const { return std::min(panel_width_, filters_ - column); }
-  // [point][channel][panel width]
-  const float* transformed_weights(int64_t column) const { return job_.in(1) + column * points_ * channels_; }
+  int64_t columns_from(int64_t column) const { return std::min(p_.strip_width, filters_ - column); }
+  // The panel that holds this column, as [point][channel][panel width].
+  const float* transformed_weights(int64_t column) const {
+    return job_.in(1) + (column - column % panel_width_) * points_ * channels_;
+  }
 
   // The results of a tile that lie inside the image.
   int64_t result_rows(const PixelCursor& tile) const {
@@ -171,9 +182,10 @@ class WinogradBlock {
   void multiply_at_each_point(int64_t column) const {
     ProductBlock block = {
         .row_count = rows_, .depth = channels_, .columns = columns_from(column), .out_stride = panel_width_};
+    const float* const weights = transformed_weights(column) + column % panel_width_;
     for (int64_t point = 0; point < points_; ++point) {
       block.rows = row_table_ + point * p_.max_block_rows;
-      block.weights = bytes_of(transformed_weights(column) + point * channels_ * panel_width_);
+      block.weights = bytes_of(weights + point * channels_ * panel_width_);
       block.out = products_ + point * p_.product_stride;
       job_.simd.float_product.multiply(block);
     }
@@ -257,7 +269,7 @@ class WinogradBlock {
                                         .row_count = count,
                                         .segments = kFilterTaps,
                                         .depth = channels_,
-                                        .weights = bytes_of(plain_weights_),
+                                        .weights = bytes_of(plain_weights_ + column % panel_width_),
                                         .columns = columns_from(column),
                                         .out = job_.out() + offset,
                                         .out_stride = result_pixel_stride(),
@@ -283,9 +295,8 @@ class WinogradBlock {
 
 void launch_winograd(const KernelJob& job) {
   const auto& p = job.params<WinogradParams>();
-  const int64_t panel_width = job.simd.float_product.packing.width;
   const auto& conv = job.node.get<ir::Conv>();
-  const int64_t panels = ceil_div(conv.packed_columns, panel_width);
+  const int64_t strips = ceil_div(conv.packed_columns, p.strip_width);
   if (conv.placement.has_image) job.start_from(conv.epilogue.residual_operand());
   ScratchKey::clear_all(job);
   job.for_each(p.blocks * p.column_blocks, [&](int64_t task, std::byte* scratch) {
@@ -296,9 +307,9 @@ void launch_winograd(const KernelJob& job) {
       ScratchKey::set(scratch, index);
     }
     const int64_t column_block = task % p.column_blocks;
-    const int64_t end = panels * (column_block + 1) / p.column_blocks;
-    for (int64_t panel = panels * column_block / p.column_blocks; panel < end; ++panel)
-      block.run_panel(panel * panel_width);
+    const int64_t end = strips * (column_block + 1) / p.column_blocks;
+    for (int64_t strip = strips * column_block / p.column_blocks; strip < end; ++strip)
+      block.run_strip(strip * p.strip_width);
   });
 }
 
