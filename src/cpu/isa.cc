@@ -65,6 +65,7 @@ std::string_view name_of(Extension extension) {
     case Extension::kAvxVnni: return "avxvnni";
     case Extension::kAvx512Vnni: return "vnni";
     case Extension::kAvx512Bf16: return "bf16";
+    case Extension::kAvx512Vbmi: return "vbmi";
     case Extension::kArmDotProduct: return "dotprod";
     case Extension::kNone: break;
   }
@@ -78,6 +79,7 @@ bool processor_has(Extension extension) {
     case Extension::kAvxVnni: return __builtin_cpu_supports("avxvnni");
     case Extension::kAvx512Vnni: return __builtin_cpu_supports("avx512vnni");
     case Extension::kAvx512Bf16: return __builtin_cpu_supports("avx512bf16");
+    case Extension::kAvx512Vbmi: return __builtin_cpu_supports("avx512vbmi");
 #elif defined(__aarch64__)
     case Extension::kArmDotProduct: return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #endif

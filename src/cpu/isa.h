@@ -20,7 +20,7 @@ std::vector<Isa> supported_isas();
 Isa chosen_isa();
 
 /// Instructions that only some processors of an Isa have, and that a few kernels use.
-enum class Extension : uint8_t { kNone, kAvxVnni, kAvx512Vnni, kAvx512Bf16, kArmDotProduct };
+enum class Extension : uint8_t { kNone, kAvxVnni, kAvx512Vnni, kAvx512Bf16, kAvx512Vbmi, kArmDotProduct };
 
 std::string_view name_of(Extension extension);
 bool processor_has(Extension extension);

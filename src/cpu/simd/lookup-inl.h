@@ -44,9 +44,39 @@ class ShuffleTable {
 
 #endif
 
+#if HWY_TARGET == HWY_AVX3
+
+// VBMI's permutation reads half of the table at once, by the low seven bits of an index.
+void look_up_by_permutations(const uint8_t* table, const uint8_t* x, int64_t rows, int64_t stride,
+                             int64_t count, uint8_t* out) {
+  constexpr int64_t kWidth = 4 * kLanes;
+  const auto entries_in_half = [](__m512i indices, __m512i first, __m512i second) HWY_ATTR {
+    asm("vpermi2b %2, %1, %0" : "+v"(indices) : "v"(first), "v"(second));
+    return indices;
+  };
+  const __m512i quarters[] = {_mm512_loadu_si512(table), _mm512_loadu_si512(table + kWidth),
+                              _mm512_loadu_si512(table + 2 * kWidth), _mm512_loadu_si512(table + 3 * kWidth)};
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < count; i += kWidth) {
+      const __mmask64 in_row = _bzhi_u64(~uint64_t{0}, std::min(kWidth, count - i));
+      const __m512i bytes = _mm512_maskz_loadu_epi8(in_row, x + row * stride + i);
+      const __m512i lower = entries_in_half(bytes, quarters[0], quarters[1]);
+      const __m512i upper = entries_in_half(bytes, quarters[2], quarters[3]);
+      const __m512i found = _mm512_mask_blend_epi8(_mm512_movepi8_mask(bytes), lower, upper);
+      _mm512_mask_storeu_epi8(out + row * stride + i, in_row, found);
+    }
+  }
+}
+
+#endif
+
 void look_up(const uint8_t* table, const uint8_t* x, int64_t rows, int64_t stride, int64_t count,
              uint8_t* out) {
   if (stride == count) count *= std::exchange(rows, 1);
+#if HWY_TARGET == HWY_AVX3
+  if (processor_has(Extension::kAvx512Vbmi))
+    return look_up_by_permutations(table, x, rows, stride, count, out);
+#endif
 #if HWY_TARGET <= HWY_AVX2
   const ShuffleTable shuffles(table);
 #endif
