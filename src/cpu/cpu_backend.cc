@@ -19,7 +19,7 @@ static constexpr Family kReference = {"reference", nullptr, launch_reference};
 static constexpr const Family* kFamilies[] = {
     &kReference,
     // Products. Each general family would take the nodes of the one before it too.
-    &kWinograd, &kProduct, &kDepthwiseBlocks, &kDepthwise, &kBottleneck, &kAttention, &kRecurrent,
+    &kWinograd, &kProduct, &kDepthwiseBlocks, &kDepthwise, &kGrouped, &kBottleneck, &kAttention, &kRecurrent,
     // Weights in blocks.
     &kBlockProduct, &kBlockGather, &kPackBlocks,
     // Element-wise operations. The typed family takes those that formulas leave.

@@ -223,6 +223,7 @@ ir::Replacement prepare_conv(Rewriter& b, const ir::Node& node, const Preparatio
     if (b.dtype(node.inputs[0]) == DType::kFloat32) return std::nullopt;
     return prepare_byte_depthwise(b, node, how);
   }
+  if (has_narrow_groups(node, b.type(node.inputs[0]), how.simd)) return std::nullopt;
   const ProductKernel& kernel = choose_product_kernel(b, node, how);
   ir::Conv attrs = node.get<ir::Conv>();
   attrs.format = kernel.format;
@@ -337,6 +338,17 @@ bool is_depthwise(const ir::Node& node, const ir::Type& x) {
   const ir::Window& window = conv.window;
   return window.strides.back() <= kMaxSkippedPixels &&
          window.dilations.back() <= kMaxTableEntries / product(window.taps);
+}
+
+bool has_narrow_groups(const ir::Node& node, const ir::Type& x, const Simd& simd) {
+  const auto& conv = node.get<ir::Conv>();
+  const ir::Window& window = conv.window;
+  if (x.dtype != DType::kFloat32 || conv.packed_columns > 0 || conv.groups == 1) return false;
+  const int64_t group_size = x.shape.back() / conv.groups;
+  const bool fills_vectors = group_size > 1 && simd.windows.lanes % group_size == 0;
+  const bool has_usual_window =
+      window.taps == Shape{kGroupedTaps, kGroupedTaps} && window.strides[1] <= 2 && window.dilations[1] == 1;
+  return fills_vectors && has_usual_window && x.shape.back() == node.type.shape.back();
 }
 
 ir::Program prepare(ir::Program program, const Preparation& how) {

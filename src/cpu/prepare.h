@@ -23,5 +23,7 @@ ir::Program prepare(ir::Program program, const Preparation& how);
 /// Whether the convolution `node` filters each channel of `x` on its own, in a way that the depthwise kernel
 /// takes.
 bool is_depthwise(const ir::Node& node, const ir::Type& x);
+/// Whether the grouped kernel takes it, because a vector holds one or more of its groups.
+bool has_narrow_groups(const ir::Node& node, const ir::Type& x, const Simd& simd);
 
 }  // namespace hr::cpu

@@ -151,11 +151,35 @@ TEST(Conv, RandomShapes) {
   }
 }
 
+TEST(Conv, NarrowGroups) {
+  Random random(4);
+  for (int round = 0; round < rounds_of(60); ++round) {
+    const int64_t group_size = int64_t{1} << random.between(1, 4);
+    const int64_t groups = random.between(2, 11);
+    const Shape x = {random.between(1, 2), random.between(3, 9), random.between(3, 31), groups * group_size};
+    const ir::Window window =
+        square_window(x, 3, random.between(1, 2), 1, random.between(0, 2), random.between(0, 2));
+    const ir::Conv conv = {window, groups, random_epilogue(random)};
+    TestBuilder b;
+    const Value y = with_epilogue(b, Op::kConv, {b.next_input(x), b.weights({3, 3, group_size, x[3]})}, conv,
+                                  conv.epilogue, result_of(window, x[0], x[3]));
+    const ir::Program program = std::move(b).finish({y});
+    const std::vector<Tensor> inputs = random.inputs_for(program);
+    const Tensor expected = ir::evaluate(program, program.outputs, inputs)[0];
+    for (const Isa isa : supported_isas()) {
+      SCOPED_TRACE(join(name_of(isa), "\n", ir::to_text(program)));
+      const Outcome outcome = run_on(isa, 3, program, inputs);
+      EXPECT_EQ(outcome.kernels.back(), group_size <= simd_for(isa)->windows.lanes ? "grouped" : "product");
+      EXPECT_TRUE(all_close(outcome.outputs[0], expected, dot_tolerance(9 * group_size)));
+    }
+  }
+}
+
 // Within three times the bound of a direct sum, with both sizes of tile and every kind of border.
 TEST(Conv, WinogradsErrorIsBounded) {
   Random random(5);
   std::set<int64_t> tiles;
-  for (int round = 0; round < 16; ++round) {
+  for (int round = 0; round < rounds_of(16); ++round) {
     const int64_t side = round % 2 == 0 ? 7 : 19;
     const ConvCase c = {.why = "random",
                         .x = {random.between(1, 2), side + random.between(0, 3), side + random.between(0, 3),

@@ -139,7 +139,8 @@ inline std::optional<Kernel> plain_kernel_if(bool serves) {
   return serves ? std::optional(Kernel()) : std::nullopt;
 }
 
-extern const Family kProduct, kWinograd, kDepthwiseBlocks, kDepthwise, kBottleneck, kAttention, kRecurrent;
+extern const Family kProduct, kWinograd, kDepthwiseBlocks, kDepthwise, kGrouped, kBottleneck;
+extern const Family kAttention, kRecurrent;
 extern const Family kBlockProduct, kBlockGather, kPackBlocks;
 extern const Family kFormula, kTyped, kRequantise, kLookup;
 extern const Family kPool, kSoftmax, kLayerNorm, kReduce, kArgMax, kResample, kRoiAlign;

@@ -23,6 +23,7 @@ HWY_BEFORE_NAMESPACE();
 #include "cpu/simd/vector-inl.h"
 #include "cpu/simd/dot-inl.h"
 #include "cpu/simd/depthwise-inl.h"
+#include "cpu/simd/grouped-inl.h"
 #include "cpu/simd/winograd-inl.h"
 #include "cpu/simd/pool-inl.h"
 #include "cpu/simd/window_gradient-inl.h"
@@ -33,6 +34,8 @@ namespace hr::cpu::HWY_NAMESPACE {
 static const WindowLoops* loops() {
   static const WindowLoops kLoops = {.depthwise = depthwise,
                                      .byte_depthwise_format = byte_depthwise_format(),
+                                     .grouped = filter_groups,
+                                     .lanes = kLanes,
                                      .winograd_input = winograd_input,
                                      .winograd_output = winograd_output,
                                      .zero_tiny_taps = zero_tiny_taps,

@@ -13,6 +13,10 @@ namespace hr::cpu {
 
 /// The neighbouring pixels that the depthwise kernel holds in registers at once.
 inline constexpr int64_t kDepthwisePixels = 8;
+/// The same for the grouped kernel. Seven divide the usual widths.
+inline constexpr int kGroupedPixels = 7;
+/// The width of its window.
+inline constexpr int kGroupedTaps = 3;
 
 /// Some channels of one row of a depthwise convolution's result.
 struct DepthwiseRow {
@@ -60,6 +64,10 @@ struct WindowLoops {
   void (*depthwise)(const DepthwiseRow& row);
   /// The best format that `depthwise` takes for pixels of bytes. With kUInt8Int8 it takes kUInt8Int16 too.
   ir::ProductFormat byte_depthwise_format;
+  /// For floats in groups whose size divides `lanes`. The weights are [tap row][tap column][channel of the
+  /// group][channel], and the stride is 1 or 2. The table has enough for whole runs of kGroupedPixels.
+  void (*grouped)(const DepthwiseRow& row, int64_t group_size);
+  int64_t lanes;
 
   /// From the (tile + 2)^2 `pixels` to as many rows of `channels`, `stride` apart. `tile` is 2 or 4.
   void (*winograd_input)(int64_t tile, const float* const* pixels, int64_t channels, float* out,
