@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from inference import THREADS, TOLERANCE, error_of, median_seconds, onnxruntime_session
@@ -47,14 +48,22 @@ class Layers:
     block_size: int = 32
     accuracy_level: int = 4
     has_zero_points: bool = False
+    #: A DequantizeLinear of int4 and a MatMul, instead of MatMulNBits.
+    is_standard: bool = False
 
     def __str__(self) -> str:
+        if self.is_standard:
+            return f"{self.depth}x{self.columns}, int4 behind DequantizeLinear"
         zero_points = ", zero points" if self.has_zero_points else ""
         form = f"{self.bits} bits in {self.block_size}s{zero_points}, level {self.accuracy_level}"
         return f"{self.depth}x{self.columns}, {form}"
 
     def weights(self, random: np.random.Generator) -> list[Any]:
         blocks = -(-self.depth // self.block_size)
+        if self.is_standard:
+            codes = random.integers(-8, 8, (self.depth, self.columns), np.int8)
+            scales = random.uniform(-0.01, 0.01, (blocks, self.columns))
+            return [codes.astype(ml_dtypes.int4), scales.astype(np.float32)]
         shape = (self.columns, blocks, self.block_size * self.bits // 8)
         arrays: list[Any] = [random.integers(0, 256, shape, np.uint8)]
         arrays.append(random.uniform(-0.01, 0.01, shape[:2]).astype(np.float32))
@@ -63,28 +72,34 @@ class Layers:
             arrays.append(random.integers(0, 256, zeros, np.uint8))
         return arrays
 
-    def save(self, path: Path, mib: int) -> None:
-        random = np.random.default_rng(0)
+    def nodes(self, weights: list[str], output: str) -> list[onnx.NodeProto]:
+        if self.is_standard:
+            matrix = f"{output}.matrix"
+            blocks: dict[str, Any] = {"axis": 0, "block_size": self.block_size}
+            dequantise = helper.make_node("DequantizeLinear", weights, [matrix], **blocks)
+            return [dequantise, helper.make_node("MatMul", ["x", matrix], [output])]
         attributes: dict[str, Any] = {
+            "domain": "com.microsoft",
             "K": self.depth,
             "N": self.columns,
             "bits": self.bits,
             "block_size": self.block_size,
             "accuracy_level": self.accuracy_level,
         }
+        return [helper.make_node("MatMulNBits", ["x", *weights], [output], **attributes)]
+
+    def save(self, path: Path, mib: int) -> None:
+        random = np.random.default_rng(0)
         nodes: list[onnx.NodeProto] = []
         weights: list[onnx.TensorProto] = []
         total, size = "", 0
         while size < mib << 20:
             layer = f"layer{len(weights)}"
             arrays = {f"{layer}.{i}": array for i, array in enumerate(self.weights(random))}
-            weights += [numpy_helper.from_array(array, name) for name, array in arrays.items()]
-            size += sum(array.nbytes for array in arrays.values())
-            nodes.append(
-                helper.make_node(
-                    "MatMulNBits", ["x", *arrays], [layer], domain="com.microsoft", **attributes
-                )
-            )
+            tensors = [numpy_helper.from_array(array, name) for name, array in arrays.items()]
+            weights += tensors
+            size += sum(len(tensor.raw_data) for tensor in tensors)
+            nodes += self.nodes(list(arrays), layer)
             if total:
                 nodes.append(helper.make_node("Add", [total, layer], [f"{layer}.sum"]))
             total = nodes[-1].output[0]
@@ -161,5 +176,9 @@ def measure() -> bool:
     usual = [Layers(depth, columns) for depth, columns in SIZES]
     matches = measure_group(f"MatMulNBits on {THREADS} of the cores.", usual, memory)
     matches &= measure_group("Its other forms.", OTHER_FORMS, memory)
+    with tempfile.TemporaryDirectory() as folder:
+        standard, path = Layers(2048, 2048, is_standard=True), Path(folder, "standard.onnx")
+        standard.save(path, WEIGHTS_MIB[1])
+        memory.append(memory_row(standard, path))
     print_table("The memory that those models add to a process, beside their files.", memory)
     return matches

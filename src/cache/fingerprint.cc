@@ -50,7 +50,7 @@ class GraphHasher {
     add(node.op, node.domain, node.inputs, node.outputs, node.attributes, node.subgraphs);
   }
   void add(const WeightDef& weight) {
-    add(weight.name, weight.tensor.dtype(), weight.tensor.shape());
+    add(weight.name, weight.dtype(), weight.shape());
     weights.push_back(&weight);
   }
   void add(const Tensor& tensor) {

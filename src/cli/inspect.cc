@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "base/shape.h"
 #include "base/text.h"
 #include "cli/tensor_json.h"
 #include "cli/values.h"
@@ -119,7 +120,7 @@ int inspect_model(const Arguments& arguments) {
   const GraphDef graph = read_model(arguments.file, arguments.signature, &facts.details);
   for (const NodeDef& node : graph.nodes) ++facts.operator_counts[qualified_name(node.domain, node.op)];
   for (const WeightDef& weight : graph.weights) {
-    facts.parameters += weight.tensor.size();
+    facts.parameters += product(weight.shape());
     facts.weight_bytes += weight.tensor.byte_size();
   }
   facts.unsupported = lower::list_unsupported(graph);

@@ -54,7 +54,7 @@ Value GraphBuilder::input(TensorSpec spec) {
 }
 
 Value GraphBuilder::weight(WeightDef weight) {
-  Value value = new_value(weight.name, weight.tensor.dtype());
+  Value value = new_value(weight.name, weight.dtype());
   graph_.weights.push_back(std::move(weight));
   return value;
 }

@@ -42,6 +42,16 @@ struct WeightDef {
   bool is_inline = false;
   /// If it comes from a TFLite or circle file: the index of its subgraph, and that of its tensor.
   std::optional<std::pair<size_t, size_t>> stored_as = {};
+
+  struct Packed {
+    DType dtype;
+    Shape shape;
+  };
+  /// Set if `tensor` is a list of bytes that each hold several elements, as base/packed_bits.h describes.
+  std::optional<Packed> packed = {};
+
+  DType dtype() const { return packed ? packed->dtype : tensor.dtype(); }
+  const Shape& shape() const { return packed ? packed->shape : tensor.shape(); }
 };
 
 /// State that lasts between runs. A run reads it like an input.

@@ -132,6 +132,7 @@ constexpr std::optional<OpTraits> row_of(Op op) {
     case Op::kDequantise: return elementwise("dequantise", 3);
     case Op::kReshape: return view("reshape");
     case Op::kBitCast: return view("bit_cast");
+    case Op::kUnpackBits: return other("unpack_bits");
     case Op::kBroadcast: return copy("broadcast");
     case Op::kTranspose: return copy("transpose");
     case Op::kSlice: return copy("slice");

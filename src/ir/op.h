@@ -73,6 +73,7 @@ enum class Op : uint8_t {
 
   kReshape,         // Type
   kBitCast,         // Type: the same bytes, read as another
+  kUnpackBits,      // Type; uint8, which holds its elements as base/packed_bits.h describes
   kBroadcast,       // Type
   kTranspose,       // Permutation
   kSlice,           // Region

@@ -159,7 +159,8 @@ class ConstantFolder {
         literal->file->check_unchanged();
         mapped.push_back(literal);
         // Only the copying kernels can read a file's misaligned bytes.
-        if (!is_packing(node.op) && node.op != Op::kTranspose) tensor = tensor.clone();
+        const bool reads_unaligned = is_packing(node.op) || node.op == Op::kTranspose;
+        if (!reads_unaligned && size_of(tensor.dtype()) > 1) tensor = tensor.clone();
       }
       operands.push_back({&program_[input].type, tensor.data()});
     }

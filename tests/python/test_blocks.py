@@ -263,6 +263,34 @@ def test_weights_behind_dequantize_linear_stay_packed(tmp_path, op, dtype, block
     assert kernels == ["block_gather" if op == "Gather" else "block_product"]
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2])
+@pytest.mark.parametrize("external", [False, True])
+def test_large_tensors_of_few_bits_are_read_and_saved_packed(tmp_path, dtype, external):
+    # The rows are not whole bytes, and nor is the tensor.
+    first, weights, values = dequantised((301, 257), 0, dtype, 32, True)
+    x = normal(3, 301)
+    nodes = [first, node("MatMul", ["x", "w"], ["y"])]
+    opsets = [onnx.helper.make_opsetid("", 25)]
+    model = make_model(
+        nodes, [spec("x", x.shape)], [spec("y", None)], weights, opset_imports=opsets
+    )
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=external)
+    hr.Graph.load(tmp_path / "model.onnx").save(tmp_path / "saved.onnx")
+
+    saved = {w.name: w for w in onnx.load(tmp_path / "saved.onnx").graph.initializer}
+    np.testing.assert_array_equal(onnx.numpy_helper.to_array(saved["codes"]), weights["codes"])
+    y, kernels = run_with_kernels(hr.Model(tmp_path / "model.onnx", device="cpu"), [x], tmp_path)
+    assert_close(y, (x @ values).astype(np.float32), 1e-5)
+    assert kernels == ["block_product"]
+
+
+def test_a_large_int4_tensor_can_be_read_as_numbers():
+    codes = integers(-8, 8, 301, 257)
+    nodes = [node("Cast", ["codes"], ["w"], to=1), node("Add", ["x", "w"], ["y"])]
+    model = model_of(nodes, [spec("x", [1])], {"codes": codes.astype(ml_dtypes.int4)})
+    np.testing.assert_array_equal(load(model).run([np.float32([1])])[0], codes + 1)
+
+
 def test_dequantize_linear_to_float16_keeps_its_scales_short():
     first, weights, values = dequantised((256, 64), 0, ml_dtypes.int4, 32, False, np.float16)
     x = normal(2, 256).astype(np.float16)

@@ -173,7 +173,7 @@ class ModelReader {
         case GraphField::kName: graph.name = in.string(); break;
         case GraphField::kNode: read_node(ProtoReader(in.bytes()), depth, graph); break;
         case GraphField::kInitializer:
-          graph.weights.push_back(tensors_.read(in.bytes(), unsupported_));
+          graph.weights.push_back(tensors_.read_initializer(in.bytes(), unsupported_));
           break;
         case GraphField::kInput:
           graph.inputs.push_back(read_spec(in.bytes(), /*needs_type=*/depth == 0, graph));

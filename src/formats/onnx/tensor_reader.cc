@@ -4,12 +4,13 @@
 #include <cstring>
 #include <optional>
 
+#include "base/bytes.h"
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/numbers.h"
+#include "base/packed_bits.h"
 #include "base/shape.h"
 #include "formats/onnx/fields.h"
-#include "formats/onnx/packed_bits.h"
 #include "formats/onnx/proto_reader.h"
 
 namespace hr::onnx {
@@ -121,6 +122,12 @@ TensorReader::StoredBytes TensorReader::find_external_bytes(const Entries& entri
 }
 
 WeightDef TensorReader::read(std::string_view message, std::vector<std::string>& unsupported) {
+  WeightDef weight = read_initializer(message, unsupported);
+  if (!weight.packed) return weight;
+  return {weight.name, unpack_bits(weight.dtype(), weight.shape(), bytes_in(weight.tensor)), nullptr};
+}
+
+WeightDef TensorReader::read_initializer(std::string_view message, std::vector<std::string>& unsupported) {
   const TensorProto proto = parse_tensor(ProtoReader(message));
   const std::optional<DType> dtype = dtype_from_onnx(proto.type);
   if (!dtype) {
@@ -136,11 +143,22 @@ WeightDef TensorReader::read(std::string_view message, std::vector<std::string>&
         proto.is_external ? find_external_bytes(proto.entries, size) : StoredBytes{*proto.raw, model_};
     if (bytes.size() != size)
       fail<ModelError>(*dtype, " ", proto.shape, " needs ", size, " bytes, but it has ", bytes.size());
-    if (bits_of(*dtype) < 8) return {proto.name, unpack_bits(*dtype, proto.shape, bytes), nullptr};
-    const Tensor in_place = Tensor::view(*dtype, proto.shape, bytes.data(), file);
-    const bool stays_mapped = file && file->is_mapped() && size > kLargestCopied;
-    return stays_mapped ? WeightDef{proto.name, in_place, file}
-                        : WeightDef{proto.name, in_place.clone(), nullptr};
+    const bool is_large = size > kLargestCopied;
+    WeightDef weight = {.name = proto.name};
+    if (bits_of(*dtype) >= 8) {
+      weight.tensor = Tensor::view(*dtype, proto.shape, bytes.data(), file);
+    } else if (is_large && !is_float(*dtype)) {
+      weight.tensor = Tensor::view(DType::kUInt8, {std::ssize(bytes)}, bytes.data(), file);
+      weight.packed = {*dtype, proto.shape};
+    } else {
+      return {proto.name, unpack_bits(*dtype, proto.shape, bytes), nullptr};
+    }
+    if (is_large && file && file->is_mapped()) {
+      weight.file = file;
+    } else {
+      weight.tensor = weight.tensor.clone();
+    }
+    return weight;
   } catch (const Error&) {
     rethrow_at(join("tensor ", quote(proto.name)));
   }

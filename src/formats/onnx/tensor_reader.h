@@ -23,7 +23,10 @@ class TensorReader {
   /// A tensor of an unknown element type is noted in `unsupported` and comes back empty.
   WeightDef read(std::string_view message, std::vector<std::string>& unsupported);
 
-  /// The same for a SparseTensorProto, which is made dense.
+  /// The same, but large tensors of 2-bit and 4-bit integers stay packed.
+  WeightDef read_initializer(std::string_view message, std::vector<std::string>& unsupported);
+
+  /// As `read`, for a SparseTensorProto, which is made dense.
   WeightDef read_sparse(std::string_view message, std::vector<std::string>& unsupported);
 
  private:

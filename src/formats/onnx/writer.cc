@@ -8,10 +8,10 @@
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/packed_bits.h"
 #include "base/shape.h"
 #include "formats/onnx.h"
 #include "formats/onnx/fields.h"
-#include "formats/onnx/packed_bits.h"
 #include "graph/variables.h"
 
 namespace hr::onnx {
@@ -32,9 +32,9 @@ int64_t ir_version_for(int64_t opset) {
   return version;
 }
 
-void write_tensor_header(pbf_writer& out, const Tensor& tensor) {
-  for (const int64_t size : tensor.shape()) out.add_int64(TensorField::kDims, size);
-  out.add_int32(TensorField::kDataType, onnx_code_of(tensor.dtype()));
+void write_tensor_header(pbf_writer& out, DType dtype, const Shape& shape) {
+  for (const int64_t size : shape) out.add_int64(TensorField::kDims, size);
+  out.add_int32(TensorField::kDataType, onnx_code_of(dtype));
 }
 
 void write_raw_data(pbf_writer& out, const Tensor& tensor) {
@@ -59,7 +59,7 @@ struct AttributeWriter {
   }
   uint32_t operator()(const Tensor& value) const {
     pbf_writer tensor(out, AttributeField::kTensor);
-    write_tensor_header(tensor, value);
+    write_tensor_header(tensor, value.dtype(), value.shape());
     write_raw_data(tensor, value);
     return AttributeField::kTensor;
   }
@@ -174,7 +174,7 @@ void write_graph(pbf_writer out, const GraphDef& graph, ExternalDataWriter* data
   out.add_string(GraphField::kName, graph.name.empty() ? "graph" : graph.name);
   for (const WeightDef& weight : graph.weights) {
     pbf_writer tensor(out, GraphField::kInitializer);
-    write_tensor_header(tensor, weight.tensor);
+    write_tensor_header(tensor, weight.dtype(), weight.shape());
     tensor.add_string(TensorField::kName, weight.name);
     if (data != nullptr && weight.tensor.byte_size() >= kSmallestExternal) {
       data->add(tensor, weight.tensor);

@@ -5,6 +5,7 @@
 
 #include "base/element.h"
 #include "base/fail.h"
+#include "base/packed_bits.h"
 #include "ir/reference/forms.h"
 
 namespace hr::ir::reference {
@@ -176,6 +177,10 @@ void scatter(const Node& node, Operands in, void* out) {
   }
 }
 
+void unpack(const Node& node, Operands in, void* out) {
+  unpack_bits(node.type.dtype, elements<uint8_t>(in[0]), node.type.size(), static_cast<uint8_t*>(out));
+}
+
 }  // namespace
 
 Form movement_form(Op op) {
@@ -183,6 +188,7 @@ Form movement_form(Op op) {
     case Op::kReshape:
     case Op::kBitCast:
     case Op::kTransfer: return copy_bytes;
+    case Op::kUnpackBits: return unpack;
     case Op::kBroadcast:
     case Op::kTranspose:
     case Op::kSlice:

@@ -1,8 +1,10 @@
 // The types of operations that move elements.
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "base/fail.h"
+#include "base/packed_bits.h"
 #include "ir/typing/rules.h"
 
 namespace hr::ir::typing {
@@ -20,6 +22,13 @@ Type bit_cast(const Node& node, const Operands& in) {
   checked_size(to.shape);
   if (to.bytes() != in[0].bytes())
     fail<ModelError>(in[0].dtype, " cannot be read as ", to.dtype, ", which has another size");
+  return to;
+}
+
+Type unpacked_bits(const Node& node, const Operands& in) {
+  const auto& to = node.get<Type>();
+  HR_ASSERT(in[0].dtype == DType::kUInt8 && bits_of(to.dtype) < 8);
+  HR_ASSERT(std::cmp_equal(in[0].size(), packed_size(to.dtype, to.size())));
   return to;
 }
 
@@ -166,6 +175,7 @@ Rule movement_rule(Op op) {
   switch (op) {
     case Op::kReshape: return reshape;
     case Op::kBitCast: return bit_cast;
+    case Op::kUnpackBits: return unpacked_bits;
     case Op::kBroadcast: return broadcast;
     case Op::kTranspose: return transpose;
     case Op::kSlice: return slice;

@@ -118,8 +118,11 @@ class Source::Resolver {
 
   // Gives its outputs.
   std::vector<int32_t> add_graph(const GraphDef& graph, Scope& scope) {
-    for (const WeightDef& weight : graph.weights)
-      define(scope, weight.name, {.weight = literal_of(weight, source_.values_.size())});
+    for (const WeightDef& weight : graph.weights) {
+      ValueInfo info = {.weight = literal_of(weight, source_.values_.size())};
+      if (weight.packed) info.unpacked = ir::Type{weight.dtype(), weight.shape()};
+      define(scope, weight.name, std::move(info));
+    }
     for (const NodeDef& def : graph.nodes) add_node(def, scope);
     std::vector<int32_t> outputs;
     for (const TensorSpec& output : graph.outputs) {

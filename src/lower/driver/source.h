@@ -38,6 +38,8 @@ class Source {
 
   struct ValueInfo {
     std::optional<ir::Literal> weight;
+    /// The value's type, if `weight` is only its packed bytes.
+    std::optional<ir::Type> unpacked = {};
     /// If it is static but no weight: its node, which any stage that needs the value lowers for itself.
     int32_t static_node = kNone;
     /// The position in its block of the last node that reads it. For an output, that is the end.

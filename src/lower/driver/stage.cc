@@ -106,7 +106,8 @@ class StageLowerer {
       if (lowered_[value]) {
         pending.pop_back();
       } else if (info.weight) {
-        lowered_[value] = b_.constant(*info.weight);
+        const Value stored = b_.constant(*info.weight);
+        lowered_[value] = info.unpacked ? b_.emit(ir::Op::kUnpackBits, {stored}, *info.unpacked) : stored;
       } else {
         const std::vector<int32_t>& inputs = source_.nodes()[info.static_node].inputs;
         std::ranges::copy_if(inputs, std::back_inserter(pending), is_missing);

@@ -1,4 +1,4 @@
-// ONNX packs elements of fewer than 8 bits end to end, lowest bit first. A Tensor gives each a byte.
+// Files pack elements of fewer than 8 bits end to end, lowest bit first. A Tensor gives each a byte.
 #pragma once
 
 #include <cstddef>
@@ -9,28 +9,32 @@
 #include "base/dtype_traits.h"
 #include "headrace/tensor.h"
 
-namespace hr::onnx {
+namespace hr {
 
 inline size_t packed_size(DType dtype, size_t count) { return (count * bits_of(dtype) + 7) / 8; }
 
-/// `bytes` must have the packed size.
-inline Tensor unpack_bits(DType dtype, const Shape& shape, std::string_view bytes) {
-  Tensor tensor = Tensor::empty(dtype, shape);
-  auto* elements = static_cast<uint8_t*>(tensor.mutable_data());
+/// Writes `count` elements, a byte each.
+inline void unpack_bits(DType dtype, const uint8_t* bytes, int64_t count, uint8_t* elements) {
   const int bits = bits_of(dtype);
   uint32_t buffer = 0;
   int buffered_bits = 0;
-  size_t next_byte = 0;
-  for (int64_t i = 0; i < tensor.size(); ++i) {
+  for (int64_t i = 0; i < count; ++i) {
     if (buffered_bits < bits) {
-      buffer |= static_cast<uint8_t>(bytes[next_byte]) << buffered_bits;
+      buffer |= *bytes << buffered_bits;
       buffered_bits += 8;
-      ++next_byte;
+      ++bytes;
     }
     elements[i] = static_cast<uint8_t>(buffer & ((1U << bits) - 1));
     buffer >>= bits;
     buffered_bits -= bits;
   }
+}
+
+/// `bytes` must have the packed size.
+inline Tensor unpack_bits(DType dtype, const Shape& shape, std::string_view bytes) {
+  Tensor tensor = Tensor::empty(dtype, shape);
+  unpack_bits(dtype, reinterpret_cast<const uint8_t*>(bytes.data()), tensor.size(),
+              static_cast<uint8_t*>(tensor.mutable_data()));
   return tensor;
 }
 
@@ -55,4 +59,4 @@ inline std::string packed_bytes(const Tensor& tensor) {
   return bytes;
 }
 
-}  // namespace hr::onnx
+}  // namespace hr
