@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/interrupt.h"
+#include "cpu/kernels/prefetch.h"
 
 namespace hr::cpu {
 namespace {
@@ -301,7 +302,7 @@ void AttentionBlock::damp(KeyRange keys, const PartialAttention& partial) const 
 void AttentionBlock::prefetch_next_group(int64_t first_row, int64_t rows) const {
   const auto prefetch_rows = [&](const float* matrix, int64_t stride, int64_t count) {
     for (int64_t row = first_row; row < first_row + rows; ++row) {
-      for (int64_t i = 0; i < count; i += kLineFloats) __builtin_prefetch(matrix + row * stride + i);
+      for (int64_t i = 0; i < count; i += kLineFloats) fetch_to_l1(matrix + row * stride + i);
     }
   };
   // The next group is nearly always one step along the innermost batch axis.

@@ -8,6 +8,7 @@
 #include "cpu/kernels/epilogue.h"
 #include "cpu/kernels/family.h"
 #include "cpu/kernels/geometry.h"
+#include "cpu/kernels/prefetch.h"
 #include "cpu/prepare.h"
 
 namespace hr::cpu {
@@ -131,10 +132,9 @@ class DepthwiseBand {
       const int64_t at = row.first_channel * element_size + line;
       for (int64_t y = 1; y <= p_.height.stride; ++y) {
         for (int64_t x = 0; x < row.width * row.stride; ++x)
-          __builtin_prefetch(bottom[y * row_entries + std::min(x, p_.span - 1)] + at, 0, 2);
+          fetch_to_l2(bottom[y * row_entries + std::min(x, p_.span - 1)] + at);
       }
-      for (int64_t x = 0; x < row.width; ++x)
-        __builtin_prefetch(out + x * row.out_stride * result_size + line, 0, 2);
+      for (int64_t x = 0; x < row.width; ++x) fetch_to_l2(out + x * row.out_stride * result_size + line);
     }
   }
 

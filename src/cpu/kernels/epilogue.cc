@@ -41,20 +41,6 @@ RescaleBlock BoundEpilogue::rescale_at(int64_t column, int64_t offset) const {
   return block;
 }
 
-// The rows are far apart and cold, and can arrive while their sums are made.
-void BoundEpilogue::prefetch(const RescaleBlock& block) const {
-  if (block.columns == block.out_stride) return;
-  const int64_t size = result_size();
-  for (int64_t row = 0; row < block.rows; ++row) {
-    const int64_t start = row * block.out_stride * size;
-    for (int64_t at = start; at < start + block.columns * size; at += kAlignment) {
-      __builtin_prefetch(bytes_of(block.out) + at, /*write=*/0, /*locality=*/2);
-      if (block.residual != nullptr && block.residual != block.out)
-        __builtin_prefetch(bytes_of(block.residual) + at, /*write=*/0, /*locality=*/2);
-    }
-  }
-}
-
 void BoundEpilogue::look_up(void* out, int64_t rows, int64_t stride, int64_t columns) const {
   if (!epilogue_.rescale.has_table) return;
   const auto* const table = static_cast<const uint8_t*>(operands_[epilogue_.table_operand()].data);
@@ -95,7 +81,6 @@ void BoundEpilogue::multiply(const ProductKernel& kernel, ProductBlock block, in
       rescale.sums_stride = kRescaledColumns;
       rescale.out = static_cast<std::byte*>(block.out) + at * result_size();
       rescale.out_stride = block.out_stride;
-      prefetch(rescale);
       kernel.multiply(part);
       job_.simd.arrays.rescale(rescale);
     }

@@ -33,7 +33,6 @@ class BoundEpilogue {
   const std::byte* element(size_t operand, int64_t index) const;
   int64_t result_size() const { return epilogue_.rescale.to == DType::kFloat32 ? kFloatBytes : 1; }
   RescaleBlock rescale_at(int64_t column, int64_t offset) const;
-  void prefetch(const RescaleBlock& block) const;
   void look_up(void* out, int64_t rows, int64_t stride, int64_t columns) const;
 
   const KernelJob& job_;

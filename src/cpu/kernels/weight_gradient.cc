@@ -6,6 +6,7 @@
 #include "cpu/kernels/family.h"
 #include "cpu/kernels/geometry.h"
 #include "cpu/kernels/partial_sums.h"
+#include "cpu/kernels/prefetch.h"
 
 namespace hr::cpu {
 namespace {
@@ -126,8 +127,7 @@ class WeightGradientBlock {
     for (int64_t k = 0; k < count; ++k) {
       const float* const row = gradients + k * filters_;
       std::memcpy(panel_ + k * panel_width_, row, columns * sizeof(float));
-      for (int64_t line = 0; line < columns; line += kLineFloats)
-        __builtin_prefetch(row + next_chunk + line, /*write=*/0, /*locality=*/2);
+      for (int64_t line = 0; line < columns; line += kLineFloats) fetch_to_l2(row + next_chunk + line);
     }
   }
 
