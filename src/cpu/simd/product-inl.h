@@ -1,10 +1,13 @@
 // The loops around a tile. A block is taken panel by panel, and a panel slice by slice in depth. Each slice
-// stays in L1 while all the block's tiles pass over it.
+// stays in the cache while all the block's tiles pass over it.
 namespace hr::cpu::HWY_NAMESPACE {
 namespace {
 
-// The words of depth in a slice of 16 KiB.
-constexpr int64_t kSliceDepth = (16 << 10) / (kPanelWidth * sizeof(int32_t));
+// A slice fits L1. But AVX-512's would be so shallow that loading and storing the sums takes a twentieth of
+// the time, and its tile reads weights slowly enough for L2.
+constexpr int64_t kSliceBytes = HWY_TARGET <= HWY_AVX3 ? 128 << 10 : 16 << 10;
+// In words.
+constexpr int64_t kSliceDepth = kSliceBytes / (kPanelWidth * sizeof(int32_t));
 
 // Four passes in a row fetch a quarter of the next slice each.
 template <class Word, class Sum>
@@ -60,10 +63,13 @@ void multiply_slice_with_offset(const ProductBlock& block, TilePassOf<Dot> pass,
 
 // A slice is either several whole segments, or one piece of a segment.
 struct Slicing {
-  explicit Slicing(int64_t depth)
+  Slicing(int64_t all_segments, int64_t depth)
       : pieces(std::max<int64_t>(ceil_div(depth, kSliceDepth * 3 / 2), 1)),
         piece_depth(round_up(ceil_div(depth, pieces), 4)),
-        segments(std::max<int64_t>(kSliceDepth / std::max<int64_t>(depth, 1), 1)) {}
+        segments(std::max<int64_t>(kSliceDepth / std::max<int64_t>(depth, 1), 1)) {
+    // Each slice fetches as much of the next as it has itself, so they should be alike.
+    segments = ceil_div(all_segments, ceil_div(all_segments, segments));
+  }
 
   int64_t pieces, piece_depth, segments;
 };
@@ -112,7 +118,7 @@ HWY_INLINE void multiply_panel(const ProductBlock& block, const Slicing& slicing
 // A product kernel, made from its innermost step.
 template <class Dot>
 void multiply(const ProductBlock& block) {
-  const Slicing slicing(block.depth);
+  const Slicing slicing(block.segments, block.depth);
   for (int64_t column = 0; column < block.columns; column += kPanelWidth)
     multiply_panel<Dot>(block, slicing, column);
 }
