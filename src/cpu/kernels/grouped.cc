@@ -32,7 +32,7 @@ std::optional<Kernel> compile_grouped(const KernelRequest& request) {
                      .blocks = ceil_div(shape[3], kGroupedBlockChannels)};
   p.rows_are_outer = p.row_count * shape[2] >= request.threads * kMinRowsPerThread;
   Geometry::Axis& width = p.rows.width();
-  width.taps += (round_up(width.output, kGroupedPixels) - 1) * width.stride;
+  width.taps += (width.output + kDepthwisePixels - 1) * width.stride;
   width.output = 1;
   // The scratch holds the table of pixels, and then the pixel that stands for the padding.
   return kernel_with(p, p.rows.taps() * kPointerBytes + shape[3] * kFloatBytes, residual_bit(conv.epilogue));

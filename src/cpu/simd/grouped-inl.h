@@ -56,17 +56,35 @@ HWY_INLINE void filter_vector_of_groups(const DepthwiseRow& row, int64_t group_s
 
 // The row is a copy, so that no store can change it.
 template <int kStride, int kCount>
-HWY_NOINLINE void filter_row_of_groups(const DepthwiseRow row, int64_t group_size) {
+HWY_NOINLINE void filter_run_of_groups(const DepthwiseRow row, int64_t group_size, int64_t first) {
   for_each_vector(row.channels, [&](int64_t channel, auto lanes) HWY_ATTR HR_INLINE_LAMBDA {
-    for (int64_t first = 0; first < row.width; first += kCount)
-      filter_vector_of_groups<kStride, kCount>(row, group_size, first, channel, lanes);
+    filter_vector_of_groups<kStride, kCount>(row, group_size, first, channel, lanes);
   });
+}
+
+// Rows are short, so they are cut into runs of three sizes, which waste little.
+template <int kStride>
+void filter_row_of_groups(const DepthwiseRow& row, int64_t group_size) {
+  for (int64_t first = 0; first < row.width;) {
+    const int64_t left = row.width - first;
+    const int64_t even_share = ceil_div(left, ceil_div(left, kDepthwisePixels));
+    if (even_share <= 5) {
+      filter_run_of_groups<kStride, 5>(row, group_size, first);
+      first += 5;
+    } else if (even_share <= 7) {
+      filter_run_of_groups<kStride, 7>(row, group_size, first);
+      first += 7;
+    } else {
+      filter_run_of_groups<kStride, kDepthwisePixels>(row, group_size, first);
+      first += kDepthwisePixels;
+    }
+  }
   activate_pixels(row, 0, row.width);
 }
 
 void filter_groups(const DepthwiseRow& row, int64_t group_size) {
-  if (row.stride == 1) return filter_row_of_groups<1, kGroupedPixels>(row, group_size);
-  filter_row_of_groups<2, kGroupedPixels>(row, group_size);
+  if (row.stride == 1) return filter_row_of_groups<1>(row, group_size);
+  filter_row_of_groups<2>(row, group_size);
 }
 
 #endif

@@ -13,9 +13,7 @@ namespace hr::cpu {
 
 /// The neighbouring pixels that the depthwise kernel holds in registers at once.
 inline constexpr int64_t kDepthwisePixels = 8;
-/// The same for the grouped kernel. Seven divide the usual widths.
-inline constexpr int kGroupedPixels = 7;
-/// The width of its window.
+/// The width of the grouped kernel's window.
 inline constexpr int kGroupedTaps = 3;
 
 /// Some channels of one row of a depthwise convolution's result.
@@ -65,7 +63,7 @@ struct WindowLoops {
   /// The best format that `depthwise` takes for pixels of bytes. With kUInt8Int8 it takes kUInt8Int16 too.
   ir::ProductFormat byte_depthwise_format;
   /// For floats in groups whose size divides `lanes`. The weights are [tap row][tap column][channel of the
-  /// group][channel], and the stride is 1 or 2. The table has enough for whole runs of kGroupedPixels.
+  /// group][channel], and the stride is 1 or 2. The table has kDepthwisePixels to spare.
   void (*grouped)(const DepthwiseRow& row, int64_t group_size);
   int64_t lanes;
 
