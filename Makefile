@@ -9,7 +9,7 @@ HIGHWAY := $(VENV)/highway
 HIGHWAY_SETTING = HEADRACE_HIGHWAY=$(shell realpath --quiet --canonicalize-existing $(HIGHWAY))
 CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cc' -o -name '*.cuh')
 
-.PHONY: build demo test test-programs test-cpp test-threads test-memory test-fuzz test-damaged test-python test-gpu sanitized fuzz
+.PHONY: build demo chat test test-programs test-cpp test-threads test-memory test-fuzz test-damaged test-python test-gpu sanitized fuzz
 .PHONY: lint format bench bench-gpu soak dist check-damaged check-graphs check-includes check-models check-install check-clang check-arm64 clean
 .PRECIOUS: $(VENV)/has-%
 
@@ -22,6 +22,10 @@ build: $(VENV)/has-build $(VENV)/has-highway
 demo: build $(VENV)/has-demo
 	@rm -rf build/demo-profile
 	@$(PYTHON) examples/semantic_search.py --profile build/demo-profile $(if $(FOLDER),--folder "$$FOLDER") $(if $(QUERY),-- "$$QUERY")
+
+# make chat MODEL=file.gguf
+chat: build $(VENV)/has-demo
+	@$(VENV)/bin/headrace chat $(if $(MODEL),"$$MODEL",HuggingFaceTB/SmolLM2-360M-Instruct --weights int8)
 
 test: test-cpp test-threads test-memory test-fuzz test-damaged test-python
 
@@ -66,7 +70,7 @@ test-damaged check-damaged: build build/seeds
 	cmake --build $(BUILD) --target headrace_fuzz
 	tools/damage.sh $(BUILD) build/seeds build/corpus $(DAMAGED) $(ONLY)
 
-build/seeds: tests/fuzz/seeds.py $(wildcard tests/python/*.py) $(VENV)/has-test | build
+build/seeds: $(wildcard tests/fuzz/*.py) $(wildcard tests/python/*.py) $(VENV)/has-test | build
 	$(PYTHON) tests/fuzz/seeds.py $@
 
 # In the order of their names: xdist would keep the files with few tests for last, and those are the slow ones.
@@ -96,13 +100,14 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-# make bench ONLY=models (or tflite, attention, training, starts, shapes, growth, tables, profiling, executors, flows, scaling, graph-engine or texts)
+# make bench ONLY=models (or tflite, attention, blocks, language, training, starts, shapes, growth, tables, profiling, executors, flows, scaling, graph-engine or texts)
 bench: build $(VENV)/has-models
 	tools/system_packages.sh openmpi-bin iproute2
 	cmake --build $(BUILD) --target flow_bench graph_engine_bench
 	$(MODELS_PYTHON) bench/exported_models.py build/models
 	$(MODELS_PYTHON) bench/keras_models.py build/models
 	$(MODELS_PYTHON) bench/trained_models.py build/models
+	$(if $(filter-out language,$(ONLY)),,$(MODELS_PYTHON) bench/smollm.py build/models)
 	$(PYTHON) bench/run.py --build $(BUILD) $(ONLY)
 
 bench-gpu: build $(VENV)/has-models

@@ -12,6 +12,7 @@ PARTS = [
     "tflite",
     "attention",
     "blocks",
+    "language",
     "training",
     "starts",
     "shapes",
@@ -40,6 +41,7 @@ def main() -> None:
     import graph_engine
     import growth
     import inference
+    import language
     import litert
     import profiling
     import scaling
@@ -71,6 +73,8 @@ def main() -> None:
         matches = attention.measure() and matches
     if "blocks" in parts:
         matches = blocks.measure() and matches
+    if "language" in parts:
+        matches = language.measure(models) and matches
     if "training" in parts:
         matches = training.measure(models) and matches
     if "starts" in parts:

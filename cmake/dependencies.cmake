@@ -19,6 +19,10 @@ find_path(JPEG_INCLUDE jpeglib.h)
 # Debian keeps this header in a folder for each architecture.
 find_path(JPEG_CONFIG_INCLUDE jconfig.h)
 find_library(JPEG_LIBRARY jpeg)
+find_path(ONIG_INCLUDE oniguruma.h)
+find_library(ONIG_LIBRARY onig)
+find_path(UTF8PROC_INCLUDE utf8proc.h)
+find_library(UTF8PROC_LIBRARY utf8proc)
 
 # The Makefile fetches a current Highway, which knows more instructions than Debian 12's.
 set(HEADRACE_HIGHWAY "" CACHE PATH "A folder with include/hwy of Highway 1.4 or later. Without one, the system's is used")
@@ -33,20 +37,24 @@ endif()
 
 foreach(needed hwy_FOUND fmt_FOUND nlohmann_json_FOUND CLI11_FOUND PROTOZERO_INCLUDE XXHASH_INCLUDE UTFCPP_INCLUDE
     FLATBUFFERS_INCLUDE FLATBUFFERS_LIBRARY GEMMLOWP_INCLUDE ZIP_INCLUDE ZIP_LIBRARY CSV_INCLUDE CSV_LIBRARY
-    SPNG_INCLUDE SPNG_LIBRARY JPEG_INCLUDE JPEG_CONFIG_INCLUDE JPEG_LIBRARY)
+    SPNG_INCLUDE SPNG_LIBRARY JPEG_INCLUDE JPEG_CONFIG_INCLUDE JPEG_LIBRARY
+    ONIG_INCLUDE ONIG_LIBRARY UTF8PROC_INCLUDE UTF8PROC_LIBRARY)
   if(NOT ${needed})
     message(FATAL_ERROR "A C++ library is missing (${needed}). On Debian or Ubuntu, run:\n"
       "  sudo apt-get install libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev"
-      " libutfcpp-dev libflatbuffers-dev libgemmlowp-dev libzip-dev libcsv-dev libspng-dev libjpeg-dev")
+      " libutfcpp-dev libflatbuffers-dev libgemmlowp-dev libzip-dev libcsv-dev libspng-dev libjpeg-dev"
+      " libonig-dev libutf8proc-dev")
   endif()
 endforeach()
 
 add_library(headrace_dependencies INTERFACE)
 target_include_directories(headrace_dependencies SYSTEM INTERFACE ${PROTOZERO_INCLUDE} ${XXHASH_INCLUDE} ${UTFCPP_INCLUDE}
-  ${FLATBUFFERS_INCLUDE} ${GEMMLOWP_INCLUDE} ${ZIP_INCLUDE} ${CSV_INCLUDE} ${SPNG_INCLUDE} ${JPEG_INCLUDE} ${JPEG_CONFIG_INCLUDE})
+  ${FLATBUFFERS_INCLUDE} ${GEMMLOWP_INCLUDE} ${ZIP_INCLUDE} ${CSV_INCLUDE} ${SPNG_INCLUDE} ${JPEG_INCLUDE} ${JPEG_CONFIG_INCLUDE}
+  ${ONIG_INCLUDE} ${UTF8PROC_INCLUDE})
 target_link_libraries(headrace_dependencies INTERFACE
   hwy::hwy fmt::fmt-header-only nlohmann_json::nlohmann_json CLI11::CLI11
-  ${FLATBUFFERS_LIBRARY} ${ZIP_LIBRARY} ${CSV_LIBRARY} ${SPNG_LIBRARY} ${JPEG_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+  ${FLATBUFFERS_LIBRARY} ${ZIP_LIBRARY} ${CSV_LIBRARY} ${SPNG_LIBRARY} ${JPEG_LIBRARY} ${ONIG_LIBRARY} ${UTF8PROC_LIBRARY}
+  Threads::Threads ${CMAKE_DL_LIBS})
 # Only the targets that have kernels of their own, which keeps the build short. Others get the scalar ones.
 set(vector_targets "HWY_AVX3|HWY_AVX2|HWY_NEON|")
 if(HEADRACE_SANITIZER STREQUAL thread)

@@ -10,12 +10,12 @@ ROWS = [
     ["base"],
     ["graph", "ir"],
     ["formats", "lower", "passes"],
-    ["plan", "autodiff"],
+    ["plan", "autodiff", "text"],
     ["cpu", "cuda", "cache"],
     ["profile"],
     ["engine"],
     ["flow"],
-    ["train"],
+    ["train", "language"],
     ["cli", "compat"],
 ]
 # The same for the folders of src/compat.
@@ -35,7 +35,9 @@ PUBLIC = {
     "profile.h": "profile",
     **dict.fromkeys(["model.h", "stream.h", "variable.h"], "engine"),
     **dict.fromkeys(["message.h", "function.h", "flow_node.h", "flow.h"], "flow"),
-    **dict.fromkeys(["trainer.h", "headrace.h"], "train"),
+    "trainer.h": "train",
+    "language_model.h": "language",
+    "headrace.h": "cli",
 }
 # What the library exports for the bindings alone.
 LENT = ("base/dtype_traits.h", "cli/command.h", "flow/embedding.h", "flow/workers/workers.h")
@@ -53,7 +55,7 @@ PYTHON_ROWS = [
     ["_base"],
     ["_graph"],
     ["_engine"],
-    ["_train"],
+    ["_train", "_language"],
     ["_flow"],
     ["_command", "backend", "dataflow"],
     ["__main__"],

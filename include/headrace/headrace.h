@@ -4,6 +4,7 @@
 #include "headrace/flow.h"
 #include "headrace/graph.h"
 #include "headrace/interrupt.h"
+#include "headrace/language_model.h"
 #include "headrace/model.h"
 #include "headrace/operator.h"
 #include "headrace/profile.h"

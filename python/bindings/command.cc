@@ -10,6 +10,7 @@
 #include "cli/command.h"
 #include "headrace/error.h"
 #include "module.h"
+#include "text_tools.h"
 #include "values.h"
 
 namespace hr::python {
@@ -39,12 +40,19 @@ static std::optional<std::string> value_to_json(const Message& message) {
   return text;
 }
 
+static std::string find_language_model(const std::string& source) {
+  std::string path;
+  with_gil([&] { path = to_bytes(from_package("_language.hub", "find_model")(to_str(source))); });
+  return path;
+}
+
 static int run_command(const nb::list& given) {
   std::vector<std::string> arguments;
   for (const nb::handle argument : given) arguments.push_back(to_bytes(argument));
   int status = 0;
   without_gil([&] {
-    status = cli::run_command(std::move(arguments), {load_python_function, value_to_json});
+    status = cli::run_command(std::move(arguments), {load_python_function, value_to_json, python_text_tools(),
+                                                     find_language_model});
   });
   collect();
   return status;

@@ -23,6 +23,7 @@ from headrace._flow.nodes import (
 from headrace._flow.results import Result
 from headrace._graph.graph import Graph, Value
 from headrace._graph.operators import register_operator
+from headrace._language.model import Generation, LanguageModel
 from headrace._train.optimizers import SGD, Adam, AdamW, LoRA, Schedule
 from headrace._train.trainer import Trainer
 from headrace.errors import Error, InputError, ModelError, NodeError
@@ -41,10 +42,12 @@ __all__ = [
     "FlowNode",
     "FlowOperator",
     "FunctionPp",
+    "Generation",
     "Graph",
     "GraphPp",
     "Header",
     "InputError",
+    "LanguageModel",
     "LoRA",
     "Model",
     "ModelError",

@@ -33,8 +33,7 @@ static size_t meminfo_bytes(const std::string& line) {
   return std::stoull(line.substr(line.find(':') + 1)) * 1024;
 }
 
-// The least of what the system, the container and `ulimit -v` leave.
-static size_t free_memory() {
+size_t free_memory() {
   size_t available = SIZE_MAX;
   size_t swap = 0;
   std::ifstream meminfo("/proc/meminfo");
@@ -65,16 +64,22 @@ std::shared_ptr<std::byte> allocate(size_t bytes) {
   return {align_up(block, kAlignment), [block](std::byte*) { std::free(block); }};
 }
 
-std::shared_ptr<std::byte> allocate_pages(size_t bytes) {
-  if (bytes < kHugePage || !kMapsPages) return allocate(bytes);
-  expect_room(bytes);
+static std::shared_ptr<std::byte> map_pages(size_t bytes, int flags) {
   const size_t used = round_up(static_cast<int64_t>(bytes), kPage);
   const size_t length = used + kHugePage;
-  void* block = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* block = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
   if (block == MAP_FAILED) out_of_memory(bytes);
   std::byte* start = align_up(block, kHugePage);
   madvise(start, used, MADV_HUGEPAGE);
   return {start, [block, length](std::byte*) { munmap(block, length); }};
 }
+
+std::shared_ptr<std::byte> allocate_pages(size_t bytes) {
+  if (bytes < kHugePage || !kMapsPages) return allocate(bytes);
+  expect_room(bytes);
+  return map_pages(bytes, 0);
+}
+
+std::shared_ptr<std::byte> reserve_pages(size_t bytes) { return map_pages(bytes, MAP_NORESERVE); }
 
 }  // namespace hr

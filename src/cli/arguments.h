@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "headrace/language_model.h"
 #include "headrace/model.h"
 #include "headrace/trainer.h"
 
@@ -45,6 +46,17 @@ struct TrainingArguments {
   std::string plot;
 };
 
+struct LanguageArguments {
+  /// The options that the model takes just as they are given.
+  GenerateOptions options;
+  std::string prompt;
+  bool is_chat = false;
+  std::optional<std::string> system;
+  std::string schema_file;
+  std::optional<int64_t> context;
+  std::string weights;
+};
+
 /// One struct serves all subcommands. Each reads the fields that it has options for.
 struct Arguments {
   ModelOptions model_options() const;
@@ -82,6 +94,7 @@ struct Arguments {
   std::string profile_options = "{}";
   std::vector<std::string> compared;
   TrainingArguments training;
+  LanguageArguments language;
 };
 
 }  // namespace hr::cli

@@ -161,6 +161,7 @@ int inspect_flow(const Arguments& arguments, const Host& host) {
 int list_operators(const Arguments& arguments) {
   Json list = Json::array();
   for (const lower::Lowering& row : lower::all_lowerings()) {
+    if (row.domain == kDecoderDomain) continue;
     const std::span<const lower::Lowering> rows = lower::lowerings_of(row.domain, row.op);
     // An operator has a row for each opset that changed it. It is listed once, with its newest attributes.
     if (&row != rows.data()) continue;

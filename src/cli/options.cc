@@ -231,6 +231,45 @@ void define_bench_command(CLI::App& app, Arguments& arguments) {
   add_json_flag(bench, arguments);
 }
 
+void add_sampling_options(CLI::App& command, LanguageArguments& language) {
+  GenerateOptions& options = language.options;
+  add_value(command, "-n,--max-tokens", options.max_tokens, "By default, until the context is full");
+  add_value(command, "--temperature", options.temperature,
+            "0 is greedy. This and the next four default to the model's");
+  add_value(command, "--top-k", options.top_k, "Choose among this many of the likeliest tokens");
+  add_value(command, "--top-p", options.top_p,
+            "Choose among the likeliest that have this probability together");
+  add_value(command, "--min-p", options.min_p,
+            "Leave out tokens below this share of the likeliest's probability");
+  add_value(command, "--repeat-penalty", options.repeat_penalty, "Above 1, earlier tokens get less likely");
+  add_value(command, "--seed", options.seed, "The same seed gives the same answer");
+  add_value(command, "--stop", options.stop, "End the answer before this text");
+  add_value(command, "--schema", language.schema_file, "A file with a JSON Schema that the answer obeys");
+  command.add_flag("--ignore-eos", options.ignore_eos, "Go on where the model would end");
+}
+
+void define_language_commands(CLI::App& app, Arguments& arguments) {
+  LanguageArguments& language = arguments.language;
+  CLI::App& generate = *app.add_subcommand("generate", "Let a language model go on from a text");
+  CLI::App& chat = *app.add_subcommand("chat", "Talk with a language model, a line at a time");
+  for (CLI::App* command : {&generate, &chat}) {
+    command->add_option("model", arguments.file, "A GGUF file, a model's folder, or its name on the hub")
+        ->required();
+    add_value(*command, "--system", language.system, "A system message, with which a chat starts");
+    add_sampling_options(*command, language);
+    add_value(*command, "--context", language.context, "The most tokens in all. By default, the model's own");
+    add_value(*command, "--weights", language.weights, "Quantise a model of floats as it is loaded")
+        ->check(CLI::IsMember({"int8", "int4"}));
+    add_value(*command, "--threads", arguments.threads, "The most threads to use")
+        ->check(CLI::Range(1, 1024));
+    add_value(*command, "--cache-dir", arguments.cache_dir,
+              "The compile cache's folder. By default, HEADRACE_CACHE_DIR");
+    add_json_flag(*command, arguments);
+  }
+  generate.add_option("prompt,-p,--prompt", language.prompt, "The text, or - for standard input")->required();
+  generate.add_flag("--chat", language.is_chat, "Answer the text as a user's message. --system does so too");
+}
+
 }  // namespace
 
 void define_options(CLI::App& app, Arguments& arguments) {
@@ -240,6 +279,7 @@ void define_options(CLI::App& app, Arguments& arguments) {
   define_inspect_command(app, arguments);
   define_bench_command(app, arguments);
   define_train_command(app, arguments);
+  define_language_commands(app, arguments);
   define_compile_command(app, arguments);
   define_cache_commands(app, arguments);
   define_profile_command(app, arguments);

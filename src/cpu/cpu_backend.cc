@@ -19,7 +19,8 @@ static constexpr Family kReference = {"reference", nullptr, launch_reference};
 static constexpr const Family* kFamilies[] = {
     &kReference,
     // Products. Each general family would take the nodes of the one before it too.
-    &kWinograd, &kProduct, &kDepthwiseBlocks, &kDepthwise, &kGrouped, &kBottleneck, &kAttention, &kRecurrent,
+    &kWinograd, &kProduct, &kDepthwiseBlocks, &kDepthwise, &kGrouped, &kBottleneck, &kAttention,
+    &kCachedAttention, &kRecurrent,
     // Weights in blocks.
     &kBlockProduct, &kBlockGather, &kPackBlocks,
     // Element-wise operations. The typed family takes those that formulas leave.
@@ -81,6 +82,7 @@ static Denormals::Treatment denormals_in(ir::Op op) {
     case ir::Op::kConv:
     case ir::Op::kBottleneck:
     case ir::Op::kAttention:
+    case ir::Op::kCachedAttention:
     case ir::Op::kRecurrent:
     case ir::Op::kWeightGradient:
     case ir::Op::kWindowGradient:

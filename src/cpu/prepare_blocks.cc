@@ -39,15 +39,19 @@ struct PackedBlocks {
 // The result depends only on the weights, and not on their shapes. So they are read in place from their file,
 // and a table that is both gathered from and multiplied is held once.
 PackedBlocks pack_block_matrix(ir::Builder& b, const ir::Node& blocks, const Simd& simd) {
+  const ir::BlockMatrix& matrix = blocks.get<ir::Blocks>().matrix;
+  if (matrix.encoded) {
+    const ir::BlockPanels layout = {matrix, simd.blocks.panel_width, DType::kFloat16};
+    return {b.emit(ir::Op::kPackBlocks, blocks.inputs, layout), layout};
+  }
   ir::Values inputs;
   for (const ir::Value input : blocks.inputs) {
     ir::Value stored = before_widening(b, input);
     while (b.node(stored).op == ir::Op::kReshape) stored = b.node(stored).inputs[0];
     inputs.push_back(stored);
   }
-  ir::BlockPanels layout = {.matrix = blocks.get<ir::Blocks>().matrix,
-                            .width = simd.blocks.panel_width,
-                            .scale_type = b.dtype(inputs[1])};
+  ir::BlockPanels layout = {
+      .matrix = matrix, .width = simd.blocks.panel_width, .scale_type = b.dtype(inputs[1])};
   if (inputs.size() > 2) {
     layout.zero_point_type = is_float(b.dtype(inputs[2])) ? b.dtype(inputs[2]) : DType::kUInt8;
   } else if (traits(b.dtype(inputs[0])).kind == DTypeKind::kSigned) {

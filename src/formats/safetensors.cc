@@ -14,6 +14,7 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "formats/json.h"
+#include "formats/sniff.h"
 
 namespace hr {
 namespace {
@@ -30,47 +31,55 @@ uint64_t size_in_header(const SortedJson& json) {
   return json.get<uint64_t>();
 }
 
-// The result points into `data`.
-Tensor view_of_entry(const SortedJson& entry, std::string_view data) {
-  const std::string type = entry.at("dtype");
-  if (type != "F32" && type != "F64") fail<InputError>("it holds a tensor of type ", printable(type));
-  const DType dtype = type == "F32" ? DType::kFloat32 : DType::kFloat64;
+struct HeaderEntry {
+  std::string name, type;
   Shape shape;
-  for (const SortedJson& size : entry.at("shape"))
-    shape.push_back(static_cast<int64_t>(size_in_header(size)));
-  const SortedJson& offsets = entry.at("data_offsets");
+  std::string_view bytes;
+
+  void expect_elements_of(DType dtype) const {
+    if (bytes.size() != product(shape) * size_of(dtype)) refuse_damaged_tensors();
+  }
+};
+
+struct SafetensorsHeader {
+  std::map<std::string, std::string> metadata;
+  std::vector<HeaderEntry> entries;
+};
+
+HeaderEntry read_header_entry(const std::string& name, const SortedJson& json, std::string_view data) {
+  HeaderEntry entry = {.name = name, .type = json.at("dtype")};
+  for (const SortedJson& size : json.at("shape"))
+    entry.shape.push_back(static_cast<int64_t>(size_in_header(size)));
+  checked_size(entry.shape);
+  const SortedJson& offsets = json.at("data_offsets");
   const uint64_t begin = size_in_header(offsets.at(0));
   const uint64_t end = size_in_header(offsets.at(1));
-  if (begin > end || end > data.size() || end - begin != checked_size(shape) * size_of(dtype))
-    refuse_damaged_tensors();
-  return Tensor::view(dtype, shape, data.data() + begin);
+  if (begin > end || end > data.size()) refuse_damaged_tensors();
+  entry.bytes = data.substr(begin, end - begin);
+  return entry;
 }
 
-Safetensors decode_safetensors(std::string_view header_text, std::string_view data) {
+SafetensorsHeader decode_header(std::string_view text, std::string_view data) {
   // The most that parsing makes of one byte, which is an opening bracket.
   constexpr size_t kMaxBytesPerCharacter = 80;
-  expect_room(header_text.size() * kMaxBytesPerCharacter);
-  const SortedJson header = SortedJson::parse(header_text);
-  Safetensors contents;
-  size_t copied_bytes = 0;
-  for (const auto& [name, entry] : header.items()) {
+  expect_room(text.size() * kMaxBytesPerCharacter);
+  const SortedJson json = SortedJson::parse(text);
+  SafetensorsHeader header;
+  size_t used_bytes = 0;
+  for (const auto& [name, entry] : json.items()) {
     if (name == kMetadataKey) {
-      contents.metadata = entry;
+      header.metadata = entry;
       continue;
     }
-    const Tensor stored = view_of_entry(entry, data);
+    header.entries.push_back(read_header_entry(name, entry, data));
     // Tensors that overlap could make a small file fill the memory.
-    copied_bytes += stored.byte_size();
-    if (copied_bytes > data.size()) refuse_damaged_tensors();
-    contents.tensors[name] = stored.clone();
+    used_bytes += header.entries.back().bytes.size();
+    if (used_bytes > data.size()) refuse_damaged_tensors();
   }
-  return contents;
+  return header;
 }
 
-}  // namespace
-
-Safetensors read_safetensors(const std::filesystem::path& path) {
-  const FileBytes file(path);
+SafetensorsHeader read_safetensors_header(const FileBytes& file) {
   uint64_t header_size = 0;
   if (file.bytes().size() < sizeof(header_size) + 2 || file.bytes()[sizeof(header_size)] != '{')
     fail<InputError>("it is not a safetensors file");
@@ -78,14 +87,56 @@ Safetensors read_safetensors(const std::filesystem::path& path) {
   const std::string_view rest = file.bytes().substr(sizeof(header_size));
   if (header_size > rest.size()) refuse_damaged_tensors();
   try {
-    Safetensors contents = decode_safetensors(rest.substr(0, header_size), rest.substr(header_size));
-    file.check_read_whole();
-    return contents;
+    return decode_header(rest.substr(0, header_size), rest.substr(header_size));
   } catch (const SortedJson::exception& error) {
     fail<InputError>("its header is damaged: ", printable(error.what()));
   } catch (const ShapeError& error) {
     fail<InputError>("its header is damaged: ", error.what());
   }
+}
+
+StoredTensor stored_tensor_of(const HeaderEntry& entry, const std::shared_ptr<const FileBytes>& file) {
+  StoredTensor tensor = {.form = nullptr, .type_name = entry.type, .shape = entry.shape, .file = file};
+  for (const ir::EncodingTraits& form : ir::kEncodings) {
+    if (form.name != entry.type || !holds_floats(form.codes)) continue;
+    entry.expect_elements_of(float_type_of(form.encoding));
+    tensor.form = &form;
+    tensor.bytes = entry.bytes;
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Safetensors read_safetensors(const std::filesystem::path& path) {
+  const FileBytes file(path);
+  SafetensorsHeader header = read_safetensors_header(file);
+  Safetensors contents = {.metadata = std::move(header.metadata)};
+  for (const HeaderEntry& entry : header.entries) {
+    if (entry.type != "F32" && entry.type != "F64")
+      fail<InputError>("it holds a tensor of type ", printable(entry.type));
+    const DType dtype = entry.type == "F32" ? DType::kFloat32 : DType::kFloat64;
+    entry.expect_elements_of(dtype);
+    contents.tensors[entry.name] = Tensor::view(dtype, entry.shape, entry.bytes.data()).clone();
+  }
+  file.check_read_whole();
+  return contents;
+}
+
+StoredTensors map_safetensors(const std::filesystem::path& path) {
+  const auto file = std::make_shared<const FileBytes>(path);
+  StoredTensors tensors;
+  try {
+    for (const HeaderEntry& entry : read_safetensors_header(*file).entries)
+      tensors.emplace(entry.name, stored_tensor_of(entry, file));
+  } catch (const InputError& error) {
+    const bool is_pointer = file->bytes().starts_with("version ");
+    const std::string_view problem =
+        is_pointer ? sniff_other_format(file->bytes()).value_or(error.what()) : error.what();
+    fail<ModelError>(quote(path.filename().native()), ": ", problem);
+  }
+  file->check_unchanged();
+  return tensors;
 }
 
 void write_safetensors(const std::filesystem::path& path, const Safetensors& contents) {

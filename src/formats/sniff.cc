@@ -23,6 +23,7 @@ std::optional<std::string_view> sniff_other_format(std::string_view bytes) {
   }
   if (has(4, std::string_view("\0\0\0\0{", 5)))
     return "it is a safetensors file, which has weights but no graph; export the model to ONNX";
+  if (has(0, "GGUF")) return "it is a GGUF file; open it with LanguageModel, or with `headrace chat`";
   if (has(4, "ORTM"))
     return "it is in ONNX Runtime's own .ort format; use the .onnx file that it was made from";
   if (has(0, "\x93NUMPY")) return "it is a NumPy array";

@@ -81,12 +81,16 @@ struct GraphDef {
   std::vector<std::string> metadata;
   /// The number of threads that a package's configuration asks for, or 0.
   int threads = 0;
+  /// A LanguageModel has built it, so it may use kDecoderDomain.
+  bool is_decoder = false;
   /// The bytes of the TFLite or circle file, if the graph was read from one and has not been changed.
   std::optional<WeightDef> flatbuffer;
 };
 
 /// The domain of Headrace's own operators, for what ONNX has none for.
 inline constexpr const char* kOwnDomain = "headrace";
+/// That of the operators which only a LanguageModel may use, because one of them changes an input.
+inline constexpr const char* kDecoderDomain = "headrace.decoder";
 
 /// `node "conv1" (Conv)`, or `the Conv node that makes "y"` if it has no name.
 std::string describe(const NodeDef& node);

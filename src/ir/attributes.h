@@ -8,6 +8,7 @@
 #include "base/compact_variant.h"
 #include "ir/attributes/basic.h"
 #include "ir/attributes/blocks.h"
+#include "ir/attributes/cached_attention.h"
 #include "ir/attributes/products.h"
 #include "ir/attributes/training.h"
 
@@ -18,7 +19,7 @@ using Attrs = CompactVariant<std::monostate, Type, InputIndex, Literal, Bounds, 
                              Pads, Insertion, AlongAxis, Reduction, ArgMax, TopK, Cumulative, Scatter,
                              Softmax, Norm, Pool, MatMul, Conv, Attention, RoiAlign, Recurrent, Fourier,
                              Random, Packing, Transfer, Bottleneck, Requantisation, WeightGradient,
-                             WindowGradient, Blocks, BlockPanels, BlockMatMul>;
+                             WindowGradient, Blocks, BlockPanels, BlockMatMul, CachedAttention>;
 
 /// Calls `f(name, value)` for each field.
 void for_each_field(const Attrs& attrs, auto&& f) {

@@ -79,17 +79,26 @@ class SourceRow {
 
 }  // namespace
 
-PanelSizes::PanelSizes(const BlockPanels& layout)
-    : group_size(layout.matrix.block_size % kLongGroup == 0 ? kLongGroup : kShortGroup),
-      groups_per_block(layout.matrix.block_size / group_size),
-      groups(ceil_div(layout.matrix.depth, group_size)),
-      panels(ceil_div(layout.matrix.rows, layout.width)),
-      scale_bytes(layout.width * element_bytes(layout.scale_type)),
-      header_bytes(scale_bytes +
-                   (layout.zero_point_type ? layout.width * element_bytes(*layout.zero_point_type) : 0)),
-      group_bytes(layout.width * group_size * layout.matrix.bits / 8),
-      block_bytes(header_bytes + groups_per_block * group_bytes),
-      panel_bytes(ceil_div(groups, groups_per_block) * header_bytes + groups * group_bytes) {}
+PanelSizes::PanelSizes(const BlockPanels& layout) {
+  const BlockMatrix& matrix = layout.matrix;
+  const EncodingTraits* const form = matrix.encoded ? &traits(matrix.encoded->encoding) : nullptr;
+  group_size = matrix.block_size % kLongGroup == 0 ? kLongGroup : kShortGroup;
+  if (form != nullptr) group_size = form->group_size;
+  groups_per_block = matrix.block_size / group_size;
+  groups = ceil_div(matrix.depth, group_size);
+  panels = ceil_div(matrix.rows, layout.width);
+
+  const bool has_offsets = form != nullptr && form->has_offsets;
+  const bool has_factors = form != nullptr && form->has_factors;
+  scale_bytes = holds_floats(matrix.codes()) ? 0 : layout.width * element_bytes(layout.scale_type);
+  factors_offset = has_offsets ? 2 * scale_bytes : scale_bytes;
+  if (layout.zero_point_type) factors_offset += layout.width * element_bytes(*layout.zero_point_type);
+  factor_bytes = has_factors ? layout.width * (has_offsets ? 2 : 1) : 0;
+  header_bytes = factors_offset + groups_per_block * factor_bytes;
+  group_bytes = layout.width * group_size * matrix.bits / 8;
+  block_bytes = header_bytes + groups_per_block * group_bytes;
+  panel_bytes = ceil_div(groups, groups_per_block) * header_bytes + groups * group_bytes;
+}
 
 void pack_block_panel(const BlockPanels& layout, std::span<const Operand> operands, int64_t panel,
                       std::byte* panels) {
@@ -101,6 +110,7 @@ void pack_block_panel(const BlockPanels& layout, std::span<const Operand> operan
   const int64_t lanes = std::min(layout.width, matrix.rows - panel * layout.width);
   std::byte* const start = panels + panel * sizes.panel_bytes;
   if (lanes < layout.width) std::memset(start, 0, sizes.panel_bytes);
+  if (matrix.encoded) return pack_encoded_panel(layout, operands, panel * layout.width, lanes, start);
 
   for (int64_t lane = 0; lane < lanes; ++lane) {
     const int64_t row = panel * layout.width + lane;
@@ -125,14 +135,15 @@ void pack_block_panel(const BlockPanels& layout, std::span<const Operand> operan
 void unpack_block_row(const BlockPanels& layout, const std::byte* panels, int64_t row, float* out) {
   const BlockMatrix& matrix = layout.matrix;
   const PanelSizes sizes(layout);
+  const int64_t lane = row % layout.width;
+  const std::byte* header = panels + row / layout.width * sizes.panel_bytes;
+  if (matrix.encoded) return unpack_encoded_row(layout, header, lane, out);
+
   const Load<double> read_scale = loader<double>(layout.scale_type);
   const Load<double> read_zero_point =
       layout.zero_point_type ? loader<double>(*layout.zero_point_type) : nullptr;
-  const int64_t lane = row % layout.width;
   const int64_t bits = matrix.bits;
   const uint32_t mask = (1U << bits) - 1;
-  const std::byte* header = panels + row / layout.width * sizes.panel_bytes;
-
   for (int64_t first = 0; first < matrix.depth; first += matrix.block_size) {
     const auto scale = static_cast<float>(read_scale(header, lane));
     auto zero_point = static_cast<float>(matrix.zero_point);

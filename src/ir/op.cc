@@ -153,6 +153,7 @@ constexpr std::optional<OpTraits> row_of(Op op) {
     case Op::kMatMul: return other("matmul");
     case Op::kConv: return other("conv");
     case Op::kAttention: return other("attention");
+    case Op::kCachedAttention: return other("cached_attention");
     case Op::kRoiAlign: return other("roi_align");
     case Op::kRecurrent: return other("recurrent");
     case Op::kFourier: return other("fourier");

@@ -106,6 +106,7 @@ enum class Op : uint8_t {
   kInsert,      // Insertion
   kRequantise,  // Requantisation; sums [..., n], multipliers [n] and shifts [n], all int32
   kLookup,      // table [256], a; or table [256, 256], a, b. All are bytes, and a and b have one shape
+  kCachedAttention,  // CachedAttention
 
   // Weights in blocks. Lowering makes the first, of constants only, and the CPU turns its readers into the
   // rest.

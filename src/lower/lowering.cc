@@ -18,6 +18,7 @@ static std::vector<Lowering> collect_lowerings() {
       bit_lowerings(),
       constant_lowerings(),
       convolution_lowerings(),
+      decoder_lowerings(),
       einsum_lowerings(),
       fused_attention_lowerings(),
       fused_lowerings(),

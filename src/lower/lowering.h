@@ -81,6 +81,7 @@ std::span<const Lowering> attention_lowerings();
 std::span<const Lowering> bit_lowerings();
 std::span<const Lowering> constant_lowerings();
 std::span<const Lowering> convolution_lowerings();
+std::span<const Lowering> decoder_lowerings();
 std::span<const Lowering> einsum_lowerings();
 std::span<const Lowering> fused_attention_lowerings();
 std::span<const Lowering> fused_lowerings();

@@ -33,6 +33,8 @@ static double count_flops(const ir::Program& program, const ir::Node& node) {
       const auto& attrs = node.get<ir::Attention>();
       return 2 * (size + real(product(attrs.q.shape))) * real(attrs.k.shape.back());
     }
+    // The lengths are data, so this is the least: each row sees one page.
+    case Op::kCachedAttention: return 4 * size * ir::kPageTokens;
     case Op::kBottleneck: {
       const auto& attrs = node.get<ir::Bottleneck>();
       const double channels = real(attrs.depthwise.groups);
@@ -69,6 +71,8 @@ int64_t bytes_moved_by(const ir::Program& program, const ir::Node& node) {
   const bool picks =
       node.op == Op::kSlice || node.op == Op::kBlockGather || traits(node.op).kind == ir::OpKind::kGather;
   int64_t bytes = node.type.bytes();
+  // The whole cache is an operand, but few of its pages are read.
+  if (node.op == Op::kCachedAttention) return 4 * bytes;
   for (size_t i = 0; i < node.inputs.size(); ++i)
     bytes += (picks && i == 0 ? node : program[node.inputs[i]]).type.bytes();
   return bytes;

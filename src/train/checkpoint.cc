@@ -49,6 +49,7 @@ std::string header_checksum_of(const Safetensors& file) {
   Hasher hasher;
   hasher.add(metadata_of(file, "optimizer"));
   hasher.add(metadata_of(file, "model"));
+  if (file.metadata.contains("quantised_weights")) hasher.add(metadata_of(file, "quantised_weights"));
   for (const auto& [name, tensor] : file.tensors) {
     hasher.add(name);
     hasher.add(name_of(tensor.dtype()));
@@ -130,6 +131,8 @@ void write_checkpoint(const std::filesystem::path& path, const Checkpoint& check
   file.metadata["version"] = kVersion;
   file.metadata["optimizer"] = checkpoint.optimizer;
   file.metadata["model"] = checkpoint.model;
+  if (!checkpoint.quantised_weights.empty())
+    file.metadata["quantised_weights"] = checkpoint.quantised_weights;
   file.metadata["position"] = position.dump();
   file.metadata["header_checksum"] = header_checksum_of(file);
   file.metadata["checksum"] = checksum_of(file);
@@ -162,6 +165,7 @@ Checkpoint read_checkpoint(const std::filesystem::path& path, size_t output_coun
     fail<InputError>("it is damaged");
   checkpoint.optimizer = metadata_of(file, "optimizer");
   checkpoint.model = metadata_of(file, "model");
+  checkpoint.quantised_weights = metadata_of(file, "quantised_weights");
   checkpoint.tensors = std::move(file.tensors);
   return checkpoint;
 }

@@ -15,6 +15,8 @@ struct Checkpoint {
   std::string optimizer;
   /// The network's identity, in hexadecimal.
   std::string model;
+  /// The same for its quantised weights. Empty if it has none, or the file does not say.
+  std::string quantised_weights;
   Position position;
   /// For each output.
   std::vector<TargetValues> target_values;

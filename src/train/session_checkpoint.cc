@@ -68,6 +68,7 @@ void Session::save(const std::filesystem::path& path) {
   Checkpoint checkpoint;
   checkpoint.optimizer = settings_.optimizer_name();
   checkpoint.model = to_hex(network_.identity());
+  if (const auto digest = network_.quantised_identity()) checkpoint.quantised_weights = to_hex(*digest);
   checkpoint.position = position;
   checkpoint.target_values = target_values_;
 
@@ -127,6 +128,9 @@ void Session::adopt(Checkpoint checkpoint) {
   check_same_tensors(destinations, stored);
   if (checkpoint.model != to_hex(network_.identity_without(restored)))
     fail<InputError>("it is the checkpoint of another model: its operators or its frozen weights differ");
+  const std::string& quantised = checkpoint.quantised_weights;
+  if (!quantised.empty() && quantised != to_hex(network_.quantised_identity().value_or(Digest())))
+    fail<InputError>("it is the checkpoint of another model: its quantised weights differ");
 
   change_constants(constants);
   copy_or_clear(destinations, stored);

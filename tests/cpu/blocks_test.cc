@@ -157,16 +157,17 @@ TEST(BlockTable, EveryRowSumsExactlyAtTheExtremes) {
     std::vector<Int8Group> left(kRows * kDepth / 32);
     loops.quantise(x.data(), kRows * kDepth, 32, left.data());
     for (const BlockKernel& kernel : loops.kernels) {
-      if (!processor_has(kernel.needs)) continue;
+      if (!processor_has(kernel.needs) || kernel.multiply_int8 == nullptr || kernel.dequantise == nullptr)
+        continue;
+      const int64_t bits = bits_of_code(kernel.codes);
       const int64_t columns = loops.panel_width + 1;
-      const int64_t row_bytes = kDepth * kernel.bits / 8;
+      const int64_t row_bytes = kDepth * bits / 8;
       Tensor codes = random_bytes(random, {columns, row_bytes});
       std::memset(codes.mutable_data(), 0xFF, row_bytes);
       std::memset(static_cast<std::byte*>(codes.mutable_data()) + row_bytes, 0, row_bytes);
 
       ir::Builder b;
-      const ir::BlockPanels layout = {
-          {columns, kDepth, 32, kernel.bits, 1}, loops.panel_width, DType::kFloat32};
+      const ir::BlockPanels layout = {{columns, kDepth, 32, bits, 1}, loops.panel_width, DType::kFloat32};
       const ir::Values operands = {b.constant(codes), b.filled(DType::kFloat32, {columns, 2}, 1)};
       const Tensor panels = before_guard_page(b.contents(b.emit(ir::Op::kPackBlocks, operands, layout)));
       const ir::Value weights = b.emit(ir::Op::kDequantiseBlocks, operands, ir::Blocks{layout.matrix});

@@ -38,7 +38,7 @@ std::string mutate_checkpoint(std::string_view bytes, uint32_t seed) {
 std::string mutate_keeping_structure(std::string_view bytes, uint32_t seed) {
   if (chosen_name == "onnx") return mutate_message(bytes, seed);
   if (chosen == checkpoint) return mutate_checkpoint(bytes, seed);
-  if (chosen != pipeline && chosen != package) return std::string(bytes);
+  if (chosen != pipeline && chosen != package && chosen != language_folder) return std::string(bytes);
   const size_t json_end = std::min(bytes.find('\0'), bytes.size());
   return join(mutate_json(bytes.substr(0, json_end), seed), bytes.substr(json_end));
 }
@@ -72,11 +72,11 @@ void report(std::string_view finding) {
 }
 
 extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
-  const std::map<std::string, Target*> targets = {{"onnx", model},        {"tflite", model},
-                                                  {"nnpackage", package}, {"cache", cache_entry},
-                                                  {"npy", arrays},        {"safetensors", checkpoint},
-                                                  {"csv", table},         {"pipeline", pipeline},
-                                                  {"circle", model},      {"image", image}};
+  const std::map<std::string, Target*> targets = {
+      {"onnx", model},        {"tflite", model},      {"nnpackage", package},
+      {"cache", cache_entry}, {"npy", arrays},        {"safetensors", checkpoint},
+      {"csv", table},         {"pipeline", pipeline}, {"circle", model},
+      {"image", image},       {"gguf", gguf},         {"language", language_folder}};
   const std::span given(*arguments, *count);
   chosen_name = option_in(given, "--target=");
   chosen = targets.at(chosen_name);

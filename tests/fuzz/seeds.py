@@ -186,12 +186,21 @@ def pipelines():
         keep("pipeline", file(*nodes, queue_depth=2))
 
 
+def language_models():
+    from language_seeds import folder_files, gguf_files
+
+    for content in folder_files(OUT / "parts/language"):
+        keep("language", content)
+    for content in gguf_files(OUT):
+        keep("gguf", content)
+
+
 shutil.rmtree(OUT, ignore_errors=True)
 models_of_the_tests()
 cases_of_the_standard()
 for write in [parts, external_data, packages, arrays, wide_archive, checkpoints]:
     write()
-for write in [tables, images, pipelines]:
+for write in [tables, images, pipelines, language_models]:
     write()
 for file in range(4):
     keep("cache", bytes([file, 0, 40, 0, 1]))

@@ -20,6 +20,8 @@ void arrays(std::string_view bytes);
 void checkpoint(std::string_view bytes);
 void table(std::string_view bytes);
 void image(std::string_view bytes);
+void gguf(std::string_view bytes);
+void language_folder(std::string_view bytes);
 void pipeline(std::string_view bytes);
 
 /// This process's own folder. It starts with a copy of the files that the seeds name.

@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import safetensors.numpy
-from support import assert_close
+from support import assert_close, make_model, node, spec
 from trainers import LABELS, ROWS, TARGETS, X, changed, linear, network, normalising
 
 import headrace as hr
@@ -188,3 +188,19 @@ def test_other_frozen_weights_are_another_model(tmp_path):
     make(trainable=1).save(tmp_path / "state")
     with pytest.raises(hr.InputError, match="frozen weights differ"):
         hr.Trainer(tmp_path / "other.onnx", trainable=1).restore(tmp_path / "state")
+
+
+@pytest.mark.parametrize(("code", "scale"), [(2, 1), (1, 2)])
+def test_other_quantised_weights_are_another_model(tmp_path, code, scale):
+    def trainer(code, scale):
+        nodes = [node("DequantizeLinear", ["codes", "scale"], ["w"])]
+        nodes += [node("MatMul", ["x", "w"], ["t"]), node("MatMul", ["t", "head"], ["y"])]
+        weights = {"codes": np.full((4, 4), code, np.int8), "scale": np.float32(scale)}
+        weights["head"] = np.ones((4, 2), np.float32)
+        model = make_model(nodes, [spec("x", ["n", 4])], [spec("y", ["n", 2])], weights)
+        return hr.Trainer(model.SerializeToString(), loss="mse")
+
+    trainer(1, 1).save(path := tmp_path / "state")
+    trainer(1, 1).restore(path)
+    with pytest.raises(hr.InputError, match="quantised weights differ"):
+        trainer(code, scale).restore(path)

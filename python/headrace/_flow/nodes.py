@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Protocol
 
@@ -10,6 +10,7 @@ from headrace import _core
 from headrace._base.checks import optional, positive_count, real_number, whole_number
 from headrace._engine.model import Model, ModelSource
 from headrace._flow.functions import FunctionPp
+from headrace._language.model import LanguageModel
 from headrace._train.trainer import Trainer
 from headrace.errors import InputError, ModelError
 
@@ -114,6 +115,11 @@ class NestedFlow(Protocol):
     _outputs: list[FlowOperator]
 
 
+ProcessPoint = (
+    FunctionPp | GraphPp | Model | LanguageModel | Trainer | NestedFlow | Callable[..., Any]
+)
+
+
 class FlowData(FlowOperator):
     """An input of a flow."""
 
@@ -135,7 +141,7 @@ class FlowNode(FlowOperator):
 
     def __init__(
         self,
-        pp: FunctionPp | GraphPp | Model | Trainer | NestedFlow | Callable[..., Any],
+        pp: ProcessPoint,
         *,
         name: str | None = None,
         outputs: int | None = None,
@@ -195,12 +201,21 @@ class FlowNode(FlowOperator):
         return outputs if len(outputs) > 1 else outputs[0]
 
 
+def _generator_of(model: LanguageModel) -> Callable[[Any], Iterator[str]]:
+    def generate(prompt: Any) -> Iterator[str]:
+        yield from model.generate(prompt)
+
+    return generate
+
+
 def _make_node(pp: Any, options: dict[str, Any]) -> tuple[_core.FlowNode, object]:
     """The node, and what holds the anchors of its functions."""
     if isinstance(pp, GraphPp):
         pp = pp.model
     if isinstance(pp, Model):
         return _core.FlowNode.of_model(pp._core, options), None
+    if isinstance(pp, LanguageModel):
+        pp = _generator_of(pp)
     if isinstance(pp, Trainer):
         return _core.FlowNode.of_function(pp._core.as_function(), options), None
     if isinstance(getattr(pp, "_core", None), _core.FlowGraph):

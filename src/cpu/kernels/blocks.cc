@@ -33,9 +33,9 @@ struct BlockProductParams {
   int64_t row_tiles() const { return ceil_div(rows, kTileRows); }
 };
 
-int64_t find_block_kernel(const BlockLoops& loops, int64_t bits) {
+int64_t find_block_kernel(const BlockLoops& loops, ir::CodeFormat codes) {
   const auto found = std::ranges::find_if(loops.kernels, [&](const BlockKernel& kernel) {
-    return kernel.bits == bits && processor_has(kernel.needs);
+    return kernel.codes == codes && processor_has(kernel.needs);
   });
   HR_ASSERT(found != loops.kernels.end());
   return found - loops.kernels.begin();
@@ -65,7 +65,7 @@ std::optional<Kernel> compile_block_product(const KernelRequest& request) {
   if (request.node.op != ir::Op::kBlockMatMul) return std::nullopt;
   const auto& attrs = request.node.get<ir::BlockMatMul>();
   const ir::BlockMatrix& matrix = attrs.weights.matrix;
-  BlockProductParams p = {.kernel = find_block_kernel(request.simd.blocks, matrix.bits),
+  BlockProductParams p = {.kernel = find_block_kernel(request.simd.blocks, matrix.codes()),
                           .method = BlockMethod::kFewFloatRows,
                           .sizes = ir::PanelSizes(attrs.weights),
                           .rows = request.node.type.size() / matrix.rows,

@@ -140,7 +140,7 @@ inline std::optional<Kernel> plain_kernel_if(bool serves) {
 }
 
 extern const Family kProduct, kWinograd, kDepthwiseBlocks, kDepthwise, kGrouped, kBottleneck;
-extern const Family kAttention, kRecurrent;
+extern const Family kAttention, kCachedAttention, kRecurrent;
 extern const Family kBlockProduct, kBlockGather, kPackBlocks;
 extern const Family kFormula, kTyped, kRequantise, kLookup;
 extern const Family kPool, kSoftmax, kLayerNorm, kReduce, kArgMax, kResample, kRoiAlign;

@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "base/element.h"
 #include "base/fail.h"
 #include "base/shape.h"
 #include "cpu/simd/dispatch.h"
@@ -65,7 +66,8 @@ static const ArrayLoops* loops() {
                                         .reduce_rows = reduce_rows,
                                         .reduce_columns = reduce_columns,
                                         .sum_byte_columns = sum_byte_columns,
-                                        .small_product = small_product,
+                                        .small_product = small_product<float>,
+                                        .small_product_of_halves = small_product<uint16_t>,
                                         .small_product_by_columns = small_product_by_columns,
                                         .attention_weights = attention_weights,
                                         .scale_row = scale_row,

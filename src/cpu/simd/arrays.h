@@ -78,6 +78,7 @@ struct ArrayLoops {
                            float* out);
 
   void (*small_product)(const SmallProduct& product);
+  void (*small_product_of_halves)(const SmallProductOf<uint16_t>& product);
   /// The same sums, where each column of `right` is one run of memory, `right_stride` from the next. It has
   /// no panels and does not accumulate. It does only as many columns as suit it, and gives their number.
   int64_t (*small_product_by_columns)(const SmallProduct& product);

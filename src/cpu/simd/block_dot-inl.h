@@ -56,6 +56,16 @@ struct NibbleCodeDot : CodeDot<NibbleCodeDot> {
   static HWY_INLINE IntVec total(IntVec sum) { return add_int16_pairs(sum); }
 };
 
+// For codes of up to 7 bits, a pair of products fits int16.
+struct PairCodeDot : CodeDot<PairCodeDot> {
+  static HWY_INLINE IntVec first(IntVec codes, IntVec values) {
+    return add_int16_pairs(multiply_byte_pairs(codes, values));
+  }
+  static HWY_INLINE void add(IntVec& sum, IntVec codes, IntVec values) {
+    asm("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(first(codes, values).raw));
+  }
+};
+
 // vpmaddubsw would saturate on whole bytes. So it gets the magnitudes of the centred codes, and their signs
 // go to the values. A pair then comes to at most 2 * 128 * 127.
 struct ByteCodeDot : CodeDot<ByteCodeDot> {
@@ -98,6 +108,7 @@ struct ByteCodeDot : CodeDot<ByteCodeDot> {
 };
 
 using NibbleCodeDot = ByteCodeDot;
+using PairCodeDot = ByteCodeDot;
 
 #endif
 

@@ -4,8 +4,9 @@ namespace {
 
 // Calls `visit(k, v, weights)` for each depth from `first` to `end`, and each vector of the panels in turn.
 template <int kBits, int kPanels, class Visit>
-HWY_INLINE void for_each_depth(const BlockWeights& weights, const std::byte* const (&panels)[kPanels],
-                               int64_t first, int64_t end, const Visit& visit) {
+HWY_INLINE void for_each_depth_of_codes(const BlockWeights& weights,
+                                        const std::byte* const (&panels)[kPanels], int64_t first, int64_t end,
+                                        const Visit& visit) {
   constexpr int kCodesPerWord = 32 / kBits;
   constexpr int64_t kPrefetchBytes = 32 * kWordStride;
   const HeaderReader read_header(weights);
@@ -47,16 +48,50 @@ HWY_INLINE void for_each_depth(const BlockWeights& weights, const std::byte* con
   }
 }
 
-template <int kBits>
-void dequantise_panel(const BlockWeights& weights, int64_t first, int64_t end, float* out, int64_t stride) {
-  const std::byte* const panels[] = {weights.panels};
-  for_each_depth<kBits>(weights, panels, first, end,
-                        [=](int64_t k, int v, Vec values) HWY_ATTR HR_INLINE_LAMBDA {
-                          AllLanes::store(values, out + (k - first) * stride + v * kLanes);
-                        });
+template <ir::CodeFormat kCodes>
+HWY_INLINE Vec load_float_weights(const std::byte* at) {
+  if constexpr (kCodes == ir::CodeFormat::kFloat32) {
+    return AllLanes::load(reinterpret_cast<const float*>(at));
+  } else if constexpr (kCodes == ir::CodeFormat::kFloat16) {
+    return load_halves(at);
+  } else {
+    const auto bits = hn::PromoteTo(kUnsigneds, AllLanes::load(reinterpret_cast<const uint16_t*>(at)));
+    return hn::BitCast(kFloats, hn::ShiftLeft<16>(bits));
+  }
 }
 
-template <int kBits, int kRows>
+// The same for any weights.
+template <ir::CodeFormat kCodes, int kPanels, class Visit>
+HWY_INLINE void for_each_depth(const BlockWeights& weights, const std::byte* const (&panels)[kPanels],
+                               int64_t first, int64_t end, const Visit& visit) {
+  if constexpr (holds_floats(kCodes)) {
+    constexpr int64_t kBytesOfVector = kLanes * bits_of_code(kCodes) / 8;
+    constexpr int64_t kPrefetchBytes = 4 << 10;
+#pragma GCC unroll 2
+    for (int64_t k = first; k < end; ++k) {
+#pragma GCC unroll 4
+      for (int i = 0; i < kPanels * kBlockVectors; ++i) {
+        const int64_t in_depth = i % kBlockVectors * kBytesOfVector;
+        const std::byte* const at = panels[i / kBlockVectors] + k * kBlockVectors * kBytesOfVector + in_depth;
+        if (in_depth % kAlignment == 0) prefetch_to_l1(at + kPrefetchBytes);
+        visit(k, i, load_float_weights<kCodes>(at));
+      }
+    }
+  } else {
+    for_each_depth_of_codes<bits_of_code(kCodes)>(weights, panels, first, end, visit);
+  }
+}
+
+template <ir::CodeFormat kCodes>
+void dequantise_panel(const BlockWeights& weights, int64_t first, int64_t end, float* out, int64_t stride) {
+  const std::byte* const panels[] = {weights.panels};
+  for_each_depth<kCodes>(weights, panels, first, end,
+                         [=](int64_t k, int v, Vec values) HWY_ATTR HR_INLINE_LAMBDA {
+                           AllLanes::store(values, out + (k - first) * stride + v * kLanes);
+                         });
+}
+
+template <ir::CodeFormat kCodes, int kRows>
 void multiply_float_rows(const BlockProduct& product) {
   // One row of one panel has too few sums to hide the latency of an addition.
   constexpr int kPanels = kRows == 1 ? 2 : 1;
@@ -82,12 +117,12 @@ void multiply_float_rows(const BlockProduct& product) {
 #pragma GCC unroll 8
     for (int i = 0; i < kRows * kVectors; ++i)
       sums[i / kVectors][i % kVectors] = AllLanes::load(place_of(i / kVectors, i % kVectors));
-    for_each_depth<kBits>(product.weights, panels, 0, depth,
-                          [&](int64_t k, int v, Vec weights) HWY_ATTR HR_INLINE_LAMBDA {
+    for_each_depth<kCodes>(product.weights, panels, 0, depth,
+                           [&](int64_t k, int v, Vec weights) HWY_ATTR HR_INLINE_LAMBDA {
 #pragma GCC unroll 4
-                            for (int r = 0; r < kRows; ++r)
-                              add_product(sums[r][v], splat(left[r * depth + k]), weights);
-                          });
+                             for (int r = 0; r < kRows; ++r)
+                               add_product(sums[r][v], splat(left[r * depth + k]), weights);
+                           });
 #pragma GCC unroll 8
     for (int i = 0; i < kRows * kVectors; ++i)
       AllLanes::store(sums[i / kVectors][i % kVectors], place_of(i / kVectors, i % kVectors));
@@ -95,11 +130,11 @@ void multiply_float_rows(const BlockProduct& product) {
   }
 }
 
-template <int kBits>
+template <ir::CodeFormat kCodes>
 void multiply_floats(const BlockProduct& product) {
   static constexpr void (*kByRows[kMaxFloatRows])(const BlockProduct&) = {
-      multiply_float_rows<kBits, 1>, multiply_float_rows<kBits, 2>, multiply_float_rows<kBits, 3>,
-      multiply_float_rows<kBits, 4>};
+      multiply_float_rows<kCodes, 1>, multiply_float_rows<kCodes, 2>, multiply_float_rows<kCodes, 3>,
+      multiply_float_rows<kCodes, 4>};
   kByRows[product.rows - 1](product);
 }
 

@@ -52,10 +52,24 @@ constexpr int kLongSteps = ir::kLongGroup / 4;
 // So many groups of a panel stay in L1 while all the rows pass over them.
 constexpr int64_t kSliceGroups = 16;
 
+// Each byte is below 16.
+HWY_INLINE IntVec entries_of_code_table(IntVec indices) {
+#if HWY_TARGET == HWY_SCALAR
+  auto bytes = std::bit_cast<std::array<uint8_t, sizeof(int32_t)>>(indices.raw);
+  for (uint8_t& byte : bytes) byte = ir::kCodeTable[byte];
+  return hn::Set(kInts, std::bit_cast<int32_t>(bytes));
+#else
+  const hn::ScalableTag<uint8_t> all_bytes;
+  const auto table = hn::LoadDup128(all_bytes, ir::kCodeTable);
+  return hn::BitCast(kInts, hn::TableLookupBytes(table, hn::BitCast(all_bytes, indices)));
+#endif
+}
+
 // Walks over the groups of a panel, and unpacks their codes in registers.
-template <int kBits>
+template <ir::CodeFormat kCodes>
 class PackedGroups {
  public:
+  static constexpr int kBits = bits_of_code(kCodes);
   // Enough cache lines for a long group and a header of float scales and byte zero points.
   static constexpr int kPrefetches = ceil_div((kBits + 2) * kWordStride, kAlignment);
 
@@ -69,12 +83,16 @@ class PackedGroups {
         codes_(panel + header_bytes_) {}
 
   HWY_INLINE IntVec codes(int step, int v) const {
-    constexpr int kFields = 8 / kBits;
+    constexpr int kLowBits = kBits == 5 || kBits == 6 ? 4 : kBits;
+    constexpr int kFields = 8 / kLowBits;
     const IntVec words = load_words(codes_ + step / kFields * kWordStride, v);
     if constexpr (kFields == 1) return words;
-    return fields_of(words, step % kFields * kBits, 0x01010101U * ((1U << kBits) - 1));
+    const IntVec low = fields_of(words, step % kFields * kLowBits, 0x01010101U * ((1U << kLowBits) - 1));
+    if constexpr (kCodes == ir::CodeFormat::kTable) return entries_of_code_table(low);
+    if constexpr (kBits > kLowBits) return hn::Or(low, top_bits(step, v));
+    return low;
   }
-  HWY_INLINE BlockHeader header() const { return read_header_(block_); }
+  HWY_INLINE GroupHeader header() const { return read_header_(block_, groups_per_block_ - groups_left_); }
   HWY_INLINE void advance() {
     codes_ += group_bytes_;
     --groups_left_;
@@ -86,6 +104,18 @@ class PackedGroups {
   const std::byte* position() const { return codes_; }
 
  private:
+  // The bits above the nibble, in their place. They are the last word of a group.
+  HWY_INLINE IntVec top_bits(int step, int v) const {
+    constexpr int kTopBits = std::clamp(kBits - 4, 1, 2);
+    constexpr int kSteps = 8 / kTopBits;
+    constexpr uint32_t kMask = 0x10101010U * ((1U << kTopBits) - 1);
+    const IntVec plane = load_words(codes_ + kSteps / 2 * kWordStride, v);
+    const int place = step % kSteps * kTopBits;
+    if (place >= 4) return fields_of(plane, place - 4, kMask);
+    return fields_of(hn::BitCast(kInts, hn::ShiftLeftSame(hn::BitCast(kUnsigneds, plane), 4 - place)), 0,
+                     kMask);
+  }
+
   HeaderReader read_header_;
   int64_t header_bytes_, group_bytes_, groups_per_block_, groups_left_;
   const std::byte* block_;
@@ -96,28 +126,28 @@ struct UnpackedGroup {
   HWY_INLINE UnpackedGroup() {}
 
   IntVec codes[kLongSteps][kBlockVectors];
-  BlockHeader header;
+  GroupHeader header;
 };
 
 // The same walk, over groups that were unpacked once for many rows.
 class UnpackedGroups {
  public:
   // At least two tiles share the work.
-  static constexpr int kPrefetches = ceil_div(PackedGroups<4>::kPrefetches, 2);
+  static constexpr int kPrefetches = ceil_div(PackedGroups<ir::CodeFormat::k4Bits>::kPrefetches, 2);
 
   explicit UnpackedGroups(const UnpackedGroup* groups) : group_(groups) {}
 
   HWY_INLINE IntVec codes(int step, int v) const { return group_->codes[step][v]; }
-  HWY_INLINE const BlockHeader& header() const { return group_->header; }
+  HWY_INLINE const GroupHeader& header() const { return group_->header; }
   HWY_INLINE void advance() { ++group_; }
 
  private:
   const UnpackedGroup* group_;
 };
 
-template <int kBits>
-PackedGroups<kBits> unpack_groups(PackedGroups<kBits> packed, int64_t count, bool are_long,
-                                  UnpackedGroup* groups) {
+template <ir::CodeFormat kCodes>
+PackedGroups<kCodes> unpack_groups(PackedGroups<kCodes> packed, int64_t count, bool are_long,
+                                   UnpackedGroup* groups) {
   for (int64_t g = 0; g < count; ++g) {
 #pragma GCC unroll 8
     for (int step = 0; step < kLongSteps; ++step) {
@@ -125,11 +155,11 @@ PackedGroups<kBits> unpack_groups(PackedGroups<kBits> packed, int64_t count, boo
 #pragma GCC unroll 2
       for (int v = 0; v < kBlockVectors; ++v) groups[g].codes[step][v] = packed.codes(step, v);
     }
-    const BlockHeader header = packed.header();
+    const GroupHeader header = packed.header();
 #pragma GCC unroll 2
     for (int v = 0; v < kBlockVectors; ++v) {
       groups[g].header.scales[v] = header.scales[v];
-      groups[g].header.zero_points[v] = header.zero_points[v];
+      groups[g].header.offsets[v] = header.offsets[v];
     }
     packed.advance();
   }
@@ -200,8 +230,7 @@ struct Int8Tile {
     }
   }
 
-  // With whole zero points, all is exact until the scales come in.
-  static HWY_INLINE void scale_and_add(const BlockHeader& header, const Rows& rows, const Dots& dots,
+  static HWY_INLINE void scale_and_add(const GroupHeader& header, const Rows& rows, const Dots& dots,
                                        PanelSums* sums) {
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
@@ -209,11 +238,12 @@ struct Int8Tile {
       const Vec left_scale = splat(rows[r]->scale);
 #pragma GCC unroll 2
       for (int v = 0; v < kBlockVectors; ++v) {
-        Vec zero_point = header.zero_points[v];
-        if constexpr (Dot::kCentre != 0) zero_point -= splat(Dot::kCentre);
-        const Vec dot = hn::NegMulAdd(zero_point, left_sum, hn::ConvertTo(kFloats, Dot::total(dots[r][v])));
+        Vec offset = header.offsets[v];
+        if constexpr (Dot::kCentre != 0) offset = hn::MulAdd(splat(Dot::kCentre), header.scales[v], offset);
+        const Vec dot = hn::ConvertTo(kFloats, Dot::total(dots[r][v]));
+        const Vec scaled = hn::MulAdd(dot, header.scales[v], offset * left_sum);
         float* const sum = sums[r] + v * kLanes;
-        AllLanes::store(hn::MulAdd(dot * left_scale, header.scales[v], AllLanes::load(sum)), sum);
+        AllLanes::store(hn::MulAdd(scaled, left_scale, AllLanes::load(sum)), sum);
       }
     }
   }
@@ -241,15 +271,16 @@ HWY_INLINE Groups multiply_int8_slice(Int8Pass pass, int64_t rows, const Groups&
 }
 
 // A few rows unpack the codes in registers as they go. For more, each slice is first unpacked into L1.
-template <int kBits, class Dot>
+template <ir::CodeFormat kCodes, class Dot>
 void multiply_int8(const BlockProduct& product) {
+  constexpr int kBits = bits_of_code(kCodes);
   constexpr int kPackedRows = 4;
   constexpr int64_t kFewRows = 16;
   const ir::PanelSizes& sizes = product.weights.sizes;
   const bool unpacks_first = kBits < 8 && product.rows > kFewRows;
   const int64_t prefetches = unpacks_first
                                  ? ceil_div(product.rows, Dot::kRows) * UnpackedGroups::kPrefetches
-                                 : ceil_div(product.rows, kPackedRows) * PackedGroups<kBits>::kPrefetches;
+                                 : ceil_div(product.rows, kPackedRows) * PackedGroups<kCodes>::kPrefetches;
   const int64_t bytes_per_group = ceil_div(sizes.panel_bytes, sizes.groups);
   alignas(kAlignment) PanelSums sums[kMaxBandRows];
   Int8Pass pass = {.left_stride = sizes.groups,
@@ -260,7 +291,7 @@ void multiply_int8(const BlockProduct& product) {
   const std::byte* panel = product.weights.panels;
   for (int64_t column = 0; column < product.columns; column += kBlockWidth) {
     start_sums(product, column, sums);
-    PackedGroups<kBits> packed(product.weights, panel);
+    PackedGroups<kCodes> packed(product.weights, panel);
     for (int64_t first = 0; first < sizes.groups; first += kSliceGroups) {
       pass.left = static_cast<const Int8Group*>(product.left) + first;
       pass.groups = std::min(kSliceGroups, sizes.groups - first);

@@ -37,6 +37,13 @@ struct BlockHeader {
   Vec scales[kBlockVectors], zero_points[kBlockVectors];
 };
 
+// For a product with int8: each weight of a group is code * scale + offset.
+struct GroupHeader {
+  HWY_INLINE GroupHeader() {}
+
+  Vec scales[kBlockVectors], offsets[kBlockVectors];
+};
+
 // The types of a header's fields are not template parameters, since these branches are always foreseen and
 // each would multiply the copies of every loop.
 class HeaderReader {
@@ -45,7 +52,11 @@ class HeaderReader {
       : scale_type_(weights.layout.scale_type),
         zero_point_type_(weights.layout.zero_point_type.value_or(DType::kFloat32)),
         has_zero_points_(weights.layout.zero_point_type.has_value()),
+        has_offsets_(weights.layout.matrix.encoded &&
+                     traits(weights.layout.matrix.encoded->encoding).has_offsets),
         scale_bytes_(weights.sizes.scale_bytes),
+        factors_offset_(weights.sizes.factors_offset),
+        factor_bytes_(weights.sizes.factor_bytes),
         zero_point_(static_cast<float>(weights.layout.matrix.zero_point)) {}
 
   HWY_INLINE BlockHeader operator()(const std::byte* block) const {
@@ -66,6 +77,29 @@ class HeaderReader {
     return header;
   }
 
+  // `group` counts from the block's start.
+  HWY_INLINE GroupHeader operator()(const std::byte* block, int64_t group) const {
+    const BlockHeader of_block = (*this)(block);
+    const auto* const factors =
+        reinterpret_cast<const int8_t*>(block + factors_offset_ + group * factor_bytes_);
+    const auto times_factors = [&](Vec x, int vector) HWY_ATTR HR_INLINE_LAMBDA {
+      if (factor_bytes_ == 0) return x;
+      return x * hn::ConvertTo(kFloats, hn::PromoteTo(kInts, AllLanes::load(factors + vector * kLanes)));
+    };
+    GroupHeader header;
+#pragma GCC unroll 2
+    for (int v = 0; v < kBlockVectors; ++v) {
+      header.scales[v] = times_factors(of_block.scales[v], v);
+      if (has_offsets_) {
+        const Vec offsets = load_halves(block + scale_bytes_ + v * kVectorBytes / 2);
+        header.offsets[v] = times_factors(offsets, kBlockVectors + v);
+      } else {
+        header.offsets[v] = hn::Neg(of_block.zero_points[v]) * header.scales[v];
+      }
+    }
+    return header;
+  }
+
  private:
   static HWY_INLINE void load_floats(DType type, const std::byte* at, Vec (&out)[kBlockVectors]) {
     if (type == DType::kFloat32) {
@@ -78,8 +112,8 @@ class HeaderReader {
   }
 
   DType scale_type_, zero_point_type_;
-  bool has_zero_points_;
-  int64_t scale_bytes_;
+  bool has_zero_points_, has_offsets_;
+  int64_t scale_bytes_, factors_offset_, factor_bytes_;
   float zero_point_;
 };
 

@@ -35,28 +35,52 @@ HWY_BEFORE_NAMESPACE();
 namespace hr::cpu::HWY_NAMESPACE {
 namespace {
 
-template <int kBits, class Dot>
-constexpr BlockKernel block_kernel(std::string_view name, Extension needs = Extension::kNone) {
-  return {name, kBits, needs, multiply_int8<kBits, Dot>, multiply_floats<kBits>, dequantise_panel<kBits>};
+using enum ir::CodeFormat;
+
+template <ir::CodeFormat kCodes, class Dot>
+constexpr BlockKernel int8_kernel(std::string_view name, Extension needs = Extension::kNone) {
+  BlockKernel kernel = {name, kCodes, needs, multiply_int8<kCodes, Dot>};
+  if constexpr (kCodes == k2Bits || kCodes == k4Bits || kCodes == k8Bits) {
+    kernel.multiply_floats = multiply_floats<kCodes>;
+    kernel.dequantise = dequantise_panel<kCodes>;
+  }
+  return kernel;
 }
 
-constexpr BlockKernel kBlockKernels[] = {
-#if HWY_TARGET == HWY_AVX3
-    block_kernel<2, VnniCodeDot>("q2_vnni", Extension::kAvx512Vnni),
-    block_kernel<4, VnniCodeDot>("q4_vnni", Extension::kAvx512Vnni),
-    block_kernel<8, VnniCodeDot>("q8_vnni", Extension::kAvx512Vnni),
-#elif HWY_TARGET == HWY_AVX2
-    block_kernel<2, VnniCodeDot>("q2_avxvnni", Extension::kAvxVnni),
-    block_kernel<4, VnniCodeDot>("q4_avxvnni", Extension::kAvxVnni),
-    block_kernel<8, VnniCodeDot>("q8_avxvnni", Extension::kAvxVnni),
-#elif HWY_TARGET == HWY_NEON
-    block_kernel<2, ArmCodeDot<0> >("q2_dotprod", Extension::kArmDotProduct),
-    block_kernel<4, ArmCodeDot<0> >("q4_dotprod", Extension::kArmDotProduct),
-    block_kernel<8, ArmCodeDot<128> >("q8_dotprod", Extension::kArmDotProduct),
+template <ir::CodeFormat kCodes>
+constexpr BlockKernel float_kernel(std::string_view name) {
+  return {name, kCodes, Extension::kNone, nullptr, multiply_floats<kCodes>, dequantise_panel<kCodes>};
+}
+
+#if HWY_TARGET <= HWY_AVX2
+constexpr Extension kVnni = HWY_TARGET == HWY_AVX2 ? Extension::kAvxVnni : Extension::kAvx512Vnni;
 #endif
-    block_kernel<2, NibbleCodeDot>("q2"),
-    block_kernel<4, NibbleCodeDot>("q4"),
-    block_kernel<8, ByteCodeDot>("q8"),
+
+constexpr BlockKernel kBlockKernels[] = {
+#if HWY_TARGET <= HWY_AVX2
+    int8_kernel<k2Bits, VnniCodeDot>("q2_vnni", kVnni),
+    int8_kernel<k4Bits, VnniCodeDot>("q4_vnni", kVnni),
+    int8_kernel<k5Bits, VnniCodeDot>("q5_vnni", kVnni),
+    int8_kernel<k6Bits, VnniCodeDot>("q6_vnni", kVnni),
+    int8_kernel<k8Bits, VnniCodeDot>("q8_vnni", kVnni),
+    int8_kernel<kTable, VnniCodeDot>("table_vnni", kVnni),
+#elif HWY_TARGET == HWY_NEON
+    int8_kernel<k2Bits, ArmCodeDot<0> >("q2_dotprod", Extension::kArmDotProduct),
+    int8_kernel<k4Bits, ArmCodeDot<0> >("q4_dotprod", Extension::kArmDotProduct),
+    int8_kernel<k5Bits, ArmCodeDot<0> >("q5_dotprod", Extension::kArmDotProduct),
+    int8_kernel<k6Bits, ArmCodeDot<0> >("q6_dotprod", Extension::kArmDotProduct),
+    int8_kernel<k8Bits, ArmCodeDot<128> >("q8_dotprod", Extension::kArmDotProduct),
+    int8_kernel<kTable, ArmCodeDot<128> >("table_dotprod", Extension::kArmDotProduct),
+#endif
+    int8_kernel<k2Bits, NibbleCodeDot>("q2"),
+    int8_kernel<k4Bits, NibbleCodeDot>("q4"),
+    int8_kernel<k5Bits, PairCodeDot>("q5"),
+    int8_kernel<k6Bits, PairCodeDot>("q6"),
+    int8_kernel<k8Bits, ByteCodeDot>("q8"),
+    int8_kernel<kTable, ByteCodeDot>("table"),
+    float_kernel<kFloat16>("f16"),
+    float_kernel<kBFloat16>("bf16"),
+    float_kernel<kFloat32>("f32"),
 };
 
 const BlockLoops* loops() {

@@ -48,10 +48,10 @@ struct BlockProduct {
 /// A row of the table. No result depends on how many rows are multiplied together.
 struct BlockKernel {
   std::string_view name;
-  /// Of a code.
-  int64_t bits;
+  ir::CodeFormat codes;
   /// What it needs beyond the instruction set whose table it is in.
   Extension needs;
+  /// Null if the codes are floats. The other two are null for the codes that only an Encoding has.
   void (*multiply_int8)(const BlockProduct& product);
   /// It adds in the order of the float32 product kernel, which takes over for more rows.
   void (*multiply_floats)(const BlockProduct& product);
@@ -61,7 +61,8 @@ struct BlockKernel {
 };
 
 struct BlockLoops {
-  /// The table, with the rows that this processor cannot run. For each size of code the best row comes first.
+  /// The table, with the rows that this processor cannot run. For each format of code the best row comes
+  /// first.
   std::span<const BlockKernel> kernels;
   /// All rows share one packing.
   int64_t panel_width;

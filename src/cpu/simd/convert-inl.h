@@ -34,6 +34,14 @@ HWY_INLINE Vec from_float16(VecOf<uint16_t> bits) {
 HWY_INLINE VecOf<uint16_t> to_float16(Vec x) {
   return VecOf<uint16_t>(vreinterpret_u16_f16(vcvt_f16_f32(x.raw)));
 }
+#else
+Vec from_float16(VecOf<uint16_t> bits) {
+  uint16_t halves[kLanes];
+  float floats[kLanes];
+  AllLanes::store(bits, halves);
+  hr::convert(DType::kFloat16, halves, DType::kFloat32, floats, kLanes);
+  return AllLanes::load(floats);
+}
 #endif
 
 #if HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON

@@ -5,15 +5,17 @@
 
 namespace hr::cpu {
 
-/// out[r][c] = the sum over k of left[r][k] * right[k][c]. Strides count floats.
-struct SmallProduct {
+/// out[r][c] = the sum over k of left[r][k] * right[k][c]. Strides count elements.
+/// `Right` is float, or the bits of a float16.
+template <class Right>
+struct SmallProductOf {
   static constexpr int64_t kMaxRows = 6;
 
   const float* left;
   int64_t left_stride, rows, depth;
   /// Its columns are cut into panels, whose width is a power of two and whole vectors. In a plain matrix the
   /// panels are as far apart as they are wide.
-  const float* right;
+  const Right* right;
   int64_t right_stride, panel_width, panel_stride, columns;
   float* out;
   int64_t out_stride;
@@ -22,6 +24,7 @@ struct SmallProduct {
   /// If not 0, `right` comes from far away, and what lies this much further on is fetched meanwhile.
   int64_t prefetch_distance = 0;
 };
+using SmallProduct = SmallProductOf<float>;
 
 /// One query of a ScoreBlock.
 struct ScoreRow {

@@ -32,14 +32,14 @@ HWY_INLINE void add_outer_product(const float* const (&left)[kRows], int64_t k, 
 }
 
 // The tile that starts at `column`. Only a tile of one vector may be partial.
-template <int kRows, int kVectors, bool kPrefetches, class Lanes>
-HWY_INLINE void multiply_small_tile(const SmallProduct& p, int64_t column, Lanes lanes) {
+template <int kRows, int kVectors, bool kPrefetches, class Right, class Lanes>
+HWY_INLINE void multiply_small_tile(const SmallProductOf<Right>& p, int64_t column, Lanes lanes) {
   const int panel_shift = std::countr_zero(static_cast<uint64_t>(p.panel_width));
   const int64_t right_stride = p.right_stride;
   const int64_t out_stride = p.out_stride;
   float* const out = p.out + column;
   const float* left[kRows];
-  const float* columns[kVectors];
+  const Right* columns[kVectors];
   Vec sums[kRows][kVectors];
 #pragma GCC unroll 8
   for (int v = 0; v < kVectors; ++v) {
@@ -59,11 +59,15 @@ HWY_INLINE void multiply_small_tile(const SmallProduct& p, int64_t column, Lanes
   for (int64_t k = 0; k < depth; ++k) {
     if constexpr (kPrefetches) {
 #pragma GCC unroll 8
-      for (int v = 0; v < kVectors; v += kLineFloats / kLanes)
+      for (int v = 0; v < kVectors; v += kLineFloats * sizeof(float) / (kLanes * sizeof(Right)))
         prefetch_to_l1(columns[v] + k * right_stride + distance);
     }
     const auto load_right = [&](int v) HWY_ATTR HR_INLINE_LAMBDA {
-      return lanes.load(columns[v] + k * right_stride);
+      if constexpr (std::is_same_v<Right, float>) {
+        return lanes.load(columns[v] + k * right_stride);
+      } else {
+        return from_float16(lanes.load(columns[v] + k * right_stride));
+      }
     };
     add_outer_product(left, k, load_right, sums);
   }
@@ -75,8 +79,8 @@ HWY_INLINE void multiply_small_tile(const SmallProduct& p, int64_t column, Lanes
 }
 
 // Takes tiles of this width while they fit, and then narrower ones.
-template <int kRows, int kVectors>
-void multiply_small_tiles(const SmallProduct& p, int64_t column) {
+template <int kRows, int kVectors, class Right>
+void multiply_small_tiles(const SmallProductOf<Right>& p, int64_t column) {
   for (; column + kVectors * kLanes <= p.columns; column += kVectors * kLanes) {
     if (kVectors > 1 && p.prefetch_distance != 0) {
       multiply_small_tile<kRows, kVectors, true>(p, column, AllLanes());
@@ -92,7 +96,8 @@ void multiply_small_tiles(const SmallProduct& p, int64_t column) {
   }
 }
 
-void small_product(const SmallProduct& p) {
+template <class Right>
+void small_product(const SmallProductOf<Right>& p) {
   // 16 registers hold 12 sums, and 32 hold 24.
   constexpr int kNarrow = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
   switch (p.rows) {

@@ -13,7 +13,7 @@ namespace hr::cpu {
 
 /// The neighbouring pixels that the depthwise kernel holds in registers at once.
 inline constexpr int64_t kDepthwisePixels = 8;
-/// The width of the grouped kernel's window.
+/// The height and the width of the grouped kernel's window.
 inline constexpr int kGroupedTaps = 3;
 
 /// Some channels of one row of a depthwise convolution's result.

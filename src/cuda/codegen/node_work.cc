@@ -86,7 +86,7 @@ bool is_window_too_wide(const ir::Node& node) {
   constexpr int64_t kLargestParameter = 1 << 20;
   constexpr int64_t kLargestPosition = 1 << 30;
   const auto window_in = [](const auto& attrs) -> ir::Window {
-    if constexpr (requires { attrs.window; }) return attrs.window;
+    if constexpr (requires { attrs.window.taps; }) return attrs.window;
     return {};
   };
   const ir::Window w = node.attrs.visit(window_in);

@@ -5,8 +5,14 @@
 #include <optional>
 
 #include "ir/attributes/products.h"
+#include "ir/encodings.h"
 
 namespace hr::ir {
+
+/// How a file stores a matrix, and what it is read as. `block_decoder` says which pairs may differ.
+struct Encoded {
+  Encoding stored, encoding;
+};
 
 /// A matrix [rows, depth] whose rows are cut into blocks, of which the last may be partial. Each value is a
 /// code of `bits` bits, and stands for (code - zero point) * scale, with the zero point and the scale of its
@@ -15,12 +21,23 @@ struct BlockMatrix {
   int64_t rows, depth, block_size, bits;
   /// Of all blocks, where they have none of their own.
   int64_t zero_point = 0;
+  /// If it is set, the rest follows from it, and the operands are instead parts that hold whole rows.
+  std::optional<Encoded> encoded = {};
+
+  CodeFormat codes() const {
+    if (encoded) return traits(encoded->encoding).codes;
+    if (bits == 2) return CodeFormat::k2Bits;
+    return bits == 4 ? CodeFormat::k4Bits : CodeFormat::k8Bits;
+  }
   void fields(auto&& f) const {
     f("rows", rows);
     f("depth", depth);
     f("block_size", block_size);
     f("bits", bits);
     f("zero_point", zero_point);
+    if (!encoded) return;
+    f("stored", static_cast<int64_t>(encoded->stored));
+    f("encoding", static_cast<int64_t>(encoded->encoding));
   }
 };
 

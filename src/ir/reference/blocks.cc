@@ -32,8 +32,17 @@ class BlockOperandReader {
   int64_t row_size_, field_bits_;
 };
 
+void decode_rows(const BlockMatrix& matrix, Operands parts, float* out) {
+  for (int64_t row = 0; row < matrix.rows; ++row) {
+    poll_after(matrix.depth);
+    decode_row(matrix.encoded->stored, matrix.encoded->encoding, encoded_row(matrix, parts, row),
+               matrix.depth, out + row * matrix.depth);
+  }
+}
+
 void dequantise_blocks(const Node& node, Operands in, void* out) {
   const BlockMatrix& matrix = node.get<Blocks>().matrix;
+  if (matrix.encoded) return decode_rows(matrix, in, static_cast<float*>(out));
   const BlockOperandReader codes(in[0], matrix);
   const BlockOperandReader scales(in[1], matrix);
   const BlockOperandReader zero_points(in.back(), matrix);

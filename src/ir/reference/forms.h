@@ -28,6 +28,7 @@ Form block_form(Op op);
 Form sampling_form(Op op);
 Form generator_form(Op op);
 Form attention_form(Op op);
+Form cached_attention_form(Op op);
 Form recurrent_form(Op op);
 Form fourier_form(Op op);
 Form training_form(Op op);

@@ -254,7 +254,19 @@ Type recurrent(const Node& node, const Operands& in) {
 }
 
 void check_block_operands(const BlockMatrix& matrix, const Operands& in) {
-  HR_ASSERT(fits_block_matrix(matrix, in[0], in[1], in.size() > 2 ? &in[2] : nullptr));
+  if (!matrix.encoded) {
+    HR_ASSERT(fits_block_matrix(matrix, in[0], in[1], in.size() > 2 ? &in[2] : nullptr));
+    return;
+  }
+  const auto [stored, encoding] = *matrix.encoded;
+  HR_ASSERT(stored == encoding || block_decoder(stored, encoding) != nullptr);
+  HR_ASSERT(matrix.depth % traits(encoding).block_size == 0);
+  int64_t rows = 0;
+  for (size_t i = 0; i < in.size(); ++i) {
+    HR_ASSERT(in[i].rank() == 2 && in[i].bytes() == in[i].shape[0] * row_bytes(stored, matrix.depth));
+    rows += in[i].shape[0];
+  }
+  HR_ASSERT(rows == matrix.rows);
 }
 
 Type type_of_panels(const BlockPanels& layout) {
@@ -271,6 +283,7 @@ Type dequantised_blocks(const Node& node, const Operands& in) {
 Type packed_blocks(const Node& node, const Operands& in) {
   const auto& layout = node.get<BlockPanels>();
   check_block_operands(layout.matrix, in);
+  if (layout.matrix.encoded) return type_of_panels(layout);
   HR_ASSERT(in[1].dtype == layout.scale_type && layout.zero_point_type.has_value() == (in.size() > 2));
   return type_of_panels(layout);
 }
@@ -293,6 +306,24 @@ Type block_gather(const Node& node, const Operands& in) {
   return {DType::kFloat32, shape};
 }
 
+Type cached_attention(const Node& node, const Operands& in) {
+  using enum CachedAttention::Operand;
+  const auto& attrs = node.get<CachedAttention>();
+  const Type& cache = in[kCache];
+  HR_ASSERT(cache.rank() == 5 && (cache.dtype == DType::kFloat32 || cache.dtype == DType::kUInt16));
+  HR_ASSERT(attrs.layer >= 0 && attrs.layer < cache.shape[1] && attrs.heads % cache.shape[2] == 0);
+  HR_ASSERT(in[kPageTable].dtype == DType::kInt32 && in[kPageTable].rank() == 2);
+  const int64_t head_size = cache.shape[4] / kPageTokens;
+  const int64_t rows = in[kPlaces].shape[0];
+  HR_ASSERT(in[kPlaces] == (Type{DType::kInt32, {rows, 2}}));
+  for (const size_t i : {kQueries, kKeys, kValues}) {
+    const int64_t end = attrs.first_columns[i] + (i == kQueries ? attrs.heads : cache.shape[2]) * head_size;
+    HR_ASSERT(in[i].dtype == DType::kFloat32 && in[i].shape[0] == rows && in[i].shape[1] >= end);
+  }
+  HR_ASSERT(in.size() == kCosines || (in[kCosines] == in[kSines] && 2 * in[kSines].shape[1] <= head_size));
+  return {DType::kFloat32, {rows, attrs.heads * head_size}};
+}
+
 }  // namespace
 
 Rule product_rule(Op op) {
@@ -301,6 +332,7 @@ Rule product_rule(Op op) {
     case Op::kConv: return conv;
     case Op::kBottleneck: return bottleneck;
     case Op::kAttention: return attention;
+    case Op::kCachedAttention: return cached_attention;
     case Op::kRecurrent: return recurrent;
     case Op::kDequantiseBlocks: return dequantised_blocks;
     case Op::kPackBlocks: return packed_blocks;

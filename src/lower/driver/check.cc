@@ -117,7 +117,9 @@ std::optional<std::string> problem_of(const GraphDef& model, NodeDef node) {
   const Lowering* lowering = find_lowering(model, node);
   if (lowering == nullptr) {
     const std::span<const Lowering> rows = lowerings_of(node.domain, node.op);
-    return rows.empty() ? "" : join(" (it is supported from opset ", rows[0].since, ")");
+    return rows.empty() || node.domain == kDecoderDomain
+               ? ""
+               : join(" (it is supported from opset ", rows[0].since, ")");
   }
   try {
     conform_node(node, *lowering);
@@ -162,6 +164,7 @@ int64_t opset_of(const GraphDef& model, const NodeDef& node) {
 }
 
 const Lowering* find_lowering(const GraphDef& model, const NodeDef& node) {
+  if (node.domain == kDecoderDomain && !model.is_decoder) return nullptr;
   if (const Lowering* built_in = find_lowering(node.domain, node.op, opset_of(model, node))) return built_in;
   return find_custom(node) ? &custom_lowering() : nullptr;
 }

@@ -200,4 +200,24 @@ Digest Network::identity_without(const NameSet& changing) const {
   return hasher.finish();
 }
 
+std::optional<Digest> Network::quantised_identity() const {
+  if (is_from_tflite(model_)) return std::nullopt;
+  const NameSet readers = {"DequantizeLinear", "MatMulNBits", "GatherBlockQuantized", "MatMulInteger"};
+  std::map<std::string, const Tensor*> quantised;
+  for (const NodeDef& node : model_.nodes) {
+    if (!readers.contains(node.op)) continue;
+    for (const std::string& name : node.inputs) {
+      const auto position = weight_positions_.find(name);
+      if (position == weight_positions_.end() || weight_names_.contains(name)) continue;
+      // How narrower codes are held is our own choice, which may change.
+      const WeightDef& weight = model_.weights[position->second];
+      if (bits_of(weight.dtype()) >= 8) quantised[name] = &weight.tensor;
+    }
+  }
+  if (quantised.empty()) return std::nullopt;
+  Hasher hasher;
+  for (const auto& [name, tensor] : quantised) hasher.add(digest_of(bytes_in(*tensor)));
+  return hasher.finish();
+}
+
 }  // namespace hr::train

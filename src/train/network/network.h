@@ -54,6 +54,9 @@ class Network {
   Digest identity() const;
   /// The same, if training changed exactly these tensors.
   Digest identity_without(const NameSet& changing) const;
+  /// A digest of the scales and the bytes of quantised weights, which those leave out. Nothing if there are
+  /// none.
+  std::optional<Digest> quantised_identity() const;
 
   /// Throws InputError if the name asks for a format that the model cannot have.
   void check_export(const std::filesystem::path& path) const;

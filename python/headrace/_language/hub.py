@@ -1,0 +1,49 @@
+"""Downloads a model that is named as on the Hugging Face hub."""
+
+import errno
+import re
+from pathlib import Path
+
+from headrace.errors import ModelError
+
+# OWNER/NAME, and maybe a GGUF file in it.
+HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:/([\w./-]+\.gguf))?")
+# All that Headrace reads of a folder of safetensors.
+FOLDER_FILES = [
+    "config.json",
+    "generation_config.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "model.safetensors",
+    "model-*.safetensors",
+    "model.safetensors.index.json",
+]
+
+
+def find_model(source: str) -> str:
+    """`source` itself, unless it can only be a hub's name."""
+    name = HUB_NAME.fullmatch(source)
+    if not name or name[1].endswith(".gguf") or Path(source.partition("/")[0]).exists():
+        return source
+    repository, file = name.groups()
+    missing = f'there is no file or folder "{source}"'
+    try:
+        import huggingface_hub
+    except ImportError:
+        message = f"{missing}; to download a model of that name, `pip install huggingface_hub`"
+        raise FileNotFoundError(errno.ENOENT, message) from None
+    patterns = [re.sub(r"-\d{5}-of-", "-*-of-", file)] if file else FOLDER_FILES
+    try:
+        folder = Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns))
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        message = f"{missing}, and the hub did not give a model of that name: {reason}"
+        raise FileNotFoundError(errno.ENOENT, message) from error
+    if not file and not any(folder.glob("model*.safetensors")):
+        raise ModelError(f'"{source}" has no safetensors; for GGUF, write {source}/FILE.gguf')
+    if file and not (folder / file).exists():
+        raise FileNotFoundError(errno.ENOENT, f'"{repository}" on the hub has no file "{file}"')
+    return str(folder / (file or ""))
