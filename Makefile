@@ -41,10 +41,9 @@ test-threads: $(VENV)/has-build $(VENV)/has-clang
 	cmake --build build/thread --target headrace_thread_tests
 	setarch -R build/thread/tests/headrace_thread_tests --gtest_brief=1
 
-SANITIZED = -G Ninja -DHEADRACE_TESTS=ON -DCMAKE_CXX_COMPILER=$(CLANG) -D$(HIGHWAY_SETTING) \
-	-DHEADRACE_SANITIZER=address,undefined,fuzzer-no-link
+SANITIZED = -G Ninja -DHEADRACE_TESTS=ON -DCMAKE_CXX_COMPILER=$(CLANG) -D$(HIGHWAY_SETTING)
 sanitized: $(VENV)/has-build $(VENV)/has-clang $(VENV)/has-highway
-	cmake -S . -B build/sanitize $(SANITIZED)
+	cmake -S . -B build/sanitize $(SANITIZED) -DHEADRACE_SANITIZER=address,undefined
 	cmake --build build/sanitize --target headrace_tests headrace_fuzz
 
 # All C++ tests again, built by Clang under AddressSanitizer and UBSan.
@@ -54,21 +53,22 @@ test-memory: sanitized
 # Ten minutes for each parser. make fuzz ONLY=onnx FUZZ=-max_total_time=60
 FUZZ := -max_total_time=600
 fuzz: $(VENV)/has-clang $(VENV)/has-highway build/seeds
-	cmake -S . -B build/fuzz $(SANITIZED) -DHEADRACE_SANITIZER_OPTIMISATION=-O1
+	cmake -S . -B build/fuzz $(SANITIZED) -DHEADRACE_SANITIZER=address,undefined,fuzzer-no-link -DHEADRACE_SANITIZER_OPTIMISATION=-O1
 	cmake --build build/fuzz --target headrace_fuzz
 	tools/fuzz.sh build/fuzz build/seeds build/corpus "$(FUZZ)" $(ONLY)
 
+# The fuzzers' files and seeded damage to them. So short a run would gain nothing from libFuzzer's coverage, which slows all tests.
 test-fuzz: sanitized build/seeds
-	rm -rf build/short-corpus
-	tools/fuzz.sh build/sanitize build/seeds build/short-corpus "-seed=1 -runs=2000"
+	tools/damage.sh build/sanitize build/seeds build/corpus 500
 
-# The fuzzers' files and seeded damage to them, through the build that users get: g++ has faults that Clang lacks.
+# The same through the build that users get: g++ has faults that Clang lacks. glibc checks each block that is freed, and spoils it.
 test-damaged: DAMAGED := 2000
 # make check-damaged ONLY=tflite DAMAGED=100000
 check-damaged: DAMAGED := 20000
 test-damaged check-damaged: build build/seeds
 	cmake --build $(BUILD) --target headrace_fuzz
-	tools/damage.sh $(BUILD) build/seeds build/corpus $(DAMAGED) $(ONLY)
+	LD_PRELOAD=libc_malloc_debug.so.0 GLIBC_TUNABLES=glibc.malloc.check=3:glibc.malloc.perturb=165 \
+		tools/damage.sh $(BUILD) build/seeds build/corpus $(DAMAGED) $(ONLY)
 
 build/seeds: $(wildcard tests/fuzz/*.py) $(wildcard tests/python/*.py) $(VENV)/has-test | build
 	$(PYTHON) tests/fuzz/seeds.py $@

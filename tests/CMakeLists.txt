@@ -46,18 +46,21 @@ target_compile_definitions(headrace_tests PRIVATE EMULATOR="$<TARGET_FILE:headra
 add_dependencies(headrace_tests headrace_cuda_emulator)
 gtest_discover_tests(headrace_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 240)
 
-# Under a sanitizer libFuzzer drives the targets. In the build that users get, fuzz/replay does.
+# libFuzzer drives the targets in a build that is instrumented for it, and fuzz/replay in any other.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cc)
 add_executable(headrace_fuzz EXCLUDE_FROM_ALL ${fuzz_sources})
 compile_by_folder(headrace_fuzz)
 target_include_directories(headrace_fuzz PRIVATE .)
 target_link_libraries(headrace_fuzz PRIVATE headrace_core headrace_warnings)
-if(HEADRACE_SANITIZER)
-  target_compile_options(headrace_fuzz PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)
+if(HEADRACE_SANITIZER MATCHES fuzzer)
+  target_compile_options(headrace_fuzz PRIVATE -fno-sanitize=fuzzer-no-link)
   target_link_libraries(headrace_fuzz PRIVATE -fsanitize=fuzzer)
+else()
+  target_sources(headrace_fuzz PRIVATE fuzz/replay/main.cc)
+endif()
+if(HEADRACE_SANITIZER)
   return()
 endif()
-target_sources(headrace_fuzz PRIVATE fuzz/replay/main.cc)
 target_compile_options(headrace_fuzz PRIVATE -O1)
 
 # It replaces malloc, as a sanitizer does.

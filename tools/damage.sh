@@ -1,10 +1,11 @@
 #!/bin/bash
 # damage.sh BUILD SEEDS CORPUS RUNS [TARGET...]: replays the seeds, any corpus that fuzzing has left, and RUNS
-# damaged copies of them for each target, in a build without sanitizers.
+# damaged copies of them for each target.
 set -euo pipefail
 export build=$1 seeds=$2 corpus=$3 runs=$4
 shift 4
 (($# > 0)) || set -- onnx tflite circle nnpackage cache npy safetensors csv image pipeline gguf language
+export ASAN_OPTIONS=allocator_may_return_null=1:quarantine_size_mb=32 UBSAN_OPTIONS=print_stacktrace=1
 # Most of these parsers read a file, so /dev/shm makes them several times as fast.
 TMPDIR=$(mktemp -d -p /dev/shm)
 export TMPDIR
@@ -12,9 +13,7 @@ trap 'rm -rf "$TMPDIR"' EXIT
 
 damage() {
   local current=$TMPDIR/$1.input
-  # glibc then checks each block that is freed, and spoils its contents.
-  LD_PRELOAD=libc_malloc_debug.so.0 GLIBC_TUNABLES=glibc.malloc.check=3:glibc.malloc.perturb=165 \
-    "$build/tests/headrace_fuzz" --target="$1" --parts="$seeds/parts" --runs="$runs" --current="$current" \
+  "$build/tests/headrace_fuzz" --target="$1" --parts="$seeds/parts" --runs="$runs" --current="$current" \
     "$seeds/$1" "$corpus/$1" && return
   mkdir -p "$corpus"
   cp "$current" "$corpus/$1-damaged"

@@ -91,7 +91,7 @@ TokenIds Prompts::ids_of_chat(const std::vector<ChatMessage>& messages) const {
   // message could join the rest into a control token, and then they are needed.
   const std::string text = render(&text::Tokenizer::protect);
   const std::string strict_text = render(&text::Tokenizer::protect_strictly);
-  const TokenIds ids = tokenizer->encode_with_controls(text, mark);
+  TokenIds ids = tokenizer->encode_with_controls(text, mark);
   if (strict_text == text) return ids;
   const TokenIds strict_ids = tokenizer->encode_with_controls(strict_text, mark);
   const auto controls = std::views::filter([&](int32_t id) { return tokenizer->is_control(id); });

@@ -45,7 +45,7 @@ def write_the_readers_files(folder):
 @each_page
 def test_the_code_runs(page, python, command, tmp_path):
     write_the_readers_files(tmp_path)
-    python("\n".join(blocks(page, "python")))
+    python("\n".join(blocks(page, "python")), HF_HUB_DISABLE_PROGRESS_BARS="1")
     for line in "".join(blocks(page, "sh")).splitlines():
         if line.startswith("headrace "):
             command(*shlex.split(line, comments=True)[1:])

@@ -163,6 +163,8 @@ def test_cancelling_or_dropping_stops_the_work(model):
 
 def test_ctrl_c_loses_nothing(model, folder):
     answers = [model.generate(IDS[i:], seed=i, **ENDLESS) for i in range(200)]
+    # A background job inherits that Ctrl-C is ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         _ = answers[-1].tokens

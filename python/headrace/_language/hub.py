@@ -1,8 +1,10 @@
 """Downloads a model that is named as on the Hugging Face hub."""
 
 import errno
+import importlib.util
 import re
 from pathlib import Path
+from typing import Any
 
 from headrace.errors import ModelError
 
@@ -23,6 +25,19 @@ FOLDER_FILES = [
 ]
 
 
+def download(repository: str, patterns: list[str]) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class LateBar(tqdm):
+        """It never shows for a model that is here already."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, delay=1, **options)  # type: ignore[no-untyped-call]
+
+    return Path(snapshot_download(repository, allow_patterns=patterns, tqdm_class=LateBar))
+
+
 def find_model(source: str) -> str:
     """`source` itself, unless it can only be a hub's name."""
     name = HUB_NAME.fullmatch(source)
@@ -30,14 +45,12 @@ def find_model(source: str) -> str:
         return source
     repository, file = name.groups()
     missing = f'there is no file or folder "{source}"'
-    try:
-        import huggingface_hub
-    except ImportError:
+    if importlib.util.find_spec("huggingface_hub") is None:
         message = f"{missing}; to download a model of that name, `pip install huggingface_hub`"
-        raise FileNotFoundError(errno.ENOENT, message) from None
+        raise FileNotFoundError(errno.ENOENT, message)
     patterns = [re.sub(r"-\d{5}-of-", "-*-of-", file)] if file else FOLDER_FILES
     try:
-        folder = Path(huggingface_hub.snapshot_download(repository, allow_patterns=patterns))
+        folder = download(repository, patterns)
     except Exception as error:
         reason = str(error).partition("\n")[0]
         message = f"{missing}, and the hub did not give a model of that name: {reason}"

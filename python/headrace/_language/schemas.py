@@ -28,7 +28,7 @@ class SchemaCompiler:
         self, texts: list[bytes], stops: list[int], encode: Callable[[str], list[int]]
     ) -> None:
         class Tokens(llguidance.TokenizerWrapper):
-            __call__ = staticmethod(encode)
+            __call__: Any = staticmethod(encode)
 
             def __init__(self) -> None:
                 self.tokens = [text or b"%s[%d]" % (SPECIAL, i) for i, text in enumerate(texts)]

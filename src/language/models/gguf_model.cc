@@ -15,8 +15,8 @@ class GgufModelReader {
  public:
   explicit GgufModelReader(Gguf gguf)
       : metadata_(std::move(gguf.metadata)),
-        model_{.architecture = {.family =
-                                    find_family(metadata_["general.architecture"], &ModelFamily::gguf_name)},
+        model_{.architecture = Architecture{.family = find_family(metadata_["general.architecture"],
+                                                                  &ModelFamily::gguf_name)},
                .tensors = std::move(gguf.tensors)},
         shape_(model_.architecture) {}
 
