@@ -80,12 +80,13 @@ Value softmax_gradient(const RuleContext& ctx) {
 Value layer_norm_gradient(const RuleContext& ctx) {
   Builder& b = ctx.b;
   const auto mean = [&](Value x) { return b.reduce(Reduction::kMean, x, {b.rank(x) - 1}); };
-  const Value centred = b.sub(ctx.input(0), mean(ctx.input(0)));
+  const auto& norm = ctx.node.get<ir::Norm>();
+  const auto centre = [&](Value x) { return norm.centres ? b.sub(x, mean(x)) : x; };
+  const Value centred = centre(ctx.input(0));
   const Value variance = mean(b.mul(centred, centred));
-  const Value deviation = b.unary(Op::kSqrt, b.add(variance, ctx.node.get<ir::Norm>().epsilon));
+  const Value deviation = b.unary(Op::kSqrt, b.add(variance, norm.epsilon));
   const Value through_variance = b.mul(ctx.result, mean(b.mul(ctx.grad, ctx.result)));
-  const Value through_mean = mean(ctx.grad);
-  const Value projected = b.sub(b.sub(ctx.grad, through_mean), through_variance);
+  const Value projected = b.sub(centre(ctx.grad), through_variance);
   return b.mul(projected, b.div(ctx.number(1), deviation));
 }
 

@@ -72,12 +72,39 @@ ir::Replacement read_packed_blocks(ir::Builder& b, const ir::Node& node, const P
                 ir::BlockMatMul{*node.epilogue(), layout, allows_int8});
 }
 
+// A gated feed-forward layer multiplies two products of one input. As one step, that input is rounded once,
+// and the threads meet once.
+ir::Replacement fuse_gated_products(ir::Rewriter& b, const ir::Node& node) {
+  const auto is_free_product = [&](ir::Value x) {
+    const auto* attrs = b.node(x).attrs.get_if<ir::BlockMatMul>();
+    return attrs != nullptr && b.used_once(x) && attrs->allows_int8 && !attrs->is_gated &&
+           !attrs->epilogue.residual;
+  };
+  if (node.op != ir::Op::kMul || !std::ranges::all_of(node.inputs, is_free_product)) return std::nullopt;
+  for (const size_t side : {0, 1}) {
+    const ir::Node& gates = b.node(node.inputs[side]);
+    const ir::Node& gated = b.node(node.inputs[1 - side]);
+    ir::BlockMatMul attrs = gates.get<ir::BlockMatMul>();
+    if (gated.epilogue()->bias || !gated.epilogue()->is_linear() || gated.inputs[0] != gates.inputs[0] ||
+        gated.get<ir::BlockMatMul>().weights != attrs.weights)
+      continue;
+    attrs.is_gated = true;
+    ir::Values inputs = gates.inputs;
+    inputs.push_back(gated.inputs[1]);
+    b.set_origin(gates.origin);
+    return b.emit(ir::Op::kBlockMatMul, std::move(inputs), attrs);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 ir::Program prepare_blocks(ir::Program program, const Preparation& how) {
   if (std::ranges::count(program.nodes, ir::Op::kDequantiseBlocks, &ir::Node::op) == 0) return program;
-  return ir::rewrite(std::move(program),
-                     [&](ir::Rewriter& b, const ir::Node& node) { return read_packed_blocks(b, node, how); });
+  program = ir::rewrite(std::move(program), [&](ir::Rewriter& b, const ir::Node& node) {
+    return read_packed_blocks(b, node, how);
+  });
+  return ir::rewrite(std::move(program), fuse_gated_products);
 }
 
 }  // namespace hr::cpu

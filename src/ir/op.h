@@ -112,7 +112,7 @@ enum class Op : uint8_t {
   // rest.
   kDequantiseBlocks,  // Blocks; gives float32 [rows, depth]
   kPackBlocks,   // BlockPanels; the same operands, whose floats may be float16. Gives uint8 [panels, bytes]
-  kBlockMatMul,  // BlockMatMul; x, panels, then the epilogue's
+  kBlockMatMul,  // BlockMatMul; x, panels, the epilogue's, then any gated panels
   kBlockGather,  // BlockPanels; panels, indices. Gives float32 [indices..., depth]
 
   // For training. Images are channels-last.

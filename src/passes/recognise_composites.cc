@@ -61,24 +61,34 @@ bool is_mean_of_rows(const Node& node) {
   return reduction.kind == Reduction::kMean && reduction.axes == Axes{node.type.rank() - 1};
 }
 
-Pattern layer_norm_spelling() {
+struct NormSpelling {
+  bool centres;
+  Pattern pattern;
+};
+
+std::vector<NormSpelling> norm_spellings() {
   const auto mean = [](const Pattern& of) { return Pattern(Op::kReduce, {of}, is_mean_of_rows); };
   const Pattern x = Pattern::variable(0);
   const Pattern epsilon = Pattern::variable(1);
+  const auto rms = [&](const Pattern& of) { return Pattern(Op::kSqrt, {mean(of * of) + epsilon}); };
   const Pattern centred = x - mean(x);
-  return centred / Pattern(Op::kSqrt, {mean(centred * centred) + epsilon});
+  return {{true, centred / rms(centred)}, {false, x / rms(x)}, {false, x * (1 / rms(x))}};
 }
 
 Replacement recognise_layer_norm(Rewriter& b, const Node& node) {
-  static const auto& spelling = *new Pattern(layer_norm_spelling());
-  const auto bound = spelling.match(b, node);
-  if (!bound || b.type((*bound)[0]) != node.type || node.type.dtype == DType::kFloat64) return std::nullopt;
-  const std::optional<double> epsilon = b.number((*bound)[1]);
-  if (!epsilon) return std::nullopt;
-  const Shape row = {node.type.shape.back()};
-  return b.emit(Op::kLayerNorm,
-                {(*bound)[0], b.filled(node.type.dtype, row, 1), b.filled(node.type.dtype, row, 0)},
-                Norm{static_cast<float>(*epsilon)});
+  static const auto& spellings = *new std::vector(norm_spellings());
+  if (node.type.dtype == DType::kFloat64) return std::nullopt;
+  for (const NormSpelling& spelling : spellings) {
+    const auto bound = spelling.pattern.match(b, node);
+    if (!bound || b.type((*bound)[0]) != node.type) continue;
+    const std::optional<double> epsilon = b.number((*bound)[1]);
+    if (!epsilon) continue;
+    const Shape row = {node.type.shape.back()};
+    return b.emit(Op::kLayerNorm,
+                  {(*bound)[0], b.filled(node.type.dtype, row, 1), b.filled(node.type.dtype, row, 0)},
+                  Norm{static_cast<float>(*epsilon), spelling.centres});
+  }
+  return std::nullopt;
 }
 
 template <Reduction::Kind kKind>

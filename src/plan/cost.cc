@@ -21,6 +21,7 @@ static double count_flops(const ir::Program& program, const ir::Node& node) {
   const double columns = node.type.shape.empty() ? 1 : real(std::max<int64_t>(node.type.shape.back(), 1));
   switch (node.op) {
     case Op::kBlockMatMul:
+      return (node.get<ir::BlockMatMul>().is_gated ? 4 : 2) * size * real(input(0).shape.back());
     case Op::kMatMul: return 2 * size * real(input(0).shape.back());
     case Op::kConv: {
       const auto& conv = node.get<ir::Conv>();

@@ -98,6 +98,30 @@ TEST(BlockProduct, MatchesInEveryFormWithItsEpilogue) {
   }
 }
 
+TEST(BlockProduct, AGateAndWhatItMultipliesAreOneStep) {
+  Random random(7);
+  for (const int64_t rows : {1, 2, 5, 8, 17, 40}) {
+    const BlockCase c = random_case(random);
+    TestBuilder b;
+    const ir::Value x = b.next_input({rows, c.matrix.depth});
+    const auto weights = [&] {
+      return b.transpose(random_blocks(b, random, c, /*allows_int8=*/true), {1, 0});
+    };
+    const ir::Epilogue epilogue = {.bias = true, .activation = ir::Op::kSilu};
+    const ir::Value gates =
+        b.emit(ir::Op::kMatMul, {x, weights(), b.weights({c.matrix.rows})}, ir::MatMul{epilogue});
+    const ir::Value gated = b.matmul(x, weights());
+    const ir::Value y = rows % 2 == 0 ? b.mul(gates, gated) : b.mul(gated, gates);
+    const ir::Program program = std::move(b).finish({y});
+    const std::vector<Tensor> inputs = {exact_in_int8(random, rows, c.matrix.depth)};
+    expect_matches(program, inputs, "block_product", 1e-4);
+
+    const ir::Program prepared = CpuBackend(chosen_isa()).prepare(program, true, every_node);
+    EXPECT_TRUE(all_close(ir::evaluate(prepared, prepared.outputs, inputs)[0],
+                          ir::evaluate(program, program.outputs, inputs)[0], 1e-5));
+  }
+}
+
 TEST(BlockProduct, ARowGetsTheSameBitsAloneAndAmongOthers) {
   Random random(2);
   for (int i = 0; i < 12; ++i) {

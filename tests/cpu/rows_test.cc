@@ -29,11 +29,13 @@ TEST(Softmax, MasksAndHugeValues) {
 
 TEST(LayerNorm, RaggedRowsWithALargeMean) {
   for (const int64_t length : kLengths) {
-    TestBuilder b;
-    const Value x = b.add(b.next_input({5, length}), 100);
-    expect_matches(
-        b, b.emit(Op::kLayerNorm, {x, b.next_input({length}), b.next_input({length})}, ir::Norm{1e-2F}),
-        "layer_norm", 2e-4);
+    for (const bool centres : {true, false}) {
+      TestBuilder b;
+      const Value x = b.add(b.next_input({5, length}), 100);
+      const ir::Norm norm = {1e-2F, centres};
+      expect_matches(b, b.emit(Op::kLayerNorm, {x, b.next_input({length}), b.next_input({length})}, norm),
+                     "layer_norm", 2e-4);
+    }
   }
 }
 

@@ -65,7 +65,9 @@ TEST(CudaRows, SoftmaxAndLayerNormAtAnyWidth) {
     expect_matches(
         b,
         {b.emit(Op::kSoftmax, {x()}, ir::Softmax{}), b.emit(Op::kSoftmax, {x()}, ir::Softmax{true}),
-         b.emit(Op::kLayerNorm, {x(), b.weights({count}), b.weights({count})}, ir::Norm{1e-5F})},
+         b.emit(Op::kLayerNorm, {x(), b.weights({count}), b.weights({count})}, ir::Norm{1e-5F}),
+         b.emit(Op::kLayerNorm, {x(), b.weights({count}), b.weights({count})},
+                ir::Norm{1e-5F, /*centres=*/false})},
         "layer_norm", 1e-5);
   }
 }

@@ -33,6 +33,39 @@ def kernels_of(model, feed, folder):
     return [row["kernel"].removeprefix("cuda ") for row in steps]
 
 
+ROOT_MEAN_SQUARE = [
+    node("Pow", ["x", "two"], ["squares"]),
+    node("ReduceMean", ["squares", "last"], ["mean"]),
+    node("Add", ["mean", "epsilon"], ["shifted"]),
+    node("Sqrt", ["shifted"], ["rms"]),
+]
+RMS_NORMS = {
+    "operator": [node("SimplifiedLayerNormalization", ["x", "scale"], ["y"], epsilon=0.01)],
+    "divided": [
+        *ROOT_MEAN_SQUARE,
+        node("Div", ["x", "rms"], ["unit"]),
+        node("Mul", ["scale", "unit"], ["y"]),
+    ],
+    "multiplied": [
+        *ROOT_MEAN_SQUARE,
+        node("Reciprocal", ["rms"], ["factor"]),
+        node("Mul", ["x", "factor"], ["unit"]),
+        node("Mul", ["unit", "scale"], ["y"]),
+    ],
+}
+
+
+@pytest.mark.parametrize("spelling", RMS_NORMS)
+def test_an_rms_norm_is_one_step(spelling, tmp_path):
+    x, scale = normal(2, 3, 37) + 2, normal(37)
+    weights = {"two": np.float32(2), "epsilon": np.float32(0.01), "last": np.int64([-1])}
+    weights["scale"] = scale
+    model = make_model(RMS_NORMS[spelling], [spec("x", x.shape)], [spec("y")], weights, opset=18)
+    assert kernels_of(model, {"x": x}, tmp_path) == ["layer_norm"]
+    expected = x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + 0.01) * scale
+    assert_close(load(model).run({"x": x})[0], expected)
+
+
 MASKINGS = {
     "none": [node("Identity", ["scaled"], ["scores"])],
     "added": [

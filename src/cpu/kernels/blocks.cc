@@ -107,6 +107,15 @@ BlockProduct block_product_of(const KernelJob& job, int64_t band, int64_t range)
           .post_ops = BoundEpilogue(job).post_ops(column, offset)};
 }
 
+// The second half of a gated task.
+BlockProduct gated_by(BlockProduct gates, const KernelJob& job) {
+  const int64_t offset = gates.weights.panels - job.in<std::byte>(1);
+  gates.weights.panels = job.in<std::byte>(job.inputs.size() - 1) + offset;
+  gates.post_ops = {};
+  gates.is_gated = true;
+  return gates;
+}
+
 const Int8Group* rounded_rows(const BlockLoops& loops, const BlockProduct& product, int64_t band,
                               std::byte* scratch) {
   auto* const groups = reinterpret_cast<Int8Group*>(scratch + ScratchKey::kBytes);
@@ -168,7 +177,9 @@ void launch_block_product(const KernelJob& job) {
     switch (p.method) {
       case BlockMethod::kInt8:
         product.left = rounded_rows(job.simd.blocks, product, band, scratch);
-        return kernel.multiply_int8(product);
+        kernel.multiply_int8(product);
+        if (job.node.get<ir::BlockMatMul>().is_gated) kernel.multiply_int8(gated_by(product, job));
+        return;
       case BlockMethod::kFewFloatRows: return kernel.multiply_floats(product);
       case BlockMethod::kManyFloatRows: break;
     }

@@ -56,10 +56,10 @@ void launch_softmax(const KernelJob& job) {
 
 void launch_layer_norm(const KernelJob& job) {
   const auto& shape = job.params<ReducedShape>();
-  const float epsilon = job.node.get<ir::Norm>().epsilon;
+  const auto& norm = job.node.get<ir::Norm>();
   job.for_ranges(shape.outer, 2 * shape.count, [&](int64_t begin, int64_t end, std::byte*) {
     const int64_t offset = begin * shape.count;
-    job.simd.arrays.layer_norm(job.in(0) + offset, end - begin, shape.count, job.in(1), job.in(2), epsilon,
+    job.simd.arrays.layer_norm(job.in(0) + offset, end - begin, shape.count, job.in(1), job.in(2), norm,
                                job.out() + offset);
   });
 }

@@ -67,7 +67,7 @@ struct ArrayLoops {
   void (*softmax)(const float* x, int64_t rows, int64_t count, float* out);
   void (*log_softmax)(const float* x, int64_t rows, int64_t count, float* out);
   void (*layer_norm)(const float* x, int64_t rows, int64_t count, const float* scale, const float* shift,
-                     float epsilon, float* out);
+                     ir::Norm norm, float* out);
   /// out[r] combines x[r][0 .. count)
   void (*reduce_rows)(ir::Reduction::Kind kind, const float* x, int64_t rows, int64_t count, float* out);
   /// out[c] combines x[i * stride + c] for each i below `count`

@@ -155,9 +155,12 @@ void store_sums(const BlockProduct& product, int64_t column, PanelSums* sums) {
   float* const out = product.out + column;
   const Vec low = splat(post_ops.bounds.low);
   const Vec high = splat(post_ops.bounds.high);
+  const bool is_gated = product.is_gated;
   for (int64_t r = 0; r < rows; ++r) {
     for_each_panel_vector(product, column, [&](int64_t i, auto lanes) HWY_ATTR {
-      lanes.store(clamp(AllLanes::load(sums[r] + i), low, high), out + r * stride + i);
+      float* const target = out + r * stride + i;
+      const Vec result = clamp(AllLanes::load(sums[r] + i), low, high);
+      lanes.store(is_gated ? result * lanes.load(target) : result, target);
     });
   }
   if (post_ops.has_activation())

@@ -43,6 +43,8 @@ struct BlockProduct {
   float* out;
   int64_t out_stride;
   PostOps post_ops;
+  /// `out` holds gates, which multiply the results.
+  bool is_gated = false;
 };
 
 /// A row of the table. No result depends on how many rows are multiplied together.

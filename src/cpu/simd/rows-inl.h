@@ -169,16 +169,16 @@ void log_softmax(const float* x, int64_t rows, int64_t count, float* out) {
 }
 
 void layer_norm(const float* x, int64_t rows, int64_t count, const float* scale, const float* shift,
-                float epsilon, float* out) {
+                ir::Norm norm, float* out) {
   const auto size = static_cast<float>(count);
   for (int64_t row = 0; row < rows; ++row) {
     // Two passes, because the mean of squares less the squared mean cancels badly when the mean is large.
-    const Vec mean = splat(Reducer<Add>::reduce_row(x, count) / size);
+    const Vec mean = splat(norm.centres ? Reducer<Add>::reduce_row(x, count) / size : 0);
     const float squares = sum_over_row(count, [&](int64_t i, auto lanes) HWY_ATTR {
       const Vec centred = lanes.zero_rest(lanes.load(x + i) - mean);
       return centred * centred;
     });
-    const Vec factor = splat(1 / std::sqrt(squares / size + epsilon));
+    const Vec factor = splat(1 / std::sqrt(squares / size + norm.epsilon));
     for_each_vector(count, [&](int64_t i, auto lanes) HWY_ATTR {
       const Vec normalised = (lanes.load(x + i) - mean) * factor;
       lanes.store(hn::MulAdd(normalised, lanes.load(scale + i), lanes.load(shift + i)), out + i);

@@ -133,8 +133,9 @@ NodeWork softmax_or_layer_norm(const Request& request) {
     call =
         call_of(template_of("softmax", node.get<ir::Softmax>().log), row, writer.input(0), writer.result());
   } else {
-    call = call_of("layer_norm", row, writer.input(0), writer.input(1), writer.input(2), writer.result(),
-                   writer.real(node.get<ir::Norm>().epsilon));
+    const auto& norm = node.get<ir::Norm>();
+    call = call_of(template_of("layer_norm", norm.centres), row, writer.input(0), writer.input(1),
+                   writer.input(2), writer.result(), writer.real(norm.epsilon));
   }
   const int64_t blocks = ceil_div(rows, kThreadsPerBlock >> log_threads);
   return {.name = name_of(node.op),

@@ -72,9 +72,10 @@ void softmax(Row<kLanes> row, const T* x, T* y) {
   });
 }
 
-template <int kLanes, class T>
+template <bool kCentres, int kLanes, class T>
 void layer_norm(Row<kLanes> row, const T* x, const T* scale, const T* shift, T* y, float epsilon) {
-  const T mean = row.sum(x, [](T value) { return value; }) / row.end;
+  T mean = 0;
+  if constexpr (kCentres) mean = row.sum(x, [](T value) { return value; }) / row.end;
   const T squares = row.sum(x, [&](T value) { return (value - mean) * (value - mean); });
   const T factor = 1 / sqrt(squares / row.end + epsilon);
   row.for_each(x, [&](int column, const Pack<T, kLanes>& values) {

@@ -207,7 +207,12 @@ struct Softmax {
 
 struct Norm {
   float epsilon;
-  void fields(auto&& f) const { f("epsilon", epsilon); }
+  /// Without this, a layer norm takes the mean to be 0, and so is an RMS norm.
+  bool centres = true;
+  void fields(auto&& f) const {
+    f("epsilon", epsilon);
+    if (!centres) f("rms", true);
+  }
 };
 
 /// The sliding window of a convolution or a pool, with one entry per spatial axis. `taps` is the kernel's

@@ -12,6 +12,7 @@ namespace hr::ir {
 /// How a file stores a matrix, and what it is read as. `block_decoder` says which pairs may differ.
 struct Encoded {
   Encoding stored, encoding;
+  bool operator==(const Encoded&) const = default;
 };
 
 /// A matrix [rows, depth] whose rows are cut into blocks, of which the last may be partial. Each value is a
@@ -24,6 +25,7 @@ struct BlockMatrix {
   /// If it is set, the rest follows from it, and the operands are instead parts that hold whole rows.
   std::optional<Encoded> encoded = {};
 
+  bool operator==(const BlockMatrix&) const = default;
   CodeFormat codes() const {
     if (encoded) return traits(encoded->encoding).codes;
     if (bits == 2) return CodeFormat::k2Bits;
@@ -64,6 +66,7 @@ struct BlockPanels {
   DType scale_type;
   /// uint8, float32 or float16.
   std::optional<DType> zero_point_type = {};
+  bool operator==(const BlockPanels&) const = default;
   void fields(auto&& f) const {
     matrix.fields(f);
     f("width", width);
@@ -77,10 +80,14 @@ struct BlockMatMul {
   Epilogue epilogue;
   BlockPanels weights;
   bool allows_int8;
+  /// The result is a gate, which multiplies the product of x and one more matrix of the same layout. That is
+  /// the last operand.
+  bool is_gated = false;
   void fields(auto&& f) const {
     epilogue.fields(f);
     weights.fields(f);
     f("allows_int8", allows_int8);
+    if (is_gated) f("gated", true);
   }
 };
 

@@ -136,14 +136,23 @@ void multiply_by_blocks(const Node& node, Operands in, void* out) {
   const int64_t columns = attrs.weights.matrix.rows;
   const int64_t depth = attrs.weights.matrix.depth;
   std::vector<float> weights(depth);
+  std::vector<float> gated_weights(depth);
+  const auto dot = [&](int64_t row, const std::vector<float>& factors) {
+    poll_after(depth);
+    double sum = 0;
+    for (int64_t k = 0; k < depth; ++k) sum += read_at<double>(in[0], row * depth + k) * factors[k];
+    return sum;
+  };
   for (int64_t column = 0; column < columns; ++column) {
     unpack_block_row(attrs.weights, elements<std::byte>(in[1]), column, weights.data());
+    if (attrs.is_gated)
+      unpack_block_row(attrs.weights, elements<std::byte>(in.back()), column, gated_weights.data());
+    const double bias = attrs.epilogue.bias ? read_at<double>(in[2], column) : 0;
     for (int64_t row = 0; row < node.type.size() / columns; ++row) {
-      poll_after(depth);
-      double sum = attrs.epilogue.bias ? read_at<double>(in[2], column) : 0;
-      for (int64_t k = 0; k < depth; ++k) sum += read_at<double>(in[0], row * depth + k) * weights[k];
       const int64_t position = row * columns + column;
-      static_cast<float*>(out)[position] = static_cast<float>(finish(attrs.epilogue, in, position, sum));
+      double result = finish(attrs.epilogue, in, position, bias + dot(row, weights));
+      if (attrs.is_gated) result *= dot(row, gated_weights);
+      static_cast<float*>(out)[position] = static_cast<float>(result);
     }
   }
 }

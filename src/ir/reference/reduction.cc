@@ -165,7 +165,7 @@ void layer_norm(const Node& node, Operands in, void* out) {
   for_each_line(type.shape, type.rank() - 1, [&](int64_t, int64_t first, int64_t) {
     double sum = 0;
     for (int64_t i = 0; i < count; ++i) sum += read(first + i);
-    const double mean = sum / static_cast<double>(count);
+    const double mean = attrs.centres ? sum / static_cast<double>(count) : 0;
     double squares = 0;
     for (int64_t i = 0; i < count; ++i) squares += std::pow(read(first + i) - mean, 2);
     const double deviation = std::sqrt(squares / static_cast<double>(count) + attrs.epsilon);

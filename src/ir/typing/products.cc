@@ -294,7 +294,9 @@ Type block_matmul(const Node& node, const Operands& in) {
   HR_ASSERT(sums.dtype == DType::kFloat32 && sums.rank() >= 2 && in[1] == type_of_panels(attrs.weights));
   HR_ASSERT(sums.shape.back() == attrs.weights.matrix.depth && !attrs.epilogue.rescale);
   sums.shape.back() = attrs.weights.matrix.rows;
-  return after_epilogue(std::move(sums), attrs.epilogue, in);
+  if (!attrs.is_gated) return after_epilogue(std::move(sums), attrs.epilogue, in);
+  HR_ASSERT(in.back() == in[1] && attrs.allows_int8 && !attrs.epilogue.residual);
+  return after_epilogue(std::move(sums), attrs.epilogue, in.part(in[0], 1, in.size() - 1));
 }
 
 Type block_gather(const Node& node, const Operands& in) {
