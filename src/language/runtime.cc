@@ -69,15 +69,14 @@ Runtime::Runtime(ModelFiles files, const LanguageModelOptions& options, const st
   if (files.vocabulary) prompts_.tokenizer = std::make_unique<text::Tokenizer>(std::move(*files.vocabulary));
   const Architecture& architecture = files.architecture;
   const std::optional<ir::Encoding> weights = encoding_named(options.weights);
-  GraphDef graph = files.exported ? adapt_exported_decoder(architecture, std::move(*files.exported), weights)
-                                  : build_transformer(architecture, std::move(files.tensors), weights);
-  const DType cache_type = graph.inputs[DecoderInput::kCache].dtype;
+  Decoder decoder = files.exported ? adapt_exported_decoder(architecture, std::move(*files.exported), weights)
+                                   : build_transformer(architecture, std::move(files.tensors), weights);
+  const DType cache_type = decoder.graph.inputs[DecoderInput::kCache].dtype;
   const CacheSize size = size_cache(architecture, cache_type, options.context);
-  // An exported graph has its own rotary embedding.
-  const int64_t short_length = files.exported ? 0 : architecture.rope.short_length;
+  const int64_t short_length = decoder.short_length;
 
   const ModelOptions model_options = {.threads = options.threads, .cache_dir = options.cache_dir};
-  const Model model = std::make_shared<Engine>(std::move(graph), model_options, source)->model();
+  const Model model = std::make_shared<Engine>(std::move(decoder.graph), model_options, source)->model();
   scheduler_ = std::make_unique<Scheduler>([=] {
     KvCache cache(cache_type, size.shape, /*kept_pages=*/size.context_pages);
     return std::make_unique<Batch>(model, std::move(cache), size.context_pages, short_length);

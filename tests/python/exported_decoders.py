@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import onnx
-from language_models import head_size_of, weights_of
+from language_models import SHORT, head_size_of, weights_of
 from support import make_model, node, spec
 
 
@@ -101,9 +101,36 @@ class GenaiExport(Export):
         return "genai_config.json", {"model": model}
 
 
+class LongRopeExport(GenaiExport):
+    """It has the model's own tables past SHORT tokens, and until then ones that turn the other way."""
+
+    def rope_tables(self):
+        if not any(x.op_type == "If" for x in self.nodes):
+            cos, sin = super().rope_tables()
+            length = self.op("Gather", self.op("Shape", "attention_mask"), 1)
+            branches = {
+                "then_branch": constants(cos, sin),
+                "else_branch": constants(cos[:SHORT], -sin[:SHORT]),
+            }
+            self.op("If", self.op("Greater", length, SHORT), outputs=["cos", "sin"], **branches)
+        return "cos", "sin"
+
+
+def constants(*tables):
+    names = [f"table{i}" for i in range(len(tables))]
+    nodes = [
+        node("Constant", [], [name], value=onnx.numpy_helper.from_array(table))
+        for name, table in zip(names, tables, strict=True)
+    ]
+    return onnx.helper.make_graph(nodes, "tables", [], [spec(name) for name in names])
+
+
 class OptimumExport(Export):
     def __init__(self, config):
         super().__init__(config)
+        self.add_positions()
+
+    def add_positions(self):
         self.inputs.append(spec("position_ids", ["batch", "length"], np.int64))
 
     def split_heads(self, x):
@@ -145,3 +172,12 @@ class OptimumExport(Export):
 
     def settings(self):
         return "config.json", self.config
+
+
+class CountingExport(OptimumExport):
+    """As Optimum writes Gemma, it counts its positions on from its past."""
+
+    def add_positions(self):
+        past = self.op("Gather", self.op("Shape", "past_key_values.0.key"), 2)
+        total = self.op("Add", past, self.op("Gather", self.op("Shape", "input_ids"), 1))
+        self.op("Unsqueeze", self.op("Range", past, total, 1), [0], outputs=["position_ids"])

@@ -4,22 +4,22 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from exported_decoders import GenaiExport, OptimumExport
-from language_models import CONFIGS, IDS, LOGITS, ROWS, write_folder
+from exported_decoders import CountingExport, GenaiExport, LongRopeExport, OptimumExport
+from language_models import CONFIGS, IDS, LOGITS, ROWS, SHORT, write_folder
 from support import assert_close, node
 
 import headrace as hr
 
 LLAMA = CONFIGS["llama"]
-each_form = pytest.mark.parametrize("form", [GenaiExport, OptimumExport])
+each_form = pytest.mark.parametrize("form", [GenaiExport, OptimumExport, CountingExport])
 
 
-def onnxruntime_logits(path):
+def onnxruntime_logits(path, ids=IDS):
     session = onnxruntime.InferenceSession(path)
     feed = {
-        "input_ids": np.array([IDS]),
-        "attention_mask": np.ones((1, len(IDS)), np.int64),
-        "position_ids": np.arange(len(IDS))[None],
+        "input_ids": np.array([ids]),
+        "attention_mask": np.ones((1, len(ids)), np.int64),
+        "position_ids": np.arange(len(ids))[None],
     }
     for past in session.get_inputs():
         if past.name.startswith("past"):
@@ -55,6 +55,19 @@ def test_its_weights_can_be_quantised(form, tmp_path):
     logits = hr.LanguageModel(form(LLAMA).write(tmp_path), weights="int8").logits(IDS)[ROWS]
     expected = np.load(LOGITS)["llama"]
     assert 1e-3 < np.linalg.norm(logits - expected) / np.linalg.norm(expected) < 0.06
+
+
+def test_long_rope_follows_the_length_of_each_sequence(tmp_path):
+    model = hr.LanguageModel(LongRopeExport(LLAMA).write(tmp_path))
+    for ids in [IDS[:SHORT], IDS[: SHORT + 1], IDS]:
+        assert_close(model.logits(ids), onnxruntime_logits(tmp_path / "model.onnx", ids))
+
+    prompts = [IDS[: SHORT - 3], IDS[:100], IDS[:5]]
+    answers = [model.generate(ids, max_tokens=8, ignore_eos=True) for ids in prompts]
+    for prompt, answer in zip(prompts, answers, strict=True):
+        for i, token in enumerate(answer.tokens):
+            logits = onnxruntime_logits(tmp_path / "model.onnx", prompt + answer.tokens[:i])
+            assert token == logits[-1].argmax()
 
 
 def test_attention_that_is_not_known_is_refused(tmp_path):

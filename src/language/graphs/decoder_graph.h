@@ -25,7 +25,7 @@ struct DecoderInput {
     kPageTable,
     /// [wanted]: the rows whose logits are needed.
     kWanted,
-    /// [rows]: 1 where the sequence is past Rope::short_length, and otherwise 0.
+    /// [rows]: 1 where the sequence is past Decoder::short_length, and otherwise 0.
     kIsLong,
     kCount,
   };
@@ -80,12 +80,18 @@ class DecoderGraph {
 ir::Encoding encoding_to_hold(ir::Encoding stored, std::optional<ir::Encoding> wanted, int64_t depth,
                               bool is_for_vocabulary);
 
+struct Decoder {
+  GraphDef graph;
+  /// If not 0, DecoderInput::kIsLong is for the sequences that have more tokens than this.
+  int64_t short_length = 0;
+};
+
 // Both throw ModelError, and InputError if `weights` finds nothing to quantise.
 
-GraphDef build_transformer(const Architecture& architecture, StoredTensors tensors,
-                           std::optional<ir::Encoding> weights);
+Decoder build_transformer(const Architecture& architecture, StoredTensors tensors,
+                          std::optional<ir::Encoding> weights);
 /// The past and the present of its attention become the cache.
-GraphDef adapt_exported_decoder(const Architecture& architecture, GraphDef exported,
-                                std::optional<ir::Encoding> weights);
+Decoder adapt_exported_decoder(const Architecture& architecture, GraphDef exported,
+                               std::optional<ir::Encoding> weights);
 
 }  // namespace hr::language

@@ -32,9 +32,10 @@ class ExportedDecoder {
     makers_.erase("");
   }
 
-  GraphDef adapt(std::optional<ir::Encoding> weights) && {
+  Decoder adapt(std::optional<ir::Encoding> weights) && {
     supply_inputs();
     for (NodeDef& node : nodes_) {
+      if (node.op == "Range" && node.inputs.size() == 3) replace_counted_positions(node);
       if (node.op == "GroupQueryAttention") replace_group_query_attention(node);
       if (node.op == "MatMul" && node.inputs.size() == 2) replace_spelled_attention(node);
     }
@@ -51,7 +52,8 @@ class ExportedDecoder {
       fail<InputError>("the model is quantised already; leave out `weights`, or give it a model of floats");
     if (weights) quantise_products(*weights);
     keep_what_makes(logits);
-    return std::move(g_).finish(logits, is_quantised || weights);
+    GraphDef graph = std::move(g_).finish(logits, is_quantised || weights);
+    return {std::move(graph), short_length_};
   }
 
  private:
@@ -96,6 +98,54 @@ class ExportedDecoder {
     }
   }
 
+  // Without position_ids, a graph counts on from the length of its past.
+  void replace_counted_positions(NodeDef& range) {
+    const NodeDef* node = maker_of(range.inputs[0]);
+    while (node != nullptr && is_one_of(*node, {"Cast", "Gather", "Slice", "Squeeze"}))
+      node = maker_of(node->inputs[0]);
+    if (node == nullptr || !is_one_of(*node, {"Shape"}) || !node->inputs[0].starts_with("past_key_values."))
+      return;
+    redefine(range, g_.op("CastLike", {g_.positions(), range.inputs[2]}));
+  }
+
+  // The N of a condition that is `length > N`, or else 0.
+  int64_t threshold_of(const Name& condition) {
+    const NodeDef* greater = maker_of(condition);
+    if (greater == nullptr || greater->op != "Greater" || greater->inputs.size() != 2) return 0;
+    const std::vector<WeightDef>& weights = g_.graph().weights;
+    const auto found = std::ranges::find(weights, greater->inputs[1], &WeightDef::name);
+    if (found == weights.end() || found->dtype() != DType::kInt64 || found->tensor.size() != 1) return 0;
+    const Tensor aligned = found->tensor.clone();
+    return aligned.values<int64_t>()[0];
+  }
+
+  // What an If gives under one outcome of its condition.
+  Name branch_of(NodeDef choice, const Name& output, bool outcome) {
+    const auto name_in_copy = [&](const Name& name) {
+      return join(output, outcome ? ".then." : ".else.", name);
+    };
+    choice.inputs = {g_.constant(Tensor::scalar(outcome))};
+    std::ranges::transform(choice.outputs, choice.outputs.begin(), name_in_copy);
+    g_.graph().nodes.push_back(std::move(choice));
+    return name_in_copy(output);
+  }
+
+  // Each row's cosines or sines. With long rope, an If picks one of two tables by the length of the sequence.
+  Name rotation_from(const Name& table) {
+    const NodeDef* choice = maker_of(table);
+    const int64_t threshold =
+        choice != nullptr && is_one_of(*choice, {"If"}) ? threshold_of(choice->inputs[0]) : 0;
+    if (threshold <= 0 || (short_length_ != 0 && short_length_ != threshold))
+      return g_.op("Gather", {table, g_.positions()});
+    short_length_ = threshold;
+    const Name is_long = g_.cast(DecoderInput::kNames[DecoderInput::kIsLong], DType::kBool);
+    const Name short_positions =
+        g_.op("Where", {is_long, g_.constant(Tensor::scalar(int32_t{0})), g_.positions()});
+    const Name long_rows = g_.op("Gather", {branch_of(*choice, table, true), g_.positions()});
+    const Name short_rows = g_.op("Gather", {branch_of(*choice, table, false), short_positions});
+    return g_.op("Where", {g_.reshape(is_long, {-1, 1}), long_rows, short_rows});
+  }
+
   int64_t next_layer() {
     if (layers_ == shape_.layers)
       fail<ModelError>("it has more attention than its ", shape_.layers, " layers");
@@ -124,8 +174,10 @@ class ExportedDecoder {
     }
     Names rotation;
     if (integer("do_rotary", 0) != 0) {
-      for (const Input table : {kCos, kSin})
-        rotation.push_back(g_.op("Gather", {node.inputs[table], g_.positions()}));
+      for (const Name& table : {node.inputs[kCos], node.inputs[kSin]}) {
+        if (!rotations_.contains(table)) rotations_[table] = rotation_from(table);
+        rotation.push_back(rotations_[table]);
+      }
     }
     const double scale = attribute(node, "scale", 0.0);
     g_.set_label(node.name);
@@ -272,9 +324,9 @@ class ExportedDecoder {
     }
     for (const TensorSpec& input : inputs_) {
       if (needed.contains(input.name) && maker_of(input.name) == nullptr) {
-        fail<ModelError>(
-            "it uses its input ", quote(input.name),
-            " for more than attention, which Headrace cannot follow; export it with position_ids");
+        fail<ModelError>("it uses its input ", quote(input.name),
+                         " for more than attention, which Headrace cannot follow; open the model that it was "
+                         "exported from");
       }
     }
     const auto is_needed = [&](const Name& value) { return needed.contains(value); };
@@ -288,13 +340,16 @@ class ExportedDecoder {
   DecoderGraph g_;
   std::map<Name, NodeDef*> makers_;
   NodeDef* head_ = nullptr;
+  // By their tables, which the layers share.
+  std::map<Name, Name> rotations_;
   int64_t layers_ = 0;
+  int64_t short_length_ = 0;
 };
 
 }  // namespace
 
-GraphDef adapt_exported_decoder(const Architecture& architecture, GraphDef exported,
-                                std::optional<ir::Encoding> weights) {
+Decoder adapt_exported_decoder(const Architecture& architecture, GraphDef exported,
+                               std::optional<ir::Encoding> weights) {
   return ExportedDecoder(architecture, std::move(exported)).adapt(weights);
 }
 

@@ -206,9 +206,10 @@ class Transformer {
 
 }  // namespace
 
-GraphDef build_transformer(const Architecture& architecture, StoredTensors tensors,
-                           std::optional<ir::Encoding> weights) {
-  return Transformer(architecture, std::move(tensors), weights).build();
+Decoder build_transformer(const Architecture& architecture, StoredTensors tensors,
+                          std::optional<ir::Encoding> weights) {
+  GraphDef graph = Transformer(architecture, std::move(tensors), weights).build();
+  return {std::move(graph), architecture.rope.short_length};
 }
 
 }  // namespace hr::language
