@@ -121,14 +121,22 @@ def measure_genai(folder: Path, memory_speed: float) -> None:
     print_table("Tokens a second, Headrace / onnxruntime-genai.", table)
 
 
+def start_of(job: str, path: Path, options: dict[str, Any]) -> str:
+    """The first of the rounds may have caches to fill, which the median ignores."""
+    seconds = [work(job, path, reads_long_prompt=False, **options)[0] for _ in range(ROUNDS + 1)]
+    _, mib = work(job, path, reads_long_prompt=True, **options)
+    return f"{1e3 * statistics.median(seconds):.0f} / {mib:.0f}"
+
+
 def measure_starts(paths: list[Path]) -> None:
     table = [["File", "Headrace", "Headrace, warm cache", "llama.cpp", "llama.cpp, no mmap"]]
     for path in paths:
         with tempfile.TemporaryDirectory() as cache:
-            work("headrace_start", path, cache_dir=cache)
-            figures = [work("headrace_start", path, cache_dir=folder) for folder in [None, cache]]
-        figures += [work("llama_start", path, maps_file=maps) for maps in [True, False]]
-        table.append([path.stem, *(f"{1e3 * seconds:.0f} / {mib:.0f}" for seconds, mib in figures)])
+            starts: list[tuple[str, dict[str, Any]]] = [
+                ("headrace_start", {"cache_dir": folder}) for folder in [None, cache]
+            ]
+            starts += [("llama_start", {"maps_file": maps}) for maps in [True, False]]
+            table.append([path.stem, *(start_of(job, path, options) for job, options in starts)])
     print_table(
         "Milliseconds from opening a model to its first token / the process's peak MiB.", table
     )

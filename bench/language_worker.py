@@ -80,15 +80,18 @@ def genai_speed(path: str, answer: int = 0) -> float:
     return run()
 
 
-def headrace_start(path: str, cache_dir: str | None = None) -> tuple[float, float]:
-    """The seconds to the first token of a short prompt, and the peak MiB after a long one."""
+def headrace_start(
+    path: str, cache_dir: str | None, reads_long_prompt: bool
+) -> tuple[float, float]:
+    """The seconds to the first token of a short prompt, and the peak MiB."""
     import headrace as hr
 
     started = time.perf_counter()
     model = hr.LanguageModel(path, threads=THREADS, context=CONTEXT, cache_dir=cache_dir)
     list(model.generate(random_ids(8), max_tokens=1))
     seconds = time.perf_counter() - started
-    list(model.generate(random_ids(PROMPT_TOKENS), max_tokens=8, ignore_eos=True))
+    if reads_long_prompt:
+        list(model.generate(random_ids(PROMPT_TOKENS), max_tokens=8, ignore_eos=True))
     return seconds, peak_mib()
 
 
@@ -101,15 +104,16 @@ def llama_opener(path: str) -> Callable[..., Any]:
     )
 
 
-def llama_start(path: str, maps_file: bool) -> tuple[float, float]:
+def llama_start(path: str, maps_file: bool, reads_long_prompt: bool) -> tuple[float, float]:
     open_model = llama_opener(path)
     started = time.perf_counter()
     model = open_model(use_mmap=maps_file)
     model.eval(random_ids(8))
     seconds = time.perf_counter() - started
-    model.reset()
-    for count in [PROMPT_TOKENS] + [1] * 8:
-        model.eval(random_ids(count))
+    if reads_long_prompt:
+        model.reset()
+        for count in [PROMPT_TOKENS] + [1] * 8:
+            model.eval(random_ids(count))
     return seconds, peak_mib()
 
 

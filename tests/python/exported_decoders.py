@@ -102,7 +102,7 @@ class GenaiExport(Export):
 
 
 class LongRopeExport(GenaiExport):
-    """It has the model's own tables past SHORT tokens, and until then ones that turn the other way."""
+    """Up to SHORT tokens, its tables turn the other way."""
 
     def rope_tables(self):
         if not any(x.op_type == "If" for x in self.nodes):

@@ -144,6 +144,14 @@ class CachedBlock {
   }
   const T* values_at(int64_t position) const { return keys_at(position) + kPageTokens * p_.head_size; }
 
+  // Those of the tile that this thread is likely to take after the one at `start`.
+  const T* keys_after_tile(int64_t start) const {
+    const bool is_last_tile = start / kTileKeys + 1 == block_.end_tile;
+    if (!p_.shares_tiles && !is_last_tile) return keys_at(start + kTileKeys);
+    const int64_t next_head = std::min(key_head_ + 1, cache_.key_heads() - 1);
+    return job_.in<T>(CachedAttention::kCache) + cache_.keys_at(sequence_, start, next_head);
+  }
+
   void multiply(const SmallProductOf<T>& product) const {
     if constexpr (std::is_same_v<T, float>) {
       job_.simd.arrays.small_product(product);
@@ -206,7 +214,6 @@ class CachedBlock {
   }
 
   void multiply_by_values(int64_t start, KeyRange keys, bool prefetches, int64_t count, float* out) const {
-    const int64_t end_of_block = cache_.places()[block_.first_row + block_.rows - 1].position + 1 - start;
     SmallProductOf<T> product = {.left_stride = kCachedScoreStride,
                                  .rows = count,
                                  .right_stride = p_.head_size,
@@ -220,11 +227,8 @@ class CachedBlock {
       product.left = scratch_ + p_.scores_offset + key;
       product.depth = std::min(next, keys.end) - key;
       product.right = values_at(start + key) + key % kPageTokens * p_.head_size;
-      product.prefetch_distance = 0;
-      if (prefetches && next < end_of_block) {
-        const T* const read_next = next < kTileKeys ? values_at(start + next) : keys_at(start + next);
-        product.prefetch_distance = read_next - product.right;
-      }
+      const T* const read_next = next < keys.end ? values_at(start + next) : keys_after_tile(start);
+      product.prefetch_distance = prefetches ? read_next - product.right : 0;
       multiply(product);
       product.accumulates = true;
     }
@@ -315,7 +319,7 @@ template <class T>
 void share_cached_tiles(const KernelJob& job, const ir::PagedCache& cache, std::span<const RowBlock> blocks) {
   const auto& p = job.params<CachedAttentionParams>();
   const int64_t heads = cache.key_heads();
-  // A block's tasks go head by head, and tile by tile.
+  // A block's tasks go tile by tile, and within that head by head, as the heads of a page lie in memory.
   const auto partial_of = [&](const RowBlock& block, int64_t task) {
     float* const shared = reinterpret_cast<float*>(job.scratch) + p.shared_offset;
     return shared + block.first_float + task * p.partial_floats(block.rows);
@@ -324,10 +328,10 @@ void share_cached_tiles(const KernelJob& job, const ir::PagedCache& cache, std::
       blocks.back().first_task + heads * blocks.back().tiles(), [&](int64_t index, std::byte* scratch) {
         const RowBlock& block = std::ranges::upper_bound(blocks, index, {}, &RowBlock::first_task)[-1];
         const int64_t task = index - block.first_task;
-        const CachedBlock<T> part(job, cache, block, task / block.tiles(), scratch);
+        const CachedBlock<T> part(job, cache, block, task % heads, scratch);
         const PartialQueries partial = part.partial_at(partial_of(block, task));
         part.read_queries();
-        part.attend_to(block.first_tile + task % block.tiles(), partial);
+        part.attend_to(block.first_tile + task / heads, partial);
         if (block.tiles() == 1) part.write_result(partial);
       });
 
@@ -338,11 +342,11 @@ void share_cached_tiles(const KernelJob& job, const ir::PagedCache& cache, std::
     for (int64_t i = begin; i < end; ++i) {
       const RowBlock& block = blocks[i / heads];
       if (block.tiles() == 1) continue;
-      const CachedBlock<T> part(job, cache, block, i % heads, scratch);
-      const int64_t first_task = i % heads * block.tiles();
-      const PartialQueries total = part.partial_at(partial_of(block, first_task));
+      const int64_t head = i % heads;
+      const CachedBlock<T> part(job, cache, block, head, scratch);
+      const PartialQueries total = part.partial_at(partial_of(block, head));
       for (int64_t tile = 1; tile < block.tiles(); ++tile)
-        part.merge(part.partial_at(partial_of(block, first_task + tile)), total);
+        part.merge(part.partial_at(partial_of(block, tile * heads + head)), total);
       part.write_result(total);
     }
   });

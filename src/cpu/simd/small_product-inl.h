@@ -58,9 +58,11 @@ HWY_INLINE void multiply_small_tile(const SmallProductOf<Right>& p, int64_t colu
 #pragma GCC unroll 2
   for (int64_t k = 0; k < depth; ++k) {
     if constexpr (kPrefetches) {
+      // Where `right` comes in short runs, as from a cache's pages, fetching to L1 reaches two thirds of this
+      // speed.
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; v += kLineFloats * sizeof(float) / (kLanes * sizeof(Right)))
-        prefetch_to_l1(columns[v] + k * right_stride + distance);
+        prefetch_to_l2(columns[v] + k * right_stride + distance);
     }
     const auto load_right = [&](int v) HWY_ATTR HR_INLINE_LAMBDA {
       if constexpr (std::is_same_v<Right, float>) {
