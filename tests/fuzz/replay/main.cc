@@ -1,4 +1,5 @@
-// Stands in for libFuzzer, so that the fuzz targets also run in builds without it, such as the one that users get.
+// Stands in for libFuzzer, so that the fuzz targets also run in builds without it, such as the one that users
+// get.
 //
 // headrace_fuzz --target=onnx --parts=FOLDER --runs=N --current=FILE FILES_OR_FOLDERS...
 //
