@@ -43,7 +43,7 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cc)
 list(FILTER core_sources EXCLUDE REGEX "/src/cli/main.cc$|/src/cuda/module/|/src/compat/")
 if(HEADRACE_SANITIZER STREQUAL thread)
   # The tests of threads do not reach these.
-  list(FILTER core_sources EXCLUDE REGEX "/src/(cli|train)/")
+  list(FILTER core_sources EXCLUDE REGEX "/src/(cli|train|quantise)/")
 endif()
 include(cmake/report_page.cmake)
 include(cmake/cuda.cmake)
@@ -66,6 +66,7 @@ target_precompile_headers(headrace_core PRIVATE
 # These rely on the compiler to vectorise plain loops.
 set_source_files_properties(src/base/element.cc
   src/cpu/kernels/formula.cc src/cpu/kernels/typed.cc src/cpu/kernels/strided_copy.cc
+  src/quantise/recipe/feedback.cc src/quantise/recipe/rounding.cc
   PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
 if(HEADRACE_SANITIZER MATCHES address)

@@ -16,6 +16,7 @@ ROWS = [
     ["engine"],
     ["flow"],
     ["train", "language"],
+    ["quantise"],
     ["cli", "compat"],
 ]
 # The same for the folders of src/compat.
@@ -37,6 +38,7 @@ PUBLIC = {
     **dict.fromkeys(["message.h", "function.h", "flow_node.h", "flow.h"], "flow"),
     "trainer.h": "train",
     "language_model.h": "language",
+    "quantize.h": "quantise",
     "headrace.h": "cli",
 }
 # What the library exports for the bindings alone.
@@ -55,7 +57,7 @@ PYTHON_ROWS = [
     ["_base"],
     ["_graph"],
     ["_engine"],
-    ["_train", "_language"],
+    ["_train", "_language", "_quantize"],
     ["_flow"],
     ["_command", "backend", "dataflow"],
     ["__main__"],

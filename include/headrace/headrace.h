@@ -8,6 +8,7 @@
 #include "headrace/model.h"
 #include "headrace/operator.h"
 #include "headrace/profile.h"
+#include "headrace/quantize.h"
 #include "headrace/stream.h"
 #include "headrace/tensor.h"
 #include "headrace/trainer.h"

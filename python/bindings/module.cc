@@ -14,6 +14,7 @@ NB_MODULE(_core, module) {
   bind_flows(module);
   bind_workers(module);
   bind_trainers(module);
+  bind_quantising(module);
   bind_language_models(module);
   bind_profiles(module);
   bind_command(module);

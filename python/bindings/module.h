@@ -13,6 +13,7 @@ void bind_functions(nb::module_& module);
 void bind_flows(nb::module_& module);
 void bind_workers(nb::module_& module);
 void bind_trainers(nb::module_& module);
+void bind_quantising(nb::module_& module);
 void bind_language_models(nb::module_& module);
 void bind_command(nb::module_& module);
 

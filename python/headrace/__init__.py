@@ -24,6 +24,7 @@ from headrace._flow.results import Result
 from headrace._graph.graph import Graph, Value
 from headrace._graph.operators import register_operator
 from headrace._language.model import Generation, LanguageModel
+from headrace._quantize import QuantizedLayer, QuantizeReport, quantize
 from headrace._train.optimizers import SGD, Adam, AdamW, LoRA, Schedule
 from headrace._train.trainer import Trainer
 from headrace.errors import Error, InputError, ModelError, NodeError
@@ -52,6 +53,8 @@ __all__ = [
     "Model",
     "ModelError",
     "NodeError",
+    "QuantizeReport",
+    "QuantizedLayer",
     "Result",
     "Schedule",
     "Shared",
@@ -69,6 +72,7 @@ __all__ = [
     "message_id",
     "profile",
     "profile_range",
+    "quantize",
     "register_operator",
     "set_header",
 ]

@@ -141,6 +141,23 @@ class Trainer:
     def rank(self) -> int: ...
     def ranks(self) -> int: ...
 
+class QuantizeReport:
+    mode: str
+    size_ratio: float
+    speedup: float | None
+    error: float | None
+    agreement: float | None
+    accuracy: float | None
+    source_accuracy: float | None
+    calibration_samples: int
+    measured_samples: int
+    def layers(self) -> list[tuple[str, str, int, str, bool, str, float]]: ...
+    def table(self) -> str: ...
+    def save(self, path: _Path, /) -> None: ...
+
+def quantize_path(source: _Path, output: _Path, options: dict[str, Any], /) -> QuantizeReport: ...
+def quantize_graph(source: Graph, output: _Path, options: dict[str, Any], /) -> QuantizeReport: ...
+
 _Finish: TypeAlias = Callable[[list[Any] | None, BaseException | None], None]
 
 class Model:

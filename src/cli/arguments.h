@@ -8,6 +8,7 @@
 
 #include "headrace/language_model.h"
 #include "headrace/model.h"
+#include "headrace/quantize.h"
 #include "headrace/trainer.h"
 
 namespace hr::cli {
@@ -44,6 +45,12 @@ struct TrainingArguments {
   std::string checkpoint;
   bool resume = false;
   std::string plot;
+};
+
+/// Its data is given as for training.
+struct QuantisingArguments {
+  QuantizeOptions options;
+  std::string report;
 };
 
 struct LanguageArguments {
@@ -94,6 +101,7 @@ struct Arguments {
   std::string profile_options = "{}";
   std::vector<std::string> compared;
   TrainingArguments training;
+  QuantisingArguments quantising;
   LanguageArguments language;
 };
 

@@ -66,6 +66,7 @@ int dispatch(const CLI::App& command, const Arguments& arguments, const Host& ho
   if (name == "ops") return list_operators(arguments);
   if (name == "cache") return manage_cache(arguments, command.get_subcommands()[0]->get_name());
   if (name == "train") return train_model(arguments);
+  if (name == "quantize") return quantize_model(arguments);
   if (name == "generate") return generate_text(arguments, host);
   if (name == "chat") return chat(arguments, host);
   // Even a subcommand that saves nothing could have its standard output sent to one of its inputs.
@@ -108,8 +109,9 @@ bool is_image_name(const std::string& path) {
 bool is_pipeline_name(const std::string& path) { return has_extension(path, ".json"); }
 
 int run_command(std::vector<std::string> arguments, const Host& host) {
-  CLI::App app("Runs, inspects, profiles, compiles and trains models and pipelines, and generates text.",
-               "headrace");
+  CLI::App app(
+      "Runs, inspects, profiles, compiles, trains and quantises models and pipelines, and generates text.",
+      "headrace");
   Arguments parsed;
   define_options(app, parsed);
   try {

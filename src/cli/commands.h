@@ -27,6 +27,7 @@ int bench_model(const Arguments& arguments, bool prints_times = true);
 int record_profile(const Arguments& arguments, const Host& host);
 int compare_profiles(const Arguments& arguments);
 int train_model(const Arguments& arguments);
+int quantize_model(const Arguments& arguments);
 int generate_text(const Arguments& arguments, const Host& host);
 int chat(const Arguments& arguments, const Host& host);
 int list_operators(const Arguments& arguments);

@@ -44,8 +44,8 @@ struct ImageLayout {
   bool is_channels_first;
 };
 
-ImageLayout image_layout_of(const Arguments& arguments, const Trainer& trainer) {
-  std::vector<TensorSpec> specs = trainer.inputs();
+ImageLayout image_layout_of(const Arguments& arguments, const DataTaker& model) {
+  std::vector<TensorSpec> specs = model.inputs;
   // The batch is not the user's to choose here.
   if (specs[0].shape && !specs[0].shape->empty()) specs[0].shape->front() = 1;
   const Shape shape = specs.size() == 1 ? choose_shapes(arguments, specs).at(specs[0].name) : Shape();
@@ -54,7 +54,7 @@ ImageLayout image_layout_of(const Arguments& arguments, const Trainer& trainer) 
   };
   if (!holds_channels(1) && !holds_channels(3)) {
     fail<InputError>("images need a model with one input of 1 or 3 channels, not ",
-                     describe(trainer.inputs()[0]));
+                     describe(model.inputs[0]));
   }
   const bool is_channels_first = holds_channels(1);
   const Shape sizes = is_channels_first ? permute(shape, {2, 3, 1}) : permute(shape, {1, 2, 3});
@@ -134,11 +134,23 @@ Tensor read_images(const std::vector<Path>& paths, const ImageLayout& layout) {
   return images;
 }
 
+// The samples are the images' numbers.
+void read_on_demand(std::vector<Path> paths, const ImageLayout& layout, const std::string& input,
+                    TrainingData& data) {
+  data.x[input] = Tensor::of(axis_range(0, std::ssize(paths)));
+  data.prepare = [paths = std::move(paths), layout,
+                  normalise = data.prepare](const std::vector<Tensor>& batch) {
+    std::vector<Path> chosen;
+    for (const int64_t number : batch[0].values<int64_t>()) chosen.push_back(paths[number]);
+    return normalise({read_images(chosen, layout)});
+  };
+}
+
 }  // namespace
 
-TrainingData read_image_folder(const Path& folder, const Arguments& arguments, const Trainer& trainer) {
-  const TensorSpec& input = trainer.inputs()[0];
-  const ImageLayout layout = image_layout_of(arguments, trainer);
+TrainingData read_image_folder(const Path& folder, const Arguments& arguments, const DataTaker& model) {
+  const TensorSpec& input = model.inputs[0];
+  const ImageLayout layout = image_layout_of(arguments, model);
   TrainingData data = {.prepare = ImageNormaliser(arguments.training, layout, input.dtype)};
   std::vector<Path> paths;
   std::vector<int64_t> labels;
@@ -150,9 +162,13 @@ TrainingData read_image_folder(const Path& folder, const Arguments& arguments, c
     }
     data.classes.push_back(entry.filename());
   }
+  if (!labels.empty()) data.y[model.outputs[0].name] = Tensor::of(labels);
+  if (model.use == DataUse::kQuantising) {
+    read_on_demand(paths.empty() ? images_in(folder) : std::move(paths), layout, input.name, data);
+    return data;
+  }
   if (paths.empty()) fail<InputError>(quote(folder.native()), " needs a folder of images for each class");
   data.x[input.name] = read_images(paths, layout);
-  data.y[trainer.outputs()[0].name] = Tensor::of(labels);
   return data;
 }
 

@@ -70,25 +70,27 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
   add_engine_options(command, arguments);
 }
 
-void add_training_data_options(CLI::App& train, Arguments& arguments) {
+// Gives the option for the inputs, which the others need.
+CLI::Option* add_data_options(CLI::App& command, Arguments& arguments) {
   TrainingArguments& training = arguments.training;
-  train.add_option("file", arguments.file, "A model")->required();
-  train
-      .add_option("inputs,-i,--input", arguments.inputs,
-                  "x.npy, NAME=x.npy, all.npz, a .csv table, a raw file, or a folder with a folder of images "
-                  "for each class")
-      ->required();
-  add_value(train, "-o,--output", arguments.output, "The trained model: .onnx, or in the source's format")
-      ->required();
-  add_value(train, "-t,--targets", training.targets, "A file of targets, unless the inputs hold them");
-  add_value(train, "--target-column", training.target_columns,
-            "A table's column, by its name or its number from 1. By default `label`, or the last");
-  add_value(train, "--mean", training.mean,
+  CLI::Option* inputs = command.add_option(
+      "inputs,-i,--input", arguments.inputs,
+      "x.npy, NAME=x.npy, all.npz, a .csv table, a raw file, or a folder with a folder of images "
+      "for each class");
+  add_value(command, "-t,--targets", training.targets, "A file of targets, unless the inputs hold them")
+      ->needs(inputs);
+  add_value(command, "--target-column", training.target_columns,
+            "A table's column, by its name or its number from 1. By default `label`, or the last")
+      ->needs(inputs);
+  add_value(command, "--mean", training.mean,
             "Subtracted from images, which are from 0 to 1, such as 0.485,0.456,0.406")
-      ->delimiter(',');
-  add_value(train, "--std", training.deviation, "What they are then divided by")
       ->delimiter(',')
-      ->check(CLI::PositiveNumber);
+      ->needs(inputs);
+  add_value(command, "--std", training.deviation, "What they are then divided by")
+      ->delimiter(',')
+      ->check(CLI::PositiveNumber)
+      ->needs(inputs);
+  return inputs;
 }
 
 void add_optimisation_options(CLI::App& train, TrainingArguments& training) {
@@ -140,13 +142,37 @@ void add_epoch_options(CLI::App& train, TrainingArguments& training) {
 
 void define_train_command(CLI::App& app, Arguments& arguments) {
   CLI::App& train = *app.add_subcommand("train", "Fine-tune a model");
-  add_training_data_options(train, arguments);
+  train.add_option("file", arguments.file, "A model")->required();
+  add_data_options(train, arguments)->required();
+  add_value(train, "-o,--output", arguments.output, "The trained model: .onnx, or in the source's format")
+      ->required();
   add_optimisation_options(train, arguments.training);
   add_fine_tuning_options(train, arguments.training);
   add_epoch_options(train, arguments.training);
   add_sizes(train, arguments);
   add_engine_options(train, arguments);
   add_json_flag(train, arguments);
+}
+
+void define_quantize_command(CLI::App& app, Arguments& arguments) {
+  CLI::App& quantize =
+      *app.add_subcommand("quantize", "Make a model smaller and faster, and measure what it loses");
+  QuantizeOptions& options = arguments.quantising.options;
+  quantize.add_option("file", arguments.file, "A model")->required();
+  CLI::Option* inputs = add_data_options(quantize, arguments);
+  add_value(quantize, "-o,--output", arguments.output, "The quantised ONNX model")->required();
+  add_value(quantize, "--mode", options.mode, "By default, chosen from the model and the data")
+      ->check(CLI::IsMember({"static", "dynamic", "weights"}));
+  add_value(quantize, "--bits", options.bits, "By default, 8. Only weights take 4")
+      ->check(CLI::IsMember({4, 8}));
+  add_value(quantize, "--max-drop", options.max_drop,
+            "The share of the accuracy, or else of the agreement, that may be lost")
+      ->check(CLI::Range(0.0, 1.0));
+  add_value(quantize, "--report", arguments.quantising.report,
+            "A file for the report's page. By default, beside the output");
+  add_sizes(quantize, arguments);
+  for (const char* name : {"--dim", "--shape"}) quantize.get_option(name)->needs(inputs);
+  add_json_flag(quantize, arguments);
 }
 
 void define_compile_command(CLI::App& app, Arguments& arguments) {
@@ -279,6 +305,7 @@ void define_options(CLI::App& app, Arguments& arguments) {
   define_inspect_command(app, arguments);
   define_bench_command(app, arguments);
   define_train_command(app, arguments);
+  define_quantize_command(app, arguments);
   define_language_commands(app, arguments);
   define_compile_command(app, arguments);
   define_cache_commands(app, arguments);

@@ -160,6 +160,11 @@ std::optional<Shape> sample_shape(const TensorSpec& spec) {
   return shape;
 }
 
+bool has_more_than_inputs(const Table& table, const TensorSpec& input) {
+  const std::optional<Shape> shape = sample_shape(input);
+  return find_label_column(table) || (shape && std::ssize(table.columns()) > product(*shape));
+}
+
 ColumnIndices find_target_columns(const Table& table, const std::vector<std::string>& wanted,
                                   const TensorSpec& input) {
   ColumnIndices columns;

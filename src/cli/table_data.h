@@ -22,6 +22,8 @@ struct TableTargets {
 /// The shape of a batch of one, if the model declares all its sizes.
 std::optional<Shape> sample_shape(const TensorSpec& spec);
 
+/// Whether it has a column that is plainly the label, or more columns than `input` takes.
+bool has_more_than_inputs(const Table& table, const TensorSpec& input);
 /// The columns that `wanted` gives by name or number. Without any, the column that is plainly the label, or
 /// else those that `input` leaves over at the end.
 ColumnIndices find_target_columns(const Table& table, const std::vector<std::string>& wanted,

@@ -167,7 +167,8 @@ int train_model(const Arguments& arguments) {
   if (trainer.rank() == 0) check_results(arguments, results);
   trainer.check_export(arguments.output);
 
-  const TrainingData data = read_training_data(arguments, trainer);
+  const TrainingData data =
+      read_training_data(arguments, {trainer.inputs(), trainer.outputs(), DataUse::kTraining});
   check_classes(data.classes, trainer.outputs()[0]);
   if (training.resume && std::filesystem::exists(training.checkpoint)) trainer.restore(training.checkpoint);
   if (training.schedule != "constant") {

@@ -46,8 +46,8 @@ enum class DataRole : uint8_t { kInput, kTarget };
 // Gives each file's contents to one of the model's inputs or outputs.
 class DataFileReader {
  public:
-  DataFileReader(const TrainingArguments& arguments, const Trainer& trainer)
-      : arguments_(arguments), trainer_(trainer) {}
+  DataFileReader(const TrainingArguments& arguments, const DataTaker& model)
+      : arguments_(arguments), model_(model) {}
 
   // `argument` is a path, or NAME=path.
   void read(const std::string& argument, DataRole role) {
@@ -77,14 +77,14 @@ class DataFileReader {
   TrainingData finish() {
     if (!arguments_.target_columns.empty() && !has_split_a_table_)
       fail<UsageError>("--target-column is for a table that holds the targets too");
-    if (data_.y.empty())
+    if (data_.y.empty() && model_.use == DataUse::kTraining)
       fail<UsageError>(R"(the targets are missing; give --targets, or an array "y" in the .npz file)");
     return std::move(data_);
   }
 
  private:
   const std::vector<TensorSpec>& specs_of(DataRole role) const {
-    return role == DataRole::kInput ? trainer_.inputs() : trainer_.outputs();
+    return role == DataRole::kInput ? model_.inputs : model_.outputs;
   }
   NamedTensors& tensors_of(DataRole role) { return role == DataRole::kInput ? data_.x : data_.y; }
 
@@ -108,8 +108,8 @@ class DataFileReader {
     for (const auto& [stored_name, array] : arrays) {
       const bool is_generic_target =
           stored_name == "y" || stored_name == "labels" || stored_name == "targets";
-      const bool names_a_target = !has_spec_named(trainer_.inputs(), stored_name) &&
-                                  (is_generic_target || has_spec_named(trainer_.outputs(), stored_name));
+      const bool names_a_target = !has_spec_named(model_.inputs, stored_name) &&
+                                  (is_generic_target || has_spec_named(model_.outputs, stored_name));
       const DataRole role = names_a_target ? DataRole::kTarget : file_role;
       const bool is_generic = arrays.size() == 1 || stored_name == "x" || is_generic_target;
       const bool goes_by_position = is_generic && !has_spec_named(specs_of(role), stored_name);
@@ -126,9 +126,11 @@ class DataFileReader {
       return;
     }
     ColumnIndices target_columns;
-    if (arguments_.targets.empty() && data_.y.empty()) {
+    const bool may_hold_targets = model_.use == DataUse::kTraining || !arguments_.target_columns.empty() ||
+                                  has_more_than_inputs(table, spec);
+    if (arguments_.targets.empty() && data_.y.empty() && may_hold_targets) {
       target_columns = find_target_columns(table, arguments_.target_columns, spec);
-      add_table_targets(table, target_columns, trainer_.outputs()[0]);
+      add_table_targets(table, target_columns, model_.outputs[0]);
       has_split_a_table_ = true;
     }
     data_.x[spec.name] = read_table_inputs(table, columns_except(table, target_columns), spec);
@@ -141,7 +143,7 @@ class DataFileReader {
   }
 
   const TrainingArguments& arguments_;
-  const Trainer& trainer_;
+  const DataTaker& model_;
   TrainingData data_;
   /// Whether one table gave both inputs and targets.
   bool has_split_a_table_ = false;
@@ -149,18 +151,18 @@ class DataFileReader {
 
 }  // namespace
 
-TrainingData read_training_data(const Arguments& arguments, const Trainer& trainer) {
+TrainingData read_training_data(const Arguments& arguments, const DataTaker& model) {
   const TrainingArguments& training = arguments.training;
   std::error_code ignored;
   if (std::filesystem::is_directory(arguments.inputs[0], ignored)) {
     if (arguments.inputs.size() > 1 || !training.targets.empty() || !training.target_columns.empty())
       fail<UsageError>("a folder of images is all the data, and its folders are the targets");
-    return read_image_folder(arguments.inputs[0], arguments, trainer);
+    return read_image_folder(arguments.inputs[0], arguments, model);
   }
   const bool has_image_options = !training.mean.empty() || !training.deviation.empty() ||
                                  !arguments.shapes.empty() || !arguments.dims.empty();
   if (has_image_options) fail<UsageError>("--mean, --std, --shape and --dim are for a folder of images");
-  DataFileReader reader(training, trainer);
+  DataFileReader reader(training, model);
   for (const std::string& path : arguments.inputs) reader.read(path, DataRole::kInput);
   for (const std::string& path : training.targets) reader.read(path, DataRole::kTarget);
   return reader.finish();

@@ -1,4 +1,4 @@
-// Reading the data that `headrace train` is given.
+// Reading the data that `headrace train` and `headrace quantize` are given.
 #pragma once
 
 #include <filesystem>
@@ -10,6 +10,16 @@
 
 namespace hr::cli {
 
+/// Quantising needs no targets, and looks at only some of the samples.
+enum class DataUse : uint8_t { kTraining, kQuantising };
+
+/// The model that the data is for.
+struct DataTaker {
+  const std::vector<TensorSpec>& inputs;
+  const std::vector<TensorSpec>& outputs;
+  DataUse use;
+};
+
 struct TrainingData {
   /// The inputs and the targets, by the names of the model's inputs and outputs.
   NamedTensors x;
@@ -20,10 +30,11 @@ struct TrainingData {
 };
 
 /// From arrays, tables, raw files or a folder of images. Throws InputError, with the file and the line.
-TrainingData read_training_data(const Arguments& arguments, const Trainer& trainer);
+TrainingData read_training_data(const Arguments& arguments, const DataTaker& model);
 
-/// Each folder in it is a class. The images stay bytes until their batch is made.
+/// Each folder in it is a class. For training, the images stay bytes until their batch is made. For
+/// quantising they are read only then, and may also lie in the folder itself.
 TrainingData read_image_folder(const std::filesystem::path& folder, const Arguments& arguments,
-                               const Trainer& trainer);
+                               const DataTaker& model);
 
 }  // namespace hr::cli

@@ -1,6 +1,4 @@
 // The parts of Graph that need the file formats, which its own folder may not include.
-#include <strings.h>
-
 #include "base/fail.h"
 #include "engine/output_shapes.h"
 #include "formats/model_file.h"
@@ -26,10 +24,7 @@ Graph Graph::from_bytes(std::span<const std::byte> bytes, const std::string& sig
 }
 
 void Graph::save(const std::filesystem::path& path, bool external_data) const {
-  for (const char* other : {".tflite", ".circle"}) {
-    if (strcasecmp(path.extension().c_str(), other) == 0)
-      fail<InputError>("a graph is saved as ONNX, not as ", other, "; end the name in .onnx");
-  }
+  check_onnx_name(path);
   write_onnx(with_output_shapes(builder_->graph()), path, external_data);
 }
 

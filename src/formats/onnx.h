@@ -20,6 +20,10 @@ GraphDef read_onnx_bytes(std::string_view bytes);
 bool needs_external_data(const GraphDef& graph);
 /// With `external_data`, or if the graph needs it, the weights go to a file beside the model.
 void write_onnx(const GraphDef& graph, const std::filesystem::path& path, bool external_data);
+/// About the bytes that `write_onnx` would write.
+size_t onnx_size_of(const GraphDef& graph);
+/// Throws InputError if the name is that of a file in another format.
+void check_onnx_name(const std::filesystem::path& path);
 /// Throws ModelError if its weights are too large to stand inside.
 std::string to_onnx_bytes(const GraphDef& graph);
 

@@ -62,6 +62,15 @@ struct VariableDef {
   std::string next;
 };
 
+/// What an ONNX file says about itself. It is kept to be written again.
+struct ModelMetadata {
+  std::string description;
+  std::string domain;
+  int64_t version = 0;
+  /// Its `metadata_props`, as encoded.
+  std::vector<std::string> properties;
+};
+
 struct GraphDef {
   std::string name;
   /// The version of each operator domain.
@@ -77,8 +86,9 @@ struct GraphDef {
   std::vector<NodeDef> nodes;
   /// What the reader met and could not represent. It is reported along with unknown operators.
   std::vector<std::string> unsupported;
-  /// An ONNX file's `metadata_props`, as encoded. They are kept to be written again.
-  std::vector<std::string> metadata;
+  /// The `doc_string` of an ONNX graph.
+  std::string description;
+  ModelMetadata metadata;
   /// The number of threads that a package's configuration asks for, or 0.
   int threads = 0;
   /// A LanguageModel has built it, so it may use kDecoderDomain.

@@ -13,7 +13,17 @@
 namespace hr::train {
 namespace {
 
-// `noun` is "input" or "output".
+bool holds_only_zeros_and_ones(const Tensor& tensor) {
+  const Load<double> read = loader<double>(tensor.dtype());
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const double value = read(tensor.data(), i);
+    if (value != 0 && value != 1) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
 std::map<size_t, Tensor> by_position(const Samples& samples, const std::vector<TensorSpec>& specs,
                                      std::string_view noun) {
   const auto all_names = [&] {
@@ -43,15 +53,6 @@ std::map<size_t, Tensor> by_position(const Samples& samples, const std::vector<T
   return placed;
 }
 
-bool holds_only_zeros_and_ones(const Tensor& tensor) {
-  const Load<double> read = loader<double>(tensor.dtype());
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    const double value = read(tensor.data(), i);
-    if (value != 0 && value != 1) return false;
-  }
-  return true;
-}
-
 Tensor select_rows(const Tensor& tensor, std::span<const int64_t> rows) {
   Shape shape = tensor.shape();
   const size_t row_bytes = tensor.byte_size() / shape[0];
@@ -63,8 +64,6 @@ Tensor select_rows(const Tensor& tensor, std::span<const int64_t> rows) {
     std::memcpy(to + i * row_bytes, from + rows[i] * row_bytes, row_bytes);
   return selected;
 }
-
-}  // namespace
 
 Dataset::Dataset(const GraphDef& model, const Samples& x, const Samples& y) {
   const auto check_samples = [&](const Tensor& tensor, const char* role, const std::string& name) {

@@ -1,12 +1,20 @@
 #pragma once
 
+#include <map>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "graph/graph_def.h"
 #include "headrace/trainer.h"
 
 namespace hr::train {
+
+/// The arrays by their places among `specs`. `noun` is "input" or "output". Throws InputError.
+std::map<size_t, Tensor> by_position(const Samples& samples, const std::vector<TensorSpec>& specs,
+                                     std::string_view noun);
+/// Copies those places along the first axis.
+Tensor select_rows(const Tensor& tensor, std::span<const int64_t> rows);
 
 /// Samples and their targets, on the host and in the model's order, all of one count.
 struct Dataset {

@@ -64,7 +64,7 @@ def _check_flag(name: str, flag: Any) -> bool:
     return flag
 
 
-def _graph_or_path(source: Any, signature: str) -> _core.Graph | str:
+def graph_or_path(source: Any, signature: str) -> _core.Graph | str:
     if isinstance(source, _FileBytes):
         return _core.Graph.from_bytes(bytes(source), signature)
     if isinstance(source, Graph):
@@ -112,4 +112,4 @@ def open_source(
         scheduler=_check_flag("scheduler", scheduler),
         profiling_mode=_check_flag("profiling_mode", profiling_mode),
     )
-    return _graph_or_path(source, signature_name), options
+    return graph_or_path(source, signature_name), options

@@ -19,6 +19,7 @@ from headrace._base.checks import (
     real_number,
     whole_number,
 )
+from headrace._base.samples import to_samples
 from headrace._engine.model import ModelSource, Summary, TensorSpec, to_specs, to_summary
 from headrace._engine.opening import open_source
 from headrace._graph.graph import Graph
@@ -65,24 +66,9 @@ def _to_trainable(trainable: Any) -> int | list[str] | None:
     return ["*"] if trainable == "all" else to_names("trainable", trainable)
 
 
-def _is_list_of_arrays(data: Any, count: int) -> bool:
-    """Whether `data` has an array for each of `count` inputs or outputs, or is one array's rows."""
-    if not isinstance(data, list | tuple) or len(data) == 0:
-        return False
-    if count > 1:
-        return np.ndim(data[0]) > 0
-    return len(data) == 1 and hasattr(data[0], "shape")
-
-
-def _to_samples(data: Any, count: int) -> dict[str, Any] | list[Any]:
-    if isinstance(data, Mapping):
-        return {str(name): array for name, array in data.items()}
-    return list(data) if _is_list_of_arrays(data, count) else [data]
-
-
 def _to_prepare(prepare: Any, input_count: int) -> Callable[[Any], Any] | None:
     """For a model with one input, the user's function takes an array instead of a list."""
-    callback = _to_callback("prepare", prepare, lambda inputs: _to_samples(inputs, input_count))
+    callback = _to_callback("prepare", prepare, lambda inputs: to_samples(inputs, input_count))
     if callback is None or input_count > 1:
         return callback
     return lambda batch: callback(batch[0])
@@ -199,7 +185,7 @@ class Trainer:
         return self._core.ranks()
 
     def _to_data(self, x: Any, y: Any) -> tuple[Any, Any]:
-        return _to_samples(x, self._input_count), _to_samples(y, self._output_count)
+        return to_samples(x, self._input_count), to_samples(y, self._output_count)
 
     def compile(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Summary:
         """Does now what the first step would; by default, at the batch size."""

@@ -9,6 +9,9 @@ struct ModelField {
   enum : uint32_t {
     kIrVersion = 1,
     kProducerName = 2,
+    kDomain = 4,
+    kVersion = 5,
+    kDescription = 6,
     kGraph = 7,
     kOpsetImport = 8,
     kMetadata = 14,
@@ -36,6 +39,7 @@ struct GraphField {
     kNode = 1,
     kName = 2,
     kInitializer = 5,
+    kDescription = 10,
     kInput = 11,
     kOutput = 12,
     kSparseInitializer = 15

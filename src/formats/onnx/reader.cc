@@ -113,9 +113,12 @@ class ModelReader {
     std::map<std::string, int64_t> opsets;
     std::map<std::string, int64_t> function_opsets;
     Functions functions;
-    std::vector<std::string> metadata;
+    ModelMetadata metadata;
     while (in.next()) {
-      if (in.field() == ModelField::kMetadata) metadata.emplace_back(in.bytes());
+      if (in.field() == ModelField::kMetadata) metadata.properties.emplace_back(in.bytes());
+      if (in.field() == ModelField::kDescription) metadata.description = in.string();
+      if (in.field() == ModelField::kDomain) metadata.domain = in.string();
+      if (in.field() == ModelField::kVersion) metadata.version = in.number();
       if (in.field() == ModelField::kFunctions)
         read_function(ProtoReader(in.bytes()), functions, function_opsets);
       if (in.field() == ModelField::kGraph) graph = read_graph(ProtoReader(in.bytes()), /*depth=*/0);
@@ -171,6 +174,7 @@ class ModelReader {
     while (in.next()) {
       switch (in.field()) {
         case GraphField::kName: graph.name = in.string(); break;
+        case GraphField::kDescription: graph.description = in.string(); break;
         case GraphField::kNode: read_node(ProtoReader(in.bytes()), depth, graph); break;
         case GraphField::kInitializer:
           graph.weights.push_back(tensors_.read_initializer(in.bytes(), unsupported_));

@@ -1,4 +1,5 @@
 // Writing a GraphDef as an ONNX model.
+#include <strings.h>
 #include <protozero/pbf_writer.hpp>
 
 #include <string>
@@ -172,6 +173,7 @@ void write_spec(pbf_writer out, const TensorSpec& spec, const GraphDef& graph) {
 void write_graph(pbf_writer out, const GraphDef& graph, ExternalDataWriter* data) {
   for (const NodeDef& node : graph.nodes) write_node(pbf_writer(out, GraphField::kNode), node, data);
   out.add_string(GraphField::kName, graph.name.empty() ? "graph" : graph.name);
+  if (!graph.description.empty()) out.add_string(GraphField::kDescription, graph.description);
   for (const WeightDef& weight : graph.weights) {
     pbf_writer tensor(out, GraphField::kInitializer);
     write_tensor_header(tensor, weight.dtype(), weight.shape());
@@ -197,6 +199,13 @@ size_t weight_bytes(const GraphDef& graph) {
   return bytes;
 }
 
+void write_metadata(pbf_writer& out, const ModelMetadata& metadata) {
+  if (!metadata.description.empty()) out.add_string(ModelField::kDescription, metadata.description);
+  if (!metadata.domain.empty()) out.add_string(ModelField::kDomain, metadata.domain);
+  if (metadata.version != 0) out.add_int64(ModelField::kVersion, metadata.version);
+  for (const std::string& entry : metadata.properties) out.add_message(ModelField::kMetadata, entry);
+}
+
 std::string encode_model(const GraphDef& graph, ExternalDataWriter* data) {
   std::string encoded;
   pbf_writer out(encoded);
@@ -209,7 +218,7 @@ std::string encode_model(const GraphDef& graph, ExternalDataWriter* data) {
     opset.add_string(OpsetField::kDomain, domain);
     opset.add_int64(OpsetField::kVersion, version);
   }
-  for (const std::string& entry : graph.metadata) out.add_message(ModelField::kMetadata, entry);
+  write_metadata(out, graph.metadata);
   return encoded;
 }
 
@@ -219,6 +228,17 @@ std::string encode_model(const GraphDef& graph, ExternalDataWriter* data) {
 namespace hr {
 
 bool needs_external_data(const GraphDef& graph) { return onnx::weight_bytes(graph) > onnx::kMaxInlineBytes; }
+
+size_t onnx_size_of(const GraphDef& graph) {
+  return needs_external_data(graph) ? onnx::weight_bytes(graph) : to_onnx_bytes(graph).size();
+}
+
+void check_onnx_name(const std::filesystem::path& path) {
+  for (const char* other : {".tflite", ".circle"}) {
+    if (strcasecmp(path.extension().c_str(), other) == 0)
+      fail<InputError>("a graph is saved as ONNX, not as ", other, "; end the name in .onnx");
+  }
+}
 
 std::string to_onnx_bytes(const GraphDef& graph) {
   if (needs_external_data(graph))

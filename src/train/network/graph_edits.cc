@@ -98,16 +98,6 @@ std::span<const std::string> running_statistics_of(const NodeDef& batch_norm) {
   return std::span(batch_norm.inputs).subspan(kRunningMeanInput);
 }
 
-Names reads_of(const NodeDef& node) {
-  Names names = node.inputs;
-  for (const auto& [attribute, subgraph] : node.subgraphs) {
-    GraphDef copy = *subgraph;
-    const std::set<std::string> outer_values = sort_nodes(copy);
-    names.insert(names.end(), outer_values.begin(), outer_values.end());
-  }
-  return names;
-}
-
 bool is_from_tflite(const GraphDef& graph) {
   return std::ranges::any_of(graph.weights,
                              [](const WeightDef& weight) { return weight.stored_as.has_value(); });

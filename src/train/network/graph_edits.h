@@ -5,7 +5,7 @@
 #include <string>
 
 #include "graph/graph_def.h"
-#include "train/network/graph_index.h"
+#include "graph/graph_index.h"
 
 namespace hr::train {
 
@@ -15,8 +15,6 @@ inline constexpr size_t kRunningMeanInput = 3;
 bool is_batch_norm(const NodeDef& node);
 /// The names of a BatchNormalization's running mean and variance.
 std::span<const std::string> running_statistics_of(const NodeDef& batch_norm);
-/// The node's inputs, followed by the outer values that its subgraphs read.
-Names reads_of(const NodeDef& node);
 /// Whether it was read from a TFLite or circle file.
 bool is_from_tflite(const GraphDef& graph);
 

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "graph/graph_def.h"
-#include "train/network/graph_index.h"
+#include "graph/graph_index.h"
 
 namespace hr::train {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "graph/graph_def.h"
-#include "train/network/graph_index.h"
+#include "graph/graph_index.h"
 
 namespace hr::train {
 

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "train/network/graph_index.h"
+#include "graph/graph_index.h"
 
 namespace hr::train {
 

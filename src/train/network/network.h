@@ -8,8 +8,8 @@
 
 #include "base/hash.h"
 #include "graph/graph_def.h"
+#include "graph/graph_index.h"
 #include "headrace/trainer.h"
-#include "train/network/graph_index.h"
 #include "train/network/lora.h"
 
 namespace hr::train {

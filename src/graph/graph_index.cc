@@ -1,13 +1,37 @@
-#include "train/network/graph_index.h"
+#include "graph/graph_index.h"
 
 #include <utility>
 
 #include "base/text.h"
 
-namespace hr::train {
+namespace hr {
+
+// A subgraph sees the outer graph's values, so those may not take one of its names.
+static void add_nested_names(const GraphDef& graph, NameSet& names) {
+  for (const NodeDef& outer : graph.nodes) {
+    for (const auto& [attribute, subgraph] : outer.subgraphs) {
+      for (const TensorSpec& input : subgraph->inputs) names.insert(input.name);
+      for (const WeightDef& weight : subgraph->weights) names.insert(weight.name);
+      for (const NodeDef& node : subgraph->nodes) names.insert(node.outputs.begin(), node.outputs.end());
+      add_nested_names(*subgraph, names);
+    }
+  }
+}
+
+Names reads_of(const NodeDef& node) {
+  Names names = node.inputs;
+  for (const auto& [attribute, subgraph] : node.subgraphs) {
+    GraphDef copy = *subgraph;
+    const std::set<std::string> outer_values = sort_nodes(copy);
+    names.insert(names.end(), outer_values.begin(), outer_values.end());
+  }
+  return names;
+}
 
 GraphIndex::GraphIndex(GraphDef& graph) : graph_(graph) {
   for (const TensorSpec& input : graph.inputs) taken_names_.insert(input.name);
+  for (const VariableDef& variable : graph.variables) taken_names_.insert(variable.name);
+  add_nested_names(graph, taken_names_);
   for (size_t i = 0; i < graph.weights.size(); ++i) weights_.emplace(graph.weights[i].name, i);
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     for (const std::string& output : graph.nodes[i].outputs) producers_.emplace(output, i);
@@ -51,4 +75,4 @@ void GraphIndex::add_node(NodeDef node) {
   graph_.nodes.push_back(std::move(node));
 }
 
-}  // namespace hr::train
+}  // namespace hr

@@ -7,10 +7,13 @@
 
 #include "graph/graph_def.h"
 
-namespace hr::train {
+namespace hr {
 
 using Names = std::vector<std::string>;
 using NameSet = std::unordered_set<std::string>;
+
+/// The node's inputs, followed by the outer values that its subgraphs read.
+Names reads_of(const NodeDef& node);
 
 /// Finds a graph's weights and nodes by name in constant time. It stays valid while weights and nodes are
 /// only added, and only through it.
@@ -39,4 +42,4 @@ class GraphIndex {
   std::unordered_map<std::string, int> last_suffixes_;
 };
 
-}  // namespace hr::train
+}  // namespace hr

@@ -1,0 +1,90 @@
+// `headrace quantize`.
+#include "headrace/quantize.h"
+
+#include "base/fail.h"
+#include "base/paths.h"
+#include "cli/overwrites.h"
+#include "cli/training_data.h"
+#include "formats/model_file.h"
+
+namespace hr::cli {
+namespace {
+
+// By default beside the model, and empty if that goes to a pipe or a device.
+std::filesystem::path page_path(const Arguments& arguments) {
+  if (!arguments.quantising.report.empty()) return arguments.quantising.report;
+  if (is_stream(arguments.output)) return {};
+  return std::filesystem::path(arguments.output).replace_extension(".report.html");
+}
+
+// Names are numbered in alphabetical order, which is the model's only if they are all there.
+bool has_usable_labels(const TrainingData& data, const TensorSpec& output) {
+  if (data.y.empty() || data.classes.empty()) return !data.y.empty();
+  const std::optional<int64_t> scores =
+      output.shape && !output.shape->empty() ? output.shape->back().size : std::nullopt;
+  if (!scores || std::ssize(data.classes) == std::max<int64_t>(*scores, 2)) return true;
+  print_note(join("the data has ", data.classes.size(), " classes and the model ", *scores,
+                  ", so its labels are left out\n"));
+  return false;
+}
+
+void add_data(const Arguments& arguments, QuantizeOptions& options) {
+  if (is_stream(arguments.file)) fail<UsageError>("with data, the model must be a file and not a pipe");
+  const GraphDef model = read_model(arguments.file, /*signature=*/"");
+  if (model.inputs.empty() || model.outputs.empty())
+    fail<InputError>("the model has no inputs or no outputs, so it takes no data");
+  const TrainingData data =
+      read_training_data(arguments, {model.inputs, model.outputs, DataUse::kQuantising});
+  options.data = data.x;
+  options.prepare = data.prepare;
+  if (has_usable_labels(data, model.outputs[0])) options.labels = data.y;
+}
+
+Json json_of(const QuantizeReport& report, const std::string& output, const std::string& page) {
+  const auto or_null = [](const std::optional<double>& number) { return number ? Json(*number) : Json(); };
+  Json layers = Json::array();
+  for (const QuantizedLayer& layer : report.layers) {
+    layers.push_back({{"name", layer.name},
+                      {"op", layer.op},
+                      {"weights", layer.weights},
+                      {"form", layer.form},
+                      {"kept_in_float", layer.kept_in_float},
+                      {"reason", layer.reason},
+                      {"error", layer.error}});
+  }
+  return {{"model", output},
+          {"report", page.empty() ? Json() : Json(page)},
+          {"mode", report.mode},
+          {"size_ratio", report.size_ratio},
+          {"speedup", or_null(report.speedup)},
+          {"agreement", or_null(report.agreement)},
+          {"error", or_null(report.error)},
+          {"accuracy", or_null(report.accuracy)},
+          {"source_accuracy", or_null(report.source_accuracy)},
+          {"calibration_samples", report.calibration_samples},
+          {"measured_samples", report.measured_samples},
+          {"layers", layers}};
+}
+
+}  // namespace
+
+int quantize_model(const Arguments& arguments) {
+  const std::filesystem::path page = page_path(arguments);
+  const std::vector<ResultFile> results = {{"--output", arguments.output}, {"--report", page}};
+  check_results(arguments, results);
+  QuantizeOptions options = arguments.quantising.options;
+  options.shows_progress = true;
+  if (!arguments.inputs.empty()) add_data(arguments, options);
+
+  const QuantizeReport report = quantize(arguments.file, arguments.output, options);
+  if (!page.empty()) report.save(page);
+  if (arguments.json) {
+    print_report(results, to_text(json_of(report, arguments.output, page)) + "\n");
+  } else {
+    print_report(results, join(report.table(), "\nwrote ", printable(arguments.output),
+                               page.empty() ? "" : " and " + printable(page.native()), "\n"));
+  }
+  return 0;
+}
+
+}  // namespace hr::cli

@@ -1,0 +1,196 @@
+#include "quantise/recipe/activations.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "quantise/recipe/channel_groups.h"
+#include "quantise/recipe/placement.h"
+#include "quantise/stage.h"
+#include "quantise/tune.h"
+
+namespace hr::quantise {
+namespace {
+
+class ActivationChooser {
+ public:
+  ActivationChooser(const GraphDef& graph, const ValueShapes& shapes, const std::vector<Layer>& layers,
+                    const Forms& forms, Mode mode)
+      : graph_(graph), shapes_(shapes), uses_(graph), mode_(mode) {
+    std::vector<const Layer*> integer_layers;
+    for (size_t i = 0; i < layers.size(); ++i) {
+      if (layers[i].is_nested || (forms[i] != Form::kInt8 && forms[i] != Form::kInt4Weights)) continue;
+      readers_[layers[i].input()].push_back(&layers[i]);
+      if (forms[i] == Form::kInt8) integer_layers.push_back(&layers[i]);
+    }
+    if (mode == Mode::kStatic) placement_ = place_quantisers(graph, shapes, integer_layers);
+    for (const auto& [node, inputs] : placement_) {
+      for (const size_t input : inputs) read_between_layers_.insert(node->inputs[input]);
+    }
+    if (mode != Mode::kWeights && tune("FOLD", 1)) groups_ = find_channel_groups(graph, shapes, layers);
+  }
+
+  Calibrated run(const Batches& batches, bool shows_progress) {
+    // The rounding of 4 bits is most of their error, so it gets more effort.
+    const CalibrationSettings settings =
+        mode_ == Mode::kWeights
+            ? CalibrationSettings{(int64_t)tune("ROWS", 16384), (int64_t)tune("WIDTH", 1024), shows_progress}
+            : CalibrationSettings{(int64_t)tune("ROWS", 4096), (int64_t)tune("WIDTH", 512), shows_progress};
+    statistics_ = calibrate(graph_, shapes_, watches(), batches, settings);
+    Stage stage(shows_progress, "choosing ranges", "tensors", std::ssize(groups_) + std::ssize(statistics_));
+    std::vector<Floats> factors;
+    for (const ChannelGroup& group : groups_) {
+      factors.push_back(scale_group(group));
+      stage.advance();
+    }
+    Calibrated result = {with_scaled_channels(graph_, shapes_, groups_, factors)};
+    for (auto& [value, statistics] : statistics_) {
+      if (is_quantised(value)) result.activations[value] = choose_for(value, statistics);
+      stage.advance();
+    }
+    keep_ranges(result.activations);
+    return result;
+  }
+
+ private:
+  bool is_quantised(const std::string& value) const {
+    return readers_.contains(value) || read_between_layers_.contains(value);
+  }
+
+  std::map<std::string, Watch> watches() const {
+    std::map<std::string, Watch> watches;
+    for (const std::string& value : read_between_layers_) watches[value].wants_tails = true;
+    for (const auto& [value, readers] : readers_) {
+      const Shape& shape = shapes_.at(value);
+      const int64_t axis = readers[0]->channel_axis(shape);
+      const auto can_be_fitted = [&](const Layer* layer) {
+        return layer->is_fittable() && layer->channel_axis(shape) == axis;
+      };
+      Watch& watch = watches[value];
+      watch.wants_tails = mode_ != Mode::kWeights;
+      watch.wants_moments = std::ranges::all_of(readers, can_be_fitted);
+      if (watch.wants_moments) watch.channel_axis = axis;
+    }
+    for (const ChannelGroup& group : groups_) {
+      for (const std::string& value : group.values) {
+        if (!is_quantised(value) && !group.ceilings.contains(value)) continue;
+        watches[value].channel_axis = group.axis;
+        watches[value].wants_tails = true;
+      }
+    }
+    return watches;
+  }
+
+  void add_readers(const std::string& value, SmoothingProblem& problem) const {
+    const std::optional<Moments>& moments = statistics_.at(value).moments;
+    if (!moments) return;
+    for (const Layer* layer : readers_.at(value)) problem.readers.emplace_back(layer, moments->variances());
+  }
+
+  // Changes the statistics to those of the scaled values.
+  Floats scale_group(const ChannelGroup& group) {
+    SmoothingProblem problem = {.least_gain = 1.05};
+    for (const std::string& value : group.values) {
+      if (!is_quantised(value)) continue;
+      problem.values.push_back(&statistics_.at(value).tails);
+      add_readers(value, problem);
+    }
+    if (problem.readers.empty()) return {};
+    for (const auto& [value, ceiling] : group.ceilings) {
+      statistics_.at(value).tails.clip_at(ceiling);
+      problem.clipped.emplace_back(&statistics_.at(value).tails, ceiling);
+    }
+    const SmoothingChoice choice = choose_smoothing(problem);
+    for (const std::string& value : group.values) {
+      if (!is_quantised(value)) continue;
+      Statistics& statistics = statistics_.at(value);
+      apply(choice.smoothing, statistics);
+      if (group.ceilings.contains(value)) statistics.tails.clip_at(group.ceilings.at(value));
+      importance_[value] = choice.importance;
+    }
+    return choice.smoothing.factors;
+  }
+
+  static void apply(const Smoothing& smoothing, Statistics& statistics) {
+    if (smoothing.factors.empty()) return;
+    statistics.tails = statistics.tails.transformed(smoothing.factors, smoothing.terms);
+    if (statistics.moments) statistics.moments->transform(smoothing.factors, smoothing.terms);
+  }
+
+  // Nodes that smooth cost nothing where quantising takes a pass of its own anyway. After a layer and its
+  // activation, they keep that layer from rounding its results itself.
+  double least_gain_for(const std::string& value) const {
+    constexpr int kLongestActivation = 8;
+    const NodeDef* node = uses_.producer(value);
+    for (int i = 0; i < kLongestActivation && node != nullptr && !node->inputs.empty(); ++i) {
+      if (is_op(*node, {"Conv", "Gemm", "MatMul"})) return tune("GAIN", 2);
+      const NodeDef* first = uses_.producer(node->inputs[0]);
+      const bool changes_shape = shapes_.contains(node->inputs[0]) && first != nullptr &&
+                                 shapes_.at(node->inputs[0]) != shapes_.at(value);
+      if (changes_shape && is_op(*node, {"Reshape", "Transpose"})) break;
+      if (node->op.ends_with("Normalization")) break;
+      node = first != nullptr || node->inputs.size() < 2 ? first : uses_.producer(node->inputs[1]);
+    }
+    return 1.1;
+  }
+
+  Activation choose_for(const std::string& value, Statistics& statistics) {
+    Activation activation;
+    if (mode_ != Mode::kWeights) {
+      if (statistics.moments && !importance_.contains(value))
+        activation.smoothing = smooth_by_nodes(value, statistics);
+      const Floats importance =
+          importance_.contains(value) ? importance_.at(value) : Floats(statistics.tails.channels(), 1);
+      activation.range = choose_range(statistics.tails, importance).range;
+    }
+    activation.moments = std::move(statistics.moments);
+    return activation;
+  }
+
+  Smoothing smooth_by_nodes(const std::string& value, Statistics& statistics) {
+    SmoothingProblem problem = {.values = {&statistics.tails}};
+    add_readers(value, problem);
+    // A convolution pads with zeros, which a term would change.
+    const auto is_matrix = [](const Layer* layer) { return layer->kind == LayerKind::kMatrix; };
+    problem.is_for_matrices = std::ranges::all_of(readers_.at(value), is_matrix);
+    const bool must_stay = read_between_layers_.contains(value) || keeps_range(uses_.producer(value));
+    problem.least_gain = must_stay ? INFINITY : least_gain_for(value);
+    SmoothingChoice choice = choose_smoothing(problem);
+    apply(choice.smoothing, statistics);
+    importance_[value] = std::move(choice.importance);
+    return std::move(choice.smoothing);
+  }
+
+  bool keeps_range(const NodeDef* node) const { return placement_.contains(node) && only_selects(*node); }
+
+  // Bytes then pass through such a node as they are.
+  void keep_ranges(std::map<std::string, Activation>& activations) const {
+    for (const NodeDef& node : graph_.nodes) {
+      if (!keeps_range(&node)) continue;
+      for (const std::string& output : node.outputs) {
+        if (activations.contains(output)) activations.at(output).range = activations.at(node.inputs[0]).range;
+      }
+    }
+  }
+
+  const GraphDef& graph_;
+  const ValueShapes& shapes_;
+  const Uses uses_;
+  const Mode mode_;
+  /// The layers whose weights are fitted to a value, or that read it as bytes.
+  std::map<std::string, std::vector<const Layer*>> readers_;
+  Placement placement_;
+  NameSet read_between_layers_;
+  std::vector<ChannelGroup> groups_;
+  std::map<std::string, Statistics> statistics_;
+  std::map<std::string, Floats> importance_;
+};
+
+}  // namespace
+
+Calibrated calibrate_activations(const GraphDef& graph, const ValueShapes& shapes,
+                                 const std::vector<Layer>& layers, const Forms& forms, Mode mode,
+                                 const Batches& batches, bool shows_progress) {
+  return ActivationChooser(graph, shapes, layers, forms, mode).run(batches, shows_progress);
+}
+
+}  // namespace hr::quantise

@@ -1,0 +1,42 @@
+// A tensor has one range, so a wide channel leaves few steps for the narrow ones. Scaling the channels, and
+// the weights that read them the other way, evens that out, but makes the weights harder to round.
+#pragma once
+
+#include <vector>
+
+#include "quantise/data/calibration.h"
+#include "quantise/graph/layers.h"
+
+namespace hr::quantise {
+
+/// x * factor + term, for each channel. Empty lists stand for ones and zeros.
+struct Smoothing {
+  Floats factors;
+  Floats terms;
+  /// Channels so wide that no factor tames them. Theirs is 0, and a small product of floats stands in.
+  std::vector<int64_t> outliers;
+};
+
+struct SmoothingProblem {
+  /// The quantised values, which all have the same channels.
+  std::vector<const Tails*> values;
+  /// The layers that read them, each with the variances of its input.
+  std::vector<std::pair<const Layer*, Floats>> readers;
+  /// Values that are clipped at a bound which the factors do not move.
+  std::vector<std::pair<const Tails*, float>> clipped;
+  /// Nodes will apply it for matrix products, so it may have terms and outliers.
+  bool is_for_matrices = false;
+  /// By how much the noise must fall for smoothing to be worth its cost.
+  double least_gain = 1;
+};
+
+struct SmoothingChoice {
+  Smoothing smoothing;
+  /// How much an error in each channel matters after the smoothing.
+  Floats importance;
+};
+
+/// Predicts the noise that each of a few candidates leaves in the readers' results, and takes the best.
+SmoothingChoice choose_smoothing(const SmoothingProblem& problem);
+
+}  // namespace hr::quantise
