@@ -10,7 +10,7 @@ HIGHWAY_SETTING = HEADRACE_HIGHWAY=$(shell realpath --quiet --canonicalize-exist
 CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cc' -o -name '*.cuh')
 
 .PHONY: build demo chat test test-programs test-cpp test-threads test-memory test-fuzz test-damaged test-python test-gpu sanitized fuzz
-.PHONY: lint format bench bench-gpu soak dist check-damaged check-graphs check-includes check-models check-install check-clang check-arm64 clean
+.PHONY: lint format bench bench-engine bench-quantising bench-gpu soak dist check-damaged check-graphs check-includes check-models check-install check-clang check-arm64 clean
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/has-build $(VENV)/has-highway
@@ -100,8 +100,10 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-# make bench ONLY=models (or tflite, attention, blocks, language, training, starts, shapes, growth, tables, profiling, executors, flows, scaling, graph-engine or texts)
-bench: build $(VENV)/has-models
+# make bench ONLY=models (or tflite, attention, blocks, language, training, starts, shapes, growth, tables, profiling, executors, flows, scaling, graph-engine, texts or quantising)
+bench: $(if $(filter quantising,$(ONLY)),,bench-engine) $(if $(filter-out quantising,$(ONLY)),,bench-quantising)
+
+bench-engine: build $(VENV)/has-models
 	tools/system_packages.sh openmpi-bin iproute2
 	cmake --build $(BUILD) --target flow_bench graph_engine_bench
 	$(MODELS_PYTHON) bench/exported_models.py build/models
@@ -109,6 +111,10 @@ bench: build $(VENV)/has-models
 	$(MODELS_PYTHON) bench/trained_models.py build/models
 	$(if $(filter-out language,$(ONLY)),,$(MODELS_PYTHON) bench/smollm.py build/models)
 	$(PYTHON) bench/run.py --build $(BUILD) $(ONLY)
+
+bench-quantising: build $(VENV)/has-models
+	tools/system_packages.sh dataset-fashion-mnist wordnet-base
+	$(MODELS_PYTHON) bench/quantising.py build/models
 
 bench-gpu: build $(VENV)/has-models
 	$(MODELS_PYTHON) bench/gpu.py build/models

@@ -1,4 +1,4 @@
-"""quantising_tasks.py FOLDER: writes there the models and the labelled data that quantisers get.
+"""The models and the labelled data that quantisers are compared on.
 
 The networks have the hub's weights. Those for images get a new last layer for Fashion-MNIST (Xiao,
 Rasul and Vollgraf, 2017). MiniLM's vectors tell what a definition from Princeton's WordNet is
@@ -7,7 +7,6 @@ about. SmolLM2 predicts the next token of Python's reference manual.
 
 import functools
 import gzip
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -229,7 +228,3 @@ TASKS = [
         bits=4,
     ),
 ]
-
-if __name__ == "__main__":
-    for task in TASKS:
-        task.model(Path(sys.argv[1]))

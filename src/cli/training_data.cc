@@ -31,7 +31,7 @@ Tensor read_raw_samples(std::string_view bytes, const TensorSpec& spec) {
 }
 
 // Closes the file, so that its bytes do not stay in memory beside the text and the numbers.
-std::string take_text(std::unique_ptr<const FileBytes> file) {
+std::string take_text(std::shared_ptr<const FileBytes> file) {
   std::string text = decode_text(file->bytes());
   file->check_read_whole();
   return text;
@@ -54,10 +54,12 @@ class DataFileReader {
     const NamedPath given = split_name(argument);
     const std::string& path = given.path;
     const std::string name = given.name.value_or("");
-    auto file = std::make_unique<const FileBytes>(path);
+    auto file = std::make_shared<const FileBytes>(path);
     try {
       if (has_numpy_signature(file->bytes()) || has_extension(path, ".npy") || has_extension(path, ".npz")) {
-        add_arrays(decode_arrays(file->bytes()), name, role);
+        const bool stays_mapped = model_.use == DataUse::kQuantising && file->is_mapped();
+        add_arrays(decode_arrays(file->bytes(), stays_mapped ? file : nullptr), name, role);
+        if (stays_mapped) check_with_each_batch(file, path);
         file->check_read_whole();
         return;
       }
@@ -87,6 +89,14 @@ class DataFileReader {
     return role == DataRole::kInput ? model_.inputs : model_.outputs;
   }
   NamedTensors& tensors_of(DataRole role) { return role == DataRole::kInput ? data_.x : data_.y; }
+
+  // What is cut off a mapped file reads as zeros.
+  void check_with_each_batch(const std::shared_ptr<const FileBytes>& file, const std::string& path) {
+    data_.prepare = [file, path, earlier = data_.prepare](std::vector<Tensor> batch) {
+      if (file->has_changed()) fail<InputError>(quote(path), " has changed while it was read; try again");
+      return earlier ? earlier(std::move(batch)) : std::move(batch);
+    };
+  }
 
   // Without a name, the first that has no data yet.
   const TensorSpec& spec_for(const std::string& name, DataRole role) {

@@ -30,6 +30,7 @@ struct TrainingData {
 };
 
 /// From arrays, tables, raw files or a folder of images. Throws InputError, with the file and the line.
+/// For quantising, a large .npy file stays mapped.
 TrainingData read_training_data(const Arguments& arguments, const DataTaker& model);
 
 /// Each folder in it is a class. For training, the images stay bytes until their batch is made. For

@@ -23,8 +23,8 @@ static constexpr const Family* kFamilies[] = {
     &kCachedAttention, &kRecurrent,
     // Weights in blocks.
     &kBlockProduct, &kBlockGather, &kPackBlocks,
-    // Element-wise operations. The typed family takes those that formulas leave.
-    &kFormula, &kTyped, &kRequantise, &kLookup,
+    // Element-wise operations. Each of the first three takes what those before it leave.
+    &kToBytes, &kFormula, &kTyped, &kRequantise, &kLookup,
     // Reductions and sampling.
     &kPool, &kSoftmax, &kLayerNorm, &kReduce, &kArgMax, &kResample, &kRoiAlign,
     // Copies.

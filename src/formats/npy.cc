@@ -105,7 +105,7 @@ bool has_numpy_signature(std::string_view bytes) {
   return bytes.starts_with(kNpySignature) || bytes.starts_with("PK");
 }
 
-Tensor decode_npy(std::string_view bytes) {
+Tensor decode_npy(std::string_view bytes, const std::shared_ptr<const void>& owner) {
   const auto [header, elements] = split_npy(bytes);
   const std::string_view quoted_type = after_key(header, "descr");
   const std::string_view type = quoted_type.substr(1, quoted_type.find(quoted_type[0], 1) - 1);
@@ -114,11 +114,12 @@ Tensor decode_npy(std::string_view bytes) {
   const bool is_column_major = after_key(header, "fortran_order").starts_with("True");
   if (is_column_major) std::ranges::reverse(shape);
 
-  const Tensor stored = Tensor::view(dtype, shape, elements.data());
+  Tensor stored = Tensor::view(dtype, shape, elements.data(), owner);
   if (elements.size() < stored.byte_size()) {
     fail<InputError>("it is cut off: ", stored.size(), " ", dtype, " values need ", stored.byte_size(),
                      " bytes, but it has ", elements.size());
   }
+  if (owner && !type.starts_with('>') && !is_column_major) return stored;
   Tensor tensor = stored.clone();
   if (type.starts_with('>')) swap_byte_order(tensor);
   return is_column_major ? reverse_axes(tensor) : tensor;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,8 +14,9 @@ namespace hr {
 
 using NamedArrays = std::vector<std::pair<std::string, Tensor>>;
 
-/// Reads either byte order, and C or Fortran order. Throws InputError.
-Tensor decode_npy(std::string_view bytes);
+/// Reads either byte order, and C or Fortran order. With an `owner` of the bytes, it copies them only if
+/// it must reorder them. Throws InputError.
+Tensor decode_npy(std::string_view bytes, const std::shared_ptr<const void>& owner = {});
 /// All of the tensor's .npy file but its elements, which follow as they are in memory.
 std::string encode_npy_header(const Tensor& tensor);
 void write_npy(const std::filesystem::path& path, const Tensor& tensor);
@@ -22,7 +24,7 @@ void write_npy(const std::filesystem::path& path, const Tensor& tensor);
 /// Whether the bytes start as a .npy or .npz file does.
 bool has_numpy_signature(std::string_view bytes);
 /// Tells the two formats apart by content. The one array of a .npy file has an empty name.
-NamedArrays decode_arrays(std::string_view bytes);
+NamedArrays decode_arrays(std::string_view bytes, const std::shared_ptr<const void>& owner = {});
 /// The same for a file, whose path is in the errors.
 NamedArrays read_arrays(const std::filesystem::path& path);
 void write_npz(const std::filesystem::path& path, const NamedArrays& arrays);

@@ -29,9 +29,9 @@ NamedArrays decode_npz(std::string_view bytes) {
 
 }  // namespace
 
-NamedArrays decode_arrays(std::string_view bytes) {
+NamedArrays decode_arrays(std::string_view bytes, const std::shared_ptr<const void>& owner) {
   if (bytes.starts_with("PK")) return decode_npz(bytes);
-  return {{"", decode_npy(bytes)}};
+  return {{"", decode_npy(bytes, owner)}};
 }
 
 NamedArrays read_arrays(const std::filesystem::path& path) {

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 from profiles import network, pipeline
+from quantisable import perceptron
 from support import normal
 
 import headrace as hr
@@ -91,3 +92,17 @@ def test_an_empty_profile(visit, tmp_path):
         pass
     page = visit(done.report)
     assert "No run" in page.inner_text("#findings") and page.locator("#timeline").is_hidden()
+
+
+def test_a_quantisation_has_a_bar_and_a_row_for_each_layer(visit, tmp_path):
+    source = perceptron()
+    source.graph.node[0].name = HOSTILE
+    result = hr.quantize(source.SerializeToString(), tmp_path / "out.onnx", normal(100, 128))
+    result.save(tmp_path / "report.html")
+    page = visit(tmp_path / "report.html")
+    assert page.title() == "Quantisation report" and page.locator("img").count() == 0
+    assert f"{result.size_ratio:.3f}" in page.locator("dl").inner_text()
+    assert HOSTILE in page.locator("td").all_text_contents()
+    heights = [bar.bounding_box()["height"] for bar in page.locator("rect").all()]
+    errors = [layer.error for layer in result.layers]
+    assert [height / max(heights) for height in heights] == pytest.approx([error / max(errors) for error in errors], abs=0.01)

@@ -142,7 +142,7 @@ inline std::optional<Kernel> plain_kernel_if(bool serves) {
 extern const Family kProduct, kWinograd, kDepthwiseBlocks, kDepthwise, kGrouped, kBottleneck;
 extern const Family kAttention, kCachedAttention, kRecurrent;
 extern const Family kBlockProduct, kBlockGather, kPackBlocks;
-extern const Family kFormula, kTyped, kRequantise, kLookup;
+extern const Family kToBytes, kFormula, kTyped, kRequantise, kLookup;
 extern const Family kPool, kSoftmax, kLayerNorm, kReduce, kArgMax, kResample, kRoiAlign;
 extern const Family kCopy, kPack, kPackSeveral, kPad, kConcat, kInsert, kGather, kGatherElements, kGatherNd;
 extern const Family kWeightGradient, kDepthwiseGradient, kWindowGradient, kColumnSums, kNoise, kUpdate,

@@ -57,6 +57,7 @@ static const ArrayLoops* loops() {
                                         .superinstruction = superinstruction,
                                         .to_floats = convert_to_floats,
                                         .from_floats = convert_from_floats,
+                                        .round_to_bytes = round_to_bytes,
                                         .rescale = rescale,
                                         .look_up = look_up,
                                         .look_up_pairs = look_up_pairs,

@@ -46,6 +46,16 @@ struct UpdateBlock {
   float scale;
 };
 
+/// clamp(round((x * factor + term) / scale) + zero_point), in which each operation rounds on its own.
+struct ByteRounding {
+  /// One for each value. Either may be null.
+  const float* factors;
+  const float* terms;
+  float scale, zero_point;
+  /// Within those of uint8. A NaN becomes the lower one.
+  ir::Bounds bounds;
+};
+
 struct ArrayLoops {
   /// Both read three operands, so those that the operation ignores must still be readable.
   void (*instruction)(const ir::Formula::Instruction& step, const float* const* operands, int64_t count,
@@ -56,6 +66,7 @@ struct ArrayLoops {
   /// Both say whether they serve the type. `from_floats` needs values that are within its range, or NaN.
   bool (*to_floats)(DType from, const void* x, int64_t count, float* out);
   bool (*from_floats)(const float* x, int64_t count, DType to, void* out);
+  void (*round_to_bytes)(const ByteRounding& how, const float* x, int64_t count, uint8_t* out);
   void (*rescale)(const RescaleBlock& block);
   /// out[i] = table[x[i]], for `count` bytes in each of `rows` rows, which are `stride` apart in both.
   void (*look_up)(const uint8_t* table, const uint8_t* x, int64_t rows, int64_t stride, int64_t count,

@@ -114,6 +114,28 @@ void narrow_to_bytes(const float* x, int64_t count, int least, void* target) {
   });
 }
 
+void round_to_bytes(const ByteRounding& given, const float* x, int64_t count, uint8_t* out) {
+  // A copy, since a store of bytes could change the original as far as the compiler knows.
+  const ByteRounding how = given;
+  const Vec scale = splat(how.scale);
+  const Vec zero_point = splat(how.zero_point);
+  const Vec low = splat(how.bounds.low);
+  const Vec high = splat(how.bounds.high);
+  const auto rounded = [&](int64_t i, auto lanes) HWY_ATTR HR_INLINE_LAMBDA {
+    Vec value = lanes.load(x + i);
+    if (how.factors != nullptr) value = unfused(value * lanes.load(how.factors + i));
+    if (how.terms != nullptr) value += lanes.load(how.terms + i);
+    return truncate_to_ints(saturate(round_to_nearest(value / scale) + zero_point, low, high));
+  };
+  const Narrower narrower(0, UINT8_MAX, /*zero_point=*/0);
+  int64_t done = 0;
+  for (; done + 2 * kLanes <= count; done += 2 * kLanes)
+    narrower.store_pair(rounded(done, AllLanes()), rounded(done + kLanes, AllLanes()), out + done);
+  for_each_vector(count - done, [&](int64_t i, auto lanes) HWY_ATTR {
+    narrower.store(lanes, rounded(done + i, lanes), out + done + i);
+  });
+}
+
 bool convert_from_floats(const float* x, int64_t count, DType to, void* out) {
   switch (to) {
     case DType::kUInt8: narrow_to_bytes(x, count, 0, out); return true;

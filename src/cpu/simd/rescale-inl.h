@@ -161,22 +161,28 @@ HR_INTERLEAVED void narrow_strips(const RescaleBlock block, const Narrower narro
 
 // The block is a copy, so that no store can change it.
 void rescale_to_floats(const RescaleBlock block, ir::Bounds bounds) {
+  // The result's rows may all map to a few sets of L1, which then holds only so many.
+  constexpr int64_t kRowsAtOnce = 6;
   const auto* const residual = static_cast<const float*>(block.residual);
   auto* const out = static_cast<float*>(block.out);
   const Vec low = splat(bounds.low);
   const Vec high = splat(bounds.high);
-  for (int64_t row = 0; row < block.rows; ++row) {
-    for_each_vector(block.columns, [&](int64_t column, auto lanes) HWY_ATTR {
-      const int64_t at = row * block.out_stride + column;
-      const IntVec sums = lanes.load(block.sums + row * block.sums_stride + column);
-      Vec value = ScaleStep<decltype(lanes)>(block, column, lanes).scaled(sums);
-      if (residual != nullptr) value += lanes.load(residual + at);
-      lanes.store(clamp(value, low, high), out + at);
-    });
-  }
   const ir::Op activation = block.epilogue->activation;
-  if (activation != ir::Op::kCast)
-    activate(activation, out, block.rows, block.out_stride, block.columns, out);
+  for (int64_t first_row = 0; first_row < block.rows; first_row += kRowsAtOnce) {
+    const int64_t end_row = std::min(first_row + kRowsAtOnce, block.rows);
+    for_each_vector(block.columns, [&](int64_t column, auto lanes) HWY_ATTR {
+      const ScaleStep<decltype(lanes)> step(block, column, lanes);
+      for (int64_t row = first_row; row < end_row; ++row) {
+        const int64_t at = row * block.out_stride + column;
+        Vec value = step.scaled(lanes.load(block.sums + row * block.sums_stride + column));
+        if (residual != nullptr) value += lanes.load(residual + at);
+        lanes.store(clamp(value, low, high), out + at);
+      }
+    });
+    float* const rows = out + first_row * block.out_stride;
+    if (activation != ir::Op::kCast)
+      activate(activation, rows, end_row - first_row, block.out_stride, block.columns, rows);
+  }
 }
 
 // The part of `block` that starts at this row and column, and has at most so many of each. It must give

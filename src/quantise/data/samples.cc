@@ -112,11 +112,13 @@ Batch SampleSet::batch_of(const std::vector<int64_t>& rows) const {
   for (size_t i = 0; i < batch.inputs.size(); ++i) {
     const TensorSpec& spec = model_.inputs[i];
     Tensor& input = batch.inputs[i];
-    if (options_.prepare && first_not_finite(input))
-      fail<InputError>("prepare gives a value that is not finite for input ", quote(spec.name), " of sample ",
-                       rows[0]);
+    // Rounding floats to the model's narrower ones does calibration no harm.
+    if (is_float(input.dtype()) && is_half(spec.dtype)) input = convert(input, spec.dtype);
     if (input.dtype() != spec.dtype)
       input = converted_harmlessly(input, spec.dtype, "input " + quote(spec.name), "the model");
+    if (first_not_finite(input))
+      fail<InputError>("sample ", rows[0], " of input ", quote(spec.name), " is not finite as ", spec.dtype,
+                       "; scale the data down");
   }
   return batch;
 }

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "quantise/tune.h"
-
 namespace hr::quantise {
 
 static double work_of_batch(const std::vector<Layer>& layers, const ValueShapes& shapes) {
@@ -17,7 +15,7 @@ Split split_samples(const SampleSet& samples, const std::vector<Layer>& layers, 
                     bool calibrates, std::optional<double> max_drop) {
   // A few seconds on two cores.
   constexpr double kWorkOfEachPart = 1e11;
-  const double kFewestToCalibrate = tune("NCAL", 128);
+  constexpr double kFewestToCalibrate = 128;
   constexpr double kFewestHeldOut = 64;
   constexpr double kMost = 2048;
   // A promise needs enough samples for several to go wrong within it.

@@ -4,8 +4,6 @@
 #include <functional>
 #include <numeric>
 
-#include "quantise/tune.h"
-
 namespace hr::quantise {
 namespace {
 
@@ -13,7 +11,7 @@ constexpr double kSteps = 255;
 // The variance of rounding, for a range of 1.
 constexpr double kRoundingNoise = 1 / (12 * kSteps * kSteps);
 // A tail knows only a sample's extreme. Its neighbours are clipped along with it, and all the same way.
-#define kClippingWeight tune("CLIP", 8)
+constexpr double kClippingWeight = 8;
 
 // The expected squared error of cutting the tails off at `bound`, and how fast that falls as it rises.
 struct Clipping {
@@ -24,13 +22,12 @@ struct Clipping {
 Clipping clipping_at(double bound, const std::vector<Tail>& tails, const Floats& importance) {
   constexpr double kNegligibleBeyond = 30;
   Clipping clipping;
-  const double weight = kClippingWeight;
   for (size_t i = 0; i < tails.size(); ++i) {
     const Tail& tail = tails[i];
     const double distance = bound - tail.threshold;
     if (bound >= tail.limit || distance >= kNegligibleBeyond * tail.mean_excess) continue;
-    const double slope =
-        weight * importance[i] * tail.share * 2 * tail.mean_excess * std::exp(-distance / tail.mean_excess);
+    const double slope = kClippingWeight * importance[i] * tail.share * 2 * tail.mean_excess *
+                         std::exp(-distance / tail.mean_excess);
     clipping.slope += slope;
     clipping.noise += slope * tail.mean_excess;
   }

@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "quantise/tune.h"
-
 namespace hr::quantise {
 
 Harms::Harms(const std::vector<double>& own_errors, Probe probe) : probe_(std::move(probe)) {
-  const size_t kStretches = tune("STRETCH", 4);
+  constexpr size_t kStretches = 4;
   // They double in length, since the first layers differ most in how far their errors carry.
   const size_t count = own_errors.size();
   size_t begin = 0;

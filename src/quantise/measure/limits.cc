@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "quantise/tune.h"
-
 namespace hr::quantise {
 
 // The share of the source's accuracy that is lost.
@@ -16,12 +14,10 @@ static double accuracy_drop_of(const Verdict& verdict) {
 static double over(double found, double allowed) { return found > allowed ? found / allowed : 0; }
 
 Limits::Limits(const QuantizeOptions& options) : max_drop_(options.max_drop) {
-  const Defaults kEightBits = {
-      .harmless_error = 0.05, .error = tune("FAR", 0.1), .disagreement = 0.1, .accuracy_drop = 0.01};
-  const Defaults kFourBits = {.harmless_error = tune("GOOD", 0.1),
-                              .error = tune("FAR", 0.3),
-                              .disagreement = 0.4,
-                              .accuracy_drop = 0.05};
+  constexpr Defaults kEightBits = {
+      .harmless_error = 0.05, .error = 0.1, .disagreement = 0.1, .accuracy_drop = 0.01};
+  constexpr Defaults kFourBits = {
+      .harmless_error = 0.1, .error = 0.3, .disagreement = 0.4, .accuracy_drop = 0.05};
   const Defaults& defaults = options.bits == 4 ? kFourBits : kEightBits;
   if (max_drop_.value_or(0) <= (options.labels ? defaults.accuracy_drop : defaults.disagreement))
     defaults_ = defaults;

@@ -11,7 +11,6 @@
 #include "base/log.h"
 #include "quantise/measure/harms.h"
 #include "quantise/measure/limits.h"
-#include "quantise/tune.h"
 
 namespace hr::quantise {
 namespace {
@@ -77,7 +76,7 @@ class Mender {
 
   // Each measurement changes the estimates of the layers near it.
   void measure_the_likeliest(double least_share) {
-    const int kProbes = tune("PROBES", 4);
+    constexpr int kProbes = 4;
     for (int i = 0; i < kProbes; ++i) {
       const std::vector<double> harms = harms_->estimates();
       const double least_harm = least_share * std::reduce(harms.begin(), harms.end());

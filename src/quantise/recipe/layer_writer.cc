@@ -63,15 +63,26 @@ std::string LayerWriter::rounded(const std::string& value) {
   return quantised_.at(value)[0];
 }
 
-std::string LayerWriter::add_dequantising(const Layer& layer, const Codes& codes) {
+std::string LayerWriter::add_dequantising(const Layer& layer, Form form, const Codes& codes) {
   const CodeNames& names = names_of(layer, codes);
   const int64_t axis = layer.kind == LayerKind::kMatrix ? 1 : layer.layout.output_axis;
-  return list_.op("DequantizeLinear", {names.values, names.scales, names.zero_points},
-                  layer.node->inputs[layer.weight_input] + ".dequantized", {{"axis", axis}});
+  const std::string name = layer.node->inputs[layer.weight_input] + ".dequantized";
+  // ONNX Runtime fails on a DequantizeLinear of outer weights in a subgraph, and before a MatMul of floats it
+  // rounds those too. It folds the spelled-out form.
+  if (form != Form::kInt8 && (layer.is_nested || layer.kind == LayerKind::kMatrix)) {
+    Shape along_axis(codes.values.shape().size() - axis, 1);
+    along_axis[0] = -1;
+    const std::string scales = list_.op(
+        "Reshape", {names.scales, list_.constant(name + ".shape", Tensor::of(along_axis))}, name + ".scales");
+    return list_.op("Mul", {list_.cast(names.values, DType::kInt8, DType::kFloat32), scales}, name);
+  }
+  return list_.op("DequantizeLinear", {names.values, names.scales, names.zero_points}, name,
+                  {{"axis", axis}});
 }
 
 std::string LayerWriter::dequantised_weights(const Layer& layer, const Codes& codes) {
-  return list_.cast(add_dequantising(layer, codes), DType::kFloat32, layer.weights.dtype());
+  return list_.cast(add_dequantising(layer, Form::kInt8Weights, codes), DType::kFloat32,
+                    layer.weights.dtype());
 }
 
 // It takes the layer's name.
@@ -136,7 +147,7 @@ std::string LayerWriter::write_blocks(const Layer& layer, const Codes& codes) {
 
 std::string LayerWriter::write_stored_bytes(const Layer& layer, const Codes& codes) {
   Names inputs = {list_.cast(layer.input(), layer.weights.dtype(), DType::kFloat32),
-                  add_dequantising(layer, codes)};
+                  add_dequantising(layer, Form::kInt8Weights, codes)};
   if (!layer.bias.empty()) inputs.push_back(list_.constant(layer.output() + ".bias", Tensor::of(layer.bias)));
   return add_float_product(layer, std::move(inputs));
 }
@@ -145,7 +156,7 @@ std::string LayerWriter::write_static(const Layer& layer, const Codes& codes) {
   const Range& range = activations_.at(layer.input()).range;
   if (!quantised_.contains(layer.input()))
     quantised_[layer.input()] = {add_rounding(smoothed_input(layer), range)};
-  Names inputs = {quantised_.at(layer.input())[0], add_dequantising(layer, codes)};
+  Names inputs = {quantised_.at(layer.input())[0], add_dequantising(layer, Form::kInt8, codes)};
   const Floats bias = corrected_bias(layer, codes);
   if (layer.node->op == "MatMul" || bias.empty())
     return add_bias(layer, add_float_product(layer, std::move(inputs)), bias);

@@ -34,7 +34,7 @@ class LayerWriter {
   const CodeNames& names_of(const Layer& layer, const Codes& codes);
   std::string smoothed_input(const Layer& layer);
   std::string add_rounding(const std::string& value, const Range& range);
-  std::string add_dequantising(const Layer& layer, const Codes& codes);
+  std::string add_dequantising(const Layer& layer, Form form, const Codes& codes);
   std::string add_main_node(const Layer& layer, NodeDef node);
   std::string add_bias(const Layer& layer, const std::string& value, const Floats& bias);
   std::string add_float_product(const Layer& layer, Names inputs);

@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "quantise/recipe/placement.h"
 #include "quantise/stage.h"
-#include "quantise/tune.h"
 
 namespace hr::quantise {
 
@@ -31,8 +30,7 @@ Recipe::Recipe(Calibrated calibrated, const ValueShapes& shapes, Mode mode, cons
     const Layer& layer = layers_[i];
     layers_of_node_.emplace(layer.node, i);
     const Activation* input = input_of(layer, forms[i]);
-    const bool has_feedback =
-        input != nullptr && input->moments && layer.layout.groups == 1 && tune("FEEDBACK", 1);
+    const bool has_feedback = input != nullptr && input->moments && layer.layout.groups == 1;
     if (has_feedback && std::exchange(last_input, input) != input)
       feedback = feedback_from(*input->moments, forms[i] == Form::kInt8);
     if (forms[i] != Form::kFloat) codes(i, forms[i], has_feedback ? &feedback : nullptr);

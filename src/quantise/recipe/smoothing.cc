@@ -5,8 +5,6 @@
 #include <numeric>
 #include <utility>
 
-#include "quantise/tune.h"
-
 namespace hr::quantise {
 namespace {
 
@@ -45,8 +43,8 @@ class Reader {
   }
 
   double weight_noise(const Floats& factors) const {
-    // The steps are those of 7 bits, and feeding errors forward takes away more than half of the noise.
-    const double kNoiseOfUnitWeight = tune("WN", 0.4) / (12 * 64 * 64);
+    // The largest weight has about 100 steps.
+    constexpr double kNoiseOfUnitWeight = 1.0 / (12 * 100 * 100);
     double noise = 0;
     for (const auto& [output, weights] : largest_) {
       const int64_t first = layout_.first_channel(output);
@@ -91,7 +89,7 @@ class SmoothingSearch {
 
   SmoothingChoice best() const {
     // Outliers cost a second product, which is worth it only against an error of more than about 2%.
-    const double kNoiseWorthOutliers = tune("OUTN", 4e-4);
+    constexpr double kNoiseWorthOutliers = 4e-4;
     constexpr double kLeastGainOfOutliers = 3;
     Candidate best = best_without({});
     if (const double plain = noise_of({.factors = Floats(channels_, 1)});
@@ -102,9 +100,6 @@ class SmoothingSearch {
       const Candidate other = best_without(widest_channels());
       if (other.noise * kLeastGainOfOutliers < best.noise) best = other;
     }
-    if (tune("SHOW", 0))
-      printf("%s noise %.4f outliers %d factors %d\n", problem_.readers[0].first->name().c_str(),
-             std::sqrt(best.noise), (int)best.smoothing.outliers.size(), (int)best.smoothing.factors.size());
     return {best.smoothing,
             best.smoothing.factors.empty() ? importance_ : importance_after(best.smoothing.factors)};
   }
@@ -132,7 +127,7 @@ class SmoothingSearch {
   }
 
   std::vector<int64_t> widest_channels() const {
-    const int64_t kMostOutliers = tune("OUTK", 16);
+    constexpr int64_t kMostOutliers = 16;
     constexpr int64_t kChannelsForEachOutlier = 32;
     const Floats widths = widths_of_channels(/*centres=*/true, {});
     std::vector<int64_t> channels = axis_range(0, channels_);
@@ -144,7 +139,7 @@ class SmoothingSearch {
   }
 
   Floats widths_of_channels(bool centres, const std::vector<int64_t>& outliers) const {
-    const auto kNarrowest = static_cast<float>(1.0 / tune("NARROW", 64));
+    constexpr float kNarrowest = 1.0F / 64;
     Floats widest(channels_);
     for (const Tails* tails : problem_.values) {
       Floats own;
