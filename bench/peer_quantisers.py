@@ -57,7 +57,9 @@ def onnxruntime_static(source: Path, output: Path, samples: list[Inputs], **opti
     )
 
 
-def onnxruntime_percentile(source: Path, output: Path, samples: list[Inputs], **options: Any) -> None:
+def onnxruntime_percentile(
+    source: Path, output: Path, samples: list[Inputs], **options: Any
+) -> None:
     """It holds every value of every sample in memory, so it gets fewer."""
     method = quantization.CalibrationMethod.Percentile
     onnxruntime_static(source, output, samples[:32], calibrate_method=method, **options)

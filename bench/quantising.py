@@ -167,7 +167,10 @@ def print_accuracy(results: list[Result]) -> None:
         ratios = " / ".join(f"{error_over(result, peer):.2f}" for peer in names[1:])
         rows.append([result.task.name, f"{exact:.2%}", *changes, *errors, ratios])
     means = " / ".join(mean_of(error_over(each, peer) for each in results) for peer in names[1:])
-    print_table("Accuracy and its change in points, and errors.", [*rows, ["Geometric mean", *[""] * 7, means]])
+    print_table(
+        "Accuracy and its change in points, and errors.",
+        [*rows, ["Geometric mean", *[""] * 7, means]],
+    )
 
 
 def print_speed(results: list[Result]) -> None:
@@ -175,18 +178,30 @@ def print_speed(results: list[Result]) -> None:
         exact, own, *peers = result.milliseconds.values()
         return [exact / own, min(peers) / own]
 
-    rows = [["Model", "Size", "Float ms", "Headrace", "ONNX Runtime", "OpenVINO", "To float", "To peer"]]
+    rows = [
+        ["Model", "Size", "Float ms", "Headrace", "ONNX Runtime", "OpenVINO", "To float", "To peer"]
+    ]
     for result in results:
         times = [f"{time:.3g}" for time in result.milliseconds.values()]
         ratios = [f"{ratio:.2f}" for ratio in ratios_of(result)]
         rows.append([result.task.name, f"{result.size_ratio:.3f}", *times, *ratios])
     if of_int8 := [ratios_of(result) for result in results if result.task.bits == 8]:
-        rows.append(["Geometric mean of int8", *[""] * 5, *map(mean_of, zip(*of_int8, strict=True))])
+        rows.append(
+            ["Geometric mean of int8", *[""] * 5, *map(mean_of, zip(*of_int8, strict=True))]
+        )
     print_table("Each quantiser's file in its own engine.", rows)
 
 
 def print_effort(results: list[Result]) -> None:
-    rows = [["Model", "Headrace s", "ONNX Runtime", "NNCF", "Error in Headrace / ONNX Runtime / OpenVINO"]]
+    rows = [
+        [
+            "Model",
+            "Headrace s",
+            "ONNX Runtime",
+            "NNCF",
+            "Error in Headrace / ONNX Runtime / OpenVINO",
+        ]
+    ]
     for result in results:
         peers = [f"{peer.seconds:.0f} ({peer.settings})" for peer in result.peers.values()]
         errors = " / ".join(f"{error:.1%}" for error in result.errors_by_engine)
@@ -201,7 +216,9 @@ def main() -> None:
     print_accuracy(results)
     print_speed(results)
     print_effort(results)
-    if any(max(each.errors_by_engine) > ENGINE_MARGIN * each.errors_by_engine[0] for each in results):
+    if any(
+        max(each.errors_by_engine) > ENGINE_MARGIN * each.errors_by_engine[0] for each in results
+    ):
         sys.exit("A quantised file is less accurate in another engine")
 
 

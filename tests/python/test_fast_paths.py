@@ -178,3 +178,22 @@ def test_bf16_rounds_the_factors_and_sums_in_float32(tmp_path):
 def test_an_unknown_precision_is_refused():
     with pytest.raises(hr.InputError, match="'f32' or 'bf16'"):
         load(dense_model(normal(2, 2)), precision="fp16")
+
+
+@pytest.mark.parametrize("columns", [16, 37, 96])
+@pytest.mark.parametrize("steps", ["", "*", "+", "*+"])
+@pytest.mark.parametrize(("scale", "zero_point"), [(0.02, 100), (1, 0)])
+def test_floats_become_bytes_in_one_loop(columns, steps, scale, zero_point, tmp_path):
+    x, factors, terms = 3 * normal(700, columns), normal(columns, seed=1), normal(columns, seed=2)
+    x[0, :6] = [np.nan, np.inf, -np.inf, 0.5, 1.5, 1e30]
+    graph = hr.Graph()
+    value, expected = graph.input("x", np.float32, x.shape), x
+    if "*" in steps:
+        value, expected = value * factors, expected * factors
+    if "+" in steps:
+        value, expected = graph.op("Add", terms, value), expected + terms
+    graph.output(graph.op("QuantizeLinear", value, np.float32(scale), np.uint8(zero_point)))
+    codes = np.nan_to_num(np.clip(np.rint(expected / np.float32(scale)) + zero_point, 0, 255))
+    model = hr.Model(graph, device="cpu")
+    np.testing.assert_array_equal(model.run([x])[0], codes.astype(np.uint8))
+    assert set(kernels_of(model, {"x": x}, tmp_path)) == {"to_bytes"}

@@ -151,7 +151,9 @@ def test_a_channel_that_is_huge_in_a_few_rows_goes_by_floats(out):
     source = n.model([spec("x", ["n", "t", 256])], n.dense("x", 256, 256), ["n", "t", 256])
     report = quantize(source, out, rows(0), max_drop=1)
     assert report.layers[0].form == "int8"
-    assert distance(in_onnxruntime(out, rows(5))[:, 1:], in_onnxruntime(source, rows(5))[:, 1:]) < 0.03
+    assert (
+        distance(in_onnxruntime(out, rows(5))[:, 1:], in_onnxruntime(source, rows(5))[:, 1:]) < 0.03
+    )
 
 
 @pytest.mark.parametrize("activation", [("Relu",), ("Clip", 0.0, 6.0)])
@@ -187,7 +189,9 @@ def test_the_bias_takes_the_mean_error_of_the_weights(out):
 def test_an_almost_empty_channel_does_not_overflow_its_bias(out):
     n = Network()
     weights = n.draw(8, 4, 1, 1) * np.array([1, 1e-12, 0, *[1] * 5])[:, None, None, None]
-    source = n.model([spec("x", ["n", 4, 4, 4])], n.op("Conv", "x", weights, np.full(8, 5.0)), ["n", 8, 4, 4])
+    source = n.model(
+        [spec("x", ["n", 4, 4, 4])], n.op("Conv", "x", weights, np.full(8, 5.0)), ["n", 8, 4, 4]
+    )
     quantize(source, out, normal(32, 4, 4, 4), max_drop=1)
     for run in (in_onnxruntime, in_headrace):
         np.testing.assert_allclose(run(out, normal(2, 4, 4, 4))[:, 1:3], 5, rtol=1e-4)
@@ -198,13 +202,26 @@ def nearest_four_bits(weights):
     low, high = blocks.min(axis=1, keepdims=True), blocks.max(axis=1, keepdims=True)
     scale = (high - low) / 15
     zero = np.round(-low / scale)
-    return ((np.clip(np.round(blocks / scale) + zero, 0, 15) - zero) * scale).reshape(weights.T.shape).T
+    return (
+        ((np.clip(np.round(blocks / scale) + zero, 0, 15) - zero) * scale)
+        .reshape(weights.T.shape)
+        .T
+    )
 
 
 def test_four_bits_beat_plain_rounding_and_gain_from_data(out):
     mixing = normal(256, 256) * np.geomspace(1, 0.01, 256, dtype=np.float32)[:, None]
-    data, other, weights = normal(64, 40, 256) @ mixing, normal(4, 40, 256, seed=5) @ mixing, normal(256, 96, seed=2)
-    source = make_model([node("MatMul", ["x", "w"], ["y"])], [spec("x", ["n", "t", 256])], [spec("y", ["n", "t", 96])], {"w": weights})
+    data, other, weights = (
+        normal(64, 40, 256) @ mixing,
+        normal(4, 40, 256, seed=5) @ mixing,
+        normal(256, 96, seed=2),
+    )
+    source = make_model(
+        [node("MatMul", ["x", "w"], ["y"])],
+        [spec("x", ["n", "t", 256])],
+        [spec("y", ["n", "t", 96])],
+        {"w": weights},
+    )
     plain = distance(other @ nearest_four_bits(weights), other @ weights)
     report = quantize(source, out, bits=4)
     assert report.size_ratio < 0.17 and error_of(out, source, other) < 0.97 * plain
@@ -216,7 +233,11 @@ def test_four_bits_beat_plain_rounding_and_gain_from_data(out):
 def test_a_vocabulary_keeps_eight_bits(out):
     source = transformer(predicts_tokens=True)
     report = quantize(source, out, tokens(64), bits=4)
-    assert [layer.form for layer in report.layers] == ["int8 weights", *["int4 weights"] * 12, "int8 weights"]
+    assert [layer.form for layer in report.layers] == [
+        "int8 weights",
+        *["int4 weights"] * 12,
+        "int8 weights",
+    ]
     assert error_of(out, source, tokens(4, seed=5)) < 0.2
 
 
@@ -238,7 +259,9 @@ def test_weights_of_any_depth(depth, bits, out):
     source, other = perceptron((depth, 33, 5)), normal(20, depth, seed=5)
     quantize(source, out, normal(64, depth), mode="weights", bits=bits)
     for run in (in_onnxruntime, in_headrace):
-        assert distance(run(out, other), in_onnxruntime(source, other)) < (0.2 if bits == 4 else 0.03)
+        assert distance(run(out, other), in_onnxruntime(source, other)) < (
+            0.2 if bits == 4 else 0.03
+        )
 
 
 @pytest.mark.parametrize("mode", ["static", "dynamic", "weights"])
@@ -312,7 +335,12 @@ def test_layers_in_branches(mode, out):
 def test_layers_without_an_integer_form_store_bytes(out):
     n = Network()
     x = n.op("ConvTranspose", "x", n.draw(32, 64, 3, scale=0.1))
-    x = n.op("LSTM", n.op("Transpose", x, perm=[2, 0, 1]), *n.draw(2, 1, 256, 64, scale=0.1), hidden_size=64)
+    x = n.op(
+        "LSTM",
+        n.op("Transpose", x, perm=[2, 0, 1]),
+        *n.draw(2, 1, 256, 64, scale=0.1),
+        hidden_size=64,
+    )
     x = n.gemm(n.op("Flatten", n.op("Transpose", x, perm=[2, 0, 1, 3])), 640, 16, alpha=2.0)
     source = n.model([spec("x", ["n", 32, 8])], x, ["n", 16])
     report = quantize(source, out, normal(20, 32, 8))
@@ -350,8 +378,14 @@ def test_a_model_over_two_gibibytes(tmp_path, out):
     ids = np.array([[0, 77, 2**19 + 5, rows - 1]])
     table[ids[0]] = normal(4, width)
     table.flush()
-    source = make_model([node("Gather", ["table", "ids"], ["y"])], [spec("ids", ["n", 4], np.int64)], [spec("y", ["n", 4, width])])
-    stored = source.graph.initializer.add(name="table", data_type=onnx.TensorProto.FLOAT, dims=table.shape)
+    source = make_model(
+        [node("Gather", ["table", "ids"], ["y"])],
+        [spec("ids", ["n", 4], np.int64)],
+        [spec("y", ["n", 4, width])],
+    )
+    stored = source.graph.initializer.add(
+        name="table", data_type=onnx.TensorProto.FLOAT, dims=table.shape
+    )
     stored.data_location = onnx.TensorProto.EXTERNAL
     stored.external_data.add(key="location", value="table")
     (tmp_path / "large.onnx").write_bytes(source.SerializeToString())

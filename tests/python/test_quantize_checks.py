@@ -74,7 +74,9 @@ def test_accuracy_by_class_numbers_or_by_their_scores(out):
     labels[::4] = (labels[::4] + 1) % 10
     report = quantize(source, out, data, labels=labels)
     assert report.source_accuracy == pytest.approx(0.75, abs=0.03)
-    assert report.accuracy == pytest.approx(np.mean(in_onnxruntime(out, data).argmax(axis=1) == labels), abs=0.03)
+    assert report.accuracy == pytest.approx(
+        np.mean(in_onnxruntime(out, data).argmax(axis=1) == labels), abs=0.03
+    )
     assert quantize(source, out, data, labels=np.eye(10)[labels]).accuracy == report.accuracy
 
 
@@ -102,7 +104,9 @@ def test_a_cheap_layer_that_does_most_of_the_harm_stays_in_float_within_the_limi
     common = n.op("Mul", n.op("ReduceSum", "x", [1]), 1.5)
     weights = n.draw(16, 256, scale=0.25)
     x = n.op("MatMul", n.op("Add", "x", common), weights - weights.mean(axis=0), name="weak")
-    source = n.model([spec("x", ["n", 16])], n.dense(n.op("Relu", n.dense(x, 256, 256)), 256, 256), ["n", 256])
+    source = n.model(
+        [spec("x", ["n", 16])], n.dense(n.op("Relu", n.dense(x, 256, 256)), 256, 256), ["n", 256]
+    )
     assert 0.05 < quantize(source, out, normal(400, 16), max_drop=1).error < 0.1
     weak, *others = quantize(source, out, normal(400, 16)).layers
     assert "harm" in weak.reason and not any(layer.kept_in_float for layer in others)
@@ -145,7 +149,9 @@ def test_a_model_that_no_made_up_input_fits_says_that_it_is_unchecked(out, capfd
 
 def test_a_closing_choice_is_judged_by_what_it_chooses_from(out):
     source = perceptron()
-    source.graph.node.extend([node("Greater", ["y", "half"], ["high"]), node("NonZero", ["high"], ["places"])])
+    source.graph.node.extend(
+        [node("Greater", ["y", "half"], ["high"]), node("NonZero", ["high"], ["places"])]
+    )
     source.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(0.5), "half"))
     source.graph.output[0].CopyFrom(spec("places", [2, None], np.int64))
     report = quantize(source, out, ROWS)
@@ -164,7 +170,10 @@ def with_value(array, index, value):
         ({"data": ROWS[:0]}, r"is empty.*\[0, 128\]"),
         ({"data": []}, "is empty"),
         ({"data": ROWS[:1]}, "at least 2 samples"),
-        ({"data": with_value(ROWS, (391, 5), np.nan)}, 'sample 391 of the data for input "x".*not finite'),
+        (
+            {"data": with_value(ROWS, (391, 5), np.nan)},
+            'sample 391 of the data for input "x".*not finite',
+        ),
         ({"data": with_value(ROWS, (2, 0), -np.inf)}, "sample 2 .*not finite"),
         ({"data": ROWS[:, :100]}, r"shape \[400, 100\], but the model takes \[batch, 128\]"),
         ({"data": ROWS[0]}, r"shape \[128\]"),

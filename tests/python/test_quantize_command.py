@@ -19,8 +19,14 @@ def quantize(tmp_path, command):
     onnx.save(MODEL, tmp_path / "model.onnx")
 
     def run(*arguments, status=0):
-        done = command("quantize", "model.onnx", *arguments, "-o", "out.onnx", "--json", status=status)
-        assert (tmp_path / "out.onnx").exists() == (tmp_path / "out.report.html").exists() == (status == 0)
+        done = command(
+            "quantize", "model.onnx", *arguments, "-o", "out.onnx", "--json", status=status
+        )
+        assert (
+            (tmp_path / "out.onnx").exists()
+            == (tmp_path / "out.report.html").exists()
+            == (status == 0)
+        )
         return json.loads(done.stdout) if status == 0 else done.stderr
 
     return run
@@ -38,7 +44,11 @@ def table(header, rows):
 def test_arrays_with_and_without_labels(quantize, tmp_path):
     np.save(tmp_path / "x.npy", ROWS)
     report = quantize("x.npy")
-    assert (report["mode"], report["accuracy"], report["report"]) == ("static", None, "out.report.html")
+    assert (report["mode"], report["accuracy"], report["report"]) == (
+        "static",
+        None,
+        "out.report.html",
+    )
     assert [layer["form"] for layer in report["layers"]] == ["int8", "int8"]
     assert is_as_from_python(tmp_path, ROWS)
     np.savez(tmp_path / "all.npz", x=ROWS, y=CLASSES)
@@ -63,7 +73,9 @@ def test_tables_with_and_without_labels(quantize, tmp_path):
 
 
 @pytest.mark.parametrize(("folders", "has_labels"), [(0, False), (3, False), (10, True)])
-def test_images_have_labels_only_if_every_class_has_a_folder(folders, has_labels, quantize, tmp_path):
+def test_images_have_labels_only_if_every_class_has_a_folder(
+    folders, has_labels, quantize, tmp_path
+):
     onnx.save(residual_network(), tmp_path / "model.onnx")
     pixels = np.random.default_rng(0).integers(0, 256, (20, 8, 8, 3), np.uint8)
     for i, image in enumerate(pixels):

@@ -105,4 +105,6 @@ def test_a_quantisation_has_a_bar_and_a_row_for_each_layer(visit, tmp_path):
     assert HOSTILE in page.locator("td").all_text_contents()
     heights = [bar.bounding_box()["height"] for bar in page.locator("rect").all()]
     errors = [layer.error for layer in result.layers]
-    assert [height / max(heights) for height in heights] == pytest.approx([error / max(errors) for error in errors], abs=0.01)
+    assert [height / max(heights) for height in heights] == pytest.approx(
+        [error / max(errors) for error in errors], abs=0.01
+    )

@@ -76,7 +76,12 @@ std::vector<int64_t> Scoring::top_classes(const Tensor& scores) const {
   for (int64_t row = 0; row < scores.size() / classes; ++row) {
     const float* first = &values[row / stride * stride * classes + row % stride];
     int64_t best = 0;
-    for (int64_t i = 1; i < classes; ++i) best = first[i * stride] > first[best * stride] ? i : best;
+    float best_score = *first;
+    for (int64_t i = 1; i < classes; ++i) {
+      if (!(first[i * stride] > best_score)) continue;
+      best = i;
+      best_score = first[i * stride];
+    }
     chosen.push_back(classes == 1 && *first > threshold ? 1 : best);
   }
   return chosen;

@@ -17,7 +17,7 @@ Limits::Limits(const QuantizeOptions& options) : max_drop_(options.max_drop) {
   constexpr Defaults kEightBits = {
       .harmless_error = 0.05, .error = 0.1, .disagreement = 0.1, .accuracy_drop = 0.01};
   constexpr Defaults kFourBits = {
-      .harmless_error = 0.1, .error = 0.3, .disagreement = 0.4, .accuracy_drop = 0.05};
+      .harmless_error = 0.2, .error = 0.3, .disagreement = 0.4, .accuracy_drop = 0.05};
   const Defaults& defaults = options.bits == 4 ? kFourBits : kEightBits;
   if (max_drop_.value_or(0) <= (options.labels ? defaults.accuracy_drop : defaults.disagreement))
     defaults_ = defaults;

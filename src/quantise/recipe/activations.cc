@@ -6,10 +6,12 @@
 #include "quantise/recipe/channel_groups.h"
 #include "quantise/recipe/placement.h"
 #include "quantise/stage.h"
-#include "quantise/tune.h"
 
 namespace hr::quantise {
 namespace {
+
+// The prediction of noise is no more exact than this.
+constexpr double kLeastGainIfFree = 1.1;
 
 class ActivationChooser {
  public:
@@ -26,15 +28,15 @@ class ActivationChooser {
     for (const auto& [node, inputs] : placement_) {
       for (const size_t input : inputs) read_between_layers_.insert(node->inputs[input]);
     }
-    if (mode != Mode::kWeights && tune("FOLD", 1)) groups_ = find_channel_groups(graph, shapes, layers);
+    if (mode != Mode::kWeights) groups_ = find_channel_groups(graph, shapes, layers);
   }
 
   Calibrated run(const Batches& batches, bool shows_progress) {
     // The rounding of 4 bits is most of their error, so it gets more effort.
-    const CalibrationSettings settings =
-        mode_ == Mode::kWeights
-            ? CalibrationSettings{(int64_t)tune("ROWS", 16384), (int64_t)tune("WIDTH", 1024), shows_progress}
-            : CalibrationSettings{(int64_t)tune("ROWS", 4096), (int64_t)tune("WIDTH", 512), shows_progress};
+    const bool is_thorough = mode_ == Mode::kWeights;
+    const CalibrationSettings settings = {.moment_rows = is_thorough ? 16384 : 4096,
+                                          .widest_block = is_thorough ? 1024 : 512,
+                                          .shows_progress = shows_progress};
     statistics_ = calibrate(graph_, shapes_, watches(), batches, settings);
     Stage stage(shows_progress, "choosing ranges", "tensors", std::ssize(groups_) + std::ssize(statistics_));
     std::vector<Floats> factors;
@@ -88,7 +90,7 @@ class ActivationChooser {
 
   // Changes the statistics to those of the scaled values.
   Floats scale_group(const ChannelGroup& group) {
-    SmoothingProblem problem = {.least_gain = 1.05};
+    SmoothingProblem problem = {.least_gain = kLeastGainIfFree};
     for (const std::string& value : group.values) {
       if (!is_quantised(value)) continue;
       problem.values.push_back(&statistics_.at(value).tails);
@@ -116,21 +118,24 @@ class ActivationChooser {
     if (statistics.moments) statistics.moments->transform(smoothing.factors, smoothing.terms);
   }
 
-  // Nodes that smooth cost nothing where quantising takes a pass of its own anyway. After a layer and its
-  // activation, they keep that layer from rounding its results itself.
-  double least_gain_for(const std::string& value) const {
+  // Whether only a bias and an activation lie between a product and the value.
+  bool comes_from_product(const std::string& value) const {
     constexpr int kLongestActivation = 8;
     const NodeDef* node = uses_.producer(value);
     for (int i = 0; i < kLongestActivation && node != nullptr && !node->inputs.empty(); ++i) {
-      if (is_op(*node, {"Conv", "Gemm", "MatMul"})) return tune("GAIN", 2);
-      const NodeDef* first = uses_.producer(node->inputs[0]);
-      const bool changes_shape = shapes_.contains(node->inputs[0]) && first != nullptr &&
-                                 shapes_.at(node->inputs[0]) != shapes_.at(value);
-      if (changes_shape && is_op(*node, {"Reshape", "Transpose"})) break;
-      if (node->op.ends_with("Normalization")) break;
-      node = first != nullptr || node->inputs.size() < 2 ? first : uses_.producer(node->inputs[1]);
+      if (is_op(*node, {"Conv", "Gemm", "MatMul"})) return true;
+      if (is_op(*node, {"Reshape", "Transpose"}) || node->op.ends_with("Normalization")) return false;
+      const NodeDef* first = uses_.producer(node->inputs.front());
+      node = first != nullptr ? first : uses_.producer(node->inputs.back());
     }
-    return 1.1;
+    return false;
+  }
+
+  // Nodes that smooth cost next to nothing where quantising takes a pass of its own anyway. After a product,
+  // they keep that from rounding its results itself.
+  double least_gain_for(const std::string& value) const {
+    if (read_between_layers_.contains(value) || keeps_range(uses_.producer(value))) return INFINITY;
+    return comes_from_product(value) ? 2 : kLeastGainIfFree;
   }
 
   Activation choose_for(const std::string& value, Statistics& statistics) {
@@ -152,8 +157,7 @@ class ActivationChooser {
     // A convolution pads with zeros, which a term would change.
     const auto is_matrix = [](const Layer* layer) { return layer->kind == LayerKind::kMatrix; };
     problem.is_for_matrices = std::ranges::all_of(readers_.at(value), is_matrix);
-    const bool must_stay = read_between_layers_.contains(value) || keeps_range(uses_.producer(value));
-    problem.least_gain = must_stay ? INFINITY : least_gain_for(value);
+    problem.least_gain = least_gain_for(value);
     SmoothingChoice choice = choose_smoothing(problem);
     apply(choice.smoothing, statistics);
     importance_[value] = std::move(choice.importance);

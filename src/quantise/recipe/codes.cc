@@ -6,7 +6,6 @@
 
 #include "base/thread_pool.h"
 #include "quantise/recipe/rounding.h"
-#include "quantise/tune.h"
 
 namespace hr::quantise {
 namespace {
@@ -149,7 +148,7 @@ class Encoder {
       return symmetric_grid(weights, std::ssize(weights), INT8_MAX, least);
     // With an odd depth, engines differ in which taps are neighbours.
     const bool has_known_pairs = layout_.depth % 2 == 0 || layer_.kind == LayerKind::kMatrix;
-    if (has_known_pairs && (feedback_ == nullptr || tune("PAIRS", 1))) return paired_grid(weights, least);
+    if (has_known_pairs) return paired_grid(weights, least);
     return symmetric_grid(weights, std::ssize(weights), kHighestOfSevenBits, least);
   }
 

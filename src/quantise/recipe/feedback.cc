@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "base/thread_pool.h"
-#include "quantise/tune.h"
 
 namespace hr::quantise {
 namespace {
@@ -21,12 +20,11 @@ struct Covariance {
 // Its lower triangle, in that order. The fewer rows it comes from, the more it leans towards its diagonal.
 Floats damped(const Covariance& covariance, const std::vector<int64_t>& order, int64_t rows) {
   const int64_t width = covariance.width();
-  const float of_own_variance =
-      static_cast<float>(tune("SHRINK", 0.25)) * static_cast<float>(width) / static_cast<float>(rows);
+  const float of_own_variance = 0.25F * static_cast<float>(width) / static_cast<float>(rows);
+  // A channel that was almost silent must not take large errors, since it may be loud on other data.
   const float upper_quartile = covariance.at(order[width / 4], order[width / 4]);
   const float largest = covariance.at(order[0], order[0]);
-  const float floor =
-      std::max({static_cast<float>(tune("DAMP", 0.01)) * upper_quartile, 1e-6F * largest, 1e-30F});
+  const float floor = std::max({0.01F * upper_quartile, 1e-6F * largest, 1e-30F});
   Floats matrix(width * width);
   for (int64_t i = 0; i < width; ++i) {
     for (int64_t j = 0; j <= i; ++j) matrix[i * width + j] = covariance.at(order[i], order[j]);
