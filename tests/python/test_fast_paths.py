@@ -7,6 +7,7 @@ import sys
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from support import (
     assert_close,
@@ -194,6 +195,7 @@ def test_floats_become_bytes_in_one_loop(columns, steps, scale, zero_point, tmp_
         value, expected = graph.op("Add", terms, value), expected + terms
     graph.output(graph.op("QuantizeLinear", value, np.float32(scale), np.uint8(zero_point)))
     codes = np.nan_to_num(np.clip(np.rint(expected / np.float32(scale)) + zero_point, 0, 255))
-    model = hr.Model(graph, device="cpu")
-    np.testing.assert_array_equal(model.run([x])[0], codes.astype(np.uint8))
-    assert set(kernels_of(model, {"x": x}, tmp_path)) == {"to_bytes"}
+    graph.save(tmp_path / "model.onnx")
+    model = onnx.load(tmp_path / "model.onnx")
+    np.testing.assert_array_equal(load(model).run([x])[0], codes.astype(np.uint8))
+    assert set(kernels_of(model, {"x": x}, tmp_path / "profile")) == {"to_bytes"}

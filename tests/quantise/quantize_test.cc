@@ -29,10 +29,12 @@ class Quantize : public testing::Test {
  protected:
   void TearDown() override { std::filesystem::remove(output); }
 
+  Tensor normal(const Shape& shape) { return random.tensor({DType::kFloat32, shape}); }
+
   // Odd sizes leave ragged strips, blocks and pairs.
   Graph network() {
     Graph graph;
-    const auto weights = [&](const Shape& shape) { return graph.constant(random.normal(shape)); };
+    const auto weights = [&](const Shape& shape) { return graph.constant(normal(shape)); };
     const Value x = graph.input("x", DType::kFloat32, {"batch", 3, 5, 5});
     const Value wide = graph.op("Relu", {graph.op("Conv", {x, weights({35, 3, 3, 3}), weights({35})})});
     const Value filtered = graph.op("Conv", {wide, weights({35, 1, 1, 1})}, {{"group", 35}});
@@ -52,13 +54,13 @@ TEST_F(Quantize, EachModeStaysCloseToItsSource) {
     double most_error;
   };
   const Graph source = network();
-  const Tensor other = random.normal({8, 3, 5, 5});
+  const Tensor other = normal({8, 3, 5, 5});
   const Tensor expected = Model(source).run({other})[0];
   for (const Case& c : {Case{"static", 8, 0.05}, Case{"dynamic", 8, 0.05}, Case{"weights", 8, 0.02},
                         Case{"weights", 4, 0.12}}) {
     SCOPED_TRACE(join(c.mode, " ", c.bits));
     const QuantizeReport report =
-        quantize(source, output, {.data = random.normal({40, 3, 5, 5}), .mode = c.mode, .bits = c.bits});
+        quantize(source, output, {.data = normal({40, 3, 5, 5}), .mode = c.mode, .bits = c.bits});
     EXPECT_LT(relative_distance(Model(output).run({other})[0].values<float>(), expected.values<float>()),
               c.most_error);
     EXPECT_EQ(report.output_bytes, std::filesystem::file_size(output));
@@ -70,7 +72,7 @@ TEST_F(Quantize, PrepareTurnsTheDataIntoInputs) {
   QuantizeOptions options = {.data = Tensor::zeros(DType::kInt64, {20})};
   EXPECT_THROW(quantize(network(), output, options), InputError);
   EXPECT_FALSE(std::filesystem::exists(output));
-  options.prepare = [&](const std::vector<Tensor>&) { return std::vector{random.normal({1, 3, 5, 5})}; };
+  options.prepare = [&](const std::vector<Tensor>&) { return std::vector{normal({1, 3, 5, 5})}; };
   EXPECT_EQ(quantize(network(), output, options).calibration_samples, 15);
 }
 
