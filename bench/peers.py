@@ -6,7 +6,7 @@ from typing import Any
 # Its model converter reports usage over the network when it is imported, and is not needed.
 sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 
-import openvino  # noqa: E402
+import openvino as openvino  # noqa: E402
 
 
 def openvino_model(

@@ -77,7 +77,7 @@ def enlarged(side: int, images: Array) -> Inputs:
     from PIL import Image
 
     resized = [Image.fromarray(x).resize((side, side), Image.Resampling.BICUBIC) for x in images]
-    grey = np.stack(resized).astype(np.float32) / 127.5 - 1
+    grey = np.array(resized).astype(np.float32) / 127.5 - 1
     return {"image": np.repeat(grey[:, None], 3, axis=1)}
 
 

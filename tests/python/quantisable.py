@@ -1,5 +1,7 @@
 """Small networks to quantise, and how far a quantised file is from its source in ONNX Runtime."""
 
+import itertools
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -107,7 +109,7 @@ def transformer(width=128, vocabulary=200, predicts_tokens=False, outlier=1.0):
 
 def perceptron(sizes=(128, 256, 256, 10), opset=17, dtype=np.float32):
     n, x = Network(opset, dtype), "x"
-    for inputs, outputs in zip(sizes[:-2], sizes[1:-1], strict=True):
+    for inputs, outputs in itertools.pairwise(sizes[:-1]):
         x = n.op("Relu", n.gemm(x, inputs, outputs))
     x = n.gemm(x, *sizes[-2:])
     return n.model([spec("x", ["batch", sizes[0]], dtype)], x, ["batch", sizes[-1]])

@@ -37,8 +37,11 @@ std::string_view obstacle_to_integers(const Layer& layer, Mode mode) {
   if (mode == Mode::kDynamic)
     return layer.kind == LayerKind::kConvolution ? "without fixed ranges it would be slower" : "";
   if (layer.is_nested) return "it is in a branch or a loop";
-  const bool has_kernel = layout.depth > 1 || (layer.is_depthwise() && layout.outputs == layout.groups);
-  return has_kernel ? "" : "it would be slower";
+  // Products of bytes take four channels at a time, and float32 has a kernel of its own for narrow groups.
+  constexpr int64_t kNarrowestGroup = 8;
+  const bool has_one_filter_for_each_channel = layer.is_depthwise() && layout.outputs == layout.groups;
+  const bool is_too_narrow = layout.depth < (layout.groups > 1 ? kNarrowestGroup : 2);
+  return is_too_narrow && !has_one_filter_for_each_channel ? "it would be slower" : "";
 }
 
 std::string_view obstacle_to_four_bits(const Layer& layer, const std::vector<Layer>& layers) {
