@@ -70,6 +70,8 @@ struct HR_API QuantizeReport {
   std::optional<double> source_accuracy;
   std::optional<double> accuracy;
 
+  /// Why the figures may flatter the result. They are logged too.
+  std::vector<std::string> warnings;
   /// In the model's order.
   std::vector<QuantizedLayer> layers;
 

@@ -16,7 +16,7 @@ QuantizeOptions to_quantize_options(const nb::dict& given) {
                              .max_drop = nb::cast<std::optional<double>>(given["max_drop"]),
                              .shows_progress = nb::cast<bool>(given["progress"])};
   if (!given["data"].is_none()) options.data = to_samples(given["data"]);
-  if (!given["labels"].is_none()) options.labels = to_samples(given["labels"]);
+  if (!given["labels"].is_none()) options.labels = to_samples(given["labels"], "the labels");
   return options;
 }
 
@@ -50,6 +50,7 @@ void bind_quantising(nb::module_& module) {
       .def_ro("source_accuracy", &QuantizeReport::source_accuracy)
       .def_ro("calibration_samples", &QuantizeReport::calibration_samples)
       .def_ro("measured_samples", &QuantizeReport::measured_samples)
+      .def_ro("warnings", &QuantizeReport::warnings)
       .def("layers", layers_of)
       .def("table", &QuantizeReport::table)
       .def("save", [](const QuantizeReport& report, const std::filesystem::path& path) {

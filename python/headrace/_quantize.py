@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -50,6 +51,7 @@ class QuantizeReport:
     source_accuracy: float | None
     calibration_samples: int
     measured_samples: int
+    warnings: list[str]
     layers: list[QuantizedLayer]
     _core: _core.QuantizeReport = field(compare=False)
 
@@ -72,16 +74,22 @@ def _to_report(core: _core.QuantizeReport) -> QuantizeReport:
         source_accuracy=core.source_accuracy,
         calibration_samples=core.calibration_samples,
         measured_samples=core.measured_samples,
+        warnings=core.warnings,
         layers=[QuantizedLayer(*layer) for layer in core.layers()],
         _core=core,
     )
 
 
 def _to_arrays(data: Any) -> dict[str, Any] | list[Any] | None:
-    """A list is an array for each input if it has arrays, and else one array's rows."""
+    """A list that has arrays stays a list, and any other is one array's rows."""
     if data is None:
         return None
-    has_arrays = isinstance(data, list | tuple) and all(hasattr(item, "shape") for item in data)
+    is_list = isinstance(data, list | tuple)
+    if isinstance(data, Iterator) or (is_list and any(isinstance(row, Mapping) for row in data)):
+        raise InputError(
+            "join the samples into one array for each input, such as by np.concatenate"
+        )
+    has_arrays = is_list and all(getattr(item, "ndim", 0) > 0 for item in data)
     return to_samples(data, len(data) if has_arrays else 1)
 
 

@@ -63,6 +63,7 @@ Json json_of(const QuantizeReport& report, const std::string& output, const std:
           {"source_accuracy", or_null(report.source_accuracy)},
           {"calibration_samples", report.calibration_samples},
           {"measured_samples", report.measured_samples},
+          {"warnings", report.warnings},
           {"layers", layers}};
 }
 

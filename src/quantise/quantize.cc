@@ -22,15 +22,19 @@
 namespace hr::quantise {
 namespace {
 
-void refuse_if_quantised(const GraphDef& graph) {
+void refuse_if_quantised(const GraphDef& graph, NameSet stored_bytes = {}) {
   constexpr std::string_view kMarks[] = {"uantize",    "uantise", "QLinear", "QGemm",
                                          "QAttention", "Integer", "NBits"};
+  for (const WeightDef& weight : graph.weights) {
+    if (weight.dtype() == DType::kInt8 && weight.shape().size() > 1) stored_bytes.insert(weight.name);
+  }
   for (const NodeDef& node : graph.nodes) {
     const auto is_in_name = [&](std::string_view mark) { return node.op.find(mark) != std::string::npos; };
-    if (std::ranges::any_of(kMarks, is_in_name))
+    const bool widens_stored_bytes = is_op(node, {"Cast", "Gather"}) && stored_bytes.contains(node.inputs[0]);
+    if (std::ranges::any_of(kMarks, is_in_name) || widens_stored_bytes)
       fail<ModelError>("it is already quantised, as ", describe(node),
                        " shows; start from the model of floats");
-    for (const auto& [attribute, subgraph] : node.subgraphs) refuse_if_quantised(*subgraph);
+    for (const auto& [attribute, subgraph] : node.subgraphs) refuse_if_quantised(*subgraph, stored_bytes);
   }
 }
 
@@ -66,44 +70,54 @@ class Quantiser {
     const std::vector<Layer> layers = find_layers(source_);
     if (layers.empty())
       fail<ModelError>(
-          "it has nothing to quantise: no convolution, matrix product or table with weights of floats");
+          "it has nothing to quantise: no Conv, MatMul or Gemm has weights of floats as its second input, "
+          "and no Gather a table of them");
     if (options.data) samples_.emplace(source_, options);
-    const Batches any = samples_ ? samples_->batches(0, 1) : made_up_batches(source_, layers);
+    const Batches any =
+        samples_ ? samples_->batches(0, 1, samples_->batch_size()) : made_up_batches(source_, layers);
     if (any.count > 0) shapes_ = shapes_for(source_, any.at(0).inputs);
     if (any.count == 0 && options.max_drop)
       fail<InputError>("max_drop needs data, since no made-up input fits the model");
 
     mode_ = choose_mode(options, layers, shapes_);
-    const bool calibrates = mode_ != Mode::kWeights || options.bits == 4;
-    split_ = samples_ ? split_samples(*samples_, layers, shapes_, calibrates, options.max_drop)
-                      : Split{.held_out = any};
+    const SplitSettings settings = {.calibrates = mode_ != Mode::kWeights || options.bits == 4,
+                                    .mixes_samples = mode_ == Mode::kDynamic && runs_larger_batches(),
+                                    .max_drop = options.max_drop};
+    split_ = samples_ ? split_samples(*samples_, layers, shapes_, settings) : Split{.held_out = any};
     if (split_.held_out.count > 0)
-      judge_.emplace(source_, layers, split_.held_out, samples_ ? samples_->labelled_output() : std::nullopt,
+      judge_.emplace(source_, layers, split_.held_out, samples_ ? samples_->labels() : std::nullopt,
                      options.shows_progress);
   }
 
   /// Fills in all but the sizes.
   GraphDef run(QuantizeReport& report) {
-    std::optional<Forms> forms;
-    Recipe recipe(calibrated(forms), shapes_, mode_, *forms, options_.shows_progress);
+    auto [calibrated, forms] = calibrate_model();
+    Recipe recipe(std::move(calibrated), shapes_, mode_, forms, options_.shows_progress);
     const std::vector<double> errors =
-        measure_layer_errors(recipe, shapes_, *forms, split_.held_out, options_.shows_progress);
+        measure_layer_errors(recipe, shapes_, forms, split_.held_out, options_.shows_progress);
     if (judge_) {
-      const Mended mended = mend(recipe, *judge_, *forms, errors, options_);
+      const Mended mended = mend(recipe, *judge_, forms, errors, options_);
       forms = mended.forms;
       add_verdict(mended.verdict, report);
+      if (mended.verdict.far_off_batches > 0)
+        report.warnings.push_back(
+            join("the result is far off in ", mended.verdict.far_off_batches, " of ", split_.held_out.count,
+                 " batches; if their inputs are unusually large, they have been clipped"));
     } else {
-      log(LogLevel::kWarning,
-          "the quantised model was not checked, because no made-up input fits it; give data");
+      report.warnings.emplace_back(
+          "the result was not checked, because no made-up input fits the model; give data");
     }
-    GraphDef result = recipe.build(*forms);
+    if (samples_ && samples_->are_all_the_same())
+      report.warnings.emplace_back(
+          "all samples are the same, so the ranges and the figures hold for no other; give typical inputs");
+    GraphDef result = recipe.build(forms);
     if (judge_) report.speedup = judge_->speedup_of(result);
     report.mode = name_of(mode_);
     report.bits = options_.bits;
     report.calibration_samples = split_.calibration.samples;
     report.measured_samples = split_.held_out.samples;
     report.has_made_up_samples = judge_ && !samples_;
-    report.layers = describe_layers(recipe.layers(), *forms, errors, mode_);
+    report.layers = describe_layers(recipe.layers(), forms, errors, mode_);
     return result;
   }
 
@@ -115,18 +129,29 @@ class Quantiser {
     return graph;
   }
 
-  // Sets the first forms too.
-  Calibrated calibrated(std::optional<Forms>& forms) const {
+  // An exporter may leave the batch open, and yet fix it inside.
+  bool runs_larger_batches() const {
+    if (!samples_ || !samples_->takes_any_batch()) return false;
+    try {
+      shapes_for(source_, samples_->batches(0, /*samples=*/2, /*batch_size=*/2).at(0).inputs);
+      return true;
+    } catch (const InputError&) {
+      return false;
+    }
+  }
+
+  std::pair<Calibrated, Forms> calibrate_model() const {
     GraphDef graph = source_;
     upgrade_opset(graph, shapes_);
     fold_batch_norms(graph);
     const std::vector<Layer> layers = find_layers(graph);
-    forms.emplace(layers, shapes_, mode_, options_.bits);
-    if (forms->are_all_floats())
-      fail<ModelError>("none of its layers can be quantised, because ", forms->reason(0));
-    if (split_.calibration.count == 0) return {graph};
-    return calibrate_activations(graph, shapes_, layers, *forms, mode_, split_.calibration,
-                                 options_.shows_progress);
+    const Forms forms(layers, shapes_, mode_, options_.bits);
+    if (forms.are_all_floats())
+      fail<ModelError>("none of its layers can be quantised, because ", forms.reason(0));
+    if (split_.calibration.count == 0) return {Calibrated{graph}, forms};
+    return {calibrate_activations(graph, shapes_, layers, forms, mode_, split_.calibration,
+                                  options_.shows_progress),
+            forms};
   }
 
   const QuantizeOptions& options_;
@@ -143,6 +168,7 @@ QuantizeReport quantise_into(const std::filesystem::path& output, GraphDef sourc
   QuantizeReport report = {.source_bytes = source_bytes};
   const GraphDef result = with_output_shapes(Quantiser(std::move(source), options).run(report));
   write_onnx(result, output, /*external_data=*/false);
+  for (const std::string& warning : report.warnings) log(LogLevel::kWarning, "quantising: " + warning);
   report.output_bytes = bytes_of(result, output);
   report.size_ratio = static_cast<double>(report.output_bytes) / static_cast<double>(report.source_bytes);
   return report;

@@ -11,7 +11,6 @@
 #include "base/fail.h"
 
 namespace hr::train {
-namespace {
 
 bool holds_only_zeros_and_ones(const Tensor& tensor) {
   const Load<double> read = loader<double>(tensor.dtype());
@@ -21,8 +20,6 @@ bool holds_only_zeros_and_ones(const Tensor& tensor) {
   }
   return true;
 }
-
-}  // namespace
 
 std::map<size_t, Tensor> by_position(const Samples& samples, const std::vector<TensorSpec>& specs,
                                      std::string_view noun) {

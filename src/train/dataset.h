@@ -13,6 +13,7 @@ namespace hr::train {
 /// The arrays by their places among `specs`. `noun` is "input" or "output". Throws InputError.
 std::map<size_t, Tensor> by_position(const Samples& samples, const std::vector<TensorSpec>& specs,
                                      std::string_view noun);
+bool holds_only_zeros_and_ones(const Tensor& tensor);
 /// Copies those places along the first axis.
 Tensor select_rows(const Tensor& tensor, std::span<const int64_t> rows);
 

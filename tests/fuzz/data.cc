@@ -46,7 +46,8 @@ void checkpoint(std::string_view bytes) {
 void table(std::string_view bytes) {
   static const Trainer kTrainer = new_trainer();
   const cli::TrainingData data =
-      cli::read_training_data({.inputs = {write_file(scratch() / "table.csv", bytes)}}, kTrainer);
+      cli::read_training_data({.inputs = {write_file(scratch() / "table.csv", bytes)}},
+                              {kTrainer.inputs(), kTrainer.outputs(), cli::DataUse::kTraining});
   kTrainer.gradients(data.x, data.y);
 }
 

@@ -80,6 +80,7 @@ def test_a_static_network_computes_every_layer_in_integers(out):
         (residual_network, images(8), 8, "static"),
         (residual_network, None, 8, "weights"),
         (transformer, tokens(8), 8, "static"),
+        (lambda: transformer(vocabulary=256), tokens(8), 8, "static"),
         (transformer, None, 8, "dynamic"),
         (transformer, None, 4, "weights"),
         (lambda: transformer(predicts_tokens=True), tokens(8), 8, "weights"),
@@ -304,15 +305,17 @@ def test_a_fixed_batch_size(batch, out):
     assert error_of(out, source, images(batch, seed=5)) < 0.03
 
 
-@pytest.mark.parametrize("mode", ["static", "dynamic", "weights"])
-def test_shared_weights_are_stored_once(mode, out):
+@pytest.mark.parametrize(
+    ("mode", "bits"), [("static", 8), ("dynamic", 8), ("weights", 8), ("weights", 4)]
+)
+def test_shared_weights_are_stored_once(mode, bits, out):
     n, x = Network(), "x"
     shared = n.constant(n.draw(256, 256, scale=1 / 16))
     for _ in range(4):
         x = n.op("Tanh", n.op("MatMul", x, n.op("Transpose", shared)))
     source = n.model([spec("x", ["n", 256])], x, ["n", 256])
-    assert quantize(source, out, normal(100, 256), mode=mode).size_ratio < 0.3
-    assert error_of(out, source, normal(20, 256, seed=5)) < 0.05
+    assert quantize(source, out, normal(100, 256), mode=mode, bits=bits).size_ratio < 0.3
+    assert error_of(out, source, normal(20, 256, seed=5)) < (0.2 if bits == 4 else 0.05)
 
 
 @pytest.mark.parametrize("mode", ["static", "dynamic", "weights"])
@@ -354,6 +357,37 @@ def test_an_inner_value_that_is_also_an_output_keeps_its_scale(out):
     source.graph.output.insert(0, spec(inner, ["batch", 64, None, None]))
     quantize(source, out, images(64))
     assert error_of(out, source, images(8, seed=5)) < 0.03
+
+
+def test_inputs_without_a_batch_get_a_new_axis_for_the_samples(out):
+    n = Network()
+    x = n.op(
+        "Div",
+        n.dense(n.op("Add", "x", n.op("ReduceMean", "state", axes=[0], keepdims=0)), 64, 64),
+        "heat",
+    )
+    source = n.model([spec("x", [1, 64]), spec("state", [2, 1, 64]), spec("heat", [])], x, [1, 64])
+    data = {
+        "x": normal(50, 64),
+        "state": normal(50, 2, 1, 64, seed=1),
+        "heat": np.linspace(1, 2, 50, dtype=np.float32),
+    }
+    assert quantize(source, out, data).mode == "static"
+    assert (
+        error_of(
+            out,
+            source,
+            {"x": data["x"][:1], "state": data["state"][0], "heat": data["heat"][0, ...]},
+        )
+        < 0.03
+    )
+
+
+def test_a_list_of_rows_is_one_array(out, tmp_path):
+    rows, labels = normal(50, 128), np.arange(50) % 10
+    quantize(perceptron(), out, rows, labels=labels)
+    quantize(perceptron(), tmp_path / "again.onnx", list(rows), labels=list(labels))
+    assert out.read_bytes() == (tmp_path / "again.onnx").read_bytes()
 
 
 def test_a_tflite_model(out):

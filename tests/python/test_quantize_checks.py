@@ -6,6 +6,7 @@ import pytest
 from quantisable import (
     Network,
     agreement_of,
+    distance,
     error_of,
     images,
     in_onnxruntime,
@@ -158,6 +159,67 @@ def test_a_closing_choice_is_judged_by_what_it_chooses_from(out):
     assert 0 < report.error < 0.05 and not any(layer.kept_in_float for layer in report.layers)
 
 
+def with_rare_large_rows(seed):
+    rows = normal(4000, 16, seed=seed)
+    rows[::50, 0] += 100
+    return rows
+
+
+def test_large_samples_that_recur_are_not_clipped(out):
+    source = perceptron((16, 64, 1))
+    quantize(source, out, with_rare_large_rows(0))
+    assert error_of(out, source, with_rare_large_rows(5)) < 0.1
+
+
+def test_a_rare_class_is_not_lost(out):
+    """Its probability is only just the greatest, so the error hardly shows it."""
+    n, weights = Network(), np.zeros((16, 2))
+    weights[0, 1] = 0.001
+    x = n.op(
+        "Softmax", n.op("Gemm", n.op("Relu", n.op("MatMul", "x", np.eye(16))), weights, [0.05, 0.0])
+    )
+    source = n.model([spec("x", ["n", 16])], x, ["n", 2])
+    quantize(source, out, with_rare_large_rows(0))
+    assert in_onnxruntime(out, with_rare_large_rows(5)[::50]).argmax(axis=1).all()
+
+
+def test_accidents_and_repeated_samples_get_a_warning(out, capfd):
+    assert quantize(perceptron(), out, ROWS).warnings == [] and capfd.readouterr().err == ""
+    report = quantize(perceptron(), out, with_value(ROWS, slice(0, 400, 50), 1000 * ROWS[::50]))
+    assert "clipped" in report.warnings[0] and not any(each.kept_in_float for each in report.layers)
+    assert "are the same" in str(quantize(perceptron(), out, ROWS[[0] * 20]))
+    assert "are the same" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_each_target_of_a_regression_is_judged_in_its_own_unit(has_labels, out):
+    n = Network()
+    x = cancelling_layer(n, n.dense("x", 128, 128), 128, "weak")
+    x = n.op("Add", n.op("MatMul", x, n.draw(128, 2, scale=0.1)), [1000.0, 10.0])
+    source = n.model([spec("x", ["n", 128])], x, ["n", 2])
+    exact = in_onnxruntime(source, ROWS)
+    quantize(source, out, ROWS, labels=exact if has_labels else None)
+    assert ((in_onnxruntime(out, ROWS) - exact).std(axis=0) < 0.1 * exact.std(axis=0)).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_labels_are_classes_or_targets_by_their_values(dtype, out):
+    source = perceptron((128, 64, 1))
+    scores = in_onnxruntime(source, ROWS)[:, 0]
+    assert quantize(source, out, ROWS, labels=(scores > 0).astype(dtype)).source_accuracy == 1
+    assert (
+        0.5 < quantize(source, out, ROWS, labels=scores.round().astype(dtype)).source_accuracy < 1
+    )
+
+
+def test_a_dynamic_model_is_measured_on_batches(out):
+    source = perceptron()
+    data = normal(2000, 128) * np.exp(normal(2000, 1, seed=1))
+    report = quantize(source, out, data, mode="dynamic", max_drop=1)
+    alone = np.concatenate([in_onnxruntime(out, row[None]) for row in data[:100]])
+    assert report.error > 1.5 * distance(alone, in_onnxruntime(source, data[:100]))
+
+
 def with_value(array, index, value):
     changed = array.copy()
     changed[index] = value
@@ -178,7 +240,10 @@ def with_value(array, index, value):
         ({"data": ROWS[:, :100]}, r"shape \[400, 100\], but the model takes \[batch, 128\]"),
         ({"data": ROWS[0]}, r"shape \[128\]"),
         ({"data": {"z": ROWS}}, 'no input named "z"'),
-        ({"data": [ROWS, ROWS]}, "2 arrays"),
+        ({"data": [ROWS, ROWS[:5]]}, "one shape"),
+        ({"data": [{"x": ROWS}]}, "one array for each input"),
+        ({"data": ROWS, "labels": ["cat"] * 400}, "the labels"),
+        ({"data": ROWS, "labels": np.full(400, -100)}, "leaves them out"),
         ({"data": "rows.npy"}, "the data"),
         ({"data": ROWS, "labels": np.zeros(7, int)}, "7 samples"),
         ({"data": ROWS, "labels": np.full(400, 10)}, "classes 0 to 9"),

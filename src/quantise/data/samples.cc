@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/bytes.h"
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/interrupt.h"
@@ -46,47 +47,48 @@ void check_enough(const Tensor& samples, const std::string& role) {
                    ", but needs at least 2 samples along its first axis, and a few hundred are better");
 }
 
-// The first axis runs over the samples, whatever size the model gives it.
-void check_sample_shape(const TensorSpec& spec, const Shape& shape) {
-  if (!spec.shape) return;
-  bool fits = spec.shape->size() == shape.size();
-  for (size_t axis = 1; fits && axis < shape.size(); ++axis)
-    fits = (*spec.shape)[axis].size.value_or(shape[axis]) == shape[axis];
-  if (fits) return;
-  fail<InputError>("the data for input ", quote(spec.name), " has shape ", shape, ", but the model takes ",
-                   *spec.shape, ", with the samples along the first axis");
+// Whether the axes after the first have the sizes that `declared` gives them.
+bool has_sample_shape(const Shape& shape, std::span<const Dim> declared) {
+  const auto fits = [](int64_t size, const Dim& dim) { return dim.size.value_or(size) == size; };
+  return std::ranges::equal(std::span(shape).subspan(1), declared, fits);
 }
 
-int64_t fixed_batch_size(const GraphDef& model) {
-  for (const TensorSpec& spec : model.inputs) {
-    if (spec.shape && !spec.shape->empty() && spec.shape->front().size > 0) return *spec.shape->front().size;
+// For a model of one input, a list of several arrays is its samples.
+Samples with_rows_joined(const Samples& data, const GraphDef& model) {
+  const auto* rows = std::get_if<std::vector<Tensor>>(&data);
+  if (rows == nullptr || rows->size() < 2 || model.inputs.size() > 1) return data;
+  const Tensor& first = rows->front();
+  Shape shape = first.shape();
+  shape.insert(shape.begin(), std::ssize(*rows));
+  Tensor joined = Tensor::empty(first.dtype(), shape);
+  auto* bytes = static_cast<char*>(joined.mutable_data());
+  for (const Tensor& row : *rows) {
+    if (row.shape() != first.shape() || row.dtype() != first.dtype())
+      fail<InputError>("the data has arrays of ", first.dtype(), " ", first.shape(), " and of ", row.dtype(),
+                       " ", row.shape(), "; pad them to one shape");
+    bytes = std::ranges::copy(bytes_in(row.to("cpu")), bytes).out;
   }
-  return 1;
+  return joined;
+}
+
+bool is_one_sample_repeated(const Tensor& samples) {
+  const std::string_view bytes = bytes_in(samples);
+  const size_t sample_bytes = bytes.size() / samples.shape()[0];
+  return bytes.substr(sample_bytes) == bytes.substr(0, bytes.size() - sample_bytes);
 }
 
 }  // namespace
 
 SampleSet::SampleSet(const GraphDef& model, const QuantizeOptions& options)
-    : model_(model), options_(options), batch_size_(fixed_batch_size(model)) {
+    : model_(model), options_(options) {
   if (model.inputs.empty()) fail<InputError>("the model has no inputs, so it takes no data");
-  const auto check_samples = [&](const Tensor& samples, const std::string& role) {
-    check_enough(samples, role);
-    if (!inputs_.empty() && samples.shape()[0] != size()) {
-      fail<InputError>(role, " has ", count_of(samples.shape()[0], "sample"), ", but input ",
-                       quote(model.inputs[0].name), " has ", size());
-    }
-    check_samples_finite(samples, role);
-  };
-
-  const std::map<size_t, Tensor> given = train::by_position(*options.data, model.inputs, "input");
+  const std::map<size_t, Tensor> given =
+      train::by_position(with_rows_joined(*options.data, model), model.inputs, "input");
   for (size_t i = 0; i < model.inputs.size(); ++i) {
     const TensorSpec& spec = model.inputs[i];
     if (!given.contains(i))
       fail<InputError>("input ", quote(spec.name), " is missing; give the inputs by name or as a list");
-    Tensor samples = given.at(i).to("cpu");
-    check_samples(samples, "the data for input " + quote(spec.name));
-    if (!options.prepare) check_sample_shape(spec, samples.shape());
-    inputs_.push_back(std::move(samples));
+    add_input(spec, given.at(i).to("cpu"));
   }
   if (std::ranges::all_of(inputs_, [](const Tensor& samples) { return samples.size() == 0; }))
     fail<InputError>("the data is empty: it has shape ", inputs_[0].shape(), "; give typical inputs");
@@ -95,17 +97,51 @@ SampleSet::SampleSet(const GraphDef& model, const QuantizeOptions& options)
     const std::map<size_t, Tensor> labels = train::by_position(*options.labels, model.outputs, "output");
     if (labels.size() != 1)
       fail<InputError>("there are labels for ", labels.size(), " outputs; give those for one");
-    labelled_output_ = labels.begin()->first;
     labels_ = labels.begin()->second.to("cpu");
     check_samples(*labels_, "the array of labels");
+    about_labels_ = {labels.begin()->first, train::holds_only_zeros_and_ones(*labels_)};
   }
   // Data is often sorted by its class.
   order_ = train::shuffled(axis_range(0, size()), /*seed=*/0, /*round=*/0);
 }
 
+void SampleSet::check_samples(const Tensor& samples, const std::string& role) const {
+  check_enough(samples, role);
+  if (!inputs_.empty() && samples.shape()[0] != size()) {
+    fail<InputError>(role, " has ", count_of(samples.shape()[0], "sample"), ", but input ",
+                     quote(model_.inputs[0].name), " has ", size());
+  }
+  check_samples_finite(samples, role);
+}
+
+void SampleSet::add_input(const TensorSpec& spec, Tensor samples) {
+  const std::string role = "the data for input " + quote(spec.name);
+  check_samples(samples, role);
+  const std::vector<Dim> declared = spec.shape.value_or(std::vector<Dim>(samples.shape().size()));
+  const bool is_stacked = has_sample_shape(samples.shape(), declared);
+  const bool has_rows =
+      !declared.empty() && has_sample_shape(samples.shape(), std::span(declared).subspan(1));
+  if (!is_stacked && !has_rows && !options_.prepare) {
+    fail<InputError>(role, " has shape ", samples.shape(), ", but the model takes ", declared,
+                     "; the samples go along its first axis, or along a new one in front");
+  }
+  const int64_t fixed_batch = is_stacked || declared.empty() ? 0 : declared[0].size.value_or(0);
+  batch_size_ = std::max(batch_size_, fixed_batch);
+  takes_any_batch_ &= !is_stacked && fixed_batch == 0;
+  is_stacked_.push_back(is_stacked);
+  inputs_.push_back(std::move(samples));
+}
+
+bool SampleSet::are_all_the_same() const { return std::ranges::all_of(inputs_, is_one_sample_repeated); }
+
 Batch SampleSet::batch_of(const std::vector<int64_t>& rows) const {
   Batch batch;
-  for (const Tensor& samples : inputs_) batch.inputs.push_back(train::select_rows(samples, rows));
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const Tensor selected =
+        train::select_rows(inputs_[i], std::span(rows).first(is_stacked_[i] ? 1 : rows.size()));
+    const Shape& shape = selected.shape();
+    batch.inputs.push_back(is_stacked_[i] ? selected.reshaped({shape.begin() + 1, shape.end()}) : selected);
+  }
   if (labels_) batch.labels = train::select_rows(*labels_, rows);
   if (options_.prepare) batch.inputs = options_.prepare(std::move(batch.inputs));
   check_input_count(model_, batch.inputs.size());
@@ -123,15 +159,15 @@ Batch SampleSet::batch_of(const std::vector<int64_t>& rows) const {
   return batch;
 }
 
-Batches SampleSet::batches(int64_t first, int64_t samples) const {
-  const auto batch_at = [this, first, samples](int64_t index) {
+Batches SampleSet::batches(int64_t first, int64_t samples, int64_t batch_size) const {
+  const auto batch_at = [this, first, samples, batch_size](int64_t index) {
     std::vector<int64_t> rows;
     // A last batch that is short starts over.
-    for (int64_t i = 0; i < batch_size_; ++i)
-      rows.push_back(order_[first + (index * batch_size_ + i) % samples]);
+    for (int64_t i = 0; i < batch_size; ++i)
+      rows.push_back(order_[first + (index * batch_size + i) % samples]);
     return batch_of(rows);
   };
-  return {ceil_div(samples, batch_size_), samples, batch_at};
+  return {ceil_div(samples, batch_size), samples, batch_at};
 }
 
 }  // namespace hr::quantise

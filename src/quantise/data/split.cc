@@ -12,7 +12,8 @@ static double work_of_batch(const std::vector<Layer>& layers, const ValueShapes&
 }
 
 Split split_samples(const SampleSet& samples, const std::vector<Layer>& layers, const ValueShapes& shapes,
-                    bool calibrates, std::optional<double> max_drop) {
+                    const SplitSettings& settings) {
+  const std::optional<double> max_drop = settings.max_drop;
   // A few seconds on two cores.
   constexpr double kWorkOfEachPart = 1e11;
   constexpr double kFewestToCalibrate = 128;
@@ -30,9 +31,15 @@ Split split_samples(const SampleSet& samples, const std::vector<Layer>& layers, 
   const int64_t size = samples.size();
   const int64_t least_held_out = std::max<int64_t>(size / (max_drop ? 2 : 4), 1);
   const int64_t calibration =
-      calibrates ? std::min(to_calibrate, size - std::min(least_held_out, to_hold_out)) : 0;
-  return {samples.batches(0, calibration),
-          samples.batches(calibration, std::min(to_hold_out, size - calibration))};
+      settings.calibrates ? std::min(to_calibrate, size - std::min(least_held_out, to_hold_out)) : 0;
+  const int64_t held_out = std::min(to_hold_out, size - calibration);
+  constexpr int64_t kFewestMixedBatches = 16;
+  constexpr int64_t kLargestMixedBatch = 32;
+  const int64_t batch_size = settings.mixes_samples
+                                 ? std::clamp<int64_t>(held_out / kFewestMixedBatches, 1, kLargestMixedBatch)
+                                 : samples.batch_size();
+  return {samples.batches(0, calibration, samples.batch_size()),
+          samples.batches(calibration, held_out, batch_size)};
 }
 
 }  // namespace hr::quantise

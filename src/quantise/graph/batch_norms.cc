@@ -60,7 +60,8 @@ struct Folded {
 
 Folded fold_followers(const Layer& layer, const Uses& uses, const Constants& constants) {
   const int64_t channels = layer.layout.outputs;
-  Folded folded = {.affine = {Floats(channels, 1), layer.bias.empty() ? Floats(channels, 0) : layer.bias}};
+  Folded folded = {.affine =
+                       Affine{Floats(channels, 1), layer.bias.empty() ? Floats(channels, 0) : layer.bias}};
   std::string value = layer.output();
   while (const NodeDef* follower = uses.only_reader(value)) {
     const std::optional<Affine> next = as_affine(*follower, value, layer, constants);

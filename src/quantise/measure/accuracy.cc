@@ -19,18 +19,19 @@ static bool holds_probabilities(const Tensor& labels, int64_t classes) {
 }
 
 Accuracy::Accuracy(const GraphDef& graph, const std::string& output_name, const Tensor& output,
-                   const Tensor& labels) {
+                   const Tensor& labels, bool are_binary) {
   const Shape& shape = output.shape();
   const bool is_same_size = output.size() == labels.size();
   const std::optional<Scoring> usual = scoring_of(graph, output_name, shape);
-  const bool is_one_score = usual && usual->threshold > 0;
-  const bool has_several_scores = !shape.empty() && output.size() > shape[0];
+  const bool has_several_scores = usual && output.size() > shape[0];
   if (is_same_size && !is_float(output.dtype())) {
     kind_ = Kind::kClassNumbers;
-  } else if (is_same_size && usual && !is_one_score && holds_probabilities(labels, shape[usual->axis])) {
+  } else if (is_same_size && has_several_scores && holds_probabilities(labels, shape[usual->axis])) {
     kind_ = Kind::kScoresOfClasses;
     scoring_ = usual;
-  } else if (!is_same_size || is_one_score || (!is_float(labels.dtype()) && !has_several_scores)) {
+  } else if (is_same_size && !are_binary) {
+    columns_.resize(shape.size() == 2 ? std::max<int64_t>(shape[1], 1) : 1);
+  } else {
     kind_ = Kind::kClassNumbers;
     scoring_ = scoring_for_labels(graph, output_name, shape, labels.size());
     if (scoring_) return;
@@ -60,8 +61,8 @@ void Accuracy::add_classes(const Tensor& output, const Tensor& labels) {
     if (right[i] == train::kIgnoredLabel) continue;
     if (scoring_ && (right[i] < 0 || right[i] >= classes))
       fail<InputError>("a label is ", right[i], ", but the model has the classes 0 to ", classes - 1);
-    count_ += 1;
-    errors_ += chosen[i] == right[i] ? 0 : 1;
+    columns_[0].count += 1;
+    columns_[0].errors += chosen[i] == right[i] ? 0 : 1;
   }
 }
 
@@ -74,16 +75,23 @@ void Accuracy::add(const Tensor& output, const Tensor& labels) {
   for (int64_t i = 0; i < output.size(); ++i) {
     const double target = expected.values<double>()[i];
     const double error = actual.values<double>()[i] - target;
-    count_ += 1;
-    errors_ += error * error;
-    sum_ += target;
-    squares_ += target * target;
+    Sums& sums = columns_[i % columns_.size()];
+    sums.count += 1;
+    sums.errors += error * error;
+    sums.targets += target;
+    sums.squares += target * target;
   }
 }
 
 double Accuracy::value() const {
-  const double whole = counts_classes() || count_ == 0 ? count_ : squares_ - sum_ * sum_ / count_;
-  return whole > 0 ? 1 - errors_ / whole : 0;
+  std::vector<double> shares;
+  for (const Sums& sums : columns_) {
+    const double whole = counts_classes() || sums.count == 0
+                             ? sums.count
+                             : sums.squares - sums.targets * sums.targets / sums.count;
+    if (whole > 0) shares.push_back(1 - sums.errors / whole);
+  }
+  return mean_of(shares);
 }
 
 }  // namespace hr::quantise

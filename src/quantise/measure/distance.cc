@@ -36,7 +36,7 @@ void Distance::add(const Tensor& actual, const Tensor& expected) {
   constexpr float kMarker = 1e30F;
   const std::span<const float> actual_values = actual.values<float>();
   const std::span<const float> expected_values = expected.values<float>();
-  for (size_t i = 0; i < actual_values.size(); ++i) {
+  for (size_t i = column_; i < actual_values.size(); i += columns_) {
     const double value = expected_values[i];
     const double error = actual_values[i] - value;
     if (!(std::abs(value) < kMarker)) {
@@ -50,20 +50,50 @@ void Distance::add(const Tensor& actual, const Tensor& expected) {
   }
 }
 
-std::vector<double> Distance::relative_squares() const {
+// The median of the batches' means, which a faulty sample does not move. So few batches give none.
+double Distance::offset() const {
+  if (batches_.size() <= 2) return 0;
   std::vector<double> means;
   for (const Sums& sums : batches_) means.push_back(sums.count > 0 ? sums.values / sums.count : 0);
-  // The median of the batches' means, which a faulty sample does not move. One batch gives no offset.
   const auto median = means.begin() + std::ssize(means) / 2;
   std::ranges::nth_element(means, median);
-  const double offset = means.size() > 2 ? *median : 0;
+  return *median;
+}
+
+// The sum of the errors over that of the sizes, without the worst few batches.
+static double pooled_square(const std::vector<double>& errors, const std::vector<double>& sizes) {
+  constexpr int64_t kMostAccidents = 4;
+  constexpr int64_t kBatchesForEachAccident = 8;
+  const int64_t count = std::ssize(errors);
+  std::vector<int64_t> order = axis_range(0, count);
+  std::ranges::stable_sort(order, std::less(), [&](int64_t batch) { return errors[batch]; });
+  order.resize(count - std::min(count / kBatchesForEachAccident, kMostAccidents));
+  double all_errors = 0;
+  double all_sizes = 0;
+  for (const int64_t batch : order) {
+    all_errors += errors[batch];
+    all_sizes += sizes[batch];
+  }
+  return all_errors == 0 ? 0 : std::min(all_errors / all_sizes, 1.0);
+}
+
+Distance::Summary Distance::summary() const {
+  const double centre = offset();
   std::vector<double> errors;
   std::vector<double> sizes;
   for (const Sums& sums : batches_) {
+    // A NaN where the source has a number is never an accident.
+    if (std::isnan(sums.errors)) return {1, 1, 1};
     errors.push_back(sums.errors);
-    sizes.push_back(std::max(sums.squares - 2 * offset * sums.values + sums.count * offset * offset, 0.0));
+    sizes.push_back(std::max(sums.squares - 2 * centre * sums.values + sums.count * centre * centre, 0.0));
   }
-  return quantise::relative_squares(std::move(errors), sizes);
+  const std::vector<double> squares = relative_squares(errors, sizes);
+  std::vector<double> roots;
+  for (const double square : squares) roots.push_back(std::sqrt(square));
+  const double pooled = pooled_square(errors, sizes);
+  return {.error = std::max(mean_of(roots), std::sqrt(pooled)),
+          .squared_error = std::max(mean_of(squares), pooled),
+          .far_off_batches = std::ranges::count_if(roots, [](double error) { return error > 0.5; })};
 }
 
 std::vector<int64_t> Scoring::top_classes(const Tensor& scores) const {

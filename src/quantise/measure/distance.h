@@ -18,10 +18,23 @@ std::vector<double> relative_squares(std::vector<double> errors, const std::vect
 /// Gathers one output's errors over the batches.
 class Distance {
  public:
+  /// Relative to the output's size, which is measured from its mean, so that an offset hides no error.
+  struct Summary {
+    double error = 0;
+    double squared_error = 0;
+    /// Those with an error of more than half.
+    int64_t far_off_batches = 0;
+  };
+
+  Distance() = default;
+  /// It looks only at this column of so many.
+  Distance(int64_t column, int64_t columns) : column_(column), columns_(columns) {}
+
   /// Both are float32.
   void add(const Tensor& actual, const Tensor& expected);
-  /// For each batch. Its size is measured from the mean of all values, so that an offset hides no error.
-  std::vector<double> relative_squares() const;
+  /// The worse of two views: the mean over the batches, in which small outputs count like large ones, and
+  /// all values together, in which rare large ones count in full unless they are few enough to be accidents.
+  Summary summary() const;
 
  private:
   struct Sums {
@@ -30,6 +43,11 @@ class Distance {
     double squares = 0;
     double errors = 0;
   };
+
+  double offset() const;
+
+  int64_t column_ = 0;
+  int64_t columns_ = 1;
   std::vector<Sums> batches_;
 };
 

@@ -2,22 +2,18 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 #include <utility>
 
-#include "base/element.h"
+#include "base/dtype_traits.h"
 #include "base/fail.h"
 #include "quantise/measure/outputs.h"
 #include "quantise/stage.h"
+#include "train/step/losses.h"
 
 namespace hr::quantise {
 
-static Tensor as_floats(const Tensor& tensor) {
-  return tensor.dtype() == DType::kFloat32 ? tensor : convert(tensor, DType::kFloat32);
-}
-
 Judge::Judge(const GraphDef& source, const std::vector<Layer>& layers, Batches batches,
-             std::optional<size_t> labelled_output, bool shows_progress)
+             const std::optional<Labels>& labels, bool shows_progress)
     : source_(source),
       batches_(std::move(batches)),
       shows_progress_(shows_progress),
@@ -25,20 +21,27 @@ Judge::Judge(const GraphDef& source, const std::vector<Layer>& layers, Batches b
       compared_count_(values_.size()) {
   if (values_.empty())
     fail<ModelError>("it has no output that is a tensor, so a result could not be checked");
-  if (labelled_output) values_.push_back(source.outputs[*labelled_output].name);
+  if (labels) values_.push_back(source.outputs[labels->output].name);
   const Batch batch = batches_.at(0);
   const std::vector<Tensor> first = open_temporary(with_outputs(source, values_)).run(batch.inputs);
-  while (scored_value_ + 1 < compared_count_ && !is_float(first[scored_value_].dtype())) ++scored_value_;
-  scoring_ = scoring_of(source, values_[scored_value_], first[scored_value_].shape());
-  if (!labelled_output) return;
+  size_t main_value = 0;
+  while (main_value + 1 < compared_count_ && !is_float(first[main_value].dtype())) ++main_value;
+  const Shape& shape = first[main_value].shape();
+  meaning_ = {main_value, scoring_of(source, values_[main_value], shape),
+              target_columns_of(source, values_[main_value], shape)};
+  if (!labels) return;
 
-  accuracy_.emplace(source, values_.back(), first.back(), *batch.labels);
+  accuracy_.emplace(source, values_.back(), first.back(), *batch.labels, labels->are_binary);
   // Bad labels are found before the long work.
-  for (int64_t i = 0; i < batches_.count; ++i) Accuracy(*accuracy_).add(first.back(), *batches_.at(i).labels);
-  if (accuracy_->scoring() || !accuracy_->counts_classes()) {
-    scored_value_ = compared_count_;
-    scoring_ = accuracy_->scoring();
-  }
+  Accuracy trial = *accuracy_;
+  for (int64_t i = 0; i < batches_.count; ++i) trial.add(first.back(), *batches_.at(i).labels);
+  if (trial.is_empty())
+    fail<InputError>("all labels to measure on are ", train::kIgnoredLabel,
+                     ", which leaves them out; give some that count");
+  has_targets_ = !accuracy_->counts_classes();
+  if (accuracy_->scoring() || *has_targets_)
+    meaning_ = {compared_count_, accuracy_->scoring(),
+                target_columns_of(source, values_.back(), first.back().shape())};
 }
 
 // A model with state must see all batches in order, so the source runs on all of them or on none.
@@ -58,38 +61,22 @@ std::vector<Tensor> Judge::expected_for(int64_t index, const Batch& batch, std::
 Verdict Judge::measure(const GraphDef& candidate, int64_t count, const std::string& activity) {
   const Model model = open_temporary(with_outputs(candidate, values_));
   std::optional<Model> source;
-  std::vector<Distance> distances(compared_count_);
+  Comparison comparison(compared_count_, meaning_);
   std::optional<Accuracy> accuracy = accuracy_;
   std::optional<Accuracy> source_accuracy = accuracy_;
-  Verdict verdict;
-  int64_t same_classes = 0;
   Stage stage(shows_progress_, activity, "batches", count);
   for (int64_t index = 0; index < count; ++index) {
     const Batch batch = batches_.at(index);
     const std::vector<Tensor> expected = expected_for(index, batch, source, count);
     const std::vector<Tensor> actual = model.run(batch.inputs);
-    for (size_t i = 0; i < compared_count_; ++i)
-      distances[i].add(as_floats(actual[i]), as_floats(expected[i]));
-    if (scoring_) {
-      const std::vector<int64_t> right = scoring_->top_classes(as_floats(expected[scored_value_]));
-      const std::vector<int64_t> chosen = scoring_->top_classes(as_floats(actual[scored_value_]));
-      verdict.compared_classes += std::ssize(right);
-      for (size_t i = 0; i < right.size() && chosen.size() == right.size(); ++i)
-        same_classes += chosen[i] == right[i] ? 1 : 0;
-    }
+    comparison.add(actual, expected);
     if (accuracy) accuracy->add(actual.back(), *batch.labels);
     if (accuracy) source_accuracy->add(expected.back(), *batch.labels);
     stage.advance();
   }
 
-  for (const Distance& distance : distances) {
-    std::vector<double> errors = distance.relative_squares();
-    verdict.agreement = std::min(verdict.agreement, 1 - mean_of(errors));
-    for (double& error : errors) error = std::sqrt(error);
-    verdict.error = std::max(verdict.error, mean_of(errors));
-  }
-  if (verdict.compared_classes > 0)
-    verdict.agreement = static_cast<double>(same_classes) / static_cast<double>(verdict.compared_classes);
+  if (!has_targets_) has_targets_ = meaning_.target_columns > 0 && comparison.has_one_class();
+  Verdict verdict = comparison.verdict(*has_targets_);
   if (accuracy) verdict.accuracy = accuracy->value();
   if (accuracy) verdict.source_accuracy = source_accuracy->value();
   return verdict;

@@ -8,24 +8,15 @@
 #include "quantise/data/samples.h"
 #include "quantise/graph/layers.h"
 #include "quantise/measure/accuracy.h"
+#include "quantise/measure/comparison.h"
 
 namespace hr::quantise {
-
-/// The fields are as in QuantizeReport.
-struct Verdict {
-  double error = 0;
-  double agreement = 1;
-  /// How many top classes `agreement` comes from, or 0 if it comes from the error.
-  int64_t compared_classes = 0;
-  std::optional<double> source_accuracy;
-  std::optional<double> accuracy;
-};
 
 class Judge {
  public:
   /// `source` must outlive it, and there must be batches. Throws InputError if the labels do not fit.
   Judge(const GraphDef& source, const std::vector<Layer>& layers, Batches batches,
-        std::optional<size_t> labelled_output, bool shows_progress);
+        const std::optional<Labels>& labels, bool shows_progress);
 
   int64_t batch_count() const { return batches_.count; }
   /// On the first `count` batches.
@@ -43,9 +34,9 @@ class Judge {
   /// The compared values, and last the labelled output, if any.
   Names values_;
   size_t compared_count_;
-  /// Which of the values has classes.
-  size_t scored_value_ = 0;
-  std::optional<Scoring> scoring_;
+  Meaning meaning_;
+  /// Whether `meaning_.target_columns` are a regression's. Without labels, the first measurement tells.
+  std::optional<bool> has_targets_;
   /// It has seen no batch.
   std::optional<Accuracy> accuracy_;
   /// The source's values for the first batches, as far as they fit in memory.

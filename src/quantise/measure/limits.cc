@@ -15,7 +15,7 @@ static double over(double found, double allowed) { return found > allowed ? foun
 
 Limits::Limits(const QuantizeOptions& options) : max_drop_(options.max_drop) {
   constexpr Defaults kEightBits = {
-      .harmless_error = 0.05, .error = 0.1, .disagreement = 0.1, .accuracy_drop = 0.01};
+      .harmless_error = 0.06, .error = 0.1, .disagreement = 0.1, .accuracy_drop = 0.01};
   constexpr Defaults kFourBits = {
       .harmless_error = 0.2, .error = 0.3, .disagreement = 0.4, .accuracy_drop = 0.05};
   const Defaults& defaults = options.bits == 4 ? kFourBits : kEightBits;
@@ -36,15 +36,14 @@ double Limits::excess(const Verdict& verdict) const {
         as_error(over(verdict.accuracy ? accuracy_drop_of(verdict) : disagreement, *max_drop_ + kRounding));
   if (!defaults_) return excess;
   excess = std::max(excess, over(verdict.error, defaults_->error));
-  if (classes == 0) return excess;
+  constexpr double kExcessOfLostClass = 2;
+  if (verdict.loses_a_class) excess = std::max(excess, kExcessOfLostClass);
 
   // Few samples differ by chance. The default limits count only what is two standard errors beyond them.
-  const double chance = 2 * std::sqrt(disagreement / classes);
+  const double chance = classes > 0 ? 2 * std::sqrt(disagreement / classes) : 0;
   excess = std::max(excess, over(disagreement, defaults_->disagreement + chance));
-  if (verdict.accuracy)
-    excess = std::max(excess,
-                      over(*verdict.source_accuracy - *verdict.accuracy, defaults_->accuracy_drop + chance));
-  return excess;
+  const double accuracy_lost = verdict.accuracy ? *verdict.source_accuracy - *verdict.accuracy : 0;
+  return std::max(excess, as_error(over(accuracy_lost, defaults_->accuracy_drop + chance)));
 }
 
 bool Limits::is_worth_improving(const Verdict& verdict) const {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "headrace/quantize.h"
-#include "quantise/measure/judge.h"
+#include "quantise/measure/comparison.h"
 
 namespace hr::quantise {
 

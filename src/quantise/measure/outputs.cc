@@ -110,4 +110,11 @@ std::optional<Scoring> scoring_for_labels(const GraphDef& graph, const std::stri
   return std::nullopt;
 }
 
+int64_t target_columns_of(const GraphDef& graph, const std::string& value, const Shape& shape) {
+  constexpr int64_t kMostTargets = 8;
+  const NodeDef* producer = real_producer(graph, value);
+  const bool is_linear = producer != nullptr && is_op(*producer, {"Gemm", "MatMul"});
+  return is_linear && shape.size() == 2 && shape[1] <= kMostTargets ? shape[1] : 0;
+}
+
 }  // namespace hr::quantise

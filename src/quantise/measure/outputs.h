@@ -19,5 +19,7 @@ std::optional<Scoring> scoring_of(const GraphDef& graph, const std::string& valu
 /// The same for an output that has `labels` class numbers, whatever it looks like. Nothing if no axis fits.
 std::optional<Scoring> scoring_for_labels(const GraphDef& graph, const std::string& value, const Shape& shape,
                                           int64_t labels);
+/// The number of its columns, if it is the few results of a linear layer for each sample. Otherwise 0.
+int64_t target_columns_of(const GraphDef& graph, const std::string& value, const Shape& shape);
 
 }  // namespace hr::quantise

@@ -79,6 +79,8 @@ class ActivationChooser {
         watches[value].wants_tails = true;
       }
     }
+    std::erase_if(watches,
+                  [](const auto& entry) { return !entry.second.wants_tails && !entry.second.wants_moments; });
     return watches;
   }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
+#include <utility>
 
 #include "base/fail.h"
 #include "quantise/recipe/codes.h"
@@ -11,13 +13,21 @@ namespace {
 
 constexpr Mode kModes[] = {Mode::kStatic, Mode::kDynamic, Mode::kWeights};
 
-// A language model's last layer gives a score to each row of its table.
-bool scores_a_vocabulary(const Layer& layer, const std::vector<Layer>& layers) {
-  if (layer.kind != LayerKind::kMatrix || layer.layout.outputs <= layer.layout.depth) return false;
-  return std::ranges::any_of(layers, [&](const Layer& table) {
-    return table.kind == LayerKind::kTable && table.layout.outputs == layer.layout.outputs &&
-           table.layout.depth == layer.layout.depth;
-  });
+// A language model's last layer gives a score to each row of its table, and no other layer reads those.
+std::set<const Layer*> layers_that_score_a_vocabulary(const std::vector<Layer>& layers) {
+  std::set<std::pair<int64_t, int64_t>> tables;
+  std::set<int64_t> depths;
+  for (const Layer& layer : layers) {
+    if (layer.kind == LayerKind::kTable) tables.emplace(layer.layout.outputs, layer.layout.depth);
+    if (layer.is_product()) depths.insert(layer.layout.depth);
+  }
+  std::set<const Layer*> found;
+  for (const Layer& layer : layers) {
+    const bool is_like_a_table =
+        layer.kind == LayerKind::kMatrix && tables.contains({layer.layout.outputs, layer.layout.depth});
+    if (is_like_a_table && !depths.contains(layer.layout.outputs)) found.insert(&layer);
+  }
+  return found;
 }
 
 bool has_finite_weights(const Layer& layer) {
@@ -44,9 +54,8 @@ std::string_view obstacle_to_integers(const Layer& layer, Mode mode) {
   return is_too_narrow && !has_one_filter_for_each_channel ? "it would be slower" : "";
 }
 
-std::string_view obstacle_to_four_bits(const Layer& layer, const std::vector<Layer>& layers) {
-  if (layer.kind == LayerKind::kTable || scores_a_vocabulary(layer, layers))
-    return "a vocabulary keeps 8 bits";
+std::string_view obstacle_to_four_bits(const Layer& layer, bool scores_a_vocabulary) {
+  if (layer.kind == LayerKind::kTable || scores_a_vocabulary) return "a vocabulary keeps 8 bits";
   if (layer.kind != LayerKind::kMatrix) return "only matrix products take 4 bits";
   return has_blocks(layer) ? "" : "it is narrower than a block";
 }
@@ -95,8 +104,7 @@ Mode choose_mode(const QuantizeOptions& options, const std::vector<Layer>& layer
     if (name_of(mode) == options.mode) return mode;
   }
   // A decoder waits for memory, not for arithmetic.
-  const auto is_last_of_decoder = [&](const Layer& layer) { return scores_a_vocabulary(layer, layers); };
-  if (options.bits == 4 || std::ranges::any_of(layers, is_last_of_decoder)) return Mode::kWeights;
+  if (options.bits == 4 || !layers_that_score_a_vocabulary(layers).empty()) return Mode::kWeights;
   const auto share_in_integers = [&](Mode mode) {
     double all = 0;
     double in_integers = 0;
@@ -112,6 +120,7 @@ Mode choose_mode(const QuantizeOptions& options, const std::vector<Layer>& layer
 }
 
 Forms::Forms(const std::vector<Layer>& layers, const ValueShapes& shapes, Mode mode, int bits) {
+  const std::set<const Layer*> scoring = layers_that_score_a_vocabulary(layers);
   double weights = 0;
   double work = 1;
   for (const Layer& layer : layers) {
@@ -125,7 +134,7 @@ Forms::Forms(const std::vector<Layer>& layers, const ValueShapes& shapes, Mode m
         {asked_for, "", static_cast<double>(layer.weights.size()) / weights, layer.work(shapes) / work});
     std::string_view obstacle;
     if (asked_for == Form::kInt8) obstacle = obstacle_to_integers(layer, mode);
-    if (asked_for == Form::kInt4Weights) obstacle = obstacle_to_four_bits(layer, layers);
+    if (asked_for == Form::kInt4Weights) obstacle = obstacle_to_four_bits(layer, scoring.contains(&layer));
     if (!has_finite_weights(layer)) {
       entries_.back().form = Form::kFloat;
       entries_.back().reason = "its weights are not finite";

@@ -68,13 +68,15 @@ std::string LayerWriter::add_dequantising(const Layer& layer, Form form, const C
   const int64_t axis = layer.kind == LayerKind::kMatrix ? 1 : layer.layout.output_axis;
   const std::string name = layer.node->inputs[layer.weight_input] + ".dequantized";
   // ONNX Runtime fails on a DequantizeLinear of outer weights in a subgraph, and before a MatMul of floats it
-  // rounds those too. It folds the spelled-out form.
-  if (form != Form::kInt8 && (layer.is_nested || layer.kind == LayerKind::kMatrix)) {
+  // rounds those too. OpenVINO fails on one before a recurrent layer. Both fold the spelled-out form.
+  if (form != Form::kInt8 && (layer.is_nested || !is_op(*layer.node, {"Conv", "ConvTranspose"}))) {
     Shape along_axis(codes.values.shape().size() - axis, 1);
     along_axis[0] = -1;
     const std::string scales = list_.op(
         "Reshape", {names.scales, list_.constant(name + ".shape", Tensor::of(along_axis))}, name + ".scales");
-    return list_.op("Mul", {list_.cast(names.values, DType::kInt8, DType::kFloat32), scales}, name);
+    // OpenVINO would take a cast straight from int8 for a DequantizeLinear.
+    const std::string integers = list_.cast(names.values, DType::kInt8, DType::kInt32);
+    return list_.op("Mul", {list_.cast(integers, DType::kInt32, DType::kFloat32), scales}, name);
   }
   return list_.op("DequantizeLinear", {names.values, names.scales, names.zero_points}, name,
                   {{"axis", axis}});

@@ -52,8 +52,7 @@ std::vector<Figure> figures_of(const QuantizeReport& report) {
 }
 
 std::string describe_samples(const QuantizeReport& report) {
-  if (report.measured_samples == 0)
-    return "Not checked: there was no data, and no made-up input fits the model.";
+  if (report.measured_samples == 0) return "Not checked.";
   if (report.has_made_up_samples)
     return join("Measured on ", count_of(report.measured_samples, "made-up sample"),
                 ". Give data for figures that you can rely on.");

@@ -111,6 +111,8 @@ std::string page_of(const QuantizeReport& report) {
   std::string page(kHead);
   page += fmt::format("<h1>Quantised to {}</h1>\n<p>{}</p>\n", as_html(title_of(report)),
                       describe_samples(report));
+  for (const std::string& warning : report.warnings)
+    page += fmt::format(R"(<p class="raised">Warning: {}</p>)", as_html(warning));
   page += figure_cards(report);
   page +=
       "<h2>Error by layer</h2>\n<p>What quantising a layer alone does to its own result. "

@@ -15,6 +15,7 @@ std::string QuantizeReport::table() const {
       join("Quantised to ", quantise::title_of(*this), ". ", quantise::describe_samples(*this), "\n\n");
   for (const quantise::Figure& figure : quantise::figures_of(*this))
     text += fmt::format("{:<10} {:>7}  {}\n", figure.name, figure.value, figure.meaning);
+  for (const std::string& warning : warnings) text += join("\nWarning: ", warning, "\n");
 
   // After the worst come only those that have more precision than was asked for.
   std::vector<const QuantizedLayer*> shown;
