@@ -168,6 +168,19 @@ def test_channels_of_unlike_sizes_are_evened_out_in_the_weights(activation, out)
     assert error_of(out, source, images(16, seed=5)) < 0.03
 
 
+def test_a_channel_that_stays_far_above_zero_is_lowered_in_the_biases(out):
+    n, offsets = Network(), np.tile([0.0, 200.0], 16)
+    x = n.op("Relu", n.op("Conv", "x", n.draw(32, 3, 1, 1), offsets))
+    weights = n.draw(32, 32, 1, 1)
+    x = n.op(
+        "Conv", n.op("MaxPool", x, kernel_shape=[2, 2]), weights, -weights[..., 0, 0] @ offsets
+    )
+    source = n.model([spec("x", ["n", 3, 12, 12])], x, ["n", 32, 11, 11])
+    quantize(source, out, images(200), max_drop=1)
+    assert "Add" not in operators_in(out)
+    assert error_of(out, source, images(16, seed=5)) < 0.04
+
+
 def test_a_few_faulty_samples_do_not_spoil_the_ranges(out):
     data = images(200)
     data[::40] *= 1000

@@ -107,6 +107,10 @@ void Tails::clip_at(float ceiling) {
   for (Tail& tail : high) tail.limit = std::min(tail.limit, ceiling);
 }
 
+void Tails::clip_below_zero() {
+  for (Tail& tail : low) tail.limit = std::min(tail.limit, 0.0F);
+}
+
 Tails Tails::transformed(const Floats& factors, const Floats& terms) const {
   Tails result = *this;
   for (int64_t i = 0; i < channels(); ++i) {

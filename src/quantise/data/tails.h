@@ -36,6 +36,7 @@ struct Tails {
   /// Where this tail would best be cut off if its channel were quantised alone.
   float reach(const Tail& tail) const;
   void clip_at(float ceiling);
+  void clip_below_zero();
   /// Those of `x * factor + term`. Without terms, they are 0.
   Tails transformed(const Floats& factors, const Floats& terms) const;
 };

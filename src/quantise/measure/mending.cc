@@ -109,8 +109,8 @@ class Mender {
     double cost = 0;
     double removed = 0;
     for (const size_t layer : ranked(harms)) {
-      if (harms[layer] < kLeastShareOfOne * all_harm || cost + forms_.cost_of_raising(layer) > kMostCost)
-        continue;
+      const bool stands_out = harms_->is_measured(layer) && harms[layer] >= kLeastShareOfOne * all_harm;
+      if (!stands_out || cost + forms_.cost_of_raising(layer) > kMostCost) continue;
       raised.raise(layer, "it did much of the harm");
       cost += forms_.cost_of_raising(layer);
       removed += harms[layer];

@@ -39,12 +39,12 @@ class ActivationChooser {
                                           .shows_progress = shows_progress};
     statistics_ = calibrate(graph_, shapes_, watches(), batches, settings);
     Stage stage(shows_progress, "choosing ranges", "tensors", std::ssize(groups_) + std::ssize(statistics_));
-    std::vector<Floats> factors;
+    std::vector<Smoothing> smoothings;
     for (const ChannelGroup& group : groups_) {
-      factors.push_back(scale_group(group));
+      smoothings.push_back(scale_group(group));
       stage.advance();
     }
-    Calibrated result = {with_scaled_channels(graph_, shapes_, groups_, factors)};
+    Calibrated result = {with_scaled_channels(graph_, shapes_, groups_, smoothings)};
     for (auto& [value, statistics] : statistics_) {
       if (is_quantised(value)) result.activations[value] = choose_for(value, statistics);
       stage.advance();
@@ -91,8 +91,9 @@ class ActivationChooser {
   }
 
   // Changes the statistics to those of the scaled values.
-  Floats scale_group(const ChannelGroup& group) {
-    SmoothingProblem problem = {.least_gain = kLeastGainIfFree};
+  Smoothing scale_group(const ChannelGroup& group) {
+    SmoothingProblem problem = {.terms = group.can_be_lowered ? Terms::kLower : Terms::kNone,
+                                .least_gain = kLeastGainIfFree};
     for (const std::string& value : group.values) {
       if (!is_quantised(value)) continue;
       problem.values.push_back(&statistics_.at(value).tails);
@@ -109,9 +110,10 @@ class ActivationChooser {
       Statistics& statistics = statistics_.at(value);
       apply(choice.smoothing, statistics);
       if (group.ceilings.contains(value)) statistics.tails.clip_at(group.ceilings.at(value));
+      if (group.can_be_lowered) statistics.tails.clip_below_zero();
       importance_[value] = choice.importance;
     }
-    return choice.smoothing.factors;
+    return choice.smoothing;
   }
 
   static void apply(const Smoothing& smoothing, Statistics& statistics) {
@@ -158,7 +160,7 @@ class ActivationChooser {
     add_readers(value, problem);
     // A convolution pads with zeros, which a term would change.
     const auto is_matrix = [](const Layer* layer) { return layer->kind == LayerKind::kMatrix; };
-    problem.is_for_matrices = std::ranges::all_of(readers_.at(value), is_matrix);
+    if (std::ranges::all_of(readers_.at(value), is_matrix)) problem.terms = Terms::kCentre;
     problem.least_gain = least_gain_for(value);
     SmoothingChoice choice = choose_smoothing(problem);
     apply(choice.smoothing, statistics);

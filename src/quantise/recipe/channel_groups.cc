@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 #include <utility>
 
+#include "lower/node_context.h"
 #include "quantise/recipe/placement.h"
 
 namespace hr::quantise {
@@ -31,12 +31,29 @@ class GroupFinder {
       const std::string value = group_.values[next];
       is_closed &= follow(value);
     }
+    group_.can_be_lowered = is_closed && can_be_lowered();
     return is_closed ? std::optional(std::move(group_)) : std::nullopt;
   }
 
  private:
   void add(const std::string& value) {
     if (visited_.insert(value).second) group_.values.push_back(value);
+  }
+
+  bool can_be_lowered() const {
+    const auto is_plain = [&](const std::string& value) {
+      return is_op(*uses_.producer(value), {"Conv", "Relu", "MaxPool"});
+    };
+    const auto reads_no_padding = [](const Layer* layer) {
+      const Axes pads = lower::NodeView(*layer->node, /*opset=*/0).integers("pads", Axes());
+      return layer->kind == LayerKind::kConvolution && layer->layout.taps == 1 &&
+             std::ranges::count(pads, 0) == std::ssize(pads);
+    };
+    if (!std::ranges::all_of(group_.values, is_plain) ||
+        !std::ranges::all_of(group_.readers, reads_no_padding))
+      return false;
+    const NodeDef* activation = uses_.only_reader(group_.writers[0]->output());
+    return activation != nullptr && is_op(*activation, {"Relu"});
   }
 
   bool has_channels(const std::string& value) const {
@@ -123,9 +140,35 @@ class GroupFinder {
   int64_t channels_ = 0;
 };
 
-Floats multiplied(Floats values, const Floats& factors) {
-  for (size_t i = 0; i < values.size(); ++i) values[i] *= factors[i];
+Floats transformed(Floats values, const Smoothing& smoothing) {
+  for (size_t i = 0; i < smoothing.factors.size(); ++i) values[i] *= smoothing.factors[i];
+  for (size_t i = 0; i < smoothing.terms.size(); ++i) values[i] += smoothing.terms[i];
   return values;
+}
+
+// How a layer's input and its result are smoothed.
+struct Sides {
+  Smoothing input;
+  Smoothing result;
+};
+
+// Empty if the layer needs none.
+Floats bias_between(const Layer& layer, const Sides& sides) {
+  if (layer.bias.empty() && sides.input.terms.empty() && sides.result.terms.empty()) return {};
+  const WeightLayout& layout = layer.layout;
+  Floats bias = layer.bias;
+  bias.resize(layout.outputs);
+  if (!sides.input.terms.empty()) {
+    const Floats weights = layer.weights.values();
+    for (int64_t output = 0; output < layout.outputs; ++output) {
+      for (int64_t place = 0; place < layout.depth; ++place) {
+        const int64_t channel = layout.first_channel(output) + place;
+        bias[output] -= weights[layout.index(output, place, 0)] * sides.input.terms[channel] /
+                        sides.input.factors[channel];
+      }
+    }
+  }
+  return transformed(std::move(bias), sides.result);
 }
 
 }  // namespace
@@ -141,39 +184,39 @@ std::vector<ChannelGroup> find_channel_groups(const GraphDef& graph, const Value
 }
 
 GraphDef with_scaled_channels(const GraphDef& graph, const ValueShapes& shapes,
-                              const std::vector<ChannelGroup>& groups, const std::vector<Floats>& factors) {
-  struct Scaling {
-    Floats input_factors;
-    Floats output_factors;
-  };
+                              const std::vector<ChannelGroup>& groups,
+                              const std::vector<Smoothing>& smoothings) {
   const Constants constants(graph);
   GraphDef result = graph;
   GraphIndex index(result);
   const auto replace_input = [&](const NodeDef* node, size_t input, Tensor tensor) {
-    result.nodes[node - graph.nodes.data()].inputs[input] =
-        index.add_tensor(node->inputs[input] + ".scaled", std::move(tensor));
+    const std::string name =
+        has_input(*node, input) ? node->inputs[input] + ".scaled" : node->outputs[0] + ".bias";
+    Names& inputs = result.nodes[node - graph.nodes.data()].inputs;
+    inputs.resize(std::max(inputs.size(), input + 1));
+    inputs[input] = index.add_tensor(name, std::move(tensor));
   };
 
-  std::map<const Layer*, Scaling> scalings;
+  std::map<const Layer*, Sides> changed_layers;
   for (size_t i = 0; i < groups.size(); ++i) {
-    if (factors[i].empty()) continue;
-    Floats inverses;
-    for (const float factor : factors[i]) inverses.push_back(1 / factor);
-    for (const Layer* layer : groups[i].writers) scalings[layer].output_factors = factors[i];
-    for (const Layer* layer : groups[i].readers) scalings[layer].input_factors = inverses;
+    if (smoothings[i].factors.empty()) continue;
+    for (const Layer* layer : groups[i].writers) changed_layers[layer].result = smoothings[i];
+    for (const Layer* layer : groups[i].readers) changed_layers[layer].input = smoothings[i];
     for (const NodeDef* add : groups[i].biases) {
       const size_t input = constants.contains(add->inputs[0]) ? 0 : 1;
       const Shape& shape = shapes.at(add->outputs[0]);
       Shape along_axis(shape.size() - groups[i].axis, 1);
       along_axis[0] = shape[groups[i].axis];
       const Floats bias = *constants.find_along(add->inputs[input], shape, groups[i].axis);
-      replace_input(add, input, Tensor::of(multiplied(bias, factors[i]), along_axis));
+      replace_input(add, input, Tensor::of(transformed(bias, smoothings[i]), along_axis));
     }
   }
-  for (const auto& [layer, scaling] : scalings) {
-    replace_input(layer->node, 1, scaled_weights(*layer, scaling.input_factors, scaling.output_factors));
-    if (!layer->bias.empty() && !scaling.output_factors.empty())
-      replace_input(layer->node, 2, Tensor::of(multiplied(layer->bias, scaling.output_factors)));
+  for (const auto& [layer, sides] : changed_layers) {
+    Floats inverses;
+    for (const float factor : sides.input.factors) inverses.push_back(1 / factor);
+    replace_input(layer->node, 1, scaled_weights(*layer, inverses, sides.result.factors));
+    if (const Floats bias = bias_between(*layer, sides); !bias.empty())
+      replace_input(layer->node, 2, Tensor::of(bias));
   }
   remove_unused(result);
   return result;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "quantise/graph/layers.h"
+#include "quantise/recipe/smoothing.h"
 
 namespace hr::quantise {
 
@@ -22,13 +23,17 @@ struct ChannelGroup {
   std::vector<const NodeDef*> biases;
   /// The results of Clip nodes, with their upper bounds. A channel may only grow until it meets that bound.
   std::map<std::string, float> ceilings;
+  /// The values follow one ReLU, and no reader pads them. So what they never fall below can move to the
+  /// biases.
+  bool can_be_lowered = false;
 };
 
 std::vector<ChannelGroup> find_channel_groups(const GraphDef& graph, const ValueShapes& shapes,
                                               const std::vector<Layer>& layers);
 
-/// The graph with each group's channels multiplied by its factors. An empty list stands for ones.
+/// The graph with each group's channels smoothed by the weights and biases around them.
 GraphDef with_scaled_channels(const GraphDef& graph, const ValueShapes& shapes,
-                              const std::vector<ChannelGroup>& groups, const std::vector<Floats>& factors);
+                              const std::vector<ChannelGroup>& groups,
+                              const std::vector<Smoothing>& smoothings);
 
 }  // namespace hr::quantise

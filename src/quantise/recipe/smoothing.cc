@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 #include <utility>
 
 namespace hr::quantise {
@@ -95,7 +96,7 @@ class SmoothingSearch {
     if (const double plain = noise_of({.factors = Floats(channels_, 1)});
         !(best.noise * problem_.least_gain < plain))
       best = {{}, plain};
-    if (problem_.is_for_matrices && std::isfinite(problem_.least_gain) &&
+    if (problem_.terms == Terms::kCentre && std::isfinite(problem_.least_gain) &&
         best.noise > kNoiseWorthOutliers * std::ssize(readers_)) {
       const Candidate other = best_without(widest_channels());
       if (other.noise * kLeastGainOfOutliers < best.noise) best = other;
@@ -112,13 +113,12 @@ class SmoothingSearch {
 
   Candidate best_without(const std::vector<int64_t>& outliers) const {
     Candidate best;
-    for (const bool centres : {false, true}) {
-      if (centres && !problem_.is_for_matrices) break;
+    for (const Terms terms : std::set{Terms::kNone, problem_.terms}) {
       // Terms move the zeros of a ReLU off the grid, which the prediction does not know.
-      const double penalty = centres ? 1.2 : 1;
-      const Floats widths = widths_of_channels(centres, outliers);
+      const double penalty = terms == Terms::kCentre ? 1.2 : 1;
+      const Floats widths = widths_of_channels(terms, outliers);
       for (const Exponents& exponents : kCandidates) {
-        Smoothing smoothing = smoothing_for(widths, exponents, centres, outliers);
+        Smoothing smoothing = smoothing_for(widths, exponents, terms, outliers);
         const double noise = penalty * noise_of(smoothing);
         if (noise < best.noise) best = {std::move(smoothing), noise};
       }
@@ -129,7 +129,7 @@ class SmoothingSearch {
   std::vector<int64_t> widest_channels() const {
     constexpr int64_t kMostOutliers = 16;
     constexpr int64_t kChannelsForEachOutlier = 32;
-    const Floats widths = widths_of_channels(/*centres=*/true, {});
+    const Floats widths = widths_of_channels(Terms::kCentre, {});
     std::vector<int64_t> channels = axis_range(0, channels_);
     std::ranges::stable_sort(channels, std::greater(),
                              [&](int64_t i) { return widths[i] * widths[i] * importance_[i]; });
@@ -138,7 +138,19 @@ class SmoothingSearch {
     return channels;
   }
 
-  Floats widths_of_channels(bool centres, const std::vector<int64_t>& outliers) const {
+  // The value of the channel that becomes 0.
+  float origin_of(int64_t channel, Terms terms) const {
+    if (terms == Terms::kNone) return 0;
+    float least = INFINITY;
+    float greatest = -INFINITY;
+    for (const Tails* tails : problem_.values) {
+      least = std::min(least, -tails->reach(tails->low[channel]));
+      greatest = std::max(greatest, tails->reach(tails->high[channel]));
+    }
+    return terms == Terms::kCentre ? (least + greatest) / 2 : std::max(least, 0.0F);
+  }
+
+  Floats widths_of_channels(Terms terms, const std::vector<int64_t>& outliers) const {
     constexpr float kNarrowest = 1.0F / 64;
     Floats widest(channels_);
     for (const Tails* tails : problem_.values) {
@@ -146,7 +158,8 @@ class SmoothingSearch {
       for (int64_t i = 0; i < channels_; ++i) {
         const float high = tails->reach(tails->high[i]);
         const float low = tails->reach(tails->low[i]);
-        own.push_back(centres ? high + low : std::max({high, low, 0.0F}));
+        const float origin = origin_of(i, terms);
+        own.push_back(std::max({high - origin, low + origin, 0.0F}));
       }
       for (const int64_t outlier : outliers) own[outlier] = 0;
       own = relative(std::move(own), kNarrowest);
@@ -155,7 +168,7 @@ class SmoothingSearch {
     return widest;
   }
 
-  Smoothing smoothing_for(const Floats& widths, const Exponents& exponents, bool centres,
+  Smoothing smoothing_for(const Floats& widths, const Exponents& exponents, Terms terms,
                           const std::vector<int64_t>& outliers) const {
     constexpr float kLeastImportance = 1e-4;
     const Floats squares = relative(importance_, kLeastImportance);
@@ -165,10 +178,8 @@ class SmoothingSearch {
                                   std::pow(widths[i], exponents.of_widths));
     for (const int64_t outlier : outliers) smoothing.factors[outlier] = 0;
     if (!problem_.clipped.empty()) keep_clipping(smoothing.factors);
-    const Tails& tails = *problem_.values[0];
-    for (int64_t i = 0; centres && i < channels_; ++i)
-      smoothing.terms.push_back((tails.reach(tails.low[i]) - tails.reach(tails.high[i])) / 2 *
-                                smoothing.factors[i]);
+    for (int64_t i = 0; terms != Terms::kNone && i < channels_; ++i)
+      smoothing.terms.push_back(-origin_of(i, terms) * smoothing.factors[i]);
     return smoothing;
   }
 
@@ -200,6 +211,7 @@ class SmoothingSearch {
       for (const auto& [clipped, ceiling] : problem_.clipped) {
         if (clipped == tails) smoothed.clip_at(ceiling);
       }
+      if (problem_.terms == Terms::kLower) smoothed.clip_below_zero();
       noise += choose_range(smoothed, importance).noise;
     }
     for (const Reader& reader : readers_) noise += reader.weight_noise(smoothing.factors);

@@ -17,6 +17,15 @@ struct Smoothing {
   std::vector<int64_t> outliers;
 };
 
+enum class Terms : uint8_t {
+  kNone,
+  /// They bring the middle of each channel to 0. Nodes apply them for matrix products, which may have
+  /// outliers too.
+  kCentre,
+  /// They come before a ReLU, and bring the least value of a channel that stays far above 0 down to that.
+  kLower,
+};
+
 struct SmoothingProblem {
   /// The quantised values, which all have the same channels.
   std::vector<const Tails*> values;
@@ -24,8 +33,7 @@ struct SmoothingProblem {
   std::vector<std::pair<const Layer*, Floats>> readers;
   /// Values that are clipped at a bound which the factors do not move.
   std::vector<std::pair<const Tails*, float>> clipped;
-  /// Nodes will apply it for matrix products, so it may have terms and outliers.
-  bool is_for_matrices = false;
+  Terms terms = Terms::kNone;
   /// By how much the noise must fall for smoothing to be worth its cost.
   double least_gain = 1;
 };
