@@ -95,21 +95,14 @@ class Quantiser {
     Recipe recipe(std::move(calibrated), shapes_, mode_, forms, options_.shows_progress);
     const std::vector<double> errors =
         measure_layer_errors(recipe, shapes_, forms, split_.held_out, options_.shows_progress);
+    std::optional<Verdict> verdict;
     if (judge_) {
       const Mended mended = mend(recipe, *judge_, forms, errors, options_);
       forms = mended.forms;
-      add_verdict(mended.verdict, report);
-      if (mended.verdict.far_off_batches > 0)
-        report.warnings.push_back(
-            join("the result is far off in ", mended.verdict.far_off_batches, " of ", split_.held_out.count,
-                 " batches; if their inputs are unusually large, they have been clipped"));
-    } else {
-      report.warnings.emplace_back(
-          "the result was not checked, because no made-up input fits the model; give data");
+      verdict = mended.verdict;
+      add_verdict(*verdict, report);
     }
-    if (samples_ && samples_->are_all_the_same())
-      report.warnings.emplace_back(
-          "all samples are the same, so the ranges and the figures hold for no other; give typical inputs");
+    report.warnings = warnings_for(verdict);
     GraphDef result = recipe.build(forms);
     if (judge_) report.speedup = judge_->speedup_of(result);
     report.mode = name_of(mode_);
@@ -127,6 +120,20 @@ class Quantiser {
     GraphDef graph = lower::Source(std::move(source)).graph();
     remove_unused(graph);
     return graph;
+  }
+
+  std::vector<std::string> warnings_for(const std::optional<Verdict>& verdict) const {
+    if (!verdict) return {"the result was not checked, because no made-up input fits the model; give data"};
+    std::vector<std::string> warnings;
+    if (verdict->far_off_batches > 0) {
+      warnings.push_back(join("the result is far off in ", verdict->far_off_batches, " of ",
+                              split_.held_out.count,
+                              " batches; if their inputs are unusually large, they have been clipped"));
+    }
+    if (samples_ && samples_->are_all_the_same())
+      warnings.emplace_back(
+          "all samples are the same, so the ranges and the figures hold for no other; give typical inputs");
+    return warnings;
   }
 
   // An exporter may leave the batch open, and yet fix it inside.

@@ -372,6 +372,20 @@ def test_an_inner_value_that_is_also_an_output_keeps_its_scale(out):
     assert error_of(out, source, images(8, seed=5)) < 0.03
 
 
+def test_a_value_that_is_read_along_two_axes_keeps_its_scale(out):
+    n = Network()
+    x = n.op("Relu", n.conv("x", 3, 32, factors=np.geomspace(0.3, 3, 32)))
+    along_rows = n.dense(x, 12, 12)
+    pooled = n.conv(
+        n.op("MaxPool", x, kernel_shape=[1, 1]), 32, 32, groups=32, factors=np.geomspace(3, 0.3, 32)
+    )
+    source = n.model(
+        [spec("x", ["n", 3, 12, 12])], n.op("Add", along_rows, pooled), ["n", 32, 12, 12]
+    )
+    quantize(source, out, images(64), max_drop=1)
+    assert error_of(out, source, images(8, seed=5)) < 0.08
+
+
 def test_inputs_without_a_batch_get_a_new_axis_for_the_samples(out):
     n = Network()
     x = n.op(

@@ -21,23 +21,27 @@ class GroupFinder {
 
   /// The group of the layer's input. Nothing if it has none, or if that has been found before.
   std::optional<ChannelGroup> group_before(const Layer& layer) {
-    if (!layers_.contains(layer.node) || visited_.contains(layer.input())) return std::nullopt;
+    if (!layers_.contains(layer.node) || searches_.contains(layer.input())) return std::nullopt;
     group_ = {.axis = layer.channel_axis(shapes_.at(layer.input()))};
     channels_ = layer.layout.channels();
+    ++search_;
+    is_closed_ = true;
     add(layer.input());
-    bool is_closed = true;
     // It goes on after a fault, so that no other layer starts the same search.
     for (size_t next = 0; next < group_.values.size(); ++next) {
       const std::string value = group_.values[next];
-      is_closed &= follow(value);
+      if (!follow(value)) is_closed_ = false;
     }
-    group_.can_be_lowered = is_closed && can_be_lowered();
-    return is_closed ? std::optional(std::move(group_)) : std::nullopt;
+    group_.can_be_lowered = is_closed_ && can_be_lowered();
+    return is_closed_ ? std::optional(std::move(group_)) : std::nullopt;
   }
 
  private:
   void add(const std::string& value) {
-    if (visited_.insert(value).second) group_.values.push_back(value);
+    const auto [entry, is_new] = searches_.try_emplace(value, search_);
+    if (is_new) group_.values.push_back(value);
+    // An earlier search has looked at it along another axis.
+    is_closed_ &= entry->second == search_;
   }
 
   bool can_be_lowered() const {
@@ -135,8 +139,11 @@ class GroupFinder {
   const Uses uses_;
   const Constants constants_;
   std::map<const NodeDef*, const Layer*> layers_;
-  NameSet visited_;
+  /// For each value that has been reached: the number of that search.
+  std::map<std::string, int> searches_;
+  int search_ = 0;
   ChannelGroup group_;
+  bool is_closed_ = true;
   int64_t channels_ = 0;
 };
 
