@@ -71,6 +71,13 @@ void refuse_overwriting_sources(const Arguments& arguments, std::vector<ResultFi
 
 }  // namespace
 
+std::filesystem::path path_beside_output(const Arguments& arguments, const std::string& chosen,
+                                         const char* extension) {
+  if (!chosen.empty()) return chosen;
+  if (is_stream(arguments.output)) return {};
+  return std::filesystem::path(arguments.output).replace_extension(extension);
+}
+
 void check_results(const Arguments& arguments, const std::vector<ResultFile>& results) {
   refuse_overwriting_sources(arguments, results);
   for (size_t i = 0; i < results.size(); ++i) {

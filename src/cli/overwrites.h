@@ -15,6 +15,9 @@ struct ResultFile {
   std::filesystem::path path;
 };
 
+/// `chosen`, or else the output's name with that extension. Empty if the output is a pipe or a device.
+std::filesystem::path path_beside_output(const Arguments& arguments, const std::string& chosen,
+                                         const char* extension);
 /// Throws UsageError if one of the results, or standard output, would destroy a file that the command reads
 /// or another result. Throws FileError if one cannot be written. Empty paths are skipped.
 void check_results(const Arguments& arguments, const std::vector<ResultFile>& results);

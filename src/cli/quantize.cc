@@ -10,13 +10,6 @@
 namespace hr::cli {
 namespace {
 
-// By default beside the model, and empty if that goes to a pipe or a device.
-std::filesystem::path page_path(const Arguments& arguments) {
-  if (!arguments.quantising.report.empty()) return arguments.quantising.report;
-  if (is_stream(arguments.output)) return {};
-  return std::filesystem::path(arguments.output).replace_extension(".report.html");
-}
-
 // Names are numbered in alphabetical order, which is the model's only if they are all there.
 bool has_usable_labels(const TrainingData& data, const TensorSpec& output) {
   if (data.y.empty() || data.classes.empty()) return !data.y.empty();
@@ -70,7 +63,8 @@ Json json_of(const QuantizeReport& report, const std::string& output, const std:
 }  // namespace
 
 int quantize_model(const Arguments& arguments) {
-  const std::filesystem::path page = page_path(arguments);
+  const std::filesystem::path page =
+      path_beside_output(arguments, arguments.quantising.report, ".report.html");
   const std::vector<ResultFile> results = {{"--output", arguments.output}, {"--report", page}};
   check_results(arguments, results);
   QuantizeOptions options = arguments.quantising.options;

@@ -74,11 +74,8 @@ void check_classes(const std::vector<std::string>& classes, const TensorSpec& ou
                    "; give --classes ", classes.size(), ", unless some are misspelt: ", quote_all(listed));
 }
 
-// By default beside the model, and empty if that goes to a pipe or a device.
 std::filesystem::path plot_path(const Arguments& arguments) {
-  if (!arguments.training.plot.empty()) return arguments.training.plot;
-  if (is_stream(arguments.output)) return {};
-  return std::filesystem::path(arguments.output).replace_extension(".loss.svg");
+  return path_beside_output(arguments, arguments.training.plot, ".loss.svg");
 }
 
 std::vector<ResultFile> results_of_training(const Arguments& arguments) {

@@ -98,6 +98,9 @@ Dataset Dataset::select(std::span<const int64_t> rows) const {
   return part;
 }
 
+// From 53 random bits, because the standard's distributions differ between libraries.
+double signed_uniform(std::mt19937_64& random) { return static_cast<double>(random() >> 11) * 0x1p-52 - 1; }
+
 // Fisher and Yates's method, because the order that std::shuffle gives differs between libraries.
 std::vector<int64_t> shuffled(std::vector<int64_t> rows, uint64_t seed, uint64_t round) {
   std::seed_seq seeds = {seed, seed >> 32, round};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <random>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -34,6 +35,8 @@ struct Dataset {
   std::vector<bool> is_binary;
 };
 
+/// From -1 to 1, and the same on any machine.
+double signed_uniform(std::mt19937_64& random);
 /// The order depends only on the seed and the round, on any machine.
 std::vector<int64_t> shuffled(std::vector<int64_t> rows, uint64_t seed, uint64_t round);
 

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "quantise/graph/constants.h"
 #include "quantise/stage.h"
+#include "quantise/values.h"
 
 namespace hr::quantise {
 namespace {
@@ -15,8 +16,6 @@ namespace {
 class Extremes {
  public:
   void add(std::span<const float> lows, std::span<const float> highs) {
-    // An empty tensor has none.
-    if (lows[0] > highs[0]) return;
     negated_lows_.emplace_back();
     for (const float low : lows) negated_lows_.back().push_back(-low);
     highs_.emplace_back(highs.begin(), highs.end());
@@ -35,11 +34,9 @@ class Extremes {
     Floats magnitudes;
     for (size_t i = 0; i < highs_.size(); ++i)
       magnitudes.push_back(std::max(std::ranges::max(highs_[i]), std::ranges::max(negated_lows_[i])));
-    Floats sorted = magnitudes;
-    const auto usual = sorted.begin() + (std::ssize(sorted) - 1) * 7 / 8;
-    std::ranges::nth_element(sorted, usual);
+    const float usual = nth_least(magnitudes, (magnitudes.size() - 1) * 7 / 8);
     for (int64_t i = std::ssize(magnitudes) - 1; i >= 0; --i) {
-      if (*usual == 0 || magnitudes[i] <= kLargestOverUsual * *usual) continue;
+      if (usual == 0 || magnitudes[i] <= kLargestOverUsual * usual) continue;
       highs_.erase(highs_.begin() + i);
       negated_lows_.erase(negated_lows_.begin() + i);
     }
@@ -121,10 +118,13 @@ class Watcher {
     if (watch_.wants_tails) {
       const std::span<const float> lows = outputs[0].values<float>();
       const std::span<const float> highs = outputs[1].values<float>();
+      // An empty tensor has no extremes.
       const bool is_empty = lows[0] > highs[0];
-      if (!is_empty) check_finite(lows);
-      if (!is_empty) check_finite(highs);
-      extremes_.add(lows, highs);
+      if (!is_empty) {
+        check_finite(lows);
+        check_finite(highs);
+        extremes_.add(lows, highs);
+      }
       outputs = outputs.subspan(2);
     }
     if (!sums_) return;
@@ -142,7 +142,7 @@ class Watcher {
 
  private:
   void check_finite(std::span<const float> values) const {
-    if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return;
+    if (are_all_finite(values)) return;
     fail<InputError>("on this data, the model's value ", quote(value_),
                      " is not finite; check the data's scale");
   }

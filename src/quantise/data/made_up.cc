@@ -8,6 +8,7 @@
 
 #include "base/element.h"
 #include "headrace/error.h"
+#include "train/dataset.h"
 
 namespace hr::quantise {
 namespace {
@@ -49,8 +50,8 @@ std::map<std::string, int64_t> vocabularies_of(const GraphDef& model, const std:
 
 double made_up_value(const MadeUpInput& input, int64_t index, std::mt19937_64& random) {
   if (mentions(input.spec.name, "mask")) return 1;
-  // Uniform with a variance of 1, since the standard's distributions differ between libraries.
-  if (is_float(input.spec.dtype)) return (static_cast<double>(random() >> 11) * 0x1p-52 - 1) * std::sqrt(3);
+  // With a variance of 1.
+  if (is_float(input.spec.dtype)) return train::signed_uniform(random) * std::sqrt(3);
   if (mentions(input.spec.name, "position") && !input.shape.empty())
     return static_cast<double>(index % input.shape.back());
   if (input.vocabulary > 0) return static_cast<double>(random() % input.vocabulary);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "quantise/graph/constants.h"
+#include "quantise/values.h"
 
 namespace hr::quantise {
 
@@ -79,10 +80,7 @@ void MomentSums::shrink_outliers() {
     const auto square = [](float value) { return double{value} * value; };
     norms.push_back(std::sqrt(std::transform_reduce(row, row + channels_, 0.0, std::plus(), square)));
   }
-  std::vector<double> sorted = norms;
-  const auto upper_quartile = sorted.begin() + std::ssize(sorted) * 3 / 4;
-  std::ranges::nth_element(sorted, upper_quartile);
-  const double largest = kLargestOverUsual * *upper_quartile;
+  const double largest = kLargestOverUsual * nth_least(norms, norms.size() * 3 / 4);
   for (size_t row = 0; row < norms.size(); ++row) {
     if (largest == 0 || norms[row] <= largest) continue;
     for (float& value : std::span(waiting_).subspan(row * channels_, channels_))

@@ -6,6 +6,7 @@
 
 #include "lower/node_context.h"
 #include "quantise/graph/layers.h"
+#include "quantise/values.h"
 
 namespace hr::quantise {
 namespace {
@@ -65,10 +66,7 @@ Folded fold_followers(const Layer& layer, const Uses& uses, const Constants& con
   std::string value = layer.output();
   while (const NodeDef* follower = uses.only_reader(value)) {
     const std::optional<Affine> next = as_affine(*follower, value, layer, constants);
-    const auto is_finite = [](float number) { return std::isfinite(number); };
-    if (!next || !std::ranges::all_of(next->factors, is_finite) ||
-        !std::ranges::all_of(next->terms, is_finite))
-      break;
+    if (!next || !are_all_finite(next->factors) || !are_all_finite(next->terms)) break;
     for (int64_t i = 0; i < channels; ++i) {
       folded.affine.factors[i] *= next->factors[i];
       folded.affine.terms[i] = folded.affine.terms[i] * next->factors[i] + next->terms[i];

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/shape.h"
+#include "quantise/values.h"
 
 namespace hr::quantise {
 
@@ -16,11 +17,10 @@ std::vector<double> relative_squares(std::vector<double> errors, const std::vect
   std::vector<double> finite_sizes = {0};
   std::ranges::copy_if(sizes, std::back_inserter(finite_sizes),
                        [](double size) { return std::isfinite(size); });
-  const auto median = finite_sizes.begin() + std::ssize(finite_sizes) / 2;
-  std::ranges::nth_element(finite_sizes, median);
+  const double median = nth_least(finite_sizes, finite_sizes.size() / 2);
   for (size_t i = 0; i < errors.size(); ++i) {
     if (errors[i] == 0) continue;
-    const double relative = errors[i] / std::max(sizes[i], *median);
+    const double relative = errors[i] / std::max(sizes[i], median);
     errors[i] = relative < 1 ? relative : 1;
   }
   return errors;
@@ -55,9 +55,7 @@ double Distance::offset() const {
   if (batches_.size() <= 2) return 0;
   std::vector<double> means;
   for (const Sums& sums : batches_) means.push_back(sums.count > 0 ? sums.values / sums.count : 0);
-  const auto median = means.begin() + std::ssize(means) / 2;
-  std::ranges::nth_element(means, median);
-  return *median;
+  return nth_least(means, means.size() / 2);
 }
 
 // The sum of the errors over that of the sizes, without the worst few batches.

@@ -101,8 +101,8 @@ std::optional<Scoring> scoring_of(const GraphDef& graph, const std::string& valu
 std::optional<Scoring> scoring_for_labels(const GraphDef& graph, const std::string& value, const Shape& shape,
                                           int64_t labels) {
   const int64_t rank = std::ssize(shape);
-  if (product(shape) == labels) return Scoring{rank, threshold_after(real_producer(graph, value))};
   const NodeDef* producer = real_producer(graph, value);
+  if (product(shape) == labels) return Scoring{rank, threshold_after(producer)};
   const bool is_image = rank > 3 || (producer != nullptr && is_op(*producer, {"Conv"}));
   for (const int64_t axis : is_image ? Axes{1, rank - 1} : Axes{rank - 1, 1}) {
     if (axis >= 1 && axis < rank && product(shape) == labels * shape[axis]) return Scoring{axis};

@@ -18,13 +18,11 @@ class ActivationChooser {
   ActivationChooser(const GraphDef& graph, const ValueShapes& shapes, const std::vector<Layer>& layers,
                     const Forms& forms, Mode mode)
       : graph_(graph), shapes_(shapes), uses_(graph), mode_(mode) {
-    std::vector<const Layer*> integer_layers;
     for (size_t i = 0; i < layers.size(); ++i) {
       if (layers[i].is_nested || (forms[i] != Form::kInt8 && forms[i] != Form::kInt4Weights)) continue;
       readers_[layers[i].input()].push_back(&layers[i]);
-      if (forms[i] == Form::kInt8) integer_layers.push_back(&layers[i]);
     }
-    if (mode == Mode::kStatic) placement_ = place_quantisers(graph, shapes, integer_layers);
+    if (mode == Mode::kStatic) placement_ = place_quantisers(graph, shapes, layers, forms);
     for (const auto& [node, inputs] : placement_) {
       for (const size_t input : inputs) read_between_layers_.insert(node->inputs[input]);
     }

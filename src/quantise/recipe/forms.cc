@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "quantise/recipe/codes.h"
+#include "quantise/values.h"
 
 namespace hr::quantise {
 namespace {
@@ -32,9 +33,7 @@ std::set<const Layer*> layers_that_score_a_vocabulary(const std::vector<Layer>& 
 
 bool has_finite_weights(const Layer& layer) {
   const Tensor weights = layer.weights.read();
-  const auto is_finite = [](float value) { return std::isfinite(value); };
-  return std::ranges::all_of(weights.values<float>(), is_finite) &&
-         std::ranges::all_of(layer.bias, is_finite);
+  return are_all_finite(weights.values<float>()) && are_all_finite(layer.bias);
 }
 
 // Empty if it can compute in integers, and gains by that.

@@ -79,14 +79,16 @@ bool only_selects(const NodeDef& node) {
   return is_op(node, {"Split", "Slice"}) || (is_op(node, {"MaxPool"}) && node.outputs.size() == 1);
 }
 
-Placement place_quantisers(const GraphDef& graph, const ValueShapes& shapes,
-                           const std::vector<const Layer*>& integer_layers) {
+Placement place_quantisers(const GraphDef& graph, const ValueShapes& shapes, const std::vector<Layer>& layers,
+                           const Forms& forms) {
   NameSet after_layer;
   NameSet before_layer;
-  for (const Layer* layer : integer_layers) {
-    const bool gives_float32 = layer->weights.dtype() == DType::kFloat32;
-    if (layer->kind == LayerKind::kConvolution && gives_float32) after_layer.insert(layer->output());
-    before_layer.insert(layer->input());
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (forms[i] != Form::kInt8) continue;
+    const Layer& layer = layers[i];
+    const bool gives_float32 = layer.weights.dtype() == DType::kFloat32;
+    if (layer.kind == LayerKind::kConvolution && gives_float32) after_layer.insert(layer.output());
+    before_layer.insert(layer.input());
   }
 
   Roles roles(graph, shapes);

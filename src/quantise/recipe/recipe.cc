@@ -94,13 +94,7 @@ std::vector<NodeDef> Recipe::rewrite(const GraphDef& graph, Writing& writing) {
 GraphDef Recipe::build(const Forms& forms) {
   GraphDef result = graph_;
   Writing writing = {forms, GraphIndex(result)};
-  if (mode_ == Mode::kStatic) {
-    std::vector<const Layer*> integer_layers;
-    for (size_t i = 0; i < layers_.size(); ++i) {
-      if (forms[i] == Form::kInt8) integer_layers.push_back(&layers_[i]);
-    }
-    writing.placement = place_quantisers(graph_, shapes_, integer_layers);
-  }
+  if (mode_ == Mode::kStatic) writing.placement = place_quantisers(graph_, shapes_, layers_, forms);
   result.nodes = rewrite(graph_, writing);
   remove_unused(result);
   return result;

@@ -5,6 +5,7 @@
 #include "base/element.h"
 #include "base/shape.h"
 #include "lower/lowering.h"
+#include "train/dataset.h"
 
 namespace hr::train {
 
@@ -36,11 +37,7 @@ LinearWeight linear_weight_of(const GraphIndex& index, const NodeDef& node) {
 
 Tensor initial_weights(DType dtype, const Shape& shape, int64_t fan_in, std::mt19937_64& random) {
   std::vector<double> values(checked_size(shape));
-  for (double& value : values) {
-    // From 53 random bits, because the standard's distributions differ between libraries.
-    const double uniform = static_cast<double>(random() >> 11) * 0x1p-52 - 1;
-    value = uniform / std::sqrt(fan_in);
-  }
+  for (double& value : values) value = signed_uniform(random) / std::sqrt(fan_in);
   return convert(Tensor::of(values, shape), dtype);
 }
 
