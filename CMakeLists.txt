@@ -40,12 +40,13 @@ target_compile_options(headrace_warnings INTERFACE -Wall -Wextra -Wno-missing-fi
 
 # The tests link these objects directly, to reach what the library hides.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cc)
-list(FILTER core_sources EXCLUDE REGEX "/src/cli/main.cc$|/src/cuda/module/|/src/compat/")
+list(FILTER core_sources EXCLUDE REGEX "/src/cli/main.cc$|/src/cuda/module/|/src/compat/|/src/serve/.*/")
 if(HEADRACE_SANITIZER STREQUAL thread)
   # The tests of threads do not reach these.
   list(FILTER core_sources EXCLUDE REGEX "/src/(cli|train|quantise)/")
 endif()
-include(cmake/report_page.cmake)
+include(cmake/pages.cmake)
+embed_page(report_page src/profile/report hr::profile kReportPage)
 include(cmake/cuda.cmake)
 # The inner loops take longest to compile, so they come first and wait for no precompiled header. Highway
 # includes each of these files once for each target, so none can be joined with another.
@@ -100,6 +101,7 @@ set_target_properties(headrace_command PROPERTIES OUTPUT_NAME headrace INSTALL_R
 install(TARGETS headrace EXPORT headrace LIBRARY DESTINATION lib)
 install(DIRECTORY include/headrace DESTINATION include)
 include(cmake/compat.cmake)
+include(cmake/serve.cmake)
 install(EXPORT headrace NAMESPACE headrace:: FILE headrace-config.cmake DESTINATION lib/cmake/headrace)
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(headrace-config-version.cmake COMPATIBILITY AnyNewerVersion)

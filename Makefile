@@ -10,7 +10,7 @@ HIGHWAY_SETTING = HEADRACE_HIGHWAY=$(shell realpath --quiet --canonicalize-exist
 CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cc' -o -name '*.cuh')
 
 .PHONY: build demo chat test test-programs test-cpp test-threads test-memory test-fuzz test-damaged test-python test-gpu sanitized fuzz
-.PHONY: lint format bench bench-engine bench-quantising bench-gpu soak dist check-damaged check-graphs check-includes check-models check-install check-clang check-arm64 clean
+.PHONY: lint format bench bench-engine bench-quantising bench-serving bench-gpu serving-files soak soak-serving dist check-damaged check-graphs check-includes check-models check-install check-clang check-arm64 clean
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/has-build $(VENV)/has-highway
@@ -100,8 +100,8 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-# make bench ONLY=models (or tflite, attention, blocks, language, training, starts, shapes, growth, tables, profiling, executors, flows, scaling, graph-engine, texts or quantising)
-bench: $(if $(filter quantising,$(ONLY)),,bench-engine) $(if $(filter-out quantising,$(ONLY)),,bench-quantising)
+# make bench ONLY=models (or tflite, attention, blocks, language, training, starts, shapes, growth, tables, profiling, executors, flows, scaling, graph-engine, texts, quantising or serving)
+bench: $(if $(ONLY),bench-$(or $(filter quantising serving,$(ONLY)),engine),bench-engine bench-quantising bench-serving)
 
 bench-engine: build $(VENV)/has-models
 	tools/system_packages.sh openmpi-bin iproute2
@@ -115,6 +115,15 @@ bench-engine: build $(VENV)/has-models
 bench-quantising: build $(VENV)/has-models
 	tools/system_packages.sh dataset-fashion-mnist wordnet-base
 	$(MODELS_PYTHON) bench/quantising.py build/models
+
+# The peers get no network but loopback.
+bench-serving: serving-files $(VENV)/has-servers
+	OPENBLAS_NUM_THREADS=1 tools/loopback_only.sh $(MODELS_PYTHON) bench/serving.py build/models
+
+serving-files: build $(VENV)/has-models
+	tools/system_packages.sh iproute2
+	$(MODELS_PYTHON) bench/serving_models.py build/models
+	$(MODELS_PYTHON) bench/smollm.py build/models 135M 360M
 
 bench-gpu: build $(VENV)/has-models
 	$(MODELS_PYTHON) bench/gpu.py build/models
@@ -136,6 +145,10 @@ check-models: build $(VENV)/has-models
 # A pipeline under changing shapes, failures, restarts and profiles, for half an hour. make soak MINUTES=5
 soak: build $(VENV)/has-demo
 	$(PYTHON) bench/soak.py $(MINUTES)
+
+# The server at twice its capacity, among bad requests, for ten minutes. make soak-serving MINUTES=2
+soak-serving: serving-files $(VENV)/has-test
+	OPENBLAS_NUM_THREADS=1 $(MODELS_PYTHON) bench/serving_soak.py build/models $(MINUTES)
 
 # A source package, and from it a wheel that carries its C++ libraries. CUDA's come from the extra "cuda".
 dist: $(VENV)/has-dist $(VENV)/has-highway
@@ -191,6 +204,12 @@ $(VENV)/has-models: $(VENV)/has-bench $(VENV)/has-demo
 	python3 -m venv --without-pip $(VENV)/models
 	$(PYTHON) $(SITE) > "$$($(MODELS_PYTHON) $(SITE))/main.pth"
 	$(MODELS_PYTHON) -m pip install --quiet --group models
+	touch $@
+
+# Triton's wheel needs an older NumPy, so the peer servers get an environment of their own.
+$(VENV)/has-servers: pyproject.toml $(VENV)/has-pip
+	python3 -m venv --without-pip $(VENV)/servers
+	$(PYTHON) -m pip --python $(VENV)/servers/bin/python install --quiet --group servers
 	touch $@
 
 $(VENV)/has-%: pyproject.toml $(VENV)/has-pip

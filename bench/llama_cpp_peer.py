@@ -35,13 +35,14 @@ def fetch() -> None:
 def build() -> None:
     if not SOURCE.exists():
         fetch()
-    unused = ["BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_SERVER", "BUILD_APP", "OPENSSL"]
-    options = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON"]
+    unused = ["BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP", "OPENSSL", "USE_PREBUILT_UI"]
+    options = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DLLAMA_BUILD_SERVER=ON"]
     options += [f"-DLLAMA_{name}=OFF" for name in unused]
     folder = str(PROGRAMS.parent)
     configure = ["cmake", "-S", str(SOURCE), "-B", folder, "-G", "Ninja", *options]
     subprocess.run(configure, check=True, stdout=sys.stderr)
-    targets = ["--parallel", str(os.cpu_count()), "--target", "llama-bench", "llama-quantize"]
+    programs = ["llama-bench", "llama-quantize", "llama-server"]
+    targets = ["--parallel", str(os.cpu_count()), "--target", *programs]
     subprocess.run(["cmake", "--build", folder, *targets], check=True, stdout=sys.stderr)
 
 

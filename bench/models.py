@@ -86,9 +86,9 @@ def export_from_hub(
     return exports.export(path, "torchscript", load, forward, example, {})
 
 
-def build_perceptron(folder: Path) -> Path:
+def build_perceptron(folder: Path, batch: int | str = 1) -> Path:
     graph, random = hr.Graph(), np.random.default_rng(0)
-    x = graph.input("x", np.float32, [1, 64])
+    x = graph.input("x", np.float32, [batch, 64])
     for rows, columns in [(64, 128), (128, 128), (128, 10)]:
         weights = random.standard_normal((rows + 1, columns), np.float32) / rows**0.5
         x = graph.op("Gemm", x, weights[1:], weights[0])

@@ -23,6 +23,13 @@ find_path(ONIG_INCLUDE oniguruma.h)
 find_library(ONIG_LIBRARY onig)
 find_path(UTF8PROC_INCLUDE utf8proc.h)
 find_library(UTF8PROC_LIBRARY utf8proc)
+find_path(BOOST_INCLUDE boost/beast/http/basic_parser.hpp)
+find_path(NGHTTP2_INCLUDE nghttp2/nghttp2.h)
+find_library(NGHTTP2_LIBRARY nghttp2)
+find_path(SIMDJSON_INCLUDE simdjson.h)
+find_library(SIMDJSON_LIBRARY simdjson)
+find_path(ZLIB_INCLUDE zlib.h)
+find_library(ZLIB_LIBRARY z)
 
 # The Makefile fetches a current Highway, which knows more instructions than Debian 12's.
 set(HEADRACE_HIGHWAY "" CACHE PATH "A folder with include/hwy of Highway 1.4 or later. Without one, the system's is used")
@@ -38,12 +45,14 @@ endif()
 foreach(needed hwy_FOUND fmt_FOUND nlohmann_json_FOUND CLI11_FOUND PROTOZERO_INCLUDE XXHASH_INCLUDE UTFCPP_INCLUDE
     FLATBUFFERS_INCLUDE FLATBUFFERS_LIBRARY GEMMLOWP_INCLUDE ZIP_INCLUDE ZIP_LIBRARY CSV_INCLUDE CSV_LIBRARY
     SPNG_INCLUDE SPNG_LIBRARY JPEG_INCLUDE JPEG_CONFIG_INCLUDE JPEG_LIBRARY
-    ONIG_INCLUDE ONIG_LIBRARY UTF8PROC_INCLUDE UTF8PROC_LIBRARY)
+    ONIG_INCLUDE ONIG_LIBRARY UTF8PROC_INCLUDE UTF8PROC_LIBRARY
+    BOOST_INCLUDE NGHTTP2_INCLUDE NGHTTP2_LIBRARY SIMDJSON_INCLUDE SIMDJSON_LIBRARY ZLIB_INCLUDE ZLIB_LIBRARY)
   if(NOT ${needed})
     message(FATAL_ERROR "A C++ library is missing (${needed}). On Debian or Ubuntu, run:\n"
       "  sudo apt-get install libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev"
       " libutfcpp-dev libflatbuffers-dev libgemmlowp-dev libzip-dev libcsv-dev libspng-dev libjpeg-dev"
-      " libonig-dev libutf8proc-dev")
+      " libonig-dev libutf8proc-dev libboost1.81-dev libnghttp2-dev libsimdjson-dev zlib1g-dev\n"
+      "A newer system has libboost-dev in place of libboost1.81-dev.")
   endif()
 endforeach()
 
@@ -62,3 +71,9 @@ if(HEADRACE_SANITIZER STREQUAL thread)
   set(vector_targets "")
 endif()
 target_compile_definitions(headrace_dependencies INTERFACE "HWY_DISABLED_TARGETS=~(${vector_targets}HWY_EMU128|HWY_SCALAR)")
+
+add_library(headrace_serve_dependencies INTERFACE)
+target_include_directories(headrace_serve_dependencies SYSTEM INTERFACE ${PROTOZERO_INCLUDE} ${BOOST_INCLUDE} ${NGHTTP2_INCLUDE}
+  ${SIMDJSON_INCLUDE} ${ZLIB_INCLUDE})
+target_link_libraries(headrace_serve_dependencies INTERFACE fmt::fmt-header-only nlohmann_json::nlohmann_json
+  ${NGHTTP2_LIBRARY} ${SIMDJSON_LIBRARY} ${ZLIB_LIBRARY} Threads::Threads)

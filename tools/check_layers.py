@@ -16,19 +16,22 @@ ROWS = [
     ["engine"],
     ["flow"],
     ["train", "language"],
-    ["quantise"],
+    ["quantise", "serve"],
     ["cli", "compat"],
 ]
-# The same for the folders of src/compat.
-COMPAT_ROWS = [
-    ["common"],
-    ["acl", "profiling"],
-    ["graphs"],
-    ["stages", "workspaces"],
-    ["functions"],
-    ["dataflow"],
-    ["sessions"],
-]
+# The same for the folders of src/compat and src/serve.
+INNER_ROWS = {
+    "compat": [
+        ["common"],
+        ["acl", "profiling"],
+        ["graphs"],
+        ["stages", "workspaces"],
+        ["functions"],
+        ["dataflow"],
+        ["sessions"],
+    ],
+    "serve": [["exchange", "page"], ["models"], ["api"], ["transport"]],
+}
 # The folder that each public header belongs to.
 PUBLIC = {
     **dict.fromkeys(["export.h", "error.h", "interrupt.h", "tensor.h"], "base"),
@@ -42,7 +45,14 @@ PUBLIC = {
     "headrace.h": "cli",
 }
 # What the library exports for the bindings alone.
-LENT = ("base/dtype_traits.h", "cli/command.h", "flow/embedding.h", "flow/workers/workers.h")
+LENT = (
+    "base/dtype_traits.h",
+    "cli/command.h",
+    "flow/embedding.h",
+    "flow/workers/workers.h",
+    "serve/host.h",
+    "serve/server.h",
+)
 # What the Graph Engine's library exports for the extension of headrace.dataflow alone.
 LENT_TO_DATAFLOW = (
     "compat/functions/messages.h",
@@ -59,7 +69,7 @@ PYTHON_ROWS = [
     ["_engine"],
     ["_train", "_language", "_quantize"],
     ["_flow"],
-    ["_command", "backend", "dataflow"],
+    ["_command", "_serve", "backend", "dataflow"],
     ["__main__"],
 ]
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}
@@ -70,12 +80,12 @@ def folder_of(include: str) -> str | None:
     return PUBLIC[rest] if first == "headrace" else first if first in ROW_OF else None
 
 
-def compat_violations(root: Path) -> Iterator[str]:
-    row_of = {folder: number for number, row in enumerate(COMPAT_ROWS) for folder in row}
-    for path in sorted(root.glob("src/compat/*/*")):
+def inner_violations(root: Path, part: str) -> Iterator[str]:
+    row_of = {folder: number for number, row in enumerate(INNER_ROWS[part]) for folder in row}
+    for path in sorted(root.glob(f"src/{part}/*/*")):
         folder = path.parent.name
         for include in includes(path):
-            other = include.split("/")[1] if include.startswith("compat/") else folder
+            other = include.split("/")[1] if Path(include).match(f"{part}/*/*") else folder
             if other != folder and row_of[other] >= row_of[folder]:
                 yield f"{path.relative_to(root)} includes {include}, which is not in a row above"
 
@@ -92,7 +102,8 @@ def violations(root: Path) -> Iterator[str]:
             is_standard = "." not in include and "/" not in include
             if path in public and not is_standard and not include.startswith("headrace/"):
                 yield f"{path.relative_to(root)} is public, but includes {include}"
-    yield from compat_violations(root)
+    for part in INNER_ROWS:
+        yield from inner_violations(root, part)
     for path in sorted(root.glob("python/bindings/**/*.*")):
         # The Graph Engine's own headers have a folder "graph" too.
         graph_engine = [

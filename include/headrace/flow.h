@@ -101,6 +101,8 @@ struct FlowStats {
     double busy_s = 0;
     /// "miss" if its model has compiled anything, "hit" if all came from the cache, or "off".
     std::string_view cache = "off";
+    /// For a node with a Batch: the calls that the processed messages took.
+    int64_t batches = 0;
   };
   struct Queue {
     int64_t depth = 0;

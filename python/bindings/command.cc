@@ -46,14 +46,23 @@ static std::string find_language_model(const std::string& source) {
   return path;
 }
 
+static bool is_value_error(const std::exception& error) {
+  const auto* raised = dynamic_cast<const PythonError*>(&error);
+  if (raised == nullptr) return false;
+  bool matches = false;
+  with_gil([&] { matches = PyErr_GivenExceptionMatches(raised->value().ptr(), PyExc_ValueError) != 0; });
+  return matches;
+}
+
+Host python_host() {
+  return {load_python_function, value_to_json, python_text_tools(), find_language_model, is_value_error};
+}
+
 static int run_command(const nb::list& given) {
   std::vector<std::string> arguments;
   for (const nb::handle argument : given) arguments.push_back(to_bytes(argument));
   int status = 0;
-  without_gil([&] {
-    status = cli::run_command(std::move(arguments), {load_python_function, value_to_json, python_text_tools(),
-                                                     find_language_model});
-  });
+  without_gil([&] { status = cli::run_command(std::move(arguments), python_host()); });
   collect();
   return status;
 }

@@ -23,7 +23,10 @@ class ThreadState {
     if (Py_IsInitialized() == 0) return;
     parking_at_exit([&] {
       PyEval_RestoreThread(state_);
-      PyGILState_Release(PyGILState_UNLOCKED);
+      // Not PyGILState_Release: before Python 3.12.4, a destructor that asks for the GIL would delete the
+      // state in the middle of that.
+      PyThreadState_Clear(state_);
+      PyThreadState_DeleteCurrent();
     });
   }
 

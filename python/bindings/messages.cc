@@ -5,12 +5,18 @@
 #include <typeinfo>
 #include <utility>
 
+#include "flow/embedding.h"
 #include "headrace/error.h"
 #include "snapshots.h"
 #include "values.h"
 
 namespace hr::python {
 namespace {
+
+bool is_array_of_texts(nb::handle object) {
+  if (!is_array(object) || nb::cast<int>(object.attr("ndim")) == 0) return false;
+  return to_bytes(nb::object(object.attr("dtype").attr("kind"))).find_first_of("OSTU") != std::string::npos;
+}
 
 /// A Python object in a message. C++ functions can read it as a tensor, a string, a number or a list.
 class PythonPayload final : public Payload {
@@ -26,7 +32,8 @@ class PythonPayload final : public Payload {
   const void* find(const std::type_info& type) const override {
     // A packed array is the usual case, and is read without the GIL.
     if (type == typeid(Tensor) && view_) return &*view_;
-    const bool is_scalar = type == typeid(std::string) || type == typeid(int64_t) || type == typeid(double);
+    const bool is_scalar = type == typeid(std::string) || type == typeid(int64_t) || type == typeid(double) ||
+                           type == typeid(flow::Bytes);
     const void* found = nullptr;
     if (type == typeid(Tensor) && !is_text_) {
       with_gil([&] { found = converted(); });
@@ -57,9 +64,11 @@ class PythonPayload final : public Payload {
     Message made;
     int64_t number = 0;
     if (is_text_) made = to_bytes(object_);
+    if (PyBytes_Check(object_))
+      made = Message::of(flow::Bytes{std::string(PyBytes_AS_STRING(object_), PyBytes_GET_SIZE(object_))});
     if (PyLong_CheckExact(object_) && nb::try_cast(nb::handle(object_), number)) made = Message::of(number);
     if (PyFloat_CheckExact(object_)) made = Message::of(PyFloat_AS_DOUBLE(object_));
-    if (PyList_CheckExact(object_)) {
+    if (PyList_CheckExact(object_) || is_array_of_texts(object_)) {
       Messages items;
       for (const nb::handle item : nb::handle(object_)) items.push_back(adopted(item));
       made = Message::of(std::move(items));
@@ -99,6 +108,8 @@ nb::object from_message(const Message& message) {
   if (message.empty()) return nb::none();
   if (const nb::handle object = object_in(message)) return nb::borrow(object);
   if (const auto* tensor = message.find<Tensor>()) return to_array(*tensor, /*writable=*/false);
+  if (const auto* bytes = message.find<flow::Bytes>())
+    return nb::bytes(bytes->data.data(), bytes->data.size());
   if (const auto* text = message.find<std::string>()) return to_str(*text);
   if (const auto* number = message.find<int64_t>()) return nb::int_(*number);
   if (const auto* number = message.find<double>()) return nb::float_(*number);

@@ -17,6 +17,7 @@ NB_MODULE(_core, module) {
   bind_quantising(module);
   bind_language_models(module);
   bind_profiles(module);
+  bind_servers(module);
   bind_command(module);
   module.def("collect", collect);
 }

@@ -15,6 +15,7 @@ void bind_workers(nb::module_& module);
 void bind_trainers(nb::module_& module);
 void bind_quantising(nb::module_& module);
 void bind_language_models(nb::module_& module);
+void bind_servers(nb::module_& module);
 void bind_command(nb::module_& module);
 
 }  // namespace hr::python

@@ -15,6 +15,8 @@ namespace {
 std::string render_with_jinja(const std::string& source, const std::string& variables) {
   std::string text;
   with_gil([&] {
+    // In a server, nothing else may ever drop what earlier answers held.
+    collect();
     text = to_bytes(from_package("_language.templates", "render")(to_str(source), to_str(variables)));
   });
   return text;
@@ -42,7 +44,10 @@ TextTools::SchemaCompiler prepare_llguidance(const TextTools::Tokens& tokens) {
   });
   return [compiler](const std::string& schema) {
     Reference matcher;
-    with_gil([&] { matcher = hold(nb::handle(compiler.get())(to_str(schema))); });
+    with_gil([&] {
+      collect();
+      matcher = hold(nb::handle(compiler.get())(to_str(schema)));
+    });
     return filter_of(matcher);
   };
 }

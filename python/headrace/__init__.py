@@ -25,6 +25,7 @@ from headrace._graph.graph import Graph, Value
 from headrace._graph.operators import register_operator
 from headrace._language.model import Generation, LanguageModel
 from headrace._quantize import QuantizedLayer, QuantizeReport, quantize
+from headrace._serve import Server, serve
 from headrace._train.optimizers import SGD, Adam, AdamW, LoRA, Schedule
 from headrace._train.trainer import Trainer
 from headrace.errors import Error, InputError, ModelError, NodeError
@@ -57,6 +58,7 @@ __all__ = [
     "QuantizedLayer",
     "Result",
     "Schedule",
+    "Server",
     "Shared",
     "Stream",
     "Summary",
@@ -74,6 +76,7 @@ __all__ = [
     "profile_range",
     "quantize",
     "register_operator",
+    "serve",
     "set_header",
 ]
 __version__ = version("headrace")

@@ -1,8 +1,7 @@
 #include "base/log.h"
 
 #include <strings.h>
-
-#include <cstdio>
+#include <unistd.h>
 
 #include "base/environment.h"
 #include "base/text.h"
@@ -11,8 +10,11 @@ namespace hr {
 
 static constexpr const char* kLevelNames[] = {"debug", "info", "warning", "off"};
 
+// Not through stdio: a thread that waits for a full pipe would keep its lock, which the process needs to
+// exit.
 static void write_line(LogLevel level, std::string_view message) {
-  std::fputs(join("headrace ", kLevelNames[static_cast<int>(level)], ": ", message, "\n").c_str(), stderr);
+  const std::string line = join("headrace ", kLevelNames[static_cast<int>(level)], ": ", message, "\n");
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
 }
 
 static LogLevel chosen_level() {

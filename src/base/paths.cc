@@ -1,5 +1,6 @@
 #include "base/paths.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <poll.h>
@@ -124,6 +125,12 @@ void remove_abandoned_files(const std::filesystem::path& folder) {
     const Descriptor file(open(entry->path().c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
     if (is_abandoned(entry->path(), file)) unlink(entry->path().c_str());
   }
+}
+
+std::filesystem::path sibling_library(std::string_view name) {
+  Dl_info library = {};
+  HR_ASSERT(dladdr(reinterpret_cast<void*>(sibling_library), &library) != 0);
+  return std::filesystem::path(library.dli_fname).replace_filename(name);
 }
 
 }  // namespace hr

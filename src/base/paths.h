@@ -25,4 +25,7 @@ std::filesystem::path temporary_name_in(const std::filesystem::path& folder);
 /// Removes the files of such names whose writers were killed.
 void remove_abandoned_files(const std::filesystem::path& folder);
 
+/// Where a library of this name lies, if it was installed with libheadrace.so.
+std::filesystem::path sibling_library(std::string_view name);
+
 }  // namespace hr

@@ -39,6 +39,8 @@ enum class Kind : uint8_t {
   kRange,        // the user's name
   kTransfer,     // to or from a worker: a flow; the node; the first id, the messages, the bytes
   kAllReduce,    // -; the bucket; -, the ranks, the bytes
+  kRequest,      // a server's request, from its first byte to its answer: a flow; -; the id, the status
+  kCoding,       // decoding such a request, or encoding its answer: a flow; -; the id
 };
 
 struct Event {

@@ -10,6 +10,7 @@
 #include "headrace/model.h"
 #include "headrace/quantize.h"
 #include "headrace/trainer.h"
+#include "serve/server.h"
 
 namespace hr::cli {
 
@@ -103,6 +104,7 @@ struct Arguments {
   TrainingArguments training;
   QuantisingArguments quantising;
   LanguageArguments language;
+  serve::Settings serving;
 };
 
 }  // namespace hr::cli

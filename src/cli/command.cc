@@ -69,6 +69,7 @@ int dispatch(const CLI::App& command, const Arguments& arguments, const Host& ho
   if (name == "quantize") return quantize_model(arguments);
   if (name == "generate") return generate_text(arguments, host);
   if (name == "chat") return chat(arguments, host);
+  if (name == "serve") return serve_models(arguments, host);
   // Even a subcommand that saves nothing could have its standard output sent to one of its inputs.
   if (!arguments.file.empty()) check_results(arguments, {});
   if (is_pipeline_name(arguments.file)) {
@@ -110,7 +111,8 @@ bool is_pipeline_name(const std::string& path) { return has_extension(path, ".js
 
 int run_command(std::vector<std::string> arguments, const Host& host) {
   CLI::App app(
-      "Runs, inspects, profiles, compiles, trains and quantises models and pipelines, and generates text.",
+      "Runs, inspects, profiles, compiles, trains, quantises and serves models and pipelines, and generates "
+      "text.",
       "headrace");
   Arguments parsed;
   define_options(app, parsed);

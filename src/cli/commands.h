@@ -30,6 +30,7 @@ int train_model(const Arguments& arguments);
 int quantize_model(const Arguments& arguments);
 int generate_text(const Arguments& arguments, const Host& host);
 int chat(const Arguments& arguments, const Host& host);
+int serve_models(const Arguments& arguments, const Host& host);
 int list_operators(const Arguments& arguments);
 int compile_ahead(const Arguments& arguments, const Host& host);
 /// `action` is "list", "prune" or "clear".

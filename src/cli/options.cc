@@ -64,9 +64,13 @@ void add_engine_options(CLI::App& command, Arguments& arguments) {
   command.add_option("--dump-dir", arguments.dump_dir, "Where those go")->needs(level);
 }
 
-void add_model_options(CLI::App& command, Arguments& arguments) {
+void add_precision(CLI::App& command, Arguments& arguments) {
   command.add_option("--precision", arguments.precision, "bf16 trades accuracy for speed")
       ->check(CLI::IsMember({"f32", "bf16"}));
+}
+
+void add_model_options(CLI::App& command, Arguments& arguments) {
+  add_precision(command, arguments);
   add_engine_options(command, arguments);
 }
 
@@ -274,6 +278,16 @@ void add_sampling_options(CLI::App& command, LanguageArguments& language) {
   command.add_flag("--ignore-eos", options.ignore_eos, "Go on where the model would end");
 }
 
+void add_loading_options(CLI::App& command, Arguments& arguments) {
+  LanguageArguments& language = arguments.language;
+  add_value(command, "--context", language.context, "The most tokens in all. By default, the model's own");
+  add_value(command, "--weights", language.weights, "Quantise a language model of floats as it is loaded")
+      ->check(CLI::IsMember({"int8", "int4"}));
+  add_value(command, "--threads", arguments.threads, "The most threads to use")->check(CLI::Range(1, 1024));
+  add_value(command, "--cache-dir", arguments.cache_dir,
+            "The compile cache's folder. By default, HEADRACE_CACHE_DIR");
+}
+
 void define_language_commands(CLI::App& app, Arguments& arguments) {
   LanguageArguments& language = arguments.language;
   CLI::App& generate = *app.add_subcommand("generate", "Let a language model go on from a text");
@@ -283,17 +297,38 @@ void define_language_commands(CLI::App& app, Arguments& arguments) {
         ->required();
     add_value(*command, "--system", language.system, "A system message, with which a chat starts");
     add_sampling_options(*command, language);
-    add_value(*command, "--context", language.context, "The most tokens in all. By default, the model's own");
-    add_value(*command, "--weights", language.weights, "Quantise a model of floats as it is loaded")
-        ->check(CLI::IsMember({"int8", "int4"}));
-    add_value(*command, "--threads", arguments.threads, "The most threads to use")
-        ->check(CLI::Range(1, 1024));
-    add_value(*command, "--cache-dir", arguments.cache_dir,
-              "The compile cache's folder. By default, HEADRACE_CACHE_DIR");
+    add_loading_options(*command, arguments);
     add_json_flag(*command, arguments);
   }
   generate.add_option("prompt,-p,--prompt", language.prompt, "The text, or - for standard input")->required();
   generate.add_flag("--chat", language.is_chat, "Answer the text as a user's message. --system does so too");
+}
+
+void define_serve_command(CLI::App& app, Arguments& arguments) {
+  CLI::App& serve = *app.add_subcommand("serve", "Answer Triton's and OpenAI's clients over the network");
+  serve::Settings& settings = arguments.serving;
+  serve
+      .add_option("paths", arguments.inputs,
+                  "Models, pipeline files, language models and Triton repositories. NAME=PATH gives a name")
+      ->required();
+  add_value(serve, "--host", settings.host, "By default, 127.0.0.1. Anything wider needs a key");
+  add_value(serve, "--port", settings.port, "For HTTP. By default, 8000; 0 takes a free one")
+      ->check(CLI::Range(0, 65535));
+  add_value(serve, "--grpc-port", settings.grpc_port, "By default, there is no gRPC")
+      ->check(CLI::Range(0, 65535));
+  add_value(serve, "--api-key", settings.api_key,
+            "What clients must send. Better set HEADRACE_API_KEY, which other users cannot see");
+  add_value(serve, "--allowed-host", settings.allowed_hosts,
+            "Another name of the server, such as its proxy's");
+  add_value(serve, "--max-request-size", arguments.max_size, "By default, 64M");
+  add_value(serve, "--max-queue", settings.max_queue, "The most open requests to one model. By default, 256")
+      ->check(CLI::PositiveNumber);
+  add_value(serve, "--client-timeout", settings.client_timeout,
+            "The seconds for which a client may stall. By default, 20")
+      ->check(CLI::PositiveNumber);
+  add_loading_options(serve, arguments);
+  serve.add_option("--device", arguments.device, "cpu, cuda or cuda:N");
+  add_precision(serve, arguments);
 }
 
 }  // namespace
@@ -307,6 +342,7 @@ void define_options(CLI::App& app, Arguments& arguments) {
   define_train_command(app, arguments);
   define_quantize_command(app, arguments);
   define_language_commands(app, arguments);
+  define_serve_command(app, arguments);
   define_compile_command(app, arguments);
   define_cache_commands(app, arguments);
   define_profile_command(app, arguments);

@@ -6,14 +6,13 @@
 
 #include "base/environment.h"
 #include "base/fail.h"
+#include "base/paths.h"
 
 namespace hr::cuda {
 
 static std::filesystem::path module_path() {
   if (std::string chosen = environment_variable("HEADRACE_CUDA_MODULE"); !chosen.empty()) return chosen;
-  Dl_info library = {};
-  HR_ASSERT(dladdr(reinterpret_cast<void*>(module_path), &library) != 0);
-  return std::filesystem::path(library.dli_fname).replace_filename("libheadrace_cuda.so");
+  return sibling_library("libheadrace_cuda.so");
 }
 
 static const Module& load_module() {

@@ -1,6 +1,7 @@
 #include "engine/row_independence.h"
 
 #include <algorithm>
+#include <array>
 
 #include "engine/engine.h"
 #include "engine/inputs.h"
@@ -82,6 +83,29 @@ std::optional<std::string> RowIndependence::find_obstacle(const std::vector<Shap
   if (known_.size() == kMaxRemembered) known_.clear();
   known_[shapes] = obstacle;
   return obstacle;
+}
+
+bool is_worth_batching(const Model& model) {
+  const GraphDef& graph = Engine::of(model).graph();
+  std::vector<TensorSpec> specs;
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    const TensorSpec& spec = graph.inputs[i];
+    if (model.is_frozen(i)) continue;
+    if (!spec.shape || spec.shape->empty()) return false;
+    if (spec.shape->front().size && !graph.any_batch.contains(spec.name)) return false;
+    specs.push_back(spec);
+  }
+  RowIndependence independence(model);
+  const auto is_independent_at = [&](int64_t open_size) {
+    std::vector<Shape> shapes;
+    for (const TensorSpec& spec : specs) {
+      Shape& shape = shapes.emplace_back();
+      for (const Dim& dim : *spec.shape) shape.push_back(dim.size.value_or(open_size));
+      shape[0] = 2;
+    }
+    return !independence.find_obstacle(shapes);
+  };
+  return !specs.empty() && std::ranges::any_of(std::array{32, 224, 384, 1024}, is_independent_at);
 }
 
 }  // namespace hr

@@ -14,6 +14,10 @@ namespace hr {
 /// The model's first program, before any pass, for a shape of each input that is not frozen.
 ir::Program lower_at(const Model& model, const std::vector<Shape>& shapes);
 
+/// Whether the model takes any number of rows, and keeps them independent at some trial sizes of its other
+/// axes. Other sizes may differ, so this only says that a Batch is worth having.
+bool is_worth_batching(const Model& model);
+
 /// Analyses the model's graph, and remembers the answer for each set of shapes. Not thread-safe.
 class RowIndependence {
  public:

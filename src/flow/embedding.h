@@ -5,11 +5,17 @@
 #include <exception>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "headrace/flow.h"
 
 namespace hr::flow {
+
+/// In a message: bytes that are no text. An interpreter has a type of its own for them.
+struct Bytes {
+  std::string data;
+};
 
 /// Where a `map` gets its items.
 struct ItemSource {

@@ -65,6 +65,18 @@ std::string to_text(const Json& json) {
   return json.dump(/*indent=*/-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
+std::string to_script_text(const Json& json) {
+  std::string result;
+  for (const char letter : to_text(json)) {
+    if (letter == '<') {
+      result += "\\u003c";
+    } else {
+      result += letter;
+    }
+  }
+  return result;
+}
+
 std::string json_excerpt(const Json& json) {
   constexpr size_t kLongest = 40;
   return printable(to_text(json).substr(0, kLongest));

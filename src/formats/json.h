@@ -17,6 +17,8 @@ using Json = nlohmann::ordered_json;
 Json parse_json(std::string_view text);
 /// On one line. Bytes that are not UTF-8 are replaced.
 std::string to_text(const Json& json);
+/// The same for a page's script element, which no text inside can end.
+std::string to_script_text(const Json& json);
 /// The start of a value, for a message.
 std::string json_excerpt(const Json& json);
 /// Throws InputError unless it is a whole number. `get<int64_t>` would cast any float instead.

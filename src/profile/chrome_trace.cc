@@ -97,8 +97,8 @@ class ChromeTraceWriter {
     for (const Layer layer : {kApplication, kCalls, kKernels, kCommunication})
       add_metadata("thread_name", layer, lane.thread, "name", lane.name);
     for (const Event& event : lane.events) {
-      if (event.kind == Kind::kQueueWait) {
-        write_queue_wait(event);
+      if (layer_of(event) == kQueues) {
+        write_wait(event);
         continue;
       }
       note_arrow_stop(event, lane.thread);
@@ -129,10 +129,10 @@ class ChromeTraceWriter {
     return row->second;
   }
 
-  // Waits overlap, so each is a pair of asynchronous events.
-  void write_queue_wait(const Event& event) {
+  // Waits overlap, as requests do, so each is a pair of asynchronous events.
+  void write_wait(const Event& event) {
     ++last_id_;
-    const std::string fields = fmt::format(R"(,"cat":"queue","id":{})", last_id_);
+    const std::string fields = fmt::format(R"(,"cat":"{}","id":{})", category_of(analysis_, event), last_id_);
     const std::string name = analysis_.name_of(event);
     const double start = analysis_.at(event.start);
     const double end = analysis_.at(event.end);
@@ -143,6 +143,7 @@ class ChromeTraceWriter {
          .extra_fields = fields,
          .details = details_of(analysis_, event)});
     add({.phase = Phase::kAsyncEnd, .name = name, .layer = kQueues, .time = end, .extra_fields = fields});
+    if (event.kind != Kind::kQueueWait) return;
 
     const std::string& queue = analysis_.flow_info(event).queues[event.index].name;
     const std::string counter =

@@ -36,6 +36,8 @@ inline int64_t message_of(const Event& event) {
     case Kind::kNodeCall:
     case Kind::kMember:
     case Kind::kQueueWait:
+    case Kind::kRequest:
+    case Kind::kCoding:
     case Kind::kFeed:
     case Kind::kFetch: return event.a;
     default: return 0;
@@ -44,6 +46,8 @@ inline int64_t message_of(const Event& event) {
 
 /// Of a kFetch: it is the moment at which a submitted message was answered, and not a caller's call.
 inline bool is_answer_to_request(const Event& fetch) { return fetch.b != 0; }
+
+inline int64_t http_status(const Event& request) { return request.b; }
 
 inline int64_t batch_size(const Event& node_call) { return node_call.b; }
 /// Nothing unless the node batches.

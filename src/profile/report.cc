@@ -66,14 +66,14 @@ class TimelineEncoder {
     return known->second;
   }
 
-  // Each queue has a row, and each thread has one, with another for its all-reduces.
+  // Requests have a row, as has each queue and each thread, with another for its all-reduces.
   std::string row_name(const Event& event, const trace::Lane& lane) const {
-    if (event.kind == Kind::kQueueWait) return analysis_.name_of(event);
+    if (event.kind == Kind::kQueueWait || event.kind == Kind::kRequest) return analysis_.name_of(event);
     return join(lane.name, " ", lane.thread, event.kind == Kind::kAllReduce ? ", all-reduces" : "");
   }
 
   Json encode_bar(const Event& event, const trace::Lane& lane) {
-    const bool is_wait = event.kind == Kind::kQueueWait || event.kind == Kind::kAllReduce;
+    const bool is_wait = layer_of(event) == kQueues || event.kind == Kind::kAllReduce;
     std::vector<int64_t> messages;
     if (event.kind == Kind::kNodeCall) messages = batch_members_[{event.start, &lane}];
     if (message_of(event) != 0) messages.push_back(message_of(event));
@@ -96,26 +96,14 @@ class TimelineEncoder {
   std::map<std::pair<Time, const trace::Lane*>, std::vector<int64_t>> batch_members_;
 };
 
-// No text inside may end the script element that holds it.
-std::string script_data(const Json& json) {
-  std::string result;
-  for (const char letter : to_text(json)) {
-    if (letter == '<') {
-      result += "\\u003c";
-    } else {
-      result += letter;
-    }
-  }
-  return result;
-}
-
 }  // namespace
 
 void write_report(const Analysis& analysis, const Json& summary, const std::filesystem::path& path) {
   const std::pair<std::string_view, std::string> parts[] = {
       {"<!--findings-->", list_items(summary["findings"])},
       {"<!--notes-->", list_items(summary["notes"])},
-      {"<!--data-->", script_data({{"summary", summary}, {"timeline", TimelineEncoder(analysis).encode()}})}};
+      {"<!--data-->",
+       to_script_text({{"summary", summary}, {"timeline", TimelineEncoder(analysis).encode()}})}};
   AtomicFile file(path);
   std::string_view rest = kReportPage;
   for (const auto& [placeholder, text] : parts) {

@@ -25,6 +25,7 @@ std::optional<Layer> layer_of(const Event& event) {
     case Kind::kRange: return kApplication;
     case Kind::kKernel:
     case Kind::kShare: return kKernels;
+    case Kind::kRequest:
     case Kind::kQueueWait: return kQueues;
     case Kind::kTransfer:
     case Kind::kAllReduce: return kCommunication;
@@ -43,6 +44,8 @@ const char* category_of(const Analysis& analysis, const Event& event) {
     case Kind::kSource: return "function";
     case Kind::kQueueWait:
     case Kind::kBlocked: return "queue";
+    case Kind::kRequest:
+    case Kind::kCoding:
     case Kind::kTransfer:
     case Kind::kAllReduce: return "transfer";
     case Kind::kRange: return "range";
@@ -59,6 +62,7 @@ Json details_of(const Analysis& analysis, const Event& event) {
     case Kind::kStreamTask: return {{"Stream Id", event.index}, {"Task Id", stream_task_id(event)}};
     case Kind::kTransfer: return {{"first message", event.a}, {"messages", event.b}, {"bytes", event.c}};
     case Kind::kAllReduce: return {{"bucket", event.index}, {"ranks", event.b}, {"bytes", event.c}};
+    case Kind::kRequest: details["status"] = http_status(event); break;
     case Kind::kNodeCall:
       if (batch_size(event) > 1) details["batch"] = batch_size(event);
       break;

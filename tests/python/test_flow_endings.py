@@ -334,3 +334,16 @@ def test_exit_finishes_runs_and_those_that_their_callbacks_launch(python):
         runs[-1].add_done_callback(lambda _: time.sleep(0.1) or model.run_async([4]))
     """)
     assert printed.split() == ["0.0", "1.0", "2.0", "3.0", "4.0"]
+
+
+def test_a_stages_thread_local_may_ask_for_the_gil_as_it_is_freed(python):
+    script = """
+    import ctypes
+    local = threading.local()
+    class Native:
+        def __del__(self):
+            ctypes.CFUNCTYPE(None)(lambda: print("freed"))()
+    with hr.FlowGraph([hr.FlowNode(lambda _: setattr(local, "x", Native()))(hr.FlowData())]) as flow:
+        list(flow.map([1]))
+    """
+    assert python(script) == "freed"

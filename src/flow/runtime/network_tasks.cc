@@ -256,6 +256,7 @@ void Network::end_tasks(Replica& replica, Time now) {
     task.owner->wake_at = task.wake_at;
     touch(*task.owner);
     stage.counts.processed += task.counts.processed;
+    stage.counts.batches += task.counts.batches;
     stage.counts.failed += task.counts.failed;
     stage.counts.skipped += task.counts.skipped;
     cost -= task.lock_wait;

@@ -317,6 +317,7 @@ class BatchProcessor final : public Processor {
       if (apart.empty()) {
         run(group);
         group[0].work->counts.processed += std::ssize(group);
+        ++group[0].work->counts.batches;
         return;
       }
     } catch (const WrongRowCount&) {

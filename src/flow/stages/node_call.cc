@@ -2,6 +2,7 @@
 #include "flow/stages/node_call.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "base/fail.h"
@@ -60,6 +61,10 @@ void NodeCall::emit_all(std::span<Message> outputs) {
 
 namespace {
 
+void stop_if_unwanted(const Tag& tag) {
+  if (tag.is_unwanted()) fail<Error>("nobody waits for the results of this message any more");
+}
+
 class GeneratorCall final : public NodeCall {
  public:
   GeneratorCall(const StageLayout& stage, Tag& tag, std::span<const Message> inputs, Work& work,
@@ -69,7 +74,7 @@ class GeneratorCall final : public NodeCall {
   void emit_all(std::span<Message> outputs) override {
     check_count(outputs);
     if (all_empty(outputs)) return;
-    if (tag_.is_unwanted()) fail<Error>("nobody waits for the results of this message any more");
+    stop_if_unwanted(tag_);
     Tag part = {.id = tag_.id,
                 .depth = static_cast<uint8_t>(tag_.depth + 1),
                 .caller = tag_.caller,
@@ -91,7 +96,11 @@ class GeneratorCall final : public NodeCall {
 class CallProcessor final : public Processor {
  public:
   CallProcessor(const StageLayout& stage, void* object)
-      : stage_(stage), object_(object), depth_(stage.input_depth()), generates_(stage.generates()) {}
+      : stage_(stage),
+        object_(object),
+        depth_(stage.input_depth()),
+        generates_(stage.generates()),
+        runs_model_(stage.local_model() != nullptr) {}
 
   void process(Work& work, Context& context) override {
     with_call_scope(stage_, work, context, [&] {
@@ -115,13 +124,16 @@ class CallProcessor final : public Processor {
     }
     const trace::Span span = stage_.site.call_span(tag.id);
     try {
+      // A model may loop for ever, and unlike a function it can be stopped without harm.
+      std::optional<InterruptScope> scope;
+      if (runs_model_) scope.emplace([&tag] { stop_if_unwanted(tag); });
       call.run(object_);
       ++counts.processed;
       return true;
     } catch (...) {
       fail_tag(tag, stage_);
-      // Stopping a generator whose caller has left is no failure.
-      if (generates_ && tag.is_unwanted()) {
+      // Stopping a generator or a model whose caller has left is no failure.
+      if ((generates_ || runs_model_) && tag.is_unwanted()) {
         ++counts.skipped;
       } else {
         ++counts.failed;
@@ -156,6 +168,7 @@ class CallProcessor final : public Processor {
   void* object_;
   int depth_;
   bool generates_;
+  bool runs_model_;
 };
 
 }  // namespace

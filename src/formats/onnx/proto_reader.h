@@ -40,6 +40,22 @@ class ProtoReader {
     if constexpr (std::is_same_v<T, int64_t>) return take(Wire::varint).get_int64();
   }
 
+  /// Visits the numbers of a repeated field, whether it is packed or not.
+  template <class T, class Visit>
+  void for_each_number(const Visit& visit) {
+    if (reader_.wire_type() != Wire::length_delimited) {
+      visit(number<T>());
+      return;
+    }
+    const auto visit_all = [&](const auto& packed) {
+      for (const T value : packed) visit(value);
+    };
+    protozero::pbf_reader& reader = take(Wire::length_delimited);
+    if constexpr (std::is_same_v<T, float>) visit_all(reader.get_packed_float());
+    if constexpr (std::is_same_v<T, double>) visit_all(reader.get_packed_double());
+    if constexpr (std::is_same_v<T, int64_t>) visit_all(reader.get_packed_int64());
+  }
+
   /// Appends a repeated field, whether it is packed or not.
   template <class T>
   void numbers(std::vector<T>& values) {

@@ -18,6 +18,8 @@ const char* level_of(const Event& event) {
     case Kind::kCompile:
     case Kind::kCacheLookup: return "Model";
     case Kind::kStreamTask: return "Runtime";
+    case Kind::kRequest:
+    case Kind::kCoding:
     case Kind::kTransfer:
     case Kind::kAllReduce:
     case Kind::kFeed:

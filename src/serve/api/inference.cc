@@ -1,0 +1,102 @@
+#include "serve/api/inference.h"
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+#include <utility>
+
+#include "base/fail.h"
+#include "base/shape.h"
+#include "serve/exchange/limits.h"
+
+namespace hr::serve {
+namespace {
+
+size_t index_of_port(const std::vector<Port>& ports, const std::string& name, std::string_view role) {
+  const auto found = std::ranges::find(ports, name, &Port::name);
+  if (found != ports.end()) return found - ports.begin();
+  std::vector<std::string> names;
+  for (const Port& port : ports) names.push_back(port.name);
+  fail<InputError>("there is no ", role, " ", quote(name), suggest(name, names));
+}
+
+std::vector<Array> in_order_of_ports(const Endpoint& endpoint, std::vector<NamedArray> given) {
+  std::vector<std::optional<Array>> placed(endpoint.inputs.size());
+  for (NamedArray& input : given) {
+    std::optional<Array>& place = placed[index_of_port(endpoint.inputs, input.name, "input")];
+    if (place) fail<InputError>("input ", quote(input.name), " is given twice");
+    place = std::move(input.array);
+  }
+  std::vector<Array> arrays;
+  for (size_t i = 0; i < placed.size(); ++i) {
+    if (!placed[i]) fail<InputError>("input ", quote(endpoint.inputs[i].name), " is missing");
+    arrays.push_back(std::move(*placed[i]));
+  }
+  return arrays;
+}
+
+std::vector<size_t> chosen_outputs(const Endpoint& endpoint, const std::vector<std::string>& names) {
+  std::vector<size_t> chosen;
+  for (const std::string& name : names) {
+    const size_t index = index_of_port(endpoint.outputs, name, "output");
+    if (std::ranges::count(chosen, index) > 0)
+      fail<InputError>("output ", quote(name), " is asked for twice");
+    chosen.push_back(index);
+  }
+  for (size_t index = 0; names.empty() && index < endpoint.outputs.size(); ++index) chosen.push_back(index);
+  return chosen;
+}
+
+size_t encoded_size(const Array& array, bool is_json) {
+  constexpr size_t kBytesOfANumber = 16;
+  const bool grows = is_json && std::holds_alternative<Tensor>(array);
+  return grows ? product(shape_of(array)) * kBytesOfANumber : binary_size(array);
+}
+
+}  // namespace
+
+void read_request_parameter(const std::string& name, const Json& value, Inference& inference) {
+  if (name == "sequence_id" && value != 0 && value != "")
+    refuse(Status::kBadRequest, "sequences are not supported; pass their state as inputs and outputs");
+  if (name != "timeout") return;
+  if (!value.is_number_integer() || value < 0)
+    fail<InputError>(R"(the parameter "timeout" is )", json_excerpt(value),
+                     ", but must be a count of microseconds");
+  if (value > 0) inference.timeout = std::chrono::duration<double, std::micro>(value.get<double>());
+}
+
+void check_tensor_parameter(std::string_view name) {
+  if (name == "classification" || name.starts_with("shared_memory"))
+    fail<InputError>("the parameter ", quote(name), " is not supported; send and ask for the tensor itself");
+}
+
+void check_tensor_count(size_t count) {
+  if (count > kMaxTensors) refuse(Status::kTooLarge, "the request names more than ", kMaxTensors, " tensors");
+}
+
+void run_inference(Endpoint& endpoint, const ExchangePointer& exchange, Inference inference,
+                   std::function<Response(const std::vector<NamedArray>& outputs)> encode) {
+  if (endpoint.kind == Endpoint::Kind::kLanguageModel)
+    fail<InputError>(quote(endpoint.name),
+                     " is a language model; use /v1/chat/completions or /v1/completions");
+  const auto on_outputs =
+      [&endpoint, &exchange = *exchange, chosen = chosen_outputs(endpoint, inference.outputs),
+       is_json = std::move(inference.is_json), encode = std::move(encode)](TensorEndpoint::Outputs all) {
+        std::vector<NamedArray> outputs;
+        size_t bytes = 0;
+        for (const size_t index : chosen) {
+          if (!all[index]) continue;
+          const std::string& name = endpoint.outputs[index].name;
+          bytes += encoded_size(*all[index], is_json && is_json(name));
+          outputs.push_back({name, std::move(*all[index])});
+        }
+        if (bytes > kMaxResponseBytes)
+          refuse(Status::kTooLarge, "the answer would have more than ", kMaxResponseBytes,
+                 " bytes; ask for less at a time");
+        exchange.encode(bytes, [encode, outputs = std::move(outputs)] { return encode(outputs); });
+      };
+  static_cast<TensorEndpoint&>(endpoint).infer(
+      exchange, in_order_of_ports(endpoint, std::move(inference.inputs)), inference.timeout, on_outputs);
+}
+
+}  // namespace hr::serve

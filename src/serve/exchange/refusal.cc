@@ -1,0 +1,91 @@
+#include "serve/exchange/refusal.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/fail.h"
+
+namespace hr::serve {
+namespace {
+
+// A message may quote the request, which can be huge.
+std::string shortened(std::string_view message) {
+  constexpr size_t kLongest = 1024;
+  constexpr size_t kHalf = kLongest / 2;
+  if (message.size() <= kLongest) return printable(message);
+  return join(printable(message.substr(0, kHalf)), " ... ",
+              printable(message.substr(message.size() - kHalf)));
+}
+
+bool is_quote_mark(char letter) { return letter == '"' || letter == '\''; }
+
+// A quotation, a word, or one character of any other kind.
+std::string_view first_token(std::string_view text) {
+  if (text[0] == ' ') return text.substr(0, 1);
+  const size_t closing = is_quote_mark(text[0]) ? text.find(text[0], 1) : std::string_view::npos;
+  if (closing != std::string_view::npos) return text.substr(0, closing + 1);
+  // An apostrophe opens no quotation.
+  const auto ends_word = [](char last, char next) {
+    return next == ' ' || (is_quote_mark(next) && std::isalpha(static_cast<unsigned char>(last)) == 0);
+  };
+  return text.substr(0, std::ranges::adjacent_find(text, ends_word) - text.begin() + 1);
+}
+
+std::string without_paths(std::string_view message) {
+  message = message.substr(0, message.find('\n'));
+  // A relative path may have no slash to know it by, so of Python's errors about files only the kind is told.
+  if (const size_t code = message.find("[Errno "); code != std::string_view::npos)
+    message = message.substr(0, message.find(':', code));
+  std::string result;
+  while (!message.empty()) {
+    const std::string_view token = first_token(message);
+    const bool is_path = token.size() > 1 && token.find('/') != std::string_view::npos;
+    result += is_path ? "<path>" : token;
+    message.remove_prefix(token.size());
+  }
+  return result;
+}
+
+// For an error that does not come from reading the request.
+Status status_for(const std::exception_ptr& error, const Host& host) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const InputError&) {
+    return Status::kBadRequest;
+  } catch (const std::exception& failure) {
+    return host.is_input_error && host.is_input_error(failure) ? Status::kBadRequest : Status::kInternal;
+  } catch (...) {
+    return Status::kInternal;
+  }
+}
+
+std::string public_message_of(const std::exception_ptr& error) {
+  constexpr std::string_view kOwnPythonType = "headrace.errors.InputError: ";
+  const std::string message = message_of(error);
+  return without_paths(
+      std::string_view(message).substr(message.starts_with(kOwnPythonType) ? kOwnPythonType.size() : 0));
+}
+
+}  // namespace
+
+Refusal::Refusal(Status status, std::string_view message, std::string_view cause)
+    : Error(shortened(message)), status_(status), cause_(shortened(cause.empty() ? message : cause)) {}
+
+Refusal refusal_for(const std::exception_ptr& error, const Host& host) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const Refusal& refusal) {
+    return refusal;
+  } catch (const NodeError& failure) {
+    const std::string message = join(quote(failure.node()), " failed: ", public_message_of(failure.cause()));
+    return {status_for(failure.cause(), host), message, failure.what()};
+  } catch (const InputError& failure) {
+    return {Status::kBadRequest, failure.what()};
+  } catch (const TimeoutError&) {
+    return {Status::kTimedOut, "the request was not answered within its timeout"};
+  } catch (const std::exception& failure) {
+    return {status_for(error, host), public_message_of(error), failure.what()};
+  }
+}
+
+}  // namespace hr::serve

@@ -1,0 +1,153 @@
+#include "serve/models/pipeline_endpoint.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/fail.h"
+#include "base/shape.h"
+#include "flow/layout/layout.h"
+#include "serve/models/pipeline_values.h"
+#include "serve/models/submission.h"
+
+namespace hr::serve {
+namespace {
+
+// Only a model that reads it directly declares what an input is.
+Port input_port(const flow::Layout& layout, size_t input) {
+  const flow::Outlet source = {flow::Outlet::kFlowInput, input};
+  for (const flow::StageLayout& stage : layout.stages) {
+    for (size_t i = 0; i < std::min(stage.inlets.size(), stage.model_inputs.size()); ++i) {
+      if (stage.inlets[i].source != source) continue;
+      Port port = Port::of(layout.inputs[input], stage.model_inputs[i]);
+      if (stage.batch && !port.shape.empty()) port.shape[0] = -1;
+      return port;
+    }
+  }
+  return Port::undeclared(layout.inputs[input]);
+}
+
+// It is named as in a pipeline file.
+Port output_port(const flow::Layout& layout, const flow::Inlet& output, bool has_declared_inputs) {
+  const flow::Outlet& source = output.source;
+  if (source.stage == flow::Outlet::kFlowInput) return Port::undeclared(layout.inputs[source.port]);
+  const flow::StageLayout& stage = layout.stages[source.stage];
+  std::string name = stage.outputs > 1 ? join(stage.name, ":", source.port) : stage.name;
+  const auto* model = std::get_if<Model>(&stage.task);
+  // Texts and parts add axes.
+  if (model == nullptr || output.depth > 0 || !has_declared_inputs) return Port::undeclared(std::move(name));
+  return Port::of(std::move(name), model->outputs()[source.port]);
+}
+
+// The one shape of the BYTES inputs, which is that of a scalar if there are none.
+Shape shape_of_messages(const std::vector<Array>& arrays) {
+  std::optional<Shape> shape;
+  for (const Array& array : arrays) {
+    const auto* texts = std::get_if<Texts>(&array);
+    if (texts == nullptr) continue;
+    if (shape && *shape != texts->shape)
+      fail<InputError>("the BYTES inputs have shapes ", *shape, " and ", texts->shape, ", but must have one");
+    shape = texts->shape;
+  }
+  if (shape && product(*shape) == 0) fail<InputError>("the BYTES input is empty; give at least one element");
+  return shape.value_or(Shape());
+}
+
+class PipelineEndpoint final : public TensorEndpoint {
+ public:
+  PipelineEndpoint(std::string name, std::shared_ptr<FlowGraph> flow)
+      : TensorEndpoint(Kind::kPipeline, std::move(name)),
+        flow_(std::move(flow)),
+        layout_(flow::layout_of(*flow_)) {
+    if (!layout_.needs_ports.empty())
+      fail<ModelError>("it can only be used by ports, and so takes no requests: ", layout_.needs_ports);
+    for (size_t i = 0; i < layout_.inputs.size(); ++i) add_port(inputs, input_port(layout_, i));
+    const bool has_declared_inputs = std::ranges::all_of(inputs, &Port::is_declared);
+    for (const flow::Inlet& output : layout_.outputs)
+      add_port(outputs, output_port(layout_, output, has_declared_inputs));
+    flow_->start();
+  }
+
+  void infer(const ExchangePointer& exchange, std::vector<Array> arrays, Timeout timeout,
+             std::function<void(Outputs)> on_outputs) override {
+    const Shape shape = shape_of_messages(arrays);
+    const Host& host = exchange->commons().host;
+    submit(*flow_, exchange,
+           {.count = static_cast<size_t>(product(shape)),
+            .message = [arrays =
+                            std::move(arrays)](size_t index) mutable { return take_message(arrays, index); },
+            .timeout = timeout,
+            .on_results =
+                [this, shape, &host, on_outputs = std::move(on_outputs)](const Results& results) {
+                  Outputs gathered;
+                  for (size_t o = 0; o < outputs.size(); ++o)
+                    gathered.push_back(gather(results, o, shape, host));
+                  on_outputs(std::move(gathered));
+                }});
+  }
+
+  Activity activity() const override { return {.nodes = flow_->stats().nodes}; }
+
+ private:
+  // Inputs need no names in a flow, and one node may stand for two outputs.
+  static void add_port(std::vector<Port>& ports, Port port) {
+    if (std::ranges::count(ports, port.name, &Port::name) > 0) port.name += join("_", ports.size());
+    ports.push_back(std::move(port));
+  }
+
+  static Messages take_message(std::vector<Array>& arrays, size_t index) {
+    Messages message;
+    for (Array& array : arrays) {
+      auto* texts = std::get_if<Texts>(&array);
+      message.push_back(texts != nullptr ? message_of_bytes(std::move(texts->items[index]))
+                                         : Message(std::get<Tensor>(array).read_only()));
+    }
+    return message;
+  }
+
+  // Nothing if the output was skipped. The parts of a generator make a first axis.
+  std::optional<Array> array_of_message(const std::vector<Result>& results, size_t output,
+                                        const Host& host) const {
+    std::vector<Array> parts;
+    for (const Result& result : results) {
+      if (result.skipped || result.values()[output].empty()) continue;
+      parts.push_back(array_of_value(result.values()[output], host));
+      // An output that has no parts may come with each part of another.
+      if (layout_.outputs[output].depth == 0) break;
+    }
+    if (parts.empty()) return std::nullopt;
+    if (layout_.outputs[output].depth == 0) return std::move(parts[0]);
+    std::optional<Array> stacked = stack(parts, {std::ssize(parts)});
+    if (!stacked) {
+      refuse(Status::kInternal, "the parts of output ", quote(outputs[output].name),
+             " differ in type or shape; end the pipeline with a node that gathers them");
+    }
+    return stacked;
+  }
+
+  std::optional<Array> gather(const Results& results, size_t output, const Shape& shape,
+                              const Host& host) const {
+    std::vector<Array> arrays;
+    for (const std::vector<Result>& of_message : results) {
+      if (std::optional<Array> array = array_of_message(of_message, output, host))
+        arrays.push_back(std::move(*array));
+    }
+    if (arrays.empty()) return std::nullopt;
+    std::optional<Array> stacked = arrays.size() == results.size() ? stack(arrays, shape) : std::nullopt;
+    if (!stacked) {
+      fail<InputError>("output ", quote(outputs[output].name),
+                       " is skipped for some elements, or differs in type or shape; send them one at a time");
+    }
+    return stacked;
+  }
+
+  const std::shared_ptr<FlowGraph> flow_;
+  const flow::Layout& layout_;
+};
+
+}  // namespace
+
+std::unique_ptr<Endpoint> make_pipeline_endpoint(std::string name, std::shared_ptr<FlowGraph> flow) {
+  return std::make_unique<PipelineEndpoint>(std::move(name), std::move(flow));
+}
+
+}  // namespace hr::serve
