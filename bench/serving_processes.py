@@ -43,7 +43,7 @@ class PeerSettings:
             "PEER_MODEL": str(model.resolve()),
             "PEER_THREADS": str(max(CORES // self.instances, 1)),
             "PEER_SPINS": str(int(self.spins)),
-            "PYTHONPATH": f"{PEER_CODE}:{PEER_PACKAGES}",
+            "PYTHONPATH": str(PEER_CODE),
         }
 
     def __str__(self) -> str:
@@ -124,14 +124,17 @@ def triton(
     libraries = f"{PEER_PACKAGES / 'nvidia_pytriton.libs'}:{sysconfig.get_config_var('LIBDIR')}"
     environment = settings.environment(model) | {"LD_LIBRARY_PATH": libraries}
     environment["PATH"] = f"{PEERS / 'bin'}:{os.environ['PATH']}"
-    with tempfile.TemporaryDirectory() as repository:
-        folder, port = Path(repository, "model"), free_port()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, backends = Path(scratch, "repository/model"), Path(scratch, "backends")
         (folder / "1").mkdir(parents=True)
         (folder / "config.pbtxt").write_text(triton_config(inputs, outputs, settings))
         shutil.copy(PEER_CODE / "triton_model.py", folder / "1/model.py")
-        shutil.copy(stub / "triton_python_backend_stub", folder)
-        command = [str(server / "bin/tritonserver"), f"--model-repository={repository}"]
-        command += [f"--backend-directory={server / 'backends'}", "--exit-timeout-secs=1"]
+        shutil.copy(PEER_CODE / "sessions.py", folder / "1")
+        shutil.copytree(server / "backends", backends)
+        shutil.copy(stub / "triton_python_backend_stub", backends / "python")
+        port = free_port()
+        command = [str(server / "bin/tritonserver"), f"--model-repository={folder.parent}"]
+        command += [f"--backend-directory={backends}", "--exit-timeout-secs=1"]
         command += ["--http-address=127.0.0.1", f"--http-port={port}"]
         command += [
             f"--allow-{part}=false" for part in ["grpc", "metrics", "sagemaker", "vertex-ai"]

@@ -31,6 +31,10 @@ struct ItemSource {
 
 HR_API FlowGraph::Mapping map_source(FlowGraph& flow, ItemSource source);
 
+/// `FlowGraph::submit` for an event loop that would only pass the callback on. This one runs under the flow's
+/// lock, which saves waking a thread, so it must only signal.
+HR_API ResultFuture submit_and_signal(FlowGraph& flow, Messages values, SubmitOptions options);
+
 /// Closes the flow, and waits until all that it has accepted is answered. The results stay to be fetched.
 /// If no call ends for as long as `stall_timeout`, it cancels with a warning and gives false.
 HR_API bool finish(FlowGraph& flow, Timeout stall_timeout = {});

@@ -43,7 +43,7 @@ class Frontend final : public Scheduler {
   void check_count(std::span<const Message> values) const;
 
   // frontend_submit.cc
-  ResultFuture submit(Messages values, SubmitOptions options);
+  ResultFuture submit(Messages values, SubmitOptions options, bool only_signals = false);
   bool cancel_request(Request& request);
 
   // frontend_map.cc

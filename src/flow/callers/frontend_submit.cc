@@ -44,7 +44,7 @@ void call_back(const std::shared_ptr<Request>& request, std::function<void(Resul
 
 }  // namespace
 
-ResultFuture Frontend::submit(Messages values, SubmitOptions options) {
+ResultFuture Frontend::submit(Messages values, SubmitOptions options, bool only_signals) {
   trace::Span span(trace::kQueues,
                    [&] { return layout_.site.event(trace::Kind::kFeed, "FlowGraph.submit"); });
   check_timeout(options.timeout);
@@ -54,7 +54,7 @@ ResultFuture Frontend::submit(Messages values, SubmitOptions options) {
   request->timeout = options.timeout;
   request->deadline = deadline_of(Clock::now(), options.timeout);
   request->values = std::move(values);
-  request->on_done = std::move(options.on_done);
+  (only_signals ? request->signal : request->on_done) = std::move(options.on_done);
   if (options.header) request->tag.edit().header = std::move(*options.header);
 
   Lock held = lock();

@@ -1,8 +1,10 @@
 #include "flow/callers/requests.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "flow/callers/results.h"
+#include "flow/layout/wiring.h"
 
 namespace hr::flow {
 namespace {
@@ -149,6 +151,7 @@ void Requests::settle(Request& request, Request::State outcome) {
   deadlines_.erase({request.deadline, request.id});
   if (request.on_done) callbacks_.push_back(entry.mapped().request);
   set_state(request, outcome);
+  if (request.signal) std::exchange(request.signal, nullptr)(Access::future_of(entry.mapped().request));
 }
 
 }  // namespace hr::flow

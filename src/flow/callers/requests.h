@@ -37,6 +37,8 @@ struct Request : Caller {
   Tag tag;
   Messages values;
   std::function<void(ResultFuture)> on_done;
+  /// In place of `on_done`. It is called under the flow's lock.
+  std::function<void(ResultFuture)> signal;
   /// Its last row has been taken from its lane.
   bool is_drained = false;
 

@@ -79,24 +79,26 @@ void run_inference(Endpoint& endpoint, const ExchangePointer& exchange, Inferenc
   if (endpoint.kind == Endpoint::Kind::kLanguageModel)
     fail<InputError>(quote(endpoint.name),
                      " is a language model; use /v1/chat/completions or /v1/completions");
-  const auto on_outputs =
-      [&endpoint, &exchange = *exchange, chosen = chosen_outputs(endpoint, inference.outputs),
-       is_json = std::move(inference.is_json), encode = std::move(encode)](TensorEndpoint::Outputs all) {
-        std::vector<NamedArray> outputs;
-        size_t bytes = 0;
-        for (const size_t index : chosen) {
-          if (!all[index]) continue;
-          const std::string& name = endpoint.outputs[index].name;
-          bytes += encoded_size(*all[index], is_json && is_json(name));
-          outputs.push_back({name, std::move(*all[index])});
-        }
-        if (bytes > kMaxResponseBytes)
-          refuse(Status::kTooLarge, "the answer would have more than ", kMaxResponseBytes,
-                 " bytes; ask for less at a time");
-        exchange.encode(bytes, [encode, outputs = std::move(outputs)] { return encode(outputs); });
-      };
-  static_cast<TensorEndpoint&>(endpoint).infer(
-      exchange, in_order_of_ports(endpoint, std::move(inference.inputs)), inference.timeout, on_outputs);
+  auto on_outputs = [&endpoint, &exchange = *exchange, chosen = chosen_outputs(endpoint, inference.outputs),
+                     is_json = std::move(inference.is_json),
+                     encode = std::move(encode)](TensorEndpoint::Outputs all) mutable {
+    std::vector<NamedArray> outputs;
+    size_t bytes = 0;
+    for (const size_t index : chosen) {
+      if (!all[index]) continue;
+      const std::string& name = endpoint.outputs[index].name;
+      bytes += encoded_size(*all[index], is_json && is_json(name));
+      outputs.push_back({name, std::move(*all[index])});
+    }
+    if (bytes > kMaxResponseBytes)
+      refuse(Status::kTooLarge, "the answer would have more than ", kMaxResponseBytes,
+             " bytes; ask for less at a time");
+    exchange.encode(bytes,
+                    [encode = std::move(encode), outputs = std::move(outputs)] { return encode(outputs); });
+  };
+  static_cast<TensorEndpoint&>(endpoint).infer(exchange,
+                                               in_order_of_ports(endpoint, std::move(inference.inputs)),
+                                               inference.timeout, std::move(on_outputs));
 }
 
 }  // namespace hr::serve

@@ -47,7 +47,10 @@ class TreeReader {
   Json read_object(ondemand::object object, int depth) {
     // The request, its "inputs" and one of those.
     constexpr int kDepthOfTensors = 3;
+    // Growing would copy the values, since the keys are constant.
+    constexpr size_t kUsualKeys = 4;
     Json result = Json::object();
+    result.get_ref<Json::object_t&>().reserve(kUsualKeys);
     for (ondemand::field field : object) {
       const std::string key(field.unescaped_key().value());
       if (result.contains(key)) fail<InputError>("the key ", quote(key), " appears twice in one object");
@@ -278,6 +281,14 @@ Array JsonBody::read_array(const Json& data, std::string_view datatype, const Sh
   read_document(list,
                 [&](ondemand::document& document) { DataReader(array).read_all(document.get_array()); });
   return array;
+}
+
+std::string json_string(std::string_view text) {
+  // Most names need no escape, and the library takes long to start on one.
+  const auto is_plain = [](char letter) {
+    return letter >= ' ' && letter <= '~' && letter != '"' && letter != '\\';
+  };
+  return std::ranges::all_of(text, is_plain) ? join("\"", text, "\"") : to_text(text);
 }
 
 void append_json(std::string& text, const Array& array) {

@@ -34,6 +34,7 @@ class JsonBody {
   Json json_;
 };
 
+std::string json_string(std::string_view text);
 /// As one flat list. Numbers that JSON lacks become "NaN", "Infinity" and "-Infinity". Throws InputError if a
 /// text is not UTF-8.
 void append_json(std::string& text, const Array& array);

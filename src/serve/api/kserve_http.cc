@@ -60,8 +60,9 @@ class HttpInferenceReader {
       : exchange_(exchange), body_(open_body(exchange)), binary_(body_.rest()) {}
 
   Inference read(AnswerForm& form) {
-    const JsonObject request(body_.json(),
-                             {"inputs", "id", "parameters", "outputs", "model_name", "model_version"});
+    static const std::vector<std::string> kKeys = {"inputs",  "id",         "parameters",
+                                                   "outputs", "model_name", "model_version"};
+    const JsonObject request(body_.json(), kKeys);
     Inference inference;
     form.id = request.text("id");
     for (const auto& [name, value] : parameters_in(request).items()) {
@@ -90,7 +91,8 @@ class HttpInferenceReader {
   }
 
   NamedArray read_input(const Json& json) {
-    const JsonObject input(json, {"name", "shape", "datatype", "data", "parameters"});
+    static const std::vector<std::string> kKeys = {"name", "shape", "datatype", "data", "parameters"};
+    const JsonObject input(json, kKeys);
     const std::string name = required_text(input, "name");
     try {
       return {name, read_array(input)};
@@ -138,11 +140,16 @@ class HttpInferenceReader {
   std::string_view binary_;
 };
 
+template <class... Parts>
+void append_all(std::string& text, const Parts&... parts) {
+  (append(text, parts), ...);
+}
+
 void append_output(std::string& text, const NamedArray& output, bool is_binary) {
-  text += join(R"({"name":)", to_text(output.name), R"(,"datatype":")", datatype_of(output.array),
-               R"(","shape":)", to_text(shape_of(output.array)));
+  append_all(text, R"({"name":)", json_string(output.name), R"(,"datatype":")", datatype_of(output.array),
+             R"(","shape":)", shape_of(output.array));
   if (is_binary) {
-    text += join(R"(,"parameters":{"binary_data_size":)", binary_size(output.array), "}}");
+    append_all(text, R"(,"parameters":{"binary_data_size":)", binary_size(output.array), "}}");
     return;
   }
   text += R"(,"data":)";
@@ -155,9 +162,9 @@ Response write_http_answer(const Endpoint& endpoint, const AnswerForm& form,
                            const std::vector<NamedArray>& outputs) {
   Response response;
   std::string& body = response.body;
-  body =
-      join(R"({"model_name":)", to_text(endpoint.name), R"(,"model_version":")", endpoint.version, R"(",)");
-  if (form.id) body += join(R"("id":)", to_text(*form.id), ",");
+  body = join(R"({"model_name":)", json_string(endpoint.name), R"(,"model_version":")", endpoint.version,
+              R"(",)");
+  if (form.id) append_all(body, R"("id":)", json_string(*form.id), ",");
   body += R"("outputs":[)";
   std::vector<const Array*> binary;
   size_t binary_bytes = 0;

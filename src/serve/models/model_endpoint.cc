@@ -77,9 +77,9 @@ class ModelEndpoint final : public TensorEndpoint {
     for (size_t i = 0; i < arrays.size(); ++i) tensors.push_back(checked_input(i, std::move(arrays[i])));
     FlowGraph& flow = batched_ && is_small(tensors) ? *batched_ : *alone_;
     Messages message;
-    for (const Tensor& tensor : tensors) message.emplace_back(tensor.read_only());
+    for (Tensor& tensor : tensors) message.emplace_back(std::move(tensor));
     submit(flow, exchange,
-           {.message = [message = std::move(message)](size_t) { return message; },
+           {.message = [message = std::move(message)](size_t) mutable { return std::move(message); },
             .timeout = timeout,
             .on_results = [this, on_outputs = std::move(on_outputs)](
                               const Results& results) { on_outputs(outputs_of(results[0][0].values())); }});

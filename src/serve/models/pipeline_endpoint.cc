@@ -82,7 +82,8 @@ class PipelineEndpoint final : public TensorEndpoint {
                   for (size_t o = 0; o < outputs.size(); ++o)
                     gathered.push_back(gather(results, o, shape, host));
                   on_outputs(std::move(gathered));
-                }});
+                },
+            .may_wait = true});
   }
 
   Activity activity() const override { return {.nodes = flow_->stats().nodes}; }

@@ -7,6 +7,8 @@
 #include <mutex>
 #include <utility>
 
+#include "flow/embedding.h"
+
 namespace hr::serve {
 namespace {
 
@@ -41,11 +43,19 @@ class RunningSubmission : public std::enable_shared_from_this<RunningSubmission>
 
   void submit_next() {
     const size_t index = submitted_++;
-    const auto on_done = [self = shared_from_this(), index](const ResultFuture& future) {
-      self->exchange_->attempt([&] { self->take(index, future.get()); });
+    auto on_done = [self = shared_from_this(), index](const ResultFuture& future) mutable {
+      RunningSubmission& running = *self;
+      Mailbox::Task take = [self = std::move(self), index, future] {
+        self->exchange_->attempt([&] { self->take(index, future.get()); });
+      };
+      if (running.submission_.may_wait) return take();
+      running.exchange_->commons().mailbox.post(std::move(take));
     };
-    SubmitOptions options = {.timeout = time_left(), .blocks = false, .on_done = on_done};
-    in_flow_.emplace(index, flow_.submit(submission_.message(index), std::move(options)));
+    Messages message = submission_.message(index);
+    SubmitOptions options = {.timeout = time_left(), .blocks = false, .on_done = std::move(on_done)};
+    in_flow_.emplace(index, submission_.may_wait
+                                ? flow_.submit(std::move(message), std::move(options))
+                                : flow::submit_and_signal(flow_, std::move(message), std::move(options)));
   }
 
   void take(size_t index, std::vector<Result> results) {

@@ -19,8 +19,11 @@ struct Submission {
   /// It is asked for each index once, in order.
   std::function<Messages(size_t index)> message;
   Timeout timeout = {};
-  /// Called on a thread of the flow, and only if all have succeeded.
+  /// Called only if all have succeeded.
   std::function<void(Results)> on_results = {};
+  /// Whether that may wait, as for Python. It is then called on a thread of the flow, and otherwise on the
+  /// loop.
+  bool may_wait = false;
 };
 
 /// The first message that fails also fails the request, and the request's failure cancels its messages. Only

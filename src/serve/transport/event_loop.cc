@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/thread_pool.h"
+
 namespace hr::serve {
 namespace {
 
@@ -49,7 +51,10 @@ void EventLoop::run() {
   if (grpc_) listen(*grpc_, /*is_grpc=*/true);
   while (!context_.stopped()) {
     try {
-      context_.run();
+      context_.run_one();
+      // While there is more to do, this thread needs a core, and the pool's workers should leave it one.
+      const ThreadPool::Caller busy(ThreadPool::shared());
+      context_.poll();
     } catch (const std::exception& error) {
       service_.commons().log.add(
           join("the server's loop met a fault, and goes on: ", printable(error.what())));

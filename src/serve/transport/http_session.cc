@@ -217,7 +217,7 @@ class HttpSession final : public Session {
     } else if (parser_->is_http_1_0) {
       head += "Connection: keep-alive\r\n";
     }
-    return head + "\r\n";
+    return std::move(head) + "\r\n";
   }
 
   void write_response(Response response) {
@@ -231,7 +231,7 @@ class HttpSession final : public Session {
     }
     // A small answer goes in one packet, and a large one is not copied.
     constexpr size_t kSmallBytes = 64 << 10;
-    if (response.body.size() <= kSmallBytes) return wire_.write(bytes + response.body);
+    if (response.body.size() <= kSmallBytes) return wire_.write(std::move(bytes) + response.body);
     wire_.write(std::move(bytes));
     wire_.write(std::move(response.body));
   }
