@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <fstream>
 #include <map>
@@ -22,6 +23,12 @@ struct TimedOut : Interruption {};
 std::string chosen_name;
 Target* chosen = nullptr;
 
+// A pipeline and a request must end by themselves.
+bool can_loop() {
+  const std::array finite = {pipeline, http_connection, http2_connection, http_body, grpc_message};
+  return std::ranges::count(finite, chosen) == 0;
+}
+
 // The header is JSON, after its length.
 std::string mutate_checkpoint(std::string_view bytes, uint32_t seed) {
   uint64_t length = 0;
@@ -36,9 +43,9 @@ std::string mutate_checkpoint(std::string_view bytes, uint32_t seed) {
 
 // Gives the bytes as they are if the format has no mutator of its own.
 std::string mutate_keeping_structure(std::string_view bytes, uint32_t seed) {
-  if (chosen_name == "onnx") return mutate_message(bytes, seed);
+  if (chosen_name == "onnx" || chosen == grpc_message) return mutate_message(bytes, seed);
   if (chosen == checkpoint) return mutate_checkpoint(bytes, seed);
-  if (chosen != pipeline && chosen != package && chosen != language_folder) return std::string(bytes);
+  if (chosen != pipeline && chosen != package && chosen != language_folder && chosen != http_body) return std::string(bytes);
   const size_t json_end = std::min(bytes.find('\0'), bytes.size());
   return join(mutate_json(bytes.substr(0, json_end), seed), bytes.substr(json_end));
 }
@@ -76,7 +83,7 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
       {"onnx", model},        {"tflite", model},      {"nnpackage", package},
       {"cache", cache_entry}, {"npy", arrays},        {"safetensors", checkpoint},
       {"csv", table},         {"pipeline", pipeline}, {"circle", model},
-      {"image", image},       {"gguf", gguf},         {"language", language_folder}};
+      {"image", image},       {"gguf", gguf},         {"language", language_folder}, {"http", http_connection}, {"http2", http2_connection}, {"request", http_body}, {"grpc", grpc_message}, {"pbtxt", triton_config}};
   const std::span given(*arguments, *count);
   chosen_name = option_in(given, "--target=");
   chosen = targets.at(chosen_name);
@@ -89,8 +96,7 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const auto deadline = std::chrono::steady_clock::now() + kTimeForEachInput;
   const InterruptScope scope([&] {
-    // A pipeline must end by itself.
-    if (chosen != pipeline && std::chrono::steady_clock::now() > deadline) throw TimedOut();
+    if (can_loop() && std::chrono::steady_clock::now() > deadline) throw TimedOut();
   });
   try {
     chosen({reinterpret_cast<const char*>(data), size});

@@ -195,12 +195,27 @@ def language_models():
         keep("gguf", content)
 
 
+def requests():
+    import request_seeds
+
+    for head, path, data in request_seeds.http_bodies():
+        keep("request", b"\0".join([head, path.encode(), data]))
+    for target, contents in [
+        ("http", request_seeds.http_connections()),
+        ("http2", request_seeds.http2_connections()),
+        ("grpc", request_seeds.grpc_messages()),
+        ("pbtxt", request_seeds.triton_configs()),
+    ]:
+        for content in contents:
+            keep(target, content)
+
+
 shutil.rmtree(OUT, ignore_errors=True)
 models_of_the_tests()
 cases_of_the_standard()
 for write in [parts, external_data, packages, arrays, wide_archive, checkpoints]:
     write()
-for write in [tables, images, pipelines, language_models]:
+for write in [tables, images, pipelines, language_models, requests]:
     write()
 for file in range(4):
     keep("cache", bytes([file, 0, 40, 0, 1]))

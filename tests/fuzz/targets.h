@@ -23,6 +23,11 @@ void image(std::string_view bytes);
 void gguf(std::string_view bytes);
 void language_folder(std::string_view bytes);
 void pipeline(std::string_view bytes);
+void http_connection(std::string_view bytes);
+void http2_connection(std::string_view bytes);
+void http_body(std::string_view bytes);
+void grpc_message(std::string_view bytes);
+void triton_config(std::string_view bytes);
 
 /// This process's own folder. It starts with a copy of the files that the seeds name.
 const std::filesystem::path& scratch();

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from servers import Command, call
 from tflite_files import fed, one_operator
 
 import headrace as hr
@@ -47,7 +48,10 @@ def test_the_code_runs(page, python, command, tmp_path):
     write_the_readers_files(tmp_path)
     python("\n".join(blocks(page, "python")), HF_HUB_DISABLE_PROGRESS_BARS="1")
     for line in "".join(blocks(page, "sh")).splitlines():
-        if line.startswith("headrace "):
+        if line.startswith("headrace serve "):
+            with Command(tmp_path, *shlex.split(line, comments=True)[2:]) as server:
+                assert call(server, "/").status == 200
+        elif line.startswith("headrace "):
             command(*shlex.split(line, comments=True)[1:])
     for code in blocks(page, "cpp"):
         whole = (
