@@ -130,6 +130,8 @@ struct LanguageModelStats : ModelStats {
   /// What the key-value cache has taken so far, and the most that it may.
   size_t cache_bytes = 0;
   size_t max_cache_bytes = 0;
+  /// The tokens of all answers so far.
+  int64_t generated_tokens = 0;
 };
 
 /// A model that generates text. Calls from many threads are batched, and give the tokens that they would give

@@ -3,6 +3,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 
+#include <functional>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -46,16 +47,37 @@ static std::string find_language_model(const std::string& source) {
   return path;
 }
 
-static bool is_value_error(const std::exception& error) {
-  const auto* raised = dynamic_cast<const PythonError*>(&error);
-  if (raised == nullptr) return false;
+// Calls `action` with the GIL, if the error is one of Python's.
+static void with_python_error(const std::exception_ptr& error,
+                              const std::function<void(nb::handle)>& action) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const PythonError& raised) {
+    with_gil([&] { action(raised.value()); });
+  } catch (...) {
+    // A C++ function may throw anything.
+    return;
+  }
+}
+
+static bool is_value_error(const std::exception_ptr& error) {
   bool matches = false;
-  with_gil([&] { matches = PyErr_GivenExceptionMatches(raised->value().ptr(), PyExc_ValueError) != 0; });
+  with_python_error(error, [&](nb::handle raised) {
+    matches = PyErr_GivenExceptionMatches(raised.ptr(), PyExc_ValueError) != 0;
+  });
   return matches;
 }
 
+static std::string locate_error(const std::exception_ptr& error) {
+  std::string place;
+  with_python_error(
+      error, [&](nb::handle raised) { place = to_bytes(from_package("_command", "locate_error")(raised)); });
+  return place;
+}
+
 Host python_host() {
-  return {load_python_function, value_to_json, python_text_tools(), find_language_model, is_value_error};
+  return {load_python_function, value_to_json,  python_text_tools(),
+          find_language_model,  is_value_error, locate_error};
 }
 
 static int run_command(const nb::list& given) {

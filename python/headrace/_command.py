@@ -8,6 +8,7 @@ import math
 import signal
 import sys
 from pathlib import Path
+from traceback import walk_tb
 from types import ModuleType
 from typing import Any
 
@@ -63,6 +64,11 @@ def _to_json_types(value: Any) -> Any:
 
 def to_json(value: Any) -> str:
     return json.dumps(_to_json_types(value), default=str)
+
+
+def locate_error(error: BaseException) -> str:
+    places = [f"{frame.f_code.co_filename}:{line}" for frame, line in walk_tb(error.__traceback__)]
+    return places[-1] if places else ""
 
 
 def main() -> int:

@@ -16,7 +16,7 @@ from headrace._engine.model import Model
 from headrace._flow.graph import FlowGraph
 from headrace._language.arguments import checked_text
 from headrace._language.model import LanguageModel
-from headrace.errors import InputError
+from headrace.errors import Error, InputError
 
 PathLike = str | os.PathLike[str]
 Servable = PathLike | Model | FlowGraph | LanguageModel
@@ -43,6 +43,8 @@ class Server:
         """Refuses new requests, and answers all that were accepted. Ctrl-C cancels those."""
         try:
             self._core.stop()
+        except Error:
+            raise
         except BaseException:
             self._core.cancel()
             raise

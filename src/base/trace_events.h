@@ -33,7 +33,7 @@ enum class Kind : uint8_t {
   kMember,       // the same call, for each further member of a batch: a flow; the node; the id
   kBlocked,      // a generator's wait for room: a flow; the node
   kQueueWait,    // a flow; the queue; the id, the depth after it came, the depth after it left
-  kFeed,         // a flow; -; the id
+  kFeed,         // a flow; -; the id, whether an event loop submits it
   kFetch,        // a flow; -; the id, or 0 if there was no result
   kSource,       // a map's call of its source: a flow
   kRange,        // the user's name

@@ -322,10 +322,10 @@ void define_serve_command(CLI::App& app, Arguments& arguments) {
             "Another name of the server, such as its proxy's");
   add_value(serve, "--max-request-size", arguments.max_size, "By default, 64M");
   add_value(serve, "--max-queue", settings.max_queue, "The most open requests to one model. By default, 256")
-      ->check(CLI::PositiveNumber);
+      ->check(CLI::Range(1, 1 << 30));
   add_value(serve, "--client-timeout", settings.client_timeout,
             "The seconds for which a client may stall. By default, 20")
-      ->check(CLI::PositiveNumber);
+      ->check(CLI::Range(0.001, 86400.0));
   add_loading_options(serve, arguments);
   serve.add_option("--device", arguments.device, "cpu, cuda or cuda:N");
   add_precision(serve, arguments);

@@ -2,6 +2,7 @@
 // public.
 #pragma once
 
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <optional>
@@ -31,9 +32,16 @@ struct ItemSource {
 
 HR_API FlowGraph::Mapping map_source(FlowGraph& flow, ItemSource source);
 
-/// `FlowGraph::submit` for an event loop that would only pass the callback on. This one runs under the flow's
-/// lock, which saves waking a thread, so it must only signal.
-HR_API ResultFuture submit_and_signal(FlowGraph& flow, Messages values, SubmitOptions options);
+/// What a server needs of `submit` besides its options.
+struct ServerTerms {
+  /// `on_done` only signals, and so may run under the flow's lock, which saves waking a thread.
+  bool only_signals = false;
+  /// With more parts than this, the request is stopped, and its future throws InputError.
+  size_t max_results = SIZE_MAX;
+};
+HR_API ResultFuture submit(FlowGraph& flow, Messages values, SubmitOptions options, ServerTerms terms);
+/// Whether it is neither closed, cancelled nor used by ports.
+HR_API bool takes_requests(FlowGraph& flow);
 
 /// Closes the flow, and waits until all that it has accepted is answered. The results stay to be fetched.
 /// If no call ends for as long as `stall_timeout`, it cancels with a warning and gives false.

@@ -35,9 +35,11 @@ void flow::await_answers(FlowGraph& flow, Timeout stall_timeout) {
   if (!frontend.is_forked()) frontend.await_answers(stall_timeout);
 }
 
-ResultFuture flow::submit_and_signal(FlowGraph& flow, Messages values, SubmitOptions options) {
-  return Access::frontend_of(flow).submit(std::move(values), std::move(options), /*only_signals=*/true);
+ResultFuture flow::submit(FlowGraph& flow, Messages values, SubmitOptions options, ServerTerms terms) {
+  return Access::frontend_of(flow).submit(std::move(values), std::move(options), terms);
 }
+
+bool flow::takes_requests(FlowGraph& flow) { return Access::frontend_of(flow).takes_requests(); }
 
 bool flow::is_own_thread(const FlowGraph& flow) { return Access::frontend_of(flow).is_own_thread(); }
 

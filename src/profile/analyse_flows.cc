@@ -94,6 +94,10 @@ class FlowAnalyser {
       }
     }
     if (!is_feed && is_answer_to_request(event)) return;
+    if (is_feed && is_from_event_loop(event)) {
+      flow.has_clients = true;
+      return;
+    }
     if (const Event* last = caller.last_call) {
       const bool is_nested = event.start < last->end;
       if (is_nested) return;

@@ -131,6 +131,8 @@ struct FlowProfile {
   /// The shares of the flow's time that its callers spent making inputs, and handling results.
   double source_load = 0;
   double reader_load = 0;
+  /// An event loop feeds it, so its messages come when clients send them.
+  bool has_clients = false;
 };
 
 struct Analysis {

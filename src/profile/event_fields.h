@@ -44,6 +44,7 @@ inline int64_t message_of(const Event& event) {
   }
 }
 
+inline bool is_from_event_loop(const Event& feed) { return feed.b != 0; }
 /// Of a kFetch: it is the moment at which a submitted message was answered, and not a caller's call.
 inline bool is_answer_to_request(const Event& fetch) { return fetch.b != 0; }
 

@@ -31,6 +31,11 @@ std::string describe_bottleneck(const FlowProfile& flow) {
   const auto busiest = std::ranges::max_element(flow.nodes, {}, &FlowProfile::Node::load);
   const double node_load = busiest == flow.nodes.end() ? 0 : busiest->load;
   const double load = std::max({node_load, flow.source_load, flow.reader_load});
+  if (flow.has_clients && load < 0.5 && busiest != flow.nodes.end()) {
+    return join("It has room for more requests: its busiest node, ",
+                quote(flow.info->nodes[busiest - flow.nodes.begin()].name), ", works ", percent(node_load),
+                " of the time.");
+  }
   const char* idle_advice =
       load < 0.5 ? " No stage is busy half of the time, so keep more messages in flight, as map does." : "";
   if (load == flow.reader_load) {

@@ -20,7 +20,9 @@ struct Host {
   /// Gives the path of a model, which it downloads if it is named as on a hub.
   std::function<std::string(const std::string& source)> find_language_model;
   /// Whether this is the host's counterpart of an InputError.
-  std::function<bool(const std::exception&)> is_input_error;
+  std::function<bool(const std::exception_ptr&)> is_input_error;
+  /// The file and line at which the host's code raised it, or else nothing.
+  std::function<std::string(const std::exception_ptr&)> locate_error;
 };
 
 }  // namespace hr

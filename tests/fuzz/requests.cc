@@ -39,7 +39,9 @@ class FuzzedServer {
     if (ledger.by_status.contains(serve::Status::kInternal)) report("a request got the status 500");
   }
 
-  static FlowGraph flow_of(FunctionPp function) { return FlowGraph({FlowNode(std::move(function), {.name = "y"})(FlowData("x"))}); }
+  static FlowGraph flow_of(FunctionPp function) {
+    return FlowGraph({FlowNode(std::move(function), {.name = "y"})(FlowData("x"))});
+  }
 
   static LanguageModel talking_model() {
     const auto render = [](const std::string&, const std::string&) { return "ab"; };
@@ -49,7 +51,9 @@ class FuzzedServer {
   }
 
   FlowGraph echo_ = flow_of(FunctionPp([](const Message& x) { return x; }));
-  FlowGraph embed_ = flow_of(FunctionPp([](const Message& x) { return Tensor::of<size_t>({x.as<std::string>().size(), 1}); }));
+  FlowGraph embed_ = flow_of(FunctionPp([](const Message& x) {
+    return Tensor::of<size_t>({x.as<std::string>().size(), 1});
+  }));
   serve::OfflineServer server_{{serve::Entry{"dense", scratch() / "dense.onnx"}, serve::Entry{"echo", &echo_},
                                 serve::Entry{"embed", &embed_}, serve::Entry{"chat", talking_model()}},
                                {.max_request_bytes = 1 << 20}};
@@ -88,7 +92,8 @@ void http_body(std::string_view bytes) {
   }
   const auto& [json, path] = fields;
   FuzzedServer& server = FuzzedServer::shared();
-  serve::Request head = {.method = "POST", .path = std::string(path), .host = "localhost", .json_length = join(json.size())};
+  serve::Request head = {
+      .method = "POST", .path = std::string(path), .host = "localhost", .json_length = join(json.size())};
   {
     serve::Arrival arrival(server.service(), std::move(head), [](const serve::Response&) {});
     arrival.add_body(join(json, bytes));
@@ -102,12 +107,14 @@ void grpc_message(std::string_view bytes) {
   FuzzedServer& server = FuzzedServer::shared();
   const uint32_t length = htonl(bytes.size());
   for (const char* method : {"ModelInfer", "ModelStreamInfer", "ModelConfig", "ModelStatistics"}) {
-    serve::GrpcCall call(server.service(), "a test", [] {});
+    serve::RecordingWire wire;
+    serve::GrpcCall call(server.service(), wire, [] {});
     call.add_header(":method", "POST");
     call.add_header(":authority", "localhost");
     call.add_header(":path", join("/inference.GRPCInferenceService/", method));
     call.end_headers();
-    call.add_data(join(std::string(1, '\0'), std::string_view(reinterpret_cast<const char*>(&length), sizeof(length)), bytes));
+    call.add_data(join(std::string(1, '\0'),
+                       std::string_view(reinterpret_cast<const char*>(&length), sizeof(length)), bytes));
     call.end_input();
     server.run_until([&] { return call.has_output(); });
   }

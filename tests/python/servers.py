@@ -92,7 +92,8 @@ def address_of(server):
 def tensor(values, name="x", datatype=None):
     array = np.asarray(values)
     datatype = datatype or ("BYTES" if array.dtype.kind == "U" else np_to_triton_dtype(array.dtype))
-    return {"name": name, "datatype": datatype, "shape": list(array.shape), "data": array.tolist()}
+    data = np.atleast_1d(array).tolist()
+    return {"name": name, "datatype": datatype, "shape": list(array.shape), "data": data}
 
 
 def body_of(*tensors, **fields):

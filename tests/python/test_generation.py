@@ -86,6 +86,15 @@ def test_a_later_turn_reuses_the_earlier_ones(model, folder):
         assert model.stats()["reused_tokens"] - before == reused
 
 
+def test_a_repeated_prompt_takes_no_more_memory(folder):
+    model, sizes = hr.LanguageModel(folder), []
+    for count in [9, 9, 3, 20, 9, 1, 20]:
+        assert len(model.generate([5, 6, 7], max_tokens=count, ignore_eos=True).tokens) == count
+        sizes.append(model.stats()["cache_bytes"])
+    # One page is kept, and one is in use.
+    assert max(sizes) == 2 * sizes[0]
+
+
 def test_an_answer_that_repeats_itself_is_guessed(tmp_path):
     model = hr.LanguageModel(write_folder(tmp_path, CONFIGS["gemma2"]))
     tokens = model.generate([7], max_tokens=200, **ENDLESS).tokens

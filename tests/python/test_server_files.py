@@ -64,6 +64,15 @@ def test_one_command_serves_every_kind(tmp_path, root):
     assert 'Serving the language model "tiny.Q8"' in server.log.read_text()
 
 
+def test_a_model_from_the_hub_has_both_names(tmp_path, monkeypatch):
+    folder = write_folder(tmp_path / "snapshot", CONFIGS["llama"])
+    monkeypatch.setattr("headrace._language.hub.download", lambda *_: folder)
+    with serve(["Owner/Tiny-1.5"]) as server:
+        for name in ["Tiny-1.5", "Owner/Tiny-1.5"]:
+            answer = call(server, "/v1/completions", {"model": name, "prompt": [5]})
+            assert answer.json["model"] == "Tiny-1.5"
+
+
 def test_the_key_comes_from_the_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("HEADRACE_API_KEY", "sesame")
     with Command(tmp_path, write_repository(tmp_path / "r")) as server:
@@ -101,6 +110,7 @@ def test_bad_arguments_are_named():
         (dense(), hr.InputError, "need a name"),
         ({"a": len}, hr.InputError, "can be served"),
         ({"a\n": dense()}, hr.InputError, "printable"),
+        ({"a/infer": dense()}, hr.InputError, "part of a URL"),
         ({"a": "absent.onnx"}, FileNotFoundError, "absent.onnx"),
         ({"a": hr.Model(graph)}, hr.ModelError, '"a" cannot be served: "list" is'),
     ]:
@@ -178,6 +188,11 @@ def test_a_bad_configuration_is_named(tmp_path, config, words):
     with pytest.raises(hr.ModelError, match=r"config\.pbtxt") as caught:
         serve(write_repository(tmp_path, config))
     assert words in str(caught.value)
+
+
+def test_a_reshape_needs_its_tensor(tmp_path):
+    with pytest.raises(hr.ModelError, match='reshapes "z", which the model does not have'):
+        serve(write_repository(tmp_path, CONFIG.replace('"x"', '"z"')))
 
 
 def test_a_repository_runs_no_code(tmp_path):

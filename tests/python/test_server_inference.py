@@ -211,7 +211,8 @@ def test_any_name_will_do(triton):
 def test_a_stream_is_answered_in_order_and_survives_a_bad_request(server):
     triton, answers = Triton(server, "grpc"), queue.Queue()
     triton.client.start_stream(lambda result, error: answers.put(error or result))
-    given = [normal(1, 4, seed=i) for i in range(40)]
+    # Far more than the queue holds.
+    given = [normal(1, 4, seed=i) for i in range(1500)]
     given[7] = normal(1, 5)
     for x in given:
         triton.client.async_stream_infer("dense", triton.inputs(x=x))
@@ -222,6 +223,21 @@ def test_a_stream_is_answered_in_order_and_survives_a_bad_request(server):
             assert "axis 1 must have size 4" in answer.message()
         else:
             assert_close(answer.as_numpy("y"), x @ WEIGHTS)
+
+
+def test_a_stream_that_sends_ahead_is_held_back():
+    gate, answers = Gate(), queue.Queue()
+    texts = [b"wait", *(b"%d" % i * 100_000 for i in range(100))]
+    with serve({"gate": gate.flow}, max_queue=4) as server:
+        triton = Triton(server, "grpc")
+        triton.client.start_stream(lambda result, error: answers.put(error or result))
+        for text in texts:
+            triton.client.async_stream_infer("gate", triton.inputs(x=np.array([text], object)))
+        eventually(lambda: metric(server, "held_bytes") > 2 << 20)
+        assert metric(server, "open_requests") == 4 and metric(server, "held_bytes") < 5 << 20
+        gate.opened.set()
+        triton.client.stop_stream()
+    assert [answers.get().as_numpy("answer")[0] for _ in texts] == [x.upper() for x in texts]
 
 
 @pytest.mark.parametrize("model", ["dense", "centred", "echo"])
@@ -300,6 +316,7 @@ def test_bytes_reach_a_function_as_text_or_as_they_are(triton):
         (lambda text: np.float32([ord(text[0]), 0]), "FP32", [2, 2], [97, 0, 99, 0]),
         (lambda text: text.split(), "BYTES", [2, 2], ["a", "b", "c", "d"]),
         (lambda text: np.array([text.split()]), "BYTES", [2, 1, 2], ["a", "b", "c", "d"]),
+        (lambda text: max(0, ord(text[0]) - 98.5), "FP64", [2], [0, 0.5]),
         (words, "BYTES", [2, 2], ["a", "b", "c", "d"]),
         (lambda text: {"first": text[0]}, "BYTES", [2], ['{"first": "a"}', '{"first": "c"}']),
     ],
@@ -308,6 +325,35 @@ def test_what_a_function_gives_becomes_a_tensor(function, datatype, shape, data)
     with serve({"flow": pipeline(function)}) as server:
         outputs = infer(server, "flow", tensor(["a b", "c d"])).json["outputs"]
     assert outputs == [{"name": "y", "datatype": datatype, "shape": shape, "data": data}]
+
+
+def test_each_generator_adds_an_axis():
+    def letters(word):
+        yield from word
+
+    first = hr.FlowNode(words)(hr.FlowData("x"))
+    with serve({"flow": hr.FlowGraph([first, hr.FlowNode(letters)(first)])}) as server:
+        outputs = infer(server, "flow", tensor("abc def")).json["outputs"]
+        empty = infer(server, "flow", tensor("")).json["outputs"]
+        ragged = infer(server, "flow", tensor("ab cde")).json["error"]
+    assert [(x["shape"], x["data"]) for x in outputs] == [
+        ([2], ["abc", "def"]),
+        ([2, 3], [*"abcdef"]),
+    ]
+    assert [output["shape"] for output in empty] == [[0], [0, 0]]
+    assert "parts of BYTES [2] and of BYTES [3]" in ragged
+
+
+def test_a_closed_pipeline_is_not_ready(protocol):
+    flow = pipeline(len)
+    with serve({"flow": flow}) as server:
+        client = Triton(server, protocol).client
+        assert client.is_model_ready("flow")
+        flow.close()
+        assert not client.is_model_ready("flow")
+        assert infer(server, "flow", tensor("a")).status == 503
+    with pytest.raises(hr.ModelError, match="takes no requests"):
+        serve({"flow": flow})
 
 
 def test_a_skipped_output_is_left_out():

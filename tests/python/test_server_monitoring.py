@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -49,7 +50,8 @@ def visit(browser):
     assert problems == []
 
 
-def test_metrics_count_what_happened(language_model):
+def test_metrics_count_what_happened(tmp_path):
+    language_model = hr.LanguageModel(write_talking_model(tmp_path))
     with serve({HOSTILE: dense(), "flow": pipeline(len), "chat": language_model}) as server:
         triton = Triton(server, "grpc")
         for _ in range(3):
@@ -74,9 +76,11 @@ def test_metrics_count_what_happened(language_model):
 def test_a_profile_follows_a_request_from_its_socket_to_its_kernels(tmp_path):
     with hr.profile(tmp_path) as profile, serve({"dense": dense()}) as server:
         infer(server, "dense", tensor(X))
+        time.sleep(0.1)
+        infer(server, "dense", tensor(X))
     (trace,) = tmp_path.rglob("msprof_*.json")
     events = json.loads(trace.read_text())["traceEvents"]
-    begin, end = (event for event in events if event["name"] == "request")
+    begin, end, *_ = (event for event in events if event["name"] == "request")
     assert begin["args"] == {"message": 1, "status": 200}
     bars = [x for x in events if x["ph"] == "X" and begin["ts"] <= x["ts"] <= end["ts"]]
     bars.sort(key=lambda bar: bar["ts"])
@@ -91,6 +95,7 @@ def test_a_profile_follows_a_request_from_its_socket_to_its_kernels(tmp_path):
     assert any("Task Type" in bar["args"] for bar in bars)
     assert sum(event["name"] == "message 1" for event in events) == len(names)
     assert "decode request" in profile.report.read_text()
+    assert not any("your code" in finding for finding in profile.findings)
 
 
 def test_the_page_lists_models_and_its_lines_run(visit, language_model, tmp_path):

@@ -70,7 +70,7 @@ def test_a_chat(client, model):
     counts = answer.usage.prompt_tokens, answer.usage.completion_tokens, answer.usage.total_tokens
     assert counts == (expected.prompt_tokens, 12, expected.prompt_tokens + 12)
 
-    again = [*HELLO, choice.message.model_dump(), HELLO[1]]
+    again = [*HELLO, choice.message.model_dump() | {"parsed": None, "name": ""}, HELLO[1]]
     plain = [*HELLO, {"role": "assistant", "content": expected.text}, HELLO[1]]
     assert chat(client, again).choices[0].message.content == model.generate(plain, **GREEDY).text
 

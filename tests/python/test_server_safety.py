@@ -146,19 +146,18 @@ def test_an_error_shows_no_path_and_no_traceback(tmp_path, capfd, place):
         if how == "open":
             os.stat("secret.txt")  # noqa: PTH116
         if how == "value":
-            raise ValueError(
-                f"it can't be {secret!r} or {secret}/x, Path({secret!r})\nTraceback: secret"
-            )
+            raise ValueError(f"1/2 can't be ({secret!r}) or {secret}: no\nTraceback: secret")
         return hr.Model(secret)
 
     with serve({"flow": pipeline(fail, place=place)}) as server:
         hows = ["open", "value", "model"]
         answers = [infer(server, "flow", tensor([how])) for how in hows]
     assert [answer.status for answer in answers] == [500, 400, 500]
-    assert "ValueError: it can't be <path> or" in answers[1].json["error"]
+    assert answers[1].json["error"].endswith("ValueError: 1/2 can't be (<path>) or <path>: no")
     assert not any(b"secret" in answer.content or b"tmp" in answer.content for answer in answers)
     lines = capfd.readouterr().err.splitlines()
     assert len(lines) == 3 and all("secret" in line and "/flow/infer" in line for line in lines)
+    assert place == "process" or f", at {__file__}:" in lines[0]
 
 
 def test_a_large_request_is_refused_before_its_body(server):
@@ -199,6 +198,47 @@ def test_requests_together_hold_a_bounded_memory():
             eventually(lambda count=count: metric(server, "held_bytes") >= count * 60 << 20)
         assert response_on(stack.enter_context(connect(server, head))).status == 429
         assert infer(server, "dense", tensor(X)).status == 200
+
+
+def zeros():
+    graph = hr.Graph()
+    graph.output(graph.op("ConstantOfShape", graph.input("x", np.int64, [1])))
+    return hr.Model(graph)
+
+
+def test_and_so_do_answers_that_nobody_reads():
+    body = body_of(tensor([25 << 20]), parameters={"binary_data_output": True})
+    with serve({"zeros": zeros()}) as server, contextlib.ExitStack() as stack:
+        statuses = []
+        for count in range(1, 6):
+            client = stack.enter_context(
+                connect(server, request_bytes("/v2/models/zeros/infer", body))
+            )
+            statuses.append(int(client.recv(12, socket.MSG_PEEK)[9:]))
+            eventually(lambda count=count: metric(server, "held_bytes") < (100 * count + 1) << 20)
+        assert statuses == [200] * 4 + [429]
+        assert infer(server, "zeros", tensor([2])).status == 200
+        assert infer(server, "zeros", tensor([20 << 20])).status == 413
+
+
+def test_a_pipelines_results_are_refused_as_they_grow():
+    calls, block = [], np.zeros(8 << 20, np.uint8)
+    block.flags.writeable = False
+
+    def endless(text):
+        while True:
+            yield text
+
+    flows = {"endless": pipeline(endless), "large": pipeline(lambda x: calls.append(x) or block)}
+    with serve(flows) as server:
+        assert "more than 16384 parts" in infer(server, "endless", tensor("a")).json["error"]
+        assert infer(server, "large", tensor(["a"] * 1000)).status == 413
+    assert len(calls) < 100
+
+
+def test_a_function_cannot_close_its_own_server():
+    with serve({"flow": pipeline(lambda _: server.close())}) as server:
+        assert "from another thread" in infer(server, "flow", tensor("a")).json["error"]
 
 
 @pytest.mark.parametrize(
@@ -300,9 +340,7 @@ def test_a_client_that_trickles_times_out(cut):
 
 
 def test_silent_clients_and_those_that_do_not_read_are_dropped():
-    graph = hr.Graph()
-    graph.output(graph.op("ConstantOfShape", graph.input("x", np.int64, [1])))
-    with serve({"zeros": hr.Model(graph)}, client_timeout=0.2) as server:
+    with serve({"zeros": zeros()}, client_timeout=0.2) as server:
         host, port = server.grpc_address.split(":")
         with (
             connect(server) as silent,

@@ -17,6 +17,7 @@ class RecordingWire final : public Wire {
   bool is_congested() const override { return false; }
   void resume_reading() override {}
   void close(bool) override { is_closed = true; }
+  void guard(const std::function<void()>& action) override { action(); }
 
   std::string written;
   bool is_closed = false;

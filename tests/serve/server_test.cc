@@ -17,8 +17,6 @@
 namespace hr::serve {
 namespace {
 
-using testing::HasSubstr;
-
 Model negating_model() {
   Graph graph;
   graph.output(graph.op("Neg", {graph.input("x", DType::kInt64, {"batch", "size"})}), "y");
@@ -31,7 +29,8 @@ std::string inference_request(std::string_view model, int64_t value, int64_t siz
                       {"shape", Shape{1, size}},
                       {"data", std::vector<int64_t>(size, value)}};
   const std::string body = to_text({{"inputs", Json::array({input})}});
-  return join("POST /v2/models/", model, "/infer HTTP/1.0\r\nContent-Length: ", body.size(), "\r\n\r\n", body);
+  return join("POST /v2/models/", model, "/infer HTTP/1.0\r\nContent-Length: ", body.size(), "\r\n\r\n",
+              body);
 }
 
 // Empty if the server is gone, or the client does not stay for the answer.
@@ -88,7 +87,7 @@ std::string grpc_frame(std::string_view message) {
 class GrpcCalls : public testing::Test {
  protected:
   void start(std::string_view method) {
-    call_.emplace(server_.service(), "a test", [] {});
+    call_.emplace(server_.service(), wire_, [] {});
     call_->add_header(":method", "POST");
     call_->add_header(":authority", "localhost");
     call_->add_header(":path", join("/inference.GRPCInferenceService/", method));
@@ -101,6 +100,7 @@ class GrpcCalls : public testing::Test {
   }
 
   OfflineServer server_{{Entry{"model", negating_model()}}, {}};
+  RecordingWire wire_;
   std::optional<GrpcCall> call_;
 };
 
@@ -116,15 +116,22 @@ TEST_F(GrpcCalls, AMessageThatStallsTimesOut) {
   }
 }
 
-TEST_F(GrpcCalls, AStreamThatIsNotReadIsBoundedAndThenGivenUp) {
+TEST_F(GrpcCalls, AStreamThatIsNotReadIsHeldBackAndThenGivenUp) {
+  const std::string frame = grpc_frame("");
   start("ModelStreamInfer");
   EXPECT_TRUE(call_->check_time(Clock::now() + std::chrono::hours(1)));
-  for (size_t i = 0; i < 2 * kMaxUnreadAnswers; ++i) call_->add_data(grpc_frame(""));
+  for (int64_t i = 0; i < kMaxStreamedRequests + 3; ++i) call_->add_data(frame);
+  call_->end_input();
   server_.run_until_no_request_is_left();
+  EXPECT_EQ(call_->take_used_bytes(), kMaxStreamedRequests * frame.size());
   EXPECT_FALSE(call_->check_time(Clock::now() + std::chrono::seconds(21)));
+
   std::vector<char> answers(1 << 20);
-  call_->read(answers);
-  EXPECT_THAT(outcome().message, HasSubstr("1024 requests whose answers are unread"));
+  const size_t first_bytes = call_->read(answers);
+  EXPECT_EQ(call_->take_used_bytes(), 3 * frame.size());
+  server_.run_until_no_request_is_left();
+  EXPECT_EQ(call_->read(answers), first_bytes / kMaxStreamedRequests * 3);
+  EXPECT_EQ(outcome().code, 0);
 }
 
 }  // namespace

@@ -43,7 +43,8 @@ class Frontend final : public Scheduler {
   void check_count(std::span<const Message> values) const;
 
   // frontend_submit.cc
-  ResultFuture submit(Messages values, SubmitOptions options, bool only_signals = false);
+  ResultFuture submit(Messages values, SubmitOptions options, ServerTerms terms = {});
+  bool takes_requests();
   bool cancel_request(Request& request);
 
   // frontend_map.cc

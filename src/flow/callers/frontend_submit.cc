@@ -44,7 +44,7 @@ void call_back(const std::shared_ptr<Request>& request, std::function<void(Resul
 
 }  // namespace
 
-ResultFuture Frontend::submit(Messages values, SubmitOptions options, bool only_signals) {
+ResultFuture Frontend::submit(Messages values, SubmitOptions options, ServerTerms terms) {
   trace::Span span(trace::kQueues,
                    [&] { return layout_.site.event(trace::Kind::kFeed, "FlowGraph.submit"); });
   check_timeout(options.timeout);
@@ -54,7 +54,8 @@ ResultFuture Frontend::submit(Messages values, SubmitOptions options, bool only_
   request->timeout = options.timeout;
   request->deadline = deadline_of(Clock::now(), options.timeout);
   request->values = std::move(values);
-  (only_signals ? request->signal : request->on_done) = std::move(options.on_done);
+  (terms.only_signals ? request->signal : request->on_done) = std::move(options.on_done);
+  request->max_results = terms.max_results;
   if (options.header) request->tag.edit().header = std::move(*options.header);
 
   Lock held = lock();
@@ -65,7 +66,10 @@ ResultFuture Frontend::submit(Messages values, SubmitOptions options, bool only_
   request->id = take_id(kWhole);
   request->tag.id = request->id;
   request->tag.caller = request.get();
-  if (trace::Event* event = span.event()) event->a = request->id;
+  if (trace::Event* event = span.event()) {
+    event->a = request->id;
+    event->b = options.blocks ? 0 : 1;
+  }
   requests_.add(request);
   advance(Clock::now());
   const bool is_waiting = request->state == Request::State::kWaiting;
@@ -81,6 +85,11 @@ ResultFuture Frontend::submit(Messages values, SubmitOptions options, bool only_
     }
   }
   return Access::future_of(request);
+}
+
+bool Frontend::takes_requests() {
+  const Lock held = lock();
+  return (use_ == Use::kUndecided || use_ == Use::kWhole) && !is_closed(kWhole) && !is_cancelled();
 }
 
 bool Frontend::cancel_request(Request& request) {
@@ -151,6 +160,8 @@ std::vector<Result> ResultFuture::get() const {
   const std::lock_guard lock(request.mutex);
   if (request.state == State::kTimedOut)
     fail<TimeoutError>("message ", request.id, " was not answered within ", request.timeout->count(), " s");
+  if (request.state == State::kTooLong)
+    fail<InputError>("the pipeline gives more than ", request.max_results, " parts for one message");
   if (request.state == State::kCancelled) fail<Error>("message ", request.id, " was cancelled");
   if (request.setup_error) throw NodeError(*request.setup_error);
   if (request.state == State::kFlowCancelled)

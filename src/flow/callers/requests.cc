@@ -70,7 +70,7 @@ void Requests::serve(Time now) {
   std::vector<Lane*>& reported = network_.changes().requests;
   bool has_admitted = false;
   do {
-    // Reading a lane's outputs reports nothing, so the list stays as it is.
+    // Only settling the network reports a lane, so the list stays as it is.
     for (Lane* lane : reported) take_results(*lane, now);
     reported.clear();
     expire(now);
@@ -97,6 +97,8 @@ void Requests::take_results(Lane& lane, Time now) {
       request.results.push_back(to_result(taken_, 0));
     taken_.clear();
   }
+  if (!request.is_settled() && request.results.size() > request.max_results)
+    abort(request, Request::State::kTooLong);
   if (!request.is_drained) return;
   if (!request.is_settled()) {
     has_answered_ = true;

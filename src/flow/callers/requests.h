@@ -21,8 +21,8 @@ namespace hr::flow {
 class Frontend;
 
 struct Request : Caller {
-  /// It waits for a lane, is in one, or is settled in one of the last four ways.
-  enum class State { kWaiting, kAdmitted, kAnswered, kTimedOut, kCancelled, kFlowCancelled };
+  /// It waits for a lane, is in one, or is settled in one of the last five ways.
+  enum class State { kWaiting, kAdmitted, kAnswered, kTimedOut, kTooLong, kCancelled, kFlowCancelled };
 
   Request() { is_request = true; }
   bool is_settled() const { return state != State::kWaiting && state != State::kAdmitted; }
@@ -32,6 +32,7 @@ struct Request : Caller {
   int64_t id = 0;
   Timeout timeout;
   Time deadline = Time::max();
+  size_t max_results = SIZE_MAX;
 
   /// The flow's lock guards these. The message is kept here until it is admitted.
   Tag tag;

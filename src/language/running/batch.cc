@@ -163,6 +163,7 @@ StepOutcome Batch::step() {
     } catch (const std::exception&) {
       advance.error = std::current_exception();
     }
+    counts_.generated_tokens += std::ssize(advance.tokens);
     outcome.advances.emplace_back(share.member->request, std::move(advance));
   }
   return outcome;

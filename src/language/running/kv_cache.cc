@@ -102,8 +102,22 @@ void KvCache::retire(Sequence& sequence) {
     release(sequence.pages.back());
     sequence.pages.pop_back();
   }
-  if (!sequence.pages.empty()) finished_.push_back(std::move(sequence));
+  if (!sequence.pages.empty()) keep(std::move(sequence));
   sequence = {};
+}
+
+// A sequence that is the start of another adds nothing, so a repeated prompt takes no more memory.
+void KvCache::keep(Sequence sequence) {
+  const auto overlaps = [&](const Sequence& other) {
+    const auto [end, other_end] = std::ranges::mismatch(sequence.tokens, other.tokens);
+    return other.is_long == sequence.is_long &&
+           (end == sequence.tokens.end() || other_end == other.tokens.end());
+  };
+  if (const auto other = std::ranges::find_if(finished_, overlaps); other != finished_.end()) {
+    if (other->tokens.size() > sequence.tokens.size()) std::swap(*other, sequence);
+    drop(other);
+  }
+  finished_.push_back(std::move(sequence));
   // Each new prompt is compared with them all.
   constexpr size_t kMaxFinished = 256;
   if (finished_.size() > kMaxFinished) drop(finished_.begin());

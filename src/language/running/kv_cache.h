@@ -44,6 +44,7 @@ class KvCache {
   int64_t pages_in_use() const { return std::ssize(users_) - std::ssize(free_); }
   void release(int32_t page);
   void drop(std::list<Sequence>::iterator finished);
+  void keep(Sequence sequence);
   bool make_room();
   int32_t take_page();
   bool unshare(int32_t& page);

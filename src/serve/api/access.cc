@@ -53,12 +53,14 @@ std::optional<std::string> key_of(const Settings& settings) {
 
 }  // namespace
 
+void Access::expect_key_if_wide(const Settings& settings, bool is_on_loopback) {
+  if (key_of(settings) || is_on_loopback) return;
+  fail<InputError>("other machines could reach ", quote(settings.host),
+                   ", so the server needs an API key; set HEADRACE_API_KEY, or listen on 127.0.0.1");
+}
+
 Access::Access(const Settings& settings, bool is_on_loopback)
     : is_on_loopback_(is_on_loopback), key_(key_of(settings)), own_name_(settings.host) {
-  if (!is_on_loopback && !key_) {
-    fail<InputError>("other machines could reach ", quote(settings.host),
-                     ", so the server needs an API key; set HEADRACE_API_KEY, or listen on 127.0.0.1");
-  }
   for (const std::string& host : settings.allowed_hosts) {
     if (host.empty() || host.find_first_of("/* ") != std::string::npos || !split_authority(host).port.empty())
       fail<InputError>("an allowed host is a name alone, such as models.example.com, and not ", quote(host));

@@ -13,6 +13,8 @@ namespace hr::serve {
 class Access {
  public:
   /// Throws InputError if the server would be open to other machines without a key.
+  static void expect_key_if_wide(const Settings& settings, bool is_on_loopback);
+
   Access(const Settings& settings, bool is_on_loopback);
 
   /// Throws a Refusal if the request may come from another site's page in a browser.

@@ -63,7 +63,9 @@ Json describe_config(const Endpoint& endpoint) {
 Json describe_repository(const Catalogue& catalogue) {
   Json models = Json::array();
   for (const auto& endpoint : catalogue.all())
-    models.push_back({{"name", endpoint->name}, {"version", join(endpoint->version)}, {"state", "READY"}});
+    models.push_back({{"name", endpoint->name},
+                      {"version", join(endpoint->version)},
+                      {"state", endpoint->is_ready() ? "READY" : "UNAVAILABLE"}});
   return models;
 }
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "base/shape.h"
+#include "serve/api/json_body.h"
 #include "serve/exchange/limits.h"
 
 namespace hr::serve {
@@ -47,12 +47,6 @@ std::vector<size_t> chosen_outputs(const Endpoint& endpoint, const std::vector<s
   return chosen;
 }
 
-size_t encoded_size(const Array& array, bool is_json) {
-  constexpr size_t kBytesOfANumber = 16;
-  const bool grows = is_json && std::holds_alternative<Tensor>(array);
-  return grows ? product(shape_of(array)) * kBytesOfANumber : binary_size(array);
-}
-
 }  // namespace
 
 void read_request_parameter(const std::string& name, const Json& value, Inference& inference) {
@@ -87,12 +81,9 @@ void run_inference(Endpoint& endpoint, const ExchangePointer& exchange, Inferenc
     for (const size_t index : chosen) {
       if (!all[index]) continue;
       const std::string& name = endpoint.outputs[index].name;
-      bytes += encoded_size(*all[index], is_json && is_json(name));
+      bytes += is_json && is_json(name) ? json_size(*all[index]) : binary_size(*all[index]);
       outputs.push_back({name, std::move(*all[index])});
     }
-    if (bytes > kMaxResponseBytes)
-      refuse(Status::kTooLarge, "the answer would have more than ", kMaxResponseBytes,
-             " bytes; ask for less at a time");
     exchange.encode(bytes,
                     [encode = std::move(encode), outputs = std::move(outputs)] { return encode(outputs); });
   };

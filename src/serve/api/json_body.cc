@@ -62,6 +62,7 @@ class TreeReader {
   }
 
  private:
+  // Gives the number by which `read_array` finds the list.
   Json set_aside(ondemand::value value) {
     if (value.type() != json_type::array) fail<InputError>(R"(a tensor's "data" must be a list)");
     count_value();
@@ -281,6 +282,12 @@ Array JsonBody::read_array(const Json& data, std::string_view datatype, const Sh
   read_document(list,
                 [&](ondemand::document& document) { DataReader(array).read_all(document.get_array()); });
   return array;
+}
+
+size_t json_size(const Array& array) {
+  constexpr size_t kBytesOfANumber = 16;
+  const auto* tensor = std::get_if<Tensor>(&array);
+  return tensor != nullptr ? tensor->size() * kBytesOfANumber : binary_size(array);
 }
 
 std::string json_string(std::string_view text) {

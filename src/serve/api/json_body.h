@@ -34,6 +34,8 @@ class JsonBody {
   Json json_;
 };
 
+/// About what `append_json` writes for it.
+size_t json_size(const Array& array);
 std::string json_string(std::string_view text);
 /// As one flat list. Numbers that JSON lacks become "NaN", "Infinity" and "-Infinity". Throws InputError if a
 /// text is not UTF-8.

@@ -146,8 +146,8 @@ std::optional<Route> find_method(const Catalogue& catalogue, std::string_view me
   if (method == "ModelReady") {
     return proto_query(kFlagFields, [&](Exchange& exchange) {
       const ModelQuestion question(exchange);
-      return flag_of(catalogue.find(question.name, question.version) != nullptr &&
-                     !exchange.commons().is_stopping);
+      const Endpoint* endpoint = catalogue.find(question.name, question.version);
+      return flag_of(endpoint != nullptr && endpoint->is_ready() && !exchange.commons().is_stopping);
     });
   }
   if (method == "ModelStatistics") {

@@ -219,7 +219,13 @@ Route find_model_route(const Catalogue& catalogue, std::string_view rest) {
     const auto handle = [&](const ExchangePointer& exchange) { infer_over_http(endpoint, exchange); };
     return {Route::Kind::kWork, "POST", handle, &endpoint};
   }
-  if (action == "ready") return query_route(readiness);
+  if (action == "ready") {
+    return query_route([&](Exchange& exchange) {
+      if (!endpoint.is_ready())
+        refuse(Status::kUnavailable, "the pipeline ", quote(endpoint.name), " has been closed");
+      return readiness(exchange);
+    });
+  }
   if (action == "config")
     return query_route([&](Exchange&) { return json_response(describe_config(endpoint)); });
   if (action == "stats")
@@ -240,6 +246,8 @@ std::optional<Route> find_kserve_route(const Catalogue& catalogue, std::string_v
   if (path == "/v2/repository/index")
     return query_route([&](Exchange&) { return json_response(describe_repository(catalogue)); },
                        Route::Kind::kQuery, "POST");
+  if (path.starts_with("/v2/systemsharedmemory") || path.starts_with("/v2/cudasharedmemory"))
+    refuse(Status::kUnsupported, "shared memory is not supported; send the tensors themselves");
   if (path.starts_with("/v2/repository/"))
     refuse(Status::kUnsupported,
            "models are loaded only as the server starts; start it again with other paths");

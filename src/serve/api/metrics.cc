@@ -102,8 +102,7 @@ class MetricsWriter {
   Family& messages_ = family("node_messages_total", "counter", "Messages that a node has run on.");
   Family& busy_ = family("node_busy_seconds_total", "counter", "The time that a node's replicas have run.");
   Family& prompt_tokens_ = family("prompt_tokens_total", "counter", "Tokens of prompts.");
-  Family& generated_tokens_ =
-      family("generated_tokens_total", "counter", "Tokens of answers that have ended.");
+  Family& generated_tokens_ = family("generated_tokens_total", "counter", "Tokens of answers.");
   Family& connections_ = family("connections", "gauge", "Open connections.");
   Family& held_bytes_ = family("held_bytes", "gauge", "The memory of open requests and unsent answers.");
 };

@@ -113,7 +113,7 @@ void embed(const Catalogue& catalogue, const ExchangePointer& exchange) {
     if (form.dimensions.value_or(size) != size)
       fail<InputError>(R"("dimensions" is )", *form.dimensions, ", but the vectors have ", size,
                        "; leave it out");
-    exchange.encode(vectors.byte_size(),
+    exchange.encode(form.is_base64 ? vectors.byte_size() * 4 / 3 : json_size(vectors),
                     [=, &endpoint] { return write_embeddings(vectors, endpoint, form.is_base64); });
   };
   std::vector<Array> inputs;

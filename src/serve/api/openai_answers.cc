@@ -70,7 +70,9 @@ Json CompletionWriter::usage_of(const std::vector<Generation>& answers) const {
 
 void CompletionWriter::write_whole(const std::vector<Generation>& answers, Exchange& exchange) const {
   Json choices = Json::array();
+  size_t bytes = 0;
   for (const Generation& answer : answers) {
+    bytes += answer.text().size();
     Json choice = {
         {"index", choices.size()}, {"logprobs", nullptr}, {"finish_reason", finish_reason_of(answer)}};
     if (is_chat_) {
@@ -82,7 +84,7 @@ void CompletionWriter::write_whole(const std::vector<Generation>& answers, Excha
   }
   Json object = object_with(std::move(choices));
   object["usage"] = usage_of(answers);
-  exchange.encode(/*bytes=*/0, [&] { return json_response(object); });
+  exchange.encode(bytes, [object = std::move(object)] { return json_response(object); });
 }
 
 std::string CompletionWriter::chunk(size_t index, const Json& delta, const Json& finish_reason) const {

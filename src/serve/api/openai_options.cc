@@ -79,13 +79,15 @@ std::string read_content(const Json* content) {
 ChatMessage read_message(const Json& json) {
   const std::vector<std::string> unsupported = {"name",          "tool_calls", "tool_call_id", "refusal",
                                                 "function_call", "audio",      "annotations"};
-  std::vector<std::string> known = {"role", "content"};
+  // OpenAI's client keeps the content a second time, as "parsed".
+  std::vector<std::string> known = {"role", "content", "parsed"};
   known.insert(known.end(), unsupported.begin(), unsupported.end());
   const JsonObject message(json, known);
   // Clients send an answer back with these in it, but empty.
   for (const std::string& key : unsupported) {
     const Json* value = message.find(key);
-    if (value != nullptr && !value->empty()) fail<InputError>(quote(key), " is not supported; leave it out");
+    if (value != nullptr && !value->empty() && *value != "")
+      fail<InputError>(quote(key), " is not supported; leave it out");
   }
   const std::optional<std::string> role = message.text("role");
   if (!role) fail<InputError>(R"(it needs a "role")");

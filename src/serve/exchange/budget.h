@@ -9,6 +9,9 @@
 namespace hr::serve {
 
 struct Budget {
+  /// What a small request or answer has at most.
+  static constexpr size_t kSmallBytes = 64 << 10;
+
   const size_t capacity;
   std::atomic<size_t> used = 0;
 };
@@ -24,8 +27,7 @@ class Charge {
   /// Throws a Refusal unless it could grow by so much. An eighth is kept for small requests, so that large
   /// ones cannot starve them.
   void expect_room(size_t more) const {
-    constexpr size_t kSmallBytes = 64 << 10;
-    const size_t kept = bytes_ + more <= kSmallBytes ? 0 : budget_.capacity / 8;
+    const size_t kept = bytes_ + more <= Budget::kSmallBytes ? 0 : budget_.capacity / 8;
     if (budget_.used + more > budget_.capacity - kept)
       refuse(Status::kTooMany, "the server has no memory left for requests; try again later");
   }

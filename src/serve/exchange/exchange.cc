@@ -1,5 +1,6 @@
 #include "serve/exchange/exchange.h"
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -58,6 +59,17 @@ void Exchange::add_body(std::string_view bytes) {
 void Exchange::hold(size_t bytes) {
   charge_.expect_room(bytes);
   charge_.grow(bytes);
+}
+
+void Exchange::hold_answer(size_t total) {
+  // A small one costs no more than its refusal would.
+  if (total <= std::max(answer_bytes_, Budget::kSmallBytes)) return;
+  const size_t limit = std::min(commons_.budget.capacity / 2, kMaxAnswerBytes);
+  if (total > limit)
+    refuse(Status::kTooLarge, "the answer would have more than ", limit,
+           " bytes; ask for less at a time, or as binary data");
+  hold(total - answer_bytes_);
+  answer_bytes_ = total;
 }
 
 std::string Exchange::take_body() {
@@ -137,6 +149,7 @@ void Exchange::decode(Task task) {
 }
 
 void Exchange::encode(size_t bytes, std::function<Response()> make_response) {
+  hold_answer(bytes);
   run_by_size(bytes, [this, make_response = std::move(make_response)] {
     const trace::Time start = trace::now();
     Response response = make_response();
@@ -161,7 +174,9 @@ void Exchange::deliver(Response response, std::string_view cause) {
   if (is_over_) return;
   if (response.part == Response::Part::kEvents) {
     has_sent_events_ = true;
-    return deliver_(std::move(response));
+    // A copy, since a failure to deliver abandons this.
+    const std::function<void(Response)> deliver_part = deliver_;
+    return deliver_part(std::move(response));
   }
   if (has_sent_events_ && response.part == Response::Part::kWhole) {
     response.body = server_sent_event(response.body);

@@ -39,7 +39,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   /// Its client is gone, so nothing more is delivered.
   void abandon(const Refusal& why);
 
-  // For whichever thread works on the request. The first three throw a Refusal.
+  // For whichever thread works on the request. The first four throw a Refusal.
 
   /// Counts it as one of a model's open requests.
   void join_queue(Ledger& ledger, std::string_view model);
@@ -47,6 +47,8 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   std::string take_body();
   /// Ask before taking memory whose size the request chooses.
   void hold(size_t bytes);
+  /// The same for its answer, which has grown to this size.
+  void hold_answer(size_t total);
   /// Calls `cancel` if it fails or is abandoned, or at once if it is over already.
   void on_failure(Task cancel);
   /// Ties it to a flow's message in a profile, and ends the time that decoding took.
@@ -58,6 +60,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   void attempt(const Task& task);
   /// The same, but on another thread if it takes long for so many bytes.
   void decode(Task task);
+  /// `bytes` is the size of the answer, which it holds.
   void encode(size_t bytes, std::function<Response()> make_response);
   void respond(Response response);
   void fail(const Refusal& refusal);
@@ -72,6 +75,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   Commons& commons_;
   Request request_;
   Charge charge_;
+  size_t answer_bytes_ = 0;
   trace::Time decoding_started_ = 0;
 
   // These belong to the loop.

@@ -17,13 +17,16 @@ inline constexpr int64_t kMinBytesPerSecond = 4096;
 inline constexpr size_t kMaxHeadBytes = 16 << 10;
 /// The body of a request that runs no model.
 inline constexpr size_t kMaxQueryBytes = 4 << 10;
-inline constexpr size_t kMaxResponseBytes = 1 << 30;
 /// Requests and answers may hold this much together, or else eight of the largest request.
 inline constexpr size_t kMinBudgetBytes = 512 << 20;
+/// One answer may take half of that, up to what gRPC's clients can read.
+inline constexpr size_t kMaxAnswerBytes = 1 << 30;
+/// The parts that a pipeline gives for one message.
+inline constexpr size_t kMaxParts = 1 << 14;
 
-/// gRPC: the calls on one connection, and the answers that one call has yet to read.
+/// gRPC: the calls on one connection, and the requests of one stream that are open or have an unsent answer.
 inline constexpr uint32_t kMaxCalls = 128;
-inline constexpr size_t kMaxUnreadAnswers = 1024;
+inline constexpr int64_t kMaxStreamedRequests = 64;
 
 inline constexpr int kMaxJsonDepth = 64;
 inline constexpr size_t kMaxKeys = 1024;

@@ -1,6 +1,7 @@
 // Hands tasks from any thread to the server's loop.
 #pragma once
 
+#include <exception>
 #include <functional>
 #include <mutex>
 #include <utility>
@@ -21,11 +22,20 @@ class Mailbox {
     if (tasks_.size() == 1) wake_();
   }
 
+  /// What a task throws is thrown after the others have run.
   void run_all() {
     std::unique_lock lock(mutex_);
     std::vector<Task> tasks = std::exchange(tasks_, {});
     lock.unlock();
-    for (Task& task : tasks) std::exchange(task, nullptr)();
+    std::exception_ptr failure;
+    for (Task& task : tasks) {
+      try {
+        std::exchange(task, nullptr)();
+      } catch (const std::exception&) {
+        failure = std::current_exception();
+      }
+    }
+    if (failure) std::rethrow_exception(failure);
   }
 
  private:

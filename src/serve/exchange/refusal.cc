@@ -31,6 +31,13 @@ std::string_view first_token(std::string_view text) {
   return text.substr(0, std::ranges::adjacent_find(text, ends_word) - text.begin() + 1);
 }
 
+// Not a fraction, nor a place in a JSON Schema.
+bool may_be_path(std::string_view token) {
+  const bool has_name = std::ranges::any_of(
+      token, [](unsigned char letter) { return std::isalpha(letter) != 0 || letter > 127; });
+  return has_name && token.find('/') != std::string_view::npos && token.find("#/") == std::string_view::npos;
+}
+
 std::string without_paths(std::string_view message) {
   message = message.substr(0, message.find('\n'));
   // A relative path may have no slash to know it by, so of Python's errors about files only the kind is told.
@@ -39,9 +46,15 @@ std::string without_paths(std::string_view message) {
   std::string result;
   while (!message.empty()) {
     const std::string_view token = first_token(message);
-    const bool is_path = token.size() > 1 && token.find('/') != std::string_view::npos;
-    result += is_path ? "<path>" : token;
-    message.remove_prefix(token.size());
+    if (!may_be_path(token)) {
+      result += token;
+      message.remove_prefix(token.size());
+      continue;
+    }
+    result += "<path>";
+    // Without quotes, a space may be part of it.
+    message.remove_prefix(is_quote_mark(token[0]) ? token.size()
+                                                  : std::min(message.find(": "), message.size()));
   }
   return result;
 }
@@ -52,10 +65,8 @@ Status status_for(const std::exception_ptr& error, const Host& host) {
     std::rethrow_exception(error);
   } catch (const InputError&) {
     return Status::kBadRequest;
-  } catch (const std::exception& failure) {
-    return host.is_input_error && host.is_input_error(failure) ? Status::kBadRequest : Status::kInternal;
   } catch (...) {
-    return Status::kInternal;
+    return host.is_input_error && host.is_input_error(error) ? Status::kBadRequest : Status::kInternal;
   }
 }
 
@@ -78,7 +89,9 @@ Refusal refusal_for(const std::exception_ptr& error, const Host& host) {
     return refusal;
   } catch (const NodeError& failure) {
     const std::string message = join(quote(failure.node()), " failed: ", public_message_of(failure.cause()));
-    return {status_for(failure.cause(), host), message, failure.what()};
+    const std::string place = host.locate_error ? host.locate_error(failure.cause()) : "";
+    return {status_for(failure.cause(), host), message,
+            join(failure.what(), place.empty() ? "" : ", at ", place)};
   } catch (const InputError& failure) {
     return {Status::kBadRequest, failure.what()};
   } catch (const TimeoutError&) {

@@ -1,6 +1,7 @@
 #include "serve/models/catalogue.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <set>
 #include <utility>
@@ -70,9 +71,11 @@ class Opener {
         fs::is_directory(path) && !is_language_model(path) && !fs::exists(path / "metadata/MANIFEST");
     if (is_plain_folder) return open_folder(name, path);
     claim(name);
-    if (!has_extension(path, ".json") || fs::is_directory(path)) return open_model_file(name, path, {});
-    add_pipeline(name, std::make_shared<FlowGraph>(
-                           FlowGraph::load(path, host_.load_python, settings_.model.cache_dir)));
+    if (has_extension(path, ".json") && !fs::is_directory(path))
+      return add_pipeline(name, std::make_shared<FlowGraph>(
+                                    FlowGraph::load(path, host_.load_python, settings_.model.cache_dir)));
+    open_model_file(name, path, {});
+    if (path != given) endpoints_.back()->hub_name = given;
   }
 
   void open_folder(const std::string& name, const fs::path& folder) {
@@ -112,6 +115,10 @@ class Opener {
   void claim(const std::string& name) {
     if (name.empty() || printable(name) != name)
       fail<InputError>("a model cannot be named ", quote(name), "; give it a name of printable characters");
+    const auto ends_name = [&](std::string_view ending) { return name.ends_with(ending); };
+    if (name.find("/versions/") != std::string::npos ||
+        std::ranges::any_of(std::array{"/", "/infer", "/ready", "/config", "/stats"}, ends_name))
+      fail<InputError>("a model cannot be named ", quote(name), ", which would be taken for a part of a URL");
     if (!names_.insert(name).second)
       fail<InputError>("two models are named ", quote(name), "; give one another name, as in NAME=PATH");
   }
@@ -162,7 +169,8 @@ Catalogue::Catalogue(const std::vector<Entry>& entries, const Settings& settings
 
 Endpoint* Catalogue::find(std::string_view name, std::string_view version) const {
   const auto found = std::find_if(endpoints_.rbegin(), endpoints_.rend(), [&](const auto& endpoint) {
-    return endpoint->name == name && (version.empty() || join(endpoint->version) == version);
+    const bool has_name = endpoint->name == name || (!name.empty() && endpoint->hub_name == name);
+    return has_name && (version.empty() || join(endpoint->version) == version);
   });
   return found == endpoints_.rend() ? nullptr : found->get();
 }

@@ -49,12 +49,18 @@ class Endpoint {
   virtual ~Endpoint() = default;
 
   virtual Activity activity() const = 0;
+  /// A pipeline's owner may close it.
+  virtual bool is_ready() const { return true; }
+  /// Whether the caller is one of its own functions.
+  virtual bool owns_this_thread() const { return false; }
 
   /// "model", "pipeline" or "language model".
   std::string_view kind_name() const;
 
   const Kind kind;
   const std::string name;
+  /// A model from a hub also answers to its whole name there.
+  std::string hub_name;
   int64_t version = 1;
   std::vector<Port> inputs, outputs;
   /// The most requests that it joins, or 0 if it does not.

@@ -32,16 +32,15 @@ void LanguageEndpoint::run(Exchange& exchange, const GenerationJob& job) {
       if (options.seed) ++*options.seed;
     }
   }
-  if (exchange.is_over()) return;
-  job.read(answers);
-  for (const Generation& answer : answers) generated_tokens_ += std::ssize(answer.tokens());
+  if (!exchange.is_over()) job.read(answers);
 }
 
 Activity LanguageEndpoint::activity() const {
+  const LanguageModelStats stats = model_.stats();
   return {.messages = callers_.stats().nodes.begin()->second.processed,
-          .runs = model_.stats().steps,
+          .runs = stats.steps,
           .prompt_tokens = prompt_tokens_,
-          .generated_tokens = generated_tokens_};
+          .generated_tokens = stats.generated_tokens};
 }
 
 }  // namespace hr::serve

@@ -27,7 +27,6 @@ class LanguageEndpoint final : public Endpoint {
   LanguageEndpoint(std::string name, LanguageModel model);
 
   void generate(const ExchangePointer& exchange, GenerationJob job);
-  const LanguageModel& model() const { return model_; }
 
   Activity activity() const override;
 
@@ -36,7 +35,6 @@ class LanguageEndpoint final : public Endpoint {
 
   const LanguageModel model_;
   std::atomic<int64_t> prompt_tokens_ = 0;
-  std::atomic<int64_t> generated_tokens_ = 0;
   FlowGraph callers_;
 };
 

@@ -48,8 +48,11 @@ std::optional<Shape> translate_shape(const Shape& shape, const Shape& from, Shap
 }
 
 void show_reshapes(std::vector<Port>& ports, const std::map<std::string, ModelTuning::Reshape>& reshapes) {
-  for (Port& port : ports) {
-    if (reshapes.contains(port.name)) port.shape = reshapes.at(port.name).for_clients;
+  for (const auto& [name, reshape] : reshapes) {
+    const auto port = std::ranges::find(ports, name, &Port::name);
+    if (port == ports.end())
+      fail<ModelError>("its configuration reshapes ", quote(name), ", which the model does not have");
+    port->shape = reshape.for_clients;
   }
 }
 
@@ -78,11 +81,12 @@ class ModelEndpoint final : public TensorEndpoint {
     FlowGraph& flow = batched_ && is_small(tensors) ? *batched_ : *alone_;
     Messages message;
     for (Tensor& tensor : tensors) message.emplace_back(std::move(tensor));
+    auto give_message = [message = std::move(message)](size_t) mutable { return std::move(message); };
+    auto on_results = [this, on_outputs = std::move(on_outputs)](size_t, const std::vector<Result>& results) {
+      on_outputs(outputs_of(results[0].values()));
+    };
     submit(flow, exchange,
-           {.message = [message = std::move(message)](size_t) mutable { return std::move(message); },
-            .timeout = timeout,
-            .on_results = [this, on_outputs = std::move(on_outputs)](
-                              const Results& results) { on_outputs(outputs_of(results[0][0].values())); }});
+           {.message = std::move(give_message), .timeout = timeout, .on_results = std::move(on_results)});
   }
 
   Activity activity() const override {

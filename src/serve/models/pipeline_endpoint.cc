@@ -5,7 +5,9 @@
 
 #include "base/fail.h"
 #include "base/shape.h"
+#include "flow/embedding.h"
 #include "flow/layout/layout.h"
+#include "serve/models/pipeline_answer.h"
 #include "serve/models/pipeline_values.h"
 #include "serve/models/submission.h"
 
@@ -65,27 +67,30 @@ class PipelineEndpoint final : public TensorEndpoint {
     for (const flow::Inlet& output : layout_.outputs)
       add_port(outputs, output_port(layout_, output, has_declared_inputs));
     flow_->start();
+    if (!is_ready()) fail<ModelError>("it is closed, cancelled or used by ports, and so takes no requests");
   }
 
   void infer(const ExchangePointer& exchange, std::vector<Array> arrays, Timeout timeout,
              std::function<void(Outputs)> on_outputs) override {
     const Shape shape = shape_of_messages(arrays);
-    const Host& host = exchange->commons().host;
+    if (!is_ready()) refuse(Status::kUnavailable, "the pipeline ", quote(name), " has been closed");
+    const auto count = static_cast<size_t>(product(shape));
+    const auto answer = std::make_shared<PipelineAnswer>(layout_, outputs, shape, *exchange);
+    auto give_message = [arrays = std::move(arrays)](size_t index) mutable {
+      return take_message(arrays, index);
+    };
     submit(*flow_, exchange,
-           {.count = static_cast<size_t>(product(shape)),
-            .message = [arrays =
-                            std::move(arrays)](size_t index) mutable { return take_message(arrays, index); },
+           {.count = count,
+            .message = std::move(give_message),
             .timeout = timeout,
-            .on_results =
-                [this, shape, &host, on_outputs = std::move(on_outputs)](const Results& results) {
-                  Outputs gathered;
-                  for (size_t o = 0; o < outputs.size(); ++o)
-                    gathered.push_back(gather(results, o, shape, host));
-                  on_outputs(std::move(gathered));
-                },
-            .may_wait = true});
+            .on_results = [answer](size_t index,
+                                   const std::vector<Result>& results) { answer->add(index, results); },
+            .on_end = [answer, on_outputs = std::move(on_outputs)] { on_outputs(answer->take()); },
+            .uses_callback_thread = true});
   }
 
+  bool is_ready() const override { return flow::takes_requests(*flow_); }
+  bool owns_this_thread() const override { return flow::is_own_thread(*flow_); }
   Activity activity() const override { return {.nodes = flow_->stats().nodes}; }
 
  private:
@@ -103,42 +108,6 @@ class PipelineEndpoint final : public TensorEndpoint {
                                          : Message(std::get<Tensor>(array).read_only()));
     }
     return message;
-  }
-
-  // Nothing if the output was skipped. The parts of a generator make a first axis.
-  std::optional<Array> array_of_message(const std::vector<Result>& results, size_t output,
-                                        const Host& host) const {
-    std::vector<Array> parts;
-    for (const Result& result : results) {
-      if (result.skipped || result.values()[output].empty()) continue;
-      parts.push_back(array_of_value(result.values()[output], host));
-      // An output that has no parts may come with each part of another.
-      if (layout_.outputs[output].depth == 0) break;
-    }
-    if (parts.empty()) return std::nullopt;
-    if (layout_.outputs[output].depth == 0) return std::move(parts[0]);
-    std::optional<Array> stacked = stack(parts, {std::ssize(parts)});
-    if (!stacked) {
-      refuse(Status::kInternal, "the parts of output ", quote(outputs[output].name),
-             " differ in type or shape; end the pipeline with a node that gathers them");
-    }
-    return stacked;
-  }
-
-  std::optional<Array> gather(const Results& results, size_t output, const Shape& shape,
-                              const Host& host) const {
-    std::vector<Array> arrays;
-    for (const std::vector<Result>& of_message : results) {
-      if (std::optional<Array> array = array_of_message(of_message, output, host))
-        arrays.push_back(std::move(*array));
-    }
-    if (arrays.empty()) return std::nullopt;
-    std::optional<Array> stacked = arrays.size() == results.size() ? stack(arrays, shape) : std::nullopt;
-    if (!stacked) {
-      fail<InputError>("output ", quote(outputs[output].name),
-                       " is skipped for some elements, or differs in type or shape; send them one at a time");
-    }
-    return stacked;
   }
 
   const std::shared_ptr<FlowGraph> flow_;

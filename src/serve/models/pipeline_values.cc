@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "base/element.h"
 #include "base/shape.h"
 #include "flow/embedding.h"
 
@@ -57,6 +58,7 @@ std::optional<Array> plain_array_of(const Message& value, int depth) {
     if (!array) return std::nullopt;
     items.push_back(std::move(*array));
   }
+  if (make_alike(items)) return std::nullopt;
   return stack(items, {std::ssize(items)});
 }
 
@@ -76,12 +78,29 @@ Array array_of_value(const Message& value, const Host& host) {
   return one_text(std::move(*json));
 }
 
-std::optional<Array> stack(std::vector<Array>& arrays, Shape leading) {
-  const Array& first = arrays.at(0);
-  const auto is_like_first = [&](const Array& array) {
-    return datatype_of(array) == datatype_of(first) && shape_of(array) == shape_of(first);
+std::string describe_array(const Array& array) { return join(datatype_of(array), " ", shape_of(array)); }
+
+std::optional<size_t> make_alike(std::vector<Array>& arrays) {
+  const auto has_type = [](const Array& array, DType dtype) {
+    return std::holds_alternative<Tensor>(array) && std::get<Tensor>(array).dtype() == dtype;
   };
-  if (!std::ranges::all_of(arrays, is_like_first)) return std::nullopt;
+  for (const DType wide : {DType::kInt64, DType::kFloat64}) {
+    if (std::ranges::none_of(arrays, [&](const Array& array) { return has_type(array, wide); })) continue;
+    for (Array& array : arrays) {
+      const bool is_narrower =
+          has_type(array, DType::kBool) || (wide == DType::kFloat64 && has_type(array, DType::kInt64));
+      if (is_narrower) array = convert(std::get<Tensor>(array), wide);
+    }
+  }
+  for (size_t i = 1; i < arrays.size(); ++i) {
+    if (datatype_of(arrays[i]) != datatype_of(arrays[0]) || shape_of(arrays[i]) != shape_of(arrays[0]))
+      return i;
+  }
+  return std::nullopt;
+}
+
+Array stack(std::vector<Array>& arrays, Shape leading) {
+  const Array& first = arrays.at(0);
   Shape shape = std::move(leading);
   std::ranges::copy(shape_of(first), std::back_inserter(shape));
 

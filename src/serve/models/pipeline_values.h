@@ -17,7 +17,12 @@ Message message_of_bytes(std::string bytes);
 /// Numbers become a tensor, and texts BYTES. Any other value of the host's becomes its JSON text.
 Array array_of_value(const Message& value, const Host& host);
 
-/// One array with the axes `leading` in front, or nothing unless all have one type and shape.
-std::optional<Array> stack(std::vector<Array>& arrays, Shape leading);
+/// Such as "FP32 [2, 3]".
+std::string describe_array(const Array& array);
+/// Converts a mix of Python's kinds of number to the widest. Gives the first that still differs from the
+/// others.
+std::optional<size_t> make_alike(std::vector<Array>& arrays);
+/// One array with the axes `leading` in front. They must be alike.
+Array stack(std::vector<Array>& arrays, Shape leading);
 
 }  // namespace hr::serve

@@ -99,6 +99,9 @@ std::vector<std::string> check_fields(const ConfigMessage& config) {
   std::vector<std::string> unused;
   for (const std::string& name : config.names()) {
     if (std::ranges::count(used, name) > 0) continue;
+    if (name == "model_transaction_policy" &&
+        config.message(name).text("decoupled").value_or("false") == "false")
+      continue;
     if (std::ranges::count(tuning, name) == 0)
       fail<InputError>("the field ", quote(name),
                        " is not supported; remove it, or serve a pipeline that does the same");

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "flow/embedding.h"
+#include "serve/exchange/limits.h"
 
 namespace hr::serve {
 namespace {
@@ -15,10 +16,7 @@ namespace {
 class RunningSubmission : public std::enable_shared_from_this<RunningSubmission> {
  public:
   RunningSubmission(FlowGraph& flow, ExchangePointer exchange, Submission submission)
-      : exchange_(std::move(exchange)),
-        flow_(flow),
-        submission_(std::move(submission)),
-        results_(submission_.count) {}
+      : exchange_(std::move(exchange)), flow_(flow), submission_(std::move(submission)) {}
 
   void start() {
     // Enough to fill a batch.
@@ -48,28 +46,27 @@ class RunningSubmission : public std::enable_shared_from_this<RunningSubmission>
       Mailbox::Task take = [self = std::move(self), index, future] {
         self->exchange_->attempt([&] { self->take(index, future.get()); });
       };
-      if (running.submission_.may_wait) return take();
+      if (running.submission_.uses_callback_thread) return take();
       running.exchange_->commons().mailbox.post(std::move(take));
     };
-    Messages message = submission_.message(index);
     SubmitOptions options = {.timeout = time_left(), .blocks = false, .on_done = std::move(on_done)};
-    in_flow_.emplace(index, submission_.may_wait
-                                ? flow_.submit(std::move(message), std::move(options))
-                                : flow::submit_and_signal(flow_, std::move(message), std::move(options)));
+    const flow::ServerTerms terms = {.only_signals = !submission_.uses_callback_thread,
+                                     .max_results = kMaxParts};
+    in_flow_.emplace(index, flow::submit(flow_, submission_.message(index), std::move(options), terms));
   }
 
-  void take(size_t index, std::vector<Result> results) {
+  void take(size_t index, const std::vector<Result>& results) {
     for (const Result& result : results) {
       if (result.error) throw NodeError(*result.error);
     }
+    if (submission_.on_results) submission_.on_results(index, results);
     std::unique_lock lock(mutex_);
     in_flow_.erase(index);
-    results_[index] = std::move(results);
     if (is_cancelled_) return;
     if (submitted_ < submission_.count) submit_next();
     if (!in_flow_.empty()) return;
     lock.unlock();
-    if (submission_.on_results) submission_.on_results(std::move(results_));
+    if (submission_.on_end) submission_.on_end();
   }
 
   void cancel() {
@@ -87,7 +84,6 @@ class RunningSubmission : public std::enable_shared_from_this<RunningSubmission>
   std::mutex mutex_;
   size_t submitted_ = 0;
   std::map<size_t, ResultFuture> in_flow_;
-  Results results_;
   bool is_cancelled_ = false;
 };
 

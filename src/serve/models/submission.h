@@ -10,20 +10,19 @@
 
 namespace hr::serve {
 
-/// For each message, its results.
-using Results = std::vector<std::vector<Result>>;
-
 struct Submission {
   /// At least 1.
   size_t count = 1;
   /// It is asked for each index once, in order.
   std::function<Messages(size_t index)> message;
   Timeout timeout = {};
-  /// Called only if all have succeeded.
-  std::function<void(Results)> on_results = {};
-  /// Whether that may wait, as for Python. It is then called on a thread of the flow, and otherwise on the
-  /// loop.
-  bool may_wait = false;
+  /// Called for each message that succeeds, in any order, but one at a time.
+  std::function<void(size_t index, const std::vector<Result>& results)> on_results = {};
+  /// Called when all have.
+  std::function<void()> on_end = {};
+  /// Whether those two run on the flow's callback thread, as they must if they may wait for Python. Otherwise
+  /// they run on the loop.
+  bool uses_callback_thread = false;
 };
 
 /// The first message that fails also fails the request, and the request's failure cancels its messages. Only

@@ -38,8 +38,7 @@ void Connection::start(std::function<void()> on_closed) {
 }
 
 // A lack of memory costs one client its connection, and not all of them the server.
-template <class Action>
-void Connection::guarded(const Action& action) {
+void Connection::guard(const std::function<void()>& action) {
   if (!session_) return;
   try {
     action();
@@ -54,7 +53,7 @@ void Connection::resume_reading() {
   is_reading_ = true;
   socket_.async_read_some(boost::asio::buffer(input_.get(), kReadBytes),
                           [self = shared_from_this()](boost::system::error_code error, size_t size) {
-                            self->guarded([&] { self->on_read(error, size); });
+                            self->guard([&] { self->on_read(error, size); });
                           });
 }
 
@@ -97,7 +96,7 @@ void Connection::send() {
   writing_.start();
   socket_.async_write_some(boost::asio::buffer(std::string_view(unsent_.front()).substr(sent_)),
                            [self = shared_from_this()](boost::system::error_code error, size_t size) {
-                             self->guarded([&] { self->on_sent(error, size); });
+                             self->guard([&] { self->on_sent(error, size); });
                            });
 }
 
@@ -127,7 +126,7 @@ void Connection::close(bool may_get_more) {
   resume_reading();
   if (!unsent_.empty()) return;
   boost::asio::post(socket_.get_executor(),
-                    [self = shared_from_this()] { self->guarded([&] { self->end_output(); }); });
+                    [self = shared_from_this()] { self->guard([&] { self->end_output(); }); });
 }
 
 bool Connection::has_peer_got_all() {
@@ -145,7 +144,7 @@ void Connection::end_output() {
 }
 
 void Connection::check_time(Clock::time_point now) {
-  guarded([&] {
+  guard([&] {
     if (writing_.has_run_out(now)) {
       commons_.log.add(join("the client at ", peer_, " stopped reading its answer"));
       return drop();
@@ -165,11 +164,11 @@ void Connection::check_time(Clock::time_point now) {
 }
 
 void Connection::fail_all(const Refusal& refusal) {
-  guarded([&] { session_->fail_all(refusal); });
+  guard([&] { session_->fail_all(refusal); });
 }
 
 void Connection::wind_down() {
-  guarded([&] { session_->wind_down(); });
+  guard([&] { session_->wind_down(); });
 }
 
 void Connection::evict() {

@@ -41,10 +41,9 @@ class Connection final : public Wire, public std::enable_shared_from_this<Connec
   bool is_congested() const override;
   void resume_reading() override;
   void close(bool may_get_more) override;
+  void guard(const std::function<void()>& action) override;
 
  private:
-  template <class Action>
-  void guarded(const Action& action);
   void on_read(boost::system::error_code error, size_t size);
   void send();
   void on_sent(boost::system::error_code error, size_t size);

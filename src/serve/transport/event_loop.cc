@@ -22,7 +22,7 @@ size_t connection_limit() {
 // Nothing may listen on a wide address before it is known that there is a key.
 boost::asio::ip::address checked_address(boost::asio::io_context& context, const Settings& settings) {
   boost::asio::ip::address address = resolve_host(context, settings.host);
-  Access(settings, address.is_loopback());
+  Access::expect_key_if_wide(settings, address.is_loopback());
   return address;
 }
 

@@ -69,10 +69,12 @@ void append_stream_answer(std::string& message, const Response& response) {
 
 }  // namespace
 
-GrpcCall::GrpcCall(Service& service, const std::string& peer, std::function<void()> on_ready)
+GrpcCall::GrpcCall(Service& service, Wire& wire, std::function<void()> on_ready)
     : service_(service),
+      wire_(wire),
       on_ready_(std::move(on_ready)),
-      head_{.is_grpc = true, .peer = peer, .arrived = trace::now()},
+      head_{.is_grpc = true, .peer = wire.peer(), .arrived = trace::now()},
+      backlog_charge_(service.commons().budget),
       reading_(service.commons().settings.client_timeout),
       writing_(service.commons().settings.client_timeout) {
   reading_.start();
@@ -106,28 +108,61 @@ void GrpcCall::end_headers() {
 
 void GrpcCall::add_data(std::string_view bytes) {
   reading_.note_progress(bytes.size());
-  while (!bytes.empty() && takes_input_) {
+  if (backlog_.empty()) bytes.remove_prefix(split_messages(bytes));
+  if (bytes.empty()) return;
+  try {
+    backlog_charge_.expect_room(bytes.size());
+    backlog_charge_.grow(bytes.size());
+    backlog_ += bytes;
+  } catch (const Refusal& refusal) {
+    fail_input(refusal);
+  }
+}
+
+bool GrpcCall::has_room_for_message() const {
+  return !is_stream() ||
+         std::ssize(messages_) < std::min(kMaxStreamedRequests, service_.commons().settings.max_queue);
+}
+
+// Gives how many of the bytes it has used.
+size_t GrpcCall::split_messages(std::string_view bytes) {
+  size_t used = 0;
+  while (used < bytes.size() && takes_input_ && (is_in_message_ || has_room_for_message())) {
     reading_.start();
-    if (missing_bytes_) {
-      const std::string_view part = bytes.substr(0, *missing_bytes_);
+    const std::string_view part =
+        bytes.substr(used, is_in_message_ ? missing_bytes_ : kPrefixBytes - prefix_.size());
+    used += part.size();
+    if (is_in_message_) {
       messages_.back().arrival->add_body(part);
-      *missing_bytes_ -= part.size();
-      bytes.remove_prefix(part.size());
+      missing_bytes_ -= part.size();
     } else {
-      const std::string_view part = bytes.substr(0, kPrefixBytes - prefix_.size());
       prefix_ += part;
-      bytes.remove_prefix(part.size());
       if (prefix_.size() == kPrefixBytes) begin_message();
     }
-    if (missing_bytes_ && messages_.back().arrival->is_refused()) return stop_input();
-    if (missing_bytes_ == 0) end_message();
+    if (is_in_message_ && messages_.back().arrival->is_refused()) stop_input();
+    if (is_in_message_ && missing_bytes_ == 0) end_message();
   }
+  if (!takes_input_) used = bytes.size();
+  used_bytes_ += used;
+  return used;
+}
+
+void GrpcCall::take_up_backlog() {
+  if (backlog_.empty()) return;
+  const size_t used = split_messages(std::string_view(backlog_).substr(backlog_start_));
+  backlog_charge_.shrink(used);
+  backlog_start_ += used;
+  // Seldom, since it moves the rest.
+  if (2 * backlog_start_ >= backlog_.size()) backlog_ = backlog_.substr(std::exchange(backlog_start_, 0));
+  if (has_input_ended_) end_input();
 }
 
 void GrpcCall::add_message(std::optional<Refusal> refusal) {
   Message& message = messages_.emplace_back(service_.commons().budget);
   message.is_fatal = true;
-  const auto deliver = [this, &message](const Response& response) { keep_answer(message, response); };
+  const auto deliver = [this, &message](const Response& response) {
+    wire_.guard([&] { keep_answer(message, response); });
+  };
   Request head = head_;
   if (has_had_message_) head.arrived = trace::now();
   has_had_message_ = true;
@@ -144,40 +179,39 @@ void GrpcCall::add_message(std::optional<Refusal> refusal) {
 void GrpcCall::begin_message() {
   if (has_had_message_ && !is_stream())
     return fail_all({Status::kBadRequest, "this method takes one message"});
-  if (messages_.size() >= kMaxUnreadAnswers)
-    return fail_input(
-        {Status::kTooMany, join("the call has ", kMaxUnreadAnswers, " requests whose answers are unread")});
   uint32_t length = 0;
   std::memcpy(&length, &prefix_[1], sizeof(length));
   missing_bytes_ = ntohl(length);
+  is_in_message_ = true;
   add_message(std::nullopt);
   prefix_.clear();
 }
 
 void GrpcCall::end_message() {
-  missing_bytes_.reset();
+  is_in_message_ = false;
   if (is_stream()) reading_.stop();
   messages_.back().is_fatal = !is_stream();
   messages_.back().arrival->finish();
 }
 
 void GrpcCall::end_input() {
-  if (!takes_input_) return;
-  if (missing_bytes_ || !prefix_.empty() || (!has_had_message_ && !is_stream()))
+  has_input_ended_ = true;
+  if (!takes_input_ || !backlog_.empty()) return;
+  if (is_in_message_ || !prefix_.empty() || (!has_had_message_ && !is_stream()))
     return fail_input({Status::kBadRequest, "the call ended before its message was whole"});
   stop_input();
 }
 
 void GrpcCall::stop_input() {
   takes_input_ = false;
-  missing_bytes_.reset();
+  is_in_message_ = false;
   reading_.stop();
 }
 
 // The messages that have come whole are still answered.
 void GrpcCall::fail_input(const Refusal& refusal) {
   if (!takes_input_) return;
-  if (missing_bytes_) {
+  if (is_in_message_) {
     messages_.back().arrival->refuse(refusal);
   } else {
     add_message(refusal);
@@ -195,14 +229,14 @@ void GrpcCall::fail_all(const Refusal& refusal) {
 void GrpcCall::wind_down() {
   if (!takes_input_) return;
   const Refusal refusal(Status::kUnavailable, "the server is stopping");
-  if (missing_bytes_) return fail_input(refusal);
+  if (is_in_message_) return fail_input(refusal);
   if (is_stream() || !has_had_message_) last_outcome_ = outcome_of(refusal.status(), refusal.what());
   stop_input();
 }
 
 void GrpcCall::keep_answer(Message& message, const Response& response) {
   // A request may fail from outside while it is still coming in.
-  if (missing_bytes_ && &message == &messages_.back()) stop_input();
+  if (is_in_message_ && &message == &messages_.back()) stop_input();
   message.arrival.reset();
   if (response.status != Status::kOk && message.is_fatal) {
     message.failure = outcome_of(response.status, response.body);
@@ -234,6 +268,7 @@ size_t GrpcCall::read(std::span<char> buffer) {
     message.sent += size;
     if (message.sent == message.answer.size()) messages_.pop_front();
   }
+  take_up_backlog();
   writing_.note_progress(filled);
   if (!has_output()) writing_.stop();
   return filled;
@@ -246,7 +281,7 @@ std::optional<GrpcCall::Outcome> GrpcCall::outcome() const {
 
 bool GrpcCall::owes_answer() const {
   const auto is_open = [](const Message& message) { return message.arrival.has_value(); };
-  return std::any_of(messages_.begin(), messages_.end() - (missing_bytes_ ? 1 : 0), is_open);
+  return std::any_of(messages_.begin(), messages_.end() - (is_in_message_ ? 1 : 0), is_open);
 }
 
 bool GrpcCall::check_time(Clock::time_point now) {

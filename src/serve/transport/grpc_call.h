@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "serve/transport/session.h"
 
@@ -23,7 +24,7 @@ class GrpcCall {
   };
 
   /// `on_ready` is called when `read` may have more to give, but never from within a method here.
-  GrpcCall(Service& service, const std::string& peer, std::function<void()> on_ready);
+  GrpcCall(Service& service, Wire& wire, std::function<void()> on_ready);
   /// Abandons its requests.
   ~GrpcCall();
   GrpcCall(const GrpcCall&) = delete;
@@ -33,6 +34,8 @@ class GrpcCall {
   void end_headers();
   void add_data(std::string_view bytes);
   void end_input();
+  /// The bytes that it has used since it was last asked. The client may send as many more.
+  size_t take_used_bytes() { return std::exchange(used_bytes_, 0); }
 
   /// Whether `read` has bytes to give, or the call has its outcome.
   bool has_output() const;
@@ -65,6 +68,9 @@ class GrpcCall {
   };
 
   bool is_stream() const { return head_.path.ends_with("/ModelStreamInfer"); }
+  bool has_room_for_message() const;
+  size_t split_messages(std::string_view bytes);
+  void take_up_backlog();
   void add_message(std::optional<Refusal> refusal);
   void begin_message();
   void end_message();
@@ -73,15 +79,24 @@ class GrpcCall {
   void keep_answer(Message& message, const Response& response);
 
   Service& service_;
+  Wire& wire_;
   const std::function<void()> on_ready_;
   Request head_;
   size_t head_bytes_ = 0;
   bool has_head_ = false;
 
+  /// What a stream has sent ahead of its answers, from `backlog_start_` on. Its window bounds that.
+  std::string backlog_;
+  size_t backlog_start_ = 0;
+  Charge backlog_charge_;
+  size_t used_bytes_ = 0;
+  bool has_input_ended_ = false;
+
   /// The part of the next message's prefix that has come.
   std::string prefix_;
-  /// Of the message that is coming in, which is the last.
-  std::optional<uint32_t> missing_bytes_;
+  /// Whether the last message is still coming in.
+  bool is_in_message_ = false;
+  uint32_t missing_bytes_ = 0;
   bool has_had_message_ = false;
   bool takes_input_ = true;
   /// Its end, after all messages.

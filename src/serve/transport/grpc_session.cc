@@ -28,13 +28,14 @@ class GrpcSession final : public Session {
  public:
   GrpcSession(Service& service, Wire& wire) : service_(service), wire_(wire) {
     open_session();
-    // Large, since the budget bounds the memory and a small window would only cost round trips.
-    constexpr int32_t kWindowBytes = 16 << 20;
+    // A stream may be this far ahead of its answers. Less would cost large requests round trips.
+    constexpr int32_t kWindowBytes = 4 << 20;
     const nghttp2_settings_entry settings[] = {{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, kMaxCalls},
                                                {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, kWindowBytes},
                                                {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, 1 << 20}};
     nghttp2_submit_settings(session_.get(), NGHTTP2_FLAG_NONE, settings, std::size(settings));
-    nghttp2_session_set_local_window_size(session_.get(), NGHTTP2_FLAG_NONE, /*stream_id=*/0, kWindowBytes);
+    nghttp2_session_set_local_window_size(session_.get(), NGHTTP2_FLAG_NONE, /*stream_id=*/0,
+                                          4 * kWindowBytes);
   }
 
   void receive(std::string_view bytes) override {
@@ -95,7 +96,7 @@ class GrpcSession final : public Session {
  private:
   struct Stream {
     Stream(GrpcSession& session, int32_t id)
-        : call(session.service_, session.wire_.peer(), [&session, id] {
+        : call(session.service_, session.wire_, [&session, id] {
             session.offer(id, session.streams_.at(id));
             session.flush();
           }) {}
@@ -141,9 +142,14 @@ class GrpcSession final : public Session {
     });
   }
 
-  static int on_data(nghttp2_session*, uint8_t, int32_t id, const uint8_t* data, size_t size, void* session) {
-    return with_stream(session, id,
-                       [&](GrpcSession&, Stream& stream) { stream.call.add_data(text_at(data, size)); });
+  static int on_data(nghttp2_session* connection, uint8_t, int32_t id, const uint8_t* data, size_t size,
+                     void* session) {
+    // One stream that is held back must not stop the others.
+    nghttp2_session_consume_connection(connection, size);
+    return with_stream(session, id, [&](GrpcSession& self, Stream& stream) {
+      stream.call.add_data(text_at(data, size));
+      self.widen_window(id, stream.call);
+    });
   }
 
   static bool ends_stream(const nghttp2_frame& frame) {
@@ -180,6 +186,7 @@ class GrpcSession final : public Session {
     return called_back(session, [&](GrpcSession& self) -> ssize_t {
       GrpcCall& call = self.streams_.at(id).call;
       const auto filled = static_cast<ssize_t>(call.read({reinterpret_cast<char*>(buffer), size}));
+      self.widen_window(id, call);
       const std::optional<GrpcCall::Outcome> outcome = call.outcome();
       if (!outcome) return filled > 0 ? filled : ssize_t{NGHTTP2_ERR_DEFERRED};
       *flags |= NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;
@@ -194,17 +201,28 @@ class GrpcSession final : public Session {
   void open_session() {
     nghttp2_session_callbacks* callbacks = nullptr;
     if (nghttp2_session_callbacks_new(&callbacks) != 0) throw std::bad_alloc();
+    const std::unique_ptr<nghttp2_session_callbacks, decltype(&nghttp2_session_callbacks_del)> own_callbacks(
+        callbacks, nghttp2_session_callbacks_del);
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame_received);
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_stream_closed);
+
+    nghttp2_option* options = nullptr;
+    if (nghttp2_option_new(&options) != 0) throw std::bad_alloc();
+    const std::unique_ptr<nghttp2_option, decltype(&nghttp2_option_del)> own_options(options,
+                                                                                     nghttp2_option_del);
+    nghttp2_option_set_no_auto_window_update(options, 1);
+
     nghttp2_session* session = nullptr;
-    const int error = nghttp2_session_server_new(&session, callbacks, this);
-    nghttp2_session_callbacks_del(callbacks);
-    if (error != 0) throw std::bad_alloc();
+    if (nghttp2_session_server_new2(&session, callbacks, this, options) != 0) throw std::bad_alloc();
     session_.reset(session);
+  }
+
+  void widen_window(int32_t id, GrpcCall& call) {
+    nghttp2_session_consume_stream(session_.get(), id, call.take_used_bytes());
   }
 
   // Lets nghttp2 ask for what the call has to give.

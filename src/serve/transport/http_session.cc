@@ -113,7 +113,7 @@ class HttpSession final : public Session {
 
  private:
   std::function<void(Response)> deliverer() {
-    return [this](Response response) { send(std::move(response)); };
+    return [this](Response response) { wire_.guard([&] { send(std::move(response)); }); };
   }
 
   void close() {
@@ -221,8 +221,8 @@ class HttpSession final : public Session {
   }
 
   void write_response(Response response) {
-    std::string bytes = has_sent_head_ ? "" : head_of(response);
-    has_sent_head_ = response.part == Response::Part::kEvents;
+    std::string bytes = is_sending_events_ ? "" : head_of(response);
+    is_sending_events_ = response.part == Response::Part::kEvents;
     if (parser_->is_head_only) response.body.clear();
     if (response.part != Response::Part::kWhole && !parser_->is_http_1_0) {
       if (!response.body.empty()) bytes += fmt::format("{:x}\r\n{}\r\n", response.body.size(), response.body);
@@ -239,7 +239,7 @@ class HttpSession final : public Session {
   void send(Response response) {
     const bool keeps_alive = may_keep_alive(response);
     write_response(std::move(response));
-    if (has_sent_head_) return;
+    if (is_sending_events_) return;
     arrival_.reset();
     is_answered_ = true;
     if (!keeps_alive) return close();
@@ -255,7 +255,8 @@ class HttpSession final : public Session {
   std::optional<RequestParser> parser_;
   /// From its head until its answer.
   std::optional<Arrival> arrival_;
-  bool has_sent_head_ = false;
+  bool is_sending_events_ = false;
+  /// It has its answer, though the rest of its body may be yet to come.
   bool is_answered_ = false;
   /// All further input is dropped.
   bool is_last_read_ = false;

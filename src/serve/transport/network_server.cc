@@ -2,10 +2,12 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
 
+#include "base/fail.h"
 #include "headrace/interrupt.h"
 #include "serve/server.h"
 #include "serve/transport/event_loop.h"
@@ -60,7 +62,11 @@ class NetworkServer final : public Server {
     if (is_forked()) return;
     constexpr std::chrono::milliseconds kPollInterval(100);
     std::unique_lock lock(state_->mutex);
-    if (state_->is_running) state_->loop->ask_to_stop();
+    if (state_->is_running) {
+      if (std::ranges::any_of(state_->loop->catalogue().all(), &Endpoint::owns_this_thread))
+        fail<Error>("a server cannot wait for its own request; close it from another thread");
+      state_->loop->ask_to_stop();
+    }
     while (!state_->has_ended.wait_for(lock, kPollInterval, [&] { return !state_->is_running; })) {
       lock.unlock();
       InterruptScope::poll();

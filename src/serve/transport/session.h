@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -11,7 +12,7 @@
 
 namespace hr::serve {
 
-/// A session's way to its client. Nothing here calls the session back before it returns.
+/// A session's way to its client. None but `guard` touches the session before it returns.
 class Wire {
  public:
   virtual const std::string& peer() const = 0;
@@ -22,6 +23,8 @@ class Wire {
   virtual void resume_reading() = 0;
   /// Ends the connection once all is sent. `may_get_more` says that the client is still sending.
   virtual void close(bool may_get_more) = 0;
+  /// For work that does not start at the wire. If `action` throws, the connection and its session end.
+  virtual void guard(const std::function<void()>& action) = 0;
 
  protected:
   ~Wire() = default;
