@@ -74,7 +74,7 @@ def run_in_process(
 def best_in_process(served: Served, path: Path) -> Callable[[], Load]:
     run = functools.partial(run_in_process, hr.Model(path), served.make_inputs())
     choices = itertools.product(served.batches, [1, CORES])
-    batch, callers = max(choices, key=lambda choice: run(*choice, TRIAL_SECONDS).rate)
+    _, batch, callers = max((run(b, c, TRIAL_SECONDS).rate, b, c) for b, c in choices)
     return functools.partial(run, batch, callers, SECONDS)
 
 

@@ -47,8 +47,8 @@ class PeerSettings:
         }
 
     def __str__(self) -> str:
-        spinning = "" if self.spins else ", no spinning"
-        return f"{self.instances} x {CORES // self.instances} threads, batch {self.max_batch}{spinning}"
+        threads = f"{self.instances} x {CORES // self.instances} threads"
+        return f"{threads}, batch {self.max_batch}{'' if self.spins else ', no spinning'}"
 
 
 def free_port() -> int:

@@ -5,7 +5,7 @@ embed_page(status_page src/serve/page hr::serve kStatusPage)
 file(GLOB serve_sources CONFIGURE_DEPENDS src/serve/*/*.cc)
 add_library(headrace_serve_objects OBJECT ${serve_sources} ${status_page})
 target_include_directories(headrace_serve_objects PUBLIC include src)
-target_compile_definitions(headrace_serve_objects PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(headrace_serve_objects PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}" BOOST_ASIO_NO_DEPRECATED)
 target_link_libraries(headrace_serve_objects PUBLIC headrace_serve_dependencies PRIVATE headrace_warnings)
 compile_by_folder(headrace_serve_objects)
 

@@ -59,6 +59,7 @@ serve::Settings settings_of(const Arguments& arguments) {
 int serve_models(const Arguments& arguments, const Host& host) {
   std::vector<serve::Entry> entries;
   for (const std::string& argument : arguments.inputs) entries.push_back(entry_of(argument));
+  print_note(join("Opening ", quote_all(arguments.inputs), "\n"));
   const std::unique_ptr<serve::Server> server = serve::make_server(entries, settings_of(arguments), host);
 
   const StopSignals signals;

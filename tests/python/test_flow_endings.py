@@ -343,7 +343,8 @@ def test_a_stages_thread_local_may_ask_for_the_gil_as_it_is_freed(python):
     class Native:
         def __del__(self):
             ctypes.CFUNCTYPE(None)(lambda: print("freed"))()
-    with hr.FlowGraph([hr.FlowNode(lambda _: setattr(local, "x", Native()))(hr.FlowData())]) as flow:
+    keep = hr.FlowNode(lambda _: setattr(local, "x", Native()))
+    with hr.FlowGraph([keep(hr.FlowData())]) as flow:
         list(flow.map([1]))
     """
     assert python(script) == "freed"

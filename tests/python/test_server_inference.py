@@ -116,7 +116,7 @@ def test_tritons_extensions(triton):
     triton.infer("dense", X)
     (statistics,) = triton.ask("get_inference_statistics", "dense")["model_stats"]
     assert int(statistics["inference_stats"]["success"]["count"]) > 0
-    with pytest.raises(InferenceServerException, match=r"only as the server starts|nothing at"):
+    with pytest.raises(InferenceServerException, match=r"only as the server starts|no such method"):
         triton.client.load_model("dense")
 
 

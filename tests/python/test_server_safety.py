@@ -462,21 +462,24 @@ def test_a_log_that_nobody_reads_stops_nothing(tmp_path):
 
 
 SERVING = """
-    import ctypes, subprocess, urllib.request
+    import urllib.request
     graph = hr.Graph()
     graph.output(-graph.input("x", np.float32, ["n"]))
     body = '{"inputs": [{"name": "x", "datatype": "FP32", "shape": [1], "data": [2]}]}'
-    server = hr.serve({"m": hr.Model(graph), "flow": hr.FlowGraph([hr.FlowNode(abs)(hr.FlowData("x"))])}, port=0)
+    flow = hr.FlowGraph([hr.FlowNode(abs)(hr.FlowData("x"))])
+    server = hr.serve({"m": hr.Model(graph), "flow": flow}, port=0)
     def ask(name):
-        return urllib.request.urlopen(f"{server.url}/v2/models/{name}/infer", body.encode()).read().decode()
+        url = f"{server.url}/v2/models/{name}/infer"
+        return urllib.request.urlopen(url, body.encode()).read().decode()
 """
 
 
 def test_a_request_to_a_model_touches_no_python(python):
     # A function of a PyDLL keeps the GIL while it runs.
     script = """
-    client = f"import urllib.request as u; print(u.urlopen('{server.url}/v2/models/m/infer', {body.encode()!r}, 20).read())"
-    import shlex
+    import ctypes, shlex
+    arguments = f"'{server.url}/v2/models/m/infer', {body.encode()!r}, 20"
+    client = f"import urllib.request; print(urllib.request.urlopen({arguments}).read())"
     ctypes.PyDLL(None).system(shlex.join([sys.executable, "-c", client]).encode())
     """
     assert '"data":[-2]' in python(SERVING + script)
@@ -520,7 +523,8 @@ def test_ctrl_c_cancels_a_close_that_waits(python):
         release.wait()
     server = hr.serve({"m": hr.FlowGraph([hr.FlowNode(hold)(hr.FlowData("x"))])}, port=0)
     client = socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2])))
-    client.sendall(f"POST /v2/models/m/infer HTTP/1.0\\r\\nContent-Length: {len(body)}\\r\\n\\r\\n{body}".encode())
+    head = f"POST /v2/models/m/infer HTTP/1.0\\r\\nContent-Length: {len(body)}\\r\\n\\r\\n"
+    client.sendall((head + body).encode())
     entered.wait()
     threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
     try:

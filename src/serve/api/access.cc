@@ -43,7 +43,7 @@ bool matches_key(std::string_view given, std::string_view key) {
 
 std::optional<std::string> key_of(const Settings& settings) {
   constexpr size_t kLongestKey = 512;
-  const std::string key = settings.api_key.value_or(environment_variable("HEADRACE_API_KEY"));
+  std::string key = settings.api_key.value_or(environment_variable("HEADRACE_API_KEY"));
   if (key.empty() && !settings.api_key) return std::nullopt;
   const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
   if (key.empty() || key.size() > kLongestKey || !std::ranges::all_of(key, is_visible))

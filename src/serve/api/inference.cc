@@ -50,7 +50,7 @@ std::vector<size_t> chosen_outputs(const Endpoint& endpoint, const std::vector<s
 }  // namespace
 
 void read_request_parameter(const std::string& name, const Json& value, Inference& inference) {
-  if (name == "sequence_id" && value != 0 && value != "")
+  if (name == "sequence_id" && !is_blank(value))
     refuse(Status::kBadRequest, "sequences are not supported; pass their state as inputs and outputs");
   if (name != "timeout") return;
   if (!value.is_number_integer() || value < 0)

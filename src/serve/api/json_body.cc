@@ -284,6 +284,10 @@ Array JsonBody::read_array(const Json& data, std::string_view datatype, const Sh
   return array;
 }
 
+bool is_blank(const Json& value) {
+  return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty() || value == 0;
+}
+
 size_t json_size(const Array& array) {
   constexpr size_t kBytesOfANumber = 16;
   const auto* tensor = std::get_if<Tensor>(&array);

@@ -34,6 +34,9 @@ class JsonBody {
   Json json_;
 };
 
+/// Null, 0, or a string, list or object with nothing in it.
+bool is_blank(const Json& value);
+
 /// About what `append_json` writes for it.
 size_t json_size(const Array& array);
 std::string json_string(std::string_view text);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "serve/api/json_body.h"
 #include "serve/exchange/limits.h"
 
 namespace hr::serve {
@@ -86,7 +87,7 @@ ChatMessage read_message(const Json& json) {
   // Clients send an answer back with these in it, but empty.
   for (const std::string& key : unsupported) {
     const Json* value = message.find(key);
-    if (value != nullptr && !value->empty() && *value != "")
+    if (value != nullptr && !is_blank(*value))
       fail<InputError>(quote(key), " is not supported; leave it out");
   }
   const std::optional<std::string> role = message.text("role");

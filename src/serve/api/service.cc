@@ -72,8 +72,8 @@ Route Service::admit(Exchange& exchange) {
   }
   if (!has_key && (!route || route->kind != Route::Kind::kHealth)) ask_for_key();
   if (!route) {
-    refuse(request.is_grpc ? Status::kUnsupported : Status::kNotFound, "the server has nothing at ",
-           quote(request.path), request.is_grpc ? "" : "; its own page lists what it serves");
+    if (request.is_grpc) refuse(Status::kUnsupported, "the server has no such method");
+    refuse(Status::kNotFound, "the server has no such route; its root page lists what it serves");
   }
   if (request.method != route->method && (request.method != "HEAD" || route->method != "GET"))
     refuse(Status::kWrongMethod, quote(request.path), " takes ", route->method, ", not ",

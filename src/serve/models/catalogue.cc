@@ -184,7 +184,9 @@ Endpoint& Catalogue::at(std::string_view name, std::string_view version) const {
   for (const auto& endpoint : endpoints_) {
     if (names.empty() || names.back() != endpoint->name) names.push_back(endpoint->name);
   }
-  refuse(Status::kNotFound, "there is no model ", quote(name), suggest(name, names));
+  // A name that looks like a path is not repeated.
+  const std::string shown = name.find('/') == std::string_view::npos ? quote(name) : "of that name";
+  refuse(Status::kNotFound, "there is no model ", shown, suggest(name, names));
 }
 
 }  // namespace hr::serve

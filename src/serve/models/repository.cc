@@ -172,7 +172,7 @@ fs::path model_file_in(const fs::path& version, const std::optional<std::string>
     if (name.find('/') != std::string::npos || name == "..")
       fail<InputError>("default_model_filename is ", quote(name),
                        ", but must be a file in the version's folder");
-    const fs::path file = version / name;
+    fs::path file = version / name;
     // A model with external data is a folder of that name.
     if (fs::is_directory(file) && fs::exists(file / "model.onnx")) return file / "model.onnx";
     if (fs::exists(file)) return file;
