@@ -181,6 +181,7 @@ def test_what_only_tunes_triton_gets_one_warning(tmp_path, capfd):
         ("version_policy { specific { versions: 4 } }", "no folder for version 4"),
         ("default_model_filename: '../../x.onnx'", "must be a file in the version's folder"),
         ("default_model_filename: 'model.plan'", 'has none of "model.plan"'),
+        pytest.param(f"default_model_filename: '{'a' * 300}'", "has none of", id="long name"),
         ("input { name: 'x' dims: 4 reshape { shape: 5 } }", "cannot be reshaped"),
     ],
 )

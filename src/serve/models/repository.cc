@@ -174,8 +174,9 @@ fs::path model_file_in(const fs::path& version, const std::optional<std::string>
                        ", but must be a file in the version's folder");
     fs::path file = version / name;
     // A model with external data is a folder of that name.
-    if (fs::is_directory(file) && fs::exists(file / "model.onnx")) return file / "model.onnx";
-    if (fs::exists(file)) return file;
+    std::error_code unreadable;
+    if (fs::exists(file / "model.onnx", unreadable)) return file / "model.onnx";
+    if (fs::exists(file, unreadable)) return file;
   }
   fail<InputError>("version ", version.filename().native(), " has none of ", quote_all(names),
                    "; export the model to ONNX");
