@@ -66,7 +66,7 @@ target_precompile_headers(headrace_core PRIVATE
   <string> <thread> <unordered_map> <variant> <vector> <nlohmann/json.hpp>)
 # These rely on the compiler to vectorise plain loops.
 set_source_files_properties(src/base/element.cc
-  src/cpu/kernels/formula.cc src/cpu/kernels/typed.cc src/cpu/kernels/strided_copy.cc
+  src/cpu/kernels/formula.cc src/cpu/kernels/typed.cc src/cpu/kernels/forest.cc src/cpu/kernels/strided_copy.cc
   src/quantise/recipe/feedback.cc src/quantise/recipe/rounding.cc
   PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 

@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import llama_cpp_peer
-from huggingface_hub import snapshot_download
+
+from headrace._language import hub
 
 SIZES = ["135M", "360M", "1.7B"]
 TIMED_TYPES = ["Q4_0", "Q4_K_M", "Q8_0"]
@@ -40,9 +41,8 @@ def make(path: Path, *command: str | Path) -> None:
 
 
 def write_files(models: Path, size: str) -> None:
-    patterns = ["*.json", "*.safetensors", "*.txt"]
     name = f"HuggingFaceTB/SmolLM2-{size}-Instruct"
-    folder = snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*")
+    folder = str(hub.download(name, [*hub.FOLDER_FILES, "merges.txt", "vocab.json"]))
     floats = gguf_path(models, size, "BF16")
     convert = [sys.executable, str(llama_cpp_peer.SOURCE / "convert_hf_to_gguf.py")]
     make(floats, *convert, folder, "--outtype", "bf16", "--outfile", "{}")

@@ -23,6 +23,8 @@ find_path(ONIG_INCLUDE oniguruma.h)
 find_library(ONIG_LIBRARY onig)
 find_path(UTF8PROC_INCLUDE utf8proc.h)
 find_library(UTF8PROC_LIBRARY utf8proc)
+find_path(RE2_INCLUDE re2/re2.h)
+find_library(RE2_LIBRARY re2)
 find_path(BOOST_INCLUDE boost/beast/http/basic_parser.hpp)
 find_path(NGHTTP2_INCLUDE nghttp2/nghttp2.h)
 find_library(NGHTTP2_LIBRARY nghttp2)
@@ -45,13 +47,13 @@ endif()
 foreach(needed hwy_FOUND fmt_FOUND nlohmann_json_FOUND CLI11_FOUND PROTOZERO_INCLUDE XXHASH_INCLUDE UTFCPP_INCLUDE
     FLATBUFFERS_INCLUDE FLATBUFFERS_LIBRARY GEMMLOWP_INCLUDE ZIP_INCLUDE ZIP_LIBRARY CSV_INCLUDE CSV_LIBRARY
     SPNG_INCLUDE SPNG_LIBRARY JPEG_INCLUDE JPEG_CONFIG_INCLUDE JPEG_LIBRARY
-    ONIG_INCLUDE ONIG_LIBRARY UTF8PROC_INCLUDE UTF8PROC_LIBRARY
+    ONIG_INCLUDE ONIG_LIBRARY UTF8PROC_INCLUDE UTF8PROC_LIBRARY RE2_INCLUDE RE2_LIBRARY
     BOOST_INCLUDE NGHTTP2_INCLUDE NGHTTP2_LIBRARY SIMDJSON_INCLUDE SIMDJSON_LIBRARY ZLIB_INCLUDE ZLIB_LIBRARY)
   if(NOT ${needed})
     message(FATAL_ERROR "A C++ library is missing (${needed}). On Debian or Ubuntu, run:\n"
       "  sudo apt-get install libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev"
       " libutfcpp-dev libflatbuffers-dev libgemmlowp-dev libzip-dev libcsv-dev libspng-dev libjpeg-dev"
-      " libonig-dev libutf8proc-dev libboost1.81-dev libnghttp2-dev libsimdjson-dev zlib1g-dev\n"
+      " libonig-dev libutf8proc-dev libre2-dev libboost1.81-dev libnghttp2-dev libsimdjson-dev zlib1g-dev\n"
       "A newer system has libboost-dev in place of libboost1.81-dev.")
   endif()
 endforeach()
@@ -59,11 +61,11 @@ endforeach()
 add_library(headrace_dependencies INTERFACE)
 target_include_directories(headrace_dependencies SYSTEM INTERFACE ${PROTOZERO_INCLUDE} ${XXHASH_INCLUDE} ${UTFCPP_INCLUDE}
   ${FLATBUFFERS_INCLUDE} ${GEMMLOWP_INCLUDE} ${ZIP_INCLUDE} ${CSV_INCLUDE} ${SPNG_INCLUDE} ${JPEG_INCLUDE} ${JPEG_CONFIG_INCLUDE}
-  ${ONIG_INCLUDE} ${UTF8PROC_INCLUDE})
+  ${ONIG_INCLUDE} ${UTF8PROC_INCLUDE} ${RE2_INCLUDE})
 target_link_libraries(headrace_dependencies INTERFACE
   hwy::hwy fmt::fmt-header-only nlohmann_json::nlohmann_json CLI11::CLI11
   ${FLATBUFFERS_LIBRARY} ${ZIP_LIBRARY} ${CSV_LIBRARY} ${SPNG_LIBRARY} ${JPEG_LIBRARY} ${ONIG_LIBRARY} ${UTF8PROC_LIBRARY}
-  Threads::Threads ${CMAKE_DL_LIBS})
+  ${RE2_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 # Only the targets that have kernels of their own, which keeps the build short. Others get the scalar ones.
 set(vector_targets "HWY_AVX3|HWY_AVX2|HWY_NEON|")
 if(HEADRACE_SANITIZER STREQUAL thread)

@@ -12,7 +12,7 @@ apt=(apt-get -q -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o "Dir::
 "${apt[@]}" download libhwy-dev libhwy1 libfmt-dev libfmt9 nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev \
   libutfcpp-dev libflatbuffers-dev libflatbuffers2 libgemmlowp-dev libgtest-dev libgmock-dev \
   libzip-dev libzip4 libbz2-1.0 libssl3 zlib1g libcsv-dev libcsv3 libspng-dev libspng0 libjpeg62-turbo-dev libjpeg62-turbo \
-  libonig-dev libonig5 libutf8proc-dev libutf8proc2 \
+  libonig-dev libonig5 libutf8proc-dev libutf8proc2 libre2-dev libre2-9 \
   libboost1.81-dev libnghttp2-dev libnghttp2-14 libsimdjson-dev libsimdjson14 zlib1g-dev
 for package in *.deb; do dpkg-deb --extract "$package" "$root"; done
 cp -a "$root"/lib/aarch64-linux-gnu/. "$root/usr/lib/aarch64-linux-gnu"

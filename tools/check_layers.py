@@ -46,8 +46,10 @@ PUBLIC = {
 }
 # What the library exports for the bindings alone.
 LENT = (
+    "base/device_memory.h",
     "base/dtype_traits.h",
     "cli/command.h",
+    "engine/embedding.h",
     "flow/embedding.h",
     "flow/workers/workers.h",
     "serve/host.h",
@@ -69,7 +71,7 @@ PYTHON_ROWS = [
     ["_engine"],
     ["_train", "_language", "_quantize"],
     ["_flow"],
-    ["_command", "_serve", "backend", "dataflow"],
+    ["_command", "_serve", "backend", "dataflow", "onnxruntime"],
     ["__main__"],
 ]
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}

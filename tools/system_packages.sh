@@ -5,7 +5,7 @@ set -euo pipefail
 packages=(
   ca-certificates git g++ make cmake ninja-build ccache python3-dev python3-venv
   libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev libutfcpp-dev
-  libflatbuffers-dev libgemmlowp-dev libzip-dev libcsv-dev libspng-dev libjpeg-dev libonig-dev libutf8proc-dev
+  libflatbuffers-dev libgemmlowp-dev libzip-dev libcsv-dev libspng-dev libjpeg-dev libonig-dev libutf8proc-dev libre2-dev
   libboost1.81-dev libnghttp2-dev libsimdjson-dev zlib1g-dev
   libgtest-dev libgmock-dev libtbb-dev clang-format clang-tidy-22 "$@"
 )

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -39,6 +40,7 @@ class HR_API Value {
   std::string name_;
   DType dtype_ = DType::kFloat32;
   bool is_sequence_ = false;
+  std::optional<DType> key_dtype_;
 };
 
 /// A model in ONNX's vocabulary, built by hand or read from a file. Copies refer to the same graph.

@@ -52,6 +52,9 @@ struct ModelOptions {
   bool scheduler = false;
   /// Compiling takes those measurements, and keeps them in the cache. It needs the scheduler and "dataflow".
   bool profiling_mode = false;
+  /// If given, the model computes only these values, which may be inner ones, and takes only the inputs that
+  /// they need.
+  std::vector<std::string> outputs = {};
 };
 
 struct ModelStats {
@@ -110,6 +113,8 @@ class HR_API Model {
 
   const std::vector<TensorSpec>& inputs() const;
   const std::vector<TensorSpec>& outputs() const;
+  /// The key-value pairs of an ONNX file.
+  const std::map<std::string, std::string>& metadata() const;
 
   /// Compiles now what the first run at these shapes would. Inputs of fixed shape may be left out.
   ModelSummary compile(const NamedShapes& shapes = {}) const;
@@ -124,7 +129,8 @@ class HR_API Model {
 
   /// Takes inputs by position or by name, never modifies them, and gives new tensors in the order of
   /// `outputs()`. Throws InputError if they do not fit. The outputs are on the model's GPU if one of the
-  /// inputs passed is, and otherwise on the host.
+  /// inputs passed is, and otherwise on the host. A weight that the file also lists as an input may be passed
+  /// by name, and is then replaced for that run.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
   std::vector<Tensor> run(const NamedTensors& inputs) const;
   std::vector<Tensor> run(std::initializer_list<Tensor> inputs) const {
@@ -134,7 +140,7 @@ class HR_API Model {
   /// Writes into the caller's tensors, which must have the outputs' types and shapes. After `load`, a
   /// static model allocates nothing here.
   void run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
-  /// Like `run`, or with `outputs` like `run_into`, for a model that has sequences or optionals.
+  /// Like `run`, or with `outputs` like `run_into`, for a model that has sequences, maps or optionals.
   std::vector<Datum> run_any(std::vector<Datum> inputs, std::span<Tensor> outputs = {}) const;
   std::vector<Datum> run_any(const NamedData& inputs, std::span<Tensor> outputs = {}) const;
 

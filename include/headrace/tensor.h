@@ -44,6 +44,10 @@ enum class DType : uint8_t {
   kFloat6E2M3,
   kFloat6E3M2,
   kFloat4E2M1,
+  /// The elements are std::string objects, which hold UTF-8. Only `values` and `mutable_values` reach them.
+  kString,
+  /// Internal: inside a run, a string is a number.
+  kStringId,
 };
 
 /// NumPy's name for the type, such as "float32".
@@ -60,8 +64,10 @@ constexpr DType dtype_of() {
     return DType::kFloat32;
   } else if constexpr (std::is_same_v<T, double>) {
     return DType::kFloat64;
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return DType::kString;
   } else {
-    static_assert(std::is_integral_v<T>, "tensors hold bool, float, double or integers");
+    static_assert(std::is_integral_v<T>, "tensors hold bool, float, double, integers or std::string");
     constexpr DType kSigned[] = {DType::kInt8, DType::kInt16, DType::kInt32, DType::kInt64};
     constexpr DType kUnsigned[] = {DType::kUInt8, DType::kUInt16, DType::kUInt32, DType::kUInt64};
     constexpr size_t kLogOfSize = sizeof(T) == 8 ? 3 : sizeof(T) / 2;
@@ -79,7 +85,7 @@ class HR_API Tensor {
   /// A float32 tensor of shape [0].
   Tensor() = default;
 
-  /// The elements are not initialised.
+  /// The elements are not initialised, apart from strings, which are empty.
   static Tensor empty(DType dtype, Shape shape);
   static Tensor zeros(DType dtype, Shape shape);
 
@@ -113,7 +119,7 @@ class HR_API Tensor {
 
   /// Throws InputError unless it is on the host, as does all else that reads or writes elements.
   const void* data() const {
-    expect_host();
+    if (device_ != nullptr || dtype_ == DType::kString) refuse_access();
     return data_;
   }
   /// Throws InputError on a read-only tensor.
@@ -123,12 +129,15 @@ class HR_API Tensor {
   template <class T>
   std::span<const T> values() const {
     expect_dtype(dtype_of<T>());
-    return {static_cast<const T*>(data()), static_cast<size_t>(size_)};
+    expect_host();
+    return {static_cast<const T*>(data_), static_cast<size_t>(size_)};
   }
   template <class T>
   std::span<T> mutable_values() {
     expect_dtype(dtype_of<T>());
-    return {static_cast<T*>(mutable_data()), static_cast<size_t>(size_)};
+    expect_writable();
+    expect_host();
+    return {static_cast<T*>(data_), static_cast<size_t>(size_)};
   }
 
   /// "cpu", or another of `devices()`.
@@ -154,6 +163,7 @@ class HR_API Tensor {
     if (device_ != nullptr) refuse_access();
   }
   [[noreturn]] void refuse_access() const;
+  void expect_writable() const;
   void expect_dtype(DType dtype) const;
   void expect_size(size_t size) const;
 
@@ -166,8 +176,16 @@ class HR_API Tensor {
   DeviceMemory* device_ = nullptr;
 };
 
-/// Whatever ONNX can pass around: nothing (an empty optional), a tensor, or a sequence of tensors.
-using Datum = std::variant<std::monostate, Tensor, std::vector<Tensor>>;
+/// A map, or a sequence of maps that all have the same keys, such as the probabilities of a classifier.
+struct Map {
+  /// [n], of int64 or strings.
+  Tensor keys;
+  /// [n] for one map, and [maps, n] for a sequence.
+  Tensor values;
+};
+
+/// Whatever ONNX can pass around: nothing (an empty optional), a tensor, a sequence of tensors, or maps.
+using Datum = std::variant<std::monostate, Tensor, std::vector<Tensor>, Map>;
 
 /// One axis of a declared shape: a size, or an unknown size that may have a name.
 struct Dim {
@@ -202,6 +220,8 @@ struct TensorSpec {
   bool is_optional = false;
   /// Only TFLite and circle files declare one.
   std::optional<Quantisation> quantisation = {};
+  /// Set for a map, or for a sequence of maps. `dtype` is then that of the values.
+  std::optional<DType> key_dtype = {};
 };
 
 }  // namespace hr

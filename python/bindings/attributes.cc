@@ -25,7 +25,7 @@ Attribute to_attribute(nb::handle value) {
   if (PyLong_Check(value.ptr())) return nb::cast<int64_t>(value);
   if (PyFloat_Check(value.ptr())) return nb::cast<double>(value);
   if (PyUnicode_Check(value.ptr())) return to_bytes(value);
-  if (is_array(value)) return to_tensor(value, "an attribute").clone();
+  if (is_array(value)) return to_any_tensor(value, "an attribute").clone();
   // All items are of one kind, and an empty list counts as one of integers.
   const nb::object first = nb::len(value) > 0 ? nb::object(value[0]) : nb::object(nb::int_(0));
   if (PyLong_Check(first.ptr())) return list_of(value, cast_to<int64_t>);

@@ -13,6 +13,7 @@
 #include "headrace/model.h"
 #include "module.h"
 #include "values.h"
+#include "base/device_memory.h"
 
 namespace hr::python {
 namespace {
@@ -79,6 +80,24 @@ nb::object copy_to(nb::handle value, const std::string& device) {
   return to_array(copy, /*writable=*/true);
 }
 
+nb::object share_on_device(nb::handle value) { return from_device_tensor(to_writable_tensor(value)); }
+
+void copy_into(nb::handle buffer, nb::handle value) {
+  Tensor to = to_writable_tensor(buffer);
+  const Tensor from = to_tensor(value, "the array");
+  if (to.dtype() != from.dtype() || to.size() != from.size()) throw InputError("the array does not fit the buffer");
+  released([&] { copy_elements(to, from); });
+}
+
+// The caller keeps that memory alive.
+nb::object view_on_device(uintptr_t address, const std::string& dtype, const Shape& shape,
+                          const std::string& device) {
+  if (is_string(dtype_named(dtype))) throw InputError("strings cannot be on a GPU");
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): other libraries give addresses as numbers.
+  const Tensor view = Tensor::writable_view(dtype_named(dtype), shape, reinterpret_cast<void*>(address));
+  return from_device_tensor(released([&] { return view.located_on(device); }));
+}
+
 }  // namespace
 
 std::optional<Tensor> device_tensor_in(nb::handle value, const std::string& role, bool writable) {
@@ -99,8 +118,12 @@ void bind_devices(nb::module_& module) {
       .def("shape", &Tensor::shape)
       .def("dtype", [](const Tensor& tensor) { return name_of(tensor.dtype()); })
       .def("device", &Tensor::device)
+      .def("address", [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.address()); })
       .def("to_dlpack", to_dlpack);
   module.def("copy_to", copy_to, nb::arg().none(), nb::arg());
+  module.def("share_on_device", share_on_device);
+  module.def("copy_into", copy_into);
+  module.def("view_on_device", view_on_device);
   module.def("devices", [] { return released(devices); });
 }
 

@@ -8,6 +8,7 @@
 
 #include <span>
 
+#include "base/dtype_traits.h"
 #include "headrace/graph.h"
 #include "headrace/operator.h"
 #include "module.h"
@@ -45,7 +46,7 @@ Value add_input(Graph& graph, const std::string& name, const std::string& dtype,
 
 Value add_constant(Graph& graph, nb::handle array, const std::string& name) {
   const Blocking blocking;
-  return graph.constant(to_tensor(array, "the constant").to("cpu"), name);
+  return graph.constant(to_any_tensor(array, "the constant").to("cpu"), name);
 }
 
 Value add_variable(Graph& graph, const std::string& name, nb::handle initial) {
@@ -111,6 +112,7 @@ void bind_graphs(nb::module_& module) {
       .def("output", &Graph::output)
       .def("save", save_graph);
   module.attr("DEFAULT_OPSET") = Graph::kDefaultOpset;
+  module.def("onnx_code", [](const std::string& dtype) { return traits(dtype_named(dtype)).onnx_code; });
   module.def("register_operator", register_python_operator);
 }
 

@@ -37,6 +37,8 @@ class PythonPayload final : public Payload {
     const void* found = nullptr;
     if (type == typeid(Tensor) && !is_text_) {
       with_gil([&] { found = converted(); });
+    } else if (type == typeid(Map)) {
+      with_gil([&] { found = as_map(); });
     } else if (is_scalar || type == typeid(Messages)) {
       with_gil([&] { found = native().empty() ? nullptr : native().payload()->find(type); });
     }
@@ -50,12 +52,22 @@ class PythonPayload final : public Payload {
     if (converted_) return converted_.get();
     try {
       // Converting may let go of the GIL, so another thread may have got there first.
-      auto tensor = std::make_unique<Tensor>(to_tensor(object_, ""));
+      auto tensor = std::make_unique<Tensor>(is_array_of_texts(object_) ? to_any_tensor(object_, "")
+                                                                        : to_tensor(object_, ""));
       if (!converted_) converted_ = std::move(tensor);
     } catch (const InputError&) {
       return nullptr;
     }
     return converted_.get();
+  }
+
+  // Throws InputError for dicts that no Map can hold.
+  const Map* as_map() const {
+    if (!map_ && is_map(object_)) {
+      auto map = std::make_unique<Map>(to_map(object_, "the message"));
+      if (!map_) map_ = std::move(map);
+    }
+    return map_.get();
   }
 
   // The inverse of `from_message`, for what has crossed between two C++ functions as Python's.
@@ -82,6 +94,7 @@ class PythonPayload final : public Payload {
   bool is_text_;
   std::optional<Tensor> view_;
   mutable std::unique_ptr<Tensor> converted_;
+  mutable std::unique_ptr<Map> map_;
   mutable Message native_;
 };
 
@@ -108,6 +121,7 @@ nb::object from_message(const Message& message) {
   if (message.empty()) return nb::none();
   if (const nb::handle object = object_in(message)) return nb::borrow(object);
   if (const auto* tensor = message.find<Tensor>()) return to_array(*tensor, /*writable=*/false);
+  if (const auto* map = message.find<Map>()) return from_map(*map);
   if (const auto* bytes = message.find<flow::Bytes>())
     return nb::bytes(bytes->data.data(), bytes->data.size());
   if (const auto* text = message.find<std::string>()) return to_str(*text);

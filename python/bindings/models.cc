@@ -10,6 +10,7 @@
 
 #include <utility>
 
+#include "engine/embedding.h"
 #include "module.h"
 #include "runs.h"
 #include "values.h"
@@ -47,6 +48,25 @@ Model model_from_path(const std::filesystem::path& path, const ModelOptions& opt
   return released([&] { return Model(path, options); });
 }
 
+Model model_from_bytes(const nb::bytes& bytes, const ModelOptions& options) {
+  const std::string_view view(bytes.c_str(), bytes.size());
+  return released([&] { return open_model_bytes(view, options); });
+}
+
+nb::dict from_metadata(const Model& model) {
+  nb::dict metadata;
+  for (const auto& [key, value] : model.metadata()) metadata[to_str(key)] = to_str(value);
+  return metadata;
+}
+
+nb::tuple from_details(const Model& model) {
+  const ModelDetails details = details_of(model);
+  return nb::make_tuple(to_str(details.producer), to_str(details.graph_name),
+                        to_str(details.graph_description), to_str(details.domain),
+                        to_str(details.description), details.version, details.ir_version,
+                        from_specs(details.overridable));
+}
+
 nb::tuple compile_model(const Model& model, const NamedShapes& shapes) {
   return from_summary(released([&] { return model.compile(shapes); }));
 }
@@ -68,11 +88,11 @@ void bind_model_options(nb::module_& module) {
   nb::class_<ModelOptions>(module, "ModelOptions")
       .def(nb::init<int, std::filesystem::path, std::optional<std::string>, NamedVariables, Precision,
                     std::string, std::map<std::string, std::string>, std::string, int, std::filesystem::path,
-                    std::string, bool, bool>(),
+                    std::string, bool, bool, std::vector<std::string>>(),
            nb::arg("threads"), nb::arg("cache_dir"), nb::arg("key").none(), nb::arg("variables"),
            nb::arg("precision"), nb::arg("device"), nb::arg("placement"), nb::arg("signature"),
            nb::arg("dump_level"), nb::arg("dump_dir"), nb::arg("executor"), nb::arg("scheduler"),
-           nb::arg("profiling_mode"));
+           nb::arg("profiling_mode"), nb::arg("outputs"));
 }
 
 }  // namespace
@@ -83,7 +103,8 @@ nb::list from_specs(const std::vector<TensorSpec>& specs) {
     const Quantisation quantisation = spec.quantisation.value_or(Quantisation());
     list.append(nb::make_tuple(to_str(spec.name), name_of(spec.dtype), from_declared_shape(spec.shape),
                                spec.is_sequence, spec.is_optional, quantisation.scales,
-                               quantisation.zero_points, quantisation.axis));
+                               quantisation.zero_points, quantisation.axis,
+                               spec.key_dtype ? name_of(*spec.key_dtype) : ""));
   }
   return list;
 }
@@ -109,10 +130,13 @@ void bind_models(nb::module_& module) {
 
   nb::class_<Model> model_class(module, "Model");
   model_class.def_static("from_path", model_from_path)
+      .def_static("from_bytes", model_from_bytes)
       .def_static("from_graph",
                   [](const Graph& graph, const ModelOptions& options) { return Model(graph, options); })
       .def("inputs", [](const Model& model) { return from_specs(model.inputs()); })
       .def("outputs", [](const Model& model) { return from_specs(model.outputs()); })
+      .def("metadata", from_metadata)
+      .def("details", from_details)
       .def("variables", &Model::variables)
       .def("compile", compile_model)
       .def("load", load_model, nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none())

@@ -3,12 +3,14 @@
 #include <nanobind/stl/optional.h>
 
 #include <algorithm>
+#include <atomic>
 #include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "errors.h"
+#include "headrace/error.h"
 #include "values.h"
 
 namespace hr::python {
@@ -80,6 +82,33 @@ nb::list run(const Model& model, const Given& given, const nb::sequence& outputs
   return from_outputs(results);
 }
 
+/// Any thread may set it, to end the runs that were given it.
+struct StopFlag {
+  std::atomic<bool> is_set = false;
+
+  void check() const {
+    if (is_set) throw Error("the run was told to terminate");
+  }
+};
+
+// Gives only the outputs at the places `chosen`, which spares making Python's objects for the others.
+nb::list run_chosen(const Model& model, const nb::dict& given, const nb::sequence& outputs,
+                    const nb::tuple& chosen, const StopFlag* stop) {
+  NamedData inputs = to_inputs(model, given, /*copies=*/false);
+  std::vector<Tensor> buffers = to_buffers(outputs);
+  const std::vector<Datum> results = released([&] {
+    const NamedData taken = std::move(inputs);
+    if (stop == nullptr) return model.run_any(taken, buffers);
+    stop->check();
+    const InterruptScope scope([stop] { stop->check(); });
+    return model.run_any(taken, buffers);
+  });
+  nb::list list;
+  for (const nb::handle place : chosen)
+    list.append(from_datum(results.at(nb::cast<size_t>(place)), /*writable=*/true));
+  return list;
+}
+
 // `finish` takes the outputs and the error, one of which is None.
 template <class Given>
 Future launch(const Model& model, const Given& given, const nb::sequence& outputs,
@@ -122,6 +151,12 @@ void bind_runs(nb::module_& module, nb::class_<Model>& model_class) {
       .def("record", &Stream::record)
       .def("wait", &Stream::wait)
       .def("synchronize", synchronize<Stream>, nb::arg().none());
+  nb::class_<StopFlag>(module, "StopFlag")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "is_set", [](const StopFlag& flag) { return flag.is_set.load(); },
+          [](StopFlag& flag, bool is_set) { flag.is_set = is_set; });
+  model_class.def("run_chosen", run_chosen, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   model_class.def("run_named", run<nb::dict>)
       .def("run_listed", run<nb::sequence>)
       .def("launch_named", launch<nb::dict>, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())

@@ -87,6 +87,12 @@ Tensor to_tensor(nb::handle value, const std::string& role) {
   return Tensor::view(dtype_named(to_bytes(nb::object(packed[1]))), plain.shape(), plain.data(), hold(bits));
 }
 
+Tensor to_any_tensor(nb::handle value, const std::string& role) {
+  if (std::optional<Tensor> view = packed_view_of(value)) return std::move(*view);
+  if (std::optional<Tensor> strings = to_string_tensor(value, role)) return std::move(*strings);
+  return to_tensor(value, role);
+}
+
 Tensor to_writable_tensor(nb::handle buffer) {
   if (!is_array(buffer)) {
     std::optional<Tensor> on_device = device_tensor_in(buffer, "a buffer", /*writable=*/true);
@@ -98,6 +104,11 @@ Tensor to_writable_tensor(nb::handle buffer) {
 
 nb::object to_array(const Tensor& tensor, bool writable) {
   if (!tensor.is_on_host()) return from_device_tensor(tensor);
+  if (tensor.dtype() == DType::kString) {
+    nb::object strings = from_string_tensor(tensor);
+    if (!writable) strings.attr("setflags")(/*write=*/false);
+    return strings;
+  }
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const nb::dlpack::dtype dtype = dlpack_type(tensor.dtype());
   const nb::capsule owner = owner_of(tensor);
@@ -113,15 +124,17 @@ nb::object to_array(const Tensor& tensor, bool writable) {
 
 Datum to_datum(nb::handle value, bool is_sequence, const std::string& role) {
   if (value.is_none()) return {};
+  if (is_map(value)) return to_map(value, role);
   if (!is_sequence || !(PyList_Check(value.ptr()) || PyTuple_Check(value.ptr())))
-    return to_tensor(value, role);
+    return to_any_tensor(value, role);
   std::vector<Tensor> sequence;
-  for (const nb::handle item : value) sequence.push_back(to_tensor(item, "an item of " + role));
+  for (const nb::handle item : value) sequence.push_back(to_any_tensor(item, "an item of " + role));
   return sequence;
 }
 
 nb::object from_datum(const Datum& datum, bool writable) {
   if (const auto* tensor = std::get_if<Tensor>(&datum)) return to_array(*tensor, writable);
+  if (const auto* map = std::get_if<Map>(&datum)) return from_map(*map);
   if (std::holds_alternative<std::monostate>(datum)) return nb::none();
   nb::list list;
   for (const Tensor& item : std::get<std::vector<Tensor>>(datum)) list.append(to_array(item, writable));
@@ -129,6 +142,9 @@ nb::object from_datum(const Datum& datum, bool writable) {
 }
 
 std::string to_bytes(nb::handle text) {
+  if (PyUnicode_Check(text.ptr()) && PyUnicode_IS_ASCII(text.ptr()))
+    return {static_cast<const char*>(PyUnicode_DATA(text.ptr())),
+            static_cast<size_t>(PyUnicode_GET_LENGTH(text.ptr()))};
   const nb::object bytes = nb::steal(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
   if (!bytes) throw nb::python_error();
   return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};

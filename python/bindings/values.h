@@ -20,10 +20,20 @@ std::optional<Tensor> packed_view_of(nb::handle value);
 /// Shares the memory of a packed array. Anything else that NumPy reads as numbers is copied. `role`
 /// starts the message of the InputError otherwise.
 HR_API Tensor to_tensor(nb::handle value, const std::string& role);
+/// The same, or a copy of strings.
+Tensor to_any_tensor(nb::handle value, const std::string& role);
 /// For an array that `_base.arrays.as_buffer` has passed.
 Tensor to_writable_tensor(nb::handle buffer);
-/// Shares the tensor's memory.
+/// Shares the tensor's memory, unless it holds strings.
 nb::object to_array(const Tensor& tensor, bool writable);
+
+/// Nothing unless `value` is a text, lists of texts, or an array of strings or of objects.
+std::optional<Tensor> to_string_tensor(nb::handle value, const std::string& role);
+nb::object from_string_tensor(const Tensor& tensor);
+/// Whether it is a dict, or a list that starts with one.
+bool is_map(nb::handle value);
+Map to_map(nb::handle value, const std::string& role);
+nb::object from_map(const Map& map);
 
 /// Nothing unless `value` is on a GPU.
 std::optional<Tensor> device_tensor_in(nb::handle value, const std::string& role, bool writable);
@@ -33,8 +43,8 @@ nb::dlpack::dtype dlpack_type(DType dtype);
 /// Keeps the tensor's memory alive.
 nb::capsule owner_of(const Tensor& tensor);
 
-/// None is nothing, and with `is_sequence` a list is a sequence.
-HR_API Datum to_datum(nb::handle value, bool is_sequence, const std::string& role);
+/// None is nothing, dicts are maps, and with `is_sequence` any other list is a sequence.
+Datum to_datum(nb::handle value, bool is_sequence, const std::string& role);
 HR_API nb::object from_datum(const Datum& datum, bool writable);
 
 /// Holds a `snapshot` of the value, so that the caller's later changes do not show.

@@ -203,7 +203,7 @@ void bind_recipes(nb::module_& module) {
         text(recipe.path), recipe.digest, nb::bytes(recipe.bytes.data(), recipe.bytes.size()),
         nb::make_tuple(given.threads, text(given.cache_dir), given.key, nb::dict(), given.precision,
                        given.device, given.placement, given.signature, given.dump_level, text(given.dump_dir),
-                       given.executor, given.scheduler, given.profiling_mode));
+                       given.executor, given.scheduler, given.profiling_mode, given.outputs));
   });
   module.def("model_from", [](const std::filesystem::path& path, const std::string& digest,
                               const nb::bytes& bytes, const ModelOptions& options) {

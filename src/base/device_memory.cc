@@ -1,12 +1,16 @@
 #include "base/device_memory.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
+
+#include "base/fail.h"
 
 namespace hr {
 
 Tensor DeviceMemory::empty(DeviceMemory* device, DType dtype, Shape shape) {
   if (device == nullptr) return Tensor::empty(dtype, std::move(shape));
+  if (dtype == DType::kString) fail<InputError>("strings cannot be on a GPU; leave them on the host");
   // Any address will do until the size is checked.
   const std::shared_ptr<void> memory = device->allocate(Tensor::view(dtype, shape, device).byte_size());
   return adopt(device, Tensor::writable_view(dtype, std::move(shape), memory.get(), memory));
@@ -20,11 +24,16 @@ Tensor DeviceMemory::to_device(DeviceMemory* device, const Tensor& tensor) {
 }
 
 void* writable_address(Tensor& tensor) {
+  if (tensor.dtype() == DType::kString) return tensor.mutable_values<std::string>().data();
   DeviceMemory* const device = DeviceMemory::of(tensor);
   return device == nullptr ? tensor.mutable_data() : DeviceMemory::adopt(nullptr, tensor).mutable_data();
 }
 
 void copy_elements(Tensor& to, const Tensor& from) {
+  if (from.dtype() == DType::kString) {
+    std::ranges::copy(from.values<std::string>(), to.mutable_values<std::string>().begin());
+    return;
+  }
   void* const address = writable_address(to);
   DeviceMemory* const device = DeviceMemory::of(to.is_on_host() ? from : to);
   if (from.size() == 0) return;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "base/enum_table.h"
@@ -10,7 +11,7 @@
 
 namespace hr {
 
-enum class DTypeKind : uint8_t { kFloat, kSigned, kUnsigned, kBool };
+enum class DTypeKind : uint8_t { kFloat, kSigned, kUnsigned, kBool, kString };
 
 struct DTypeTraits {
   /// As NumPy, or the ml_dtypes package, spells it.
@@ -57,6 +58,8 @@ constexpr std::optional<DTypeTraits> dtype_row(DType dtype) {
     case DType::kFloat6E2M3: return Row{"float6_e2m3fn", kFloat, 6, 27, kStorageOnly};
     case DType::kFloat6E3M2: return Row{"float6_e3m2fn", kFloat, 6, 28, kStorageOnly};
     case DType::kFloat4E2M1: return Row{"float4_e2m1fn", kFloat, 4, 23, kStorageOnly};
+    case DType::kString: return Row{"string", kString, 8 * sizeof(std::string), 8, kStorageOnly};
+    case DType::kStringId: return Row{"string", kString, 64, 8, kStorageOnly};
   }
   return std::nullopt;
 }
@@ -73,6 +76,11 @@ constexpr bool is_float(DType dtype) { return traits(dtype).kind == DTypeKind::k
 constexpr bool is_half(DType dtype) { return is_float(dtype) && traits(dtype).bits == 16; }
 /// Floats of 8 bits or fewer.
 constexpr bool is_tiny_float(DType dtype) { return is_float(dtype) && traits(dtype).is_storage_only; }
+constexpr bool is_string(DType dtype) { return traits(dtype).kind == DTypeKind::kString; }
+
+/// The type that a value which is declared as `dtype` has inside a run, and the reverse.
+constexpr DType type_in_run(DType dtype) { return is_string(dtype) ? DType::kStringId : dtype; }
+constexpr DType type_for_caller(DType dtype) { return is_string(dtype) ? DType::kString : dtype; }
 
 // The predicates below leave out the types that only serve as storage.
 

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "base/fail.h"
 #include "base/stored_types.h"
 
 namespace hr {
@@ -44,6 +45,7 @@ auto with_stored_type(DType dtype, Function function) {
     case DType::kInt8: return function(int8_t{});
     case DType::kInt16: return function(int16_t{});
     case DType::kInt32: return function(int32_t{});
+    case DType::kStringId:
     case DType::kInt64: return function(int64_t{});
     case DType::kUInt8: return function(uint8_t{});
     case DType::kUInt16: return function(uint16_t{});
@@ -61,6 +63,7 @@ auto with_stored_type(DType dtype, Function function) {
     case DType::kFloat6E2M3: return function(TinyFloat<6, 3, 1, Specials::kNone>{});
     case DType::kFloat6E3M2: return function(TinyFloat<6, 2, 3, Specials::kNone>{});
     case DType::kFloat4E2M1: return function(TinyFloat<4, 1, 1, Specials::kNone>{});
+    case DType::kString: fail<InputError>("strings were given where numbers are needed");
     case DType::kBool: break;
   }
   return function(stored::Boolean{});

@@ -7,6 +7,8 @@
 
 #include "base/thread_pool.h"
 
+#include <random>
+
 namespace hr {
 
 Digest Hasher::finish() {
@@ -41,5 +43,10 @@ std::vector<Digest> digests_of(std::span<const std::string_view> blocks, int thr
 }
 
 Digest digest_of(std::string_view block, int threads) { return digests_of({&block, 1}, threads)[0]; }
+
+size_t TextHash::operator()(std::string_view text) const {
+  static const uint64_t kSeed = std::random_device()();
+  return XXH3_64bits_withSeed(text.data(), text.size(), kSeed);
+}
 
 }  // namespace hr

@@ -28,6 +28,11 @@ std::string to_hex(const Digest& digest);
 std::vector<Digest> digests_of(std::span<const std::string_view> blocks, int threads);
 Digest digest_of(std::string_view block, int threads = 1);
 
+/// For tables of users' text. Each process has a seed of its own, so that no text can be made to collide.
+struct TextHash {
+  size_t operator()(std::string_view text) const;
+};
+
 /// Collects fields and hashes them in one go. `finish` leaves it ready for reuse.
 class Hasher {
  public:

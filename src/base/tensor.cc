@@ -17,7 +17,7 @@ DType dtype_named(std::string_view name) {
   std::vector<std::string_view> known;
   for (const DType dtype : all_dtypes()) {
     if (name_of(dtype) == name) return dtype;
-    known.push_back(name_of(dtype));
+    if (dtype != DType::kStringId) known.push_back(name_of(dtype));
   }
   fail<InputError>(quote(name), " is not a tensor element type; use one of ", known);
 }
@@ -48,8 +48,15 @@ Tensor Tensor::writable_view(DType dtype, Shape shape, void* data, std::shared_p
 Tensor Tensor::empty(DType dtype, Shape shape) {
   // Any address will do until the size is checked.
   Tensor tensor = view(dtype, std::move(shape), &dtype);
-  std::shared_ptr<std::byte> memory = allocate(tensor.byte_size());
   tensor.writable_ = true;
+  if (dtype == DType::kString) {
+    expect_room(tensor.byte_size());
+    auto strings = std::make_shared<std::vector<std::string>>(tensor.size_);
+    tensor.data_ = strings->data();
+    tensor.owner_ = std::move(strings);
+    return tensor;
+  }
+  std::shared_ptr<std::byte> memory = allocate(tensor.byte_size());
   tensor.data_ = memory.get();
   tensor.owner_ = std::move(memory);
   return tensor;
@@ -57,19 +64,23 @@ Tensor Tensor::empty(DType dtype, Shape shape) {
 
 Tensor Tensor::zeros(DType dtype, Shape shape) {
   Tensor tensor = empty(dtype, std::move(shape));
-  std::memset(tensor.data_, 0, tensor.byte_size());
+  if (dtype != DType::kString) std::memset(tensor.data_, 0, tensor.byte_size());
   return tensor;
 }
 
-void* Tensor::mutable_data() {
+void Tensor::expect_writable() const {
   if (!writable_) fail<InputError>("this tensor is read-only; clone() it to get one that can be written");
-  expect_host();
-  return data_;
+}
+
+void* Tensor::mutable_data() {
+  expect_writable();
+  return const_cast<void*>(data());
 }
 
 std::string_view Tensor::device() const { return device_ == nullptr ? "cpu" : device_->name(); }
 
 void Tensor::refuse_access() const {
+  if (dtype_ == DType::kString) fail<InputError>("a tensor of strings was given where numbers are needed");
   fail<InputError>("this tensor is on ", quote(device()),
                    R"(; to("cpu") gives a copy that can be read here)");
 }

@@ -124,6 +124,8 @@ double as_written(float number) {
 
 std::string describe(const TensorSpec& spec) {
   std::string text = spec.shape ? join(spec.dtype, " ", *spec.shape) : join(spec.dtype, " of any shape");
+  if (spec.key_dtype)
+    text = join(spec.is_sequence ? "maps" : "map", " from ", *spec.key_dtype, " to ", spec.dtype);
   if (spec.is_optional || spec.is_sequence)
     return join(spec.is_optional ? "optional " : "", spec.is_sequence ? "sequence of " : "", text);
   if (!spec.quantisation) return text;

@@ -42,7 +42,9 @@ class GraphHasher {
     }
   }
   void add(const std::shared_ptr<const GraphDef>& graph) { add(*graph); }
-  void add(const TensorSpec& spec) { add(spec.name, spec.dtype, spec.is_sequence, spec.is_optional); }
+  void add(const TensorSpec& spec) {
+    add(spec.name, spec.dtype, spec.is_sequence, spec.is_optional, spec.key_dtype.has_value());
+  }
   void add(const VariableDef& variable) {
     add(variable.name, variable.initial.dtype(), variable.initial.shape(), variable.next);
   }
@@ -51,10 +53,12 @@ class GraphHasher {
   }
   void add(const WeightDef& weight) {
     add(weight.name, weight.dtype(), weight.shape());
+    if (weight.dtype() == DType::kString) return add(weight.tensor);
     weights.push_back(&weight);
   }
   void add(const Tensor& tensor) {
     add(tensor.dtype(), tensor.shape());
+    if (tensor.dtype() == DType::kString) return add(tensor.values<std::string>());
     hasher.add_bytes(tensor.data(), tensor.byte_size());
   }
   void add(const Attribute& attribute) {

@@ -23,8 +23,7 @@ std::vector<Datum> bench_inputs(const Arguments& arguments, const GraphDef& grap
   if (!arguments.inputs.empty()) {
     if (!arguments.dims.empty() || !arguments.shapes.empty())
       fail<UsageError>("give either input files, or --dim and --shape");
-    const NamedTensors given = read_inputs(arguments.inputs, names_of(graph.inputs));
-    return in_declared_order(graph, {given.begin(), given.end()});
+    return in_declared_order(graph, read_model_inputs(arguments.inputs, graph.inputs));
   }
   std::vector<Datum> inputs = placeholders(graph, choose_shapes(arguments, graph.inputs));
   inputs.resize(graph.inputs.size());
@@ -33,7 +32,7 @@ std::vector<Datum> bench_inputs(const Arguments& arguments, const GraphDef& grap
   for (Datum& datum : inputs) {
     if (!std::holds_alternative<Tensor>(datum)) continue;
     Tensor& input = std::get<Tensor>(datum);
-    input = Tensor::zeros(input.dtype(), input.shape());
+    input = Tensor::zeros(type_for_caller(input.dtype()), input.shape());
     if (!is_float(input.dtype())) continue;
     const Store<double> store = storer<double>(input.dtype());
     for (int64_t i = 0; i < input.size(); ++i) store(input.mutable_data(), i, normal(random));

@@ -7,7 +7,7 @@
 
 #include "base/shape.h"
 #include "base/text.h"
-#include "cli/tensor_json.h"
+#include "cli/describing.h"
 #include "cli/values.h"
 #include "engine/engine.h"
 #include "flow/layout/layout.h"
@@ -27,7 +27,7 @@ std::string plan_text(const Arguments& arguments, GraphDef graph) {
 
 Json specs_json(const std::vector<TensorSpec>& specs) {
   Json list = Json::array();
-  for (const TensorSpec& spec : specs) list.push_back(to_json(spec));
+  for (const TensorSpec& spec : specs) list.push_back(spec_json(spec));
   return list;
 }
 

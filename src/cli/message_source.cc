@@ -7,8 +7,8 @@
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "cli/describing.h"
 #include "cli/line_reader.h"
-#include "cli/tensor_json.h"
 #include "cli/values.h"
 
 namespace hr::cli {
@@ -65,6 +65,7 @@ std::optional<double> MessageSource::expected_messages() const {
 
 Messages MessageSource::from_json(std::string_view line) const {
   const auto to_message = [](const Json& value) {
+    if (value.is_object()) return Message::of(map_from_json(value, DType::kString));
     return value.is_string() ? Message(value.get<std::string>()) : Message(tensor_from_json(value));
   };
   const bool opens_indented_document = line == "[" || line == "{";

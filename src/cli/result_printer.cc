@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "cli/tensor_json.h"
+#include "cli/describing.h"
 
 namespace hr::cli {
 namespace {
@@ -17,6 +17,7 @@ Json value_json(const Message& value, const Host& host) {
   }
   if (const auto* text = value.find<std::string>()) return *text;
   if (const auto* tensor = value.find<Tensor>()) return to_json(*tensor);
+  if (const auto* map = value.find<Map>()) return to_json(*map);
   const auto* parts = value.find<Messages>();
   if (parts == nullptr)
     fail<InputError>("a result holds ", value.payload()->type_name(),

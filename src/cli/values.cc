@@ -2,13 +2,18 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <set>
 #include <string_view>
 #include <utility>
+#include <variant>
 
 #include "base/fail.h"
+#include "base/file.h"
 #include "base/numbers.h"
 #include "formats/npy.h"
+#include "formats/tensor_json.h"
+#include "formats/unicode.h"
 
 namespace hr::cli {
 namespace {
@@ -98,6 +103,17 @@ class ShapeChooser {
   std::string notes_;
 };
 
+Json read_json_file(const std::string& path) {
+  const FileBytes file(path);
+  try {
+    Json json = parse_json(decode_text(file.bytes()));
+    file.check_read_whole();
+    return json;
+  } catch (const InputError&) {
+    rethrow_at(quote(path));
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> names_of(const std::vector<TensorSpec>& specs) {
@@ -114,23 +130,27 @@ NamedPath split_name(const std::string& argument) {
   return {argument.substr(0, equals), argument.substr(equals + 1)};
 }
 
-NamedTensors read_inputs(const std::vector<std::string>& arguments, const std::vector<std::string>& names) {
-  NamedTensors named;
-  std::vector<Tensor> unnamed;
+// `read` gives a file's values, each with its name if the file has one for it.
+template <class Value>
+static std::map<std::string, Value> match_with_inputs(const std::vector<std::string>& arguments,
+                                                      const std::vector<std::string>& names,
+                                                      const auto& read) {
+  std::map<std::string, Value> named;
+  std::vector<Value> unnamed;
   for (const std::string& argument : arguments) {
     const NamedPath given = split_name(argument);
-    NamedArrays arrays = read_arrays(given.path);
+    auto arrays = read(given.path);
     if (given.name && arrays.size() != 1)
       fail<InputError>(quote(argument), " names one input, but the file has ", arrays.size(), " arrays");
     if (given.name) arrays[0].first = *given.name;
-    for (auto& [name, tensor] : arrays) {
+    for (auto& [name, value] : arrays) {
       // numpy.savez calls arrays that are given by position arr_0, arr_1 and so on.
       if (name.empty() || (name.starts_with("arr_") && std::ranges::count(names, name) == 0)) {
-        unnamed.push_back(std::move(tensor));
+        unnamed.push_back(std::move(value));
         continue;
       }
       if (named.contains(name)) fail<InputError>("input ", quote(name), " is given twice");
-      named[name] = std::move(tensor);
+      named[name] = std::move(value);
     }
   }
   auto next = unnamed.begin();
@@ -141,6 +161,40 @@ NamedTensors read_inputs(const std::vector<std::string>& arguments, const std::v
   }
   if (next != unnamed.end()) fail<InputError>("there are more arrays than inputs (", quote_all(names), ")");
   return named;
+}
+
+NamedTensors read_inputs(const std::vector<std::string>& arguments, const std::vector<std::string>& names) {
+  return match_with_inputs<Tensor>(arguments, names, read_arrays);
+}
+
+NamedData read_model_inputs(const std::vector<std::string>& arguments, const std::vector<TensorSpec>& specs) {
+  using Source = std::variant<Tensor, Json>;
+  const auto read = [](const std::string& path) {
+    std::vector<std::pair<std::string, Source>> values;
+    if (has_extension(path, ".json")) {
+      values.emplace_back("", Source(std::in_place_type<Json>, read_json_file(path)));
+    } else {
+      for (auto& [name, tensor] : read_arrays(path))
+        values.emplace_back(name, Source(std::in_place_type<Tensor>, tensor));
+    }
+    return values;
+  };
+  NamedData inputs;
+  for (const auto& [name, source] : match_with_inputs<Source>(arguments, names_of(specs), read)) {
+    const auto spec = std::ranges::find(specs, name, &TensorSpec::name);
+    try {
+      if (const auto* tensor = std::get_if<Tensor>(&source)) {
+        inputs[name] = *tensor;
+      } else if (spec != specs.end() && spec->key_dtype) {
+        inputs[name] = map_from_json(std::get<Json>(source), *spec->key_dtype);
+      } else {
+        inputs[name] = tensor_from_json(std::get<Json>(source));
+      }
+    } catch (const InputError&) {
+      rethrow_at(join("input ", quote(name)));
+    }
+  }
+  return inputs;
 }
 
 NamedShapes choose_shapes(const Arguments& arguments, const std::vector<TensorSpec>& inputs) {

@@ -19,6 +19,8 @@ NamedPath split_name(const std::string& argument);
 
 /// From `x.npy`, `NAME=x.npy` and `all.npz`. An array without a name goes to the next free input.
 NamedTensors read_inputs(const std::vector<std::string>& arguments, const std::vector<std::string>& names);
+/// The same, and from `x.json` and `NAME=x.json`, which hold nested lists or a map.
+NamedData read_model_inputs(const std::vector<std::string>& arguments, const std::vector<TensorSpec>& specs);
 std::vector<std::string> names_of(const std::vector<TensorSpec>& specs);
 
 /// From --shape and --dim. A size that is still open becomes 1, with a note on standard error.

@@ -27,6 +27,8 @@ static constexpr const Family* kFamilies[] = {
     &kToBytes, &kFormula, &kTyped, &kRequantise, &kLookup,
     // Reductions and sampling.
     &kPool, &kSoftmax, &kLayerNorm, &kReduce, &kArgMax, &kResample, &kRoiAlign,
+    // Classical machine learning. Walking takes the trees that masks would not speed up.
+    &kTreeMasks, &kTreeWalk, &kDistances,
     // Copies.
     &kCopy, &kPackSeveral, &kPack, &kPad, &kConcat, &kInsert, &kGather, &kGatherElements, &kGatherNd,
     // Training.

@@ -6,10 +6,13 @@
 #include <thread>
 #include <utility>
 
+#include "base/dtype_traits.h"
 #include "base/memory.h"
 #include "engine/first_stage.h"
 #include "engine/inputs.h"
+#include "engine/replaced_weights.h"
 #include "engine/task_queue.h"
+#include "engine/tree_features.h"
 #include "headrace/interrupt.h"
 
 namespace hr {
@@ -53,7 +56,9 @@ Engine::Engine(GraphDef graph, const ModelOptions& options, const std::filesyste
       compiler_(std::move(graph), options_, std::move(location), path_.filename()),
       variables_(this->graph(), options.variables),
       runner_(compiler_, variables_, path_),
-      loaded_(std::make_shared<LoadedState>(this->graph(), LoadOptions())) {}
+      loaded_(std::make_shared<LoadedState>(this->graph(), LoadOptions())) {
+  check_tree_features(compiler_.context().source());
+}
 
 Model Engine::as_node(const cache::Location& pipeline, const std::string& node) {
   if (pipeline.folder.empty() || !options_.cache_dir.empty() || is_bound()) return model();
@@ -120,7 +125,7 @@ ModelSummary Engine::summarise(const CompiledStage& stage) {
   const ir::Program& program = stage.plan.program;
   for (size_t i = 0; i < summary.outputs.size(); ++i) {
     const ir::Type& type = program[program.outputs[i]].type;
-    summary.outputs[i].dtype = type.dtype;
+    summary.outputs[i].dtype = type_for_caller(type.dtype);
     summary.outputs[i].shape.emplace(type.shape.begin(), type.shape.end());
   }
   return summary;
@@ -216,15 +221,46 @@ void Engine::unload() {
   const trace::Span span = call_span("Model.unload");
   replace_loaded(std::make_shared<LoadedState>(graph(), LoadOptions()), /*is_bound=*/false);
   compiler_.forget();
+  const std::lock_guard lock(mutex_);
+  variants_.clear();
 }
 
-std::vector<Datum> Engine::run(const RunRequest& request) { return runner_.run(*loaded(), request); }
+std::shared_ptr<Engine> Engine::variant_for(const RunInputs& inputs) {
+  constexpr size_t kMaxVariants = 8;
+  const auto* named = std::get_if<std::reference_wrapper<const NamedData>>(&inputs);
+  if (named == nullptr) return nullptr;
+  const std::vector<std::string> replaced = replaced_weights(graph(), *named);
+  if (replaced.empty()) return nullptr;
+  {
+    const std::lock_guard lock(mutex_);
+    if (is_bound_) {
+      fail<InputError>("weight ", quote(replaced[0]),
+                       " cannot be replaced while `load` has bound inputs or an arena; unload the model");
+    }
+    if (const auto found = variants_.find(replaced); found != variants_.end()) return found->second;
+  }
+  ModelOptions options = options_;
+  options.variables = variables();
+  // It stays out of the compile cache, where it would displace the model's own entries.
+  const auto made =
+      std::make_shared<Engine>(with_weights_as_inputs(graph(), replaced), options, path_, cache::Location());
+  const std::lock_guard lock(mutex_);
+  if (variants_.size() == kMaxVariants) variants_.erase(variants_.begin());
+  return variants_.try_emplace(replaced, made).first->second;
+}
+
+std::vector<Datum> Engine::run(const RunRequest& request) {
+  if (const std::shared_ptr<Engine> variant = variant_for(request.inputs)) return variant->run(request);
+  return runner_.run(*loaded(), request);
+}
 
 Future Engine::launch(RunInputs inputs, RunOptions options) {
   const trace::Span span = call_span("Model.run_async");
+  std::shared_ptr<Engine> engine = variant_for(inputs);
+  if (!engine) engine = shared_from_this();
   // It shares ownership of the whole engine, which a queued run must keep alive.
-  std::shared_ptr<Runner> runner(shared_from_this(), &runner_);
-  return launcher_.launch(std::move(runner), loaded(), std::move(inputs), std::move(options));
+  std::shared_ptr<Runner> runner(engine, &engine->runner_);
+  return launcher_.launch(std::move(runner), engine->loaded(), std::move(inputs), std::move(options));
 }
 
 std::vector<Tensor> Engine::run_tensors(const RunRequest& request) {
@@ -241,11 +277,6 @@ std::vector<Tensor> Engine::run_tensors(const RunRequest& request) {
     tensors.push_back(std::move(*tensor));
   }
   return tensors;
-}
-
-std::vector<Tensor> Engine::run_tensors(const std::vector<Tensor>& inputs,
-                                        const std::vector<bool>& stays_on_device) {
-  return run_tensors({.inputs = std::span(inputs), .stays_on_device = &stays_on_device});
 }
 
 }  // namespace hr

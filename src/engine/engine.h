@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -60,8 +61,6 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Future launch(RunInputs inputs, RunOptions options);
   /// `run` for a caller that takes only tensors. Throws ModelError if an output is something else.
   std::vector<Tensor> run_tensors(const RunRequest& request);
-  std::vector<Tensor> run_tensors(const std::vector<Tensor>& inputs,
-                                  const std::vector<bool>& stays_on_device);
 
  private:
   trace::Span call_span(const char* name) const;
@@ -69,6 +68,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void compile_for_load(const InputBindings& bindings);
   void reserve_memory(LoadedState& loaded);
   void replace_loaded(std::shared_ptr<LoadedState> replacement, bool is_bound);
+  /// Null unless `inputs` replace weights.
+  std::shared_ptr<Engine> variant_for(const RunInputs& inputs);
   void forget_runs_of_parent();
 
   const ModelOptions options_;
@@ -82,6 +83,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   ForkSafeMutex mutex_;
   std::shared_ptr<LoadedState> loaded_;
   bool is_bound_ = false;
+  /// The same model with some weights as inputs, by their names. So only those who replace a weight pay for
+  /// it.
+  std::map<std::vector<std::string>, std::shared_ptr<Engine>> variants_;
   AtFork at_fork_{{.in_child = [this] { forget_runs_of_parent(); }}};
 };
 

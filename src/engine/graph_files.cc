@@ -25,7 +25,9 @@ Graph Graph::from_bytes(std::span<const std::byte> bytes, const std::string& sig
 
 void Graph::save(const std::filesystem::path& path, bool external_data) const {
   check_onnx_name(path);
-  write_onnx(with_output_shapes(builder_->graph()), path, external_data);
+  GraphDef graph = with_output_shapes(builder_->graph());
+  graph.inputs.insert(graph.inputs.end(), graph.overridable.begin(), graph.overridable.end());
+  write_onnx(graph, path, external_data);
 }
 
 }  // namespace hr

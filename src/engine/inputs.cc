@@ -6,6 +6,7 @@
 
 #include "base/device_memory.h"
 #include "base/element.h"
+#include "base/maps.h"
 
 namespace hr {
 namespace {
@@ -73,19 +74,34 @@ Tensor converted_for(const TensorSpec& spec, const Tensor& tensor) {
   return DeviceMemory::to_device(DeviceMemory::of(tensor), converted);
 }
 
-// Whether it is the kind of value that is declared: a tensor, a sequence, or nothing for an optional.
+// Whether it is the kind of value that is declared: a tensor, a sequence, a map, or nothing for an optional.
 void check_input_kind(const TensorSpec& spec, DatumRef input) {
   const char* wrong_kind = nullptr;
   if (input.tensor() != nullptr) {
-    if (spec.is_sequence) wrong_kind = "a tensor";
+    if (spec.is_sequence || spec.key_dtype) wrong_kind = "a tensor";
   } else if (input.sequence() != nullptr) {
-    if (!spec.is_sequence) wrong_kind = "a sequence";
+    if (!spec.is_sequence || spec.key_dtype) wrong_kind = "a sequence";
+  } else if (input.map() != nullptr) {
+    if (!spec.key_dtype) wrong_kind = "a map";
   } else if (!spec.is_optional) {
     wrong_kind = "empty";
   }
   if (wrong_kind != nullptr)
     fail<InputError>("input ", quote(spec.name), " is ", wrong_kind, ", but the model takes ",
                      describe(spec));
+}
+
+Map conform_map(const TensorSpec& spec, const Map& given) {
+  const std::string role = "input " + quote(spec.name);
+  check_map(given, role);
+  Map map = {converted_harmlessly(given.keys, *spec.key_dtype, "a key of " + role, "the model"),
+             converted_harmlessly(given.values, spec.dtype, "a value of " + role, "the model")};
+  const int64_t count = map.keys.size();
+  const int64_t maps = map.values.shape().size() == 2 ? map.values.shape()[0] : 1;
+  if (!spec.is_sequence && maps != 1)
+    fail<InputError>(role, " has ", maps, " maps, but the model takes one; run it once for each");
+  map.values = map.values.reshaped(spec.is_sequence ? Shape{maps, count} : Shape{count});
+  return map;
 }
 
 Shape shape_to_compile_for(const GraphDef& graph, const TensorSpec& spec,
@@ -112,8 +128,11 @@ void check_input_count(const GraphDef& graph, size_t count) {
 void check_input_name(const GraphDef& graph, const std::string& name) {
   if (std::ranges::count(graph.inputs, name, &TensorSpec::name) > 0) return;
   const bool is_weight = std::ranges::count(graph.weights, name, &WeightDef::name) > 0;
-  const std::string problem = is_weight ? join(quote(name), " is a weight, which cannot be overridden")
-                                        : join("the model has no input named ", quote(name));
+  const std::string problem =
+      is_weight
+          ? join(quote(name),
+                 " is a weight, which only a run can replace, and only if the file lists it as an input")
+          : join("the model has no input named ", quote(name));
   fail<InputError>(problem, "; its inputs are ", list_inputs(graph));
 }
 
@@ -156,6 +175,7 @@ std::vector<Datum> in_declared_order(const GraphDef& graph, const std::map<std::
 
 std::optional<Datum> conform_input(const GraphDef& graph, const TensorSpec& spec, DatumRef input) {
   check_input_kind(spec, input);
+  if (input.map() != nullptr) return conform_map(spec, *input.map());
   if (input.tensor() != nullptr) check_shape_or_batch(graph, spec, input.tensor()->shape());
   const auto is_usable = [&](const Tensor& tensor) {
     return tensor.dtype() == spec.dtype && is_aligned(tensor);
@@ -182,10 +202,13 @@ std::vector<Datum> placeholders(const GraphDef& graph, const std::map<std::strin
   check_input_names(graph, shapes);
   std::vector<Datum> inputs;
   for (const TensorSpec& spec : graph.inputs) {
-    if (spec.is_sequence) {
+    if (spec.key_dtype) {
+      inputs.emplace_back(Map{Tensor::empty(*spec.key_dtype, {0}), Tensor::empty(spec.dtype, {0})});
+    } else if (spec.is_sequence) {
       inputs.emplace_back(std::vector<Tensor>());
     } else {
-      inputs.emplace_back(Tensor::view(spec.dtype, shape_to_compile_for(graph, spec, shapes), &kNeverRead));
+      const Shape shape = shape_to_compile_for(graph, spec, shapes);
+      inputs.emplace_back(Tensor::view(type_in_run(spec.dtype), shape, &kNeverRead));
     }
   }
   for (const VariableDef& variable : graph.variables) inputs.emplace_back(variable.initial);
@@ -202,6 +225,11 @@ bool is_in_range(double value, DType to) {
 Tensor converted_harmlessly(const Tensor& tensor, DType to, std::string_view role, std::string_view taker) {
   const Tensor on_host = DeviceMemory::to_device(nullptr, tensor);
   if (on_host.dtype() == to) return on_host.clone();
+  if (is_string(on_host.dtype()) || is_string(to)) {
+    // An empty list has no type of its own.
+    if (on_host.size() == 0) return Tensor::empty(to, on_host.shape());
+    fail<InputError>(role, " is ", on_host.dtype(), ", but ", taker, " takes ", to, "; convert it first");
+  }
   if (const std::optional<double> lost = first_lost_value(on_host, to)) {
     fail<InputError>(role, " is ", on_host.dtype(), ", but ", taker, " takes ", to,
                      ", which cannot hold its value ", *lost,
@@ -211,6 +239,7 @@ Tensor converted_harmlessly(const Tensor& tensor, DType to, std::string_view rol
 }
 
 bool is_aligned(const Tensor& tensor) {
+  if (tensor.dtype() == DType::kString) return true;
   return reinterpret_cast<uintptr_t>(tensor.address()) % size_of(tensor.dtype()) == 0;
 }
 

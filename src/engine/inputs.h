@@ -45,7 +45,7 @@ std::optional<Datum> conform_input(const GraphDef& graph, const TensorSpec& spec
 void conform_inputs(const GraphDef& graph, std::vector<Datum>& inputs);
 
 /// Tensors with the right types and shapes but no contents, which is enough to compile for. Sequences
-/// are empty. The variables follow the inputs.
+/// and maps are empty, and strings are ids. The variables follow the inputs.
 std::vector<Datum> placeholders(const GraphDef& graph, const std::map<std::string, Shape>& shapes);
 
 /// Whether the float type `to` holds `value`, apart from rounding.

@@ -1,31 +1,55 @@
 // The public Model, as thin adapters over an Engine.
 #include "headrace/model.h"
 
-#include <algorithm>
 #include <functional>
 #include <utility>
 
+#include "engine/embedding.h"
 #include "engine/engine.h"
 #include "engine/open_model.h"
 #include "engine/output_shapes.h"
 #include "formats/model_file.h"
 #include "graph/graph_builder.h"
+#include "graph/select_outputs.h"
 #include "profile/session.h"
 
 namespace hr {
+
+// With the outputs that `options` choose, and all that can be said of their types.
+static GraphDef with_final_outputs(GraphDef graph, const ModelOptions& options) {
+  if (!options.outputs.empty()) graph = select_outputs(std::move(graph), options.outputs);
+  if (lacks_output_shapes(graph)) graph = with_output_shapes(std::move(graph));
+  return graph;
+}
 
 std::shared_ptr<Engine> open_engine(const std::filesystem::path& path, const ModelOptions& options) {
   profile::start_from_environment();
   const trace::Span span(trace::kCalls, "Model.open");
   GraphDef graph = read_model(path, options.signature);
   try {
-    const auto has_rank = [](const TensorSpec& spec) { return spec.shape.has_value(); };
-    if (!graph.untyped.empty() || !std::ranges::all_of(graph.outputs, has_rank))
-      graph = with_output_shapes(std::move(graph));
-    return std::make_shared<Engine>(std::move(graph), options, path);
+    return std::make_shared<Engine>(with_final_outputs(std::move(graph), options), options, path);
   } catch (const ModelError&) {
     rethrow_at(quote(path.native()));
   }
+}
+
+Model open_model_bytes(std::string_view bytes, const ModelOptions& options) {
+  profile::start_from_environment();
+  const trace::Span span(trace::kCalls, "Model.open");
+  GraphDef graph = with_final_outputs(read_model_bytes(bytes, options.signature), options);
+  return std::make_shared<Engine>(std::move(graph), options)->model();
+}
+
+ModelDetails details_of(const Model& model) {
+  const GraphDef& graph = Engine::of(model).graph();
+  return {.producer = graph.metadata.producer,
+          .domain = graph.metadata.domain,
+          .description = graph.metadata.description,
+          .graph_name = graph.name,
+          .graph_description = graph.description,
+          .version = graph.metadata.version,
+          .ir_version = graph.metadata.ir_version,
+          .overridable = graph.overridable};
 }
 
 Model open_model(GraphDef graph, const ModelOptions& options, cache::Location location) {
@@ -39,12 +63,16 @@ Model::Model(const Graph& graph, const ModelOptions& options) {
   profile::start_from_environment();
   const trace::Span span(trace::kCalls, "Model.open");
   if (!options.signature.empty()) fail<InputError>("a Graph has no signatures; choose one in Graph::load");
-  engine_ = std::make_shared<Engine>(with_output_shapes(graph.builder_->graph()), options);
+  engine_ = std::make_shared<Engine>(with_final_outputs(graph.builder_->graph(), options), options);
 }
 
 const std::vector<TensorSpec>& Model::inputs() const { return engine_->graph().inputs; }
 
 const std::vector<TensorSpec>& Model::outputs() const { return engine_->graph().outputs; }
+
+const std::map<std::string, std::string>& Model::metadata() const {
+  return engine_->graph().metadata.properties;
+}
 
 const NamedVariables& Model::variables() const { return engine_->variables(); }
 

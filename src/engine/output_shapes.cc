@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/dtype_traits.h"
 #include "base/fail.h"
 #include "engine/inputs.h"
 #include "lower/driver/stage.h"
@@ -96,20 +97,25 @@ std::optional<std::vector<Dim>> infer_shape(const std::vector<Trial>& trials, si
 
 }  // namespace
 
+bool lacks_output_shapes(const GraphDef& graph) {
+  const auto lacks_rank = [](const TensorSpec& spec) { return !spec.shape && !spec.key_dtype; };
+  return !graph.untyped.empty() || std::ranges::any_of(graph.outputs, lacks_rank);
+}
+
 GraphDef with_output_shapes(GraphDef graph) {
   const lower::Source source(std::move(graph));
   GraphDef result = source.graph();
-  const auto has_rank = [](const TensorSpec& spec) { return spec.shape.has_value(); };
-  const auto is_ranked_tensor = [](const TensorSpec& spec) { return spec.shape && !spec.is_sequence; };
-  if (std::ranges::all_of(result.outputs, has_rank) || !std::ranges::all_of(result.inputs, is_ranked_tensor))
-    return result;
+  const auto is_ranked_tensor = [](const TensorSpec& spec) {
+    return spec.shape && !spec.is_sequence && !spec.key_dtype;
+  };
+  if (!lacks_output_shapes(result) || !std::ranges::all_of(result.inputs, is_ranked_tensor)) return result;
 
   const std::vector<Trial> trials = successful_trials(source);
   if (trials.empty()) return result;
   for (size_t i = 0; i < result.outputs.size(); ++i) {
     TensorSpec& output = result.outputs[i];
     const bool was_untyped = result.untyped.erase(output.name) > 0;
-    if (was_untyped) output.dtype = trials[0].outputs[i].dtype;
+    if (was_untyped) output.dtype = type_for_caller(trials[0].outputs[i].dtype);
     if (!output.shape) output.shape = infer_shape(trials, i);
   }
   return result;

@@ -102,6 +102,10 @@ Axis axis_after(const ir::Program& program, const ir::Node& node, size_t operand
     case Op::kLayerNorm:
     case Op::kRequantise: return axis_if(axis < rank - 1, axis);
     case Op::kFourier: return axis_if(axis < rank - 2, axis);
+    case Op::kFind: return axis;
+    case Op::kForest:
+    case Op::kDistances:
+    case Op::kCouple:
     case Op::kPool:
     case Op::kConv: return axis_if(axis == 0, axis);
     default: return std::nullopt;

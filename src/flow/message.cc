@@ -13,6 +13,7 @@ namespace hr {
 std::string Payload::readable(const std::type_info& type) {
   if (type == typeid(Tensor)) return "a tensor";
   if (type == typeid(std::string)) return "a string";
+  if (type == typeid(Map)) return "a map";
   if (type == typeid(Messages)) return "a list";
   const std::unique_ptr<char, void (*)(void*)> name(
       abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), std::free);

@@ -9,6 +9,8 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/shape.h"
+#include "base/string_table.h"
+#include "formats/npy_strings.h"
 #include "ir/builder.h"
 
 namespace hr {
@@ -25,7 +27,8 @@ std::string type_code_of(DType dtype) {
     case DTypeKind::kFloat: return "f" + size;
     case DTypeKind::kSigned: return "i" + size;
     case DTypeKind::kUnsigned: return "u" + size;
-    case DTypeKind::kBool: break;
+    case DTypeKind::kBool:
+    case DTypeKind::kString: break;
   }
   return "b" + size;
 }
@@ -37,7 +40,7 @@ DType dtype_described_by(std::string_view description) {
       return dtype;
   }
   fail<InputError>("its elements have type ", quote(description.substr(0, 32)),
-                   "; save an array of floats, integers or bools");
+                   "; save an array of floats, integers or bools, or of strings after astype(str)");
 }
 
 // The text that follows `'key':` in the header, which is a Python dict.
@@ -109,11 +112,16 @@ Tensor decode_npy(std::string_view bytes, const std::shared_ptr<const void>& own
   const auto [header, elements] = split_npy(bytes);
   const std::string_view quoted_type = after_key(header, "descr");
   const std::string_view type = quoted_type.substr(1, quoted_type.find(quoted_type[0], 1) - 1);
-  const DType dtype = dtype_described_by(type);
   Shape shape = parse_shape(after_key(header, "shape"));
   const bool is_column_major = after_key(header, "fortran_order").starts_with("True");
   if (is_column_major) std::ranges::reverse(shape);
+  if (is_npy_string_type(type)) {
+    StringTable table;
+    const Tensor strings = decode_npy_strings(type, shape, elements);
+    return is_column_major ? table.decode(reverse_axes(table.encode(strings))) : strings;
+  }
 
+  const DType dtype = dtype_described_by(type);
   Tensor stored = Tensor::view(dtype, shape, elements.data(), owner);
   if (elements.size() < stored.byte_size()) {
     fail<InputError>("it is cut off: ", stored.size(), " ", dtype, " values need ", stored.byte_size(),
@@ -125,12 +133,9 @@ Tensor decode_npy(std::string_view bytes, const std::shared_ptr<const void>& own
   return is_column_major ? reverse_axes(tensor) : tensor;
 }
 
-std::string encode_npy_header(const Tensor& tensor) {
-  if (!is_numpy_type(tensor.dtype())) fail<InputError>("NumPy's files cannot hold ", tensor.dtype());
-  const char* byte_order = size_of(tensor.dtype()) == 1 ? "|" : "<";
-  std::string header =
-      join("{'descr': '", byte_order, type_code_of(tensor.dtype()), "', 'fortran_order': False, 'shape': (");
-  for (const int64_t size : tensor.shape()) header += join(size, ", ");
+static std::string encode_npy_header(std::string_view type, const Shape& shape) {
+  std::string header = join("{'descr': '", type, "', 'fortran_order': False, 'shape': (");
+  for (const int64_t size : shape) header += join(size, ", ");
   header += "), }";
 
   // Spaces and a newline fill it up to where the elements are aligned.
@@ -144,10 +149,21 @@ std::string encode_npy_header(const Tensor& tensor) {
   return join(kNpySignature, version, length_bytes, header);
 }
 
+EncodedNpy encode_npy(const Tensor& tensor) {
+  if (tensor.dtype() == DType::kString) {
+    const Tensor letters = code_points_of(tensor);
+    return {encode_npy_header(join("<U", letters.shape()[1]), tensor.shape()), letters};
+  }
+  if (!is_numpy_type(tensor.dtype())) fail<InputError>("NumPy's files cannot hold ", tensor.dtype());
+  const char* byte_order = size_of(tensor.dtype()) == 1 ? "|" : "<";
+  return {encode_npy_header(byte_order + type_code_of(tensor.dtype()), tensor.shape()), tensor};
+}
+
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   AtomicFile file(path);
-  file.write(encode_npy_header(tensor));
-  file.write(bytes_in(tensor));
+  const EncodedNpy encoded = encode_npy(tensor);
+  file.write(encoded.header);
+  file.write(bytes_in(encoded.elements));
   file.commit();
 }
 

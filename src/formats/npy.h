@@ -17,8 +17,12 @@ using NamedArrays = std::vector<std::pair<std::string, Tensor>>;
 /// Reads either byte order, and C or Fortran order. With an `owner` of the bytes, it copies them only if
 /// it must reorder them. Throws InputError.
 Tensor decode_npy(std::string_view bytes, const std::shared_ptr<const void>& owner = {});
-/// All of the tensor's .npy file but its elements, which follow as they are in memory.
-std::string encode_npy_header(const Tensor& tensor);
+/// A .npy file is its header, and then the bytes of `elements`.
+struct EncodedNpy {
+  std::string header;
+  Tensor elements;
+};
+EncodedNpy encode_npy(const Tensor& tensor);
 void write_npy(const std::filesystem::path& path, const Tensor& tensor);
 
 /// Whether the bytes start as a .npy or .npz file does.

@@ -47,11 +47,11 @@ NamedArrays read_arrays(const std::filesystem::path& path) {
 
 void write_npz(const std::filesystem::path& path, const NamedArrays& arrays) {
   // The entries point into these, so they must not move.
-  std::deque<std::string> headers;
+  std::deque<EncodedNpy> files;
   std::vector<ZipEntry> entries;
   for (const auto& [name, tensor] : arrays) {
-    headers.push_back(encode_npy_header(tensor));
-    entries.push_back({.name = join(name, kNpyExtension), .parts = {headers.back(), bytes_in(tensor)}});
+    const EncodedNpy& file = files.emplace_back(encode_npy(tensor));
+    entries.push_back({.name = join(name, kNpyExtension), .parts = {file.header, bytes_in(file.elements)}});
   }
   write_zip(path, entries);
 }

@@ -64,6 +64,8 @@ Value GraphBuilder::constant(const Tensor& tensor, const std::string& name) {
 }
 
 Value GraphBuilder::variable(const std::string& name, const Tensor& initial) {
+  if (is_string(initial.dtype()))
+    fail<InputError>("variable ", quote(name), " must hold numbers, not strings");
   if (outer_)
     fail<ModelError>("a subgraph cannot have variables; make ", quote(name), " in the outermost graph");
   Value value = new_value(name, initial.dtype());
@@ -98,20 +100,31 @@ static void split_off_domain(NodeDef& node) {
   node.op.erase(0, dot + 1);
 }
 
+// Version 5 of the machine learning domain adds TreeEnsemble, and drops the two older tree operators.
+static void import_domain_of(const NodeDef& node, GraphDef& graph) {
+  graph.opsets.try_emplace(node.domain, node.domain == kMlDomain ? 4 : 1);
+  if (node.domain == kMlDomain && node.op == "TreeEnsemble") graph.opsets[kMlDomain] = 5;
+}
+
 // ONNX requires all outputs of some operators, whether they are read or not.
 static size_t required_outputs(const NodeDef& node) {
+  if (node.domain == kMlDomain && node.op.ends_with("Classifier")) return 2;
   if (!node.domain.empty()) return 1;
-  if (node.op == "TopK") return 2;
+  if (node.op == "TopK" || node.op == "StringSplit") return 2;
   if (node.op == "DynamicQuantizeLinear") return 3;
   return 1;
 }
 
 std::vector<Value> GraphBuilder::add_outputs(NodeDef& node, const std::vector<Value>& inputs, size_t count) {
+  InputTypes input_types;
+  for (const Value& input : inputs)
+    input_types.push_back(input.name_.empty() ? std::nullopt : std::optional(input.dtype_));
   std::vector<Value> results;
   for (size_t i = 0; i < std::max(count, required_outputs(node)); ++i) {
-    const TensorSpec type = result_type(node, inputs, i);
+    const TensorSpec type = result_type(node, input_types, i);
     Value value = new_value(unused_name(node.op), type.dtype);
     value.is_sequence_ = type.is_sequence;
+    value.key_dtype_ = type.key_dtype;
     node.outputs.push_back(value.name_);
     if (i < count) results.push_back(std::move(value));
   }
@@ -126,7 +139,7 @@ std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inpu
       return input.graph_->op(std::move(node), inputs, outputs);
   }
   split_off_domain(node);
-  if (!node.domain.empty()) outermost().graph_.opsets.try_emplace(node.domain, 1);
+  if (!node.domain.empty()) import_domain_of(node, outermost().graph_);
   for (const Value& input : inputs) {
     if (input.graph_) expect_visible(input);
     node.inputs.push_back(input.name_);
@@ -155,7 +168,10 @@ void GraphBuilder::output(const Value& value, const std::string& name) {
     graph_.nodes.push_back({.op = "Identity", .inputs = {value.name_}, .outputs = {chosen}});
   }
   output_names_.insert(chosen);
-  graph_.outputs.push_back({.name = chosen, .dtype = value.dtype_, .is_sequence = value.is_sequence_});
+  graph_.outputs.push_back({.name = chosen,
+                            .dtype = value.dtype_,
+                            .is_sequence = value.is_sequence_,
+                            .key_dtype = value.key_dtype_});
 }
 
 Value Value::constant_like(double number) const {

@@ -21,9 +21,8 @@ std::optional<DType> dtype_from_onnx(int64_t code) {
 int32_t onnx_code_of(DType dtype) { return traits(dtype).onnx_code; }
 
 std::string onnx_type_name(int64_t code) {
-  enum Code : uint8_t { kUndefined = 0, kString = 8, kComplex64 = 14, kComplex128 = 15 };
+  enum Code : uint8_t { kUndefined = 0, kComplex64 = 14, kComplex128 = 15 };
   if (code == kUndefined) return "undefined";
-  if (code == kString) return "string";
   if (code == kComplex64 || code == kComplex128) return "complex";
   return join("number ", code);
 }

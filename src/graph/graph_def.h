@@ -67,8 +67,11 @@ struct ModelMetadata {
   std::string description;
   std::string domain;
   int64_t version = 0;
-  /// Its `metadata_props`, as encoded.
-  std::vector<std::string> properties;
+  /// Its `metadata_props`.
+  std::map<std::string, std::string> properties;
+  /// A saved file has its own of these two.
+  std::string producer;
+  int64_t ir_version = 0;
 };
 
 struct GraphDef {
@@ -81,6 +84,8 @@ struct GraphDef {
   /// The inputs that declare a batch of 1, but take any other too.
   std::set<std::string> any_batch;
   std::vector<WeightDef> weights;
+  /// The weights that the file also lists as inputs, which a caller may therefore replace.
+  std::vector<TensorSpec> overridable;
   /// Only the outermost graph has any.
   std::vector<VariableDef> variables;
   std::vector<NodeDef> nodes;
@@ -99,6 +104,8 @@ struct GraphDef {
 
 /// The domain of Headrace's own operators, for what ONNX has none for.
 inline constexpr const char* kOwnDomain = "headrace";
+/// That of the standard's operators for classical machine learning.
+inline constexpr const char* kMlDomain = "ai.onnx.ml";
 /// That of the operators which only a LanguageModel may use, because one of them changes an input.
 inline constexpr const char* kDecoderDomain = "headrace.decoder";
 

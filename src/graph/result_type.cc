@@ -47,14 +47,17 @@ constexpr FixedResultType kFixedResultTypes[] = {
     {.op = "MaxPool", .dtype = DType::kInt64, .output = 1},
     {"MelWeightMatrix", DType::kFloat32},
     {"Multinomial", DType::kInt32},
+    {"MurmurHash3", DType::kUInt32},
     {"NonMaxSuppression", DType::kInt64},
     {"NonZero", DType::kInt64},
     {"OptionalHasElement", DType::kBool},
     {"QAttention", DType::kFloat32},
     {.op = "QEmbedLayerNormalization", .dtype = DType::kFloat32, .output = 0},
+    {"RegexFullMatch", DType::kBool},
     {"SequenceLength", DType::kInt64},
     {"Shape", DType::kInt64},
     {"Size", DType::kInt64},
+    {.op = "StringSplit", .dtype = DType::kInt64, .output = 1},
     {"TfIdfVectorizer", DType::kFloat32},
     {.op = "TopK", .dtype = DType::kInt64, .output = 1},
     {.op = "Unique", .dtype = DType::kInt64, .output = 1},
@@ -97,29 +100,62 @@ std::optional<DType> dtype_in_attributes(const NodeDef& node) {
   for (const auto& [name, attribute] : node.attributes) {
     if (const auto* tensor = std::get_if<Tensor>(&attribute)) return tensor->dtype();
     if (name.starts_with("value_int")) return DType::kInt64;
+    if (name.starts_with("value_string")) return DType::kString;
+    if (name == "positive" && std::holds_alternative<int64_t>(attribute) && std::get<int64_t>(attribute) == 0)
+      return DType::kInt32;
     const auto* code = std::get_if<int64_t>(&attribute);
     if (code != nullptr && std::ranges::count(kTypeAttributes, name) > 0) return dtype_from_onnx(*code);
   }
   return std::nullopt;
 }
 
-DType result_dtype(const NodeDef& node, const std::vector<Value>& inputs, size_t output) {
+DType result_dtype(const NodeDef& node, const InputTypes& inputs, size_t output) {
   if (const std::optional<DType> named = dtype_in_attributes(node)) return *named;
   for (const FixedResultType& row : kFixedResultTypes) {
     if (row.op == node.op && (row.output == kEveryOutput || row.output == output)) return row.dtype;
   }
-  const auto is_given = [&](size_t input) { return input < inputs.size() && !inputs[input].name().empty(); };
+  const auto is_given = [&](size_t input) { return input < inputs.size() && inputs[input].has_value(); };
   for (const ResultLikeInput& row : kResultsLikeInputs) {
     if (row.op != node.op || output < row.first_output) continue;
-    if (is_given(row.input)) return inputs[row.input].dtype();
+    if (is_given(row.input)) return *inputs[row.input];
     if (row.if_left_out) return *row.if_left_out;
   }
-  return is_given(0) ? inputs[0].dtype() : DType::kFloat32;
+  return is_given(0) ? *inputs[0] : DType::kFloat32;
+}
+
+// The type of the list that the attribute `stem` has, under a name such as "values_floats".
+std::optional<DType> type_of_list(const NodeDef& node, std::string_view stem) {
+  for (const auto& [name, attribute] : node.attributes) {
+    if (!name.starts_with(stem)) continue;
+    if (const auto* tensor = std::get_if<Tensor>(&attribute)) return tensor->dtype();
+    if (name.ends_with("strings")) return DType::kString;
+    return name.ends_with("floats") ? DType::kFloat32 : DType::kInt64;
+  }
+  return std::nullopt;
+}
+
+TensorSpec ml_result_type(const NodeDef& node, DType input, size_t output) {
+  constexpr std::string_view kLikeInput[] = {"ArrayFeatureExtractor", "Binarizer", "DictVectorizer",
+                                             "Imputer", "TreeEnsemble"};
+  if (std::ranges::count(kLikeInput, node.op) > 0) return {.dtype = input};
+  const DType labels = type_of_list(node, "classlabels_").value_or(DType::kInt64);
+  if (node.op == "ZipMap") return {.is_sequence = true, .key_dtype = labels};
+  if (node.op.ends_with("Classifier") && output == 0) return {.dtype = labels};
+  if (node.op == "LabelEncoder" || node.op == "CategoryMapper") {
+    const DType other = input == DType::kString ? DType::kInt64 : DType::kString;
+    return {.dtype = type_of_list(node, "values_").value_or(other)};
+  }
+  const auto found = node.attributes.find("cast_to");
+  const auto* cast_to = found == node.attributes.end() ? nullptr : std::get_if<std::string>(&found->second);
+  if (cast_to == nullptr || *cast_to == "TO_FLOAT") return {.dtype = DType::kFloat32};
+  return {.dtype = *cast_to == "TO_STRING" ? DType::kString : DType::kInt64};
 }
 
 }  // namespace
 
-TensorSpec result_type(const NodeDef& node, const std::vector<Value>& inputs, size_t output) {
+TensorSpec result_type(const NodeDef& node, const InputTypes& inputs, size_t output) {
+  if (node.domain == kMlDomain && !inputs.empty() && inputs[0])
+    return ml_result_type(node, *inputs[0], output);
   if (!node.subgraphs.empty()) {
     const std::vector<TensorSpec>& results = node.subgraphs.begin()->second->outputs;
     // The first result of a Loop's body is its condition.

@@ -10,16 +10,18 @@
 #include "ir/attributes/blocks.h"
 #include "ir/attributes/cached_attention.h"
 #include "ir/attributes/products.h"
+#include "ir/attributes/tabular.h"
 #include "ir/attributes/training.h"
 
 namespace hr::ir {
 
 /// Compact, since a large program that outgrows the processor's caches slows every pass.
-using Attrs = CompactVariant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Permutation, Region,
-                             Pads, Insertion, AlongAxis, Reduction, ArgMax, TopK, Cumulative, Scatter,
-                             Softmax, Norm, Pool, MatMul, Conv, Attention, RoiAlign, Recurrent, Fourier,
-                             Random, Packing, Transfer, Bottleneck, Requantisation, WeightGradient,
-                             WindowGradient, Blocks, BlockPanels, BlockMatMul, CachedAttention>;
+using Attrs =
+    CompactVariant<std::monostate, Type, InputIndex, Literal, Bounds, Formula, Permutation, Region, Pads,
+                   Insertion, AlongAxis, Reduction, ArgMax, TopK, Cumulative, Scatter, Softmax, Norm, Pool,
+                   MatMul, Conv, Attention, RoiAlign, Recurrent, Fourier, Random, Packing, Transfer,
+                   Bottleneck, Requantisation, WeightGradient, WindowGradient, Blocks, BlockPanels,
+                   BlockMatMul, CachedAttention, Forest, Find, Coupling>;
 
 /// Calls `f(name, value)` for each field.
 void for_each_field(const Attrs& attrs, auto&& f) {

@@ -164,6 +164,10 @@ constexpr std::optional<OpTraits> row_of(Op op) {
     case Op::kInsert: return other("insert");
     case Op::kRequantise: return other("requantise");
     case Op::kLookup: return other("lookup");
+    case Op::kForest: return other("forest");
+    case Op::kFind: return other("find");
+    case Op::kDistances: return other("distances");
+    case Op::kCouple: return other("couple");
     case Op::kDequantiseBlocks: return other("dequantise_blocks");
     case Op::kPackBlocks: return other("pack_blocks");
     case Op::kBlockMatMul: return other("block_matmul");

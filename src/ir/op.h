@@ -108,6 +108,12 @@ enum class Op : uint8_t {
   kLookup,      // table [256], a; or table [256, 256], a, b. All are bytes, and a and b have one shape
   kCachedAttention,  // CachedAttention
 
+  // Classical machine learning.
+  kForest,     // Forest; see ForestOperand in ir/forest.h. Gives [rows, targets]
+  kFind,       // Find; x, keys [n]. Gives each element's place among the keys, or n
+  kDistances,  // x [rows, depth], points [depth, n]. Gives the squares of their distances, [rows, n]
+  kCouple,     // Coupling; float32 [rows, pairs]. Gives [rows, classes]
+
   // Weights in blocks. Lowering makes the first, of constants only, and the CPU turns its readers into the
   // rest.
   kDequantiseBlocks,  // Blocks; gives float32 [rows, depth]

@@ -41,6 +41,17 @@ static std::vector<Lowering> collect_lowerings() {
       fixed_point_lowerings(),
       quantisation_lowerings(),
       quantised_product_lowerings(),
+      // In tabular/
+      encoder_lowerings(),
+      linear_model_lowerings(),
+      map_lowerings(),
+      preprocessing_lowerings(),
+      svm_lowerings(),
+      tree_lowerings(),
+      // In strings/
+      ngram_lowerings(),
+      string_lowerings(),
+      tokenizer_lowerings(),
       // In host/
       control_lowerings(),
       rare_lowerings(),

@@ -3,10 +3,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
+#include "base/string_table.h"
 #include "lower/node_context.h"
 
 namespace hr::lower {
@@ -20,6 +23,9 @@ inline constexpr std::string_view kAnyAttributes = "*";
 
 class HostCall;
 using Data = std::vector<Datum>;
+
+/// What an operator has made of its attributes, once for all shapes and runs.
+using Prepared = std::shared_ptr<const void>;
 
 /// An operator's function. It either emits IR, or computes the results on the host, between two stages.
 struct Code {
@@ -59,7 +65,22 @@ struct Lowering {
   bool is_foldable = false;
   /// Called when the model is opened. Throws ModelError on a use of the operator that Headrace lacks.
   void (*check)(const NodeView& node) = nullptr;
+  /// Called when the model is opened, for attributes that are large or must be parsed. It adds the strings
+  /// that the operator knows to the model's table. Throws ModelError if the node is malformed.
+  Prepared (*prepare)(const NodeView& node, StringTable& strings) = nullptr;
+  /// For a cast: it runs on the host in place of `code`, where numbers become strings or the reverse.
+  Data (*cast_strings)(HostCall& call) = nullptr;
 };
+
+/// As a row's `prepare`: makes a `T`, which the operator's function gets from `NodeView::prepared`.
+template <class T>
+Prepared prepare_as(const NodeView& node, StringTable& strings) {
+  if constexpr (std::is_constructible_v<T, const NodeView&, StringTable&>) {
+    return std::make_shared<const T>(node, strings);
+  } else {
+    return std::make_shared<const T>(node);
+  }
+}
 
 constexpr uint32_t only_input(int index) { return 1U << index; }
 /// Includes `last`.
@@ -105,6 +126,19 @@ std::span<const Lowering> signal_lowerings();
 std::span<const Lowering> fixed_point_lowerings();
 std::span<const Lowering> quantisation_lowerings();
 std::span<const Lowering> quantised_product_lowerings();
+
+// In tabular/
+std::span<const Lowering> encoder_lowerings();
+std::span<const Lowering> linear_model_lowerings();
+std::span<const Lowering> map_lowerings();
+std::span<const Lowering> preprocessing_lowerings();
+std::span<const Lowering> svm_lowerings();
+std::span<const Lowering> tree_lowerings();
+
+// In strings/
+std::span<const Lowering> ngram_lowerings();
+std::span<const Lowering> string_lowerings();
+std::span<const Lowering> tokenizer_lowerings();
 
 // In host/
 std::span<const Lowering> control_lowerings();

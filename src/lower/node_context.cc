@@ -56,6 +56,10 @@ DType NodeView::dtype(std::string_view name, std::optional<DType> fallback) cons
   return *dtype;
 }
 
+std::string NodeView::text(std::string_view name, std::optional<std::string> fallback) const {
+  return or_fallback(find<std::string>(name), name, std::move(fallback));
+}
+
 std::string_view NodeView::choice(std::string_view name,
                                   std::initializer_list<std::string_view> choices) const {
   const auto* found = find<std::string>(name);
@@ -139,7 +143,7 @@ int64_t NodeContext::axis(std::optional<int64_t> fallback) const {
 }
 
 Values NodeContext::as(Builder& b, std::string_view op, const Values& inputs, int64_t opset) const {
-  const NodeContext other(b, def(), opset, inputs, entropy_, mode_);
+  const NodeContext other(b, NodeView(def(), opset), inputs, entropy_, mode_);
   return find_lowering("", op, opset)->code.lower(b, other);
 }
 

@@ -4,9 +4,12 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/fail.h"
 #include "graph/graph_def.h"
 #include "ir/builder.h"
 
@@ -22,7 +25,8 @@ inline constexpr int64_t kNewestOpset = 29;
 /// A node's attributes. Their kinds were checked when the model was opened.
 class NodeView {
  public:
-  NodeView(const NodeDef& def, int64_t opset) : def_(def), opset_(opset) {}
+  NodeView(const NodeDef& def, int64_t opset, const void* prepared = nullptr)
+      : def_(def), opset_(opset), prepared_(prepared) {}
 
   const NodeDef& def() const { return def_; }
   int64_t opset() const { return opset_; }
@@ -30,11 +34,25 @@ class NodeView {
   /// Whether the node has this optional output.
   bool wants(size_t output) const { return output < def_.outputs.size() && !def_.outputs[output].empty(); }
 
+  bool is_prepared() const { return prepared_ != nullptr; }
+  /// What the `prepare` of the node's row has made.
+  template <class T>
+  const T& prepared() const {
+    HR_ASSERT(prepared_ != nullptr);
+    return *static_cast<const T*>(prepared_);
+  }
+
   /// Null if the attribute is absent.
   template <class T>
   const T* find(std::string_view name) const {
     const auto found = def_.attributes.find(name);
     return found == def_.attributes.end() ? nullptr : &std::get<T>(found->second);
+  }
+  /// Empty if the attribute is absent.
+  template <class T>
+  std::span<const T> items(std::string_view name) const {
+    const auto* found = find<std::vector<T>>(name);
+    return found != nullptr ? std::span<const T>(*found) : std::span<const T>();
   }
   /// Without a fallback, the attribute is required. The same holds below.
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
@@ -50,6 +68,7 @@ class NodeView {
   /// Empty if the attribute is absent.
   std::vector<double> numbers(std::string_view name) const;
   DType dtype(std::string_view name, std::optional<DType> fallback = {}) const;
+  std::string text(std::string_view name, std::optional<std::string> fallback = {}) const;
   /// A string that must be one of `choices`. The first is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
 
@@ -61,6 +80,7 @@ class NodeView {
  private:
   const NodeDef& def_;
   int64_t opset_;
+  const void* prepared_;
 };
 
 /// What a graph is lowered for. A trainer needs one program, so kEvaluate and kTrain unroll loops. Only
@@ -71,9 +91,9 @@ enum class Mode : uint8_t { kRun, kAnalyse, kEvaluate, kTrain };
 /// A node's attributes and inputs. The number of inputs was checked when the model was opened.
 class NodeContext : public NodeView {
  public:
-  NodeContext(const Builder& b, const NodeDef& def, int64_t opset, const Values& inputs, Value entropy = {},
+  NodeContext(const Builder& b, const NodeView& node, const Values& inputs, Value entropy = {},
               Mode mode = Mode::kRun)
-      : NodeView(def, opset), b_(b), inputs_(inputs), entropy_(entropy), mode_(mode) {}
+      : NodeView(node), b_(b), inputs_(inputs), entropy_(entropy), mode_(mode) {}
 
   bool trains() const { return mode_ == Mode::kTrain; }
   /// Whether the program goes straight to the passes and a back end.

@@ -55,6 +55,8 @@ static double count_flops(const ir::Program& program, const ir::Node& node) {
     case Op::kReduce:
     case Op::kArgMax:
     case Op::kCumulate: return read;
+    case Op::kForest: return size / columns * real(node.get<ir::Forest>().steps);
+    case Op::kDistances: return 3 * read * columns;
     case Op::kSoftmax: return 5 * size;
     case Op::kLayerNorm: return 8 * size;
     default: return ir::is_elementwise(node.op) ? size : 0;

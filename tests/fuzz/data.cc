@@ -1,7 +1,7 @@
 // Arrays, tables, images and checkpoints, through to a run or a step of training.
 #include "base/bytes.h"
 #include "base/hash.h"
-#include "cli/tensor_json.h"
+#include "cli/describing.h"
 #include "cli/training_data.h"
 #include "formats/image.h"
 #include "formats/npy.h"
@@ -14,7 +14,8 @@ namespace hr::fuzz {
 static Trainer new_trainer() { return Trainer(scratch() / "dense.onnx", {.batch_size = 4}); }
 
 static std::string npy_file_of(const Tensor& tensor) {
-  return encode_npy_header(tensor).append(bytes_in(tensor));
+  const EncodedNpy encoded = encode_npy(tensor);
+  return encoded.header + std::string(bytes_in(encoded.elements));
 }
 
 void arrays(std::string_view bytes) {

@@ -24,6 +24,11 @@ Tensor random_input(const TensorSpec& spec, std::mt19937& random) {
   for (const Dim& dim : spec.shape.value_or(std::vector<Dim>(random() % 5)))
     shape.push_back(dim.size.value_or(open));
   Tensor tensor = Tensor::empty(spec.dtype, shape);
+  if (spec.dtype == DType::kString) {
+    constexpr const char* kTexts[] = {"", "a", "b", "the Cat sat, a dog", " 1.5", "\xC3\x89t\xC3\xA9", "\xFF"};
+    for (std::string& text : tensor.mutable_values<std::string>()) text = kTexts[random() % std::size(kTexts)];
+    return tensor;
+  }
   constexpr double kValues[] = {0, 1, 2, 1, -1, 3, 0.25, -7, 1e12, INFINITY, NAN};
   const size_t choices = random() % 4 == 0 ? std::size(kValues) : 2 + random() % 3;
   const Store<double> write = storer<double>(spec.dtype);
@@ -31,6 +36,16 @@ Tensor random_input(const TensorSpec& spec, std::mt19937& random) {
   for (int64_t i = 0; i < std::min<int64_t>(tensor.size(), 1024); ++i)
     write(tensor.mutable_data(), i, kValues[random() % choices]);
   return tensor;
+}
+
+Datum random_datum(const TensorSpec& spec, std::mt19937& random) {
+  if (spec.key_dtype) {
+    const std::vector<Dim> count = {static_cast<int64_t>(random() % 4)};
+    return Map{random_input({.dtype = *spec.key_dtype, .shape = count}, random),
+               random_input({.dtype = spec.dtype, .shape = count}, random)};
+  }
+  if (spec.is_sequence) return std::vector{random_input(spec, random), random_input(spec, random)};
+  return random_input(spec, random);
 }
 
 // The bytes also choose the kernels and the inputs, so that a finding repeats.
@@ -41,10 +56,7 @@ void read_and_run(std::string_view bytes, Read read) {
   const Model model = read(ModelOptions{.threads = 1 + static_cast<int>(random() % 2),
                                         .executor = random() % 4 == 0 ? "parallel" : "linear"});
   std::vector<Datum> inputs;
-  for (const TensorSpec& spec : model.inputs())
-    inputs.push_back(spec.is_sequence
-                         ? Datum(std::vector{random_input(spec, random), random_input(spec, random)})
-                         : random_input(spec, random));
+  for (const TensorSpec& spec : model.inputs()) inputs.push_back(random_datum(spec, random));
   model.run_any(inputs);
 }
 

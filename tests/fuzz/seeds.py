@@ -22,6 +22,7 @@ TESTS = Path(__file__).parents[1] / "python"
 sys.path.insert(0, str(TESTS))
 # The small models that these open are the seeds, so a new operator's test is one too.
 SUITES = ["operators", "fused_operators", "quantised", "control_flow"]
+SUITES += ["trees", "tabular_operators", "strings"]
 SUITES += ["tflite_operators", "tflite_quantised", "tflite_state"]
 OUT = Path(sys.argv[1])
 LARGEST = 16 << 10
@@ -55,12 +56,12 @@ def keep_model(content):
 
 
 def models_of_the_tests():
-    def open_source(source, real=hr._engine.model.open_source, **options):
+    def open_model(source, options, real=hr._engine.model.open_model):
         if isinstance(source, bytes):
             keep_model(source)
-        return real(source, **options)
+        return real(source, options)
 
-    with mock.patch("headrace._engine.model.open_source", open_source):
+    with mock.patch("headrace._engine.model.open_model", open_model):
         assert pytest.main(["-q", *(str(TESTS / f"test_{s}.py") for s in SUITES)]) == 0
         assert pytest.main(["-q", str(TESTS / "test_tflite_files.py"), "-k", "circles"]) == 0
 
@@ -118,7 +119,7 @@ def packages():
 
 
 def arrays():
-    for dtype in ["<f4", ">f8", "<f2", "|b1", ">i2", "<u8"]:
+    for dtype in ["<f4", ">f8", "<f2", "|b1", ">i2", "<u8", "<U3", ">U1", "|S2"]:
         for array in [np.ones((), dtype), np.ones((0, 2), dtype), np.ones((2, 3, 2), dtype, "F")]:
             for save in [np.save, np.savez, np.savez_compressed]:
                 save(saved := io.BytesIO(), array)

@@ -49,7 +49,14 @@ def assert_close(actual, expected, tolerance=1e-4):
         for pair in zip(actual, expected, strict=True):
             assert_close(*pair, tolerance)
         return
+    if isinstance(expected, dict):
+        assert list(actual) == list(expected)
+        assert_close(np.array([*actual.values()]), np.array([*expected.values()]), tolerance)
+        return
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype == object:
+        assert actual.tolist() == expected.tolist()
+        return
     if expected.dtype.kind != "f":
         # A tolerance of 1 allows quantised values to round the other way.
         difference = actual.astype(np.int64) - expected.astype(np.int64)
@@ -70,19 +77,20 @@ def assert_matches_onnxruntime(source, *feeds, tolerance=1e-4):
             assert_close(actual, expected, tolerance)
 
 
-def operator_model(op, inputs, *, outputs=1, opset=21, constant=(), **attributes):
+def operator_model(op, inputs, *, outputs=1, opset=21, constant=(), ml_opset=4, **attributes):
     """One node, and its feed. The inputs at the positions in `constant` are weights."""
     domain, _, op = op.rpartition(".")
     names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
     arrays = {name: np.asarray(x) for name, x in zip(names, inputs, strict=True) if name}
     weights = {names[i]: arrays.pop(names[i]) for i in constant if i < len(names) and names[i]}
     results = [f"y{i}" for i in range(outputs)] if isinstance(outputs, int) else outputs
+    opsets = {"": opset, "com.microsoft": 1} | ({domain: ml_opset} if domain == "ai.onnx.ml" else {})
     model = make_model(
         [node(op, names, results, domain=domain, **attributes)],
         [spec(name, x.shape, x.dtype) for name, x in arrays.items()],
         [helper.make_empty_tensor_value_info(name) for name in results if name],
         weights,
-        opset_imports=[helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)],
+        opset_imports=[helper.make_opsetid(*each) for each in opsets.items()],
     )
     return model, arrays
 
@@ -98,6 +106,10 @@ def check_operator(op, *inputs, tolerance=1e-4, **options):
 
 def integers(low, high, *shape, dtype=np.int64, seed=0):
     return np.random.default_rng(seed).integers(low, high, shape).astype(dtype)
+
+
+def strings(*texts):
+    return np.array(texts, object)
 
 
 def same(value):

@@ -46,8 +46,6 @@ def test_the_standards_operators_give_the_types_of_its_cases():
         if len(graph.node) > 1 or has_subgraph or node.op_type not in STANDARD:
             continue
         types = {value.name: element_type(value.type) for value in [*graph.input, *graph.output]}
-        if np.dtype(object) in types.values():  # Strings
-            continue
         inputs = [types.get(name) for name in node.input]
         built = built_types(node.op_type, inputs, len(node.output), type_attributes(node))
         checked.add(node.op_type)
@@ -60,7 +58,8 @@ def test_the_standards_operators_give_the_types_of_its_cases():
 
 def test_onnxruntimes_operators_give_types_that_their_schemas_allow():
     names = {"float32": "float", "float16": "float16", "int8": "int8", "uint8": "uint8"}
-    names |= {"int32": "int32", "int64": "int64", "bool": "bool"}
+    names |= {"int32": "int32", "int64": "int64", "bool": "bool", "uint32": "uint32"}
+    names |= {"object": "string"}
 
     def allowed(parameter):
         return [dtype for dtype, name in names.items() if f"tensor({name})" in parameter.types]

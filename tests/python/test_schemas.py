@@ -12,7 +12,7 @@ import onnxruntime
 import pytest
 from onnx import helper
 from onnxruntime.capi import onnxruntime_pybind11_state as state
-from support import assert_close, integers, load, make_model, node, normal, operator_model, spec
+from support import assert_close, integers, load, make_model, node, normal, operator_model, spec, strings
 
 import headrace as hr
 
@@ -62,6 +62,13 @@ USES = {
         OTHER_ATTENTION | SHARING | {"qkv_hidden_sizes": [16, 16, 64], "num_heads": 1},
     ),
     "BiasGelu": Use([X, ROW]),
+    "CDist": Use([SQUARE, normal(3, 4)], other={"metric": "euclidean"}),
+    "MurmurHash3": Use([strings("a", "hash me", "")], other={"positive": 0, "seed": 7}),
+    "Tokenizer": Use(
+        [strings("a cat, two dogs", "one")],
+        {"mark": 0, "mincharnum": 1, "pad_value": "#", "tokenexp": "[a-z]+"},
+        {"mark": 1, "mincharnum": 2, "pad_value": "", "separators": [","], "tokenexp": "[a-z]"},
+    ),
     "DequantizeLinear": Use([quantised(4, 4), SQUARE[0], quantised(4)], other={"axis": 0}),
     "DynamicQuantizeLSTM": Use(
         [X, small(1, 32, 16), small(1, 4, 16), normal(1, 32), np.int32([2, 1, 0])]
@@ -270,7 +277,10 @@ def test_other_values_are_obeyed_or_refused_by_name(op, name):
         assert f"({name} is " in str(error) or f"(its {name} must" in str(error)
         return
     changed, usual = checked(op, model, feed), by_onnxruntime(*model_of(op))[0]
-    assert changed.shape != usual.shape or not np.allclose(changed, usual, 0.01, 0.01)
+    if changed.shape == usual.shape and changed.dtype == object:
+        assert changed.tolist() != usual.tolist()
+    else:
+        assert changed.shape != usual.shape or not np.allclose(changed, usual, 0.01, 0.01)
 
 
 OPTIONAL_INPUTS = [

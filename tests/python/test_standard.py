@@ -19,9 +19,7 @@ import headrace.backend
 
 # The groups that are refused, by a part of the error's message.
 REFUSALS = {
-    "type string": "text: tokenise in a function in front of the model",
     "ImageDecoder": "it needs codecs: decode in a function in front of the model",
-    r"ai\.onnx\.ml": "classical machine learning, which is another operator set",
     r"ai\.onnx\.preview": "previews, whose meaning may change",
     "format is .*, but must be one of": "GGUF's block formats beyond the five plain ones",
     "runtimes disagree": "the standard's case differs from PyTorch and ONNX Runtime",
@@ -101,15 +99,20 @@ def test_case(case, request):
         pytest.skip(reasons[0])
 
 
-def test_at_least_as_many_are_right_as_with_onnxruntime():
-    right = {with_headrace: 0, with_onnxruntime: 0}
-    for prepare in right:
-        for case in cases():
-            with contextlib.suppress(Exception):
-                check(case, prepare)
-                right[prepare] += 1
-    print(f"Of {len(cases())}, Headrace and ONNX Runtime get right:", *right.values())
-    assert right[with_headrace] >= right[with_onnxruntime] > len(cases()) / 2
+def passing(prepare):
+    names = set()
+    for case in cases():
+        with contextlib.suppress(Exception):
+            check(case, prepare)
+            names.add(case.name)
+    return names
+
+
+def test_every_case_that_onnxruntime_passes_is_passed():
+    ours, theirs = passing(with_headrace), passing(with_onnxruntime)
+    print(f"Of {len(cases())}, Headrace and ONNX Runtime get right:", len(ours), len(theirs))
+    assert len(theirs) > len(cases()) / 2
+    assert sorted(theirs - ours) == []
 
 
 def test_the_rest_of_the_backend_api():

@@ -40,7 +40,9 @@ void set_raw_data(Envelope& self, nb::handle array) {
 }
 
 void set_tensor_list(Envelope& self, const nb::list& arrays) {
-  self.tensors = std::get<std::vector<Tensor>>(to_datum(arrays, /*is_sequence=*/true, "the message"));
+  std::vector<Tensor> tensors;
+  for (const nb::handle array : arrays) tensors.push_back(to_tensor(array, "an item of the message"));
+  self.tensors = std::move(tensors);
   self.body = Envelope::kList;
 }
 

@@ -6,21 +6,34 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from headrace import _core
 from headrace._base.checks import whole_number
 from headrace.errors import InputError
 
 DLPACK_CUDA = 2
 # For `np.require`: C order, aligned, and not a subclass.
 _PACKED: Any = ("C", "A", "E")
+_TEXT_KINDS = ("O", "S", "T", "U")
 
 
 def numpy_type(dtype: DTypeLike) -> np.dtype[Any]:
-    """`np.dtype`, also for the types of ml_dtypes, whose slow import waits until one is needed."""
+    """`np.dtype`, also for the types of ml_dtypes, whose slow import waits until one is needed.
+
+    Strings are objects.
+    """
+    if isinstance(dtype, str) and dtype == "string":
+        return np.dtype(object)
     try:
         return np.dtype(dtype)
     except TypeError:
         importlib.import_module("ml_dtypes")
         return np.dtype(dtype)
+
+
+def type_name(dtype: DTypeLike) -> str:
+    """What the extension calls an element type."""
+    found = numpy_type(dtype)
+    return "string" if found.kind in _TEXT_KINDS else found.name
 
 
 def is_on_gpu(value: Any) -> bool:
@@ -46,6 +59,30 @@ def to_packed(value: Any) -> NDArray[Any] | tuple[NDArray[Any], str] | str:
         return f"is {found}, but must hold floats, integers or bools"
     plain = array.view(np.dtype(array.dtype.str))
     return np.require(plain, array.dtype.newbyteorder("="), _PACKED)
+
+
+def to_text_array(value: Any) -> NDArray[np.object_] | None:
+    """A packed array of objects, or `None` if `value` is not meant to hold strings."""
+    first = value
+    for _ in range(64):  # A list may hold itself.
+        if not isinstance(first, list | tuple) or not first:
+            break
+        first = first[0]
+    if hasattr(first, "columns"):  # A data frame has a type only as an array.
+        value = first = np.asarray(value)
+    kind = getattr(getattr(first, "dtype", None), "kind", None)
+    if not isinstance(first, str | bytes) and kind not in _TEXT_KINDS:
+        return None
+    return np.asarray(value, dtype=object, order="C")
+
+
+def keys_and_values(maps: Any, role: str) -> tuple[list[Any], list[Any]]:
+    """Of a dict, or of a list of dicts that all have the same keys."""
+    if isinstance(maps, dict):
+        return list(maps), list(maps.values())
+    if any(not isinstance(each, dict) or each.keys() != maps[0].keys() for each in maps):
+        raise InputError(f"{role} is a list whose dicts have different keys; give one at a time")
+    return list(maps[0]), [[each[key] for key in maps[0]] for each in maps]
 
 
 def find_overflow(given: NDArray[Any], dtype: np.dtype[Any]) -> Any:
@@ -100,7 +137,9 @@ def is_own_memory(base: object) -> bool:
 
 
 def to_attribute(name: str, value: Any) -> Any:
-    """An int, a float, a string, a list of one of those, or an array."""
+    """An int, a float, a string, a list of one of those, or an array. A type becomes its number."""
+    if isinstance(value, np.dtype | type):
+        return _core.onnx_code(type_name(value))
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, bytes):

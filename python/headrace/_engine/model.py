@@ -13,7 +13,7 @@ import numpy as np
 from headrace import _core
 from headrace._base.arrays import as_buffer, numpy_type
 from headrace._base.checks import named_shapes
-from headrace._engine.opening import open_source
+from headrace._engine.opening import model_options, open_model
 from headrace._engine.streams import Run, Stream, core_of
 from headrace._engine.variables import Variable
 from headrace._graph.graph import Graph
@@ -40,11 +40,14 @@ class TensorSpec:
     zero_point: int | list[int] | None = None
     quantised_axis: int | None = None
     """If there is one, the scale and the zero point are lists along it."""
+    key_dtype: np.dtype[Any] | None = None
+    """Set for a dict, or with `is_sequence` a list of dicts. `dtype` is then that of the values."""
 
 
 def _to_spec(row: _core.Spec) -> TensorSpec:
-    name, dtype, shape, is_sequence, is_optional, scales, zero_points, axis = row
-    spec = TensorSpec(name, numpy_type(dtype), shape, is_sequence, is_optional)
+    name, dtype, shape, is_sequence, is_optional, scales, zero_points, axis, key_type = row
+    key_dtype = numpy_type(key_type) if key_type else None
+    spec = TensorSpec(name, numpy_type(dtype), shape, is_sequence, is_optional, key_dtype=key_dtype)
     if len(scales) > 1:
         return replace(spec, scale=scales, zero_point=zero_points, quantised_axis=axis)
     if len(scales) == 1:
@@ -76,6 +79,8 @@ def to_summary(row: _core.Summary) -> Summary:
 class Model:
     """A checked graph that any number of threads can run at once.
 
+    `outputs` names the values to compute, which may be inner ones. The model then takes only the
+    inputs that they need.
     `threads` caps how much of the process's one pool a run may use. `cache_dir` turns the compile
     cache on, and `key` names the entries there. `variables` replace the graph's own of those names.
     `precision="bf16"` trades accuracy for speed, on a processor that has such instructions.
@@ -90,6 +95,7 @@ class Model:
         self,
         source: ModelSource,
         *,
+        outputs: Sequence[str] | None = None,
         threads: int | None = None,
         precision: str = "f32",
         device: str = "cpu",
@@ -104,8 +110,8 @@ class Model:
         dump_level: int = 0,
         dump_dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        opened, options = open_source(
-            source,
+        options = model_options(
+            outputs=outputs,
             threads=threads,
             precision=precision,
             device=device,
@@ -120,10 +126,7 @@ class Model:
             dump_level=dump_level,
             dump_dir=dump_dir,
         )
-        if isinstance(opened, _core.Graph):
-            self._core = _core.Model.from_graph(opened, options)
-        else:
-            self._core = _core.Model.from_path(opened, options)
+        self._core = open_model(source, options)
 
     @property
     def inputs(self) -> list[TensorSpec]:
@@ -132,6 +135,11 @@ class Model:
     @property
     def outputs(self) -> list[TensorSpec]:
         return to_specs(self._core.outputs())
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The key-value pairs of an ONNX file."""
+        return self._core.metadata()
 
     @property
     def variables(self) -> dict[str, Variable]:
@@ -174,6 +182,7 @@ class Model:
     def run(self, inputs: Arrays, *, outputs: Arrays | None = None) -> list[Any]:
         """Takes inputs by name or by position, and gives new arrays in the order of `outputs`.
 
+        A weight that the file also lists as an input may be passed by name, to replace it.
         With `outputs`, it writes into those buffers and gives them. Otherwise, if an input is on
         the model's GPU, the outputs are `DeviceTensor`s there.
         """

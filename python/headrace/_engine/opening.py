@@ -64,6 +64,15 @@ def _check_flag(name: str, flag: Any) -> bool:
     return flag
 
 
+def _check_outputs(outputs: Any) -> list[str]:
+    if outputs is None:
+        return []
+    names = [outputs] if isinstance(outputs, str) else outputs
+    if not isinstance(names, list | tuple) or {type(name) for name in names} != {str}:
+        raise InputError(f"outputs is {outputs!r}, but must list the names of one or more values")
+    return list(names)
+
+
 def graph_or_path(source: Any, signature: str) -> _core.Graph | str:
     if isinstance(source, _FileBytes):
         return _core.Graph.from_bytes(bytes(source), signature)
@@ -76,8 +85,26 @@ def graph_or_path(source: Any, signature: str) -> _core.Graph | str:
     raise InputError(f"a model is a path, a file's bytes or a Graph, not this {found}{fix}")
 
 
+def open_model(source: Any, options: _core.ModelOptions) -> _core.Model:
+    if isinstance(source, _FileBytes):
+        return _core.Model.from_bytes(bytes(source), options)
+    opened = graph_or_path(source, signature="")
+    if isinstance(opened, _core.Graph):
+        return _core.Model.from_graph(opened, options)
+    return _core.Model.from_path(opened, options)
+
+
 def open_source(
-    source: Any,
+    source: Any, *, signature: Any, **options: Any
+) -> tuple[_core.Graph | str, _core.ModelOptions]:
+    """The source as a graph or a path, and the options that go with that."""
+    # Bytes become a graph here, which uses the signature up.
+    is_bytes = isinstance(source, _FileBytes)
+    checked = model_options(signature=None if is_bytes else signature, **options)
+    return graph_or_path(source, signature_key(signature)), checked
+
+
+def model_options(
     *,
     threads: Any,
     device: Any,
@@ -92,11 +119,11 @@ def open_source(
     profiling_mode: Any,
     precision: Any = "f32",
     variables: Any = None,
-) -> tuple[_core.Graph | str, _core.ModelOptions]:
-    """The source as a graph or a path, and the options as the extension takes them."""
+    outputs: Any = None,
+) -> _core.ModelOptions:
+    """As the extension takes them."""
     cache_folder, cache_key = cache_options(cache_dir, key)
-    signature_name = signature_key(signature)
-    options = _core.ModelOptions(
+    return _core.ModelOptions(
         threads=0 if threads is None else positive_count("threads", threads),
         cache_dir=cache_folder,
         key=cache_key,
@@ -104,12 +131,11 @@ def open_source(
         precision=_check_precision(precision),
         device=_check_device(device),
         placement=_check_placement(placement),
-        # Bytes become a graph here, which uses the signature up.
-        signature="" if isinstance(source, _FileBytes) else signature_name,
+        signature=signature_key(signature),
         dump_level=whole_number("dump_level", dump_level, 0, 2),
         dump_dir="" if dump_dir is None else file_path("dump_dir", dump_dir),
         executor=_check_executor(executor),
         scheduler=_check_flag("scheduler", scheduler),
         profiling_mode=_check_flag("profiling_mode", profiling_mode),
+        outputs=_check_outputs(outputs),
     )
-    return graph_or_path(source, signature_name), options

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from headrace import _core
-from headrace._base.arrays import find_overflow, numpy_type, with_single_floats
+from headrace._base.arrays import find_overflow, numpy_type, type_name, with_single_floats
 from headrace._base.checks import positive_count, signature_key, whole_number
 from headrace.errors import InputError, ModelError
 
@@ -115,10 +115,10 @@ class Graph:
             dim if isinstance(dim, str | None) else whole_number("a size", dim) for dim in shape
         ]
         try:
-            type_name = numpy_type(dtype).name
+            element_type = type_name(dtype)
         except TypeError:
-            type_name = str(dtype)  # The extension refuses it by name.
-        return Value(self, self._core.input(name, type_name, dims))
+            element_type = str(dtype)  # The extension refuses it by name.
+        return Value(self, self._core.input(name, element_type, dims))
 
     def constant(self, array: ArrayLike, name: str = "") -> Value:
         """Copies `array`. Python's floats become float32, and its integers int64."""

@@ -1,5 +1,6 @@
 """Downloads a model that is named as on the Hugging Face hub."""
 
+import contextlib
 import errno
 import importlib.util
 import re
@@ -26,7 +27,8 @@ FOLDER_FILES = [
 
 
 def download(repository: str, patterns: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub.errors import EntryNotFoundError
     from huggingface_hub.utils.tqdm import tqdm
 
     class LateBar(tqdm):
@@ -35,7 +37,13 @@ def download(repository: str, patterns: list[str]) -> Path:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, delay=1, **options)  # type: ignore[no-untyped-call]
 
-    return Path(snapshot_download(repository, allow_patterns=patterns, tqdm_class=LateBar))
+    # A mirror may name a newer commit than it holds, so the commit is taken from a file that it has.
+    commit = None
+    with contextlib.suppress(EntryNotFoundError):
+        commit = Path(hf_hub_download(repository, "config.json", tqdm_class=LateBar)).parent.name
+    return Path(
+        snapshot_download(repository, revision=commit, allow_patterns=patterns, tqdm_class=LateBar)
+    )
 
 
 def find_model(source: str) -> str:

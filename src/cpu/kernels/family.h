@@ -144,6 +144,7 @@ extern const Family kAttention, kCachedAttention, kRecurrent;
 extern const Family kBlockProduct, kBlockGather, kPackBlocks;
 extern const Family kToBytes, kFormula, kTyped, kRequantise, kLookup;
 extern const Family kPool, kSoftmax, kLayerNorm, kReduce, kArgMax, kResample, kRoiAlign;
+extern const Family kTreeMasks, kTreeWalk, kDistances;
 extern const Family kCopy, kPack, kPackSeveral, kPad, kConcat, kInsert, kGather, kGatherElements, kGatherNd;
 extern const Family kWeightGradient, kDepthwiseGradient, kWindowGradient, kColumnSums, kNoise, kUpdate,
     kAddRows;

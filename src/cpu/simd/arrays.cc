@@ -13,6 +13,7 @@
 #include "base/fail.h"
 #include "base/shape.h"
 #include "cpu/simd/dispatch.h"
+#include "ir/forest.h"
 #include "ir/reference/scalar.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -47,13 +48,15 @@ HWY_BEFORE_NAMESPACE();
 #include "cpu/simd/attention-inl.h"
 #include "cpu/simd/cells-inl.h"
 #include "cpu/simd/transpose-inl.h"
+#include "cpu/simd/tabular-inl.h"
 #include "cpu/simd/training-inl.h"
 // clang-format on
 
 namespace hr::cpu::HWY_NAMESPACE {
 
 static const ArrayLoops* loops() {
-  static constexpr ArrayLoops kLoops = {.instruction = instruction,
+  static constexpr ArrayLoops kLoops = {.lanes = kLanes,
+                                        .instruction = instruction,
                                         .superinstruction = superinstruction,
                                         .to_floats = convert_to_floats,
                                         .from_floats = convert_from_floats,
@@ -77,6 +80,8 @@ static const ArrayLoops* loops() {
                                         .gru_cell = gru_cell,
                                         .gru_reset = gru_reset,
                                         .transpose = transpose,
+                                        .masked_trees = masked_trees,
+                                        .distances = distances,
                                         .column_sums = column_sums,
                                         .noise = noise,
                                         .update = update};

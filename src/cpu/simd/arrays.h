@@ -2,13 +2,16 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "cpu/isa.h"
 #include "cpu/simd/post_ops.h"
 #include "cpu/simd/sequences.h"
 #include "headrace/tensor.h"
 #include "ir/attributes.h"
+#include "ir/reference.h"
 
 namespace hr::cpu {
 
@@ -56,7 +59,33 @@ struct ByteRounding {
   ir::Bounds bounds;
 };
 
+/// Some rows of a kForest that has masks.
+struct MaskedTreesBlock {
+  /// The vectors of rows that go through the trees together.
+  static constexpr int64_t kVectors = 4;
+
+  std::span<const ir::Operand> operands;
+  const float* x;
+  /// At most `kVectors` times the lanes of a vector.
+  int64_t rows;
+  int64_t features, targets;
+  /// Has room for that most of keys in each column, and of sums for each target.
+  std::byte* scratch;
+  float* out;
+};
+
+/// Some rows of a kDistances.
+struct DistancesBlock {
+  const float* x;
+  const float* points;
+  int64_t rows, depth, count;
+  float* out;
+};
+
 struct ArrayLoops {
+  /// The floats in a vector.
+  int64_t lanes;
+
   /// Both read three operands, so those that the operation ignores must still be readable.
   void (*instruction)(const ir::Formula::Instruction& step, const float* const* operands, int64_t count,
                       float* out);
@@ -107,6 +136,9 @@ struct ArrayLoops {
 
   /// Copies a grid of four-byte elements whose source has a row stride of 1. They may be misaligned.
   void (*transpose)(const void* source, const Grid& grid, void* target);
+
+  void (*masked_trees)(const MaskedTreesBlock& block);
+  void (*distances)(const DistancesBlock& block);
 
   /// Adds the block's share to `out`.
   void (*column_sums)(const ColumnSumsBlock& block, float* out);

@@ -56,6 +56,7 @@ bool has_kernel(const Request& request) {
 
 // `dtype` is that of an operand or of the result.
 bool supports_type(const ir::Node& node, DType dtype) {
+  if (is_string(dtype)) return false;
   // A half made from a float64 would be rounded twice.
   if (dtype == DType::kFloat64 && is_half(node.type.dtype)) return false;
   const ir::OpKind kind = traits(node.op).kind;

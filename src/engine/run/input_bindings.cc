@@ -25,7 +25,7 @@ size_t InputBindings::index_of(const std::string& name) const {
 void InputBindings::freeze(const std::string& name, const Tensor& tensor) {
   const size_t input = index_of(name);
   const TensorSpec& spec = graph_.inputs[input];
-  if (spec.is_sequence || tensor.dtype() != spec.dtype || !is_aligned(tensor)) {
+  if (spec.is_sequence || spec.key_dtype || tensor.dtype() != spec.dtype || !is_aligned(tensor)) {
     fail<InputError>("frozen input ", quote(name), " is read in place, so it must be an aligned ",
                      describe(spec), ", but it is ", tensor.dtype());
   }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/device_memory.h"
+#include "base/dtype_traits.h"
 #include "engine/first_stage.h"
 #include "engine/inputs.h"
 #include "engine/run/buffers.h"
@@ -31,11 +32,13 @@ class Runner::Run {
         bindings_(bindings),
         workspace_(workspace),
         arguments_(workspace.arguments),
-        request_(request) {}
+        request_(request),
+        strings_(&context_.source().strings()) {}
 
   std::vector<Datum> run() {
     if (device_ != nullptr) has_inputs_on_device_ = has_callers_input_on_device();
     move_unreadable_inputs_to_host();
+    encode_strings();
     for (const VariableState* variable : variables_.all()) arguments_.add_variable(variable->value);
     StagePointer stage = first_stage();
 
@@ -70,7 +73,7 @@ class Runner::Run {
   // Null for the host.
   DeviceMemory* device_for_result(size_t index) const {
     const std::vector<bool>* stays = request_.stays_on_device;
-    if (index >= graph_.outputs.size()) return nullptr;
+    if (index >= graph_.outputs.size() || is_string(graph_.outputs[index].dtype)) return nullptr;
     if (stays == nullptr || stays->empty()) return has_inputs_on_device_ ? device_ : nullptr;
     return index < stays->size() && (*stays)[index] ? device_ : nullptr;
   }
@@ -84,6 +87,15 @@ class Runner::Run {
       Datum moved = input.to_datum();
       move_to_device(nullptr, moved);
       arguments_.replace(i, std::move(moved));
+    }
+  }
+
+  void encode_strings() {
+    for (size_t i = 0; i < graph_.inputs.size(); ++i) {
+      if (graph_.inputs[i].dtype != DType::kString) continue;
+      Datum input = arguments_.refs()[i].to_datum();
+      strings_.encode_in(input);
+      arguments_.replace(i, std::move(input));
     }
   }
 
@@ -165,11 +177,12 @@ class Runner::Run {
   std::vector<Datum> run_stages(StagePointer first) {
     std::vector<Datum> inputs = arguments_.to_data();
     for (Datum& input : inputs) move_to_device(nullptr, input);
-    StageRunner stages(runner_.compiler_, workspace_.executor, runner_.seeds_);
+    StageRunner stages(runner_.compiler_, workspace_.executor, runner_.seeds_, strings_);
     std::vector<Datum> results = stages.run(std::move(first), std::move(inputs));
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
       move_to_device(device_for_result(i), results[i]);
-      // A plan's outputs are new, but a sequence may still hold the caller's tensors.
+      // A plan's outputs are new, but a sequence or a map may still hold the caller's tensors.
+      if (auto* map = std::get_if<Map>(&results[i])) map->values = map->values.clone();
       if (std::holds_alternative<Tensor>(results[i])) continue;
       for (Tensor& tensor : tensors_in(results[i])) tensor = tensor.clone();
     }
@@ -179,6 +192,7 @@ class Runner::Run {
   // Every check comes before the first change to a buffer or a variable.
   std::vector<Datum> deliver(std::vector<Datum> results) {
     const size_t outputs = graph_.outputs.size();
+    for (Datum& result : std::span(results).first(outputs)) strings_.decode_in(result);
     if (request_.buffers) check_buffers_fit(graph_, *request_.buffers, results);
     variables_.assign(std::span(results).subspan(outputs));
     results.resize(outputs);
@@ -196,6 +210,7 @@ class Runner::Run {
   Workspace& workspace_;
   RunArguments& arguments_;
   const RunRequest& request_;
+  StringTable strings_;
   bool has_inputs_on_device_ = false;
 };
 

@@ -81,11 +81,12 @@ std::vector<Datum> StageRunner::run_host_operator(const lower::Source::Node& nod
                                                   std::vector<Datum> operands) {
   const std::vector<Datum> captured(operands.begin() + std::ssize(node.def->inputs), operands.end());
   operands.resize(node.def->inputs.size());
-  lower::HostCall call(*node.def, node.opset, std::move(operands));
+  lower::HostCall call(node.view(), strings_, std::move(operands));
   call.custom = node.custom.get();
   call.body = [&](std::vector<Datum> inputs) { return run_body(node.body, std::move(inputs), captured); };
   try {
-    std::vector<Datum> results = node.lowering->code.host(call);
+    const lower::Lowering& row = *node.lowering;
+    std::vector<Datum> results = row.code.host != nullptr ? row.code.host(call) : row.cast_strings(call);
     if (results.size() < node.outputs.size())
       fail<ModelError>("it has ", count_of(node.outputs.size(), "output"), ", but makes ", results.size());
     return results;

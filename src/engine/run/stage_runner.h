@@ -12,8 +12,12 @@ namespace hr {
 /// them. All values are on the host.
 class StageRunner {
  public:
-  StageRunner(Compiler& compiler, Executor& executor, RandomSeeds& seeds)
-      : compiler_(compiler), context_(compiler.context()), executor_(executor), seeds_(seeds) {}
+  StageRunner(Compiler& compiler, Executor& executor, RandomSeeds& seeds, StringTable& strings)
+      : compiler_(compiler),
+        context_(compiler.context()),
+        executor_(executor),
+        seeds_(seeds),
+        strings_(strings) {}
 
   /// From `stage`, whose inputs are `values`, to the end of its block.
   std::vector<Datum> run(StagePointer stage, std::vector<Datum> values);
@@ -29,6 +33,7 @@ class StageRunner {
   const ModelContext& context_;
   Executor& executor_;
   RandomSeeds& seeds_;
+  StringTable& strings_;
 };
 
 }  // namespace hr

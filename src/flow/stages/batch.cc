@@ -11,6 +11,7 @@
 #include "base/shape.h"
 #include "engine/inputs.h"
 #include "engine/row_independence.h"
+#include "flow/stages/model_values.h"
 #include "flow/stages/node_call.h"
 #include "flow/stages/padding.h"
 #include "flow/stages/processors.h"
@@ -184,18 +185,28 @@ class BatchProcessor final : public Processor {
   }
 
   bool can_hold_pad(DType dtype) const {
+    // Zero stands for the empty string.
+    if (dtype == DType::kString) return *batch_.pad == 0;
     return is_float(dtype) ? is_in_range(*batch_.pad, dtype)
                            : first_inexact(Tensor::scalar(*batch_.pad), dtype) < 0;
+  }
+
+  Tensor array_in(const Message& value, size_t input) const {
+    if (input < stage_.model_inputs.size()) {
+      const TensorSpec& spec = stage_.model_inputs[input];
+      if (spec.dtype == DType::kString && !spec.key_dtype) return std::get<Tensor>(model_input(value, spec));
+    }
+    if (value.find<Tensor>() == nullptr)
+      fail<InputError>(
+          "a batch joins arrays; to get other messages as a list, give the node a CountBatch window");
+    return value.tensor();
   }
 
   // Throws if the message cannot join a batch.
   Member admit(Work& work, size_t row) const {
     Member member = {&work, row, {}};
     for (const Message& value : work.in.at(row)) {
-      if (value.find<Tensor>() == nullptr)
-        fail<InputError>(
-            "a batch joins arrays; to get other messages as a list, give the node a CountBatch window");
-      const Tensor& input = member.inputs.emplace_back(value.tensor());
+      const Tensor& input = member.inputs.emplace_back(array_in(value, member.inputs.size()));
       if (input.shape().empty() || input.shape()[0] != member.count()) {
         fail<InputError>(
             "a batch is joined along axis 0, so all inputs need that axis at one size, but input ",

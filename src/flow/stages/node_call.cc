@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "engine/engine.h"
+#include "flow/stages/model_values.h"
 #include "flow/stages/processors.h"
 
 namespace hr::flow {
@@ -28,16 +29,18 @@ void with_call_scope(const StageLayout& stage, Work& work, Context& context,
 
 void NodeCall::run_model() {
   const auto& model = std::get<Model>(stage_.task);
-  std::vector<Tensor> tensors;
-  for (const Message& input : inputs_) {
+  std::vector<Datum> data;
+  data.reserve(inputs_.size());
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const TensorSpec& spec = stage_.model_inputs[i];
     try {
-      tensors.push_back(input.tensor());
+      data.push_back(model_input(inputs_[i], spec));
     } catch (const Error&) {
-      rethrow_at(join("input ", quote(stage_.model_inputs[tensors.size()].name)));
+      rethrow_at(join("input ", quote(spec.name)));
     }
   }
-  const std::vector<Tensor> results = Engine::of(model).run_tensors(tensors, stage_.stays_on_device);
-  std::ranges::transform(results, outputs_.begin(), &Tensor::read_only);
+  const RunRequest request = {.inputs = std::move(data), .stays_on_device = &stage_.stays_on_device};
+  std::ranges::transform(Engine::of(model).run(request), outputs_.begin(), model_output);
 }
 
 void NodeCall::set_header(Header header) {

@@ -171,7 +171,9 @@ PaddingTrial::Outcome PaddingTrial::attempt(const std::vector<Tensor>& inputs, s
 bool PaddingTrial::passes(Record& record, const std::vector<Tensor>& inputs, std::span<const Shape> padded,
                           const Run& run) {
   constexpr int64_t kGrowthOfPause = 8;
-  if (record.has_failed) return false;
+  // The trial makes up numbers, and so can show nothing about strings.
+  const auto holds_strings = [](const TensorSpec& spec) { return spec.dtype == DType::kString; };
+  if (record.has_failed || std::ranges::any_of(stage_.model_inputs, holds_strings)) return false;
   ++record.batches;
   if (record.batches <= record.next_trial) return true;
   const Outcome outcome = attempt(inputs, padded, run);

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <vector>
 
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/shape.h"
+#include "base/string_table.h"
 
 namespace hr::flow {
 
@@ -30,6 +32,12 @@ static void copy_box(const std::byte* source, std::span<const int64_t> source_sh
 Tensor join_along(std::span<const Tensor> parts, int64_t axis, double pad) {
   if (parts.size() == 1) return parts[0];
   const DType dtype = parts[0].dtype();
+  if (dtype == DType::kString) {
+    StringTable table;
+    std::vector<Tensor> ids;
+    for (const Tensor& part : parts) ids.push_back(table.encode(part));
+    return table.decode(join_along(ids, axis, StringTable::kEmpty));
+  }
   Shape shape(parts[0].shape().size());
   int64_t filled = 0;
   for (const Tensor& part : parts) {
@@ -54,10 +62,17 @@ Tensor join_along(std::span<const Tensor> parts, int64_t axis, double pad) {
 Tensor cut_out(const Tensor& tensor, int64_t first, const Shape& shape) {
   const Shape& whole = tensor.shape();
   const size_t element_size = size_of(tensor.dtype());
-  const std::byte* source = static_cast<const std::byte*>(tensor.data()) +
-                            first * product(whole, 1, std::ssize(whole)) * element_size;
+  const std::byte* source =
+      static_cast<const std::byte*>(tensor.dtype() == DType::kString ? tensor.address() : tensor.data()) +
+      first * product(whole, 1, std::ssize(whole)) * element_size;
   if (std::equal(shape.begin() + 1, shape.end(), whole.begin() + 1))
     return Tensor::view(tensor.dtype(), shape, source, std::make_shared<Tensor>(tensor));
+  if (tensor.dtype() == DType::kString) {
+    StringTable table;
+    Shape rows = whole;
+    rows[0] = shape[0];
+    return table.decode(cut_out(table.encode(cut_out(tensor, first, rows)), 0, shape));
+  }
   Tensor part = Tensor::empty(tensor.dtype(), shape);
   copy_box(source, whole, static_cast<std::byte*>(part.mutable_data()), shape, shape, element_size);
   return part;

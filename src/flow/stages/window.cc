@@ -16,7 +16,7 @@ namespace {
 // this many they go ahead, to keep memory bounded.
 constexpr size_t kMaxHeldBack = 1024;
 
-// What must be equal for values to be stacked. Values that are not tensors are listed instead.
+// What must be equal for values to be stacked. Values that are not tensors of numbers are listed instead.
 struct ValueType {
   std::optional<DType> dtype;
   Shape shape;
@@ -107,7 +107,7 @@ class Windows {
   ValueType type_of(const Message& value) const {
     const bool needs_tensor = joins_along_axis() || (by_count_ != nullptr && by_count_->pad);
     const Tensor* tensor = needs_tensor ? &value.tensor() : value.find<Tensor>();
-    if (tensor == nullptr) return {};
+    if (tensor == nullptr || (!needs_tensor && tensor->dtype() == DType::kString)) return {};
     ValueType type = {tensor->dtype(), tensor->shape()};
     if (joins_along_axis()) type.shape[join_axis(type.shape)] = 0;
     return type;

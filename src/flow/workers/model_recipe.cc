@@ -31,6 +31,7 @@ ModelRecipe recipe_of(const Model& model, bool may_use_path) {
   } else {
     recipe.bytes = to_onnx_bytes(engine.graph());
     recipe.options.signature.clear();
+    recipe.options.outputs.clear();
   }
   return recipe;
 }

@@ -84,6 +84,7 @@ struct TensorField {
     kDataType = 2,
     kFloatData = 4,
     kInt32Data = 5,
+    kStringData = 6,
     kInt64Data = 7,
     kName = 8,
     kRawData = 9,
@@ -107,9 +108,12 @@ struct ValueInfoField {
   enum : uint32_t { kName = 1, kType = 2 };
 };
 struct TypeField {
-  enum : uint32_t { kTensorType = 1, kSequenceType = 4, kOptionalType = 9 };
+  enum : uint32_t { kTensorType = 1, kSequenceType = 4, kMapType = 5, kOptionalType = 9 };
   /// In both a sequence's and an optional's type.
   static constexpr uint32_t kInner = 1;
+};
+struct MapTypeField {
+  enum : uint32_t { kKeyType = 1, kValueType = 2 };
 };
 struct TensorTypeField {
   enum : uint32_t { kElemType = 1, kShape = 2 };

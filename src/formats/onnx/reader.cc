@@ -1,5 +1,6 @@
 // Reading an ONNX model into a GraphDef.
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <optional>
 #include <unordered_set>
@@ -53,6 +54,23 @@ bool unwrap_type(std::string_view& type, uint32_t field) {
   if (!wrapper) return false;
   type = find_bytes(*wrapper, TypeField::kInner).value_or("");
   return true;
+}
+
+// If `type` is a map's, replaces it by that of the values, and gives the code of the keys' type.
+std::optional<int64_t> unwrap_map_type(std::string_view& type) {
+  const std::optional<std::string_view> map = find_bytes(type, TypeField::kMapType);
+  if (!map) return std::nullopt;
+  type = find_bytes(*map, MapTypeField::kValueType).value_or("");
+  int64_t key_type = 0;
+  for (ProtoReader in(*map); in.next();) {
+    if (in.field() == MapTypeField::kKeyType) key_type = in.number();
+  }
+  return key_type;
+}
+
+void read_property(std::string_view entry, ModelMetadata& metadata) {
+  const std::string key(find_bytes(entry, EntryField::kKey).value_or(""));
+  metadata.properties[key] = find_bytes(entry, EntryField::kValue).value_or("");
 }
 
 struct AttributeProto {
@@ -115,7 +133,9 @@ class ModelReader {
     Functions functions;
     ModelMetadata metadata;
     while (in.next()) {
-      if (in.field() == ModelField::kMetadata) metadata.properties.emplace_back(in.bytes());
+      if (in.field() == ModelField::kMetadata) read_property(in.bytes(), metadata);
+      if (in.field() == ModelField::kProducerName) metadata.producer = in.string();
+      if (in.field() == ModelField::kIrVersion) metadata.ir_version = in.number();
       if (in.field() == ModelField::kDescription) metadata.description = in.string();
       if (in.field() == ModelField::kDomain) metadata.domain = in.string();
       if (in.field() == ModelField::kVersion) metadata.version = in.number();
@@ -194,7 +214,9 @@ class ModelReader {
     // Older exporters list every weight as an input too.
     std::unordered_set<std::string_view> weights;
     for (const WeightDef& weight : graph.weights) weights.insert(weight.name);
-    std::erase_if(graph.inputs, [&](const TensorSpec& input) { return weights.contains(input.name); });
+    const auto is_weight = [&](const TensorSpec& input) { return weights.contains(input.name); };
+    std::ranges::copy_if(graph.inputs, std::back_inserter(graph.overridable), is_weight);
+    std::erase_if(graph.inputs, is_weight);
     return graph;
   }
 
@@ -203,6 +225,11 @@ class ModelReader {
     std::string_view type = find_bytes(message, ValueInfoField::kType).value_or("");
     spec.is_optional = unwrap_type(type, TypeField::kOptionalType);
     spec.is_sequence = unwrap_type(type, TypeField::kSequenceType);
+    if (const std::optional<int64_t> key_type = unwrap_map_type(type)) {
+      spec.key_dtype = dtype_from_onnx(*key_type);
+      if (spec.key_dtype != DType::kInt64 && spec.key_dtype != DType::kString)
+        unsupported_.push_back(quote(spec.name) + ", a map whose keys are neither int64 nor strings");
+    }
     const auto tensor = find_bytes(type, TypeField::kTensorType);
     int64_t element_type = 0;
     for (ProtoReader in(tensor.value_or("")); in.next();) {
@@ -217,7 +244,7 @@ class ModelReader {
       unsupported_.push_back(join(quote(spec.name), " of type ", onnx_type_name(element_type)));
     } else {
       unsupported_.push_back(quote(spec.name) +
-                             ", which is not declared as a tensor or a sequence of tensors");
+                             ", which is not declared as a tensor, a map or a sequence of those");
     }
     return spec;
   }

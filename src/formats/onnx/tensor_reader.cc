@@ -28,6 +28,7 @@ struct TensorProto {
   std::vector<float> floats;
   std::vector<double> doubles;
   std::vector<int64_t> integers;
+  std::vector<std::string> strings;
   std::map<std::string, std::string> entries;
   bool is_external = false;
 };
@@ -52,6 +53,7 @@ TensorProto parse_tensor(ProtoReader in) {
       case TensorField::kRawData: proto.raw = in.bytes(); break;
       case TensorField::kFloatData: in.numbers(proto.floats); break;
       case TensorField::kDoubleData: in.numbers(proto.doubles); break;
+      case TensorField::kStringData: proto.strings.push_back(in.string()); break;
       case TensorField::kInt32Data:
       case TensorField::kInt64Data:
       case TensorField::kUInt64Data: in.numbers(proto.integers); break;
@@ -69,6 +71,7 @@ bool lists_packed_bytes(DType dtype) { return bits_of(dtype) <= 4; }
 size_t count_listed_values(const TensorProto& proto, DType dtype) {
   if (dtype == DType::kFloat32) return proto.floats.size();
   if (dtype == DType::kFloat64) return proto.doubles.size();
+  if (dtype == DType::kString) return proto.strings.size();
   return proto.integers.size();
 }
 
@@ -86,6 +89,7 @@ Tensor from_typed_fields(const TensorProto& proto, DType dtype, size_t count) {
     fail<ModelError>("shape ", proto.shape, " needs ", needed, " values, but it has ", listed);
   if (dtype == DType::kFloat32) return Tensor::of(proto.floats, proto.shape);
   if (dtype == DType::kFloat64) return Tensor::of(proto.doubles, proto.shape);
+  if (dtype == DType::kString) return Tensor::of(proto.strings, proto.shape);
   if (lists_packed_bytes(dtype))
     return unpack_bits(dtype, proto.shape, std::string(proto.integers.begin(), proto.integers.end()));
   Tensor tensor = Tensor::empty(dtype, proto.shape);
@@ -136,7 +140,7 @@ WeightDef TensorReader::read_initializer(std::string_view message, std::vector<s
   }
   try {
     const auto count = static_cast<size_t>(checked_size(proto.shape));
-    if (!proto.raw && !proto.is_external)
+    if (*dtype == DType::kString || (!proto.raw && !proto.is_external))
       return {proto.name, from_typed_fields(proto, *dtype, count), nullptr};
     const size_t size = packed_size(*dtype, count);
     const auto [bytes, file] =

@@ -38,8 +38,9 @@ void write_tensor_header(pbf_writer& out, DType dtype, const Shape& shape) {
   out.add_int32(TensorField::kDataType, onnx_code_of(dtype));
 }
 
-void write_raw_data(pbf_writer& out, const Tensor& tensor) {
-  out.add_bytes(TensorField::kRawData, packed_bytes(tensor));
+void write_elements(pbf_writer& out, const Tensor& tensor) {
+  if (tensor.dtype() != DType::kString) return out.add_bytes(TensorField::kRawData, packed_bytes(tensor));
+  for (const std::string& text : tensor.values<std::string>()) out.add_bytes(TensorField::kStringData, text);
 }
 
 // Each writes an attribute's value, and gives the number of the field that it wrote.
@@ -61,7 +62,7 @@ struct AttributeWriter {
   uint32_t operator()(const Tensor& value) const {
     pbf_writer tensor(out, AttributeField::kTensor);
     write_tensor_header(tensor, value.dtype(), value.shape());
-    write_raw_data(tensor, value);
+    write_elements(tensor, value);
     return AttributeField::kTensor;
   }
   uint32_t operator()(const std::vector<int64_t>& values) const {
@@ -165,6 +166,11 @@ void write_spec(pbf_writer out, const TensorSpec& spec, const GraphDef& graph) {
   pbf_writer(type).add_int32(TensorTypeField::kElemType, onnx_code_of(spec.dtype));
   if (spec.shape) pbf_writer(type).add_message(TensorTypeField::kShape, encode_shape(*spec.shape));
   type = wrapped(TypeField::kTensorType, type);
+  if (spec.key_dtype) {
+    type = wrapped(MapTypeField::kValueType, type);
+    pbf_writer(type).add_int32(MapTypeField::kKeyType, onnx_code_of(*spec.key_dtype));
+    type = wrapped(TypeField::kMapType, type);
+  }
   if (spec.is_sequence) type = wrapped(TypeField::kSequenceType, wrapped(TypeField::kInner, type));
   if (spec.is_optional) type = wrapped(TypeField::kOptionalType, wrapped(TypeField::kInner, type));
   out.add_message(ValueInfoField::kType, type);
@@ -178,10 +184,11 @@ void write_graph(pbf_writer out, const GraphDef& graph, ExternalDataWriter* data
     pbf_writer tensor(out, GraphField::kInitializer);
     write_tensor_header(tensor, weight.dtype(), weight.shape());
     tensor.add_string(TensorField::kName, weight.name);
-    if (data != nullptr && weight.tensor.byte_size() >= kSmallestExternal) {
+    const bool has_raw_data = weight.dtype() != DType::kString;
+    if (data != nullptr && has_raw_data && weight.tensor.byte_size() >= kSmallestExternal) {
       data->add(tensor, weight.tensor);
     } else {
-      write_raw_data(tensor, weight.tensor);
+      write_elements(tensor, weight.tensor);
     }
     if (weight.file) weight.file->check_unchanged();
   }
@@ -203,7 +210,11 @@ void write_metadata(pbf_writer& out, const ModelMetadata& metadata) {
   if (!metadata.description.empty()) out.add_string(ModelField::kDescription, metadata.description);
   if (!metadata.domain.empty()) out.add_string(ModelField::kDomain, metadata.domain);
   if (metadata.version != 0) out.add_int64(ModelField::kVersion, metadata.version);
-  for (const std::string& entry : metadata.properties) out.add_message(ModelField::kMetadata, entry);
+  for (const auto& [key, value] : metadata.properties) {
+    pbf_writer entry(out, ModelField::kMetadata);
+    entry.add_string(EntryField::kKey, key);
+    entry.add_string(EntryField::kValue, value);
+  }
 }
 
 std::string encode_model(const GraphDef& graph, ExternalDataWriter* data) {

@@ -22,7 +22,7 @@ static reference::Form form_of(Op op) {
   using namespace reference;
   for (const auto group : {elementwise_form, movement_form, reduction_form, product_form, quantisation_form,
                            sampling_form, generator_form, attention_form, cached_attention_form,
-                           recurrent_form, fourier_form, training_form, block_form}) {
+                           recurrent_form, fourier_form, training_form, block_form, tabular_form}) {
     if (const Form form = group(op)) return form;
   }
   return nullptr;

@@ -32,6 +32,7 @@ Form cached_attention_form(Op op);
 Form recurrent_form(Op op);
 Form fourier_form(Op op);
 Form training_form(Op op);
+Form tabular_form(Op op);
 
 template <class T>
 const T* elements(const Operand& operand) {

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/dtype_traits.h"
 #include "base/fail.h"
 #include "ir/program.h"
@@ -43,10 +45,20 @@ Type windowed(const Window& window, const Type& x, int64_t channels) {
 }
 
 static Rule rule_for(Op op) {
-  for (const auto group : {elementwise_rule, movement_rule, reduction_rule, product_rule, training_rule}) {
+  for (const auto group :
+       {elementwise_rule, movement_rule, reduction_rule, product_rule, training_rule, tabular_rule}) {
     if (const Rule rule = group(op)) return rule;
   }
   return nullptr;
+}
+
+// Strings are only moved and compared, since nothing else means anything for their ids.
+static bool serves_strings(const Node& node) {
+  const OpKind kind = traits(node.op).kind;
+  if (kind == OpKind::kSource || kind == OpKind::kCopy || kind == OpKind::kGather) return true;
+  if (node.op == Op::kScatter) return node.get<Scatter>().combine == Op::kCast;
+  return node.op == Op::kReshape || node.op == Op::kSelect || node.op == Op::kEqual || node.op == Op::kFind ||
+         node.op == Op::kTransfer;
 }
 
 }  // namespace typing
@@ -56,7 +68,11 @@ bool has_typing_rule(Op op) { return typing::rule_for(op) != nullptr; }
 Type infer_type(const Program& program, const Node& node) {
   const typing::Rule rule = typing::rule_for(node.op);
   HR_ASSERT(rule != nullptr);
+  const auto holds_strings = [&](Value input) { return is_string(program[input].type.dtype); };
+  if (std::ranges::any_of(node.inputs, holds_strings) && !typing::serves_strings(node))
+    fail<ModelError>("it needs numbers, but got strings");
   Type type = rule(node, typing::Operands(program, node));
+  if (is_string(type.dtype) && !typing::serves_strings(node)) fail<ModelError>("it cannot make strings");
   checked_size(type.shape);
   return type;
 }

@@ -46,6 +46,7 @@ Rule movement_rule(Op op);
 Rule reduction_rule(Op op);
 Rule product_rule(Op op);
 Rule training_rule(Op op);
+Rule tabular_rule(Op op);
 
 void expect_same_dtype(const Type& a, const Type& b);
 void expect_float(const Type& x);

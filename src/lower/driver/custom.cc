@@ -6,6 +6,8 @@
 
 #include "base/fail.h"
 #include "base/fork.h"
+#include "base/maps.h"
+#include "base/tensor_access.h"
 #include "headrace/interrupt.h"
 #include "lower/host/host_call.h"
 
@@ -24,13 +26,11 @@ Registry& registry() {
 }
 
 void for_each_tensor(lower::Data& data, void (*change)(Tensor&)) {
-  for (Datum& datum : data) {
-    if (auto* tensor = std::get_if<Tensor>(&datum)) change(*tensor);
-    if (auto* sequence = std::get_if<lower::Sequence>(&datum)) std::ranges::for_each(*sequence, change);
-  }
+  for (Datum& datum : data) std::ranges::for_each(tensors_in(datum), change);
 }
 
 lower::Data run_custom(lower::HostCall& call) {
+  for (Datum& input : call.inputs) call.strings.decode_in(input);
   for_each_tensor(call.inputs, [](Tensor& tensor) { tensor = tensor.read_only(); });
   lower::Data outputs;
   try {
@@ -45,6 +45,10 @@ lower::Data run_custom(lower::HostCall& call) {
   if (outputs.size() < call.output_count()) {
     fail<ModelError>("its function gave ", count_of(outputs.size(), "value"), ", but the node has ",
                      count_of(call.output_count(), "output"));
+  }
+  for (Datum& output : outputs) {
+    call.strings.encode_in(output);
+    if (const auto* map = std::get_if<Map>(&output)) check_map(*map, "a map that its function gave");
   }
   // Kernels need their elements aligned.
   for_each_tensor(outputs, [](Tensor& tensor) {

@@ -12,9 +12,11 @@
 #include <utility>
 #include <vector>
 
+#include "base/dtype_traits.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "lower/common/literals.h"
 #include "lower/driver/check.h"
 #include "lower/driver/custom.h"
 
@@ -119,7 +121,10 @@ class Source::Resolver {
   // Gives its outputs.
   std::vector<int32_t> add_graph(const GraphDef& graph, Scope& scope) {
     for (const WeightDef& weight : graph.weights) {
-      ValueInfo info = {.weight = literal_of(weight, source_.values_.size())};
+      ValueInfo info = {.weight = is_string(weight.dtype())
+                                      ? keyed_by_contents(source_.strings_.encode(weight.tensor))
+                                      : literal_of(weight, source_.values_.size())};
+      may_have_strings_ |= is_string(weight.dtype());
       if (weight.packed) info.unpacked = ir::Type{weight.dtype(), weight.shape()};
       define(scope, weight.name, std::move(info));
     }
@@ -146,6 +151,7 @@ class Source::Resolver {
         fail<ModelError>(describe(def), " reads ", quote(name), ", which nothing in the graph makes");
       node.inputs.push_back(value);
     }
+    prepare(node);
     // Only If has two subgraphs, and only the loops have one.
     if (def.subgraphs.size() == 2) add_branches(node, scope);
     if (def.subgraphs.size() == 1) {
@@ -162,8 +168,25 @@ class Source::Resolver {
     source_.nodes_.push_back(std::move(node));
   }
 
+  void prepare(Node& node) {
+    if (node.lowering->prepare == nullptr) return;
+    try {
+      node.prepared = node.lowering->prepare(node.view(), source_.strings_);
+    } catch (const Error& error) {
+      fail<ModelError>(describe(*node.def), ": ", error.what());
+    }
+    may_have_strings_ |= node.prepared != nullptr;
+  }
+
+  // A static node is lowered wherever it is read, so it must never need the host.
+  bool may_cast_strings(const Node& node) const {
+    if (node.lowering->cast_strings == nullptr) return false;
+    return may_have_strings_ || is_string(node.view().dtype("to", DType::kFloat32));
+  }
+
   bool depends_on_weights_alone(const Node& node) const {
-    if (node.lowering->code.lower == nullptr || node.lowering->is_random) return false;
+    if (node.lowering->code.lower == nullptr || node.lowering->is_random || may_cast_strings(node))
+      return false;
     return std::ranges::all_of(node.inputs, [&](int32_t input) { return is_static(input); });
   }
 
@@ -223,6 +246,8 @@ class Source::Resolver {
   }
 
   Source& source_;
+  // Whether a static value so far may be a string.
+  bool may_have_strings_ = false;
 };
 
 Source::Source(GraphDef graph) : graph_(std::move(graph)) {

@@ -34,6 +34,9 @@ class Source {
     /// The block of its subgraph.
     int32_t body = kNone;
     std::shared_ptr<const OperatorFunction> custom;
+    Prepared prepared;
+
+    NodeView view() const { return {*def, opset, prepared.get()}; }
   };
 
   struct ValueInfo {
@@ -66,6 +69,8 @@ class Source {
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::vector<ValueInfo>& values() const { return values_; }
   const std::vector<Block>& blocks() const { return blocks_; }
+  /// Those in its weights and attributes. Their ids depend only on the graph, so plans may hold them.
+  const StringTable& strings() const { return strings_; }
 
   /// Replaces the keys of large weights, which at first come from their position in the graph.
   void key_weights(const std::function<Digest(const Tensor&)>& key_of);
@@ -77,6 +82,7 @@ class Source {
   std::vector<Node> nodes_;
   std::vector<ValueInfo> values_;
   std::vector<Block> blocks_;
+  StringTable strings_;
 };
 
 }  // namespace hr::lower

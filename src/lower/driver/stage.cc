@@ -8,7 +8,9 @@
 #include <variant>
 #include <vector>
 
+#include "base/dtype_traits.h"
 #include "base/fail.h"
+#include "ir/forest.h"
 #include "lower/driver/unroll.h"
 #include "lower/host/host_call.h"
 
@@ -82,6 +84,7 @@ class StageLowerer {
     }
     for (const int32_t input : node.inputs) value_of(input);
     if (waits_for_data(node)) return Outcome::kNeedsData;
+    if (casts_strings(node)) return Outcome::kNeedsHost;
     if (node.lowering->code.host != nullptr && !can_fold(node) && !is_unrolled(node))
       return Outcome::kNeedsHost;
     lower_node(id);
@@ -125,6 +128,13 @@ class StageLowerer {
     return false;
   }
 
+  // Cast has its type in an attribute, and CastLike in its second input.
+  bool casts_strings(const Node& node) {
+    if (node.lowering->cast_strings == nullptr || std::ranges::count(node.inputs, kNone) > 0) return false;
+    const DType to = node.inputs.size() > 1 ? b_.dtype(lowered_[node.inputs[1]]) : node.view().dtype("to");
+    return is_string(b_.dtype(lowered_[node.inputs[0]])) != is_string(to);
+  }
+
   bool can_fold(const Node& node) {
     const auto is_constant = [&](int32_t input) { return input == kNone || b_.is_constant(lowered_[input]); };
     return node.lowering->is_foldable && std::ranges::all_of(node.inputs, is_constant);
@@ -156,6 +166,8 @@ class StageLowerer {
           fail<ModelError>("it cannot make output ", i, " from these inputs and attributes");
         lowered_[node.outputs[i]] = results[i];
       }
+    } catch (const ir::MissingFeatureError& error) {
+      throw ir::MissingFeatureError(join(describe(*node.def), ": ", error.what()), error.features);
     } catch (const Error&) {
       rethrow_at(describe(*node.def));
     }
@@ -168,7 +180,7 @@ class StageLowerer {
       if (is_opaque(operands_[i]) && node.def->op != "Identity")
         as_tensor(inputs_[operands_[i].id], join("input ", i));
     }
-    const NodeContext context(b_, *node.def, node.opset, operands_, entropy_, mode_);
+    const NodeContext context(b_, node.view(), operands_, entropy_, mode_);
     if (node.role == Node::kFork) {
       const Value taken = b_.scalar(DType::kBool, 1);
       return context.number_in(0) != 0 ? Values{taken, {}} : Values{{}, taken};
@@ -178,7 +190,8 @@ class StageLowerer {
   }
 
   Values fold_on_host(const Node& node) {
-    HostCall call(*node.def, node.opset, {});
+    StringTable strings(&source_.strings());
+    HostCall call(node.view(), strings, {});
     for (const Value operand : operands_) call.inputs.push_back(operand ? b_.contents(operand) : Datum());
     Values results;
     for (const Datum& result : node.lowering->code.host(call))
@@ -192,7 +205,7 @@ class StageLowerer {
     const auto end_of_declared = operands_.begin() + std::ssize(node.def->inputs);
     const Values declared(operands_.begin(), end_of_declared);
     const Values captured(end_of_declared, operands_.end());
-    return unroll(b_, NodeContext(b_, *node.def, node.opset, declared), [&](Values inputs) {
+    return unroll(b_, NodeContext(b_, node.view(), declared), [&](Values inputs) {
       inputs.insert(inputs.end(), captured.begin(), captured.end());
       Values outputs = lower_iteration(source_.blocks()[node.body], inputs);
       b_.set_origin(id);
@@ -287,7 +300,7 @@ class StageLowerer {
   }
 
   void expect_declared_type(const TensorSpec& spec, Value output) const {
-    if (b_.dtype(output) == spec.dtype || source_.graph().untyped.contains(spec.name)) return;
+    if (b_.dtype(output) == type_in_run(spec.dtype) || source_.graph().untyped.contains(spec.name)) return;
     fail<ModelError>("output ", quote(spec.name), " is declared as ", spec.dtype, ", but its node makes ",
                      b_.dtype(output));
   }

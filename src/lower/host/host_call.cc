@@ -19,6 +19,7 @@ namespace hr::lower {
 
 const Tensor& as_tensor(const Datum& datum, std::string_view role) {
   if (const auto* tensor = std::get_if<Tensor>(&datum)) return *tensor;
+  if (std::holds_alternative<Map>(datum)) fail<ModelError>(role, " must be a tensor, but is a map");
   fail<ModelError>(role, " must be a tensor, but is ",
                    std::holds_alternative<Sequence>(datum) ? "a sequence" : "empty or left out");
 }
@@ -32,6 +33,12 @@ Sequence& HostCall::sequence(size_t input) {
   auto* sequence = has(input) ? std::get_if<Sequence>(&inputs[input]) : nullptr;
   if (sequence == nullptr) fail<ModelError>("input ", input, " must be a sequence");
   return *sequence;
+}
+
+const Map& HostCall::map(size_t input) const {
+  const auto* map = has(input) ? std::get_if<Map>(&inputs[input]) : nullptr;
+  if (map == nullptr || map->values.shape().size() != 1) fail<ModelError>("input ", input, " must be a map");
+  return *map;
 }
 
 template <class T>
@@ -53,6 +60,7 @@ double HostCall::number_in(size_t input, double fallback) const {
 
 template <class T>
 std::vector<T> elements_of(const Tensor& tensor) {
+  if (is_string(tensor.dtype())) fail<ModelError>("it needs numbers, but got strings");
   expect_room(tensor.size() * sizeof(T));
   std::vector<T> values(tensor.size());
   const DType dtype = std::is_same_v<T, uint8_t> ? DType::kBool : dtype_of<T>();

@@ -21,8 +21,8 @@ using Sequence = std::vector<Tensor>;
 /// One run of a host operator: its node's attributes, and the values of its inputs.
 class HostCall : public NodeView {
  public:
-  HostCall(const NodeDef& def, int64_t opset, Data inputs)
-      : NodeView(def, opset), inputs(std::move(inputs)) {}
+  HostCall(const NodeView& node, StringTable& strings, Data inputs)
+      : NodeView(node), strings(strings), inputs(std::move(inputs)) {}
 
   bool has(size_t input) const {
     return input < inputs.size() && !std::holds_alternative<std::monostate>(inputs[input]);
@@ -30,10 +30,13 @@ class HostCall : public NodeView {
   /// These throw ModelError if the input is of another kind.
   const Tensor& tensor(size_t input) const;
   Sequence& sequence(size_t input);
+  const Map& map(size_t input) const;
   /// The one value of an input, or `fallback` if it is left out or empty.
   int64_t integer_in(size_t input, std::optional<int64_t> fallback = {}) const;
   double number_in(size_t input, double fallback) const;
 
+  /// The run's, which gives meaning to the ids in tensors of strings.
+  StringTable& strings;
   /// The operator may move from them.
   Data inputs;
   /// Runs the node's subgraph, if it has one.

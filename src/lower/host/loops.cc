@@ -48,11 +48,11 @@ class LoopState {
     if (!collected_[index].empty()) return stack_tensors(collected_[index], axis);
     // After no iteration at all, only the body's declaration can tell the type.
     const TensorSpec& spec = body_of(call_).outputs[carried_.size() + index];
-    if (!spec.shape) return Tensor::empty(spec.dtype, {0});
+    if (!spec.shape) return Tensor::empty(type_in_run(spec.dtype), {0});
     Shape shape;
     for (const Dim& dim : *spec.shape) shape.push_back(dim.size.value_or(0));
     shape.insert(shape.begin() + wrap_axis(axis, std::ssize(shape) + 1), 0);
-    return Tensor::empty(spec.dtype, shape);
+    return Tensor::empty(type_in_run(spec.dtype), shape);
   }
 
  private:

@@ -1,7 +1,6 @@
 // Operators that branch on their data and are too rare to earn an operation of the IR.
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -122,81 +121,6 @@ Data max_roi_pool(HostCall& call) {
   return {result};
 }
 
-using Tokens = std::vector<int64_t>;
-// Each n-gram that is counted, with its column in the result.
-using NgramColumns = std::map<Tokens, int64_t>;
-
-// The pool holds all 1-grams, then all 2-grams, and so on. `ngram_counts` says where each size starts.
-NgramColumns read_ngram_pool(const HostCall& call) {
-  const Tokens pool = call.integers("pool_int64s");
-  const std::vector<int64_t> starts = call.integers("ngram_counts");
-  const std::vector<int64_t> columns = call.integers("ngram_indexes");
-  const int64_t pool_size = std::ssize(pool);
-  NgramColumns ngrams;
-  size_t count = 0;
-  for (int64_t n = 1; n <= std::ssize(starts); ++n) {
-    const int64_t end = n < std::ssize(starts) ? std::clamp<int64_t>(starts[n], 0, pool_size) : pool_size;
-    for (int64_t first = std::clamp<int64_t>(starts[n - 1], 0, end); first + n <= end; first += n) {
-      if (count == columns.size() || columns[count] < 0)
-        fail<ModelError>("ngram_indexes does not place every n-gram of the pool");
-      ngrams[Tokens(pool.begin() + first, pool.begin() + first + n)] = columns[count];
-      ++count;
-    }
-  }
-  if (ngrams.empty()) fail<ModelError>("its pool is empty");
-  return ngrams;
-}
-
-struct NgramCounter {
-  NgramColumns ngrams;
-  int64_t min_length;
-  int64_t max_length;
-  int64_t max_skip;
-
-  void count(std::span<const int64_t> tokens, std::span<float> counts) const {
-    const int64_t max_stride = std::min(max_skip, std::ssize(tokens)) + 1;
-    for (int64_t first = 0; first < std::ssize(tokens); ++first) {
-      for (int64_t stride = 1; stride <= max_stride; ++stride) {
-        Tokens ngram;
-        for (int64_t i = first; i < std::ssize(tokens) && std::ssize(ngram) < max_length; i += stride) {
-          poll_after(16);
-          ngram.push_back(tokens[i]);
-          // A single token is the same at every stride, and counts once.
-          if (std::ssize(ngram) < min_length || (ngram.size() == 1 && stride > 1)) continue;
-          if (const auto found = ngrams.find(ngram); found != ngrams.end()) ++counts[found->second];
-        }
-      }
-    }
-  }
-};
-
-Data tf_idf_vectorizer(HostCall& call) {
-  const NgramCounter counter = {.ngrams = read_ngram_pool(call),
-                                .min_length = call.integer("min_gram_length"),
-                                .max_length = call.integer("max_gram_length"),
-                                .max_skip = call.integer("max_skip_count")};
-  const Tokens tokens = elements_of<int64_t>(call.tensor(0));
-  Shape shape = call.tensor(0).shape();
-  if (shape.empty()) shape = {1};
-  const int64_t length = shape.back();
-  const int64_t columns = std::min(std::ranges::max(call.integers("ngram_indexes")), kMaxElements) + 1;
-  shape.back() = columns;
-  Tensor result = Tensor::zeros(DType::kFloat32, shape);
-  const std::span<float> counts = result.mutable_values<float>();
-  for (int64_t row = 0; row * length < std::ssize(tokens); ++row)
-    counter.count(std::span(tokens).subspan(row * length, length), counts.subspan(row * columns, columns));
-
-  const std::string_view mode = call.choice("mode", {"TF", "IDF", "TFIDF"});
-  if (mode == "TF") return {result};
-  const std::vector<double> weights = call.numbers("weights");
-  for (int64_t i = 0; i < result.size(); ++i) {
-    const int64_t column = i % columns;
-    if (mode == "IDF") counts[i] = std::min(counts[i], 1.0F);
-    if (column < std::ssize(weights)) counts[i] *= static_cast<float>(weights[column]);
-  }
-  return {result};
-}
-
 }  // namespace
 
 std::span<const Lowering> rare_lowerings() {
@@ -207,12 +131,6 @@ std::span<const Lowering> rare_lowerings() {
        .code = max_roi_pool,
        .inputs = {2, 2},
        .attributes = "pooled_shape:ints spatial_scale:float",
-       .is_foldable = true},
-      {.op = "TfIdfVectorizer",
-       .since = 9,
-       .code = tf_idf_vectorizer,
-       .attributes = "max_gram_length:int max_skip_count:int min_gram_length:int mode:string "
-                     "ngram_counts:ints ngram_indexes:ints pool_int64s:ints weights:floats",
        .is_foldable = true},
   };
   return kTable;

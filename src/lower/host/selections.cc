@@ -95,10 +95,26 @@ std::vector<Indices> group_equal_slices(const Tensor& x, int64_t axis) {
   return groups;
 }
 
+// Integers that sort as the strings do.
+Tensor alphabetical_ranks(const Tensor& x, const StringTable& strings) {
+  const std::span<const int64_t> ids = string_ids_in(x);
+  const auto text_of = [&](int64_t id) {
+    poll_after(4);
+    return strings[id];
+  };
+  Indices sorted(ids.begin(), ids.end());
+  std::ranges::sort(sorted, {}, text_of);
+  Indices ranks;
+  for (const int64_t id : ids)
+    ranks.push_back(std::ranges::lower_bound(sorted, text_of(id), {}, text_of) - sorted.begin());
+  return Tensor::of(ranks, x.shape());
+}
+
 Data unique(HostCall& call) {
   const TensorAndAxis x = input_and_axis(call);
-  std::vector<Indices> groups = with_wide_type(
-      x.tensor.dtype(), [&]<class Wide>(Wide) { return group_equal_slices<Wide>(x.tensor, x.axis); });
+  const Tensor keys = is_string(x.tensor.dtype()) ? alphabetical_ranks(x.tensor, call.strings) : x.tensor;
+  std::vector<Indices> groups =
+      with_wide_type(keys.dtype(), [&]<class Wide>(Wide) { return group_equal_slices<Wide>(keys, x.axis); });
   // Unsorted results come in the order of their first occurrence.
   if (!call.flag("sorted", true)) std::ranges::sort(groups);
   Indices first_indices, counts;

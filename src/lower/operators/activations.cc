@@ -225,7 +225,7 @@ NamedActivation take_activation(std::string_view name, std::vector<double>& alph
 Value activate(Builder& b, const NamedActivation& activation, Value x) {
   const NodeDef def = {.attributes = activation.parameters};
   const Values inputs = {x};
-  const NodeContext node(b, def, kNewestOpset, inputs);
+  const NodeContext node(b, NodeView(def, kNewestOpset), inputs);
   const double alpha = node.number("alpha", 1);
   // These three are not operators of the standard.
   if (activation.name == "Affine") return b.add(b.mul(x, alpha), node.number("beta", 0));

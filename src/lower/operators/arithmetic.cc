@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "lower/common/conversions.h"
 #include "lower/lowering.h"
+#include "lower/strings/casts.h"
 
 namespace hr::lower {
 namespace {
@@ -93,7 +94,7 @@ Values lower_where(Builder& b, const NodeContext& node) {
 }
 
 Values lower_cast(Builder& b, const NodeContext& node) {
-  return {cast_saturating(b, node, node.input(0), node.dtype("to"))};
+  return {cast_saturating(b, node, node.input(0), type_in_run(node.dtype("to")))};
 }
 
 Values lower_cast_like(Builder& b, const NodeContext& node) {
@@ -113,12 +114,17 @@ std::span<const Lowering> arithmetic_lowerings() {
       {.op = "Asinh", .since = 9, .code = lower_unary<Op::kAsinh>},
       {.op = "Atan", .since = 7, .code = lower_unary<Op::kAtan>},
       {.op = "Atanh", .since = 9, .code = lower_unary<Op::kAtanh>},
-      {.op = "Cast", .since = 6, .code = lower_cast, .attributes = "to:dtype saturate:int round_mode:string"},
+      {.op = "Cast",
+       .since = 6,
+       .code = lower_cast,
+       .attributes = "to:dtype saturate:int round_mode:string",
+       .cast_strings = cast_with_strings},
       {.op = "CastLike",
        .since = 15,
        .code = lower_cast_like,
        .inputs = {2, 2},
-       .attributes = "saturate:int round_mode:string"},
+       .attributes = "saturate:int round_mode:string",
+       .cast_strings = cast_with_strings},
       {.op = "Ceil", .since = 6, .code = lower_unary<Op::kCeil>},
       {.op = "Cos", .since = 7, .code = lower_unary<Op::kCos>},
       {.op = "Cosh", .since = 9, .code = lower_unary<Op::kCosh>},

@@ -1,7 +1,10 @@
 // Operators that make a tensor out of attributes and shapes.
 #include <algorithm>
 #include <cmath>
+#include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/dtype_traits.h"
@@ -14,7 +17,18 @@
 namespace hr::lower {
 namespace {
 
+// Null unless the constant holds strings.
+Prepared prepare_constant(const NodeView& node, StringTable& strings) {
+  std::optional<Tensor> tensor;
+  if (const auto* value = node.find<Tensor>("value")) tensor = *value;
+  if (const auto* text = node.find<std::string>("value_string")) tensor = Tensor::scalar(*text);
+  if (const auto* texts = node.find<std::vector<std::string>>("value_strings")) tensor = Tensor::of(*texts);
+  if (!tensor || !is_string(tensor->dtype())) return nullptr;
+  return std::make_shared<const Tensor>(strings.encode(*tensor));
+}
+
 Values lower_constant(Builder& b, const NodeContext& node) {
+  if (node.is_prepared()) return {b.constant(node.prepared<Tensor>())};
   if (const auto* value = node.find<Tensor>("value")) return {b.constant(*value)};
   if (const auto* value = node.find<double>("value_float")) return {b.scalar(DType::kFloat32, *value)};
   if (const auto* value = node.find<int64_t>("value_int")) return {b.integer(*value)};
@@ -98,7 +112,9 @@ std::span<const Lowering> constant_lowerings() {
        .since = 1,
        .code = lower_constant,
        .inputs = {0, 0},
-       .attributes = "value:tensor value_float:float value_floats:floats value_int:int value_ints:ints"},
+       .attributes = "value:tensor value_float:float value_floats:floats value_int:int value_ints:ints "
+                     "value_string:string value_strings:strings",
+       .prepare = prepare_constant},
       {.op = "ConstantOfShape",
        .since = 9,
        .code = lower_constant_of_shape,

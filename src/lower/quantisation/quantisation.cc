@@ -131,7 +131,7 @@ Values lower_quantised_softmax(Builder& b, const NodeContext& node) {
   softmax.attributes["axis"] = node.integer("axis", -1);
   const Values inputs = {dequantised_input(b, node, 0)};
   const int64_t opset = node.count("opset", kNewestOpset);
-  const Value y = NodeContext(b, softmax, opset, inputs).as(b, "Softmax", inputs, opset)[0];
+  const Value y = NodeContext(b, NodeView(softmax, opset), inputs).as(b, "Softmax", inputs, opset)[0];
   return quantised_result(b, node, y, 3);
 }
 

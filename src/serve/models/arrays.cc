@@ -7,6 +7,7 @@
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/shape.h"
+#include "formats/tensor_json.h"
 #include "serve/exchange/limits.h"
 
 namespace hr::serve {
@@ -67,6 +68,7 @@ void fill_tensor(Tensor& tensor, std::string_view bytes) {
 }  // namespace
 
 std::optional<std::string_view> datatype_of(DType dtype) {
+  if (dtype == DType::kString) return kBytesType;
   for (const auto& [known, name] : kDatatypes) {
     if (known == dtype) return name;
   }
@@ -84,6 +86,28 @@ std::string_view datatype_of(const Array& array) {
 const Shape& shape_of(const Array& array) {
   const auto* tensor = std::get_if<Tensor>(&array);
   return tensor != nullptr ? tensor->shape() : std::get<Texts>(array).shape;
+}
+
+Array array_of(const Tensor& tensor) {
+  if (tensor.dtype() != DType::kString) return tensor.to("cpu");
+  const std::span<const std::string> items = tensor.values<std::string>();
+  return Texts{tensor.shape(), std::vector(items.begin(), items.end())};
+}
+
+Array array_of(const Map& map) {
+  Texts texts;
+  for (const Json& object : maps_as_json(map)) texts.items.push_back(to_text(object));
+  texts.shape = {std::ssize(texts.items)};
+  return texts;
+}
+
+Tensor tensor_of(Array array) {
+  auto* texts = std::get_if<Texts>(&array);
+  if (texts == nullptr) return std::get<Tensor>(std::move(array));
+  Tensor strings = Tensor::empty(DType::kString, texts->shape);
+  HR_ASSERT(strings.size() == std::ssize(texts->items));
+  std::ranges::move(texts->items, strings.mutable_values<std::string>().begin());
+  return strings;
 }
 
 Array make_array(std::string_view datatype, const Shape& shape, size_t encoded_bytes, Exchange& exchange) {

@@ -32,6 +32,11 @@ std::optional<std::string_view> datatype_of(DType dtype);
 std::string_view datatype_of(const Array& array);
 const Shape& shape_of(const Array& array);
 
+/// A tensor of strings is Texts, and so are maps, with a JSON object for each.
+Array array_of(const Tensor& tensor);
+Array array_of(const Map& map);
+Tensor tensor_of(Array array);
+
 /// An input that is yet to be filled from `encoded_bytes` of the request. Texts start empty. Throws
 /// InputError if the type or the shape is wrong, or so few bytes could not hold it.
 Array make_array(std::string_view datatype, const Shape& shape, size_t encoded_bytes, Exchange& exchange);

@@ -5,6 +5,7 @@
 namespace hr::serve {
 
 Port Port::of(std::string name, const TensorSpec& spec) {
+  if (spec.key_dtype) return {std::move(name), kBytesType, {spec.is_sequence ? -1 : 1}};
   const std::optional<std::string_view> datatype = datatype_of(spec.dtype);
   if (!datatype || spec.is_sequence) {
     fail<ModelError>(quote(spec.name), " is ", describe(spec),

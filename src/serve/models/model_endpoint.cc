@@ -8,6 +8,7 @@
 #include "engine/engine.h"
 #include "engine/inputs.h"
 #include "engine/row_independence.h"
+#include "serve/models/pipeline_values.h"
 #include "serve/models/submission.h"
 
 namespace hr::serve {
@@ -80,7 +81,8 @@ class ModelEndpoint final : public TensorEndpoint {
     for (size_t i = 0; i < arrays.size(); ++i) tensors.push_back(checked_input(i, std::move(arrays[i])));
     FlowGraph& flow = batched_ && is_small(tensors) ? *batched_ : *alone_;
     Messages message;
-    for (Tensor& tensor : tensors) message.emplace_back(std::move(tensor));
+    for (size_t i = 0; i < tensors.size(); ++i)
+      message.push_back(input_message(std::move(tensors[i]), specs_[i]));
     auto give_message = [message = std::move(message)](size_t) mutable { return std::move(message); };
     auto on_results = [this, on_outputs = std::move(on_outputs)](size_t, const std::vector<Result>& results) {
       on_outputs(outputs_of(results[0].values()));
@@ -130,7 +132,7 @@ class ModelEndpoint final : public TensorEndpoint {
     if (datatype_of(array) != port.datatype)
       fail<InputError>("input ", quote(port.name), " is ", datatype_of(array), ", but the model takes ",
                        port.datatype);
-    Tensor tensor = std::get<Tensor>(std::move(array));
+    Tensor tensor = tensor_of(std::move(array));
     if (const auto found = tuning_.input_reshapes.find(port.name); found != tuning_.input_reshapes.end()) {
       const std::optional<Shape> shape = translate_shape(tensor.shape(), port.shape, found->second.in_model);
       if (!shape)
@@ -139,14 +141,18 @@ class ModelEndpoint final : public TensorEndpoint {
       tensor = tensor.reshaped(*shape);
     }
     // A wrong shape would only be found in a batch that it has already spoilt.
-    check_input_shape(specs_[index], tensor.shape());
+    if (!specs_[index].key_dtype) check_input_shape(specs_[index], tensor.shape());
     return tensor;
   }
 
   Outputs outputs_of(const Messages& values) const {
     Outputs arrays;
     for (size_t i = 0; i < values.size(); ++i) {
-      Tensor tensor = values[i].tensor().to("cpu");
+      if (const auto* map = values[i].find<Map>()) {
+        arrays.push_back(array_of(*map));
+        continue;
+      }
+      Tensor tensor = values[i].tensor();
       if (const auto found = tuning_.output_reshapes.find(outputs[i].name);
           found != tuning_.output_reshapes.end()) {
         const std::optional<Shape> shape =
@@ -157,7 +163,7 @@ class ModelEndpoint final : public TensorEndpoint {
         }
         tensor = tensor.reshaped(*shape);
       }
-      arrays.emplace_back(std::move(tensor));
+      arrays.push_back(array_of(tensor));
     }
     return arrays;
   }

@@ -14,18 +14,19 @@
 namespace hr::serve {
 namespace {
 
-// Only a model that reads it directly declares what an input is.
-Port input_port(const flow::Layout& layout, size_t input) {
+// The input of a model that reads it directly, since only that declares what it is.
+std::optional<TensorSpec> declared_input(const flow::Layout& layout, size_t input) {
   const flow::Outlet source = {flow::Outlet::kFlowInput, input};
   for (const flow::StageLayout& stage : layout.stages) {
     for (size_t i = 0; i < std::min(stage.inlets.size(), stage.model_inputs.size()); ++i) {
       if (stage.inlets[i].source != source) continue;
-      Port port = Port::of(layout.inputs[input], stage.model_inputs[i]);
-      if (stage.batch && !port.shape.empty()) port.shape[0] = -1;
-      return port;
+      TensorSpec spec = stage.model_inputs[i];
+      if (stage.batch && spec.shape && !spec.shape->empty()) spec.shape->front() = Dim();
+      // Each JSON object is a message of its own, as with any other text.
+      return spec.key_dtype ? std::nullopt : std::optional(spec);
     }
   }
-  return Port::undeclared(layout.inputs[input]);
+  return std::nullopt;
 }
 
 // It is named as in a pipeline file.
@@ -62,7 +63,11 @@ class PipelineEndpoint final : public TensorEndpoint {
         layout_(flow::layout_of(*flow_)) {
     if (!layout_.needs_ports.empty())
       fail<ModelError>("it can only be used by ports, and so takes no requests: ", layout_.needs_ports);
-    for (size_t i = 0; i < layout_.inputs.size(); ++i) add_port(inputs, input_port(layout_, i));
+    for (size_t i = 0; i < layout_.inputs.size(); ++i) {
+      const std::optional<TensorSpec> spec = declared_input(layout_, i);
+      add_port(inputs, spec ? Port::of(layout_.inputs[i], *spec) : Port::undeclared(layout_.inputs[i]));
+      takes_string_tensor_.push_back(spec && spec->dtype == DType::kString);
+    }
     const bool has_declared_inputs = std::ranges::all_of(inputs, &Port::is_declared);
     for (const flow::Inlet& output : layout_.outputs)
       add_port(outputs, output_port(layout_, output, has_declared_inputs));
@@ -72,6 +77,10 @@ class PipelineEndpoint final : public TensorEndpoint {
 
   void infer(const ExchangePointer& exchange, std::vector<Array> arrays, Timeout timeout,
              std::function<void(Outputs)> on_outputs) override {
+    // A model that declares strings takes them all in one message.
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      if (takes_string_tensor_[i]) arrays[i] = tensor_of(std::move(arrays[i]));
+    }
     const Shape shape = shape_of_messages(arrays);
     if (!is_ready()) refuse(Status::kUnavailable, "the pipeline ", quote(name), " has been closed");
     const auto count = static_cast<size_t>(product(shape));
@@ -112,6 +121,7 @@ class PipelineEndpoint final : public TensorEndpoint {
 
   const std::shared_ptr<FlowGraph> flow_;
   const flow::Layout& layout_;
+  std::vector<bool> takes_string_tensor_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/element.h"
+#include "base/fail.h"
 #include "base/shape.h"
 #include "flow/embedding.h"
 
@@ -45,7 +46,7 @@ std::optional<Tensor> scalar_in(const Message& value) {
 
 // A list may hold itself, so `depth` counts the lists around the value.
 std::optional<Array> plain_array_of(const Message& value, int depth) {
-  if (const auto* tensor = value.find<Tensor>()) return tensor->to("cpu");
+  if (const auto* tensor = value.find<Tensor>()) return array_of(*tensor);
   if (const auto* text = value.find<std::string>()) return one_text(*text);
   if (const auto* bytes = value.find<flow::Bytes>()) return one_text(bytes->data);
   const auto* list = value.find<Messages>();
@@ -69,9 +70,18 @@ Message message_of_bytes(std::string bytes) {
   return Message(std::make_shared<const BinaryPayload>(std::move(bytes)));
 }
 
+Message input_message(Tensor tensor, const TensorSpec& spec) {
+  if (!spec.key_dtype) return {std::move(tensor)};
+  if (tensor.size() != 1)
+    fail<InputError>("input ", quote(spec.name), " is a map, so it takes one JSON object, but has ",
+                     tensor.size());
+  return {tensor.values<std::string>()[0]};
+}
+
 Array array_of_value(const Message& value, const Host& host) {
   if (std::optional<Array> array = plain_array_of(value, /*depth=*/0)) return std::move(*array);
   std::optional<std::string> json = host.to_json ? host.to_json(value) : std::nullopt;
+  if (const auto* map = json ? nullptr : value.find<Map>()) return array_of(*map);
   if (!json)
     refuse(Status::kInternal, "the pipeline gave ", value.payload()->type_name(),
            "; give tensors, numbers or strings");

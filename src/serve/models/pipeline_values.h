@@ -13,6 +13,8 @@ namespace hr::serve {
 
 /// A string. In Python it is a `str` if it is UTF-8, and otherwise `bytes`.
 Message message_of_bytes(std::string bytes);
+/// For a model's input. A map goes as its JSON text, which the model's node reads.
+Message input_message(Tensor tensor, const TensorSpec& spec);
 
 /// Numbers become a tensor, and texts BYTES. Any other value of the host's becomes its JSON text.
 Array array_of_value(const Message& value, const Host& host);
