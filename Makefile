@@ -10,7 +10,7 @@ HIGHWAY_SETTING = HEADRACE_HIGHWAY=$(shell realpath --quiet --canonicalize-exist
 CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cc' -o -name '*.cuh')
 
 .PHONY: build demo chat test test-programs test-cpp test-threads test-memory test-fuzz test-damaged test-python test-gpu sanitized fuzz
-.PHONY: lint format bench bench-engine bench-quantising bench-serving bench-gpu serving-files soak soak-serving dist check-damaged check-graphs check-includes check-models check-install check-clang check-arm64 clean
+.PHONY: lint format bench bench-engine bench-quantising bench-serving bench-trees bench-packages bench-gpu serving-files soak soak-serving dist check-damaged check-graphs check-includes check-models check-install check-clang check-arm64 clean
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/has-build $(VENV)/has-highway
@@ -100,8 +100,9 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-# make bench ONLY=models (or tflite, attention, blocks, language, training, starts, shapes, growth, tables, profiling, executors, flows, scaling, graph-engine, texts, quantising or serving)
-bench: $(if $(ONLY),bench-$(or $(filter quantising serving,$(ONLY)),engine),bench-engine bench-quantising bench-serving)
+BENCHES := engine quantising serving trees packages
+# make bench ONLY=models (or tflite, attention, blocks, language, training, starts, shapes, growth, tables, profiling, executors, flows, scaling, graph-engine, texts, quantising, serving, trees or packages)
+bench: $(if $(ONLY),bench-$(or $(filter $(BENCHES),$(ONLY)),engine),$(BENCHES:%=bench-%))
 
 bench-engine: build $(VENV)/has-models
 	tools/system_packages.sh openmpi-bin iproute2
@@ -115,6 +116,14 @@ bench-engine: build $(VENV)/has-models
 bench-quantising: build $(VENV)/has-models
 	tools/system_packages.sh dataset-fashion-mnist wordnet-base
 	$(MODELS_PYTHON) bench/quantising.py build/models
+
+bench-trees: build $(VENV)/has-trees
+	OPENBLAS_NUM_THREADS=1 $(PYTHON) bench/trees.py
+
+# RapidOCR, Magika, Silero VAD, fastembed and Piper, unchanged, on ONNX Runtime and on Headrace.
+bench-packages: build $(VENV)/has-packages
+	tools/system_packages.sh fonts-dejavu-core
+	OPENBLAS_NUM_THREADS=1 $(VENV)/packages/bin/python bench/packages.py build/models
 
 # The peers get no network but loopback.
 bench-serving: serving-files $(VENV)/has-servers
@@ -198,12 +207,12 @@ $(VENV)/has-highway: tools/fetch_highway.py $(VENV)/has-conda
 	$(PYTHON) tools/fetch_highway.py $(HIGHWAY) || echo "Highway could not be fetched, so the system's older one is used"
 	touch $@
 
-# Transformers needs an older tokenizers than the demo, so it gets an environment on top of the main one.
+# Transformers and fastembed need an older tokenizers than the demo, so each gets an environment on top of the main one.
 SITE := -c "import site; print(site.getsitepackages()[0])"
-$(VENV)/has-models: $(VENV)/has-bench $(VENV)/has-demo
-	python3 -m venv --without-pip $(VENV)/models
-	$(PYTHON) $(SITE) > "$$($(MODELS_PYTHON) $(SITE))/main.pth"
-	$(MODELS_PYTHON) -m pip install --quiet --group models
+$(VENV)/has-models $(VENV)/has-packages: $(VENV)/has-%: $(VENV)/has-bench $(VENV)/has-demo
+	python3 -m venv --without-pip $(VENV)/$*
+	$(PYTHON) $(SITE) > "$$($(VENV)/$*/bin/python $(SITE))/main.pth"
+	$(VENV)/$*/bin/python -m pip install --quiet --group $*
 	touch $@
 
 # Triton's wheel needs an older NumPy, so the peer servers get an environment of their own.

@@ -106,6 +106,7 @@ Axis axis_after(const ir::Program& program, const ir::Node& node, size_t operand
     case Op::kForest:
     case Op::kDistances:
     case Op::kCouple:
+    case Op::kSumInOrder:
     case Op::kPool:
     case Op::kConv: return axis_if(axis == 0, axis);
     default: return std::nullopt;

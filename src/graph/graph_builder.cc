@@ -154,6 +154,18 @@ std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inpu
   return results;
 }
 
+// The standard's Identity takes no maps, so they are made once more.
+static NodeDef node_that_renames(const GraphDef& graph, const std::string& from, const std::string& to) {
+  for (const NodeDef& node : graph.nodes) {
+    if (node.op != "ZipMap" || node.outputs != std::vector{from}) continue;
+    NodeDef copy = node;
+    copy.name.clear();
+    copy.outputs = {to};
+    return copy;
+  }
+  return {.op = "Identity", .inputs = {from}, .outputs = {to}};
+}
+
 void GraphBuilder::output(const Value& value, const std::string& name) {
   expect_visible(value);
   graph_.flatbuffer.reset();
@@ -165,7 +177,7 @@ void GraphBuilder::output(const Value& value, const std::string& name) {
   }
   if (chosen != value.name_) {
     new_value(chosen, value.dtype_);
-    graph_.nodes.push_back({.op = "Identity", .inputs = {value.name_}, .outputs = {chosen}});
+    graph_.nodes.push_back(node_that_renames(graph_, value.name_, chosen));
   }
   output_names_.insert(chosen);
   graph_.outputs.push_back({.name = chosen,

@@ -1,10 +1,10 @@
 // The tables that a kForest reads. Lowering makes them when a model is opened, and kernels trust them.
 //
 // Every comparison has become tests of one form, `x <= limit` or `-x <= limit`, which a NaN always fails.
+// Each x or -x that is tested is a column, and is compared as an integer key.
 #pragma once
 
 #include <bit>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -23,11 +23,11 @@ struct ForestOperand {
     /// [rows, features], of float32 or float64.
     kRows,
     kTrees,
+    kColumns,
     kNodes,
-    /// Each leaf has a value for each of its tree's targets, in the type of the rows.
+    /// For the leaves of trees with several targets, a value for each, in the type of the rows.
     kLeaves,
     // The same trees again, as masks. Only sums of small trees over float32 have these.
-    kColumns,
     kWords,
     kTests,
     /// For each tree and each of its targets, the value of each bit of its words.
@@ -37,30 +37,58 @@ struct ForestOperand {
 };
 
 struct Tree {
+  /// The last of its nodes, which follow those of the tree before.
   uint32_t root;
+  /// The most steps to a leaf.
+  uint32_t depth;
   /// It adds to `targets` neighbouring ones.
   uint32_t first_target;
   uint32_t targets;
   uint32_t words;
 };
 
-/// A row goes to node `next` if it passes the test, and to the one after that if not. A leaf's test always
-/// fails and leads back to the leaf, so a step too many does no harm.
+template <class T>
+using TreeKey = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+
+/// An integer that sorts as `x` does, and is never 0. Both zeros have the same, and a NaN has the greatest.
+template <class T>
+TreeKey<T> tree_key(T x) {
+  using Key = TreeKey<T>;
+  constexpr Key kSign = std::bit_cast<Key>(T{-0.0});
+  const auto bits = std::bit_cast<Key>(x);
+  const Key magnitude = bits & ~kSign;
+  // Arithmetic on masks, since a branch on the sign could not be predicted.
+  const Key if_negative = -static_cast<Key>(bits >= kSign);
+  const Key if_nan = -static_cast<Key>(magnitude > std::bit_cast<Key>(std::numeric_limits<T>::infinity()));
+  return (kSign + ((magnitude ^ if_negative) - if_negative)) | if_nan;
+}
+
+struct TreeColumn {
+  uint32_t feature;
+  /// 0 or 1. A bool would leave padding in a table that is hashed.
+  uint32_t is_negated;
+
+  template <class T>
+  TreeKey<T> key_in(const T* row) const {
+    const TreeKey<T> sign = TreeKey<T>{is_negated} << (8 * sizeof(T) - 1);
+    return tree_key(std::bit_cast<T>(std::bit_cast<TreeKey<T>>(row[feature]) ^ sign));
+  }
+};
+
+/// A row goes to node `next` if it passes the test, and to the one after that if not. Both come before this
+/// one. A leaf leads back to itself, so a step too many does no harm.
 template <class T>
 struct TreeNode {
-  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-
-  T limit;
-  /// The sign bit, to test -x. A leaf has the place of its values here instead.
-  Bits flip;
-  uint32_t feature;
+  /// A greater key fails. A leaf has its value's bits here, or with several targets the place of its values.
+  TreeKey<T> limit;
+  /// It counts from 1. Leaves test column 0, whose key is 0 and always passes.
+  uint32_t column;
   uint32_t next;
 
-  uint32_t step(const T* row) const {
-    const T x = std::bit_cast<T>(std::bit_cast<Bits>(row[feature]) ^ flip);
-    return next + static_cast<uint32_t>(!(x <= limit));
+  uint32_t step(TreeKey<T> key) const { return next + static_cast<uint32_t>(key > limit); }
+  T leaf_value(const Tree& tree, const T* leaves, uint32_t target) const {
+    return tree.targets == 1 ? std::bit_cast<T>(limit) : leaves[limit + target];
   }
-  bool is_leaf_at(uint32_t own_index) const { return next + 1 == own_index; }
 };
 
 // As masks, a tree has a bit for each leaf, with the side that passes a test before the side that fails it.
@@ -69,29 +97,18 @@ struct TreeNode {
 
 inline constexpr int64_t kLeavesInWord = 32;
 
-struct MaskColumn {
-  uint32_t feature;
-  /// 0 or 1. A bool would leave padding in a table that is hashed.
-  uint32_t is_negated;
-};
-
 /// The words of all trees follow each other, and so do their tests.
 struct MaskWord {
   uint32_t tests;
 };
 
 struct MaskTest {
+  /// It counts from 0.
   uint32_t column;
-  /// An `ordered_key`. A row whose key is greater fails.
+  /// A key less 2^31, since vectors compare signed integers. A greater one fails.
   int32_t limit;
   uint32_t kept_on_failure;
 };
-
-/// An integer that sorts as `x` does. Both zeros are 0. `x` must not be NaN.
-inline int32_t ordered_key(float x) {
-  const auto magnitude = std::bit_cast<int32_t>(std::abs(x));
-  return x < 0 ? -magnitude : magnitude;
-}
 
 template <class Row>
 std::span<const Row> table_in(const Operand& operand) {

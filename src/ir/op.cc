@@ -168,6 +168,7 @@ constexpr std::optional<OpTraits> row_of(Op op) {
     case Op::kFind: return other("find");
     case Op::kDistances: return other("distances");
     case Op::kCouple: return other("couple");
+    case Op::kSumInOrder: return other("sum_in_order");
     case Op::kDequantiseBlocks: return other("dequantise_blocks");
     case Op::kPackBlocks: return other("pack_blocks");
     case Op::kBlockMatMul: return other("block_matmul");

@@ -109,10 +109,11 @@ enum class Op : uint8_t {
   kCachedAttention,  // CachedAttention
 
   // Classical machine learning.
-  kForest,     // Forest; see ForestOperand in ir/forest.h. Gives [rows, targets]
-  kFind,       // Find; x, keys [n]. Gives each element's place among the keys, or n
-  kDistances,  // x [rows, depth], points [depth, n]. Gives the squares of their distances, [rows, n]
-  kCouple,     // Coupling; float32 [rows, pairs]. Gives [rows, classes]
+  kForest,      // Forest; see ForestOperand in ir/forest.h. Gives [rows, targets]
+  kFind,        // Find; x, keys [n]. Gives each element's place among the keys, or n
+  kDistances,   // x [rows, depth], points [depth, n]. Gives the squares of their distances, [rows, n]
+  kCouple,      // Coupling; float32 [rows, pairs]. Gives [rows, classes]
+  kSumInOrder,  // float32 [rows, n]. Adds from left to right, rounding each time. Gives [rows, 1]
 
   // Weights in blocks. Lowering makes the first, of constants only, and the CPU turns its readers into the
   // rest.

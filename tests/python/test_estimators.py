@@ -67,7 +67,9 @@ def fitted(estimator, x, y):
 
 def check(model, x, tolerance=1e-4):
     name = model.graph.input[0].name
-    assert_matches_onnxruntime(model, {name: x}, {name: x[-1:]}, tolerance=tolerance)
+    assert_matches_onnxruntime(model, {name: x}, tolerance=tolerance)
+    # The tolerance is relative, and a single score may be near zero.
+    assert_matches_onnxruntime(model, {name: x[-1:]}, tolerance=100 * tolerance)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -100,7 +102,6 @@ def check(model, x, tolerance=1e-4):
         ensemble.StackingClassifier([("a", tree.DecisionTreeClassifier(max_depth=3))]),
         CalibratedClassifierCV(svm.LinearSVC(), cv=2),
         OneVsRestClassifier(linear_model.LogisticRegression()),
-        OneVsOneClassifier(svm.LinearSVC()),
         make_pipeline(preprocessing.StandardScaler(), decomposition.PCA(4), svm.SVC()),
         make_pipeline(preprocessing.StandardScaler(), ensemble.RandomForestClassifier(15)),
         make_pipeline(feature_selection.SelectKBest(k=4), tree.DecisionTreeClassifier()),
@@ -120,7 +121,7 @@ def test_classifiers(estimator, target):
         svm.LinearSVR(),
         neighbors.KNeighborsRegressor(weights="distance"),
         neural_network.MLPRegressor(hidden_layer_sizes=16, max_iter=30),
-        GaussianProcessRegressor(alpha=0.1),
+        GaussianProcessRegressor(alpha=0.1, optimizer=None),
         tree.DecisionTreeRegressor(),
         ensemble.RandomForestRegressor(15),
         ensemble.GradientBoostingRegressor(n_estimators=20),
@@ -138,17 +139,17 @@ def test_several_targets(estimator):
     check(to_onnx(fitted(estimator, X, np.stack([AMOUNTS, X[:, 3]], 1)), X[:1]), X)
 
 
-@named([linear_model.LogisticRegression(), GaussianProcessRegressor(alpha=0.1), tree.DecisionTreeRegressor()])
+@named([linear_model.Ridge(), GaussianProcessRegressor(optimizer=None), OneVsOneClassifier(svm.LinearSVC())])
 def test_doubles(estimator):
     x = X.astype(np.float64)
     model = to_onnx(fitted(estimator, x, CLASSES), x[:1], target_opset={"": 18, "ai.onnx.ml": 3})
-    check(model, x, 1e-6)
+    check(model, x, 1e-9)
 
 
 @named(
     [
         cluster.KMeans(4),
-        mixture.GaussianMixture(2),
+        mixture.GaussianMixture(2, reg_covar=0.1),
         ensemble.IsolationForest(n_estimators=5),
         neighbors.LocalOutlierFactor(novelty=True),
         svm.OneClassSVM(),
@@ -164,6 +165,18 @@ def test_doubles(estimator):
 )
 def test_without_targets(estimator):
     check(to_onnx(fitted(estimator, X, None), X[:1], target_opset={"": 18, "ai.onnx.ml": 3}), X)
+
+
+@named(
+    [
+        preprocessing.StandardScaler(),
+        preprocessing.MinMaxScaler(),
+        preprocessing.PolynomialFeatures(3),
+        *(preprocessing.Normalizer(norm) for norm in ("l1", "l2", "max")),
+    ]
+)
+def test_a_step_that_trees_may_follow_gives_the_same_bits(estimator):
+    check(to_onnx(fitted(estimator, X, None), X[:1]), X, 0)
 
 
 def test_neighbours_by_cdist():
@@ -197,8 +210,8 @@ TEXTS = sentences(len(X)).astype(object)
 @named(
     [
         make_pipeline(TfidfVectorizer(), linear_model.LogisticRegression()),
-        make_pipeline(TfidfVectorizer(ngram_range=(1, 3), sublinear_tf=True), svm.LinearSVC()),
-        make_pipeline(TfidfVectorizer(stop_words="english"), ensemble.RandomForestClassifier(9)),
+        make_pipeline(TfidfVectorizer(ngram_range=(1, 3), sublinear_tf=True), svm.SVC()),
+        make_pipeline(TfidfVectorizer(stop_words="english"), ensemble.GradientBoostingClassifier(n_estimators=9)),
         make_pipeline(CountVectorizer(binary=True, lowercase=False), naive_bayes.MultinomialNB()),
         make_pipeline(CountVectorizer(), TfidfTransformer(norm="l1"), naive_bayes.ComplementNB()),
         CountVectorizer(analyzer="char", ngram_range=(1, 2), lowercase=False),

@@ -77,6 +77,7 @@ def many_types():
             spec("doubles", [1, "n"], np.float64),
         ],
         opset_imports=ML,
+        model_version=1,
     ).SerializeToString()
 
 
@@ -400,8 +401,9 @@ def test_a_program_and_its_children_run_unchanged(way, tmp_path):
 
 
 def test_it_works_where_the_real_package_is_not_installed(tmp_path):
-    for name in ("headrace", "numpy", "numpy.libs", "ml_dtypes", "cloudpickle"):
-        (tmp_path / name).symlink_to(Path(hr.__file__).parents[1] / name)
+    for path in Path(hr.__file__).parents[1].iterdir():
+        if not path.name.startswith("onnx"):
+            (tmp_path / path.name).symlink_to(path)
     (tmp_path / "program.py").write_text(PROGRAM)
     assert "No module named 'onnxruntime'" in python("-S", "program.py", cwd=tmp_path).stderr
     result = python("-S", "-m", "headrace.onnxruntime", "program.py", cwd=tmp_path)

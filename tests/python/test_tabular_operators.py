@@ -201,7 +201,9 @@ def test_a_wrong_map_is_named(given, message):
 def test_cast_map(to, form):
     options = {"cast_to": to, "map_form": form, "max_map": 5}
     model = of_a_map("CastMap", TensorProto.INT64, TensorProto.FLOAT, **options)
-    assert_matches_onnxruntime(model, {"x": {3: 1.5, 0: -2.25, 7: 4.0}})
+    # ONNX Runtime pads with "0.f", which is no number.
+    gaps = {1: 0.0, 2: 0.5, 4: 1e9} if to == "TO_STRING" else {}
+    assert_matches_onnxruntime(model, {"x": {3: 1.5, 0: -2.25, 7: 4.0} | gaps})
     texts = load(of_a_map("CastMap", TensorProto.INT64, TensorProto.STRING, **options))
     expected = [2, 1] if form == "DENSE" else [2, 0, 0, 1, 0]
     assert texts.run([{3: "1", 0: "2"}])[0].astype(float).tolist() == [expected]

@@ -62,10 +62,14 @@ def test_aggregates_and_transforms(aggregate, transform, targets):
     attributes = random_trees(2, 5, targets, dense=False)
     attributes["target_weights"] = [weight / 500 for weight in attributes["target_weights"]]
     options = {"aggregate_function": aggregate, "post_transform": transform}
-    base = [0.5, 0.0, -0.25][:targets]
-    assert_matches_onnxruntime(
-        *regressor(awkward_rows(40), targets, base_values=base, **options, **attributes)
-    )
+    options |= {"base_values": [0.5]} if targets == 1 else {}
+    assert_matches_onnxruntime(*regressor(awkward_rows(40), targets, **options, **attributes))
+
+
+def test_a_target_that_no_leaf_scores_keeps_its_base_value():
+    """As the standard says. ONNX Runtime gives 0."""
+    model, feed = regressor(TWO_ROWS, 2, base_values=[10.0, 20.0], **stump("target", [0, 1], [1.0, 2.0]))
+    assert load(model).run(feed)[0].tolist() == [[11, 20], [10, 22]]
 
 
 def test_probit():

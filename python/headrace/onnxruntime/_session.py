@@ -94,9 +94,10 @@ class InferenceSession:
         inputs = self._model.inputs
         self._input_specs = {spec.name: spec for spec in [*inputs, *to_specs(weights)]}
         self._required = {spec.name for spec in inputs if not spec.is_optional}
-        self._plain_types = {
-            spec.name: spec.dtype for spec in inputs if not (spec.dtype.hasobject or self._fixed_sizes)
-        }
+        self._input_names = {spec.name for spec in inputs}
+        self._input_types = [(spec.name, spec.dtype) for spec in inputs]
+        has_objects = any(spec.dtype.hasobject for spec in inputs)
+        self._may_be_plain = not (has_objects or self._fixed_sizes or self._initializers)
         self._places = {spec.name: place for place, spec in enumerate(self._model.outputs)}
         self._all_places = tuple(range(len(self._model.outputs)))
         for name in self._initializers.keys() - self._input_specs.keys():
@@ -206,7 +207,9 @@ class InferenceSession:
     def _run(
         self, names: Names, feed: Feed, options: RunOptions | None, buffers: Sequence[Any] = ()
     ) -> list[Any]:
-        inputs = self._conformed(feed)
+        # One row of a small model takes microseconds, so the usual case is spared all copying.
+        is_ready = self._may_be_plain and type(feed) is dict and self._is_plain(feed)
+        inputs = feed if is_ready else self._conformed(feed)
         try:
             places = tuple([self._places[name] for name in names]) if names else self._all_places
         except KeyError as error:
@@ -226,11 +229,17 @@ class InferenceSession:
     def _conformed(self, feed: Feed) -> dict[str, Any]:
         inputs = {**self._initializers, **feed}
         self._check_required(inputs)
-        for name, value in inputs.items():
-            # One row of a small model takes microseconds, so the usual case comes first.
-            if type(value) is not np.ndarray or value.dtype is not self._plain_types.get(name):
-                inputs[name] = self._conformed_input(name, value)
-        return inputs
+        return {name: self._conformed_input(name, value) for name, value in inputs.items()}
+
+    def _is_plain(self, feed: dict[str, Any]) -> bool:
+        """Whether it is an array of the right type for each input, as it usually is."""
+        if feed.keys() != self._input_names:
+            return False
+        for name, dtype in self._input_types:
+            value = feed[name]
+            if type(value) is not np.ndarray or value.dtype != dtype:
+                return False
+        return True
 
     def _conformed_input(self, name: str, value: Any) -> Any:
         spec = self._input_specs.get(name)

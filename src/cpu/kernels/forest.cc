@@ -3,6 +3,7 @@
 #include "ir/forest.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
 
 #include "base/interrupt.h"
@@ -15,140 +16,174 @@ using ir::ForestOperand;
 
 // ---- Walking, which serves any trees and any number of rows.
 
-// The pairs of a row and a tree that are under way at once.
-constexpr int64_t kMaxWalkers = 2048;
-// They step in groups, so that the loads of one overlap those of the others.
-constexpr int64_t kWalkersInGroup = 8;
-// After so many steps, those that have reached a leaf are dropped.
-constexpr int kStepsInRound = 3;
-
-template <class T>
-struct Walker {
-  const T* row;
-  uint32_t node;
-  /// Where its leaf is noted.
-  uint32_t slot;
-};
+// Walkers take their steps together, so that the loads of one overlap those of the others. They are some rows
+// in one tree, or one row in some trees.
+constexpr int64_t kRowsInGroup = 16;
+constexpr int64_t kTreesInGroup = 32;
 
 template <class T>
 class TreeWalk {
  public:
-  static constexpr int64_t kScratchBytes = kMaxWalkers * (sizeof(Walker<T>) + sizeof(uint32_t));
+  using Key = ir::TreeKey<T>;
 
-  TreeWalk(const KernelJob& job, int64_t first_row, int64_t rows, std::byte* scratch)
+  TreeWalk(const KernelJob& job, std::byte* scratch)
       : attrs_(job.node.get<ir::Forest>()),
+        trees_(ir::table_in<ir::Tree>(job.inputs[ForestOperand::kTrees])),
+        columns_(ir::table_in<ir::TreeColumn>(job.inputs[ForestOperand::kColumns])),
         nodes_(job.in<ir::TreeNode<T>>(ForestOperand::kNodes)),
-        values_(job.in<T>(ForestOperand::kLeaves)),
+        leaves_(job.in<T>(ForestOperand::kLeaves)),
         features_(job.inputs[ForestOperand::kRows].type->shape[1]),
-        rows_(rows),
-        x_(job.in<T>(ForestOperand::kRows) + first_row * features_),
-        out_(job.out<T>() + first_row * attrs_.targets),
-        walkers_(reinterpret_cast<Walker<T>*>(scratch)),
-        leaves_(reinterpret_cast<uint32_t*>(walkers_ + kMaxWalkers)) {}
+        x_(job.in<T>(ForestOperand::kRows)),
+        out_(job.out<T>()),
+        keys_(reinterpret_cast<Key*>(scratch)) {}
 
-  // Many rows take one tree at a time, which then stays in the cache. Few rows take many trees at once.
-  void run(std::span<const ir::Tree> trees) {
-    std::fill_n(out_, rows_ * attrs_.targets, ir::identity_of<T>(attrs_.combine));
-    while (!trees.empty()) {
-      const std::span<const ir::Tree> some = trees.first(std::min<size_t>(kMaxWalkers / rows_, trees.size()));
-      int64_t count = start(some);
-      while (count > 0) count = advance(count);
-      combine_leaves(some);
-      trees = trees.subspan(some.size());
-    }
+  void run(int64_t first_row, int64_t rows) const {
+    std::fill_n(results_of(first_row), rows * attrs_.targets, ir::identity_of<T>(attrs_.combine));
+    const int64_t groups = rows / kRowsInGroup;
+    if (groups > 0) run_groups(first_row, groups);
+    for (int64_t row = groups * kRowsInGroup; row < rows; ++row) run_row(first_row + row);
   }
 
  private:
-  int64_t start(std::span<const ir::Tree> trees) {
-    uint32_t slot = 0;
-    for (const ir::Tree& tree : trees) {
-      for (int64_t row = 0; row < rows_; ++row) {
-        walkers_[slot] = {x_ + row * features_, tree.root, slot};
-        ++slot;
+  T* results_of(int64_t row) const { return out_ + row * attrs_.targets; }
+  Key* keys_of(int64_t group) const { return keys_ + group * kRowsInGroup * (std::ssize(columns_) + 1); }
+
+  // The keys are [columns, kRows].
+  template <int64_t kRows>
+  void fill_keys(int64_t first_row, Key* keys) const {
+    const T* const x = x_ + first_row * features_;
+    keys = std::fill_n(keys, kRows, 0);
+    for (const ir::TreeColumn column : columns_) {
+      for (int64_t row = 0; row < kRows; ++row) keys[row] = column.key_in(x + row * features_);
+      keys += kRows;
+    }
+  }
+
+  // Takes each walker from its root to its leaf.
+  template <int64_t kRows, size_t kWalkers>
+  void descend(std::array<uint32_t, kWalkers>& at, const Key* keys, uint32_t depth) const {
+    // Each step leads to an earlier node, so the sum falls until all have arrived.
+    uint64_t last_sum = 0;
+    for (uint32_t step = 0; step < depth; ++step) {
+      uint64_t sum = 0;
+#pragma GCC unroll 8
+      for (size_t i = 0; i < kWalkers; ++i) {
+        const ir::TreeNode<T>& node = nodes_[at[i]];
+        uint32_t next = node.step(keys[node.column * kRows + i % kRows]);
+        // Without this g++ makes vectors of single loads, which takes twice as long.
+        asm("" : "+r"(next));
+        at[i] = next;
+        sum += next;
+      }
+      if (sum == last_sum) return;
+      last_sum = sum;
+    }
+  }
+
+  // All rows take one tree at a time, which then stays in the cache.
+  void run_groups(int64_t first_row, int64_t groups) const {
+    for (int64_t group = 0; group < groups; ++group)
+      fill_keys<kRowsInGroup>(first_row + group * kRowsInGroup, keys_of(group));
+    for (const ir::Tree& tree : trees_) {
+      poll_after(groups * kRowsInGroup * (tree.depth + tree.targets));
+      const int64_t share = &tree == &trees_.back() ? 0 : ((&tree)[1].root - tree.root) / groups;
+      for (int64_t group = 0; group < groups; ++group) {
+        prefetch_if_few(nodes_ + tree.root + group * share, share);
+        std::array<uint32_t, kRowsInGroup> at;
+        at.fill(tree.root);
+        descend<kRowsInGroup>(at, keys_of(group), tree.depth);
+        combine_leaves(tree, at, results_of(first_row + group * kRowsInGroup));
       }
     }
-    return slot;
   }
 
-  // Gives the number of walkers that go on.
-  int64_t advance(int64_t count) {
-    poll_after(4 * count);
-    Walker<T>* kept = walkers_;
-    int64_t next = 0;
-    for (; next + kWalkersInGroup <= count; next += kWalkersInGroup)
-      kept = advance_group<kWalkersInGroup>(walkers_ + next, kept);
-    for (; next < count; ++next) kept = advance_group<1>(walkers_ + next, kept);
-    return kept - walkers_;
+  // Each group fetches a share of the next tree, unless there are too few rows to need most of it.
+  static void prefetch_if_few(const ir::TreeNode<T>* nodes, int64_t count) {
+    constexpr int64_t kNodesInLine = 64 / sizeof(ir::TreeNode<T>);
+    if (count > 16 * kRowsInGroup) return;
+    for (int64_t i = 0; i < count; i += kNodesInLine) __builtin_prefetch(nodes + i, 0, 2);
   }
 
-  template <int64_t kCount>
-  Walker<T>* advance_group(const Walker<T>* group, Walker<T>* kept) const {
-    const ir::TreeNode<T>* const nodes = nodes_;
-    uint32_t at[kCount];
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < kCount; ++i) at[i] = group[i].node;
-    for (int step = 0; step < kStepsInRound; ++step) {
-#pragma GCC unroll 8
-      for (int64_t i = 0; i < kCount; ++i) at[i] = nodes[at[i]].step(group[i].row);
-    }
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < kCount; ++i) {
-      const Walker<T> walker = {group[i].row, at[i], group[i].slot};
-      const ir::TreeNode<T>& node = nodes[walker.node];
-      // Both are written in any case, which is quicker than a branch that cannot be predicted.
-      leaves_[walker.slot] = static_cast<uint32_t>(node.flip);
-      *kept = walker;
-      kept += !node.is_leaf_at(walker.node);
-    }
-    return kept;
-  }
-
-  void combine_leaves(std::span<const ir::Tree> trees) const {
-    const uint32_t* leaves = leaves_;
-    for (const ir::Tree& tree : trees) {
-      T* const results = out_ + tree.first_target;
-      if (attrs_.combine == ir::Forest::kSum && tree.targets == 1) {
-        for (int64_t row = 0; row < rows_; ++row) results[row * attrs_.targets] += values_[leaves[row]];
-      } else {
-        for (int64_t row = 0; row < rows_; ++row)
-          combine_leaf(values_ + leaves[row], tree.targets, results + row * attrs_.targets);
+  void run_row(int64_t row) const {
+    poll_after(attrs_.steps + attrs_.targets);
+    fill_keys<1>(row, keys_);
+    for (int64_t first = 0; first < std::ssize(trees_); first += kTreesInGroup) {
+      const int64_t count = std::min(kTreesInGroup, std::ssize(trees_) - first);
+      // Node 0 is a leaf, where spare walkers wait.
+      std::array<uint32_t, kTreesInGroup> at = {};
+      uint32_t depth = 0;
+      for (int64_t i = 0; i < count; ++i) {
+        at[i] = trees_[first + i].root;
+        depth = std::max(depth, trees_[first + i].depth);
       }
-      leaves += rows_;
+      descend<1>(at, keys_, depth);
+      combine_trees(trees_.subspan(first, count), at, results_of(row));
     }
   }
 
-  void combine_leaf(const T* __restrict values, int64_t count, T* __restrict results) const {
-    if (attrs_.combine == ir::Forest::kSum) {
-      for (int64_t i = 0; i < count; ++i) results[i] += values[i];
+  void combine_trees(std::span<const ir::Tree> trees, std::span<const uint32_t> reached, T* results) const {
+    if (attrs_.combine != ir::Forest::kSum || attrs_.targets > 1) {
+      for (size_t i = 0; i < trees.size(); ++i) combine_leaves(trees[i], std::array{reached[i]}, results);
+      return;
+    }
+    // In a register. A tree without any weight has no targets, and 0 in its leaves.
+    T sum = *results;
+    for (size_t i = 0; i < trees.size(); ++i) sum += std::bit_cast<T>(nodes_[reached[i]].limit);
+    *results = sum;
+  }
+
+  // `reached` has a leaf for each of some neighbouring rows.
+  template <size_t kRows>
+  [[gnu::always_inline]] void combine_leaves(const ir::Tree tree, const std::array<uint32_t, kRows>& reached,
+                                             T* results) const {
+    const int64_t stride = attrs_.targets;
+    results += tree.first_target;
+    if (attrs_.combine != ir::Forest::kSum) {
+      for (size_t row = 0; row < kRows; ++row)
+        keep_extremes(tree, nodes_[reached[row]], results + row * stride);
+    } else if (tree.targets == 1) {
+      for (size_t row = 0; row < kRows; ++row)
+        results[row * stride] += nodes_[reached[row]].leaf_value(tree, leaves_, 0);
     } else {
-      for (int64_t i = 0; i < count; ++i) results[i] = ir::combined(attrs_.combine, results[i], values[i]);
+      for (size_t row = 0; row < kRows; ++row)
+        add_values(leaves_ + nodes_[reached[row]].limit, tree.targets, results + row * stride);
     }
+  }
+
+  void keep_extremes(const ir::Tree& tree, const ir::TreeNode<T>& leaf, T* results) const {
+    for (uint32_t i = 0; i < tree.targets; ++i)
+      results[i] = ir::combined(attrs_.combine, results[i], leaf.leaf_value(tree, leaves_, i));
+  }
+
+  static void add_values(const T* __restrict values, int64_t count, T* __restrict sums) {
+    for (int64_t i = 0; i < count; ++i) sums[i] += values[i];
   }
 
   const ir::Forest attrs_;
+  const std::span<const ir::Tree> trees_;
+  const std::span<const ir::TreeColumn> columns_;
   const ir::TreeNode<T>* const nodes_;
-  const T* const values_;
+  const T* const leaves_;
   const int64_t features_;
-  const int64_t rows_;
   const T* const x_;
   T* const out_;
-  Walker<T>* const walkers_;
-  uint32_t* const leaves_;
+  Key* const keys_;
 };
 
 std::optional<Kernel> compile_walk(const KernelRequest& request) {
   if (request.node.op != ir::Op::kForest) return std::nullopt;
   // Each task reads all the trees, so it takes as many rows as stay in the cache beside one of them.
-  constexpr int64_t kBytesOfRows = 256 << 10;
-  constexpr int64_t kMinSharedSteps = 2048;
+  constexpr int64_t kBytesOfKeys = 256 << 10;
+  constexpr int64_t kMinSharedSteps = 4096;
   const ir::Type& x = request.input(ForestOperand::kRows);
   const int64_t rows = x.shape[0];
-  const int64_t row_bytes = std::max<int64_t>(x.bytes() / rows, 1);
-  int64_t tasks = ceil_div(rows, std::clamp<int64_t>(kBytesOfRows / row_bytes, 256, kMaxWalkers));
+  const int64_t row_bytes = (request.input(ForestOperand::kColumns).shape[0] + 1) * size_of(x.dtype);
+  int64_t tasks = ceil_div(rows, std::clamp<int64_t>(kBytesOfKeys / row_bytes, 4 * kRowsInGroup, 4096));
   const int64_t worthwhile_rows = ceil_div(kMinSharedSteps, request.node.get<ir::Forest>().steps + 1);
   if (rows >= worthwhile_rows * request.threads) tasks = round_up(tasks, request.threads);
-  const int64_t rows_in_task = ceil_div(rows, tasks);
-  return kernel_with(rows_in_task, TreeWalk<double>::kScratchBytes);
+  int64_t rows_in_task = ceil_div(rows, tasks);
+  if (rows_in_task > kRowsInGroup) rows_in_task = round_up(rows_in_task, kRowsInGroup);
+  return kernel_with(rows_in_task, rows_in_task * row_bytes);
 }
 
 template <class T>
@@ -157,8 +192,7 @@ void launch_walk_as(const KernelJob& job) {
   const auto rows_in_task = job.params<int64_t>();
   job.for_each(ceil_div(rows, rows_in_task), [&](int64_t task, std::byte* scratch) {
     const int64_t first = task * rows_in_task;
-    TreeWalk<T> walk(job, first, std::min(rows_in_task, rows - first), scratch);
-    walk.run(ir::table_in<ir::Tree>(job.inputs[ForestOperand::kTrees]));
+    TreeWalk<T>(job, scratch).run(first, std::min(rows_in_task, rows - first));
   });
 }
 

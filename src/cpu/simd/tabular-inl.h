@@ -6,7 +6,7 @@ namespace {
 constexpr int64_t kTreeVectors = MaskedTreesBlock::kVectors;
 constexpr int64_t kTreeRows = kTreeVectors * kLanes;
 
-// As `ir::ordered_key`. A NaN gets the greatest key, so that it fails every test.
+// As `ir::tree_key`, less 2^31.
 HWY_INLINE IntVec ordered_keys(Vec x) {
   const IntVec magnitude = hn::BitCast(kInts, hn::Abs(x));
   const IntVec key =
@@ -20,8 +20,8 @@ void fill_key_columns(const MaskedTreesBlock& block, int32_t* keys) {
   int32_t starts[kTreeRows];
   for (int64_t row = 0; row < kTreeRows; ++row)
     starts[row] = static_cast<int32_t>(std::min(row, block.rows - 1) * block.features);
-  for (const ir::MaskColumn& column :
-       ir::table_in<ir::MaskColumn>(block.operands[ir::ForestOperand::kColumns])) {
+  for (const ir::TreeColumn& column :
+       ir::table_in<ir::TreeColumn>(block.operands[ir::ForestOperand::kColumns])) {
     const Vec sign = splat(column.is_negated != 0 ? -0.0F : 0.0F);
     for (int64_t row = 0; row < kTreeRows; row += kLanes) {
       const Vec x = hn::GatherIndex(kFloats, block.x + column.feature, AllLanes::load(starts + row));

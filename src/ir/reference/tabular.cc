@@ -17,6 +17,7 @@ template <class T>
 void run_forest(const Node& node, Operands in, void* out) {
   const auto& attrs = node.get<Forest>();
   const auto* nodes = elements<TreeNode<T>>(in[ForestOperand::kNodes]);
+  const auto* columns = elements<TreeColumn>(in[ForestOperand::kColumns]);
   const T* leaves = elements<T>(in[ForestOperand::kLeaves]);
   const Shape& shape = in[ForestOperand::kRows].type->shape;
   for (int64_t row = 0; row < shape[0]; ++row) {
@@ -26,10 +27,10 @@ void run_forest(const Node& node, Operands in, void* out) {
     std::fill_n(results, attrs.targets, identity_of<T>(attrs.combine));
     for (const Tree& tree : table_in<Tree>(in[ForestOperand::kTrees])) {
       uint32_t at = tree.root;
-      while (!nodes[at].is_leaf_at(at)) at = nodes[at].step(x);
+      while (nodes[at].column != 0) at = nodes[at].step(columns[nodes[at].column - 1].key_in(x));
       for (uint32_t i = 0; i < tree.targets; ++i) {
         T& result = results[tree.first_target + i];
-        result = combined(attrs.combine, result, leaves[nodes[at].flip + i]);
+        result = combined(attrs.combine, result, nodes[at].leaf_value(tree, leaves, i));
       }
     }
   }
@@ -152,6 +153,15 @@ void couple(const Node& node, Operands in, void* out) {
   }
 }
 
+void sum_in_order(const Node& node, Operands in, void* out) {
+  const int64_t width = in[0].type->shape[1];
+  for (int64_t row = 0; row < node.type.shape[0]; ++row) {
+    poll_after(width);
+    const float* x = elements<float>(in[0]) + row * width;
+    static_cast<float*>(out)[row] = std::accumulate(x, x + width, 0.0F);
+  }
+}
+
 }  // namespace
 
 Form tabular_form(Op op) {
@@ -160,6 +170,7 @@ Form tabular_form(Op op) {
     case Op::kFind: return find_among_keys;
     case Op::kDistances: return distances;
     case Op::kCouple: return couple;
+    case Op::kSumInOrder: return sum_in_order;
     default: return nullptr;
   }
 }

@@ -36,6 +36,11 @@ Type couple(const Node& node, const Operands& in) {
   return {DType::kFloat32, {in[0].shape[0], classes}};
 }
 
+Type sum_in_order(const Node&, const Operands& in) {
+  HR_ASSERT(in[0].dtype == DType::kFloat32 && in[0].rank() == 2);
+  return {DType::kFloat32, {in[0].shape[0], 1}};
+}
+
 }  // namespace
 
 Rule tabular_rule(Op op) {
@@ -44,6 +49,7 @@ Rule tabular_rule(Op op) {
     case Op::kFind: return find_among_keys;
     case Op::kDistances: return distances;
     case Op::kCouple: return couple;
+    case Op::kSumInOrder: return sum_in_order;
     default: return nullptr;
   }
 }

@@ -63,6 +63,27 @@ TestedSplit<T> tests_of(const Ensemble::Node& split) {
   return {test(is_negated, may_equal), std::nullopt, split.if_true, split.if_false};
 }
 
+// A test as the kernels make it: a column, which counts from 0, and the greatest key that passes.
+template <class T>
+using KeyTest = std::pair<uint32_t, ir::TreeKey<T>>;
+
+class TreeColumns {
+ public:
+  template <class T>
+  KeyTest<T> test_on(uint32_t feature, const FeatureTest<T>& test) {
+    const auto next = static_cast<uint32_t>(columns_.size());
+    const auto [found, is_new] = numbers_.try_emplace({feature, test.is_negated}, next);
+    if (is_new) columns_.push_back({feature, test.is_negated ? 1U : 0U});
+    return {found->second, std::isnan(test.limit) ? 0 : ir::tree_key(test.limit)};
+  }
+
+  const std::vector<ir::TreeColumn>& all() const { return columns_; }
+
+ private:
+  std::map<std::pair<uint32_t, bool>, uint32_t> numbers_;
+  std::vector<ir::TreeColumn> columns_;
+};
+
 // ---- The shape of one tree
 
 // Lists the nodes of one tree after another, each once and after its children.
@@ -108,12 +129,15 @@ class TreeLister {
 struct SubtreeSize {
   double leaves = 1;
   double mean_depth = 0;
+  uint32_t depth = 0;
 };
 
-SubtreeSize size_above(const SubtreeSize& a, const SubtreeSize& b) {
+SubtreeSize size_above(const SubtreeSize& a, const SubtreeSize& b, uint32_t steps) {
   constexpr double kMostLeaves = 1e15;
   const double leaves = a.leaves + b.leaves;
-  return {std::min(leaves, kMostLeaves), 1 + (a.leaves * a.mean_depth + b.leaves * b.mean_depth) / leaves};
+  return {.leaves = std::min(leaves, kMostLeaves),
+          .mean_depth = steps + (a.leaves * a.mean_depth + b.leaves * b.mean_depth) / leaves,
+          .depth = steps + std::max(a.depth, b.depth)};
 }
 
 // The targets that the leaves among `nodes` have weights for.
@@ -155,8 +179,8 @@ size_t add_leaf_values(std::vector<T>& values, double count, T initial) {
 template <class T>
 class WalkTables {
  public:
-  WalkTables(const Ensemble& ensemble, ir::Forest::Combine combine)
-      : ensemble_(ensemble), combine_(combine), records_(ensemble.nodes.size()) {}
+  WalkTables(const Ensemble& ensemble, TreeColumns& columns, ir::Forest::Combine combine)
+      : ensemble_(ensemble), columns_(columns), combine_(combine), records_(ensemble.nodes.size()) {}
 
   // Children come before their parents in `order`, so each record is made from finished ones.
   void add(std::span<const int32_t> order, ir::Tree& tree) {
@@ -174,12 +198,11 @@ class WalkTables {
 
  private:
   using Node = ir::TreeNode<T>;
-  static constexpr uint32_t kOfLeaf = UINT32_MAX;
 
   uint32_t place(Node record) {
     if (nodes_.size() >= INT32_MAX) fail<ModelError>("its trees have more than 2^31 nodes");
     const auto index = static_cast<uint32_t>(nodes_.size());
-    if (record.next == kOfLeaf) record.next = index - 1;
+    if (record.column == 0) record.next = index;
     nodes_.push_back(record);
     return index;
   }
@@ -190,16 +213,18 @@ class WalkTables {
       T& value = values_[first + weight.target - tree.first_target];
       value = ir::combined(combine_, value, static_cast<T>(weight.value));
     }
-    return {
-        .limit = std::numeric_limits<T>::quiet_NaN(), .flip = static_cast<uint32_t>(first), .next = kOfLeaf};
+    if (tree.targets != 1) return {.limit = static_cast<uint32_t>(first)};
+    const T only = values_.back();
+    values_.pop_back();
+    return {.limit = std::bit_cast<ir::TreeKey<T>>(only)};
   }
 
   Node test_record(const FeatureTest<T>& test, uint32_t feature, const Node& if_passed,
                    const Node& if_failed) {
     const uint32_t next = place(if_passed);
     place(if_failed);
-    const T sign = test.is_negated ? -0.0F : 0.0F;
-    return {test.limit, std::bit_cast<typename Node::Bits>(sign), feature, next};
+    const auto [column, limit] = columns_.test_on(feature, test);
+    return {limit, column + 1, next};
   }
 
   Node split_record(const Ensemble::Node& node) {
@@ -211,6 +236,7 @@ class WalkTables {
   }
 
   const Ensemble& ensemble_;
+  TreeColumns& columns_;
   ir::Forest::Combine combine_;
   /// For each node of the ensemble. A parent places copies of its children's side by side.
   std::vector<Node> records_;
@@ -225,7 +251,7 @@ class MaskTables {
   /// Beyond this, walking is quicker on any processor.
   static constexpr double kMaxLeaves = 512;
 
-  explicit MaskTables(const Ensemble& ensemble) : ensemble_(ensemble) {}
+  MaskTables(const Ensemble& ensemble, TreeColumns& columns) : ensemble_(ensemble), columns_(columns) {}
 
   void add(int32_t root, ir::Tree& tree) {
     leaves_.clear();
@@ -236,7 +262,8 @@ class MaskTables {
     ruled_out_.resize(tree.words);
     for (const auto& word : ruled_out_) {
       words_.push_back({static_cast<uint32_t>(word.size())});
-      for (const auto& [test, ruled_out] : word) tests_.push_back({test.first, test.second, ~ruled_out});
+      for (const auto& [test, ruled_out] : word)
+        tests_.push_back({test.first, static_cast<int32_t>(test.second - (1U << 31)), ~ruled_out});
     }
     const size_t first = add_leaf_values(values_, static_cast<double>(bits) * tree.targets, 0.0F);
     for (size_t bit = 0; bit < leaves_.size(); ++bit) {
@@ -246,15 +273,13 @@ class MaskTables {
   }
 
   void append_to(std::vector<ir::Literal>& operands) const {
-    operands.push_back(table_literal(columns_));
     operands.push_back(table_literal(words_));
     operands.push_back(table_literal(tests_));
     operands.push_back(keyed_by_contents(Tensor::of(values_)));
   }
 
  private:
-  // A column and a limit.
-  using Test = std::pair<uint32_t, int32_t>;
+  using Test = KeyTest<float>;
 
   void visit(int32_t index) {
     poll_after(64);
@@ -263,16 +288,9 @@ class MaskTables {
     const TestedSplit<float> split = tests_of<float>(node);
     const size_t first = leaves_.size();
     visit(split.if_passed);
-    rule_out_from(first, test_on_column(split.first, node.feature));
-    if (split.second) rule_out_from(first, test_on_column(*split.second, node.feature));
+    rule_out_from(first, columns_.test_on(node.feature, split.first));
+    if (split.second) rule_out_from(first, columns_.test_on(node.feature, *split.second));
     visit(split.if_failed);
-  }
-
-  Test test_on_column(const FeatureTest<float>& test, uint32_t feature) {
-    const auto next = static_cast<uint32_t>(columns_.size());
-    const auto [found, is_new] = column_numbers_.try_emplace({feature, test.is_negated}, next);
-    if (is_new) columns_.push_back({feature, test.is_negated ? 1U : 0U});
-    return {found->second, std::isnan(test.limit) ? INT32_MIN : ir::ordered_key(test.limit)};
   }
 
   // Equal tests become one, so each level of CatBoost's symmetric trees costs one test.
@@ -283,12 +301,11 @@ class MaskTables {
   }
 
   const Ensemble& ensemble_;
+  TreeColumns& columns_;
   /// Of the tree that is being added: its leaves, and for each word the bits that each test rules out.
   std::vector<const Ensemble::Node*> leaves_;
   std::vector<std::map<Test, uint32_t>> ruled_out_;
 
-  std::map<std::pair<uint32_t, bool>, uint32_t> column_numbers_;
-  std::vector<ir::MaskColumn> columns_;
   std::vector<ir::MaskWord> words_;
   std::vector<ir::MaskTest> tests_;
   std::vector<float> values_;
@@ -306,7 +323,8 @@ template <class T>
 ForestTables make_tables_for(const Ensemble& ensemble, ir::Forest::Combine combine) {
   ir::Forest attrs = {.combine = combine, .targets = ensemble.targets, .features = 1};
   TreeLister lister(ensemble);
-  WalkTables<T> walk(ensemble, combine);
+  TreeColumns columns;
+  WalkTables<T> walk(ensemble, columns, combine);
   std::vector<ir::Tree> trees;
   std::vector<SubtreeSize> sizes(ensemble.nodes.size());
   std::set<uint32_t> certain_targets;
@@ -317,7 +335,8 @@ ForestTables make_tables_for(const Ensemble& ensemble, ir::Forest::Combine combi
     for (const int32_t index : order) {
       const Ensemble::Node& node = ensemble.nodes[index];
       if (node.kind == Ensemble::Kind::kLeaf) continue;
-      sizes[index] = size_above(sizes[node.if_true], sizes[node.if_false]);
+      const uint32_t steps = node.kind == Ensemble::Kind::kEqual ? 2 : 1;
+      sizes[index] = size_above(sizes[node.if_true], sizes[node.if_false], steps);
       attrs.features = std::max<int64_t>(attrs.features, int64_t{node.feature} + 1);
     }
     ir::Tree& tree = trees.emplace_back(tree_with_targets_of(ensemble, order));
@@ -327,6 +346,7 @@ ForestTables make_tables_for(const Ensemble& ensemble, ir::Forest::Combine combi
         certain_targets.insert(tree.first_target + target);
     }
     const SubtreeSize& size = sizes[order.back()];
+    tree.depth = size.depth;
     attrs.steps += std::llround(size.mean_depth);
     most_leaves = std::max(most_leaves, size.leaves);
     all_leaves += size.leaves;
@@ -337,11 +357,12 @@ ForestTables make_tables_for(const Ensemble& ensemble, ir::Forest::Combine combi
       most_leaves <= MaskTables::kMaxLeaves && all_leaves <= 4 * static_cast<double>(ensemble.nodes.size());
   std::optional<MaskTables> masks;
   if (are_small && std::is_same_v<T, float> && combine == ir::Forest::kSum) {
-    masks.emplace(ensemble);
+    masks.emplace(ensemble, columns);
     for (size_t i = 0; i < trees.size(); ++i) masks->add(ensemble.roots[i], trees[i]);
   }
   ForestTables tables = {attrs, {}, std::ssize(certain_targets) < ensemble.targets};
   tables.operands.push_back(table_literal(trees));
+  tables.operands.push_back(table_literal(columns.all()));
   walk.append_to(tables.operands);
   if (masks) masks->append_to(tables.operands);
   return tables;

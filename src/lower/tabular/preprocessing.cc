@@ -57,19 +57,23 @@ Values lower_binarizer(Builder& b, const NodeContext& node) {
   return {b.cast(b.less(b.scalar_like(compared, node.number("threshold", 0)), compared), b.dtype(x))};
 }
 
+// It rounds as ONNX Runtime does. XGBoost's thresholds are values that it was trained on, so the last bit
+// often chooses the leaf.
 Values lower_normalizer(Builder& b, const NodeContext& node) {
-  const Value x = b.cast(node.input(0), DType::kFloat32);
-  const Axes last = {wrap_axis(-1, b.rank(x))};
+  const Shape shape = b.shape(node.input(0));
+  const int64_t last = wrap_axis(-1, std::ssize(shape));
+  const Value x = b.reshape(b.cast(node.input(0), DType::kFloat32), {product(shape, 0, last), shape[last]});
   const std::string_view norm = node.choice("norm", {"MAX", "L1", "L2"});
-  Value size;
-  if (norm == "MAX") {
-    size = b.reduce(ir::Reduction::kMax, x, last);
-  } else if (norm == "L1") {
-    size = b.reduce(ir::Reduction::kSum, b.unary(Op::kAbs, x), last);
-  } else {
-    size = b.unary(Op::kSqrt, b.reduce(ir::Reduction::kSum, b.mul(x, x), last));
+  const Value zero = b.scalar_like(x, 0);
+  const Value squares = b.mul(x, x);
+  const Value size = norm == "MAX" ? b.reduce(ir::Reduction::kMax, x, {1})
+                                   : b.emit(Op::kSumInOrder, {norm == "L1" ? b.unary(Op::kAbs, x) : squares});
+  Value scaled = b.div(x, size);
+  if (norm == "L2") {
+    const Value root = b.unary(Op::kSqrt, b.div(squares, size));
+    scaled = b.select(b.less(x, zero), b.unary(Op::kNeg, root), root);
   }
-  return {b.div(x, b.select(b.equal(size, b.scalar_like(x, 0)), b.scalar_like(x, 1), size))};
+  return {b.reshape(b.select(b.equal(size, zero), x, scaled), shape)};
 }
 
 Values lower_array_feature_extractor(Builder& b, const NodeContext& node) {
