@@ -63,7 +63,9 @@ def measure(task: str, folder: Path) -> tuple[dict[str, float], dict[str, float]
             (folder / f"{task}-{engine}.npz").unlink(missing_ok=True)
             command = [sys.executable, *launcher, *program]
             started = time.perf_counter()
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            )
             runs[engine] = functools.partial(run_once, processes.enter_context(process))
             runs[engine]()
             first[engine] = time.perf_counter() - started

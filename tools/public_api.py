@@ -15,7 +15,13 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 RECORDS = ROOT / "tests/stored/api"
-MODULES = ["headrace", "headrace.backend", "headrace.dataflow", "headrace.dataflow.flow_func"]
+MODULES = [
+    "headrace",
+    "headrace.backend",
+    "headrace.dataflow",
+    "headrace.dataflow.flow_func",
+    "headrace.onnxruntime",
+]
 UNLISTED = {
     "__init_subclass__",
     "__new__",

@@ -114,7 +114,7 @@ class HR_API Model {
   const std::vector<TensorSpec>& inputs() const;
   const std::vector<TensorSpec>& outputs() const;
   /// The key-value pairs of an ONNX file.
-  const std::map<std::string, std::string>& metadata() const;
+  std::map<std::string, std::string> metadata() const;
 
   /// Compiles now what the first run at these shapes would. Inputs of fixed shape may be left out.
   ModelSummary compile(const NamedShapes& shapes = {}) const;

@@ -176,7 +176,11 @@ std::vector<Datum> in_declared_order(const GraphDef& graph, const std::map<std::
 std::optional<Datum> conform_input(const GraphDef& graph, const TensorSpec& spec, DatumRef input) {
   check_input_kind(spec, input);
   if (input.map() != nullptr) return conform_map(spec, *input.map());
-  if (input.tensor() != nullptr) check_shape_or_batch(graph, spec, input.tensor()->shape());
+  if (const Tensor* tensor = input.tensor()) {
+    // A string in the place of numbers has the wrong shape too, but that is not the cause.
+    const bool is_misplaced_text = is_string(tensor->dtype()) && !is_string(spec.dtype) && tensor->size() > 0;
+    if (!is_misplaced_text) check_shape_or_batch(graph, spec, tensor->shape());
+  }
   const auto is_usable = [&](const Tensor& tensor) {
     return tensor.dtype() == spec.dtype && is_aligned(tensor);
   };

@@ -70,8 +70,10 @@ const std::vector<TensorSpec>& Model::inputs() const { return engine_->graph().i
 
 const std::vector<TensorSpec>& Model::outputs() const { return engine_->graph().outputs; }
 
-const std::map<std::string, std::string>& Model::metadata() const {
-  return engine_->graph().metadata.properties;
+std::map<std::string, std::string> Model::metadata() const {
+  std::map<std::string, std::string> values;
+  for (const auto& [key, value] : engine_->graph().metadata.properties) values[key] = value;
+  return values;
 }
 
 const NamedVariables& Model::variables() const { return engine_->variables(); }

@@ -67,8 +67,8 @@ struct ModelMetadata {
   std::string description;
   std::string domain;
   int64_t version = 0;
-  /// Its `metadata_props`.
-  std::map<std::string, std::string> properties;
+  /// Its `metadata_props`, in the file's order.
+  std::vector<std::pair<std::string, std::string>> properties;
   /// A saved file has its own of these two.
   std::string producer;
   int64_t ir_version = 0;

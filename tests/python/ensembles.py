@@ -46,7 +46,9 @@ def random_trees(trees, leaves, targets=1, modes=MODES, prefix="target", dense=T
 
 
 def regressor(rows, targets=1, **attributes):
-    return operator_model("ai.onnx.ml.TreeEnsembleRegressor", [rows], n_targets=targets, **attributes)
+    return operator_model(
+        "ai.onnx.ml.TreeEnsembleRegressor", [rows], n_targets=targets, **attributes
+    )
 
 
 def classifier(rows, **attributes):

@@ -45,13 +45,14 @@ def dense_model(weights):
 
 def assert_close(actual, expected, tolerance=1e-4):
     """Relative to the largest expected value."""
+    if isinstance(expected, list) and expected and isinstance(expected[0], dict):
+        assert [list(row) for row in actual] == [list(row) for row in expected]
+        tables = [np.array([[*row.values()] for row in rows]) for rows in (actual, expected)]
+        assert_close(*tables, tolerance)
+        return
     if isinstance(expected, list):
         for pair in zip(actual, expected, strict=True):
             assert_close(*pair, tolerance)
-        return
-    if isinstance(expected, dict):
-        assert list(actual) == list(expected)
-        assert_close(np.array([*actual.values()]), np.array([*expected.values()]), tolerance)
         return
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype == object:
@@ -84,7 +85,9 @@ def operator_model(op, inputs, *, outputs=1, opset=21, constant=(), ml_opset=4, 
     arrays = {name: np.asarray(x) for name, x in zip(names, inputs, strict=True) if name}
     weights = {names[i]: arrays.pop(names[i]) for i in constant if i < len(names) and names[i]}
     results = [f"y{i}" for i in range(outputs)] if isinstance(outputs, int) else outputs
-    opsets = {"": opset, "com.microsoft": 1} | ({domain: ml_opset} if domain == "ai.onnx.ml" else {})
+    opsets = {"": opset, "com.microsoft": 1} | (
+        {domain: ml_opset} if domain == "ai.onnx.ml" else {}
+    )
     model = make_model(
         [node(op, names, results, domain=domain, **attributes)],
         [spec(name, x.shape, x.dtype) for name, x in arrays.items()],

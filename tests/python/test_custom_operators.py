@@ -42,7 +42,7 @@ def test_a_model_keeps_the_function_that_it_was_opened_with():
     [
         (lambda x: 1 / 0, "division by zero"),
         (lambda x: x.fill(0), "read-only"),
-        (lambda x: "text", "a result is a str"),
+        (lambda x: {1, 2}, "a result is a set"),
         (lambda x: (), "gave 0 values"),
     ],
 )

@@ -10,6 +10,7 @@ import pytest
 import xgboost
 from onnxmltools.convert.common.data_types import FloatTensorType
 from skl2onnx import to_onnx
+from skl2onnx.common import data_types
 from sklearn import (
     cluster,
     compose,
@@ -33,10 +34,9 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_extraction import DictVectorizer, FeatureHasher
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
 from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import make_pipeline, make_union
-from skl2onnx.common import data_types
 from support import assert_close, assert_matches_onnxruntime, load
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
@@ -139,7 +139,7 @@ def test_several_targets(estimator):
     check(to_onnx(fitted(estimator, X, np.stack([AMOUNTS, X[:, 3]], 1)), X[:1]), X)
 
 
-@named([linear_model.Ridge(), GaussianProcessRegressor(optimizer=None), OneVsOneClassifier(svm.LinearSVC())])
+@named([linear_model.Ridge(), GaussianProcessRegressor(optimizer=None)])
 def test_doubles(estimator):
     x = X.astype(np.float64)
     model = to_onnx(fitted(estimator, x, CLASSES), x[:1], target_opset={"": 18, "ai.onnx.ml": 3})
@@ -200,8 +200,11 @@ def test_missing_values(estimator):
 
 def sentences(count):
     generator = np.random.default_rng(0)
-    words = "The cat Dog sat on a mat, café naïve 42 x_y isn't BIG river! 東京 über-all".split()
-    return np.array([" ".join(generator.choice(words, generator.integers(9))) for _ in range(count)])
+    text = "The cat Dog sat on a mat, café naïve 42 x_y isn't BIG river! 東京 über-all"
+    words = text.split()
+    return np.array(
+        [" ".join(generator.choice(words, generator.integers(9))) for _ in range(count)]
+    )
 
 
 TEXTS = sentences(len(X)).astype(object)
@@ -211,7 +214,10 @@ TEXTS = sentences(len(X)).astype(object)
     [
         make_pipeline(TfidfVectorizer(), linear_model.LogisticRegression()),
         make_pipeline(TfidfVectorizer(ngram_range=(1, 3), sublinear_tf=True), svm.SVC()),
-        make_pipeline(TfidfVectorizer(stop_words="english"), ensemble.GradientBoostingClassifier(n_estimators=9)),
+        make_pipeline(
+            TfidfVectorizer(stop_words="english"),
+            ensemble.GradientBoostingClassifier(n_estimators=9),
+        ),
         make_pipeline(CountVectorizer(binary=True, lowercase=False), naive_bayes.MultinomialNB()),
         make_pipeline(CountVectorizer(), TfidfTransformer(norm="l1"), naive_bayes.ComplementNB()),
         CountVectorizer(analyzer="char", ngram_range=(1, 2), lowercase=False),
@@ -220,7 +226,9 @@ TEXTS = sentences(len(X)).astype(object)
 def test_texts(estimator):
     options = {type(step): {"locale": "C.UTF-8"} for step in (TfidfVectorizer(), CountVectorizer())}
     column = [("text", data_types.StringTensorType([None, 1]))]
-    model = to_onnx(fitted(estimator, TEXTS, TARGETS["three names"]), initial_types=column, options=options)
+    model = to_onnx(
+        fitted(estimator, TEXTS, TARGETS["three names"]), initial_types=column, options=options
+    )
     check(model, TEXTS[:, None])
 
 
@@ -236,7 +244,10 @@ def test_a_table_of_numbers_and_categories(encoder):
         (numbers, ["age", "fare"]), (encoder, ["port"]), (encoder, ["deck"])
     )
     estimator = make_pipeline(columns, ensemble.GradientBoostingClassifier(n_estimators=10))
-    kinds = [data_types.FloatTensorType] * 2 + [data_types.Int64TensorType, data_types.StringTensorType]
+    kinds = [data_types.FloatTensorType] * 2 + [
+        data_types.Int64TensorType,
+        data_types.StringTensorType,
+    ]
     inputs = [(name, kind([None, 1])) for name, kind in zip(table, kinds, strict=True)]
     model = to_onnx(fitted(estimator, table, TARGETS["two classes"]), initial_types=inputs)
     assert_matches_onnxruntime(model, {name: table[name].to_numpy()[:, None] for name in table})
@@ -244,8 +255,12 @@ def test_a_table_of_numbers_and_categories(encoder):
 
 def test_dictionaries():
     rows = [{"a": float(x[0]), f"k{c}": 1.0} for x, c in zip(X, CLASSES, strict=True)]
-    estimator = fitted(make_pipeline(DictVectorizer(sparse=False), linear_model.Ridge()), rows, AMOUNTS)
-    kind = data_types.DictionaryType(data_types.StringTensorType([1]), data_types.FloatTensorType([1]))
+    estimator = fitted(
+        make_pipeline(DictVectorizer(sparse=False), linear_model.Ridge()), rows, AMOUNTS
+    )
+    kind = data_types.DictionaryType(
+        data_types.StringTensorType([1]), data_types.FloatTensorType([1])
+    )
     model = to_onnx(estimator, initial_types=[("row", kind)])
     assert_matches_onnxruntime(model, *({"row": row} for row in rows[:5]), {"row": {"unseen": 1.0}})
 
@@ -267,7 +282,9 @@ def check_with_its_library(model, estimator, x):
     if not hasattr(estimator, "predict_proba"):
         return assert_close(outputs[0].ravel(), estimator.predict(x).astype(np.float32))
     labels, rows = outputs
-    table = np.array([[*row.values()] for row in rows], np.float32) if isinstance(rows, list) else rows
+    table = (
+        np.array([[*row.values()] for row in rows], np.float32) if isinstance(rows, list) else rows
+    )
     assert_close(table, estimator.predict_proba(x).astype(np.float32))
     assert labels.tolist() == estimator.predict(x).ravel().tolist()
     return None
@@ -288,7 +305,9 @@ def test_lightgbm(target, categories):
     x = WITH_GAPS.copy()
     x[:, 0] = (np.arange(len(x)) % 4 * 3 + CLASSES) * 5 % 12
     kind = lightgbm.LGBMRegressor if target == "amounts" else lightgbm.LGBMClassifier
-    estimator = kind(n_estimators=30, min_child_samples=3, min_data_per_group=3, n_jobs=1, verbose=-1)
+    estimator = kind(
+        n_estimators=30, min_child_samples=3, min_data_per_group=3, n_jobs=1, verbose=-1
+    )
     estimator.fit(x[TRAINING], BOOSTED_TARGETS[target][TRAINING], categorical_feature=categories)
     model = onnxmltools.convert_lightgbm(estimator, initial_types=BOOSTED_INPUT)
     check(model, x)

@@ -79,7 +79,7 @@ def test_mistakes(tmp_path):
     with pytest.raises(hr.ModelError, match="not part of this graph"):
         hr.Graph().op("Abs", count)
     with pytest.raises(hr.InputError, match="not a tensor element type"):
-        graph.input("text", str, [])
+        graph.input("wave", complex, [])
     with pytest.raises(hr.ModelError, match="no outputs"):
         hr.Model(graph)
     graph.output(graph.op("Add", count, [1, 2, 3], name="sum"))

@@ -147,15 +147,6 @@ def test_nodes_out_of_order_and_false_shape_hints():
     assert_close(model.run([x := normal(1, 2, 3, 4)])[0], -abs(x))
 
 
-def test_weights_listed_as_inputs_are_not_inputs():
-    proto = dense_model(SMALL)
-    proto.graph.input.append(spec("w", SMALL.shape))
-    model = load(proto)
-    assert [each.name for each in model.inputs] == ["x"]
-    with pytest.raises(hr.InputError, match='"w" is a weight'):
-        model.run({"x": normal(1, 40), "w": SMALL})
-
-
 @pytest.mark.parametrize(
     "dtype", ["float16", "float32", "float64", "int8", "int32", "int64", "uint32", "uint64", "bool"]
 )

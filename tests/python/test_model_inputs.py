@@ -67,7 +67,7 @@ def test_any_form_of_array(model, form):
         ([normal(2, 5)], '"x".*axis 1 must have size 4, not 5'),
         ([np.full((1, 4), 2**24 + 1)], '"x" is int64, but the model takes float32.*16777217'),
         ([np.zeros((1, 4), complex)], '"x" is an array of complex128'),
-        (["text"], '"x" is a str'),
+        (["text"], '"x" is string, but'),
         ([None], '"x" is empty'),
         ([[[1], [2, 3]]], '"x" cannot be read as an array'),
         (normal(1, 4), "takes a dict such as {'x': ...} or a list"),

@@ -109,7 +109,9 @@ def test_a_session_describes_itself_alike(make):
     sessions = [ort.InferenceSession(make(), providers=CPU) for ort in (real, ours)]
     assert described(sessions[1]) == described(sessions[0])
     for name in ours.ModelMetadata.__annotations__:
-        assert getattr(sessions[1].get_modelmeta(), name) == getattr(sessions[0].get_modelmeta(), name)
+        assert getattr(sessions[1].get_modelmeta(), name) == getattr(
+            sessions[0].get_modelmeta(), name
+        )
     assert sessions[1].get_providers() == sessions[0].get_providers()
     assert sessions[1].get_provider_options() == sessions[0].get_provider_options()
 
@@ -127,7 +129,9 @@ def test_a_session_describes_itself_alike(make):
     ],
 )
 def test_runs_give_the_same(names, feed):
-    expected, actual = (ort.InferenceSession(two_outputs()).run(names, feed) for ort in (real, ours))
+    expected, actual = (
+        ort.InferenceSession(two_outputs()).run(names, feed) for ort in (real, ours)
+    )
     assert type(actual) is list
     assert_close(actual, expected)
     assert all(x.flags.writeable for x in actual)
@@ -191,7 +195,11 @@ def test_other_errors_have_the_same_classes(ort, tmp_path):
 
 @both
 def test_providers_come_in_each_form_and_a_missing_one_warns(ort):
-    for arguments in ([CPU], [[(CPU[0], {"arena_extend_strategy": "kSameAsRequested"})]], [CPU, [{}]]):
+    for arguments in (
+        [CPU],
+        [[(CPU[0], {"arena_extend_strategy": "kSameAsRequested"})]],
+        [CPU, [{}]],
+    ):
         assert ort.InferenceSession(two_outputs(), None, *arguments).get_providers() == CPU
     with pytest.warns(UserWarning, match="CoreMLExecutionProvider"):
         session = ort.InferenceSession(two_outputs(), providers=["CoreMLExecutionProvider", *CPU])
@@ -306,7 +314,11 @@ def test_ort_values_share_memory_and_describe_themselves(ort):
     x = X.copy()
     value = ort.OrtValue.ortvalue_from_numpy(x)
     assert (value.shape(), value.data_type(), value.element_type()) == ([3, 4], "tensor(float)", 1)
-    assert (value.device_name(), value.data_ptr(), value.is_tensor()) == ("cpu", x.ctypes.data, True)
+    assert (value.device_name(), value.data_ptr(), value.is_tensor()) == (
+        "cpu",
+        x.ctypes.data,
+        True,
+    )
     value.update_inplace(2 * X)
     assert_close(x, 2 * X)
     session = ort.InferenceSession(dense_model(W).SerializeToString())
@@ -343,7 +355,9 @@ def test_a_buffer_of_the_wrong_shape_is_left_alone(make):
     small = np.zeros((1, 2), np.float32)
     binding = session.io_binding()
     binding.bind_cpu_input("x", X)
-    binding.bind_ortvalue_output(session.get_outputs()[0].name, ours.OrtValue.ortvalue_from_numpy(small))
+    binding.bind_ortvalue_output(
+        session.get_outputs()[0].name, ours.OrtValue.ortvalue_from_numpy(small)
+    )
     with pytest.raises(errors_of(ours).InvalidArgument, match="buffer"):
         session.run_with_iobinding(binding)
     assert not small.any()

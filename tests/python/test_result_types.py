@@ -3,7 +3,6 @@
 These tests notice an operator that was added to the table of lowerings but is missing there.
 """
 
-import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 from test_schemas import MICROSOFT, SCHEMAS, STANDARD

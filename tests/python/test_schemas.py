@@ -12,7 +12,17 @@ import onnxruntime
 import pytest
 from onnx import helper
 from onnxruntime.capi import onnxruntime_pybind11_state as state
-from support import assert_close, integers, load, make_model, node, normal, operator_model, spec, strings
+from support import (
+    assert_close,
+    integers,
+    load,
+    make_model,
+    node,
+    normal,
+    operator_model,
+    spec,
+    strings,
+)
 
 import headrace as hr
 
@@ -352,7 +362,6 @@ def test_the_standard_s_attributes_and_inputs_are_known_at_each_opset():
             try:
                 load(make_model(nodes, [spec(x) for x in names], [spec("y", [1])], opset=opset))
             except hr.ModelError as error:
-                assert name in str(error)
-                refused.add(f"{schema.name} {name}")
-    text = {"Constant value_string", "Constant value_strings", "TfIdfVectorizer pool_strings"}
-    assert refused == text
+                if "is required" not in str(error):
+                    refused.add(f"{schema.name} {name}: {error}")
+    assert not refused

@@ -69,7 +69,9 @@ def test_casts(constant):
         check_operator("Cast", x, to=onnx.TensorProto.STRING, constant=constant)
     whole = strings("1.7", " 2", "-3", "9007199254740993")
     check_operator("Cast", whole, to=onnx.TensorProto.INT64, constant=constant)
-    check_operator("CastLike", strings("+INF", "nan", "1e3 ", "-.5"), np.float32(0), constant=constant)
+    check_operator(
+        "CastLike", strings("+INF", "nan", "1e3 ", "-.5"), np.float32(0), constant=constant
+    )
     with pytest.raises(hr.InputError, match='element 1 is "3 apples", which is not a number'):
         run_operator("Cast", strings("1", "3 apples"), to=onnx.TensorProto.FLOAT)
 
@@ -88,7 +90,11 @@ def test_the_normalizer_needs_no_locale_but_knows_turkish():
         given = strings("ÉI")
         return run_operator("StringNormalizer", given, case_change_action="LOWER", **options)[0][0]
 
-    assert [lowered(), lowered(locale="C"), lowered(locale="tr_TR.UTF-8")] == ["éi", "Éi", "é\u0131"]
+    assert [lowered(), lowered(locale="C"), lowered(locale="tr_TR.UTF-8")] == [
+        "éi",
+        "Éi",
+        "é\u0131",
+    ]
 
 
 @pytest.mark.parametrize("maxsplit", [None, 0, 1])

@@ -33,13 +33,18 @@ def floats(count, seed=1):
 def test_linear_classifier(transform, scores, labels, x):
     named = {"classlabels_strings" if "a" in labels else "classlabels_ints": labels}
     weights = {"coefficients": floats(3 * scores), "intercepts": floats(scores, 2)}
-    check_operator(ML + "LinearClassifier", x, outputs=2, post_transform=transform, **named, **weights)
+    check_operator(
+        ML + "LinearClassifier", x, outputs=2, post_transform=transform, **named, **weights
+    )
 
 
 @pytest.mark.parametrize("transform", ["NONE", "LOGISTIC", "SOFTMAX"])
 @pytest.mark.parametrize(("targets", "has_bias"), [(1, True), (2, True), (2, False)])
 def test_linear_regressor(transform, targets, has_bias):
-    weights = {"coefficients": floats(3 * targets), "intercepts": floats(targets) if has_bias else None}
+    weights = {
+        "coefficients": floats(3 * targets),
+        "intercepts": floats(targets) if has_bias else None,
+    }
     check_operator(ML + "LinearRegressor", X, targets=targets, post_transform=transform, **weights)
 
 
@@ -122,7 +127,9 @@ def test_picking_joining_and_binarising():
 
 def test_one_hot_encoder():
     check_operator(ML + "OneHotEncoder", NAMES, cats_strings=["é", "", "b", "c"])
-    check_operator(ML + "OneHotEncoder", np.float32([1.5, np.nan, 2, 3, 0]), cats_int64s=[1, 0, 2, 2])
+    check_operator(
+        ML + "OneHotEncoder", np.float32([1.5, np.nan, 2, 3, 0]), cats_int64s=[1, 0, 2, 2]
+    )
     check_operator(ML + "OneHotEncoder", np.int64([[2**62 + 1]]), cats_int64s=[2**62, 2**62 + 1])
     with pytest.raises(hr.InputError, match="element 1 is not among its categories"):
         run_operator(ML + "OneHotEncoder", NAMES, cats_strings=["é", "", "b"], zeros=0)
@@ -138,7 +145,9 @@ VALUES = {"values_strings": [*"wxyz"], "values_int64s": [1, 2, 3, 4], "values_fl
 
 @pytest.mark.parametrize("keys", KEYS)
 @pytest.mark.parametrize("values", VALUES)
-@pytest.mark.parametrize("defaults", [{}, {"default_string": "?", "default_int64": 0, "default_float": 9.0}])
+@pytest.mark.parametrize(
+    "defaults", [{}, {"default_string": "?", "default_int64": 0, "default_float": 9.0}]
+)
 def test_label_encoder(keys, values, defaults):
     listed, x = KEYS[keys]
     check_operator(ML + "LabelEncoder", x, **{keys: listed, values: VALUES[values]}, **defaults)
@@ -153,7 +162,9 @@ def test_label_encoder_with_tensors_and_in_its_first_form():
         check_operator(ML + "CategoryMapper", x, cats_strings=[*"abb"], cats_int64s=[5, 5, 1])
 
 
-@pytest.mark.parametrize("labels", [{"classlabels_int64s": [5, 2, 5]}, {"classlabels_strings": [*"bac"]}])
+@pytest.mark.parametrize(
+    "labels", [{"classlabels_int64s": [5, 2, 5]}, {"classlabels_strings": [*"bac"]}]
+)
 @pytest.mark.parametrize("x", [X, X[0], X[:0]])
 def test_zip_map(labels, x):
     check_operator(ML + "ZipMap", x, **labels, tolerance=0)
@@ -170,10 +181,14 @@ def of_a_map(op, keys, values, **attributes):
 
 
 def test_dict_vectorizer():
-    words = of_a_map("DictVectorizer", TensorProto.STRING, TensorProto.FLOAT, string_vocabulary=[*"cab"])
+    words = of_a_map(
+        "DictVectorizer", TensorProto.STRING, TensorProto.FLOAT, string_vocabulary=[*"cab"]
+    )
     assert_matches_onnxruntime(words, {"x": {"a": 1.5, "z": 2.0, "c": -1.0}}, {"x": {"q": 1.0}})
     assert load(words).run([{}])[0].tolist() == [[0, 0, 0]]
-    numbers = of_a_map("DictVectorizer", TensorProto.INT64, TensorProto.STRING, int64_vocabulary=[4, 2])
+    numbers = of_a_map(
+        "DictVectorizer", TensorProto.INT64, TensorProto.STRING, int64_vocabulary=[4, 2]
+    )
     assert load(numbers).run([{2: "two", 9: "nine"}])[0].tolist() == [["", "two"]]
     (declared,) = load(words).inputs
     assert (declared.key_dtype, declared.dtype, declared.is_sequence) == (object, np.float32, False)
@@ -191,7 +206,9 @@ def test_dict_vectorizer():
     ],
 )
 def test_a_wrong_map_is_named(given, message):
-    words = of_a_map("DictVectorizer", TensorProto.STRING, TensorProto.FLOAT, string_vocabulary=["a"])
+    words = of_a_map(
+        "DictVectorizer", TensorProto.STRING, TensorProto.FLOAT, string_vocabulary=["a"]
+    )
     with pytest.raises(hr.InputError, match=message):
         load(words).run([given])
 
@@ -213,8 +230,16 @@ def test_cast_map(to, form):
     ("op", "attributes", "message"),
     [
         ("LinearRegressor", {"coefficients": floats(3), "targets": 2}, "do not make 2 equal rows"),
-        ("LinearClassifier", {"coefficients": floats(3)}, "needs one of the attributes classlabels"),
-        ("SVMRegressor", {"n_supports": 2, "support_vectors": floats(6), "rho": [1.0]}, "coefficients has 0"),
+        (
+            "LinearClassifier",
+            {"coefficients": floats(3)},
+            "needs one of the attributes classlabels",
+        ),
+        (
+            "SVMRegressor",
+            {"n_supports": 2, "support_vectors": floats(6), "rho": [1.0]},
+            "coefficients has 0",
+        ),
         ("SVMClassifier", {"classlabels_ints": [1, 2], "vectors_per_class": [-1, 2]}, "-1 support"),
         ("LabelEncoder", {"keys_floats": [1.0], "values_int64s": [1, 2]}, "1 key, but 2 values"),
         ("OneHotEncoder", {"cats_int64s": [1], "cats_strings": ["a"]}, "more than one attribute"),

@@ -68,7 +68,9 @@ def test_aggregates_and_transforms(aggregate, transform, targets):
 
 def test_a_target_that_no_leaf_scores_keeps_its_base_value():
     """As the standard says. ONNX Runtime gives 0."""
-    model, feed = regressor(TWO_ROWS, 2, base_values=[10.0, 20.0], **stump("target", [0, 1], [1.0, 2.0]))
+    model, feed = regressor(
+        TWO_ROWS, 2, base_values=[10.0, 20.0], **stump("target", [0, 1], [1.0, 2.0])
+    )
     assert load(model).run(feed)[0].tolist() == [[11, 20], [10, 22]]
 
 
@@ -163,7 +165,7 @@ def test_sets_of_categories(dtype):
 
 
 def chain(length, shares_children):
-    """Each node leads to the next, on one side or on both. The last is the only leaf that counts."""
+    """Each node leads to the next, on one side or on both. Only the last leaf counts."""
     after = list(range(1, length + 1))
     return {
         "nodes_treeids": [0] * (length + 2),
@@ -225,7 +227,9 @@ def test_and_so_is_one_of_the_newer_operator(change, message):
 
 
 def after_steps(steps, shape, weights=None, **attributes):
-    trees = node("TreeEnsembleRegressor", ["z"], ["y"], domain="ai.onnx.ml", n_targets=1, **attributes)
+    trees = node(
+        "TreeEnsembleRegressor", ["z"], ["y"], domain="ai.onnx.ml", n_targets=1, **attributes
+    )
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("ai.onnx.ml", 3)]
     outputs = [spec("y", [None, 1])]
     return make_model([*steps, trees], [spec("x", shape)], outputs, weights, opset_imports=opsets)

@@ -37,7 +37,7 @@ def download(repository: str, patterns: list[str]) -> Path:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, delay=1, **options)  # type: ignore[no-untyped-call]
 
-    # A mirror may name a newer commit than it holds, so the commit is taken from a file that it has.
+    # A mirror may name a newer commit than it holds, so the commit is that of a file which it has.
     commit = None
     with contextlib.suppress(EntryNotFoundError):
         commit = Path(hf_hub_download(repository, "config.json", tqdm_class=LateBar)).parent.name

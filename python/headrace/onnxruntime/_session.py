@@ -87,8 +87,9 @@ class InferenceSession:
         self._providers = list(providers)
         self._provider_options = providers
 
-        *details, ir_version, weights = self._model._core.details()
-        self._metadata = ModelMetadata(*details, self._model.metadata)
+        details = self._model._core.details()
+        self._metadata = ModelMetadata(*details[:6], self._model.metadata)
+        ir_version, weights = details[6:]
         # Before version 4, a file had to list every weight as an input.
         self._overridable = to_specs(weights) if ir_version >= 4 else []
         inputs = self._model.inputs
@@ -172,7 +173,7 @@ class InferenceSession:
         user_data: Any,
         run_options: RunOptions | None = None,
     ) -> None:
-        """Another thread calls `callback(outputs, user_data, error)`. The error is "" or its text."""
+        """Another thread calls `callback(outputs, user_data, error)`, where no error is ""."""
         self._check_required(input_feed)
         feed = dict(input_feed)
 
@@ -208,8 +209,7 @@ class InferenceSession:
         self, names: Names, feed: Feed, options: RunOptions | None, buffers: Sequence[Any] = ()
     ) -> list[Any]:
         # One row of a small model takes microseconds, so the usual case is spared all copying.
-        is_ready = self._may_be_plain and type(feed) is dict and self._is_plain(feed)
-        inputs = feed if is_ready else self._conformed(feed)
+        inputs = feed if type(feed) is dict and self._is_plain(feed) else self._conformed(feed)
         try:
             places = tuple([self._places[name] for name in names]) if names else self._all_places
         except KeyError as error:
@@ -224,7 +224,9 @@ class InferenceSession:
     def _check_required(self, feed: Feed) -> None:
         if not self._required <= feed.keys():
             missing = sorted(self._required - feed.keys())
-            raise ValueError(f"Required inputs ({missing}) are missing from input feed ({list(feed)}).")
+            raise ValueError(
+                f"Required inputs ({missing}) are missing from input feed ({list(feed)})."
+            )
 
     def _conformed(self, feed: Feed) -> dict[str, Any]:
         inputs = {**self._initializers, **feed}
@@ -233,7 +235,7 @@ class InferenceSession:
 
     def _is_plain(self, feed: dict[str, Any]) -> bool:
         """Whether it is an array of the right type for each input, as it usually is."""
-        if feed.keys() != self._input_names:
+        if not self._may_be_plain or feed.keys() != self._input_names:
             return False
         for name, dtype in self._input_types:
             value = feed[name]
@@ -244,7 +246,9 @@ class InferenceSession:
     def _conformed_input(self, name: str, value: Any) -> Any:
         spec = self._input_specs.get(name)
         if spec is None:
-            raise invalid_argument(f"Invalid input name: {name}; use {', '.join(self._input_specs)}")
+            raise invalid_argument(
+                f"Invalid input name: {name}; use {', '.join(self._input_specs)}"
+            )
         value = conform(spec, value._value if isinstance(value, OrtValue) else value)
         for dim, size in zip(spec.shape or [], getattr(value, "shape", ()), strict=False):
             if isinstance(dim, str) and self._fixed_sizes.get(dim, size) != size:

@@ -53,7 +53,9 @@ def to_node_arg(spec: TensorSpec, fixed_sizes: Mapping[str, int]) -> NodeArg:
         text = f"optional({text})"
     is_tensor = not spec.is_sequence and spec.key_dtype is None
     dims = spec.shape if is_tensor and spec.shape else []
-    return NodeArg(spec.name, text, [fixed_sizes.get(d, d) if isinstance(d, str) else d for d in dims])
+    return NodeArg(
+        spec.name, text, [fixed_sizes.get(d, d) if isinstance(d, str) else d for d in dims]
+    )
 
 
 def conform(spec: TensorSpec, value: Any) -> Any:

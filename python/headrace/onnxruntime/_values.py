@@ -35,7 +35,8 @@ def view_of_address(address: int, element_type: Any, shape: Sequence[int], devic
         return _core.view_on_device(address, type_name(dtype), list(shape), device)
     if size == 0:
         return np.empty(shape, dtype)
-    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
+    memory = memoryview((ctypes.c_char * size).from_address(address))
+    return np.frombuffer(memory, dtype).reshape(shape)
 
 
 class OrtValue:

@@ -69,8 +69,8 @@ std::optional<int64_t> unwrap_map_type(std::string_view& type) {
 }
 
 void read_property(std::string_view entry, ModelMetadata& metadata) {
-  const std::string key(find_bytes(entry, EntryField::kKey).value_or(""));
-  metadata.properties[key] = find_bytes(entry, EntryField::kValue).value_or("");
+  metadata.properties.emplace_back(find_bytes(entry, EntryField::kKey).value_or(""),
+                                   find_bytes(entry, EntryField::kValue).value_or(""));
 }
 
 struct AttributeProto {
