@@ -28,6 +28,15 @@ class ObjectBuffer {
   Py_buffer buffer_ = {};
 };
 
+std::string utf8_of(PyObject* text, const std::string& role, int64_t place) {
+  try {
+    return to_bytes(text);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_UnicodeEncodeError)) throw;
+    throw InputError(role + " has half of a surrogate pair in the string at place " + std::to_string(place));
+  }
+}
+
 Tensor from_object_array(nb::handle array, const std::string& role) {
   const ObjectBuffer items(array, PyBUF_SIMPLE);
   Tensor tensor = Tensor::empty(DType::kString, items.shape());
@@ -35,7 +44,7 @@ Tensor from_object_array(nb::handle array, const std::string& role) {
   for (int64_t i = 0; i < tensor.size(); ++i) {
     PyObject* const item = items[i] != nullptr ? items[i] : Py_None;
     if (PyUnicode_Check(item)) {
-      strings[i] = to_bytes(item);
+      strings[i] = utf8_of(item, role, i);
     } else if (PyBytes_Check(item)) {
       strings[i].assign(PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item));
     } else {

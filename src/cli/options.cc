@@ -230,8 +230,10 @@ void define_run_command(CLI::App& app, Arguments& arguments) {
   CLI::App& run =
       *app.add_subcommand("run", "Run a model on arrays, or a pipeline over files or standard input");
   run.add_option("file", arguments.file, "A model, or a pipeline's .json file")->required();
-  run.add_option("inputs,-i,--input", arguments.inputs,
-                 "For a model: x.npy, NAME=x.npy or all.npz. For a pipeline: files, or - for standard input");
+  run.add_option(
+      "inputs,-i,--input", arguments.inputs,
+      "For a model: x.npy, x.json, NAME=x.npy or all.npz. For a pipeline: files, or - for standard "
+      "input");
   run.add_option("-o,--output", arguments.output,
                  "Where a model's outputs go: a .npz file, or .npy for a single one");
   add_read_as(run, arguments);

@@ -43,16 +43,31 @@ void collect_leaves(const Json& json, std::span<const int64_t> shape, std::vecto
   }
   if (shape.empty() || !json.is_array() || std::cmp_not_equal(json.size(), shape[0])) {
     fail<InputError>("expected a string, a number, or lists of those that are all equally long, but found ",
-                     json_excerpt(json));
+                     json_excerpt(json), json.is_null() ? R"(; write a missing number as "NaN")" : "");
   }
   for (const Json& item : json) collect_leaves(item, shape.subspan(1), leaves);
+}
+
+// JSON has no such numbers, so they are written as strings.
+std::optional<double> named_number(const Json& leaf) {
+  if (leaf == "NaN") return NAN;
+  if (leaf == "Infinity") return INFINITY;
+  if (leaf == "-Infinity") return -INFINITY;
+  return std::nullopt;
+}
+
+bool is_text_leaf(const Json* leaf) { return leaf->is_string() && !named_number(*leaf); }
+
+template <class T>
+T number_in_leaf(const Json& leaf) {
+  if (leaf.is_string()) return static_cast<T>(named_number(leaf).value());
+  return leaf.is_boolean() ? static_cast<T>(leaf.get<bool>()) : leaf.get<T>();
 }
 
 template <class T>
 Tensor tensor_of_leaves(const std::vector<const Json*>& leaves, const Shape& shape) {
   std::vector<T> values;
-  for (const Json* leaf : leaves)
-    values.push_back(leaf->is_boolean() ? static_cast<T>(leaf->get<bool>()) : leaf->get<T>());
+  for (const Json* leaf : leaves) values.push_back(number_in_leaf<T>(*leaf));
   return Tensor::of(values, shape);
 }
 
@@ -91,8 +106,10 @@ Tensor tensor_from_json(const Json& json) {
   const Shape shape = shape_of_lists(json);
   std::vector<const Json*> leaves;
   collect_leaves(json, shape, leaves);
-  if (std::ranges::any_of(leaves, &Json::is_string)) return tensor_of_strings(leaves, shape);
-  if (leaves.empty() || std::ranges::any_of(leaves, &Json::is_number_float))
+  const bool has_strings = std::ranges::any_of(leaves, &Json::is_string);
+  const bool has_only_strings = has_strings && std::ranges::all_of(leaves, &Json::is_string);
+  if (has_only_strings || std::ranges::any_of(leaves, is_text_leaf)) return tensor_of_strings(leaves, shape);
+  if (leaves.empty() || has_strings || std::ranges::any_of(leaves, &Json::is_number_float))
     return tensor_of_leaves<double>(leaves, shape);
   for (const Json* leaf : leaves) {
     if (leaf->is_number_unsigned() && leaf->get<uint64_t>() > INT64_MAX)

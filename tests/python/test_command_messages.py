@@ -42,7 +42,7 @@ def test_other_fields_are_passed_over(run):
         (b'{"x": null}', '"x": expected a string'),
         (b'{"x": [[1], []]}', "equally long, but found []"),
         (b'{"x": [1, null]}', "but found null"),
-        (b'{"x": [1, "1.5"]}', 'but found "1.5"'),
+        (b'{"x": [1, "1.5"]}', "strings are mixed with numbers"),
         (b"[18446744073709551615]", "too large for int64"),
         (b'"caf\xe9"', "not UTF-8"),
         (b'"a"\0\0"b"', "it has a NUL byte"),

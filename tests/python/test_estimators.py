@@ -179,6 +179,18 @@ def test_a_step_that_trees_may_follow_gives_the_same_bits(estimator):
     check(to_onnx(fitted(estimator, X, None), X[:1]), X, 0)
 
 
+@named([tree.DecisionTreeClassifier(max_depth=3), ensemble.RandomForestClassifier(3, max_depth=3)])
+def test_decision_paths(estimator):
+    options = {"decision_path": True, "decision_leaf": True, "zipmap": False}
+    model = to_onnx(fitted(estimator, X, CLASSES), X[:1], options=options)
+    check(model, X)
+    assert load(model).run([X])[3].ravel().tolist() == estimator.apply(X).ravel().tolist()
+
+
+def test_the_greatest_of_a_row_passes_over_missing_values():
+    check(to_onnx(preprocessing.Normalizer("max").fit(X), X[:1]), WITH_GAPS, 0)
+
+
 def test_neighbours_by_cdist():
     estimator = fitted(neighbors.KNeighborsClassifier(), X, CLASSES)
     model = to_onnx(estimator, X[:1], options={"optim": "cdist", "zipmap": False})

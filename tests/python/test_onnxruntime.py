@@ -437,6 +437,44 @@ print(type(session).__module__, session.run(None, {"x": numpy.ones((1, 64), "f")
     assert result.stdout == "headrace.onnxruntime._session (1, 64)\n", result.stderr
 
 
+@pytest.mark.parametrize("way", ["script", "-m", "-c"])
+def test_the_program_stays_the_main_module(way, tmp_path):
+    code = """
+import os, pickle, threading
+class Own: ...
+report = lambda: print(len(pickle.dumps(Own())) > 0, os.path.isabs(globals().get("__file__", "/")))
+threading.Timer(0.1, report).start()
+"""
+    (tmp_path / "own.py").write_text(code)
+    arguments = {"script": ["own.py"], "-m": ["-m", "own"], "-c": ["-c", code]}[way]
+    result = python("-m", "headrace.onnxruntime", *arguments, cwd=tmp_path)
+    assert result.stdout == "True True\n", result.stderr
+
+
+def test_run_async_in_a_forked_child(tmp_path):
+    onnx.save(dense_model(W), tmp_path / "dense.onnx")
+    code = """
+import os, queue, onnxruntime
+session, shapes = onnxruntime.InferenceSession("dense.onnx"), queue.Queue()
+def ask():
+    session.run_async(None, {"x": [[1, 2, 3, 4]]}, lambda y, *_: shapes.put(y[0].shape), None)
+    print(shapes.get(timeout=20), flush=True)
+ask()
+os.wait() if os.fork() else ask()
+"""
+    result = python("-m", "headrace.onnxruntime", "-c", code, cwd=tmp_path)
+    assert result.stdout == "(1, 2)\n" * 2, result.stderr
+
+
+@both
+@pytest.mark.parametrize("factor", [np.float32([2]), [2.0], np.array(2, np.float32)])
+def test_a_scalar_input_takes_one_element(ort, factor):
+    inputs = [spec("x", [3, 4]), spec("k", [])]
+    model = make_model([node("Mul", ["x", "k"], ["y"])], inputs, [spec("y", [3, 4])])
+    session = ort.InferenceSession(model.SerializeToString())
+    assert_close(session.run(None, {"x": X, "k": factor}), [2 * X])
+
+
 def test_wrong_usage_is_explained(tmp_path):
     for arguments, words in (([], "usage:"), (["-m"], "usage:"), (["absent.py"], "no file")):
         result = python("-m", "headrace.onnxruntime", *arguments, cwd=tmp_path)

@@ -103,6 +103,23 @@ def test_the_command_reads_a_map_and_refuses_pickles(command, tmp_path):
     command("bench", "m.onnx", "--runs", "2")
 
 
+def test_the_command_reads_missing_numbers(command, tmp_path):
+    imputer = node(
+        "Imputer", ["x"], ["y"], imputed_value_floats=[7.0], replaced_value_float=np.nan, **ML
+    )
+    onnx.save(
+        make_model([imputer], [spec("x", [1, 3])], [spec("y", [1, 3])], **OPSETS),
+        tmp_path / "m.onnx",
+    )
+    (tmp_path / "row.json").write_text('[[1, "NaN", "-Infinity"]]')
+    outputs = json.loads(command("run", "m.onnx", "row.json", "--json").stdout)["outputs"]
+    assert outputs[0]["values"] == [[1, 7, "-Infinity"]]
+    (tmp_path / "row.json").write_text("[[1, null, 3]]")
+    assert (
+        'write a missing number as "NaN"' in command("run", "m.onnx", "row.json", status=1).stderr
+    )
+
+
 def test_a_pipeline_file_classifies_lines(command, tmp_path):
     onnx.save(classifier(), tmp_path / "m.onnx")
     nodes = [{"name": "m", "model": "m.onnx", "inputs": ["x"]}]

@@ -4,6 +4,7 @@ import os
 import runpy
 import sys
 from pathlib import Path
+from types import ModuleType
 
 from headrace.onnxruntime import install
 
@@ -29,21 +30,25 @@ def main(arguments: list[str]) -> None:
         print(USAGE, file=sys.stderr)
         sys.exit(2)
     program = arguments[0]
-    if kind == "script" and not Path(program).exists():
+    if kind == "script" and not Path(program).is_file():
         print(f"headrace.onnxruntime: there is no file {program!r}", file=sys.stderr)
         sys.exit(2)
 
     install()
     pass_on_to_child_processes()
     sys.argv = arguments
-    if kind == "-m":
-        runpy.run_module(program, run_name="__main__", alter_sys=True)
-    elif kind == "-c":
+    # Pickles and threads that outlive the program's last line look for its names there.
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    if kind == "-c":
         sys.argv[0] = "-c"
-        exec(program, {"__name__": "__main__"})
+        exec(program, vars(module))
+    elif kind == "-m":
+        runpy._run_module_as_main(program)  # type: ignore[attr-defined]
     else:
-        sys.path[0] = str(Path(program).resolve().parent)
-        runpy.run_path(program, run_name="__main__")
+        path = Path(program).absolute()
+        sys.path[0] = str(path.resolve().parent)
+        module.__file__ = str(path)
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
 
 
 if __name__ == "__main__":

@@ -90,7 +90,8 @@ class IOBinding:
         self._results = [OrtValue(value) for value in values]
 
     def get_outputs(self) -> list[OrtValue]:
-        return list(self._results)
+        buffers = [place for place in self._outputs.values() if not isinstance(place, str)]
+        return list(self._results) or [OrtValue(buffer) for buffer in buffers]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         return [x.numpy().copy() if x.is_tensor() else x._value for x in self._results]

@@ -14,6 +14,7 @@ _MEANINGLESS_OPTIONS = (
     "arena_extend_strategy",
     "cudnn_conv",
     "do_copy_in_default_stream",
+    "enable_cpu_mem_arena",
     "enable_cuda_graph",
     "prefer_nhwc",
     "tunable_op_",
@@ -55,7 +56,8 @@ def choose_providers(providers: Providers, options: ProviderOptions) -> dict[str
             warnings.warn(message, stacklevel=3)
             continue
         for key, value in settings.items():
-            is_obeyed = name == CUDA and (key == "device_id" or (key, value) == ("use_tf32", "0"))
+            is_default = key in ("device_id", "use_tf32") and value == "0"
+            is_obeyed = is_default or (name, key) == (CUDA, "device_id")
             if not is_obeyed and not key.startswith(_MEANINGLESS_OPTIONS):
                 raise cannot_obey(f"the option {key!r} of {name}", "leave it out")
         chosen[name] = settings

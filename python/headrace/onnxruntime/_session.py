@@ -1,5 +1,6 @@
 """InferenceSession, as a `Model`."""
 
+import functools
 import os
 import sys
 import time
@@ -30,6 +31,12 @@ from headrace.onnxruntime._values import OrtValue, on_device
 
 Feed = Mapping[str, Any]
 Names = Sequence[str] | None
+
+
+@functools.cache
+def _background_threads(process: int) -> ThreadPoolExecutor:
+    """A forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(thread_name_prefix="headrace-run")
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,6 @@ class InferenceSession:
         self._source = path_or_bytes
         self._fixed_sizes = dict(self._sess_options._fixed_sizes)
         self._initializers = dict(self._sess_options._initializers)
-        self._background = ThreadPoolExecutor(thread_name_prefix="headrace-run")
         self._open(choose_providers(providers, provider_options))
         self._save_if_asked()
         self._profile_folder = Path()
@@ -78,7 +84,7 @@ class InferenceSession:
         try:
             self._model = Model(
                 self._source,
-                threads=options.intra_op_num_threads or None,
+                threads=max(options.intra_op_num_threads, 0) or None,
                 executor="parallel" if is_parallel else "linear",
                 device=device_of(providers),
             )
@@ -96,7 +102,7 @@ class InferenceSession:
         self._input_specs = {spec.name: spec for spec in [*inputs, *to_specs(weights)]}
         self._required = {spec.name for spec in inputs if not spec.is_optional}
         self._input_names = {spec.name for spec in inputs}
-        self._input_types = [(spec.name, spec.dtype) for spec in inputs]
+        self._input_types = [(spec.name, spec.dtype, spec.shape == []) for spec in inputs]
         has_objects = any(spec.dtype.hasobject for spec in inputs)
         self._may_be_plain = not (has_objects or self._fixed_sizes or self._initializers)
         self._places = {spec.name: place for place, spec in enumerate(self._model.outputs)}
@@ -187,7 +193,7 @@ class InferenceSession:
             except Exception:
                 sys.excepthook(*sys.exc_info())
 
-        self._background.submit(run_and_report)
+        _background_threads(os.getpid()).submit(run_and_report)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -237,9 +243,9 @@ class InferenceSession:
         """Whether it is an array of the right type for each input, as it usually is."""
         if not self._may_be_plain or feed.keys() != self._input_names:
             return False
-        for name, dtype in self._input_types:
+        for name, dtype, is_scalar in self._input_types:
             value = feed[name]
-            if type(value) is not np.ndarray or value.dtype != dtype:
+            if type(value) is not np.ndarray or value.dtype != dtype or (is_scalar and value.ndim):
                 return False
         return True
 

@@ -19,7 +19,7 @@ _PLAIN_TYPES = [
 ]
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class NodeArg:
     """An input or an output."""
 
@@ -81,6 +81,8 @@ def _conform_tensor(spec: TensorSpec, value: Any) -> Any:
             f"Unexpected input data type. Actual: (tensor({element_name(dtype)})) , expected: "
             f"(tensor({element_name(spec.dtype)})) for input {spec.name!r}"
         )
+    if spec.shape == [] and isinstance(value, np.ndarray) and value.size == 1:
+        value = value.reshape(())
     # A column of a data frame holds NaN or None where a string is missing.
     if dtype.kind == "O" and not set(map(type, np.asarray(value).flat)) <= {str, bytes}:
         return np.vectorize(str, otypes=[object])(value)

@@ -45,9 +45,14 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_numpy(
-        cls, numpy_obj: NDArray[Any], /, device_type: str = "cpu", device_id: int = 0
+        cls,
+        numpy_obj: NDArray[Any],
+        /,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
     ) -> OrtValue:
-        """On the CPU it shares the array's memory."""
+        """On the CPU it shares the array's memory. Each type of device has only one vendor."""
         return cls(on_device(np.asarray(numpy_obj, order="C"), device_name(device_type, device_id)))
 
     @classmethod

@@ -174,6 +174,8 @@ void read_listed_weights(const NodeView& node, std::string_view prefix, const No
   if (!std::ranges::is_sorted(owners)) std::ranges::sort(owners);
   for (const auto& [owner, i] : owners) {
     Ensemble::Node& leaf = ensemble.nodes[owner];
+    // With one target, ONNX Runtime reads only a leaf's first weight. skl2onnx's decision paths rely on that.
+    if (ensemble.targets == 1 && leaf.weight_count == 1) continue;
     if (leaf.weight_count == 0) leaf.first_weight = static_cast<int32_t>(ensemble.weights.size());
     ++leaf.weight_count;
     ensemble.weights.push_back({checked_target(targets[i], ensemble.targets), values[i]});

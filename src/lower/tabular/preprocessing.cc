@@ -66,7 +66,8 @@ Values lower_normalizer(Builder& b, const NodeContext& node) {
   const std::string_view norm = node.choice("norm", {"MAX", "L1", "L2"});
   const Value zero = b.scalar_like(x, 0);
   const Value squares = b.mul(x, x);
-  const Value size = norm == "MAX" ? b.reduce(ir::Reduction::kMax, x, {1})
+  const Value without_nan = b.select(b.equal(x, x), x, b.scalar_like(x, -INFINITY));
+  const Value size = norm == "MAX" ? b.reduce(ir::Reduction::kMax, without_nan, {1})
                                    : b.emit(Op::kSumInOrder, {norm == "L1" ? b.unary(Op::kAbs, x) : squares});
   Value scaled = b.div(x, size);
   if (norm == "L2") {

@@ -1,3 +1,4 @@
-"""ONNX Runtime's own extension, as far as programs use it for its error classes."""
+"""What programs take from ONNX Runtime's own extension."""
 
+from headrace.onnxruntime import *  # noqa: F403
 from headrace.onnxruntime.capi.onnxruntime_pybind11_state import *  # noqa: F403
