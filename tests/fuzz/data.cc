@@ -6,6 +6,7 @@
 #include "formats/image.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
+#include "formats/tensor_json.h"
 #include "fuzz/targets.h"
 
 namespace hr::fuzz {
@@ -22,7 +23,7 @@ void arrays(std::string_view bytes) {
   static const Model kModel(scratch() / "any_shape.onnx");
   for (const auto& [name, tensor] : read_arrays(write_file(scratch() / "arrays.npy", bytes))) {
     cli::summarise(tensor);
-    cli::to_json(tensor);
+    to_json(tensor);
     if (npy_file_of(decode_npy(npy_file_of(tensor))) != npy_file_of(tensor))
       report("an array changed on its way through a file");
     kModel.run({tensor});
