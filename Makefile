@@ -10,7 +10,7 @@ HIGHWAY_SETTING = HEADRACE_HIGHWAY=$(shell realpath --quiet --canonicalize-exist
 CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cc' -o -name '*.cuh')
 
 .PHONY: build demo chat test test-programs test-cpp test-threads test-memory test-fuzz test-damaged test-python test-gpu sanitized fuzz
-.PHONY: lint format bench bench-engine bench-quantising bench-serving bench-trees bench-packages bench-gpu serving-files soak soak-serving dist check-damaged check-graphs check-includes check-models check-install check-clang check-arm64 clean
+.PHONY: lint format bench bench-engine bench-quantising bench-serving bench-trees bench-packages bench-tensorflow bench-gpu serving-files soak soak-serving dist check-damaged check-graphs check-includes check-models check-install check-clang check-arm64 clean
 .PRECIOUS: $(VENV)/has-%
 
 build: $(VENV)/has-build $(VENV)/has-highway
@@ -100,8 +100,8 @@ format: $(VENV)/has-lint
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
-BENCHES := engine quantising serving trees packages
-# make bench ONLY=models (or tflite, attention, blocks, language, training, starts, shapes, growth, tables, profiling, executors, flows, scaling, graph-engine, texts, quantising, serving, trees or packages)
+BENCHES := engine quantising serving trees packages tensorflow
+# make bench ONLY=models (or tflite, attention, blocks, language, training, starts, shapes, growth, tables, profiling, executors, flows, scaling, graph-engine, texts, quantising, serving, trees, packages or tensorflow)
 bench: $(if $(ONLY),bench-$(or $(filter $(BENCHES),$(ONLY)),engine),$(BENCHES:%=bench-%))
 
 bench-engine: build $(VENV)/has-models
@@ -119,6 +119,9 @@ bench-quantising: build $(VENV)/has-models
 
 bench-trees: build $(VENV)/has-trees
 	OPENBLAS_NUM_THREADS=1 $(PYTHON) bench/trees.py
+
+bench-tensorflow: build $(VENV)/has-models
+	OPENBLAS_NUM_THREADS=1 $(MODELS_PYTHON) bench/frozen_graphs.py build/models
 
 # RapidOCR, Magika, Silero VAD, fastembed and Piper, unchanged, on ONNX Runtime and on Headrace.
 bench-packages: build $(VENV)/has-packages

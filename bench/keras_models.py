@@ -18,18 +18,28 @@ def path_of(folder: Path, network: str, dtype: str) -> Path:
     return folder / f"{network}-{dtype}.tflite"
 
 
-def convert(network: str, dtype: str) -> Any:
+def sample_images() -> Any:
+    return np.random.default_rng(0).uniform(-1, 1, (4, 1, 224, 224, 3)).astype(np.float32)
+
+
+def image_network(network: str) -> Any:
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     import tensorflow as tf
 
     tf.keras.utils.set_random_seed(0)
-    images = np.random.default_rng(0).uniform(-1, 1, (4, 1, 224, 224, 3)).astype(np.float32)
     model = getattr(tf.keras.applications, network)(weights=None, classifier_activation=None)
     # With real statistics the activations keep a usable scale through every layer.
     for layer in model.layers:
         if isinstance(layer, tf.keras.layers.BatchNormalization):
             layer.momentum = 0
-    model(images[:, 0], training=True)
+    model(sample_images()[:, 0], training=True)
+    return model
+
+
+def convert(network: str, dtype: str) -> Any:
+    model, images = image_network(network), sample_images()
+    import tensorflow as tf
+
     converter = tf.lite.TFLiteConverter.from_keras_model(model)
     if dtype == "int8":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]

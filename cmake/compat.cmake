@@ -40,10 +40,21 @@ add_other_names(flow_func/meta_context.h flow_func/meta_params.h flow_func/meta_
 add_other_names(flow_func/flow_msg.h flow_func/flow_func_defines.h flow_func/tensor_data_type.h flow_func/flow_msg_queue.h)
 
 # Linker scripts, so that a process has one engine whichever of them it names. A wheel cannot hold links.
-foreach(name ge_runner ge_runner_v2 graph graph_base ascendcl acl_rt fmk_onnx_parser flow_graph)
-  file(CONFIGURE OUTPUT ${folder}/lib/lib${name}.so CONTENT "/* GNU ld script */\nINPUT(libheadrace_ge.so libheadrace.so)\n")
+set(libraries acl_rt ascendcl dflow_runner flow_graph fmk_onnx_parser fmk_parser ge_common ge_common_base ge_compiler ge_runner ge_runner_v2
+              graph graph_base)
+foreach(place lib lib64 devlib)
+  foreach(name ${libraries})
+    file(CONFIGURE OUTPUT ${folder}/${place}/lib${name}.so
+         CONTENT "/* GNU ld script */\nINPUT(../lib/libheadrace_ge.so ../lib/libheadrace.so)\n")
+  endforeach()
 endforeach()
-file(CONFIGURE OUTPUT ${folder}/lib/libflow_func.so CONTENT "/* GNU ld script: a function needs only its headers */\n")
+foreach(place lib lib64 devlib devlib/linux/x86_64 devlib/linux/aarch64)
+  file(CONFIGURE OUTPUT ${folder}/${place}/libflow_func.so CONTENT "/* GNU ld script: a function needs only its headers */\n")
+endforeach()
 
 install(DIRECTORY include/compat/ ${folder}/include/ DESTINATION include)
-install(DIRECTORY ${folder}/lib/ DESTINATION lib)
+install(DIRECTORY ${folder}/lib ${folder}/lib64 ${folder}/devlib DESTINATION .)
+install(FILES src/compat/toolkit/set_env.sh DESTINATION .)
+if(HEADRACE_PYTHON)
+  install(FILES src/compat/toolkit/dataflow.py DESTINATION python/site-packages)
+endif()

@@ -4,7 +4,7 @@
 set -euo pipefail
 export build=$1 seeds=$2 corpus=$3 runs=$4
 shift 4
-(($# > 0)) || set -- onnx tflite circle nnpackage cache npy safetensors csv image pipeline gguf language http http2 request grpc pbtxt
+(($# > 0)) || set -- onnx tensorflow tflite circle nnpackage cache npy safetensors csv image pipeline gguf language http http2 request grpc pbtxt
 export ASAN_OPTIONS=allocator_may_return_null=1:quarantine_size_mb=32 UBSAN_OPTIONS=print_stacktrace=1
 # Most of these parsers read a file, so /dev/shm makes them several times as fast.
 TMPDIR=$(mktemp -d -p /dev/shm)

@@ -58,8 +58,8 @@ Json model_json(const GraphDef& graph, const ModelFacts& facts) {
                {"unsupported", facts.unsupported}};
   json.update(facts.details);
   if (!facts.is_onnx()) json.erase("opsets");
-  // Each model of a package lists its own.
-  if (facts.details.contains("models")) json.erase("operators");
+  // Each model of a package lists its own, and those that a TensorFlow graph was turned into would mislead.
+  if (facts.details.contains("models") || facts.details.at("format") == "tensorflow") json.erase("operators");
   if (facts.plan) json["plan"] = *facts.plan;
   return json;
 }

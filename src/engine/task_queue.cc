@@ -182,6 +182,11 @@ void TaskQueue::perform(Item item) {
   if (callback_task->error) note_failure(callback_task);
 }
 
+bool TaskQueue::is_idle() {
+  const std::lock_guard lock(mutex_);
+  return performed_ == pushed_;
+}
+
 void TaskQueue::serve() {
   pthread_setname_np(pthread_self(), "headrace-stream");
   queue_of_this_thread = this;
@@ -195,6 +200,7 @@ void TaskQueue::serve() {
     lock.unlock();
     perform(std::move(item));
     lock.lock();
+    ++performed_;
   }
   has_thread_ = false;
 }

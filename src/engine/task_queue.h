@@ -50,6 +50,8 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
   static bool is_on_a_stream();
   /// Whether this is a forked child, which lacks the thread.
   bool is_forked() const;
+  /// Whether all that was pushed has been done.
+  bool is_idle();
 
   /// Without `work`, it only marks a point in the stream. `work` holds `bytes` of inputs, and is destroyed
   /// before its task is done. The call waits while the queue is full, except on a stream's thread, where
@@ -78,6 +80,7 @@ class TaskQueue : public std::enable_shared_from_this<TaskQueue> {
   /// Names the stream in a profile.
   const int number_;
   int64_t pushed_ = 0;
+  int64_t performed_ = 0;
   std::mutex mutex_;
   std::condition_variable has_work_;
   std::condition_variable has_room_;

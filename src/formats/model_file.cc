@@ -10,6 +10,8 @@
 #include "base/paths.h"
 #include "formats/json.h"
 #include "formats/onnx.h"
+#include "formats/sniff.h"
+#include "formats/tensorflow.h"
 #include "formats/tflite/package.h"
 #include "headrace/interrupt.h"
 
@@ -27,6 +29,10 @@ struct ModelStorage {
   onnx::ExternalData* external_data = nullptr;
 };
 
+void refuse_signature(const std::string& signature, std::string_view format) {
+  if (!signature.empty()) fail<InputError>(format, " has no signatures, so leave out ", quote(signature));
+}
+
 GraphDef decode_model(std::string_view bytes, const ModelStorage& storage, const std::string& signature,
                       Json* details) {
   if (tflite::File::recognises(bytes)) {
@@ -39,9 +45,13 @@ GraphDef decode_model(std::string_view bytes, const ModelStorage& storage, const
     if (const std::optional<tflite::Package> package = tflite::Package::of_zip(bytes))
       return read_package(*package, signature, details);
   }
+  if (is_tensorflow_graph(bytes)) {
+    refuse_signature(signature, "a TensorFlow graph");
+    if (details != nullptr) *details = {{"format", "tensorflow"}};
+    return read_tensorflow(bytes, storage.file);
+  }
   GraphDef graph = storage.file ? read_onnx(storage.file, *storage.external_data) : read_onnx_bytes(bytes);
-  if (!signature.empty())
-    fail<InputError>("an ONNX model has no signatures, so leave out ", quote(signature));
+  refuse_signature(signature, "an ONNX model");
   return graph;
 }
 
@@ -81,6 +91,7 @@ GraphDef read_model(const std::filesystem::path& path, const std::string& signat
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) {
     try {
+      if (std::filesystem::exists(path / "saved_model.pb", ignored)) fail<ModelError>(kSavedModelAdvice);
       return read_package(tflite::Package::of_folder(path), signature, details);
     } catch (const Error&) {
       rethrow_at(quote(path.native()));

@@ -23,6 +23,9 @@ std::optional<std::string_view> sniff_other_format(std::string_view bytes) {
   }
   if (has(4, std::string_view("\0\0\0\0{", 5)))
     return "it is a safetensors file, which has weights but no graph; export the model to ONNX";
+  if (has(0, "\x08\x01\x12") && bytes.find("serve") != std::string_view::npos) return kSavedModelAdvice;
+  if (text.starts_with("node {")) return "it is a TensorFlow graph as text; write it with as_text=False";
+  if (has(0, "\x89HDF")) return "it is an HDF5 file, such as a Keras model; freeze it, or export it to ONNX";
   if (has(0, "GGUF")) return "it is a GGUF file; open it with LanguageModel, or with `headrace chat`";
   if (has(4, "ORTM"))
     return "it is in ONNX Runtime's own .ort format; use the .onnx file that it was made from";

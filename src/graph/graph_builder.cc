@@ -154,6 +154,12 @@ std::vector<Value> GraphBuilder::op(NodeDef node, const std::vector<Value>& inpu
   return results;
 }
 
+Value GraphBuilder::alias(const Value& value, const std::string& name) {
+  expect_visible(value);
+  graph_.nodes.push_back({.op = "Identity", .name = name, .inputs = {value.name_}, .outputs = {name}});
+  return new_value(name, value.dtype_);
+}
+
 // The standard's Identity takes no maps, so they are made once more.
 static NodeDef node_that_renames(const GraphDef& graph, const std::string& from, const std::string& to) {
   for (const NodeDef& node : graph.nodes) {

@@ -24,6 +24,8 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   std::string free_name(const std::string& wanted);
   /// Keeps new values from taking `name`.
   void reserve(const std::string& name) { outermost().names_.insert(name); }
+  /// Undoes that, so that one value can get the name.
+  void release(const std::string& name) { outermost().names_.erase(name); }
   /// Until the next call, nodes are named after `label`, in subgraphs too.
   void set_label(std::string label) { outermost().label_ = std::move(label); }
 
@@ -34,6 +36,8 @@ class GraphBuilder : public std::enable_shared_from_this<GraphBuilder> {
   Value variable(const std::string& name, const Tensor& initial);
   void assign(const Value& variable, const Value& value);
   std::vector<Value> op(NodeDef node, const std::vector<Value>& inputs, size_t outputs);
+  /// The same value under another name, which its node gets too.
+  Value alias(const Value& value, const std::string& name);
   void output(const Value& value, const std::string& name);
 
  private:

@@ -22,6 +22,8 @@ bool clamps_from_zero_to(const Node& node) {
   return node.get<Bounds>().low == 0 && node.get<Bounds>().high == kHigh;
 }
 
+Pattern negated(const Pattern& x) { return {Op::kNeg, {x}}; }
+
 std::vector<Spelling> activation_spellings() {
   using std::numbers::pi, std::numbers::sqrt2;
   const Pattern x = Pattern::variable(0);
@@ -36,6 +38,8 @@ std::vector<Spelling> activation_spellings() {
   const Spelling gates[] = {
       {Op::kGelu, Pattern(Op::kErf, {x / sqrt2}) + 1},
       {Op::kGelu, Pattern(Op::kErf, {x * (1 / sqrt2)}) + 1},
+      // TensorFlow's erfc(-x / sqrt2).
+      {Op::kGelu, Pattern(Op::kErf, {negated(negated(x) * (1 / sqrt2))}) + 1},
       {Op::kGeluTanh, Pattern(Op::kTanh, {(x + x * x * x * 0.044715) * std::sqrt(2 / pi)}) + 1},
   };
   for (const Spelling& gate : gates) {
@@ -66,8 +70,16 @@ struct NormSpelling {
   Pattern pattern;
 };
 
+Pattern mean(const Pattern& x) { return {Op::kReduce, {x}, is_mean_of_rows}; }
+
+Value plain_norm(Rewriter& b, Value x, double epsilon, bool centres) {
+  const DType dtype = b.dtype(x);
+  const Shape row = {b.shape(x).back()};
+  return b.emit(Op::kLayerNorm, {x, b.filled(dtype, row, 1), b.filled(dtype, row, 0)},
+                Norm{static_cast<float>(epsilon), centres});
+}
+
 std::vector<NormSpelling> norm_spellings() {
-  const auto mean = [](const Pattern& of) { return Pattern(Op::kReduce, {of}, is_mean_of_rows); };
   const Pattern x = Pattern::variable(0);
   const Pattern epsilon = Pattern::variable(1);
   const auto rms = [&](const Pattern& of) { return Pattern(Op::kSqrt, {mean(of * of) + epsilon}); };
@@ -82,11 +94,37 @@ Replacement recognise_layer_norm(Rewriter& b, const Node& node) {
     const auto bound = spelling.pattern.match(b, node);
     if (!bound || b.type((*bound)[0]) != node.type) continue;
     const std::optional<double> epsilon = b.number((*bound)[1]);
-    if (!epsilon) continue;
-    const Shape row = {node.type.shape.back()};
-    return b.emit(Op::kLayerNorm,
-                  {(*bound)[0], b.filled(node.type.dtype, row, 1), b.filled(node.type.dtype, row, 0)},
-                  Norm{static_cast<float>(*epsilon), spelling.centres});
+    if (epsilon) return plain_norm(b, (*bound)[0], *epsilon, spelling.centres);
+  }
+  return std::nullopt;
+}
+
+// TensorFlow and Keras fold a layer norm's scale, and perhaps its offset, into a factor and a term for each
+// row.
+std::vector<Pattern> folded_norm_spellings() {
+  const Pattern x = Pattern::variable(0);
+  const Pattern offset = Pattern::variable(3);
+  const auto factor_for = [](const Pattern& variance) {
+    return (1 / Pattern(Op::kSqrt, {variance + Pattern::variable(1)})) * Pattern::variable(2);
+  };
+  const Pattern centred = x - mean(x);
+  const Pattern variance = mean(centred * centred);
+  const Pattern factor = factor_for(variance);
+  // The mean of what is centred is only its rounding error.
+  const Pattern corrected_variance(Op::kMax, {variance - mean(centred) * mean(centred), 0.0});
+  return {x * factor + (offset - mean(x) * factor), x * factor + (offset + negated(mean(x)) * factor),
+          centred * factor_for(corrected_variance) + offset};
+}
+
+Replacement recognise_folded_norm(Rewriter& b, const Node& node) {
+  static const auto& spellings = *new std::vector(folded_norm_spellings());
+  if (node.type.dtype == DType::kFloat64) return std::nullopt;
+  for (const Pattern& spelling : spellings) {
+    const auto bound = spelling.match(b, node);
+    if (!bound || b.type((*bound)[0]) != node.type) continue;
+    const auto [x, epsilon, scale, offset] = *bound;
+    if (const std::optional<double> number = b.number(epsilon))
+      return b.add(b.mul(plain_norm(b, x, *number, /*centres=*/true), scale), offset);
   }
   return std::nullopt;
 }
@@ -127,6 +165,7 @@ Replacement recognise_softmax(Rewriter& b, const Node& node) {
 }
 
 Replacement recognise(Rewriter& b, const Node& node) {
+  if (node.op == Op::kAdd && is_float(node.type.dtype)) return recognise_folded_norm(b, node);
   const bool may_end_composite = node.op == Op::kSub || node.op == Op::kMul || node.op == Op::kDiv;
   if (!may_end_composite || !is_float(node.type.dtype)) return std::nullopt;
   for (const auto rule : {recognise_activation, recognise_layer_norm, recognise_softmax}) {

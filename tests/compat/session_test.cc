@@ -67,6 +67,42 @@ TEST_F(GeSessions, CallsOutOfOrderHaveTheirOwnStatus) {
   EXPECT_REFUSED(Session({}).AddGraph(0, layer()), "call GEInitialize first");
 }
 
+TEST(GeShapes, OnlyTheNewerKindCountsAScalarsElement) {
+  EXPECT_EQ(Shape().GetShapeSize(), 0);
+  EXPECT_EQ(gert::Shape().GetShapeSize(), 1);
+  EXPECT_EQ(Shape({2, 3}).GetShapeSize(), 6);
+}
+
+TEST(GeOperators, PortsCanBeReadByIndex) {
+  op::Add sum("sum");
+  ASSERT_OK(sum.update_input_desc_x2(TensorDesc(Shape({5}))));
+  ASSERT_OK(sum.update_output_desc_y(TensorDesc(Shape({6}))));
+  EXPECT_EQ(sum.GetInputsSize(), 2);
+  EXPECT_EQ(sum.GetOutputsSize(), 1);
+  EXPECT_EQ(sum.GetInputDesc(1).GetShape().GetShapeSize(), 5);
+  EXPECT_EQ(sum.GetOutputDesc(0).GetShape().GetShapeSize(), 6);
+  EXPECT_EQ(sum.GetInputDesc(2).GetShape().GetDimNum(), 0);
+  EXPECT_TRUE(OperatorFactory::IsExistOp("Add"));
+  EXPECT_FALSE(OperatorFactory::IsExistOp("Unheard"));
+}
+
+TEST_F(GeSessions, ATensorWithoutAManagerBorrowsItsMemory) {
+  const gert::Tensor tensor({{4}, {4}}, {}, gert::kOnHost, DT_FLOAT, x.data(), nullptr);
+  EXPECT_EQ(floats_of(tensor), x);
+}
+
+TEST_F(GeSessions, ABatchOfCopiesIsRefusedAsAWhole) {
+  Floats targets(2);
+  void* to[] = {&targets[0], &targets[1]};
+  void* from[] = {x.data(), bias.data()};
+  size_t rooms[] = {4, 2};
+  size_t counts[] = {4, 4};
+  size_t failed = 0;
+  EXPECT_REFUSED(aclrtMemcpyBatch(to, rooms, from, counts, 2, nullptr, nullptr, 0, &failed), "given as 2");
+  EXPECT_EQ(failed, 1);
+  EXPECT_THAT(targets, ElementsAre(0, 0));
+}
+
 TEST_F(GeSessions, MalformedOptionsAreNamed) {
   const std::pair<const char*, const char*> kCases[] = {{"ge.exec.deviceId", "first"},
                                                         {"ge.exec.deviceId", "3"},

@@ -43,9 +43,11 @@ std::string mutate_checkpoint(std::string_view bytes, uint32_t seed) {
 
 // Gives the bytes as they are if the format has no mutator of its own.
 std::string mutate_keeping_structure(std::string_view bytes, uint32_t seed) {
-  if (chosen_name == "onnx" || chosen == grpc_message) return mutate_message(bytes, seed);
+  if (chosen_name == "onnx" || chosen_name == "tensorflow" || chosen == grpc_message)
+    return mutate_message(bytes, seed);
   if (chosen == checkpoint) return mutate_checkpoint(bytes, seed);
-  if (chosen != pipeline && chosen != package && chosen != language_folder && chosen != http_body) return std::string(bytes);
+  if (chosen != pipeline && chosen != package && chosen != language_folder && chosen != http_body)
+    return std::string(bytes);
   const size_t json_end = std::min(bytes.find('\0'), bytes.size());
   return join(mutate_json(bytes.substr(0, json_end), seed), bytes.substr(json_end));
 }
@@ -79,11 +81,24 @@ void report(std::string_view finding) {
 }
 
 extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
-  const std::map<std::string, Target*> targets = {
-      {"onnx", model},        {"tflite", model},      {"nnpackage", package},
-      {"cache", cache_entry}, {"npy", arrays},        {"safetensors", checkpoint},
-      {"csv", table},         {"pipeline", pipeline}, {"circle", model},
-      {"image", image},       {"gguf", gguf},         {"language", language_folder}, {"http", http_connection}, {"http2", http2_connection}, {"request", http_body}, {"grpc", grpc_message}, {"pbtxt", triton_config}};
+  const std::map<std::string, Target*> targets = {{"onnx", model},
+                                                  {"tensorflow", model},
+                                                  {"tflite", model},
+                                                  {"nnpackage", package},
+                                                  {"cache", cache_entry},
+                                                  {"npy", arrays},
+                                                  {"safetensors", checkpoint},
+                                                  {"csv", table},
+                                                  {"pipeline", pipeline},
+                                                  {"circle", model},
+                                                  {"image", image},
+                                                  {"gguf", gguf},
+                                                  {"language", language_folder},
+                                                  {"http", http_connection},
+                                                  {"http2", http2_connection},
+                                                  {"request", http_body},
+                                                  {"grpc", grpc_message},
+                                                  {"pbtxt", triton_config}};
   const std::span given(*arguments, *count);
   chosen_name = option_in(given, "--target=");
   chosen = targets.at(chosen_name);

@@ -22,7 +22,7 @@ TESTS = Path(__file__).parents[1] / "python"
 sys.path.insert(0, str(TESTS))
 # The small models that these open are the seeds, so a new operator's test is one too.
 SUITES = ["operators", "fused_operators", "quantised", "control_flow"]
-SUITES += ["trees", "tabular_operators", "strings"]
+SUITES += ["tensorflow", "trees", "tabular_operators", "strings"]
 SUITES += ["tflite_operators", "tflite_quantised", "tflite_state"]
 OUT = Path(sys.argv[1])
 LARGEST = 16 << 10
@@ -51,6 +51,8 @@ def keep_model(content):
         # The two formats share nearly all of their reader, so a sample is enough.
         if hashlib.sha1(content).digest()[0] < 32:
             keep("circle", with_long_names(content, b"CIR0"))
+    elif content.startswith(b"\n"):
+        keep("tensorflow", content)
     else:
         keep("circle" if content[4:8] == b"CIR0" else "onnx", content)
 

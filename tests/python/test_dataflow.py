@@ -181,7 +181,7 @@ def test_an_exception_fails_one_message(capfd):
     graph.feed({x: None})
     assert answers(graph, x, 0, 4) == [([], 564000), ([0.25], 0)]
     assert (
-        '"invert" failed on message 2' in (log := capfd.readouterr().err)
+        '"invert_fnode" failed on message 2' in (log := capfd.readouterr().err)
         and "ZeroDivisionError at " in log
     )
 
@@ -311,7 +311,7 @@ def test_a_profile_has_functions_and_queues(tmp_path):
     with hr.profile(tmp_path / "out"):
         answers(graph, x, *np.ones((3, 1, 2), np.float32))
         df.finalize()
-    assert [row["Node"] for row in table(tmp_path / "out", "aicpu")] == ["same"] * 3
+    assert [row["Node"] for row in table(tmp_path / "out", "aicpu")] == ["same_fnode"] * 3
     assert [row["Count"] for row in table(tmp_path / "out", "communication_statistic")] == ["3"] * 3
 
 
@@ -338,7 +338,7 @@ def test_mistakes_raise_with_their_code():
         lambda: df.FlowGraph([same.fnode()(y)], {"ge.graph_key": "a b"}).feed({y: 1}),
     )
     refused(
-        "export the model as ONNX", lambda: df.GraphProcessPoint(df.Framework.TENSORFLOW, "a.pb")
+        "export the model as ONNX", lambda: df.GraphProcessPoint(df.Framework.MINDSPORE, "a.air")
     )
     refused(
         "absent.onnx",

@@ -47,16 +47,11 @@ def test_the_headers_need_no_newer_language_than_they_promise():
     headers = [
         path for path in sorted(Path(include).rglob("*.h")) if path.parent.name != "headrace"
     ]
-    older = [path for path in headers if path.parent.name == "flow_func"]
     check = ["g++", "-fsyntax-only", "-Wall", "-Wextra", "-Werror", f"-I{include}"]
     everything = "".join(f'#include "{path}"\n' for path in reversed(headers))
-    subprocess.run([*check, "-std=c++17", "-xc++", "-"], input=everything, text=True, check=True)
-    subprocess.run(
-        [*check, "-std=c++11", "-xc++", "-"],
-        input="".join(f'#include "{path}"\n' for path in older),
-        text=True,
-        check=True,
-    )
+    for standard in ("-std=c++11", "-std=c++17"):
+        command = [*check, standard, "-Wpedantic", "-xc++", "-"]
+        subprocess.run(command, input=everything, text=True, check=True)
     subprocess.run([*check, "-xc", "-"], input="#include <acl/acl.h>", text=True, check=True)
     assert {"ge_api_v2.h", "data_flow.h", "all_ops.h", "meta_multi_func.h"} <= {
         path.name for path in headers

@@ -48,7 +48,10 @@ def zipped():
         (pickle.dumps({}), "PyTorch"),
         (b"\x02\0\0\0\0\0\0\0{}", "safetensors"),
         (b"\x14\0\0\0ORTM\0\0", "own .ort format"),
-        (b"just some words", 'not an ONNX, TFLite or circle model: it starts with "just some'),
+        (
+            b"just some words",
+            'not an ONNX, TFLite, circle or TensorFlow model: it starts with "just some',
+        ),
     ],
     ids=range(8),
 )

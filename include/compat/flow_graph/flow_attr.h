@@ -2,12 +2,13 @@
 
 #include <cstdint>
 
-namespace ge::dflow {
+namespace ge {
+namespace dflow {
 
 /// Attributes of a FlowNode or a FlowData. The first must be true for the others to be used.
-inline constexpr const char* ATTR_NAME_FLOW_ATTR = "_flow_attr";
-inline constexpr const char* ATTR_NAME_FLOW_ATTR_DEPTH = "_flow_attr_depth";
-inline constexpr const char* ATTR_NAME_FLOW_ATTR_ENQUEUE_POLICY = "_flow_attr_enqueue_policy";
+constexpr const char* ATTR_NAME_FLOW_ATTR = "_flow_attr";
+constexpr const char* ATTR_NAME_FLOW_ATTR_DEPTH = "_flow_attr_depth";
+constexpr const char* ATTR_NAME_FLOW_ATTR_ENQUEUE_POLICY = "_flow_attr_enqueue_policy";
 
 /// Stacks messages on a new first axis. `batch_dim` and `flag` must stay 0.
 struct CountBatch {
@@ -36,8 +37,8 @@ struct TimeBatch {
 };
 
 enum class DataFlowAttrType { COUNT_BATCH, TIME_BATCH, INVALID };
-inline constexpr DataFlowAttrType COUNT_BATCH = DataFlowAttrType::COUNT_BATCH;
-inline constexpr DataFlowAttrType TIME_BATCH = DataFlowAttrType::TIME_BATCH;
+constexpr DataFlowAttrType COUNT_BATCH = DataFlowAttrType::COUNT_BATCH;
+constexpr DataFlowAttrType TIME_BATCH = DataFlowAttrType::TIME_BATCH;
 
 struct DataFlowInputAttr {
   DataFlowAttrType attr_type;
@@ -45,4 +46,5 @@ struct DataFlowInputAttr {
   void* attr_value;
 };
 
-}  // namespace ge::dflow
+}  // namespace dflow
+}  // namespace ge

@@ -4,7 +4,8 @@
 #include "flow_graph/process_point.h"
 #include "ge/ge_api.h"
 
-namespace ge::dflow {
+namespace ge {
+namespace dflow {
 
 class HR_API FlowOperator : public Operator {
  protected:
@@ -90,4 +91,5 @@ class DFlowSession : public Session {
   }
 };
 
-}  // namespace ge::dflow
+}  // namespace dflow
+}  // namespace ge

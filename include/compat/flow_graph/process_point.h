@@ -2,11 +2,14 @@
 
 #include "graph/graph.h"
 
-namespace hr::compat {
+namespace hr {
+namespace compat {
 struct ProcessPointState;
 }
+}  // namespace hr
 
-namespace ge::dflow {
+namespace ge {
+namespace dflow {
 
 class FlowGraph;
 using GraphBuilder = std::function<Graph()>;
@@ -28,7 +31,7 @@ class HR_API ProcessPoint {
  protected:
   ProcessPoint(ProcessPointType type, const AscendString& name, GraphBuilder builder);
   void set_config(const AscendString& path);
-  void set_parameter(const AscendString& name, hr::compat::Attr value);
+  void set_parameter(const AscendString& name, hr::compat::AttrPointer value);
   void add_closure(const AscendString& key, const ProcessPoint& closure);
 
  private:
@@ -65,7 +68,8 @@ class HR_API FunctionPp : public ProcessPoint {
   }
   template <class T>
   FunctionPp& SetInitParam(const AscendString& name, const T& value) {
-    set_parameter(name, hr::compat::stored(value));
+    hr::compat::Stored<T> stored = hr::compat::AttrStorage<T>::store(value);
+    set_parameter(name, hr::compat::AttrPointer(&stored));
     return *this;
   }
   template <class T>
@@ -79,4 +83,5 @@ class HR_API FunctionPp : public ProcessPoint {
   }
 };
 
-}  // namespace ge::dflow
+}  // namespace dflow
+}  // namespace ge

@@ -6,9 +6,11 @@
 #include "ge/ge_graph_compile_summary.h"
 #include "graph/graph.h"
 
-namespace hr::compat {
+namespace hr {
+namespace compat {
 class SessionState;
 }
+}  // namespace hr
 
 namespace ge {
 
@@ -32,7 +34,8 @@ class HR_API Session {
   using Indexes = std::vector<uint32_t>;
 
  public:
-  /// If this fails, it warns, and every later call fails with the same cause.
+  /// It may be made before `GEInitialize`. If an option is bad, it warns, and every later call fails with the
+  /// same cause.
   explicit Session(const Options& options);
   template <class Text>
   explicit Session(const std::map<Text, Text>& options) : Session(hr::compat::to_option_map(options)) {}

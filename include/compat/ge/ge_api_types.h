@@ -1,21 +1,31 @@
 #pragma once
 
+// Programs use these without including them, since the Graph Engine's own headers bring them in.
+#include <cstdio>
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
 #include "exe_graph/runtime/tensor.h"
 
 namespace ge {
 
-inline constexpr const char* OPTION_EXEC_DEVICE_ID = "ge.exec.deviceId";
-inline constexpr const char* OPTION_GRAPH_RUN_MODE = "ge.graphRunMode";
-inline constexpr const char* OPTION_EXEC_PROFILING_MODE = "ge.exec.profilingMode";
-inline constexpr const char* OPTION_EXEC_PROFILING_OPTIONS = "ge.exec.profilingOptions";
+constexpr const char* OPTION_EXEC_DEVICE_ID = "ge.exec.deviceId";
+constexpr const char* OPTION_GRAPH_RUN_MODE = "ge.graphRunMode";
+constexpr const char* OPTION_EXEC_PROFILING_MODE = "ge.exec.profilingMode";
+constexpr const char* OPTION_EXEC_PROFILING_OPTIONS = "ge.exec.profilingOptions";
 
-/// The keys of the ONNX parser.
+/// The keys of the parsers.
 namespace ir_option {
-inline constexpr const char* INPUT_SHAPE = "input_shape";
-inline constexpr const char* INPUT_DATA_NAMES = "input_data_names";
-inline constexpr const char* INPUT_FORMAT = "input_format";
-inline constexpr const char* OUT_NODES = "out_nodes";
-inline constexpr const char* OUTPUT = "output";
+constexpr const char* INPUT_SHAPE = "input_shape";
+constexpr const char* INPUT_DATA_NAMES = "input_data_names";
+constexpr const char* INPUT_FORMAT = "input_format";
+constexpr const char* OUT_NODES = "out_nodes";
+constexpr const char* OUTPUT = "output";
 }  // namespace ir_option
 
 struct InputTensorInfo {
@@ -32,7 +42,8 @@ using RunAsyncCallbackV2 = std::function<void(Status, std::vector<gert::Tensor>&
 
 }  // namespace ge
 
-namespace hr::compat {
+namespace hr {
+namespace compat {
 
 /// The older calls take maps of std::string.
 template <class Text>
@@ -40,4 +51,5 @@ OptionMap to_option_map(const std::map<Text, Text>& options) {
   return {options.begin(), options.end()};
 }
 
-}  // namespace hr::compat
+}  // namespace compat
+}  // namespace hr

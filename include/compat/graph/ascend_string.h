@@ -1,4 +1,3 @@
-// C++11, since functions' headers include it.
 #pragma once
 
 #include <cstring>

@@ -2,9 +2,11 @@
 
 #include "graph/ops.h"
 
-namespace hr::compat {
+namespace hr {
+namespace compat {
 struct GraphState;
 }
+}  // namespace hr
 
 namespace ge {
 
@@ -49,6 +51,8 @@ class HR_API Graph {
   graphStatus GetName(AscendString& name) const;
   graphStatus FindOpByName(const AscendString& name, Operator& op) const;
   std::vector<GNode> GetAllNodes() const;
+  /// The same, since no operator has a subgraph.
+  std::vector<GNode> GetDirectNode() const { return GetAllNodes(); }
   bool IsValid() const;
   graphStatus CopyFrom(const Graph& other);
   /// The file is an ONNX model.

@@ -2,9 +2,11 @@
 
 #include "graph/attribute.h"
 
-namespace hr::compat {
+namespace hr {
+namespace compat {
 struct OperatorState;
 }
+}  // namespace hr
 
 namespace ge {
 
@@ -27,16 +29,17 @@ class HR_API Operator {
 
   template <class T>
   Operator& SetAttr(const AscendString& name, const T& value) {
-    return set(name, hr::compat::stored(value));
+    hr::compat::Stored<T> stored = hr::compat::AttrStorage<T>::store(value);
+    return set(name, hr::compat::AttrPointer(&stored));
   }
   Operator& SetAttr(const AscendString& name, std::initializer_list<int64_t> values) {
-    return set(name, std::vector<int64_t>(values));
+    return SetAttr(name, std::vector<int64_t>(values));
   }
   template <class T>
   graphStatus GetAttr(const AscendString& name, T& value) const {
-    hr::compat::Attr found = hr::compat::Stored<T>();
-    const graphStatus status = get(name, found);
-    if (status == GRAPH_SUCCESS) value = hr::compat::restored<T>(std::get<hr::compat::Stored<T>>(found));
+    hr::compat::Stored<T> found = hr::compat::Stored<T>();
+    const graphStatus status = get(name, hr::compat::AttrPointer(&found));
+    if (status == GRAPH_SUCCESS) value = hr::compat::AttrStorage<T>::restore(found);
     return status;
   }
 
@@ -45,6 +48,10 @@ class HR_API Operator {
   /// These give what was set. Shapes are not inferred before a graph is compiled.
   TensorDesc GetInputDescByName(const AscendString& input) const;
   TensorDesc GetOutputDescByName(const AscendString& output) const;
+  TensorDesc GetInputDesc(uint32_t index) const;
+  TensorDesc GetOutputDesc(uint32_t index) const;
+  size_t GetInputsSize() const;
+  size_t GetOutputsSize() const;
 
  protected:
   void DynamicInputRegister(uint32_t count);
@@ -52,9 +59,8 @@ class HR_API Operator {
 
  private:
   friend struct hr::compat::Access;
-  Operator& set(const AscendString& name, hr::compat::Attr value);
-  /// `value` comes with the type that is wanted.
-  graphStatus get(const AscendString& name, hr::compat::Attr& value) const;
+  Operator& set(const AscendString& name, hr::compat::AttrPointer value);
+  graphStatus get(const AscendString& name, hr::compat::AttrPointer value) const;
   std::string text(graphStatus (Operator::*getter)(AscendString&) const) const {
     AscendString found;
     (this->*getter)(found);
@@ -64,7 +70,8 @@ class HR_API Operator {
   std::shared_ptr<hr::compat::OperatorState> state_;
 };
 
-struct OperatorFactory {
+struct HR_API OperatorFactory {
+  static bool IsExistOp(const AscendString& type);
   static Operator CreateOperator(const AscendString& name, const AscendString& type) { return {name, type}; }
 };
 

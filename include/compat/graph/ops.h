@@ -3,7 +3,8 @@
 
 #include "graph/operator.h"
 
-namespace ge::op {
+namespace ge {
+namespace op {
 
 using Ints = std::vector<int64_t>;
 
@@ -57,4 +58,5 @@ using Ints = std::vector<int64_t>;
 
 #include "graph/ops.inc"
 
-}  // namespace ge::op
+}  // namespace op
+}  // namespace ge

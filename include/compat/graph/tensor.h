@@ -7,6 +7,21 @@
 
 #include "graph/types.h"
 
+namespace hr {
+namespace compat {
+
+/// -1 if it is unknown.
+inline int64_t count_elements(const std::vector<int64_t>& dims) {
+  int64_t count = 1;
+  for (const int64_t size : dims) {
+    if (size < 0 || __builtin_mul_overflow(count, size, &count)) return -1;
+  }
+  return count;
+}
+
+}  // namespace compat
+}  // namespace hr
+
 namespace ge {
 
 /// A size of -1 is unknown, and {-2} is an unknown rank.
@@ -24,14 +39,9 @@ class Shape {
     dims_[axis] = size;
     return GRAPH_SUCCESS;
   }
-  /// The number of elements, or -1 if it is unknown.
-  int64_t GetShapeSize() const {
-    int64_t count = 1;
-    for (const int64_t size : dims_) {
-      if (size < 0 || __builtin_mul_overflow(count, size, &count)) return -1;
-    }
-    return count;
-  }
+  /// The number of elements, or -1 if it is unknown. For a shape without axes it is 0, though a scalar has
+  /// one.
+  int64_t GetShapeSize() const { return dims_.empty() ? 0 : hr::compat::count_elements(dims_); }
 
  private:
   friend struct hr::compat::Access;

@@ -7,11 +7,13 @@
 #include "graph/ascend_string.h"
 #include "headrace/export.h"
 
-namespace hr::compat {
+namespace hr {
+namespace compat {
 /// The library's access to what these classes keep private.
 struct Access;
 using OptionMap = std::map<ge::AscendString, ge::AscendString>;
-}  // namespace hr::compat
+}  // namespace compat
+}  // namespace hr
 
 namespace ge {
 
@@ -38,8 +40,8 @@ enum DataType : int {
 enum Format : int { FORMAT_NCHW = 0, FORMAT_NHWC = 1, FORMAT_ND = 2, FORMAT_HWCN = 16 };
 enum Placement : int { kPlacementHost = 0, kPlacementDevice = 1 };
 
-inline constexpr int64_t UNKNOWN_DIM = -1;
-inline constexpr int64_t UNKNOWN_DIM_NUM = -2;
+constexpr int64_t UNKNOWN_DIM = -1;
+constexpr int64_t UNKNOWN_DIM_NUM = -2;
 
 /// In bytes, or -1.
 HR_API int GetSizeByDataType(DataType type);

@@ -9,6 +9,7 @@
 #include "module.h"
 #include "option_map.h"
 #include "parser/onnx_parser.h"
+#include "parser/tensorflow_parser.h"
 #include "values.h"
 
 namespace hr::python::dataflow {
@@ -59,12 +60,13 @@ void set_attribute(df::FlowOperator& target, const std::string& name, const std:
   set_by_kind(kind, is_list, value, [&](const auto& typed) { target.SetAttr(name, typed); });
 }
 
-df::ProcessPoint onnx_point(const std::string& name, nb::handle config, nb::handle path,
-                            const nb::dict& options) {
-  const auto parse = [path = to_bytes(path), options = options_from(options)] {
+df::ProcessPoint file_point(const std::string& name, nb::handle config, nb::handle path,
+                            const nb::dict& options, bool is_tensorflow) {
+  using Parser = ge::graphStatus (*)(const char*, const compat::OptionMap&, ge::Graph&);
+  const Parser parser = is_tensorflow ? Parser{ge::aclgrphParseTensorFlow} : Parser{ge::aclgrphParseONNX};
+  const auto parse = [parser, path = to_bytes(path), options = options_from(options)] {
     ge::Graph graph;
-    if (ge::aclgrphParseONNX(path.c_str(), options, graph) != ge::SUCCESS)
-      throw ModelError(ge::GEGetErrorMsg());
+    if (parser(path.c_str(), options, graph) != ge::SUCCESS) throw ModelError(ge::GEGetErrorMsg());
     return graph;
   };
   return df::GraphPp(name, parse).SetCompileConfig(to_bytes(config));
@@ -117,7 +119,7 @@ void bind_graphs(nb::module_& module) {
   constexpr auto kReturnsSelf = nb::rv_policy::none;
 
   nb::class_<df::ProcessPoint>(module, "ProcessPoint")
-      .def_static("from_onnx", onnx_point)
+      .def_static("from_file", file_point)
       .def_static("from_flow", flow_point);
   nb::class_<df::FunctionPp, df::ProcessPoint>(module, "FunctionPoint")
       .def("__init__", init_function_point)

@@ -104,7 +104,7 @@ class Graph:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, signature: str | None = None) -> Graph:
-        """Reads an ONNX, TFLite or circle file, or an nnpackage."""
+        """Reads an ONNX, TFLite, circle or frozen TensorFlow file, or an nnpackage."""
         graph = cls()
         graph._core = _core.Graph.load(path, signature_key(signature))
         return graph

@@ -1,7 +1,7 @@
 """The Graph Engine's DataFlow API: `import headrace.dataflow as df`."""
 
-from headrace.dataflow import flow_func
-from headrace.dataflow._decorators import method, pyflow
+from headrace.dataflow import data_type, flow_func, utils
+from headrace.dataflow._decorators import method, npu_model, pyflow
 from headrace.dataflow._errors import (
     DATATYPE_INVALID,
     INNER_ERROR,
@@ -79,6 +79,7 @@ __all__ = [
     "TensorDesc",
     "TimeBatch",
     "alloc_tensor",
+    "data_type",
     "finalize",
     "flow_func",
     "get_running_device_id",
@@ -87,5 +88,7 @@ __all__ = [
     "init",
     "method",
     "msg_type_register",
+    "npu_model",
     "pyflow",
+    "utils",
 ]

@@ -47,8 +47,8 @@ class Queue:
 
 class ProcessPoint:
     @staticmethod
-    def from_onnx(
-        name: str, config: str, path: str, options: dict[str, str], /
+    def from_file(
+        name: str, config: str, path: str, options: dict[str, str], is_tensorflow: bool, /
     ) -> ProcessPoint: ...
     @staticmethod
     def from_flow(name: str, config: str, graph: Graph, /) -> ProcessPoint: ...

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from headrace.dataflow._instances import (
 )
 from headrace.dataflow._messages import pack, unpack
 from headrace.dataflow._points import FuncProcessPoint
+from headrace.dataflow._tensors import TensorDesc
 from headrace.dataflow._wiring import MAX_PORTS, FlowNode
 
 
@@ -154,7 +155,9 @@ def _make_node(name: str, methods: Mapping[str, _Method], make: Callable[[], Met
 
     node_class = type(name, (), {"__init__": set_up} | {key: member_for(key) for key in methods})
     last = list(methods.values())[-1]
-    return FuncProcessPoint(py_func=node_class).fnode(last.inputs.stop, last.outputs.stop)
+    return FuncProcessPoint(py_func=node_class).fnode(
+        last.inputs.stop, last.outputs.stop, f"{name}_fnode"
+    )
 
 
 def method(
@@ -261,3 +264,19 @@ def pyflow(
         raise DfException(f"pyflow takes a function or a class, not {given!r}")
 
     return decorate if target is None else decorate(target)
+
+
+def npu_model(
+    target: Any = None,
+    /,
+    *,
+    optimize_level: int = 1,
+    input_descs: Sequence[TensorDesc] | None = None,
+    **options: Any,
+) -> Any:
+    """`pyflow`, for code that takes and gives PyTorch's tensors. Here they stay on the CPU.
+
+    `optimize_level` and `input_descs` only say how a model is compiled for Ascend hardware.
+    """
+    checked_int("optimize_level", optimize_level, 1, 2)
+    return pyflow(target, **options)

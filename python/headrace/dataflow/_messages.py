@@ -48,6 +48,8 @@ class FlowInfo:
     """Headrace's own: the ids of a batch's members."""
     padding_count: int = field(default=0, init=False)
     """Headrace's own: how many rows of zeros follow a batch's members."""
+    data_size: int = field(default=0, init=False, repr=False, compare=False)
+    """How far the user data has been set."""
     _user_data: bytearray = field(
         default_factory=lambda: bytearray(_USER_BYTES), init=False, repr=False
     )
@@ -62,6 +64,12 @@ class FlowInfo:
 
     def set_user_data(self, user_data: bytes | bytearray, offset: int = 0) -> None:
         self._user_data[self._user_range(len(user_data), offset)] = user_data
+        self.data_size = max(self.data_size, offset + len(user_data))
+
+    @property
+    def user_data(self) -> bytearray:
+        """All 64 bytes."""
+        return self._user_data
 
     def get_user_data(self, size: int, offset: int = 0) -> bytearray:
         return self._user_data[self._user_range(size, offset)]

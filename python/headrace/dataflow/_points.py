@@ -6,6 +6,7 @@ import enum
 import functools
 import inspect
 import os
+import pathlib
 import traceback
 from collections.abc import Mapping
 from pathlib import PurePath
@@ -26,7 +27,7 @@ class Framework(enum.Enum):
 
 
 class GraphProcessPoint(ProcessPoint):
-    """A model's file. `load_params` are the ONNX parser's options."""
+    """A model's file. `load_params` are the parser's options."""
 
     def __init__(
         self,
@@ -36,17 +37,18 @@ class GraphProcessPoint(ProcessPoint):
         compile_config_path: Path = "",
         name: str | None = None,
     ) -> None:
-        if framework != Framework.ONNX:
+        if framework not in (Framework.ONNX, Framework.TENSORFLOW):
             raise DfException(
                 f"{framework} is not supported; export the model as ONNX, and use Framework.ONNX"
             )
         super().__init__(name or PurePath(graph_file).stem or "graph", compile_config_path)
         self._file = os.fspath(graph_file)
+        self._is_tensorflow = framework == Framework.TENSORFLOW
         self._load_params = option_strings(load_params)
 
     def _build(self, inputs: int, outputs: int) -> _bindings.ProcessPoint:
-        return _bindings.ProcessPoint.from_onnx(
-            self.name, self._config, self._file, self._load_params
+        return _bindings.ProcessPoint.from_file(
+            self.name, self._config, self._file, self._load_params, self._is_tensorflow
         )
 
 
@@ -72,12 +74,19 @@ class FuncProcessPoint(ProcessPoint):
         self._parameters: dict[str, Attribute] = {}
         self._closures: dict[str, ProcessPoint] = {}
 
-    def set_init_param(self, attr_name: str, value: Any) -> None:
-        self._parameters[str(attr_name)] = Attribute.of(attr_name, value)
+    def set_init_param(self, attr_name: str, attr_value: Any) -> None:
+        self._parameters[str(attr_name)] = Attribute.of(attr_name, attr_value)
 
-    def add_invoked_closure(self, graph_key: str, graph_pp: ProcessPoint) -> None:
+    def add_invoked_closure(
+        self,
+        graph_key: str,
+        graph_pp: ProcessPoint | None = None,
+        *,
+        flow_graph_pp: ProcessPoint | None = None,
+    ) -> None:
+        graph_pp = graph_pp or flow_graph_pp
         is_graph = isinstance(graph_pp, ProcessPoint) and not isinstance(graph_pp, FuncProcessPoint)
-        if graph_key in self._closures or not is_graph:
+        if graph_pp is None or graph_key in self._closures or not is_graph:
             raise DfException(
                 "a closure needs a key of its own, and the process point of a graph or a flow"
             )
@@ -91,11 +100,18 @@ class FuncProcessPoint(ProcessPoint):
             point.add_closure(key, closure._build(inputs=0, outputs=0))
         if self._class is not None:
             params = flow_func.PyMetaParams(self.name, inputs, outputs, dict(self._parameters))
+            params._work_path = _folder_of(self._class)
             point.host_functions(
                 [tuple(ports) for ports in self._functions],
                 functools.partial(_HostedObject, self._class, self._functions, params),
             )
         return point
+
+
+def _folder_of(cls: type) -> str:
+    """That of its source file, or the current one if it has none."""
+    source = getattr(inspect.getmodule(cls), "__file__", None)
+    return str(pathlib.Path(source).absolute().parent if source else pathlib.Path.cwd())
 
 
 class _HostedObject:

@@ -129,6 +129,33 @@ class Tensor:
         """The array of a function's input is read-only, unless it is a copy."""
         return self._array.copy() if copy else self._array
 
+    def get_shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def get_data_type(self) -> type:
+        """NumPy's type, such as `np.int32`."""
+        return self._array.dtype.type
+
+    def get_data_size(self) -> int:
+        """In bytes."""
+        return self._array.nbytes
+
+    def get_element_cnt(self) -> int:
+        return self._array.size
+
+    def reshape(self, shape: Sequence[int]) -> int:
+        """Gives this tensor another shape with as many elements. Returns 0, the code of success."""
+        sizes = [checked_int("a size", size, 0, 2**48) for size in shape]
+        if math.prod(sizes) != self._array.size:
+            message = f"the tensor has shape {self.get_shape()}, so it cannot have {sizes}"
+            raise DfException(message, SHAPE_INVALID)
+        self._array = self._array.reshape(sizes)
+        self._on_reshape(self._array)
+        return 0
+
+    def _on_reshape(self, array: NDArray[Any]) -> None:
+        """For a tensor that belongs to a message."""
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.numpy(bool(copy)), dtype)
 
@@ -136,8 +163,10 @@ class Tensor:
         return f"Tensor({self._array!r})"
 
 
-def alloc_tensor(shape: Sequence[int], dtype: DType, align: int = 64) -> Tensor:
-    """Zeros, to be written through `numpy()`."""
+def alloc_tensor(shape: Sequence[int], dtype: Any, align: int = 64) -> Tensor:
+    """Zeros, to be written through `numpy()`. The type may be NumPy's."""
+    if isinstance(dtype, type | np.dtype):
+        dtype = DType.of(np.dtype(dtype)) or dtype
     sizes = [checked_int("a size", size, 0, 2**48) for size in TensorDesc(dtype, shape).shape]
     if dtype == DT_STRING:
         raise DfException(

@@ -128,7 +128,7 @@ class ProcessPoint(abc.ABC):
         self._config = str(compile_config_path or "")
 
     def fnode(self, input_num: int, output_num: int, name: str | None = None) -> FlowNode:
-        return FlowNode(input_num, output_num, name or self.name).add_process_point(self)
+        return FlowNode(input_num, output_num, name).add_process_point(self)
 
     @abc.abstractmethod
     def _build(self, inputs: int, outputs: int) -> _bindings.ProcessPoint: ...
@@ -139,8 +139,8 @@ class FlowOperator:
         self.name = unique_name(name)
         self._attributes: dict[str, Attribute] = {}
 
-    def set_attr(self, attr_name: str, value: Any) -> None:
-        self._attributes[str(attr_name)] = Attribute.of(attr_name, value)
+    def set_attr(self, attr_name: str, attr_value: Any) -> None:
+        self._attributes[str(attr_name)] = Attribute.of(attr_name, attr_value)
 
 
 class FlowData(FlowOperator):
@@ -240,10 +240,11 @@ class FlowNode(FlowOperator):
         self._output_map[node_port] = point_port
         return self
 
-    def set_alias(self, name: str) -> None:
+    def set_alias(self, name: str) -> FlowNode:
         """Renames the node. The name gets no number, because a deploy file refers to it."""
         self.name = str(name)
         unique_name(self.name)  # So that no later node gets it.
+        return self
 
     def set_balance_scatter(self) -> None:
         self.set_attr("_balance_scatter", True)

@@ -19,6 +19,7 @@ from headrace.dataflow._messages import (
     MSG_TYPE_PICKLED_MSG,
     MSG_TYPE_RAW_MSG,
     MSG_TYPE_TENSOR_DATA,
+    MSG_TYPE_USER_DEFINE_START,
     FlowInfo,
     pack,
     unpack,
@@ -27,19 +28,34 @@ from headrace.dataflow._tensors import DT_UINT8, DType, Tensor, alloc_tensor
 from headrace.dataflow._wiring import Attribute
 
 __all__ = [
+    "DEBUG",
+    "DEBUG_LOG",
+    "ERROR",
     "FLOW_FLAG_EOS",
     "FLOW_FLAG_SEG",
     "FLOW_FUNC_ERR_ATTR_NOT_EXITS",
     "FLOW_FUNC_ERR_ATTR_TYPE_MISMATCH",
+    "FLOW_FUNC_ERR_DRV_ERROR",
+    "FLOW_FUNC_ERR_EVENT_ERROR",
+    "FLOW_FUNC_ERR_MEM_BUF_ERROR",
     "FLOW_FUNC_ERR_PARAM_INVALID",
+    "FLOW_FUNC_ERR_QUEUE_ERROR",
     "FLOW_FUNC_ERR_TIME_OUT_ERROR",
+    "FLOW_FUNC_ERR_USER_DEFINE_END",
+    "FLOW_FUNC_ERR_USER_DEFINE_START",
     "FLOW_FUNC_FAILED",
     "FLOW_FUNC_STATUS_EXIT",
+    "FLOW_FUNC_STATUS_REDEPLOYING",
     "FLOW_FUNC_SUCCESS",
+    "INFO",
     "MSG_TYPE_PICKLED_MSG",
     "MSG_TYPE_RAW_MSG",
     "MSG_TYPE_TENSOR_DATA",
     "MSG_TYPE_TENSOR_LIST",
+    "MSG_TYPE_TORCH_TENSOR_MSG",
+    "MSG_TYPE_USER_DEFINE_START",
+    "RUN_LOG",
+    "WARN",
     "AffinityPolicy",
     "BalanceConfig",
     "FlowFuncLogger",
@@ -59,9 +75,23 @@ FLOW_FUNC_ERR_ATTR_TYPE_MISMATCH = 164002
 FLOW_FUNC_FAILED = 564000
 FLOW_FUNC_ERR_TIME_OUT_ERROR = 564001
 FLOW_FUNC_STATUS_EXIT = 564004
+FLOW_FUNC_STATUS_REDEPLOYING = 564003
+FLOW_FUNC_ERR_DRV_ERROR = 564100
+FLOW_FUNC_ERR_MEM_BUF_ERROR = 564101
+FLOW_FUNC_ERR_QUEUE_ERROR = 564102
+FLOW_FUNC_ERR_EVENT_ERROR = 564103
+FLOW_FUNC_ERR_USER_DEFINE_START = 9900000
+FLOW_FUNC_ERR_USER_DEFINE_END = 9999999
+MSG_TYPE_TORCH_TENSOR_MSG = 1023
 MSG_TYPE_TENSOR_LIST = 2
 FLOW_FLAG_EOS = 1
 FLOW_FLAG_SEG = 2
+DEBUG_LOG = 0
+RUN_LOG = 1
+DEBUG = logging.DEBUG
+INFO = logging.INFO
+WARN = logging.WARNING
+ERROR = logging.ERROR
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -114,9 +144,21 @@ class FlowFuncLogger(logging.LoggerAdapter[logging.Logger]):
         super().__init__(logging.getLogger("headrace.dataflow"))
 
     warn = logging.LoggerAdapter.warning
+    run_info = logging.LoggerAdapter.info
+    run_error = logging.LoggerAdapter.error
+
+    def is_log_enable(self, log_type: int, log_level: int) -> bool:
+        """Both types of log go to the one logger."""
+        return self.isEnabledFor(log_level)
+
+    def get_log_header(self) -> str:
+        return self.logger.name
 
 
 logger = FlowFuncLogger()
+
+
+_ZEROS = {"int": 0, "float": 0.0, "str": "", "bool": False, "dtype": None}
 
 
 def _attribute_getter(
@@ -124,10 +166,12 @@ def _attribute_getter(
 ) -> Callable[[PyMetaParams, str], tuple[int, Any]]:
     def get(self: PyMetaParams, name: str) -> tuple[int, Any]:
         found = self._parameters.get(name)
+        # Programs log the value without looking at the code.
+        nothing = [] if is_list else _ZEROS[kind]
         if found is None:
-            return FLOW_FUNC_ERR_ATTR_NOT_EXITS, None
+            return FLOW_FUNC_ERR_ATTR_NOT_EXITS, nothing
         if (found.kind, found.is_list) != (kind, is_list):
-            return FLOW_FUNC_ERR_ATTR_TYPE_MISMATCH, None
+            return FLOW_FUNC_ERR_ATTR_TYPE_MISMATCH, nothing
         if kind != "dtype":
             return FLOW_FUNC_SUCCESS, found.value
         known = {dtype.code: dtype for dtype in DType}
@@ -147,6 +191,7 @@ class PyMetaParams:
         self._inputs = inputs
         self._outputs = outputs
         self._parameters = parameters
+        self._work_path = ""
 
     get_attr_int = _attribute_getter("int")
     get_attr_int_list = _attribute_getter("int", is_list=True)
@@ -162,6 +207,10 @@ class PyMetaParams:
 
     def get_name(self) -> str:
         return self._name
+
+    def get_work_path(self) -> str:
+        """The folder of the class's source file."""
+        return self._work_path
 
     get_running_device_id = staticmethod(_instances.get_running_device_id)
     get_running_instance_id = staticmethod(_instances.get_running_instance_id)
@@ -184,6 +233,13 @@ def _accessors(field: str) -> tuple[Callable[[FlowMsg], int], Callable[[FlowMsg,
     return read, write
 
 
+class _MessageTensor(Tensor):
+    _envelope: _bindings.Envelope
+
+    def _on_reshape(self, array: np.ndarray[Any, Any]) -> None:
+        self._envelope.set_tensor(array)
+
+
 class FlowMsg:
     """A message. An input's data is read-only; one that the context allocated can be written."""
 
@@ -200,7 +256,11 @@ class FlowMsg:
 
     def get_tensor(self) -> Tensor | None:
         arrays = self._envelope.arrays(self._is_writable)
-        return Tensor._wrap(arrays[0]) if arrays and not self._envelope.is_raw else None
+        if not arrays or self._envelope.is_raw:
+            return None
+        tensor = _MessageTensor._wrap(arrays[0])
+        vars(tensor)["_envelope"] = self._envelope
+        return tensor
 
     def get_tensor_list(self) -> list[Tensor]:
         arrays = [] if self._envelope.is_raw else self._envelope.arrays(self._is_writable)
@@ -235,8 +295,8 @@ class BalanceConfig:
         self.affinity_policy = affinity_policy
         self.data_pos: list[tuple[int, int]] = []
 
-    def set_data_pos(self, data_pos: Sequence[tuple[int, int]]) -> None:
-        self.data_pos = list(data_pos)
+    def set_data_pos(self, pos: Sequence[tuple[int, int]]) -> None:
+        self.data_pos = list(pos)
 
 
 class MetaRunContext:
@@ -245,9 +305,9 @@ class MetaRunContext:
     def __init__(self, core: _bindings.Context) -> None:
         self._core = core
 
-    def alloc_tensor_msg(self, shapes: Sequence[int], dtype: DType, align: int = 64) -> FlowMsg:
+    def alloc_tensor_msg(self, shape: Sequence[int], dtype: Any, align: int = 64) -> FlowMsg:
         envelope = self._core.new_envelope()
-        envelope.set_tensor(alloc_tensor(shapes, dtype, align).numpy())
+        envelope.set_tensor(alloc_tensor(shape, dtype, align).numpy())
         return FlowMsg(envelope, is_writable=True)
 
     def alloc_tensor_list_msg(
@@ -317,9 +377,10 @@ class MetaRunContext:
         )
         return code, [FlowMsg(output) for output in outputs]
 
-    def get_user_data(self, size: int, offset: int = 0) -> tuple[int, bytearray]:
+    def get_user_data(self, size: int, offset: int = 0) -> bytearray:
+        """Always 64 bytes: those that were asked for, and then zeros."""
         info = FlowInfo._from_envelope(self._core.new_envelope())
-        return FLOW_FUNC_SUCCESS, info.get_user_data(size, offset)
+        return info.get_user_data(size, offset).ljust(len(info.user_data), b"\0")
 
     def raise_exception(self, exception_code: int, user_context_id: int) -> None:
         self._core.raise_exception(exception_code, user_context_id)
@@ -335,7 +396,7 @@ class MetaRunContext:
 
 
 class FlowMsgQueue:
-    """An input of a function with `stream_input`. It gives values, and times are in seconds."""
+    """An input of a function with `stream_input`. It gives values. Times are in milliseconds."""
 
     def __init__(
         self, core: _bindings.Queue, context: MetaRunContext, outputs: Sequence[int]
@@ -343,12 +404,13 @@ class FlowMsgQueue:
         self._core = core
         self._context = context
         self._outputs = outputs
+        self.maxsize = core.size_and_depth()[1]
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         """Raises `queue.Empty`, or `DfAbortException` once the graph is ending."""
         if not block:
             timeout = 0
-        milliseconds = -1 if timeout is None else min(math.ceil(max(timeout, 0) * 1000), 2**31 - 1)
+        milliseconds = -1 if timeout is None else min(math.ceil(max(timeout, 0)), 2**31 - 1)
         while True:
             code, envelope = self._core.dequeue(milliseconds)
             if code == FLOW_FUNC_ERR_TIME_OUT_ERROR:

@@ -94,6 +94,13 @@ aclError aclrtResetDevice(int32_t device) {
   return acl_call("aclrtResetDevice", [&] { check_device(device); });
 }
 
+aclError aclrtGetDevice(int32_t* device) {
+  return acl_call("aclrtGetDevice", [&] {
+    check_not_null(device, "the place for the device");
+    *device = 0;
+  });
+}
+
 aclError aclrtGetDeviceCount(uint32_t* count) {
   return acl_call("aclrtGetDeviceCount", [&] {
     check_not_null(count, "the place for the count");
@@ -191,6 +198,22 @@ aclError aclrtMemcpy(void* to, size_t room, const void* from, size_t count, aclr
   return acl_call("aclrtMemcpy", [&] {
     check_copy(to, room, from, count, kind);
     copy_bytes(to, from, count);
+  });
+}
+
+aclError aclrtMemcpyBatch(void** to, size_t* rooms, void** from, size_t* counts, size_t copies,
+                          aclrtMemcpyBatchAttr*, size_t*, size_t, size_t* failed) {
+  return acl_call("aclrtMemcpyBatch", [&] {
+    check_not_null(failed, "the place for the index");
+    *failed = SIZE_MAX;
+    for (const void* list : std::initializer_list<const void*>{to, rooms, from, counts})
+      check_not_null(list, "a list");
+    for (size_t i = 0; i < copies; ++i) {
+      *failed = i;
+      check_copy(to[i], rooms[i], from[i], counts[i], ACL_MEMCPY_HOST_TO_HOST);
+    }
+    *failed = SIZE_MAX;
+    for (size_t i = 0; i < copies; ++i) copy_bytes(to[i], from[i], counts[i]);
   });
 }
 

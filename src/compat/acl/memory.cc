@@ -59,8 +59,10 @@ void* allocate_block(size_t size, BlockKind kind) {
 void free_block(void* address, BlockKind kind) {
   const std::shared_ptr<std::byte> memory = remove_block(address, kind);
   for (const Stream& stream : live_streams()) {
-    if (TaskQueue::is_on_a_stream()) {
-      // A stream's own work cannot wait for the streams, so they keep the memory alive instead.
+    if (TaskQueue::of(stream).is_idle()) continue;
+    if (TaskQueue::is_on_a_stream() || !is_used_by_this_thread(stream)) {
+      // A stream's own work cannot wait for the streams, and threads with a stream each should not hold each
+      // other up. So the stream keeps the memory alive instead.
       stream.enqueue([memory] {});
     } else {
       stream.record().synchronize();

@@ -1,5 +1,6 @@
 #include "compat/acl/streams.h"
 
+#include <bitset>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -24,6 +25,14 @@ StreamTable& stream_table() {
   return table;
 }
 
+// Streams may share a bit, which only costs a wait. A set would be destroyed before a program's static
+// objects.
+thread_local std::bitset<1021> streams_of_this_thread;
+
+size_t thread_bit_of(const Stream& stream) {
+  return reinterpret_cast<uintptr_t>(&TaskQueue::of(stream)) % streams_of_this_thread.size();
+}
+
 template <class Map>
 auto find_handle(Map& map, void* handle, const char* kind) {
   const auto found = map.find(handle);
@@ -44,7 +53,13 @@ void* create_stream() {
 Stream stream_at(void* handle) {
   StreamTable& table = stream_table();
   const std::lock_guard lock(table.mutex);
-  return find_handle(table.streams, handle, "stream")->second;
+  const Stream& stream = find_handle(table.streams, handle, "stream")->second;
+  streams_of_this_thread.set(thread_bit_of(stream));
+  return stream;
+}
+
+bool is_used_by_this_thread(const Stream& stream) {
+  return streams_of_this_thread.test(thread_bit_of(stream));
 }
 
 Stream remove_stream(void* handle) {

@@ -16,6 +16,8 @@ Stream stream_at(void* handle);
 Stream remove_stream(void* handle);
 /// All that can still run: a forked child lacks the threads of its parent's.
 std::vector<Stream> live_streams();
+/// Whether this thread has ever passed its handle to a call.
+bool is_used_by_this_thread(const Stream& stream);
 
 void* create_event();
 /// Nothing until it has been recorded.

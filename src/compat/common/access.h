@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "exe_graph/runtime/tensor.h"
 #include "ge/ge_data_flow_api.h"
 #include "ge/ge_graph_compile_summary.h"
 
@@ -30,6 +31,11 @@ struct Access {
   template <class Holder>
   static auto& data(Holder& holder) {
     return holder.data_;
+  }
+
+  static bool is_only_memory(const ge::Tensor&) { return false; }
+  static bool is_only_memory(const gert::Tensor& tensor) {
+    return !tensor.has_type_ && tensor.GetStorageShape().IsScalar() && tensor.GetOriginShape().IsScalar();
   }
 
   static bool& has_tensor(ge::FlowMsg& message) { return message.has_tensor_; }

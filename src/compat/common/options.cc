@@ -78,6 +78,8 @@ constexpr KnownOption kKnownOptions[] = {
      .check = check_device_option},
     {.name = "ge.graphRunMode", .levels = kUpToGraph, .choices = "0 1"},
     {.name = "ge.socVersion", .levels = kUpToGraph},
+    {.name = "ge.aicoreNum", .levels = kUpToGraph},
+    {.name = "ge.autoMultistreamParallelMode", .levels = kUpToGraph},
     {.name = "ge.dynamicNodeType", .levels = kUpToGraph, .choices = "0 1"},
     {.name = "ge.exec.logicalDeviceClusterDeployMode", .levels = kUpToGraph, .choices = "SINGLE"},
     {.name = "ge.exec.logicalDeviceId", .levels = kUpToGraph, .check = check_logical_devices},

@@ -3,8 +3,8 @@
 
 #include <memory>
 
+#include "compat/common/attributes.h"
 #include "flow_func/meta_context.h"
-#include "graph/attribute.h"
 
 namespace hr::compat {
 

@@ -96,8 +96,8 @@ const char* ProcessPoint::GetProcessPointName() const { return state_->name.c_st
 const char* ProcessPoint::GetCompileConfig() const { return state_->config.c_str(); }
 void ProcessPoint::set_config(const AscendString& path) { state_->config = text_of(path); }
 
-void ProcessPoint::set_parameter(const AscendString& name, Attr value) {
-  state_->parameters.insert_or_assign(text_of(name), std::move(value));
+void ProcessPoint::set_parameter(const AscendString& name, AttrPointer value) {
+  state_->parameters.insert_or_assign(text_of(name), read_attr(value));
 }
 
 void ProcessPoint::add_closure(const AscendString& key, const ProcessPoint& closure) {

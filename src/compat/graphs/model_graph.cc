@@ -91,10 +91,19 @@ void ModelGraph::close() {
   if (model) model->unload();
 }
 
+DeclaredInputs ModelGraph::current_inputs() {
+  const std::lock_guard lock(mutex_);
+  return current_inputs_locked();
+}
+
+DeclaredInputs ModelGraph::current_inputs_locked() const {
+  if (!model_) return declared_;
+  return {model_->inputs(), std::vector(model_->inputs().size(), true)};
+}
+
 void ModelGraph::compile_locked(const std::vector<TensorSpec>& given, SpecSource source) {
   if (!given.empty()) check_input_count(declared_.specs.size(), given.size());
-  DeclaredInputs inputs = declared_;
-  if (model_) inputs = {model_->inputs(), std::vector(model_->inputs().size(), true)};
+  DeclaredInputs inputs = current_inputs_locked();
   const bool is_redefined = merge_specs(inputs, given, source);
   const bool needs_new_model = !model_ || is_redefined;
   if (needs_new_model) open_model_for(complete_specs(std::move(inputs)));

@@ -27,6 +27,8 @@ class ModelGraph final : public AddedGraph {
 
   /// To be changed only before anything else is called.
   DeclaredInputs& declared() { return declared_; }
+  /// Those, or once it is compiled, the model's.
+  DeclaredInputs current_inputs();
   size_t output_count() const { return graph_->output_count(); }
 
   void compile(const std::vector<TensorSpec>& given) override;
@@ -66,6 +68,7 @@ class ModelGraph final : public AddedGraph {
   };
 
   void compile_locked(const std::vector<TensorSpec>& given, SpecSource source);
+  DeclaredInputs current_inputs_locked() const;
   bool merge_specs(DeclaredInputs& inputs, const std::vector<TensorSpec>& given, SpecSource source) const;
   void open_model_for(std::vector<TensorSpec> inputs);
   void compile_dynamic_dims();

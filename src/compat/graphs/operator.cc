@@ -125,8 +125,9 @@ void Operator::set_dynamic_input(uint32_t index, const Operator& source, uint32_
   });
 }
 
-Operator& Operator::set(const AscendString& attribute, Attr value) {
+Operator& Operator::set(const AscendString& attribute, AttrPointer given) {
   edit_operator(*this, "SetAttr", [&](OperatorState& state) {
+    Attr value = read_attr(given);
     const std::string name = text_of(attribute);
     const OperatorSchema* schema = schema_of(state.type);
     if (schema != nullptr && schema->attributes.contains(name))
@@ -136,12 +137,12 @@ Operator& Operator::set(const AscendString& attribute, Attr value) {
   return *this;
 }
 
-graphStatus Operator::get(const AscendString& attribute, Attr& value) const {
+graphStatus Operator::get(const AscendString& attribute, AttrPointer value) const {
   return catch_errors("GetAttr", [&] {
     const std::string name = text_of(attribute);
     const Attr* found = state_of(*this).find_attribute(name);
     if (found == nullptr) fail<InputError>(describe(*state_), " has no attribute ", quote(name));
-    value = convert_attribute(name, *found, value);
+    write_attr(value, convert_attribute(name, *found, read_attr(value)));
   });
 }
 
@@ -173,5 +174,18 @@ TensorDesc Operator::GetOutputDescByName(const AscendString& output) const {
   });
   return desc;
 }
+
+TensorDesc Operator::GetInputDesc(uint32_t index) const {
+  return index < GetInputsSize() ? GetInputDescByName(state_->input_names()[index]) : TensorDesc();
+}
+
+TensorDesc Operator::GetOutputDesc(uint32_t index) const {
+  return index < GetOutputsSize() ? state_->output_desc.value_or(TensorDesc()) : TensorDesc();
+}
+
+size_t Operator::GetInputsSize() const { return IsEmpty() ? 0 : state_->input_names().size(); }
+size_t Operator::GetOutputsSize() const { return IsEmpty() ? 0 : state_->output_count; }
+
+bool OperatorFactory::IsExistOp(const AscendString& type) { return schema_of(text_of(type)) != nullptr; }
 
 }  // namespace ge

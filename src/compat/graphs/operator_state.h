@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "compat/common/attributes.h"
 #include "compat/common/status.h"
 #include "compat/graphs/hosted_functions.h"
 #include "flow_graph/flow_attr.h"

@@ -20,7 +20,8 @@ class SchemaList {
 
   template <class T>
   [[gnu::noinline]] void add_attribute(const char* name, const T& default_value, bool is_required) {
-    current_->attributes.emplace(name, OperatorSchema::Attribute{stored(default_value), is_required});
+    current_->attributes.emplace(
+        name, OperatorSchema::Attribute{AttrStorage<T>::store(default_value), is_required});
   }
 
   SchemaMap schemas;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/attribute.h"
+#include "compat/common/attributes.h"
 
 namespace hr::compat {
 

@@ -1,4 +1,5 @@
 // The three ways to run an ordinary graph, each for both kinds of tensor.
+#include <algorithm>
 #include <functional>
 #include <utility>
 #include <vector>
@@ -6,6 +7,7 @@
 #include "base/device_memory.h"
 #include "base/shape.h"
 #include "compat/acl/streams.h"
+#include "compat/common/access.h"
 #include "compat/graphs/model_graph.h"
 #include "compat/graphs/tensors.h"
 #include "compat/sessions/session_state.h"
@@ -18,12 +20,28 @@ namespace {
 template <class ApiTensor>
 using RunCallback = std::function<void(ge::Status, std::vector<ApiTensor>&)>;
 
+std::vector<Tensor> input_views(ModelGraph&, const std::vector<ge::Tensor>& given) { return views_of(given); }
+
+std::vector<Tensor> input_views(ModelGraph& graph, const std::vector<gert::Tensor>& given) {
+  const auto is_only_memory = [](const gert::Tensor& tensor) { return Access::is_only_memory(tensor); };
+  if (std::ranges::none_of(given, is_only_memory)) return views_of(given);
+  const DeclaredInputs declared = graph.current_inputs();
+  std::vector<gert::Tensor> described = given;
+  for (size_t i = 0; i < std::min(given.size(), declared.specs.size()); ++i) {
+    const TensorSpec& spec = declared.specs[i];
+    if (!is_only_memory(given[i]) || !declared.is_described[i] || has_open_sizes(spec)) continue;
+    described[i].SetDataType(code_of(spec.dtype));
+    Access::dims(described[i].MutableStorageShape()) = fixed_shape(spec);
+  }
+  return views_of(described);
+}
+
 template <class ApiTensor>
 ge::Status run_and_wait(SessionState& session, uint32_t id, const std::vector<ApiTensor>& given,
                         std::vector<ApiTensor>& outputs) {
   const ge::Status status = catch_errors("RunGraph", [&] {
     const std::shared_ptr<ModelGraph> graph = session.find_model_graph(id);
-    const std::vector<Tensor> inputs = views_of(given);
+    const std::vector<Tensor> inputs = input_views(*graph, given);
     outputs = to_api_tensors<ApiTensor>(graph->prepare_run(inputs).run(inputs));
   });
   if (status != ge::SUCCESS && &outputs != &given) outputs.clear();
@@ -54,7 +72,7 @@ ge::Status run_with_callback(SessionState& session, uint32_t id, const std::vect
   const ge::Status status = catch_errors("RunGraphAsync", [&] {
     if (!callback) fail<InputError>("the callback is null");
     const std::shared_ptr<ModelGraph> graph = session.find_model_graph(id);
-    std::vector<Tensor> inputs = views_of(given);
+    std::vector<Tensor> inputs = input_views(*graph, given);
     const Model& model = graph->prepare_run(inputs);
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (!graph->is_frozen(i)) inputs[i] = inputs[i].clone();
@@ -76,7 +94,8 @@ Tensor output_buffer(const TensorSpec& spec, const ApiTensor& output) {
   if (memory.address == nullptr || is_outgrown) return Tensor::empty(spec.dtype, std::move(shape));
   Tensor view = view_of(spec.dtype, std::move(shape), memory);
   const DType given = dtype_from_code(output.GetDataType());
-  if (given != spec.dtype) fail<InputError>("it is ", given, ", but the graph gives ", spec.dtype);
+  if (given != spec.dtype && !Access::is_only_memory(output))
+    fail<InputError>("it is ", given, ", but the graph gives ", spec.dtype);
   return view;
 }
 
@@ -128,7 +147,7 @@ ge::Status run_on_stream(SessionState& session, uint32_t id, void* handle,
   return catch_errors("RunGraphWithStreamAsync", [&] {
     const std::shared_ptr<ModelGraph> graph = session.find_model_graph(id);
     const Stream stream = stream_at(handle);
-    const std::vector<Tensor> inputs = views_of(given);
+    const std::vector<Tensor> inputs = input_views(*graph, given);
     const Model& model = graph->prepare_run(inputs);
     check_readable_in_place(model, inputs);
     std::vector<Tensor> buffers;

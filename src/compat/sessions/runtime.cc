@@ -38,6 +38,16 @@ Runtime& the_runtime() {
   return runtime;
 }
 
+void open_or_warn(SessionState& session, const OptionSet& global) {
+  try {
+    session.open(global);
+  } catch (const Error& error) {
+    const StatusError reason(record_error("Session"), join("the session could not be made: ", error.what()));
+    log(LogLevel::kWarning, reason.what());
+    session.close(std::make_exception_ptr(reason));
+  }
+}
+
 void initialise(const OptionMap& given) {
   Runtime& runtime = the_runtime();
   const std::lock_guard lock(runtime.mutex);
@@ -47,6 +57,10 @@ void initialise(const OptionMap& given) {
   const OptionSet options = OptionSet().with(given, OptionSet::kGlobal);
   runtime.has_profile = start_profile_if_asked(options);
   runtime.options = options;
+  // A session that is a member of a class is made before that class's constructor can initialise.
+  for (const std::weak_ptr<SessionState>& weak : runtime.sessions) {
+    if (const auto session = weak.lock()) open_or_warn(*session, options);
+  }
 }
 
 void check_initialised() {
@@ -78,21 +92,12 @@ void finalise() {
 std::shared_ptr<SessionState> open_session(const OptionMap& options) {
   Runtime& runtime = the_runtime();
   const std::lock_guard lock(runtime.mutex);
-  const uint64_t id = runtime.session_count;
+  auto session = std::make_shared<SessionState>(runtime.session_count, options);
   ++runtime.session_count;
-  try {
-    runtime.check_initialised();
-    auto session = std::make_shared<SessionState>(id, runtime.options->with(options, OptionSet::kSession));
-    std::erase_if(runtime.sessions, [](const auto& weak) { return weak.expired(); });
-    runtime.sessions.push_back(session);
-    return session;
-  } catch (const Error& error) {
-    const StatusError reason(record_error("Session"), join("the session could not be made: ", error.what()));
-    log(LogLevel::kWarning, reason.what());
-    auto session = std::make_shared<SessionState>(id, OptionSet());
-    session->close(std::make_exception_ptr(reason));
-    return session;
-  }
+  std::erase_if(runtime.sessions, [](const auto& weak) { return weak.expired(); });
+  runtime.sessions.push_back(session);
+  if (runtime.options) open_or_warn(*session, *runtime.options);
+  return session;
 }
 
 }  // namespace hr::compat

@@ -10,12 +10,19 @@ namespace hr::compat {
 std::unique_lock<std::mutex> SessionState::lock_if_open() {
   std::unique_lock lock(mutex_);
   if (close_reason_) std::rethrow_exception(close_reason_);
+  if (!options_)
+    fail_with_status(ge::GE_CLI_GE_NOT_INITIALIZED, "the engine is not initialised; call GEInitialize first");
   return lock;
+}
+
+void SessionState::open(const OptionSet& global) {
+  const std::lock_guard lock(mutex_);
+  options_ = global.with(own_options_, OptionSet::kSession);
 }
 
 void SessionState::add(uint32_t graph_id, const ge::Graph& graph, const OptionMap& given) {
   check_open();
-  const OptionSet options = options_.with(given, OptionSet::kGraph);
+  const OptionSet options = options_.value().with(given, OptionSet::kGraph);
   const std::shared_ptr<const Snapshot> snapshot = snapshot_of(graph);
   std::shared_ptr<AddedGraph> added;
   if (snapshot->flow) {

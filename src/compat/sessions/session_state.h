@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "compat/common/options.h"
 #include "compat/graphs/added_graph.h"
@@ -18,7 +19,10 @@ class ModelGraph;
 /// Any thread may call it. Once it is closed, each call throws the reason.
 class SessionState {
  public:
-  SessionState(uint64_t id, OptionSet options) : id_(id), options_(std::move(options)) {}
+  SessionState(uint64_t id, OptionMap options) : id_(id), own_options_(std::move(options)) {}
+
+  /// Until then, each call says that the engine is not initialised. Throws InputError for a bad option.
+  void open(const OptionSet& global);
 
   uint64_t id() const { return id_; }
   void add(uint32_t graph_id, const ge::Graph& graph, const OptionMap& options);
@@ -36,9 +40,11 @@ class SessionState {
   void check_open() { lock_if_open(); }
 
   const uint64_t id_;
-  const OptionSet options_;
+  const OptionMap own_options_;
   const std::shared_ptr<SessionVariables> variables_ = std::make_shared<SessionVariables>();
   std::mutex mutex_;
+  /// Set once, when it is opened.
+  std::optional<OptionSet> options_;
   std::exception_ptr close_reason_;
   std::map<uint32_t, std::shared_ptr<AddedGraph>> graphs_;
 };

@@ -9,8 +9,8 @@
 #include "base/fail.h"
 #include "formats/onnx.h"
 #include "formats/onnx/fields.h"
-#include "formats/onnx/proto_reader.h"
 #include "formats/onnx/tensor_reader.h"
+#include "formats/proto_reader.h"
 #include "formats/sniff.h"
 #include "graph/functions.h"
 #include "graph/variables.h"
@@ -315,14 +315,15 @@ class ModelReader {
 
 GraphDef decode_onnx(std::string_view bytes, TensorReader tensors) {
   if (const auto other = sniff_other_format(bytes))
-    fail<ModelError>("not an ONNX, TFLite or circle model: ", *other);
+    fail<ModelError>("not an ONNX, TFLite, circle or TensorFlow model: ", *other);
   // Every exporter writes the IR version first. A field's tag has its number above three bits of wire type.
   const bool starts_like_onnx = bytes[0] == ModelField::kIrVersion << 3;
   try {
     return ModelReader(std::move(tensors)).read_model(ProtoReader(bytes));
   } catch (const protozero::exception& error) {
     if (!starts_like_onnx)
-      fail<ModelError>("not an ONNX, TFLite or circle model: it starts with ", quote(bytes.substr(0, 16)));
+      fail<ModelError>("not an ONNX, TFLite, circle or TensorFlow model: it starts with ",
+                       quote(bytes.substr(0, 16)));
     const bool ends_early = dynamic_cast<const protozero::end_of_buffer_exception*>(&error) != nullptr;
     fail<ModelError>("the ONNX model is ",
                      ends_early ? join("cut off after ", bytes.size(), " bytes, or damaged") : "damaged",

@@ -11,7 +11,7 @@
 #include "base/packed_bits.h"
 #include "base/shape.h"
 #include "formats/onnx/fields.h"
-#include "formats/onnx/proto_reader.h"
+#include "formats/proto_reader.h"
 
 namespace hr::onnx {
 namespace {

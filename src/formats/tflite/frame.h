@@ -8,10 +8,12 @@
 #include <vector>
 
 #include "formats/tflite/file.h"
-#include "formats/tflite/nodes.h"
+#include "formats/translation/nodes.h"
 #include "graph/graph_builder.h"
 
 namespace hr::tflite {
+
+using namespace translation;
 
 /// A graph that is being built, and what each variable holds so far. TFLite changes variables in place, so a
 /// branch gives those that it writes as extra outputs, and a loop carries all that it touches.

@@ -11,20 +11,12 @@
 
 #include "formats/tflite/file.h"
 #include "formats/tflite/frame.h"
-#include "formats/tflite/nodes.h"
+#include "formats/translation/nodes.h"
 #include "headrace/error.h"
 
 namespace hr::tflite {
 
-/// Thrown for what Headrace lacks. The reader goes on, so that one error can list it all.
-class Unsupported : public ModelError {
- public:
-  /// The message serves where no operator is to blame.
-  explicit Unsupported(const std::string& detail)
-      : ModelError("Headrace does not support a graph " + detail), detail(detail) {}
-  /// Such as "with strings", or nothing if the whole operator is missing.
-  std::string detail;
-};
+using namespace translation;
 
 /// What a tensor stands for: data in its held form, or the key of a resource variable.
 struct Binding {

@@ -7,13 +7,11 @@
 #include "base/dtype_traits.h"
 #include "base/fail.h"
 #include "base/shape.h"
-#include "formats/onnx/proto_reader.h"
+#include "formats/proto_reader.h"
 #include "serve/api/inference.h"
 
 namespace hr::serve {
 namespace {
-
-using onnx::ProtoReader;
 
 // The numbers of fields. A response has the first four of a request's, and then its own.
 enum InferField : uint32_t {

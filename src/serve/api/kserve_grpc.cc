@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/fail.h"
-#include "formats/onnx/proto_reader.h"
+#include "formats/proto_reader.h"
 #include "serve/api/descriptions.h"
 #include "serve/api/grpc_inference.h"
 #include "serve/api/route.h"
@@ -84,7 +84,7 @@ std::string to_protobuf(const Json& json, std::span<const ProtoField> fields) {
 struct ModelQuestion {
   explicit ModelQuestion(Exchange& exchange) {
     const std::string message = exchange.take_body();
-    for (onnx::ProtoReader reader(message); reader.next();) {
+    for (ProtoReader reader(message); reader.next();) {
       if (reader.field() == 1) name = reader.string();
       if (reader.field() == 2) version = reader.string();
     }

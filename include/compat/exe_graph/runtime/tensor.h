@@ -24,7 +24,7 @@ class Shape {
     return *this;
   }
   bool IsScalar() const { return dims_.empty(); }
-  int64_t GetShapeSize() const { return ge::Shape(dims_).GetShapeSize(); }
+  int64_t GetShapeSize() const { return hr::compat::count_elements(dims_); }
   int64_t operator[](size_t axis) const { return GetDim(axis); }
   int64_t& operator[](size_t axis) {
     if (axis >= dims_.size()) dims_.resize(axis + 1);
@@ -112,13 +112,18 @@ class TensorData {
   TensorPlacement placement_;
 };
 
-/// Copies share its memory.
+/// Copies share its memory. One that has been given only memory has the type and shape that its graph
+/// declares.
 class Tensor {
  public:
   Tensor() = default;
   Tensor(StorageShape shape, const StorageFormat& format, TensorPlacement placement, ge::DataType type,
-         TensorAddress address)
-      : shape_(std::move(shape)), format_(format), type_(type), data_(address, nullptr, 0, placement) {}
+         TensorAddress address, TensorAddrManager manager = nullptr)
+      : shape_(std::move(shape)),
+        format_(format),
+        type_(type),
+        has_type_(true),
+        data_(address, manager, 0, placement) {}
   Tensor(StorageShape shape, const StorageFormat& format, ge::DataType type)
       : Tensor(std::move(shape), format, kOnHost, type, nullptr) {}
 
@@ -155,14 +160,19 @@ class Tensor {
   void SetStorageFormat(ge::Format format) { format_.SetStorageFormat(format); }
   void SetOriginFormat(ge::Format format) { format_.SetOriginFormat(format); }
   ge::DataType GetDataType() const { return type_; }
-  void SetDataType(ge::DataType type) { type_ = type; }
+  void SetDataType(ge::DataType type) {
+    type_ = type;
+    has_type_ = true;
+  }
   TensorPlacement GetPlacement() const { return data_.GetPlacement(); }
   void SetPlacement(TensorPlacement placement) { data_.SetPlacement(placement); }
 
  private:
+  friend struct hr::compat::Access;
   StorageShape shape_;
   StorageFormat format_;
   ge::DataType type_ = ge::DT_FLOAT;
+  bool has_type_ = false;
   TensorData data_;
 };
 

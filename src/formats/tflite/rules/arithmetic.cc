@@ -10,6 +10,7 @@
 #include "formats/tflite/quantised.h"
 #include "formats/tflite/rule.h"
 #include "formats/tflite/rules/elementwise.h"
+#include "formats/translation/arrays.h"
 
 namespace hr::tflite {
 namespace {
@@ -76,17 +77,6 @@ Values multiply(const OperatorContext& ctx) {
 Values divide(const OperatorContext& ctx) {
   const Activation activation = activation_in(ctx, DivOptions::kActivation);
   return {map_real(ctx, 2, [&](const Values& x) { return activate(x[0] / x[1], activation); })};
-}
-
-// It has the sign of the divisor.
-Value floor_remainder(const Value& a, const Value& b) {
-  if (!is_float(a.dtype())) return op("Mod", {a, b});
-  const Value remainder = op("Mod", {a, b}, {{"fmod", 1}});
-  return where(is_negative(op("Sign", {remainder}) * b), remainder + b, remainder);
-}
-
-Value floor_quotient(const Value& a, const Value& b) {
-  return is_float(a.dtype()) ? op("Floor", {a / b}) : (a - floor_remainder(a, b)) / b;
 }
 
 Values floor_mod(const OperatorContext& ctx) { return {floor_remainder(ctx.stored(0), ctx.stored(1))}; }
@@ -157,11 +147,8 @@ Values not_equal(const OperatorContext& ctx) {
   return compare_by(ctx, [](const Value& a, const Value& b) { return op("Not", {op("Equal", {a, b})}); });
 }
 
-// SELECT may have one condition for each row, so its condition lines up with the first axes.
 Values select_rows(const OperatorContext& ctx) {
-  const Value condition = ctx.input(0);
-  const Value ones = shape_after(ctx.input(1), condition) * 0 + 1;
-  return {where(reshape(condition, concat({shape_of(condition), ones})), ctx.input(1), ctx.input(2))};
+  return {where_by_rows(ctx.input(0), ctx.input(1), ctx.input(2))};
 }
 
 Values select_elements(const OperatorContext& ctx) {

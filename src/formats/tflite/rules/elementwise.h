@@ -1,19 +1,11 @@
 // The rule for an element-wise operator that ONNX has too.
 #pragma once
 
-#include <algorithm>
 #include <string>
 
 #include "formats/tflite/quantised.h"
 
 namespace hr::tflite {
-
-/// An ONNX operator's name, as a template's argument.
-template <size_t kSize>
-struct OnnxName {
-  constexpr OnnxName(const char (&given)[kSize]) { std::copy_n(given, kSize, text); }
-  char text[kSize] = {};
-};
 
 /// Applies an ONNX operator to the real numbers that the first input stands for.
 inline Values apply_unary(const OperatorContext& ctx, const std::string& type,

@@ -57,36 +57,13 @@ Values l2_pool(const OperatorContext& ctx) {
   return {activate(y, activation_in(ctx, Pool2DOptions::kActivation))};
 }
 
-// The height or the width in a resize. The output's pixels are `span` / `intervals` apart in the input.
-struct AxisResize {
-  Value last_input_pixel;
-  // 0, 1, ...
-  Value output_pixels;
-  Value span;
-  Value intervals;
-};
-
-AxisResize resize_of_axis(const OperatorContext& ctx, int64_t axis, bool aligns_corners) {
-  const Value from = size_along(ctx.input(0), axis);
-  const Value to = slice(flatten(ctx.as_int64(1)), axis - 1, axis);
-  return {.last_input_pixel = from - 1,
-          .output_pixels = iota(to),
-          .span = aligns_corners ? where(less(to.constant_like(1), to), from - 1, from) : from,
-          .intervals = at_least(aligns_corners ? to - 1 : to, 1)};
+template <class Options>
+Resizing resizing_in(const OperatorContext& ctx) {
+  return {ctx.as_int64(1), ctx.flag(Options::kAlignCorners), ctx.flag(Options::kHalfPixelCenters)};
 }
 
 Values resize_nearest(const OperatorContext& ctx) {
-  const bool aligns_corners = ctx.flag(ResizeNearestNeighborOptions::kAlignCorners);
-  const double centre = ctx.flag(ResizeNearestNeighborOptions::kHalfPixelCenters) ? 0.5 : 0;
-  Value x = ctx.input(0);
-  for (const int64_t axis : {2, 1}) {
-    const AxisResize resize = resize_of_axis(ctx, axis, aligns_corners);
-    const Value spacing = cast(resize.span, DType::kFloat32) / cast(resize.intervals, DType::kFloat32);
-    const Value source = (cast(resize.output_pixels, DType::kFloat32) + centre) * spacing;
-    const Value nearest = cast(aligns_corners ? round_away(source) : op("Floor", {source}), DType::kInt64);
-    x = gather(x, op("Min", {nearest, resize.last_input_pixel}), axis);
-  }
-  return {x};
+  return {resize_to_nearest(ctx.input(0), resizing_in<ResizeNearestNeighborOptions>(ctx))};
 }
 
 // For signed integers, TFLite's coordinates are fixed-point numbers with 10 bits of fraction.
@@ -94,7 +71,7 @@ Value interpolate_in_fixed_point(const OperatorContext& ctx) {
   constexpr double kOne = 1 << 10;
   Value x = cast(ctx.input(0), DType::kFloat32) - held_offset(ctx);
   for (const int64_t axis : {2, 1}) {
-    const AxisResize resize = resize_of_axis(ctx, axis, ctx.flag(ResizeBilinearOptions::kAlignCorners));
+    const AxisResize resize(ctx.input(0), resizing_in<ResizeBilinearOptions>(ctx), axis);
     const Value spacing = (resize.span * kOne + resize.intervals / 2) / resize.intervals;
     Value source = resize.output_pixels * spacing;
     if (ctx.flag(ResizeBilinearOptions::kHalfPixelCenters)) source = source + spacing / 2 - kOne / 2;
@@ -112,73 +89,32 @@ Value interpolate_in_fixed_point(const OperatorContext& ctx) {
 
 Values resize_bilinear(const OperatorContext& ctx) {
   if (is_signed_integer(ctx.tensor(0).spec.dtype)) return {interpolate_in_fixed_point(ctx)};
-  const char* transformation = "asymmetric";
-  if (ctx.flag(ResizeBilinearOptions::kAlignCorners)) transformation = "align_corners";
-  if (ctx.flag(ResizeBilinearOptions::kHalfPixelCenters)) transformation = "half_pixel";
-  const Attributes attributes = {{"mode", "linear"}, {"coordinate_transformation_mode", transformation}};
   const DType dtype = ctx.input(0).dtype();
-  const Value x = channels_first(cast(ctx.input(0), DType::kFloat32));
-  const Value sizes = concat({shape_of(x, 0, 2), flatten(ctx.as_int64(1))});
-  const Value y = channels_last(op("Resize", {x, Value(), Value(), sizes}, attributes));
+  const Value y = resize_linearly(ctx.input(0), resizing_in<ResizeBilinearOptions>(ctx));
   return {cast(is_float(dtype) ? y : round_away(y), dtype)};
 }
 
-// Both of these swap the middle two axes of [batch * rows of blocks, a, b, rest].
-
 Values space_to_depth(const OperatorContext& ctx) {
-  const Value x = ctx.input(0);
-  const Value block = constant(x, Tensor::of(Shape{ctx.integer(SpaceToDepthOptions::kBlockSize)}));
-  const Value height = size_along(x, 1) / block;
-  const Value width = size_along(x, 2) / block;
-  const Value rows = reshape(x, concat({Shape{-1}, block, width, size_along(x, 3) * block}));
-  return {reshape(transpose(rows, {0, 2, 1, 3}), concat({size_along(x, 0), height, width, Shape{-1}}))};
+  return {move_space_to_depth(ctx.input(0), ctx.integer(SpaceToDepthOptions::kBlockSize))};
 }
 
 Values depth_to_space(const OperatorContext& ctx) {
-  const Value x = ctx.input(0);
-  const Value block = constant(x, Tensor::of(Shape{ctx.integer(DepthToSpaceOptions::kBlockSize)}));
-  const Value rows = reshape(x, concat({Shape{-1}, size_along(x, 2), block, size_along(x, 3) / block}));
-  const Value shape = concat({size_along(x, 0), shape_of(x, 1, 3) * block, Shape{-1}});
-  return {reshape(transpose(rows, {0, 2, 1, 3}), shape)};
+  return {move_depth_to_space(ctx.input(0), ctx.integer(DepthToSpaceOptions::kBlockSize))};
 }
 
-// From [batch, count 1, block 1, count 2, block 2, ..., channels] to [blocks..., batch, counts..., channels].
-Axes blocks_first(const OperatorContext& ctx) {
-  const int64_t spatial_axes = ctx.declared_size(1, 0);
-  if (spatial_axes > (kMaxRank - 2) / 2) fail<ModelError>("it has too many axes of blocks");
-  Axes order;
-  for (int64_t i = 1; i <= spatial_axes; ++i) order.push_back(2 * i);
-  order.push_back(0);
-  for (int64_t i = 0; i <= spatial_axes; ++i) order.push_back(2 * i + 1);
-  return order;
-}
-
-// `margins` is [spatial axes, 2]. Negative ones crop.
-Value pad_spatial_axes(const OperatorContext& ctx, const Value& x, const Value& margins) {
-  const Value fill =
-      ctx.result().is_quantised() ? constant(x, QuantisedType(ctx.result()).zero_point_tensor()) : Value();
-  const Axes axes = axis_range(1, ctx.declared_size(1, 0) + 1);
-  return op("Pad", {x, flatten(transpose(margins, {1, 0})), fill, axes});
+SpatialBlocks spatial_blocks_in(const OperatorContext& ctx) {
+  SpatialBlocks space = {ctx.as_int64(1), ctx.as_int64(2), ctx.declared_size(1, 0)};
+  if (ctx.result().is_quantised())
+    space.fill = constant(space.blocks, QuantisedType(ctx.result()).zero_point_tensor());
+  return space;
 }
 
 Values space_to_batch(const OperatorContext& ctx) {
-  const Axes order = blocks_first(ctx);
-  const Value x = pad_spatial_axes(ctx, ctx.input(0), ctx.as_int64(2));
-  const Value channels = size_along(x, -1);
-  const Value blocks = ctx.as_int64(1);
-  const Value counts = shape_of(x, 1, -1) / blocks;
-  const Value interleaved = flatten(concat({unsqueeze(counts, {1}), unsqueeze(blocks, {1})}, 1));
-  const Value split = reshape(x, concat({size_along(x, 0), interleaved, channels}));
-  return {reshape(transpose(split, order), concat({Shape{-1}, counts, channels}))};
+  return {move_space_to_batch(ctx.input(0), spatial_blocks_in(ctx))};
 }
 
 Values batch_to_space(const OperatorContext& ctx) {
-  const Axes order = inverse(blocks_first(ctx));
-  const Value x = ctx.input(0);
-  const Value blocks = ctx.as_int64(1);
-  const Value split = reshape(x, concat({blocks, Shape{-1}, shape_of(x, 1)}));
-  const Value shape = concat({Shape{-1}, shape_of(x, 1, -1) * blocks, size_along(x, -1)});
-  return {pad_spatial_axes(ctx, reshape(transpose(split, order), shape), -ctx.as_int64(2))};
+  return {move_batch_to_space(ctx.input(0), spatial_blocks_in(ctx))};
 }
 
 struct SuppressionInput {

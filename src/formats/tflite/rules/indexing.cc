@@ -10,79 +10,29 @@
 #include "base/shape.h"
 #include "formats/tflite/options.h"
 #include "formats/tflite/rule.h"
+#include "formats/translation/arrays.h"
 
 namespace hr::tflite {
 namespace {
 
-// As a bound of a Slice, which clamps it.
-constexpr double kPastTheEnd = 0x1p62;
-
-// A size of -1 takes the rest.
 Values slice_rule(const OperatorContext& ctx) {
-  const Value begin = ctx.as_int64(1);
-  const Value size = ctx.as_int64(2);
-  const Value end = where(is_negative(size), size.constant_like(kPastTheEnd), begin + size);
-  return {op("Slice", {ctx.input(0), begin, end})};
-}
-
-// What the masks of a STRIDED_SLICE say. Axes count once the new ones are added, and those after the
-// ellipsis count from the end.
-struct SliceMasks {
-  Axes new_axes, dropped_axes;
-  // The rest has an element for each entry that slices an axis.
-  Axes entries, axes;
-  std::vector<bool> ignores_begin, ignores_end, is_single_index;
-};
-
-SliceMasks read_slice_masks(const OperatorContext& ctx) {
-  using Options = StridedSliceOptions;
-  const int64_t count = ctx.declared_size(1, 0);
-  if (count > 31) fail<ModelError>("it has ", count, " entries, but its masks hold at most 31");
-  const int64_t pair_axes = ctx.is_complex(0) ? 1 : 0;
-  SliceMasks masks;
-  bool is_after_ellipsis = false;
-  for (int64_t entry = 0; entry < count; ++entry) {
-    const auto is_set = [&](int mask) { return ((ctx.integer(mask) >> entry) & 1) != 0; };
-    const int64_t axis = is_after_ellipsis ? entry - count - pair_axes : entry;
-    if (is_set(Options::kEllipsisMask)) {
-      is_after_ellipsis = true;
-    } else if (is_set(Options::kNewAxisMask)) {
-      masks.new_axes.push_back(axis);
-    } else {
-      masks.entries.push_back(entry);
-      masks.axes.push_back(axis);
-      masks.ignores_begin.push_back(is_set(Options::kBeginMask));
-      masks.ignores_end.push_back(is_set(Options::kEndMask));
-      masks.is_single_index.push_back(is_set(Options::kShrinkAxisMask));
-      if (is_set(Options::kShrinkAxisMask)) masks.dropped_axes.push_back(axis);
-    }
-  }
-  return masks;
+  return {slice_by_size(ctx.input(0), ctx.as_int64(1), ctx.as_int64(2))};
 }
 
 Values strided_slice(const OperatorContext& ctx) {
-  const SliceMasks masks = read_slice_masks(ctx);
-  const Value x = unsqueeze(ctx.input(0), masks.new_axes);
-  if (masks.axes.empty()) return {x};
-  const Value given_begin = gather(ctx.as_int64(1), masks.entries);
-  Value given_end = gather(ctx.as_int64(2), masks.entries);
-  if (ctx.flag(StridedSliceOptions::kOffset)) given_end = given_begin + given_end;
-  const Value given_steps = gather(ctx.as_int64(3), masks.entries);
-
-  const Value is_single_index = constant(x, Tensor::of(masks.is_single_index));
-  const Value steps = where(is_single_index, given_steps.constant_like(1), given_steps);
-  const Value open_end = op("Sign", {steps}) * kPastTheEnd;
-  const Value begin =
-      where(constant(x, Tensor::of(masks.ignores_begin)), at_least(-open_end, 0), given_begin);
-  const Value range_end = where(constant(x, Tensor::of(masks.ignores_end)), open_end, given_end);
-  const Value index_end = where(op("Equal", {begin, begin.constant_like(-1)}), open_end, begin + 1);
-  const Value end = where(is_single_index, index_end, range_end);
-
-  // Going back from before the start gives nothing, where ONNX would take the first element.
-  const Value is_before_start = is_negative(begin + gather(shape_of(x), masks.axes));
-  const Value is_empty = op("And", {is_negative(steps), is_before_start});
-  const Value y = op("Slice", {x, begin, where(is_empty, begin * 0, end), masks.axes, steps});
-  return {squeeze(y, masks.dropped_axes)};
+  using Options = StridedSliceOptions;
+  const Value begin = ctx.as_int64(1);
+  const StridedSlice slice = {.begin = begin,
+                              .end = ctx.flag(Options::kOffset) ? begin + ctx.as_int64(2) : ctx.as_int64(2),
+                              .steps = ctx.as_int64(3),
+                              .entries = ctx.declared_size(1, 0),
+                              .begin_mask = ctx.integer(Options::kBeginMask),
+                              .end_mask = ctx.integer(Options::kEndMask),
+                              .ellipsis_mask = ctx.integer(Options::kEllipsisMask),
+                              .new_axis_mask = ctx.integer(Options::kNewAxisMask),
+                              .shrink_axis_mask = ctx.integer(Options::kShrinkAxisMask),
+                              .hidden_axes = ctx.is_complex(0) ? 1 : 0};
+  return {slice_with_strides(ctx.input(0), slice)};
 }
 
 // A constant table may be large, so it stays in its stored type, and only what is read is converted.
@@ -187,13 +137,8 @@ Values where_rule(const OperatorContext& ctx) { return {transpose(op("NonZero", 
 
 Values one_hot(const OperatorContext& ctx) {
   enum Input : uint8_t { kIndices, kDepth, kOnValue, kOffValue };
-  const Value given = ctx.as_int64(kIndices);
-  const Value depth = as_scalar(ctx.as_int64(kDepth));
-  // A negative index selects nothing, where ONNX would count it from the end.
-  const Value indices = where(is_negative(given), depth, given);
-  const Value is_hot = op("OneHot", {indices, depth, Tensor::of<float>({0, 1})},
-                          {{"axis", ctx.integer(OneHotOptions::kAxis)}});
-  return {where(cast(is_hot, DType::kBool), as_scalar(ctx.input(kOnValue)), as_scalar(ctx.input(kOffValue)))};
+  return {encode_one_hot(ctx.as_int64(kIndices), ctx.as_int64(kDepth), ctx.input(kOnValue),
+                         ctx.input(kOffValue), ctx.integer(OneHotOptions::kAxis))};
 }
 
 Value diagonal_mask(const Value& rows, const Value& columns) {

@@ -214,18 +214,9 @@ struct TransposeConvInput {
 // The full result is cut to the output's shape, by the padding that a convolution of that shape would have.
 Value convolve_transposed(const OperatorContext& ctx, const Convolution& conv, const Value& x,
                           const Value& weights) {
-  const Value w = transpose(weights, conv.weight_order);
-  const Value full = op("ConvTranspose", {channels_first(x, conv.rank()), w},
-                        {{"strides", conv.strides}, {"dilations", conv.dilations}});
-  const Value wanted = slice(ctx.as_int64(TransposeConvInput::kOutputShape), 1, -1);
-  Value cut_before = wanted * 0;
-  if (has_same_padding(ctx)) {
-    const Value strides = constant(x, Tensor::of(conv.strides));
-    const Value extent = (shape_of(w, 2) - 1) * constant(x, Tensor::of(conv.dilations)) + 1;
-    cut_before = at_least((wanted - 1) / strides * strides + extent - wanted, 0) / 2;
-  }
-  const Value pads = concat({-cut_before, wanted - shape_of(full, 2) + cut_before});
-  return channels_last(op("Pad", {full, pads, Value(), axis_range(2, conv.rank())}), conv.rank());
+  const Value output_shape = ctx.as_int64(TransposeConvInput::kOutputShape);
+  return convolve_backwards(x, transpose(weights, conv.weight_order),
+                            {conv.strides, conv.dilations, output_shape, has_same_padding(ctx)});
 }
 
 Values transpose_conv(const OperatorContext& ctx) {

@@ -8,6 +8,7 @@
 #include "formats/tflite/options.h"
 #include "formats/tflite/quantised.h"
 #include "formats/tflite/rule.h"
+#include "formats/translation/arrays.h"
 
 namespace hr::tflite {
 namespace {
@@ -86,36 +87,20 @@ Values pack(const OperatorContext& ctx) {
   return {concat(parts, axis)};
 }
 
-// Into one part for each output.
-Values split_evenly(const OperatorContext& ctx, const Value& x, int64_t axis) {
-  const auto count = static_cast<int64_t>(ctx.output_count());
-  const Value sizes = op("Expand", {size_along(x, axis) / static_cast<double>(count), Shape{count}});
-  return multi_op("Split", {x, sizes}, count, {{"axis", axis}});
-}
-
 Values unpack(const OperatorContext& ctx) {
   const int64_t axis = held_axis(ctx.tensor(0), ctx.integer(UnpackOptions::kAxis));
-  Values parts = split_evenly(ctx, ctx.input(0), axis);
-  for (Value& part : parts) part = squeeze(part, {axis});
-  return parts;
+  return unstack(ctx.input(0), axis, ctx.output_count());
 }
 
 // The axis is the first input, and the data the second.
 Values split_rule(const OperatorContext& ctx) {
-  return split_evenly(ctx, ctx.input(1), held_axis(ctx.tensor(1), ctx.constant_integer(0)));
+  return split_evenly(ctx.input(1), held_axis(ctx.tensor(1), ctx.constant_integer(0)), ctx.output_count());
 }
 
-// One size may be -1, which takes the rest.
 Values split_by_sizes(const OperatorContext& ctx) {
   const int64_t axis = held_axis(ctx.tensor(0), ctx.constant_integer(2));
-  const Value x = ctx.input(0);
-  const Value given = ctx.as_int64(1);
-  const Value rest = size_along(x, axis) - reduce("Sum", at_least(given, 0), {0});
-  return multi_op("Split", {x, where(is_negative(given), rest, given)}, ctx.output_count(), {{"axis", axis}});
+  return split_unevenly(ctx.input(0), axis, ctx.output_count(), ctx.as_int64(1));
 }
-
-// TFLite lists both pads of each axis together, and ONNX first lists all that come before.
-Value onnx_pads(const OperatorContext& ctx) { return flatten(transpose(ctx.as_int64(1), {1, 0})); }
 
 // No value stands for 0.
 Value pad_value(const OperatorContext& ctx) {
@@ -125,31 +110,19 @@ Value pad_value(const OperatorContext& ctx) {
   return ctx.result().spec.dtype == DType::kInt8 ? ctx.input(0).constant_like(kInt8Offset) : Value();
 }
 
-Values pad(const OperatorContext& ctx) { return {op("Pad", {ctx.input(0), onnx_pads(ctx), pad_value(ctx)})}; }
+Values pad(const OperatorContext& ctx) {
+  return {op("Pad", {ctx.input(0), onnx_pads(ctx.as_int64(1)), pad_value(ctx)})};
+}
 
 Values mirror_pad(const OperatorContext& ctx) {
   constexpr int kReflect = 0;
-  Value x = ctx.input(0);
+  const Value x = ctx.input(0);
   if (ctx.choice(MirrorPadOptions::kMode) == kReflect)
-    return {op("Pad", {x, onnx_pads(ctx)}, {{"mode", "reflect"}})};
-  // The symmetric mode repeats the edge too. ONNX has no such mode.
-  const int64_t rank = std::min<int64_t>(ctx.declared_size(1, 0), kMaxRank);
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    const Value margins = pick(ctx.as_int64(1), axis);
-    const Value size = size_along(x, axis);
-    const Value position = iota(size + reduce("Sum", margins, {0})) - slice(margins, 0, 1);
-    const Value mirrored_at_start = op("Max", {position, -1 - position});
-    x = gather(x, op("Min", {mirrored_at_start, size * 2 - 1 - position}), axis);
-  }
-  return {x};
+    return {op("Pad", {x, onnx_pads(ctx.as_int64(1))}, {{"mode", "reflect"}})};
+  return {pad_symmetrically(x, ctx.as_int64(1), ctx.declared_size(1, 0))};
 }
 
-Values reverse_rule(const OperatorContext& ctx) {
-  const Value axes = flatten(ctx.as_int64(1));
-  const Value minus_ones = axes * 0 - 1;
-  const Value before_the_start = minus_ones * 0x1p62;
-  return {op("Slice", {ctx.input(0), minus_ones, before_the_start, axes, minus_ones})};
-}
+Values reverse_rule(const OperatorContext& ctx) { return {reverse_along(ctx.input(0), ctx.as_int64(1))}; }
 
 // ONNX's operator needs the time and the batch as its first two axes.
 Values reverse_sequence(const OperatorContext& ctx) {

@@ -5,17 +5,9 @@
 
 #include "formats/tflite/operator_context.h"
 #include "formats/tflite/options.h"
+#include "formats/translation/images.h"
 
 namespace hr::tflite {
-
-/// TFLite's images are channels-last and ONNX's channels-first. The layout pass cancels these transposes.
-inline Value channels_first(const Value& x, int64_t rank = 4) {
-  return transpose(x, moving_axes(rank, rank - 1, 1, 1));
-}
-
-inline Value channels_last(const Value& x, int64_t rank = 4) {
-  return transpose(x, moving_axes(rank, 1, 1, rank - 1));
-}
 
 /// The other padding is VALID. Every table of options that has a padding has it in the same slot.
 inline bool has_same_padding(const OperatorContext& ctx) { return ctx.choice(Conv2DOptions::kPadding) == 0; }

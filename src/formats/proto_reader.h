@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <vector>
 
-namespace hr::onnx {
+namespace hr {
 
 /// protozero's reader, with the wire types checked: it only asserts them. Malformed input throws
 /// protozero::exception.
@@ -90,4 +90,4 @@ class ProtoReader {
   bool is_field_unread_ = false;
 };
 
-}  // namespace hr::onnx
+}  // namespace hr

@@ -1,6 +1,4 @@
-// Fills a ge::Graph from an ONNX model.
-#include "parser/onnx_parser.h"
-
+// Fills a ge::Graph from a model's file.
 #include <span>
 #include <utility>
 
@@ -9,6 +7,8 @@
 #include "compat/graphs/graph_state.h"
 #include "compat/graphs/translate.h"
 #include "graph/graph_builder.h"
+#include "parser/onnx_parser.h"
+#include "parser/tensorflow_parser.h"
 
 namespace hr::compat {
 namespace {
@@ -89,6 +89,14 @@ void set_parsed(ge::Graph& handle, const Graph& model, const OptionMap& options)
   Access::state(handle) = std::move(state);
 }
 
+// The file's contents tell its format.
+ge::graphStatus parse_file(const char* call, const char* path, const OptionMap& options, ge::Graph& graph) {
+  return catch_errors(call, [&] {
+    check_not_null(path, "the path");
+    set_parsed(graph, Graph::load(path), options);
+  });
+}
+
 }  // namespace
 }  // namespace hr::compat
 
@@ -101,10 +109,11 @@ graphStatus Graph::LoadFromFile(const AscendString& path) {
 }
 
 graphStatus aclgrphParseONNX(const char* path, const OptionMap& options, Graph& graph) {
-  return catch_errors("aclgrphParseONNX", [&] {
-    check_not_null(path, "the path");
-    set_parsed(graph, hr::Graph::load(path), options);
-  });
+  return parse_file("aclgrphParseONNX", path, options, graph);
+}
+
+graphStatus aclgrphParseTensorFlow(const char* path, const OptionMap& options, Graph& graph) {
+  return parse_file("aclgrphParseTensorFlow", path, options, graph);
 }
 
 graphStatus aclgrphParseONNXFromMem(const char* bytes, size_t size, const OptionMap& options, Graph& graph) {

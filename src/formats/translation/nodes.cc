@@ -1,4 +1,4 @@
-#include "formats/tflite/nodes.h"
+#include "formats/translation/nodes.h"
 
 #include <algorithm>
 #include <string>
@@ -8,7 +8,7 @@
 #include "base/shape.h"
 #include "graph/graph_builder.h"
 
-namespace hr::tflite {
+namespace hr::translation {
 
 Values multi_op(const std::string& type, const Arguments& inputs, size_t outputs, Attributes attributes) {
   const auto first_value = std::ranges::find_if(inputs, is_given, &Argument::value);
@@ -112,4 +112,4 @@ Value round_away(const Value& x) {
   return op("Sign", {x}) * op("Floor", {op("Abs", {x}) + half});
 }
 
-}  // namespace hr::tflite
+}  // namespace hr::translation

@@ -2,6 +2,7 @@
 // not known yet, so sizes are values too.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,11 +10,29 @@
 #include <vector>
 
 #include "base/shape.h"
+#include "headrace/error.h"
 #include "headrace/graph.h"
 
-namespace hr::tflite {
+namespace hr::translation {
 
 using Values = std::vector<Value>;
+
+/// Thrown for what Headrace lacks. The reader goes on, so that one error can list it all.
+class Unsupported : public ModelError {
+ public:
+  /// The message serves where no operator is to blame.
+  explicit Unsupported(const std::string& detail)
+      : ModelError("Headrace does not support a graph " + detail), detail(detail) {}
+  /// Such as "with strings", or nothing if the whole operator is missing.
+  std::string detail;
+};
+
+/// An ONNX operator's name, as a template's argument.
+template <size_t kSize>
+struct OnnxName {
+  constexpr OnnxName(const char (&given)[kSize]) { std::copy_n(given, kSize, text); }
+  char text[kSize] = {};
+};
 
 /// A value, or a constant that is yet to be made. A Shape stands for a list of int64.
 struct Argument {
@@ -75,4 +94,4 @@ Value clamp(const Value& x, double low, double high);
 /// Ties go away from zero, as everywhere in TFLite's quantisation.
 Value round_away(const Value& x);
 
-}  // namespace hr::tflite
+}  // namespace hr::translation
