@@ -8,12 +8,12 @@
 #include <string>
 #include <vector>
 
+#include "base/device_memory.h"
 #include "base/dtype_traits.h"
 #include "headrace/error.h"
 #include "headrace/model.h"
 #include "module.h"
 #include "values.h"
-#include "base/device_memory.h"
 
 namespace hr::python {
 namespace {
@@ -85,7 +85,8 @@ nb::object share_on_device(nb::handle value) { return from_device_tensor(to_writ
 void copy_into(nb::handle buffer, nb::handle value) {
   Tensor to = to_writable_tensor(buffer);
   const Tensor from = to_tensor(value, "the array");
-  if (to.dtype() != from.dtype() || to.size() != from.size()) throw InputError("the array does not fit the buffer");
+  if (to.dtype() != from.dtype() || to.size() != from.size())
+    throw InputError("the array does not fit the buffer");
   released([&] { copy_elements(to, from); });
 }
 

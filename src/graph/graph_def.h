@@ -91,6 +91,8 @@ struct GraphDef {
   std::vector<NodeDef> nodes;
   /// What the reader met and could not represent. It is reported along with unknown operators.
   std::vector<std::string> unsupported;
+  /// For those of them that only some values need, the values.
+  std::map<std::string, std::vector<std::string>> needing_unsupported;
   /// The `doc_string` of an ONNX graph.
   std::string description;
   ModelMetadata metadata;

@@ -30,6 +30,16 @@ SpecsByName infer_specs(const GraphDef& graph) {
   return specs;
 }
 
+// TensorFlow's users write "pool:0" for the value that is named "pool".
+void add_names_with_ports(GraphDef& graph, SpecsByName& specs, const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    const std::string stem = name.substr(0, name.rfind(':'));
+    if (specs.contains(name) || !name.ends_with(":0") || !specs.contains(stem)) continue;
+    graph.nodes.push_back({.op = "Identity", .inputs = {stem}, .outputs = {name}});
+    specs[name] = specs.at(stem);
+  }
+}
+
 void drop_unneeded(GraphDef& graph) {
   NameSet needed;
   for (const TensorSpec& output : graph.outputs) needed.insert(output.name);
@@ -47,6 +57,9 @@ void drop_unneeded(GraphDef& graph) {
   std::erase_if(graph.inputs, is_unneeded);
   std::erase_if(graph.weights, is_unneeded);
   std::erase_if(graph.overridable, is_unneeded);
+  for (const auto& [problem, values] : graph.needing_unsupported) {
+    if (std::ranges::none_of(values, is_needed)) std::erase(graph.unsupported, problem);
+  }
 }
 
 }  // namespace
@@ -54,6 +67,7 @@ void drop_unneeded(GraphDef& graph) {
 GraphDef select_outputs(GraphDef graph, const std::vector<std::string>& names) {
   sort_nodes(graph);
   SpecsByName specs = infer_specs(graph);
+  add_names_with_ports(graph, specs, names);
   Names declared;
   for (const TensorSpec& output : std::exchange(graph.outputs, {})) {
     specs[output.name] = output;

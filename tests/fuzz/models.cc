@@ -25,8 +25,10 @@ Tensor random_input(const TensorSpec& spec, std::mt19937& random) {
     shape.push_back(dim.size.value_or(open));
   Tensor tensor = Tensor::empty(spec.dtype, shape);
   if (spec.dtype == DType::kString) {
-    constexpr const char* kTexts[] = {"", "a", "b", "the Cat sat, a dog", " 1.5", "\xC3\x89t\xC3\xA9", "\xFF"};
-    for (std::string& text : tensor.mutable_values<std::string>()) text = kTexts[random() % std::size(kTexts)];
+    constexpr const char* kTexts[] = {"",    "a", "b", "the Cat sat, a dog", " 1.5", "\xC3\x89t\xC3\xA9",
+                                      "\xFF"};
+    for (std::string& text : tensor.mutable_values<std::string>())
+      text = kTexts[random() % std::size(kTexts)];
     return tensor;
   }
   constexpr double kValues[] = {0, 1, 2, 1, -1, 3, 0.25, -7, 1e12, INFINITY, NAN};

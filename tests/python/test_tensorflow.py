@@ -1,6 +1,7 @@
 """Frozen TensorFlow graphs. store_tensorflow_cases.py has had TensorFlow compute the results."""
 
 import json
+import math
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,25 @@ def test_outputs_are_what_nothing_reads_and_any_value_can_be_chosen():
     assert [spec.name for spec in model.inputs + model.outputs] == ["unread", "x", "sum"]
     assert model.run([[0], [1, 2, 10, 20]])[0].tolist() == [11, 22]
     assert hr.Model(graph, outputs=["halves:1"]).run([[1, 2]])[0].tolist() == [2]
+
+
+def test_chosen_outputs_cut_off_what_is_unsupported():
+    graph = X + node("pool", "Relu", "x") + node("odd", "Unheard", "pool") + node("y", "Neg", "odd")
+    model = hr.Model(graph, outputs=["pool:0"])
+    assert (model.outputs[0].name, model.run([[-1, 2]])[0].tolist()) == ("pool:0", [0, 2])
+    with pytest.raises(hr.ModelError, match="Unheard"):
+        hr.Model(graph, outputs=["y"])
+
+
+def test_assertions_and_waiting_nodes_hide_no_result():
+    guard = node("check/AssertGuard", "If", "x") + node("end", "NoOp", "^y")
+    assert hr.Model(X + node("y", "Neg", "x") + guard).run([[1]])[0].tolist() == [-1]
+
+
+def test_the_tail_of_erfc_keeps_its_digits():
+    x = np.float32([-3, 0.5, 1.5, 1.6, 3, 5, 9])
+    (actual,) = hr.Model(X + node("y", "Erfc", "x")).run([x])
+    np.testing.assert_allclose(actual, [math.erfc(each) for each in x], rtol=2e-5)
 
 
 def test_one_error_lists_all_that_is_missing():

@@ -94,6 +94,7 @@ class Shift:
 def test_nodes_have_the_names_that_deploy_files_use():
     data = df.FlowData()
     last = halve.fnode().set_alias("last")
+    assert (last.input_num, last.output_num) == (1, 1)
     graph = df.FlowGraph([last(Shift.fnode().forward(halve.fnode()(data)))])
     df.utils.generate_deploy_template(graph, "deploy.json")
     entries = json.loads(Path("deploy.json").read_text())["batch_deploy_info"]
@@ -111,6 +112,7 @@ class Describe:
     @ff.init_wrapper()
     def start(self, params):
         attributes = [params.get_attr_int("size"), params.get_attr_int("absent")]
+        attributes.append(params.get_attr_tensor_dtype("type"))
         self.seen.put((params.get_work_path(), attributes))
 
     @ff.proc_wrapper("i0,o0")
@@ -133,12 +135,13 @@ class Describe:
 def test_what_a_function_sees():
     point = df.FuncProcessPoint(py_func=Describe)
     point.set_init_param(attr_name="size", attr_value=5)
+    point.set_init_param("type", df.DT_INT8)
     data, info = df.FlowData(), df.FlowInfo()
     info.set_user_data(b"abcd")
     graph = df.FlowGraph([point.fnode(1, 1)(data)])
     graph.feed_data({data: np.arange(6, dtype=np.int16).reshape(2, 3)}, info)
     assert graph.fetch_data(timeout=WAIT)[0][0].numpy().tolist() == [[0, 1], [2, 3], [4, 5]]
-    attributes = [(ff.FLOW_FUNC_SUCCESS, 5), (ff.FLOW_FUNC_ERR_ATTR_NOT_EXITS, 0)]
+    attributes = [(ff.FLOW_FUNC_SUCCESS, 5), (ff.FLOW_FUNC_ERR_ATTR_NOT_EXITS, 0), (0, np.int8)]
     assert Describe.seen.get() == (str(Path(__file__).parent), attributes)
     assert Describe.seen.get() == (([2, 3], np.int16, 12, 6), b"bc" + bytes(62))
     with pytest.raises(df.DfException, match="cannot have"):

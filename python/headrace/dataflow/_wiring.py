@@ -183,6 +183,14 @@ class FlowNode(FlowOperator):
         self._input_map: dict[int, tuple[int, CountBatch | TimeBatch | None]] = {}
         self._output_map: dict[int, int] = {}
 
+    @property
+    def input_num(self) -> int:
+        return len(self._sources)
+
+    @property
+    def output_num(self) -> int:
+        return self._output_count
+
     def __call__(self, *inputs: FlowData | FlowOutput) -> Any:
         return self._wire(self.name, inputs, range(len(self._sources)), range(self._output_count))
 

@@ -174,7 +174,7 @@ def _attribute_getter(
             return FLOW_FUNC_ERR_ATTR_TYPE_MISMATCH, nothing
         if kind != "dtype":
             return FLOW_FUNC_SUCCESS, found.value
-        known = {dtype.code: dtype for dtype in DType}
+        known = {dtype.code: dtype.numpy.type for dtype in DType}
         value = [known[code] for code in found.value] if is_list else known[found.value]
         return FLOW_FUNC_SUCCESS, value
 
@@ -182,7 +182,7 @@ def _attribute_getter(
 
 
 class PyMetaParams:
-    """Each `get_attr_` method gives a code and the value."""
+    """Each `get_attr_` method gives a code and the value. A data type is NumPy's."""
 
     def __init__(
         self, name: str, inputs: int, outputs: int, parameters: Mapping[str, Attribute]

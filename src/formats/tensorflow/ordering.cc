@@ -82,18 +82,27 @@ class CallInliner {
 
 std::vector<Node> inline_calls(const File& file) { return CallInliner(file).run(); }
 
-std::vector<const Node*> find_outputs(const std::vector<Node>& nodes) {
+static std::vector<const Node*> unread_results(const std::vector<Node>& nodes, bool counts_controls) {
   std::unordered_set<std::string_view, TextHash> read;
   for (const Node& node : nodes) {
     for (const Port& port : node.inputs) read.insert(port.node);
-    read.insert(node.controls.begin(), node.controls.end());
+    if (counts_controls) read.insert(node.controls.begin(), node.controls.end());
   }
   static constexpr std::string_view kWithoutResult[] = {"Assert", "Const", "NoOp", "Placeholder", "PrintV2"};
   std::vector<const Node*> outputs;
   for (const Node& node : nodes) {
-    if (!read.contains(node.name) && std::ranges::count(kWithoutResult, node.op) == 0)
-      outputs.push_back(&node);
+    // An assertion stands inside a condition of this name.
+    const bool guards_assertion = node.name.find("AssertGuard") != std::string::npos;
+    const bool has_result = std::ranges::count(kWithoutResult, node.op) == 0 && !guards_assertion;
+    if (has_result && !read.contains(node.name)) outputs.push_back(&node);
   }
+  return outputs;
+}
+
+// What another node only waits for is usually a side effect, unless there is nothing else.
+std::vector<const Node*> find_outputs(const std::vector<Node>& nodes) {
+  std::vector<const Node*> outputs = unread_results(nodes, /*counts_controls=*/true);
+  if (outputs.empty()) outputs = unread_results(nodes, /*counts_controls=*/false);
   return outputs;
 }
 

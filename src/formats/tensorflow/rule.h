@@ -31,6 +31,8 @@ struct Operand {
   std::optional<Shape> shape;
   /// The elements, if they are a few constant integers.
   std::optional<Shape> integers;
+  /// The last element, which may be constant even if others are not, as in a shape with an open batch.
+  std::optional<int64_t> last_integer;
   /// The size of the last axis.
   std::optional<int64_t> last_size;
   /// If it was stacked, the number of its parts.

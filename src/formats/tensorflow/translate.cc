@@ -34,10 +34,10 @@ const Rule* rule_for(std::string_view op) {
   return nullptr;
 }
 
-// Sizes of 1 are broadcast, so only a greater one tells.
+// Sizes of 1 are broadcast, so only a greater one tells. Lists of sizes or margins have no channels.
 std::optional<int64_t> broadcast_channels(const Operands& inputs) {
   for (const Operand& input : inputs) {
-    if (input.last_size > 1) return input.last_size;
+    if (is_float(input.value.dtype()) && input.last_size > 1) return input.last_size;
   }
   return std::nullopt;
 }
@@ -68,6 +68,7 @@ class Translator {
     for (const auto& [what, where] : unsupported_) {
       const std::string others = where.size() > 1 ? join(" and ", where.size() - 1, " more") : "";
       graph.unsupported.push_back(join(what, " (", quote(where[0]), others, ")"));
+      graph.needing_unsupported[graph.unsupported.back()] = where;
     }
     return graph;
   }
@@ -88,7 +89,7 @@ class Translator {
     } catch (const Unsupported& missing) {
       const std::string_view space = missing.detail.empty() ? "" : " ";
       unsupported_[join("TensorFlow's ", printable(node.op), space, missing.detail)].push_back(node.name);
-      results = missing_results();
+      results = missing_results(node);
     } catch (const Error& error) {
       fail<ModelError>("node ", quote(node.name), " (", printable(node.op), "): ", error.what());
     }
@@ -97,11 +98,21 @@ class Translator {
     results_[node.name] = std::move(results);
   }
 
-  Results missing_results() { return {{builder_->constant(Tensor(), "")}, /*is_missing=*/true}; }
+  // It has the node's name and reads what else is missing, so that choosing outputs can cut it off.
+  Results missing_results(const Node& node) {
+    Arguments parts = {builder_->constant(Tensor(), "")};
+    for (const Port& port : node.inputs) {
+      const auto source = results_.find(port.node);
+      if (source != results_.end() && source->second.is_missing)
+        parts.emplace_back(source->second.operands[0].value);
+    }
+    builder_->release(node.name);
+    return {Operands{builder_->alias(concat(parts), node.name)}, /*is_missing=*/true};
+  }
 
   Results translate(const Node& node) {
-    if (node.op == "Placeholder") return {{declare_input(node)}};
-    if (node.op == "Const") return {{declare_constant(node)}};
+    if (node.op == "Placeholder") return {Operands{declare_input(node)}};
+    if (node.op == "Const") return {Operands{declare_constant(node)}};
     if (node.op.starts_with("Variable") || node.op == "VarHandleOp")
       throw Unsupported("unless the graph is frozen");
     const Rule* rule = rule_for(node.op);
@@ -109,12 +120,13 @@ class Translator {
     RuleContext ctx = {node};
     for (const Port& port : node.inputs) {
       const Results& source = results_.at(port.node);
-      if (source.is_missing) return missing_results();
+      if (source.is_missing) return missing_results(node);
       if (port.index >= source.operands.size())
         throw Unsupported(join("that reads output ", port.index, " of ", quote(port.node)));
       ctx.inputs.push_back(source.operands[port.index]);
     }
     Operands operands = rule->translate(ctx);
+    if (operands.empty()) fail<ModelError>("it has no inputs");
     if (rule->keeps_channels && !node.text("data_format").starts_with("NC"))
       operands[0].last_size = broadcast_channels(ctx.inputs);
     // Each value gets TensorFlow's name for it, so that a caller can choose it as an output.
@@ -146,6 +158,7 @@ class Translator {
       const Tensor integers = convert(weight.tensor.clone(), DType::kInt64);
       const std::span<const int64_t> values = integers.values<int64_t>();
       constant.integers.emplace(values.begin(), values.end());
+      if (!values.empty()) constant.last_integer = values.back();
     }
     return constant;
   }

@@ -13,8 +13,7 @@ Operands pass_on(const RuleContext& ctx) { return ctx.inputs; }
 
 Operands reshape_to(const RuleContext& ctx) {
   Operand result = reshape(ctx.input(0), flatten(ctx.as_int64(1)));
-  const std::optional<Shape>& sizes = ctx.operand(1).integers;
-  if (sizes && !sizes->empty() && sizes->back() >= 0) result.last_size = sizes->back();
+  if (ctx.operand(1).last_integer >= 0) result.last_size = ctx.operand(1).last_integer;
   return {result};
 }
 
@@ -51,7 +50,8 @@ Value as_out_type(const RuleContext& ctx, const Value& x) {
 
 Operands shapes_of(const RuleContext& ctx) {
   Operands shapes;
-  for (const Operand& x : ctx.inputs) shapes.emplace_back(as_out_type(ctx, shape_of(x.value)));
+  for (const Operand& x : ctx.inputs)
+    shapes.emplace_back(as_out_type(ctx, shape_of(x.value))).last_integer = x.last_size;
   return shapes;
 }
 
@@ -88,6 +88,15 @@ std::optional<Shape> joined_integers(std::span<const Operand> parts, int64_t axi
   return joined;
 }
 
+std::optional<int64_t> total_last_size(std::span<const Operand> parts) {
+  int64_t total = 0;
+  for (const Operand& part : parts) {
+    if (!part.last_size || *part.last_size > INT32_MAX) return std::nullopt;
+    total += *part.last_size;
+  }
+  return total;
+}
+
 // The axis is the last input.
 Operands concatenate(const RuleContext& ctx) {
   const size_t count = std::max<size_t>(ctx.inputs.size(), 2) - 1;
@@ -96,6 +105,7 @@ Operands concatenate(const RuleContext& ctx) {
   for (size_t i = 0; i < count; ++i) parts.emplace_back(ctx.input(i));
   Operand result = concat(parts, axis);
   result.integers = joined_integers(std::span(ctx.inputs).first(count), axis);
+  if (axis == -1) result.last_size = total_last_size(std::span(ctx.inputs).first(count));
   return {result};
 }
 
@@ -106,6 +116,7 @@ Operands stack(const RuleContext& ctx) {
   Operand result = concat(parts, axis);
   result.integers = joined_integers(ctx.inputs, axis);
   result.stacked = std::ssize(ctx.inputs);
+  result.last_integer = ctx.inputs.back().last_integer;
   return {result};
 }
 
@@ -160,8 +171,7 @@ Operands gather_along(const RuleContext& ctx) {
   const int64_t axis = ctx.node.op == "GatherV2" ? ctx.constant_integer(2) : 0;
   const int64_t batch_axes = ctx.node.integer("batch_dims", 0);
   if (batch_axes == 0) return {gather(ctx.input(0), ctx.as_int64(1), axis)};
-  if (batch_axes < 0 || axis != batch_axes)
-    throw Unsupported("along an axis that does not follow the batch's");
+  if (batch_axes < 0 || axis != batch_axes) throw Unsupported("with an axis other than batch_dims");
   return {op("GatherND", {ctx.input(0), unsqueeze(ctx.as_int64(1), {-1})}, {{"batch_dims", batch_axes}})};
 }
 

@@ -1,5 +1,6 @@
 // Operators that keep their inputs' shape: arithmetic, comparisons and activations.
 #include <cmath>
+#include <numbers>
 
 #include "base/dtype_traits.h"
 #include "formats/tensorflow/rule.h"
@@ -56,8 +57,19 @@ Operands divide_unless_by_zero(const RuleContext& ctx) {
 Operands divide_down(const RuleContext& ctx) { return {floor_quotient(ctx.input(0), ctx.input(1))}; }
 Operands remainder_down(const RuleContext& ctx) { return {floor_remainder(ctx.input(0), ctx.input(1))}; }
 
-// As 1 + erf(-x), which is how the passes know the error function in a GELU.
-Operands complementary_error(const RuleContext& ctx) { return {op("Erf", {-ctx.input(0)}) + 1}; }
+// 1 + erf(-x) cancels in the tail, where Laplace's continued fraction takes over. A GELU has no use for those
+// digits, and the passes know it by the plain form.
+Operands complementary_error(const RuleContext& ctx) {
+  constexpr double kStartOfTail = 1.5;
+  constexpr int kTerms = 40;
+  const Value x = ctx.input(0);
+  const Value plain = op("Erf", {-x}) + 1;
+  if (ctx.node.name.find("Gelu") != std::string::npos) return {plain};
+  Value fraction = x;
+  for (int term = kTerms; term > 0; --term) fraction = x + (term / 2.0) / fraction;
+  const Value tail = op("Exp", {-x * x}) * std::numbers::inv_sqrtpi / fraction;
+  return {where(less(x.constant_like(kStartOfTail), x), tail, plain)};
+}
 
 // These two keep the digits of a small argument.
 

@@ -222,7 +222,7 @@ std::span<const Rule> network_rules() {
       {"BatchMatMul", batched_product},
       {"BatchMatMulV2", batched_product},
       {"BatchMatMulV3", batched_product},
-      {"BatchToSpaceND", from_batch},
+      {"BatchToSpaceND", from_batch, kKeepsChannels},
       {"BiasAdd", add_bias, kKeepsChannels},
       {"Conv2D", convolution<2>},
       {"Conv2DBackpropInput", transposed_convolution},
@@ -237,9 +237,9 @@ std::span<const Rule> network_rules() {
       {"MatMul", matrix_product},
       {"MaxPool", pooling<"MaxPool", 2>, kKeepsChannels},
       {"MaxPool3D", pooling<"MaxPool", 3>, kKeepsChannels},
-      {"ResizeBilinear", resize_bilinearly},
-      {"ResizeNearestNeighbor", resize_by_nearest},
-      {"SpaceToBatchND", to_batch},
+      {"ResizeBilinear", resize_bilinearly, kKeepsChannels},
+      {"ResizeNearestNeighbor", resize_by_nearest, kKeepsChannels},
+      {"SpaceToBatchND", to_batch, kKeepsChannels},
       {"SpaceToDepth", to_depth},
   };
   return kRules;
