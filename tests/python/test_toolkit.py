@@ -22,7 +22,7 @@ project(user CXX)
 set(home $ENV{ASCEND_HOME_PATH})
 add_executable(user ${SOURCE})
 target_compile_options(user PRIVATE -std=c++11 -Wall -Werror -D_GLIBCXX_USE_CXX11_ABI=0)
-target_include_directories(user PRIVATE ${home}/include ${home}/include/acl)
+target_include_directories(user PRIVATE ${home}/include)
 find_library(compiler ge_compiler PATHS ${home}/lib64 REQUIRED)
 target_link_directories(user PRIVATE ${home}/devlib)
 target_link_libraries(user PRIVATE acl_rt ${compiler}

@@ -1,5 +1,5 @@
 // C++11, and written as programs for Ascend's toolkit are. It adds two lists with a frozen graph.
-#include <acl.h>
+#include <acl/acl.h>
 #include <all_ops.h>
 #include <ge/ge_api_v2.h>
 #include <parser/tensorflow_parser.h>
