@@ -1,8 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(headrace VERSION 0.1.0 LANGUAGES CXX)
+project(headrace VERSION 0.1.0 LANGUAGES C CXX)
 
 option(HEADRACE_TESTS "Build the C++ tests and examples" OFF)
 option(HEADRACE_PYTHON "Build the Python extension" OFF)
+option(HEADRACE_CORE_ONLY "Leave out the server, the Graph Engine API and the CUDA module" OFF)
 set(HEADRACE_SANITIZER "" CACHE STRING "A value for -fsanitize=, such as thread")
 # Optimising instrumented code takes far longer than the tests gain by it. A long run of the fuzzers asks for more.
 set(HEADRACE_SANITIZER_OPTIMISATION -O0 CACHE STRING "How a build with a sanitizer is optimised")
@@ -90,7 +91,8 @@ target_include_directories(headrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DI
 # The library's calls of its own functions need no look-up.
 target_link_options(headrace PRIVATE LINKER:-Bsymbolic-functions)
 target_link_options(headrace PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
-set_target_properties(headrace PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(headrace PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map
+  INSTALL_RPATH "$ORIGIN" INSTALL_RPATH_USE_LINK_PATH ON)
 target_compile_features(headrace PUBLIC cxx_std_20)
 
 add_executable(headrace_command src/cli/main.cc)
@@ -100,13 +102,15 @@ set_target_properties(headrace_command PROPERTIES OUTPUT_NAME headrace INSTALL_R
 
 install(TARGETS headrace EXPORT headrace LIBRARY DESTINATION lib)
 install(DIRECTORY include/headrace DESTINATION include)
-include(cmake/compat.cmake)
-include(cmake/serve.cmake)
+if(NOT HEADRACE_CORE_ONLY)
+  include(cmake/compat.cmake)
+  include(cmake/serve.cmake)
+endif()
 install(EXPORT headrace NAMESPACE headrace:: FILE headrace-config.cmake DESTINATION lib/cmake/headrace)
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(headrace-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/headrace-config-version.cmake DESTINATION lib/cmake/headrace)
-include(cmake/licences.cmake)
+install(FILES LICENSE DESTINATION ${notices_folder})
 
 if(HEADRACE_PYTHON)
   add_subdirectory(python)

@@ -5,26 +5,35 @@ MODELS_PYTHON := $(VENV)/models/bin/python
 BUILD := build/release
 CLANG := clang++-22
 HIGHWAY := $(VENV)/highway
+SOURCES := build/sources
 # Empty if it could not be fetched.
 HIGHWAY_SETTING = HEADRACE_HIGHWAY=$(shell realpath --quiet --canonicalize-existing $(HIGHWAY))
 CXX_FILES = $(shell find include src python tests examples bench -name '*.h' -o -name '*.cc' -o -name '*.cuh')
 
-.PHONY: build demo chat test test-programs test-cpp test-threads test-memory test-fuzz test-damaged test-python test-gpu sanitized fuzz
-.PHONY: lint format bench bench-engine bench-quantising bench-serving bench-trees bench-packages bench-tensorflow bench-gpu serving-files soak soak-serving dist check-damaged check-graphs check-includes check-models check-install check-clang check-arm64 clean
+.PHONY: build core docs demo chat test test-programs test-cpp test-threads test-memory test-fuzz test-damaged test-python test-gpu sanitized fuzz
+.PHONY: lint format bench bench-engine bench-quantising bench-serving bench-trees bench-packages bench-tensorflow bench-gpu serving-files soak soak-serving dist check-damaged check-graphs check-includes check-models check-install check-workflow check-clang check-arm64 clean
 .PRECIOUS: $(VENV)/has-%
 
-build: $(VENV)/has-build $(VENV)/has-highway
-	$(PYTHON) -m pip install --no-build-isolation --no-deps --force-reinstall --verbose . \
-		-Cbuild-dir=$(BUILD) -Ccmake.define.HEADRACE_TESTS=ON -Ccmake.define.$(HIGHWAY_SETTING) \
-		-Cinstall.strip=false 2>&1 | $(PYTHON) tools/build_progress.py
+INSTALL = $(PYTHON) -m pip install --no-build-isolation --no-deps --force-reinstall --verbose . \
+	-Cbuild-dir=$(BUILD) -Ccmake.define.$(HIGHWAY_SETTING) -Cinstall.strip=false
+
+build: $(VENV)/has-build $(VENV)/has-highway $(VENV)/has-libraries
+	$(INSTALL) -Ccmake.define.HEADRACE_CORE_ONLY=OFF -Ccmake.define.HEADRACE_TESTS=ON 2>&1 | $(PYTHON) tools/build_progress.py
+
+# Without the server, the Graph Engine API and the CUDA module, which `make build` then adds.
+core: $(VENV)/has-build $(VENV)/has-highway
+	$(INSTALL) -Ccmake.define.HEADRACE_CORE_ONLY=ON -Ccmake.define.HEADRACE_TESTS=OFF 2>&1 | $(PYTHON) tools/build_progress.py
+
+# A whole build stays whole.
+CORE := $(if $(wildcard $(BUILD)/libheadrace_serve.so),build,core)
 
 # make demo QUERY="..." FOLDER=...
-demo: build $(VENV)/has-demo
+demo: $(CORE) $(VENV)/has-demo
 	@rm -rf build/demo-profile
 	@$(PYTHON) examples/semantic_search.py --profile build/demo-profile $(if $(FOLDER),--folder "$$FOLDER") $(if $(QUERY),-- "$$QUERY")
 
 # make chat MODEL=file.gguf
-chat: build $(VENV)/has-demo
+chat: $(CORE) $(VENV)/has-demo
 	@$(VENV)/bin/headrace chat $(if $(MODEL),"$$MODEL",HuggingFaceTB/SmolLM2-360M-Instruct --weights int8)
 
 test: test-cpp test-threads test-memory test-fuzz test-damaged test-python
@@ -87,7 +96,7 @@ test-gpu: test-programs $(VENV)/has-test
 	HEADRACE_CUDA_MODULE=$(BUILD)/libheadrace_cuda.so $(BUILD)/tests/headrace_tests --gtest_filter='Cuda*' --gtest_brief=1
 	$(PYTHON) -m pytest -q --gpu --device cuda $(GPU_SUITES:%=tests/python/test_%.py)
 
-lint: build $(VENV)/has-lint $(VENV)/has-test $(VENV)/has-demo
+lint: build $(VENV)/has-linters $(VENV)/has-test $(VENV)/has-demo
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
@@ -95,14 +104,26 @@ lint: build $(VENV)/has-lint $(VENV)/has-test $(VENV)/has-demo
 	$(PYTHON) tools/check_layers.py
 	$(PYTHON) tools/tidy.py $(BUILD)
 
-format: $(VENV)/has-lint
+format: $(VENV)/has-linters
 	@clang-format -i $(CXX_FILES)
 	$(VENV)/bin/ruff check --select I --fix --quiet .
 	$(VENV)/bin/ruff format .
 
+# The manual as a site with search, and the reference from the docstrings and the headers.
+docs: $(CORE) $(VENV)/has-docs
+	tools/system_packages.sh doxygen
+	rm -rf build/site build/site-source
+	mkdir -p build/site-source
+	cp -r --parents *.md LICENSE docs examples bench/package_tasks.py build/site-source
+	mv build/site-source/docs/site/* build/site-source
+	doxygen build/site-source/Doxyfile
+	$(VENV)/bin/sphinx-build --quiet --fail-on-warning build/site-source build/site
+	@echo "Open build/site/index.html"
+
 BENCHES := engine quantising serving trees packages tensorflow
 # make bench ONLY=models (or tflite, attention, blocks, language, training, starts, shapes, growth, tables, profiling, executors, flows, scaling, graph-engine, texts, quantising, serving, trees, packages or tensorflow)
-bench: $(if $(ONLY),bench-$(or $(filter $(BENCHES),$(ONLY)),engine),$(BENCHES:%=bench-%))
+bench: $(if $(ONLY),bench-$(or $(filter $(BENCHES),$(ONLY)),engine),$(BENCHES:%=bench-%)) $(VENV)/has-chart
+	$(PYTHON) bench/chart.py build/speed.svg
 
 bench-engine: build $(VENV)/has-models
 	tools/system_packages.sh openmpi-bin iproute2
@@ -162,16 +183,20 @@ soak: build $(VENV)/has-demo
 soak-serving: serving-files $(VENV)/has-test
 	OPENBLAS_NUM_THREADS=1 $(MODELS_PYTHON) bench/serving_soak.py build/models $(MINUTES)
 
-# A source package, and from it a wheel that carries its C++ libraries. CUDA's come from the extra "cuda".
+# The source package and the two wheels. Where Debian's archive is out of reach, the build downloads the sources itself.
 dist: $(VENV)/has-dist $(VENV)/has-highway
-	rm -rf dist build/wheel
-	$(PYTHON) -m build --outdir build/wheel -Ccmake.define.$(HIGHWAY_SETTING) .
-	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" auditwheel repair --wheel-dir dist --exclude 'libcu*' --exclude 'libnvrtc*' build/wheel/*.whl
-	cp build/wheel/*.tar.gz dist
+	-tools/local_sources.sh $(SOURCES) $(HIGHWAY)
+	HEADRACE_SOURCES=$(CURDIR)/$(SOURCES) PATH="$(CURDIR)/$(VENV)/bin:$$PATH" tools/build_wheels.sh build/dist dist
 
-# Installs the wheel and the last commit's git URL into empty environments, and uses them from elsewhere.
+# As root. The wheels, and the last commit's git URL, each in a bare Debian that has none of the libraries.
 check-install: dist
-	tools/check_install.sh dist/*.whl "git+file://$(CURDIR)"
+	tools/system_packages.sh debootstrap
+	tools/check_install.sh build/dist $(SOURCES) dist
+
+check-workflow: $(VENV)/has-conda
+	$(PYTHON) tools/conda_environment.py $(VENV)/actionlint actionlint shellcheck
+	PATH="$(CURDIR)/$(VENV)/actionlint/bin:$$PATH" actionlint
+	$(VENV)/actionlint/bin/shellcheck --severity=warning tools/*.sh
 
 # Without Python: Clang's optimised build on the system's Highway, its tests, and a separate project against
 # `cmake --install`.
@@ -196,12 +221,21 @@ clean:
 	rm -rf build dist $(VENV)
 
 $(VENV)/has-pip: tools/system_packages.sh
-	tools/system_packages.sh
+	tools/system_packages.sh --core
 	python3 -m venv $(VENV)
 	$(PYTHON) -m pip install --quiet "pip>=25.1"
 	touch $@
 
-$(VENV)/has-clang: $(VENV)/has-pip
+$(VENV)/has-libraries: $(VENV)/has-pip
+	tools/system_packages.sh
+	tools/system_packages.sh libgtest-dev libgmock-dev libtbb-dev
+	touch $@
+
+$(VENV)/has-linters: $(VENV)/has-lint
+	tools/system_packages.sh clang-format clang-tidy-22
+	touch $@
+
+$(VENV)/has-clang: $(VENV)/has-libraries
 	tools/system_packages.sh clang-22 libclang-rt-22-dev llvm-22
 	touch $@
 
@@ -210,7 +244,7 @@ $(VENV)/has-highway: tools/fetch_highway.py $(VENV)/has-conda
 	$(PYTHON) tools/fetch_highway.py $(HIGHWAY) || echo "Highway could not be fetched, so the system's older one is used"
 	touch $@
 
-# Transformers and fastembed need an older tokenizers than the demo, so each gets an environment on top of the main one.
+# Transformers and fastembed need an older tokenizers than the tests, so each gets an environment on top of the main one.
 SITE := -c "import site; print(site.getsitepackages()[0])"
 $(VENV)/has-models $(VENV)/has-packages: $(VENV)/has-%: $(VENV)/has-bench $(VENV)/has-demo
 	python3 -m venv --without-pip $(VENV)/$*

@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 from models import Case, cases
 from peers import openvino_model
-from report import interleaved, print_table, seconds_of
+from report import interleaved, keep_ratios, print_table, seconds_of
 
 import headrace as hr
 
@@ -147,6 +147,8 @@ def measure(folder: Path) -> bool:
                 matches &= is_right
                 rows.append(row)
                 ratios.append(ratio)
+            if threads == THREADS:
+                keep_ratios(group, ratios)
             if len(ratios) > 2:
                 mean = f"{statistics.geometric_mean(ratios):.2f}"
                 rows.append(["Geometric mean", "", "", "", mean, "", ""])

@@ -16,7 +16,7 @@ import numpy as np
 import onnx
 from language_worker import ANSWER_TOKENS, PROMPT_TOKENS, THREADS
 from numpy.typing import NDArray
-from report import interleaved, print_table, seconds_of
+from report import interleaved, keep_ratios, print_table, seconds_of
 from smollm import GENAI_SIZE, SIZES, TIMED_TYPES, genai_path, gguf_path, types_of
 
 import headrace as hr
@@ -88,6 +88,8 @@ def measure_speed(paths: list[Path], memory_speed: float) -> None:
         table.append([path.stem, *beside(*prompt), *beside(*answer), f"{share:.0%}", *batch])
         prompts.append(prompt[0] / prompt[1])
         answers.append(answer[0] / answer[1])
+    keep_ratios("prompts", prompts)
+    keep_ratios("decoding", answers)
     table.append(["Geometric mean", *mean_row(prompts), *mean_row(answers), "", "", ""])
     title = f"Tokens a second, Headrace / llama.cpp. Memory reads at {memory_speed / 1e9:.0f} GB/s."
     print_table(title, table)

@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from inference import THREADS, TOLERANCE, error_of, median_seconds
 from keras_models import NETWORKS, TYPES, path_of
-from report import interleaved, print_table
+from report import interleaved, keep_ratios, print_table
 
 import headrace as hr
 
@@ -58,5 +58,7 @@ def measure(folder: Path) -> bool:
             row, is_right = compare(path_of(folder, network, dtype))
             rows.append([f"{network}, {dtype}", *row])
             matches &= is_right
+    column = rows[0].index("Two threads") + 1
+    keep_ratios("tflite", [float(row[column]) for row in rows[1:]])
     print_table("TFLite models. Milliseconds for Headrace / LiteRT.", rows)
     return matches

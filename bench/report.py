@@ -1,11 +1,17 @@
 """Timing things side by side, and printing tables."""
 
+import json
+import os
+import re
 import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from tqdm import tqdm
+
+RATIOS = Path(__file__).parents[1] / "build/ratios.json"
 
 
 def interleaved(
@@ -33,3 +39,22 @@ def print_table(title: str, rows: Sequence[Sequence[str]]) -> None:
     print(f"\n{title}\n")
     for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
         print("| " + " | ".join(map(str.ljust, row, widths)) + " |", flush=True)
+
+
+def describe_machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    processor = ", family ".join(re.findall(r"(?:model name|cpu family)\s*: (.*)", cpuinfo)[1::-1])
+    vectors = "AVX-512" if "avx512bw" in cpuinfo else "AVX2" if "avx2" in cpuinfo else "no AVX2"
+    return f"{processor}; {vectors}; {os.cpu_count()} cores"
+
+
+def read_ratios() -> dict[str, list[float]]:
+    """Those that were kept on this kind of machine."""
+    machines = json.loads(RATIOS.read_text()) if RATIOS.exists() else {}
+    return dict(machines.get(describe_machine(), {}))
+
+
+def keep_ratios(row: str, ratios: Sequence[float]) -> None:
+    """For a row of the chart, since the parts of the bench run in processes of their own."""
+    rows = {**read_ratios(), row: list(ratios)}
+    RATIOS.write_text(json.dumps({describe_machine(): rows}, indent=1))

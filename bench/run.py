@@ -2,10 +2,11 @@
 
 import argparse
 import os
-import re
 import sys
 from importlib.metadata import version
 from pathlib import Path
+
+from report import describe_machine
 
 PARTS = [
     "models",
@@ -51,10 +52,7 @@ def main() -> None:
     import texts
     import training
 
-    cpuinfo = Path("/proc/cpuinfo").read_text()
-    processor = ", ".join(re.findall(r"(?:model name|cpu family)\s*: (.*)", cpuinfo)[1::-1])
-    vectors = "AVX-512" if "avx512bw" in cpuinfo else "AVX2" if "avx2" in cpuinfo else "no AVX2"
-    print(f"{processor.replace(', ', ', family ')}; {vectors}; {os.cpu_count()} cores")
+    print(describe_machine())
     print(
         ", ".join(
             f"{name} {version(name)}"

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import serving_processes as processes
-from report import interleaved, print_table
+from report import interleaved, keep_ratios, print_table
 from serving_client import Inputs, Load, binary_request, chat_together, infer_for
 from serving_models import SERVED, Served
 from serving_processes import CORES, PeerSettings, Running
@@ -134,6 +134,9 @@ def measure_models(chosen: list[Served], models: Path) -> None:
         ratios = [f"{own / max(peers):.2f}", f"{own / loads['In process'].rate:.0%}"]
         rates.append([served.name, str(served.callers), *figures, *ratios])
         latencies.append([served.name, *(percentiles(loads[name].latencies) for name in servers)])
+    if chosen == list(SERVED):
+        column = rates[0].index("Of the faster peer")
+        keep_ratios("serving", [float(row[column]) for row in rates[1:]])
     print_table("Requests a second.", rates)
     print_table("A request's milliseconds, p50 / p99.", latencies)
 
@@ -178,6 +181,7 @@ def measure_chats(models: Path) -> None:
                 f"{percentiles(own.latencies)} ({percentiles(peer.latencies)})",
             ]
         )
+    keep_ratios("chats", ratios)
     table.append(["Geometric mean", "", f"{statistics.geometric_mean(ratios):.2f}", "", ""])
     print_table(f"{CHATS} chats in Headrace (llama-server). Times are ms, p50 / p99.", table)
 

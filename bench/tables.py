@@ -1,4 +1,4 @@
-"""The memory that `headrace train` takes for a CSV file, beside the file's size."""
+"""The memory that `headrace train` takes for a CSV file, and for a folder of images."""
 
 import subprocess
 import sys
@@ -26,6 +26,15 @@ subprocess.run(sys.argv[1:], check=True, capture_output=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
+def cost_of_training(folder: str, data: str) -> tuple[float, float]:
+    """The command's peak in MiB, and its seconds."""
+    program = str(Path(sys.executable).with_name("headrace"))
+    command = [program, "train", "model.onnx", data, "--trainable=w", "-o", "out.onnx"]
+    started = time.perf_counter()
+    peak = subprocess.check_output([sys.executable, "-c", PEAK_OF_COMMAND, *command], cwd=folder)
+    return int(peak) / 1024, time.perf_counter() - started
+
+
 def cost_of(rows: int, columns: int, cell: str) -> tuple[float, float, float]:
     """The file's size and the command's peak, in MiB, and its seconds."""
     graph = hr.Graph()
@@ -34,14 +43,22 @@ def cost_of(rows: int, columns: int, cell: str) -> tuple[float, float, float]:
     with tempfile.TemporaryDirectory() as scratch:
         graph.save(Path(scratch, "model.onnx"))
         Path(scratch, "data.csv").write_text((f"{cell}," * columns + "1\n") * rows)
-        program = str(Path(sys.executable).with_name("headrace"))
-        command = [program, "train", "model.onnx", "data.csv", "--trainable=w", "-o", "out.onnx"]
-        started = time.perf_counter()
-        peak = subprocess.check_output(
-            [sys.executable, "-c", PEAK_OF_COMMAND, *command], cwd=scratch
+        return Path(scratch, "data.csv").stat().st_size / 2**20, *cost_of_training(
+            scratch, "data.csv"
         )
-        seconds = time.perf_counter() - started
-        return Path(scratch, "data.csv").stat().st_size / 2**20, int(peak) / 1024, seconds
+
+
+def peak_for_images(count: int) -> float:
+    graph = hr.Graph()
+    means = graph.op("GlobalAveragePool", graph.input("x", np.float32, ["n", 3, 224, 224]))
+    graph.output(graph.op("Flatten", means) @ graph.constant(np.zeros((3, 2), np.float32), "w"))
+    with tempfile.TemporaryDirectory() as scratch:
+        graph.save(Path(scratch, "model.onnx"))
+        for number in range(count):
+            folder = Path(scratch, "photos", str(number % 2))
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / f"{number}.ppm").write_bytes(b"P6 8 8 255 " + bytes(192))
+        return cost_of_training(scratch, "photos")[0]
 
 
 def measure() -> None:
@@ -58,3 +75,5 @@ def measure() -> None:
         ]
         lines.append([name, f"{rows:,} x {columns + 1:,}", *figures])
     print_table("Training on a CSV file: the peak, less that for a file of two rows.", lines)
+    peaks = [[f"{count:,}", f"{peak_for_images(count):.0f} MiB"] for count in (1000, 10_000)]
+    print_table("Training on a folder, at 224x224.", [["Images", "Peak"], *peaks])

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from report import interleaved, print_table
+from report import interleaved, keep_ratios, print_table
 from trained_models import NETWORKS
 
 
@@ -50,5 +50,7 @@ def measure(folder: Path) -> bool:
         times = [f"{ours:.4g}", f"{theirs:.4g}", f"{theirs / ours:.2f}"]
         memory = [f"{own.peak:.0f} / {other.peak:.0f}", f"{own.peak / other.peak:.2f}"]
         rows.append([name, str(network.batch_size), *times, *memory, f"{last / inference:.2f}"])
+    column = rows[0].index("Ratio")
+    keep_ratios("training", [float(row[column]) for row in rows[1:]])
     print_table("A step of training with Adam, on two threads.", rows)
     return agrees

@@ -1,6 +1,7 @@
 # Cross-building for arm64, against what tools/arm64_libraries.sh has put in the build's folder.
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
 set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
 set(CMAKE_FIND_ROOT_PATH ${CMAKE_BINARY_DIR}/root)
 foreach(kind LIBRARY INCLUDE PACKAGE)

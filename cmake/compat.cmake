@@ -4,7 +4,7 @@
 file(GLOB_RECURSE ge_sources CONFIGURE_DEPENDS src/compat/*.cc)
 add_library(headrace_ge_objects OBJECT ${ge_sources})
 target_include_directories(headrace_ge_objects PUBLIC include include/compat src)
-target_link_libraries(headrace_ge_objects PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS} headrace_warnings)
+target_link_libraries(headrace_ge_objects PRIVATE lib::json Threads::Threads ${CMAKE_DL_LIBS} headrace_warnings)
 compile_by_folder(headrace_ge_objects)
 
 add_library(headrace_ge SHARED)

@@ -12,7 +12,7 @@ file(APPEND ${cuda_kernels}.new "}\n")
 file(COPY_FILE ${cuda_kernels}.new ${cuda_kernels} ONLY_IF_DIFFERENT)
 
 set(HEADRACE_CUDA AUTO CACHE STRING "Whether to build the CUDA module: ON, OFF, or AUTO for where CUDA is found")
-if(NOT HEADRACE_CUDA OR HEADRACE_SANITIZER OR CMAKE_CROSSCOMPILING)
+if(NOT HEADRACE_CUDA OR HEADRACE_CORE_ONLY OR HEADRACE_SANITIZER OR CMAKE_CROSSCOMPILING)
   return()
 endif()
 

@@ -51,11 +51,17 @@ def passages_in(folder: Path) -> Iterator[Passage]:
 
 class Tokenize:
     def __init__(self, path: str) -> None:
-        from tokenizers import Tokenizer, Truncation
+        import tokenizers
 
-        tokenizer = Tokenizer.from_file(path)
-        tokenizer.padding, tokenizer.truncation = None, Truncation(MOST_TOKENS)
-        self.tokenizer = tokenizer.compile()
+        tokenizer = tokenizers.Tokenizer.from_file(path)
+        if tokenizers.__version__.startswith("0."):  # Transformers still installs this.
+            tokenizer.no_padding()
+            tokenizer.enable_truncation(MOST_TOKENS)
+        else:
+            tokenizer.padding = None
+            tokenizer.truncation = tokenizers.Truncation(MOST_TOKENS)
+            tokenizer = tokenizer.compile()
+        self.tokenizer = tokenizer
 
     def __call__(self, text: str) -> tuple[NDArray[np.int64], ...]:
         ids = np.array([self.tokenizer.encode(text).ids], np.int64)

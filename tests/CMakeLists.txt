@@ -44,6 +44,13 @@ add_test_program(headrace_tests */*.cc)
 target_link_libraries(headrace_tests PRIVATE headrace_ge_objects headrace_serve_objects)
 target_compile_definitions(headrace_tests PRIVATE EMULATOR="$<TARGET_FILE:headrace_cuda_emulator>")
 add_dependencies(headrace_tests headrace_cuda_emulator)
+if(TARGET headrace_cuda)
+  target_sources(headrace_tests PRIVATE ../src/cuda/module/compiler.cc)
+  target_include_directories(headrace_tests SYSTEM PRIVATE ${cuda_includes})
+  target_link_libraries(headrace_tests PRIVATE ${CUDA_libnvrtc.so.13})
+  target_compile_definitions(headrace_tests PRIVATE HAS_NVRTC)
+  target_link_options(headrace_tests PRIVATE LINKER:--disable-new-dtags)
+endif()
 gtest_discover_tests(headrace_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 240)
 
 # libFuzzer drives the targets in a build that is instrumented for it, and fuzz/replay in any other.

@@ -3,10 +3,12 @@
 import re
 import sys
 
+PROGRESS = re.compile(r"\s*(\[\d+/\d+\] (Building|Linking)|-- (Building|Downloading) )|.*warning: ")
+
 lines = []
 for line in sys.stdin:
     lines.append(line)
-    if re.match(r"\s*\[\d+/\d+\] (Building|Linking)|.*warning: ", line):
+    if PROGRESS.match(line):
         print(line.strip(), flush=True)
-if not any(line.startswith("Successfully installed") for line in lines):
+if not any(line.startswith("Successfully") for line in lines[-5:]):
     sys.exit("".join(lines))

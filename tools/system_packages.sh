@@ -1,17 +1,21 @@
 #!/bin/bash
-# Installs those of Debian's packages that are needed and missing.
+# Installs those of Debian's packages that are missing: the ones that are named, or else all that `pip install .` can use.
+# --core leaves out those that only the server needs.
 set -euo pipefail
 
-packages=(
+core=(
   ca-certificates git g++ make cmake ninja-build ccache python3-dev python3-venv
-  libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev libutfcpp-dev
-  libflatbuffers-dev libgemmlowp-dev libzip-dev libcsv-dev libspng-dev libjpeg-dev libonig-dev libutf8proc-dev libre2-dev
-  libboost1.81-dev libnghttp2-dev libsimdjson-dev zlib1g-dev
-  libgtest-dev libgmock-dev libtbb-dev clang-format clang-tidy-22 "$@"
+  libhwy-dev libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev libxxhash-dev libutfcpp-dev libflatbuffers-dev
+  libgemmlowp-dev zlib1g-dev libzip-dev libcsv-dev libspng-dev libjpeg-dev libonig-dev libutf8proc-dev libre2-dev
 )
+case ${1:-} in
+  "") packages=("${core[@]}" libboost1.81-dev libnghttp2-dev libsimdjson-dev) ;;
+  --core) packages=("${core[@]}") ;;
+  *) packages=("$@") ;;
+esac
 
-if ! command -v apt-get >/dev/null; then
-  echo "This is not Debian. Install the equivalents of these yourself: ${packages[*]}" >&2
+if ! grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then
+  echo "This is not Debian 12. If something is missing, install the equivalent of: ${packages[*]}" >&2
   exit 0
 fi
 missing=()

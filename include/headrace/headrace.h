@@ -1,5 +1,6 @@
 #pragma once
 
+#include "headrace/data.h"
 #include "headrace/error.h"
 #include "headrace/flow.h"
 #include "headrace/graph.h"

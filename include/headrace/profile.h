@@ -27,7 +27,7 @@ struct ProfileResult {
 /// Records all threads of the process, from its construction to `stop`. One runs at a time.
 class HR_API Profile {
  public:
-  /// `options` is a JSON object, such as R"({"task_time": "l0"})"; docs/profiling.md lists the keys.
+  /// `options` is a JSON object, such as R"({"task_time": "l0"})"; docs/reference/profiles.md lists the keys.
   /// Throws InputError if one is wrong, and FileError if the folder cannot be written.
   explicit Profile(const std::filesystem::path& folder, std::string_view options = "{}");
   /// Stops, if that has not been done. A failure is then only logged.

@@ -30,6 +30,8 @@ struct QuantizeOptions {
   std::function<std::vector<Tensor>(std::vector<Tensor> batch)> prepare = {};
   /// On standard error.
   bool shows_progress = false;
+  /// In place of `data` and `labels`. Of a stream, a random choice of at most 4096 samples is kept.
+  std::optional<DataSource> data_source = {};
 };
 
 struct QuantizedLayer {

@@ -13,6 +13,7 @@
 #include <variant>
 #include <vector>
 
+#include "headrace/data.h"
 #include "headrace/export.h"
 #include "headrace/function.h"
 #include "headrace/model.h"
@@ -103,9 +104,6 @@ struct TrainerOptions {
   std::optional<bool> distributed = {};
 };
 
-/// For a model's inputs, or as targets for its outputs, with samples along axis 0. An output that has no
-/// target adds nothing to the loss.
-using Samples = std::variant<Tensor, std::vector<Tensor>, NamedTensors>;
 /// "loss", and "accuracy" where there are classes.
 using Metrics = std::map<std::string, double>;
 /// For each epoch: "loss", and the validation's metrics with "val_" in front.
@@ -114,8 +112,9 @@ using History = std::vector<Metrics>;
 struct FitOptions {
   /// How many more epochs to train; one that was left halfway counts as the first. 1 by default.
   std::optional<int64_t> epochs = {};
-  /// The share of the samples to hold out, or other samples and their targets.
-  std::variant<double, std::pair<Samples, Samples>> validation = 0.0;
+  /// The share of the samples to hold out, or other data.
+  std::variant<double, std::pair<Samples, Samples>, DataSource> validation = 0.0;
+  /// A stream's batches are always taken in the order in which they come.
   bool shuffle = true;
   /// Leaves out a last batch that is short.
   bool drop_last = false;
@@ -147,8 +146,12 @@ class HR_API Trainer {
   /// update is not finite. A step that throws has changed nothing.
   double step(const Samples& x, const Samples& y) const;
   History fit(const Samples& x, const Samples& y, const FitOptions& options = {}) const;
+  /// A folder's class names and image options go into checkpoints and exports. A stream's batch is checked
+  /// only when it comes.
+  History fit(const DataSource& data, const FitOptions& options = {}) const;
   /// With fixed statistics and no dropout, a batch at a time.
   Metrics evaluate(const Samples& x, const Samples& y) const;
+  Metrics evaluate(const DataSource& data) const;
   /// The trainable weights' gradients, as the next step would see them. It changes nothing.
   NamedTensors gradients(const Samples& x, const Samples& y) const;
   /// Copies of all weights and running statistics, frozen ones too, under the file's names and in its layout.
@@ -157,13 +160,16 @@ class HR_API Trainer {
   /// A safetensors file with all that training changes. A failure leaves an older file whole.
   void save(const std::filesystem::path& path) const;
   void restore(const std::filesystem::path& path) const;
-  /// An inference model: ONNX if the name ends in .onnx, and otherwise in the source's format.
-  void export_model(const std::filesystem::path& path) const;
+  /// An inference model: ONNX if the name ends in .onnx, and otherwise in the source's format. What
+  /// `description` gives takes the place of what the trainer knows.
+  void export_model(const std::filesystem::path& path, const DataDescription& description = {}) const;
   /// Throws the InputError that exporting under this name would, before there is any work to lose.
   void check_export(const std::filesystem::path& path) const;
 
   /// For a pipeline's node, which takes a batch of each input and then of the targets, and gives the loss.
   FunctionPp as_function() const;
+  /// From the model's file, the last folder that it trained on, or a checkpoint.
+  DataDescription description() const;
   ModelStats stats() const;
   int64_t batch_size() const;
   /// It includes the epochs of a checkpoint that was restored.

@@ -16,20 +16,6 @@
 
 namespace hr::python {
 
-FunctionPp load_python_function(const std::string& name, const std::filesystem::path& folder,
-                                const std::string& json_parameters) {
-  std::optional<FunctionPp> function;
-  try {
-    with_gil([&] {
-      function.emplace(nb::cast<FunctionPp>(
-          from_package("_command", "load_function")(to_str(name), folder, json_parameters)));
-    });
-  } catch (const PythonError& error) {
-    throw ModelError("cannot load \"" + name + "\": " + error.what());
-  }
-  return *function;
-}
-
 static std::optional<std::string> value_to_json(const Message& message) {
   const nb::handle object = object_in(message);
   if (!object) return std::nullopt;
@@ -73,6 +59,22 @@ static std::string locate_error(const std::exception_ptr& error) {
   with_python_error(
       error, [&](nb::handle raised) { place = to_bytes(from_package("_command", "locate_error")(raised)); });
   return place;
+}
+
+FunctionPp load_python_function(const std::string& name, const std::filesystem::path& folder,
+                                const std::string& json_parameters) {
+  std::optional<FunctionPp> function;
+  try {
+    with_gil([&] {
+      function.emplace(nb::cast<FunctionPp>(
+          from_package("_command", "load_function")(to_str(name), folder, json_parameters)));
+    });
+  } catch (const PythonError& error) {
+    const std::string place = locate_error(std::current_exception());
+    throw ModelError("cannot load \"" + name + "\": " + error.what() +
+                     (place.empty() ? "" : " (at " + place + ")"));
+  }
+  return *function;
 }
 
 Host python_host() {

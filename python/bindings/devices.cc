@@ -99,6 +99,13 @@ nb::object view_on_device(uintptr_t address, const std::string& dtype, const Sha
   return from_device_tensor(released([&] { return view.located_on(device); }));
 }
 
+nb::object call_on_device(const std::string& device, const nb::callable& function) {
+  DeviceMemory* memory = released([&] { return DeviceMemory::of(Tensor().located_on(device)); });
+  nb::object result;
+  memory->while_current([&] { result = function(); });
+  return result;
+}
+
 }  // namespace
 
 std::optional<Tensor> device_tensor_in(nb::handle value, const std::string& role, bool writable) {
@@ -125,7 +132,10 @@ void bind_devices(nb::module_& module) {
   module.def("share_on_device", share_on_device);
   module.def("copy_into", copy_into);
   module.def("view_on_device", view_on_device);
-  module.def("devices", [] { return released(devices); });
+  module.def("call_on_device", call_on_device);
+  module.def(
+      "devices", [] { return released(devices); },
+      "The names of the devices that a model can use, such as cpu and cuda.");
 }
 
 }  // namespace hr::python

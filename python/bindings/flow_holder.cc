@@ -78,7 +78,7 @@ void Flow::show_results() {
   // Copies of a message, or of an error, share one reference.
   std::unordered_set<const void*> owners;
   const auto show = [&](nb::handle object, const void* owner) {
-    if (!object || PyObject_IS_GC(object.ptr()) == 0 || owners.contains(owner)) return;
+    if (!object || PyType_IS_GC(Py_TYPE(object.ptr())) == 0 || owners.contains(owner)) return;
     owners.insert(owner);
     shown_objects_.push_back(object);
   };

@@ -117,7 +117,7 @@ ResultFuture submit(const Flow& flow, const nb::tuple& values, Seconds timeout,
   options.on_done = [callback = hold(on_done)](ResultFuture future) mutable {
     with_gil([&] {
       const nb::object request = nb::cast(std::move(future));
-      checked([&] { return PyObject_CallOneArg(callback.get(), request.ptr()); });
+      checked([&] { return PyObject_CallFunctionObjArgs(callback.get(), request.ptr(), nullptr); });
       callback = nullptr;
       collect();
     });

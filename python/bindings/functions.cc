@@ -18,6 +18,10 @@ namespace {
 
 using Maker = std::function<std::shared_ptr<void>()>;
 
+// The stable ABI has no checks for these. They are set when the module is loaded.
+nb::handle generator_type;
+nb::handle coroutine_type;
+
 thread_local FlowCall* current_call = nullptr;
 
 struct CurrentCallScope {
@@ -50,13 +54,16 @@ void emit(FlowCall& call, const nb::object& result) {
   if (!PyTuple_Check(result.ptr()) && !PyList_Check(result.ptr())) {
     throw InputError("its node has " + std::to_string(call.output_count()) +
                      " outputs, so the function must give a tuple of as many, but it gave a " +
-                     Py_TYPE(result.ptr())->tp_name);
+                     type_name_of(result));
   }
   Messages outputs;
   // The sequence's reference to an item does not count if nobody else has the sequence.
   const Py_ssize_t held = Py_REFCNT(result.ptr()) == 1 ? 1 : 0;
-  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(result.ptr()); ++i)
-    outputs.push_back(output_of(call, PySequence_Fast_GET_ITEM(result.ptr(), i), held));
+  const bool is_tuple = PyTuple_Check(result.ptr());
+  const auto size_of = is_tuple ? PyTuple_Size : PyList_Size;
+  const auto item_of = is_tuple ? PyTuple_GetItem : PyList_GetItem;
+  for (Py_ssize_t i = 0; i < size_of(result.ptr()); ++i)
+    outputs.push_back(output_of(call, item_of(result.ptr(), i), held));
   call.emit_all(outputs);
 }
 
@@ -79,13 +86,13 @@ void call_python(nb::handle function, FlowCall& call, bool generates) {
   const std::span<const Message> inputs = call.inputs();
   const nb::object arguments = nb::steal(PyTuple_New(std::ssize(inputs)));
   for (size_t i = 0; i < inputs.size(); ++i)
-    PyTuple_SET_ITEM(arguments.ptr(), i, from_message(inputs[i]).release().ptr());
+    PyTuple_SetItem(arguments.ptr(), static_cast<Py_ssize_t>(i), from_message(inputs[i]).release().ptr());
   const nb::object result = checked([&] { return PyObject_CallObject(function.ptr(), arguments.ptr()); });
   if (!generates) {
-    if (PyGen_Check(result.ptr()))
+    if (result.type().is(generator_type))
       throw InputError(
           "the function returned a generator, but is not written as one; use `yield from` in it");
-    if (PyCoro_CheckExact(result.ptr()))
+    if (result.type().is(coroutine_type))
       throw InputError("the function is async; give the node an ordinary function");
     emit(call, result);
     return;
@@ -185,6 +192,9 @@ Header to_header(const nb::tuple& fields) {
 }
 
 void bind_functions(nb::module_& module) {
+  const nb::module_ types = nb::module_::import_("types");
+  generator_type = nb::object(types.attr("GeneratorType")).release();
+  coroutine_type = nb::object(types.attr("CoroutineType")).release();
   static const PyType_Slot kAnchorSlots[] = {{Py_tp_traverse, reinterpret_cast<void*>(traverse_anchor)}, {}};
   nb::class_<Anchor>(module, "Anchor", nb::type_slots(kAnchorSlots)).def(nb::init<nb::handle>());
   nb::class_<ObjectMaker>(module, "ObjectMaker")

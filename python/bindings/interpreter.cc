@@ -9,6 +9,8 @@
 #include <string>
 #include <utility>
 
+#include "base/thread_id.h"
+
 namespace hr::python {
 namespace {
 
@@ -23,10 +25,11 @@ class ThreadState {
     if (Py_IsInitialized() == 0) return;
     parking_at_exit([&] {
       PyEval_RestoreThread(state_);
-      // Not PyGILState_Release: before Python 3.12.4, a destructor that asks for the GIL would delete the
-      // state in the middle of that.
-      PyThreadState_Clear(state_);
-      PyThreadState_DeleteCurrent();
+      // Before 3.12.4, a destructor that asks for the GIL would delete the state in the middle of the
+      // release.
+      constexpr unsigned long kFirstSafeVersion = 0x030C0400;
+      if (Py_Version < kFirstSafeVersion) PyThreadState_Clear(state_);
+      PyGILState_Release(PyGILState_UNLOCKED);
     });
   }
 
@@ -41,7 +44,16 @@ struct Garbage {
 };
 std::atomic<Garbage*> garbage = nullptr;
 
-bool is_main_thread() { return gettid() == getpid(); }
+bool holds_gil() {
+#ifdef Py_LIMITED_API
+  // The stable ABI lacks the direct question. Since 3.12, a thread without the GIL has no current state.
+  return PyThreadState_GetDict() != nullptr;
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
+bool is_main_thread() { return this_thread_id() == getpid(); }
 
 // The type and the message. It never raises, whatever the exception's `__str__` does.
 std::string describe(nb::handle error) {
@@ -75,7 +87,7 @@ void sleep_for_ever() {
 }
 
 void without_gil(const InterruptScope::Action& action) {
-  if (PyGILState_Check() == 0) {
+  if (!holds_gil()) {
     action();
     return;
   }
@@ -146,5 +158,11 @@ nb::str to_str(std::string_view text) {
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(decoded);
 }
+
+std::string contents_of_bytes(nb::handle bytes) {
+  return {PyBytes_AsString(bytes.ptr()), static_cast<size_t>(PyBytes_Size(bytes.ptr()))};
+}
+
+std::string type_name_of(nb::handle object) { return nb::inst_name(object).c_str(); }
 
 }  // namespace hr::python

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <stdexcept>
+#include <string>
 #include <type_traits>
 
 #include "headrace/export.h"
@@ -95,5 +96,7 @@ auto released(Function function) {
 nb::object from_package(const char* module, const char* name);
 /// Text that may not be UTF-8.
 HR_API nb::str to_str(std::string_view text);
+std::string contents_of_bytes(nb::handle bytes);
+std::string type_name_of(nb::handle object);
 
 }  // namespace hr::python

@@ -45,7 +45,7 @@ class PythonPayload final : public Payload {
     return found;
   }
 
-  std::string type_name() const override { return std::string("a Python ") + Py_TYPE(object_)->tp_name; }
+  std::string type_name() const override { return "a Python " + type_name_of(object_); }
 
  private:
   const Tensor* converted() const {
@@ -76,10 +76,9 @@ class PythonPayload final : public Payload {
     Message made;
     int64_t number = 0;
     if (is_text_) made = to_bytes(object_);
-    if (PyBytes_Check(object_))
-      made = Message::of(flow::Bytes{std::string(PyBytes_AS_STRING(object_), PyBytes_GET_SIZE(object_))});
+    if (PyBytes_Check(object_)) made = Message::of(flow::Bytes{contents_of_bytes(object_)});
     if (PyLong_CheckExact(object_) && nb::try_cast(nb::handle(object_), number)) made = Message::of(number);
-    if (PyFloat_CheckExact(object_)) made = Message::of(PyFloat_AS_DOUBLE(object_));
+    if (PyFloat_CheckExact(object_)) made = Message::of(PyFloat_AsDouble(object_));
     if (PyList_CheckExact(object_) || is_array_of_texts(object_)) {
       Messages items;
       for (const nb::handle item : nb::handle(object_)) items.push_back(adopted(item));

@@ -16,6 +16,7 @@ QuantizeOptions to_quantize_options(const nb::dict& given) {
                              .max_drop = nb::cast<std::optional<double>>(given["max_drop"]),
                              .shows_progress = nb::cast<bool>(given["progress"])};
   if (!given["data"].is_none()) options.data = to_samples(given["data"]);
+  if (!given["source"].is_none()) options.data_source = to_data_source(given["source"]);
   if (!given["labels"].is_none()) options.labels = to_samples(given["labels"], "the labels");
   return options;
 }

@@ -83,8 +83,8 @@ class Snapshot {
   }
 
   void replace_items(nb::handle list, Py_ssize_t held) {
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list.ptr()); ++i) {
-      PyObject* item = PyList_GET_ITEM(list.ptr(), i);
+    for (Py_ssize_t i = 0; i < PyList_Size(list.ptr()); ++i) {
+      PyObject* item = PyList_GetItem(list.ptr(), i);
       if (!is_immutable(item)) PyList_SetItem(list.ptr(), i, of(item, held).release().ptr());
     }
   }
@@ -96,8 +96,10 @@ class Snapshot {
   }
 
   nb::object of_tuple(nb::handle value, Py_ssize_t held) {
-    PyObject** const first = PySequence_Fast_ITEMS(value.ptr());
-    if (std::all_of(first, first + PyTuple_GET_SIZE(value.ptr()), is_immutable)) return nb::borrow(value);
+    Py_ssize_t immutable = 0;
+    const Py_ssize_t size = PyTuple_Size(value.ptr());
+    while (immutable < size && is_immutable(PyTuple_GetItem(value.ptr(), immutable))) ++immutable;
+    if (immutable == size) return nb::borrow(value);
     const nb::object items = checked([&] { return PySequence_List(value.ptr()); });
     replace_items(items, held);
     return note(value, checked([&] { return PyList_AsTuple(items.ptr()); }));

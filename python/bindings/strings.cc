@@ -2,6 +2,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "headrace/error.h"
@@ -46,11 +47,11 @@ Tensor from_object_array(nb::handle array, const std::string& role) {
     if (PyUnicode_Check(item)) {
       strings[i] = utf8_of(item, role, i);
     } else if (PyBytes_Check(item)) {
-      strings[i].assign(PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item));
+      strings[i] = contents_of_bytes(item);
     } else {
       throw InputError(
           role + " must hold floats, integers or bools, or only strings, but is an array of object with a " +
-          Py_TYPE(item)->tp_name + " at place " + std::to_string(i));
+          type_name_of(item) + " at place " + std::to_string(i));
     }
   }
   return tensor;
@@ -88,13 +89,14 @@ nb::object from_string_tensor(const Tensor& tensor) {
   nb::object array = kEmpty(shape, nb::handle(reinterpret_cast<PyObject*>(&PyBaseObject_Type)));
   const ObjectBuffer items(array, PyBUF_WRITABLE);
   const std::span<const std::string> strings = tensor.values<std::string>();
-  for (int64_t i = 0; i < tensor.size(); ++i) Py_XSETREF(items[i], to_str(strings[i]).release().ptr());
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    Py_XDECREF(std::exchange(items[i], to_str(strings[i]).release().ptr()));
   return array;
 }
 
 bool is_map(nb::handle value) {
-  const bool is_list = PyList_Check(value.ptr()) && PyList_GET_SIZE(value.ptr()) > 0;
-  return PyDict_Check(is_list ? PyList_GET_ITEM(value.ptr(), 0) : value.ptr());
+  const bool is_list = PyList_Check(value.ptr()) && PyList_Size(value.ptr()) > 0;
+  return PyDict_Check(is_list ? PyList_GetItem(value.ptr(), 0) : value.ptr());
 }
 
 Map to_map(nb::handle value, const std::string& role) {

@@ -44,7 +44,8 @@ std::function<Result(Argument)> to_callback(nb::handle function) {
     Result result = {};
     with_gil([&] {
       const nb::object given = from_native(argument);
-      const nb::object returned = checked([&] { return PyObject_CallOneArg(held.get(), given.ptr()); });
+      const nb::object returned =
+          checked([&] { return PyObject_CallFunctionObjArgs(held.get(), given.ptr(), nullptr); });
       if constexpr (std::is_arithmetic_v<Result>) {
         result = nb::cast<Result>(returned);
       } else {
@@ -81,6 +82,8 @@ TrainerOptions to_trainer_options(const nb::dict& given) {
   return options;
 }
 
+std::pair<Samples, Samples> to_pair(nb::handle data) { return {to_samples(data[0]), to_samples(data[1])}; }
+
 FitOptions to_fit_options(const nb::dict& given) {
   FitOptions options;
   read_option(options.epochs, given["epochs"]);
@@ -92,18 +95,47 @@ FitOptions to_fit_options(const nb::dict& given) {
   options.on_step = to_callback<bool, double>(given["on_step"]);
   options.on_epoch = to_callback<bool, const Metrics&>(given["on_epoch"]);
   const nb::object validation = given["validation"];
-  if (PyTuple_Check(validation.ptr())) {
-    options.validation = std::pair(to_samples(validation[0]), to_samples(validation[1]));
-  } else {
+  if (PyFloat_Check(validation.ptr())) {
     options.validation = nb::cast<double>(validation);
+  } else if (PyTuple_Check(validation.ptr())) {
+    options.validation = to_pair(validation);
+  } else {
+    options.validation = to_data_source(validation);
   }
   return options;
 }
 
-nb::list fit(const Trainer& trainer, nb::handle x, nb::handle y, const nb::dict& given) {
+// `data` is a tuple of samples and targets, or else a source. `call` takes those two, or that one.
+template <class Call>
+auto released_with_data(nb::handle data, const Call& call) {
+  if (PyTuple_Check(data.ptr()))
+    return released([&, pair = to_pair(data)] { return call(pair.first, pair.second); });
+  return released([&, source = to_data_source(data)] { return call(source); });
+}
+
+nb::object evaluate(const Trainer& trainer, nb::handle data) {
+  return from_native(
+      released_with_data(data, [&](const auto&... parts) { return trainer.evaluate(parts...); }));
+}
+
+void export_model(const Trainer& trainer, const std::filesystem::path& path, nb::handle classes,
+                  nb::handle images) {
+  DataDescription description = {.images = to_image_options(images)};
+  for (const nb::handle name : classes) description.classes.push_back(to_bytes(name));
+  released([&] { trainer.export_model(path, description); });
+}
+
+nb::list class_names(const Trainer& trainer) {
+  const DataDescription description = released([&] { return trainer.description(); });
+  nb::list names;
+  for (const std::string& name : description.classes) names.append(to_str(name));
+  return names;
+}
+
+nb::list fit(const Trainer& trainer, nb::handle data, const nb::dict& given) {
   const FitOptions options = to_fit_options(given);
   const History epochs =
-      released([&, x = to_samples(x), y = to_samples(y)] { return trainer.fit(x, y, options); });
+      released_with_data(data, [&](const auto&... parts) { return trainer.fit(parts..., options); });
   nb::list history;
   for (const Metrics& metrics : epochs) history.append(from_native(metrics));
   return history;
@@ -148,14 +180,15 @@ void bind_trainers(nb::module_& module) {
              return from_summary(released([&] { return trainer.compile(shapes); }));
            })
       .def("step", call_with_samples<&Trainer::step>)
-      .def("evaluate", call_with_samples<&Trainer::evaluate>)
+      .def("evaluate", evaluate)
       .def("gradients", call_with_samples<&Trainer::gradients>)
       .def("fit", fit)
       .def("weights",
            [](const Trainer& trainer) { return from_native(released([&] { return trainer.weights(); })); })
       .def("save", call_with_path<&Trainer::save>)
       .def("restore", call_with_path<&Trainer::restore>)
-      .def("export", call_with_path<&Trainer::export_model>)
+      .def("export", export_model)
+      .def("class_names", class_names)
       .def("as_function", &Trainer::as_function)
       .def("stats",
            [](const Trainer& trainer) { return from_stats(released([&] { return trainer.stats(); })); })

@@ -142,12 +142,9 @@ nb::object from_datum(const Datum& datum, bool writable) {
 }
 
 std::string to_bytes(nb::handle text) {
-  if (PyUnicode_Check(text.ptr()) && PyUnicode_IS_ASCII(text.ptr()))
-    return {static_cast<const char*>(PyUnicode_DATA(text.ptr())),
-            static_cast<size_t>(PyUnicode_GET_LENGTH(text.ptr()))};
   const nb::object bytes = nb::steal(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
   if (!bytes) throw nb::python_error();
-  return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
+  return contents_of_bytes(bytes);
 }
 
 }  // namespace hr::python

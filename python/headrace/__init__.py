@@ -3,6 +3,7 @@
 from importlib.metadata import version
 from pathlib import Path
 
+from headrace._base.sources import ImageFolder
 from headrace._base.tensors import DeviceTensor
 from headrace._core import devices
 from headrace._engine.model import Model, Summary, TensorSpec
@@ -48,6 +49,7 @@ __all__ = [
     "Graph",
     "GraphPp",
     "Header",
+    "ImageFolder",
     "InputError",
     "LanguageModel",
     "LoRA",

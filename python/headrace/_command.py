@@ -7,6 +7,7 @@ import json
 import math
 import signal
 import sys
+import sysconfig
 from pathlib import Path
 from traceback import walk_tb
 from types import ModuleType
@@ -66,9 +67,18 @@ def to_json(value: Any) -> str:
     return json.dumps(_to_json_types(value), default=str)
 
 
+def _is_users(file: str) -> bool:
+    libraries = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    return not file.startswith(tuple(libraries))
+
+
 def locate_error(error: BaseException) -> str:
-    places = [f"{frame.f_code.co_filename}:{line}" for frame, line in walk_tb(error.__traceback__)]
-    return places[-1] if places else ""
+    """The innermost line of the user's own code that it passed, or else of any but Headrace's."""
+    places = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+    package = str(Path(__file__).parent)
+    places = [(file, line) for file, line in places if not file.startswith(("<", package))]
+    places = [(file, line) for file, line in places if _is_users(file)] or places
+    return "{}:{}".format(*places[-1]) if places else ""
 
 
 def main() -> int:

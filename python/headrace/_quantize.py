@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from headrace import _core
 from headrace._base.checks import file_path, optional, real_number, whole_number
 from headrace._base.samples import to_samples
+from headrace._base.sources import Source, is_list_of_batches, to_source
 from headrace._engine.model import ModelSource
 from headrace._engine.opening import graph_or_path
 from headrace.errors import InputError
@@ -85,12 +85,13 @@ def _to_arrays(data: Any) -> dict[str, Any] | list[Any] | None:
     if data is None:
         return None
     is_list = isinstance(data, list | tuple)
-    if isinstance(data, Iterator) or (is_list and any(isinstance(row, Mapping) for row in data)):
-        raise InputError(
-            "join the samples into one array for each input, such as by np.concatenate"
-        )
     has_arrays = is_list and all(getattr(item, "ndim", 0) > 0 for item in data)
     return to_samples(data, len(data) if has_arrays else 1)
+
+
+def _to_source(data: Any) -> Source | None:
+    is_list_of_samples = isinstance(data, list | tuple) and not is_list_of_batches(data)
+    return None if is_list_of_samples else to_source(data)
 
 
 def quantize(
@@ -106,16 +107,20 @@ def quantize(
 ) -> QuantizeReport:
     """Writes a quantised ONNX file, and measures it on samples that calibration did not see.
 
-    `data` is typical inputs and `labels` the right answers, both as for `Trainer.fit`. The mode
-    "static" needs data, and only "weights" takes 4 bits. By default the model and the data decide.
+    `data` is typical inputs and `labels` the right answers, both as for `Trainer.fit`. A folder
+    or batches bring their own labels, or none. The mode "static" needs data, and only "weights"
+    takes 4 bits. By default the model and the data decide.
+
     `max_drop` is the share of the accuracy that may be lost, or without labels of the agreement
     with the source. Layers keep more precision until the result is close enough; if none can stay
     quantised, this raises `ModelError` and writes nothing.
     """
     if mode is not None and not isinstance(mode, str):
         raise InputError(f"the mode is {mode!r}, but must be 'static', 'dynamic' or 'weights'")
+    data_source = _to_source(data)
     options = {
-        "data": _to_arrays(data),
+        "source": data_source,
+        "data": _to_arrays(data) if data_source is None else None,
         "mode": mode,
         "bits": whole_number("bits", bits, -64, 64),
         "labels": _to_arrays(labels),

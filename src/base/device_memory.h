@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string_view>
 
@@ -16,6 +17,8 @@ class DeviceMemory {
   /// Either side may be on the host. It returns when the copy is done.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
   virtual void clear(void* memory, size_t bytes) = 0;
+  /// Calls `action` with this device as the thread's current one, as other libraries see it.
+  virtual void while_current(const std::function<void()>& action) = 0;
 
   /// In all of these, null stands for the host.
   static DeviceMemory* of(const Tensor& tensor) { return tensor.device_; }

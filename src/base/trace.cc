@@ -1,4 +1,5 @@
 #include "base/trace.h"
+#include "base/thread_id.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -108,7 +109,7 @@ Buffer* buffer_of_this_thread(State& state) {
   if (switches == 0 || state.full_at != 0) return nullptr;
   char name[16] = {};
   pthread_getname_np(pthread_self(), name, sizeof(name));
-  holder.buffer.reset(new Buffer{state.recording, Lane{gettid(), name}});
+  holder.buffer.reset(new Buffer{state.recording, Lane{this_thread_id(), name}});
   state.buffers.push_back(holder.buffer);
   return holder.buffer.get();
 }

@@ -21,8 +21,6 @@ struct TrainingArguments {
   // The data.
   std::vector<std::string> targets;
   std::vector<std::string> target_columns;
-  std::vector<double> mean;
-  std::vector<double> deviation;
   double validation = 0;
   bool no_shuffle = false;
   bool drop_last = false;
@@ -96,6 +94,9 @@ struct Arguments {
 
   // For one or two subcommands each.
   std::string read_as;
+  ImageOptions images;
+  std::string labels;
+  std::optional<int> top;
   bool plan = false;
   bool dot = false;
   int runs = 0;

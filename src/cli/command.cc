@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <span>
 
 #include "base/fail.h"
 #include "base/file.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/overwrites.h"
+#include "cli/result_printer.h"
 
 namespace hr::cli {
 namespace {
@@ -48,17 +50,34 @@ int dispatch_profile(const CLI::App& command, const Arguments& arguments, const 
 int dispatch_run_or_inspect(const CLI::App& command, const Arguments& arguments, const Host& host) {
   const bool is_run = command.get_name() == "run";
   if (is_pipeline_name(arguments.file)) {
-    refuse_options(command, {"--output", "--plan", "--dim", "--shape"}, kOnlyForModels);
+    refuse_options(command,
+                   {"--output", "--plan", "--dim", "--shape", "--mean", "--std", "--labels", "--top"},
+                   kOnlyForModels);
     if (arguments.dot) refuse_options(command, {"--json"}, "does not go with --dot");
     return is_run ? run_flow(arguments, host) : inspect_flow(arguments, host);
   }
-  refuse_options(command, {"--as", "--dot"}, kOnlyForPipelines);
-  if (is_run) return run_model(arguments);
+  refuse_options(command, {"--dot"}, kOnlyForPipelines);
+  if (is_run && names_samples(arguments)) return run_on_samples(arguments);
+  if (is_run) {
+    refuse_options(command, {"--dim", "--shape", "--mean", "--std", "--labels", "--top"},
+                   "is for images and JSON lines");
+    return run_model(arguments);
+  }
   if (!arguments.plan) {
     refuse_options(command, {"--dim", "--shape"}, "needs --plan");
     refuse_placement_options(command, "needs --plan");
   }
   return inspect_model(arguments);
+}
+
+// CLI11 would only say that a subcommand is required.
+void refuse_unknown_subcommand(const CLI::App& app, std::span<const std::string> words) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands(/*filter=*/{})) names.push_back(command->get_name());
+  if (names.empty() || words.empty() || words[0].starts_with('-')) return;
+  if (std::ranges::count(names, words[0]) == 0)
+    fail<UsageError>("there is no subcommand ", quote(words[0]), suggest(words[0], names));
+  refuse_unknown_subcommand(*app.get_subcommand(words[0]), words.subspan(1));
 }
 
 int dispatch(const CLI::App& command, const Arguments& arguments, const Host& host) {
@@ -102,11 +121,6 @@ bool has_extension(const std::string& path, std::string_view extension) {
          strncasecmp(&path[path.size() - extension.size()], extension.data(), extension.size()) == 0;
 }
 
-bool is_image_name(const std::string& path) {
-  constexpr std::string_view kExtensions[] = {".png", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm"};
-  return std::ranges::any_of(kExtensions, [&](std::string_view one) { return has_extension(path, one); });
-}
-
 bool is_pipeline_name(const std::string& path) { return has_extension(path, ".json"); }
 
 int run_command(std::vector<std::string> arguments, const Host& host) {
@@ -117,12 +131,20 @@ int run_command(std::vector<std::string> arguments, const Host& host) {
   Arguments parsed;
   define_options(app, parsed);
   try {
+    refuse_unknown_subcommand(app, arguments);
+    if (arguments.empty()) {
+      print_note("headrace: give a subcommand\n\n" + app.help());
+      return kWrongUsageStatus;
+    }
     // CLI11 takes them from the back.
     std::ranges::reverse(arguments);
     app.parse(arguments);
     return dispatch(*app.get_subcommands()[0], parsed, host);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsageStatus;
+  } catch (const NodeError& error) {
+    print_note(join("headrace: ", error.what(), printable(place_of_failure(error, host)), "\n"));
+    return kFailureStatus;
   } catch (const std::exception& error) {
     print_note(join("headrace: ", error.what(), "\n"));
     return dynamic_cast<const UsageError*>(&error) != nullptr ? kWrongUsageStatus : kFailureStatus;

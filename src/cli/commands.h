@@ -19,6 +19,9 @@ class UsageError : public Error {
 };
 
 int run_model(const Arguments& arguments);
+/// Whether `run` is given images or lines of JSON, each of which makes a run of the model.
+bool names_samples(const Arguments& arguments);
+int run_on_samples(const Arguments& arguments);
 /// `profile` runs a pipeline or times a model without printing, since it has findings of its own to print.
 int run_flow(const Arguments& arguments, const Host& host, bool prints_results = true);
 int inspect_model(const Arguments& arguments);
@@ -47,7 +50,6 @@ std::string mebibytes_text(int64_t bytes);
 
 /// In any mix of upper and lower case.
 bool has_extension(const std::string& path, std::string_view extension);
-bool is_image_name(const std::string& path);
 bool is_pipeline_name(const std::string& path);
 
 }  // namespace hr::cli

@@ -43,11 +43,20 @@ static std::string checked_text(std::string_view text) {
   return std::string(text);
 }
 
-MessageSource::MessageSource(const Arguments& arguments, std::vector<std::string> input_names)
-    : paths_(arguments.inputs), input_names_(std::move(input_names)), read_as_(arguments.read_as) {
+bool is_json_lines_name(const std::string& path) {
+  return has_extension(path, ".jsonl") || has_extension(path, ".ndjson");
+}
+
+void check_readable(const std::string& path) {
+  if (access(path.c_str(), R_OK) != 0) fail_on_file("open", path);
+}
+
+MessageSource::MessageSource(std::vector<std::string> paths, std::string read_as,
+                             std::vector<std::string> input_names)
+    : paths_(std::move(paths)), input_names_(std::move(input_names)), read_as_(std::move(read_as)) {
   if (paths_.empty()) paths_ = {"-"};
   for (const std::string& path : paths_) {
-    if (path != "-" && access(path.c_str(), R_OK) != 0) fail_on_file("open", path);
+    if (path != "-") check_readable(path);
     if (input_names_.size() > 1 && format_of(path) != "arrays" && format_of(path) != "json") {
       fail<InputError>(name_of_source(path), ": the pipeline has inputs ", quote_all(input_names_),
                        ", so it needs .npz files, or lines of JSON with --as json");
@@ -115,7 +124,7 @@ Messages MessageSource::from_file(const std::string& path) {
 std::string MessageSource::format_of(const std::string& path) const {
   if (!read_as_.empty()) return read_as_;
   if (has_extension(path, ".npy") || has_extension(path, ".npz")) return "arrays";
-  return has_extension(path, ".jsonl") || has_extension(path, ".ndjson") ? "json" : "lines";
+  return is_json_lines_name(path) ? "json" : "lines";
 }
 
 void MessageSource::deliver(const std::string& place, const Parser& parse, const Sink& sink) {
@@ -128,20 +137,28 @@ void MessageSource::deliver(const std::string& place, const Parser& parse, const
   }
   if (!values) return;
   ++messages_;
-  sink.on_message(std::move(*values));
+  sink.on_message(std::move(*values), place);
+}
+
+Messages MessageSource::from_line(const std::string& format, std::string_view line) const {
+  if (format == "json") return from_json(line);
+  if (format == "lines") return {checked_text(line)};
+  if (line.find('\0') != std::string_view::npos)
+    fail<UnreadableFile>("it has a NUL byte; put each path on a line, as find does without -print0");
+  return {std::string(line)};
 }
 
 void MessageSource::read_line_messages(const std::string& path, const Sink& sink) {
-  const bool is_json = format_of(path) == "json";
+  const std::string format = format_of(path);
   const std::string name = name_of_source(path);
   try {
     read_lines(path, is_stopped_, [&](int64_t number, std::string_view line) {
       bytes_read_ += line.size() + 1;
       if (number == 1) line = without_byte_order_mark(line);
       // Any file is taken for lines by default, and some lines of a binary one would pass for messages.
-      if (!is_json && number == 1) check_has_no_nul(line);
-      if (is_json && line.find_first_not_of(" \t") == std::string_view::npos) return;
-      const auto parse = [&] { return is_json ? from_json(line) : Messages{checked_text(line)}; };
+      if (format == "lines" && number == 1) check_has_no_nul(line);
+      if (format != "lines" && line.find_first_not_of(" \t") == std::string_view::npos) return;
+      const auto parse = [&] { return from_line(format, line); };
       deliver(join(name, ": line ", number), parse, sink);
     });
   } catch (const UnreadableFile& error) {
@@ -152,7 +169,8 @@ void MessageSource::read_line_messages(const std::string& path, const Sink& sink
 void MessageSource::read_all(const Sink& sink) {
   for (const std::string& path : paths_) {
     if (is_stopped_) return;
-    if (format_of(path) == "lines" || format_of(path) == "json") {
+    const std::string format = format_of(path);
+    if (format == "lines" || format == "json" || (format == "path" && path == "-")) {
       read_line_messages(path, sink);
     } else {
       const auto parse = [&] { return from_file(path); };

@@ -12,17 +12,22 @@
 
 namespace hr::cli {
 
-/// Reads a pipeline's messages from files or standard input.
+bool is_json_lines_name(const std::string& path);
+/// Throws FileError.
+void check_readable(const std::string& path);
+
+/// Reads messages from files or standard input.
 class MessageSource {
  public:
   struct Sink {
-    std::function<void(Messages values)> on_message;
+    /// `place` names the file and the line.
+    std::function<void(Messages values, const std::string& place)> on_message;
     /// For a line or a file that is no message. `problem` names the file and the line.
     std::function<void(const std::string& problem)> on_unreadable;
   };
 
-  /// Throws FileError at once if a file is missing.
-  MessageSource(const Arguments& arguments, std::vector<std::string> input_names);
+  /// `read_as` is a value of --as, or empty. Throws FileError at once if a file is missing.
+  MessageSource(std::vector<std::string> paths, std::string read_as, std::vector<std::string> input_names);
 
   /// Runs to the end, or until `stop`.
   void read_all(const Sink& sink);
@@ -38,6 +43,7 @@ class MessageSource {
   std::string format_of(const std::string& path) const;
   void deliver(const std::string& place, const Parser& parse, const Sink& sink);
   void read_line_messages(const std::string& path, const Sink& sink);
+  Messages from_line(const std::string& format, std::string_view line) const;
   Messages from_file(const std::string& path);
   Messages from_json(std::string_view line) const;
   Messages from_arrays(const std::string& path) const;

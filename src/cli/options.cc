@@ -25,8 +25,8 @@ void add_sizes(CLI::App& command, Arguments& arguments) {
 void add_read_as(CLI::App& command, Arguments& arguments) {
   command
       .add_option("--as", arguments.read_as,
-                  "What makes a pipeline's message: each line of text or of JSON, or each file's text, path "
-                  "or arrays")
+                  "What makes a message: each line of text or of JSON, or each file's text, path or arrays. "
+                  "A model takes json and path. With path, each line of standard input is one")
       ->check(CLI::IsMember({"lines", "json", "text", "path", "arrays"}));
 }
 
@@ -74,6 +74,21 @@ void add_model_options(CLI::App& command, Arguments& arguments) {
   add_engine_options(command, arguments);
 }
 
+// They need `images`, unless that is null.
+void add_normalisation(CLI::App& command, Arguments& arguments, CLI::Option* images) {
+  CLI::Option* mean =
+      add_value(command, "--mean", arguments.images.mean,
+                "Subtracted from pixels, which are from 0 to 1, such as 0.485,0.456,0.406. By "
+                "default, from the model's metadata");
+  CLI::Option* deviation =
+      add_value(command, "--std", arguments.images.deviation, "What they are then divided by");
+  deviation->check(CLI::PositiveNumber);
+  for (CLI::Option* option : {mean, deviation}) {
+    option->delimiter(',');
+    if (images != nullptr) option->needs(images);
+  }
+}
+
 // Gives the option for the inputs, which the others need.
 CLI::Option* add_data_options(CLI::App& command, Arguments& arguments) {
   TrainingArguments& training = arguments.training;
@@ -86,14 +101,7 @@ CLI::Option* add_data_options(CLI::App& command, Arguments& arguments) {
   add_value(command, "--target-column", training.target_columns,
             "A table's column, by its name or its number from 1. By default `label`, or the last")
       ->needs(inputs);
-  add_value(command, "--mean", training.mean,
-            "Subtracted from images, which are from 0 to 1, such as 0.485,0.456,0.406")
-      ->delimiter(',')
-      ->needs(inputs);
-  add_value(command, "--std", training.deviation, "What they are then divided by")
-      ->delimiter(',')
-      ->check(CLI::PositiveNumber)
-      ->needs(inputs);
+  add_normalisation(command, arguments, inputs);
   return inputs;
 }
 
@@ -120,7 +128,8 @@ void add_optimisation_options(CLI::App& train, TrainingArguments& training) {
 void add_fine_tuning_options(CLI::App& train, TrainingArguments& training) {
   add_value(train, "--trainable", training.trainable,
             "all, the last N operators with weights, or a name with * patterns");
-  add_value(train, "--classes", training.options.classes, "A new head with this many outputs");
+  add_value(train, "--classes", training.options.classes,
+            "A new last layer with this many outputs. By default, one for each class that the data names");
   CLI::Option* lora =
       add_value(train, "--lora", training.lora, "Matrix products to adapt, by name with * patterns");
   add_value(train, "--lora-rank", training.lora_rank, "By default, 8")->needs(lora);
@@ -228,14 +237,24 @@ void define_profile_command(CLI::App& app, Arguments& arguments) {
 
 void define_run_command(CLI::App& app, Arguments& arguments) {
   CLI::App& run =
-      *app.add_subcommand("run", "Run a model on arrays, or a pipeline over files or standard input");
+      *app.add_subcommand("run", "Run a model on images, JSON lines or arrays, or a pipeline over files");
   run.add_option("file", arguments.file, "A model, or a pipeline's .json file")->required();
-  run.add_option(
-      "inputs,-i,--input", arguments.inputs,
-      "For a model: x.npy, x.json, NAME=x.npy or all.npz. For a pipeline: files, or - for standard "
-      "input");
+  run.add_option("inputs,-i,--input", arguments.inputs,
+                 "For a model: images, folders of them and .jsonl files, or for one run x.npy, x.json, "
+                 "NAME=x.npy or all.npz. "
+                 "For a pipeline: files. - is standard input");
   run.add_option("-o,--output", arguments.output,
                  "Where a model's outputs go: a .npz file, or .npy for a single one");
+  add_value(run, "--labels", arguments.labels,
+            "The classes' names: one to a line, a JSON list or a config.json. By default, from the model's "
+            "metadata")
+      ->excludes("--output");
+  add_value(run, "--top", arguments.top,
+            "How many classes to print. By default, 5; 0 prints the outputs instead")
+      ->check(CLI::NonNegativeNumber)
+      ->excludes("--output");
+  add_normalisation(run, arguments, /*images=*/nullptr);
+  add_sizes(run, arguments);
   add_read_as(run, arguments);
   add_model_options(run, arguments);
   add_json_flag(run, arguments);

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/paths.h"
 #include "cli/values.h"
+#include "data/image_files.h"
 #include "formats/model_file.h"
 
 namespace hr::cli {
@@ -20,15 +21,12 @@ struct SourceFile {
   std::filesystem::path path;
 };
 
-// A folder of images has a folder for each class.
 void add_images(const std::filesystem::path& folder, std::vector<SourceFile>& sources) {
-  std::error_code error;
-  std::filesystem::recursive_directory_iterator entry(
-      folder, std::filesystem::directory_options::follow_directory_symlink, error);
-  for (; entry != std::filesystem::end(entry); entry.increment(error)) {
-    if (entry.depth() == 0) continue;
-    entry.disable_recursion_pending();
-    if (is_image_name(entry->path())) sources.push_back({"the image", entry->path()});
+  try {
+    for (const std::filesystem::path& image : data::find_images(folder).paths)
+      sources.push_back({"the image", image});
+  } catch (const Error&) {
+    // It is no folder of images. If it should be one, reading it will tell.
   }
 }
 
@@ -39,7 +37,9 @@ std::vector<SourceFile> sources_of(const Arguments& arguments) {
     for (const std::filesystem::path& part : parts_of_model(arguments.file))
       sources.push_back({"a part of the model", part});
   }
-  if (is_pipeline && arguments.inputs.empty()) sources.push_back({"the data", "/dev/stdin"});
+  if ((is_pipeline || !arguments.read_as.empty()) && arguments.inputs.empty())
+    sources.push_back({"the data", "/dev/stdin"});
+  if (!arguments.labels.empty()) sources.push_back({"--labels", arguments.labels});
   for (const std::vector<std::string>* list : {&arguments.inputs, &arguments.training.targets}) {
     for (const std::string& argument : *list) {
       const std::string path = argument == "-" ? "/dev/stdin" : split_name(argument).path;

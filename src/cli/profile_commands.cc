@@ -15,25 +15,77 @@ namespace {
 
 std::string time_or_dash(const Json& time) { return time.is_null() ? "-" : profile::readable_time(time); }
 
-std::string describe_change(const Json& before, const Json& after) {
-  if (before.is_null()) return "new";
-  if (after.is_null()) return "gone";
-  return fmt::format("{:+.0f}%", 100 * (after.get<double>() / before.get<double>() - 1));
+// In words, since a percentage does not say which way is better.
+std::string describe_change(const Json& before, const Json& after, std::string_view if_less = "faster",
+                            std::string_view if_more = "slower") {
+  constexpr double kNoise = 1.02;
+  if (before.is_null() || after.is_null()) return before.is_null() ? "new" : "gone";
+  const auto [least, most] = std::minmax({before.get<double>(), after.get<double>()});
+  if (most <= kNoise * least) return "the same";
+  if (least <= 0) return "-";
+  return fmt::format("{:.2f}x {}", most / least, after < before ? if_less : if_more);
 }
 
-void print_changes(const char* title, const Json& rows) {
-  constexpr size_t kMaxRows = 12;
+void print_row(std::string_view before, std::string_view after, std::string_view change,
+               std::string_view name) {
+  print(fmt::format("{:>10} {:>10} {:>15}  {}\n", before, after, change, printable(name)));
+}
+
+std::string rate_or_dash(const Json& rate) {
+  if (rate.is_null()) return "-";
+  return fmt::format("{:.{}f}", rate.get<double>(), rate < 100 ? 2 : 0);
+}
+
+void print_totals(const Json& changes) {
+  const Json& before = changes["before"];
+  const Json& after = changes["after"];
+  const std::string items = changes["item"].get<std::string>() + "s";
+  const auto print_time = [&](const char* key, const char* name) {
+    const std::string change = describe_change(before[key], after[key], "shorter", "longer");
+    print_row(time_or_dash(before[key]), time_or_dash(after[key]), change, name);
+  };
+  print_row("before", "after", "", "in all");
+  print_row(rate_or_dash(before["per_second"]), rate_or_dash(after["per_second"]),
+            describe_change(before["per_second"], after["per_second"], "slower", "faster"),
+            items + " a second");
+  print_row(fmt::format("{:.0f}", before["items"].get<double>()),
+            fmt::format("{:.0f}", after["items"].get<double>()), "", items);
+  print_time("duration_us", "time of the whole profile");
+  if (before["kernels_us"] > 0 || after["kernels_us"] > 0)
+    print_time("kernels_us", "time in kernels, without warm-up");
+}
+
+void print_changes(const std::string& title, const Json& rows, std::string_view if_less = "faster",
+                   std::string_view if_more = "slower") {
+  constexpr size_t kMaxRows = 10;
   if (rows.empty()) return;
-  print(fmt::format("{:>10} {:>10} {:>8}  {}\n", "before", "after", "change", title));
+  print("\n");
+  print_row("before", "after", "", title);
   for (size_t i = 0; i < std::min(rows.size(), kMaxRows); ++i) {
     const Json& before = rows[i]["before_us"];
     const Json& after = rows[i]["after_us"];
-    print(fmt::format("{:>10} {:>10} {:>8}  {}\n", time_or_dash(before), time_or_dash(after),
-                      describe_change(before, after), printable(rows[i]["name"].get<std::string>())));
+    print_row(time_or_dash(before), time_or_dash(after), describe_change(before, after, if_less, if_more),
+              rows[i]["name"].get<std::string>());
   }
   if (rows.size() > kMaxRows)
     print(join("and ", rows.size() - kMaxRows, " smaller changes, which --json lists\n"));
-  print("\n");
+}
+
+void print_comparison(const Json& changes) {
+  const std::string item = changes["item"];
+  print_totals(changes);
+  print_changes(join("time for each ", item, " in node"), changes["nodes_per_item"]);
+  print_changes(join("time for each ", item, " in kernel"), changes["kernels_per_item"]);
+  Json latencies = Json::array();
+  for (const Json& row : changes["latencies"]) {
+    const std::string name = row["name"];
+    if (item == "run" ? name.starts_with("run") : name.ends_with("from feed to fetch"))
+      latencies.push_back(row);
+  }
+  print_changes("median latency of", latencies, "shorter", "longer");
+  if (item == "message")
+    print(
+        "\nLatency includes waits in queues, so larger batches can raise it while they raise throughput.\n");
 }
 
 // Also checks --options.
@@ -66,8 +118,7 @@ int compare_profiles(const Arguments& arguments) {
   if (arguments.json) {
     print_json(changes);
   } else {
-    print_changes("median of", changes["latencies"]);
-    print_changes("mean of kernel", changes["operators"]);
+    print_comparison(changes);
   }
   return 0;
 }

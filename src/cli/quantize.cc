@@ -3,22 +3,29 @@
 
 #include "base/fail.h"
 #include "base/paths.h"
+#include "cli/image_options.h"
 #include "cli/overwrites.h"
 #include "cli/training_data.h"
+#include "data/classes.h"
+#include "data/description.h"
 #include "formats/model_file.h"
 
 namespace hr::cli {
 namespace {
 
-// Names are numbered in alphabetical order, which is the model's only if they are all there.
-bool has_usable_labels(const TrainingData& data, const TensorSpec& output) {
-  if (data.y.empty() || data.classes.empty()) return !data.y.empty();
-  const std::optional<int64_t> scores =
-      output.shape && !output.shape->empty() ? output.shape->back().size : std::nullopt;
-  if (!scores || std::ssize(data.classes) == std::max<int64_t>(*scores, 2)) return true;
-  print_note(join("the data has ", data.classes.size(), " classes and the model ", *scores,
-                  ", so its labels are left out\n"));
-  return false;
+// Nothing if the data names classes that are not the model's.
+std::optional<Samples> labels_of(const TrainingData& data, const GraphDef& model) {
+  if (data.y.empty()) return std::nullopt;
+  if (data.classes.empty()) return data.y;
+  const std::vector<std::string> known = data::description_of(model).classes;
+  try {
+    const std::vector<int64_t> numbers =
+        data::numbers_for_measuring(data.classes, known, data::scores_of(model));
+    return data::renumbered(data.y.begin()->second, numbers);
+  } catch (const InputError& error) {
+    print_note(join(error.what(), ", so its labels are left out\n"));
+    return std::nullopt;
+  }
 }
 
 void add_data(const Arguments& arguments, QuantizeOptions& options) {
@@ -26,11 +33,16 @@ void add_data(const Arguments& arguments, QuantizeOptions& options) {
   const GraphDef model = read_model(arguments.file, /*signature=*/"");
   if (model.inputs.empty() || model.outputs.empty())
     fail<InputError>("the model has no inputs or no outputs, so it takes no data");
+  if (const auto folder = image_folder_of(arguments, model.inputs, data::description_of(model).images)) {
+    note_unknown_normalisation(folder->options, model.inputs[0]);
+    options.data_source = *folder;
+    return;
+  }
   const TrainingData data =
       read_training_data(arguments, {model.inputs, model.outputs, DataUse::kQuantising});
   options.data = data.x;
   options.prepare = data.prepare;
-  if (has_usable_labels(data, model.outputs[0])) options.labels = data.y;
+  options.labels = labels_of(data, model);
 }
 
 Json json_of(const QuantizeReport& report, const std::string& output, const std::string& page) {

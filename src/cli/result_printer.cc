@@ -38,6 +38,11 @@ std::string as_columns(const Json& result) {
 
 }  // namespace
 
+std::string place_of_failure(const NodeError& error, const Host& host) {
+  const std::string place = host.locate_error ? host.locate_error(error.cause()) : "";
+  return place.empty() ? "" : join(" (at ", place, ")");
+}
+
 ResultPrinter::ResultPrinter(const Host& host, bool as_json, bool prints_results)
     : host_(host),
       as_json_(as_json),
@@ -76,6 +81,7 @@ void ResultPrinter::add(const Result& result, std::optional<double> expected_mes
   if (prints_results_ && !result.error && !result.skipped) {
     for (const Message& value : result.values()) values.push_back(value_json(value, host_));
   }
+  const std::string place = result.error ? place_of_failure(*result.error, host_) : "";
   const std::lock_guard lock(mutex_);
   print_unreadable_up_to(result.id - 1);
   Json line = {{"id", printed_id(result.id)}};
@@ -84,7 +90,7 @@ void ResultPrinter::add(const Result& result, std::optional<double> expected_mes
   }
   if (!result.path.empty()) line["path"] = result.path;
   if (const std::optional<NodeError>& error = result.error)
-    line["error"] = NodeError(error->node(), printed_id(error->id()), error->cause()).what();
+    line["error"] = NodeError(error->node(), printed_id(error->id()), error->cause()).what() + place;
   if (result.skipped) line["skipped"] = true;
   if (!values.empty()) line["values"] = std::move(values);
   print_line(line);

@@ -12,6 +12,9 @@
 
 namespace hr::cli {
 
+/// Such as " (at stages.py:12)", or nothing if the host's code did not raise it.
+std::string place_of_failure(const NodeError& error, const Host& host);
+
 /// Prints a line for each of a pipeline's results, and for each message that could not be read. Those never
 /// enter the flow but keep their places, so the ids that are printed count them. Thread-safe.
 class ResultPrinter {

@@ -13,7 +13,7 @@ static void feed_all(FlowGraph& graph, MessageSource& source, ResultPrinter& pri
   int64_t fed = 0;
   try {
     source.read_all(
-        {.on_message = [&](Messages values) { fed = graph.feed(std::move(values)); },
+        {.on_message = [&](Messages values, const std::string&) { fed = graph.feed(std::move(values)); },
          .on_unreadable = [&](const std::string& problem) { printer.add_unreadable(fed, problem); }});
   } catch (const std::exception&) {
     graph.close();
@@ -24,7 +24,7 @@ static void feed_all(FlowGraph& graph, MessageSource& source, ResultPrinter& pri
 
 int run_flow(const Arguments& arguments, const Host& host, bool prints_results) {
   FlowGraph graph = FlowGraph::load(arguments.file, host.load_python, arguments.cache_dir, arguments.key);
-  MessageSource source(arguments, flow::layout_of(graph).inputs);
+  MessageSource source(arguments.inputs, arguments.read_as, flow::layout_of(graph).inputs);
   graph.start();
   ResultPrinter printer(host, arguments.json, prints_results);
   // On a thread of its own, so that results appear while a pipe is silent.

@@ -163,15 +163,6 @@ class DataFileReader {
 
 TrainingData read_training_data(const Arguments& arguments, const DataTaker& model) {
   const TrainingArguments& training = arguments.training;
-  std::error_code ignored;
-  if (std::filesystem::is_directory(arguments.inputs[0], ignored)) {
-    if (arguments.inputs.size() > 1 || !training.targets.empty() || !training.target_columns.empty())
-      fail<UsageError>("a folder of images is all the data, and its folders are the targets");
-    return read_image_folder(arguments.inputs[0], arguments, model);
-  }
-  const bool has_image_options = !training.mean.empty() || !training.deviation.empty() ||
-                                 !arguments.shapes.empty() || !arguments.dims.empty();
-  if (has_image_options) fail<UsageError>("--mean, --std, --shape and --dim are for a folder of images");
   DataFileReader reader(training, model);
   for (const std::string& path : arguments.inputs) reader.read(path, DataRole::kInput);
   for (const std::string& path : training.targets) reader.read(path, DataRole::kTarget);

@@ -1,7 +1,6 @@
 // Reading the data that `headrace train` and `headrace quantize` are given.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -29,13 +28,8 @@ struct TrainingData {
   decltype(FitOptions::prepare) prepare;
 };
 
-/// From arrays, tables, raw files or a folder of images. Throws InputError, with the file and the line.
+/// From arrays, tables or raw files. Throws InputError, with the file and the line.
 /// For quantising, a large .npy file stays mapped.
 TrainingData read_training_data(const Arguments& arguments, const DataTaker& model);
-
-/// Each folder in it is a class. For training, the images stay bytes until their batch is made. For
-/// quantising they are read only then, and may also lie in the folder itself.
-TrainingData read_image_folder(const std::filesystem::path& folder, const Arguments& arguments,
-                               const DataTaker& model);
 
 }  // namespace hr::cli

@@ -26,6 +26,7 @@ class Device final : public DeviceMemory {
   std::shared_ptr<void> allocate(size_t bytes) override { return driver_.allocate(bytes); }
   void copy(void* to, const void* from, size_t bytes) override;
   void clear(void* memory, size_t bytes) override;
+  void while_current(const std::function<void()>& action) override { driver_.while_current(action); }
   Driver& driver() const { return driver_; }
 
   struct Function {
@@ -36,7 +37,7 @@ class Device final : public DeviceMemory {
   /// machine code.
   std::vector<const Function*> functions_for(std::span<const KernelLaunch* const> kernels,
                                              std::span<const std::string> binaries);
-  /// The one with this number, or else the fastest. Null if the library has none.
+  /// The one with this number, or else the fastest. Null if the library has none. Throws TuningError.
   std::shared_ptr<const Algorithm> algorithm_for(const Problem& problem,
                                                  int32_t number = Driver::kEveryAlgorithm);
 

@@ -51,7 +51,8 @@ class Queue {
   virtual std::vector<int64_t> take_event_times() = 0;
 };
 
-/// result = relu(a b + bias + residual) in float32, on a batch of row-major matrices.
+/// result = a b + bias + residual in float32, on a batch of row-major matrices. It has no ReLU, because
+/// cuBLAS does not promise that its own passes a NaN on.
 struct Gemm {
   int64_t batch = 0;
   int64_t rows = 0;
@@ -61,7 +62,6 @@ struct Gemm {
   bool has_bf16_factors = false;
   bool bias = false;
   bool residual = false;
-  bool relu = false;
   /// Whether a is stored as [depth, rows].
   bool is_a_transposed = false;
   auto operator<=>(const Gemm&) const = default;
@@ -122,7 +122,10 @@ class Driver {
   virtual Handle allocate_mapped(size_t bytes) = 0;
   virtual std::unique_ptr<Queue> make_queue() = 0;
 
-  /// From source text to machine code.
+  /// Calls `action` with this GPU as the thread's current one.
+  virtual void while_current(const std::function<void()>& action) = 0;
+
+  /// From source text to what `load` takes.
   virtual std::string compile(const std::string& source) = 0;
   virtual Handle load(const std::string& binary, const std::string& name) = 0;
   /// The most promising first, or only the one with this number.
@@ -134,7 +137,7 @@ class Driver {
 
 /// What the module exports as `hr_cuda_module`.
 struct Module {
-  static constexpr int kVersion = 2;
+  static constexpr int kVersion = 3;
   int version;
   /// Above 0, or else it throws what is missing.
   int (*count_gpus)();

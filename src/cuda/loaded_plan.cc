@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/log.h"
 #include "cuda/runner.h"
+#include "cuda/tuning.h"
 #include "headrace/interrupt.h"
 
 namespace hr::cuda {
@@ -53,7 +55,6 @@ void LoadedPlan::load_functions(std::vector<std::string>& binaries) {
       uses.emplace_back(&action, found->second);
     }
   }
-  // A library may have dropped an algorithm since they were stored.
   if (binaries.size() != distinct.size()) binaries.clear();
   const std::vector<const Device::Function*> functions = device_.functions_for(distinct, binaries);
   for (const auto& [action, number] : uses) {
@@ -64,18 +65,28 @@ void LoadedPlan::load_functions(std::vector<std::string>& binaries) {
   for (size_t i = binaries.size(); i < functions.size(); ++i) binaries.push_back(functions[i]->binary);
 }
 
-// `number` is the stored choice, if there is one, and becomes the new one.
-void LoadedPlan::choose_algorithm(Action& action, const Request& request, int32_t& number) {
+// `stored` is an earlier choice, or kEveryAlgorithm. Gives what to store now.
+int32_t LoadedPlan::choose_algorithm(Action& action, const Request& request, int32_t stored,
+                                     const std::string& label) {
   constexpr int32_t kNoAlgorithm = -2;
   const auto& call = std::get<LibraryCall>(action.work);
-  if (number != kNoAlgorithm) action.algorithm = device_.algorithm_for(call.problem, number);
-  if (action.algorithm) {
-    number = action.algorithm->number;
-    workspace_bytes_ = std::max(workspace_bytes_, action.algorithm->workspace_bytes);
-  } else {
-    number = kNoAlgorithm;
-    action.work = fallback_kernel(request, call);
+  int32_t chosen = kNoAlgorithm;
+  try {
+    if (stored != kNoAlgorithm) action.algorithm = device_.algorithm_for(call.problem, stored);
+    if (!action.algorithm)
+      log(LogLevel::kInfo, label + " runs on a plain kernel, since NVIDIA's libraries offer none");
+  } catch (const TuningError& error) {
+    log(LogLevel::kWarning,
+        join(label, " runs on a slow kernel until the model is loaded again, since all of NVIDIA's failed: ",
+             error.what()));
+    chosen = Driver::kEveryAlgorithm;
   }
+  if (!action.algorithm) {
+    action.work = fallback_kernel(request, call);
+    return chosen;
+  }
+  workspace_bytes_ = std::max(workspace_bytes_, action.algorithm->workspace_bytes);
+  return action.algorithm->number;
 }
 
 void LoadedPlan::choose_algorithms(Plan& plan, const Labels& labels) {
@@ -87,7 +98,10 @@ void LoadedPlan::choose_algorithms(Plan& plan, const Labels& labels) {
       if (!std::holds_alternative<LibraryCall>(action.work)) continue;
       if (call_index == numbers.size()) numbers.push_back(Driver::kEveryAlgorithm);
       try {
-        choose_algorithm(action, {plan.program, node}, numbers[call_index]);
+        const int32_t chosen =
+            choose_algorithm(action, {plan.program, node}, numbers[call_index], labels(node.origin));
+        // With another choice, the plan may need other kernels than those that were stored.
+        if (std::exchange(numbers[call_index], chosen) != chosen) plan.device_code.binaries.clear();
       } catch (const Error&) {
         rethrow_at(labels(node.origin));
       }

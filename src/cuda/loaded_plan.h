@@ -43,7 +43,7 @@ class LoadedPlan final : public DevicePlan {
 
   void upload_constants(const Plan& plan, const ir::Node& node, Uploads& uploads);
   void load_functions(std::vector<std::string>& binaries);
-  void choose_algorithm(Action& action, const Request& request, int32_t& number);
+  int32_t choose_algorithm(Action& action, const Request& request, int32_t stored, const std::string& label);
   void choose_algorithms(Plan& plan, const Labels& labels);
 
   Device& device_;

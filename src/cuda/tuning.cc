@@ -33,9 +33,15 @@ int64_t nanoseconds_of(const Algorithm& algorithm, const Algorithm::Operands& op
   const int64_t estimate =
       shortest_nanoseconds(queue, /*runs=*/1, [&] { algorithm.enqueue(queue, operands); });
   const int64_t repeats = std::min(kEnoughNanoseconds / std::max<int64_t>(estimate, 1) + 1, kMaxRepeats);
-  const Handle graph = queue.capture([&] {
-    for (int64_t i = 0; i < repeats; ++i) algorithm.enqueue(queue, operands);
-  });
+  Handle graph;
+  try {
+    graph = queue.capture([&] {
+      for (int64_t i = 0; i < repeats; ++i) algorithm.enqueue(queue, operands);
+    });
+  } catch (const Error&) {
+    // Another thread can spoil a capture, which says nothing against the algorithm.
+    return estimate;
+  }
   return shortest_nanoseconds(queue, /*runs=*/2, [&] { queue.replay(graph); }) / repeats;
 }
 
@@ -78,6 +84,7 @@ std::shared_ptr<const Algorithm> fastest_of(const Algorithms& algorithms, const 
   std::shared_ptr<const Algorithm> fastest;
   int64_t shortest = INT64_MAX;
   std::unique_ptr<Queue> queue;
+  std::string last_failure;
   for (const auto& algorithm : algorithms) {
     InterruptScope::poll();
     if (!queue) queue = driver.make_queue();
@@ -87,12 +94,14 @@ std::shared_ptr<const Algorithm> fastest_of(const Algorithms& algorithms, const 
         shortest = time;
         fastest = algorithm;
       }
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      last_failure = error.what();
       // The next one gets a fresh queue, since this may hold events or half of a capture.
       queue->wait();
       queue.reset();
     }
   }
+  if (!fastest) throw TuningError(last_failure);
   return fastest;
 }
 

@@ -1,10 +1,17 @@
 #pragma once
 
 #include "cuda/driver.h"
+#include "headrace/error.h"
 
 namespace hr::cuda {
 
-/// Times each on the GPU. Those that fail are passed over, so it may give null.
+/// Every algorithm failed. The cause may pass, so the outcome must not be stored.
+class TuningError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Times each on made-up data, and passes over those that fail. Throws TuningError if all do.
 std::shared_ptr<const Algorithm> fastest_of(const Algorithms& algorithms, const Problem& problem,
                                             Driver& driver);
 

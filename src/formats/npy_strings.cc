@@ -1,6 +1,6 @@
 #include "formats/npy_strings.h"
 
-#include <utf8cpp/utf8.h>
+#include <utf8.h>
 
 #include <algorithm>
 #include <cstring>

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -89,5 +90,14 @@ class ProtoReader {
   protozero::pbf_reader reader_;
   bool is_field_unread_ = false;
 };
+
+/// The value of a field that occurs once; the last one wins, as protobuf has it.
+inline std::optional<std::string_view> find_bytes(std::string_view message, uint32_t field) {
+  std::optional<std::string_view> found;
+  for (ProtoReader in(message); in.next();) {
+    if (in.field() == field) found = in.bytes();
+  }
+  return found;
+}
 
 }  // namespace hr

@@ -104,6 +104,9 @@ struct GraphDef {
   std::optional<WeightDef> flatbuffer;
 };
 
+/// The property that holds a DataDescription, as JSON.
+inline constexpr const char* kDataDescriptionKey = "headrace.data";
+
 /// The domain of Headrace's own operators, for what ONNX has none for.
 inline constexpr const char* kOwnDomain = "headrace";
 /// That of the standard's operators for classical machine learning.

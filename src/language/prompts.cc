@@ -1,6 +1,6 @@
 #include "language/prompts.h"
 
-#include <utf8cpp/utf8.h>
+#include <utf8.h>
 
 #include <algorithm>
 #include <functional>

@@ -1,4 +1,5 @@
 // The changes between the summaries of two profiles.
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <map>
@@ -63,6 +64,70 @@ size_t count_models(const Json& summary) {
   return names.size();
 }
 
+// The work that a profile has recorded: a pipeline's messages, or else a model's runs after warm-up.
+struct Work {
+  double items = 0;
+  double microseconds = 0;
+};
+
+// The first release stored no totals.
+double total_time_of(const Json& latency) {
+  return latency.value("total_us", latency.at("p50_us").get<double>() * latency.at("count").get<double>());
+}
+
+Work work_in(const Json& summary, bool counts_messages, bool has_flow_times) {
+  Work work;
+  for (const Json& row : summary.at("latencies")) {
+    const std::string name = row.at("name");
+    if (counts_messages ? !name.ends_with("message, from feed to fetch") : !name.starts_with("run of "))
+      continue;
+    work.items += row.at("count").get<double>();
+    work.microseconds += total_time_of(row);
+  }
+  if (!counts_messages) return work;
+  // Messages overlap, so their latencies do not add up.
+  work.microseconds = has_flow_times ? 0 : summary.at("duration_us").get<double>();
+  for (const Json& flow : summary.at("flows")) {
+    if (has_flow_times) work.microseconds = std::max(work.microseconds, flow.at("duration_us").get<double>());
+  }
+  return work;
+}
+
+double time_in_kernels(const Json& summary) {
+  double total = 0;
+  for (const Json& row : summary.at("operators")) total += row.at("total_us").get<double>();
+  return total;
+}
+
+// A node's or a kernel's time for each item of work. Unlike that of a call, it does not grow with the batch.
+Json time_per_item(const Json& summary, const Work& work,
+                   const std::function<std::string(const Json&)>& kernel_name) {
+  constexpr std::string_view kCall = "call of ";
+  std::map<std::string, double> nodes;
+  std::map<std::string, double> kernels;
+  for (const Json& row : summary.at("latencies")) {
+    std::string name = row.at("name");
+    if (const size_t at = name.find(kCall); at != std::string::npos)
+      nodes[name.erase(at, kCall.size())] += total_time_of(row);
+  }
+  for (const Json& row : summary.at("operators"))
+    kernels[kernel_name(row)] += row.at("total_us").get<double>();
+  const auto rows_of = [&](const std::map<std::string, double>& totals) {
+    Json rows = Json::array();
+    for (const auto& [name, total] : totals)
+      rows.push_back({{"name", name}, {"us", total / std::max(work.items, 1.0)}, {"calls", 1}});
+    return rows;
+  };
+  return {{"nodes", rows_of(nodes)}, {"kernels", rows_of(kernels)}};
+}
+
+Json totals_of(const Json& summary, const Work& work) {
+  return {{"items", work.items},
+          {"per_second", work.microseconds > 0 ? Json(1e6 * work.items / work.microseconds) : Json()},
+          {"duration_us", summary.at("duration_us").get<double>()},
+          {"kernels_us", time_in_kernels(summary)}};
+}
+
 Json compare_lists(const Json& before, const Json& after) {
   // A model's name often differs between two profiles, and matters only if there are several.
   const bool has_one_model = count_models(before) <= 1 && count_models(after) <= 1;
@@ -78,7 +143,29 @@ Json compare_lists(const Json& before, const Json& after) {
       .key = "latencies", .time_key = "p50_us", .calls_key = "count", .name_of = latency_name};
   const ComparedList operators = {
       .key = "operators", .time_key = "mean_us", .calls_key = "calls", .name_of = operator_name};
-  return {{"latencies", changes_in(latencies, before, after)},
+
+  const bool counts_messages = !before.at("flows").empty() && !after.at("flows").empty();
+  const auto has_flow_times = [](const Json& summary) {
+    return summary.at("flows").at(0).contains("duration_us");
+  };
+  const bool both_have_flow_times = counts_messages && has_flow_times(before) && has_flow_times(after);
+  const Work work_before = work_in(before, counts_messages, both_have_flow_times);
+  const Work work_after = work_in(after, counts_messages, both_have_flow_times);
+  const Json items_before = time_per_item(before, work_before, operator_name);
+  const Json items_after = time_per_item(after, work_after, operator_name);
+  const auto changes_per_item = [&](const char* key) {
+    const auto name_of = [](const Json& row) { return row.at("name").get<std::string>(); };
+    Json rows = changes_in({.key = key, .time_key = "us", .calls_key = "calls", .name_of = name_of},
+                           items_before, items_after);
+    for (Json& row : rows) row.erase("calls");
+    return rows;
+  };
+  return {{"item", counts_messages ? "message" : "run"},
+          {"before", totals_of(before, work_before)},
+          {"after", totals_of(after, work_after)},
+          {"nodes_per_item", changes_per_item("nodes")},
+          {"kernels_per_item", changes_per_item("kernels")},
+          {"latencies", changes_in(latencies, before, after)},
           {"operators", changes_in(operators, before, after)}};
 }
 

@@ -124,14 +124,42 @@ std::string describe_runs(const Analysis& analysis, const ModelProfile& model) {
   return text;
 }
 
+// From `"ids" [1, 8], "mask" [1, 8]`, each input with its shape.
+std::vector<std::string_view> inputs_in(std::string_view shapes) {
+  std::vector<std::string_view> inputs;
+  for (size_t end = shapes.find("], \""); end != std::string_view::npos; end = shapes.find("], \"")) {
+    inputs.push_back(shapes.substr(0, end + 1));
+    shapes.remove_prefix(end + 3);
+  }
+  inputs.push_back(shapes);
+  return inputs;
+}
+
+// A decoder has dozens of inputs, so one stands for them all.
+std::string contrast_shapes(std::string_view first, std::string_view last) {
+  const std::vector<std::string_view> before = inputs_in(first);
+  const std::vector<std::string_view> after = inputs_in(last);
+  std::vector<size_t> changed;
+  for (size_t i = 0; i < std::min(before.size(), after.size()); ++i) {
+    if (before[i] != after[i]) changed.push_back(i);
+  }
+  const size_t shown = changed.empty() ? 0 : changed[0];
+  const std::string others =
+      changed.size() > 1 ? join(", with ", count_of(changed.size() - 1, "more input"), " changing") : "";
+  return join("They include ", before[shown], " and ", after[shown], others, ".");
+}
+
 std::string describe_compiled_shapes(const Analysis& analysis, const ModelProfile& model) {
   std::map<std::string, int> counts;
   for (const Event* compile : model.compiles)
     ++counts[analysis.recording.about<std::string>(compile->subject)];
   const auto& [shapes, count] =
       *std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; });
-  if (count > 1) return join("The one for ", shapes, " was made ", count, " times.");
-  return join("They include ", counts.begin()->first, " and ", counts.rbegin()->first, ".");
+  if (count == 1) return contrast_shapes(counts.begin()->first, counts.rbegin()->first);
+  const std::vector<std::string_view> inputs = inputs_in(shapes);
+  const std::string others =
+      inputs.size() > 1 ? join(" and ", count_of(inputs.size() - 1, "more input")) : "";
+  return join("The one for ", inputs[0], others, " was made ", count, " times.");
 }
 
 void add_compile_findings(const Analysis& analysis, const ModelProfile& model, Sentences& found) {

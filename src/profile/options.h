@@ -1,4 +1,4 @@
-// What a profile records and writes. docs/profiling.md gives the JSON key behind each field.
+// What a profile records and writes. docs/reference/profiles.md gives the JSON key behind each field.
 #pragma once
 
 #include <cstdint>

@@ -33,7 +33,7 @@ void write_report(const Analysis& analysis, const Json& summary, const std::file
 
 /// `path` is a summary, or a folder whose newest one is meant. Throws FileError or InputError.
 Json read_summary(const std::filesystem::path& path);
-/// The changes in each latency and each operator's mean, the largest first.
+/// Each one's throughput and totals, and then lists of changes, with the largest first.
 Json compare(const Json& before, const Json& after);
 
 /// Such as "12 µs" or "3.4 ms".

@@ -15,6 +15,7 @@ void add_latency(Json& list, const std::string& name, const Durations& times) {
   if (times.count() == 0) return;
   list.push_back({{"name", name},
                   {"count", times.count()},
+                  {"total_us", microseconds(times.total())},
                   {"p50_us", times.percentile(50)},
                   {"p90_us", times.percentile(90)},
                   {"p99_us", times.percentile(99)},
@@ -58,10 +59,13 @@ Json flow_json(const FlowProfile& flow, const std::string& prefix, Json& latenci
                       {"reader", info.reader},
                       {"capacity", info.capacity},
                       {"high_water", flow.queues[i].high_water},
+                      {"mean_depth", share(flow.queues[i].waits.total(), flow.end - flow.start)},
                       {"p50_us", flow.queues[i].waits.percentile(50)}});
     add_latency(latencies, join(prefix, "wait for ", info.name), flow.queues[i].waits);
   }
-  return {{"nodes", nodes},
+  return {{"messages", flow.latencies.count()},
+          {"duration_us", microseconds(flow.end - flow.start)},
+          {"nodes", nodes},
           {"queues", queues},
           {"source_load", flow.source_load},
           {"reader_load", flow.reader_load}};

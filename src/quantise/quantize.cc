@@ -12,6 +12,7 @@
 #include "graph/graph_builder.h"
 #include "lower/driver/source.h"
 #include "quantise/data/made_up.h"
+#include "quantise/data/sources.h"
 #include "quantise/data/split.h"
 #include "quantise/files.h"
 #include "quantise/graph/batch_norms.h"
@@ -171,7 +172,8 @@ class Quantiser {
 };
 
 QuantizeReport quantise_into(const std::filesystem::path& output, GraphDef source, int64_t source_bytes,
-                             const QuantizeOptions& options) {
+                             const QuantizeOptions& given) {
+  const QuantizeOptions options = with_data_as_arrays(given, source);
   QuantizeReport report = {.source_bytes = source_bytes};
   const GraphDef result = with_output_shapes(Quantiser(std::move(source), options).run(report));
   write_onnx(result, output, /*external_data=*/false);

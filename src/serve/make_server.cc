@@ -15,7 +15,8 @@ std::unique_ptr<Server> make_server(const std::vector<Entry>& entries, const Set
   void* library = dlopen(sibling_library("libheadrace_serve.so").c_str(), RTLD_NOW | RTLD_LOCAL);
   void* function = library != nullptr ? dlsym(library, "hr_make_server") : nullptr;
   if (function == nullptr)
-    fail<Error>("Headrace's server cannot be loaded: ", printable(dlerror()), "; install Headrace again");
+    fail<Error>("Headrace's server cannot be loaded: ", printable(dlerror()),
+                "; install all of Headrace, with `pip install .` or `make build`");
   return std::unique_ptr<Server>(
       reinterpret_cast<decltype(&hr_make_server)>(function)(entries, settings, host));
 }

@@ -1,6 +1,6 @@
 #include "text/byte_pairs.h"
 
-#include <utf8cpp/utf8.h>
+#include <utf8.h>
 
 #include <charconv>
 #include <iterator>

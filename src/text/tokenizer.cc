@@ -1,6 +1,6 @@
 #include "text/tokenizer.h"
 
-#include <utf8cpp/utf8.h>
+#include <utf8.h>
 #include <utf8proc.h>
 
 #include <algorithm>

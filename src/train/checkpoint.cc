@@ -10,6 +10,7 @@
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/hash.h"
+#include "data/description.h"
 #include "formats/safetensors.h"
 #include "train/step/plan_interface.h"
 
@@ -50,6 +51,7 @@ std::string header_checksum_of(const Safetensors& file) {
   hasher.add(metadata_of(file, "optimizer"));
   hasher.add(metadata_of(file, "model"));
   if (file.metadata.contains("quantised_weights")) hasher.add(metadata_of(file, "quantised_weights"));
+  if (file.metadata.contains(kDataDescriptionKey)) hasher.add(metadata_of(file, kDataDescriptionKey));
   for (const auto& [name, tensor] : file.tensors) {
     hasher.add(name);
     hasher.add(name_of(tensor.dtype()));
@@ -133,6 +135,8 @@ void write_checkpoint(const std::filesystem::path& path, const Checkpoint& check
   file.metadata["model"] = checkpoint.model;
   if (!checkpoint.quantised_weights.empty())
     file.metadata["quantised_weights"] = checkpoint.quantised_weights;
+  if (const std::string description = data::encode_description(checkpoint.description); !description.empty())
+    file.metadata[kDataDescriptionKey] = description;
   file.metadata["position"] = position.dump();
   file.metadata["header_checksum"] = header_checksum_of(file);
   file.metadata["checksum"] = checksum_of(file);
@@ -166,6 +170,7 @@ Checkpoint read_checkpoint(const std::filesystem::path& path, size_t output_coun
   checkpoint.optimizer = metadata_of(file, "optimizer");
   checkpoint.model = metadata_of(file, "model");
   checkpoint.quantised_weights = metadata_of(file, "quantised_weights");
+  checkpoint.description = data::decode_description(metadata_of(file, kDataDescriptionKey));
   checkpoint.tensors = std::move(file.tensors);
   return checkpoint;
 }

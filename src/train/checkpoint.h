@@ -1,11 +1,11 @@
-// The checkpoint file, which docs/training.md describes.
+// The checkpoint file, which docs/reference/training.md describes.
 #pragma once
 
 #include <filesystem>
 #include <string>
 #include <vector>
 
-#include "headrace/model.h"
+#include "headrace/data.h"
 #include "train/position.h"
 
 namespace hr::train {
@@ -18,6 +18,7 @@ struct Checkpoint {
   /// The same for its quantised weights. Empty if it has none, or the file does not say.
   std::string quantised_weights;
   Position position;
+  DataDescription description;
   /// For each output.
   std::vector<TargetValues> target_values;
   /// Under the names below.

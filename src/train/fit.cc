@@ -9,9 +9,6 @@
 
 #include "base/fail.h"
 #include "base/progress.h"
-#include "base/shape.h"
-#include "base/thread_pool.h"
-#include "train/data_loader.h"
 #include "train/step/losses.h"
 
 namespace hr::train {
@@ -19,21 +16,8 @@ namespace {
 
 void print_line(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
 
-// The number of samples that are left to train on, if `share` of them are held out.
-int64_t count_training_samples(int64_t samples, double share) {
-  if (!(share >= 0 && share < 1))
-    fail<InputError>("validation is ", share, ", but must be at least 0 and below 1");
-  if (share == 0) return samples;
-  const int64_t held_out = std::max<int64_t>(std::llround(share * static_cast<double>(samples)), 1);
-  if (held_out >= samples) {
-    fail<InputError>("a validation of ", share, " leaves nothing of ", count_of(samples, "sample"),
-                     " to train on");
-  }
-  return samples - held_out;
-}
-
-void check_labels_count(const DataLoader& loader, std::string_view purpose) {
-  if (!loader.are_all_labels_ignored()) return;
+void check_labels_count(const Feed& feed, std::string_view purpose) {
+  if (!feed.are_all_labels_ignored()) return;
   fail<InputError>("all labels to ", purpose, " on are ", kIgnoredLabel,
                    ", which leaves them out; give some that count");
 }
@@ -41,7 +25,7 @@ void check_labels_count(const DataLoader& loader, std::string_view purpose) {
 // One call of `fit`. The constructor makes all checks, so bad data changes nothing.
 class TrainingLoop {
  public:
-  TrainingLoop(Session& session, const Dataset& data, const FitOptions& options)
+  TrainingLoop(Session& session, const GivenData& data, const FitOptions& options)
       : session_(session),
         position_(session.position),
         options_(options),
@@ -50,23 +34,18 @@ class TrainingLoop {
     if (epochs_ < 0) fail<InputError>("epochs is ", epochs_, ", but must be 0 or more");
     if (options.patience && *options.patience < 1)
       fail<InputError>("patience is ", *options.patience, ", but must be 1 or more");
-    split(data);
-
-    epoch_samples_ = training_->size();
-    if (options.drop_last) epoch_samples_ -= training_->size() % training_->batch_size();
-    if (epoch_samples_ == 0) {
-      fail<InputError>("drop_last leaves nothing of ", count_of(training_->size(), "sample"),
-                       " in batches of ", training_->batch_size());
-    }
-
-    if (validation_) validation_->check(/*drops_last=*/false);
-    const ThreadPool::Caller caller(ThreadPool::shared());
-    for (const BatchSignature& signature : training_->check(options.drop_last)) session.compile(signature);
+    FitFeeds feeds = feeds_for_fit(session, data, options);
+    training_ = std::move(feeds.training);
+    validation_ = std::move(feeds.validation);
+    if (validation_) validation_->check_for_evaluation();
+    training_->check_for_training(options);
     check_labels_count(*training_, "train");
     if (validation_) check_labels_count(*validation_, "validate");
 
+    session.description = std::move(feeds.description);
+    const int64_t samples = training_->epoch_samples();
     const bool resumes_epoch =
-        position_.samples == epoch_samples_ && position_.samples_done <= epoch_samples_;
+        samples > 0 && position_.samples == samples && position_.samples_done <= samples;
     if (!resumes_epoch) start_epoch();
   }
 
@@ -93,30 +72,13 @@ class TrainingLoop {
     training_->add_to(hasher);
     if (validation_) validation_->add_to(hasher);
     hasher.add(epochs_);
-    hasher.add(epoch_samples_);
+    hasher.add(training_->epoch_samples());
     hasher.add(options_.shuffle);
     hasher.add(options_.patience.value_or(0));
     return hasher.finish();
   }
 
  private:
-  // Which rows are held out depends on the seed alone, so it is the same in every call.
-  void split(const Dataset& data) {
-    std::vector<int64_t> rows = axis_range(0, data.size());
-    if (const auto* given = std::get_if<std::pair<Samples, Samples>>(&options_.validation)) {
-      const Dataset other(session_.model(), given->first, given->second);
-      validation_.emplace(session_, other, axis_range(0, other.size()), options_.prepare, session_.group());
-    } else if (const int64_t kept =
-                   count_training_samples(data.size(), std::get<double>(options_.validation));
-               kept < data.size()) {
-      if (options_.shuffle) rows = shuffled(rows, position_.seed, /*round=*/0);
-      std::vector<int64_t> held_out(rows.begin() + kept, rows.end());
-      validation_.emplace(session_, data, std::move(held_out), options_.prepare, session_.group());
-      rows.resize(kept);
-    }
-    training_.emplace(session_, data, std::move(rows), options_.prepare, session_.group());
-  }
-
   // Any rank's callback stops them all.
   template <class Callback, class Argument>
   bool is_stopped_by(const Callback& callback, const Argument& argument) const {
@@ -130,7 +92,7 @@ class TrainingLoop {
   }
 
   void start_epoch() {
-    position_.samples = epoch_samples_;
+    position_.samples = training_->epoch_samples();
     position_.samples_done = 0;
     position_.loss_so_far = 0;
     position_.ignored_so_far = 0;
@@ -138,11 +100,9 @@ class TrainingLoop {
 
   // Returns false if a callback has stopped it. `epoch` counts from the start of this call.
   bool train_epoch(int64_t epoch) {
-    std::vector<int64_t> order = training_->rows();
-    if (options_.shuffle) order = shuffled(std::move(order), position_.seed, /*round=*/position_.epochs + 1);
-    while (position_.samples_done < epoch_samples_) {
-      const StepResult step =
-          session_.step([&] { return training_->batch_at(order, position_.samples_done); });
+    training_->begin_epoch();
+    while (const std::optional<StepResult> next = training_->step()) {
+      const StepResult& step = *next;
       const double valid_samples = static_cast<double>(step.samples) - step.ignored_samples;
       position_.samples_done += step.samples;
       position_.ignored_so_far += step.ignored_samples;
@@ -156,7 +116,7 @@ class TrainingLoop {
   Metrics end_epoch() {
     session_.flush();
     double loss = position_.loss_so_far;
-    const double valid_samples = static_cast<double>(epoch_samples_) - position_.ignored_so_far;
+    const double valid_samples = static_cast<double>(position_.samples_done) - position_.ignored_so_far;
     if (!session_.settings().sums_losses() && valid_samples > 0) loss /= valid_samples;
     Metrics metrics = {{"loss", loss}};
     if (validation_) {
@@ -195,9 +155,8 @@ class TrainingLoop {
 
   void show_step(int64_t epoch, const StepResult& step) {
     samples_shown_ += step.samples;
-    const double share_of_epoch =
-        static_cast<double>(position_.samples_done) / static_cast<double>(epoch_samples_);
-    const double share_done = (static_cast<double>(epoch) + share_of_epoch) / static_cast<double>(epochs_);
+    std::optional<double> share_done = training_->share_of_epoch();
+    if (share_done) share_done = (static_cast<double>(epoch) + *share_done) / static_cast<double>(epochs_);
     bar_.show(samples_shown_, share_done,
               fmt::format(", epoch {}/{}, loss {:.4g}", epoch + 1, epochs_, step.loss));
   }
@@ -214,17 +173,15 @@ class TrainingLoop {
   const FitOptions& options_;
   const int64_t epochs_;
   const bool shows_progress_;
-  std::optional<DataLoader> training_;
-  std::optional<DataLoader> validation_;
-  /// Without those that `drop_last` leaves out.
-  int64_t epoch_samples_ = 0;
+  std::unique_ptr<Feed> training_;
+  std::unique_ptr<Feed> validation_;
   int64_t samples_shown_ = 0;
   Progress bar_{"samples"};
 };
 
 }  // namespace
 
-History fit(Session& session, const Dataset& data, const FitOptions& options) {
+History fit(Session& session, const GivenData& data, const FitOptions& options) {
   if (session.group() == nullptr) return TrainingLoop(session, data, options).run();
   // It is made within the rendezvous, so that one rank's bad data is an error on all.
   std::optional<TrainingLoop> loop;
@@ -235,11 +192,10 @@ History fit(Session& session, const Dataset& data, const FitOptions& options) {
   return loop->run();
 }
 
-Metrics evaluate(Session& session, const Dataset& data) {
-  const DataLoader::Prepare no_preparation;
-  DataLoader loader(session, data, axis_range(0, data.size()), no_preparation, /*group=*/nullptr);
-  loader.check(/*drops_last=*/false);
-  return loader.evaluate();
+Metrics evaluate(Session& session, const GivenData& data) {
+  const std::unique_ptr<Feed> feed = feed_for_evaluation(session, data);
+  feed->check_for_evaluation();
+  return feed->evaluate();
 }
 
 }  // namespace hr::train

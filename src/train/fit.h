@@ -2,13 +2,12 @@
 #pragma once
 
 #include "headrace/trainer.h"
-#include "train/dataset.h"
-#include "train/session.h"
+#include "train/feeds/feeds.h"
 
 namespace hr::train {
 
-History fit(Session& session, const Dataset& data, const FitOptions& options);
+History fit(Session& session, const GivenData& data, const FitOptions& options);
 /// A batch at a time, on this rank alone.
-Metrics evaluate(Session& session, const Dataset& data);
+Metrics evaluate(Session& session, const GivenData& data);
 
 }  // namespace hr::train

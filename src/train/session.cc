@@ -7,6 +7,7 @@
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/thread_pool.h"
+#include "data/description.h"
 #include "engine/inputs.h"
 #include "headrace/interrupt.h"
 
@@ -55,6 +56,7 @@ std::array<uint32_t, 2> entropy_for(const Position& position, int rank) {
 
 Session::Session(GraphDef graph, const TrainerOptions& options, const std::filesystem::path& path)
     : position{.seed = options.seed},
+      description(data::description_of(graph)),
       settings_(options, graph),
       network_(std::move(graph), settings_),
       objective_(settings_, network_.model()),
@@ -63,6 +65,7 @@ Session::Session(GraphDef graph, const TrainerOptions& options, const std::files
       group_(settings_.is_distributed() ? &ProcessGroup::world() : nullptr),
       slots_(network_.trained_count()),
       target_values_(network_.model().outputs.size()) {
+  if (options.classes) description.classes.clear();
   if (group_ != nullptr) buckets_.emplace(network_, group_->mpi);
   allocate_slots();
   mirror_state_on_device();
@@ -291,6 +294,11 @@ NamedTensors Session::gradients(Dataset batch) {
   return named;
 }
 
+std::string Session::accuracy_name(const Target& target, const BatchSignature& signature) const {
+  const bool is_one_of_several = std::ranges::count_if(signature.targets, &Target::has_accuracy) > 1;
+  return is_one_of_several ? "accuracy_" + model().outputs[target.output].name : "accuracy";
+}
+
 Metrics Session::evaluate(Dataset batch, const LossCounts& whole) {
   const BatchSignature signature = conform(batch);
   Controls controls;
@@ -300,13 +308,10 @@ Metrics Session::evaluate(Dataset batch, const LossCounts& whole) {
   const std::vector<Tensor> results = run(PlanKind::kEvaluate, stage, &batch, controls);
 
   Metrics metrics = {{"loss", results[0].values<double>()[0]}};
-  const bool has_several_accuracies = results.size() > 2;
   size_t next_result = 1;
   for (const Target& target : signature.targets) {
     if (!target.has_accuracy()) continue;
-    const std::string name =
-        has_several_accuracies ? "accuracy_" + model().outputs[target.output].name : "accuracy";
-    metrics[name] = results[next_result].values<double>()[0];
+    metrics[accuracy_name(target, signature)] = results[next_result].values<double>()[0];
     ++next_result;
   }
   return metrics;

@@ -42,6 +42,7 @@ class Session {
 
   SessionMutex mutex;
   Position position;
+  DataDescription description;
 
   const Settings& settings() const { return settings_; }
   const GraphDef& model() const { return network_.model(); }
@@ -68,6 +69,8 @@ class Session {
   NamedTensors gradients(Dataset batch);
   /// The batch's part of the metrics of `whole`.
   Metrics evaluate(Dataset batch, const LossCounts& whole);
+  /// Among those metrics, for one of the signature's targets.
+  std::string accuracy_name(const Target& target, const BatchSignature& signature) const;
 
   // A fit with patience keeps the weights of its best epoch so far, until it returns.
   bool has_best() const { return !best_.parameters.empty(); }

@@ -70,6 +70,7 @@ void Session::save(const std::filesystem::path& path) {
   checkpoint.model = to_hex(network_.identity());
   if (const auto digest = network_.quantised_identity()) checkpoint.quantised_weights = to_hex(*digest);
   checkpoint.position = position;
+  checkpoint.description = description;
   checkpoint.target_values = target_values_;
 
   NamedTensors& tensors = checkpoint.tensors;
@@ -135,6 +136,7 @@ void Session::adopt(Checkpoint checkpoint) {
   change_constants(constants);
   copy_or_clear(destinations, stored);
   position = checkpoint.position;
+  description = std::move(checkpoint.description);
   target_values_ = std::move(checkpoint.target_values);
   best_ = std::move(best);
   bounds_ = {};

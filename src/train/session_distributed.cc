@@ -3,6 +3,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "data/description.h"
 #include "formats/json.h"
 #include "train/session.h"
 
@@ -36,6 +37,14 @@ std::optional<double> total_loss(const std::vector<Contribution>& contributions)
     loss += contribution.value;
   }
   return loss;
+}
+
+std::string broadcast_text(const Mpi& mpi, std::string text) {
+  size_t size = text.size();
+  mpi.broadcast(&size, sizeof(size));
+  text.resize(size);
+  mpi.broadcast(text.data(), size);
+  return text;
 }
 
 }  // namespace
@@ -82,6 +91,7 @@ NamedTensors Session::broadcast_constants(const NamedTensors& local) const {
 void Session::broadcast_state() {
   const Mpi& mpi = group_->mpi;
   mpi.broadcast(&position, sizeof(position));
+  description = data::decode_description(broadcast_text(mpi, data::encode_description(description)));
   mpi.broadcast(target_values_.data(), target_values_.size() * sizeof(TargetValues));
   for (auto& [name, tensor] : state()) mpi.broadcast(tensor.mutable_data(), tensor.byte_size());
   bounds_ = {};

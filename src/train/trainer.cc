@@ -3,6 +3,8 @@
 #include <mutex>
 
 #include "base/fail.h"
+#include "data/classes.h"
+#include "data/description.h"
 #include "formats/model_file.h"
 #include "graph/graph_builder.h"
 #include "profile/session.h"
@@ -63,12 +65,27 @@ double Trainer::step(const Samples& x, const Samples& y) const {
 
 History Trainer::fit(const Samples& x, const Samples& y, const FitOptions& options) const {
   const std::lock_guard lock(session_->mutex);
-  return train::fit(*session_, Dataset(session_->model(), x, y), options);
+  return train::fit(*session_, std::pair(x, y), options);
+}
+
+History Trainer::fit(const DataSource& data, const FitOptions& options) const {
+  const std::lock_guard lock(session_->mutex);
+  return train::fit(*session_, data, options);
 }
 
 Metrics Trainer::evaluate(const Samples& x, const Samples& y) const {
   const std::lock_guard lock(session_->mutex);
-  return train::evaluate(*session_, Dataset(session_->model(), x, y));
+  return train::evaluate(*session_, std::pair(x, y));
+}
+
+Metrics Trainer::evaluate(const DataSource& data) const {
+  const std::lock_guard lock(session_->mutex);
+  return train::evaluate(*session_, data);
+}
+
+DataDescription Trainer::description() const {
+  const std::lock_guard lock(session_->mutex);
+  return session_->description;
 }
 
 NamedTensors Trainer::gradients(const Samples& x, const Samples& y) const {
@@ -93,9 +110,17 @@ void Trainer::restore(const std::filesystem::path& path) const {
   session_->restore(path);
 }
 
-void Trainer::export_model(const std::filesystem::path& path) const {
+void Trainer::export_model(const std::filesystem::path& path, const DataDescription& description) const {
   const std::lock_guard lock(session_->mutex);
-  write_once(*session_, ProcessGroup::FileKind::kModel, [&] { session_->network().export_to(path); });
+  data::check_image_options(description.images);
+  const int64_t count = std::ssize(description.classes);
+  const int64_t most =
+      count > 0 ? data::class_count_of(data::scores_of(session_->model())).value_or(count) : 0;
+  if (count > most) fail<InputError>("there are ", count, " names of classes, but the model has ", most);
+  const DataDescription& known = session_->description;
+  const DataDescription whole = {count > 0 ? description.classes : known.classes,
+                                 data::completed(description.images, known.images)};
+  write_once(*session_, ProcessGroup::FileKind::kModel, [&] { session_->network().export_to(path, whole); });
 }
 
 ModelStats Trainer::stats() const {

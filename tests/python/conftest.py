@@ -71,12 +71,13 @@ def python(tmp_path):
 
 @pytest.fixture
 def command(tmp_path):
-    def run(*arguments, status=0, stdin=""):
+    def run(*arguments, status=0, stdin="", **environment):
         program = Path(sys.executable).with_name("headrace")
         done = subprocess.run(
             [program, *arguments],
             cwd=tmp_path,
             input=stdin,
+            env={**os.environ, **environment},
             capture_output=True,
             text=True,
             check=False,

@@ -1,6 +1,8 @@
 """Models on a GPU. Without --gpu, it is the emulator in tests/cuda."""
 
+import ctypes
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -107,6 +109,49 @@ def test_buffers_and_frozen_inputs_on_the_device_are_used_in_place():
         x = normal(2, 8, seed=seed)
         first.run([x], outputs=[Foreign(between)])
         assert_close(second.run([]), [x @ WEIGHTS @ WEIGHTS])
+
+
+def test_a_tensor_on_a_second_gpu_is_asked_for_while_that_gpu_is_current(request):
+    if "cuda:1" not in hr.devices():
+        pytest.skip("it needs two GPUs")
+    x = normal(2, 8)
+    if request.config.getoption("--gpu"):
+        given = pytest.importorskip("torch").from_numpy(x).to("cuda:1")
+    else:
+        tensor = hr.DeviceTensor(x, "cuda:1")
+        current_gpu = ctypes.CDLL(os.environ["HEADRACE_CUDA_MODULE"]).emulated_current_gpu
+
+        def as_pytorch_does(**options):
+            if current_gpu() != 1:
+                raise BufferError("Can't export tensors on a different CUDA device index")
+            return tensor.__dlpack__(**options)
+
+        given = Foreign(tensor)
+        given.__dlpack__ = as_pytorch_does
+    (y,) = load(dense_model(WEIGHTS), device="cuda:1").run([given])
+    assert y.device == "cuda:1"
+    assert_close(y.numpy(), x @ WEIGHTS)
+    assert_close(dense().run([given]), [x @ WEIGHTS])
+    buffer = hr.DeviceTensor(np.zeros_like(x), "cuda:1")
+    dense().run([hr.DeviceTensor(x)], outputs=[buffer])
+    assert_close(buffer.numpy(), x @ WEIGHTS)
+
+
+def test_a_failed_tuning_is_told_of_and_is_not_kept(request, command, tmp_path):
+    if request.config.getoption("--gpu"):
+        pytest.skip("only the emulator fails on request")
+    onnx.save(dense_model(WEIGHTS), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", x := normal(2, 8))
+
+    def run(**environment):
+        options = ["--device", "cuda", "--cache-dir", "cache", "-o", "y.npy"]
+        done = command("run", "m.onnx", "x.npy", *options, HEADRACE_LOG="info", **environment)
+        assert_close(np.load(tmp_path / "y.npy"), x @ WEIGHTS)
+        return done.stderr
+
+    for _ in range(2):
+        assert "slow kernel until the model is loaded again" in run(EMULATED_ALGORITHMS_FAIL="1")
+    assert "kernel" not in run()
 
 
 def test_pytorch_shares_memory_and_is_waited_for(request):

@@ -61,6 +61,23 @@ def assert_all_reach(name, trainer, count=2, **more):
         assert all(np.array_equal(other[key], found[0][key]) for other in found)
 
 
+def test_each_rank_brings_its_own_batches(ranks):
+    ranks("""
+        batches = [(x[first : first + 5], y[first : first + 5]) for first in range(5 * rank, 40, 10)]
+        trainer = hr.Trainer("net.onnx", optimizer=hr.SGD(0.1))
+        history = trainer.fit(batches, epochs=2, validation=batches[: rank + 1])
+        keep("weights", trainer, **history)
+        refused(lambda: trainer.fit(batches[rank:]))
+    """)
+    alone = hr.Trainer("net.onnx", optimizer=hr.SGD(0.1), batch_size=10)
+    held_out = np.r_[0:10, 15:20]
+    validation = ROWS[held_out], CLASSES[held_out]
+    history = alone.fit(ROWS[:40], CLASSES[:40], epochs=2, shuffle=False, validation=validation)
+    assert_all_reach("weights", alone, **history)
+    for rank in range(2):
+        assert "different numbers of batches" in Path(f"errors{rank}").read_text()
+
+
 SETTINGS = [
     "optimizer=hr.SGD(0.1, momentum=0.9)",
     "optimizer=hr.Adam(0.001, eps=1e-4), clip_norm=0.5",

@@ -341,7 +341,7 @@ def test_the_command_profiles_and_compares(tmp_path, command):
     (row,) = changes["operators"]
     times = [float(r["task_time(us)"]) for r in table(tmp_path / "4000", "task_time")][1:]
     assert row["name"] == "dense [product]" and row["after_us"] == pytest.approx(np.mean(times))
-    assert re.search(r"%  dense", command("profile", "--compare", "1", "4000").stdout)
+    assert re.search(r"x slower  dense", command("profile", "--compare", "1", "4000").stdout)
 
     nodes = [{"name": "upper", "python": "builtins:len", "inputs": ["x"]}]
     flow = {"version": 1, "inputs": ["x"], "nodes": nodes, "outputs": ["upper"]}
@@ -352,6 +352,40 @@ def test_the_command_profiles_and_compares(tmp_path, command):
         "unknown key" in command("profile", "model.onnx", "--options", '{"a":1}', status=2).stderr
     )
     assert "no summary" in command("profile", "--compare", "1", ".", status=1).stderr
+
+
+def test_a_comparison_leads_with_throughput(root, tmp_path, command):
+    """Batches of 10 take 5 ms, where single messages took 2 ms."""
+    summary = json.loads((root / "tests/stored/summary_v1.json").read_text())
+    for name, calls, each_us, latency_us in [("a", 100, 2000, 3000), ("b", 10, 5000, 18000)]:
+        latencies = [
+            {"name": "message, from feed to fetch", "count": 100, "p50_us": latency_us},
+            {"name": "call of net", "count": calls, "p50_us": each_us, "total_us": calls * each_us},
+        ]
+        flows = [{"duration_us": calls * each_us}]
+        changed = {"latencies": latencies, "flows": flows, "operators": []}
+        (tmp_path / name).write_text(json.dumps(summary | changed))
+    lines = [
+        " ".join(line.split())
+        for line in command("profile", "--compare", "a", "b").stdout.splitlines()
+    ]
+    assert lines[1] == "500 2000 4.00x faster messages a second"
+    assert "2.00 ms 500 µs 4.00x faster net" in lines
+    assert "3.00 ms 18.0 ms 6.00x longer message, from feed to fetch" in lines
+
+
+def test_a_finding_names_one_of_many_inputs_that_change(tmp_path):
+    graph = hr.Graph()
+    same = graph.input("same", np.float32, [1])
+    inputs = [graph.input(f"past{i}", np.float32, ["n"]) for i in range(62)]
+    graph.output(graph.op("Sum", same, *inputs))
+    model = hr.Model(graph)
+    with hr.profile(tmp_path) as done:
+        for size in range(1, 6):
+            model.run([normal(1)] + [normal(size)] * 62)
+    [finding] = [text for text in done.findings if "recompile" in text]
+    assert '"past0" [1] and "past0" [5], with 61 more inputs changing' in finding
+    assert "past1" not in finding
 
 
 def test_a_summary_of_the_first_format_still_opens(root, command):

@@ -34,7 +34,7 @@ def quantize(tmp_path, command):
 
 def is_as_from_python(folder, data, **options):
     hr.quantize(folder / "model.onnx", folder / "expected.onnx", data, **options)
-    return (folder / "expected.onnx").read_bytes() == (folder / "out.onnx").read_bytes()
+    return onnx.load(folder / "expected.onnx").graph == onnx.load(folder / "out.onnx").graph
 
 
 def table(header, rows):

@@ -1,6 +1,8 @@
 """report.html, in headless Chromium."""
 
+import json
 import shutil
+import time
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -50,6 +52,23 @@ def test_it_opens_with_findings_and_names_stay_text(visit, report):
         page.locator("#pipeline .box").count() == 5 and page.locator("#roofline .dot").count() == 3
     )
     assert "from feed to fetch" in page.locator("#latencies").inner_text()
+
+
+def test_only_the_queue_before_the_bottleneck_is_marked(visit, tmp_path):
+    def slow(batch):
+        time.sleep(0.03)
+        return batch
+
+    # Each batch's results fill the queue behind it at once.
+    batched = hr.FlowNode(slow, batch=hr.Batch(8), queue_depth=8)(hr.FlowData())
+    quick = hr.FlowNode(lambda row: time.sleep(0.0002) or row, name="quick", queue_depth=2)(batched)
+    with hr.profile(tmp_path) as done, hr.FlowGraph([quick]) as flow:
+        list(flow.map([normal(1, 2)] * 64))
+    page = visit(done.report)
+    marks = page.locator("#pipeline .edge").evaluate_all("all => all.map(e => e.matches('.full'))")
+    queues = json.loads(next(tmp_path.glob("summary_*")).read_text())["flows"][0]["queues"]
+    assert {queue["name"]: queue["high_water"] for queue in queues}["quick"] == 2
+    assert [queue["name"] for queue, mark in zip(queues, marks, strict=True) if mark] == ["slow"]
 
 
 def test_sorting(visit, report):

@@ -5,6 +5,7 @@ import json
 import flatbuffers
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from support import integers, normal
 from tflite_files import (
     RELU,
@@ -83,6 +84,19 @@ def test_litert_runs_the_export(tmp_path, options):
     )
     with pytest.raises(hr.InputError, match=r"end the name in \.tflite"):
         trainer.export(tmp_path / "model.circle")
+
+
+def test_an_export_keeps_the_names_of_its_classes(tmp_path):
+    (path := tmp_path / "model.tflite").write_bytes(network().bytes())
+    loss = litert_loss(path.read_bytes())
+    for names in (["a", "b", "c"], ["one", "two", "three"]):
+        hr.Trainer(path).export(path, class_names=names)
+        assert hr.Trainer(path).class_names == names
+        assert litert_loss(path.read_bytes()) == loss
+        stored = schema.ModelT.InitFromPackedBuf(path.read_bytes())
+        [entry] = stored.metadata
+        assert entry.name == b"headrace.data"
+        assert json.loads(bytes(stored.buffers[entry.buffer].data))["classes"] == names
 
 
 def test_a_sequence_starts_from_the_initial_state(tmp_path):

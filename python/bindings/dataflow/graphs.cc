@@ -61,12 +61,12 @@ void set_attribute(df::FlowOperator& target, const std::string& name, const std:
 }
 
 df::ProcessPoint file_point(const std::string& name, nb::handle config, nb::handle path,
-                            const nb::dict& options, bool is_tensorflow) {
-  using Parser = ge::graphStatus (*)(const char*, const compat::OptionMap&, ge::Graph&);
-  const Parser parser = is_tensorflow ? Parser{ge::aclgrphParseTensorFlow} : Parser{ge::aclgrphParseONNX};
-  const auto parse = [parser, path = to_bytes(path), options = options_from(options)] {
+                            const nb::dict& options) {
+  // Either parser tells ONNX from TensorFlow by the file's contents.
+  const auto parse = [path = to_bytes(path), options = options_from(options)] {
     ge::Graph graph;
-    if (parser(path.c_str(), options, graph) != ge::SUCCESS) throw ModelError(ge::GEGetErrorMsg());
+    if (ge::aclgrphParseONNX(path.c_str(), options, graph) != ge::SUCCESS)
+      throw ModelError(ge::GEGetErrorMsg());
     return graph;
   };
   return df::GraphPp(name, parse).SetCompileConfig(to_bytes(config));

@@ -67,6 +67,10 @@ def find_on_device(value: Any, role: str) -> Any:
     if isinstance(value, DeviceTensor):
         return value._core
     try:
-        return value.__dlpack__(stream=_DEFAULT_STREAM) if is_on_gpu(value) else None
+        if not is_on_gpu(value):
+            return None
+        # DLPack's stream is one of the current GPU's, and PyTorch hands over no tensor of another.
+        device = f"cuda:{value.__dlpack_device__()[1]}"
+        return _core.call_on_device(device, lambda: value.__dlpack__(stream=_DEFAULT_STREAM))
     except (ValueError, TypeError, BufferError, RuntimeError) as error:
         raise InputError(f"{role} cannot be read as an array: {error}") from None

@@ -143,6 +143,7 @@ class Model:
 
     @property
     def variables(self) -> dict[str, Variable]:
+        """The tensors that it keeps from one run to the next, by name."""
         return {name: Variable._wrap(core) for name, core in self._core.variables().items()}
 
     def compile(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Summary:

@@ -24,6 +24,7 @@ class Event:
         self._core = core
 
     def done(self) -> bool:
+        """Whether the work before it has ended."""
         return self._core.is_done()
 
     def synchronize(self, timeout: float | None = None) -> None:

@@ -186,6 +186,7 @@ class Shared:
         return self._origin, ()
 
     def method(self, name: str) -> FunctionPp:
+        """A function for a node, which calls this method of the one object."""
         core = _define_method(self._class, name, self._maker, shares=True)
         origin = _core.Anchor(functools.partial(self.method, name))
         return FunctionPp._wrap(core.with_origin(origin), origin, self._factory)

@@ -226,9 +226,11 @@ class FlowGraph(_Feeder, _Fetcher):
             _core.collect()
 
     def input(self, index: int) -> Input:
+        """A port that is fed and closed apart from the other inputs."""
         return Input(self._core, index)
 
     def output(self, index: int) -> Output:
+        """A port that is fetched apart from the other outputs."""
         return Output(self._core, index)
 
     def cancel(self) -> int:

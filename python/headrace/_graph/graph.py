@@ -159,6 +159,7 @@ class Graph:
         return graph
 
     def output(self, value: Value, name: str = "") -> None:
+        """Makes `value` the next output of the graph."""
         if not isinstance(value, Value):
             raise ModelError(f"an output must be a Value of this graph, but got {value!r}")
         self._core.output(value._core, name)

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import importlib.util
 import re
 from pathlib import Path
 from typing import Any
@@ -53,9 +52,6 @@ def find_model(source: str) -> str:
         return source
     repository, file = name.groups()
     missing = f'there is no file or folder "{source}"'
-    if importlib.util.find_spec("huggingface_hub") is None:
-        message = f"{missing}; to download a model of that name, `pip install huggingface_hub`"
-        raise FileNotFoundError(errno.ENOENT, message)
     patterns = [re.sub(r"-\d{5}-of-", "-*-of-", file)] if file else FOLDER_FILES
     try:
         folder = download(repository, patterns)

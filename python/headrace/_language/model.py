@@ -56,10 +56,12 @@ class Generation(Iterator[str]):
 
     @property
     def finish_reason(self) -> Literal["stop", "length"]:
+        """It is "stop", or "length" if `max_tokens` or the context ended the answer."""
         return "length" if self._core.is_cut_short() else "stop"
 
     @property
     def prompt_tokens(self) -> int:
+        """The length of the prompt."""
         return self._core.prompt_tokens()
 
     def cancel(self) -> None:
@@ -95,6 +97,7 @@ class LanguageModel:
 
     @property
     def context(self) -> int:
+        """The most tokens of a prompt and its answer together."""
         return self._core.context()
 
     @property
@@ -106,6 +109,7 @@ class LanguageModel:
         return self._core.encode(checked_text("the text", text), bool(special))
 
     def decode(self, ids: Iterable[int]) -> str:
+        """The text that these tokens spell."""
         return self._core.decode(token_ids(ids))
 
     def generate(

@@ -18,6 +18,8 @@ def to_names(role: str, names: Any) -> list[str]:
 
 @dataclass(frozen=True)
 class SGD:
+    """Stochastic gradient descent, with PyTorch's formulas and defaults."""
+
     lr: float = 1e-3
     momentum: float = 0
     weight_decay: float = 0
@@ -32,6 +34,8 @@ class SGD:
 
 @dataclass(frozen=True)
 class Adam:
+    """The default optimizer, with PyTorch's formulas and defaults."""
+
     lr: float = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8

@@ -20,6 +20,15 @@ from headrace._base.checks import (
     whole_number,
 )
 from headrace._base.samples import to_samples
+from headrace._base.sources import (
+    BatchStream,
+    ImageFolder,
+    ImageSize,
+    Numbers,
+    is_list_of_batches,
+    to_image_options,
+    to_source,
+)
 from headrace._engine.model import ModelSource, Summary, TensorSpec, to_specs, to_summary
 from headrace._engine.opening import open_source
 from headrace._graph.graph import Graph
@@ -72,6 +81,28 @@ def _to_prepare(prepare: Any, input_count: int) -> Callable[[Any], Any] | None:
     if callback is None or input_count > 1:
         return callback
     return lambda batch: callback(batch[0])
+
+
+def _is_pair_of_samples(validation: Any, input_count: int) -> bool:
+    """As opposed to a list of two batches."""
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        return False
+    if isinstance(validation, tuple) or not is_list_of_batches(validation):
+        return True
+    x, y = validation
+    if isinstance(x, Mapping):
+        return not isinstance(y, Mapping) or x.keys() != y.keys()
+    return len(x) == input_count and not (isinstance(y, list | tuple) and isinstance(x, tuple))
+
+
+def _check_streams(data: Any, validation: Any, epochs: int | None, shuffle: bool | None) -> None:
+    if isinstance(data, BatchStream) and shuffle:
+        raise InputError("batches are taken as they come; shuffle where they are made")
+    is_read_once = any(getattr(each, "is_read_once", False) for each in (data, validation))
+    if is_read_once and (epochs or 1) > 1:
+        raise InputError(
+            "an iterator lasts for one epoch; give a list, a DataLoader, or the generator's function"
+        )
 
 
 class Trainer:
@@ -172,7 +203,13 @@ class Trainer:
         return self._core.batch_size()
 
     @property
+    def class_names(self) -> list[str]:
+        """In the order of the scores, if the source, a folder or a checkpoint has named them."""
+        return self._core.class_names()
+
+    @property
     def epochs_done(self) -> int:
+        """With those of a checkpoint that was restored."""
         return self._core.epochs_done()
 
     @property
@@ -182,10 +219,28 @@ class Trainer:
 
     @property
     def ranks(self) -> int:
+        """How many processes train together."""
         return self._core.ranks()
 
     def _to_data(self, x: Any, y: Any) -> tuple[Any, Any]:
         return to_samples(x, self._input_count), to_samples(y, self._output_count)
+
+    def _to_data_or_source(self, x: Any, y: Any) -> Any:
+        source = (
+            to_source(x) if y is None or isinstance(x, str | os.PathLike | ImageFolder) else None
+        )
+        if source is not None and y is not None:
+            raise InputError("a folder's own folders are the targets, so leave out y")
+        if source is None and y is None:
+            raise InputError("the targets y are missing; only a folder or batches bring their own")
+        return self._to_data(x, y) if source is None else source
+
+    def _to_validation(self, validation: Any) -> Any:
+        if _is_pair_of_samples(validation, self._input_count):
+            return self._to_data(*validation)
+        if validation is None:
+            return 0.0
+        return to_source(validation) or real_number("validation", validation)
 
     def compile(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Summary:
         """Does now what the first step would; by default, at the batch size."""
@@ -201,11 +256,11 @@ class Trainer:
     def fit(
         self,
         x: Any,
-        y: Any,
+        y: Any = None,
         *,
         epochs: int | None = None,
-        validation: float | tuple[Any, Any] | None = None,
-        shuffle: bool = True,
+        validation: Any = None,
+        shuffle: bool | None = None,
         drop_last: bool = False,
         patience: int | None = None,
         progress: bool | None = None,
@@ -215,20 +270,24 @@ class Trainer:
     ) -> dict[str, list[float]]:
         """Trains for `epochs` more. Gives each one's "loss", "val_loss" and "val_accuracy".
 
-        `validation` is the share to hold out, or other `(x, y)`. After `patience` epochs that are
-        no better, it stops and goes back to the best weights. `prepare` turns a batch of `x` into
-        the model's inputs. `on_step` and `on_epoch` stop it by returning `True`. Progress is shown
-        on a terminal by default.
+        `x` and `y` are as for `step`. Without `y`, `x` is a folder of images (see `ImageFolder`)
+        or batches: an iterable such as a PyTorch DataLoader, or a function that gives one. A batch
+        is `(x, y)`, or a dict of the inputs and "labels". Arrays and folders are shuffled unless
+        `shuffle` is `False`.
+
+        `validation` is the share to hold out, other `(x, y)`, another folder or other batches.
+        After `patience` epochs that are no better, it stops and goes back to the best weights.
+        `prepare` turns a batch of `x` into the model's inputs. `on_step` and `on_epoch` stop it by
+        returning `True`. Progress is shown on a terminal by default.
         """
-        held_out: Any
-        if isinstance(validation, tuple | list) and len(validation) == 2:
-            held_out = self._to_data(*validation)
-        else:
-            held_out = 0.0 if validation is None else real_number("validation", validation)
+        data = self._to_data_or_source(x, y)
+        held_out = self._to_validation(validation)
+        epochs = optional(positive_count, "epochs", epochs)
+        _check_streams(data, held_out, epochs, shuffle)
         options = {
-            "epochs": optional(positive_count, "epochs", epochs),
+            "epochs": epochs,
             "validation": held_out,
-            "shuffle": bool(shuffle),
+            "shuffle": shuffle is None or bool(shuffle),
             "drop_last": bool(drop_last),
             "patience": optional(positive_count, "patience", patience),
             "progress": sys.stderr.isatty() if progress is None else bool(progress),
@@ -237,14 +296,17 @@ class Trainer:
             "on_epoch": _to_callback("on_epoch", on_epoch, _asks_to_stop),
         }
         history: dict[str, list[float]] = {"loss": []}
-        for metrics in self._core.fit(*self._to_data(x, y), options):
+        for metrics in self._core.fit(data, options):
             for name, value in metrics.items():
                 history.setdefault(name, []).append(value)
         return history
 
-    def evaluate(self, x: Any, y: Any) -> Metrics:
-        """The "loss", and with classes the "accuracy", with fixed statistics and no dropout."""
-        return self._core.evaluate(*self._to_data(x, y))
+    def evaluate(self, x: Any, y: Any = None) -> Metrics:
+        """The "loss", and with classes the "accuracy", with fixed statistics and no dropout.
+
+        The data is as for `fit`.
+        """
+        return self._core.evaluate(self._to_data_or_source(x, y))
 
     def gradients(self, x: Any, y: Any) -> dict[str, NDArray[Any]]:
         """The trainable weights' gradients, as the next step would see them. It changes nothing."""
@@ -262,9 +324,22 @@ class Trainer:
         """Reads a checkpoint of the same model, trainable weights and kind of optimizer."""
         self._core.restore(file_path("the checkpoint", path))
 
-    def export(self, path: FilePath) -> None:
-        """Writes an inference model: ONNX if the name ends in .onnx, else the source's format."""
-        self._core.export(file_path("the export", path))
+    def export(
+        self,
+        path: FilePath,
+        *,
+        class_names: Sequence[str] | None = None,
+        mean: Numbers = None,
+        std: Numbers = None,
+        size: ImageSize = None,
+    ) -> None:
+        """Writes an inference model: ONNX if the name ends in .onnx, else the source's format.
+
+        Its metadata keeps the classes' names and the options of `ImageFolder`, for `headrace run`.
+        The trainer knows them from the source or from a folder. After other data, give them here.
+        """
+        names = [] if class_names is None else to_names("class_names", class_names)
+        self._core.export(file_path("the export", path), names, to_image_options(mean, std, size))
 
     def stats(self) -> dict[str, int]:
         """As for `Model`. The weights' bytes include the optimizer's state."""

@@ -48,7 +48,7 @@ class Queue:
 class ProcessPoint:
     @staticmethod
     def from_file(
-        name: str, config: str, path: str, options: dict[str, str], is_tensorflow: bool, /
+        name: str, config: str, path: str, options: dict[str, str], /
     ) -> ProcessPoint: ...
     @staticmethod
     def from_flow(name: str, config: str, graph: Graph, /) -> ProcessPoint: ...

@@ -43,12 +43,11 @@ class GraphProcessPoint(ProcessPoint):
             )
         super().__init__(name or PurePath(graph_file).stem or "graph", compile_config_path)
         self._file = os.fspath(graph_file)
-        self._is_tensorflow = framework == Framework.TENSORFLOW
         self._load_params = option_strings(load_params)
 
     def _build(self, inputs: int, outputs: int) -> _bindings.ProcessPoint:
         return _bindings.ProcessPoint.from_file(
-            self.name, self._config, self._file, self._load_params, self._is_tensorflow
+            self.name, self._config, self._file, self._load_params
         )
 
 

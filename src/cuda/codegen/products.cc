@@ -1,6 +1,4 @@
 // Matrix products, convolutions and pools.
-#include <cmath>
-
 #include "base/memory.h"
 #include "base/shape.h"
 #include "cuda/codegen/generators.h"
@@ -211,7 +209,6 @@ NodeWork matmul(const Request& request) {
   gemm.columns = request.node.type.shape.back();
   gemm.batch = request.input(1).size() / gemm.depth / gemm.columns;
   gemm.rows = a.size() / gemm.depth / gemm.batch;
-  gemm.relu = epilogue.bounds.low == 0 && epilogue.bounds.high == INFINITY;
   const LibraryCall call = {.problem = gemm,
                             .a = Location::operand(0),
                             .b = Location::operand(1),
@@ -225,7 +222,7 @@ NodeWork matmul(const Request& request) {
 
   NodeWork work = {.name = "cublas", .actions = {call}, .may_overwrite = may_overwrite};
   ir::Epilogue rest;
-  if (!gemm.relu) rest.bounds = epilogue.bounds;
+  rest.bounds = epilogue.bounds;
   rest.activation = epilogue.activation;
   add_epilogue_kernel(work, request, rest);
   return work;
@@ -244,9 +241,7 @@ KernelLaunch fallback_kernel(const Request& request, const LibraryCall& call) {
   if (request.node.op == Op::kWeightGradient) return plain_weight_gradient(request, call);
   const auto* gemm = std::get_if<Gemm>(&call.problem);
   if (gemm == nullptr) return plain_convolution(request, ir::Epilogue());
-  ir::Epilogue epilogue = {.bias = gemm->bias, .residual = gemm->residual};
-  if (gemm->relu) epilogue.bounds.low = 0;
-  return plain_matmul(request, call, epilogue);
+  return plain_matmul(request, call, {.bias = gemm->bias, .residual = gemm->residual});
 }
 
 NodeWork pool(const Request& request) {

@@ -32,11 +32,6 @@ cublasLtMatrixLayoutOpaque_t layout(cudaDataType type, int64_t batch, int64_t ro
   return made;
 }
 
-cublasLtEpilogue_t epilogue_of(const Gemm& gemm) {
-  if (gemm.bias) return gemm.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
-  return gemm.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
-}
-
 // Plain data, so each call can set its own bias in a copy.
 struct Descriptors {
   explicit Descriptors(const Gemm& gemm) {
@@ -47,7 +42,7 @@ struct Descriptors {
     result = layout(CUDA_R_32F, gemm.batch, gemm.rows, gemm.columns);
     HR_CHECK(cublasLtMatmulDescInit(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     if (gemm.is_a_transposed) set(CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_T);
-    set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(gemm));
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, gemm.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT);
   }
   template <class T>
   void set(cublasLtMatmulDescAttributes_t name, T value) {

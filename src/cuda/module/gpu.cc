@@ -21,6 +21,9 @@ class Gpu final : public Driver {
   explicit Gpu(int index) : index_(index), allocations_(index) {
     const DeviceGuard guard(index_);
     HR_CHECK(cudaGetDeviceProperties(&properties_, index_));
+    architecture_ = architecture_for(capability());
+    // Virtual GPUs and some others have no pools.
+    if (attribute(cudaDevAttrMemoryPoolsSupported) == 0) return;
     cudaMemPoolProps pool = {};
     pool.allocType = cudaMemAllocationTypePinned;
     pool.location = {cudaMemLocationTypeDevice, index_};
@@ -35,11 +38,6 @@ class Gpu final : public Driver {
   }
 
   trace::Peak peak() const override {
-    const auto attribute = [&](cudaDeviceAttr name) {
-      int value = 0;
-      HR_CHECK(cudaDeviceGetAttribute(&value, name, index_));
-      return static_cast<double>(value);
-    };
     // Clocks are in kHz. A lane multiplies and adds in each cycle, and memory moves data twice in one.
     const int lanes = capability() <= 80 ? 64 : 128;
     const double flops = 2e3 * attribute(cudaDevAttrClockRate) * properties_.multiProcessorCount * lanes;
@@ -50,11 +48,15 @@ class Gpu final : public Driver {
 
   Handle allocate(size_t bytes) override {
     const DeviceGuard guard(index_);
+    bytes = std::max<size_t>(bytes, 1);
     void* memory = nullptr;
-    const cudaError_t status =
-        cudaMallocFromPoolAsync(&memory, std::max<size_t>(bytes, 1), pool_, allocations_.stream());
+    const cudaError_t status = pool_ != nullptr
+                                   ? cudaMallocFromPoolAsync(&memory, bytes, pool_, allocations_.stream())
+                                   : cudaMalloc(&memory, bytes);
     if (status == cudaErrorMemoryAllocation) fail_out_of_memory(bytes);
-    check(status, "cudaMallocFromPoolAsync");
+    check(status, "cudaMalloc");
+    if (pool_ == nullptr)
+      return {memory, [this](void* done) { release_on_gpu(index_, [&] { HR_CHECK(cudaFree(done)); }); }};
     // On the default stream, because a framework that shares the memory may still be reading it there.
     Handle owner(memory, [this](void* done) {
       release_on_gpu(index_, [&] { HR_CHECK(cudaFreeAsync(done, cudaStreamLegacy)); });
@@ -72,7 +74,12 @@ class Gpu final : public Driver {
 
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<StreamQueue>(index_); }
 
-  std::string compile(const std::string& source) override { return compile_for(capability(), source); }
+  void while_current(const std::function<void()>& action) override {
+    const DeviceGuard guard(index_);
+    action();
+  }
+
+  std::string compile(const std::string& source) override { return compile_for(architecture_, source); }
 
   Handle load(const std::string& binary, const std::string& name) override {
     const DeviceGuard guard(index_);
@@ -99,9 +106,15 @@ class Gpu final : public Driver {
  private:
   int capability() const { return 10 * properties_.major + properties_.minor; }
 
+  int attribute(cudaDeviceAttr name) const {
+    int value = 0;
+    HR_CHECK(cudaDeviceGetAttribute(&value, name, index_));
+    return value;
+  }
+
   [[noreturn]] void fail_out_of_memory(size_t bytes) const {
     cudaGetLastError();
-    HR_CHECK(cudaMemPoolTrimTo(pool_, 0));
+    if (pool_ != nullptr) HR_CHECK(cudaMemPoolTrimTo(pool_, 0));
     size_t free = 0;
     size_t total = 0;
     HR_CHECK(cudaMemGetInfo(&free, &total));
@@ -111,6 +124,8 @@ class Gpu final : public Driver {
 
   const int index_;
   cudaDeviceProp properties_ = {};
+  std::string architecture_;
+  /// Null if the GPU has none.
   cudaMemPool_t pool_ = nullptr;
   StreamQueue allocations_;
   std::mutex mutex_;

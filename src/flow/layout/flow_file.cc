@@ -1,4 +1,4 @@
-// A pipeline as a JSON file. docs/pipelines.md describes the format.
+// A pipeline as a JSON file. docs/reference/pipelines.md describes the format.
 #include <algorithm>
 #include <array>
 #include <functional>

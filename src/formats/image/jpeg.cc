@@ -5,6 +5,7 @@
 
 #include <jerror.h>
 
+#include <algorithm>
 #include <csetjmp>
 #include <vector>
 
@@ -12,12 +13,14 @@
 #include "base/interrupt.h"
 #include "base/memory.h"
 #include "formats/image/decoders.h"
+#include "formats/image/orientation.h"
 
 namespace hr {
 namespace {
 
 // Each scan of a progressive file is a pass over the whole image. Real files have about ten.
 constexpr int kMaxJpegScans = 500;
+constexpr int kExifMarker = JPEG_APP0 + 1;
 constexpr int64_t kCmykChannels = 4;
 
 // libjpeg reports an error by calling a handler that must not return. Here that handler jumps back to `call`,
@@ -40,6 +43,7 @@ class JpegDecoder {
       jpeg_create_decompress(&state_);
       state_.progress = &progress_;
       jpeg_mem_src(&state_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+      jpeg_set_marker_processor(&state_, kExifMarker, on_exif);
       jpeg_read_header(&state_, /*require_image=*/TRUE);
     });
     const int64_t height = state_.image_height;
@@ -59,7 +63,7 @@ class JpegDecoder {
       if (is_cmyk) cmyk_to_rgb(cmyk_row.data(), rgb_row, width);
       poll_after(width);
     }
-    return image;
+    return turned_upright(image, exif_);
   }
 
  private:
@@ -102,6 +106,19 @@ class JpegDecoder {
     if (decoder_of(state).state_.input_scan_number > kMaxJpegScans) on_error(state);
   }
 
+  // Notes the first segment in place. jpeg_save_markers would copy them all, in quadratic time.
+  static boolean on_exif(j_decompress_ptr state) {
+    const std::string_view rest(reinterpret_cast<const char*>(state->src->next_input_byte),
+                                state->src->bytes_in_buffer);
+    if (rest.size() < 2) ERREXIT(state, JWRN_JPEG_EOF);
+    // The length counts its own two bytes.
+    const int length = std::max(static_cast<uint8_t>(rest[0]) << 8 | static_cast<uint8_t>(rest[1]), 2);
+    std::string_view& exif = static_cast<JpegDecoder*>(state->client_data)->exif_;
+    if (!exif.starts_with("Exif")) exif = rest.substr(2, length - 2);
+    state->src->skip_input_data(state, length);
+    return TRUE;
+  }
+
   // JPEG files hold their inks inverted, so 255 is no ink.
   static void cmyk_to_rgb(const uint8_t* cmyk, uint8_t* rgb, int64_t pixels) {
     for (int64_t pixel = 0; pixel < pixels; ++pixel) {
@@ -116,6 +133,7 @@ class JpegDecoder {
   jpeg_error_mgr errors_ = {};
   jpeg_progress_mgr progress_ = {};
   std::jmp_buf on_failure_ = {};
+  std::string_view exif_;
 };
 
 }  // namespace

@@ -39,15 +39,6 @@ std::vector<Dim> read_shape(ProtoReader in) {
   return shape;
 }
 
-// The value of a field that occurs once; the last one wins, as protobuf has it.
-std::optional<std::string_view> find_bytes(std::string_view message, uint32_t field) {
-  std::optional<std::string_view> found;
-  for (ProtoReader in(message); in.next();) {
-    if (in.field() == field) found = in.bytes();
-  }
-  return found;
-}
-
 // If `type` is an optional's or a sequence's, as `field` says, replaces it by the type inside.
 bool unwrap_type(std::string_view& type, uint32_t field) {
   const std::optional<std::string_view> wrapper = find_bytes(type, field);

@@ -22,8 +22,7 @@ std::vector<std::string_view> all_bytes_of(std::string_view message, uint32_t fi
 
 // As in protobuf, the last counts, and a missing one is empty.
 std::string_view bytes_of(std::string_view message, uint32_t field) {
-  const std::vector<std::string_view> found = all_bytes_of(message, field);
-  return found.empty() ? std::string_view() : found.back();
+  return find_bytes(message, field).value_or("");
 }
 
 template <class T = int64_t>

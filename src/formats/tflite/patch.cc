@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -44,6 +45,9 @@ void write_offset(std::string& bytes, size_t from, size_t to) {
 size_t start_table(std::string& bytes, size_t vtable) {
   return append_value(bytes, static_cast<int32_t>(bytes.size() - vtable));
 }
+
+// Within the new root table.
+uint16_t field_position(int slot) { return static_cast<uint16_t>(4 + 4 * slot); }
 
 class Patcher {
  public:
@@ -86,11 +90,17 @@ class Patcher {
     }
   }
 
+  void describe_data(std::string_view description) {
+    description_buffer_ = buffer_count();
+    new_buffers_.push_back(description);
+  }
+
   std::string finish() && {
     if (new_buffers_.empty()) return std::move(bytes_);
     std::string front = bytes_.substr(0, kHeaderBytes);
-    const size_t buffers_field = add_root(front);
-    add_buffers(front, buffers_field);
+    const size_t root = add_root(front);
+    if (description_buffer_) add_metadata(front, root + field_position(ModelSlot::kMetadata));
+    add_buffers(front, root + field_position(ModelSlot::kBuffers));
     // Whole pages keep the old data as aligned as it was.
     front.resize(round_up(std::ssize(front), 4096));
     if (front.size() + position_of(root_.start()) > INT32_MAX)
@@ -139,14 +149,17 @@ class Patcher {
     }
   }
 
-  // A copy of the root table. All its fields but the version are offsets. Gives the position of that of the
-  // buffers, which is left to be written.
+  // A copy of the root table. All its fields but the version are offsets. Those of the new vectors are left
+  // to be written. Gives its position.
   size_t add_root(std::string& front) {
-    const auto field_position = [](int slot) { return static_cast<uint16_t>(4 + 4 * slot); };
+    const auto is_new = [&](int slot) {
+      return slot == ModelSlot::kBuffers || (slot == ModelSlot::kMetadata && description_buffer_);
+    };
     const size_t vtable = append_value<uint16_t>(front, 4 + 2 * kRootSlots);
     append_value(front, field_position(kRootSlots));
     for (int slot = 0; slot < kRootSlots; ++slot)
-      append_value<uint16_t>(front, root_.find(slot, 4) != nullptr ? field_position(slot) : 0);
+      append_value<uint16_t>(front,
+                             is_new(slot) || root_.find(slot, 4) != nullptr ? field_position(slot) : 0);
 
     const size_t table = start_table(front, vtable);
     write_offset(front, 0, table);
@@ -154,9 +167,31 @@ class Patcher {
     for (int slot = ModelSlot::kVersion + 1; slot < kRootSlots; ++slot) {
       const size_t field = append_value<uint32_t>(front, 0);
       const uint8_t* target = root_.follow(root_.find(slot, 4));
-      if (target != nullptr && slot != ModelSlot::kBuffers) links_.push_back({field, position_of(target)});
+      if (target != nullptr && !is_new(slot)) links_.push_back({field, position_of(target)});
     }
-    return table + field_position(ModelSlot::kBuffers);
+    return table;
+  }
+
+  // The vector of the other entries and the description's, and then that entry.
+  void add_metadata(std::string& front, size_t metadata_field) {
+    const std::string_view key = kDataDescriptionKey;
+    std::vector<FlatTable> others = root_.tables(ModelSlot::kMetadata);
+    std::erase_if(others, [&](const FlatTable& entry) { return entry.bytes(MetadataSlot::kName) == key; });
+    write_offset(front, metadata_field, append_value(front, static_cast<uint32_t>(others.size() + 1)));
+    for (const FlatTable& entry : others)
+      links_.push_back({append_value<uint32_t>(front, 0), position_of(entry.start())});
+    const size_t new_entry = append_value<uint32_t>(front, 0);
+
+    // 8 bytes of its own, and a table of 12 bytes with the name at 4 and the buffer at 8.
+    const size_t vtable = front.size();
+    for (const uint16_t word : {8, 12, 4, 8}) append_value(front, word);
+    write_offset(front, new_entry, start_table(front, vtable));
+    const size_t name_field = append_value<uint32_t>(front, 0);
+    append_value(front, description_buffer_.value());
+    write_offset(front, name_field, append_value(front, static_cast<uint32_t>(key.size())));
+    front += key;
+    // A string ends with a zero.
+    front.resize(round_up(std::ssize(front) + 1, 4));
   }
 
   // The vector of the old and the new buffers, and then the new ones themselves.
@@ -209,14 +244,17 @@ class Patcher {
   // How many tensors share each buffer.
   std::vector<int> buffer_users_;
   std::vector<std::string_view> new_buffers_;
+  std::optional<uint32_t> description_buffer_;
   std::vector<Link> links_;
 };
 
 }  // namespace
 
-std::string with_weights(const File& file, const std::vector<WeightDef>& weights) {
+std::string with_weights(const File& file, const std::vector<WeightDef>& weights,
+                         std::string_view description) {
   Patcher patcher(file);
   for (const WeightDef& weight : weights) patcher.replace(weight);
+  if (!description.empty()) patcher.describe_data(description);
   return std::move(patcher).finish();
 }
 

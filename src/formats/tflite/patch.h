@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/tflite/file.h"
@@ -9,7 +10,9 @@
 namespace hr::tflite {
 
 /// Each of `weights` replaces the tensor that it is `stored_as`. Where one has a new size along the axis of
-/// its filters, the tensors that follow from it get that as their last size too.
-std::string with_weights(const File& file, const std::vector<WeightDef>& weights);
+/// its filters, the tensors that follow from it get that as their last size too. A `description` that is not
+/// empty becomes the metadata named kDataDescriptionKey.
+std::string with_weights(const File& file, const std::vector<WeightDef>& weights,
+                         std::string_view description);
 
 }  // namespace hr::tflite

@@ -160,6 +160,9 @@ GraphDef translate(const File& file, const Signature& signature) {
     outputs.push_back(stored_output(frame, results[i], graph.tensors[graph.outputs[i]]));
 
   GraphDef translated = frame.finish(outputs);
+  for (const auto& [key, text] : file.metadata) {
+    if (key == kDataDescriptionKey) translated.metadata.properties = {{key, std::string(text)}};
+  }
   const Contents& contents = file.contents;
   translated.flatbuffer = WeightDef{.tensor = Tensor::view(DType::kUInt8, {std::ssize(contents.bytes)},
                                                            contents.bytes.data(), contents.owner),

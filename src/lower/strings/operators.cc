@@ -1,5 +1,5 @@
 // The standard's operators on strings, and the hash of scikit-learn's FeatureHasher.
-#include <utf8cpp/utf8.h>
+#include <utf8.h>
 #include <utf8proc.h>
 
 #include <algorithm>

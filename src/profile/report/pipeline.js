@@ -39,7 +39,7 @@ function placeStages(stages) {
 
 const skipsAColumn = ({ from, to }) => to.column > from.column + 1;
 
-function drawEdge(svg, edge, bottom) {
+function drawEdge(svg, edge, bottom, bottleneck) {
   const { from, to, queue } = edge;
   const x1 = from.x + BOX_WIDTH;
   const y1 = from.y + BOX_HEIGHT / 2;
@@ -51,18 +51,20 @@ function drawEdge(svg, edge, bottom) {
   const firstCurve = `C${x1 + bend / 2} ${y1} ${x1 + bend / 2} ${y} ${x1 + bend} ${y}`;
   const secondCurve = `C${x2 - bend / 2} ${y} ${x2 - bend / 2} ${y2} ${x2} ${y2}`;
   const arrowhead = "l-6 -4 m6 4 l-6 4";
+  // A batch's results fill the queues behind it for a moment, which holds nothing up.
+  const holdsUp = to === bottleneck && queue.high_water >= queue.capacity;
   add(svg, "path", {
-    class: queue.high_water >= queue.capacity ? "edge full" : "edge",
+    class: holdsUp ? "edge full" : "edge",
     d: `M${x1} ${y1} ${firstCurve} H${x2 - bend} ${secondCurve} ${arrowhead}`,
   });
   const label = { x: (x1 + x2) / 2, "text-anchor": "middle", class: "quiet" };
   add(svg, "text", { ...label, y: y - 7 }, queue.p50_us === null ? "N/A" : time(queue.p50_us));
-  add(svg, "text", { ...label, y: y + 16 }, `${queue.high_water} of ${queue.capacity}`);
+  add(svg, "text", { ...label, y: y + 16 }, `${queue.mean_depth.toFixed(queue.mean_depth < 10 ? 1 : 0)} of ${queue.capacity}`);
 }
 
-function drawStage(svg, stage, highestLoad) {
+function drawStage(svg, stage, bottleneck) {
   const group = add(svg, "g", {
-    class: highestLoad > 0 && stage.load === highestLoad ? "limit" : "",
+    class: stage === bottleneck ? "limit" : "",
     transform: `translate(${stage.x} ${stage.y})`,
   });
   add(group, "title", {}, `${stage.name}: ${stage.task}`);
@@ -88,9 +90,10 @@ function drawFlow(flow) {
     width: reader.x + BOX_WIDTH + 2,
     height: bottom + (edges.some(skipsAColumn) ? 50 : 0),
   });
-  for (const edge of edges) drawEdge(svg, edge, bottom);
   const highestLoad = Math.max(...stages.map((stage) => stage.load ?? 0));
-  for (const stage of stages) drawStage(svg, stage, highestLoad);
+  const bottleneck = stages.find((stage) => highestLoad > 0 && stage.load === highestLoad);
+  for (const edge of edges) drawEdge(svg, edge, bottom, bottleneck);
+  for (const stage of stages) drawStage(svg, stage, bottleneck);
 }
 
 find("#pipeline").hidden = summary.flows.length === 0;

@@ -1,5 +1,5 @@
-// The CSV tables. Their names and columns are those of Ascend's msprof, and docs/profiling.md says what they
-// mean here.
+// The CSV tables. Their names and columns are those of Ascend's msprof, and docs/reference/profiles.md says
+// what they mean here.
 #pragma once
 
 #include <cstdint>

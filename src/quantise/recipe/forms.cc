@@ -90,7 +90,9 @@ void check_options(const QuantizeOptions& options) {
                      R"( computes with 8 bits; for 4, use the mode "weights")");
   if (options.max_drop && !(*options.max_drop >= 0 && *options.max_drop <= 1))
     fail<InputError>("max_drop is ", *options.max_drop, ", but must be a share from 0 to 1, such as 0.01");
-  if (options.data) return;
+  if (options.data_source && (options.data || options.labels))
+    fail<InputError>("a folder or a stream is all the data, and brings its own labels");
+  if (options.data || options.data_source) return;
   if (options.mode == "static")
     fail<InputError>(R"(the mode "static" needs data; give typical inputs, or use "dynamic")");
   if (options.labels) fail<InputError>("there are labels, but no data; give the inputs that they belong to");

@@ -1,4 +1,4 @@
-// The limits that have no setting. docs/server.md states them.
+// The limits that have no setting. docs/reference/server.md states them.
 #pragma once
 
 #include <chrono>

@@ -25,6 +25,7 @@ std::string_view describe_action(ProcessGroup::Action action) {
     case kCreate: return "makes a trainer";
     case kFit: return "starts to fit";
     case kStartStep: return "starts a step";
+    case kReadBatch: return "reads a batch";
     case kEndStep: return "ends a step";
     case kUpdate: return "updates the weights";
     case kValidate: return "validates";

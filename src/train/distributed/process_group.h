@@ -21,6 +21,7 @@ class ProcessGroup {
   enum class Action : uint8_t {
     kCreate,
     kFit,
+    kReadBatch,
     kStartStep,
     kEndStep,
     kUpdate,

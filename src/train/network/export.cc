@@ -7,6 +7,7 @@
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/file.h"
+#include "data/description.h"
 #include "engine/output_shapes.h"
 #include "formats/onnx.h"
 #include "formats/tflite/patch.h"
@@ -37,11 +38,11 @@ GraphDef with_constant_nodes(GraphDef graph) {
 
 // It patches the source file, so whatever the reader does not understand in it survives.
 void export_flatbuffer(const WeightDef& source_bytes, std::vector<WeightDef> changed,
-                       const std::filesystem::path& path) {
+                       const DataDescription& description, const std::filesystem::path& path) {
   const tflite::File source({bytes_in(source_bytes.tensor)});
   std::erase_if(changed, [](const WeightDef& weight) { return !weight.stored_as; });
   AtomicFile file(path);
-  file.write(tflite::with_weights(source, changed));
+  file.write(tflite::with_weights(source, changed, data::encode_description(description)));
   file.commit();
 }
 
@@ -79,13 +80,14 @@ void Network::check_export(const std::filesystem::path& path) const {
   }
 }
 
-void Network::export_to(const std::filesystem::path& path) const {
+void Network::export_to(const std::filesystem::path& path, const DataDescription& description) const {
   check_export(path);
   if (model_.flatbuffer && !has_extension(path, ".onnx")) {
-    export_flatbuffer(*model_.flatbuffer, changed_weights(), path);
+    export_flatbuffer(*model_.flatbuffer, changed_weights(), description, path);
     return;
   }
   GraphDef graph = model_;
+  data::set_description(graph, description);
   for (const WeightDef& weight : changed_weights()) graph.weights[weight_positions_.at(weight.name)] = weight;
   write_onnx(with_constant_nodes(with_output_shapes(std::move(graph))), path, /*external_data=*/false);
 }

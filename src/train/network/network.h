@@ -60,7 +60,7 @@ class Network {
 
   /// Throws InputError if the name asks for a format that the model cannot have.
   void check_export(const std::filesystem::path& path) const;
-  void export_to(const std::filesystem::path& path) const;
+  void export_to(const std::filesystem::path& path, const DataDescription& description) const;
 
  private:
   void make_parameters(const Names& trained);

@@ -72,8 +72,12 @@ class HostQueue final : public DeferringQueue {
   std::vector<int64_t> events_;
 };
 
+thread_local int current_gpu = 0;
+
 class Emulator final : public Driver {
  public:
+  explicit Emulator(int index) : index_(index) {}
+
   std::string target() const override { return "emulated GPU"; }
   trace::Peak peak() const override { return {1e10, 1e10}; }
 
@@ -92,6 +96,11 @@ class Emulator final : public Driver {
     return {memory, memory.get() + HostQueue::kMappedSkew};
   }
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<HostQueue>(); }
+  void while_current(const std::function<void()>& action) override {
+    const int before = std::exchange(current_gpu, index_);
+    action();
+    current_gpu = before;
+  }
 
   std::string compile(const std::string& source) override { return compile_for_host(source); }
   Handle load(const std::string& binary, const std::string&) override { return load_on_host(binary); }
@@ -100,6 +109,7 @@ class Emulator final : public Driver {
   }
 
  private:
+  const int index_;
   std::atomic<size_t> used_ = 0;
 };
 
@@ -115,4 +125,7 @@ void* host_address(const void* device_address) {
 
 extern "C" HR_API const hr::cuda::Module hr_cuda_module = {
     hr::cuda::Module::kVersion, [] { return 2; },
-    [](int) -> hr::cuda::Driver* { return new hr::cuda::Emulator; }};
+    [](int index) -> hr::cuda::Driver* { return new hr::cuda::Emulator(index); }};
+
+/// Stands for cudaGetDevice.
+extern "C" HR_API int emulated_current_gpu() { return hr::cuda::current_gpu; }

@@ -93,7 +93,7 @@ bool run_block(unsigned threads) {
 
 std::string compile_for_host(const std::string& source) {
 #ifdef HAS_NVRTC
-  compile_for(90, source);
+  compile_for("sm_90", source);
 #endif
   const size_t name = source.rfind(" hr_");
   const TemporaryFolder folder;

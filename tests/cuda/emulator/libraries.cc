@@ -1,6 +1,7 @@
 // What cuBLAS and cuDNN are asked to do, in plain loops.
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <cstring>
 
 #include "cuda/emulator/emulator.h"
@@ -30,7 +31,7 @@ void compute(const Gemm& p, const Operands& in) {
       sum += double{a(p.is_a_transposed ? (row / p.rows * p.depth + k) * p.rows + row % p.rows
                                         : row * p.depth + k)} *
              b((row / p.rows * p.depth + k) * p.columns + column);
-    floats(in.result)[i] = static_cast<float>(p.relu && sum < 0 ? 0 : sum);
+    floats(in.result)[i] = static_cast<float>(sum);
   }
 }
 
@@ -89,7 +90,8 @@ class PlainAlgorithm final : public Algorithm {
       : Algorithm(number, int64_t{1000} * number), problem_(std::move(problem)) {}
 
   void enqueue(Queue& queue, const Operands& in) const override {
-    if (number == 0) throw Error("this algorithm is not supported after all");
+    if (number == 0 || std::getenv("EMULATED_ALGORITHMS_FAIL") != nullptr)
+      throw Error("this algorithm is not supported after all");
     static_cast<DeferringQueue&>(queue).defer([this, in] {
       std::memset(host_address(in.workspace), 0xFF, workspace_bytes);
       std::visit([&](const auto& problem) { compute(problem, in); }, problem_);

@@ -1,46 +1,27 @@
-#include "train/data_loader.h"
+#include "train/feeds/array_feed.h"
 
 #include <algorithm>
-#include <bit>
-#include <string>
 #include <utility>
 
 #include "base/bytes.h"
 #include "base/dtype_traits.h"
+#include "base/fail.h"
 #include "base/shape.h"
-#include "base/text.h"
+#include "base/thread_pool.h"
 #include "engine/inputs.h"
-#include "formats/json.h"
 
 namespace hr::train {
-namespace {
 
-// The values travel as their bits, since JSON has no NaN.
-using MetricBits = std::vector<std::pair<std::string, uint64_t>>;
-
-std::string encode_metrics(const Metrics& metrics) {
-  MetricBits entries;
-  for (const auto& [name, value] : metrics) entries.emplace_back(name, std::bit_cast<uint64_t>(value));
-  return to_text(Json(entries));
-}
-
-void add_encoded_metrics(const std::string& text, Metrics& total) {
-  for (const auto& [name, bits] : Json::parse(text).get<MetricBits>())
-    total[name] += std::bit_cast<double>(bits);
-}
-
-}  // namespace
-
-DataLoader::DataLoader(Session& session, Dataset data, std::vector<int64_t> rows, const Prepare& prepare,
-                       ProcessGroup* group)
+ArrayFeed::ArrayFeed(Session& session, Dataset data, std::vector<int64_t> rows, Prepare prepare,
+                     ProcessGroup* group)
     : session_(session),
       data_(std::move(data)),
       rows_(std::move(rows)),
-      prepare_(prepare),
+      prepare_(std::move(prepare)),
       group_(group),
       batch_size_(*session.settings().batch_size * rank_count()) {}
 
-std::optional<Dataset> DataLoader::batch_at(std::span<const int64_t> order, int64_t first) const {
+std::optional<Dataset> ArrayFeed::batch_at(std::span<const int64_t> order, int64_t first) const {
   const int64_t count = std::min(batch_size_, std::ssize(order) - first);
   const int64_t rank = group_ != nullptr ? group_->mpi.rank() : 0;
   const int64_t begin = ceil_div(count * rank, rank_count());
@@ -52,7 +33,7 @@ std::optional<Dataset> DataLoader::batch_at(std::span<const int64_t> order, int6
 }
 
 // Floats are converted batch by batch, to save memory. An integer that does not fit must be found first.
-void DataLoader::convert_integer_inputs() {
+void ArrayFeed::convert_integer_inputs() {
   for (size_t i = 0; i < data_.inputs.size(); ++i) {
     const TensorSpec& spec = session_.model().inputs[i];
     Tensor& input = data_.inputs[i];
@@ -61,7 +42,7 @@ void DataLoader::convert_integer_inputs() {
   }
 }
 
-std::vector<BatchSignature> DataLoader::check(bool drops_last) {
+std::vector<BatchSignature> ArrayFeed::check(bool drops_last) {
   if (!prepare_) convert_integer_inputs();
   const int64_t first_size = std::min(batch_size_, size());
   const int64_t last_size = drops_last ? 0 : size() % batch_size_;
@@ -80,28 +61,46 @@ std::vector<BatchSignature> DataLoader::check(bool drops_last) {
   return signatures;
 }
 
-Metrics DataLoader::evaluate_locally() const {
-  Metrics total;
-  for (int64_t first = 0; first < size(); first += batch_size_) {
-    const std::optional<Dataset> batch = batch_at(rows_, first);
-    if (!batch) continue;
-    for (const auto& [name, value] : session_.evaluate(*batch, counts_)) total[name] += value;
-  }
-  return total;
+void ArrayFeed::check_for_training(const FitOptions& options) {
+  shuffles_ = options.shuffle;
+  epoch_samples_ = size();
+  if (options.drop_last) epoch_samples_ -= size() % batch_size_;
+  if (epoch_samples_ == 0)
+    fail<InputError>("drop_last leaves nothing of ", count_of(size(), "sample"), " in batches of ",
+                     batch_size_);
+  const std::vector<BatchSignature> signatures = check(options.drop_last);
+  const ThreadPool::Caller caller(ThreadPool::shared());
+  for (const BatchSignature& signature : signatures) session_.compile(signature);
 }
 
-Metrics DataLoader::evaluate() const {
-  if (group_ == nullptr) return evaluate_locally();
-  const auto contribute = [&](ProcessGroup::Contribution& local) {
-    local.text = encode_metrics(evaluate_locally());
-  };
-  Metrics total;
-  for (const auto& contribution : group_->rendezvous(ProcessGroup::Action::kValidate, contribute))
-    add_encoded_metrics(contribution.text, total);
-  return total;
+void ArrayFeed::begin_epoch() {
+  const Position& position = session_.position;
+  order_ = shuffles_ ? shuffled(rows_, position.seed, /*round=*/position.epochs + 1) : rows_;
 }
 
-void DataLoader::add_to(Hasher& hasher) const {
+std::optional<StepResult> ArrayFeed::step() {
+  const int64_t first = session_.position.samples_done;
+  if (first >= epoch_samples_) return std::nullopt;
+  return session_.step([&] { return batch_at(order_, first); });
+}
+
+std::optional<double> ArrayFeed::share_of_epoch() const {
+  return static_cast<double>(session_.position.samples_done) / static_cast<double>(epoch_samples_);
+}
+
+Metrics ArrayFeed::evaluate() {
+  return sum_over_ranks(group_, [&] {
+    Metrics total;
+    for (int64_t first = 0; first < size(); first += batch_size_) {
+      const std::optional<Dataset> batch = batch_at(rows_, first);
+      if (!batch) continue;
+      for (const auto& [name, value] : session_.evaluate(*batch, counts_)) total[name] += value;
+    }
+    return total;
+  });
+}
+
+void ArrayFeed::add_to(Hasher& hasher) const {
   hasher.add(size());
   for (const Tensor& target : data_.targets) hasher.add(digest_of(bytes_in(target)));
 }

@@ -1,0 +1,139 @@
+#include "train/feeds/feeds.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.h"
+#include "base/shape.h"
+#include "data/classes.h"
+#include "data/image_set.h"
+#include "train/feeds/array_feed.h"
+#include "train/feeds/stream_feed.h"
+
+namespace hr::train {
+namespace {
+
+// The number of samples that are left to train on, if `share` of them are held out.
+int64_t count_training_samples(int64_t samples, double share) {
+  if (!(share >= 0 && share < 1))
+    fail<InputError>("validation is ", share, ", but must be at least 0 and below 1");
+  if (share == 0) return samples;
+  const int64_t held_out = std::max<int64_t>(std::llround(share * static_cast<double>(samples)), 1);
+  if (held_out >= samples) {
+    fail<InputError>("a validation of ", share, " leaves nothing of ", count_of(samples, "sample"),
+                     " to train on");
+  }
+  return samples - held_out;
+}
+
+const DataStream* stream_in(const GivenData& given) {
+  return std::get_if<DataStream>(std::get_if<DataSource>(&given));
+}
+
+class FeedMaker {
+ public:
+  FeedMaker(Session& session, const FitOptions& options, ProcessGroup* group)
+      : session_(session), options_(options), group_(group), description_(session.description) {}
+
+  FitFeeds for_fit(const GivenData& given) {
+    FitFeeds feeds;
+    const double* share = std::get_if<double>(&options_.validation);
+    if (const DataStream* stream = stream_in(given)) {
+      if (share != nullptr && *share != 0)
+        fail<InputError>(
+            "a share of batches that come one by one cannot be held out; give other data as validation");
+      feeds.training = std::make_unique<StreamFeed>(session_, *stream, options_.prepare, group_);
+    } else {
+      feeds = split(rows_of(given, Use::kTraining), share != nullptr ? *share : 0);
+    }
+    if (const auto* arrays = std::get_if<std::pair<Samples, Samples>>(&options_.validation))
+      feeds.validation = whole(*arrays, Use::kValidation);
+    if (const auto* source = std::get_if<DataSource>(&options_.validation))
+      feeds.validation = whole(*source, Use::kValidation);
+    feeds.description = description_;
+    return feeds;
+  }
+
+  std::unique_ptr<Feed> for_evaluation(const GivenData& given) { return whole(given, Use::kEvaluation); }
+
+ private:
+  enum class Use : uint8_t { kTraining, kValidation, kEvaluation };
+  struct Rows {
+    Dataset data;
+    Prepare prepare;
+  };
+
+  std::unique_ptr<Feed> feed_of(const Rows& all, std::vector<int64_t> rows) const {
+    return std::make_unique<ArrayFeed>(session_, all.data, std::move(rows), all.prepare, group_);
+  }
+
+  std::unique_ptr<Feed> whole(const GivenData& given, Use use) {
+    if (const DataStream* stream = stream_in(given))
+      return std::make_unique<StreamFeed>(session_, *stream, options_.prepare, group_);
+    const Rows all = rows_of(given, use);
+    return feed_of(all, axis_range(0, all.data.size()));
+  }
+
+  // Which rows are held out depends on the seed alone, so it is the same in every call.
+  FitFeeds split(const Rows& all, double share) const {
+    std::vector<int64_t> rows = axis_range(0, all.data.size());
+    const int64_t kept = count_training_samples(all.data.size(), share);
+    if (kept == all.data.size()) return {feed_of(all, std::move(rows))};
+    if (options_.shuffle) rows = shuffled(rows, session_.position.seed, /*round=*/0);
+    return {feed_of(all, {rows.begin(), rows.begin() + kept}),
+            feed_of(all, {rows.begin() + kept, rows.end()})};
+  }
+
+  Rows rows_of(const GivenData& given, Use use) {
+    if (const auto* arrays = std::get_if<std::pair<Samples, Samples>>(&given))
+      return {Dataset(session_.model(), arrays->first, arrays->second), options_.prepare};
+    const auto& folder = std::get<ImageFolder>(std::get<DataSource>(given));
+    const auto images = std::make_shared<data::ImageSet>(folder, session_.model().inputs, description_.images,
+                                                         session_.settings().model.threads);
+    const data::ImageFiles& files = images->files();
+    if (files.classes.empty())
+      fail<InputError>(quote(folder.path.native()), " needs a folder of images for each class");
+    const std::vector<int64_t> numbers =
+        use == Use::kTraining ? adopt_classes(files.classes)
+                              : data::numbers_for_measuring(files.classes, description_.classes, scores());
+    if (use == Use::kTraining) description_.images = images->options();
+    if (use != Use::kEvaluation) images->check_all(options_.shows_progress && session_.rank() == 0);
+    const Tensor labels = data::renumbered(Tensor::of(files.labels), numbers);
+    return {Dataset(session_.model(), images->samples(), labels), images->preparation(options_.prepare)};
+  }
+
+  TensorSpec scores() const { return data::scores_of(session_.model()); }
+
+  // Gives each name's number.
+  std::vector<int64_t> adopt_classes(const std::vector<std::string>& names) {
+    if (const auto numbers = data::numbers_by_name(names, description_.classes)) return *numbers;
+    const int64_t count = std::ssize(names);
+    const int64_t model_count = data::class_count_of(scores()).value_or(count);
+    // Spare scores are a mistake, unless the user has asked for them or has trained with them.
+    const bool may_have_spare = session_.settings().classes || session_.position.batches > 0 || count == 1;
+    if (count > model_count || (count < model_count && !may_have_spare)) {
+      fail<InputError>("the folder has ", count, " classes, but the model has ", model_count,
+                       "; give the trainer classes=", count, ", for a new last layer");
+    }
+    description_.classes = names;
+    return axis_range(0, count);
+  }
+
+  Session& session_;
+  const FitOptions& options_;
+  ProcessGroup* const group_;
+  DataDescription description_;
+};
+
+}  // namespace
+
+FitFeeds feeds_for_fit(Session& session, const GivenData& data, const FitOptions& options) {
+  return FeedMaker(session, options, session.group()).for_fit(data);
+}
+
+std::unique_ptr<Feed> feed_for_evaluation(Session& session, const GivenData& data) {
+  const FitOptions options;
+  return FeedMaker(session, options, /*group=*/nullptr).for_evaluation(data);
+}
+
+}  // namespace hr::train
