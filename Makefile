@@ -114,7 +114,7 @@ docs: $(CORE) $(VENV)/has-docs
 	tools/system_packages.sh doxygen
 	rm -rf build/site build/site-source
 	mkdir -p build/site-source
-	cp -r --parents *.md LICENSE docs examples bench/package_tasks.py build/site-source
+	cp -r --parents *.md LICENSE docs examples bench/package_tasks.py include/compat/graph/ops.inc build/site-source
 	mv build/site-source/docs/site/* build/site-source
 	doxygen build/site-source/Doxyfile
 	$(VENV)/bin/sphinx-build --quiet --fail-on-warning build/site-source build/site

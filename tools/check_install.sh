@@ -64,6 +64,7 @@ first_steps source git+file:///opt/checkout
 
 # C++ programs, against the wheel's libraries.
 inside <<'EOF'
+apt-get install -qq make >/dev/null
 wheel/bin/pip install --quiet cmake ninja
 PATH=$PWD/wheel/bin:$PATH
 package=$(python -c 'import headrace; print(headrace.__path__[0])')

@@ -15,6 +15,9 @@ cpp_maximum_signature_line_length = 90
 breathe_projects = {"headrace": "doxygen/xml"}
 breathe_default_project = "headrace"
 breathe_default_members = ("members", "undoc-members")
+breathe_show_include = False
+# Each header opens the namespace again.
+suppress_warnings = ["duplicate_declaration.cpp"]
 
 html_theme = "furo"
 html_title = "Headrace"

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import json
 import math
+import re
 import signal
 import sys
 import sysconfig
@@ -75,6 +76,10 @@ def _is_users(file: str) -> bool:
 def locate_error(error: BaseException) -> str:
     """The innermost line of the user's own code that it passed, or else of any but Headrace's."""
     places = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+    # A worker's traceback comes as a note.
+    places += re.findall(
+        r'^  File "(.*)", line (\d+)', "\n".join(getattr(error, "__notes__", [])), re.M
+    )
     package = str(Path(__file__).parent)
     places = [(file, line) for file, line in places if not file.startswith(("<", package))]
     places = [(file, line) for file, line in places if _is_users(file)] or places

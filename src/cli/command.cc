@@ -131,6 +131,10 @@ int run_command(std::vector<std::string> arguments, const Host& host) {
   Arguments parsed;
   define_options(app, parsed);
   try {
+    if (!arguments.empty() && arguments[0] == "help") {
+      arguments.erase(arguments.begin());
+      arguments.emplace_back("--help");
+    }
     refuse_unknown_subcommand(app, arguments);
     if (arguments.empty()) {
       print_note("headrace: give a subcommand\n\n" + app.help());

@@ -19,7 +19,7 @@ class UsageError : public Error {
 };
 
 int run_model(const Arguments& arguments);
-/// Whether `run` is given images or lines of JSON, each of which makes a run of the model.
+/// Whether `run` is given images, lines of JSON or tables, each of which makes a run of the model.
 bool names_samples(const Arguments& arguments);
 int run_on_samples(const Arguments& arguments);
 /// `profile` runs a pipeline or times a model without printing, since it has findings of its own to print.

@@ -60,7 +60,8 @@ void note_unknown_normalisation(const ImageOptions& options, const TensorSpec& i
   if (!is_float(input.dtype) || !options.mean.empty() || !options.deviation.empty()) return;
   print_note(
       "headrace: the model does not say how to normalise images, so pixels go in from 0 to 1. Most that were "
-      "trained on ImageNet need --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225\n");
+      "trained on ImageNet need --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225, and --std 0.00392157 gives "
+      "0 to 255\n");
 }
 
 }  // namespace hr::cli

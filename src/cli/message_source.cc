@@ -156,7 +156,7 @@ void MessageSource::read_line_messages(const std::string& path, const Sink& sink
       bytes_read_ += line.size() + 1;
       if (number == 1) line = without_byte_order_mark(line);
       // Any file is taken for lines by default, and some lines of a binary one would pass for messages.
-      if (format == "lines" && number == 1) check_has_no_nul(line);
+      if (number == 1 && (format == "lines" || (format == "json" && !is_utf8(line)))) check_has_no_nul(line);
       if (format != "lines" && line.find_first_not_of(" \t") == std::string_view::npos) return;
       const auto parse = [&] { return from_line(format, line); };
       deliver(join(name, ": line ", number), parse, sink);

@@ -240,7 +240,7 @@ void define_run_command(CLI::App& app, Arguments& arguments) {
       *app.add_subcommand("run", "Run a model on images, JSON lines or arrays, or a pipeline over files");
   run.add_option("file", arguments.file, "A model, or a pipeline's .json file")->required();
   run.add_option("inputs,-i,--input", arguments.inputs,
-                 "For a model: images, folders of them and .jsonl files, or for one run x.npy, x.json, "
+                 "For a model: images, folders of them, .jsonl and .csv files, or for one run x.npy, x.json, "
                  "NAME=x.npy or all.npz. "
                  "For a pipeline: files. - is standard input");
   run.add_option("-o,--output", arguments.output,

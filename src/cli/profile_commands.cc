@@ -51,8 +51,7 @@ void print_totals(const Json& changes) {
   print_row(fmt::format("{:.0f}", before["items"].get<double>()),
             fmt::format("{:.0f}", after["items"].get<double>()), "", items);
   print_time("duration_us", "time of the whole profile");
-  if (before["kernels_us"] > 0 || after["kernels_us"] > 0)
-    print_time("kernels_us", "time in kernels, without warm-up");
+  if (before["kernels_us"] > 0 || after["kernels_us"] > 0) print_time("kernels_us", "time in kernels");
 }
 
 void print_changes(const std::string& title, const Json& rows, std::string_view if_less = "faster",
@@ -117,6 +116,9 @@ int compare_profiles(const Arguments& arguments) {
   const Json changes = profile::compare(before, after);
   if (arguments.json) {
     print_json(changes);
+  } else if (before.at("flows").empty() != after.at("flows").empty()) {
+    print("Only one of the two is a pipeline's profile, so their throughputs cannot be compared.\n");
+    print_changes("time for each call of kernel", changes["operators"]);
   } else {
     print_comparison(changes);
   }

@@ -63,6 +63,7 @@ void ResultPrinter::print_line(const Json& result) {
 }
 
 void ResultPrinter::report_failure(const std::string& problem) {
+  if (failures_ == 0) first_problem_ = problem;
   ++failures_;
   progress_.hide();
   print_note(join("headrace: ", printable(problem), "\n"));
@@ -85,6 +86,8 @@ void ResultPrinter::add(const Result& result, std::optional<double> expected_mes
   const std::lock_guard lock(mutex_);
   print_unreadable_up_to(result.id - 1);
   Json line = {{"id", printed_id(result.id)}};
+  paths_.erase(paths_.begin(), paths_.lower_bound(result.id));
+  if (paths_.contains(result.id)) line["file"] = paths_.at(result.id);
   if (result.ids != std::vector{result.id}) {
     for (const int64_t id : result.ids) line["ids"].push_back(printed_id(id));
   }
@@ -111,11 +114,18 @@ void ResultPrinter::add_unreadable(int64_t fed, const std::string& problem) {
   print_unreadable_up_to(last_finished_id_);
 }
 
-int64_t ResultPrinter::finish() {
+void ResultPrinter::add_path(const std::string& path) {
+  const std::lock_guard lock(mutex_);
+  ++paths_added_;
+  paths_[paths_added_] = path;
+}
+
+void ResultPrinter::finish() {
   const std::lock_guard lock(mutex_);
   print_unreadable_up_to(INT64_MAX);
   progress_.hide();
-  return failures_;
+  if (failures_ > 0)
+    fail<Error>(count_of(failures_, "message"), " failed. The first: ", printable(first_problem_));
 }
 
 }  // namespace hr::cli

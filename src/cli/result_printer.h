@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -23,10 +24,12 @@ class ResultPrinter {
   ResultPrinter(const Host& host, bool as_json, bool prints_results);
 
   void add(const Result& result, std::optional<double> expected_messages);
+  /// The next message that enters the flow is this path. Its results then name it.
+  void add_path(const std::string& path);
   /// It came after `fed` messages that did enter the flow.
   void add_unreadable(int64_t fed, const std::string& problem);
-  /// Prints what is still waiting, and gives the number of failures.
-  int64_t finish();
+  /// Prints what is still waiting, and throws Error if any message has failed.
+  void finish();
 
  private:
   struct Unreadable {
@@ -54,6 +57,10 @@ class ResultPrinter {
   /// All the results up to this id of the flow's have been printed.
   int64_t last_finished_id_ = 0;
   int64_t failures_ = 0;
+  std::string first_problem_;
+  /// By the flow's ids, of the messages that may still have results.
+  std::map<int64_t, std::string> paths_;
+  int64_t paths_added_ = 0;
 };
 
 }  // namespace hr::cli

@@ -1,7 +1,6 @@
 // `headrace run` for a pipeline.
 #include <future>
 
-#include "base/fail.h"
 #include "cli/message_source.h"
 #include "cli/result_printer.h"
 #include "flow/layout/layout.h"
@@ -9,12 +8,16 @@
 namespace hr::cli {
 
 // Closes the flow at the end, and on a failure too, so that fetching comes to an end.
-static void feed_all(FlowGraph& graph, MessageSource& source, ResultPrinter& printer) {
+static void feed_all(FlowGraph& graph, MessageSource& source, ResultPrinter& printer, bool are_paths) {
   int64_t fed = 0;
+  const auto feed = [&](Messages values, const std::string& /*place*/) {
+    if (are_paths) printer.add_path(values[0].as<std::string>());
+    fed = graph.feed(std::move(values));
+  };
   try {
-    source.read_all(
-        {.on_message = [&](Messages values, const std::string&) { fed = graph.feed(std::move(values)); },
-         .on_unreadable = [&](const std::string& problem) { printer.add_unreadable(fed, problem); }});
+    source.read_all({.on_message = feed, .on_unreadable = [&](const std::string& problem) {
+                       printer.add_unreadable(fed, problem);
+                     }});
   } catch (const std::exception&) {
     graph.close();
     throw;
@@ -28,7 +31,8 @@ int run_flow(const Arguments& arguments, const Host& host, bool prints_results) 
   graph.start();
   ResultPrinter printer(host, arguments.json, prints_results);
   // On a thread of its own, so that results appear while a pipe is silent.
-  std::future<void> feeder = std::async(std::launch::async, [&] { feed_all(graph, source, printer); });
+  std::future<void> feeder =
+      std::async(std::launch::async, [&] { feed_all(graph, source, printer, arguments.read_as == "path"); });
 
   try {
     while (const std::optional<Result> result = graph.fetch())
@@ -40,8 +44,7 @@ int run_flow(const Arguments& arguments, const Host& host, bool prints_results) 
   }
   graph.join();
   feeder.get();
-  const int64_t failures = printer.finish();
-  if (failures > 0) fail<Error>(count_of(failures, "message"), " failed");
+  printer.finish();
   return 0;
 }
 

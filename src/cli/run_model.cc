@@ -1,4 +1,5 @@
 // `headrace run` for one run of a model, on arrays.
+#include <algorithm>
 #include <variant>
 
 #include "base/fail.h"
@@ -41,6 +42,12 @@ int run_model(const Arguments& arguments) {
   const Model model(arguments.file, arguments.model_options());
   const std::vector<std::string> names = names_of(model.outputs());
   check_output_name(path, model.outputs());
+  const auto is_needed = [](const TensorSpec& input) { return !input.is_optional; };
+  if (arguments.inputs.empty() && std::ranges::any_of(model.inputs(), is_needed)) {
+    fail<InputError>("input ", quote(std::ranges::find_if(model.inputs(), is_needed)->name),
+                     " is missing; name images, arrays or a .jsonl file, or read standard input with --as "
+                     "path or --as json");
+  }
 
   const std::vector<Datum> outputs = model.run_any(read_model_inputs(arguments.inputs, model.inputs()));
   const NamedArrays arrays = arrays_of_outputs(model.outputs(), outputs);

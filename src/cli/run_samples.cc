@@ -1,4 +1,4 @@
-// `headrace run` for a model, on images and lines of JSON: one run for each.
+// `headrace run` for a model, on images, lines of JSON and the rows of tables: one run for each.
 #include <algorithm>
 #include <filesystem>
 #include <span>
@@ -10,6 +10,7 @@
 #include "cli/message_source.h"
 #include "cli/overwrites.h"
 #include "cli/sample_printer.h"
+#include "cli/training_data.h"
 #include "cli/values.h"
 #include "data/description.h"
 #include "data/image_files.h"
@@ -27,7 +28,20 @@ bool is_folder(const std::string& path) {
   return std::filesystem::is_directory(path, ignored);
 }
 
-bool names_images(const std::string& input) { return is_folder(input) || data::is_image_name(input); }
+// So that the error for such a file is about images.
+bool is_unread_image_name(const std::string& path) {
+  constexpr std::string_view kExtensions[] = {".webp", ".gif", ".tif", ".tiff", ".heic", ".avif"};
+  return std::ranges::any_of(kExtensions, [&](std::string_view one) { return has_extension(path, one); });
+}
+
+bool names_images(const std::string& input) {
+  return is_folder(input) || data::is_image_name(input) || is_unread_image_name(input);
+}
+
+bool names_table(const std::string& input) {
+  return has_extension(input, ".csv") || has_extension(input, ".tsv");
+}
+
 bool names_json_lines(const std::string& input) { return input == "-" || is_json_lines_name(input); }
 
 // A line holds one sample, so it may leave out the axis of the batch.
@@ -58,17 +72,20 @@ class SampleRunner {
     for (const Source& source : sources) {
       if (const auto* images = std::get_if<Images>(&source)) {
         run_on_images(*images);
+      } else if (const auto& path = std::get<std::string>(source);
+                 arguments_.read_as.empty() && names_table(path)) {
+        run_on_table(path);
       } else {
-        run_on_lines(std::get<std::string>(source));
+        run_on_lines(path);
       }
     }
-    if (!images_) refuse_image_options(arguments_);
+    if (!images_ && printer_.has_results()) refuse_image_options(arguments_);
     printer_.finish();
   }
 
  private:
   using Images = std::vector<Path>;
-  /// Or a file of lines.
+  /// Or a file of lines or rows.
   using Source = std::variant<Images, std::string>;
 
   // All are found first, so that a missing one stops the run before any work.
@@ -96,10 +113,10 @@ class SampleRunner {
 
   bool holds_lines(const std::string& input) const {
     if (!arguments_.read_as.empty()) return input == "-" || arguments_.read_as == "json";
-    if (names_images(input) || names_json_lines(input)) return !names_images(input);
+    if (names_images(input) || names_json_lines(input) || names_table(input)) return !names_images(input);
     fail<UsageError>(
         quote(input),
-        " is no image, folder or .jsonl file like the other inputs; run it by itself, or give --as");
+        " is no image, folder, table or .jsonl file like the other inputs; run it by itself, or give --as");
   }
 
   // Made at the first image, since lines of numbers need none of it.
@@ -180,6 +197,20 @@ class SampleRunner {
     });
   }
 
+  // As for quantising, the table may have targets too.
+  void run_on_table(const std::string& path) {
+    if (model_.inputs().size() != 1)
+      fail<InputError>("a table is for a model with one input; give lines of JSON");
+    const TrainingData table =
+        read_training_data({.inputs = {path}}, {model_.inputs(), model_.outputs(), DataUse::kQuantising});
+    const Tensor& rows = table.x.begin()->second;
+    for (int64_t row = 0; row < rows.shape()[0]; ++row) {
+      run_sample(/*image=*/"", join(quote(path), ": sample ", row + 1), [&] {
+        return model_.run_any({train::select_rows(rows, {&row, 1})});
+      });
+    }
+  }
+
   void run_on_lines(const std::string& path) {
     MessageSource source({path}, arguments_.read_as.empty() ? "json" : arguments_.read_as,
                          names_of(model_.inputs()));
@@ -201,7 +232,7 @@ class SampleRunner {
 
 bool names_samples(const Arguments& arguments) {
   const auto holds_samples = [](const std::string& input) {
-    return names_images(input) || names_json_lines(input);
+    return names_images(input) || names_json_lines(input) || names_table(input);
   };
   return !arguments.read_as.empty() || std::ranges::any_of(arguments.inputs, holds_samples);
 }

@@ -118,6 +118,7 @@ void SamplePrinter::print_result(const std::string& image, const Json& result) {
 }
 
 void SamplePrinter::print_failure(const std::string& image, const std::string& problem) {
+  if (failures_ == 0) first_problem_ = problem;
   ++failures_;
   print_result(image, {{"error", problem}});
   progress_.hide();
@@ -127,9 +128,11 @@ void SamplePrinter::print_failure(const std::string& image, const std::string& p
 void SamplePrinter::finish() {
   progress_.hide();
   const std::string& path = arguments_.output;
-  if (failures_ > 0)
+  if (failures_ > 0) {
     fail<Error>(count_of(failures_, "sample"), " failed",
-                path.empty() ? "" : join(", so ", quote(path), " is not written"));
+                path.empty() ? "" : join(", so ", quote(path), " is not written"),
+                ". The first: ", printable(first_problem_));
+  }
   if (samples_ == 0) fail<InputError>("the input has no samples");
   if (path.empty()) return;
   NamedArrays joined;

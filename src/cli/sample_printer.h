@@ -24,6 +24,7 @@ class SamplePrinter {
   Json result_of(const std::string& image, const std::vector<Datum>& outputs);
   void print_result(const std::string& image, const Json& result);
   void print_failure(const std::string& image, const std::string& problem);
+  bool has_results() const { return samples_ > failures_; }
   /// Writes --output. Throws Error if any sample has failed.
   void finish();
 
@@ -40,6 +41,7 @@ class SamplePrinter {
   std::optional<int64_t> expected_;
   int64_t samples_ = 0;
   int64_t failures_ = 0;
+  std::string first_problem_;
   /// Each sample's outputs, for --output.
   std::vector<NamedArrays> kept_;
 };

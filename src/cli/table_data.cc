@@ -11,6 +11,7 @@
 #include "base/fail.h"
 #include "base/shape.h"
 #include "formats/table/cells.h"
+#include "formats/unicode.h"
 
 namespace hr::cli {
 namespace {
@@ -99,10 +100,13 @@ TableTargets read_class_names(const Table& table, size_t column) {
     const int64_t next_number = std::ssize(order_of_appearance);
     label = order_of_appearance.try_emplace(row.cells[column], next_number).first->second;
   }
-  std::vector<int64_t> alphabetical(order_of_appearance.size());
-  for (const auto& [name, number] : order_of_appearance) {
-    alphabetical[number] = std::ssize(targets.classes);
-    targets.classes.push_back(name);
+  // A name may have come with its accents spelt in two ways.
+  std::multimap<std::string, int64_t> by_name;
+  for (const auto& [name, number] : order_of_appearance) by_name.emplace(composed(name), number);
+  std::vector<int64_t> alphabetical(by_name.size());
+  for (const auto& [name, number] : by_name) {
+    if (targets.classes.empty() || targets.classes.back() != name) targets.classes.push_back(name);
+    alphabetical[number] = std::ssize(targets.classes) - 1;
   }
   for (int64_t& label : labels) label = alphabetical[label];
   return targets;

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
-#include <span>
 #include <variant>
 
 #include "base/fail.h"
@@ -10,13 +9,9 @@
 #include "base/numbers.h"
 #include "base/paths.h"
 #include "base/shape.h"
-#include "cli/image_options.h"
 #include "cli/loss_plot.h"
 #include "cli/overwrites.h"
-#include "cli/training_data.h"
-#include "data/classes.h"
-#include "data/description.h"
-#include "data/image_files.h"
+#include "cli/training_classes.h"
 #include "formats/model_file.h"
 #include "formats/onnx.h"
 
@@ -66,93 +61,6 @@ TrainerOptions trainer_options_of(const Arguments& arguments) {
   if (!training.memory_budget.empty())
     options.memory_budget = parse_size(training.memory_budget, "--memory-budget");
   return options;
-}
-
-// A folder, or else arrays.
-struct GivenData {
-  std::optional<ImageFolder> folder;
-  TrainingData arrays;
-  /// In alphabetical order, if the data names them.
-  std::vector<std::string> classes;
-  int64_t samples = 0;
-};
-
-GivenData read_given_data(const Arguments& arguments, const Trainer& trainer) {
-  GivenData given = {.folder = image_folder_of(arguments, trainer.inputs(), trainer.description().images)};
-  if (given.folder) {
-    data::ImageFiles files = data::find_images_by_class(given.folder->path);
-    given.classes = std::move(files.classes);
-    given.samples = std::ssize(files.paths);
-    return given;
-  }
-  given.arrays = read_training_data(arguments, {trainer.inputs(), trainer.outputs(), DataUse::kTraining});
-  given.classes = given.arrays.classes;
-  const NamedTensors& x = given.arrays.x;
-  if (!x.empty() && !x.begin()->second.shape().empty()) given.samples = x.begin()->second.shape()[0];
-  return given;
-}
-
-// The number of classes that the model has, if that is not the data's and it does not know their names.
-std::optional<int64_t> other_class_count(const Arguments& arguments, const Trainer& trainer,
-                                         const GivenData& given) {
-  const int64_t count = std::ssize(given.classes);
-  if (count < 2 || data::numbers_by_name(given.classes, trainer.description().classes)) return std::nullopt;
-  std::optional<int64_t> model_count = data::class_count_of(trainer.outputs()[0]);
-  if (!model_count) model_count = arguments.training.options.classes;
-  if (!model_count && !is_stream(arguments.file))
-    model_count = data::class_count_of(data::scores_of(read_model(arguments.file, arguments.signature)));
-  return model_count == count ? std::nullopt : model_count;
-}
-
-void refuse_too_many_classes(const std::vector<std::string>& classes, int64_t model_count) {
-  if (std::ssize(classes) <= model_count) return;
-  constexpr size_t kMaxListed = 40;
-  const auto listed = std::span(classes).first(std::min(classes.size(), kMaxListed));
-  fail<InputError>("the data has ", classes.size(), " classes, but the model has ", model_count,
-                   "; give --classes ", classes.size(), ", unless some are misspelt: ", quote_all(listed));
-}
-
-bool can_restore(const Trainer& trainer, const std::string& checkpoint) {
-  try {
-    trainer.restore(checkpoint);
-    return true;
-  } catch (const InputError&) {
-    return false;
-  }
-}
-
-// Gives the trainer a last layer for the data's classes, and then what the checkpoint holds.
-void fit_head_and_resume(const Arguments& arguments, TrainerOptions options, const GivenData& given,
-                         std::unique_ptr<Trainer>& trainer) {
-  const TrainingArguments& training = arguments.training;
-  const bool resumes = training.resume && std::filesystem::exists(training.checkpoint);
-  const std::optional<int64_t> model_count = other_class_count(arguments, *trainer, given);
-  // In a table, a class too many is more often a mistake in spelling.
-  if (model_count && (options.classes || !given.folder)) refuse_too_many_classes(given.classes, *model_count);
-  if (model_count && !options.classes) {
-    // A run that has begun keeps its last layer.
-    if (resumes && can_restore(*trainer, training.checkpoint)) return;
-    if (is_stream(arguments.file))
-      fail<UsageError>("give --classes ", given.classes.size(), ", as the data has");
-    options.classes = std::ssize(given.classes);
-    // First, so that two are never in memory.
-    trainer.reset();
-    trainer = std::make_unique<Trainer>(arguments.file, options);
-    if (trainer->rank() == 0) {
-      print_note(join("headrace: the data has ", *options.classes, " classes and the model ", *model_count,
-                      ", so it gets a new last layer\n"));
-    }
-  }
-  if (resumes) trainer->restore(training.checkpoint);
-}
-
-// Numbers a table's classes as the model does, if it knows them. Gives the names in the model's order.
-std::vector<std::string> number_classes(GivenData& given, const std::vector<std::string>& known) {
-  if (given.classes.empty()) return {};
-  const std::optional<std::vector<int64_t>> numbers = data::numbers_by_name(given.classes, known);
-  if (!numbers) return given.classes;
-  for (auto& [output, labels] : given.arrays.y) labels = data::renumbered(labels, *numbers);
-  return known;
 }
 
 std::filesystem::path plot_path(const Arguments& arguments) {
@@ -246,11 +154,12 @@ int train_model(const Arguments& arguments) {
   const std::vector<ResultFile> results = results_of_training(arguments);
   if (made->rank() == 0) check_results(arguments, results);
   GivenData given = read_given_data(arguments, *made);
-  fit_head_and_resume(arguments, options, given, made);
+  const bool has_new_head = fit_head_and_resume(arguments, options, given, made);
   const Trainer& trainer = *made;
   trainer.check_export(arguments.output);
 
   const std::vector<std::string> classes = number_classes(given, trainer.description().classes);
+  const DataDescription description = {names_to_export(arguments, trainer, classes, has_new_head)};
   if (training.schedule != "constant") {
     const int64_t updates = ceil_div(batches_per_epoch(training, trainer, given.samples), options.accumulate);
     schedule.steps = updates * training.epochs.value_or(1);
@@ -258,7 +167,7 @@ int train_model(const Arguments& arguments) {
   const TrainingRecord record = fit_and_record(training, trainer, given);
   if (trainer.rank() != 0) return 0;
 
-  trainer.export_model(arguments.output, {classes});
+  trainer.export_model(arguments.output, description);
   const std::filesystem::path plot = record.batch_losses.empty() ? "" : plot_path(arguments);
   if (!plot.empty()) {
     AtomicFile file(plot);

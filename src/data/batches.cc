@@ -18,7 +18,7 @@ static DataBatch split_by_name(const NamedTensors& tensors, const GraphDef& mode
       inputs[name] = tensor;
     } else if (std::ranges::count(model.outputs, name, &TensorSpec::name) > 0) {
       targets[name] = tensor;
-    } else if (name == "labels" || name == "label" || name == "targets" || name == "y") {
+    } else if (name == "labels" || name == "label" || name == "targets" || name == "target" || name == "y") {
       targets.emplace(model.outputs.at(0).name, tensor);
     }
   }

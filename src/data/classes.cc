@@ -11,14 +11,6 @@
 
 namespace hr::data {
 
-using NumberOfName = std::unordered_map<std::string_view, int64_t>;
-
-static NumberOfName numbered(const std::vector<std::string>& names) {
-  NumberOfName numbers;
-  for (int64_t i = 0; i < std::ssize(names); ++i) numbers.emplace(names[i], i);
-  return numbers;
-}
-
 TensorSpec scores_of(const GraphDef& model) {
   const TensorSpec& declared = model.outputs.at(0);
   return class_count_of(declared) ? declared : with_output_shapes(model).outputs[0];
@@ -38,7 +30,8 @@ std::optional<int64_t> class_count_of(const TensorSpec& output) {
 
 std::optional<std::vector<int64_t>> numbers_by_name(const std::vector<std::string>& names,
                                                     const std::vector<std::string>& known) {
-  const NumberOfName known_numbers = numbered(known);
+  std::unordered_map<std::string_view, int64_t> known_numbers;
+  for (int64_t i = 0; i < std::ssize(known); ++i) known_numbers.emplace(known[i], i);
   std::vector<int64_t> numbers;
   for (const std::string& name : names) {
     const auto found = known_numbers.find(name);
@@ -51,12 +44,14 @@ std::optional<std::vector<int64_t>> numbers_by_name(const std::vector<std::strin
 std::vector<int64_t> numbers_for_measuring(const std::vector<std::string>& names,
                                            const std::vector<std::string>& known, const TensorSpec& output) {
   if (const auto numbers = numbers_by_name(names, known)) return *numbers;
-  const NumberOfName known_numbers = numbered(known);
-  const auto is_known = [&](const std::string& name) { return known_numbers.contains(name); };
+  if (!known.empty()) {
+    const auto is_unknown = [&](const std::string& name) { return std::ranges::count(known, name) == 0; };
+    fail<InputError>("the model has no class ", quote(*std::ranges::find_if(names, is_unknown)));
+  }
   const int64_t count = class_count_of(output).value_or(std::ssize(names));
-  if (count == std::ssize(names) && std::ranges::none_of(names, is_known)) return axis_range(0, count);
-  if (known.empty()) fail<InputError>("the data has ", names.size(), " classes and the model ", count);
-  fail<InputError>("the model has no class ", quote(*std::ranges::find_if_not(names, is_known)));
+  if (count != std::ssize(names))
+    fail<InputError>("the data has ", names.size(), " classes and the model ", count);
+  return axis_range(0, count);
 }
 
 Tensor renumbered(const Tensor& labels, const std::vector<int64_t>& numbers) {

@@ -3,11 +3,13 @@
 #include <strings.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/paths.h"
+#include "formats/unicode.h"
 #include "headrace/interrupt.h"
 
 namespace hr::data {
@@ -76,7 +78,9 @@ void add_class(const Path& folder, ImageFiles& files) {
   append_paths(files.left_out, contents.others);
   append_paths(files.left_out, contents.folders);
   files.labels.resize(files.paths.size(), std::ssize(files.classes));
-  files.classes.push_back(folder.filename());
+  // macOS spells the accents in names apart from their letters.
+  const std::string name = folder.filename();
+  files.classes.push_back(is_utf8(name) ? composed(name) : printable(name));
 }
 
 }  // namespace
@@ -108,10 +112,29 @@ ImageFiles find_images_by_class(const Path& folder) {
   return files;
 }
 
+ImageFiles find_images_with_any_classes(const Path& folder) {
+  ImageFiles by_class;
+  try {
+    by_class = find_images_by_class(folder);
+  } catch (const InputError&) {
+    if (!std::filesystem::is_directory(folder)) throw;
+  }
+  ImageFiles all = find_images(folder);
+  return 2 * by_class.paths.size() > all.paths.size() ? by_class : all;
+}
+
 void warn_of_left_out(const ImageFiles& files) {
   if (files.left_out.empty()) return;
-  log(LogLevel::kWarning, join("left out ", count_of(files.left_out.size(), "other file"), ", such as ",
-                               quote(files.left_out[0].native())));
+  constexpr size_t kMostExamples = 5;
+  std::map<Path, std::string> by_extension;
+  for (const Path& path : files.left_out) by_extension.emplace(path.extension(), path);
+  std::vector<std::string> examples;
+  for (const auto& [extension, path] : by_extension) examples.push_back(path);
+  examples.resize(std::min(examples.size(), kMostExamples));
+  const char* reason = files.classes.empty() ? "" : " in a class's own folder";
+  log(LogLevel::kWarning,
+      join("left out ", count_of(files.left_out.size(), "file"), ", such as ", quote_all(examples),
+           ". Only PNG, JPEG, BMP and PNM images", reason, " are read"));
 }
 
 }  // namespace hr::data

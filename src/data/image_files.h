@@ -19,11 +19,13 @@ struct ImageFiles {
 
 bool is_image_name(const std::filesystem::path& path);
 
-// These two throw InputError if they find no image, and FileError if they cannot read a folder.
+// These throw InputError if they find no image, and FileError if they cannot read a folder.
 /// At any depth, and without classes.
 ImageFiles find_images(const std::filesystem::path& folder);
 /// Each folder in it is a class. If it has none, its own images have no classes.
 ImageFiles find_images_by_class(const std::filesystem::path& folder);
+/// By class if most of the images lie so, and otherwise all of them without classes.
+ImageFiles find_images_with_any_classes(const std::filesystem::path& folder);
 
 void warn_of_left_out(const ImageFiles& files);
 

@@ -61,7 +61,8 @@ void ImageInput::choose_size(const TensorSpec& input) {
   Shape& size = options_.size;
   if (size.empty() && !(declared[kHeight].size && declared[kWidth].size)) {
     fail<InputError>("the model leaves the images' size open; give it with --shape ", printable(input.name),
-                     is_channels_first_ ? "=1x3x224x224" : "=1x224x224x3", ", or as an ImageFolder's size");
+                     is_channels_first_ ? "=1x3x224x224" : "=1x224x224x3",
+                     " (in Python, with ImageFolder's size)");
   }
   if (size.empty()) size = {*declared[kHeight].size, *declared[kWidth].size};
   if (size.size() == kChannels) size.push_back(declared[kChannels].size.value_or(3));

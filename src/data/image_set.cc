@@ -1,21 +1,24 @@
 #include "data/image_set.h"
 
-#include <algorithm>
+#include <fmt/ranges.h>
 
+#include <algorithm>
+#include <utility>
+
+#include "base/fail.h"
 #include "base/progress.h"
 #include "base/shape.h"
 #include "base/thread_pool.h"
-#include "data/description.h"
 
 namespace hr::data {
 
 // Decoding a photograph can take longer than training on it.
 static constexpr int64_t kKeptImageBytes = 32 << 20;
 
-ImageSet::ImageSet(const ImageFolder& folder, const std::vector<TensorSpec>& inputs,
-                   const ImageOptions& stored, int threads)
-    : files_(find_images_by_class(folder.path)),
-      input_(inputs, completed(folder.options, stored)),
+ImageSet::ImageSet(ImageFiles files, const std::vector<TensorSpec>& inputs, const ImageOptions& options,
+                   int threads)
+    : files_(std::move(files)),
+      input_(inputs, options),
       threads_(threads),
       kept_(std::min(std::ssize(files_.paths), kKeptImageBytes / product(input_.options().size))) {
   warn_of_left_out(files_);
@@ -49,11 +52,26 @@ Prepare ImageSet::preparation(const Prepare& then) {
 void ImageSet::check_all(bool shows_progress) {
   constexpr int64_t kImagesAtOnce = 32;
   const int64_t count = std::ssize(files_.paths);
+  constexpr size_t kMostProblems = 20;
+  std::vector<std::string> problems;
   Progress progress("images");
-  for (int64_t first = 0; first < count; first += kImagesAtOnce) {
+  for (int64_t first = 0; first < count && problems.size() < kMostProblems; first += kImagesAtOnce) {
     const int64_t end = std::min(first + kImagesAtOnce, count);
-    read(axis_range(first, end));
+    try {
+      read(axis_range(first, end));
+    } catch (const InputError&) {
+      for (int64_t number = first; number < end; ++number) add_problem_of(number, problems);
+    }
     if (shows_progress) progress.show(end, static_cast<double>(end) / static_cast<double>(count), " checked");
+  }
+  if (!problems.empty()) throw InputError(fmt::format("{}", fmt::join(problems, "\n")));
+}
+
+void ImageSet::add_problem_of(int64_t number, std::vector<std::string>& problems) const {
+  try {
+    input_.read(files_.paths[number]);
+  } catch (const InputError& error) {
+    problems.emplace_back(error.what());
   }
 }
 

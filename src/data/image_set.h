@@ -18,20 +18,20 @@ using Prepare = std::function<std::vector<Tensor>(std::vector<Tensor> batch)>;
 /// For one thread at a time.
 class ImageSet : public std::enable_shared_from_this<ImageSet> {
  public:
-  /// `stored` completes the folder's options. `threads` of 0 means all. Throws InputError or FileError.
-  ImageSet(const ImageFolder& folder, const std::vector<TensorSpec>& inputs, const ImageOptions& stored,
-           int threads);
+  /// `threads` of 0 means all. Throws InputError.
+  ImageSet(ImageFiles files, const std::vector<TensorSpec>& inputs, const ImageOptions& options, int threads);
 
   const ImageFiles& files() const { return files_; }
   const ImageOptions& options() const { return input_.options(); }
   Tensor samples() const;
   /// `then`, if there is one, gets the input and gives the final one.
   Prepare preparation(const Prepare& then);
-  /// Reads every image, so that a damaged one is found now.
+  /// Reads every image, so that the damaged ones are found now. Throws an InputError that lists them.
   void check_all(bool shows_progress);
 
  private:
   std::vector<Tensor> read(std::span<const int64_t> numbers);
+  void add_problem_of(int64_t number, std::vector<std::string>& problems) const;
 
   const ImageFiles files_;
   const ImageInput input_;

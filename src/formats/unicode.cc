@@ -1,9 +1,12 @@
 #include "formats/unicode.h"
 
 #include <iconv.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
+#include <memory>
 
 #include "base/fail.h"
 #include "base/memory.h"
@@ -39,6 +42,16 @@ std::string decode_text(std::string_view bytes) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   return text;
+}
+
+std::string composed(std::string_view text) {
+  utf8proc_uint8_t* result = nullptr;
+  const utf8proc_ssize_t size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &result,
+                   utf8proc_option_t(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  const std::unique_ptr<void, void (*)(void*)> owner(result, std::free);
+  if (size < 0) fail<InputError>("the text cannot be normalised: ", utf8proc_errmsg(size));
+  return {reinterpret_cast<const char*>(result), static_cast<size_t>(size)};
 }
 
 }  // namespace hr

@@ -10,4 +10,7 @@ namespace hr {
 /// its mark. No other encoding is guessed: it gives an InputError that names the line.
 std::string decode_text(std::string_view bytes);
 
+/// Unicode's NFC, in which an accented letter has one spelling. Throws InputError unless it is UTF-8.
+std::string composed(std::string_view text);
+
 }  // namespace hr

@@ -145,6 +145,7 @@ KernelStats sum_up_kernel(const Analysis& analysis, const std::vector<const Kern
   KernelStats stats = {.first = runs[0]};
   const bool is_mostly_warm_up = 2 * std::ranges::count_if(runs, &KernelRun::is_warm_up) > std::ssize(runs);
   for (const KernelRun* run : runs) {
+    stats.total += run->event->duration();
     if (run->is_warm_up()) stats.warm_up += run->event->duration();
     if (run->is_warm_up() && !is_mostly_warm_up) continue;
     const auto flops = static_cast<double>(run->step->flops);

@@ -72,6 +72,8 @@ struct KernelStats {
   const KernelRun* first;
   Durations times;
   Time warm_up = 0;
+  /// With all warm-up.
+  Time total = 0;
   double flops = 0;
   double bytes = 0;
   /// The time that the runs would take at the machine's peaks.

@@ -66,6 +66,7 @@ size_t count_models(const Json& summary) {
 
 // The work that a profile has recorded: a pipeline's messages, or else a model's runs after warm-up.
 struct Work {
+  bool counts_messages;
   double items = 0;
   double microseconds = 0;
 };
@@ -76,7 +77,7 @@ double total_time_of(const Json& latency) {
 }
 
 Work work_in(const Json& summary, bool counts_messages, bool has_flow_times) {
-  Work work;
+  Work work = {counts_messages};
   for (const Json& row : summary.at("latencies")) {
     const std::string name = row.at("name");
     if (counts_messages ? !name.ends_with("message, from feed to fetch") : !name.starts_with("run of "))
@@ -93,9 +94,16 @@ Work work_in(const Json& summary, bool counts_messages, bool has_flow_times) {
   return work;
 }
 
-double time_in_kernels(const Json& summary) {
+// Every message counts as work, also one that was a plan's first. The first release stored no such total.
+double time_of_kernel(const Json& row, const Work& work) {
+  const double steady = row.at("total_us");
+  return work.counts_messages ? row.value("with_warm_up_us", steady + row.at("warm_up_us").get<double>())
+                              : steady;
+}
+
+double time_in_kernels(const Json& summary, const Work& work) {
   double total = 0;
-  for (const Json& row : summary.at("operators")) total += row.at("total_us").get<double>();
+  for (const Json& row : summary.at("operators")) total += time_of_kernel(row, work);
   return total;
 }
 
@@ -110,8 +118,7 @@ Json time_per_item(const Json& summary, const Work& work,
     if (const size_t at = name.find(kCall); at != std::string::npos)
       nodes[name.erase(at, kCall.size())] += total_time_of(row);
   }
-  for (const Json& row : summary.at("operators"))
-    kernels[kernel_name(row)] += row.at("total_us").get<double>();
+  for (const Json& row : summary.at("operators")) kernels[kernel_name(row)] += time_of_kernel(row, work);
   const auto rows_of = [&](const std::map<std::string, double>& totals) {
     Json rows = Json::array();
     for (const auto& [name, total] : totals)
@@ -125,7 +132,7 @@ Json totals_of(const Json& summary, const Work& work) {
   return {{"items", work.items},
           {"per_second", work.microseconds > 0 ? Json(1e6 * work.items / work.microseconds) : Json()},
           {"duration_us", summary.at("duration_us").get<double>()},
-          {"kernels_us", time_in_kernels(summary)}};
+          {"kernels_us", time_in_kernels(summary, work)}};
 }
 
 Json compare_lists(const Json& before, const Json& after) {

@@ -35,6 +35,7 @@ Json operator_json(const Analysis& analysis, const KernelStats& stats) {
           {"total_us", microseconds(stats.times.total())},
           {"mean_us", stats.times.mean()},
           {"warm_up_us", microseconds(stats.warm_up)},
+          {"with_warm_up_us", microseconds(stats.total)},
           {"flops", is_counted ? Json(stats.flops) : Json()},
           {"bytes", is_counted ? Json(stats.bytes) : Json()},
           {"of_peak", is_counted ? Json(share(stats.at_peak, stats.times.total())) : Json()}};

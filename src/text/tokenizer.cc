@@ -4,12 +4,12 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <iterator>
 #include <memory>
 #include <utility>
 
 #include "base/fail.h"
+#include "formats/unicode.h"
 
 namespace hr::text {
 namespace {
@@ -21,17 +21,6 @@ void check_text(std::string_view text) {
     fail<InputError>("the text has ", text.size(), " bytes, but the most is ", kMaxTextBytes,
                      "; cut it into parts");
   if (!is_utf8(text)) fail<InputError>("the text is not valid UTF-8");
-}
-
-// Unicode's NFC.
-std::string composed(std::string_view text) {
-  utf8proc_uint8_t* result = nullptr;
-  const utf8proc_ssize_t size =
-      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &result,
-                   utf8proc_option_t(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
-  const std::unique_ptr<void, void (*)(void*)> owner(result, std::free);
-  if (size < 0) fail<InputError>("the text cannot be normalised: ", utf8proc_errmsg(size));
-  return {reinterpret_cast<const char*>(result), static_cast<size_t>(size)};
 }
 
 bool is_white_space(uint32_t character) {

@@ -113,11 +113,14 @@ void Trainer::restore(const std::filesystem::path& path) const {
 void Trainer::export_model(const std::filesystem::path& path, const DataDescription& description) const {
   const std::lock_guard lock(session_->mutex);
   data::check_image_options(description.images);
-  const int64_t count = std::ssize(description.classes);
-  const int64_t most =
-      count > 0 ? data::class_count_of(data::scores_of(session_->model())).value_or(count) : 0;
-  if (count > most) fail<InputError>("there are ", count, " names of classes, but the model has ", most);
   const DataDescription& known = session_->description;
+  const int64_t count = std::ssize(description.classes);
+  if (count > 0 && description.classes != known.classes) {
+    const int64_t scores = data::class_count_of(data::scores_of(session_->model())).value_or(count);
+    // A head may have been given spare scores on purpose.
+    if (count > scores || (count < scores && !session_->settings().classes))
+      fail<InputError>("there are ", count, " names of classes, but the model has ", scores);
+  }
   const DataDescription whole = {count > 0 ? description.classes : known.classes,
                                  data::completed(description.images, known.images)};
   write_once(*session_, ProcessGroup::FileKind::kModel, [&] { session_->network().export_to(path, whole); });

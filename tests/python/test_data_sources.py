@@ -73,7 +73,8 @@ def test_a_mean_over_batches_counts_each_label_that_is_not_ignored():
 def test_two_batches_are_not_taken_for_x_and_y():
     by_batches = trainer_of().fit(X, Y, validation=list(pairs(X[:10], Y[:10])))
     by_arrays = trainer_of().fit(X, Y, validation=[X[:10], Y[:10]])
-    assert by_batches["val_loss"] == pytest.approx(by_arrays["val_loss"])
+    in_tuples = trainer_of().fit((X, Y), validation=tuple(pairs(X[:10], Y[:10])))
+    assert by_batches["val_loss"] == in_tuples["val_loss"] == pytest.approx(by_arrays["val_loss"])
 
 
 @each("call", ["fit", "evaluate", "quantize"])
@@ -157,8 +158,11 @@ def test_a_folder_that_does_not_fit_changes_nothing(tmp_path):
         trainer.fit(tmp_path / "absent")
     with pytest.raises(hr.InputError, match="leave out y"):
         trainer.fit(tmp_path / "photos", LABELS)
-    (tmp_path / "photos/cat/9.jpg").touch()
-    with pytest.raises(hr.InputError, match=r'9\.jpg" cannot be read'):
+    write_folder(tmp_path / "one", ["ant"])
+    with pytest.raises(hr.InputError, match='only the class "ant"'):
+        trainer.fit(tmp_path / "one")
+    (tmp_path / "photos/bee/8.jpg").touch(), (tmp_path / "photos/cat/9.jpg").touch()
+    with pytest.raises(hr.InputError, match=r'8\.jpg" cannot be read.*\n.*9\.jpg" cannot be read'):
         trainer.fit(tmp_path / "photos", shuffle=False)
     np.testing.assert_equal(trainer.weights(), trainer_of().weights())
     assert trainer.class_names == []
@@ -172,17 +176,47 @@ def test_an_export_is_told_what_only_the_user_knows(tmp_path):
     hr.Trainer(tmp_path / "a.onnx", classes=2).export(tmp_path / "b.onnx")
     stored = hr.Model(tmp_path / "b.onnx").metadata["headrace.data"]
     assert json.loads(stored) == {"version": 1, "mean": [0.5]}
-    with pytest.raises(hr.InputError, match="3 names of classes, but the model has 2"):
-        trainer_of(2).export(tmp_path / "c.onnx", class_names=NAMES)
+    for count in (2, 4):
+        with pytest.raises(hr.InputError, match=f"3 names of classes, but the model has {count}"):
+            trainer_of(count).export(tmp_path / "c.onnx", class_names=NAMES)
+    with pytest.raises(hr.InputError, match="must be a list"):
+        trainer_of().export(tmp_path / "c.onnx", class_names="abc")
 
 
-@each("form", [*sorted(FORMS.keys() - {"nested"}), "inputs", "uneven", "samples"])
+def test_a_folder_holds_out_images_of_every_class_even_without_shuffling(tmp_path):
+    x = as_input(write_folder(tmp_path / "photos", each=20), 0, 1)
+    seen = []
+    trainer_of().fit(
+        tmp_path / "photos",
+        validation=0.33,
+        shuffle=False,
+        prepare=lambda batch: seen.append(batch) or batch,
+    )
+    held_out = np.concatenate(seen[-4:])
+    rows = np.abs(held_out[:, None] - x).sum((2, 3, 4)).argmin(1)
+    assert len(rows) == 20 and set(rows // 20) == {0, 1, 2}
+
+
+def test_quantising_takes_all_images_if_most_are_in_no_class(tmp_path):
+    write_folder(tmp_path / "photos", ["ant"], each=12)
+    write_folder(tmp_path / "photos/ant", ["thumbs"], each=2)
+    report = hr.quantize(classifier(), tmp_path / "q.onnx", tmp_path / "photos/ant", max_drop=1)
+    assert (report.calibration_samples + report.measured_samples, report.accuracy) == (14, None)
+
+
+@each("form", [*sorted(FORMS.keys() - {"nested"}), "inputs", "even", "uneven", "samples", "pair"])
 def test_batches_quantise_as_their_arrays_do(form, tmp_path):
     unlabelled = {
         "inputs": lambda: (x for x, _ in pairs()),
+        "even": lambda: np.split(X, 2),
         "uneven": lambda: [x for x, _ in pairs()],
     }
-    forms = {**FORMS, **unlabelled, "samples": lambda: zip(X, Y, strict=True)}
+    forms = {
+        **FORMS,
+        **unlabelled,
+        "pair": lambda: (X, Y),
+        "samples": lambda: zip(X, Y, strict=True),
+    }
     labels = None if form in unlabelled else Y
     expected = hr.quantize(classifier(), tmp_path / "a.onnx", X, labels=labels, max_drop=1)
     report = hr.quantize(classifier(), tmp_path / "b.onnx", forms[form](), max_drop=1)
@@ -202,13 +236,14 @@ def test_a_folder_quantises_as_its_arrays_do(tmp_path):
     assert json.loads(hr.Model(tmp_path / "b.onnx").metadata["headrace.data"])["std"] == STD
 
 
-def test_quantising_looks_at_the_end_of_sorted_data_and_leaves_endless_data(tmp_path):
+def test_quantising_looks_at_the_end_of_sorted_data_and_leaves_endless_data(tmp_path, capfd):
     x = normal(500, 3, 4, 5)
     right = logits_of(x).argmax(1)
     sorted_batches = [(x, right)] * 20 + [(x, (right + 1) % 3)] * 20
-    report = hr.quantize(classifier(), tmp_path / "q.onnx", sorted_batches)
+    report = hr.quantize(classifier(), tmp_path / "q.onnx", iter(sorted_batches))
     assert report.source_accuracy == pytest.approx(0.5, abs=0.05)
     assert hr.quantize(classifier(), tmp_path / "q.onnx", itertools.repeat(x)).agreement > 0.9
+    assert capfd.readouterr().err.count("may be endless") == 1
 
 
 def test_batches_of_different_lengths_are_padded_for_quantising(tmp_path):

@@ -52,7 +52,7 @@ def test_a_trained_export_needs_no_flags_even_once_it_is_quantised(command, run,
     done = command(
         "train", "m.onnx", "photos", "-o", "t.onnx", "--epochs=30", "--lr=0.02", *NORMALISE
     )
-    assert "the data has 3 classes and the model 1000, so it gets a new last layer" in done.stderr
+    assert "the model gets a new last layer, for the data's 3 classes" in done.stderr
     [stored] = onnx.load(tmp_path / "t.onnx").metadata_props
     assert (stored.key, json.loads(stored.value)) == (
         "headrace.data",
@@ -119,7 +119,7 @@ def test_names_come_from_a_file(run, pixels, tmp_path, name, contents):
         (["photos", "--mean=123,116,103"], 2, "divide the mean and std by 255"),
         (["photos", "--std=1,2"], 2, "one for each of 3 channels"),
         (["photos", "--shape=image=1x3x9x9"], 2, "but the model takes float32 [batch, 3, 4, 5]"),
-        (["photos", "four.txt"], 2, "is no image, folder or .jsonl file"),
+        (["photos", "four.txt"], 2, "is no image, folder, table or .jsonl"),
         (["photos", "absent.png"], 1, "absent.png"),
         (["photos", "--as=lines"], 2, "a model takes json or path"),
         (["empty"], 1, '"empty" has no PNG'),
@@ -146,7 +146,7 @@ def test_a_folder_as_people_have_it(command, pixels, tmp_path):
     lines = [line.split("\t") for line in done.stdout.splitlines()]
     assert [len(line) for line in lines] == [4, 2] + [4] * 10
     assert lines[1] == ["photos/ant/001.png", "(failed)"] and "\x1b" not in done.stdout
-    assert 'left out 2 other files, such as "photos/notes.txt"' in done.stderr
+    assert 'left out 2 files, such as "photos/pipe.png", "photos/notes.txt"' in done.stderr
     assert "--mean 0.485" in done.stderr and "1 sample failed" in done.stderr
 
 
@@ -209,6 +209,33 @@ def test_a_table_gets_the_numbers_that_the_model_has_for_its_classes(command, ru
         ]
 
 
+def test_each_row_of_a_table_is_a_run(run, tmp_path):
+    graph = hr.Graph()
+    graph.output(graph.input("x", np.float32, ["n", 2]) * 2), graph.save(tmp_path / "m.onnx")
+    for table in ["a;b\n1,5;2\n3;4\n", "label,a,b\nant,1.5,2\nbee,3,4\n"]:
+        (tmp_path / "a.csv").write_text(table)
+        assert [line["values"] for line in run("m.onnx", "a.csv")] == [[[[3, 4]]], [[[6, 8]]]]
+
+
+def test_as_many_classes_under_other_names_get_a_new_last_layer(command, pixels, tmp_path):
+    hr.Trainer(classifier()).export(tmp_path / "m.onnx", class_names=["x", "y", "z"])
+    assert "new last layer" in command("train", "m.onnx", "photos", "-o", "t.onnx").stderr
+    assert "new last layer" not in command("train", "t.onnx", "photos", "-o", "u.onnx").stderr
+    done = command("quantize", "m.onnx", "photos", "-o", "q.onnx", "--json")
+    assert 'no class "ant"' in done.stderr and json.loads(done.stdout)["accuracy"] is None
+    with pytest.raises(hr.InputError, match="classes are not the model's"):
+        hr.Trainer(tmp_path / "m.onnx").fit(tmp_path / "photos")
+
+
+def test_a_class_is_the_same_however_its_accents_are_spelt(command, pixels, tmp_path):
+    (tmp_path / "photos/cat").rename(tmp_path / "photos/cafe\u0301")
+    rows = [",".join(["1"] * 60 + [name]) for name in ["ant", "bee", "caf\u00e9", "cafe\u0301"]]
+    (tmp_path / "a.csv").write_text("\n".join(rows))
+    for data in ["photos", "a.csv"]:
+        report = json.loads(command("train", "m.onnx", data, "-o", "t.onnx", "--json").stdout)
+        assert report["classes"] == ["ant", "bee", "caf\u00e9"]
+
+
 def test_a_run_that_resumes_keeps_its_last_layer(command, pixels, tmp_path):
     classifier(10).save(tmp_path / "m.onnx")
     trainer = hr.Trainer(tmp_path / "m.onnx")
@@ -229,9 +256,9 @@ def test_a_mistyped_subcommand_is_named(command):
     assert 'no subcommand "lst"; did you mean "list"' in command("cache", "lst", status=2).stderr
 
 
-def write_flow(folder, stage):
+def write_flow(folder, stage, **options):
     (folder / "stages.py").write_text(stage)
-    nodes = [{"name": "stage", "python": "stages.py:stage", "inputs": ["x"]}]
+    nodes = [{"name": "stage", "python": "stages.py:stage", "inputs": ["x"], **options}]
     flow = {"version": 1, "inputs": ["x"], "nodes": nodes, "outputs": ["stage"]}
     (folder / "flow.json").write_text(json.dumps(flow))
 
@@ -241,7 +268,7 @@ def test_a_pipeline_takes_the_paths_that_find_prints(run, tmp_path, dash):
     write_flow(tmp_path, "def stage(path):\n    return open(path).read()")
     (tmp_path / "a b").write_text("one"), (tmp_path / "c").write_text("two")
     lines = run("flow.json", *dash, "--as", "path", stdin="./a b\n./c\n")
-    assert [line["values"] for line in lines] == [["one"], ["two"]]
+    assert [(line["file"], *line["values"]) for line in lines] == [("./a b", "one"), ("./c", "two")]
 
 
 @each(
@@ -253,6 +280,7 @@ def test_a_pipeline_takes_the_paths_that_find_prints(run, tmp_path, dash):
     ],
     ids=["call", "start", "import"],
 )
-def test_a_failing_stage_gives_its_file_and_line(command, tmp_path, stage):
-    write_flow(tmp_path, stage)
+@each("place", ["thread", "process"])
+def test_a_failing_stage_gives_its_file_and_line(command, tmp_path, stage, place):
+    write_flow(tmp_path, stage, place=place)
     assert f"(at {tmp_path}/stages.py:3)" in command("run", "flow.json", stdin="x", status=1).stderr

@@ -185,7 +185,7 @@ class Model:
 
         A weight that the file also lists as an input may be passed by name, to replace it.
         With `outputs`, it writes into those buffers and gives them. Otherwise, if an input is on
-        the model's GPU, the outputs are `DeviceTensor`s there.
+        the model's GPU, each output is a `DeviceTensor` there.
         """
         buffers = [] if outputs is None else self._buffers(outputs)
         if isinstance(inputs, (list, tuple)):

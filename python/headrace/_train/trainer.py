@@ -83,16 +83,17 @@ def _to_prepare(prepare: Any, input_count: int) -> Callable[[Any], Any] | None:
     return lambda batch: callback(batch[0])
 
 
-def _is_pair_of_samples(validation: Any, input_count: int) -> bool:
+def _is_pair_of_samples(data: Any, input_count: int) -> bool:
     """As opposed to a list of two batches."""
-    if not isinstance(validation, tuple | list) or len(validation) != 2:
+    if not isinstance(data, tuple | list) or len(data) != 2:
         return False
-    if isinstance(validation, tuple) or not is_list_of_batches(validation):
+    x, y = data
+    if not is_list_of_batches(data):
         return True
-    x, y = validation
     if isinstance(x, Mapping):
         return not isinstance(y, Mapping) or x.keys() != y.keys()
-    return len(x) == input_count and not (isinstance(y, list | tuple) and isinstance(x, tuple))
+    looks_like_batches = isinstance(data, list) and isinstance(x, tuple) and isinstance(y, tuple)
+    return len(x) == input_count and not looks_like_batches
 
 
 def _check_streams(data: Any, validation: Any, epochs: int | None, shuffle: bool | None) -> None:
@@ -226,6 +227,8 @@ class Trainer:
         return to_samples(x, self._input_count), to_samples(y, self._output_count)
 
     def _to_data_or_source(self, x: Any, y: Any) -> Any:
+        if y is None and isinstance(x, tuple) and _is_pair_of_samples(x, self._input_count):
+            return self._to_data(*x)
         source = (
             to_source(x) if y is None or isinstance(x, str | os.PathLike | ImageFolder) else None
         )
@@ -338,7 +341,9 @@ class Trainer:
         Its metadata keeps the classes' names and the options of `ImageFolder`, for `headrace run`.
         The trainer knows them from the source or from a folder. After other data, give them here.
         """
-        names = [] if class_names is None else to_names("class_names", class_names)
+        if isinstance(class_names, str | set):
+            raise InputError("class_names must be a list, in the order of the scores")
+        names = [] if class_names is None else to_names("class_names", list(class_names))
         self._core.export(file_path("the export", path), names, to_image_options(mean, std, size))
 
     def stats(self) -> dict[str, int]:

@@ -126,7 +126,8 @@ class FlowReader {
       fail<InputError>("a pipeline file is an object that starts with \"version\": ", kFormatVersion);
     if (json["version"] != kFormatVersion) {
       fail<InputError>("it has format version ", printable(to_text(json["version"])),
-                       ", but this Headrace reads version ", kFormatVersion);
+                       ", but this Headrace reads version ", kFormatVersion,
+                       json["version"].is_string() ? ", written without quotes" : "");
     }
     const JsonObject file(json, {"version", "inputs", "nodes", "outputs", "queue_depth"});
     options.queue_depth = file.integer("queue_depth").value_or(options.queue_depth);

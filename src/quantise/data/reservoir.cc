@@ -63,7 +63,12 @@ class Reservoir {
   explicit Reservoir(const GraphDef& model) : model_(model) {}
 
   int64_t samples_seen() const { return seen_; }
-  int64_t capacity() const { return capacity_; }
+  /// Whether a stream that may have no end has been read for long enough.
+  bool has_seen_enough() const {
+    constexpr int64_t kMostSamples = 1 << 20;
+    constexpr int64_t kMostBytes = int64_t{4} << 30;
+    return seen_ >= std::max(std::min(kMostSamples, kMostBytes / sample_bytes_), capacity_);
+  }
 
   void add(const DataBatch& batch) {
     std::vector<Tensor> columns = columns_of(data::with_targets_apart(batch, model_));
@@ -130,10 +135,9 @@ class Reservoir {
     constexpr int64_t kBudgetBytes = 192 << 20;
     constexpr int64_t kFewestSamples = 192;
     constexpr int64_t kMostSamples = 4096;
-    int64_t sample_bytes = 1;
     for (const Tensor& column : columns)
-      sample_bytes += static_cast<int64_t>(column.byte_size()) / columns[0].shape()[0];
-    capacity_ = std::clamp(kBudgetBytes / sample_bytes, kFewestSamples, kMostSamples);
+      sample_bytes_ += static_cast<int64_t>(column.byte_size()) / columns[0].shape()[0];
+    capacity_ = std::clamp(kBudgetBytes / sample_bytes_, kFewestSamples, kMostSamples);
     kept_.resize(columns.size());
   }
 
@@ -165,6 +169,7 @@ class Reservoir {
 
   const GraphDef& model_;
   std::mt19937_64 random_;
+  int64_t sample_bytes_ = 1;
   int64_t capacity_ = 1;
   int64_t seen_ = 0;
   size_t labelled_output_ = 0;
@@ -175,8 +180,6 @@ class Reservoir {
 }  // namespace
 
 DataBatch choose_samples(const DataStream& stream, const GraphDef& model, bool shows_progress) {
-  // Of a stream that may have no end, this many samples are read for each one that is kept.
-  constexpr int64_t kMostReadForEach = 16;
   if (!stream.open) fail<InputError>("the DataStream has no function that opens it");
   Reservoir reservoir(model);
   Progress progress("samples");
@@ -194,7 +197,11 @@ DataBatch choose_samples(const DataStream& stream, const GraphDef& model, bool s
     if (stream.batches >= batches)
       share = static_cast<double>(batches) / static_cast<double>(*stream.batches);
     if (shows_progress) progress.show(reservoir.samples_seen(), share, " read");
-    if (!stream.batches && reservoir.samples_seen() >= kMostReadForEach * reservoir.capacity()) break;
+    if (stream.batches || !reservoir.has_seen_enough()) continue;
+    log(LogLevel::kWarning,
+        join("the data tells no length and may be endless, so only its first ", reservoir.samples_seen(),
+             " samples were read; if it is sorted, shuffle it or give it a length"));
+    break;
   }
   return reservoir.take();
 }

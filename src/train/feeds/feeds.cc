@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/shape.h"
 #include "data/classes.h"
+#include "data/description.h"
 #include "data/image_set.h"
 #include "train/feeds/array_feed.h"
 #include "train/feeds/stream_feed.h"
@@ -61,6 +62,8 @@ class FeedMaker {
   struct Rows {
     Dataset data;
     Prepare prepare;
+    /// Then the last rows are no fair choice to hold out.
+    bool is_sorted_by_class = false;
   };
 
   std::unique_ptr<Feed> feed_of(const Rows& all, std::vector<int64_t> rows) const {
@@ -79,7 +82,9 @@ class FeedMaker {
     std::vector<int64_t> rows = axis_range(0, all.data.size());
     const int64_t kept = count_training_samples(all.data.size(), share);
     if (kept == all.data.size()) return {feed_of(all, std::move(rows))};
-    if (options_.shuffle) rows = shuffled(rows, session_.position.seed, /*round=*/0);
+    if (options_.shuffle || all.is_sorted_by_class)
+      rows = shuffled(rows, session_.position.seed, /*round=*/0);
+    if (!options_.shuffle) std::sort(rows.begin(), rows.begin() + kept);
     return {feed_of(all, {rows.begin(), rows.begin() + kept}),
             feed_of(all, {rows.begin() + kept, rows.end()})};
   }
@@ -88,8 +93,9 @@ class FeedMaker {
     if (const auto* arrays = std::get_if<std::pair<Samples, Samples>>(&given))
       return {Dataset(session_.model(), arrays->first, arrays->second), options_.prepare};
     const auto& folder = std::get<ImageFolder>(std::get<DataSource>(given));
-    const auto images = std::make_shared<data::ImageSet>(folder, session_.model().inputs, description_.images,
-                                                         session_.settings().model.threads);
+    const auto images = std::make_shared<data::ImageSet>(
+        data::find_images_by_class(folder.path), session_.model().inputs,
+        data::completed(folder.options, description_.images), session_.settings().model.threads);
     const data::ImageFiles& files = images->files();
     if (files.classes.empty())
       fail<InputError>(quote(folder.path.native()), " needs a folder of images for each class");
@@ -99,7 +105,8 @@ class FeedMaker {
     if (use == Use::kTraining) description_.images = images->options();
     if (use != Use::kEvaluation) images->check_all(options_.shows_progress && session_.rank() == 0);
     const Tensor labels = data::renumbered(Tensor::of(files.labels), numbers);
-    return {Dataset(session_.model(), images->samples(), labels), images->preparation(options_.prepare)};
+    return {Dataset(session_.model(), images->samples(), labels), images->preparation(options_.prepare),
+            /*is_sorted_by_class=*/true};
   }
 
   TensorSpec scores() const { return data::scores_of(session_.model()); }
@@ -109,11 +116,18 @@ class FeedMaker {
     if (const auto numbers = data::numbers_by_name(names, description_.classes)) return *numbers;
     const int64_t count = std::ssize(names);
     const int64_t model_count = data::class_count_of(scores()).value_or(count);
-    // Spare scores are a mistake, unless the user has asked for them or has trained with them.
-    const bool may_have_spare = session_.settings().classes || session_.position.batches > 0 || count == 1;
-    if (count > model_count || (count < model_count && !may_have_spare)) {
+    // Spare scores and other names are a mistake, unless the user has asked for this head or has trained it.
+    const bool is_own_head = session_.settings().classes || session_.position.batches > 0;
+    if (!is_own_head && count == 1 && model_count > 2)
+      fail<InputError>("the folder has only the class ", quote(names[0]),
+                       "; give it a folder for each of two or more");
+    if (count > model_count || (!is_own_head && std::max<int64_t>(count, 2) < model_count)) {
       fail<InputError>("the folder has ", count, " classes, but the model has ", model_count,
                        "; give the trainer classes=", count, ", for a new last layer");
+    }
+    if (!is_own_head && !description_.classes.empty()) {
+      fail<InputError>("the folder's classes are not the model's; give the trainer classes=", count,
+                       ", for a new last layer");
     }
     description_.classes = names;
     return axis_range(0, count);

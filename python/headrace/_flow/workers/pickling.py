@@ -3,6 +3,7 @@
 import functools
 import io
 import itertools
+import marshal
 import pickle
 import sys
 import traceback
@@ -66,6 +67,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, _core.Model):
             custom = {key: f for key, f in operators.registered.items() if _can_pickle(f)}
             return _open_model, (*_core.recipe_of(value, self.shares_files), custom)
+        if isinstance(value, types.CodeType):
+            # cloudpickle would drop its file's name, which tracebacks need.
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, type | types.FunctionType) and isinstance(value.__module__, str):
             _send_by_value_unless_importable(value.__module__)
         reduced = super().reducer_override(value)
@@ -117,14 +121,17 @@ def _portable(error: BaseException) -> BaseException:
     return error
 
 
-def _chained(errors: list[BaseException]) -> BaseException:
+def _chained(errors: list[BaseException], notes: list[list[str]]) -> BaseException:
+    for error, its_notes in zip(errors, notes, strict=True):
+        if its_notes:
+            error.__notes__ = its_notes
     for error, cause in itertools.pairwise(errors):
         error.__cause__ = cause
     return errors[0]
 
 
 class _WithCauses:
-    """Unpickles as the error. Pickle alone would leave out its `__cause__`."""
+    """Unpickles as the error. Pickle would leave out its `__cause__`, and some kinds' notes."""
 
     def __init__(self, error: BaseException) -> None:
         chain = [error]
@@ -135,7 +142,7 @@ class _WithCauses:
         self._errors = [_portable(each) for each in chain]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _chained, (self._errors,)
+        return _chained, (self._errors, [getattr(each, "__notes__", []) for each in self._errors])
 
 
 def error_frame(error: BaseException) -> Frame:
