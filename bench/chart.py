@@ -1,4 +1,4 @@
-"""chart.py FILE: draws the ratios that the parts of the bench have kept, as the README shows them."""
+"""chart.py FILE: draws the ratios that the parts of the bench have kept, for the README."""
 
 import statistics
 import sys

@@ -1,4 +1,4 @@
-"""conda_environment.py FOLDER PACKAGE...: installs conda-forge's packages there, unless it exists."""
+"""conda_environment.py FOLDER PACKAGE...: installs conda-forge's packages there, once."""
 
 import asyncio
 import sys

@@ -63,7 +63,7 @@ def assert_all_reach(name, trainer, count=2, **more):
 
 def test_each_rank_brings_its_own_batches(ranks):
     ranks("""
-        batches = [(x[first : first + 5], y[first : first + 5]) for first in range(5 * rank, 40, 10)]
+        batches = [(x[at : at + 5], y[at : at + 5]) for at in range(5 * rank, 40, 10)]
         trainer = hr.Trainer("net.onnx", optimizer=hr.SGD(0.1))
         history = trainer.fit(batches, epochs=2, validation=batches[: rank + 1])
         keep("weights", trainer, **history)

@@ -5,7 +5,6 @@ import json
 import flatbuffers
 import numpy as np
 import pytest
-from ai_edge_litert import schema_py_generated as schema
 from support import integers, normal
 from tflite_files import (
     RELU,

@@ -39,7 +39,7 @@ class Profile:
 
 
 def profile(folder: str | os.PathLike[str], **options: Any) -> Profile:
-    """For a `with` block, or for `start` and `stop`. docs/reference/profiles.md lists the options."""
+    """For a `with` block, or `start` and `stop`. docs/reference/profiles.md lists the options."""
     return Profile(folder, options)
 
 

@@ -102,7 +102,7 @@ def _check_streams(data: Any, validation: Any, epochs: int | None, shuffle: bool
     is_read_once = any(getattr(each, "is_read_once", False) for each in (data, validation))
     if is_read_once and (epochs or 1) > 1:
         raise InputError(
-            "an iterator lasts for one epoch; give a list, a DataLoader, or the generator's function"
+            "an iterator lasts for one epoch; give a list, a DataLoader or the generator's function"
         )
 
 
