@@ -75,7 +75,9 @@ void ArrayFeed::check_for_training(const FitOptions& options) {
 
 void ArrayFeed::begin_epoch() {
   const Position& position = session_.position;
-  order_ = shuffles_ ? shuffled(rows_, position.seed, /*round=*/position.epochs + 1) : rows_;
+  // In the memory of the last order, which for a long table is as much as the data's.
+  order_.assign(rows_.begin(), rows_.end());
+  if (shuffles_) order_ = shuffled(std::move(order_), position.seed, /*round=*/position.epochs + 1);
 }
 
 std::optional<StepResult> ArrayFeed::step() {

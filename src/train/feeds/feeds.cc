@@ -83,10 +83,11 @@ class FeedMaker {
     const int64_t kept = count_training_samples(all.data.size(), share);
     if (kept == all.data.size()) return {feed_of(all, std::move(rows))};
     if (options_.shuffle || all.is_sorted_by_class)
-      rows = shuffled(rows, session_.position.seed, /*round=*/0);
-    if (!options_.shuffle) std::sort(rows.begin(), rows.begin() + kept);
-    return {feed_of(all, {rows.begin(), rows.begin() + kept}),
-            feed_of(all, {rows.begin() + kept, rows.end()})};
+      rows = shuffled(std::move(rows), session_.position.seed, /*round=*/0);
+    std::vector<int64_t> held_out(rows.begin() + kept, rows.end());
+    rows.resize(kept);
+    if (!options_.shuffle) std::ranges::sort(rows);
+    return {feed_of(all, std::move(rows)), feed_of(all, std::move(held_out))};
   }
 
   Rows rows_of(const GivenData& given, Use use) {
