@@ -63,7 +63,9 @@ std::string describe(nb::handle error) {
       nb::steal(text ? PyUnicode_AsEncodedString(text.ptr(), "utf-8", "backslashreplace") : nullptr);
   if (!bytes) PyErr_Clear();
   if (!bytes || nb::len(bytes) == 0) return type;
-  return type + ": " + PyBytes_AsString(bytes.ptr());
+  // Headrace's own messages are whole without their type.
+  const std::string message = PyBytes_AsString(bytes.ptr());
+  return type == "headrace.errors.InputError" ? message : type + ": " + message;
 }
 
 void check_signals() {

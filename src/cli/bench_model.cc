@@ -21,6 +21,9 @@ namespace {
 // The given files, or else random floats and zero integers, which are valid as indices too.
 std::vector<Datum> bench_inputs(const Arguments& arguments, const GraphDef& graph) {
   if (!arguments.inputs.empty()) {
+    if (names_samples(arguments))
+      fail<UsageError>(
+          "a model is timed on arrays, not on images, lines or tables; give no input for random ones");
     if (!arguments.dims.empty() || !arguments.shapes.empty())
       fail<UsageError>("give either input files, or --dim and --shape");
     return in_declared_order(graph, read_model_inputs(arguments.inputs, graph.inputs));

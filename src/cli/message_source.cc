@@ -47,6 +47,11 @@ bool is_json_lines_name(const std::string& path) {
   return has_extension(path, ".jsonl") || has_extension(path, ".ndjson");
 }
 
+bool is_folder(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
 void check_readable(const std::string& path) {
   if (access(path.c_str(), R_OK) != 0) fail_on_file("open", path);
 }
@@ -115,6 +120,8 @@ Messages MessageSource::from_file(const std::string& path) {
   bytes_read_ += size_of_source(path).value_or(0);
   if (format_of(path) == "arrays") return from_arrays(path);
   if (format_of(path) == "path") return {path};
+  if (is_folder(path))
+    fail<UnreadableFile>("it is a folder; name its files, or pipe their paths from find and give --as path");
   const FileBytes file(path_to_open(path));
   std::string text = checked_text(without_byte_order_mark(file.bytes()));
   file.check_read_whole();
@@ -170,7 +177,8 @@ void MessageSource::read_all(const Sink& sink) {
   for (const std::string& path : paths_) {
     if (is_stopped_) return;
     const std::string format = format_of(path);
-    if (format == "lines" || format == "json" || (format == "path" && path == "-")) {
+    const bool has_lines = format == "lines" || format == "json" || (format == "path" && path == "-");
+    if (has_lines && !is_folder(path)) {
       read_line_messages(path, sink);
     } else {
       const auto parse = [&] { return from_file(path); };

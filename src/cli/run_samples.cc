@@ -23,11 +23,6 @@ namespace {
 
 using Path = std::filesystem::path;
 
-bool is_folder(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::is_directory(path, ignored);
-}
-
 // So that the error for such a file is about images.
 bool is_unread_image_name(const std::string& path) {
   constexpr std::string_view kExtensions[] = {".webp", ".gif", ".tif", ".tiff", ".heic", ".avif"};

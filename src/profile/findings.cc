@@ -20,7 +20,9 @@ std::string advice_for(const trace::FlowInfo::Node& info, const FlowProfile::Nod
     return join("Make it faster, or give it replicas=", 2 * info.replicas,
                 info.is_placed ? "." : ", with place=\"process\" if it holds the GIL.");
   }
-  if (!info.batches) return "Try batch=hr.Batch(32) on it, and see its slowest operators below.";
+  if (!info.batches)
+    return R"(Try batch=hr.Batch(32) on it ("batch": {"max_size": 32} in a pipeline file), )"
+           "and see its slowest operators below.";
   const double mean_batch = share(node.messages, node.busy.count());
   return fmt::format(
       "Its batches hold {:.1f} messages on average{}", mean_batch,

@@ -134,6 +134,11 @@ class Quantiser {
     if (samples_ && samples_->are_all_the_same())
       warnings.emplace_back(
           "all samples are the same, so the ranges and the figures hold for no other; give typical inputs");
+    constexpr int64_t kFewestSamples = 16;
+    if (samples_ && samples_->size() < kFewestSamples) {
+      warnings.push_back(join("with only ", count_of(samples_->size(), "sample"),
+                              ", the figures say little about other inputs; give a hundred or more"));
+    }
     return warnings;
   }
 

@@ -80,8 +80,9 @@ def test_bad_lines_of_text_and_bad_files(tmp_path, run):
     np.save(tmp_path / "good.npy", np.zeros(5))
     results, errors = run("latin.txt", "wide.txt", "cut.npy", "folder", "good.npy", status=1)
     assert [result.get("values") for result in results] == [None, [3], None, None, None, [5]]
-    for part in ['"latin.txt": line 1', '"wide.txt": it is UTF-16', '"cut.npy"', '"folder"']:
+    for part in ['"latin.txt": line 1', '"wide.txt": it is UTF-16', '"cut.npy"']:
         assert part in errors
+    assert '"folder": it is a folder; name its files' in errors
 
 
 def test_a_bad_line_is_answered_while_the_pipe_is_open(tmp_path, write_flow):

@@ -355,7 +355,7 @@ def test_it_is_a_generator_in_a_flow(folder):
     assert texts == [model.generate(prompt).text for prompt in ["Once", "Twice", HELLO]]
 
 
-def test_the_commands(model, folder, command):
+def test_the_commands(model, folder, command, tmp_path):
     done = command("generate", folder, "Once", "-n", "9", "--seed", "4")
     assert done.stdout == model.generate("Once", max_tokens=9, seed=4).text + "\n"
     assert "9 tokens" in done.stderr and "tokens/s" in done.stderr
@@ -368,3 +368,7 @@ def test_the_commands(model, folder, command):
 
     done = command("generate", folder, "-", "--context", "4", stdin="a b c d e", status=1)
     assert "5 tokens" in done.stderr
+
+    (tmp_path / "schema.json").write_text('{"type": "pear"}')
+    done = command("generate", folder, "Once", "--schema", "schema.json", status=1)
+    assert "pear" in done.stderr and "InputError" not in done.stderr

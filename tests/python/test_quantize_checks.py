@@ -189,6 +189,7 @@ def test_accidents_and_repeated_samples_get_a_warning(out, capfd):
     assert "clipped" in report.warnings[0] and not any(each.kept_in_float for each in report.layers)
     assert "are the same" in str(quantize(perceptron(), out, ROWS[[0] * 20]))
     assert "are the same" in capfd.readouterr().err
+    assert "only 6 samples" in quantize(perceptron(), out, ROWS[:6]).warnings[0]
 
 
 @pytest.mark.parametrize("has_labels", [False, True])

@@ -134,6 +134,11 @@ def test_what_does_not_fit_is_refused(command, pixels, tmp_path, arguments, stat
     assert message in done.stderr and done.stdout == ""
 
 
+@each("subcommand", ["bench", "profile"])
+def test_timing_says_that_it_takes_no_images(command, pixels, subcommand):
+    assert "give no input" in command(subcommand, "m.onnx", "photos", status=2).stderr
+
+
 def test_a_folder_as_people_have_it(command, pixels, tmp_path):
     photos = tmp_path / "photos"
     (photos / "ant/001.png").write_text("no image")

@@ -263,6 +263,7 @@ def test_bad_http_is_answered(server, sent, status):
     with connect(server, sent) as connection:
         answer = response_on(connection)
     assert answer.status == status and answer.json["error"]
+    assert answer.getheader("Allow") == ("POST" if status == 405 else None)
 
 
 def test_bad_grpc_is_answered(server):

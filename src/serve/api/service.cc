@@ -76,8 +76,7 @@ Route Service::admit(Exchange& exchange) {
     refuse(Status::kNotFound, "the server has no such route; its root page lists what it serves");
   }
   if (request.method != route->method && (request.method != "HEAD" || route->method != "GET"))
-    refuse(Status::kWrongMethod, quote(request.path), " takes ", route->method, ", not ",
-           printable(request.method));
+    throw Refusal::of_method(request.path, request.method, route->method);
   if (route->kind == Route::Kind::kWork) exchange.accept_as_work();
   if (route->queue != nullptr) exchange.join_queue(route->queue->ledger, route->queue->name);
   return std::move(*route);

@@ -48,7 +48,7 @@ Response error_response(const Request& request, const Refusal& refusal) {
   if (request.is_grpc) return {.status = refusal.status(), .body = refusal.what()};
   const Json error = request.path.starts_with("/v1/") ? openai_error(refusal) : Json(refusal.what());
   return {.status = refusal.status(),
-          .headers = headers_for(refusal.status()),
+          .headers = headers_for(refusal.status()) + refusal.headers(),
           .body = to_text({{"error", error}})};
 }
 

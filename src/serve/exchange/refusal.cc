@@ -70,17 +70,18 @@ Status status_for(const std::exception_ptr& error, const Host& host) {
   }
 }
 
-std::string public_message_of(const std::exception_ptr& error) {
-  constexpr std::string_view kOwnPythonType = "headrace.errors.InputError: ";
-  const std::string message = message_of(error);
-  return without_paths(
-      std::string_view(message).substr(message.starts_with(kOwnPythonType) ? kOwnPythonType.size() : 0));
-}
+std::string public_message_of(const std::exception_ptr& error) { return without_paths(message_of(error)); }
 
 }  // namespace
 
 Refusal::Refusal(Status status, std::string_view message, std::string_view cause)
     : Error(shortened(message)), status_(status), cause_(shortened(cause.empty() ? message : cause)) {}
+
+Refusal Refusal::of_method(std::string_view path, std::string_view given, std::string_view allowed) {
+  Refusal refusal(Status::kWrongMethod, join(quote(path), " takes ", allowed, ", not ", printable(given)));
+  refusal.headers_ = join("Allow: ", allowed, allowed == "GET" ? ", HEAD" : "", "\r\n");
+  return refusal;
+}
 
 Refusal refusal_for(const std::exception_ptr& error, const Host& host) {
   try {

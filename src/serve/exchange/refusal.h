@@ -36,13 +36,17 @@ class Refusal : public Error {
  public:
   /// `cause` is for the log, where it says more than the client may know.
   Refusal(Status status, std::string_view message, std::string_view cause = {});
+  static Refusal of_method(std::string_view path, std::string_view given, std::string_view allowed);
 
   Status status() const { return status_; }
   const std::string& cause() const { return cause_; }
+  /// Beyond those that go with the status.
+  const std::string& headers() const { return headers_; }
 
  private:
   Status status_;
   std::string cause_;
+  std::string headers_;
 };
 
 template <class... Parts>
