@@ -7,6 +7,8 @@ set(CMAKE_FIND_ROOT_PATH ${CMAKE_BINARY_DIR}/root)
 foreach(kind LIBRARY INCLUDE PACKAGE)
   set(CMAKE_FIND_ROOT_PATH_MODE_${kind} ONLY)
 endforeach()
+# Debian keeps some headers in a folder for each architecture.
+set(CMAKE_CXX_FLAGS_INIT "-isystem ${CMAKE_FIND_ROOT_PATH}/usr/include/aarch64-linux-gnu")
 # For what those libraries need in turn. Only the older kind of run path is searched for that.
 set(libraries ${CMAKE_FIND_ROOT_PATH}/usr/lib/aarch64-linux-gnu)
 set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,--disable-new-dtags,-rpath-link,${libraries})
