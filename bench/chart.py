@@ -15,7 +15,8 @@ ROWS = {
     "serving": ("Serving other models", "Triton, FastAPI"),
     "float32": ("Usual vision and text models", "ONNX Runtime, OpenVINO"),
     "other": ("Other networks, at odd sizes", "ONNX Runtime, OpenVINO"),
-    "int8-w7": ("int8 models", "ONNX Runtime, OpenVINO"),
+    "int8-w8": ("int8 models", "ONNX Runtime, OpenVINO"),
+    "bf16": ("Models in bfloat16", "OpenVINO"),
     "tflite": ("TFLite models", "LiteRT"),
     "training": ("Training", "PyTorch"),
 }

@@ -42,6 +42,10 @@ def onnxruntime_session(
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
+def processor_has(*any_of: str) -> bool:
+    return not set(any_of).isdisjoint(Path("/proc/cpuinfo").read_text().split())
+
+
 def median_seconds(run: Callable[[], object]) -> float:
     warm_up = min(seconds_of(run), seconds_of(run))
     return statistics.median(seconds_of(run) for _ in range(max(2, int(0.2 / warm_up))))
@@ -73,8 +77,8 @@ def is_close(case: Case, folder: Path, actual: Any, expected: Any) -> bool:
 def compare(case: Case, folder: Path, threads: int) -> tuple[list[str], float, bool]:
     """A row of the table, the speed ratio, and whether the output matched."""
     path = case.model(folder)
-    # With 8-bit weights OpenVINO's sums saturate, and it has no exact mode.
-    needs_exact_mode = case.group == "int8-w8"
+    # Without VNNI, the peers' sums of 8-bit weights saturate, and OpenVINO has no exact mode.
+    needs_exact_mode = case.group == "int8-w8" and not processor_has("avx512_vnni", "avx_vnni")
     session = onnxruntime_session(path, threads, is_exact=needs_exact_mode)
     ours = functools.partial(hr.Model(path, threads=threads).run, case.inputs)
     runs: dict[str, Callable[[], Any]] = {
@@ -122,13 +126,14 @@ def compare_bf16(case: Case, path: Path) -> tuple[list[str], bool]:
 
 
 def measure_bf16(folder: Path) -> bool:
-    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+    if not processor_has("avx512_bf16"):
         print("\nbfloat16 is not measured: this processor has no instructions for it.")
         return True
     results = [
         compare_bf16(case, case.model(folder)) for case in cases() if case.group == "float32"
     ]
     head = ["Model", "Headrace ms", "OpenVINO ms", "Ratio", "Error", "OpenVINO's error"]
+    keep_ratios("bf16", [float(row[head.index("Ratio")]) for row, _ in results])
     print_table("Models in bfloat16.", [head, *(row for row, _ in results)])
     return all(matches for _, matches in results)
 
