@@ -127,6 +127,8 @@ struct FitOptions {
   /// Either may use the trainer, such as to save it, and ends `fit` by giving true.
   std::function<bool(double loss)> on_step = {};
   std::function<bool(const Metrics& metrics)> on_epoch = {};
+  /// Varies the inputs of each batch that is trained on, after `prepare`. Validation does not use it.
+  std::function<std::vector<Tensor>(std::vector<Tensor> batch)> augment = {};
 };
 
 /// Copies refer to the same trainer. Calls from several threads are serialised. Bad data throws InputError
@@ -170,6 +172,8 @@ class HR_API Trainer {
   FunctionPp as_function() const;
   /// From the model's file, the last folder that it trained on, or a checkpoint.
   DataDescription description() const;
+  /// Names the classes that arrays give as numbers, for checkpoints and exports to keep.
+  void name_classes(const std::vector<std::string>& names) const;
   ModelStats stats() const;
   int64_t batch_size() const;
   /// It includes the epochs of a checkpoint that was restored.

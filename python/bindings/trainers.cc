@@ -92,6 +92,7 @@ FitOptions to_fit_options(const nb::dict& given) {
   read_option(options.patience, given["patience"]);
   read_option(options.shows_progress, given["progress"]);
   options.prepare = to_callback<std::vector<Tensor>, std::vector<Tensor>>(given["prepare"]);
+  options.augment = to_callback<std::vector<Tensor>, std::vector<Tensor>>(given["augment"]);
   options.on_step = to_callback<bool, double>(given["on_step"]);
   options.on_epoch = to_callback<bool, const Metrics&>(given["on_epoch"]);
   const nb::object validation = given["validation"];

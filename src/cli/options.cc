@@ -1,5 +1,6 @@
 #include "cli/options.h"
 
+#include <climits>
 #include <string>
 
 #include "cache/index.h"
@@ -82,7 +83,6 @@ void add_normalisation(CLI::App& command, Arguments& arguments, CLI::Option* ima
                 "default, from the model's metadata");
   CLI::Option* deviation =
       add_value(command, "--std", arguments.images.deviation, "What they are then divided by");
-  deviation->check(CLI::PositiveNumber);
   for (CLI::Option* option : {mean, deviation}) {
     option->delimiter(',');
     if (images != nullptr) option->needs(images);
@@ -222,7 +222,7 @@ void define_profile_command(CLI::App& app, Arguments& arguments) {
   profile.add_option("-o,--output", arguments.output, "The folder for the profile. By default, ./profile");
   profile.add_option("--options", arguments.profile_options, R"(JSON, such as {"task_time": "l0"})");
   profile.add_option("--runs", arguments.runs, "How often to run a model after its warm-up. By default, 20")
-      ->check(CLI::PositiveNumber);
+      ->check(CLI::Range(1, INT_MAX));
   add_read_as(profile, arguments);
   add_sizes(profile, arguments);
   add_model_options(profile, arguments);
@@ -251,7 +251,7 @@ void define_run_command(CLI::App& app, Arguments& arguments) {
       ->excludes("--output");
   add_value(run, "--top", arguments.top,
             "How many classes to print. By default, 5; 0 prints the outputs instead")
-      ->check(CLI::NonNegativeNumber)
+      ->check(CLI::Range(0, INT_MAX))
       ->excludes("--output");
   add_normalisation(run, arguments, /*images=*/nullptr);
   add_sizes(run, arguments);
@@ -276,7 +276,7 @@ void define_bench_command(CLI::App& app, Arguments& arguments) {
   bench.add_option("inputs,-i,--input", arguments.inputs,
                    "As for run. By default, random floats and zero integers");
   bench.add_option("--runs", arguments.runs, "How many runs to time. By default, about two seconds' worth")
-      ->check(CLI::PositiveNumber);
+      ->check(CLI::Range(1, INT_MAX));
   add_sizes(bench, arguments);
   add_model_options(bench, arguments);
   add_json_flag(bench, arguments);

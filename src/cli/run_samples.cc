@@ -107,6 +107,8 @@ class SampleRunner {
   }
 
   bool holds_lines(const std::string& input) const {
+    if (arguments_.read_as == "path" && has_extension(input, ".txt"))
+      fail<UsageError>(quote(input), " is no image; to read paths from it, put < before its name");
     if (!arguments_.read_as.empty()) return input == "-" || arguments_.read_as == "json";
     if (names_images(input) || names_json_lines(input) || names_table(input)) return !names_images(input);
     fail<UsageError>(
@@ -192,12 +194,11 @@ class SampleRunner {
     });
   }
 
-  // As for quantising, the table may have targets too.
   void run_on_table(const std::string& path) {
     if (model_.inputs().size() != 1)
       fail<InputError>("a table is for a model with one input; give lines of JSON");
     const TrainingData table =
-        read_training_data({.inputs = {path}}, {model_.inputs(), model_.outputs(), DataUse::kQuantising});
+        read_training_data({.inputs = {path}}, {model_.inputs(), model_.outputs(), DataUse::kRunning});
     const Tensor& rows = table.x.begin()->second;
     for (int64_t row = 0; row < rows.shape()[0]; ++row) {
       run_sample(/*image=*/"", join(quote(path), ": sample ", row + 1), [&] {
@@ -209,10 +210,13 @@ class SampleRunner {
   void run_on_lines(const std::string& path) {
     MessageSource source({path}, arguments_.read_as.empty() ? "json" : arguments_.read_as,
                          names_of(model_.inputs()));
-    source.read_all({.on_message = [&](const Messages& values,
-                                       const std::string& place) { run_on_message(values, place); },
-                     .on_unreadable =
-                         [&](const std::string& problem) { printer_.print_failure(/*image=*/"", problem); }});
+    const bool may_be_paths = arguments_.read_as.empty() && data::ImageInput::is_taken_by(model_.inputs());
+    const char* advice = may_be_paths && path == "-" ? "; if the lines are paths, give --as path" : "";
+    source.read_all(
+        {.on_message = [&](const Messages& values,
+                           const std::string& place) { run_on_message(values, place); },
+         .on_unreadable =
+             [&](const std::string& problem) { printer_.print_failure(/*image=*/"", problem + advice); }});
   }
 
   const Arguments& arguments_;

@@ -188,6 +188,17 @@ ColumnIndices columns_except(const Table& table, const ColumnIndices& left_out) 
   return columns;
 }
 
+ColumnIndices columns_to_run(const Table& table, const TensorSpec& input) {
+  const std::optional<size_t> label = find_label_column(table);
+  const ColumnIndices columns = columns_except(table, label ? ColumnIndices{*label} : ColumnIndices());
+  const std::optional<Shape> shape = sample_shape(input);
+  if (shape && std::ssize(columns) > product(*shape)) {
+    fail<InputError>("it has ", columns.size(), " columns of inputs, but the model takes ", product(*shape),
+                     R"(; remove the others, or head a column of targets "label")");
+  }
+  return columns;
+}
+
 Tensor read_table_inputs(const Table& table, const ColumnIndices& columns, const TensorSpec& input) {
   return shaped_for(input, read_numbers(table, columns, storage_type_of_inputs(table, columns, input.dtype)));
 }

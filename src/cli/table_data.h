@@ -29,6 +29,8 @@ bool has_more_than_inputs(const Table& table, const TensorSpec& input);
 ColumnIndices find_target_columns(const Table& table, const std::vector<std::string>& wanted,
                                   const TensorSpec& input);
 ColumnIndices columns_except(const Table& table, const ColumnIndices& left_out);
+/// All but a column that is plainly the label. Any other that `input` leaves over is an error.
+ColumnIndices columns_to_run(const Table& table, const TensorSpec& input);
 
 Tensor read_table_inputs(const Table& table, const ColumnIndices& columns, const TensorSpec& input);
 TableTargets read_table_targets(const Table& table, const ColumnIndices& columns, const TensorSpec& output);

@@ -159,7 +159,7 @@ int train_model(const Arguments& arguments) {
   trainer.check_export(arguments.output);
 
   const std::vector<std::string> classes = number_classes(given, trainer.description().classes);
-  const DataDescription description = {names_to_export(arguments, trainer, classes, has_new_head)};
+  if (names_all_classes(arguments, trainer, classes, has_new_head)) trainer.name_classes(classes);
   if (training.schedule != "constant") {
     const int64_t updates = ceil_div(batches_per_epoch(training, trainer, given.samples), options.accumulate);
     schedule.steps = updates * training.epochs.value_or(1);
@@ -167,7 +167,7 @@ int train_model(const Arguments& arguments) {
   const TrainingRecord record = fit_and_record(training, trainer, given);
   if (trainer.rank() != 0) return 0;
 
-  trainer.export_model(arguments.output, description);
+  trainer.export_model(arguments.output);
   const std::filesystem::path plot = record.batch_losses.empty() ? "" : plot_path(arguments);
   if (!plot.empty()) {
     AtomicFile file(plot);

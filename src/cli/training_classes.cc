@@ -53,6 +53,16 @@ static bool can_restore(const Trainer& trainer, const std::string& checkpoint) {
   }
 }
 
+static void check_checkpoints_classes(const Trainer& trainer, const GivenData& given,
+                                      const std::string& path) {
+  const std::vector<std::string> known = trainer.description().classes;
+  try {
+    data::check_names_are_known(given.classes, known);
+  } catch (const InputError&) {
+    rethrow_at(join("cannot resume from ", quote(path), " on other classes; start anew without --resume"));
+  }
+}
+
 // Whether the data names other classes than the model's last layer is for.
 static bool needs_new_head(const Arguments& arguments, const Trainer& trainer, const GivenData& given) {
   const std::vector<std::string> known = trainer.description().classes;
@@ -71,7 +81,10 @@ bool fit_head_and_resume(const Arguments& arguments, TrainerOptions options, con
   const bool needs_head = needs_new_head(arguments, *trainer, given);
   if (needs_head) {
     // A run that has begun keeps its last layer.
-    if (resumes && can_restore(*trainer, training.checkpoint)) return false;
+    if (resumes && can_restore(*trainer, training.checkpoint)) {
+      check_checkpoints_classes(*trainer, given, training.checkpoint);
+      return false;
+    }
     if (is_stream(arguments.file))
       fail<UsageError>("give --classes ", given.classes.size(), ", as the data has");
     options.classes = std::ssize(given.classes);
@@ -82,7 +95,10 @@ bool fit_head_and_resume(const Arguments& arguments, TrainerOptions options, con
       print_note(
           join("headrace: the model gets a new last layer, for the data's ", *options.classes, " classes\n"));
   }
-  if (resumes) trainer->restore(training.checkpoint);
+  if (resumes) {
+    trainer->restore(training.checkpoint);
+    check_checkpoints_classes(*trainer, given, training.checkpoint);
+  }
   return needs_head;
 }
 
@@ -94,11 +110,11 @@ std::vector<std::string> number_classes(GivenData& given, const std::vector<std:
   return known;
 }
 
-std::vector<std::string> names_to_export(const Arguments& arguments, const Trainer& trainer,
-                                         const std::vector<std::string>& classes, bool has_new_head) {
-  if (classes.empty() || has_new_head || arguments.training.options.classes) return classes;
-  const std::optional<int64_t> count = class_count_of(arguments, trainer);
-  return count.value_or(std::ssize(classes)) == std::ssize(classes) ? classes : std::vector<std::string>();
+bool names_all_classes(const Arguments& arguments, const Trainer& trainer,
+                       const std::vector<std::string>& classes, bool has_new_head) {
+  if (classes.empty()) return false;
+  if (has_new_head || arguments.training.options.classes) return true;
+  return class_count_of(arguments, trainer).value_or(std::ssize(classes)) == std::ssize(classes);
 }
 
 }  // namespace hr::cli

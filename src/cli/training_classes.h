@@ -30,8 +30,8 @@ bool fit_head_and_resume(const Arguments& arguments, TrainerOptions options, con
 /// Numbers a table's classes as the model does, if it knows them. Gives the names in the model's order.
 std::vector<std::string> number_classes(GivenData& given, const std::vector<std::string>& known);
 
-/// None, if they name only some of the scores and the user did not ask for spare ones.
-std::vector<std::string> names_to_export(const Arguments& arguments, const Trainer& trainer,
-                                         const std::vector<std::string>& classes, bool has_new_head);
+/// Not if the model has other scores too, unless the user asked for spare ones.
+bool names_all_classes(const Arguments& arguments, const Trainer& trainer,
+                       const std::vector<std::string>& classes, bool has_new_head);
 
 }  // namespace hr::cli

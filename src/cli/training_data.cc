@@ -1,6 +1,7 @@
 #include "cli/training_data.h"
 
 #include <algorithm>
+#include <cctype>
 #include <memory>
 #include <utility>
 
@@ -9,12 +10,32 @@
 #include "base/shape.h"
 #include "cli/table_data.h"
 #include "cli/values.h"
+#include "data/image_files.h"
 #include "formats/npy.h"
 #include "formats/table.h"
 #include "formats/unicode.h"
 
 namespace hr::cli {
 namespace {
+
+constexpr std::string_view kDataFormats = "give a folder of images, a .npy or .npz file, or a .csv table";
+
+// Raw samples have no signature, so whatever had the right size would pass for them.
+void refuse_other_formats(const std::string& path, std::string_view bytes, DType dtype) {
+  constexpr std::string_view kExtensions[] = {".json", ".jsonl",   ".ndjson", ".xls", ".xlsx", ".ods",
+                                              ".h5",   ".parquet", ".pkl",    ".pt",  ".pth",  ".safetensors",
+                                              ".zip",  ".gz",      ".tar",    ".wav", ".webp", ".arrow"};
+  const auto is_its_own = [&](std::string_view extension) { return has_extension(path, extension); };
+  if (data::is_image_name(path) || std::ranges::any_of(kExtensions, is_its_own))
+    fail<InputError>("this kind of file is not read as samples; ", kDataFormats);
+  // Bytes may well be in the range of letters, but so many wider numbers are not by chance.
+  constexpr size_t kFewestLetters = 64;
+  const auto is_letter = [](unsigned char byte) {
+    return std::isprint(byte) != 0 || std::isspace(byte) != 0;
+  };
+  if (size_of(dtype) > 1 && bytes.size() >= kFewestLetters && std::ranges::all_of(bytes, is_letter))
+    fail<InputError>("it is text; if it is a table, end its name in .csv");
+}
 
 // onert's files hold the samples one after another, as the model reads or gives them.
 Tensor read_raw_samples(std::string_view bytes, const TensorSpec& spec) {
@@ -24,7 +45,7 @@ Tensor read_raw_samples(std::string_view bytes, const TensorSpec& spec) {
   const size_t sample_size = product(*shape) * size_of(spec.dtype);
   if (bytes.size() % sample_size != 0) {
     fail<InputError>("read as raw data, its ", bytes.size(), " bytes are not whole samples of ", sample_size,
-                     " for ", quote(spec.name));
+                     " for ", quote(spec.name), "; ", kDataFormats);
   }
   shape->front() = static_cast<int64_t>(bytes.size() / sample_size);
   return Tensor::view(spec.dtype, *shape, bytes.data()).clone();
@@ -69,6 +90,7 @@ class DataFileReader {
         add_table(Table(std::move(text)), spec, role);
         return;
       }
+      refuse_other_formats(path, file->bytes(), spec.dtype);
       tensors_of(role)[spec.name] = read_raw_samples(file->bytes(), spec);
       file->check_read_whole();
     } catch (const Error&) {
@@ -133,6 +155,10 @@ class DataFileReader {
   void add_table(const Table& table, const TensorSpec& spec, DataRole role) {
     if (role == DataRole::kTarget) {
       add_table_targets(table, columns_except(table, {}), spec);
+      return;
+    }
+    if (model_.use == DataUse::kRunning) {
+      data_.x[spec.name] = read_table_inputs(table, columns_to_run(table, spec), spec);
       return;
     }
     ColumnIndices target_columns;

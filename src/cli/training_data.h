@@ -9,8 +9,8 @@
 
 namespace hr::cli {
 
-/// Quantising needs no targets, and looks at only some of the samples.
-enum class DataUse : uint8_t { kTraining, kQuantising };
+/// Quantising needs no targets, and looks at only some of the samples. Running reads no targets.
+enum class DataUse : uint8_t { kTraining, kQuantising, kRunning };
 
 /// The model that the data is for.
 struct DataTaker {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/element.h"
 #include "base/fail.h"
@@ -41,12 +42,30 @@ std::optional<std::vector<int64_t>> numbers_by_name(const std::vector<std::strin
   return numbers;
 }
 
+void check_names_are_known(const std::vector<std::string>& names, const std::vector<std::string>& known) {
+  if (known.empty()) return;
+  const std::unordered_set<std::string_view> all(known.begin(), known.end());
+  for (const std::string& name : names) {
+    if (!all.contains(name)) fail<InputError>("the model has no class ", quote(name), suggest(name, known));
+  }
+}
+
+// Such as 1, 10, 2: PyTorch would have numbered them in that order, and a person by their values.
+static bool are_numbers_out_of_order(const std::vector<std::string>& names) {
+  const auto is_number = [](const std::string& name) {
+    return name.find_first_not_of("0123456789") == std::string::npos;
+  };
+  return std::ranges::all_of(names, is_number) && !std::ranges::is_sorted(names, {}, &std::string::size);
+}
+
 std::vector<int64_t> numbers_for_measuring(const std::vector<std::string>& names,
                                            const std::vector<std::string>& known, const TensorSpec& output) {
   if (const auto numbers = numbers_by_name(names, known)) return *numbers;
-  if (!known.empty()) {
-    const auto is_unknown = [&](const std::string& name) { return std::ranges::count(known, name) == 0; };
-    fail<InputError>("the model has no class ", quote(*std::ranges::find_if(names, is_unknown)));
+  check_names_are_known(names, known);
+  if (are_numbers_out_of_order(names)) {
+    fail<InputError>(
+        "the model has no names for its classes, and 10 may come before or after 2; name the folders 00, 01 "
+        "and so on in the model's order");
   }
   const int64_t count = class_count_of(output).value_or(std::ssize(names));
   if (count != std::ssize(names))

@@ -19,6 +19,9 @@ std::optional<int64_t> class_count_of(const TensorSpec& output);
 std::optional<std::vector<int64_t>> numbers_by_name(const std::vector<std::string>& names,
                                                     const std::vector<std::string>& known);
 
+/// Throws InputError for one that is not, unless the model has no names at all.
+void check_names_are_known(const std::vector<std::string>& names, const std::vector<std::string>& known);
+
 /// The same for measuring a model. If it has no names, they go by their order, provided that there is one for
 /// each of its classes. Throws InputError otherwise.
 std::vector<int64_t> numbers_for_measuring(const std::vector<std::string>& names,

@@ -71,6 +71,19 @@ ImageOptions completed(ImageOptions given, const ImageOptions& stored) {
   return given;
 }
 
+// One number stands for all channels.
+static bool are_alike(const std::vector<double>& a, const std::vector<double>& b) {
+  if (a.empty() || b.empty()) return true;
+  for (size_t i = 0; i < std::max(a.size(), b.size()); ++i) {
+    if (a[i % a.size()] != b[i % b.size()]) return false;
+  }
+  return true;
+}
+
+bool normalise_alike(const ImageOptions& a, const ImageOptions& b) {
+  return are_alike(a.mean, b.mean) && are_alike(a.deviation, b.deviation);
+}
+
 void check_image_options(const ImageOptions& options) {
   constexpr int64_t kLongestSide = 1 << 14;
   for (const double mean : options.mean) {

@@ -20,6 +20,8 @@ void set_description(GraphDef& model, const DataDescription& description);
 
 /// `given`, with what it leaves empty from `stored`.
 ImageOptions completed(ImageOptions given, const ImageOptions& stored);
+/// Whether their means and deviations agree, as far as both have them.
+bool normalise_alike(const ImageOptions& a, const ImageOptions& b);
 /// Throws InputError unless the numbers could apply to some model.
 void check_image_options(const ImageOptions& options);
 

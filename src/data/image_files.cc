@@ -83,6 +83,15 @@ void add_class(const Path& folder, ImageFiles& files) {
   files.classes.push_back(is_utf8(name) ? composed(name) : printable(name));
 }
 
+std::string count_files_and_folders(const std::vector<Path>& paths) {
+  std::error_code ignored;
+  const int64_t folders =
+      std::ranges::count_if(paths, [&](const Path& path) { return is_directory(path, ignored); });
+  const std::string files = count_of(std::ssize(paths) - folders, "file");
+  if (folders == 0) return files;
+  return join(folders < std::ssize(paths) ? files + " and " : "", count_of(folders, "whole folder"));
+}
+
 }  // namespace
 
 bool is_image_name(const Path& path) {
@@ -133,7 +142,7 @@ void warn_of_left_out(const ImageFiles& files) {
   examples.resize(std::min(examples.size(), kMostExamples));
   const char* reason = files.classes.empty() ? "" : " in a class's own folder";
   log(LogLevel::kWarning,
-      join("left out ", count_of(files.left_out.size(), "file"), ", such as ", quote_all(examples),
+      join("left out ", count_files_and_folders(files.left_out), ", such as ", quote_all(examples),
            ". Only PNG, JPEG, BMP and PNM images", reason, " are read"));
 }
 

@@ -43,6 +43,16 @@ Shape ImageInput::size_in(const Shape& shape) {
   return sides_and_channels(shape, has_channels_first({shape.begin(), shape.end()}));
 }
 
+void ImageInput::check_fit(const std::vector<TensorSpec>& inputs, ImageOptions options) {
+  if (options.mean.empty() && options.deviation.empty() && options.size.empty()) return;
+  if (options.size.empty() && is_taken_by(inputs)) {
+    const std::vector<Dim>& dims = *inputs[0].shape;
+    const std::vector<Dim> declared = sides_and_channels(dims, has_channels_first(dims));
+    options.size = {declared[kHeight].size.value_or(1), declared[kWidth].size.value_or(1)};
+  }
+  const ImageInput trial(inputs, options);
+}
+
 ImageInput::ImageInput(const std::vector<TensorSpec>& inputs, const ImageOptions& options)
     : options_(options) {
   if (!is_taken_by(inputs)) {

@@ -15,6 +15,8 @@ class ImageInput {
   /// Throws InputError if the model takes no images, or the options do not fit it.
   ImageInput(const std::vector<TensorSpec>& inputs, const ImageOptions& options);
   static bool is_taken_by(const std::vector<TensorSpec>& inputs);
+  /// Throws InputError if any that are given do not fit the model. The size may stay open.
+  static void check_fit(const std::vector<TensorSpec>& inputs, ImageOptions options);
   /// The height, the width and the channels in a shape of the input.
   static Shape size_in(const Shape& shape);
 

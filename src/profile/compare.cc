@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <sstream>
 
 #include "base/fail.h"
 #include "profile/outputs.h"
@@ -135,6 +136,15 @@ Json totals_of(const Json& summary, const Work& work) {
           {"kernels_us", time_in_kernels(summary, work)}};
 }
 
+// The first of a step's nodes that has a name of its own. Quantising changes the others, and the kernel.
+std::string leading_node_of(const std::string& step) {
+  std::istringstream nodes(step);
+  for (std::string node; std::getline(nodes, node, ';');) {
+    if (node.find('#') == std::string::npos) return node;
+  }
+  return step;
+}
+
 Json compare_lists(const Json& before, const Json& after) {
   // A model's name often differs between two profiles, and matters only if there are several.
   const bool has_one_model = count_models(before) <= 1 && count_models(after) <= 1;
@@ -142,9 +152,13 @@ Json compare_lists(const Json& before, const Json& after) {
     const std::string name = row.at("name");
     return has_one_model && name.starts_with("run of ") ? "run" : name;
   };
+  const auto model_prefix = [&](const Json& row) {
+    return has_one_model ? "" : row.at("model").get<std::string>() + ": ";
+  };
+  const auto step_name = [&](const Json& row) { return model_prefix(row) + leading_node_of(row.at("name")); };
   const auto operator_name = [&](const Json& row) {
-    const std::string model = has_one_model ? "" : row.at("model").get<std::string>() + ": ";
-    return join(model, row.at("name").get<std::string>(), " [", row.at("kernel").get<std::string>(), "]");
+    return join(model_prefix(row), row.at("name").get<std::string>(), " [",
+                row.at("kernel").get<std::string>(), "]");
   };
   const ComparedList latencies = {
       .key = "latencies", .time_key = "p50_us", .calls_key = "count", .name_of = latency_name};
@@ -158,8 +172,8 @@ Json compare_lists(const Json& before, const Json& after) {
   const bool both_have_flow_times = counts_messages && has_flow_times(before) && has_flow_times(after);
   const Work work_before = work_in(before, counts_messages, both_have_flow_times);
   const Work work_after = work_in(after, counts_messages, both_have_flow_times);
-  const Json items_before = time_per_item(before, work_before, operator_name);
-  const Json items_after = time_per_item(after, work_after, operator_name);
+  const Json items_before = time_per_item(before, work_before, step_name);
+  const Json items_after = time_per_item(after, work_after, step_name);
   const auto changes_per_item = [&](const char* key) {
     const auto name_of = [](const Json& row) { return row.at("name").get<std::string>(); };
     Json rows = changes_in({.key = key, .time_key = "us", .calls_key = "calls", .name_of = name_of},

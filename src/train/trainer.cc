@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "data/classes.h"
 #include "data/description.h"
+#include "data/image_input.h"
 #include "formats/model_file.h"
 #include "graph/graph_builder.h"
 #include "profile/session.h"
@@ -88,6 +89,21 @@ DataDescription Trainer::description() const {
   return session_->description;
 }
 
+static void check_class_names(const train::Session& session, const std::vector<std::string>& names) {
+  if (names.empty() || names == session.description.classes) return;
+  const int64_t count = std::ssize(names);
+  const int64_t scores = data::class_count_of(data::scores_of(session.model())).value_or(count);
+  // A head may have been given spare scores on purpose.
+  if (count > scores || (count < scores && !session.settings().classes))
+    fail<InputError>("there are ", count, " names of classes, but the model has ", scores);
+}
+
+void Trainer::name_classes(const std::vector<std::string>& names) const {
+  const std::lock_guard lock(session_->mutex);
+  check_class_names(*session_, names);
+  session_->description.classes = names;
+}
+
 NamedTensors Trainer::gradients(const Samples& x, const Samples& y) const {
   const std::lock_guard lock(session_->mutex);
   return session_->gradients(Dataset(session_->model(), x, y));
@@ -112,16 +128,10 @@ void Trainer::restore(const std::filesystem::path& path) const {
 
 void Trainer::export_model(const std::filesystem::path& path, const DataDescription& description) const {
   const std::lock_guard lock(session_->mutex);
-  data::check_image_options(description.images);
+  data::ImageInput::check_fit(session_->model().inputs, description.images);
   const DataDescription& known = session_->description;
-  const int64_t count = std::ssize(description.classes);
-  if (count > 0 && description.classes != known.classes) {
-    const int64_t scores = data::class_count_of(data::scores_of(session_->model())).value_or(count);
-    // A head may have been given spare scores on purpose.
-    if (count > scores || (count < scores && !session_->settings().classes))
-      fail<InputError>("there are ", count, " names of classes, but the model has ", scores);
-  }
-  const DataDescription whole = {count > 0 ? description.classes : known.classes,
+  check_class_names(*session_, description.classes);
+  const DataDescription whole = {description.classes.empty() ? known.classes : description.classes,
                                  data::completed(description.images, known.images)};
   write_once(*session_, ProcessGroup::FileKind::kModel, [&] { session_->network().export_to(path, whole); });
 }

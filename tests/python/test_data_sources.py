@@ -105,6 +105,7 @@ def test_earlier_batches_are_let_go(call, tmp_path):
         ([], {}, "the data has no batches"),
         (X, {}, "the targets y are missing"),
         ([X], {}, "batch 1: it has no targets"),
+        (list(zip(X, Y, strict=True)), {}, "it is one sample; group"),
         ([(X, Y[:3])], {}, "batch 1: .* has 3 samples"),
         ([{"imag": X, "labels": Y}], {}, 'did you mean "image"'),
     ],
@@ -168,6 +169,51 @@ def test_a_folder_that_does_not_fit_changes_nothing(tmp_path):
     assert trainer.class_names == []
 
 
+def test_a_trainer_keeps_the_classes_and_the_scaling_that_it_has_learnt(tmp_path):
+    write_folder(tmp_path / "photos"), write_folder(tmp_path / "other", ["bee", "cat", "dog"])
+    trainer = trainer_of()
+    trainer.fit(hr.ImageFolder(tmp_path / "photos", mean=0.5))
+    trainer.fit(hr.ImageFolder(tmp_path / "photos", mean=[0.5] * 3))
+    with pytest.raises(hr.InputError, match="has learnt other classes"):
+        trainer.fit(tmp_path / "other")
+    with pytest.raises(hr.InputError, match=r"begun with a mean of \[0.5, 0.5, 0.5\]"):
+        trainer.fit(hr.ImageFolder(tmp_path / "photos", mean=0.4))
+    assert trainer.class_names == NAMES and trainer.epochs_done == 2
+
+
+def test_folders_that_are_numbers_must_sort_in_one_way_only(tmp_path):
+    pixels = write_folder(tmp_path / "padded", [f"{number:02}" for number in range(12)])
+    expected = trainer_of(12).evaluate(as_input(pixels, 0, 1), np.arange(48) // 4)
+    assert trainer_of(12).evaluate(tmp_path / "padded") == pytest.approx(expected, rel=1e-5)
+    write_folder(tmp_path / "plain", [str(number) for number in range(12)])
+    with pytest.raises(hr.InputError, match="name the folders 00, 01"):
+        trainer_of(12).evaluate(tmp_path / "plain")
+
+
+@each("as_data", [lambda x, y: [x, y], lambda x, y: [list(pairs(x, y))]])
+def test_augmenting_follows_preparing_and_spares_validation(as_data):
+    varied = trainer_of().fit(
+        *as_data(X, Y),
+        validation=(X, Y),
+        prepare=lambda x: x + 1,
+        augment=lambda x: 2 * x[..., ::-1],
+    )
+    plain = trainer_of().fit(*as_data(2 * (X + 1)[..., ::-1], Y), validation=(X + 1, Y))
+    assert varied == plain
+
+
+def test_augmenting_spares_the_images_that_are_held_out(tmp_path):
+    write_folder(tmp_path / "photos")
+    seen = set()
+
+    def note(batch):
+        seen.update(image.tobytes() for image in batch)
+        return batch
+
+    trainer_of().fit(tmp_path / "photos", validation=0.25, augment=note)
+    assert len(seen) == 9
+
+
 def test_an_export_is_told_what_only_the_user_knows(tmp_path):
     trainer_of().export(tmp_path / "a.onnx", class_names=NAMES, mean=0.5)
     write_folder(tmp_path / "photos", ["ant", "bee", "dog"])
@@ -181,6 +227,8 @@ def test_an_export_is_told_what_only_the_user_knows(tmp_path):
             trainer_of(count).export(tmp_path / "c.onnx", class_names=NAMES)
     with pytest.raises(hr.InputError, match="must be a list"):
         trainer_of().export(tmp_path / "c.onnx", class_names="abc")
+    with pytest.raises(hr.InputError, match=r"size is \[64, 64, 3\], but the model takes"):
+        trainer_of().export(tmp_path / "c.onnx", size=64)
 
 
 def test_a_folder_holds_out_images_of_every_class_even_without_shuffling(tmp_path):
@@ -256,3 +304,13 @@ def test_batches_of_different_lengths_are_padded_for_quantising(tmp_path):
         hr.quantize(graph, tmp_path / "b.onnx", iter(batches)),
     )
     assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
+
+
+def test_one_long_sample_does_not_pad_all_the_others(tmp_path, capfd):
+    graph = hr.Graph()
+    graph.output(graph.input("x", np.float32, ["n", "length", 32]) @ normal(32, 32))
+    short = normal(100, 4, 32)
+    hr.quantize(graph, tmp_path / "a.onnx", short)
+    hr.quantize(graph, tmp_path / "b.onnx", iter([short[:9], normal(1, 500, 32), short[9:]]))
+    assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
+    assert "left out 1 sample" in capfd.readouterr().err

@@ -365,7 +365,8 @@ def test_a_comparison_leads_with_throughput(root, tmp_path, command):
         flows = [{"duration_us": calls * each_us}]
         # Half of the kernel's time is in its first calls at new shapes.
         times = {"total_us": calls * each_us / 4, "with_warm_up_us": calls * each_us / 2}
-        operators = [summary["operators"][0] | times | {"name": "conv", "kernel": "product"}]
+        step = {"name": "conv;bn" if name == "a" else "DequantizeLinear#1;conv", "kernel": name}
+        operators = [summary["operators"][0] | times | step]
         changed = {"latencies": latencies, "flows": flows, "operators": operators}
         (tmp_path / name).write_text(json.dumps(summary | changed))
     lines = [
@@ -374,7 +375,7 @@ def test_a_comparison_leads_with_throughput(root, tmp_path, command):
     ]
     assert lines[1] == "500 2000 4.00x faster messages a second"
     assert "2.00 ms 500 µs 4.00x faster net" in lines
-    assert "1.00 ms 250 µs 4.00x faster conv [product]" in lines
+    assert "1.00 ms 250 µs 4.00x faster conv" in lines
     assert "3.00 ms 18.0 ms 6.00x longer message, from feed to fetch" in lines
 
 

@@ -214,12 +214,19 @@ def test_a_table_gets_the_numbers_that_the_model_has_for_its_classes(command, ru
         ]
 
 
-def test_each_row_of_a_table_is_a_run(run, tmp_path):
+def test_each_row_of_a_table_is_a_run(run, command, tmp_path):
     graph = hr.Graph()
     graph.output(graph.input("x", np.float32, ["n", 2]) * 2), graph.save(tmp_path / "m.onnx")
-    for table in ["a;b\n1,5;2\n3;4\n", "label,a,b\nant,1.5,2\nbee,3,4\n"]:
+    for table in [
+        "a;b\n1,5;2\n3;4\n",
+        "label,a,b\nant,1.5,2\nbee,3,4\n",
+        "a,b,label\n1.5,2,\n3,4,\n",
+    ]:
         (tmp_path / "a.csv").write_text(table)
         assert [line["values"] for line in run("m.onnx", "a.csv")] == [[[[3, 4]]], [[[6, 8]]]]
+    (tmp_path / "a.csv").write_text("id,a,b\n17,1,2\n")
+    error = command("run", "m.onnx", "a.csv", status=1).stderr
+    assert "3 columns of inputs, but the model takes 2" in error
 
 
 def test_as_many_classes_under_other_names_get_a_new_last_layer(command, pixels, tmp_path):
@@ -252,6 +259,47 @@ def test_a_run_that_resumes_keeps_its_last_layer(command, pixels, tmp_path):
         model = hr.Model(tmp_path / "t.onnx")
         assert model.outputs[0].shape[-1] == scores
         assert json.loads(model.metadata["headrace.data"])["std"] == [0.5, 0.25, 0.2]
+
+
+@each("data", ["photos", "a.csv"])
+def test_a_run_does_not_resume_on_other_classes(command, pixels, tmp_path, data):
+    def train(names, status):
+        (tmp_path / "a.csv").write_text("\n".join(",".join(["1"] * 60 + [name]) for name in names))
+        resume = ["--checkpoint=c.safetensors", "--resume", "--epochs=1"]
+        return command("train", "m.onnx", data, "-o", "t.onnx", *resume, status=status).stderr
+
+    train(NAMES, status=0)
+    trained = (tmp_path / "t.onnx").read_bytes()
+    (tmp_path / "photos/ant").rename(tmp_path / "photos/wasp")
+    error = train(["wasp", "bee", "cat"], status=1)
+    assert '"c.safetensors"' in error and 'no class "wasp"' in error
+    assert (tmp_path / "t.onnx").read_bytes() == trained
+
+
+@each(
+    ("name", "contents", "message"),
+    [
+        ("a.jsonl", b"[1]\n" * 60, "not read as samples; give a folder"),
+        ("a.png", bytes(240), "not read as samples"),
+        ("a.data", b"1,2\n" * 60, "it is text"),
+    ],
+)
+def test_other_formats_do_not_pass_for_raw_samples(
+    command, pixels, tmp_path, name, contents, message
+):
+    (tmp_path / name).write_bytes(contents)
+    assert message in command("quantize", "m.onnx", name, "-o", "q.onnx", status=1).stderr
+
+
+def test_a_folder_that_is_left_out_is_not_called_a_file(command, pixels, tmp_path):
+    write_folder(tmp_path / "photos/ant", ["more"])
+    assert "left out 1 whole folder" in command("train", "m.onnx", "photos", "-o", "t.onnx").stderr
+
+
+def test_paths_in_the_wrong_place_get_advice(command, pixels, tmp_path):
+    (tmp_path / "list.txt").write_text(path := "photos/ant/000.png\n")
+    assert "put < before" in command("run", "m.onnx", "list.txt", "--as=path", status=2).stderr
+    assert "give --as path" in command("run", "m.onnx", "-", stdin=path, status=1).stderr
 
 
 def test_a_mistyped_subcommand_is_named(command):

@@ -75,9 +75,9 @@ def _to_trainable(trainable: Any) -> int | list[str] | None:
     return ["*"] if trainable == "all" else to_names("trainable", trainable)
 
 
-def _to_prepare(prepare: Any, input_count: int) -> Callable[[Any], Any] | None:
+def _to_batch_function(name: str, function: Any, input_count: int) -> Callable[[Any], Any] | None:
     """For a model with one input, the user's function takes an array instead of a list."""
-    callback = _to_callback("prepare", prepare, lambda inputs: to_samples(inputs, input_count))
+    callback = _to_callback(name, function, lambda inputs: to_samples(inputs, input_count))
     if callback is None or input_count > 1:
         return callback
     return lambda batch: callback(batch[0])
@@ -268,6 +268,7 @@ class Trainer:
         patience: int | None = None,
         progress: bool | None = None,
         prepare: Callable[[Any], Any] | None = None,
+        augment: Callable[[Any], Any] | None = None,
         on_step: Callable[[float], object] | None = None,
         on_epoch: Callable[[Metrics], object] | None = None,
     ) -> dict[str, list[float]]:
@@ -280,8 +281,9 @@ class Trainer:
 
         `validation` is the share to hold out, other `(x, y)`, another folder or other batches.
         After `patience` epochs that are no better, it stops and goes back to the best weights.
-        `prepare` turns a batch of `x` into the model's inputs. `on_step` and `on_epoch` stop it by
-        returning `True`. Progress is shown on a terminal by default.
+        `prepare` turns a batch of `x` into the model's inputs. `augment` then varies them, but not
+        for validation. `on_step` and `on_epoch` stop it by returning `True`. Progress is shown on a
+        terminal by default.
         """
         data = self._to_data_or_source(x, y)
         held_out = self._to_validation(validation)
@@ -294,7 +296,8 @@ class Trainer:
             "drop_last": bool(drop_last),
             "patience": optional(positive_count, "patience", patience),
             "progress": sys.stderr.isatty() if progress is None else bool(progress),
-            "prepare": _to_prepare(prepare, self._input_count),
+            "prepare": _to_batch_function("prepare", prepare, self._input_count),
+            "augment": _to_batch_function("augment", augment, self._input_count),
             "on_step": _to_callback("on_step", on_step, _asks_to_stop),
             "on_epoch": _to_callback("on_epoch", on_epoch, _asks_to_stop),
         }

@@ -34,20 +34,35 @@ void copy_into_corner(const char* from, const Shape& from_shape, char* to, const
   }
 }
 
-// Each of `rows` has one sample along its first axis, and is dropped once it is copied.
-Tensor padded_and_joined(std::vector<Tensor>& rows) {
-  Shape largest = rows[0].shape();
-  for (const Tensor& row : rows) {
+// Its inputs and then its label, each with a first axis of 1.
+using Sample = std::vector<Tensor>;
+
+int64_t sample_bytes(const Sample& sample) {
+  int64_t bytes = 0;
+  for (const Tensor& part : sample) bytes += static_cast<int64_t>(part.byte_size());
+  return bytes;
+}
+
+Shape largest_shape(const std::vector<Sample>& samples, size_t column) {
+  Shape largest = samples[0][column].shape();
+  for (const Sample& sample : samples) {
     for (size_t axis = 0; axis < largest.size(); ++axis)
-      largest[axis] = std::max(largest[axis], row.shape()[axis]);
+      largest[axis] = std::max(largest[axis], sample[column].shape()[axis]);
   }
+  return largest;
+}
+
+// Each sample's part is dropped once it is copied.
+Tensor padded_and_joined(std::vector<Sample>& samples, size_t column) {
+  const Shape largest = largest_shape(samples, column);
   Shape shape = largest;
-  shape[0] = std::ssize(rows);
-  Tensor joined = Tensor::empty(rows[0].dtype(), shape);
+  shape[0] = std::ssize(samples);
+  Tensor joined = Tensor::empty(samples[0][column].dtype(), shape);
   const auto element_bytes = static_cast<int64_t>(size_of(joined.dtype()));
   const int64_t row_bytes = product(largest) * element_bytes;
   char* to = static_cast<char*>(joined.mutable_data());
-  for (Tensor& row : rows) {
+  for (Sample& sample : samples) {
+    Tensor& row = sample[column];
     std::fill_n(to, row_bytes, 0);
     copy_into_corner(static_cast<const char*>(row.data()), row.shape(), to, largest, /*axis=*/0,
                      element_bytes);
@@ -67,7 +82,7 @@ class Reservoir {
   bool has_seen_enough() const {
     constexpr int64_t kMostSamples = 1 << 20;
     constexpr int64_t kMostBytes = int64_t{4} << 30;
-    return seen_ >= std::max(std::min(kMostSamples, kMostBytes / sample_bytes_), capacity_);
+    return seen_ >= kMostSamples || (seen_bytes_ >= kMostBytes && seen_ >= capacity_);
   }
 
   void add(const DataBatch& batch) {
@@ -76,22 +91,29 @@ class Reservoir {
       for (Tensor& column : columns) column = with_axis_in_front(column);
     }
     if (columns[0].shape()[0] == 0) return;
-    if (kept_.empty()) start_with(columns);
-    check_like_first(columns);
+    check_like_others(columns);
+    seen_bytes_ += sample_bytes(columns);
     for (int64_t row = 0; row < columns[0].shape()[0]; ++row) add_row(columns, row);
   }
 
   DataBatch take() {
     if (kept_.empty()) fail<InputError>("the data has no batches; give typical inputs");
+    drop_outliers();
+    const int64_t padded_bytes = bytes_of_padded_sample();
+    while (is_over_budget(std::ssize(kept_) * padded_bytes)) drop_one();
+
     std::vector<Tensor> inputs;
-    for (size_t i = 0; i < model_.inputs.size(); ++i) inputs.push_back(padded_and_joined(kept_[i]));
-    if (kept_.size() == inputs.size()) return {inputs};
-    std::vector<Tensor>& labels = kept_.back();
-    if (std::ranges::count(labels, labels[0].shape(), &Tensor::shape) != std::ssize(labels)) {
+    for (size_t i = 0; i < model_.inputs.size(); ++i) inputs.push_back(padded_and_joined(kept_, i));
+    if (kept_[0].size() == inputs.size()) return {inputs};
+    const auto has_other_shape = [&](const Sample& one) {
+      return one.back().shape() != kept_[0].back().shape();
+    };
+    if (std::ranges::any_of(kept_, has_other_shape)) {
       log(LogLevel::kWarning, "the batches' labels differ in shape, so they are left out");
       return {inputs};
     }
-    return {inputs, NamedTensors{{model_.outputs[labelled_output_].name, padded_and_joined(labels)}}};
+    const Tensor labels = padded_and_joined(kept_, inputs.size());
+    return {inputs, NamedTensors{{model_.outputs[labelled_output_].name, labels}}};
   }
 
  private:
@@ -131,25 +153,16 @@ class Reservoir {
     return std::any_of(columns.begin(), columns.begin() + std::ssize(model_.inputs), lacks_batch);
   }
 
-  void start_with(const std::vector<Tensor>& columns) {
-    constexpr int64_t kBudgetBytes = 192 << 20;
-    constexpr int64_t kFewestSamples = 192;
-    constexpr int64_t kMostSamples = 4096;
-    for (const Tensor& column : columns)
-      sample_bytes_ += static_cast<int64_t>(column.byte_size()) / columns[0].shape()[0];
-    capacity_ = std::clamp(kBudgetBytes / sample_bytes_, kFewestSamples, kMostSamples);
-    kept_.resize(columns.size());
-  }
-
-  void check_like_first(const std::vector<Tensor>& columns) const {
-    if (columns.size() != kept_.size()) fail<InputError>("only some of the batches have labels");
+  void check_like_others(const std::vector<Tensor>& columns) const {
+    if (!kept_.empty() && columns.size() != kept_[0].size())
+      fail<InputError>("only some of the batches have labels");
     for (size_t i = 0; i < columns.size(); ++i) {
       const Tensor& column = columns[i];
       if (column.shape().empty() || column.shape()[0] != columns[0].shape()[0])
         fail<InputError>("its labels have shape ", column.shape(), ", for ",
                          count_of(columns[0].shape()[0], "sample"));
-      if (kept_[i].empty()) continue;
-      const Tensor& earlier = kept_[i][0];
+      if (kept_.empty()) continue;
+      const Tensor& earlier = kept_[0][i];
       if (column.dtype() != earlier.dtype() || column.shape().size() != earlier.shape().size()) {
         fail<InputError>("it has ", column.dtype(), " ", column.shape(), " where an earlier sample has ",
                          earlier.dtype(), " ", earlier.shape());
@@ -161,20 +174,56 @@ class Reservoir {
     ++seen_;
     const int64_t place = seen_ <= capacity_ ? seen_ - 1 : static_cast<int64_t>(random_() % seen_);
     if (place >= capacity_) return;
-    for (size_t i = 0; i < columns.size(); ++i) {
-      kept_[i].resize(std::min(seen_, capacity_));
-      kept_[i][place] = train::select_rows(columns[i], {&row, 1});
-    }
+    kept_.resize(std::min(seen_, capacity_));
+    Sample& sample = kept_[place];
+    kept_bytes_ -= sample_bytes(sample);
+    sample.clear();
+    for (const Tensor& column : columns) sample.push_back(train::select_rows(column, {&row, 1}));
+    kept_bytes_ += sample_bytes(sample);
+    while (is_over_budget(kept_bytes_)) drop_one();
   }
+
+  bool is_over_budget(int64_t bytes) const {
+    constexpr int64_t kBudgetBytes = 192 << 20;
+    constexpr size_t kFewestSamples = 192;
+    return bytes > kBudgetBytes && kept_.size() > kFewestSamples;
+  }
+
+  // Its place is given up for good.
+  void drop_one() {
+    std::swap(kept_[random_() % kept_.size()], kept_.back());
+    kept_bytes_ -= sample_bytes(kept_.back());
+    kept_.pop_back();
+    capacity_ = std::ssize(kept_);
+  }
+
+  // If all were padded to the size of those, the ranges would be found on little but zeros.
+  void drop_outliers() {
+    constexpr int64_t kMostTimesTheMean = 8;
+    const int64_t limit = kMostTimesTheMean * ceil_div(kept_bytes_, std::ssize(kept_));
+    const size_t count = std::erase_if(kept_, [&](const Sample& one) { return sample_bytes(one) > limit; });
+    if (count == 0) return;
+    log(LogLevel::kWarning,
+        join("left out ", count_of(count, "sample"), " of over ", kMostTimesTheMean, " times the mean size"));
+  }
+
+  int64_t bytes_of_padded_sample() const {
+    int64_t bytes = 0;
+    for (size_t i = 0; i < kept_[0].size(); ++i)
+      bytes += product(largest_shape(kept_, i)) * static_cast<int64_t>(size_of(kept_[0][i].dtype()));
+    return bytes;
+  }
+
+  static constexpr int64_t kMostKept = 4096;
 
   const GraphDef& model_;
   std::mt19937_64 random_;
-  int64_t sample_bytes_ = 1;
-  int64_t capacity_ = 1;
+  int64_t capacity_ = kMostKept;
   int64_t seen_ = 0;
+  int64_t seen_bytes_ = 0;
   size_t labelled_output_ = 0;
-  /// For each column, its samples.
-  std::vector<std::vector<Tensor>> kept_;
+  std::vector<Sample> kept_;
+  int64_t kept_bytes_ = 0;
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "train/feeds/feeds.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -43,7 +45,7 @@ class FeedMaker {
       if (share != nullptr && *share != 0)
         fail<InputError>(
             "a share of batches that come one by one cannot be held out; give other data as validation");
-      feeds.training = std::make_unique<StreamFeed>(session_, *stream, options_.prepare, group_);
+      feeds.training = std::make_unique<StreamFeed>(session_, *stream, augmented(options_.prepare), group_);
     } else {
       feeds = split(rows_of(given, Use::kTraining), share != nullptr ? *share : 0);
     }
@@ -70,6 +72,12 @@ class FeedMaker {
     return std::make_unique<ArrayFeed>(session_, all.data, std::move(rows), all.prepare, group_);
   }
 
+  Prepare augmented(const Prepare& prepare) const {
+    const Prepare& augment = options_.augment;
+    if (!prepare || !augment) return prepare ? prepare : augment;
+    return [prepare, augment](std::vector<Tensor> batch) { return augment(prepare(std::move(batch))); };
+  }
+
   std::unique_ptr<Feed> whole(const GivenData& given, Use use) {
     if (const DataStream* stream = stream_in(given))
       return std::make_unique<StreamFeed>(session_, *stream, options_.prepare, group_);
@@ -81,13 +89,14 @@ class FeedMaker {
   FitFeeds split(const Rows& all, double share) const {
     std::vector<int64_t> rows = axis_range(0, all.data.size());
     const int64_t kept = count_training_samples(all.data.size(), share);
-    if (kept == all.data.size()) return {feed_of(all, std::move(rows))};
+    const Rows varied = {all.data, augmented(all.prepare)};
+    if (kept == all.data.size()) return {feed_of(varied, std::move(rows))};
     if (options_.shuffle || all.is_sorted_by_class)
       rows = shuffled(std::move(rows), session_.position.seed, /*round=*/0);
     std::vector<int64_t> held_out(rows.begin() + kept, rows.end());
     rows.resize(kept);
     if (!options_.shuffle) std::ranges::sort(rows);
-    return {feed_of(all, std::move(rows)), feed_of(all, std::move(held_out))};
+    return {feed_of(varied, std::move(rows)), feed_of(all, std::move(held_out))};
   }
 
   Rows rows_of(const GivenData& given, Use use) {
@@ -103,7 +112,7 @@ class FeedMaker {
     const std::vector<int64_t> numbers =
         use == Use::kTraining ? adopt_classes(files.classes)
                               : data::numbers_for_measuring(files.classes, description_.classes, scores());
-    if (use == Use::kTraining) description_.images = images->options();
+    if (use == Use::kTraining) adopt_image_options(images->options());
     if (use != Use::kEvaluation) images->check_all(options_.shows_progress && session_.rank() == 0);
     const Tensor labels = data::renumbered(Tensor::of(files.labels), numbers);
     return {Dataset(session_.model(), images->samples(), labels), images->preparation(options_.prepare),
@@ -112,13 +121,31 @@ class FeedMaker {
 
   TensorSpec scores() const { return data::scores_of(session_.model()); }
 
+  bool has_trained() const { return session_.position.batches > 0; }
+
+  void adopt_image_options(const ImageOptions& options) {
+    const ImageOptions& learnt = description_.images;
+    if (has_trained() && !data::normalise_alike(learnt, options)) {
+      fail<InputError>(fmt::format(
+          "training has begun with a mean of {} and a std of {}; leave them out to go on, or start anew",
+          learnt.mean, learnt.deviation));
+    }
+    description_.images = options;
+  }
+
   // Gives each name's number.
   std::vector<int64_t> adopt_classes(const std::vector<std::string>& names) {
     if (const auto numbers = data::numbers_by_name(names, description_.classes)) return *numbers;
+    if (has_trained() && !description_.classes.empty()) {
+      fail<InputError>(
+          "the trainer has learnt other classes than the folder's; rename its folders, or make a "
+          "new trainer with classes=",
+          names.size());
+    }
     const int64_t count = std::ssize(names);
     const int64_t model_count = data::class_count_of(scores()).value_or(count);
     // Spare scores and other names are a mistake, unless the user has asked for this head or has trained it.
-    const bool is_own_head = session_.settings().classes || session_.position.batches > 0;
+    const bool is_own_head = session_.settings().classes || has_trained();
     if (!is_own_head && count == 1 && model_count > 2)
       fail<InputError>("the folder has only the class ", quote(names[0]),
                        "; give it a folder for each of two or more");

@@ -10,6 +10,12 @@ namespace hr::train {
 
 static constexpr std::string_view kWeightOf = "weight of ";
 
+static bool is_lone_number(const Samples& targets) {
+  const auto* list = std::get_if<std::vector<Tensor>>(&targets);
+  const Tensor* first = list != nullptr && !list->empty() ? list->data() : std::get_if<Tensor>(&targets);
+  return first != nullptr && first->shape().empty();
+}
+
 StreamFeed::StreamFeed(Session& session, DataStream stream, Prepare prepare, ProcessGroup* group)
     : session_(session), stream_(std::move(stream)), prepare_(std::move(prepare)), group_(group) {
   if (!stream_.open) fail<InputError>("the DataStream has no function that opens it");
@@ -37,7 +43,12 @@ std::optional<Dataset> StreamFeed::next_batch() {
   ++batches_read_;
   try {
     const DataBatch batch = data::with_targets_apart(std::move(*given), session_.model());
-    if (!batch.y) fail<InputError>(R"(it has no targets; give (x, y), or a dict that has "labels" too)");
+    if (!batch.y) {
+      fail<InputError>(R"(it has no targets. A batch is (x, y), or a dict with numbers under "labels"; )",
+                       "whole arrays go in as two arguments");
+    }
+    if (is_lone_number(*batch.y))
+      fail<InputError>("it is one sample; group the samples into batches, as a DataLoader does");
     Dataset dataset(session_.model(), batch.x, *batch.y);
     if (prepare_) dataset.inputs = prepare_(std::move(dataset.inputs));
     return dataset;
