@@ -56,6 +56,8 @@ struct DataDescription {
   /// In the order of the first output's scores.
   std::vector<std::string> classes = {};
   ImageOptions images = {};
+  /// The names of a table's columns, in the order of the first input's values.
+  std::vector<std::string> columns = {};
 };
 
 }  // namespace hr

@@ -172,8 +172,8 @@ class HR_API Trainer {
   FunctionPp as_function() const;
   /// From the model's file, the last folder that it trained on, or a checkpoint.
   DataDescription description() const;
-  /// Names the classes that arrays give as numbers, for checkpoints and exports to keep.
-  void name_classes(const std::vector<std::string>& names) const;
+  /// Adds what arrays do not tell, such as the classes' names, for checkpoints and exports to keep.
+  void describe(const DataDescription& description) const;
   ModelStats stats() const;
   int64_t batch_size() const;
   /// It includes the epochs of a checkpoint that was restored.

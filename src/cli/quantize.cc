@@ -38,8 +38,8 @@ void add_data(const Arguments& arguments, QuantizeOptions& options) {
     options.data_source = *folder;
     return;
   }
-  const TrainingData data =
-      read_training_data(arguments, {model.inputs, model.outputs, DataUse::kQuantising});
+  const TrainingData data = read_training_data(
+      arguments, {model.inputs, model.outputs, DataUse::kQuantising, data::description_of(model).columns});
   options.data = data.x;
   options.prepare = data.prepare;
   options.labels = labels_of(data, model);

@@ -197,8 +197,8 @@ class SampleRunner {
   void run_on_table(const std::string& path) {
     if (model_.inputs().size() != 1)
       fail<InputError>("a table is for a model with one input; give lines of JSON");
-    const TrainingData table =
-        read_training_data({.inputs = {path}}, {model_.inputs(), model_.outputs(), DataUse::kRunning});
+    const TrainingData table = read_training_data(
+        {.inputs = {path}}, {model_.inputs(), model_.outputs(), DataUse::kRunning, description_.columns});
     const Tensor& rows = table.x.begin()->second;
     for (int64_t row = 0; row < rows.shape()[0]; ++row) {
       run_sample(/*image=*/"", join(quote(path), ": sample ", row + 1), [&] {

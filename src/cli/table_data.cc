@@ -170,11 +170,14 @@ bool has_more_than_inputs(const Table& table, const TensorSpec& input) {
 }
 
 ColumnIndices find_target_columns(const Table& table, const std::vector<std::string>& wanted,
-                                  const TensorSpec& input) {
+                                  const TensorSpec& input,
+                                  const std::optional<ColumnIndices>& input_columns) {
   ColumnIndices columns;
   for (const std::string& name : wanted) columns.push_back(find_column(table, name));
   if (!columns.empty()) return columns;
   if (const std::optional<size_t> label = find_label_column(table)) return {*label};
+  if (input_columns && input_columns->size() < table.columns().size())
+    return columns_except(table, *input_columns);
   return columns_after_inputs(table, input);
 }
 

@@ -25,9 +25,9 @@ std::optional<Shape> sample_shape(const TensorSpec& spec);
 /// Whether it has a column that is plainly the label, or more columns than `input` takes.
 bool has_more_than_inputs(const Table& table, const TensorSpec& input);
 /// The columns that `wanted` gives by name or number. Without any, the column that is plainly the label, or
-/// else those that `input` leaves over at the end.
+/// else those that `input` leaves over: beside `input_columns` if those are known, or at the end.
 ColumnIndices find_target_columns(const Table& table, const std::vector<std::string>& wanted,
-                                  const TensorSpec& input);
+                                  const TensorSpec& input, const std::optional<ColumnIndices>& input_columns);
 ColumnIndices columns_except(const Table& table, const ColumnIndices& left_out);
 /// All but a column that is plainly the label. Any other that `input` leaves over is an error.
 ColumnIndices columns_to_run(const Table& table, const TensorSpec& input);

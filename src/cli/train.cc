@@ -159,7 +159,8 @@ int train_model(const Arguments& arguments) {
   trainer.check_export(arguments.output);
 
   const std::vector<std::string> classes = number_classes(given, trainer.description().classes);
-  if (names_all_classes(arguments, trainer, classes, has_new_head)) trainer.name_classes(classes);
+  if (names_all_classes(arguments, trainer, classes, has_new_head)) trainer.describe({.classes = classes});
+  trainer.describe({.columns = given.arrays.columns});
   if (training.schedule != "constant") {
     const int64_t updates = ceil_div(batches_per_epoch(training, trainer, given.samples), options.accumulate);
     schedule.steps = updates * training.epochs.value_or(1);

@@ -21,7 +21,8 @@ GivenData read_given_data(const Arguments& arguments, const Trainer& trainer) {
     given.samples = std::ssize(files.paths);
     return given;
   }
-  given.arrays = read_training_data(arguments, {trainer.inputs(), trainer.outputs(), DataUse::kTraining});
+  given.arrays = read_training_data(
+      arguments, {trainer.inputs(), trainer.outputs(), DataUse::kTraining, trainer.description().columns});
   given.classes = given.arrays.classes;
   const NamedTensors& x = given.arrays.x;
   if (!x.empty() && !x.begin()->second.shape().empty()) given.samples = x.begin()->second.shape()[0];

@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/shape.h"
+#include "cli/column_names.h"
 #include "cli/table_data.h"
 #include "cli/values.h"
 #include "data/image_files.h"
@@ -157,19 +158,33 @@ class DataFileReader {
       add_table_targets(table, columns_except(table, {}), spec);
       return;
     }
+    const bool is_first_input = spec.name == model_.inputs[0].name;
+    const std::optional<ColumnIndices> named =
+        is_first_input ? columns_by_name(table, model_.columns) : std::nullopt;
+    ColumnIndices columns;
     if (model_.use == DataUse::kRunning) {
-      data_.x[spec.name] = read_table_inputs(table, columns_to_run(table, spec), spec);
-      return;
+      columns = named ? *named : columns_to_run(table, spec);
+    } else {
+      const ColumnIndices targets = take_targets(table, spec, named);
+      columns = named.value_or(columns_except(table, targets));
     }
-    ColumnIndices target_columns;
+    data_.x[spec.name] = read_table_inputs(table, columns, spec);
+    if (is_first_input) data_.columns = names_of_columns(table, columns);
+  }
+
+  // Gives their columns, if the table has any.
+  ColumnIndices take_targets(const Table& table, const TensorSpec& input,
+                             const std::optional<ColumnIndices>& named) {
     const bool may_hold_targets = model_.use == DataUse::kTraining || !arguments_.target_columns.empty() ||
-                                  has_more_than_inputs(table, spec);
-    if (arguments_.targets.empty() && data_.y.empty() && may_hold_targets) {
-      target_columns = find_target_columns(table, arguments_.target_columns, spec);
-      add_table_targets(table, target_columns, model_.outputs[0]);
-      has_split_a_table_ = true;
-    }
-    data_.x[spec.name] = read_table_inputs(table, columns_except(table, target_columns), spec);
+                                  has_more_than_inputs(table, input);
+    if (!arguments_.targets.empty() || !data_.y.empty() || !may_hold_targets) return {};
+    ColumnIndices columns = find_target_columns(table, arguments_.target_columns, input, named);
+    if (named && !arguments_.target_columns.empty() &&
+        std::ranges::find_first_of(columns, *named) != columns.end())
+      fail<InputError>("--target-column names one of the model's inputs; choose another column");
+    add_table_targets(table, columns, model_.outputs[0]);
+    has_split_a_table_ = true;
+    return columns;
   }
 
   void add_table_targets(const Table& table, const ColumnIndices& columns, const TensorSpec& output) {

@@ -17,6 +17,8 @@ struct DataTaker {
   const std::vector<TensorSpec>& inputs;
   const std::vector<TensorSpec>& outputs;
   DataUse use;
+  /// The names of the first input's columns, if it knows them.
+  std::vector<std::string> columns;
 };
 
 struct TrainingData {
@@ -25,6 +27,8 @@ struct TrainingData {
   NamedTensors y;
   /// In the order of their numbers, if the labels were names.
   std::vector<std::string> classes;
+  /// The names of the first input's columns, if a table gave them.
+  std::vector<std::string> columns;
   decltype(FitOptions::prepare) prepare;
 };
 

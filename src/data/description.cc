@@ -16,6 +16,7 @@ std::string encode_description(const DataDescription& description) {
   if (!description.images.mean.empty()) json["mean"] = description.images.mean;
   if (!description.images.deviation.empty()) json["std"] = description.images.deviation;
   if (!description.images.size.empty()) json["size"] = description.images.size;
+  if (!description.columns.empty()) json["columns"] = description.columns;
   return json.size() > 1 ? to_text(json) : "";
 }
 
@@ -34,8 +35,8 @@ DataDescription decode_description(std::string_view text) {
     fail<InputError>("it has version ", json_excerpt(json["version"]), ", but this Headrace reads version ",
                      kDescriptionVersion, "; upgrade Headrace");
   }
-  const JsonObject object(json, {"version", "classes", "mean", "std", "size"});
-  DataDescription description = {.classes = object.texts("classes")};
+  const JsonObject object(json, {"version", "classes", "mean", "std", "size", "columns"});
+  DataDescription description = {.classes = object.texts("classes"), .columns = object.texts("columns")};
   description.images.mean = numbers_in(object, "mean");
   description.images.deviation = numbers_in(object, "std");
   if (const Json* size = object.find("size")) {

@@ -98,10 +98,19 @@ static void check_class_names(const train::Session& session, const std::vector<s
     fail<InputError>("there are ", count, " names of classes, but the model has ", scores);
 }
 
-void Trainer::name_classes(const std::vector<std::string>& names) const {
+// What `given` leaves empty stays as it is.
+static DataDescription changed_description(const train::Session& session, const DataDescription& given) {
+  check_class_names(session, given.classes);
+  data::ImageInput::check_fit(session.model().inputs, given.images);
+  const DataDescription& known = session.description;
+  return {.classes = given.classes.empty() ? known.classes : given.classes,
+          .images = data::completed(given.images, known.images),
+          .columns = given.columns.empty() ? known.columns : given.columns};
+}
+
+void Trainer::describe(const DataDescription& description) const {
   const std::lock_guard lock(session_->mutex);
-  check_class_names(*session_, names);
-  session_->description.classes = names;
+  session_->description = changed_description(*session_, description);
 }
 
 NamedTensors Trainer::gradients(const Samples& x, const Samples& y) const {
@@ -128,11 +137,7 @@ void Trainer::restore(const std::filesystem::path& path) const {
 
 void Trainer::export_model(const std::filesystem::path& path, const DataDescription& description) const {
   const std::lock_guard lock(session_->mutex);
-  data::ImageInput::check_fit(session_->model().inputs, description.images);
-  const DataDescription& known = session_->description;
-  check_class_names(*session_, description.classes);
-  const DataDescription whole = {description.classes.empty() ? known.classes : description.classes,
-                                 data::completed(description.images, known.images)};
+  const DataDescription whole = changed_description(*session_, description);
   write_once(*session_, ProcessGroup::FileKind::kModel, [&] { session_->network().export_to(path, whole); });
 }
 

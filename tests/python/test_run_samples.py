@@ -229,6 +229,27 @@ def test_each_row_of_a_table_is_a_run(run, command, tmp_path):
     assert "3 columns of inputs, but the model takes 2" in error
 
 
+def test_columns_go_by_the_names_that_they_had_in_training(run, command, tmp_path):
+    graph = hr.Graph()
+    graph.output(
+        graph.input("x", np.float32, ["n", 2]) @ graph.constant(np.float32([[1], [10]]), "w")
+    )
+    graph.save(tmp_path / "m.onnx")
+
+    def table(text):
+        (tmp_path / "a.csv").write_text(text)
+        return "a.csv"
+
+    command("train", "m.onnx", table("width,height,y\n1,2,21\n"), "-o", "t.onnx")
+    for text in ["id,Height,width\n7,3,4\n", "a,b\n4,3\n", "4,3\n"]:
+        assert run("t.onnx", table(text))[0]["values"] == [[[34]]]
+    assert 'a column "width"' in command("run", "t.onnx", table("height,w\n3,4\n"), status=1).stderr
+    again = command("train", "t.onnx", table("y,height,width\n34,3,4\n"), "-o", "u.onnx", "--json")
+    assert json.loads(again.stdout)["history"][0]["loss"] == 0
+    done = command("train", "t.onnx", "a.csv", "-o", "u.onnx", "--target-column=width", status=1)
+    assert "one of the model's inputs" in done.stderr
+
+
 def test_as_many_classes_under_other_names_get_a_new_last_layer(command, pixels, tmp_path):
     hr.Trainer(classifier()).export(tmp_path / "m.onnx", class_names=["x", "y", "z"])
     assert "new last layer" in command("train", "m.onnx", "photos", "-o", "t.onnx").stderr
