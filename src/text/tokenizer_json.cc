@@ -1,6 +1,7 @@
 // The tokenizer.json of Hugging Face's `tokenizers`. A step that Headrace lacks is refused, since leaving it
 // out would give other ids.
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/fail.h"
 #include "text/vocabulary.h"
@@ -32,10 +33,19 @@ class TokenizerFile {
     if (vocabulary_.is_byte_level == marks_spaces_)
       fail<ModelError>(
           "tokenizer.json is neither byte-level BPE nor SentencePiece's BPE, which Headrace has");
+    if (vocabulary_.is_byte_level) refuse_decomposed_pieces();
     return std::move(vocabulary_);
   }
 
  private:
+  // Bytes are spelt as accented letters, so taking the accents apart leaves most bytes without a token.
+  void refuse_decomposed_pieces() const {
+    const Settings pieces = file_["model"]["vocab"];
+    if (pieces["G\u0307"] && !pieces["\u0120"])
+      fail<ModelError>(
+          "tokenizer.json has been saved with its accents decomposed (NFD); use the original file");
+  }
+
   void read_model(const Settings& model) {
     if (model["type"].text("BPE") != "BPE") model["type"].refuse("Headrace has only BPE");
     for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
@@ -52,10 +62,21 @@ class TokenizerFile {
     }
     const Settings merges = model["merges"];
     for (size_t i = 0; i < merges.size(); ++i) vocabulary_.merges.push_back(read_merge(merges.at(i)));
+    check_merges();
     if (model["unk_token"])
       vocabulary_.unknown = read_token_id(pieces[std::string(model["unk_token"].text())], vocabulary_);
     vocabulary_.joins_unknowns = model["fuse_unk"].flag(false);
     vocabulary_.takes_whole_words = model["ignore_merges"].flag(false);
+  }
+
+  void check_merges() const {
+    std::unordered_set<std::string_view> pieces(vocabulary_.tokens.size());
+    for (const Token& token : vocabulary_.tokens) pieces.insert(token.text);
+    for (const auto& [left, right] : vocabulary_.merges) {
+      if (pieces.contains(left) && pieces.contains(right)) continue;
+      fail<ModelError>("tokenizer.json merges ", quote(left), " and ", quote(right),
+                       ", but its vocab lacks one of them; use the original file");
+    }
   }
 
   void read_normaliser(const Settings& step) {

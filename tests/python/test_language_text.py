@@ -3,7 +3,9 @@
 import io
 import json
 import random
+import shutil
 import signal
+import unicodedata
 from pathlib import Path
 
 import gguf
@@ -193,6 +195,7 @@ def test_sentencepiece_in_a_tokenizer_json(pieces, style, tmp_path):
         ({"normalizer": {"type": "Lowercase"}}, "Lowercase"),
         ({"pre_tokenizer": {"type": "Whitespace"}}, "Whitespace"),
         ({"added_tokens": [added(-1, "a")]}, "-1"),
+        ({"model": {"vocab": {"a": 0, "ab": 1}, "merges": ["a b"]}}, 'merges "a" and "b", but'),
     ],
 )
 def test_a_tokenizer_that_headrace_lacks_is_named(change, message, tmp_path):
@@ -340,6 +343,15 @@ def test_a_signal_costs_no_answer_its_schema(model):
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, handler)
     assert len(json.loads(answer.text)) == 60
+
+
+def test_a_tokenizer_whose_accents_were_decomposed_is_refused(folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "copy")
+    path = tmp_path / "copy/tokenizer.json"
+    text = json.dumps(json.loads(path.read_bytes()), ensure_ascii=False)
+    path.write_bytes(unicodedata.normalize("NFD", text).encode())
+    with pytest.raises(hr.ModelError, match="accents decomposed"):
+        hr.LanguageModel(tmp_path / "copy")
 
 
 def test_a_huge_prompt_is_refused_by_its_size(model):
