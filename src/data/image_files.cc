@@ -87,7 +87,7 @@ std::string count_files_and_folders(const std::vector<Path>& paths) {
   std::error_code ignored;
   const int64_t folders =
       std::ranges::count_if(paths, [&](const Path& path) { return is_directory(path, ignored); });
-  const std::string files = count_of(std::ssize(paths) - folders, "file");
+  std::string files = count_of(std::ssize(paths) - folders, "file");
   if (folders == 0) return files;
   return join(folders < std::ssize(paths) ? files + " and " : "", count_of(folders, "whole folder"));
 }
