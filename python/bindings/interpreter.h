@@ -97,6 +97,7 @@ nb::object from_package(const char* module, const char* name);
 /// Text that may not be UTF-8.
 HR_API nb::str to_str(std::string_view text);
 std::string contents_of_bytes(nb::handle bytes);
+/// Needs the GIL.
 std::string type_name_of(nb::handle object);
 
 }  // namespace hr::python

@@ -45,7 +45,11 @@ class PythonPayload final : public Payload {
     return found;
   }
 
-  std::string type_name() const override { return "a Python " + type_name_of(object_); }
+  std::string type_name() const override {
+    std::string name;
+    with_gil([&] { name = type_name_of(object_); });
+    return "a Python " + name;
+  }
 
  private:
   const Tensor* converted() const {
