@@ -114,6 +114,8 @@ std::string count_of(size_t count, std::string_view noun) {
   return join(count, " ", noun, count == 1 ? "" : "s");
 }
 
+std::string and_others(size_t count) { return count > 1 ? join(" and ", count - 1, " more") : ""; }
+
 double as_written(float number) {
   char text[32] = {};
   std::to_chars(text, text + sizeof(text) - 1, number);

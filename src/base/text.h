@@ -65,6 +65,8 @@ int64_t parse_size(std::string_view text, std::string_view role);
 double as_written(float number);
 /// "1 input", "2 inputs"
 std::string count_of(size_t count, std::string_view noun);
+/// " and 2 more", to follow the first of `count` things. Empty for one.
+std::string and_others(size_t count);
 /// "float32 [batch, 3]"
 std::string describe(const TensorSpec& spec);
 

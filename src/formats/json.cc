@@ -14,7 +14,8 @@ constexpr int kDeepestJsonNesting = 64;
 // Keys keep their order, so each new one is compared with all before it.
 constexpr size_t kMaxJsonKeys = 1 << 15;
 
-// Some programs write every number with a point.
+}  // namespace
+
 bool is_whole_number(const Json& json) {
   if (json.is_number_unsigned()) return json.get<uint64_t>() <= INT64_MAX;
   if (!json.is_number_float()) return json.is_number_integer();
@@ -22,16 +23,18 @@ bool is_whole_number(const Json& json) {
   return number == std::floor(number) && std::abs(number) < 0x1p53;
 }
 
-// The library starts its messages with an id in brackets. A text of one line may be any line of a file.
-std::string describe_syntax_error(std::string_view message, std::string_view text) {
-  constexpr std::string_view kOnFirstLine = "parse error at line 1, ";
+std::string describe_syntax_error(const Json::exception& error, std::string_view text) {
+  // The message quotes the last token, which may be most of the file.
+  constexpr size_t kLongest = 300;
+  std::string_view message = std::string_view(error.what()).substr(0, kLongest);
+  // The library starts it with an id in brackets.
   message.remove_prefix(message.find("] ") + 2);
+  // A text of one line may be any line of a file.
+  constexpr std::string_view kOnFirstLine = "parse error at line 1, ";
   if (!message.starts_with(kOnFirstLine) || text.find('\n') != std::string_view::npos)
     return printable(message);
   return join("parse error at ", printable(message.substr(kOnFirstLine.size())));
 }
-
-}  // namespace
 
 Json parse_json(std::string_view text) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF") ||
@@ -57,7 +60,7 @@ Json parse_json(std::string_view text) {
   try {
     return Json::parse(text, check, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
-    fail<InputError>("it is not valid JSON: ", describe_syntax_error(error.what(), text));
+    fail<InputError>("it is not valid JSON: ", describe_syntax_error(error, text));
   }
 }
 

@@ -15,12 +15,16 @@ using Json = nlohmann::ordered_json;
 
 /// Throws InputError on bad syntax, a repeated key or deep nesting.
 Json parse_json(std::string_view text);
+/// What the parser found wrong with `text`, and where.
+std::string describe_syntax_error(const Json::exception& error, std::string_view text);
 /// On one line. Bytes that are not UTF-8 are replaced.
 std::string to_text(const Json& json);
 /// The same for a page's script element, which no text inside can end.
 std::string to_script_text(const Json& json);
 /// The start of a value, for a message.
 std::string json_excerpt(const Json& json);
+/// 2.0 is one too, since some programs write every number with a point.
+bool is_whole_number(const Json& json);
 /// Throws InputError unless it is a whole number. `get<int64_t>` would cast any float instead.
 int64_t whole_number(const Json& json);
 

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "formats/json.h"
 #include "formats/unicode.h"
 
 namespace hr {
@@ -28,7 +29,7 @@ Settings Settings::parse(std::string_view text, std::string file) {
     settings.object();
     return settings;
   } catch (const nlohmann::json::exception& error) {
-    fail<ModelError>(file, " is damaged: ", printable(std::string_view(error.what()).substr(0, 200)));
+    fail<ModelError>(file, " is damaged: ", describe_syntax_error(error, text));
   } catch (const InputError& error) {
     fail<ModelError>(file, " is damaged: ", error.what());
   }

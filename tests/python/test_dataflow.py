@@ -280,7 +280,7 @@ def test_a_low_level_function_with_parameters_and_closures():
 def test_a_graphs_compile_config(tmp_path, capfd):
     config = {
         "build_option": {"ge.graphRunMode": "0"},
-        "inputs_tensor_desc": [{"data_type": "DT_FLOAT", "shape": [1, 2], "fromat": "ND"}],
+        "inputs_tensor_desc": [{"data_type": "DT_FLOAT", "shape": [1, 2.0], "fromat": "ND"}],
     }
     (tmp_path / "graph.json").write_text(json.dumps(config))
     x = df.FlowData()

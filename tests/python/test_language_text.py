@@ -354,6 +354,13 @@ def test_a_tokenizer_whose_accents_were_decomposed_is_refused(folder, tmp_path):
         hr.LanguageModel(tmp_path / "copy")
 
 
+def test_a_mistake_in_a_models_json_is_placed(folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "copy")
+    (tmp_path / "copy/config.json").write_text('{\n"a": 1,\n}')
+    with pytest.raises(hr.ModelError, match=r"config\.json is damaged: parse error at line 3"):
+        hr.LanguageModel(tmp_path / "copy")
+
+
 def test_a_huge_prompt_is_refused_by_its_size(model):
     with pytest.raises(hr.InputError, match=r"at least \d+ tokens.*512"):
         model.generate("word " * 10**7)

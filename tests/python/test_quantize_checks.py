@@ -247,6 +247,7 @@ def with_value(array, index, value):
             "batch 2: only some of the batches have labels",
         ),
         ({"data": ROWS, "labels": ["cat"] * 400}, "the labels"),
+        ({"data": [ROWS[:200], ROWS[200:]], "labels": [0] * 400}, "has 2; if those are batches"),
         ({"data": ROWS, "labels": np.full(400, -100)}, "leaves them out"),
         ({"data": __file__}, "load it first"),
         ({"data": ROWS, "labels": np.zeros(7, int)}, "7 samples"),

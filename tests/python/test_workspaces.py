@@ -166,6 +166,7 @@ def test_helpers_and_static_data_are_not_stale(answer, tmp_path):
         ({"input_num": 2}, "its process point has 2"),
         ({"output_num": "1"}, "whole number"),
         ({"func_list": []}, "must name a function"),
+        ({"func_list": [{"func_name": "add", "inputs_index": [0.5]}]}, '"inputs_index" has 0.5'),
         ({"func_list": [{"func_name": "add", "outputs_index": [1]}]}, '"outputs_index" has 1'),
         ({"func_list": [{"func_name": "a"}, {"func_name": "b"}]}, "read by 2 functions"),
         ({"workspace": "elsewhere"}, "no CMakeLists.txt"),

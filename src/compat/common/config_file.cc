@@ -30,7 +30,8 @@ Json list_at(const JsonObject& object, const std::string& key) {
 std::vector<int64_t> integers_at(const JsonObject& object, const std::string& key) {
   std::vector<int64_t> integers;
   for (const Json& item : list_at(object, key)) {
-    if (!item.is_number_integer()) fail<InputError>(quote(key), " must be a list of whole numbers");
+    if (!is_whole_number(item))
+      fail<InputError>(quote(key), " has ", json_excerpt(item), ", but must be a list of whole numbers");
     integers.push_back(item.get<int64_t>());
   }
   return integers;

@@ -66,8 +66,7 @@ class Translator {
     // The Graph Engine may give the inputs other types, which the outputs then follow.
     for (const TensorSpec& output : graph.outputs) graph.untyped.insert(output.name);
     for (const auto& [what, where] : unsupported_) {
-      const std::string others = where.size() > 1 ? join(" and ", where.size() - 1, " more") : "";
-      graph.unsupported.push_back(join(what, " (", quote(where[0]), others, ")"));
+      graph.unsupported.push_back(join(what, " (", quote(where[0]), and_others(where.size()), ")"));
       graph.needing_unsupported[graph.unsupported.back()] = where;
     }
     return graph;

@@ -92,8 +92,7 @@ GraphDef Frame::finish(const Values& outputs) {
   for (size_t i = 0; i < outputs.size(); ++i)
     graph.nodes.push_back({.op = "Identity", .inputs = {outputs[i].name()}, .outputs = {outputs_[i].name}});
   for (const auto& [what, places] : unsupported_) {
-    const std::string others = places.size() > 1 ? join(" and ", places.size() - 1, " more") : "";
-    graph.unsupported.push_back(join(what, ", in ", places[0], others));
+    graph.unsupported.push_back(join(what, ", in ", places[0], and_others(places.size())));
   }
   return graph;
 }

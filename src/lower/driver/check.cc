@@ -180,8 +180,7 @@ std::vector<std::string> list_unsupported(const GraphDef& model) {
   NodesByProblem by_problem;
   find_unsupported_nodes(model, model, by_problem);
   for (const auto& [problem, nodes] : by_problem) {
-    const std::string others = nodes.size() > 1 ? join(" and ", nodes.size() - 1, " more") : "";
-    lines.push_back(join(problem, ", in ", describe(*nodes[0]), others));
+    lines.push_back(join(problem, ", in ", describe(*nodes[0]), and_others(nodes.size())));
   }
   const std::set<std::string> features(model.unsupported.begin(), model.unsupported.end());
   lines.insert(lines.end(), features.begin(), features.end());

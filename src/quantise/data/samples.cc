@@ -108,8 +108,12 @@ SampleSet::SampleSet(const GraphDef& model, const QuantizeOptions& options)
 void SampleSet::check_samples(const Tensor& samples, const std::string& role) const {
   check_enough(samples, role);
   if (!inputs_.empty() && samples.shape()[0] != size()) {
+    const Shape& shape = inputs_[0].shape();
+    const bool counts_rows = is_stacked_[0] && shape.size() > 1 && samples.shape()[0] == shape[0] * shape[1];
+    const char* advice =
+        counts_rows ? "; if those are batches, join them into one array, or pair each with its labels" : "";
     fail<InputError>(role, " has ", count_of(samples.shape()[0], "sample"), ", but input ",
-                     quote(model_.inputs[0].name), " has ", size());
+                     quote(model_.inputs[0].name), " has ", size(), advice);
   }
   check_samples_finite(samples, role);
 }
