@@ -59,7 +59,7 @@ inside <<'EOF'
 apt-get update -qq
 DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends g++ git python3-dev >/dev/null
 EOF
-echo "Building from the git URL, which takes about ten minutes on two cores"
+echo "Building from the git URL, which takes about seven minutes on two cores"
 first_steps source git+file:///opt/checkout
 
 # C++ programs, against the wheel's libraries.
