@@ -51,8 +51,9 @@ def python(tmp_path):
         prelude = "import os, signal, sys, threading, time, numpy as np, headrace as hr\n"
         # A background job inherits that Ctrl-C is ignored.
         prelude += "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        # Since 3.12, Python warns of each fork beside threads, which some tests do on purpose.
         done = subprocess.run(
-            [sys.executable, "-c", prelude + textwrap.dedent(script)],
+            [sys.executable, "-Wignore:This process", "-c", prelude + textwrap.dedent(script)],
             cwd=tmp_path,
             env={**os.environ, "OPENBLAS_NUM_THREADS": "1", **environment},
             capture_output=True,

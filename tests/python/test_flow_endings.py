@@ -255,6 +255,7 @@ def test_at_exit_a_function_can_use_an_executor_and_a_handler_the_flow(python):
         from concurrent.futures import ThreadPoolExecutor
 
         pool = ThreadPoolExecutor(1)
+        pool.submit(int)  # The first releases of Python 3.12 start no thread at exit.
 
         def show(n):
             time.sleep(0.05)
