@@ -84,7 +84,7 @@ build/seeds: $(wildcard tests/fuzz/*.py) $(wildcard tests/python/*.py) $(VENV)/h
 
 # In the order of their names: xdist would keep the files with few tests for last, and those are the slow ones.
 test-python: build $(VENV)/has-test $(VENV)/has-demo
-	tools/system_packages.sh chromium fonts-dejavu-core openmpi-bin iproute2 universal-ctags
+	tools/system_packages.sh chromium fonts-dejavu-core openmpi-bin iproute2 universal-ctags curl
 	cmake --build $(BUILD) --target headrace_cuda_emulator
 	$(PYTHON) -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
