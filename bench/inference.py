@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 from models import Case, cases
 from peers import openvino_model
-from report import interleaved, keep_ratios, print_table, seconds_of
+from report import has_vnni, interleaved, keep_ratios, print_table, processor_has, seconds_of
 
 import headrace as hr
 
@@ -40,10 +40,6 @@ def onnxruntime_session(
     options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-
-
-def processor_has(*any_of: str) -> bool:
-    return not set(any_of).isdisjoint(Path("/proc/cpuinfo").read_text().split())
 
 
 def median_seconds(run: Callable[[], object]) -> float:
@@ -78,7 +74,7 @@ def compare(case: Case, folder: Path, threads: int) -> tuple[list[str], float, b
     """A row of the table, the speed ratio, and whether the output matched."""
     path = case.model(folder)
     # Without VNNI, the peers' sums of 8-bit weights saturate, and OpenVINO has no exact mode.
-    needs_exact_mode = case.group == "int8-w8" and not processor_has("avx512_vnni", "avx_vnni")
+    needs_exact_mode = case.group == "int8-w8" and not has_vnni()
     session = onnxruntime_session(path, threads, is_exact=needs_exact_mode)
     ours = functools.partial(hr.Model(path, threads=threads).run, case.inputs)
     runs: dict[str, Callable[[], Any]] = {

@@ -16,6 +16,7 @@ from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 from peers import openvino
 from quantiser import Samples
 from quantising_tasks import Task
+from report import has_vnni
 
 # NNCF reports its use over the network unless this is set.
 os.environ["NNCF_CI"] = "1"
@@ -32,10 +33,6 @@ def quiet() -> Iterator[None]:
     logging.disable(logging.WARNING)
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         yield
-
-
-def has_vnni() -> bool:
-    return "vnni" in Path("/proc/cpuinfo").read_text()
 
 
 def at_opset_13(source: Path) -> onnx.ModelProto:

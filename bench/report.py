@@ -41,6 +41,14 @@ def print_table(title: str, rows: Sequence[Sequence[str]]) -> None:
         print("| " + " | ".join(map(str.ljust, row, widths)) + " |", flush=True)
 
 
+def processor_has(*any_of: str) -> bool:
+    return not set(any_of).isdisjoint(Path("/proc/cpuinfo").read_text().split())
+
+
+def has_vnni() -> bool:
+    return processor_has("avx512_vnni", "avx_vnni")
+
+
 def describe_machine() -> str:
     cpuinfo = Path("/proc/cpuinfo").read_text()
     processor = ", family ".join(re.findall(r"(?:model name|cpu family)\s*: (.*)", cpuinfo)[1::-1])

@@ -156,9 +156,7 @@ int compile_ahead(const Arguments& arguments, const Host& host) {
 int manage_cache(const Arguments& arguments, const std::string& action) {
   const std::filesystem::path folder = cache_folder_of(arguments);
   const int64_t kept_size = size_to_keep(arguments, action);
-  std::error_code ignored;
-  if (!std::filesystem::is_directory(folder, ignored))
-    fail<Error>(quote(folder.native()), " is not a folder");
+  if (!is_folder(folder)) fail<Error>(quote(folder.native()), " is not a folder");
   if (action == "list") {
     list_entries(arguments, folder);
   } else {

@@ -1,7 +1,5 @@
 #include "cli/image_options.h"
 
-#include <filesystem>
-
 #include "base/dtype_traits.h"
 #include "base/fail.h"
 #include "cli/values.h"
@@ -38,8 +36,7 @@ ImageOptions image_options_of(const Arguments& arguments, const std::vector<Tens
 
 std::optional<ImageFolder> image_folder_of(const Arguments& arguments, const std::vector<TensorSpec>& inputs,
                                            const ImageOptions& stored) {
-  std::error_code ignored;
-  if (!std::filesystem::is_directory(arguments.inputs.at(0), ignored)) {
+  if (!is_folder(arguments.inputs.at(0))) {
     refuse_image_options(arguments);
     return std::nullopt;
   }

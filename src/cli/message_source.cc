@@ -47,11 +47,6 @@ bool is_json_lines_name(const std::string& path) {
   return has_extension(path, ".jsonl") || has_extension(path, ".ndjson");
 }
 
-bool is_folder(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::is_directory(path, ignored);
-}
-
 void check_readable(const std::string& path) {
   if (access(path.c_str(), R_OK) != 0) fail_on_file("open", path);
 }

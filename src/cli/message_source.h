@@ -13,7 +13,6 @@
 namespace hr::cli {
 
 bool is_json_lines_name(const std::string& path);
-bool is_folder(const std::string& path);
 /// Throws FileError.
 void check_readable(const std::string& path);
 

@@ -122,6 +122,11 @@ std::vector<std::string> names_of(const std::vector<TensorSpec>& specs) {
   return names;
 }
 
+bool is_folder(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
 NamedPath split_name(const std::string& argument) {
   const size_t equals = argument.find('=');
   std::error_code ignored;

@@ -16,6 +16,7 @@ struct NamedPath {
 };
 /// From `path` or `NAME=path`. A file whose own name holds a `=` counts as the first.
 NamedPath split_name(const std::string& argument);
+bool is_folder(const std::string& path);
 
 /// From `x.npy`, `NAME=x.npy` and `all.npz`. An array without a name goes to the next free input.
 NamedTensors read_inputs(const std::vector<std::string>& arguments, const std::vector<std::string>& names);
